@@ -1,0 +1,80 @@
+// The dialect's types and attributes for Rust, mirrored in `src/stencil/ffi.rs`.
+// A part of `Stencil.cpp`, so that MLIR's headers are compiled once.
+
+extern "C" {
+MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(Stencil, stencil, stencil::StencilDialect)
+
+struct Integers {
+  const int64_t *data;
+  size_t size;
+};
+
+struct GridParts {
+  bool isField;
+  unsigned axes;
+  Integers bounds, data;
+  MlirType element;
+};
+
+static ArrayRef<int64_t> toArray(Integers values) { return {values.data, values.size}; }
+static Integers fromArray(ArrayRef<int64_t> values) { return {values.data(), values.size()}; }
+
+MlirType haloclineGridGet(const GridParts *parts) {
+  Type element = unwrap(parts->element);
+  auto get = [&](auto kind) -> Type {
+    return decltype(kind)::get(element.getContext(), parts->axes, toArray(parts->bounds),
+                               toArray(parts->data), element);
+  };
+  return wrap(parts->isField ? get(stencil::FieldType()) : get(stencil::TempType()));
+}
+
+bool haloclineGridRead(MlirType type, GridParts *parts) {
+  return llvm::TypeSwitch<Type, bool>(unwrap(type))
+      .Case<stencil::FieldType, stencil::TempType>([&](auto grid) {
+        *parts = {isa<stencil::FieldType>(Type(grid)), grid.getAxes(), fromArray(grid.getBounds()),
+                  fromArray(grid.getData()), wrap(grid.getElement())};
+        return true;
+      })
+      .Default(false);
+}
+
+MlirType haloclineResultGet(MlirType element) {
+  return wrap(stencil::ResultType::get(unwrap(element).getContext(), unwrap(element)));
+}
+
+MlirType haloclineResultElement(MlirType type) {
+  auto result = dyn_cast<stencil::ResultType>(unwrap(type));
+  return wrap(result ? result.getElement() : Type());
+}
+
+MlirAttribute haloclineOffsetGet(MlirContext context, Integers values) {
+  return wrap(stencil::OffsetAttr::get(unwrap(context), toArray(values)));
+}
+
+bool haloclineOffsetRead(MlirAttribute attribute, Integers *values) {
+  auto offset = dyn_cast<stencil::OffsetAttr>(unwrap(attribute));
+  if (offset)
+    *values = fromArray(offset.getValues());
+  return bool(offset);
+}
+
+MlirAttribute haloclineBoundsGet(MlirContext context, Integers lower, Integers upper) {
+  return wrap(stencil::BoundsAttr::get(unwrap(context), toArray(lower), toArray(upper)));
+}
+
+bool haloclineBoundsRead(MlirAttribute attribute, Integers *lower, Integers *upper) {
+  auto bounds = dyn_cast<stencil::BoundsAttr>(unwrap(attribute));
+  if (bounds) {
+    *lower = fromArray(bounds.getLower());
+    *upper = fromArray(bounds.getUpper());
+  }
+  return bool(bounds);
+}
+
+bool haloclineHasNoEffects(MlirOperation op) { return isMemoryEffectFree(unwrap(op)); }
+
+bool haloclineIsUpstreamPass(MlirStringRef name) {
+  StringRef argument(name.data, name.length);
+  return PassInfo::lookup(argument) || PassPipelineInfo::lookup(argument);
+}
+}

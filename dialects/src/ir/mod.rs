@@ -1,0 +1,22 @@
+//! A safe, typed face of melior.
+//!
+//! melior lets safe code keep an operation past its erasure. Here every handle borrows from a
+//! [`Module`] or lives for one call of a pattern, and erasing waits until that call has returned.
+
+mod attribute;
+mod builder;
+mod handle;
+mod module;
+mod rewrite;
+mod types;
+mod upstream;
+
+pub use attribute::Attribute;
+pub use builder::{Builder, OpBuilder};
+pub use handle::{Block, Location, Op, Use, Value};
+pub use module::{Module, is_upstream_pass};
+pub use rewrite::{OrDecline, Outcome, Pattern, Refusal, Rewriter, require};
+pub use types::{Context, Memref, Scalar, Type};
+pub use upstream::{Comparison, Function};
+
+pub(crate) use rewrite::catch_panic;

@@ -1,0 +1,329 @@
+//! The owner of a program's IR.
+
+use std::{cell::RefCell, env, ffi::c_void, fmt, mem::take, rc::Rc, sync::LazyLock};
+
+use melior::{
+    GreedyRewriteDriverConfig, GreedySimplifyRegionLevel, IrRewriter, PatternRewriter,
+    RewritePatternSet, StringRef, apply_patterns_and_fold_greedily, create_op_rewrite_pattern,
+    diagnostic::DiagnosticSeverity,
+    dialect::{DialectHandle, DialectRegistry},
+    ir::{OperationRef, operation::OperationLike},
+    pass::PassManager,
+    utility,
+};
+
+use super::{Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic};
+use crate::{
+    diagnostic::{Diagnostic, Place, Result},
+    stencil::ffi,
+};
+
+/// Dialects whose ops we build by name; others load when the parser or a pass asks for them.
+const BUILT_DIALECTS: [&str; 8] = [
+    "stencil", "func", "arith", "math", "scf", "memref", "vector", "gpu",
+];
+
+/// MLIR's parser recurses, so deeper brackets are refused before it runs.
+const MAX_NESTING: usize = 200;
+
+/// Sweeps of the greedy driver, after which patterns are taken to undo one another.
+const MAX_ROUNDS: i64 = 1000;
+
+/// Rewrites in one such sweep.
+const MAX_REWRITES: i64 = 1_000_000;
+
+static TRACE: LazyLock<bool> = LazyLock::new(|| env::var_os("HALOCLINE_TRACE_PATTERNS").is_some());
+
+/// An MLIR context, and the errors that it has reported since they were last taken.
+struct Session {
+    context: melior::Context,
+    errors: Rc<RefCell<Vec<Diagnostic>>>,
+}
+
+/// A program's IR, at any level.
+pub struct Module {
+    // Fields drop in order, so the module goes before its context.
+    module: melior::ir::Module<'static>,
+    session: Rc<Session>,
+}
+
+/// Whether MLIR has a pass or a pipeline of this name.
+pub fn is_upstream_pass(name: &str) -> bool {
+    utility::register_all_passes();
+    // SAFETY: the name outlives the call.
+    unsafe { ffi::haloclineIsUpstreamPass(StringRef::new(name).to_raw()) }
+}
+
+impl Session {
+    fn new() -> Rc<Self> {
+        let registry = DialectRegistry::new();
+        utility::register_all_dialects(&registry);
+        // SAFETY: the handle is a static of the dialect's library.
+        unsafe { DialectHandle::from_raw(ffi::mlirGetDialectHandle__stencil__()) }
+            .insert_dialect(&registry);
+        let context = melior::Context::new_with_registry(&registry, false);
+        // Foreign ops pass through `opt`; compiling refuses them by name.
+        context.set_allow_unregistered_dialects(true);
+        utility::register_all_llvm_translations(&context);
+        for dialect in BUILT_DIALECTS {
+            context.get_or_load_dialect(dialect);
+        }
+        let errors = Rc::<RefCell<Vec<Diagnostic>>>::default();
+        let sink = errors.clone();
+        context.attach_diagnostic_handler(move |reported| {
+            if matches!(reported.severity(), DiagnosticSeverity::Error) {
+                sink.borrow_mut().push(convert(&reported));
+            }
+            true
+        });
+        Rc::new(Self { context, errors })
+    }
+
+    /// The first error that MLIR reported; the rest tend to follow from it.
+    fn failure(&self, otherwise: &str) -> Diagnostic {
+        let first = take(&mut *self.errors.borrow_mut()).into_iter().next();
+        first.unwrap_or_else(|| Diagnostic::new(otherwise))
+    }
+
+    fn adopt(self: Rc<Self>, module: melior::ir::Module) -> Module {
+        let raw = std::mem::ManuallyDrop::new(module).to_raw();
+        Module {
+            // SAFETY: the new owner keeps the context alive for as long as the module.
+            module: unsafe { melior::ir::Module::from_raw(raw) },
+            session: self,
+        }
+    }
+}
+
+fn convert(reported: &melior::diagnostic::Diagnostic) -> Diagnostic {
+    let place = |each: &melior::diagnostic::Diagnostic| Location(each.location()).place();
+    let notes = (0..reported.note_count()).filter_map(|n| reported.note(n).ok());
+    notes
+        // The source line says as much, and more briefly.
+        .filter(|note| !note.to_string().starts_with("see current operation"))
+        .fold(
+            Diagnostic::at(place(reported), reported.to_string()),
+            |error, note| error.note_at(place(&note), note.to_string()),
+        )
+}
+
+impl Module {
+    /// A module with nothing in it.
+    pub fn empty() -> Self {
+        let session = Session::new();
+        let location = melior::ir::Location::unknown(&session.context);
+        session.clone().adopt(melior::ir::Module::new(location))
+    }
+
+    /// Reads and verifies MLIR's text form.
+    pub fn parse(text: &str) -> Result<Self> {
+        check_parsable(text)?;
+        let session = Session::new();
+        match melior::ir::Module::parse(&session.context, text) {
+            Some(module) => Ok(session.clone().adopt(module)),
+            None => Err(session.failure("the text is not MLIR")),
+        }
+    }
+
+    /// The `builtin.module` operation.
+    pub fn root(&self) -> Op<'_> {
+        Op(self.module.as_operation())
+    }
+
+    /// The functions at the top of the module that have a body.
+    pub fn functions(&self) -> Vec<Function<'_>> {
+        Function::all_in(self.root())
+    }
+
+    /// Checks every rule of every operation.
+    pub fn verify(&self) -> Result<()> {
+        match self.module.as_operation().verify() {
+            true => Ok(()),
+            false => Err(self.session.failure("the IR is not valid")),
+        }
+    }
+
+    /// Changes the module in one step. The closure gets its root.
+    pub fn edit<T>(
+        &mut self,
+        change: impl for<'a> FnOnce(Op<'a>, &Rewriter<'a>) -> Result<T>,
+    ) -> Result<T> {
+        let owner = IrRewriter::new(&self.session.context);
+        let rewriter = Rewriter::new(owner.as_rewriter_base());
+        let value = change(self.root(), &rewriter)?;
+        rewriter.finish().map(|()| value)
+    }
+
+    /// Applies patterns until none matches, and erases what becomes dead; nothing is folded.
+    /// Where several patterns match an operation, the earliest in the list wins.
+    pub fn rewrite(&mut self, patterns: &[Pattern]) -> Result<()> {
+        let context = &self.session.context;
+        let failure = Rc::new(RefCell::new(None));
+        let set = RewritePatternSet::new(context);
+        for (benefit, pattern) in (1..).zip(patterns.iter().rev()) {
+            let (root, pattern, failure) = (pattern.root, pattern.clone(), failure.clone());
+            let callback = move |_, op, rewriter| {
+                let failed = failure.borrow().is_some();
+                // SAFETY: the driver passes live handles, which do not outlive this call.
+                !failed
+                    && unsafe { attempt(&pattern, op, rewriter) }.unwrap_or_else(|error| {
+                        failure.replace(Some(error));
+                        false
+                    })
+            };
+            set.add(create_op_rewrite_pattern(
+                root,
+                benefit,
+                context,
+                callback,
+                &[],
+            ));
+        }
+        let config = GreedyRewriteDriverConfig::new();
+        config.set_use_top_down_traversal(true);
+        config.enable_folding(false);
+        config.enable_constant_cse(false);
+        config.set_region_simplification_level(GreedySimplifyRegionLevel::Disabled);
+        config.set_max_iterations(MAX_ROUNDS);
+        config.set_max_num_rewrites(MAX_REWRITES);
+        let settled = apply_patterns_and_fold_greedily(&self.module, set.freeze(), &config);
+        match failure.take() {
+            Some(error) => Err(error),
+            None => settled.map_err(|_| Diagnostic::new("the patterns of a pass never settled")),
+        }
+    }
+
+    /// Runs upstream passes, written as inside `builtin.module(...)`.
+    pub fn run_upstream(&mut self, pipeline: &str) -> Result<()> {
+        unsafe extern "C" fn append(part: mlir_sys::MlirStringRef, complaint: *mut c_void) {
+            // SAFETY: `complaint` is the string below, and `part` lives during the call.
+            let (complaint, part) =
+                unsafe { (&mut *complaint.cast::<String>(), StringRef::from_raw(part)) };
+            complaint.push_str(part.as_str().unwrap_or_default());
+        }
+        utility::register_all_passes();
+        let manager = PassManager::new(&self.session.context);
+        let anchored = format!("builtin.module({pipeline})");
+        let mut complaint = String::new();
+        // SAFETY: the manager, the text and the complaint all outlive the call.
+        let parsed = unsafe {
+            mlir_sys::mlirParsePassPipeline(
+                manager.as_operation_pass_manager().to_raw(),
+                StringRef::new(&anchored).to_raw(),
+                Some(append),
+                (&raw mut complaint).cast(),
+            )
+        };
+        if parsed.value == 0 {
+            let reason = complaint.lines().next().unwrap_or("its options are wrong");
+            return Err(Diagnostic::new(format!(
+                "cannot run `{pipeline}`: {reason}"
+            )));
+        }
+        manager.enable_verifier(false);
+        let outcome = manager.run(&mut self.module);
+        outcome.map_err(|_| self.session.failure(&format!("`{pipeline}` failed")))
+    }
+
+    /// Translates a module of the `llvm` dialect, nested in this one, to an `LLVMModuleRef`.
+    ///
+    /// # Safety
+    /// `context` must be a live `LLVMContextRef`. The caller owns the result.
+    pub unsafe fn translate_to_llvm(
+        &self,
+        op: Op<'_>,
+        context: *mut c_void,
+    ) -> Result<*mut c_void> {
+        // SAFETY: the caller's promise.
+        let raw = unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(op.0.to_raw(), context.cast()) };
+        match raw.is_null() {
+            true => Err(self
+                .session
+                .failure("the kernels cannot be written as LLVM IR")),
+            false => Ok(raw.cast()),
+        }
+    }
+}
+
+/// Tries one pattern on one operation, and tells whether it changed the IR.
+///
+/// # Safety
+/// The handles must be those that the greedy driver has just passed.
+unsafe fn attempt(
+    pattern: &Pattern,
+    op: mlir_sys::MlirOperation,
+    rewriter: mlir_sys::MlirPatternRewriter,
+) -> Result<bool> {
+    // SAFETY: the caller's promise.
+    let (op, owner) = unsafe {
+        (
+            Op(OperationRef::from_raw(op)),
+            PatternRewriter::from_raw(rewriter),
+        )
+    };
+    let rewriter = Rewriter::new(owner.as_rewriter_base());
+    match catch_panic(|| (pattern.rewrite)(op, &rewriter))? {
+        Ok(()) => rewriter.finish().map(|()| true),
+        Err(Refusal::Failed(error)) => Err(error),
+        Err(Refusal::Declined(reason)) => {
+            if *TRACE {
+                eprintln!("{}", op.error(format!("{}: {reason}", pattern.root)));
+            }
+            Ok(false)
+        }
+    }
+}
+
+/// Refuses text that would crash MLIR's parser.
+fn check_parsable(text: &str) -> Result<()> {
+    let mut depth = 0usize;
+    for (line, content) in (1..).zip(text.lines()) {
+        let refuse = |at: usize, reason: String| {
+            Err(Diagnostic::at(
+                Place {
+                    line,
+                    column: at + 1,
+                },
+                reason,
+            ))
+        };
+        if let Some(at) = content.find('\0') {
+            return refuse(at, "the text holds a NUL byte".into());
+        }
+        let (mut previous, mut quoted) = (b' ', false);
+        for (at, byte) in content.bytes().enumerate() {
+            match (previous, byte) {
+                (b'\\', _) if quoted => {
+                    previous = b' ';
+                    continue;
+                }
+                (_, b'"') => quoted = !quoted,
+                _ if quoted => {}
+                (b'/', b'/') => break,
+                (b'-', b'>') => {}
+                (_, b'(' | b'[' | b'{' | b'<') => depth += 1,
+                (_, b')' | b']' | b'}' | b'>') => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if depth > MAX_NESTING {
+                return refuse(at, format!("brackets nest more than {MAX_NESTING} deep"));
+            }
+            previous = byte;
+        }
+    }
+    Ok(())
+}
+
+impl Clone for Module {
+    fn clone(&self) -> Self {
+        let operation = (*self.module.as_operation()).clone();
+        let module = melior::ir::Module::from_operation(operation).expect("it is a module");
+        self.session.clone().adopt(module)
+    }
+}
+
+impl fmt::Display for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.module.as_operation().fmt(f)
+    }
+}

@@ -1,0 +1,224 @@
+//! Types, and the context that makes types, attributes and locations.
+
+use std::fmt;
+
+use itertools::Itertools;
+use melior::{
+    ContextRef,
+    ir::{TypeLike, r#type::FunctionType},
+};
+use serde::{Deserialize, Serialize};
+
+use super::Location;
+use crate::diagnostic::Place;
+
+/// The maker of types, attributes and locations.
+#[derive(Clone, Copy)]
+pub struct Context<'a>(pub(crate) ContextRef<'a>);
+
+/// A type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Type<'a>(pub(crate) melior::ir::Type<'a>);
+
+/// The types of a field's elements and of scalars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Scalar {
+    /// `i1`, stored as one byte that is 0 or 1.
+    Bool,
+    /// `i8`.
+    I8,
+    /// `i16`.
+    I16,
+    /// `i32`.
+    I32,
+    /// `i64`.
+    I64,
+    /// `index`, of 64 bits on every target.
+    Index,
+    /// `f32`.
+    F32,
+    /// `f64`.
+    F64,
+}
+
+/// A memref of static shape and layout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memref {
+    /// The type of its elements.
+    pub element: Scalar,
+    /// The size of each dimension.
+    pub sizes: Vec<i64>,
+    /// The distance, in elements, between neighbours in each dimension.
+    pub strides: Vec<i64>,
+    /// The position of the first element.
+    pub offset: i64,
+}
+
+impl Scalar {
+    /// Its name in MLIR.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "i1",
+            Self::I8 => "i8",
+            Self::I16 => "i16",
+            Self::I32 => "i32",
+            Self::I64 => "i64",
+            Self::Index => "index",
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+        }
+    }
+
+    /// The bits of a value.
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::I8 => 8,
+            Self::I16 => 16,
+            Self::I32 | Self::F32 => 32,
+            Self::I64 | Self::Index | Self::F64 => 64,
+        }
+    }
+
+    /// The bytes of an element in memory.
+    pub fn bytes(self) -> usize {
+        self.bits().div_ceil(8) as usize
+    }
+
+    /// Whether it is `f32` or `f64`.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Memref {
+    /// The elements from the start of its allocation to just past its last one.
+    pub fn span(&self) -> i64 {
+        let dimensions = self.sizes.iter().zip(&self.strides);
+        let last: i64 = dimensions.map(|(size, stride)| (size - 1) * stride).sum();
+        self.offset + last + 1
+    }
+}
+
+impl<'a> Context<'a> {
+    /// Lends melior's view of the context. (`ContextRef::to_ref` borrows from `self` in truth.)
+    pub(crate) fn melior(&self) -> &'a melior::Context {
+        // SAFETY: callers use the reference within one call, while `self` stays in place.
+        unsafe { self.0.to_ref() }
+    }
+
+    /// The type that MLIR writes as `text`. Panics if there is none.
+    pub fn parse_type(self, text: &str) -> Type<'a> {
+        Type(melior::ir::Type::parse(self.melior(), text).expect("the text is a type"))
+    }
+
+    /// A scalar type.
+    pub fn scalar(self, scalar: Scalar) -> Type<'a> {
+        let context = self.melior();
+        Type(match scalar {
+            Scalar::F32 => melior::ir::Type::float32(context),
+            Scalar::F64 => melior::ir::Type::float64(context),
+            Scalar::Index => melior::ir::Type::index(context),
+            _ => melior::ir::r#type::IntegerType::new(context, scalar.bits()).into(),
+        })
+    }
+
+    /// The type `vector<lanes x element>`.
+    pub fn vector(self, lanes: usize, element: Scalar) -> Type<'a> {
+        Type(melior::ir::Type::vector(
+            &[lanes as u64],
+            self.scalar(element).0,
+        ))
+    }
+
+    /// A memref type.
+    pub fn memref(self, memref: &Memref) -> Type<'a> {
+        self.parse_type(&format!(
+            "memref<{}{}, strided<{:?}, offset: {}>>",
+            memref.sizes.iter().map(|size| format!("{size}x")).join(""),
+            memref.element,
+            memref.strides,
+            memref.offset
+        ))
+    }
+
+    /// A function type.
+    pub fn function(self, inputs: &[Type<'a>], results: &[Type<'a>]) -> Type<'a> {
+        let bare = |types: &[Type<'a>]| types.iter().map(|ty| ty.0).collect_vec();
+        Type(FunctionType::new(self.melior(), &bare(inputs), &bare(results)).into())
+    }
+
+    /// The location of a place in the source.
+    pub fn location(self, place: Place) -> Location<'a> {
+        let context = self.melior();
+        Location(melior::ir::Location::new(
+            context,
+            "",
+            place.line,
+            place.column,
+        ))
+    }
+
+    /// A location that also carries the user's name for what is defined there.
+    pub fn named(self, name: &str, location: Location<'a>) -> Location<'a> {
+        Location(melior::ir::Location::name(self.melior(), name, location.0))
+    }
+}
+
+impl<'a> Type<'a> {
+    /// The maker of types and attributes.
+    pub fn context(self) -> Context<'a> {
+        Context(self.0.context())
+    }
+
+    /// Which scalar it is, if it is one.
+    pub fn as_scalar(self) -> Option<Scalar> {
+        use Scalar::{Bool, F32, F64, I8, I16, I32, I64, Index};
+        let mut scalars = [F64, F32, Index, Bool, I64, I32, I16, I8].into_iter();
+        scalars.find(|&scalar| self.context().scalar(scalar) == self)
+    }
+
+    /// Whether it is a memref of any kind.
+    pub fn is_memref(self) -> bool {
+        self.0.is_mem_ref()
+    }
+
+    /// Its shape and layout, if it is a memref and those are static.
+    pub fn as_memref(self) -> Option<Memref> {
+        if !self.is_memref() {
+            return None;
+        }
+        let raw = self.0.to_raw();
+        // SAFETY: the type is a memref, and `strides` has room for each of its dimensions.
+        let memref = unsafe {
+            let rank = mlir_sys::mlirShapedTypeGetRank(raw) as isize;
+            let (mut strides, mut offset) = (vec![0; rank as usize], 0);
+            let strided =
+                mlir_sys::mlirMemRefTypeGetStridesAndOffset(raw, strides.as_mut_ptr(), &mut offset);
+            let element = melior::ir::Type::from_raw(mlir_sys::mlirShapedTypeGetElementType(raw));
+            let sizes = (0..rank).map(|dim| mlir_sys::mlirShapedTypeGetDimSize(raw, dim));
+            (strided.value != 0).then_some(Memref {
+                element: Type(element).as_scalar()?,
+                sizes: sizes.collect(),
+                strides,
+                offset,
+            })
+        }?;
+        let mut numbers = memref.sizes.iter().chain(&memref.strides);
+        (numbers.all(|&number| number >= 0) && memref.offset >= 0).then_some(memref)
+    }
+}
+
+impl fmt::Display for Type<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,216 @@
+//! Views of, and builders for, the upstream operations that every level uses.
+
+use std::ops::{Deref, Range};
+
+use itertools::Itertools;
+
+use super::{Attribute, Builder, Op, Rewriter, Scalar, Type, Value};
+
+/// A `func.func` that has a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function<'a>(Op<'a>);
+
+impl<'a> Deref for Function<'a> {
+    type Target = Op<'a>;
+    fn deref(&self) -> &Op<'a> {
+        &self.0
+    }
+}
+
+impl<'a> Function<'a> {
+    /// The view of `op`, if it is a function with a body.
+    pub fn of(op: Op<'a>) -> Option<Self> {
+        (op.is("func.func") && op.region(0).is_some()).then_some(Self(op))
+    }
+
+    /// The functions that lie directly in a module.
+    pub fn all_in(module: Op<'a>) -> Vec<Self> {
+        module
+            .body()
+            .ops()
+            .into_iter()
+            .filter_map(Self::of)
+            .collect()
+    }
+
+    /// The function around `op`.
+    pub fn around(op: Op<'a>) -> Option<Self> {
+        op.ancestors().find_map(Self::of)
+    }
+
+    /// Its name, without the `@`.
+    pub fn symbol(self) -> &'a str {
+        let name = self.attribute("sym_name");
+        name.and_then(Attribute::as_string).unwrap_or("?")
+    }
+
+    /// An attribute of one argument.
+    pub fn argument_attribute(self, index: usize, name: &str) -> Option<Attribute<'a>> {
+        self.attribute("arg_attrs")?
+            .as_list()?
+            .get(index)?
+            .entry(name)
+    }
+
+    /// Makes its type agree with its arguments and returned values, after those changed.
+    pub fn refresh_type(self, rewriter: &Rewriter<'a>) {
+        let types = |values: Vec<Value<'a>>| values.into_iter().map(Value::ty).collect_vec();
+        let last = *self.blocks().last().expect("a function has a body");
+        let (inputs, results) = (types(self.body().arguments()), types(last.yielded()));
+        let ty = self.context().function(&inputs, &results);
+        rewriter.set_attribute(*self, "function_type", Attribute::from(ty));
+    }
+}
+
+/// How two numbers are compared. Integers are signed; of floats, only `Ne` holds for a NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// `==`
+    Eq,
+    /// `!=`
+    Ne,
+    /// `<`
+    Lt,
+    /// `<=`
+    Le,
+    /// `>`
+    Gt,
+    /// `>=`
+    Ge,
+}
+
+impl<'a> Builder<'a> {
+    /// A scalar type.
+    pub fn ty(self, scalar: Scalar) -> Type<'a> {
+        self.context().scalar(scalar)
+    }
+
+    /// An `arith.constant`.
+    pub fn constant(self, value: Attribute<'a>) -> Value<'a> {
+        self.op("arith.constant")
+            .attribute("value", value)
+            .value(value.ty())
+    }
+
+    /// A whole number of any scalar type.
+    pub fn integer(self, value: i64, scalar: Scalar) -> Value<'a> {
+        self.constant(self.context().integer(value, scalar))
+    }
+
+    /// A constant of type `index`.
+    pub fn index(self, value: i64) -> Value<'a> {
+        self.integer(value, Scalar::Index)
+    }
+
+    /// A constant of a float type.
+    pub fn float(self, value: f64, scalar: Scalar) -> Value<'a> {
+        self.constant(self.context().float(value, scalar))
+    }
+
+    /// An operation whose result has the type of its first operand, such as `arith.addf`.
+    pub fn compute(self, name: &str, operands: &[Value<'a>]) -> Value<'a> {
+        self.op(name).operands(operands).value(operands[0].ty())
+    }
+
+    /// An operation from one scalar type to another, such as `arith.sitofp`.
+    pub fn convert(self, name: &str, value: Value<'a>, to: Scalar) -> Value<'a> {
+        self.op(name).operands(&[value]).value(self.ty(to))
+    }
+
+    /// An `arith.cmpi` or `arith.cmpf` with MLIR's number for the predicate.
+    pub fn predicate(
+        self,
+        name: &str,
+        number: i64,
+        left: Value<'a>,
+        right: Value<'a>,
+    ) -> Value<'a> {
+        self.op(name)
+            .operands(&[left, right])
+            .attribute("predicate", self.context().integer(number, Scalar::I64))
+            .value(self.ty(Scalar::Bool))
+    }
+
+    /// A comparison of two integers or two floats.
+    pub fn compare(self, comparison: Comparison, left: Value<'a>, right: Value<'a>) -> Value<'a> {
+        let (integer, float) = match comparison {
+            Comparison::Eq => (0, 1),
+            Comparison::Ne => (1, 13),
+            Comparison::Lt => (2, 4),
+            Comparison::Le => (3, 5),
+            Comparison::Gt => (4, 2),
+            Comparison::Ge => (5, 3),
+        };
+        match left.ty().as_scalar().is_some_and(Scalar::is_float) {
+            true => self.predicate("arith.cmpf", float, left, right),
+            false => self.predicate("arith.cmpi", integer, left, right),
+        }
+    }
+
+    /// Whether one integer is below another, both taken as unsigned.
+    pub fn unsigned_less(self, left: Value<'a>, right: Value<'a>) -> Value<'a> {
+        self.predicate("arith.cmpi", 6, left, right)
+    }
+
+    /// An `arith.select`.
+    pub fn select(self, condition: Value<'a>, then: Value<'a>, otherwise: Value<'a>) -> Value<'a> {
+        self.op("arith.select")
+            .operands(&[condition, then, otherwise])
+            .value(then.ty())
+    }
+
+    /// The conjunction of the conditions, or `None` if there are none.
+    pub fn all(self, conditions: impl IntoIterator<Item = Value<'a>>) -> Option<Value<'a>> {
+        conditions
+            .into_iter()
+            .reduce(|a, b| self.compute("arith.andi", &[a, b]))
+    }
+
+    /// An `scf.if`, and the places of its two branches. Each must end in [`Self::scf_yield`].
+    pub fn scf_if(self, condition: Value<'a>, types: &[Type<'a>]) -> (Op<'a>, [Self; 2]) {
+        let op = self
+            .op("scf.if")
+            .operands(&[condition])
+            .results(types)
+            .regions(2)
+            .build();
+        (op, [0, 1].map(|region| self.add_block(op, region, &[])))
+    }
+
+    /// An `scf.yield`.
+    pub fn scf_yield(self, values: &[Value<'a>]) -> Op<'a> {
+        self.op("scf.yield").operands(values).build()
+    }
+
+    /// The place for operations that run only if `condition` holds.
+    #[must_use]
+    pub fn when(self, condition: Value<'a>) -> Self {
+        let op = self.op("scf.if").operands(&[condition]).regions(2).build();
+        let then = self.add_block(op, 0, &[]);
+        then.before(then.scf_yield(&[]))
+    }
+
+    /// An `scf.for` that carries nothing: its counter, and the place of its body.
+    pub fn scf_for(self, range: Range<i64>) -> (Value<'a>, Self) {
+        let limits = [range.start, range.end, 1].map(|limit| self.index(limit));
+        let op = self.op("scf.for").operands(&limits).regions(1).build();
+        let body = self.add_block(op, 0, &[self.ty(Scalar::Index)]);
+        (op.body().argument(0), body.before(body.scf_yield(&[])))
+    }
+
+    /// A `func.func` without results, and the place before its `func.return`.
+    pub fn function(self, name: &str, inputs: &[Type<'a>]) -> (Function<'a>, Self) {
+        let context = self.context();
+        let op = self
+            .op("func.func")
+            .attribute("sym_name", context.string(name))
+            .attribute(
+                "function_type",
+                Attribute::from(context.function(inputs, &[])),
+            )
+            .regions(1)
+            .build();
+        let body = self.add_block(op, 0, inputs);
+        (Function(op), body.before(body.op("func.return").build()))
+    }
+}

@@ -1,0 +1,55 @@
+//! `gamma`, by Stirling's series, the recurrence for small arguments and Euler's reflection.
+
+use super::Machine;
+use super::coefficients::{HALF_PI, LN_SQRT_TWO_PI, STIRLING};
+use super::exponential::exp_wide;
+use super::logarithm::log_wide;
+use super::real::two_to;
+use super::trigonometric::sin_pi_wide;
+use super::value::Real;
+use super::wide::Wide;
+
+/// Where Stirling's series takes over, and the number of steps that reach it from below.
+const SHIFT: f64 = 8.0;
+/// Beyond this magnitude the result has overflowed or underflowed.
+const SATURATED: f64 = 200.0;
+/// Below this magnitude the result is 1/x.
+const TINY: f64 = two_to(-60);
+
+/// Γ(x).
+pub fn gamma<M: Machine>(x: Real<M>) -> Real<M> {
+    let magnitude = x.abs().at_most(SATURATED);
+    let (significand, k) = gamma_wide(magnitude);
+    let reflected = || {
+        // Γ(x) = π / (sin(πx) |x| Γ(|x|)).
+        let ratio = Wide::constant(x, HALF_PI) / (sin_pi_wide(x) * significand * magnitude);
+        [x.round()
+            .equals(x)
+            .select(f64::NAN, ratio.rounded().scale(1.0 - k))]
+    };
+    let [result] = x
+        .lt(0.0)
+        .branch(reflected, || [significand.rounded().scale(k)]);
+    magnitude.lt(TINY).select(1.0 / x, result)
+}
+
+/// `(m, k)` with Γ(x) = m 2^k, for x from [`TINY`] to [`SATURATED`].
+fn gamma_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Real<M>) {
+    let small = x.lt(SHIFT);
+    let (significand, k) = exp_wide(log_gamma(Wide::sum(x, small.select(SHIFT, 0.0))));
+    let significand = significand.normalised();
+    // x (x + 1) ... (x + 7), with the factors paired from the two ends.
+    let pair = Wide::sum(x, 7.0) * x;
+    let rising = pair * (pair + 6.0) * (pair + 10.0) * (pair + 12.0);
+    (Wide::select(small, significand / rising, significand), k)
+}
+
+/// log Γ(z) = (z - ½) log(z) - z + log √(2π) + 1/(12z) - ..., for z ≥ [`SHIFT`].
+fn log_gamma<M: Machine>(z: Wide<M>) -> Wide<M> {
+    let log = log_wide(z.high).normalised();
+    let inverse = 1.0 / z.high;
+    let series = inverse * (inverse * inverse).polynomial(&STIRLING);
+    let slope = log.high - 0.5 * inverse;
+    let [high, low] = LN_SQRT_TWO_PI;
+    (log * (z.high - 0.5) + -z.high + high + series).plus_small(z.low * slope + low)
+}

@@ -1,0 +1,147 @@
+//! Elementary and special functions that give the same bits on every target.
+//!
+//! Each routine is written once, over the operations of a [`Machine`]. [`Native`] carries them out
+//! at once; another machine may emit them as IR. All are operations whose result IEEE 754 or two's
+//! complement fixes to the bit, so every machine gets the same answer.
+//!
+//! The routines are straight-line code, apart from the loop of the remainders and two rare
+//! branches. They compute on whatever they are given and select the special values at the end.
+
+mod coefficients;
+mod cube_root;
+mod error_function;
+mod exponential;
+mod function;
+mod gamma;
+mod hyperbolic;
+mod inverse_trigonometric;
+mod logarithm;
+mod native;
+mod power;
+mod quarter_turns;
+mod real;
+mod remainder;
+#[cfg(test)]
+mod tests;
+mod trigonometric;
+mod value;
+mod wide;
+
+pub use self::function::Function;
+pub use self::native::Native;
+
+/// The operations that the routines are made of.
+///
+/// Floating-point operations must round to nearest even, keep subnormals, and be neither fused nor
+/// reassociated, whatever the mode of the code around them: the routines recover rounding errors
+/// with expressions such as `(a - (a + b)) + b`. The sign and payload of a NaN are free.
+pub trait Machine {
+    /// An IEEE 754 binary64 number.
+    type Float: Copy;
+    /// A 64-bit integer that wraps.
+    type Int: Copy;
+    /// A truth value.
+    type Bool: Copy;
+
+    /// A floating-point constant, which may be infinite or NaN.
+    fn float(&self, value: f64) -> Self::Float;
+    /// An integer constant.
+    fn int(&self, value: i64) -> Self::Int;
+    /// An operation on one float.
+    fn unary(&self, op: UnaryOp, x: Self::Float) -> Self::Float;
+    /// An operation on two floats.
+    fn binary(&self, op: BinaryOp, a: Self::Float, b: Self::Float) -> Self::Float;
+    /// An operation on two integers.
+    fn integer(&self, op: IntegerOp, a: Self::Int, b: Self::Int) -> Self::Int;
+    /// An ordered comparison: false if either side is NaN.
+    fn compare(&self, op: Comparison, a: Self::Float, b: Self::Float) -> Self::Bool;
+    /// Whether both hold.
+    fn and(&self, a: Self::Bool, b: Self::Bool) -> Self::Bool;
+    /// Whether either holds.
+    fn or(&self, a: Self::Bool, b: Self::Bool) -> Self::Bool;
+    /// One of two floats, with every bit kept: it may be an integer in disguise.
+    fn select(
+        &self,
+        condition: Self::Bool,
+        then: Self::Float,
+        otherwise: Self::Float,
+    ) -> Self::Float;
+    /// The bits of a float, as an integer.
+    fn float_to_bits(&self, x: Self::Float) -> Self::Int;
+    /// The float with these bits.
+    fn bits_to_float(&self, bits: Self::Int) -> Self::Float;
+
+    /// The results of `then` where `condition` holds, which is rare, and else of `otherwise`.
+    ///
+    /// Both sides are safe for any input, so a vector machine may run both and select.
+    fn branch<const N: usize>(
+        &self,
+        condition: Self::Bool,
+        then: impl FnOnce() -> [Self::Float; N],
+        otherwise: impl FnOnce() -> [Self::Float; N],
+    ) -> [Self::Float; N];
+
+    /// Replaces `state` by `step(state)` while `condition(state)` holds, and returns the last one.
+    fn repeat_while<const N: usize>(
+        &self,
+        state: [Self::Float; N],
+        condition: impl Fn([Self::Float; N]) -> Self::Bool,
+        step: impl Fn([Self::Float; N]) -> [Self::Float; N],
+    ) -> [Self::Float; N];
+}
+
+/// An operation of [`Machine::unary`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    /// Flips the sign bit.
+    Neg,
+    /// Clears the sign bit.
+    Abs,
+    /// The correctly rounded square root.
+    Sqrt,
+    /// The nearest integer, with ties to even.
+    RoundEven,
+}
+
+/// An operation of [`Machine::binary`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    /// `a + b`.
+    Add,
+    /// `a - b`.
+    Sub,
+    /// `a * b`.
+    Mul,
+    /// `a / b`, correctly rounded.
+    Div,
+    /// The magnitude of `a` with the sign of `b`.
+    CopySign,
+}
+
+/// An operation of [`Machine::integer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IntegerOp {
+    /// `a + b`, wrapping.
+    Add,
+    /// `a - b`, wrapping.
+    Sub,
+    /// `a * b`, wrapping.
+    Mul,
+    /// The bits set in both.
+    And,
+    /// `a << b`. The count is always in `0..64`.
+    ShiftLeft,
+    /// `a >> b`, filling with zeros. The count is always in `0..64`.
+    ShiftRightLogical,
+}
+
+/// A predicate of [`Machine::compare`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    /// `a == b`.
+    Equal,
+    /// `a < b`.
+    Less,
+    /// `a <= b`.
+    LessOrEqual,
+}

@@ -1,0 +1,153 @@
+//! Numbers kept as the sum of two floats, after Dekker, with no fused multiply-add.
+//!
+//! Products are good for magnitudes that stay well clear of overflow and underflow.
+
+use std::ops::{Add, Div, Mul, Neg};
+
+use super::Machine;
+use super::real::two_to;
+use super::value::{Condition, Operand, Real};
+
+/// The unrounded sum `high + low`.
+///
+/// `*`, `/` and [`sqrt`](Self::sqrt) neglect terms in `low` squared, so an operand whose `low` is
+/// more than a few rounding errors must be [normalised](Self::normalised) first.
+pub struct Wide<'m, M: Machine> {
+    /// The leading part.
+    pub high: Real<'m, M>,
+    /// The rest.
+    pub low: Real<'m, M>,
+}
+
+impl<M: Machine> Copy for Wide<'_, M> {}
+impl<M: Machine> Clone for Wide<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'m, M: Machine> Wide<'m, M> {
+    /// The sum of two parts, as they are.
+    pub fn new(high: Real<'m, M>, low: Real<'m, M>) -> Self {
+        Self { high, low }
+    }
+
+    /// A constant, on the machine of `beside`.
+    pub fn constant(beside: Real<'m, M>, [high, low]: [f64; 2]) -> Self {
+        Self::new(beside.constant(high), beside.constant(low))
+    }
+
+    /// The exact sum.
+    pub fn sum(a: Real<'m, M>, b: impl Operand<M>) -> Self {
+        let b = Real::new(a.machine, b.on(a.machine));
+        let high = a + b;
+        let from_b = high - a;
+        Self::new(high, (a - (high - from_b)) + (b - from_b))
+    }
+
+    /// The exact sum in half the steps, if `large` is zero or has the greater exponent.
+    pub fn ordered_sum(large: Real<'m, M>, small: Real<'m, M>) -> Self {
+        let high = large + small;
+        Self::new(high, (large - high) + small)
+    }
+
+    /// The exact product.
+    pub fn product(a: Real<'m, M>, b: Real<'m, M>) -> Self {
+        let high = a * b;
+        let (a, b) = (Self::halves(a), Self::halves(b));
+        let low = a.high * b.high - high + a.high * b.low + a.low * b.high + a.low * b.low;
+        Self::new(high, low)
+    }
+
+    /// The exact square.
+    pub fn square(x: Real<'m, M>) -> Self {
+        let high = x * x;
+        let x = Self::halves(x);
+        let low = x.high * x.high - high + (x.high + x.high) * x.low + x.low * x.low;
+        Self::new(high, low)
+    }
+
+    /// `then` where `condition` holds, else `otherwise`.
+    pub fn select(condition: Condition<'m, M>, then: Self, otherwise: Self) -> Self {
+        let high = condition.select(then.high, otherwise.high);
+        Self::new(high, condition.select(then.low, otherwise.low))
+    }
+
+    /// Adds a term small enough that its rounding error does not matter.
+    pub fn plus_small(self, term: Real<'m, M>) -> Self {
+        Self::new(self.high, self.low + term)
+    }
+
+    /// The product with a power of two of either sign.
+    pub fn times_exact(self, factor: Real<'m, M>) -> Self {
+        Self::new(self.high * factor, self.low * factor)
+    }
+
+    /// The same number, with `low` at most half an ulp of `high`.
+    pub fn normalised(self) -> Self {
+        Self::ordered_sum(self.high, self.low)
+    }
+
+    /// The nearest float.
+    pub fn rounded(self) -> Real<'m, M> {
+        self.high + self.low
+    }
+
+    /// The square root of a positive number.
+    pub fn sqrt(self) -> Self {
+        let root = self.high.sqrt();
+        Self::new(root, self.excess_over(Self::square(root)) / (root + root))
+    }
+
+    /// The difference from a number so close that the leading parts cancel exactly.
+    fn excess_over(self, close: Self) -> Real<'m, M> {
+        self.high - close.high - close.low + self.low
+    }
+
+    /// Veltkamp's split into two parts of 26 bits each.
+    fn halves(x: Real<'m, M>) -> Self {
+        let spread = x * (two_to(27) + 1.0);
+        let high = spread - (spread - x);
+        Self::new(high, x - high)
+    }
+}
+
+impl<M: Machine> Neg for Wide<'_, M> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        Self::new(-self.high, -self.low)
+    }
+}
+
+impl<M: Machine, T: Operand<M>> Add<T> for Wide<'_, M> {
+    type Output = Self;
+    fn add(self, other: T) -> Self {
+        Self::sum(self.high, other).plus_small(self.low)
+    }
+}
+
+impl<M: Machine> Mul for Wide<'_, M> {
+    type Output = Self;
+    fn mul(self, other: Self) -> Self {
+        Self::product(self.high, other.high)
+            .plus_small(self.high * other.low + self.low * other.high)
+    }
+}
+
+impl<'m, M: Machine> Mul<Real<'m, M>> for Wide<'m, M> {
+    type Output = Self;
+    fn mul(self, other: Real<'m, M>) -> Self {
+        Self::product(self.high, other).plus_small(self.low * other)
+    }
+}
+
+impl<M: Machine> Div for Wide<'_, M> {
+    type Output = Self;
+    fn div(self, divisor: Self) -> Self {
+        let quotient = self.high / divisor.high;
+        Self::new(
+            quotient,
+            self.excess_over(divisor * quotient) / divisor.high,
+        )
+    }
+}

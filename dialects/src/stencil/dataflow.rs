@@ -1,0 +1,193 @@
+//! The operations that carry fields and temps between stages.
+
+use itertools::{Itertools, chain};
+
+use super::{Grid, view};
+use crate::{
+    geometry::{Bounds, FAR},
+    ir::{Builder, Op, Scalar, Value},
+};
+
+view! {
+    /// A `stencil.load`.
+    Load: Op = "stencil.load"
+}
+view! {
+    /// A `stencil.store`.
+    Store: Op = "stencil.store"
+}
+view! {
+    /// A `stencil.buffer`.
+    Buffer: Op = "stencil.buffer"
+}
+view! {
+    /// A `stencil.combine`.
+    Combine: Op = "stencil.combine"
+}
+view! {
+    /// A `stencil.component`.
+    Component: Op = "stencil.component"
+}
+
+impl<'a> Load<'a> {
+    /// The field that it reads.
+    pub fn field(self) -> Value<'a> {
+        self.operand(0)
+    }
+}
+
+impl<'a> Store<'a> {
+    /// The values that it writes.
+    pub fn temp(self) -> Value<'a> {
+        self.operand(0)
+    }
+
+    /// The field that it writes.
+    pub fn field(self) -> Value<'a> {
+        self.operand(1)
+    }
+
+    /// The points that it writes.
+    pub fn range(self) -> Bounds {
+        let (lower, upper) = self.corners().expect("a store has bounds");
+        Bounds::on(self.field().grid().axes, &lower, &upper)
+    }
+}
+
+impl<'a> Buffer<'a> {
+    /// The temp that it keeps.
+    pub fn temp(self) -> Value<'a> {
+        self.operand(0)
+    }
+}
+
+impl<'a> Component<'a> {
+    /// The whole field.
+    pub fn field(self) -> Value<'a> {
+        self.operand(0)
+    }
+
+    /// One index for each data dimension of the field.
+    pub fn indices(self) -> Vec<i64> {
+        let indices = self
+            .attribute("indices")
+            .and_then(|list| list.as_integers());
+        indices.unwrap_or_default()
+    }
+}
+
+impl<'a> Combine<'a> {
+    /// The axis that it splits.
+    pub fn axis(self) -> usize {
+        self.integer("dim").unwrap_or(0) as usize
+    }
+
+    /// The first coordinate of the upper side.
+    pub fn split(self) -> i64 {
+        self.integer("index").unwrap_or(0)
+    }
+
+    /// The lower and the upper side, as half-spaces.
+    pub fn halves(self) -> [Bounds; 2] {
+        let ranges = [-FAR..self.split(), self.split()..FAR];
+        ranges.map(|range| Bounds::EVERYWHERE.with_range(self.axis(), range))
+    }
+
+    /// For each result, the temps that fill its lower and its upper side.
+    pub fn sides(self) -> Vec<[Option<Value<'a>>; 2]> {
+        let both = self.segment(0).into_iter().zip(self.segment(1));
+        chain!(
+            both.map(|(lower, upper)| [Some(lower), Some(upper)]),
+            self.segment(2).into_iter().map(|lower| [Some(lower), None]),
+            self.segment(3).into_iter().map(|upper| [None, Some(upper)]),
+        )
+        .collect()
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// A `stencil.alloc` of a field whose contents start undefined.
+    pub fn scratch(self, grid: Grid<'a>) -> Value<'a> {
+        let op = self
+            .op("stencil.alloc")
+            .attribute("scratch", self.context().unit());
+        op.value(grid.into_field().ty())
+    }
+
+    /// A `stencil.component`; or `field` itself, if there are no indices.
+    pub fn component(self, field: Value<'a>, indices: &[i64]) -> Value<'a> {
+        if indices.is_empty() {
+            return field;
+        }
+        let data = Vec::new();
+        self.op("stencil.component")
+            .operands(&[field])
+            .attribute("indices", self.context().integers(indices))
+            .value(
+                Grid {
+                    data,
+                    ..field.grid()
+                }
+                .ty(),
+            )
+    }
+
+    /// A `stencil.load`, of bounds yet to be inferred.
+    pub fn load(self, field: Value<'a>) -> Value<'a> {
+        let temp = field.grid().into_temp().with_bounds(None);
+        self.op("stencil.load").operands(&[field]).value(temp.ty())
+    }
+
+    /// A `stencil.store`.
+    pub fn store(self, temp: Value<'a>, field: Value<'a>, range: Bounds) -> Op<'a> {
+        self.op("stencil.store")
+            .operands(&[temp, field])
+            .attribute("bounds", self.context().bounds(range, field.grid().axes))
+            .build()
+    }
+
+    /// A `stencil.buffer`.
+    pub fn buffer(self, temp: Value<'a>) -> Value<'a> {
+        self.compute("stencil.buffer", &[temp])
+    }
+
+    /// A `stencil.combine`, with a result for each pair of sides, in their order. One side of a
+    /// pair may be missing. `bounds` are those of the results, if known.
+    pub fn combine(
+        self,
+        axis: usize,
+        split: i64,
+        sides: &[[Option<Value<'a>>; 2]],
+        bounds: Option<Bounds>,
+    ) -> Vec<Value<'a>> {
+        // The operation lists results with both sides first, then lower ones, then upper ones.
+        let group = |n: &usize| (sides[*n][0].is_none(), sides[*n][1].is_none());
+        let order = (0..sides.len()).sorted_by_key(group).collect_vec();
+        let (mut segments, mut types) = ([const { Vec::new() }; 4], Vec::new());
+        for &n in &order {
+            let [lower, upper] = sides[n];
+            let first = if lower.is_some() && upper.is_some() {
+                0
+            } else {
+                2
+            };
+            segments[first].extend(lower);
+            segments[first + 1].extend(upper);
+            let temp = lower.or(upper).expect("a result has at least one side");
+            types.push(temp.grid().with_bounds(bounds).ty());
+        }
+        let context = self.context();
+        let op = self
+            .op("stencil.combine")
+            .segments(&segments.each_ref().map(Vec::as_slice))
+            .attribute("dim", context.integer(axis as i64, Scalar::Index))
+            .attribute("index", context.integer(split, Scalar::Index))
+            .results(&types)
+            .build();
+        let results = order.into_iter().zip(op.results());
+        results
+            .sorted_by_key(|&(n, _)| n)
+            .map(|(_, result)| result)
+            .collect()
+    }
+}

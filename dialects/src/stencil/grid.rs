@@ -1,0 +1,184 @@
+//! The dialect's types and attributes.
+
+use std::mem::MaybeUninit;
+
+use itertools::Itertools;
+use melior::ir::{AttributeLike, TypeLike};
+
+use super::ffi::{self, GridParts, Integers};
+use crate::{
+    geometry::{Axes, Bounds},
+    ir::{Attribute, Context, Op, Type, Value},
+};
+
+/// The parts of a `!stencil.field` or a `!stencil.temp`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grid<'a> {
+    /// Whether it is memory, and not a value.
+    pub is_field: bool,
+    /// The axes along which it varies.
+    pub axes: Axes,
+    /// Its points, if known. They are never empty.
+    pub bounds: Option<Bounds>,
+    /// The sizes of its data dimensions, such as the number of tracers.
+    pub data: Vec<i64>,
+    /// The type of its elements.
+    pub element: Type<'a>,
+}
+
+impl<'a> Grid<'a> {
+    /// A temp of unknown bounds, without data dimensions.
+    pub fn temp(axes: Axes, element: Type<'a>) -> Self {
+        Self {
+            is_field: false,
+            axes,
+            bounds: None,
+            data: Vec::new(),
+            element,
+        }
+    }
+
+    /// The same with other bounds.
+    #[must_use]
+    pub fn with_bounds(self, bounds: impl Into<Option<Bounds>>) -> Self {
+        let bounds = bounds.into();
+        Self { bounds, ..self }
+    }
+
+    /// The same as a field.
+    #[must_use]
+    pub fn into_field(self) -> Self {
+        let is_field = true;
+        Self { is_field, ..self }
+    }
+
+    /// The same as a temp.
+    #[must_use]
+    pub fn into_temp(self) -> Self {
+        let is_field = false;
+        Self { is_field, ..self }
+    }
+
+    /// The type of these parts.
+    pub fn ty(&self) -> Type<'a> {
+        let pairs = |b: Bounds| {
+            self.axes
+                .iter()
+                .flat_map(move |axis| [b.lo[axis], b.hi[axis]])
+        };
+        let bounds = self.bounds.into_iter().flat_map(pairs).collect_vec();
+        let parts = GridParts {
+            is_field: self.is_field,
+            axes: self.axes.0.into(),
+            bounds: Integers::new(&bounds),
+            data: Integers::new(&self.data),
+            element: self.element.0.to_raw(),
+        };
+        // SAFETY: the integers outlive the call, which copies them into the element's context.
+        Type(unsafe { melior::ir::Type::from_raw(ffi::haloclineGridGet(&parts)) })
+    }
+}
+
+impl<'a> Type<'a> {
+    /// Its parts, if it is a field or a temp.
+    pub fn as_grid(self) -> Option<Grid<'a>> {
+        let mut parts = MaybeUninit::uninit();
+        // SAFETY: on success the parts are filled in, and the context owns what they point to.
+        let (parts, bounds, data, element) = unsafe {
+            if !ffi::haloclineGridRead(self.0.to_raw(), parts.as_mut_ptr()) {
+                return None;
+            }
+            let parts: GridParts = parts.assume_init();
+            let (bounds, data) = (parts.bounds.to_vec(), parts.data.to_vec());
+            let element = melior::ir::Type::from_raw(parts.element);
+            (parts, bounds, data, element)
+        };
+        let axes = Axes(parts.axes as u8);
+        let (lower, upper): (Vec<i64>, Vec<i64>) = bounds.into_iter().tuples().unzip();
+        Some(Grid {
+            is_field: parts.is_field,
+            axes,
+            bounds: (lower.len() == axes.rank()).then(|| Bounds::on(axes, &lower, &upper)),
+            data,
+            element: Type(element),
+        })
+    }
+
+    /// Whether it is a `!stencil.field`.
+    pub fn is_field(self) -> bool {
+        self.as_grid().is_some_and(|grid| grid.is_field)
+    }
+
+    /// Whether it is a `!stencil.temp`.
+    pub fn is_temp(self) -> bool {
+        self.as_grid().is_some_and(|grid| !grid.is_field)
+    }
+
+    /// The `!stencil.result` of this element type.
+    #[must_use]
+    pub fn into_result(self) -> Self {
+        // SAFETY: the new type lives in the same context.
+        Self(unsafe { melior::ir::Type::from_raw(ffi::haloclineResultGet(self.0.to_raw())) })
+    }
+
+    /// Its element type, if it is a `!stencil.result`.
+    pub fn result_element(self) -> Option<Self> {
+        // SAFETY: the element, unless null, lives in the same context.
+        unsafe { melior::ir::Type::from_option_raw(ffi::haloclineResultElement(self.0.to_raw())) }
+            .map(Self)
+    }
+}
+
+impl<'a> Value<'a> {
+    /// The parts of its type. Panics unless it is a field or a temp.
+    pub fn grid(self) -> Grid<'a> {
+        self.ty().as_grid().expect("the value is a field or a temp")
+    }
+}
+
+impl<'a> Context<'a> {
+    /// A `#stencil.index`.
+    pub fn offset(self, values: &[i64]) -> Attribute<'a> {
+        let context = self.melior().to_raw();
+        // SAFETY: the integers outlive the call, which copies them into the context.
+        Attribute(unsafe {
+            melior::ir::Attribute::from_raw(ffi::haloclineOffsetGet(context, Integers::new(values)))
+        })
+    }
+
+    /// A `#stencil.bounds`, of the ranges along `axes`.
+    pub fn bounds(self, bounds: Bounds, axes: Axes) -> Attribute<'a> {
+        let (lower, upper) = (axes.pick(bounds.lo), axes.pick(bounds.hi));
+        let (lower, upper) = (Integers::new(&lower), Integers::new(&upper));
+        // SAFETY: as in `offset`.
+        Attribute(unsafe {
+            let raw = ffi::haloclineBoundsGet(self.melior().to_raw(), lower, upper);
+            melior::ir::Attribute::from_raw(raw)
+        })
+    }
+}
+
+impl Op<'_> {
+    /// The value of an integer attribute.
+    pub fn integer(self, name: &str) -> Option<i64> {
+        self.attribute(name)?.as_integer()
+    }
+
+    /// The coordinates of a `#stencil.index` attribute.
+    pub(super) fn coordinates(self, name: &str) -> Option<Vec<i64>> {
+        let (raw, mut values) = (self.attribute(name)?.0.to_raw(), Integers::NONE);
+        // SAFETY: on success the integers are the context's.
+        unsafe { ffi::haloclineOffsetRead(raw, &mut values).then(|| values.to_vec()) }
+    }
+
+    /// The lower and the upper coordinates of the attribute `bounds`.
+    pub(super) fn corners(self) -> Option<(Vec<i64>, Vec<i64>)> {
+        let raw = self.attribute("bounds")?.0.to_raw();
+        let (mut lower, mut upper) = (Integers::NONE, Integers::NONE);
+        // SAFETY: on success the integers are the context's.
+        unsafe {
+            ffi::haloclineBoundsRead(raw, &mut lower, &mut upper)
+                .then(|| (lower.to_vec(), upper.to_vec()))
+        }
+    }
+}

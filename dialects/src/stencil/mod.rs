@@ -1,0 +1,56 @@
+//! The stencil dialect: typed views of its operations, their builders, and the verifier.
+//!
+//! Views assume verified IR. `ods/Stencil.td` declares the operations.
+
+mod dataflow;
+pub(crate) mod ffi;
+mod grid;
+mod reference;
+mod stage;
+mod verify;
+
+pub use dataflow::{Buffer, Combine, Component, Load, Store};
+pub use grid::Grid;
+pub use reference::{Index, Position, Reference, Routine};
+pub use stage::{Apply, Levels, Stage, State, Sweep};
+
+/// The version of the IR's text form. A module without [`FORMAT_ATTRIBUTE`] is of version 1.
+pub const FORMAT_VERSION: i64 = 1;
+
+/// The attribute of a module that holds its [`FORMAT_VERSION`].
+pub const FORMAT_ATTRIBUTE: &str = "stencil.format";
+
+/// The attribute of a function's argument that holds its name in a case folder.
+pub const NAME_ATTRIBUTE: &str = "stencil.name";
+
+/// The attribute of a function that holds its domain, where its stores do not tell it.
+pub const DOMAIN_ATTRIBUTE: &str = "stencil.domain";
+
+/// Declares a typed view of the operations of some names.
+macro_rules! view {
+    ($(#[$doc:meta])* $view:ident: $target:ident = $($name:literal)|+) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $view<'a>($target<'a>);
+
+        impl<'a> $view<'a> {
+            /// The view of `op`, if it is of this kind.
+            pub fn of(op: Op<'a>) -> Option<Self> {
+                matches!(op.name(), $($name)|+).then(|| Self($target::from(op)))
+            }
+
+            /// The view of the operation that defines `value`, if it is of this kind.
+            pub fn defining(value: Value<'a>) -> Option<Self> {
+                Self::of(value.producer()?)
+            }
+        }
+
+        impl<'a> std::ops::Deref for $view<'a> {
+            type Target = $target<'a>;
+            fn deref(&self) -> &$target<'a> {
+                &self.0
+            }
+        }
+    };
+}
+use view;

@@ -1,0 +1,279 @@
+//! The dialect's operations at one point: reads, writes, indices and maths.
+
+use std::array;
+
+use itertools::Itertools;
+
+use super::{Stage, view};
+use crate::{
+    geometry::{Axes, Bounds, Point, add},
+    ir::{Builder, Op, Scalar, Value},
+    math,
+};
+
+/// A read or a write: `access`, `dyn_access`, `write` or `dyn_write`.
+#[derive(Clone, Debug)]
+pub struct Reference<'a> {
+    /// The field or temp.
+    pub grid: Value<'a>,
+    /// Where on the grid.
+    pub position: Position<'a>,
+    /// An index for each data dimension, which is clamped to it.
+    pub data: Vec<Value<'a>>,
+    /// The value to write; a read has none.
+    pub written: Option<Value<'a>>,
+}
+
+/// Where on its grid a [`Reference`] lands.
+#[derive(Clone, Debug)]
+pub enum Position<'a> {
+    /// At a fixed offset from the point.
+    Fixed {
+        /// The offset, which is 0 off `along`.
+        offset: Point,
+        /// The point's axes that run along the grid's. They differ only in xDSL's programs.
+        along: Axes,
+    },
+    /// At absolute indices, clamped to a range.
+    Computed {
+        /// One index for each axis of the grid.
+        indices: Vec<Value<'a>>,
+        /// The range, half-open, as offsets from the point.
+        reach: Bounds,
+        /// The axes along which the range holds coordinates, not offsets.
+        absolute: Axes,
+    },
+}
+
+impl<'a> Reference<'a> {
+    /// A read of `grid` at `offset`, of which the axes that it lacks are ignored.
+    pub fn at(grid: Value<'a>, offset: Point) -> Self {
+        let along = grid.grid().axes;
+        let offset = along.spread(&along.pick(offset), 0);
+        Self {
+            grid,
+            position: Position::Fixed { offset, along },
+            data: Vec::new(),
+            written: None,
+        }
+    }
+
+    /// What `op` reads or writes, if it does either.
+    pub fn of(op: Op<'a>) -> Option<Self> {
+        let (writes, computed) = match op.name().strip_prefix("stencil.")? {
+            "access" => (false, false),
+            "dyn_access" => (false, true),
+            "write" => (true, false),
+            "dyn_write" => (true, true),
+            _ => return None,
+        };
+        let mut operands = op.operands().into_iter();
+        let written = if writes { operands.next() } else { None };
+        let grid = operands.next()?;
+        let axes = grid.grid().axes;
+        let listed = |list: Vec<i64>| list.into_iter().map(|axis| axis as usize).collect();
+        let position = if computed {
+            let past = op
+                .coordinates("ub")?
+                .iter()
+                .map(|last| last + 1)
+                .collect_vec();
+            let absolute = op.attribute("absolute").and_then(|list| list.as_integers());
+            Position::Computed {
+                indices: operands.by_ref().take(axes.rank()).collect(),
+                reach: Bounds::on(axes, &op.coordinates("lb")?, &past),
+                absolute: listed(absolute.unwrap_or_default()),
+            }
+        } else {
+            let mapping = op.coordinates("offset_mapping");
+            let along = mapping.map_or(Axes::leading(axes.rank()), listed);
+            let offset = along.spread(&op.coordinates("offset")?, 0);
+            Position::Fixed { offset, along }
+        };
+        Some(Self {
+            grid,
+            position,
+            data: operands.collect(),
+            written,
+        })
+    }
+
+    /// Its offset, if that is fixed and along the grid's own axes.
+    pub fn offset(&self) -> Option<Point> {
+        match self.position {
+            Position::Fixed { offset, along } if along == self.grid.grid().axes => Some(offset),
+            _ => None,
+        }
+    }
+
+    /// The part of the grid that it may touch when it runs at `points`.
+    pub fn footprint(&self, points: Bounds) -> Bounds {
+        let axes = self.grid.grid().axes;
+        match self.position {
+            Position::Fixed { offset, along } => points.shifted(offset).projected(along, axes),
+            Position::Computed {
+                reach, absolute, ..
+            } => {
+                let swept = Bounds::new(
+                    add(points.lo, reach.lo),
+                    add(points.hi, reach.hi.map(|n| n - 1)),
+                );
+                let pinned = |bounds: Bounds, axis| bounds.with_range(axis, reach.range(axis));
+                absolute.iter().fold(swept, pinned).projected(axes, axes)
+            }
+        }
+    }
+
+    /// Whether its position along `axis` moves with the point.
+    pub fn is_relative(&self, axis: usize) -> bool {
+        match self.position {
+            Position::Fixed { along, .. } => along.contains(axis),
+            Position::Computed { absolute, .. } => {
+                self.grid.grid().axes.contains(axis) && !absolute.contains(axis)
+            }
+        }
+    }
+
+    /// Whether it touches only the line through the point along `axis`.
+    pub fn stays_in_column(&self, axis: usize) -> bool {
+        let mut across = (0..3).filter(|&other| other != axis);
+        match self.position {
+            Position::Fixed { offset, .. } => across.all(|other| offset[other] == 0),
+            Position::Computed {
+                reach, absolute, ..
+            } => across.all(|other| reach.range(other) == (0..1) && !absolute.contains(other)),
+        }
+    }
+
+    /// The same, for a point that lies `by` further. Computed indices stay as they are.
+    #[must_use]
+    pub fn shifted(mut self, by: Point) -> Self {
+        let axes = self.grid.grid().axes;
+        match &mut self.position {
+            Position::Fixed { offset, along } => {
+                *offset = along.spread(&along.pick(add(*offset, by)), 0)
+            }
+            Position::Computed {
+                reach, absolute, ..
+            } => {
+                let moves = |axis| axes.contains(axis) && !absolute.contains(axis);
+                *reach = reach.shifted(array::from_fn(
+                    |axis| if moves(axis) { by[axis] } else { 0 },
+                ));
+            }
+        }
+        self
+    }
+
+    /// The same, with each of its operands replaced by its image.
+    #[must_use]
+    pub fn map(mut self, mut image: impl FnMut(Value<'a>) -> Value<'a>) -> Self {
+        let indices = match &mut self.position {
+            Position::Fixed { .. } => [].iter_mut(),
+            Position::Computed { indices, .. } => indices.iter_mut(),
+        };
+        let others = self.data.iter_mut().chain(&mut self.written);
+        for value in [&mut self.grid].into_iter().chain(indices).chain(others) {
+            *value = image(*value);
+        }
+        self
+    }
+}
+
+view! {
+    /// A `stencil.index`.
+    Index: Op = "stencil.index"
+}
+
+impl Index<'_> {
+    /// The axis whose coordinate it gives.
+    pub fn axis(self) -> usize {
+        self.integer("dim").unwrap_or(0) as usize
+    }
+
+    /// The offset of the point of which it gives the coordinate.
+    pub fn offset(self) -> Point {
+        let axes = Stage::around(*self).map_or(Axes::ALL, Stage::axes);
+        axes.spread(&self.coordinates("offset").unwrap_or_default(), 0)
+    }
+}
+
+view! {
+    /// A `stencil.math`.
+    Routine: Op = "stencil.math"
+}
+
+impl Routine<'_> {
+    /// The function that it computes.
+    pub fn function(self) -> math::Function {
+        let name = self.attribute("function").and_then(|name| name.as_string());
+        name.and_then(math::Function::from_name)
+            .expect("the verifier knows the function")
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// The `access`, `dyn_access`, `write` or `dyn_write` that makes this reference.
+    pub fn reference(self, reference: &Reference<'a>) -> Op<'a> {
+        let (context, grid) = (self.context(), reference.grid.grid());
+        let start = |read, write| match reference.written {
+            None => self
+                .op(read)
+                .results(&[grid.element])
+                .operands(&[reference.grid]),
+            Some(value) => self.op(write).operands(&[value, reference.grid]),
+        };
+        let listed = |axes: Axes| axes.iter().map(|axis| axis as i64).collect_vec();
+        let op = match &reference.position {
+            &Position::Fixed { offset, along } => {
+                let skips_axes = along != Axes::leading(along.rank());
+                start("stencil.access", "stencil.write")
+                    .attribute("offset", context.offset(&along.pick(offset)))
+                    .attribute(
+                        "offset_mapping",
+                        skips_axes.then(|| context.offset(&listed(along))),
+                    )
+            }
+            Position::Computed {
+                indices,
+                reach,
+                absolute,
+            } => {
+                let absolute = (absolute.rank() > 0).then(|| context.integers(&listed(*absolute)));
+                start("stencil.dyn_access", "stencil.dyn_write")
+                    .operands(indices)
+                    .attribute("lb", context.offset(&grid.axes.pick(reach.lo)))
+                    .attribute(
+                        "ub",
+                        context.offset(&grid.axes.pick(reach.hi.map(|n| n - 1))),
+                    )
+                    .attribute("absolute", absolute)
+            }
+        };
+        op.operands(&reference.data).build()
+    }
+
+    /// A `stencil.access` of `grid` at `offset`.
+    pub fn access(self, grid: Value<'a>, offset: Point) -> Value<'a> {
+        self.reference(&Reference::at(grid, offset)).result(0)
+    }
+
+    /// A `stencil.index`: the coordinate along `axis` of the point at `offset`.
+    pub fn coordinate(self, axis: usize, offset: Point) -> Value<'a> {
+        let parent = self.block().parent();
+        let stage = Stage::of(parent).or_else(|| Stage::around(parent));
+        let axes = stage.map_or(Axes::ALL, Stage::axes);
+        self.op("stencil.index")
+            .attribute("dim", self.context().integer(axis as i64, Scalar::Index))
+            .attribute("offset", self.context().offset(&axes.pick(offset)))
+            .value(self.ty(Scalar::Index))
+    }
+
+    /// A `stencil.math`.
+    pub fn routine(self, function: math::Function, arguments: &[Value<'a>]) -> Value<'a> {
+        self.op("stencil.math")
+            .attribute("function", self.context().string(function.name()))
+            .operands(arguments)
+            .value(arguments[0].ty())
+    }
+}

@@ -1,0 +1,339 @@
+//! Applies and sweeps: the operations that compute.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use super::{Grid, Reference, view};
+use crate::{
+    geometry::{Axes, Bounds, Point},
+    ir::{Block, Builder, Op, OpBuilder, Rewriter, Scalar, Type, Value},
+};
+
+view! {
+    /// An apply or a sweep.
+    Stage: Op = "stencil.apply" | "stencil.sweep"
+}
+view! {
+    /// A `stencil.apply`.
+    Apply: Stage = "stencil.apply"
+}
+view! {
+    /// A `stencil.sweep`.
+    Sweep: Stage = "stencil.sweep"
+}
+view! {
+    /// A `stencil.levels`.
+    Levels: Op = "stencil.levels"
+}
+
+impl<'a> From<Op<'a>> for Stage<'a> {
+    fn from(op: Op<'a>) -> Self {
+        Self(op)
+    }
+}
+
+/// One of the things that a sweep may read and write.
+#[derive(Clone, Copy, Debug)]
+pub struct State<'a> {
+    /// The field that stands for it in the body.
+    pub parameter: Value<'a>,
+    /// The temp that it starts as; without one, it starts as zeros.
+    pub init: Option<Value<'a>>,
+    /// The result that it ends as; or, in the `outs` form, the field that it is.
+    pub output: Value<'a>,
+}
+
+impl<'a> Stage<'a> {
+    /// The stage around `op`.
+    pub fn around(op: Op<'a>) -> Option<Self> {
+        op.ancestors().find_map(Self::of)
+    }
+
+    /// The stages in a function, or in a module, in the order written.
+    pub fn all_in(op: Op<'a>) -> Vec<Self> {
+        Self::skeleton(op)
+            .into_iter()
+            .filter_map(Self::of)
+            .collect()
+    }
+
+    /// The operations in `op`, in the order written, but for those inside stages.
+    pub fn skeleton(op: Op<'a>) -> Vec<Op<'a>> {
+        let mut found = Vec::new();
+        for inner in op.blocks().into_iter().flat_map(Block::ops) {
+            found.push(inner);
+            if inner.region_count() > 0 && Self::of(inner).is_none() {
+                found.extend(Self::skeleton(inner));
+            }
+        }
+        found
+    }
+
+    /// The temps, fields and scalars that it reads.
+    pub fn inputs(self) -> Vec<Value<'a>> {
+        self.segment(0)
+    }
+
+    /// Each input, after the argument that stands for it in the body.
+    pub fn bindings(self) -> Vec<(Value<'a>, Value<'a>)> {
+        self.body()
+            .arguments()
+            .into_iter()
+            .zip(self.inputs())
+            .collect()
+    }
+
+    /// The fields that it writes, in the `outs` form.
+    pub fn destinations(self) -> Vec<Value<'a>> {
+        self.segment(1)
+    }
+
+    /// Whether it is in the `outs` form.
+    pub fn writes_fields(self) -> bool {
+        self.segment_sizes()[1] > 0
+    }
+
+    /// Its results or, in the `outs` form, its destinations.
+    pub fn outputs(self) -> Vec<Value<'a>> {
+        [self.results(), self.destinations()].concat()
+    }
+
+    /// The axes of its points. A sweep has all three.
+    pub fn axes(self) -> Axes {
+        match self.is("stencil.sweep") {
+            true => Axes::ALL,
+            false => self.outputs()[0].grid().axes,
+        }
+    }
+
+    /// The points at which it runs, if known.
+    pub fn bounds(self) -> Option<Bounds> {
+        match self.corners() {
+            Some((lower, upper)) => Some(Bounds::on(self.axes(), &lower, &upper)),
+            None if self.is("stencil.apply") => self.result(0).grid().bounds,
+            None => None,
+        }
+    }
+
+    /// Every read and write in its body.
+    pub fn references(self) -> Vec<(Op<'a>, Reference<'a>)> {
+        let ops = self.descendants().into_iter();
+        ops.filter_map(|op| Some((op, Reference::of(op)?)))
+            .collect()
+    }
+
+    /// The argument that stands for `value` in the body. It is added if there is none.
+    pub fn bind(self, rewriter: &Rewriter<'a>, value: Value<'a>) -> Value<'a> {
+        match self.inputs().iter().position(|&input| input == value) {
+            Some(position) => self.body().argument(position),
+            None => self.add_input(rewriter, value),
+        }
+    }
+
+    /// Adds an input, and returns the argument that stands for it.
+    pub fn add_input(self, rewriter: &Rewriter<'a>, value: Value<'a>) -> Value<'a> {
+        let (mut operands, mut sizes) = (self.operands(), self.segment_sizes());
+        let position = sizes[0];
+        operands.insert(position, value);
+        sizes[0] += 1;
+        rewriter.set_operands(*self, &operands);
+        let sizes = self.context().segment_sizes(&sizes);
+        rewriter.set_attribute(*self, "operandSegmentSizes", sizes);
+        let builder = rewriter.at_end(self.body());
+        builder.insert_argument(self.body(), position, value.ty())
+    }
+
+    /// Gives the arguments of the body the types of what they stand for, after those changed.
+    pub fn refresh_types(self, rewriter: &Rewriter<'a>) {
+        for (parameter, input) in self.bindings() {
+            rewriter.set_type(parameter, input.ty());
+        }
+        for state in Sweep::of(*self).into_iter().flat_map(Sweep::states) {
+            rewriter.set_type(state.parameter, state.output.grid().into_field().ty());
+        }
+    }
+}
+
+impl<'a> Apply<'a> {
+    /// The size of the tile that one run of the body computes.
+    pub fn tile(self) -> Point {
+        let unroll = self
+            .body()
+            .terminator()
+            .and_then(|op| op.coordinates("unroll"));
+        self.axes().spread(&unroll.unwrap_or_default(), 1)
+    }
+
+    /// Whether one run of the body computes several points.
+    pub fn is_unrolled(self) -> bool {
+        self.tile() != [1; 3]
+    }
+
+    /// The offsets of the tile's points, in the order in which they are returned.
+    pub fn lanes(self) -> Vec<Point> {
+        Bounds::new([0; 3], self.tile()).points().collect()
+    }
+
+    /// For each output, its value in each lane: a number, or a `!stencil.result`.
+    pub fn returned(self) -> Vec<Vec<Value<'a>>> {
+        let values = self.body().yielded();
+        values
+            .chunks(self.lanes().len())
+            .map(<[_]>::to_vec)
+            .collect()
+    }
+}
+
+impl<'a> Sweep<'a> {
+    /// The axis along which it runs: k, but for rare imports.
+    pub fn axis(self) -> usize {
+        self.integer("dim").unwrap_or(2) as usize
+    }
+
+    /// Its states, in the order of its outputs.
+    pub fn states(self) -> Vec<State<'a>> {
+        let inits = self.seeded().into_iter().zip(self.segment(2)).collect_vec();
+        let parameters = self
+            .body()
+            .arguments()
+            .into_iter()
+            .skip(self.inputs().len());
+        (0..)
+            .zip(parameters.zip(self.outputs()))
+            .map(|(number, (parameter, output))| State {
+                parameter,
+                init: inits
+                    .iter()
+                    .find(|seed| seed.0 == number)
+                    .map(|seed| seed.1),
+                output,
+            })
+            .collect()
+    }
+
+    pub(super) fn seeded(self) -> Vec<i64> {
+        let seeded = self.attribute("seeded").and_then(|list| list.as_integers());
+        seeded.unwrap_or_default()
+    }
+
+    /// Its runs of levels, in order.
+    pub fn levels(self) -> Vec<Levels<'a>> {
+        self.body()
+            .ops()
+            .into_iter()
+            .filter_map(Levels::of)
+            .collect()
+    }
+
+    /// Whether a column reads the state of another. All columns then go from phase to phase
+    /// together, and which columns run, [`Stage::bounds`], is a part of the sweep's meaning.
+    pub fn is_coupled(self) -> bool {
+        let first_state = self.inputs().len();
+        self.references().iter().any(|(_, reference)| {
+            reference.grid.position() >= first_state && !reference.stays_in_column(self.axis())
+        })
+    }
+}
+
+impl<'a> Levels<'a> {
+    /// The levels, whichever way they run.
+    pub fn range(self) -> Range<i64> {
+        self.integer("lower").unwrap_or(0)..self.integer("upper").unwrap_or(0)
+    }
+
+    /// Whether they run from the last level down to the first.
+    pub fn is_backward(self) -> bool {
+        self.attribute("backward").is_some()
+    }
+
+    /// The blocks that run, one after the other, at each level.
+    pub fn phases(self) -> Vec<Block<'a>> {
+        self.blocks()
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// An apply of these result types, and the place of its body. [`Stage::bind`] gives it inputs.
+    pub fn apply(self, results: &[Type<'a>]) -> (Apply<'a>, Self) {
+        let op = self.op("stencil.apply").segments(&[&[], &[]]);
+        let op = op.results(results).regions(1).build();
+        (Apply(Stage(op)), self.add_block(op, 0, &[]))
+    }
+
+    /// An apply that writes `fields` on `bounds`, and the place of its body.
+    pub fn apply_to(self, fields: &[Value<'a>], bounds: Bounds) -> (Apply<'a>, Self) {
+        let bounds = self.context().bounds(bounds, fields[0].grid().axes);
+        let op = self.op("stencil.apply").segments(&[&[], fields]);
+        let op = op.attribute("bounds", bounds).regions(1).build();
+        (Apply(Stage(op)), self.add_block(op, 0, &[]))
+    }
+
+    /// A `stencil.return`, of every lane of the first output, then of the second, and so on.
+    pub fn stencil_return(self, values: &[Value<'a>], tile: Point) -> Op<'a> {
+        let axes = Stage(self.block().parent()).axes();
+        let unroll = (tile != [1; 3]).then(|| self.context().offset(&axes.pick(tile)));
+        self.op("stencil.return")
+            .operands(values)
+            .attribute("unroll", unroll)
+            .build()
+    }
+
+    /// A `stencil.store_result` of a value, or else an empty one.
+    pub fn store_result(self, value: Option<Value<'a>>, element: Type<'a>) -> Value<'a> {
+        let op = self.op("stencil.store_result").operands(value.as_slice());
+        op.value(element.into_result())
+    }
+
+    /// A sweep with one state for each temp type and optional init, and the place of its body.
+    pub fn sweep(
+        self,
+        axis: usize,
+        states: &[(Grid<'a>, Option<Value<'a>>)],
+        bounds: Option<Bounds>,
+    ) -> (Sweep<'a>, Self) {
+        let seeded = states.iter().positions(|state| state.1.is_some());
+        let seeded = seeded.map(|number| number as i64).collect_vec();
+        let inits = states.iter().filter_map(|state| state.1).collect_vec();
+        let results = states.iter().map(|state| state.0.ty()).collect_vec();
+        let fields = states.iter().map(|state| state.0.clone().into_field().ty());
+        let op = self.sweep_header(axis, &seeded, bounds);
+        let op = op.segments(&[&[], &[], &inits]).results(&results).build();
+        (
+            Sweep(Stage(op)),
+            self.add_block(op, 0, &fields.collect_vec()),
+        )
+    }
+
+    /// A sweep whose states are `fields`, and the place of its body.
+    pub fn sweep_to(self, axis: usize, fields: &[Value<'a>], bounds: Bounds) -> (Sweep<'a>, Self) {
+        let op = self.sweep_header(axis, &[], Some(bounds));
+        let op = op.segments(&[&[], fields, &[]]).build();
+        let types = fields.iter().map(|field| field.ty()).collect_vec();
+        (Sweep(Stage(op)), self.add_block(op, 0, &types))
+    }
+
+    fn sweep_header(self, axis: usize, seeded: &[i64], bounds: Option<Bounds>) -> OpBuilder<'a> {
+        let context = self.context();
+        self.op("stencil.sweep")
+            .attribute("dim", context.integer(axis as i64, Scalar::I64))
+            .attribute("seeded", context.integers(seeded))
+            .attribute("bounds", bounds.map(|b| context.bounds(b, Axes::ALL)))
+            .regions(1)
+    }
+
+    /// A `stencil.levels`, as the places of its phases.
+    pub fn levels(self, range: Range<i64>, backward: bool, phases: usize) -> Vec<Self> {
+        let context = self.context();
+        let op = self
+            .op("stencil.levels")
+            .attribute("lower", context.integer(range.start, Scalar::I64))
+            .attribute("upper", context.integer(range.end, Scalar::I64))
+            .attribute("backward", backward.then(|| context.unit()))
+            .regions(phases)
+            .build();
+        (0..phases)
+            .map(|phase| self.add_block(op, phase, &[]))
+            .collect()
+    }
+}

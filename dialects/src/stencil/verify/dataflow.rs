@@ -1,0 +1,148 @@
+//! The rules of the operations between stages.
+
+use super::{Verdict, coordinate, dimension, ensure, fits, same_kind, sized, stated_bounds};
+use crate::{
+    geometry::Bounds,
+    ir::Op,
+    stencil::{Combine, Component, Grid, Stage},
+};
+
+fn outside_stages(op: Op) -> Verdict {
+    ensure!(
+        Stage::around(op).is_none(),
+        "may not stand inside an apply or a sweep"
+    );
+    Ok(())
+}
+
+/// The first operand and the result of an operation that turns one grid into another.
+fn ends(op: Op) -> Verdict<(Grid, Grid)> {
+    outside_stages(op)?;
+    let (input, output) = (op.operand(0).grid(), op.result(0).grid());
+    same_kind(&input, &output, "its input and output")?;
+    Ok((input, output))
+}
+
+pub fn alloc(op: Op) -> Verdict {
+    outside_stages(op)?;
+    ensure!(
+        op.result(0).grid().bounds.is_some(),
+        "needs the bounds of its field"
+    );
+    Ok(())
+}
+
+pub fn cast(op: Op) -> Verdict {
+    let (input, output) = ends(op)?;
+    ensure!(
+        input.bounds.is_none() || input.bounds == output.bounds,
+        "may not change bounds that are already known"
+    );
+    Ok(())
+}
+
+pub fn component(op: Op) -> Verdict {
+    outside_stages(op)?;
+    let indices = Component::of(op)
+        .map(Component::indices)
+        .unwrap_or_default();
+    let mut whole = op.operand(0).grid();
+    let sizes = std::mem::take(&mut whole.data);
+    let inside = |(index, size): (&i64, &i64)| (0..*size).contains(index);
+    ensure!(
+        indices.len() == sizes.len() && indices.iter().zip(&sizes).all(inside),
+        "has the indices {indices:?}, but the field's data dimensions are {sizes:?}"
+    );
+    ensure!(
+        whole == op.result(0).grid(),
+        "needs a result of type {}",
+        whole.ty()
+    );
+    sized(&whole).map(drop)
+}
+
+pub fn external_load(op: Op) -> Verdict {
+    let ty = op.result(0).ty();
+    ensure!(
+        ty.is_field() || ty.is_memref(),
+        "gives a field or a memref, not {ty}"
+    );
+    outside_stages(op)
+}
+
+pub fn external_store(op: Op) -> Verdict {
+    outside_stages(op)
+}
+
+pub fn load(op: Op) -> Verdict {
+    let (field, temp) = ends(op)?;
+    let whole = sized(&field)?;
+    fits(temp.bounds.unwrap_or(whole), &field, "reads")
+}
+
+pub fn store(op: Op) -> Verdict {
+    outside_stages(op)?;
+    let (temp, field) = (op.operand(0).grid(), op.operand(1).grid());
+    same_kind(&temp, &field, "its temp and field")?;
+    let range = stated_bounds(op, field.axes)?.ok_or("needs bounds")?;
+    fits(range, &field, "writes")
+}
+
+pub fn buffer(op: Op) -> Verdict {
+    let (input, output) = ends(op)?;
+    let narrows = |(whole, part)| Bounds::includes(whole, part);
+    ensure!(
+        output.bounds.is_none() && input.bounds.is_none()
+            || input.bounds.zip(output.bounds).is_some_and(narrows),
+        "needs its input and output to have the same bounds, or the output a part of them"
+    );
+    // xDSL leaves buffers to fields behind, halfway through its bufferisation.
+    if output.is_field {
+        return Ok(());
+    }
+    let temp = op.operand(0);
+    let producer = temp.producer().map_or("a block argument", Op::name);
+    ensure!(
+        matches!(
+            producer,
+            "stencil.apply" | "stencil.combine" | "stencil.sweep"
+        ),
+        "needs its operand to be a result of stencil.apply, stencil.combine or stencil.sweep, \
+         but got {producer}"
+    );
+    let other = temp
+        .users()
+        .into_iter()
+        .find(|user| !user.is("stencil.buffer"));
+    ensure!(
+        other.is_none(),
+        "needs its operand to be only buffered, but `{}` uses it too; use the buffer's output there",
+        other.map_or("", Op::name)
+    );
+    Ok(())
+}
+
+pub fn combine(op: Op) -> Verdict {
+    outside_stages(op)?;
+    let (lower, upper) = (op.segment(0).len(), op.segment(1).len());
+    ensure!(
+        lower == upper,
+        "needs as many `lower` as `upper` temps, but got {lower} and {upper}"
+    );
+    let sides = Combine::of(op).map(Combine::sides).unwrap_or_default();
+    let results = op.results();
+    ensure!(!results.is_empty(), "needs at least 1 result");
+    ensure!(
+        sides.len() == results.len(),
+        "has temps for {} results, but {} result types",
+        sides.len(),
+        results.len()
+    );
+    for (result, sides) in results.into_iter().zip(sides) {
+        dimension(op, result.grid().axes)?;
+        for temp in sides.into_iter().flatten() {
+            same_kind(&temp.grid(), &result.grid(), "a temp and its result")?;
+        }
+    }
+    coordinate(op, "index")
+}

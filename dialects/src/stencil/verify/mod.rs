@@ -1,0 +1,151 @@
+//! The rules of the dialect, each with its own message.
+//!
+//! MLIR has checked operand types by now, and checks an operation before those inside it.
+
+mod dataflow;
+mod point;
+mod stage;
+
+use std::ffi::CString;
+
+use melior::ir::OperationRef;
+
+use super::Grid;
+use crate::{
+    geometry::{Axes, Bounds},
+    ir::{Op, catch_panic},
+};
+
+/// Nothing, or the rule that is broken.
+type Verdict<T = ()> = Result<T, String>;
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err(format!($($message)+));
+        }
+    };
+}
+use ensure;
+
+/// The hook that the `verify` of every operation calls.
+#[unsafe(no_mangle)]
+extern "C" fn haloclineVerify(raw: mlir_sys::MlirOperation) -> bool {
+    // SAFETY: MLIR passes a live operation, and the handle ends with this call.
+    let op = Op(unsafe { OperationRef::from_raw(raw) });
+    let verdict = catch_panic(|| verify(op)).unwrap_or_else(|panic| Err(panic.message));
+    let Err(rule) = verdict else { return true };
+    let message = CString::new(format!("`{}` {rule}", op.name())).unwrap_or_default();
+    // SAFETY: the message outlives the call.
+    unsafe { mlir_sys::mlirEmitError(op.location().0.to_raw(), message.as_ptr()) };
+    false
+}
+
+fn verify(op: Op) -> Verdict {
+    match op.name().trim_start_matches("stencil.") {
+        "alloc" => dataflow::alloc(op),
+        "cast" => dataflow::cast(op),
+        "component" => dataflow::component(op),
+        "external_load" => dataflow::external_load(op),
+        "external_store" => dataflow::external_store(op),
+        "load" => dataflow::load(op),
+        "store" => dataflow::store(op),
+        "buffer" => dataflow::buffer(op),
+        "combine" => dataflow::combine(op),
+        "apply" => stage::apply(op),
+        "return" => stage::stencil_return(op),
+        "sweep" => stage::sweep(op),
+        "levels" => stage::levels(op),
+        "reduce" => stage::reduce(op),
+        "yield" => stage::reduce_yield(op),
+        "access" | "write" => point::fixed_reference(op),
+        "dyn_access" | "dyn_write" => point::computed_reference(op),
+        "index" => point::index(op),
+        "math" => point::math(op),
+        "store_result" => point::store_result(op),
+        _ => Err("has no verifier".into()),
+    }
+}
+
+/// Two grids must hold the same kind of thing, wherever their bounds lie.
+fn same_kind(a: &Grid, b: &Grid, both: &str) -> Verdict {
+    let (rank, other) = (a.axes.rank(), b.axes.rank());
+    ensure!(
+        rank == other,
+        "needs {both} to have the same rank, but got {rank} and {other}"
+    );
+    ensure!(
+        a.axes == b.axes,
+        "needs {both} to have the same axes, but got {} and {}",
+        a.axes,
+        b.axes
+    );
+    ensure!(
+        a.element == b.element,
+        "needs {both} to have the same element type, but got {} and {}",
+        a.element,
+        b.element
+    );
+    ensure!(
+        a.data == b.data,
+        "needs {both} to have the same data dimensions, but got {:?} and {:?}",
+        a.data,
+        b.data
+    );
+    Ok(())
+}
+
+/// The attribute `bounds`, if there is one; it must be a box along `axes`.
+fn stated_bounds(op: Op, axes: Axes) -> Verdict<Option<Bounds>> {
+    let Some((lower, upper)) = op.corners() else {
+        return Ok(None);
+    };
+    let rank = axes.rank();
+    ensure!(
+        lower.len() == rank && upper.len() == rank,
+        "needs bounds of rank {rank}, but got {lower:?} to {upper:?}"
+    );
+    let bounds = Bounds::on(axes, &lower, &upper);
+    ensure!(
+        !bounds.is_empty(),
+        "needs each upper bound to be greater than its lower bound, but got {lower:?} to {upper:?}"
+    );
+    Ok(Some(bounds))
+}
+
+/// The bounds of a field, which must be known.
+fn sized(field: &Grid) -> Verdict<Bounds> {
+    let advice = "needs a field of known bounds; state them with `stencil.cast`";
+    field.bounds.ok_or_else(|| advice.into())
+}
+
+/// `part` must lie in `field`.
+fn fits(part: Bounds, field: &Grid, verb: &str) -> Verdict {
+    let whole = sized(field)?;
+    ensure!(
+        whole.includes(part),
+        "is too big for its field: it {verb} {}, but the field holds {}",
+        part.describe(field.axes),
+        whole.describe(field.axes)
+    );
+    Ok(())
+}
+
+/// An integer attribute must be a coordinate.
+fn coordinate(op: Op, name: &str) -> Verdict {
+    let value = op.integer(name).unwrap_or(0);
+    ensure!(
+        i32::try_from(value).is_ok(),
+        "needs `{name}` to fit in 32 bits, but got {value}"
+    );
+    Ok(())
+}
+
+/// The attribute `dim` must be one of `axes`.
+fn dimension(op: Op, axes: Axes) -> Verdict<usize> {
+    let dim = op.integer("dim").unwrap_or(2);
+    let axis = usize::try_from(dim)
+        .ok()
+        .filter(|&axis| axes.contains(axis));
+    axis.ok_or_else(|| format!("names dimension {dim}, which is none of {axes} (0 is i)"))
+}

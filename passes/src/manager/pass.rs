@@ -1,0 +1,105 @@
+//! A named pass, and its options.
+
+use std::str::FromStr;
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::Module,
+};
+use itertools::Itertools;
+
+/// A transformation that a pipeline can name.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) options: &'static [(&'static str, &'static str)],
+    pub(super) run: fn(&mut Module, &Options) -> Result<()>,
+}
+
+impl Pass {
+    /// A pass, with the one line that `opt --help` says of it.
+    pub const fn new(
+        name: &'static str,
+        summary: &'static str,
+        run: fn(&mut Module, &Options) -> Result<()>,
+    ) -> Self {
+        Self {
+            name,
+            summary,
+            options: &[],
+            run,
+        }
+    }
+
+    /// Declares its options, each by its name and a line of help. Others are refused.
+    #[must_use]
+    pub const fn with_options(self, options: &'static [(&'static str, &'static str)]) -> Self {
+        Self { options, ..self }
+    }
+}
+
+/// The options of one use of a pass, written `name=value flag`.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pass: &'static str,
+    values: Vec<(String, String)>,
+}
+
+impl Options {
+    pub(super) fn parse(pass: &Pass, text: &str) -> Result<Self> {
+        let known = || pass.options.iter().map(|option| option.0);
+        let mut values = Vec::new();
+        for word in text.split_whitespace() {
+            let (name, value) = word.split_once('=').unwrap_or((word, "true"));
+            if !known().contains(&name) {
+                let error = Diagnostic::new(format!("`{}` has no option `{name}`", pass.name));
+                return Err(error.note(match pass.options {
+                    [] => "it takes no options".to_owned(),
+                    _ => format!("its options are {}", known().join(", ")),
+                }));
+            }
+            let value = value.trim_matches(['"', '\'', '{', '}']);
+            values.push((name.to_owned(), value.to_owned()));
+        }
+        Ok(Self {
+            pass: pass.name,
+            values,
+        })
+    }
+
+    /// Whether a switch is on.
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        match self.text(name) {
+            None | Some("false" | "0") => Ok(false),
+            Some("true" | "1") => Ok(true),
+            Some(_) => Err(self.refuse(name, "true or false")),
+        }
+    }
+
+    /// The value of an option, if it was given.
+    pub fn value<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let parsed = self.text(name).map(str::parse).transpose();
+        parsed.map_err(|_| self.refuse(name, "a value that `opt --help` describes"))
+    }
+
+    /// The values of an option that lists whole numbers, as in `4,2,1`, if it was given.
+    pub fn integers(&self, name: &str) -> Result<Option<Vec<i64>>> {
+        let parse = |text: &str| text.split([',', 'x']).map(str::parse).try_collect();
+        let parsed = self.text(name).map(parse).transpose();
+        parsed.map_err(|_| self.refuse(name, "whole numbers with commas between them"))
+    }
+
+    /// The error for an option whose value is not what the pass `needs`.
+    pub fn refuse(&self, name: &str, needs: &str) -> Diagnostic {
+        let (pass, value) = (self.pass, self.text(name).unwrap_or_default());
+        Diagnostic::new(format!(
+            "option `{name}` of `{pass}` needs {needs}, not `{value}`"
+        ))
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        let last = self.values.iter().rfind(|option| option.0 == name);
+        last.map(|option| option.1.as_str())
+    }
+}

@@ -1,0 +1,155 @@
+//! Finding passes by name, and running them.
+
+use std::{
+    fmt::Write,
+    time::{Duration, Instant},
+};
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::{Module, is_upstream_pass},
+};
+
+use super::{Options, Pass, text};
+use crate::pipeline::{ALIASES, PASSES, RETIRED};
+
+/// Upstream passes that run only on these are nested in them, as `mlir-opt`'s flags would be.
+const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
+
+/// Sees the module after each pass, with the name of the pass and the time that it took.
+pub type Observer<'o> = dyn FnMut(&str, &Module, Duration) + 'o;
+
+/// The passes that a pipeline may name, beside upstream MLIR's. By default, Halocline's own.
+#[derive(Clone)]
+pub struct Registry {
+    passes: Vec<Pass>,
+}
+
+/// Passes to run in order.
+#[derive(Clone, Default)]
+pub struct Pipeline {
+    steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+enum Step {
+    Ours(Pass, Options),
+    Upstream {
+        name: String,
+        text: String,
+        nested: bool,
+    },
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        let passes = PASSES.to_vec();
+        Self { passes }
+    }
+}
+
+impl Registry {
+    /// Adds a pass. It hides any other of the same name.
+    #[must_use]
+    pub fn with(mut self, pass: Pass) -> Self {
+        self.passes.retain(|known| known.name != pass.name);
+        self.passes.push(pass);
+        self
+    }
+
+    /// Reads a pipeline in MLIR's syntax, with or without `builtin.module(...)` around it.
+    pub fn pipeline(&self, text: &str) -> Result<Pipeline> {
+        let mut steps = Vec::new();
+        for text::Entry {
+            anchors,
+            name,
+            options,
+        } in text::parse(text)?
+        {
+            if let Some(pass) = self.passes.iter().find(|pass| pass.name == name) {
+                steps.push(Step::Ours(*pass, Options::parse(pass, options)?));
+            } else if let Some((_, meaning)) = ALIASES.iter().find(|alias| alias.0 == name) {
+                if !options.is_empty() && !meaning.contains("{..}") {
+                    return Err(Diagnostic::new(format!("`{name}` takes no options")));
+                }
+                let expanded = meaning.replace("{..}", &format!("{{{options}}}"));
+                steps.extend(self.pipeline(&expanded)?.steps);
+            } else if is_upstream_pass(name) {
+                let call = format!("{name}{{{options}}}");
+                let text = anchors
+                    .iter()
+                    .rfold(call, |inner, anchor| format!("{anchor}({inner})"));
+                let (name, nested) = (name.to_owned(), !anchors.is_empty());
+                steps.push(Step::Upstream { name, text, nested });
+            } else {
+                return Err(self.unknown(name));
+            }
+        }
+        Ok(Pipeline { steps })
+    }
+
+    /// Every pass with its options, then every alias, as `opt` lists them.
+    pub fn describe(&self) -> String {
+        let mut text = String::from("Passes:\n");
+        for pass in &self.passes {
+            let _ = writeln!(text, "  --{}\n        {}", pass.name, pass.summary);
+            for (name, help) in pass.options {
+                let _ = writeln!(text, "          {name}: {help}");
+            }
+        }
+        text.push_str("\nAliases, whose options go where {..} stands:\n");
+        for (name, meaning) in ALIASES {
+            let _ = writeln!(text, "  --{name}\n        {}", meaning.replace(',', ", "));
+        }
+        text + "\nEvery pass of upstream MLIR 22 works too; `mlir-opt --help` lists them.\n"
+    }
+
+    fn unknown(&self, name: &str) -> Diagnostic {
+        let error = Diagnostic::new(format!("there is no pass `{name}`"));
+        if let Some((_, advice)) = RETIRED.iter().find(|retired| retired.0 == name) {
+            return error.note(*advice);
+        }
+        let ours = self.passes.iter().map(|pass| pass.name);
+        let names = ours.chain(ALIASES.iter().map(|alias| alias.0));
+        let nearest = names
+            .map(|known| (strsim::levenshtein(name, known), known))
+            .min();
+        match nearest.filter(|(distance, _)| *distance <= name.len() / 3) {
+            Some((_, known)) => error.note(format!("did you mean `{known}`?")),
+            None => error.note("`halocline opt --list-passes` lists the passes"),
+        }
+    }
+}
+
+impl Pipeline {
+    /// Runs the passes, and verifies the module after each.
+    pub fn run(&self, module: &mut Module, observer: &mut Observer) -> Result<()> {
+        for step in &self.steps {
+            let start = Instant::now();
+            let name = match step {
+                Step::Ours(pass, options) => (pass.run)(module, options).map(|()| pass.name)?,
+                Step::Upstream { name, text, nested } => {
+                    run_upstream(module, text, *nested)?;
+                    name
+                }
+            };
+            let blame = |error: Diagnostic| error.note(format!("`{name}` left the IR so"));
+            module.verify().map_err(blame)?;
+            observer(name, module, start.elapsed());
+        }
+        Ok(())
+    }
+}
+
+fn run_upstream(module: &mut Module, text: &str, nested: bool) -> Result<()> {
+    let Err(error) = module.run_upstream(text) else {
+        return Ok(());
+    };
+    let restricted = |anchor: &&str| error.message.contains(&format!("restricted to '{anchor}'"));
+    let needs_interface = error.message.contains("trying to schedule pass");
+    let anchor = IMPLICIT_ANCHORS.into_iter().find(restricted);
+    match anchor.or(needs_interface.then_some(IMPLICIT_ANCHORS[0])) {
+        Some(anchor) if !nested => module.run_upstream(&format!("{anchor}({text})")),
+        _ => Err(error),
+    }
+}

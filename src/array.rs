@@ -1,0 +1,63 @@
+//! The values of fields and scalars on the host.
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::Scalar,
+};
+
+/// A dense array in Fortran order, so that i has unit stride. A scalar has no dimensions.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    element: Scalar,
+    shape: Vec<usize>,
+    /// Words, not bytes, so that every element type is aligned.
+    words: Vec<u64>,
+}
+
+impl Array {
+    /// An array of zeros. It is refused if memory cannot hold it.
+    pub fn zeros(element: Scalar, shape: &[usize]) -> Result<Self> {
+        let bytes = shape
+            .iter()
+            .try_fold(element.bytes(), |bytes, &size| bytes.checked_mul(size));
+        let words =
+            bytes.and_then(|bytes| bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).ok());
+        let too_large = || {
+            Diagnostic::new(format!(
+                "an array of {element} of shape {shape:?} does not fit in memory"
+            ))
+        };
+        let (words, shape) = (words.ok_or_else(too_large)?, shape.to_vec());
+        Ok(Self {
+            element,
+            shape,
+            words,
+        })
+    }
+
+    /// The type of its elements.
+    pub fn element(&self) -> Scalar {
+        self.element
+    }
+
+    /// Its size along each dimension: `[i, j, k]`, then the data dimensions.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of its elements.
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Its elements, in the host's byte order.
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.count() * self.element.bytes()]
+    }
+
+    /// Its elements, to be changed.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let length = self.count() * self.element.bytes();
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..length]
+    }
+}

@@ -1,0 +1,3 @@
+//! Halocline, a compiler for the stencils of weather and climate models.
+
+mod array;
