@@ -6,3 +6,4 @@
 pub mod analysis;
 pub mod manager;
 pub mod pipeline;
+mod rewrite;

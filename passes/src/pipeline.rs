@@ -9,9 +9,13 @@ use halocline_dialects::{
 
 use crate::manager::{Observer, Pass, Pipeline, Registry};
 
+use crate::{analysis, rewrite};
+
 /// Halocline's passes, from the top level down.
 pub(crate) const PASSES: &[Pass] = &[
     // Stencil level.
+    rewrite::pin_fields::PASS,
+    rewrite::shape_inference::PASS,
     // Loops level and below.
 ];
 
@@ -69,6 +73,19 @@ pub struct Recipe {
     pub fast_math: bool,
     /// The user's passes, which take the place of the default optimisations.
     pub custom: Option<Pipeline>,
+}
+
+/// Refuses a program that cannot be compiled, and infers its shapes. Both the interpreter and the
+/// lowering start from what this leaves.
+pub fn prepare(module: &mut Module) -> Result<()> {
+    for function in module.functions() {
+        analysis::check_support(function)?;
+        let demand = analysis::Demand::of(function);
+        analysis::check_halos(function, &demand)?;
+        analysis::check_definitions(&demand)?;
+    }
+    let passes = Registry::default().pipeline("stencil-pin-fields,stencil-shape-inference")?;
+    passes.run(module, &mut |_, _, _| ())
 }
 
 impl Recipe {

@@ -1,5 +1,23 @@
 //! Analyses: plain functions from IR to plain data.
 
+mod coverage;
+mod demand;
+mod exposure;
+mod fields;
+mod guards;
 mod signature;
+mod slice;
+mod support;
+mod touches;
+mod traffic;
 
-pub use signature::{FieldParameter, Parameter, Signature};
+pub use coverage::{check_definitions, check_halos, pieces};
+pub use demand::Demand;
+pub use exposure::{exposed, written};
+pub use fields::{Memory, carried, declared_grid};
+pub use guards::Guards;
+pub use signature::{FieldParameter, Parameter, Signature, UNUSED_FIELD};
+pub use slice::Slice;
+pub use support::check_support;
+pub use touches::{TilePart, Touch, tile_parts, touches};
+pub use traffic::compulsory_bytes;

@@ -1,10 +1,18 @@
 //! What a program takes and gives.
 
 use halocline_dialects::{
-    geometry::{Axes, Bounds, Point},
-    ir::Scalar,
+    diagnostic::Result,
+    geometry::{Axes, Bounds, Point, Region},
+    ir::{Function, Scalar, Value},
+    stencil::{DOMAIN_ATTRIBUTE, Stage, Store},
 };
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+
+use super::{Demand, Memory, declared_grid};
+
+/// The bounds of an argument that no cast gives any, and that therefore nothing uses.
+pub const UNUSED_FIELD: Bounds = Bounds::new([0; 3], [1; 3]);
 
 /// The interface of a program.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +51,82 @@ pub struct FieldParameter {
     pub written: bool,
 }
 
+impl Signature {
+    /// The signature of a function at the stencil level.
+    pub fn of(function: Function) -> Result<Self> {
+        let demand = Demand::of(function);
+        let arguments = function.body().arguments().into_iter();
+        let parameters = arguments.map(|argument| Parameter::of(function, &demand, argument));
+        Ok(Self {
+            name: function.symbol().to_owned(),
+            domain: domain(function),
+            parameters: parameters.try_collect()?,
+        })
+    }
+}
+
+/// The domain that a function states, or else the smallest upper bound of any of its stores.
+pub fn domain(function: Function) -> Point {
+    let stated = function
+        .attribute(DOMAIN_ATTRIBUTE)
+        .and_then(|sizes| sizes.as_integers());
+    if let Some(sizes) = stated {
+        return Axes::ALL.spread(&sizes, 1);
+    }
+    let ranges = Stage::skeleton(*function)
+        .into_iter()
+        .filter_map(|op| match Store::of(op) {
+            Some(store) => Some((store.field().grid().axes, store.range())),
+            None => Stage::of(op)
+                .filter(|stage| stage.writes_fields())
+                .and_then(|stage| Some((stage.axes(), stage.bounds()?))),
+        });
+    let ranges = ranges.collect_vec();
+    [0, 1, 2].map(|axis| {
+        let along = ranges.iter().filter(|(axes, _)| axes.contains(axis));
+        along.map(|(_, range)| range.hi[axis]).min().unwrap_or(1)
+    })
+}
+
+/// Whether some read of an argument may see what it held at the start.
+fn is_read<'a>(demand: &Demand<'a>, argument: Value<'a>) -> bool {
+    let whole = Memory::of(argument);
+    let mut stored = Region::default();
+    demand.field_claims(argument).any(|claim| {
+        if claim.by.is("stencil.store") && Memory::of(claim.grid) == whole {
+            stored.insert(claim.bounds);
+        }
+        !claim.writes && !Region::from(claim.bounds).without(&stored).is_empty()
+    })
+}
+
 impl Parameter {
+    fn of<'a>(function: Function<'a>, demand: &Demand<'a>, argument: Value<'a>) -> Result<Self> {
+        let (name, grid) = (
+            Memory::of(argument).name(),
+            declared_grid(function, argument)?,
+        );
+        let element = grid.as_ref().map_or(argument.ty(), |grid| grid.element);
+        let Some(element) = element.as_scalar() else {
+            let ty = argument.ty();
+            return Err(function.error(format!(
+                "`{name}` is a {ty}, which nothing makes a field of"
+            )));
+        };
+        let field = grid.map(|grid| FieldParameter {
+            axes: grid.axes,
+            bounds: grid.bounds.unwrap_or(UNUSED_FIELD),
+            data: grid.data,
+            read: is_read(demand, argument),
+            written: demand.field_claims(argument).any(|claim| claim.writes),
+        });
+        Ok(Self {
+            name,
+            element,
+            field,
+        })
+    }
+
     /// The shape of its array: the sizes along its axes, then its data dimensions.
     pub fn shape(&self) -> Vec<usize> {
         let sizes = |field: &FieldParameter| {

@@ -1,0 +1,147 @@
+//! Checks that every point that is read exists.
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::{AXIS_NAMES, Bounds, Region},
+    ir::{Function, Op, Value},
+    stencil::{Buffer, Combine, Load, Position, Reference, Stage},
+};
+
+use super::{Demand, Memory, demand::Claim, signature::domain};
+
+/// The results of loads and stages that make up `temp` on `range`, each with its part of it.
+/// Parts on the missing side of a combine are left out.
+pub fn pieces(temp: Value<'_>, range: Bounds) -> Vec<(Value<'_>, Bounds)> {
+    let (mut pending, mut found) = (vec![(temp, range)], Vec::new());
+    while let Some((temp, range)) = pending.pop() {
+        if let Some(buffer) = Buffer::defining(temp) {
+            pending.push((buffer.temp(), range));
+        } else if let Some(combine) = Combine::defining(temp) {
+            let sides = combine.sides()[temp.position()]
+                .into_iter()
+                .zip(combine.halves());
+            pending.extend(
+                sides
+                    .rev()
+                    .filter_map(|(side, half)| side.zip(range.intersection(half))),
+            );
+        } else {
+            found.push((temp, range));
+        }
+    }
+    found
+}
+
+/// Refuses a read that may leave its field.
+pub fn check_halos<'a>(function: Function<'a>, demand: &Demand<'a>) -> Result<()> {
+    // A read in a stage tells the offset, so it is blamed before the combines and loads behind it.
+    let inner = |claim: &&Claim| Reference::of(claim.by).is_some();
+    let (reads, others): (Vec<&Claim>, Vec<&Claim>) = demand.claims().iter().partition(inner);
+    for claim in reads.into_iter().chain(others) {
+        for (source, part) in pieces(claim.grid, claim.bounds) {
+            let field = Load::defining(source).map_or(source, Load::field);
+            let grid = field.ty().as_grid().filter(|grid| grid.is_field);
+            if let Some(whole) = grid
+                .and_then(|grid| grid.bounds)
+                .filter(|whole| !whole.includes(part))
+            {
+                let needed = demand.needed(source).map_or(part, |all| all.hull(part));
+                return Err(small_halo(function, claim, field, whole, part, needed));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn small_halo(
+    function: Function,
+    claim: &Claim,
+    field: Value,
+    whole: Bounds,
+    part: Bounds,
+    needed: Bounds,
+) -> Diagnostic {
+    let leaves = |&axis: &usize| part.lo[axis] < whole.lo[axis] || part.hi[axis] > whole.hi[axis];
+    let axis = (0..3).find(leaves).unwrap_or(0);
+    let size = domain(function)[axis];
+    let (side, reached, halo, has) = match part.lo[axis] < whole.lo[axis] {
+        true => ("below", part.lo[axis], -needed.lo[axis], -whole.lo[axis]),
+        false => (
+            "above",
+            part.hi[axis] - 1,
+            needed.hi[axis] - size,
+            whole.hi[axis] - size,
+        ),
+    };
+    let (name, along, axes) = (
+        Memory::of(field).name(),
+        AXIS_NAMES[axis],
+        field.grid().axes,
+    );
+    let message = format!(
+        "the halo of `{name}` is too small: {} reaches {along} = {reached}, \
+         so it needs a halo of {halo} {side} in {along}, but has {has}",
+        describe(claim),
+    );
+    let extents = format!(
+        "it holds {}, and {} is needed",
+        whole.describe(axes),
+        needed.describe(axes)
+    );
+    claim
+        .by
+        .error(message)
+        .note_at(field.location().place(), extents)
+}
+
+fn describe(claim: &Claim) -> String {
+    let verb = if claim.writes { "write" } else { "read" };
+    match Reference::of(claim.by).map(|reference| reference.position) {
+        Some(Position::Fixed { offset, along }) => {
+            format!("the {verb} at offset {:?}", along.pick(offset))
+        }
+        Some(Position::Computed { .. }) => format!("the range of this {verb}"),
+        None => format!("this `{}`", claim.by.name()),
+    }
+}
+
+/// Refuses a use of a temp outside the bounds in its type, and a read of a combine's missing side.
+pub fn check_definitions(demand: &Demand) -> Result<()> {
+    for claim in demand
+        .claims()
+        .iter()
+        .filter(|claim| claim.grid.ty().is_temp())
+    {
+        let grid = claim.grid.grid();
+        let mut undefined = Region::default();
+        if let Some(stated) = grid.bounds {
+            undefined = Region::from(claim.bounds).without(&stated.into());
+        }
+        if undefined.is_empty() && is_in_stage(claim.by) {
+            let defined = pieces(claim.grid, claim.bounds)
+                .into_iter()
+                .map(|(_, part)| part);
+            undefined = Region::from(claim.bounds).without(&defined.collect());
+        }
+        if let Some(part) = undefined.boxes().next() {
+            let location = claim.grid.location();
+            let name = location
+                .name()
+                .map_or("this temp".to_owned(), |name| format!("`{name}`"));
+            let message = format!(
+                "{name} is not defined at {}, which {} needs",
+                part.describe(grid.axes),
+                describe(claim)
+            );
+            return Err(claim
+                .by
+                .error(message)
+                .note_at(location.place(), "it is defined here"));
+        }
+    }
+    Ok(())
+}
+
+fn is_in_stage(op: Op) -> bool {
+    Stage::of(op).or_else(|| Stage::around(op)).is_some()
+}

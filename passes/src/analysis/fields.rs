@@ -1,0 +1,119 @@
+//! Which memory a field stands for.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Function, Op, Value},
+    stencil::{Component, Grid, NAME_ATTRIBUTE, Stage},
+};
+use itertools::Itertools;
+
+/// A field, with casts and components looked through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Memory<'a> {
+    /// An argument, an allocation, or what a time loop carries.
+    pub base: Value<'a>,
+    /// The data indices, if it is one component of that.
+    pub component: Vec<i64>,
+}
+
+/// The time loop that carries `value`, as an argument of its body or as a result, and in which slot.
+pub fn carried(value: Value<'_>) -> Option<(Op<'_>, usize)> {
+    match value.producer() {
+        Some(op) => op.is("scf.for").then(|| (op, value.position())),
+        None => {
+            let op = Some(value.block().parent()).filter(|op| op.is("scf.for"))?;
+            Some((op, value.position().checked_sub(1)?))
+        }
+    }
+}
+
+fn is_cast(op: &Op) -> bool {
+    op.is("stencil.cast") || op.is("stencil.external_load")
+}
+
+impl<'a> Memory<'a> {
+    /// The memory of `field`.
+    pub fn of(mut field: Value<'a>) -> Self {
+        let mut component = Vec::new();
+        while let Some(view) = field
+            .producer()
+            .filter(|op| is_cast(op) || op.is("stencil.component"))
+        {
+            component.extend(Component::of(view).into_iter().flat_map(Component::indices));
+            field = view.operand(0);
+        }
+        Self {
+            base: field,
+            component,
+        }
+    }
+
+    /// The arguments and allocations that it may be.
+    pub fn roots(&self) -> Vec<Value<'a>> {
+        let (mut seen, mut next) = (vec![self.base], 0);
+        while let Some(&base) = seen.get(next) {
+            if let Some((time_loop, slot)) = carried(base) {
+                let sources = [
+                    time_loop.operand(3 + slot),
+                    time_loop.body().yielded()[slot],
+                ];
+                seen.extend(sources.map(|source| Self::of(source).base));
+                seen = seen.into_iter().unique().collect();
+            }
+            next += 1;
+        }
+        seen.retain(|&base| carried(base).is_none());
+        seen
+    }
+
+    /// Whether the two may be the same memory at some time.
+    pub fn may_alias(&self, other: &Self) -> bool {
+        let apart = self
+            .component
+            .iter()
+            .zip(&other.component)
+            .any(|(a, b)| a != b);
+        if apart || self.base == other.base {
+            return !apart;
+        }
+        // A time loop only permutes its fields, so those that it holds at one time are distinct.
+        let holder = |base: Value<'a>| carried(base).map(|(op, _)| (op, base.producer().is_some()));
+        let siblings = holder(self.base).is_some() && holder(self.base) == holder(other.base);
+        !siblings && self.roots().iter().any(|root| other.roots().contains(root))
+    }
+
+    /// What a message calls it.
+    pub fn name(&self) -> String {
+        let root = self.roots().first().copied().unwrap_or(self.base);
+        let function = Function::of(root.block().parent()).filter(|_| root.producer().is_none());
+        let Some(function) = function else {
+            return root
+                .location()
+                .name()
+                .unwrap_or_else(|| "the allocated field".to_owned());
+        };
+        let name = function.argument_attribute(root.position(), NAME_ATTRIBUTE);
+        let name = name.and_then(|name| name.as_string());
+        name.map_or_else(|| format!("arg{}", root.position()), str::to_owned)
+    }
+}
+
+/// The field that an argument is: its own type, or the one that its casts agree on.
+pub fn declared_grid<'a>(function: Function<'a>, argument: Value<'a>) -> Result<Option<Grid<'a>>> {
+    let mut declared = argument.ty().as_grid().filter(|grid| grid.is_field);
+    let casts = Stage::skeleton(*function).into_iter().filter(is_cast);
+    for cast in casts.filter(|cast| Memory::of(cast.operand(0)).roots().contains(&argument)) {
+        let Some(grid) = cast.result(0).ty().as_grid() else {
+            continue;
+        };
+        match declared.as_ref().filter(|known| known.bounds.is_some()) {
+            Some(known) if grid.bounds.is_some() && *known != grid => {
+                let (name, known) = (Memory::of(argument).name(), known.ty());
+                return Err(cast.error(format!("`{name}` is already known to be a {known}")));
+            }
+            Some(_) => {}
+            None => declared = Some(grid),
+        }
+    }
+    Ok(declared)
+}

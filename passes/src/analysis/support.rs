@@ -1,0 +1,127 @@
+//! What can be compiled: valid IR may hold much else.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Function, Op, Type, Value},
+    stencil::Stage,
+};
+use itertools::Itertools;
+
+use super::{Memory, carried};
+
+/// The operations of `arith` that have one meaning on every target.
+const ARITH: &str = "constant addf subf mulf divf negf minimumf maximumf minnumf maxnumf cmpf cmpi \
+    select addi subi muli divsi divui remsi remui floordivsi ceildivsi andi ori xori shli shrsi \
+    shrui minsi maxsi minui maxui extsi extui trunci index_cast index_castui sitofp uitofp fptosi \
+    fptoui extf truncf bitcast";
+
+/// The exact operations of `math`. Readers turn the others into `stencil.math`.
+const MATH: &str =
+    "absf absi sqrt floor ceil trunc round roundeven copysign fma isnan isinf isfinite";
+
+/// Refuses a function that is not a whole stencil program, or that holds a foreign operation.
+pub fn check_support(function: Function) -> Result<()> {
+    for argument in function.body().arguments() {
+        let ty = argument.ty();
+        if !(ty.is_field() || ty.is_memref() || ty.as_scalar().is_some()) {
+            let name = Memory::of(argument).name();
+            return Err(function.error(format!(
+                "a program takes fields and scalars, but `{name}` is a {ty}"
+            )));
+        }
+        check_type(*function, ty)?;
+    }
+    for op in function.descendants() {
+        check_op(op)?;
+        op.results()
+            .into_iter()
+            .try_for_each(|result| check_type(op, result.ty()))?;
+    }
+    Ok(())
+}
+
+fn check_type(op: Op, ty: Type) -> Result<()> {
+    let element = ty
+        .as_grid()
+        .map(|grid| grid.element)
+        .or(ty.result_element());
+    match element.unwrap_or(ty) {
+        element if element.as_scalar().is_some() || ty.is_memref() => Ok(()),
+        element => Err(op
+            .error(format!("the type {element} cannot be compiled"))
+            .note("numbers are f32, f64, i1, i8, i16, i32, i64 or index")),
+    }
+}
+
+fn check_op(op: Op) -> Result<()> {
+    let (dialect, name) = op.name().split_once('.').unwrap_or_default();
+    let listed = |names: &str| names.split(' ').any(|known| known == name);
+    let in_stage = Stage::around(op).is_some();
+    let gives = |kind: fn(Type) -> bool| op.results().iter().all(|result| kind(result.ty()));
+    let numbers = gives(|ty| ty.as_scalar().is_some());
+    let outcomes = gives(|ty| ty.result_element().unwrap_or(ty).as_scalar().is_some());
+    let complaint = match (dialect, name) {
+        ("stencil", "reduce") => "is read and printed, but reductions cannot be compiled",
+        ("stencil", "external_load")
+            if Memory::of(op.operand(0)).base.ty().as_scalar().is_some() =>
+        {
+            "needs an array"
+        }
+        ("stencil", _) | ("scf", "yield" | "condition") => return Ok(()),
+        ("arith", "select") | ("scf", "if") if in_stage && outcomes => return Ok(()),
+        ("arith", _) if listed(ARITH) && numbers => return Ok(()),
+        ("math", _) if listed(MATH) && numbers => return Ok(()),
+        ("scf", "for") if !in_stage => return check_time_loop(op),
+        ("scf", "for" | "while") if in_stage && numbers => return Ok(()),
+        ("func", "return") if op.operands().is_empty() => return Ok(()),
+        ("func", "return") => "gives values, but a program gives its results through stores",
+        _ if in_stage => "cannot be compiled inside an apply or a sweep",
+        _ => "cannot be compiled here, outside any apply or sweep",
+    };
+    Err(op.error(format!("`{}` {complaint}", op.name())))
+}
+
+fn check_time_loop(op: Op) -> Result<()> {
+    let operands = op.operands();
+    let (limits, fields) = operands.split_at(3);
+    let constant = |value: &Value| value.constant().and_then(|number| number.as_integer());
+    if !limits.iter().all(|limit| constant(limit).is_some()) || constant(&limits[2]) < Some(1) {
+        return Err(op.error("a time loop needs constant bounds and a constant, positive step"));
+    }
+    let whole = |field: &Value| field.ty().is_field() && Memory::of(*field).component.is_empty();
+    let memories = fields.iter().map(|&field| Memory::of(field)).collect_vec();
+    if !fields.iter().all(whole)
+        || memories
+            .iter()
+            .tuple_combinations()
+            .any(|(a, b)| a.may_alias(b))
+    {
+        return Err(op.error("a time loop may carry only whole fields, each of them once"));
+    }
+    let yielded = op
+        .body()
+        .yielded()
+        .into_iter()
+        .map(|field| Memory::of(field).base)
+        .collect_vec();
+    let own = |base: Value| {
+        base.producer().is_none() && carried(base).is_some_and(|(owner, _)| owner == op)
+    };
+    let rotated = |base: Value| {
+        let inner = base.producer().filter(|inner| inner.is("scf.for"));
+        own(base)
+            || inner.is_some_and(|inner| {
+                inner.operands()[3..]
+                    .iter()
+                    .all(|&field| own(Memory::of(field).base))
+            })
+    };
+    let distinct = yielded
+        .iter()
+        .tuple_combinations()
+        .all(|(&a, &b)| !Memory::of(a).may_alias(&Memory::of(b)));
+    match distinct && yielded.into_iter().all(rotated) {
+        true => Ok(()),
+        false => Err(op.error("a time loop must yield the fields that it carries, in any order")),
+    }
+}

@@ -1,0 +1,129 @@
+//! The bytes that a program cannot avoid moving.
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+    ir::{Function, Value},
+    stencil::{Apply, Load, Stage, Store, Sweep},
+};
+use itertools::Itertools;
+
+use super::{Demand, Memory, Slice, exposed, pieces, touches, written};
+
+/// The bytes of the input elements that some output depends on, plus those of the output elements.
+/// Unlike [`Demand`], this counts exact sets of points, not the boxes around them.
+pub fn compulsory_bytes(function: Function) -> Result<u64> {
+    let mut traffic = Traffic::default();
+    let demand = Demand::of(function);
+    for op in Stage::skeleton(*function).into_iter().rev() {
+        if let Some(store) = Store::of(op) {
+            for (source, part) in pieces(store.temp(), store.range()) {
+                let kept = Load::defining(source)
+                    .is_some_and(|load| Memory::of(load.field()) == Memory::of(store.field()));
+                if !kept {
+                    traffic.moves(store.field(), true, &part.into());
+                    traffic.needs(source, &part.into());
+                }
+            }
+        } else if let Some(load) = Load::of(op) {
+            let needed = traffic.needed(op.result(0));
+            traffic.moves(load.field(), false, &needed);
+        } else if let Some(apply) = Apply::of(op) {
+            traffic.apply(apply);
+        } else if let Some(sweep) = Sweep::of(op) {
+            demand
+                .stage(*sweep)
+                .into_iter()
+                .for_each(|bounds| traffic.sweep(sweep, bounds));
+        }
+    }
+    let bytes = traffic.moved.into_iter().map(|(memory, _, points)| {
+        let grid = memory.base.ty().as_grid();
+        let components = match &grid {
+            Some(grid) if memory.component.is_empty() => grid.data.iter().product(),
+            _ => 1,
+        };
+        let element = grid.and_then(|grid| grid.element.as_scalar());
+        points.volume().saturating_mul(components) as u64
+            * element.map_or(0, |scalar| scalar.bytes()) as u64
+    });
+    Ok(bytes.sum())
+}
+
+#[derive(Default)]
+struct Traffic<'a> {
+    needed: HashMap<Value<'a>, Region>,
+    /// The points of each argument that are read, and apart from them those written.
+    moved: Vec<(Memory<'a>, bool, Region)>,
+}
+
+impl<'a> Traffic<'a> {
+    fn needed(&self, temp: Value<'a>) -> Region {
+        self.needed.get(&temp).cloned().unwrap_or_default()
+    }
+
+    fn needs(&mut self, grid: Value<'a>, points: &Region) {
+        if grid.ty().is_field() {
+            return self.moves(grid, false, points);
+        }
+        for (source, part) in points.boxes().flat_map(|bounds| pieces(grid, bounds)) {
+            self.needed.entry(source).or_default().insert(part);
+        }
+    }
+
+    fn moves(&mut self, field: Value<'a>, writes: bool, points: &Region) {
+        let memory = Memory::of(field);
+        if memory.roots().iter().all(|root| root.producer().is_some()) {
+            return;
+        }
+        match self
+            .moved
+            .iter_mut()
+            .find(|known| known.0 == memory && known.1 == writes)
+        {
+            Some(known) => known.2.extend(points.boxes()),
+            None => self.moved.push((memory, writes, points.clone())),
+        }
+    }
+
+    fn apply(&mut self, apply: Apply<'a>) {
+        let inputs = apply.inputs();
+        for (output, lanes) in apply.outputs().into_iter().zip(apply.returned()) {
+            let mut points = self.needed(output);
+            if apply.writes_fields() {
+                points.extend(apply.bounds());
+                self.moves(output, true, &points);
+            }
+            let slice = Slice::of(&lanes);
+            let reads = points.boxes().flat_map(|bounds| touches(*apply, bounds));
+            for read in reads.filter(|read| slice.needs(read.op)).collect_vec() {
+                self.needs(inputs[read.reference.grid.position()], &read.footprint());
+            }
+        }
+    }
+
+    fn sweep(&mut self, sweep: Sweep<'a>, bounds: Bounds) {
+        let (inputs, touches) = (sweep.inputs(), touches(*sweep, bounds));
+        for touch in &touches {
+            if let Some(&input) = inputs.get(touch.reference.grid.position()) {
+                self.needs(input, &touch.footprint());
+            }
+        }
+        for state in sweep.states() {
+            let seen = exposed(
+                sweep,
+                &touches,
+                state.parameter,
+                self.needed(state.output).hull(),
+            );
+            if sweep.writes_fields() {
+                self.moves(state.output, false, &seen);
+                self.moves(state.output, true, &written(&touches, state.parameter));
+            } else if let Some(init) = state.init {
+                self.needs(init, &seen);
+            }
+        }
+    }
+}
