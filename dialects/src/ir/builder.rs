@@ -72,6 +72,8 @@ impl<'a> Builder<'a> {
 
     /// Starts an operation of any dialect.
     pub fn op(self, name: &str) -> OpBuilder<'a> {
+        // melior keeps only a pointer to the name, so it must be one that the context owns.
+        let name = self.context().string(name).as_string().unwrap_or_default();
         OpBuilder {
             builder: self,
             state: OperationBuilder::new(name, self.location.0),

@@ -1,0 +1,116 @@
+//! The command line.
+
+mod arguments;
+mod opt;
+
+use std::{
+    env,
+    fmt::Display,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+    thread,
+};
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+use halocline_dialects::diagnostic::Diagnostic;
+use halocline_passes::manager::Registry;
+use itertools::Itertools;
+
+use crate::{Source, output};
+
+/// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
+const STACK_BYTES: usize = 512 << 20;
+
+/// A compiler for the stencils of weather and climate models
+#[derive(Parser)]
+#[command(name = "halocline", version)]
+enum Command {
+    Opt(opt::Opt),
+}
+
+/// Why a command stopped, with the text for standard error.
+enum Failure {
+    /// Bad input, or a failed check.
+    Input(String),
+    /// Bad arguments.
+    Usage(String),
+    /// Whoever read standard output has seen enough.
+    ClosedPipe,
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    fn usage(error: Diagnostic) -> Self {
+        Self::Usage(Source::new("", "").render(&error))
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        Self::Input(Source::new("", "").render(&error))
+    }
+}
+
+/// The whole of the `halocline` program, with the passes of `registry`.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     halocline::cli::main_with(halocline::Registry::default())
+/// }
+/// ```
+pub fn main_with(registry: Registry) -> ExitCode {
+    let worker = thread::Builder::new().stack_size(STACK_BYTES);
+    let outcome = thread::scope(
+        |scope| match worker.spawn_scoped(scope, || execute(&registry)) {
+            Ok(worker) => worker
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => execute(&registry),
+        },
+    );
+    let (status, text) = match outcome {
+        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
+        Err(Failure::Input(text)) => (1, text),
+        Err(Failure::Usage(text)) => (2, text),
+    };
+    remark(text);
+    ExitCode::from(status)
+}
+
+fn execute(registry: &Registry) -> Outcome {
+    let grammar =
+        Command::command().mut_subcommand("opt", |opt| opt.after_help(registry.describe()));
+    let mut arguments = env::args_os().collect_vec();
+    if let [_, command, rest @ ..] = &mut arguments[..]
+        && let Some(opt) = grammar.find_subcommand("opt").filter(|_| command == "opt")
+    {
+        opt::normalise(opt, rest);
+    }
+    let command = Command::from_arg_matches(&grammar.get_matches_from(arguments));
+    match command.unwrap_or_else(|error| error.exit()) {
+        Command::Opt(opt) => opt.execute(registry),
+    }
+}
+
+/// Writes a command's result to a file, or else to standard output.
+fn deliver(path: Option<&Path>, text: &str) -> Outcome {
+    if let Some(path) = path.filter(|&path| path != Path::new("-")) {
+        return Ok(output::write_file(path, text.as_bytes())?);
+    }
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Ok(()) => Ok(()),
+        Err(why) if why.kind() == io::ErrorKind::BrokenPipe => Err(Failure::ClosedPipe),
+        Err(why) => Err(output::cannot_write(Path::new("standard output"), &why).into()),
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}

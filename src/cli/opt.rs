@@ -1,0 +1,133 @@
+//! `halocline opt`: runs passes and prints the IR.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::Args;
+use halocline_dialects::{diagnostic::Result, ir::Module};
+use halocline_passes::manager::{Pipeline, Registry};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{Failure, Outcome, arguments::Reading, deliver, remark};
+use crate::{Source, read};
+
+/// The line between the chunks of a file that is split.
+const SEPARATOR: &str = "// -----";
+
+/// Run passes on a program and print the IR
+#[derive(Args)]
+#[command(override_usage = "halocline opt [FILE] [--PASS[=OPTIONS]]... [OPTIONS]")]
+pub struct Opt {
+    /// The program; `-` is standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// Passes in MLIR's syntax, as in 'stencil-inlining,cse'
+    #[arg(long, value_name = "TEXT")]
+    pass_pipeline: Vec<String>,
+    /// Treat the parts between `// -----` lines as files of their own
+    #[arg(long)]
+    split_input_file: bool,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// List the passes and their options
+    #[arg(long)]
+    list_passes: bool,
+    /// Print the IR after each pass, on standard error
+    #[arg(long)]
+    print_ir_after_all: bool,
+    /// Print the time that each pass took, on standard error
+    #[arg(long)]
+    timing: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// Rewrites the arguments for clap: as in `mlir-opt`, one dash does for two, and a flag that is
+/// none of the command's own names a pass.
+pub fn normalise(command: &clap::Command, arguments: &mut [OsString]) {
+    let own =
+        |name: &str| name == "help" || command.get_arguments().any(|a| a.get_long() == Some(name));
+    for argument in arguments
+        .iter_mut()
+        .take_while(|argument| *argument != "--")
+    {
+        let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix('-')) else {
+            continue;
+        };
+        let flag = flag.strip_prefix('-').unwrap_or(flag);
+        let (name, options) = flag.split_once('=').unwrap_or((flag, ""));
+        if own(name) {
+            *argument = format!("--{flag}").into();
+        } else if name.len() > 1 {
+            *argument = format!("--pass-pipeline={name}{{{options}}}").into();
+        }
+    }
+}
+
+impl Opt {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        if self.list_passes {
+            return deliver(self.output.as_deref(), &registry.describe());
+        }
+        let pipelines = self
+            .pass_pipeline
+            .iter()
+            .map(|text| registry.pipeline(text));
+        let pipelines: Vec<_> = pipelines.try_collect().map_err(Failure::usage)?;
+        let source = Source::read(&self.file)?;
+        let (mut printed, mut errors, mut times) = (Vec::new(), Vec::new(), IndexMap::new());
+        for chunk in self.chunks(&source) {
+            match self.transform(&chunk, &pipelines, &mut times) {
+                Ok(module) => printed.push(module.to_string()),
+                Err(error) => errors.push(source.render(&error)),
+            }
+        }
+        if self.timing {
+            times.insert("total".to_owned(), times.values().sum());
+            for (pass, time) in times {
+                remark(format!("{:10.3} ms  {pass}", time.as_secs_f64() * 1e3));
+            }
+        }
+        if errors.is_empty() || self.output.is_none() {
+            let text = printed.join(&format!("\n{SEPARATOR}\n"));
+            deliver(self.output.as_deref(), &text)?;
+        }
+        match errors.is_empty() {
+            true => Ok(()),
+            false => Err(Failure::Input(errors.join("\n"))),
+        }
+    }
+
+    /// The parts of the source, each after as many empty lines as keep its places true.
+    fn chunks(&self, source: &Source) -> Vec<Source> {
+        let mut chunks = vec![String::new()];
+        for (before, line) in source.text.split_inclusive('\n').enumerate() {
+            match chunks.last_mut() {
+                Some(chunk) if !self.split_input_file || line.trim() != SEPARATOR => *chunk += line,
+                _ => chunks.push("\n".repeat(before + 1)),
+            }
+        }
+        let named = |text: &String| Source::new(&source.name, text);
+        chunks.iter().map(named).collect()
+    }
+
+    fn transform(
+        &self,
+        source: &Source,
+        pipelines: &[Pipeline],
+        times: &mut IndexMap<String, Duration>,
+    ) -> Result<Module> {
+        let mut module = read::whole(source, &self.reading.options())?;
+        let mut observer = |pass: &str, module: &Module, time| {
+            *times.entry(pass.to_owned()).or_default() += time;
+            if self.print_ir_after_all {
+                remark(format!("// ----- IR after {pass}\n{module}"));
+            }
+        };
+        for pipeline in pipelines {
+            pipeline.run(&mut module, &mut observer)?;
+        }
+        Ok(module)
+    }
+}

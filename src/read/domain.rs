@@ -1,0 +1,256 @@
+//! `--domain`: moves a program to another domain.
+//!
+//! Every upper bound of a field or a store moves with the domain's top, so halos and overhangs
+//! keep their width. A position keeps its distance from the nearer end of the domain.
+
+use std::{array, collections::HashMap};
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Axes, Bounds, Point, add},
+    ir::{Block, Function, Module, Op, Rewriter, Scalar, Value},
+    stencil::{Combine, DOMAIN_ATTRIBUTE, Index, Levels, Position, Reference, Stage, Store, Sweep},
+};
+use itertools::Itertools;
+
+/// Moves every function that stores anything to `domain`.
+pub fn retarget(module: &mut Module, domain: Point) -> Result<()> {
+    module.edit(|root, rewriter| {
+        for function in Function::all_in(root) {
+            let old = old_domain(function);
+            if old == [None; 3] {
+                continue;
+            }
+            let change = Change {
+                rewriter,
+                old: old.map(|top| top.unwrap_or(1)),
+                growth: array::from_fn(|axis| old[axis].map_or(0, |top| domain[axis] - top)),
+            };
+            change.function(function)?;
+        }
+        Ok(())
+    })
+}
+
+/// The smallest upper bound of any store, along each axis that a store has.
+fn old_domain(function: Function) -> [Option<i64>; 3] {
+    let stated = function.attribute(DOMAIN_ATTRIBUTE);
+    if let Some(&[i, j, k]) = stated.and_then(|list| list.as_integers()).as_deref() {
+        return [i, j, k].map(Some);
+    }
+    let ops = Stage::skeleton(*function).into_iter();
+    let written = ops.filter_map(written_range).collect_vec();
+    array::from_fn(|axis| {
+        let along = written.iter().filter(|(_, axes)| axes.contains(axis));
+        along.map(|(range, _)| range.hi[axis]).min()
+    })
+}
+
+fn written_range(op: Op) -> Option<(Bounds, Axes)> {
+    if let Some(store) = Store::of(op) {
+        return Some((store.range(), store.field().grid().axes));
+    }
+    let stage = Stage::of(op).filter(|stage| stage.writes_fields())?;
+    Some((stage.bounds()?, stage.axes()))
+}
+
+/// The value from which a view, a snapshot or an argument of a region takes its points.
+fn origin(value: Value) -> Value {
+    let parent = value.block().parent();
+    let source = match value.producer() {
+        Some(op) if op.is("scf.for") => Some(op.operand(3 + value.position())),
+        Some(op) => {
+            let views = ["cast", "component", "external_load", "load", "buffer"];
+            let name = op.name().trim_start_matches("stencil.");
+            views.contains(&name).then(|| op.operand(0))
+        }
+        None if parent.is("scf.for") && value.position() > 0 => {
+            Some(parent.operand(2 + value.position()))
+        }
+        None => Stage::of(parent).and_then(|stage| {
+            let stands_for = [stage.inputs(), stage.outputs()].concat();
+            stands_for.get(value.position()).copied()
+        }),
+    };
+    source.map_or(value, origin)
+}
+
+struct Change<'r, 'a> {
+    rewriter: &'r Rewriter<'a>,
+    old: Point,
+    growth: Point,
+}
+
+impl<'a> Change<'_, 'a> {
+    fn function(&self, function: Function<'a>) -> Result<()> {
+        let growths = self.growths(function);
+        let growth_of = |value| *growths.get(&origin(value)).unwrap_or(&self.growth);
+        let mut moved_constants = HashMap::new();
+        let ops = [vec![*function], function.descendants()].concat();
+        for &op in &ops {
+            self.move_bounds(op)?;
+            self.move_positions(op, &mut moved_constants);
+        }
+        for &op in &ops {
+            let arguments = op.blocks().into_iter().flat_map(Block::arguments);
+            for value in op.results().into_iter().chain(arguments) {
+                if value.ty().as_scalar().is_none() {
+                    self.resize(value, growth_of(value))?;
+                }
+            }
+            if let Some(stage) = Stage::of(op) {
+                stage.refresh_types(self.rewriter);
+            }
+        }
+        if function.attribute(DOMAIN_ATTRIBUTE).is_some() {
+            let domain = function.context().integers(&add(self.old, self.growth));
+            self.rewriter
+                .set_attribute(*function, DOMAIN_ATTRIBUTE, domain);
+        }
+        function.refresh_type(self.rewriter);
+        Ok(())
+    }
+
+    /// How far each grid that is read grows along its own axes. xDSL's types do not say which
+    /// axes a field of fewer dimensions has, so the accesses must tell.
+    fn growths(&self, function: Function<'a>) -> HashMap<Value<'a>, Point> {
+        let mut growths = HashMap::new();
+        let demand = |growths: &mut HashMap<_, Point>, value, growth: Point| {
+            let known = growths.entry(origin(value)).or_insert(growth);
+            *known = array::from_fn(|axis| known[axis].max(growth[axis]));
+        };
+        for op in Stage::skeleton(*function).into_iter().rev() {
+            let known = op.results().into_iter().find_map(|v| growths.get(&v));
+            let own = *known.unwrap_or(&self.growth);
+            for (_, reference) in Stage::of(op).into_iter().flat_map(Stage::references) {
+                let axes = reference.grid.grid().axes;
+                let along = match reference.position {
+                    Position::Fixed { along, .. } => along,
+                    Position::Computed { .. } => axes,
+                };
+                let growth = axes.spread(&along.pick(own), 0);
+                demand(&mut growths, reference.grid, growth);
+            }
+            let whole = match Stage::of(op) {
+                Some(stage) => stage.destinations(),
+                None if op.is("stencil.store") || op.is("stencil.combine") => op.operands(),
+                None => Vec::new(),
+            };
+            for value in whole {
+                demand(&mut growths, value, own);
+            }
+        }
+        growths
+    }
+
+    fn position(&self, position: i64, axis: usize) -> i64 {
+        match position.saturating_mul(2) > self.old[axis] {
+            true => position.saturating_add(self.growth[axis]),
+            false => position,
+        }
+    }
+
+    fn grown(&self, op: Op, bounds: Bounds, axes: Axes, growth: Point) -> Result<Bounds> {
+        let grown = Bounds::new(bounds.lo, add(bounds.hi, growth)).projected(axes, axes);
+        let domain = add(self.old, self.growth).iter().join("x");
+        let was = bounds.describe(axes);
+        match grown.is_empty() {
+            true => Err(op.error(format!("the domain {domain} leaves nothing of {was}"))),
+            false => Ok(grown),
+        }
+    }
+
+    fn move_bounds(&self, op: Op<'a>) -> Result<()> {
+        let coupled = Sweep::of(op).filter(|sweep| sweep.is_coupled());
+        let columns = coupled.and_then(|sweep| Some((sweep.bounds()?, Axes::ALL)));
+        if let Some((bounds, axes)) = written_range(op).or(columns) {
+            let bounds = self.grown(op, bounds, axes, self.growth)?;
+            let bounds = op.context().bounds(bounds, axes);
+            self.rewriter.set_attribute(op, "bounds", bounds);
+        } else if Stage::of(op).is_some() {
+            self.rewriter.set_attribute(op, "bounds", None);
+        }
+        Ok(())
+    }
+
+    /// `constants` holds the old value and the axis of each constant that has moved.
+    fn move_positions(&self, op: Op<'a>, constants: &mut HashMap<Value<'a>, (i64, usize)>) {
+        let context = op.context();
+        let set = |op, name, position, scalar| {
+            let position = context.integer(position, scalar);
+            self.rewriter.set_attribute(op, name, position);
+        };
+        if let Some(combine) = Combine::of(op) {
+            let split = self.position(combine.split(), combine.axis());
+            set(op, "index", split, Scalar::Index);
+        } else if let Some(levels) = Levels::of(op) {
+            let axis = Sweep::of(op.block().parent()).map_or(2, Sweep::axis);
+            let lower = self.position(levels.range().start, axis);
+            let upper = self.position(levels.range().end, axis);
+            set(op, "lower", lower, Scalar::I64);
+            set(op, "upper", upper.max(lower), Scalar::I64);
+        } else if let Some(reference) = Reference::of(op) {
+            self.move_absolute_range(op, &reference);
+        } else if let Some((axis, constant, value)) = compared_position(op) {
+            let (old, first_axis) = *constants.entry(constant).or_insert((value, axis));
+            let position = self.position(old, axis);
+            match constant.producer().filter(|_| first_axis == axis) {
+                Some(producer) => set(producer, "value", position, Scalar::Index),
+                None => {
+                    let own = self.rewriter.before(op).index(position);
+                    let swap = |operand| if operand == constant { own } else { operand };
+                    let operands = op.operands().into_iter().map(swap).collect_vec();
+                    self.rewriter.set_operands(op, &operands);
+                }
+            }
+        }
+    }
+
+    fn move_absolute_range(&self, op: Op<'a>, reference: &Reference<'a>) {
+        let Position::Computed {
+            reach, absolute, ..
+        } = reference.position
+        else {
+            return;
+        };
+        let (mut first, mut last) = (reach.lo, reach.hi.map(|n| n - 1));
+        for axis in absolute.iter() {
+            first[axis] = self.position(first[axis], axis);
+            last[axis] = (self.position(reach.hi[axis], axis) - 1).max(first[axis]);
+        }
+        for (name, corner) in [("lb", first), ("ub", last)] {
+            let corner = reference.grid.grid().axes.pick(corner);
+            self.rewriter
+                .set_attribute(op, name, op.context().offset(&corner));
+        }
+    }
+
+    /// Grows a field or a memref, and makes a temp forget its bounds.
+    fn resize(&self, value: Value<'a>, growth: Point) -> Result<()> {
+        let ty = value.ty();
+        let owner = value.producer().unwrap_or(value.block().parent());
+        if let Some(grid) = ty.as_grid() {
+            let is_state = value.producer().is_none() && Stage::of(owner).is_some();
+            let bounds = grid.bounds.filter(|_| grid.is_field && !is_state);
+            let bounds = bounds.map(|bounds| self.grown(owner, bounds, grid.axes, growth));
+            self.rewriter
+                .set_type(value, grid.with_bounds(bounds.transpose()?).ty());
+        } else if let Some(memref) = ty.as_memref() {
+            let growth = growth.into_iter().chain(std::iter::repeat(0));
+            let sizes = memref.sizes.iter().zip(growth);
+            let sizes = sizes.map(|(size, growth)| format!("{}x", (size + growth).max(1)));
+            let text = format!("memref<{}{}>", sizes.format(""), memref.element);
+            self.rewriter
+                .set_type(value, ty.context().parse_type(&text));
+        }
+        Ok(())
+    }
+}
+
+/// The axis, the constant and its value, if `op` compares a `stencil.index` with a constant.
+fn compared_position(op: Op) -> Option<(usize, Value, i64)> {
+    let operands = op.is("arith.cmpi").then(|| op.operands())?;
+    let axis = operands.iter().copied().find_map(Index::defining)?.axis();
+    let constant = |&value| Some((axis, value, Value::constant(value)?.as_integer()?));
+    operands.iter().find_map(constant)
+}

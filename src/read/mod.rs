@@ -1,0 +1,129 @@
+//! From a source in any syntax to verified IR.
+
+mod domain;
+mod exact;
+mod oec;
+mod precision;
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::Point,
+    ir::{Module, Scalar},
+    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
+};
+use itertools::Itertools;
+
+use crate::Source;
+
+/// The most points along one axis, so that coordinates fit in 32 bits, halo included.
+pub const MAX_EXTENT: i64 = 1 << 30;
+
+/// Which program of a source to read, and for what domain and precision.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The name of the program, if the source holds several.
+    pub entry: Option<String>,
+    /// The number of points along i, j and k, in place of the source's own.
+    pub domain: Option<Point>,
+    /// The type of every float, in place of the source's own: `F32` or `F64`.
+    pub precision: Option<Scalar>,
+}
+
+/// The one program that is to be compiled.
+pub fn module(source: &Source, options: &ReadOptions) -> Result<Module> {
+    let mut module = parse(source)?;
+    select(&mut module, source, options.entry.as_deref())?;
+    exact::strip_flags(&mut module)?;
+    adapt(module, options)
+}
+
+/// All that a source holds, unless `options` name an entry.
+pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
+    let mut module = parse(source)?;
+    if let Some(entry) = &options.entry {
+        select(&mut module, source, Some(entry))?;
+    }
+    adapt(module, options)
+}
+
+fn parse(source: &Source) -> Result<Module> {
+    if oec::recognises(&source.text) {
+        return oec::module(&source.text);
+    }
+    // A later format may have a syntax that fails here, which would hide the true cause.
+    refuse_later_format(&source.text)?;
+    Module::parse(&source.text)
+}
+
+fn refuse_later_format(text: &str) -> Result<()> {
+    let code = text.lines().filter_map(|line| line.split("//").next());
+    let stated = code.filter_map(|line| {
+        let (_, rest) = line.split_once(FORMAT_ATTRIBUTE)?;
+        let value = rest.trim_start_matches(['"', ' ']).strip_prefix('=')?;
+        value.split([':', ',', '}']).next().map(str::trim)
+    });
+    let is_known = |version: &&str| {
+        version
+            .parse()
+            .is_ok_and(|n| (1..=FORMAT_VERSION).contains(&n))
+    };
+    match stated.into_iter().find(|version| !is_known(version)) {
+        None => Ok(()),
+        Some(version) => Err(Diagnostic::new(format!(
+            "the IR is of format {version}, but this Halocline reads formats up to {FORMAT_VERSION}"
+        ))
+        .note("use a newer Halocline")),
+    }
+}
+
+/// Erases all functions but the entry.
+fn select(module: &mut Module, source: &Source, entry: Option<&str>) -> Result<()> {
+    let functions = module.functions();
+    let names = functions.iter().map(|function| function.symbol());
+    let (file, all) = (&source.name, names.clone().join(", "));
+    let chosen = match (entry, &functions[..]) {
+        (_, []) => Err(Diagnostic::new(format!("{file} holds no function"))),
+        (None, [only]) => Ok(only.symbol()),
+        (None, _) => Err(
+            Diagnostic::new(format!("{file} holds several functions: {all}"))
+                .note("pick one with `--entry NAME`"),
+        ),
+        (Some(entry), _) => {
+            let entry = entry.trim_start_matches('@');
+            let missing = format!("{file} holds no function `{entry}`, only {all}");
+            let found = names.into_iter().find(|&name| name == entry);
+            found.ok_or_else(|| Diagnostic::new(missing))
+        }
+    }?
+    .to_owned();
+    module.edit(|root, rewriter| {
+        let functions = halocline_dialects::ir::Function::all_in(root);
+        let (entry, others): (Vec<_>, _) =
+            functions.into_iter().partition(|f| f.symbol() == chosen);
+        if let Some(call) = entry[0].descendants().iter().find(|op| op.is("func.call")) {
+            return Err(call.error("a program may not call functions"));
+        }
+        others.into_iter().for_each(|other| rewriter.erase(*other));
+        Ok(())
+    })
+}
+
+fn adapt(mut module: Module, options: &ReadOptions) -> Result<Module> {
+    exact::use_own_routines(&mut module)?;
+    if let Some(float) = options.precision {
+        if !float.is_float() {
+            return Err(Diagnostic::new(format!("{float} is no precision")));
+        }
+        precision::convert(&mut module, float)?;
+    }
+    if let Some(domain) = options.domain {
+        if !domain.iter().all(|size| (1..=MAX_EXTENT).contains(size)) {
+            let limit = format!("a domain has 1 to {MAX_EXTENT} points along each axis");
+            return Err(Diagnostic::new(limit));
+        }
+        domain::retarget(&mut module, domain)?;
+    }
+    module.verify()?;
+    Ok(module)
+}

@@ -1,0 +1,71 @@
+//! A program's text, and how errors in it are shown.
+
+use std::{fs, io, ops::Range, path::Path};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use halocline_dialects::diagnostic::{Diagnostic, Place, Result};
+
+/// The text of a program, and the name by which messages call it.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub(crate) name: String,
+    pub(crate) text: String,
+}
+
+impl Source {
+    /// A program given as text. If `name` ends in neither `.mlir` nor `.stencil`, the text tells
+    /// which it is.
+    pub fn new(name: impl Into<String>, text: &str) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Self {
+            name: name.into(),
+            text: text.replace("\r\n", "\n").replace('\r', "\n"),
+        }
+    }
+
+    /// Reads a file; `-` is standard input.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (name, bytes) = if path == Path::new("-") {
+            let mut bytes = Vec::new();
+            let read = io::Read::read_to_end(&mut io::stdin(), &mut bytes);
+            ("<stdin>".to_owned(), read.map(|_| bytes))
+        } else {
+            (path.display().to_string(), fs::read(path))
+        };
+        let bytes = bytes.map_err(|why| Diagnostic::new(format!("cannot read {name}: {why}")))?;
+        // Only comments may hold more than ASCII, so their encoding does not matter.
+        Ok(Self::new(name, &String::from_utf8_lossy(&bytes)))
+    }
+
+    /// An error as the command line shows it: with file, line, column and the source line.
+    pub fn render(&self, error: &Diagnostic) -> String {
+        let snippet = |place: Option<Place>| {
+            let span = self.span(place?)?;
+            let snippet = Snippet::source(&self.text).path(&self.name);
+            Some(snippet.annotation(AnnotationKind::Primary.span(span)))
+        };
+        let title = Level::ERROR.primary_title(&error.message);
+        let mut groups = vec![Group::with_title(title).elements(snippet(error.place))];
+        for (note, place) in &error.notes {
+            match snippet(*place) {
+                Some(snippet) => groups.push(Level::NOTE.secondary_title(note).element(snippet)),
+                None => groups[0] = groups[0].clone().element(Level::NOTE.message(note)),
+            }
+        }
+        Renderer::plain().render(&groups)
+    }
+
+    /// The bytes of the word at `place`.
+    fn span(&self, place: Place) -> Option<Range<usize>> {
+        let mut lines = self.text.split('\n');
+        let before = lines.by_ref().take(place.line.checked_sub(1)?);
+        let offset: usize = before.map(|line| line.len() + 1).sum();
+        let line = lines.next()?;
+        let start = line.floor_char_boundary(place.column.saturating_sub(1));
+        let rest = &line[start..];
+        let ends_word = |c: char| !c.is_alphanumeric() && !"_.%@!#\"".contains(c);
+        let word = rest.find(ends_word).unwrap_or(rest.len());
+        Some(offset + start..offset + start + rest.ceil_char_boundary(word.max(1).min(rest.len())))
+    }
+}

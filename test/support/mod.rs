@@ -1,0 +1,44 @@
+//! What the tests share: where things are, and how to skip aloud.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+/// The `halocline` program: `HALOCLINE_BINARY`, or else the one that cargo built.
+pub fn binary() -> PathBuf {
+    let path = env::var_os("HALOCLINE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_halocline").into());
+    std::path::absolute(path).unwrap()
+}
+
+/// One of LLVM's programs, if it is installed.
+pub fn llvm_tool(name: &str) -> Option<PathBuf> {
+    let built_with = option_env!("MLIR_SYS_220_PREFIX").map(Into::into);
+    let prefix = env::var_os("MLIR_SYS_220_PREFIX").or(built_with)?;
+    let folders = ["bin", "libexec/llvm"].into_iter();
+    let mut places = folders.map(|folder| Path::new(&prefix).join(folder).join(name));
+    places.find(|path| path.exists())
+}
+
+/// Says that a test, or a part of it, did not run. Unlike `eprintln!`, this is never captured.
+pub fn skip(what: &str, why: &str) {
+    let line = format!("SKIPPED {what}: {why}\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// The files under `folder`, at any depth, whose names end in `.{extension}`; sorted.
+pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
+    let folder = folder.as_ref();
+    let entries = fs::read_dir(folder).unwrap_or_else(|why| panic!("{}: {why}", folder.display()));
+    let mut found = Vec::new();
+    for path in entries.map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            found.extend(files(path, extension));
+        } else if path.extension().is_some_and(|own| own == extension) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    found
+}
