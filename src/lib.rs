@@ -1,9 +1,14 @@
 //! Halocline, a compiler for the stencils of weather and climate models.
 
 mod array;
+mod bench;
 pub mod cli;
+mod compile;
+mod emit;
 mod output;
+mod plan;
 mod read;
+mod runtime;
 mod source;
 
 pub use halocline_dialects::{

@@ -4,6 +4,7 @@
 //! re-exports from it is stable.
 
 pub mod analysis;
+pub mod lower;
 pub mod manager;
 pub mod pipeline;
 mod rewrite;

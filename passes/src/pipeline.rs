@@ -9,7 +9,7 @@ use halocline_dialects::{
 
 use crate::manager::{Observer, Pass, Pipeline, Registry};
 
-use crate::{analysis, rewrite};
+use crate::{analysis, lower, rewrite};
 
 /// Halocline's passes, from the top level down.
 pub(crate) const PASSES: &[Pass] = &[
@@ -17,6 +17,9 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::pin_fields::PASS,
     rewrite::shape_inference::PASS,
     // Loops level and below.
+    lower::kernel::loops_to_cpu::PASS,
+    lower::kernel::loops_to_gpu::PASS,
+    lower::kernel::kernels_to_llvm::PASS,
 ];
 
 /// Names for other passes or for runs of them. An alias's options go where `{..}` stands.
@@ -105,10 +108,12 @@ impl Recipe {
 
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
-        let (to_kernels, to_llvm) = match self.machine {
-            Machine::Cpu => ("", ""),
-            Machine::Cuda => ("", ""),
+        let to_kernels = match self.machine {
+            Machine::Cpu => "convert-loops-to-cpu",
+            Machine::Cuda => "convert-loops-to-gpu, gpu-kernel-outlining",
         };
+        // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
+        let to_llvm = "lower-affine, convert-kernels-to-llvm";
         [
             (Level::Stencil, String::new()),
             (Level::Loops, to_kernels.to_owned()),

@@ -137,6 +137,14 @@ impl<'a> Attribute<'a> {
         })?
     }
 
+    /// The outermost name, if it refers to a symbol.
+    pub fn as_symbol_root(self) -> Option<&'a str> {
+        // SAFETY: the attribute is a symbol reference, whose names the context owns.
+        self.0.is_symbol_ref().then(|| unsafe {
+            text(mlir_sys::mlirSymbolRefAttrGetRootReference(self.0.to_raw()))
+        })?
+    }
+
     /// Its items, if it is a list.
     pub fn as_list(self) -> Option<Vec<Self>> {
         let raw = self.0.to_raw();

@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// Dialects whose ops we build by name; others load when the parser or a pass asks for them.
-const BUILT_DIALECTS: [&str; 8] = [
-    "stencil", "func", "arith", "math", "scf", "memref", "vector", "gpu",
+const BUILT_DIALECTS: [&str; 9] = [
+    "stencil", "func", "arith", "math", "scf", "memref", "vector", "gpu", "llvm",
 ];
 
 /// MLIR's parser recurses, so deeper brackets are refused before it runs.

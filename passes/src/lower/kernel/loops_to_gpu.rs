@@ -1,0 +1,95 @@
+//! Turns each outermost `scf.parallel` into a `gpu.launch` with one thread for each iteration.
+//!
+//! ```text
+//! scf.parallel (%i) = (0) to (100) step (1) {    gpu.launch blocks(%b) in (4) threads(%t) in (32) {
+//!   ...                                            %i = %b * 32 + %t
+//! } {stencil.block = array<i64: 32, 1, 1>}         scf.if %i < 100 { ... }
+//!                                                }
+//! ```
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Builder, Function, Module, Op, Outcome, Pattern, Rewriter, Scalar, Value, require},
+};
+
+use super::{
+    capture::sink_scalars,
+    grid::Grid,
+    parallel::{Dimension, dissolve, is_outermost, scaled},
+    stray,
+};
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "convert-loops-to-gpu",
+    "Turn outermost parallel loops into gpu.launch, as stencil.block and stencil.order say",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit(|root, rewriter| {
+        Function::all_in(root).into_iter().try_for_each(|function| {
+            if stray::is_unstructured(function) {
+                let error = function.error("no parallel loop is left to run on the GPU");
+                return Err(error.note("run `convert-loops-to-gpu` before `convert-scf-to-cf`"));
+            }
+            stray::enclose(*function, rewriter)
+        })
+    })?;
+    module.rewrite(&[
+        Pattern::new("scf.parallel", launch_loop),
+        Pattern::new("gpu.launch", sink_into_launch),
+    ])
+}
+
+fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    require(is_outermost(parallel), "a nested loop runs serially")?;
+    let dimensions = Dimension::all_of(parallel)?;
+    if dimensions.iter().any(|dimension| dimension.count == 0) {
+        rewriter.erase(parallel);
+        return Ok(());
+    }
+    let grid = Grid::of(parallel, &dimensions)?;
+    let at = launch(rewriter.before(parallel), &grid);
+    let ids = at.block().arguments();
+    let (block_ids, thread_ids) = (&ids[..3], &ids[3..6]);
+
+    let (mut counters, mut guards) = (Vec::new(), Vec::new());
+    for (axis, block) in grid.block_numbers(at, block_ids).into_iter().enumerate() {
+        let (dimension, threads) = (dimensions[axis], *grid.threads.get(axis).unwrap_or(&1));
+        let iteration = match threads {
+            1 => block,
+            _ => at.compute(
+                "arith.addi",
+                &[scaled(at, block, threads), thread_ids[axis]],
+            ),
+        };
+        if dimension.count % threads != 0 {
+            guards.push(at.unsigned_less(iteration, at.index(dimension.count)));
+        }
+        counters.push(dimension.counter(at, iteration));
+    }
+    let inside = at.all(guards).map_or(at, |within| at.when(within));
+    dissolve(parallel, &counters, inside, rewriter);
+    Ok(())
+}
+
+/// An empty `gpu.launch`, and the place of its body.
+fn launch<'a>(at: Builder<'a>, grid: &Grid) -> Builder<'a> {
+    let sizes = [grid.blocks(), grid.threads].concat();
+    let sizes: Vec<[Value; 1]> = sizes.into_iter().map(|size| [at.index(size)]).collect();
+    // Before the sizes come tokens; after them, the sizes of a cluster and of shared memory.
+    let mut groups: [&[Value]; 11] = [&[]; 11];
+    for (group, size) in groups[1..].iter_mut().zip(&sizes) {
+        *group = size;
+    }
+    let op = at.op("gpu.launch").segments(&groups).regions(1).build();
+    // The numbers of the block and the thread, then the sizes of the grid and the block.
+    let body = at.add_block(op, 0, &[at.ty(Scalar::Index); 12]);
+    body.before(body.op("gpu.terminator").build())
+}
+
+fn sink_into_launch<'a>(launch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    let sunk = sink_scalars(launch, rewriter.at_start(launch.body()), rewriter);
+    require(sunk, "it captures no computed scalar")
+}

@@ -1,0 +1,25 @@
+//! From parallel loops to kernels, and from kernels to the `llvm` dialect.
+//!
+//! Kernels live in nested modules. The host function stays above LLVM: it is never compiled, but
+//! evaluated into a list of launches.
+
+mod capture;
+mod grid;
+mod integer;
+mod intrinsics;
+pub(crate) mod kernels_to_llvm;
+pub(crate) mod loops_to_cpu;
+pub(crate) mod loops_to_gpu;
+mod parallel;
+mod stray;
+
+use halocline_dialects::ir::Op;
+
+pub use grid::check_launch;
+pub use integer::fold_integer;
+
+/// Whether `op` lies in a module that is nested in the program's.
+fn is_in_kernel_module(op: Op) -> bool {
+    let is_module = |outer: &Op| outer.is("gpu.module") || outer.is("builtin.module");
+    op.ancestors().filter(is_module).count() > 1
+}

@@ -1,0 +1,71 @@
+//! Memory accesses outside every parallel loop. `canonicalize` leaves them where a loop has one
+//! iteration, and `convert-scf-to-cf` everywhere.
+
+use std::collections::HashSet;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Block, Function, Op, Rewriter, Scalar, Value},
+};
+use itertools::Itertools;
+
+const LAUNCHES: [&str; 4] = ["scf.parallel", "gpu.launch", "gpu.launch_func", "func.call"];
+const ALLOCATIONS: [&str; 3] = ["memref.alloc", "memref.alloca", "memref.dealloc"];
+
+/// Whether the function accesses memory in loops that have become branches.
+pub(super) fn is_unstructured(function: Function) -> bool {
+    let blocks = function.blocks();
+    blocks.len() > 1 && blocks.into_iter().flat_map(Block::ops).any(is_stray)
+}
+
+/// Puts each run of stray operations inside `outer` into a parallel loop of one iteration.
+pub(super) fn enclose<'a>(outer: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    for block in outer.blocks() {
+        let (mut run, mut results) = (Vec::new(), HashSet::new());
+        for op in block.ops() {
+            if Some(op) == block.terminator() || belongs_to_host(op) {
+                if !run.is_empty() {
+                    enclose_run(&std::mem::take(&mut run), op, rewriter)?;
+                }
+                if !LAUNCHES.contains(&op.name()) {
+                    enclose(op, rewriter)?;
+                }
+            } else if is_stray(op) || op.captures().iter().any(|used| results.contains(used)) {
+                results.extend(op.results());
+                run.push(op);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn enclose_run<'a>(run: &[Op<'a>], next: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let at = rewriter.before(next).at(run[0].location());
+    let (zero, one) = (at.index(0), at.index(1));
+    let limits: [&[Value]; 4] = [&[zero], &[one], &[one], &[]];
+    let parallel = at.op("scf.parallel").segments(&limits).regions(1).build();
+    let body = at.add_block(parallel, 0, &[at.ty(Scalar::Index)]);
+    run.iter().for_each(|&op| rewriter.move_to(op, body));
+    body.op("scf.reduce").build();
+    let mut users = run
+        .iter()
+        .flat_map(|op| op.results())
+        .flat_map(Value::users);
+    match users.find(|user| !user.ancestors().contains(&parallel)) {
+        Some(user) => Err(user.error("a value read from a field passes between two kernels")),
+        None => Ok(()),
+    }
+}
+
+/// Whether `op` is or holds a launch or an allocation, or is a loop that rotates buffers.
+fn belongs_to_host(op: Op) -> bool {
+    let is_named = |op: Op| LAUNCHES.contains(&op.name()) || ALLOCATIONS.contains(&op.name());
+    is_named(op)
+        || op.results().iter().any(|result| result.ty().is_memref())
+        || op.descendants().into_iter().any(is_named)
+}
+
+fn is_stray(op: Op) -> bool {
+    let uses_memory = || op.captures().iter().any(|used| used.ty().is_memref());
+    op.successors().is_empty() && !op.is_pure() && !belongs_to_host(op) && uses_memory()
+}

@@ -1,0 +1,3 @@
+//! Lowerings: passes that lead from one level to the next.
+
+pub mod kernel;

@@ -1,0 +1,142 @@
+//! Times plans, and the copy that sets their floor.
+
+use std::time::{Duration, Instant};
+
+use halocline_dialects::diagnostic::Result;
+use itertools::Itertools;
+
+use crate::{
+    array::Array,
+    plan::{ALIGNMENT, Plan},
+    runtime::{Backend, Clock, Device, Instance, Loaded, require_memory},
+};
+
+const SAMPLES: usize = 31;
+const WARM_UP: Duration = Duration::from_millis(100);
+
+/// The size of the copy that measures a GPU's memory, and of that for a CPU's.
+const GPU_COPY_BYTES: usize = 2 << 30;
+const CPU_COPY_BYTES: usize = 256 << 20;
+
+/// The size of the copy that empties the caches before each sample.
+const FLUSH_BYTES: usize = 128 << 20;
+
+/// A sample runs on sets of buffers in turn until it has touched this much, or run out of sets.
+const ROTATION_BYTES: usize = 600_000_000;
+const MAX_SETS: usize = 8;
+
+/// The launches that the host surely queues during one flush, and the most that a driver holds.
+const LAUNCHES_PER_FLUSH: usize = 16;
+const QUEUE_DEPTH: usize = 1024;
+
+/// The bytes read plus written in a second by a large copy on the device.
+///
+/// A program's floor is its compulsory traffic divided by this.
+pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
+    match device {
+        Device::Cpu(cpu) => time_copy(cpu, CPU_COPY_BYTES),
+        Device::Cuda(cuda) => time_copy(cuda, GPU_COPY_BYTES),
+    }
+}
+
+/// The median seconds of one run from cold caches.
+///
+/// Every run starts from `arrays`, which afterwards hold the results of the last that was timed.
+pub(crate) fn time(device: &Device, plan: &Plan, arrays: &mut [Array]) -> Result<f64> {
+    match device {
+        Device::Cpu(cpu) => time_plan(cpu, plan, arrays, 0),
+        Device::Cuda(cuda) => time_plan(cuda, plan, arrays, QUEUE_DEPTH),
+    }
+}
+
+fn time_copy<B: Backend + Clock>(backend: &B, bytes: usize) -> Result<f64> {
+    let bytes = bytes.min(backend.available_bytes()? / 3);
+    let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
+    let mut copy = Transfer::new(backend, bytes)?;
+    let seconds = median_seconds(backend, || {
+        let start = backend.mark()?;
+        copy.run(backend)?;
+        Ok((start, backend.mark()?))
+    })?;
+    Ok(2.0 * bytes as f64 / seconds)
+}
+
+fn time_plan<B: Backend + Clock>(
+    backend: &B,
+    plan: &Plan,
+    arrays: &mut [Array],
+    queue_depth: usize,
+) -> Result<f64> {
+    let loaded = Loaded::new(backend, plan)?;
+    let parameters = plan.signature.parameters.iter();
+    let in_place = parameters
+        .flat_map(|parameter| &parameter.field)
+        .any(|field| field.read && field.written);
+    let (bytes, spare) = (plan.bytes().max(1), usize::from(in_place));
+    let least = bytes.saturating_mul(1 + spare);
+    require_memory(backend, least.saturating_add(2 * FLUSH_BYTES))?;
+    let mut flush = Transfer::new(backend, FLUSH_BYTES)?;
+    let original = in_place.then(|| Instance::new(&loaded, arrays));
+    let original = original.transpose()?;
+
+    // Several runs between two marks also spread the cost of the marks.
+    let wanted = (1 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
+    let count = wanted.min(backend.available_bytes()? / 2 / bytes).max(1);
+    let sets = (0..count).map(|_| Instance::new(&loaded, arrays));
+    let mut sets: Vec<_> = sets.try_collect()?;
+    // While the device flushes, the host queues the launches, so that no gaps are timed.
+    let flushes = 1 + (count * plan.launches.len()).min(queue_depth) / LAUNCHES_PER_FLUSH;
+
+    let seconds = median_seconds(backend, || {
+        if let Some(original) = &original {
+            sets.iter_mut().try_for_each(|set| set.restore(original))?;
+        }
+        (0..flushes).try_for_each(|_| flush.run(backend))?;
+        let start = backend.mark()?;
+        sets.iter_mut().try_for_each(Instance::run)?;
+        Ok((start, backend.mark()?))
+    })?;
+    sets[count - 1].read_back(arrays)?;
+    Ok(seconds / count as f64)
+}
+
+/// Warms up, then queues all samples at once. `sample` marks the start and the end of its work.
+fn median_seconds<B: Backend + Clock>(
+    backend: &B,
+    mut sample: impl FnMut() -> Result<(B::Mark, B::Mark)>,
+) -> Result<f64> {
+    let started = Instant::now();
+    while started.elapsed() < WARM_UP {
+        sample()?;
+        backend.synchronize()?;
+    }
+    let marks: Vec<_> = (0..SAMPLES).map(|_| sample()).try_collect()?;
+    let times = marks.iter().map(|(start, end)| backend.seconds(start, end));
+    let mut times: Vec<f64> = times.try_collect()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[SAMPLES / 2])
+}
+
+/// Two buffers to copy between. The data is irregular, as zeros may move faster.
+struct Transfer<B: Backend> {
+    from: B::Buffer,
+    to: B::Buffer,
+}
+
+impl<B: Backend> Transfer<B> {
+    fn new(backend: &B, bytes: usize) -> Result<Self> {
+        let scramble = |data: &mut [u8]| {
+            for (number, word) in (0u64..).zip(data.as_chunks_mut().0) {
+                *word = number.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes();
+            }
+        };
+        Ok(Self {
+            from: backend.upload(bytes, scramble)?,
+            to: backend.allocate(bytes)?,
+        })
+    }
+
+    fn run(&mut self, backend: &B) -> Result<()> {
+        backend.copy(&self.from, &mut self.to)
+    }
+}

@@ -1,0 +1,68 @@
+//! From a prepared module to a plan, or to the text of one level.
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::Module,
+};
+use halocline_passes::{
+    analysis::Signature,
+    manager::Observer,
+    pipeline::{Level, Machine, Recipe},
+};
+use inkwell::context::Context;
+
+use crate::{
+    emit::{GpuArch, Kernels},
+    plan::{Host, Plan},
+};
+
+/// A form in which a program can be printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// MLIR, lowered as far as this.
+    Mlir(Level),
+    /// The kernels in LLVM IR, optimised.
+    Llvm,
+    /// The kernels in PTX.
+    Ptx,
+}
+
+/// Compiles a prepared module of one function. `arch` counts only on a GPU.
+pub(crate) fn plan(
+    mut module: Module,
+    signature: &Signature,
+    recipe: &Recipe,
+    arch: GpuArch,
+    observer: &mut Observer,
+) -> Result<Plan> {
+    recipe.lower(&mut module, Level::Llvm, observer)?;
+    let host = Host::of(&module, signature, recipe.machine)?;
+    let code = Kernels::new(&Context::create(), &module, &host, recipe.machine, arch)?.code()?;
+    Ok(host.with_code(code))
+}
+
+/// Compiles as [`plan`] does, but only as far as `form`.
+pub(crate) fn text(
+    mut module: Module,
+    signature: &Signature,
+    recipe: &Recipe,
+    arch: GpuArch,
+    form: Form,
+    observer: &mut Observer,
+) -> Result<String> {
+    if let Form::Mlir(level) = form {
+        recipe.lower(&mut module, level, observer)?;
+        return Ok(module.to_string());
+    }
+    if form == Form::Ptx && recipe.machine != Machine::Cuda {
+        return Err(Diagnostic::new("only the target `cuda` has PTX"));
+    }
+    recipe.lower(&mut module, Level::Llvm, observer)?;
+    let host = Host::of(&module, signature, recipe.machine)?;
+    let context = Context::create();
+    let kernels = Kernels::new(&context, &module, &host, recipe.machine, arch)?;
+    match form {
+        Form::Ptx => kernels.assembly(),
+        _ => Ok(kernels.to_string()),
+    }
+}

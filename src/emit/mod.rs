@@ -1,0 +1,233 @@
+//! From kernels in the `llvm` dialect to PTX, or to an object file for the host.
+
+mod arch;
+mod entry;
+
+use std::{fmt, sync::Once};
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::{self, Op},
+};
+use halocline_passes::pipeline::Machine;
+use inkwell::{
+    OptimizationLevel,
+    attributes::{Attribute, AttributeLoc},
+    context::Context,
+    memory_buffer::MemoryBuffer,
+    module::Module,
+    passes::PassBuilderOptions,
+    targets::{
+        CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
+    },
+    values::FunctionValue,
+};
+use itertools::Itertools;
+
+pub use arch::GpuArch;
+
+use crate::plan::{ALIGNMENT, Code, Host, KernelSymbol};
+
+/// All kernels of a program in one optimised LLVM module. It displays as LLVM IR.
+pub(crate) struct Kernels<'c> {
+    module: Module<'c>,
+    target: TargetMachine,
+    machine: Machine,
+    arch: GpuArch,
+}
+
+impl<'c> Kernels<'c> {
+    /// Translates and optimises the kernels of `source` that `host` launches.
+    pub fn new(
+        context: &'c Context,
+        source: &ir::Module,
+        host: &Host,
+        machine: Machine,
+        arch: GpuArch,
+    ) -> Result<Self> {
+        let kernels = Self {
+            module: context.create_module("kernels"),
+            target: target_machine(machine, arch)?,
+            machine,
+            arch,
+        };
+        kernels.aim(&kernels.module);
+        let names = host.kernel_names();
+        for nested in host.kernels.keys().map(|symbol| symbol.module).unique() {
+            let part = translate(context, source, nested)?;
+            kernels.aim(&part);
+            let named = host.kernels.iter().zip(&names);
+            for ((symbol, used), name) in named.filter(|((each, _), _)| each.module == nested) {
+                let kernel = kernels.find(&part, symbol, used.arguments)?;
+                describe_pointers(context, kernel, used.aliased);
+                kernels.export(context, &part, kernel, name)?;
+            }
+            kernels.module.link_in_module(part).map_err(failed)?;
+        }
+        kernels.refuse_external_calls()?;
+        kernels.optimise()?;
+        Ok(kernels)
+    }
+
+    /// The code that a plan holds.
+    pub fn code(&self) -> Result<Code> {
+        Ok(match self.machine {
+            Machine::Cpu => Code::Object(self.write(FileType::Object)?.as_slice().to_vec()),
+            Machine::Cuda => Code::Ptx {
+                arch: self.arch,
+                text: self.assembly()?,
+            },
+        })
+    }
+
+    /// The assembly text, which on a GPU is PTX.
+    pub fn assembly(&self) -> Result<String> {
+        let buffer = self.write(FileType::Assembly)?;
+        let text = String::from_utf8_lossy(buffer.as_slice());
+        Ok(text.trim_end_matches('\0').to_owned())
+    }
+
+    fn write(&self, kind: FileType) -> Result<MemoryBuffer<'_>> {
+        let written = self.target.write_to_memory_buffer(&self.module, kind);
+        written.map_err(failed)
+    }
+
+    fn aim(&self, module: &Module) {
+        module.set_triple(&self.target.get_triple());
+        module.set_data_layout(&self.target.get_target_data().get_data_layout());
+    }
+
+    /// The kernel's function, which must take one argument for each that it is launched with.
+    fn find(
+        &self,
+        part: &Module<'c>,
+        symbol: &KernelSymbol,
+        arguments: usize,
+    ) -> Result<FunctionValue<'c>> {
+        let expected = match self.machine {
+            Machine::Cpu => entry::RANGE_ARGUMENTS + arguments,
+            Machine::Cuda => arguments,
+        };
+        let kernel = part.get_function(symbol.name);
+        let kernel = kernel.filter(|kernel| kernel.count_params() as usize == expected);
+        kernel.ok_or_else(|| {
+            let name = symbol.name;
+            Diagnostic::new(format!("the kernel `{name}` does not take plain pointers"))
+                .note("lower it with `convert-kernels-to-llvm`")
+        })
+    }
+
+    /// Makes the kernel callable by the runtime under `name`.
+    fn export(
+        &self,
+        context: &Context,
+        part: &Module<'c>,
+        kernel: FunctionValue<'c>,
+        name: &str,
+    ) -> Result<()> {
+        if self.machine == Machine::Cuda {
+            kernel.as_global_value().set_name(name);
+            return Ok(());
+        }
+        kernel.as_global_value().set_name(&format!("{name}.body"));
+        // Inlining would trade `noalias` for metadata that is quadratic in the number of buffers.
+        kernel.add_attribute(AttributeLoc::Function, attribute(context, "noinline", 0));
+        entry::add(part, kernel, name).map_err(failed)
+    }
+
+    fn refuse_external_calls(&self) -> Result<()> {
+        let is_external = |f: &FunctionValue| f.count_basic_blocks() + f.get_intrinsic_id() == 0;
+        let Some(external) = self.module.get_functions().find(is_external) else {
+            return Ok(());
+        };
+        let name = external.get_name().to_string_lossy();
+        let message = format!("a kernel calls `{name}`, but kernels are linked with no library");
+        Err(Diagnostic::new(message).note("lower the kernels with `convert-kernels-to-llvm`"))
+    }
+
+    /// LLVM fuses and reorders arithmetic only where an operation's own flags allow it.
+    fn optimise(&self) -> Result<()> {
+        let on_cpu = self.machine == Machine::Cpu;
+        let options = PassBuilderOptions::create();
+        options.set_loop_vectorization(on_cpu);
+        options.set_loop_slp_vectorization(false);
+        options.set_loop_interleaving(false);
+        // Unrolled levels of a column keep more loads in flight; a CPU runs ahead by itself.
+        options.set_loop_unrolling(!on_cpu);
+        let outcome = self.module.run_passes("default<O3>", &self.target, options);
+        outcome.map_err(failed)
+    }
+}
+
+impl fmt::Display for Kernels<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.module.to_string())
+    }
+}
+
+/// Registers the code generators, which the JIT needs as well.
+pub(crate) fn initialise_llvm() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let everything = InitializationConfig::default();
+        Target::initialize_nvptx(&everything);
+        Target::initialize_x86(&everything);
+        Target::initialize_aarch64(&everything);
+    });
+}
+
+fn target_machine(machine: Machine, arch: GpuArch) -> Result<TargetMachine> {
+    initialise_llvm();
+    let (triple, processor, features) = match machine {
+        Machine::Cpu => (
+            TargetMachine::get_default_triple(),
+            TargetMachine::get_host_cpu_name().to_string(),
+            TargetMachine::get_host_cpu_features().to_string(),
+        ),
+        Machine::Cuda => (
+            TargetTriple::create("nvptx64-nvidia-cuda"),
+            arch.to_string(),
+            String::new(),
+        ),
+    };
+    let created = Target::from_triple(&triple)
+        .map_err(failed)?
+        .create_target_machine(
+            &triple,
+            &processor,
+            &features,
+            OptimizationLevel::Aggressive,
+            RelocMode::PIC,
+            CodeModel::Small,
+        );
+    created.ok_or_else(|| failed(format!("it has no code generator for {processor}")))
+}
+
+fn translate<'c>(context: &'c Context, source: &ir::Module, nested: Op) -> Result<Module<'c>> {
+    // SAFETY: the context is alive, and the result is a new module of it that nothing else owns.
+    unsafe {
+        let raw = source.translate_to_llvm(nested, context.raw().cast())?;
+        Ok(Module::new(raw.cast()))
+    }
+}
+
+/// From these LLVM infers `readonly`, and with that the GPU loads through its read-only cache.
+fn describe_pointers(context: &Context, kernel: FunctionValue, aliased: bool) {
+    for (position, parameter) in (0..).zip(kernel.get_param_iter()) {
+        if parameter.is_pointer_value() {
+            let place = AttributeLoc::Param(position);
+            kernel.add_attribute(place, attribute(context, "align", ALIGNMENT as u64));
+            if !aliased {
+                kernel.add_attribute(place, attribute(context, "noalias", 0));
+            }
+        }
+    }
+}
+
+fn attribute(context: &Context, name: &str, value: u64) -> Attribute {
+    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value)
+}
+
+fn failed(reason: impl ToString) -> Diagnostic {
+    Diagnostic::new(format!("LLVM failed: {}", reason.to_string()))
+}

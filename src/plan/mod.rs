@@ -1,0 +1,92 @@
+//! What compiling yields: kernel code, buffers and launches, as plain data.
+
+mod extract;
+mod temporaries;
+
+use halocline_dialects::ir::Memref;
+use halocline_passes::analysis::Signature;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use extract::{Host, KernelSymbol};
+
+use crate::emit::GpuArch;
+
+/// The version of the stored form. It rises with every change to the types in this file.
+pub(crate) const FORMAT: u32 = 1;
+
+/// Every buffer starts at a multiple of this many bytes, and kernels rely on it.
+pub(crate) const ALIGNMENT: usize = 128;
+
+/// A compiled program, for one domain and one kind of machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub(crate) format: u32,
+    pub(crate) signature: Signature,
+    /// For each parameter that is a field, where its elements lie in its buffer.
+    pub(crate) layouts: Vec<Option<Memref>>,
+    /// The bytes of each temporary. What it holds at the start is not defined.
+    pub(crate) temporaries: Vec<usize>,
+    pub(crate) code: Code,
+    /// The names of the kernels in the code.
+    pub(crate) kernels: Vec<String>,
+    /// Each is complete before the next begins.
+    pub(crate) launches: Vec<Launch>,
+}
+
+/// The kernels of a plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Code {
+    /// For the CUDA driver to assemble.
+    Ptx { arch: GpuArch, text: String },
+    /// An object file for the processor that compiled it. Each kernel has the C type
+    /// `void (uint64_t begin, uint64_t end, const uint64_t *arguments)`.
+    Object(Vec<u8>),
+}
+
+/// One run of one kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    /// A position in [`Plan::kernels`].
+    pub kernel: usize,
+    pub extent: Extent,
+    pub arguments: Vec<Argument>,
+}
+
+/// The independent pieces of work in a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Extent {
+    /// The blocks of a GPU grid, and the threads of each.
+    Grid { blocks: [u32; 3], threads: [u32; 3] },
+    /// The numbers of the tasks that the cores share among them.
+    Tasks { begin: u64, end: u64 },
+}
+
+/// What a kernel is passed. Each travels as 64 bits, a narrower value in the low ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Argument {
+    /// The value of a scalar parameter, or the buffer of a field.
+    Parameter(usize),
+    /// A position in [`Plan::temporaries`].
+    Temporary(usize),
+    /// The bits of a number.
+    Constant(u64),
+}
+
+impl Plan {
+    /// The bytes of all buffers that one run needs.
+    pub(crate) fn bytes(&self) -> usize {
+        let fields = self.layouts.iter().flatten().map(buffer_bytes);
+        fields
+            .chain(self.temporaries.iter().copied())
+            .fold(0, usize::saturating_add)
+    }
+}
+
+/// The size of a buffer with this layout: whole lines, so that an aligned vector stays inside.
+pub(crate) fn buffer_bytes(layout: &Memref) -> usize {
+    let bytes = (layout.span().max(1) as usize).saturating_mul(layout.element.bytes());
+    bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
+}

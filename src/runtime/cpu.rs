@@ -1,0 +1,159 @@
+//! Runs kernels on all cores of the host.
+
+use std::{fs, mem::transmute, time::Instant};
+
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::{Backend, Clock, jit::Library};
+use crate::plan::{ALIGNMENT, Code, Extent, Launch, Plan};
+
+/// More shares than threads, so that a core that falls behind holds up little.
+const SHARES_PER_THREAD: u64 = 4;
+
+type Kernel = unsafe extern "C" fn(begin: u64, end: u64, arguments: *const u64);
+
+/// The host's processor.
+pub(crate) struct Cpu {
+    name: String,
+}
+
+/// Aligned bytes, within a larger allocation whose pages stay untouched until they are used.
+pub(crate) struct Buffer {
+    storage: Vec<u8>,
+    start: usize,
+    /// The address of `storage[start]`, through which kernels write.
+    address: usize,
+}
+
+/// The functions of a library, which lives as long.
+pub(crate) struct Kernels {
+    functions: Vec<Kernel>,
+    _library: Library,
+}
+
+impl Cpu {
+    pub fn new() -> Self {
+        let model = system_figure("/proc/cpuinfo", "model name");
+        let (model, threads) = (model.unwrap_or("CPU".into()), rayon::current_num_threads());
+        let plural = if threads == 1 { "" } else { "s" };
+        let name = format!("{model} ({threads} thread{plural})");
+        Self { name }
+    }
+}
+
+/// The value on the first line `key: value` of a file.
+fn system_figure(path: &str, key: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let mut entries = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = entries.find(|(name, _)| name.trim() == key)?;
+    Some(value.trim().to_owned())
+}
+
+impl Buffer {
+    fn bytes(&self) -> &[u8] {
+        &self.storage[self.start..][..self.storage.len() - ALIGNMENT]
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        let length = self.storage.len() - ALIGNMENT;
+        &mut self.storage[self.start..][..length]
+    }
+}
+
+impl Backend for Cpu {
+    type Buffer = Buffer;
+    type Kernels = Kernels;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn available_bytes(&self) -> Result<usize> {
+        let figure = system_figure("/proc/meminfo", "MemAvailable");
+        let kibibytes = figure.and_then(|text| text.strip_suffix(" kB")?.parse::<usize>().ok());
+        Ok(kibibytes.map_or(isize::MAX as usize, |count| count * 1024))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        let mut storage: Vec<u8> = bytemuck::allocation::try_zeroed_vec(bytes + ALIGNMENT)
+            .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes of memory")))?;
+        let first = storage.as_mut_ptr().expose_provenance();
+        let address = first.next_multiple_of(ALIGNMENT);
+        Ok(Buffer {
+            storage,
+            start: address - first,
+            address,
+        })
+    }
+
+    fn address(&self, buffer: &Buffer) -> u64 {
+        buffer.address as u64
+    }
+
+    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
+        let mut buffer = self.allocate(bytes)?;
+        fill(buffer.bytes_mut());
+        Ok(buffer)
+    }
+
+    fn download(&self, buffer: &Buffer, read: impl FnOnce(&[u8])) -> Result<()> {
+        read(buffer.bytes());
+        Ok(())
+    }
+
+    fn copy(&self, from: &Buffer, to: &mut Buffer) -> Result<()> {
+        let share = from.bytes().len().div_ceil(rayon::current_num_threads());
+        let targets = to.bytes_mut().par_chunks_mut(share);
+        let pairs = targets.zip(from.bytes().par_chunks(share));
+        pairs.for_each(|(to, from)| to.copy_from_slice(from));
+        Ok(())
+    }
+
+    fn load(&self, plan: &Plan) -> Result<Kernels> {
+        let Code::Object(object) = &plan.code else {
+            return Err(Diagnostic::new("the plan is not for the CPU"));
+        };
+        let library = Library::load(object)?;
+        let function = |name: &String| {
+            // SAFETY: every kernel of an object file has this type.
+            let typed = |address| unsafe { transmute::<usize, Kernel>(address) };
+            library.address(name).map(typed)
+        };
+        Ok(Kernels {
+            functions: plan.kernels.iter().map(function).try_collect()?,
+            _library: library,
+        })
+    }
+
+    unsafe fn launch(&self, kernels: &Kernels, launch: &Launch, words: &[u64]) -> Result<()> {
+        let Extent::Tasks { begin, end } = launch.extent else {
+            return Err(Diagnostic::new("the CPU cannot launch a grid"));
+        };
+        let (kernel, tasks) = (kernels.functions[launch.kernel], end.saturating_sub(begin));
+        let shares = tasks.min(SHARES_PER_THREAD * rayon::current_num_threads() as u64);
+        let start = |share: u64| begin + share * (tasks / shares) + share.min(tasks % shares);
+        (0..shares).into_par_iter().for_each(|share| {
+            // SAFETY: the caller's promise, and the tasks of a parallel loop are independent.
+            unsafe { kernel(start(share), start(share + 1), words.as_ptr()) }
+        });
+        Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Clock for Cpu {
+    type Mark = Instant;
+
+    fn mark(&self) -> Result<Instant> {
+        Ok(Instant::now())
+    }
+
+    fn seconds(&self, start: &Instant, end: &Instant) -> Result<f64> {
+        Ok(end.duration_since(*start).as_secs_f64())
+    }
+}

@@ -1,0 +1,177 @@
+//! Runs kernels on an NVIDIA GPU, through its driver alone, which is loaded at run time.
+
+use std::sync::Arc;
+
+use cudarc::{
+    driver::{
+        CudaContext, CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError,
+        LaunchConfig, PushKernelArg, sys,
+    },
+    nvrtc::Ptx,
+};
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+
+use super::{Backend, Clock};
+use crate::{
+    emit::GpuArch,
+    plan::{Code, Extent, Launch, Plan},
+};
+
+/// A card, and the one stream that orders all our work on it.
+pub(crate) struct Cuda {
+    context: Arc<CudaContext>,
+    stream: Arc<CudaStream>,
+    name: String,
+    arch: GpuArch,
+}
+
+impl Cuda {
+    /// Opens the first card that the driver shows.
+    pub fn open() -> Result<Self> {
+        let way_out = "`--target cpu` needs no GPU";
+        // SAFETY: this loads the driver's library, whose initialisers we must trust.
+        if !unsafe { sys::is_culib_present() } {
+            let message = "there is no CUDA driver: `libcuda.so.1` cannot be loaded";
+            return Err(Diagnostic::new(message).note(way_out));
+        }
+        let opened = CudaContext::new(0).map_err(failed("find a GPU"));
+        let context = opened.map_err(|error| error.note(way_out))?;
+        // SAFETY: there is only one stream, which orders every use of every buffer.
+        unsafe { context.disable_event_tracking() };
+        let name = context.name().map_err(failed("name the GPU"))?;
+        let capability = context.compute_capability();
+        let (major, minor) = capability.map_err(failed("describe the GPU"))?;
+        let arch = GpuArch::of_card(major as u32, minor as u32).ok_or_else(|| {
+            let message = format!("{name} is an sm_{major}{minor}, but sm_70 or later is needed");
+            Diagnostic::new(message).note(way_out)
+        })?;
+        Ok(Self {
+            stream: context.new_stream().map_err(failed("create a stream"))?,
+            context,
+            name,
+            arch,
+        })
+    }
+
+    pub fn arch(&self) -> GpuArch {
+        self.arch
+    }
+}
+
+impl Backend for Cuda {
+    type Buffer = CudaSlice<u8>;
+    type Kernels = Vec<CudaFunction>;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn available_bytes(&self) -> Result<usize> {
+        // Buffers are freed in the order of the stream, and count until it has caught up.
+        self.synchronize()?;
+        let memory = self.context.mem_get_info();
+        Ok(memory.map_err(failed("measure its memory"))?.0)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Self::Buffer> {
+        let buffer = self.stream.alloc_zeros(bytes);
+        buffer.map_err(failed(&format!("allocate {bytes} bytes")))
+    }
+
+    fn address(&self, buffer: &Self::Buffer) -> u64 {
+        buffer.device_ptr(&self.stream).0
+    }
+
+    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self::Buffer> {
+        let (mut buffer, mut staged) = (self.allocate(bytes)?, staging(bytes)?);
+        fill(&mut staged);
+        let copied = self.stream.memcpy_htod(&staged, &mut buffer);
+        copied.map_err(failed("copy to the GPU"))?;
+        self.synchronize()?;
+        Ok(buffer)
+    }
+
+    fn download(&self, buffer: &Self::Buffer, read: impl FnOnce(&[u8])) -> Result<()> {
+        let mut staged = staging(buffer.len())?;
+        let copied = self.stream.memcpy_dtoh(buffer, &mut staged);
+        copied.map_err(failed("copy from the GPU"))?;
+        self.synchronize()?;
+        read(&staged);
+        Ok(())
+    }
+
+    fn copy(&self, from: &Self::Buffer, to: &mut Self::Buffer) -> Result<()> {
+        let copied = self.stream.memcpy_dtod(from, to);
+        copied.map_err(failed("copy on the GPU"))
+    }
+
+    fn load(&self, plan: &Plan) -> Result<Self::Kernels> {
+        let Code::Ptx { arch, text } = &plan.code else {
+            return Err(Diagnostic::new("the plan is not for a GPU"));
+        };
+        if *arch > self.arch {
+            let message = format!("code for {arch} does not run on {}", self.name);
+            return Err(Diagnostic::new(message).note(format!("compile for {}", self.arch)));
+        }
+        if plan.kernels.is_empty() {
+            return Ok(Vec::new());
+        }
+        let module = self.context.load_module(Ptx::from_src(text));
+        let module = module.map_err(failed("assemble the kernels"))?;
+        let function = |name: &String| module.load_function(name).map_err(failed("find a kernel"));
+        plan.kernels.iter().map(function).collect()
+    }
+
+    unsafe fn launch(&self, kernels: &Self::Kernels, launch: &Launch, words: &[u64]) -> Result<()> {
+        let Extent::Grid { blocks, threads } = launch.extent else {
+            return Err(Diagnostic::new("a GPU cannot launch a range of tasks"));
+        };
+        let mut call = self.stream.launch_builder(&kernels[launch.kernel]);
+        // The driver reads as many bytes as the parameter has, and the low ones come first.
+        for word in words {
+            call.arg(word);
+        }
+        let shape = LaunchConfig {
+            grid_dim: blocks.into(),
+            block_dim: threads.into(),
+            shared_mem_bytes: 0,
+        };
+        // SAFETY: the caller's promise. Buffers are freed on this stream, so after the kernel.
+        let launched = unsafe { call.launch(shape) };
+        launched.map(drop).map_err(failed("launch a kernel"))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.stream.synchronize().map_err(failed("finish its work"))
+    }
+}
+
+impl Clock for Cuda {
+    type Mark = CudaEvent;
+
+    fn mark(&self) -> Result<CudaEvent> {
+        let timed = Some(sys::CUevent_flags::CU_EVENT_DEFAULT);
+        let event = self.stream.record_event(timed);
+        event.map_err(failed("record an event"))
+    }
+
+    fn seconds(&self, start: &CudaEvent, end: &CudaEvent) -> Result<f64> {
+        let milliseconds = start.elapsed_ms(end).map_err(failed("time its work"))?;
+        Ok(f64::from(milliseconds) / 1e3)
+    }
+}
+
+fn staging(bytes: usize) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(bytes)
+        .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes on the host")))
+}
+
+fn failed(action: &str) -> impl Fn(DriverError) -> Diagnostic {
+    move |error| {
+        let reason = error.error_string().unwrap_or(c"unknown error");
+        let (reason, code) = (reason.to_string_lossy(), error.0 as u32);
+        Diagnostic::new(format!(
+            "the CUDA driver could not {action}: {reason} (error {code})"
+        ))
+    }
+}

@@ -1,0 +1,160 @@
+//! Executes plans. Nothing here knows of MLIR.
+
+mod cpu;
+mod cuda;
+mod instance;
+mod jit;
+mod repack;
+
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::pipeline::Machine;
+
+pub(crate) use instance::Instance;
+
+use crate::{
+    array::Array,
+    emit::GpuArch,
+    plan::{FORMAT, Launch, Plan},
+};
+
+/// Something that runs plans.
+pub(crate) enum Device {
+    Cpu(cpu::Cpu),
+    Cuda(cuda::Cuda),
+}
+
+/// What running and timing need of a device. Work happens in the order asked for, but maybe later.
+pub(crate) trait Backend {
+    /// Memory that starts at a multiple of [`crate::plan::ALIGNMENT`].
+    type Buffer;
+    /// The code of a plan, ready to launch.
+    type Kernels;
+
+    /// The device as messages and results name it.
+    fn name(&self) -> &str;
+
+    /// The bytes that can still be allocated.
+    fn available_bytes(&self) -> Result<usize>;
+
+    /// A buffer of zeros, whose size is a multiple of its alignment.
+    fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
+
+    /// What a kernel is passed for this buffer.
+    fn address(&self, buffer: &Self::Buffer) -> u64;
+
+    /// A buffer of zeros that `fill` has then changed.
+    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self::Buffer>;
+
+    /// Shows what a buffer holds once the work before is done.
+    fn download(&self, buffer: &Self::Buffer, read: impl FnOnce(&[u8])) -> Result<()>;
+
+    /// Copies between two buffers of one size.
+    fn copy(&self, from: &Self::Buffer, to: &mut Self::Buffer) -> Result<()>;
+
+    /// Readies a plan's code, or refuses it if it is for another device.
+    fn load(&self, plan: &Plan) -> Result<Self::Kernels>;
+
+    /// Runs one kernel.
+    ///
+    /// # Safety
+    /// `launch` must be of the plan that `kernels` were loaded from, and `words` its arguments,
+    /// with the addresses of live buffers of the planned sizes that nothing else is using.
+    unsafe fn launch(&self, kernels: &Self::Kernels, launch: &Launch, words: &[u64]) -> Result<()>;
+
+    /// Waits for all work, and reports what went wrong in it.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// A device that can tell when it reached a point in its work.
+pub(crate) trait Clock {
+    /// Such a point.
+    type Mark;
+
+    /// The point after the work asked for so far.
+    fn mark(&self) -> Result<Self::Mark>;
+
+    /// Waits for both points, and returns the seconds between them.
+    fn seconds(&self, start: &Self::Mark, end: &Self::Mark) -> Result<f64>;
+}
+
+impl Device {
+    /// All cores of the host.
+    pub fn cpu() -> Self {
+        Self::Cpu(cpu::Cpu::new())
+    }
+
+    /// The first NVIDIA GPU. The error says whether the driver or the card is missing.
+    pub fn cuda() -> Result<Self> {
+        cuda::Cuda::open().map(Self::Cuda)
+    }
+
+    /// The model of the processor or the card.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cpu(cpu) => cpu.name(),
+            Self::Cuda(cuda) => cuda.name(),
+        }
+    }
+
+    /// What to compile for.
+    pub fn machine(&self) -> Machine {
+        match self {
+            Self::Cpu(_) => Machine::Cpu,
+            Self::Cuda(_) => Machine::Cuda,
+        }
+    }
+
+    /// The architecture of the card; on the CPU, the default one.
+    pub fn arch(&self) -> GpuArch {
+        match self {
+            Self::Cpu(_) => GpuArch::default(),
+            Self::Cuda(cuda) => cuda.arch(),
+        }
+    }
+
+    /// Runs a plan on one array for each parameter, and updates the fields that it writes.
+    pub fn run(&self, plan: &Plan, arrays: &mut [Array]) -> Result<()> {
+        match self {
+            Self::Cpu(cpu) => run(cpu, plan, arrays),
+            Self::Cuda(cuda) => run(cuda, plan, arrays),
+        }
+    }
+}
+
+fn run(backend: &impl Backend, plan: &Plan, arrays: &mut [Array]) -> Result<()> {
+    let loaded = Loaded::new(backend, plan)?;
+    let mut instance = Instance::new(&loaded, arrays)?;
+    instance.run()?;
+    instance.read_back(arrays)
+}
+
+/// A plan whose code is on a device.
+pub(crate) struct Loaded<'a, B: Backend> {
+    backend: &'a B,
+    plan: &'a Plan,
+    kernels: B::Kernels,
+}
+
+impl<'a, B: Backend> Loaded<'a, B> {
+    pub fn new(backend: &'a B, plan: &'a Plan) -> Result<Self> {
+        if plan.format != FORMAT {
+            let message = format!("the plan has format {}, not {FORMAT}", plan.format);
+            return Err(Diagnostic::new(message).note("compile the program again"));
+        }
+        Ok(Self {
+            backend,
+            plan,
+            kernels: backend.load(plan)?,
+        })
+    }
+}
+
+/// Refuses to go on unless the device has this much memory left.
+pub(crate) fn require_memory(backend: &impl Backend, needed: usize) -> Result<()> {
+    let (available, name) = (backend.available_bytes()?, backend.name());
+    if needed <= available {
+        return Ok(());
+    }
+    let message = format!("{needed} bytes of memory are needed, but {name} has {available} free");
+    Err(Diagnostic::new(message).note("use a smaller domain, or f32"))
+}
