@@ -5,6 +5,7 @@ mod bench;
 pub mod cli;
 mod compile;
 mod emit;
+mod language;
 mod output;
 mod plan;
 mod read;

@@ -13,7 +13,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::Source;
+use crate::{Source, language};
 
 /// The most points along one axis, so that coordinates fit in 32 bits, halo included.
 pub const MAX_EXTENT: i64 = 1 << 30;
@@ -32,6 +32,9 @@ pub struct ReadOptions {
 
 /// The one program that is to be compiled.
 pub fn module(source: &Source, options: &ReadOptions) -> Result<Module> {
+    if language::recognises(source) {
+        return Ok(language::translate(source, options, &|_| Ok(None))?.module);
+    }
     let mut module = parse(source)?;
     select(&mut module, source, options.entry.as_deref())?;
     exact::strip_flags(&mut module)?;
@@ -40,6 +43,9 @@ pub fn module(source: &Source, options: &ReadOptions) -> Result<Module> {
 
 /// All that a source holds, unless `options` name an entry.
 pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
+    if language::recognises(source) {
+        return Ok(language::translate(source, options, &|_| Ok(None))?.module);
+    }
     let mut module = parse(source)?;
     if let Some(entry) = &options.entry {
         select(&mut module, source, Some(entry))?;

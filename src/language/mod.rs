@@ -1,0 +1,95 @@
+//! The `.stencil` language, which `docs/language.md` describes.
+//!
+//! ```text
+//! text ─lexer─► tokens ─parser─► syntax ─check─► program ─translate─► stencil dialect ─shapes─►
+//! ```
+
+mod check;
+mod lexer;
+mod parser;
+mod program;
+mod shapes;
+mod syntax;
+mod translate;
+
+use std::path::Path;
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::{Module, Scalar},
+};
+use itertools::Itertools;
+
+pub use self::shapes::Shapes;
+use self::syntax::{File, Stencil};
+use crate::{ReadOptions, Source};
+
+/// The most operations from the root of an expression to a leaf.
+const MAX_HEIGHT: usize = 500;
+
+/// A stencil, translated.
+pub struct Translation {
+    pub module: Module,
+    /// Whether neither the options nor the arrays told all of the domain.
+    pub domain_is_default: bool,
+}
+
+/// Whether a source is in this language: by its name or, failing that, by its first word.
+pub fn recognises(source: &Source) -> bool {
+    let extension = Path::new(&source.name).extension();
+    let lines = source.text.trim_start_matches('\u{feff}').lines();
+    let code = lines.filter_map(|line| line.split('#').next());
+    let first = code.flat_map(str::split_whitespace).next();
+    extension.is_some_and(|extension| extension == "stencil")
+        || matches!(first, Some("version" | "stencil" | "fn" | "const"))
+}
+
+/// Translates the stencil that `options` pick, for arrays of the given shapes.
+pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Result<Translation> {
+    let file = parser::parse(&source.text)?;
+    let stencil = entry(&file, &source.name, options.entry.as_deref())?;
+    let real = options.precision.unwrap_or(Scalar::F64);
+    let build = |domain| translate::translate(check::check(&file, stencil, domain, real)?);
+    let translation = shapes::fit(stencil, options.domain, shapes, build)?;
+    translation.module.verify()?;
+    Ok(translation)
+}
+
+fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f Stencil<'f>> {
+    let names = || file.stencils.iter().map(|stencil| stencil.name.text);
+    let all = names().join(", ");
+    match (name, &file.stencils[..]) {
+        (_, []) => Err(Diagnostic::new(format!("{file_name} holds no stencil"))),
+        (None, [only]) => Ok(only),
+        (None, _) => {
+            let error = Diagnostic::new(format!("{file_name} holds several stencils: {all}"));
+            Err(error.note("pick one with `--entry NAME`"))
+        }
+        (Some(name), stencils) => stencils
+            .iter()
+            .find(|s| s.name.text == name)
+            .ok_or_else(|| {
+                let message = format!("{file_name} holds no stencil `{name}`, only {all}");
+                suggest(Diagnostic::new(message), name, names())
+            }),
+    }
+}
+
+/// Adds the nearest of the known names to an error, if one is near enough to be a slip.
+fn suggest<'s>(
+    error: Diagnostic,
+    name: &str,
+    known: impl IntoIterator<Item = &'s str>,
+) -> Diagnostic {
+    let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
+    let near =
+        |other: &&str| *other != name && 3 * distance(other) <= name.len().max(other.len()) + 1;
+    match known
+        .into_iter()
+        .filter(near)
+        .min_by_key(|other| distance(other))
+    {
+        Some(nearest) => error.note(format!("did you mean `{nearest}`?")),
+        None => error,
+    }
+}

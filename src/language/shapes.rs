@@ -1,0 +1,169 @@
+//! The domain, and the halo of each field.
+
+use std::array;
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::{AXIS_NAMES, Bounds, Point},
+    ir::{Function, Module, Value},
+    stencil::Component,
+};
+use halocline_passes::analysis::{Demand, check_definitions};
+use itertools::Itertools;
+
+use super::{
+    Translation,
+    syntax::{Declaration, Stencil},
+};
+
+/// Tells the shape of the array that is given for a field, if one is.
+pub type Shapes<'s> = &'s dyn Fn(&str) -> Result<Option<Vec<usize>>>;
+
+const DEFAULT_DOMAIN: Point = [64, 64, 32];
+
+/// Halos can depend on the domain, as that of `u[k = 40]` does, so the search may take turns.
+const MAX_GUESSES: usize = 4;
+
+/// An array that is given for a field.
+struct Given<'s> {
+    /// The field's position among the parameters.
+    parameter: usize,
+    field: &'s Declaration<'s>,
+    /// Its size along the field's axes.
+    size: Point,
+}
+
+/// Builds the stencil for its domain, and gives each field its halo.
+pub fn fit(
+    stencil: &Stencil,
+    stated: Option<Point>,
+    shapes: Shapes,
+    build: impl Fn(Point) -> Result<Module>,
+) -> Result<Translation> {
+    let given = given(stencil, shapes)?;
+    let along = |axis| {
+        given
+            .iter()
+            .filter(move |each| each.field.axes().contains(axis))
+    };
+    let mut domain = stated.unwrap_or(array::from_fn(|axis| {
+        let used = stencil.axes().contains(axis);
+        let smallest = along(axis).map(|each| each.size[axis]).min();
+        smallest.unwrap_or(if used { DEFAULT_DOMAIN[axis] } else { 1 })
+    }));
+    let mut module = build(domain)?;
+    let mut bounds = inferred(&module);
+    for _ in 0..MAX_GUESSES {
+        let fitting = array::from_fn(|axis| {
+            let spare = |each: &Given| each.size[axis] - bounds[each.parameter].size()[axis];
+            (domain[axis] + along(axis).map(spare).min().unwrap_or(0)).max(1)
+        });
+        if stated.is_some() || fitting == domain {
+            break;
+        }
+        domain = fitting;
+        module = build(domain)?;
+        bounds = inferred(&module);
+    }
+    // An undefined read is a truer cause than the shape that it makes an array miss.
+    check_definitions(&Demand::of(module.functions()[0]))?;
+    for each in &given {
+        let needed = bounds[each.parameter];
+        bounds[each.parameter] = each.bounds(needed, domain, stated.is_some())?;
+    }
+    resize(&mut module, &bounds)?;
+    let unknown = |axis| along(axis).next().is_none();
+    Ok(Translation {
+        module,
+        domain_is_default: stated.is_none() && stencil.axes().iter().any(unknown),
+    })
+}
+
+fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
+    let mut given = Vec::new();
+    let parameters = stencil.parameters.iter().enumerate();
+    for (parameter, (_, field)) in parameters.filter(|(_, (role, _))| role.is_field()) {
+        let (name, axes) = (field.name, field.axes());
+        let Some(shape) = shapes(name.text)? else {
+            continue;
+        };
+        let rank = axes.rank() + field.shape.as_ref().map_or(0, |shape| shape.1.len());
+        if shape.len() != rank || shape.iter().any(|&size| !(1..=1 << 30).contains(&size)) {
+            let message = format!(
+                "`{}` has {rank} dimensions, but its array has the shape {shape:?}",
+                name.text
+            );
+            return Err(Diagnostic::at(name.place, message));
+        }
+        let size = axes.spread(&shape.iter().map(|&size| size as i64).collect_vec(), 1);
+        given.push(Given {
+            parameter,
+            field,
+            size,
+        });
+    }
+    Ok(given)
+}
+
+/// For each parameter, the box around the domain and all that is read or written.
+fn inferred(module: &Module) -> Vec<Bounds> {
+    let function = module.functions()[0];
+    let demand = Demand::of(function);
+    let bounds = |argument: Value| {
+        let domain = argument.ty().as_grid()?.bounds?;
+        Some(
+            demand
+                .field_extent(argument)
+                .map_or(domain, |used| used.hull(domain)),
+        )
+    };
+    let arguments = function.body().arguments().into_iter();
+    arguments
+        .map(|each| bounds(each).unwrap_or(Bounds::EVERYWHERE))
+        .collect()
+}
+
+impl Given<'_> {
+    /// Where the array lies: on just what is needed or, if it `may_be_wider`, around the domain.
+    fn bounds(&self, needed: Bounds, domain: Point, may_be_wider: bool) -> Result<Bounds> {
+        self.field.axes().iter().try_fold(needed, |bounds, axis| {
+            let (size, extra) = (self.size[axis], self.size[axis] - domain[axis]);
+            let centred = bounds.with_range(axis, -extra / 2..domain[axis] + extra / 2);
+            if size == needed.size()[axis] {
+                return Ok(bounds);
+            }
+            if may_be_wider && extra % 2 == 0 && centred.includes(bounds) {
+                return Ok(centred);
+            }
+            let message = format!(
+                "the array of `{}` has {size} points along {}, but needs {}: {} for the domain, \
+                 with a halo of {} below and {} above",
+                self.field.name.text,
+                AXIS_NAMES[axis],
+                needed.size()[axis],
+                domain[axis],
+                -needed.lo[axis],
+                needed.hi[axis] - domain[axis],
+            );
+            Err(Diagnostic::at(self.field.name.place, message).note(match may_be_wider {
+                true => "a wider halo must be equal on both sides",
+                false => "with `--domain`, an array may have any wider halo that is equal on both sides",
+            }))
+        })
+    }
+}
+
+fn resize(module: &mut Module, bounds: &[Bounds]) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let function = Function::all_in(root)[0];
+        let arguments = function.body().arguments().into_iter().zip(bounds);
+        for (field, &bounds) in arguments.filter(|(argument, _)| argument.ty().is_field()) {
+            let components = field.users().into_iter().filter_map(Component::of);
+            for view in components.map(|each| each.result(0)).chain([field]) {
+                rewriter.set_type(view, view.grid().with_bounds(bounds).ty());
+            }
+        }
+        function.refresh_type(rewriter);
+        Ok(())
+    })
+}

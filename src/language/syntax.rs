@@ -1,0 +1,171 @@
+//! A file as it was written, before names and types mean anything.
+
+use halocline_dialects::{
+    diagnostic::Place,
+    geometry::{AXIS_NAMES, Axes},
+    ir::Comparison,
+};
+
+use super::program::{Number, Order, Role};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'s> {
+    pub text: &'s str,
+    pub place: Place,
+}
+
+#[derive(Debug, Default)]
+pub struct File<'s> {
+    pub constants: Vec<(Name<'s>, Expr<'s>)>,
+    pub functions: Vec<Function<'s>>,
+    pub stencils: Vec<Stencil<'s>>,
+}
+
+#[derive(Debug)]
+pub struct Function<'s> {
+    pub name: Name<'s>,
+    pub parameters: Vec<Name<'s>>,
+    pub body: Vec<Statement<'s>>,
+    pub result: Expr<'s>,
+}
+
+#[derive(Debug)]
+pub struct Stencil<'s> {
+    pub name: Name<'s>,
+    pub parameters: Vec<(Role, Declaration<'s>)>,
+    pub body: Vec<Statement<'s>>,
+}
+
+/// `q[i, j, k, 4]: f32`
+#[derive(Debug)]
+pub struct Declaration<'s> {
+    pub name: Name<'s>,
+    /// The axes and the sizes of the data dimensions, if it has brackets.
+    pub shape: Option<(Vec<usize>, Vec<Expr<'s>>)>,
+    pub element: Option<Name<'s>>,
+}
+
+#[derive(Debug)]
+pub struct Statement<'s> {
+    pub place: Place,
+    pub kind: StatementKind<'s>,
+}
+
+#[derive(Debug)]
+pub enum StatementKind<'s> {
+    /// `target = value`, or `target += value` with its operator.
+    Assign(Reference<'s>, Option<Operator>, Expr<'s>),
+    Var(Declaration<'s>, Option<Expr<'s>>),
+    Const(Name<'s>, Expr<'s>),
+    If(Expr<'s>, [Vec<Statement<'s>>; 2]),
+    While(Expr<'s>, Vec<Statement<'s>>),
+    For(Name<'s>, Range<'s>, Vec<Statement<'s>>),
+    /// `at`, which has no order of its own, or a sweep; with the range of each axis named.
+    Region(Option<Order>, Vec<(usize, Range<'s>)>, Vec<Statement<'s>>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Range<'s> {
+    pub place: Place,
+    pub start: Option<Expr<'s>>,
+    pub end: Option<Expr<'s>>,
+    pub inclusive: bool,
+}
+
+/// A name, with any subscripts.
+#[derive(Clone, Debug)]
+pub struct Reference<'s> {
+    pub name: Name<'s>,
+    pub subscripts: Vec<Subscript<'s>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscript<'s> {
+    pub place: Place,
+    /// The axis whose name it begins with.
+    pub axis: Option<usize>,
+    /// Whether it is `k = index`, and not just `index`.
+    pub absolute: bool,
+    pub index: Expr<'s>,
+    pub reach: Option<Range<'s>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr<'s> {
+    pub place: Place,
+    pub kind: Box<ExprKind<'s>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ExprKind<'s> {
+    Number(Number),
+    Truth(bool),
+    Reference(Reference<'s>),
+    Call(Name<'s>, Vec<Expr<'s>>),
+    Negate(Expr<'s>),
+    Not(Expr<'s>),
+    Binary(Operator, Expr<'s>, Expr<'s>),
+    Choice([Expr<'s>; 3]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Or,
+    And,
+    Compare(Comparison),
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Modulo,
+    Power,
+}
+
+/// The axis of this name.
+pub fn axis_named(name: &str) -> Option<usize> {
+    AXIS_NAMES.iter().position(|&axis| name.chars().eq([axis]))
+}
+
+impl<'s> Statement<'s> {
+    /// The names that it assigns: on some path or, if `always`, on every path.
+    pub fn assigned(&self, always: bool) -> Vec<&'s str> {
+        let all = |body: &[Self]| -> Vec<_> {
+            body.iter().flat_map(|each| each.assigned(always)).collect()
+        };
+        match &self.kind {
+            StatementKind::Assign(target, ..) => vec![target.name.text],
+            StatementKind::Var(..) | StatementKind::Const(..) => Vec::new(),
+            StatementKind::If(_, [then, otherwise]) if always => {
+                let (mut both, otherwise) = (all(then), all(otherwise));
+                both.retain(|name| otherwise.contains(name));
+                both
+            }
+            StatementKind::If(_, [then, otherwise]) => [all(then), all(otherwise)].concat(),
+            StatementKind::While(..) if always => Vec::new(),
+            StatementKind::While(_, body)
+            | StatementKind::For(_, _, body)
+            | StatementKind::Region(_, _, body) => all(body),
+        }
+    }
+}
+
+impl Declaration<'_> {
+    /// The axes of the field that it declares.
+    pub fn axes(&self) -> Axes {
+        let stated = |shape: &(Vec<usize>, _)| shape.0.iter().copied().collect();
+        self.shape.as_ref().map_or(Axes::ALL, stated)
+    }
+}
+
+impl<'s> Stencil<'s> {
+    pub fn fields(&self) -> impl Iterator<Item = &Declaration<'s>> {
+        let fields = self.parameters.iter().filter(|(role, _)| role.is_field());
+        fields.map(|(_, declaration)| declaration)
+    }
+
+    /// The axes that any of its fields has.
+    pub fn axes(&self) -> Axes {
+        self.fields().flat_map(|f| f.axes().iter()).collect()
+    }
+}

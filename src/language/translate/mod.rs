@@ -1,0 +1,78 @@
+//! A checked [`Program`] to the stencil dialect.
+//!
+//! Each variable has a current temp. A parallel step is an apply, a run of sweeps is one
+//! `stencil.sweep`, and each field is stored once, at the end. Optimising is left to the passes.
+
+mod apply;
+mod arithmetic;
+mod columns;
+mod point;
+mod split;
+mod sweep;
+mod values;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::Bounds,
+    ir::{Module, Type},
+    stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE},
+};
+use itertools::Itertools;
+
+use self::values::Values;
+use super::program::{Order, Program, Role, Variable};
+
+/// A module of one function, whose fields are as large as the domain and have no halos yet.
+pub fn translate(mut program: Program) -> Result<Module> {
+    split::into_atomic_steps(&mut program)?;
+    let (columns, displaced) = (columns::of_steps(&program), columns::displaced(&program));
+    let mut module = Module::empty();
+    module.edit(|root, rewriter| {
+        let context = root.context();
+        let parameters = program.variables.iter().filter(|v| v.role.is_parameter());
+        let ty = |variable: &Variable| -> Type {
+            let (axes, element) = (variable.axes, context.scalar(variable.element));
+            let domain = Bounds::new([0; 3], program.domain).projected(axes, axes);
+            let data = variable.data.clone();
+            let grid = Grid {
+                data,
+                ..Grid::temp(axes, element)
+            };
+            match variable.role {
+                Role::Scalar => element,
+                _ => grid.with_bounds(domain).into_field().ty(),
+            }
+        };
+        let name = |v: &Variable| context.dictionary(&[(NAME_ATTRIBUTE, context.string(&v.name))]);
+        let (types, names): (Vec<_>, Vec<_>) = parameters.map(|v| (ty(v), name(v))).unzip();
+        let top = rewriter
+            .at_end(root.body())
+            .at(context.location(program.place));
+        let (function, body) = top.function(&program.name, &types);
+        rewriter.set_attribute(*function, "arg_attrs", context.list(&names));
+        rewriter.set_attribute(
+            *function,
+            DOMAIN_ATTRIBUTE,
+            context.integers(&program.domain),
+        );
+
+        let mut values = Values::new(&program, rewriter, body);
+        let mut pending = program.computations.iter().zip(columns).collect_vec();
+        while let Some(&(first, _)) = pending.first() {
+            if first.order == Order::Parallel {
+                for step in &first.steps {
+                    apply::translate(&mut values, step, &displaced)?;
+                }
+                pending.remove(0);
+            } else {
+                let count = sweep::joinable(&program, &pending);
+                sweep::translate(&mut values, &pending.drain(..count).collect_vec())?;
+            }
+        }
+        values.store_fields();
+        Ok(())
+    })?;
+    // With no patterns, this only erases the temps that nothing reads.
+    module.rewrite(&[])?;
+    Ok(module)
+}

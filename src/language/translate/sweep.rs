@@ -1,0 +1,157 @@
+//! A run of `forward` and `backward` computations as one sweep.
+
+use std::slice;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+    ir::{Builder, Use},
+};
+use itertools::{Itertools, izip};
+
+use super::{
+    columns::{Columns, flat},
+    point::{Point, inside},
+    values::Values,
+};
+use crate::language::program::{Computation, Order, Program, Role, Slot, Step, VERTICAL};
+
+type Run<'p> = [(&'p Computation, Columns)];
+
+/// The steps that something needs, with their columns.
+fn needed<'p>(run: &Run<'p>) -> Vec<(&'p Step, Bounds)> {
+    let pairs = run
+        .iter()
+        .flat_map(|(each, columns)| each.steps.iter().zip(columns));
+    pairs
+        .filter_map(|(step, &columns)| Some((step, columns?)))
+        .collect()
+}
+
+fn states(program: &Program, step: &Step) -> Vec<Slot> {
+    let mut slots = program.assigned(slice::from_ref(&step.statement));
+    slots.retain(|&slot| program.role(slot) != Role::Scratch);
+    slots
+}
+
+/// Whether a column reads what another one assigns.
+fn is_coupled(program: &Program, run: &Run) -> bool {
+    let steps = needed(run).into_iter().map(|(step, _)| step);
+    let assigned = steps
+        .clone()
+        .flat_map(|step| states(program, step))
+        .collect_vec();
+    let reads = steps.flat_map(|step| step.statement.reads());
+    let mut across = reads
+        .filter(|read| !read.is_in_column())
+        .flat_map(|r| program.slots(r));
+    across.any(|slot| assigned.contains(&slot))
+}
+
+/// How many of the first computations go into one sweep: all that leave its columns independent.
+pub fn joinable(program: &Program, run: &Run) -> usize {
+    let joins = |&n: &usize| run[n].0.order != Order::Parallel && !is_coupled(program, &run[..=n]);
+    1 + (1..run.len()).take_while(joins).count()
+}
+
+pub fn translate(values: &mut Values, run: &Run) -> Result<()> {
+    let (program, steps) = (values.program, needed(run));
+    let Some(columns) = steps.iter().map(|step| step.1).reduce(Bounds::hull) else {
+        return Ok(());
+    };
+    let slots = steps.iter().flat_map(|(step, _)| states(program, step));
+    let (slots, place) = (slots.unique().collect_vec(), steps[0].0.place);
+    let end = values.end.at(values.location(slots[0], place));
+    let written = slots
+        .iter()
+        .map(|&slot| written(program, &steps, slot))
+        .collect_vec();
+    let seed = |(&slot, written): (&Slot, &Region)| {
+        // The result is needed on one box, so the gaps in that must start as something.
+        let has_gaps = written
+            .hull()
+            .is_some_and(|hull| !Region::from(hull).without(written).is_empty());
+        let temp = if has_gaps {
+            values.padded(slot, end)
+        } else {
+            values.visible(slot, end)
+        };
+        (values.grid(slot), Some(temp))
+    };
+    let seeds = slots.iter().zip(&written).map(seed).collect_vec();
+    let coupled = is_coupled(program, run);
+    let (sweep, body) = end.sweep(VERTICAL, &seeds, coupled.then_some(columns));
+
+    let mut point = Point::new(values, *sweep);
+    point.states = slots
+        .iter()
+        .copied()
+        .zip(sweep.body().arguments())
+        .collect();
+    for computation in run {
+        let steps = needed(slice::from_ref(computation));
+        let backward = computation.0.order == Order::Backward;
+        let ends = steps
+            .iter()
+            .flat_map(|(step, _)| [step.region.lo, step.region.hi]);
+        let ends = ends.map(|end| end[VERTICAL]).sorted().dedup();
+        let mut intervals = ends.tuple_windows().map(|(lo, hi)| lo..hi).collect_vec();
+        if backward {
+            intervals.reverse();
+        }
+        for levels in intervals {
+            let runs = |step: &&(&Step, _)| step.0.region.range(VERTICAL).contains(&levels.start);
+            let active = steps.iter().filter(runs).collect_vec();
+            if active.is_empty() {
+                continue;
+            }
+            let phases = body.levels(levels, backward, if coupled { active.len() } else { 1 });
+            for (&(step, own), &phase) in active.into_iter().zip(phases.iter().cycle()) {
+                run_step(&mut point, inside(phase, own, columns), step, own)?;
+            }
+        }
+    }
+
+    // Where a field may keep its old value, it starts with all that it holds.
+    for slot in point.kept {
+        let (user, inputs) = (**sweep, sweep.inputs().len());
+        if let Some(state) = slots.iter().position(|&state| state == slot) {
+            let (operand, contents) = (inputs + state, values.contents(slot, end.before(user)));
+            values.rewriter.replace_use(Use { user, operand }, contents);
+        }
+    }
+    for (slot, result, written) in izip!(slots, sweep.results(), written) {
+        for points in written.boxes() {
+            values.assign(slot, result, points, place);
+        }
+    }
+    Ok(())
+}
+
+fn run_step<'a>(
+    point: &mut Point<'a, '_, '_>,
+    at: Builder<'a>,
+    step: &Step,
+    columns: Bounds,
+) -> Result<()> {
+    let program = point.values.program;
+    let slots = states(program, step);
+    let at = at.at(point.values.location(slots[0], step.place));
+    point.begin_step(&step.statement, columns, flat(program.closed(step.region)));
+    point.statements(at, slice::from_ref(&step.statement))?;
+    point.end_step(at, &slots);
+    Ok(())
+}
+
+/// The points of `slot` that the steps may assign.
+fn written(program: &Program, steps: &[(&Step, Bounds)], slot: Slot) -> Region {
+    let (axes, mut written) = (program.variables[slot.variable].axes, Region::default());
+    for (step, _) in steps {
+        let points = program.points(step.region, slot);
+        let targets = step.statement.targets().into_iter();
+        let own =
+            targets.filter(|target| !points.is_empty() && program.slots(target).contains(&slot));
+        written.extend(own.map(|target| target.footprint(points).projected(axes, axes)));
+    }
+    written
+}

@@ -1,0 +1,187 @@
+//! The current temp of each variable.
+
+use halocline_dialects::{
+    diagnostic::Place,
+    geometry::Bounds,
+    ir::{Builder, Location, Rewriter, Value},
+    stencil::Grid,
+};
+use indexmap::IndexMap;
+
+use crate::language::program::{Program, Role, Slot};
+
+/// A temp that is defined only below this coordinate is defined nowhere.
+const NOWHERE: i64 = i32::MIN as i64 + 1;
+
+pub struct Values<'a, 'p> {
+    pub program: &'p Program,
+    pub rewriter: &'p Rewriter<'a>,
+    /// The end of the function.
+    pub end: Builder<'a>,
+    histories: IndexMap<Slot, History<'a>>,
+}
+
+#[derive(Default)]
+struct History<'a> {
+    /// What has been assigned.
+    assigned: Option<Value<'a>>,
+    /// For a field, that on top of what it held at the start.
+    contents: Option<Value<'a>>,
+    /// Each assignment and its points.
+    layers: Vec<(Value<'a>, Bounds)>,
+}
+
+impl<'a, 'p> Values<'a, 'p> {
+    pub fn new(program: &'p Program, rewriter: &'p Rewriter<'a>, end: Builder<'a>) -> Self {
+        Self {
+            program,
+            rewriter,
+            end,
+            histories: IndexMap::new(),
+        }
+    }
+
+    pub fn parameter(&self, variable: usize) -> Value<'a> {
+        self.end.block().argument(variable)
+    }
+
+    /// The type of a slot's temps.
+    pub fn grid(&self, slot: Slot) -> Grid<'a> {
+        let variable = &self.program.variables[slot.variable];
+        Grid::temp(variable.axes, self.end.ty(variable.element))
+    }
+
+    /// A location by which errors can name a slot's variable.
+    pub fn location(&self, slot: Slot, place: Place) -> Location<'a> {
+        let (context, name) = (
+            self.end.context(),
+            &self.program.variables[slot.variable].name,
+        );
+        context.named(name, context.location(place))
+    }
+
+    /// The temp that the program reads. An `out` field has only what was assigned to it.
+    pub fn visible(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        if matches!(self.program.role(slot), Role::In | Role::InOut) {
+            return self.contents(slot, before);
+        }
+        let assigned = self.history(slot, before).assigned;
+        assigned.unwrap_or_else(|| self.undefined(slot, before))
+    }
+
+    /// The temp whose values stay where an assignment's condition fails.
+    pub fn contents(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let history = self.history(slot, before);
+        let contents = history.contents.or(history.assigned);
+        contents.unwrap_or_else(|| self.undefined(slot, before))
+    }
+
+    /// A temp that is defined everywhere: a local has zeros around what was assigned.
+    pub fn padded(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        if let Some(contents) = self.history(slot, before).contents {
+            return contents;
+        }
+        let layers = self.histories[&slot].layers.iter();
+        layers.fold(self.zeros(slot, before), |old, &(temp, points)| {
+            overlay(before, temp, points, Some(old), Bounds::EVERYWHERE)
+        })
+    }
+
+    /// Makes `temp` the value of `slot` on `points`.
+    pub fn assign(&mut self, slot: Slot, temp: Value<'a>, points: Bounds, place: Place) {
+        let (axes, end) = (temp.grid().axes, self.end.at(self.location(slot, place)));
+        let points = points.projected(axes, axes);
+        if points.is_empty() {
+            return;
+        }
+        let history = self.history(slot, end);
+        let onto = |old| overlay(end, temp, points, old, Bounds::EVERYWHERE);
+        history.assigned = Some(onto(history.assigned));
+        history.contents = history.contents.map(|old| onto(Some(old)));
+        history.layers.push((temp, points));
+    }
+
+    /// Stores what was assigned to each field. The points between assignments stay empty.
+    pub fn store_fields(&self) {
+        let fields = self
+            .histories
+            .iter()
+            .filter(|(_, history)| history.contents.is_some());
+        for (&slot, History { layers, .. }) in fields {
+            let Some(hull) = layers.iter().map(|layer| layer.1).reduce(Bounds::hull) else {
+                continue;
+            };
+            let end = self.declared(slot, self.end);
+            let stack = |old, &(temp, points): &_| Some(overlay(end, temp, points, old, hull));
+            if let Some(temp) = layers.iter().fold(None, stack) {
+                end.store(temp, self.field(slot, end), hull);
+            }
+        }
+    }
+
+    fn history(&mut self, slot: Slot, before: Builder<'a>) -> &mut History<'a> {
+        if !self.histories.contains_key(&slot) {
+            let before = self.declared(slot, before);
+            let is_field = self.program.role(slot).is_field();
+            let history = History {
+                contents: is_field.then(|| before.load(self.field(slot, before))),
+                ..History::default()
+            };
+            self.histories.insert(slot, history);
+        }
+        &mut self.histories[&slot]
+    }
+
+    fn declared(&self, slot: Slot, builder: Builder<'a>) -> Builder<'a> {
+        builder.at(self.location(slot, self.program.variables[slot.variable].place))
+    }
+
+    fn field(&self, slot: Slot, builder: Builder<'a>) -> Value<'a> {
+        let (variable, whole) = (
+            &self.program.variables[slot.variable],
+            self.parameter(slot.variable),
+        );
+        match variable.role {
+            Role::In => whole,
+            _ => builder.component(whole, &variable.indices(slot.component)),
+        }
+    }
+
+    /// A temp of which shape inference refuses any read, by the variable's name.
+    fn undefined(&self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let (before, grid) = (self.declared(slot, before), self.grid(slot));
+        let axis = grid.axes.iter().last().unwrap_or(0);
+        before.combine(
+            axis,
+            NOWHERE,
+            &[[Some(self.zeros(slot, before)), None]],
+            None,
+        )[0]
+    }
+
+    fn zeros(&self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let (apply, body) = before.apply(&[self.grid(slot).ty()]);
+        let zero = body.integer(0, self.program.variables[slot.variable].element);
+        body.stencil_return(&[zero], [1; 3]);
+        apply.result(0)
+    }
+}
+
+/// `new` on `points` and `old` around them, as far as that matters inside `window`.
+fn overlay<'a>(
+    builder: Builder<'a>,
+    new: Value<'a>,
+    points: Bounds,
+    old: Option<Value<'a>>,
+    window: Bounds,
+) -> Value<'a> {
+    new.grid().axes.iter().fold(new, |mut temp, axis| {
+        if points.lo[axis] > window.lo[axis] {
+            temp = builder.combine(axis, points.lo[axis], &[[old, Some(temp)]], None)[0];
+        }
+        if points.hi[axis] < window.hi[axis] {
+            temp = builder.combine(axis, points.hi[axis], &[[Some(temp), old]], None)[0];
+        }
+        temp
+    })
+}
