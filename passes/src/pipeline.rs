@@ -7,15 +7,41 @@ use halocline_dialects::{
     ir::{Module, Op},
 };
 
-use crate::manager::{Observer, Pass, Pipeline, Registry};
+use crate::{
+    analysis, lower,
+    manager::{Observer, Pass, Pipeline, Registry},
+    plan, rewrite,
+};
 
-use crate::{analysis, lower, rewrite};
+/// The default optimisations. A user's pipeline takes their place.
+const OPTIMIZE: &str = "\
+    stencil-pin-fields, stencil-raise, canonicalize, stencil-shape-inference, \
+    stencil-combine-to-ifelse{internal-only}, stencil-plan-fusion, stencil-inlining, \
+    cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
+
+/// From any form of the stencil level down to loops.
+const TO_LOOPS: &str =
+    "stencil-pin-fields, stencil-raise, stencil-bufferize, convert-stencil-to-loops";
 
 /// Halocline's passes, from the top level down.
 pub(crate) const PASSES: &[Pass] = &[
     // Stencil level.
     rewrite::pin_fields::PASS,
+    rewrite::raise::PASS,
+    rewrite::canonicalize::PASS,
     rewrite::shape_inference::PASS,
+    rewrite::shape_overlap::PASS,
+    rewrite::domain_split::PASS,
+    rewrite::combine_to_ifelse::PASS,
+    plan::fusion::PASS,
+    rewrite::storage_materialization::PASS,
+    rewrite::inlining::PASS,
+    plan::schedule::PASS,
+    rewrite::unrolling::PASS,
+    rewrite::peeling::PASS,
+    rewrite::fast_math::PASS,
+    lower::bufferize::PASS,
+    lower::loops::PASS,
     // Loops level and below.
     lower::kernel::loops_to_cpu::PASS,
     lower::kernel::loops_to_gpu::PASS,
@@ -24,7 +50,9 @@ pub(crate) const PASSES: &[Pass] = &[
 
 /// Names for other passes or for runs of them. An alias's options go where `{..}` stands.
 pub(crate) const ALIASES: &[(&str, &str)] = &[
+    ("stencil-optimize", OPTIMIZE),
     // The names in the Open Earth Compiler's README.
+    ("convert-stencil-to-std", TO_LOOPS),
     ("convert-scf-to-std", "convert-scf-to-cf"),
     ("parallel-loop-tiling", "scf-parallel-loop-tiling{..}"),
     (
@@ -95,8 +123,15 @@ impl Recipe {
     /// Optimises the module, then lowers it from whatever level that leaves down to `goal`.
     pub fn lower(&self, module: &mut Module, goal: Level, observer: &mut Observer) -> Result<()> {
         let registry = Registry::default();
-        if let Some(pipeline) = &self.custom {
-            pipeline.run(module, observer)?;
+        let optimize = format!("stencil-optimize{{target={}}}", self.machine.name());
+        if self.fast_math {
+            registry
+                .pipeline("stencil-fast-math")?
+                .run(module, observer)?;
+        }
+        match &self.custom {
+            Some(pipeline) => pipeline.run(module, observer)?,
+            None => registry.pipeline(&optimize)?.run(module, observer)?,
         }
         for (level, passes) in self.lowerings() {
             if level < goal && Level::of(module) <= level {
@@ -108,6 +143,12 @@ impl Recipe {
 
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
+        // The schedule only fills gaps here: it unrolls nothing that a user's passes left alone.
+        let to_loops = format!(
+            "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
+             stencil-unrolling{{scheduled}}, cse, {TO_LOOPS}, cse",
+            self.machine.name()
+        );
         let to_kernels = match self.machine {
             Machine::Cpu => "convert-loops-to-cpu",
             Machine::Cuda => "convert-loops-to-gpu, gpu-kernel-outlining",
@@ -115,7 +156,7 @@ impl Recipe {
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
         let to_llvm = "lower-affine, convert-kernels-to-llvm";
         [
-            (Level::Stencil, String::new()),
+            (Level::Stencil, to_loops),
             (Level::Loops, to_kernels.to_owned()),
             (Level::Kernels, to_llvm.to_owned()),
         ]
@@ -127,13 +168,7 @@ impl Level {
     pub fn of(module: &Module) -> Self {
         let ops = module.root().descendants();
         let holds = |test: fn(&Op) -> bool| ops.iter().any(test);
-        let takes_fields = |op: &Op| {
-            op.is("func.func")
-                && op
-                    .region(0)
-                    .is_some_and(|body| body.arguments().iter().any(|a| a.ty().is_field()))
-        };
-        if holds(|op| op.name().starts_with("stencil.")) || holds(takes_fields) {
+        if module.functions().into_iter().any(lower::loops::is_stencil) {
             Self::Stencil
         } else if holds(|op| op.is("llvm.func")) {
             Self::Llvm

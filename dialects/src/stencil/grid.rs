@@ -59,6 +59,14 @@ impl<'a> Grid<'a> {
         Self { is_field, ..self }
     }
 
+    /// Every combination of data indices; without data dimensions, the one that is empty.
+    pub fn components(&self) -> impl Iterator<Item = Vec<i64>> + use<> {
+        self.data
+            .iter()
+            .map(|&size| 0..size)
+            .multi_cartesian_product()
+    }
+
     /// The type of these parts.
     pub fn ty(&self) -> Type<'a> {
         let pairs = |b: Bounds| {

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod demand;
+mod emptiness;
 mod exposure;
 mod fields;
 mod guards;
@@ -13,6 +14,7 @@ mod traffic;
 
 pub use coverage::{check_definitions, check_halos, pieces};
 pub use demand::Demand;
+pub use emptiness::Fill;
 pub use exposure::{exposed, written};
 pub use fields::{Memory, carried, declared_grid};
 pub use guards::Guards;

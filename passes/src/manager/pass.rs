@@ -1,6 +1,6 @@
 //! A named pass, and its options.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -101,5 +101,15 @@ impl Options {
     fn text(&self, name: &str) -> Option<&str> {
         let last = self.values.iter().rfind(|option| option.0 == name);
         last.map(|option| option.1.as_str())
+    }
+}
+
+impl fmt::Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = self
+            .values
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        write!(f, "{}", words.format(" "))
     }
 }

@@ -99,7 +99,7 @@ impl Registry {
         }
         text.push_str("\nAliases, whose options go where {..} stands:\n");
         for (name, meaning) in ALIASES {
-            let _ = writeln!(text, "  --{name}\n        {}", meaning.replace(',', ", "));
+            let _ = writeln!(text, "  --{name}\n        {meaning}");
         }
         text + "\nEvery pass of upstream MLIR 22 works too; `mlir-opt --help` lists them.\n"
     }

@@ -5,7 +5,7 @@
 //! ```
 
 use halocline_dialects::{
-    diagnostic::Result,
+    diagnostic::{Diagnostic, Result},
     geometry::{Axes, Bounds},
     ir::{Function, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
     stencil::{Buffer, Stage, Store},
@@ -42,7 +42,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 /// Infers the shapes in one function. Temps that nothing needs get unknown bounds.
-pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let demand = Demand::of(function);
     check_halos(function, &demand)?;
     let ops = Stage::skeleton(*function).into_iter();
@@ -68,6 +68,19 @@ pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
         }
     }
     Ok(())
+}
+
+/// Refuses a function in which a temp is needed but has no bounds.
+pub fn require_shapes(function: Function) -> Result<()> {
+    let demand = Demand::of(function);
+    let mut needed = demand.claims().iter().map(|claim| claim.grid);
+    match needed.find(|grid| grid.ty().is_temp() && grid.grid().bounds.is_none()) {
+        Some(temp) => Err(Diagnostic::at(
+            temp.location().place(),
+            "the bounds of this temp are not known; run `stencil-shape-inference` first",
+        )),
+        None => Ok(()),
+    }
 }
 
 /// The box around the points at which `temp` has values.

@@ -1,0 +1,195 @@
+//! Gives temps memory: every stage comes to read fields and to write fields.
+//!
+//! ```text
+//! %t = load %a; %u = apply(%t); store %u to %b on R   ⇒   apply(%a) outs(%b) on R
+//! ```
+//!
+//! A stage reads a loaded field in place and writes a stored field directly. Where either would
+//! change what some read sees, a scratch field and a copy come between.
+
+mod hazards;
+mod placement;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::Bounds,
+    ir::{Builder, Function, Module, Op, Rewriter, Value},
+    stencil::{Apply, Stage, Sweep},
+};
+use itertools::Itertools;
+
+pub use hazards::reads_own_tile;
+use placement::{FieldCopy, Placement};
+
+use crate::{
+    analysis::{Demand, check_halos, check_support},
+    manager::{Options, Pass},
+    rewrite::shape_inference::require_shapes,
+    splice::{Presence, Produced, Splicer, StageBody, zero},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-bufferize",
+    "Gives temps memory, so that every stage reads fields and writes fields",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let mut functions = Function::all_in(root).into_iter();
+        functions.try_for_each(|function| bufferize(function, rewriter))
+    })
+}
+
+fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let ops = Stage::skeleton(*function);
+    let values = |op: &Op<'a>| [op.operands(), op.results()].concat();
+    let on_temps = ops
+        .iter()
+        .copied()
+        .filter(|op| values(op).iter().any(|value| value.ty().is_temp()))
+        .collect_vec();
+    if on_temps.is_empty() {
+        return Ok(());
+    }
+    check_support(function)?;
+    let carries_fields = |name| {
+        matches!(
+            name,
+            "stencil.apply" | "stencil.sweep" | "stencil.buffer" | "stencil.external_store"
+        )
+    };
+    if let Some(op) = ops.iter().find(|op| {
+        carries_fields(op.name()) && values(op).iter().any(|value| value.ty().is_field())
+    }) {
+        return Err(op.error(
+            "this works on fields directly; run `stencil-pin-fields` and `stencil-raise` first",
+        ));
+    }
+    require_shapes(function)?;
+    let demand = Demand::of(function);
+    check_halos(function, &demand)?;
+
+    let placement = Placement::choose(function, &demand, rewriter);
+    for op in on_temps {
+        for copy in placement.copies_before(op) {
+            emit_copy(rewriter, rewriter.before(op), copy);
+        }
+        let bounds = Stage::of(op).and_then(|stage| demand.stage(stage));
+        if let Some((apply, bounds)) = Apply::of(op).zip(bounds) {
+            emit_apply(rewriter, apply, bounds, &placement)?;
+        } else if let Some((sweep, bounds)) = Sweep::of(op).zip(bounds) {
+            emit_sweep(rewriter, sweep, bounds, &placement)?;
+        }
+        rewriter.erase(op);
+    }
+    Ok(())
+}
+
+/// Starts a copy of `old` into `new` that reads each temp where it now lives.
+fn reading_fields<'r, 'a>(
+    rewriter: &'r Rewriter<'a>,
+    old: Stage<'a>,
+    new: Stage<'a>,
+    placement: &Placement<'a>,
+) -> Splicer<'a, StageBody<'r, 'a>> {
+    let mut splicer = StageBody::splicer(rewriter, new, *old);
+    for temp in old
+        .inputs()
+        .into_iter()
+        .filter(|input| input.ty().is_temp())
+    {
+        splicer.destination.substitute(temp, placement.home(temp));
+    }
+    splicer
+}
+
+fn emit_apply<'a>(
+    rewriter: &Rewriter<'a>,
+    apply: Apply<'a>,
+    bounds: Bounds,
+    placement: &Placement<'a>,
+) -> Result<()> {
+    let sinks = apply
+        .results()
+        .into_iter()
+        .flat_map(|temp| placement.sinks(temp))
+        .collect_vec();
+    let fields = sinks.iter().map(|sink| sink.field).collect_vec();
+    let Some(hull) = sinks.iter().map(|sink| sink.window).reduce(Bounds::hull) else {
+        return Ok(());
+    };
+    // An unrolled apply keeps its first point, and with it its tiles.
+    let bounds = if apply.is_unrolled() {
+        Bounds::new(bounds.lo, hull.hi)
+    } else {
+        hull
+    };
+    let (direct, builder) = rewriter.before(**apply).apply_to(&fields, bounds);
+    let mut splicer = reading_fields(rewriter, *apply, *direct, placement);
+    let (returned, mut values) = (apply.returned(), Vec::new());
+    let wanted = sinks
+        .iter()
+        .flat_map(|sink| &returned[sink.temp.position()])
+        .copied()
+        .collect_vec();
+    let produced = splicer.evaluate(apply, &wanted, [0; 3])?;
+    for ((sink, lane), produced) in sinks.iter().cartesian_product(apply.lanes()).zip(produced) {
+        let inside = Presence::inside(builder, sink.window, bounds, lane);
+        let written = sink.content.of(builder, produced);
+        values.push(match written.presence.and(builder, inside) {
+            Presence::Always => written.value,
+            presence => Produced {
+                presence,
+                ..written
+            }
+            .wrap(builder),
+        });
+    }
+    builder.stencil_return(&values, apply.tile());
+    Ok(())
+}
+
+fn emit_sweep<'a>(
+    rewriter: &Rewriter<'a>,
+    sweep: Sweep<'a>,
+    bounds: Bounds,
+    placement: &Placement<'a>,
+) -> Result<()> {
+    let homes = sweep
+        .results()
+        .into_iter()
+        .filter_map(|temp| placement.home(temp))
+        .collect_vec();
+    let (direct, _) = rewriter
+        .before(**sweep)
+        .sweep_to(sweep.axis(), &homes, bounds);
+    reading_fields(rewriter, *sweep, *direct, placement).copy_all(*sweep)
+}
+
+/// One apply, with an output for each component of the field.
+fn emit_copy<'a>(rewriter: &Rewriter<'a>, builder: Builder<'a>, copy: FieldCopy<'a>) {
+    let grid = copy.to.grid();
+    let components = |field: Value<'a>| {
+        grid.components()
+            .map(|indices| builder.component(field, &indices))
+            .collect_vec()
+    };
+    let (sources, targets) = (copy.from.map(components), components(copy.to));
+    let (apply, body) = builder.apply_to(&targets, copy.window);
+    let read = |field| body.access(apply.bind(rewriter, field), [0; 3]);
+    let value = |component: usize| {
+        let value = sources.as_ref().map_or_else(
+            || zero(body, grid.element),
+            |sources| read(sources[component]),
+        );
+        copy.mask.map_or(value, |mask| {
+            Produced {
+                value,
+                presence: Presence::When(read(mask)),
+            }
+            .wrap(body)
+        })
+    };
+    body.stencil_return(&(0..targets.len()).map(value).collect_vec(), [1; 3]);
+}

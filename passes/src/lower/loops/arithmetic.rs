@@ -1,0 +1,129 @@
+//! Spells out the cases that `arith` leaves undefined, so that nothing is left to the target.
+
+use halocline_dialects::ir::{
+    Builder,
+    Comparison::{Eq, Ge, Lt, Ne},
+    Op, Rewriter, Scalar, Value,
+};
+
+/// Replaces `op`, if it has such cases, by operations that never meet them.
+pub fn define<'a>(rewriter: &Rewriter<'a>, op: Op<'a>) {
+    let scalar = op
+        .results()
+        .first()
+        .and_then(|result| result.ty().as_scalar());
+    let Some((name, scalar)) = op.name().strip_prefix("arith.").zip(scalar) else {
+        return;
+    };
+    let builder = rewriter.before(op);
+    let value = match (name, &op.operands()[..]) {
+        ("divsi" | "remsi" | "divui" | "remui" | "floordivsi" | "ceildivsi", &[a, b]) => {
+            divide(builder, op.name(), a, b, scalar)
+        }
+        ("shli" | "shrui" | "shrsi", &[a, count]) => shift(builder, op.name(), a, count, scalar),
+        ("fptosi" | "fptoui", &[x]) => saturate(builder, op.name(), x, scalar),
+        ("minnumf", &[a, b]) => prefer_numbers(builder, "arith.minimumf", a, b),
+        ("maxnumf", &[a, b]) => prefer_numbers(builder, "arith.maximumf", a, b),
+        _ => return,
+    };
+    rewriter.replace(op, &[value]);
+}
+
+fn lowest(scalar: Scalar) -> i64 {
+    i64::MIN >> (64 - scalar.bits())
+}
+
+/// By zero it gives 0. The lowest number over -1 wraps to itself, as it does over 1.
+fn divide<'a>(
+    builder: Builder<'a>,
+    name: &str,
+    a: Value<'a>,
+    b: Value<'a>,
+    scalar: Scalar,
+) -> Value<'a> {
+    let number = |value| builder.integer(value, scalar);
+    let both = |a, b| builder.compute("arith.andi", &[a, b]);
+    let by_zero = builder.compare(Eq, b, number(0));
+    let mut undefined = by_zero;
+    if name.ends_with("si") {
+        let overflows = both(
+            builder.compare(Eq, a, number(lowest(scalar))),
+            builder.compare(Eq, b, number(-1)),
+        );
+        undefined = builder.compute("arith.ori", &[by_zero, overflows]);
+    }
+    let b = builder.select(undefined, number(1), b);
+    let rounded = |signs, adjust| {
+        let [quotient, rest] =
+            ["arith.divsi", "arith.remsi"].map(|name| builder.compute(name, &[a, b]));
+        let sign = builder.compare(signs, builder.compute("arith.xori", &[rest, b]), number(0));
+        let step = builder.select(
+            both(builder.compare(Ne, rest, number(0)), sign),
+            number(adjust),
+            number(0),
+        );
+        builder.compute("arith.addi", &[quotient, step])
+    };
+    let exact = match name {
+        "arith.floordivsi" => rounded(Lt, -1),
+        "arith.ceildivsi" => rounded(Ge, 1),
+        _ => builder.compute(name, &[a, b]),
+    };
+    builder.select(by_zero, number(0), exact)
+}
+
+/// A count past the width shifts every bit out.
+fn shift<'a>(
+    builder: Builder<'a>,
+    name: &str,
+    a: Value<'a>,
+    count: Value<'a>,
+    scalar: Scalar,
+) -> Value<'a> {
+    let most = builder.integer(i64::from(scalar.bits()) - 1, scalar);
+    let shifted = builder.compute(name, &[a, builder.compute("arith.minui", &[count, most])]);
+    match name {
+        "arith.shrsi" => shifted,
+        _ => builder.select(
+            builder.unsigned_less(most, count),
+            builder.integer(0, scalar),
+            shifted,
+        ),
+    }
+}
+
+/// Out of range it gives the nearest integer of the type, and for NaN it gives 0.
+fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) -> Value<'a> {
+    let float = |value| builder.float(value, x.ty().as_scalar().unwrap_or(Scalar::F64));
+    let (least, greatest) = if name == "arith.fptosi" {
+        (lowest(scalar), !lowest(scalar))
+    } else {
+        (0, -1)
+    };
+    let (first, past) = (
+        float(least as f64),
+        float(least as f64 + (1u128 << scalar.bits()) as f64),
+    );
+    // LLVM takes a conversion out of range as licence to drop the selects after it.
+    let fits = builder.compute(
+        "arith.andi",
+        &[builder.compare(Ge, x, first), builder.compare(Lt, x, past)],
+    );
+    let inside = builder.convert(name, builder.select(fits, x, float(0.0)), scalar);
+    let not_above = builder.select(
+        builder.compare(Ge, x, past),
+        builder.integer(greatest, scalar),
+        inside,
+    );
+    builder.select(
+        builder.compare(Lt, x, first),
+        builder.integer(least, scalar),
+        not_above,
+    )
+}
+
+/// LLVM's `minnum` may give either zero; this orders them, and a NaN still loses.
+fn prefer_numbers<'a>(builder: Builder<'a>, name: &str, a: Value<'a>, b: Value<'a>) -> Value<'a> {
+    let or_else = |x, other| builder.select(builder.compare(Ne, x, x), other, x);
+    builder.compute(name, &[or_else(a, b), or_else(b, a)])
+}

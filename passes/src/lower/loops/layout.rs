@@ -1,0 +1,131 @@
+//! How fields lie in memory: i has unit stride, and every row has i = 0 aligned.
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::Bounds,
+    ir::{Function, Memref, Rewriter, Scalar, Value},
+    stencil::{Grid, Stage},
+};
+use indexmap::IndexMap;
+
+use crate::{
+    analysis::{Memory, UNUSED_FIELD},
+    plan::schedule::VECTOR_BYTES,
+};
+
+/// The bytes of a cache line on a GPU, to which rows are aligned unless they are short.
+const LINE_BYTES: usize = 128;
+
+/// No machine has this much memory, and no index overflows below it.
+const MAX_ELEMENTS: i64 = 1 << 52;
+
+/// A field as the loops see it.
+#[derive(Clone)]
+pub struct Layout<'a> {
+    /// The value that becomes its memref.
+    pub base: Value<'a>,
+    /// Its data indices, if it is a component of that.
+    pub component: Vec<i64>,
+    pub bounds: Bounds,
+    pub element: Scalar,
+}
+
+/// The memref type of each argument, allocation and carried field of a function.
+pub struct Layouts<'a>(IndexMap<Value<'a>, Memref>);
+
+/// The type in which elements are kept: a boolean takes a byte.
+pub fn stored_as(element: Scalar) -> Scalar {
+    if element == Scalar::Bool {
+        Scalar::I8
+    } else {
+        element
+    }
+}
+
+impl<'a> Layouts<'a> {
+    pub fn of(function: Function<'a>) -> Result<Self> {
+        let mut values = function.body().arguments();
+        for op in Stage::skeleton(*function) {
+            if op.is("scf.for") {
+                values.extend(op.body().arguments());
+            }
+            values.extend(op.results());
+        }
+        values.retain(|&value| value.ty().is_field() && Memory::of(value).base == value);
+        let layout = |field: Value<'a>| {
+            let too_large = || {
+                Diagnostic::at(
+                    field.location().place(),
+                    format!("`{}` is too large for any memory", Memory::of(field).name()),
+                )
+            };
+            Ok((field, padded(&field.grid()).ok_or_else(too_large)?))
+        };
+        values
+            .into_iter()
+            .map(layout)
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    pub fn get(&self, field: Value<'a>) -> Layout<'a> {
+        let (Memory { base, component }, grid) = (Memory::of(field), field.grid());
+        let (bounds, element) = (
+            grid.bounds.unwrap_or(UNUSED_FIELD),
+            grid.element.as_scalar(),
+        );
+        Layout {
+            base,
+            component,
+            bounds,
+            element: element.unwrap_or(self.0[&base].element),
+        }
+    }
+
+    /// Turns the fields into memrefs. Their grids cannot be read after this.
+    pub fn retype(self, rewriter: &Rewriter<'a>) {
+        for (field, memref) in self.0 {
+            let ty = field.ty().context().memref(&memref);
+            rewriter.set_type(field, ty);
+            if let Some(alloc) = field.producer().filter(|op| op.is("stencil.alloc")) {
+                let memory = rewriter
+                    .before(alloc)
+                    .op("memref.alloc")
+                    .segments(&[&[], &[]])
+                    .value(ty);
+                rewriter.replace_uses(field, memory);
+            }
+        }
+    }
+}
+
+/// The dimensions run from the last data dimension to i.
+fn padded(grid: &Grid) -> Option<Memref> {
+    let (element, bounds) = (
+        stored_as(grid.element.as_scalar()?),
+        grid.bounds.unwrap_or(UNUSED_FIELD),
+    );
+    let mut sizes = [grid.axes.pick(bounds.size()), grid.data.clone()].concat();
+    let row_bytes = bounds.size()[0] as usize * element.bytes();
+    let alignment = match row_bytes {
+        _ if !grid.axes.contains(0) => 1,
+        bytes if bytes < 2 * LINE_BYTES => VECTOR_BYTES / element.bytes(),
+        _ => LINE_BYTES / element.bytes(),
+    } as i64;
+    let (mut strides, mut next) = (Vec::new(), 1i64);
+    for &size in &sizes {
+        strides.push(next);
+        next = next
+            .checked_mul(size)
+            .filter(|&elements| elements < MAX_ELEMENTS)?;
+        next += (-next).rem_euclid(alignment);
+    }
+    sizes.reverse();
+    strides.reverse();
+    Some(Memref {
+        element,
+        sizes,
+        strides,
+        offset: bounds.lo[0].rem_euclid(alignment),
+    })
+}

@@ -1,0 +1,82 @@
+//! Lowers stages on fields to loops on memrefs. It obeys the schedule and decides nothing.
+//!
+//! ```text
+//! apply(%a) outs(%b) { ... } on R   ⇒   scf.parallel (%i, %j, %k) { load, compute, store }
+//! ```
+
+mod apply;
+mod arithmetic;
+mod layout;
+mod nest;
+mod readiness;
+mod routines;
+mod sweep;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Function, Module, Op, Rewriter},
+    stencil::{Apply, Stage, Sweep},
+};
+
+use self::layout::Layouts;
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "convert-stencil-to-loops",
+    "Lowers stages on fields to parallel loops on memrefs, and the maths routines to arithmetic",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let mut functions = Function::all_in(root)
+            .into_iter()
+            .filter(|&function| is_stencil(function));
+        functions.try_for_each(|function| lower(function, rewriter))
+    })?;
+    module.rewrite(&routines::patterns())
+}
+
+/// Whether a function is still at the stencil level.
+pub fn is_stencil(function: Function) -> bool {
+    function
+        .body()
+        .arguments()
+        .iter()
+        .any(|argument| argument.ty().is_field())
+        || Stage::skeleton(*function)
+            .iter()
+            .any(|op| op.name().starts_with("stencil."))
+}
+
+fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let ops = Stage::skeleton(*function);
+    readiness::check(function)?;
+    let layouts = Layouts::of(function)?;
+    for &op in &ops {
+        if let Some(apply) = Apply::of(op) {
+            apply::lower(rewriter, apply, &layouts)?;
+        } else if let Some(sweep) = Sweep::of(op) {
+            sweep::lower(rewriter, sweep, &layouts)?;
+        }
+    }
+    let replaced = |op: Op<'a>| {
+        [op].into_iter()
+            .chain(op.ancestors())
+            .any(|outer| Stage::of(outer).is_some())
+    };
+    for op in function
+        .descendants()
+        .into_iter()
+        .filter(|&op| !replaced(op))
+    {
+        arithmetic::define(rewriter, op);
+    }
+    layouts.retype(rewriter);
+    function.refresh_type(rewriter);
+    let lowered = ops
+        .into_iter()
+        .filter(|op| op.name().starts_with("stencil.") && !op.is("stencil.math"));
+    lowered.for_each(|op| rewriter.erase(op));
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! A nest of loops, as a place that the body of a stage is copied to.
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Axes, Bounds, Point},
+    ir::{Builder, Comparison, Op, Scalar, Value},
+    stencil::{Position, Reference},
+};
+use itertools::Itertools;
+
+use super::layout::{Layouts, stored_as};
+use crate::{
+    plan::schedule::{self, BLOCK, ORDER},
+    splice::Destination,
+};
+
+/// Reads and writes become loads and stores around `point`.
+pub struct Nest<'l, 'a> {
+    pub layouts: &'l Layouts<'a>,
+    /// The coordinates of the point, or of the first one in its tile.
+    pub point: [Value<'a>; 3],
+    /// What has been read ahead, by field and offset.
+    pub loaded: HashMap<(Value<'a>, Point), Value<'a>>,
+}
+
+/// An `scf.parallel` over the tiles of `bounds` along `axes`, with the schedule of `stage`, if any.
+/// It sets those coordinates of `point`, and returns the place of its body.
+pub fn parallel<'a>(
+    builder: Builder<'a>,
+    axes: Axes,
+    bounds: Bounds,
+    tile: Point,
+    stage: Option<Op<'a>>,
+    point: &mut [Value<'a>; 3],
+) -> Result<Builder<'a>> {
+    let count = |axis: usize| (bounds.size()[axis] + tile[axis] - 1) / tile[axis];
+    // Upstream's canonicaliser would drop dimensions of one tile, and the schedule with them.
+    let mut dimensions: Axes = axes.iter().filter(|&axis| count(axis) > 1).collect();
+    if dimensions.rank() == 0 {
+        dimensions = axes.iter().chain([0]).take(1).collect();
+    }
+    let limits = |limit: &dyn Fn(usize) -> i64| {
+        dimensions
+            .iter()
+            .map(|axis| builder.index(limit(axis)))
+            .collect_vec()
+    };
+    let (block, order) = match stage {
+        Some(stage) => (schedule::sizes(stage, BLOCK)?, schedule::order(stage)?),
+        None => (None, None),
+    };
+    let block = block.map(|block| Axes::ALL.spread(&dimensions.pick(block), 1));
+    let number = |axis: i64| {
+        dimensions
+            .iter()
+            .position(|own| own as i64 == axis)
+            .map(|n| n as i64)
+    };
+    let order = order.map(|order| {
+        order
+            .into_iter()
+            .filter_map(number)
+            .chain(dimensions.rank() as i64..3)
+            .collect_vec()
+    });
+    let context = builder.context();
+    let op = builder
+        .op("scf.parallel")
+        .segments(&[&limits(&|_| 0), &limits(&count), &limits(&|_| 1), &[]])
+        .attribute(BLOCK, block.map(|block| context.integers(&block)))
+        .attribute(ORDER, order.map(|order| context.integers(&order)))
+        .regions(1)
+        .build();
+    let body = builder.add_block(op, 0, &vec![builder.ty(Scalar::Index); dimensions.rank()]);
+    let body = body.before(body.op("scf.reduce").build());
+    for axis in axes.iter() {
+        point[axis] = body.index(bounds.lo[axis]);
+    }
+    for (axis, counter) in dimensions.iter().zip(op.body().arguments()) {
+        let scaled = if tile[axis] == 1 {
+            counter
+        } else {
+            body.compute("arith.muli", &[counter, body.index(tile[axis])])
+        };
+        point[axis] = plus(body, scaled, bounds.lo[axis]);
+    }
+    Ok(body)
+}
+
+fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<'a> {
+    match constant {
+        0 => value,
+        _ => builder.compute("arith.addi", &[value, builder.index(constant)]),
+    }
+}
+
+fn clamp<'a>(
+    builder: Builder<'a>,
+    value: Value<'a>,
+    first: Value<'a>,
+    last: Value<'a>,
+) -> Value<'a> {
+    builder.compute(
+        "arith.minsi",
+        &[builder.compute("arith.maxsi", &[value, first]), last],
+    )
+}
+
+impl<'l, 'a> Nest<'l, 'a> {
+    pub fn new(layouts: &'l Layouts<'a>, point: [Value<'a>; 3]) -> Self {
+        Self {
+            layouts,
+            point,
+            loaded: HashMap::new(),
+        }
+    }
+
+    /// The memref of a reference, followed by its indices.
+    pub fn address(&self, builder: Builder<'a>, reference: &Reference<'a>) -> Vec<Value<'a>> {
+        let (layout, grid) = (self.layouts.get(reference.grid), reference.grid.grid());
+        let mut indices = Vec::new();
+        for (dimension, axis) in grid.axes.iter().enumerate() {
+            let first = layout.bounds.lo[axis];
+            indices.push(match &reference.position {
+                Position::Fixed { offset, along } => {
+                    let along = along.iter().nth(dimension).unwrap_or(axis);
+                    plus(builder, self.point[along], offset[along] - first)
+                }
+                Position::Computed {
+                    indices,
+                    reach,
+                    absolute,
+                } => {
+                    let origin = if absolute.contains(axis) {
+                        builder.index(0)
+                    } else {
+                        self.point[axis]
+                    };
+                    let limit = |offset| plus(builder, origin, offset);
+                    match reach.size()[axis] {
+                        1 => limit(reach.lo[axis] - first),
+                        _ => plus(
+                            builder,
+                            clamp(
+                                builder,
+                                indices[dimension],
+                                limit(reach.lo[axis]),
+                                limit(reach.hi[axis] - 1),
+                            ),
+                            -first,
+                        ),
+                    }
+                }
+            });
+        }
+        indices.extend(layout.component.iter().map(|&index| builder.index(index)));
+        let data = reference.data.iter().zip(grid.data);
+        indices.extend(data.map(|(&index, size)| {
+            clamp(builder, index, builder.index(0), builder.index(size - 1))
+        }));
+        indices.push(layout.base);
+        indices.reverse();
+        indices
+    }
+}
+
+impl<'a> Destination<'a> for Nest<'_, 'a> {
+    fn scalar(&mut self, input: Value<'a>) -> Value<'a> {
+        input
+    }
+
+    fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>> {
+        let element = self.layouts.get(reference.grid).element;
+        if let Some(mut value) = reference.written {
+            if element == Scalar::Bool {
+                value = builder.convert("arith.extui", value, stored_as(element));
+            }
+            let address = self.address(builder, &reference);
+            builder
+                .op("memref.store")
+                .operands(&[value])
+                .operands(&address)
+                .build();
+            return None;
+        }
+        let key = reference
+            .offset()
+            .filter(|_| reference.data.is_empty())
+            .map(|offset| (reference.grid, offset));
+        if let Some(&value) = key.and_then(|key| self.loaded.get(&key)) {
+            return Some(value);
+        }
+        let address = self.address(builder, &reference);
+        let value = builder
+            .op("memref.load")
+            .operands(&address)
+            .value(builder.ty(stored_as(element)));
+        Some(match element {
+            Scalar::Bool => builder.compare(
+                Comparison::Ne,
+                value,
+                builder.integer(0, stored_as(element)),
+            ),
+            _ => value,
+        })
+    }
+
+    fn coordinate(&mut self, builder: Builder<'a>, axis: usize, offset: Point) -> Value<'a> {
+        plus(builder, self.point[axis], offset[axis])
+    }
+}

@@ -1,0 +1,97 @@
+//! What must hold before stages become loops. Each refusal names the pass that is missing.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+    ir::{Block, Function, Op},
+    stencil::{Apply, Stage},
+};
+
+use crate::{
+    analysis::{Demand, Fill, Guards, Memory, Touch, check_halos, check_support, touches, written},
+    lower::bufferize::reads_own_tile,
+};
+
+pub fn check(function: Function) -> Result<()> {
+    check_support(function)?;
+    Stage::skeleton(*function)
+        .into_iter()
+        .try_for_each(check_ready)?;
+    check_halos(function, &Demand::of(function))?;
+    Stage::all_in(*function)
+        .into_iter()
+        .try_for_each(check_no_race)
+}
+
+fn check_ready(op: Op) -> Result<()> {
+    let missing = match op.name() {
+        _ if op.results().iter().any(|result| result.ty().is_temp()) => "stencil-bufferize",
+        "stencil.cast" | "stencil.external_load" | "stencil.external_store" => "stencil-pin-fields",
+        "stencil.alloc" if op.attribute("scratch").is_none() => "stencil-raise",
+        _ => return Ok(()),
+    };
+    let error = op.error(format!(
+        "`{}` cannot be lowered to loops; run `{missing}` first",
+        op.name()
+    ));
+    Err(error.note("`convert-stencil-to-std` runs all the passes that this needs"))
+}
+
+/// Refuses a stage that would read what its other points write.
+fn check_no_race(stage: Stage) -> Result<()> {
+    let (inputs, bounds) = (stage.inputs(), stage.bounds().unwrap_or(Bounds::EVERYWHERE));
+    let touches = touches(stage, bounds);
+    for (number, field) in stage.destinations().into_iter().enumerate() {
+        let races = |read: &&Touch| {
+            let Some(source) = inputs
+                .get(read.reference.grid.position())
+                .map(|&input| Memory::of(input))
+            else {
+                return false;
+            };
+            let changed = || match Apply::of(*stage) {
+                Some(apply)
+                    if source == Memory::of(field) && reads_own_tile(apply, &read.reference) =>
+                {
+                    Region::default()
+                }
+                Some(apply) => stored_points(apply, number, bounds),
+                None => written(&touches, stage.body().argument(inputs.len() + number)),
+            };
+            source.may_alias(&Memory::of(field))
+                && !changed().intersection(&read.footprint()).is_empty()
+        };
+        if let Some(read) = touches.iter().find(races) {
+            let advice = "run `stencil-raise` and `stencil-bufferize` first";
+            return Err(read.op.error(format!(
+                "this reads a field that its stage writes; {advice}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The points at which an apply may store one of its outputs, judging by the outermost guard.
+fn stored_points(apply: Apply, output: usize, bounds: Bounds) -> Region {
+    let mut guards = Guards::default();
+    let lanes = apply
+        .lanes()
+        .into_iter()
+        .zip(apply.returned().swap_remove(output));
+    let stored = lanes.map(|(lane, value)| {
+        let guard = value.producer().filter(|op| op.is("scf.if"));
+        let is_empty =
+            |branch: Block| Fill::of(&[branch.yielded()[value.position()]]) == Fill::Empty;
+        match guard.filter(|op| op.region(1).is_some_and(is_empty)) {
+            Some(op) => guards
+                .split(op.operand(0))
+                .holds
+                .map(|origins| origins.shifted(lane)),
+            None if Fill::of(&[value]) == Fill::Empty => Region::default(),
+            None => bounds.into(),
+        }
+    });
+    stored
+        .fold(Region::default(), |all, lane| all.union(&lane))
+        .intersection(&bounds.into())
+}

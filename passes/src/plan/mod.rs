@@ -1,0 +1,4 @@
+//! Passes that decide, and write their decisions into the IR for the others to obey.
+
+pub mod fusion;
+pub mod schedule;

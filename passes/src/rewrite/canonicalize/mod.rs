@@ -1,0 +1,42 @@
+//! The dialect's canonical forms, together with upstream's, whose pass has this name too.
+
+mod combine;
+mod order;
+mod stage;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Module, Pattern},
+};
+
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "canonicalize",
+    "Upstream's pass, and: drops unused inputs and results, merges loads, simplifies combines, sorts",
+    run,
+)
+.with_options(&[
+    ("max-iterations", "as upstream"),
+    ("max-num-rewrites", "as upstream"),
+    ("region-simplify", "as upstream"),
+    ("top-down", "as upstream"),
+    ("test-convergence", "as upstream"),
+]);
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let patterns = [
+        Pattern::new("stencil.apply", stage::drop_unused_results),
+        Pattern::new("stencil.apply", stage::drop_spare_inputs),
+        Pattern::new("stencil.sweep", stage::drop_spare_inputs),
+        Pattern::new("stencil.combine", combine::simplify),
+        Pattern::new("stencil.load", order::merge_loads),
+        Pattern::new("stencil.cast", order::drop_idle_cast),
+        Pattern::new("func.func", order::sort),
+        Pattern::new("scf.for", order::sort),
+    ];
+    // Ours find dead results for upstream's to clean up, and those leave inputs unused.
+    module.rewrite(&patterns)?;
+    module.run_upstream(&format!("canonicalize{{{options}}}"))?;
+    module.rewrite(&patterns)
+}

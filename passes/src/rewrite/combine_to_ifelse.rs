@@ -1,0 +1,151 @@
+//! Turns a combine and the applies on its sides into one apply that branches on the point.
+//!
+//! ```text
+//! combine 2 at 8 lower = apply { A }, upper = apply { B }   ⇒   apply { if k < 8 { A } else { B } }
+//! ```
+
+use std::collections::HashSet;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+    ir::{Comparison, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
+    stencil::{Apply, Combine, Grid, Stage},
+};
+use itertools::Itertools;
+
+use crate::{
+    analysis::{Fill, pieces},
+    manager::{Options, Pass},
+    splice::{Produced, StageBody, movable_producer},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-combine-to-ifelse",
+    "Turns combines into applies that branch on the point, which can then be inlined",
+    run,
+)
+.with_options(&[("internal-only", "leave combines that lead only to stores")]);
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let internal_only = options.flag("internal-only")?;
+    module.rewrite(&[Pattern::new("stencil.combine", move |op, rewriter| {
+        require(!internal_only || is_internal(op), "it leads only to stores")?;
+        branch(op, rewriter)
+    })])
+}
+
+/// Whether a stage or a buffer takes its results, directly or through further combines.
+fn is_internal(combine: Op) -> bool {
+    let (mut pending, mut seen) = (vec![combine], HashSet::new());
+    while let Some(op) = pending.pop() {
+        let users = op.results().into_iter().flat_map(Value::users);
+        for user in users.filter(|&user| seen.insert(user)) {
+            if Stage::of(user).is_some() || user.is("stencil.buffer") {
+                return true;
+            }
+            pending.extend(Combine::of(user).map(|combine| *combine));
+        }
+    }
+    false
+}
+
+/// The apply whose body goes into a branch. One that is used elsewhere too is read instead, or
+/// else a run of partial updates would double in size with each; but a read cannot tell emptiness.
+fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>) -> Option<Apply<'a>> {
+    let apply = movable_producer(temp)?;
+    let on_side = |side: usize| {
+        combine
+            .sides()
+            .iter()
+            .any(|sides| sides[side].and_then(Apply::defining) == Some(apply))
+    };
+    let users = apply
+        .results()
+        .into_iter()
+        .flat_map(Value::users)
+        .collect_vec();
+    let private = users.iter().all(|&user| user == *combine) && !(on_side(0) && on_side(1));
+    (private || Fill::of_temp(temp) != Fill::Full).then_some(apply)
+}
+
+/// Whether `temp` has a value at every point of `half`.
+fn is_full(temp: Value, half: Bounds) -> bool {
+    let parts = pieces(temp, half);
+    let covered = parts.iter().map(|&(_, part)| part).collect();
+    parts
+        .iter()
+        .all(|&(source, _)| Fill::of_temp(source) == Fill::Full)
+        && Region::from(half).without(&covered).is_empty()
+}
+
+fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    let combine = Combine::of(op).or_decline("not a combine")?;
+    let (sides, grids) = (
+        combine.sides(),
+        op.results().into_iter().map(Value::grid).collect_vec(),
+    );
+    require(
+        grids.iter().all(|grid| grid.data.is_empty()),
+        "an apply has no data dimensions",
+    )?;
+    require(
+        grids
+            .iter()
+            .map(|grid| (grid.axes, grid.bounds))
+            .all_equal(),
+        "its results differ in shape",
+    )?;
+    for (temp, half) in sides
+        .iter()
+        .flat_map(|sides| sides.iter().zip(combine.halves()))
+    {
+        let usable = |temp| absorbed(combine, temp).is_some() || is_full(temp, half);
+        require(
+            temp.is_none_or(usable),
+            "a side has empty points that a read would fill",
+        )?;
+    }
+
+    let (apply, builder) = rewriter
+        .before(op)
+        .apply(&grids.iter().map(|grid| grid.ty()).collect_vec());
+    let mut splicer = StageBody::splicer(rewriter, *apply, op);
+    let (position, split) = (
+        builder.coordinate(combine.axis(), [0; 3]),
+        builder.index(combine.split()),
+    );
+    let below = match grids[0].bounds {
+        Some(bounds) if bounds.lo[combine.axis()].min(combine.split()) >= 0 => {
+            builder.unsigned_less(position, split)
+        }
+        _ => builder.compare(Comparison::Lt, position, split),
+    };
+    let types = grids
+        .iter()
+        .map(|grid| grid.element.into_result())
+        .collect_vec();
+    let (choice, branches) = builder.scf_if(below, &types);
+    for (side, inner) in branches.into_iter().enumerate() {
+        let yielded: Result<Vec<Value>> = splicer.within(inner, |splicer| {
+            let value_of = |(sides, grid): (&[Option<Value<'a>>; 2], &Grid<'a>)| {
+                let produced = match sides[side].map(|temp| (temp, absorbed(combine, temp))) {
+                    Some((temp, Some(producer))) => {
+                        splicer.evaluate(producer, &producer.returned()[temp.position()], [0; 3])?
+                            [0]
+                    }
+                    Some((temp, None)) => inner
+                        .access(splicer.destination.parameter(temp), [0; 3])
+                        .into(),
+                    None => Produced::nothing(inner, grid.element),
+                };
+                Ok(produced.wrap(inner))
+            };
+            sides.iter().zip(&grids).map(value_of).collect()
+        });
+        inner.scf_yield(&yielded?);
+    }
+    builder.stencil_return(&choice.results(), [1; 3]);
+    rewriter.replace(op, &apply.results());
+    Ok(())
+}

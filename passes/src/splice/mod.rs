@@ -1,0 +1,355 @@
+//! Copies the body of a stage to another place, at an offset.
+//!
+//! This is the one engine behind inlining, unrolling, merging and lowering. It numbers values by
+//! (value, offset), so its work follows the distinct values and not the paths to them.
+
+mod body;
+mod produced;
+
+use std::{collections::HashMap, rc::Rc};
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Point, add},
+    ir::{Block, Builder, Op, Scalar, Value},
+    stencil::{Apply, Index, Reference, Stage, Sweep},
+};
+use itertools::Itertools;
+
+pub use body::{StageBody, apply_like, rebuild};
+pub use produced::{Presence, Produced, zero};
+
+use crate::analysis::{Fill, Guards, Slice};
+
+/// The most operations that one body may grow to.
+const MAX_OPERATIONS: usize = 500_000;
+
+/// What the operations of the dialect become in the place that a body is copied to.
+pub trait Destination<'a> {
+    /// The value there of a scalar input of the stage.
+    fn scalar(&mut self, input: Value<'a>) -> Value<'a>;
+
+    /// Makes a read or a write, whose `grid` is an input or an output of the stage.
+    fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>>;
+
+    /// Makes one coordinate of the point at `offset`.
+    fn coordinate(&mut self, builder: Builder<'a>, axis: usize, offset: Point) -> Value<'a>;
+}
+
+/// A copy in progress.
+pub struct Splicer<'a, D> {
+    /// Where the copy goes.
+    pub destination: D,
+    /// Whether reads of an apply's results become copies of its body.
+    inlines: bool,
+    scopes: Vec<Scope<'a>>,
+    /// What each argument of a stage's body stands for.
+    outer: HashMap<Value<'a>, Value<'a>>,
+    slices: HashMap<Vec<Value<'a>>, Rc<Slice<'a>>>,
+    guards: Guards<'a>,
+    operations: usize,
+}
+
+/// A block being filled.
+struct Scope<'a> {
+    builder: Builder<'a>,
+    copies: HashMap<(Value<'a>, Point), Produced<'a>>,
+    /// Whether only some points get here, so that a producer may not be computed further out.
+    confines: bool,
+}
+
+/// The apply that can stand in for this read of `temp`, and the offset at which it would.
+pub fn inlinable<'a>(temp: Value<'a>, read: &Reference<'a>) -> Option<(Apply<'a>, Point)> {
+    Some((movable_producer(temp)?, read.offset()?))
+}
+
+/// The apply that defines `temp`, if its body gives the same value wherever it is copied to.
+pub fn movable_producer(temp: Value<'_>) -> Option<Apply<'_>> {
+    let reads_memory = |apply: &Apply| apply.inputs().iter().any(|input| input.ty().is_field());
+    Apply::defining(temp).filter(|apply| !apply.is_unrolled() && !reads_memory(apply))
+}
+
+impl<'a, D: Destination<'a>> Splicer<'a, D> {
+    /// Starts a copy at `builder`.
+    pub fn new(builder: Builder<'a>, destination: D) -> Self {
+        Self {
+            destination,
+            inlines: false,
+            scopes: vec![Scope {
+                builder,
+                copies: HashMap::new(),
+                confines: true,
+            }],
+            outer: HashMap::new(),
+            slices: HashMap::new(),
+            guards: Guards::default(),
+            operations: 0,
+        }
+    }
+
+    /// Makes it inline every producer that it can, or not.
+    pub fn inlining(self, inlines: bool) -> Self {
+        Self { inlines, ..self }
+    }
+
+    /// The place that it is filling.
+    pub fn builder(&self) -> Builder<'a> {
+        self.scopes[self.scopes.len() - 1].builder
+    }
+
+    /// Computes `values`, of the body of `apply`, for the point at `offset`.
+    pub fn evaluate(
+        &mut self,
+        apply: Apply<'a>,
+        values: &[Value<'a>],
+        offset: Point,
+    ) -> Result<Vec<Produced<'a>>> {
+        if !values
+            .iter()
+            .all(|&value| self.known(value, offset).is_some())
+        {
+            self.enter(*apply);
+            let slice = self
+                .slices
+                .entry(values.to_vec())
+                .or_insert_with(|| Rc::new(Slice::of(values)))
+                .clone();
+            self.copy_ops(&apply.body().ops(), offset, Some(&slice))?;
+        }
+        Ok(values
+            .iter()
+            .map(|&value| self.image(value, offset))
+            .collect())
+    }
+
+    /// Copies operations of the body of `sweep`, whether or not anything uses them.
+    pub fn copy(&mut self, sweep: Sweep<'a>, ops: &[Op<'a>]) -> Result<()> {
+        self.enter(*sweep);
+        self.copy_ops(ops, [0; 3], None)
+    }
+
+    /// Goes on in a nested block that only some points reach, for as long as `fill` runs.
+    pub fn within<T>(&mut self, builder: Builder<'a>, fill: impl FnOnce(&mut Self) -> T) -> T {
+        self.nested(builder, true, fill)
+    }
+
+    fn nested<T>(
+        &mut self,
+        builder: Builder<'a>,
+        confines: bool,
+        fill: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.scopes.push(Scope {
+            builder,
+            copies: HashMap::new(),
+            confines,
+        });
+        let result = fill(self);
+        self.scopes.pop();
+        result
+    }
+
+    fn enter(&mut self, stage: Stage<'a>) {
+        let states = Sweep::of(*stage).into_iter().flat_map(Sweep::states);
+        self.outer.extend(stage.bindings());
+        self.outer
+            .extend(states.map(|state| (state.parameter, state.output)));
+    }
+
+    fn known(&self, value: Value<'a>, offset: Point) -> Option<Produced<'a>> {
+        let mut inside_out = self.scopes.iter().rev();
+        inside_out.find_map(|scope| scope.copies.get(&(value, offset)).copied())
+    }
+
+    fn image(&mut self, value: Value<'a>, offset: Point) -> Produced<'a> {
+        match self.outer.get(&value) {
+            Some(&grid) if grid.ty().as_grid().is_some() => grid.into(),
+            Some(&scalar) => self.destination.scalar(scalar).into(),
+            None => self
+                .known(value, offset)
+                .expect("operands are copied before their users"),
+        }
+    }
+
+    fn remember(
+        &mut self,
+        values: &[Value<'a>],
+        offset: Point,
+        copies: impl IntoIterator<Item = Produced<'a>>,
+    ) {
+        let innermost = self.scopes.len() - 1;
+        let keys = values.iter().map(|&value| (value, offset));
+        self.scopes[innermost].copies.extend(keys.zip(copies));
+    }
+
+    fn copy_ops(&mut self, ops: &[Op<'a>], offset: Point, slice: Option<&Slice<'a>>) -> Result<()> {
+        for &op in ops {
+            let mut wanted = op.results();
+            if let Some(slice) = slice {
+                wanted.retain(|&result| slice.has(result) && self.known(result, offset).is_none());
+                if wanted.is_empty() {
+                    continue;
+                }
+            }
+            self.operations += 1;
+            if self.operations > MAX_OPERATIONS {
+                let error = op.error(format!(
+                    "inlining or unrolling makes a stage of more than {MAX_OPERATIONS} operations"
+                ));
+                return Err(error.note("run `stencil-plan-fusion` before inlining, or unroll less"));
+            }
+            if op.is("scf.if") && !wanted.is_empty() {
+                let copies = self.copy_branches(op, &wanted, offset, slice)?;
+                self.remember(&wanted, offset, copies);
+            } else {
+                let copies = self.copy_op(op, offset)?;
+                self.remember(&op.results(), offset, copies);
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_op(&mut self, op: Op<'a>, offset: Point) -> Result<Vec<Produced<'a>>> {
+        let builder = self.builder().at(op.location());
+        if let Some(reference) = Reference::of(op) {
+            let reference = reference
+                .shifted(offset)
+                .map(|operand| self.image(operand, offset).value);
+            let value = match inlinable(reference.grid, &reference).filter(|_| self.inlines) {
+                Some((producer, at)) => {
+                    Some(self.inline(producer, reference.grid.position(), at)?)
+                }
+                None => self.destination.reference(builder, reference),
+            };
+            return Ok(value.into_iter().map_into().collect());
+        }
+        if let Some(index) = Index::of(op) {
+            let at = add(index.offset(), offset);
+            return Ok(vec![
+                self.destination
+                    .coordinate(builder, index.axis(), at)
+                    .into(),
+            ]);
+        }
+        let operands = op
+            .operands()
+            .into_iter()
+            .map(|operand| self.image(operand, offset))
+            .collect_vec();
+        if let Some(element) = op
+            .results()
+            .first()
+            .and_then(|result| result.ty().result_element())
+        {
+            return Ok(vec![match operands[..] {
+                [] => Produced::nothing(builder, element),
+                [condition, then, otherwise] => {
+                    Produced::select(builder, condition.value, then, otherwise)
+                }
+                _ => operands[0],
+            }]);
+        }
+        let copy = builder.copy(
+            op,
+            &operands.iter().map(|operand| operand.value).collect_vec(),
+        );
+        let confines =
+            op.is("stencil.levels") || op.is("scf.if") && self.guards.narrows(op.operand(0));
+        for (region, block) in (0..op.region_count()).filter_map(|n| Some((n, op.region(n)?))) {
+            let arguments = block.arguments();
+            let inner = builder.add_block(
+                copy,
+                region,
+                &arguments.iter().map(|a| a.ty()).collect_vec(),
+            );
+            self.nested(inner, confines, |splicer| {
+                splicer.remember(
+                    &arguments,
+                    offset,
+                    inner.block().arguments().into_iter().map_into(),
+                );
+                splicer.copy_ops(&block.ops(), offset, None)
+            })?;
+        }
+        Ok(copy.results().into_iter().map_into().collect())
+    }
+
+    /// Copies an `scf.if` with only its `wanted` results. One that may be empty gets a flag.
+    fn copy_branches(
+        &mut self,
+        op: Op<'a>,
+        wanted: &[Value<'a>],
+        offset: Point,
+        slice: Option<&Slice<'a>>,
+    ) -> Result<Vec<Produced<'a>>> {
+        let builder = self.builder().at(op.location());
+        let flagged = (0..wanted.len())
+            .filter(|&n| Fill::of(&wanted[n..=n]) != Fill::Full)
+            .collect_vec();
+        let numbers = wanted
+            .iter()
+            .map(|result| result.ty().result_element().unwrap_or(result.ty()));
+        let types = numbers
+            .chain(flagged.iter().map(|_| builder.ty(Scalar::Bool)))
+            .collect_vec();
+        let (copy, branches) = builder.scf_if(self.image(op.operand(0), offset).value, &types);
+        let confines = self.guards.narrows(op.operand(0));
+        for (block, inner) in op.blocks().into_iter().zip(branches) {
+            let yielded = self.nested(inner, confines, |splicer| {
+                splicer.copy_branch(block, wanted, offset, slice)
+            })?;
+            let flags = flagged.iter().map(|&n| yielded[n].presence.flag(inner));
+            inner.scf_yield(
+                &yielded
+                    .iter()
+                    .map(|each| each.value)
+                    .chain(flags)
+                    .collect_vec(),
+            );
+        }
+        let mut copies = copy
+            .results()
+            .into_iter()
+            .map_into::<Produced>()
+            .collect_vec();
+        for (flag, &n) in copies.split_off(wanted.len()).into_iter().zip(&flagged) {
+            copies[n].presence = Presence::When(flag.value);
+        }
+        Ok(copies)
+    }
+
+    fn copy_branch(
+        &mut self,
+        block: Block<'a>,
+        wanted: &[Value<'a>],
+        offset: Point,
+        slice: Option<&Slice<'a>>,
+    ) -> Result<Vec<Produced<'a>>> {
+        let (mut ops, yielded) = (block.ops(), block.yielded());
+        ops.pop();
+        self.copy_ops(&ops, offset, slice)?;
+        Ok(wanted
+            .iter()
+            .map(|result| self.image(yielded[result.position()], offset))
+            .collect())
+    }
+
+    /// Computes a producer's result as far out as is safe. Branches on data narrow no halo, so
+    /// above them it is as safe as inside, and there all of them share it.
+    fn inline(&mut self, producer: Apply<'a>, result: usize, at: Point) -> Result<Value<'a>> {
+        let home = self
+            .scopes
+            .iter()
+            .rposition(|scope| scope.confines)
+            .unwrap_or(0);
+        let inner = self.scopes.split_off(home + 1);
+        let resumed = self.builder();
+        if let Some(open) = inner.first() {
+            self.scopes[home].builder = resumed.before(open.builder.block().parent());
+        }
+        let produced = self.evaluate(producer, &producer.returned()[result], at);
+        self.scopes[home].builder = resumed;
+        self.scopes.extend(inner);
+        Ok(produced?[0].value)
+    }
+}

@@ -1,0 +1,132 @@
+//! A `!stencil.result`, taken apart.
+
+use halocline_dialects::{
+    geometry::{Bounds, Point},
+    ir::{Builder, Comparison, Scalar, Type, Value},
+};
+
+/// A number, and whether it is to be stored. Where it is not, it is zero.
+#[derive(Clone, Copy)]
+pub struct Produced<'a> {
+    /// The number.
+    pub value: Value<'a>,
+    /// Whether it is to be stored.
+    pub presence: Presence<'a>,
+}
+
+/// Whether a point gets a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence<'a> {
+    /// It does.
+    Always,
+    /// It does not.
+    Never,
+    /// It does if this `i1` is true.
+    When(Value<'a>),
+}
+
+/// The zero of a scalar type.
+pub fn zero<'a>(builder: Builder<'a>, ty: Type<'a>) -> Value<'a> {
+    match ty.as_scalar() {
+        Some(scalar) => builder.integer(0, scalar),
+        // No such type is compiled, but `opt` may meet one.
+        None => builder.op("builtin.unrealized_conversion_cast").value(ty),
+    }
+}
+
+impl<'a> From<Value<'a>> for Produced<'a> {
+    fn from(value: Value<'a>) -> Self {
+        let presence = Presence::Always;
+        Self { value, presence }
+    }
+}
+
+impl<'a> Produced<'a> {
+    /// An empty result.
+    pub fn nothing(builder: Builder<'a>, element: Type<'a>) -> Self {
+        Self {
+            value: zero(builder, element),
+            presence: Presence::Never,
+        }
+    }
+
+    pub(super) fn select(
+        builder: Builder<'a>,
+        condition: Value<'a>,
+        then: Self,
+        otherwise: Self,
+    ) -> Self {
+        let presence = match (then.presence, otherwise.presence) {
+            (a, b) if a == b => a,
+            (a, b) => Presence::When(builder.select(condition, a.flag(builder), b.flag(builder))),
+        };
+        Self {
+            value: builder.select(condition, then.value, otherwise.value),
+            presence,
+        }
+    }
+
+    /// The `!stencil.result` of these parts.
+    pub fn wrap(self, builder: Builder<'a>) -> Value<'a> {
+        let element = self.value.ty();
+        match self.presence {
+            Presence::Always => builder.store_result(Some(self.value), element),
+            Presence::Never => builder.store_result(None, element),
+            Presence::When(flag) => {
+                let (op, branches) = builder.scf_if(flag, &[element.into_result()]);
+                for (branch, value) in branches.into_iter().zip([Some(self.value), None]) {
+                    branch.scf_yield(&[branch.store_result(value, element)]);
+                }
+                op.result(0)
+            }
+        }
+    }
+
+    /// What an apply returns for it: the plain number if that will do and `original` was one.
+    pub fn like(self, builder: Builder<'a>, original: Value<'a>) -> Value<'a> {
+        match (self.presence, original.ty().result_element()) {
+            (Presence::Always, None) => self.value,
+            _ => self.wrap(builder),
+        }
+    }
+}
+
+impl<'a> Presence<'a> {
+    /// It, as an `i1`.
+    pub fn flag(self, builder: Builder<'a>) -> Value<'a> {
+        match self {
+            Self::When(flag) => flag,
+            fixed => builder.integer((fixed == Self::Always).into(), Scalar::Bool),
+        }
+    }
+
+    /// Whether the point at `lane` of an apply on `bounds` lies in `window`.
+    pub fn inside(builder: Builder<'a>, window: Bounds, bounds: Bounds, lane: Point) -> Self {
+        let limits = (0..3).flat_map(|axis| {
+            let lower =
+                (window.lo[axis] > bounds.lo[axis]).then_some((Comparison::Ge, window.lo[axis]));
+            let upper =
+                (window.hi[axis] < bounds.hi[axis]).then_some((Comparison::Lt, window.hi[axis]));
+            lower
+                .into_iter()
+                .chain(upper)
+                .map(move |(comparison, limit)| {
+                    builder.compare(
+                        comparison,
+                        builder.coordinate(axis, lane),
+                        builder.index(limit),
+                    )
+                })
+        });
+        builder.all(limits).map_or(Self::Always, Self::When)
+    }
+
+    /// Whether both hold.
+    pub fn and(self, builder: Builder<'a>, other: Self) -> Self {
+        match (self, other) {
+            (Self::Always, either) | (either, Self::Always) => either,
+            (Self::When(a), Self::When(b)) => Self::When(builder.compute("arith.andi", &[a, b])),
+            _ => Self::Never,
+        }
+    }
+}
