@@ -80,24 +80,27 @@ fn time_plan<B: Backend + Clock>(
     let original = original.transpose()?;
 
     // Several runs between two marks also spread the cost of the marks.
-    let wanted = (1 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
+    let wanted = (2 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
     let count = wanted.min(backend.available_bytes()? / 2 / bytes).max(1);
     let sets = (0..count).map(|_| Instance::new(&loaded, arrays));
     let mut sets: Vec<_> = sets.try_collect()?;
     // While the device flushes, the host queues the launches, so that no gaps are timed.
     let flushes = 1 + (count * plan.launches.len()).min(queue_depth) / LAUNCHES_PER_FLUSH;
+    // One run that is not timed leaves the caches as a run does, not as the flush does.
+    let untimed = usize::from(count > 1);
 
     let seconds = median_seconds(backend, || {
         if let Some(original) = &original {
             sets.iter_mut().try_for_each(|set| set.restore(original))?;
         }
         (0..flushes).try_for_each(|_| flush.run(backend))?;
+        sets[..untimed].iter_mut().try_for_each(Instance::run)?;
         let start = backend.mark()?;
-        sets.iter_mut().try_for_each(Instance::run)?;
+        sets[untimed..].iter_mut().try_for_each(Instance::run)?;
         Ok((start, backend.mark()?))
     })?;
     sets[count - 1].read_back(arrays)?;
-    Ok(seconds / count as f64)
+    Ok(seconds / (count - untimed) as f64)
 }
 
 /// Warms up, then queues all samples at once. `sample` marks the start and the end of its work.

@@ -45,6 +45,7 @@ pub(crate) const PASSES: &[Pass] = &[
     // Loops level and below.
     lower::kernel::loops_to_cpu::PASS,
     lower::kernel::loops_to_gpu::PASS,
+    lower::kernel::flatten::PASS,
     lower::kernel::kernels_to_llvm::PASS,
 ];
 
@@ -154,7 +155,7 @@ impl Recipe {
             Machine::Cuda => "convert-loops-to-gpu, gpu-kernel-outlining",
         };
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
-        let to_llvm = "lower-affine, convert-kernels-to-llvm";
+        let to_llvm = "lower-affine, flatten-kernel-accesses, convert-kernels-to-llvm";
         [
             (Level::Stencil, to_loops),
             (Level::Loops, to_kernels.to_owned()),

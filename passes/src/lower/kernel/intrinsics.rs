@@ -21,6 +21,15 @@ const INTRINSICS: [(&str, &str); 11] = [
     ("arith.maxnumf", "llvm.maximumnum"),
 ];
 
+/// A GPU's own f64 minimum orders the zeros, which LLVM would spend five more instructions on.
+const EXTREMA: [(&str, &str); 2] = [
+    ("arith.minimumf", "arith.minnumf"),
+    ("arith.maximumf", "arith.maxnumf"),
+];
+
+/// MLIR's number for the comparison that holds if either side is NaN.
+const UNORDERED: i64 = 14;
+
 type Expansion = for<'a> fn(Builder<'a>, Value<'a>, Scalar) -> Value<'a>;
 
 const EXPANSIONS: [(&str, Expansion); 4] = [
@@ -69,7 +78,22 @@ pub(super) fn patterns() -> Vec<Pattern> {
             Ok(())
         })
     });
-    calls.into_iter().chain(expansions).collect()
+    let extrema = EXTREMA.map(|(name, native)| {
+        Pattern::new(name, move |op, rewriter| {
+            let on_gpu = op.ancestors().any(|outer| outer.is("gpu.module"));
+            let is_wide = op.result(0).ty().as_scalar() == Some(Scalar::F64);
+            require(on_gpu && is_wide, "LLVM does as well")?;
+            let (at, operands) = (rewriter.before(op), op.operands());
+            let has_nan = at.predicate("arith.cmpf", UNORDERED, operands[0], operands[1]);
+            let (nan, number) = (
+                at.float(f64::NAN, Scalar::F64),
+                at.compute(native, &operands),
+            );
+            rewriter.replace(op, &[at.select(has_nan, nan, number)]);
+            Ok(())
+        })
+    });
+    calls.into_iter().chain(expansions).chain(extrema).collect()
 }
 
 fn compare_with_infinity<'a>(

@@ -4,6 +4,7 @@
 //! evaluated into a list of launches.
 
 mod capture;
+pub(crate) mod flatten;
 mod grid;
 mod integer;
 mod intrinsics;

@@ -1,5 +1,8 @@
 //! From a prepared module to a plan, or to the text of one level.
 
+#[cfg(test)]
+mod tests;
+
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     ir::Module,

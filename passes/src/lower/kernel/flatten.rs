@@ -1,0 +1,139 @@
+//! Gives each access in a kernel one index: a part that its neighbours share, plus a constant.
+//!
+//! LLVM does not reliably find that constant behind the strides, and then keeps several addresses
+//! of one field in registers.
+//!
+//! ```text
+//! load %a[%j + 1, %i - 1] : memref<8x64xf64>    %shared = %j * 64 + %i
+//!                                               load %flat[%shared + 63] : memref<512xf64>
+//! ```
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Block, Builder, Memref, Module, Op, Rewriter, Value},
+};
+
+use super::{
+    is_in_kernel_module,
+    parallel::{scaled, with_constant},
+};
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "flatten-kernel-accesses",
+    "Index every buffer in a kernel by a shared offset plus a constant",
+    run,
+);
+
+/// A sum of values, each with its factor.
+type Terms<'a> = Vec<(Value<'a>, i64)>;
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let mut flattener = Flattener {
+            rewriter,
+            views: HashMap::new(),
+            sums: HashMap::new(),
+        };
+        for op in root.descendants() {
+            let buffer = match op.name() {
+                "memref.load" | "vector.load" => 0,
+                "memref.store" | "vector.store" => 1,
+                _ => continue,
+            };
+            let layout = op.operand(buffer).ty().as_memref();
+            if let Some(layout) = layout.filter(|layout| layout.strides.last() == Some(&1))
+                && is_in_kernel_module(op)
+            {
+                flattener.access(op, buffer, &layout);
+            }
+        }
+        Ok(())
+    })?;
+    // The driver erases the indices that are no longer used.
+    module.rewrite(&[])
+}
+
+struct Flattener<'a, 'r> {
+    rewriter: &'r Rewriter<'a>,
+    /// The view of each buffer as one row.
+    views: HashMap<Value<'a>, Value<'a>>,
+    /// The sums that earlier accesses of each block have computed.
+    sums: HashMap<(Block<'a>, Terms<'a>), Value<'a>>,
+}
+
+impl<'a> Flattener<'a, '_> {
+    /// Rewrites an access whose operands are any value to store, the buffer, and its indices.
+    fn access(&mut self, op: Op<'a>, buffer: usize, layout: &Memref) {
+        let mut operands = op.operands();
+        let (mut terms, mut distance) = (Terms::new(), layout.offset);
+        for (index, &stride) in operands.drain(buffer + 1..).zip(&layout.strides) {
+            let (variable, constant) = split(index, stride);
+            terms.extend(variable);
+            distance = distance.wrapping_add(constant);
+        }
+        let at = self.rewriter.before(op);
+        let shared = self.sums.entry((op.block(), terms));
+        let shared = *shared.or_insert_with_key(|(_, terms)| sum(at, terms));
+        operands[buffer] = self.view(operands[buffer], layout);
+        operands.push(with_constant(at, "arith.addi", shared, distance));
+        self.rewriter.set_operands(op, &operands);
+    }
+
+    fn view(&mut self, buffer: Value<'a>, layout: &Memref) -> Value<'a> {
+        *self.views.entry(buffer).or_insert_with(|| {
+            let at = match buffer.producer() {
+                Some(producer) => self.rewriter.after(producer),
+                None => self.rewriter.at_start(buffer.block()),
+            };
+            let (context, span) = (at.context(), layout.span());
+            at.op("memref.reinterpret_cast")
+                .segments(&[&[buffer], &[], &[], &[]])
+                .attribute("static_offsets", context.integers(&[0]))
+                .attribute("static_sizes", context.integers(&[span]))
+                .attribute("static_strides", context.integers(&[1]))
+                .value(context.parse_type(&format!("memref<{span}x{}>", layout.element)))
+        })
+    }
+}
+
+/// `index * factor` as a multiple of a value, if it is no constant, plus a constant.
+fn split(mut index: Value, mut factor: i64) -> (Option<(Value, i64)>, i64) {
+    let known = |value: Value| value.constant()?.as_integer();
+    let mut constant = 0i64;
+    loop {
+        let mut add = |number: i64| constant = constant.wrapping_add(number.wrapping_mul(factor));
+        if let Some(number) = known(index) {
+            add(number);
+            return (None, constant);
+        }
+        let producer = index.producer().map(|op| (op.name(), op.operands()));
+        let Some((name, &[left, right])) = producer.as_ref().map(|(name, all)| (*name, &all[..]))
+        else {
+            return (Some((index, factor)), constant);
+        };
+        match (name, known(left), known(right)) {
+            ("arith.addi", _, Some(number)) | ("arith.addi", Some(number), _) => add(number),
+            ("arith.subi", _, Some(number)) => add(number.wrapping_neg()),
+            ("arith.subi", Some(number), _) => {
+                add(number);
+                factor = factor.wrapping_neg();
+            }
+            ("arith.muli", _, Some(number)) | ("arith.muli", Some(number), _) => {
+                factor = factor.wrapping_mul(number);
+            }
+            _ => return (Some((index, factor)), constant),
+        }
+        index = if known(right).is_some() { left } else { right };
+    }
+}
+
+fn sum<'a>(at: Builder<'a>, terms: &Terms<'a>) -> Value<'a> {
+    let products = terms
+        .iter()
+        .map(|&(value, factor)| scaled(at, value, factor));
+    let total = products.reduce(|a, b| at.compute("arith.addi", &[a, b]));
+    total.unwrap_or_else(|| at.index(0))
+}
