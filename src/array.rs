@@ -55,6 +55,11 @@ impl Array {
         &bytemuck::cast_slice(&self.words)[..self.count() * self.element.bytes()]
     }
 
+    /// Its elements, as a Rust type of their width.
+    pub fn elements<T: bytemuck::Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(self.bytes())
+    }
+
     /// Its elements, to be changed.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let length = self.count() * self.element.bytes();

@@ -1,13 +1,33 @@
 //! Halocline, a compiler for the stencils of weather and climate models.
+//!
+//! A [`Program`] is read from a [`Source`], compiled for a [`Target`], and run on a [`Case`]:
+//!
+//! ```no_run
+//! use halocline::{Program, ReadOptions, Source, Target};
+//!
+//! let mut options = ReadOptions::default();
+//! options.domain = Some([512, 512, 80]);
+//! let program = Program::read(&Source::read("diffuse.stencil")?, &options)?;
+//! let mut case = program.case()?;
+//! program.compile(Target::Auto)?.run(&mut case)?;
+//! case.write("results")?;
+//! # Ok::<(), halocline::Diagnostic>(())
+//! ```
+//!
+//! To add a pass, write a [`Pass`] with [`ir`] and [`stencil`], put it in a [`Registry`], and hand
+//! that to [`cli::main_with`].
 
 mod array;
 mod bench;
+mod case;
 pub mod cli;
 mod compile;
 mod emit;
+mod interpreter;
 mod language;
 mod output;
 mod plan;
+mod program;
 mod read;
 mod runtime;
 mod source;
@@ -18,4 +38,9 @@ pub use halocline_dialects::{
 };
 pub use halocline_passes::manager::{Options, Pass, Registry};
 
-pub use self::{read::ReadOptions, source::Source};
+pub use self::{
+    case::Case,
+    program::{Executable, Program, Target},
+    read::ReadOptions,
+    source::Source,
+};

@@ -1,10 +1,20 @@
 //! The options that several commands share.
 
+use std::rc::Rc;
+
 use clap::{Args, ValueEnum};
 use halocline_dialects::{geometry::Point, ir::Scalar};
+use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
-use crate::read::{MAX_EXTENT, ReadOptions};
+use super::{Failure, Outcome, remark};
+use crate::{
+    Target,
+    emit::GpuArch,
+    program::Settings,
+    read::{MAX_EXTENT, ReadOptions},
+    runtime::Device,
+};
 
 /// Which program to read, and for what domain.
 #[derive(Args)]
@@ -31,11 +41,65 @@ impl Reading {
         ReadOptions {
             entry: self.entry.clone(),
             domain: self.domain,
+            inputs: None,
             precision: self.precision.map(|precision| match precision {
                 Precision::F32 => Scalar::F32,
                 Precision::F64 => Scalar::F64,
             }),
         }
+    }
+}
+
+/// For what machine to compile, and how.
+#[derive(Args)]
+pub struct Compiling {
+    /// Where the program is to run
+    #[arg(long, default_value = "auto")]
+    pub target: Target,
+    /// How freely floating-point arithmetic is treated
+    #[arg(long, default_value = "strict")]
+    pub math: Math,
+    /// Passes in MLIR's syntax, in place of the default optimisations
+    #[arg(long, value_name = "TEXT")]
+    pass_pipeline: Option<String>,
+    /// The GPU's architecture [default: that of the card at hand, or else sm_80]
+    #[arg(long, value_name = "sm_NN")]
+    gpu_arch: Option<GpuArch>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Math {
+    /// IEEE 754 in the order written: the same bits on every target
+    Strict,
+    /// Also fused multiply-add and reordering
+    Fast,
+}
+
+impl Compiling {
+    pub fn settings(&self, registry: &Registry) -> Outcome<Settings> {
+        let pipeline = self
+            .pass_pipeline
+            .as_ref()
+            .map(|text| registry.pipeline(text));
+        Ok(Settings {
+            fast_math: self.math == Math::Fast,
+            pipeline: pipeline.transpose().map_err(Failure::usage)?,
+            arch: self.gpu_arch,
+        })
+    }
+
+    /// Opens the target's device and, if the choice was ours, says which it is.
+    pub fn device(&self) -> Outcome<Option<Rc<Device>>> {
+        let device = self.target.open()?;
+        if let Some(device) = device.as_ref().filter(|_| self.target == Target::Auto) {
+            remark(format!(
+                "target: {} ({})",
+                device.machine().name(),
+                device.name()
+            ));
+        }
+        Ok(device)
     }
 }
 

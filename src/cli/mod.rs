@@ -1,7 +1,10 @@
 //! The command line.
 
 mod arguments;
+mod bench;
+mod compile;
 mod opt;
+mod run;
 
 use std::{
     env,
@@ -26,7 +29,10 @@ const STACK_BYTES: usize = 512 << 20;
 #[derive(Parser)]
 #[command(name = "halocline", version)]
 enum Command {
+    Run(run::Run),
+    Compile(compile::Compile),
     Opt(opt::Opt),
+    Bench(bench::Bench),
 }
 
 /// Why a command stopped, with the text for standard error.
@@ -42,6 +48,11 @@ enum Failure {
 type Outcome<T = ()> = Result<T, Failure>;
 
 impl Failure {
+    /// Turns errors into failures that show their place in `source`.
+    fn within(source: &Source) -> impl Fn(Diagnostic) -> Self + Copy {
+        |error| Self::Input(source.render(&error))
+    }
+
     fn usage(error: Diagnostic) -> Self {
         Self::Usage(Source::new("", "").render(&error))
     }
@@ -90,7 +101,10 @@ fn execute(registry: &Registry) -> Outcome {
     }
     let command = Command::from_arg_matches(&grammar.get_matches_from(arguments));
     match command.unwrap_or_else(|error| error.exit()) {
+        Command::Run(run) => run.execute(registry),
+        Command::Compile(compile) => compile.execute(registry),
         Command::Opt(opt) => opt.execute(registry),
+        Command::Bench(bench) => bench.execute(registry),
     }
 }
 

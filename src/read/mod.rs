@@ -5,6 +5,8 @@ mod exact;
 mod oec;
 mod precision;
 
+use std::path::PathBuf;
+
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::Point,
@@ -13,7 +15,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::{Source, language};
+use crate::{Source, case::folder, language};
 
 /// The most points along one axis, so that coordinates fit in 32 bits, halo included.
 pub const MAX_EXTENT: i64 = 1 << 30;
@@ -28,12 +30,14 @@ pub struct ReadOptions {
     pub domain: Option<Point>,
     /// The type of every float, in place of the source's own: `F32` or `F64`.
     pub precision: Option<Scalar>,
+    /// The case folder to run on. A `.stencil` program fits its domain and halos to those arrays.
+    pub inputs: Option<PathBuf>,
 }
 
 /// The one program that is to be compiled.
 pub fn module(source: &Source, options: &ReadOptions) -> Result<Module> {
     if language::recognises(source) {
-        return Ok(language::translate(source, options, &|_| Ok(None))?.module);
+        return translate(source, options);
     }
     let mut module = parse(source)?;
     select(&mut module, source, options.entry.as_deref())?;
@@ -44,13 +48,21 @@ pub fn module(source: &Source, options: &ReadOptions) -> Result<Module> {
 /// All that a source holds, unless `options` name an entry.
 pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
     if language::recognises(source) {
-        return Ok(language::translate(source, options, &|_| Ok(None))?.module);
+        return translate(source, options);
     }
     let mut module = parse(source)?;
     if let Some(entry) = &options.entry {
         select(&mut module, source, Some(entry))?;
     }
     adapt(module, options)
+}
+
+fn translate(source: &Source, options: &ReadOptions) -> Result<Module> {
+    let shape = |name: &str| match &options.inputs {
+        Some(inputs) => folder::shape(inputs, name),
+        None => Ok(None),
+    };
+    Ok(language::translate(source, options, &shape)?.module)
 }
 
 fn parse(source: &Source) -> Result<Module> {

@@ -1,9 +1,19 @@
 //! What the tests share: where things are, and how to skip aloud.
 
+mod command;
+mod field;
+mod trial;
+
 use std::{
     env, fs,
     io::{self, Write},
     path::{Path, PathBuf},
+};
+
+pub use self::{
+    command::{Finished, finish, halocline, has_gpu, targets},
+    field::{Element, Field},
+    trial::Trial,
 };
 
 /// The `halocline` program: `HALOCLINE_BINARY`, or else the one that cargo built.

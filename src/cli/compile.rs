@@ -1,0 +1,82 @@
+//! `halocline compile`: prints a program at one level.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use halocline_dialects::diagnostic::Diagnostic;
+use halocline_passes::{
+    manager::Registry,
+    pipeline::{Level, Machine},
+};
+
+use super::{
+    Failure, Outcome,
+    arguments::{Compiling, Reading},
+    deliver,
+};
+use crate::{Program, Source, Target, compile::Form, runtime::Device};
+
+/// Compile a program and print it at one level
+#[derive(Args)]
+pub struct Compile {
+    /// The program, in `.stencil` or `.mlir`; `-` is standard input
+    file: PathBuf,
+    /// The level to print
+    #[arg(long)]
+    emit: Emit,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Emit {
+    /// The stencil dialect, optimised
+    Stencil,
+    /// Parallel loops over memrefs
+    Loops,
+    /// GPU kernels and their launches
+    Gpu,
+    /// The kernels in LLVM IR
+    Llvm,
+    /// The kernels in PTX; this needs no GPU
+    Ptx,
+}
+
+impl Compile {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        let mut settings = self.compiling.settings(registry)?;
+        let machine = self.machine()?;
+        if machine == Some(Machine::Cuda) && settings.arch.is_none() {
+            settings.arch = Device::cuda().ok().map(|card| card.arch());
+        }
+        let form = match self.emit {
+            Emit::Stencil => Form::Mlir(Level::Stencil),
+            Emit::Loops => Form::Mlir(Level::Loops),
+            Emit::Gpu => Form::Mlir(Level::Kernels),
+            Emit::Llvm => Form::Llvm,
+            Emit::Ptx => Form::Ptx,
+        };
+        let source = Source::read(&self.file)?;
+        let text = Program::read(&source, &self.reading.options())
+            .and_then(|program| program.text(machine, &settings, form))
+            .map_err(Failure::within(&source))?;
+        deliver(self.output.as_deref(), &text)
+    }
+
+    /// What to compile for; the interpreter is no machine.
+    fn machine(&self) -> Outcome<Option<Machine>> {
+        let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
+        match (self.compiling.target, self.emit) {
+            (Target::Cuda, _) | (Target::Auto, Emit::Gpu | Emit::Ptx) => Ok(Some(Machine::Cuda)),
+            (Target::Interp, Emit::Stencil) => Ok(None),
+            (Target::Interp, _) => refuse("the target `interp` has only `--emit stencil`"),
+            (_, Emit::Gpu | Emit::Ptx) => refuse("`--emit gpu` and `ptx` need the target `cuda`"),
+            _ => Ok(self.compiling.device()?.map(|device| device.machine())),
+        }
+    }
+}

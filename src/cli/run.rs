@@ -1,0 +1,67 @@
+//! `halocline run`: compiles a program and runs it once.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use halocline_passes::manager::Registry;
+use itertools::Itertools;
+
+use super::{
+    Failure, Outcome,
+    arguments::{Compiling, Reading},
+    deliver,
+};
+use crate::{Program, ReadOptions, Source};
+
+/// Compile a program and run it once
+#[derive(Args)]
+pub struct Run {
+    /// The program, in `.stencil` or `.mlir`; `-` is standard input
+    file: PathBuf,
+    /// A folder with NAME.npy for each field, and scalars.json [default: random inputs]
+    #[arg(long, value_name = "DIR")]
+    inputs: Option<PathBuf>,
+    /// A folder to get NAME.npy for each field that the program stores to
+    #[arg(long, value_name = "DIR")]
+    outputs: Option<PathBuf>,
+    /// Compare the results with the interpreter's
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+impl Run {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        let settings = self.compiling.settings(registry)?;
+        let source = Source::read(&self.file)?;
+        let failure = Failure::within(&source);
+        let options = ReadOptions {
+            inputs: self.inputs.clone(),
+            ..self.reading.options()
+        };
+        let program = Program::read(&source, &options).map_err(failure)?;
+        let mut case = program.case()?;
+        let executable = program.compile_for(self.compiling.device()?, &settings);
+        let executable = executable.map_err(failure)?;
+        let inputs = self.check.then(|| case.clone());
+        executable.run(&mut case).map_err(failure)?;
+
+        let (name, domain) = (&program.signature().name, program.domain());
+        let mut summary = format!("ran {name} on {}\n", domain.iter().format("x"));
+        if let Some(inputs) = inputs {
+            let verdict = program.check(inputs, &case, settings.fast_math);
+            verdict.map_err(failure)?;
+            summary += match settings.fast_math {
+                true => "check passed: within the tolerance of the interpreter's results\n",
+                false => "check passed: the same bits as the interpreter\n",
+            };
+        }
+        if let Some(outputs) = &self.outputs {
+            case.write(outputs)?;
+        }
+        deliver(None, &summary)
+    }
+}

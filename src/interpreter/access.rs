@@ -1,0 +1,152 @@
+//! Reads and writes at a run of points, each checked against the bounds of what it touches.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Place, Result},
+    geometry::{Axes, Bounds, Point},
+};
+
+use super::{
+    lanes::{Lanes, Mask, RUN, Run, active, gather},
+    storage::{Layout, Snapshot, State},
+};
+
+/// What an argument of a stage's body stands for.
+#[derive(Clone, Copy)]
+pub enum Binding<'s> {
+    Number(u64),
+    Input(&'s Snapshot),
+    State(&'s State),
+    /// A temp that shape inference found no use for.
+    Unneeded,
+}
+
+/// How the coordinate along one axis of a grid follows from the point.
+#[derive(Clone, Copy)]
+pub enum Coordinate {
+    /// The grid lacks the axis.
+    Absent,
+    /// The point's coordinate along `axis`, plus `offset`.
+    Fixed { axis: usize, offset: i64 },
+    /// A register, clamped to `first..=last`; if `relative`, those count from the point.
+    Computed {
+        register: usize,
+        first: i64,
+        last: i64,
+        relative: bool,
+    },
+}
+
+/// One read or write of a body.
+pub struct Access<'s> {
+    pub grid: Binding<'s>,
+    pub coordinates: [Coordinate; 3],
+    /// The registers of the data indices.
+    pub data: Vec<usize>,
+    pub place: Option<Place>,
+}
+
+impl Access<'_> {
+    pub fn read(&self, run: &Run, mask: Mask, registers: &[Lanes], out: &mut Lanes) -> Result<()> {
+        let fetch = |start: usize, stride: usize, lanes: &mut [u64]| match self.grid {
+            Binding::Input(snapshot) => gather(&snapshot.values, start, stride, lanes),
+            Binding::State(state) => {
+                let lanes = lanes.iter_mut().enumerate();
+                lanes.for_each(|(n, lane)| *lane = state.cells[start + n * stride].load(Relaxed));
+            }
+            Binding::Number(_) | Binding::Unneeded => {}
+        };
+        match self.line(run, mask, registers)? {
+            Some((lanes, start, stride)) => fetch(start, stride, &mut out[lanes]),
+            None => {
+                for lane in active(mask) {
+                    fetch(self.locate(run, lane, registers)?, 0, &mut out[lane..=lane]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, run: &Run, mask: Mask, registers: &[Lanes], values: &Lanes) -> Result<()> {
+        let Binding::State(state) = self.grid else {
+            return Err(Diagnostic::at(self.place, "only a state can be written"));
+        };
+        let line = self.line(run, mask, registers)?;
+        for lane in active(mask) {
+            let position = match &line {
+                Some((lanes, start, stride)) => start + (lane - lanes.start) * stride,
+                None => self.locate(run, lane, registers)?,
+            };
+            state.cells[position].store(values[lane], Relaxed);
+        }
+        Ok(())
+    }
+
+    /// At a fixed offset: the lanes from the first active one to the last, and their first position
+    /// and stride. Bounds are convex, so checking both ends checks all.
+    fn line(
+        &self,
+        run: &Run,
+        mask: Mask,
+        registers: &[Lanes],
+    ) -> Result<Option<(std::ops::Range<usize>, usize, usize)>> {
+        let is_computed = |each: &Coordinate| matches!(each, Coordinate::Computed { .. });
+        if !self.data.is_empty() || self.coordinates.iter().any(is_computed) {
+            return Ok(None);
+        }
+        let first = mask.trailing_zeros() as usize;
+        let last = RUN - 1 - mask.leading_zeros() as usize;
+        let start = self.locate(run, first, registers)?;
+        let stride = (self.locate(run, last, registers)? - start) / (last - first).max(1);
+        Ok(Some((first..last + 1, start, stride)))
+    }
+
+    /// The position of the element that one lane touches.
+    fn locate(&self, run: &Run, lane: usize, registers: &[Lanes]) -> Result<usize> {
+        let point = run.point(lane);
+        let index = |register: usize| registers[register][lane] as i64;
+        let mut target = [0; 3];
+        for (own, coordinate) in self.coordinates.iter().enumerate() {
+            target[own] = match *coordinate {
+                Coordinate::Absent => 0,
+                Coordinate::Fixed { axis, offset } => point[axis] + offset,
+                Coordinate::Computed {
+                    register,
+                    first,
+                    last,
+                    relative,
+                } => {
+                    let base = if relative { point[own] } else { 0 };
+                    index(register).clamp(base + first, base + last)
+                }
+            };
+        }
+        match self.extent() {
+            Some((layout, bounds)) if (0..3).all(|n| bounds.range(n).contains(&target[n])) => {
+                let component = layout.component(self.data.iter().copied().map(index));
+                Ok(layout.position(target, component))
+            }
+            _ => Err(self.outside(point, target)),
+        }
+    }
+
+    fn extent(&self) -> Option<(&Layout, Bounds)> {
+        match self.grid {
+            Binding::Input(snapshot) => Some((&snapshot.layout, snapshot.readable)),
+            Binding::State(state) => Some((&state.layout, state.layout.bounds)),
+            Binding::Number(_) | Binding::Unneeded => None,
+        }
+    }
+
+    #[cold]
+    fn outside(&self, point: Point, target: Point) -> Diagnostic {
+        let (axes, known) = match self.extent() {
+            Some((layout, bounds)) => (layout.axes, bounds.describe(layout.axes)),
+            None => (Axes::ALL, "no point".to_owned()),
+        };
+        let target = axes.pick(target);
+        let message = format!("at {point:?} this touches {target:?}, but has values for {known}");
+        Diagnostic::at(self.place, message)
+    }
+}

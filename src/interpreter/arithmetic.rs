@@ -1,0 +1,240 @@
+//! What each operation of `arith` and `math` computes.
+
+use std::cmp::Ordering;
+
+use halocline_dialects::{
+    ir::{Attribute, Op, Scalar},
+    math::Native,
+    stencil::Routine,
+};
+
+use super::lanes::{Lane, Lanes, Mask, RUN, active};
+
+/// Fills a register from earlier ones. It may leave anything in the lanes outside the mask.
+pub type Kernel = Box<dyn Fn(&[Lanes], &mut Lanes, Mask) + Sync>;
+
+/// The kernel that evaluates `$body` in every lane, with `$name` taken from register `$at[n]`.
+macro_rules! kernel {
+    ($at:expr, |$($name:ident: $ty:ty),+| $body:expr) => {{
+        let &[$($name),+] = $at else { return None };
+        Box::new(move |registers: &[Lanes], out: &mut Lanes, _| {
+            $(let $name = &registers[$name];)+
+            for lane in 0..RUN {
+                $(let $name = <$ty>::from_lane($name[lane]);)+
+                out[lane] = $body.into_lane();
+            }
+        }) as Kernel
+    }};
+}
+
+/// The lane that holds a constant.
+pub fn constant(value: Attribute) -> Option<u64> {
+    Some(match value.ty().as_scalar()? {
+        Scalar::F64 => value.as_float()?.into_lane(),
+        Scalar::F32 => (value.as_float()? as f32).into_lane(),
+        integer => Width(integer.bits()).wrap(value.as_integer()?).into_lane(),
+    })
+}
+
+/// The kernel of an operation whose operands are in the registers `at`.
+pub fn kernel(op: Op, at: &[usize]) -> Option<Kernel> {
+    let from = op.operands().first()?.ty().as_scalar()?;
+    let to = op.results().first()?.ty().as_scalar()?;
+    if let Some(routine) = Routine::of(op) {
+        return Some(routine_kernel(routine, from, at));
+    }
+    let (_, name) = op.name().split_once('.')?;
+    let predicate = op.integer("predicate").unwrap_or(0);
+    match from {
+        _ if name == "bitcast" => integer("trunci", predicate, from, to, at),
+        Scalar::F32 => single(name, predicate, to, at),
+        Scalar::F64 => double(name, predicate, to, at),
+        _ => integer(name, predicate, from, to, at),
+    }
+}
+
+pub fn select(at: &[usize]) -> Option<Kernel> {
+    Some(kernel!(at, |c: bool, a: i64, b: i64| if c { a } else { b }))
+}
+
+fn routine_kernel(routine: Routine, float: Scalar, at: &[usize]) -> Kernel {
+    let (function, at) = (routine.function(), at.to_vec());
+    Box::new(move |registers, out, mask| {
+        let mut arguments = vec![0.0; at.len()];
+        for lane in active(mask) {
+            for (argument, &register) in arguments.iter_mut().zip(&at) {
+                *argument = match float {
+                    Scalar::F32 => f32::from_lane(registers[register][lane]).into(),
+                    _ => f64::from_lane(registers[register][lane]),
+                };
+            }
+            let value = function.evaluate(&Native, &arguments);
+            out[lane] = match float {
+                Scalar::F32 => (value as f32).into_lane(),
+                _ => value.into_lane(),
+            };
+        }
+    })
+}
+
+/// Whether a `cmpf` holds if its left side is less, equal, greater, or if they are unordered.
+fn float_outcomes(predicate: i64) -> [bool; 4] {
+    // false; oeq ogt oge olt ole one ord; the same with `u` up to une; uno; true.
+    let ordered = match predicate {
+        14 => 0,
+        15 => 7,
+        8..=13 => predicate - 7,
+        _ => predicate,
+    };
+    let [less, equal, greater] = [4, 1, 2].map(|bit| ordered & bit != 0);
+    [less, equal, greater, predicate >= 8]
+}
+
+macro_rules! floats {
+    ($function:ident, $float:ty) => {
+        fn $function(name: &str, predicate: i64, to: Scalar, at: &[usize]) -> Option<Kernel> {
+            type F = $float;
+            let [less, equal, greater, unordered] = float_outcomes(predicate);
+            let to = Width(to.bits());
+            // The total order puts -0 below +0.
+            let lesser = |a: F, b: F| if a.total_cmp(&b).is_le() { a } else { b };
+            let larger = |a: F, b: F| if a.total_cmp(&b).is_ge() { a } else { b };
+            let nan_wins = |a: F, b: F, x: F| if a.is_nan() || b.is_nan() { F::NAN } else { x };
+            let nan_loses = |a: F, b: F, x: F| match (a.is_nan(), b.is_nan()) {
+                (true, _) => b,
+                (_, true) => a,
+                _ => x,
+            };
+            Some(match name {
+                "addf" => kernel!(at, |a: F, b: F| a + b),
+                "subf" => kernel!(at, |a: F, b: F| a - b),
+                "mulf" => kernel!(at, |a: F, b: F| a * b),
+                "divf" => kernel!(at, |a: F, b: F| a / b),
+                "negf" => kernel!(at, |a: F| -a),
+                "minimumf" => kernel!(at, |a: F, b: F| nan_wins(a, b, lesser(a, b))),
+                "maximumf" => kernel!(at, |a: F, b: F| nan_wins(a, b, larger(a, b))),
+                "minnumf" => kernel!(at, |a: F, b: F| nan_loses(a, b, lesser(a, b))),
+                "maxnumf" => kernel!(at, |a: F, b: F| nan_loses(a, b, larger(a, b))),
+                "cmpf" => kernel!(at, |a: F, b: F| (a < b) & less
+                    | (a == b) & equal
+                    | (a > b) & greater
+                    | (a.is_nan() | b.is_nan()) & unordered),
+                "absf" => kernel!(at, |a: F| a.abs()),
+                "sqrt" => kernel!(at, |a: F| a.sqrt()),
+                "floor" => kernel!(at, |a: F| a.floor()),
+                "ceil" => kernel!(at, |a: F| a.ceil()),
+                "trunc" => kernel!(at, |a: F| a.trunc()),
+                "round" => kernel!(at, |a: F| a.round()),
+                "roundeven" => kernel!(at, |a: F| a.round_ties_even()),
+                "copysign" => kernel!(at, |a: F, b: F| a.copysign(b)),
+                "fma" => kernel!(at, |a: F, b: F, c: F| a.mul_add(b, c)),
+                "isnan" => kernel!(at, |a: F| a.is_nan()),
+                "isinf" => kernel!(at, |a: F| a.is_infinite()),
+                "isfinite" => kernel!(at, |a: F| a.is_finite()),
+                "extf" => kernel!(at, |a: F| a as f64),
+                "truncf" => kernel!(at, |a: F| a as f32),
+                "fptosi" => kernel!(at, |a: F| (a as i64).clamp(!to.max(), to.max())),
+                "fptoui" => kernel!(at, |a: F| to.wrap((a as u64).min(to.unsigned(-1)) as i64)),
+                _ => return None,
+            })
+        }
+    };
+}
+
+floats!(single, f32);
+floats!(double, f64);
+
+/// The bits of an integer type.
+#[derive(Clone, Copy)]
+struct Width(u32);
+
+impl Width {
+    #[inline(always)]
+    fn wrap(self, value: i64) -> i64 {
+        value << (64 - self.0) >> (64 - self.0)
+    }
+
+    #[inline(always)]
+    fn unsigned(self, value: i64) -> u64 {
+        value as u64 & u64::MAX >> (64 - self.0)
+    }
+
+    fn max(self) -> i64 {
+        i64::MAX >> (64 - self.0)
+    }
+}
+
+/// The kernel of an operation on integers. `predicate` counts only for `cmpi`.
+pub fn integer(
+    name: &str,
+    predicate: i64,
+    from: Scalar,
+    to: Scalar,
+    at: &[usize],
+) -> Option<Kernel> {
+    let (width, result) = (Width(from.bits()), Width(to.bits()));
+    let unsigned = move |value| width.unsigned(value);
+    // The result of `$body` wraps to the result's width.
+    macro_rules! binary {
+        (|$a:ident, $b:ident| $body:expr) => {
+            kernel!(at, |$a: i64, $b: i64| result.wrap($body))
+        };
+    }
+    macro_rules! division {
+        (|$a:ident, $b:ident| $body:expr) => {
+            binary!(|$a, $b| if $b == 0 { 0 } else { $body })
+        };
+    }
+    let count = move |b: i64| unsigned(b).min(64) as u32;
+    let is_inexact = |a: i64, b: i64| a.wrapping_rem(b) != 0;
+    Some(match (name, to) {
+        ("addi", _) => binary!(|a, b| a.wrapping_add(b)),
+        ("subi", _) => binary!(|a, b| a.wrapping_sub(b)),
+        ("muli", _) => binary!(|a, b| a.wrapping_mul(b)),
+        ("divsi", _) => division!(|a, b| a.wrapping_div(b)),
+        ("remsi", _) => division!(|a, b| a.wrapping_rem(b)),
+        ("divui", _) => division!(|a, b| (unsigned(a) / unsigned(b)) as i64),
+        ("remui", _) => division!(|a, b| (unsigned(a) % unsigned(b)) as i64),
+        ("floordivsi", _) => {
+            division!(|a, b| a.wrapping_div(b) - i64::from(is_inexact(a, b) && a ^ b < 0))
+        }
+        ("ceildivsi", _) => {
+            division!(|a, b| a.wrapping_div(b) + i64::from(is_inexact(a, b) && a ^ b >= 0))
+        }
+        ("andi", _) => binary!(|a, b| a & b),
+        ("ori", _) => binary!(|a, b| a | b),
+        ("xori", _) => binary!(|a, b| a ^ b),
+        ("shli", _) => binary!(|a, b| a.unbounded_shl(count(b))),
+        ("shrsi", _) => binary!(|a, b| a.unbounded_shr(count(b))),
+        ("shrui", _) => binary!(|a, b| unsigned(a).unbounded_shr(count(b)) as i64),
+        ("minsi", _) => binary!(|a, b| a.min(b)),
+        ("maxsi", _) => binary!(|a, b| a.max(b)),
+        ("minui", _) => binary!(|a, b| unsigned(a).min(unsigned(b)) as i64),
+        ("maxui", _) => binary!(|a, b| unsigned(a).max(unsigned(b)) as i64),
+        ("absi", _) => kernel!(at, |a: i64| result.wrap(a.wrapping_abs())),
+        ("cmpi", _) => {
+            // eq ne; slt sle sgt sge; ult ule ugt uge.
+            let holds: [fn(Ordering) -> bool; 6] = [
+                Ordering::is_eq,
+                Ordering::is_ne,
+                Ordering::is_lt,
+                Ordering::is_le,
+                Ordering::is_gt,
+                Ordering::is_ge,
+            ];
+            match predicate as usize {
+                n @ ..6 => kernel!(at, |a: i64, b: i64| holds[n](a.cmp(&b))),
+                n => kernel!(at, |a: i64, b: i64| holds[n - 4](
+                    unsigned(a).cmp(&unsigned(b))
+                )),
+            }
+        }
+        ("extsi" | "trunci" | "index_cast", _) => kernel!(at, |a: i64| result.wrap(a)),
+        ("extui" | "index_castui", _) => kernel!(at, |a: i64| result.wrap(unsigned(a) as i64)),
+        ("sitofp", Scalar::F32) => kernel!(at, |a: i64| a as f32),
+        ("sitofp", _) => kernel!(at, |a: i64| a as f64),
+        ("uitofp", Scalar::F32) => kernel!(at, |a: i64| unsigned(a) as f32),
+        ("uitofp", _) => kernel!(at, |a: i64| unsigned(a) as f64),
+        _ => return None,
+    })
+}

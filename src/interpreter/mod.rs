@@ -1,0 +1,339 @@
+//! The reference for what a stencil program means. It shares no code with the lowering.
+//!
+//! This file follows a function from one operation to the next. The body of a stage is translated
+//! once, and then evaluated on runs of points, with a mask for the points that take a branch.
+
+mod access;
+mod arithmetic;
+mod code;
+mod lanes;
+mod stage;
+mod storage;
+mod translate;
+
+use std::{collections::HashMap, mem::replace, sync::Arc};
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::Bounds,
+    ir::{Block, Module, Op, Scalar, Value},
+    stencil::{Apply, Combine, Component, Stage, Store, Sweep},
+};
+use itertools::Itertools;
+
+use self::{
+    access::Binding,
+    lanes::{Run, gather},
+    stage::Bindings,
+    storage::{Layout, Snapshot, State},
+};
+use crate::array::Array;
+
+/// Runs the function of a prepared module on one array for each of its arguments.
+pub fn run(module: &Module, arrays: &mut [Array]) -> Result<()> {
+    let [function] = module.functions()[..] else {
+        return Err(Diagnostic::new("only one function can be interpreted"));
+    };
+    let arguments = function.body().arguments();
+    let nothing = Array::zeros(Scalar::Bool, &[0])?;
+    let taken = arrays
+        .iter_mut()
+        .map(|array| replace(array, nothing.clone()));
+    let mut frame = Frame {
+        memories: taken.map(Arc::new).collect(),
+        values: HashMap::new(),
+    };
+    for (memory, argument) in arguments.into_iter().enumerate() {
+        let mut lane = [0];
+        let known = if argument.ty().as_scalar().is_some() {
+            gather(&frame.memories[memory], 0, 1, &mut lane);
+            Known::Number(lane[0])
+        } else {
+            Known::Field(Field { memory, start: 0 })
+        };
+        frame.values.insert(argument, known);
+    }
+    let outcome = frame.block(function.body());
+    drop(frame.values);
+    for (array, memory) in arrays.iter_mut().zip(frame.memories) {
+        *array = Arc::unwrap_or_clone(memory);
+    }
+    outcome
+}
+
+/// A part of one of the frame's memories. The type of a value says how to see it.
+#[derive(Clone, Copy, PartialEq)]
+struct Field {
+    memory: usize,
+    start: usize,
+}
+
+/// What is known of a value outside the stages. A temp that nothing needs has no entry.
+#[derive(Clone)]
+enum Known {
+    Number(u64),
+    Field(Field),
+    Temp(Snapshot),
+}
+
+struct Frame<'a> {
+    /// Loads share these, so a store copies one only if such a temp is still in use.
+    memories: Vec<Arc<Array>>,
+    values: HashMap<Value<'a>, Known>,
+}
+
+fn layout_of(value: Value) -> Result<Layout> {
+    let layout = value.ty().as_grid().and_then(Layout::of);
+    let unknown = || format!("the bounds of a {} are not known", value.ty());
+    layout.ok_or_else(|| Diagnostic::at(value.location().place(), unknown()))
+}
+
+impl<'a> Frame<'a> {
+    fn block(&mut self, block: Block<'a>) -> Result<()> {
+        let ops = block.ops();
+        let own_temp = |value: &Value<'a>| value.ty().is_temp() && value.block() == block;
+        let uses = |&op: &Op<'a>| op.captures().into_iter().map(move |value| (value, op));
+        let uses = ops
+            .iter()
+            .flat_map(uses)
+            .filter(|(value, _)| own_temp(value));
+        let last_users: HashMap<_, _> = uses.collect();
+        let finished = last_users.into_iter().map(|(temp, op)| (op, temp));
+        let finished = finished.into_group_map();
+        for &op in ops.iter().filter(|&&op| Some(op) != block.terminator()) {
+            self.operation(op)?;
+            for temp in finished.get(&op).into_iter().flatten() {
+                self.values.remove(temp);
+            }
+        }
+        Ok(())
+    }
+
+    fn operation(&mut self, op: Op<'a>) -> Result<()> {
+        let is_unneeded = |value: &Value| value.ty().is_temp() && value.grid().bounds.is_none();
+        if op.results().iter().any(is_unneeded) {
+            return Ok(());
+        }
+        let results = if let Some(store) = Store::of(op) {
+            let temp = self.covering(op, store.temp(), store.range())?;
+            return self.store(&temp, store.field(), store.range());
+        } else if let Some(component) = Component::of(op) {
+            vec![self.component(component)?]
+        } else if let Some(combine) = Combine::of(op) {
+            self.combine(combine)?
+        } else if let Some(stage) = Stage::of(op) {
+            self.stage(stage)?
+        } else {
+            match op.name() {
+                "stencil.cast" | "stencil.external_load" => vec![self.known(op.operand(0))?],
+                "stencil.alloc" => vec![self.allocate(op.result(0))?],
+                "stencil.load" | "stencil.buffer" => vec![self.view(op)?],
+                "stencil.external_store" => return self.external_store(op),
+                "scf.for" => self.time_loop(op)?,
+                _ => vec![self.number(op)?],
+            }
+        };
+        self.values.extend(op.results().into_iter().zip(results));
+        Ok(())
+    }
+
+    fn known(&self, value: Value<'a>) -> Result<Known> {
+        let unknown = || Diagnostic::at(value.location().place(), "this value is never computed");
+        self.values.get(&value).cloned().ok_or_else(unknown)
+    }
+
+    fn field(&self, value: Value<'a>) -> Result<Field> {
+        match self.known(value)? {
+            Known::Field(field) => Ok(field),
+            _ => Err(Diagnostic::at(value.location().place(), "this is no field")),
+        }
+    }
+
+    /// A temp, or what a field holds now.
+    fn snapshot(&self, value: Value<'a>) -> Result<Snapshot> {
+        if let Known::Temp(snapshot) = self.known(value)? {
+            return Ok(snapshot);
+        }
+        let Field { memory, start } = self.field(value)?;
+        let layout = Layout {
+            start,
+            ..layout_of(value)?
+        };
+        Ok(Snapshot::new(layout, self.memories[memory].clone()))
+    }
+
+    /// The same, of which `reader` is about to read `range`.
+    fn covering(&self, reader: Op, value: Value<'a>, range: Bounds) -> Result<Snapshot> {
+        let snapshot = self.snapshot(value)?;
+        let [range_text, known] =
+            [range, snapshot.readable].map(|b| b.describe(snapshot.layout.axes));
+        match snapshot.readable.includes(range) {
+            true => Ok(snapshot),
+            false => Err(reader.error(format!(
+                "this reads {range_text}, but has values for {known}"
+            ))),
+        }
+    }
+
+    fn store(&mut self, temp: &Snapshot, field: Value<'a>, range: Bounds) -> Result<()> {
+        let (memory, layout) = (self.field(field)?.memory, self.snapshot(field)?.layout);
+        temp.copy_to(Arc::make_mut(&mut self.memories[memory]), &layout, range);
+        Ok(())
+    }
+
+    fn allocate(&mut self, field: Value<'a>) -> Result<Known> {
+        let layout = layout_of(field)?;
+        let zeros = Arc::new(Array::zeros(layout.element, &layout.shape())?);
+        // In a time loop, the field of the step before is out of reach by now.
+        if let Ok(earlier) = self.field(field) {
+            self.memories[earlier.memory] = zeros;
+            return Ok(Known::Field(earlier));
+        }
+        self.memories.push(zeros);
+        let memory = self.memories.len() - 1;
+        Ok(Known::Field(Field { memory, start: 0 }))
+    }
+
+    fn component(&self, component: Component<'a>) -> Result<Known> {
+        let whole = self.snapshot(component.field())?.layout;
+        let number = whole.component(component.indices().into_iter());
+        Ok(Known::Field(Field {
+            start: whole.position(whole.bounds.lo, number),
+            ..self.field(component.field())?
+        }))
+    }
+
+    /// A load or a buffer. Only a buffer that gives a field copies anything.
+    fn view(&mut self, op: Op<'a>) -> Result<Known> {
+        let (result, readable) = (op.result(0), layout_of(op.result(0))?.bounds);
+        let source = self.covering(op, op.operand(0), readable)?;
+        if result.ty().is_temp() {
+            return Ok(Known::Temp(Snapshot { readable, ..source }));
+        }
+        let field = self.allocate(result)?;
+        self.values.insert(result, field.clone());
+        self.store(&source, result, readable).map(|()| field)
+    }
+
+    fn external_store(&mut self, op: Op<'a>) -> Result<()> {
+        let array = self.field(op.operand(1))?;
+        if array != self.field(op.operand(0))? {
+            let source = self.snapshot(op.operand(0))?;
+            let layout = Layout {
+                start: array.start,
+                ..source.layout.clone()
+            };
+            let target = Arc::make_mut(&mut self.memories[array.memory]);
+            source.copy_to(target, &layout, layout.bounds);
+        }
+        Ok(())
+    }
+
+    fn combine(&self, combine: Combine<'a>) -> Result<Vec<Known>> {
+        let combined = |(result, sides): (Value<'a>, [Option<Value<'a>>; 2])| {
+            let layout = layout_of(result)?;
+            let mut values = Array::zeros(layout.element, &layout.shape())?;
+            let mut present = Array::zeros(Scalar::Bool, &layout.shape())?;
+            for (side, half) in sides.into_iter().zip(combine.halves()) {
+                if let Some((temp, part)) = side.zip(layout.bounds.intersection(half)) {
+                    let temp = self.covering(*combine, temp, part)?;
+                    temp.copy_to(&mut values, &layout, part);
+                    temp.mark_present(&mut present, &layout, part);
+                }
+            }
+            Ok(Known::Temp(Snapshot {
+                present: present.bytes().contains(&0).then(|| Arc::new(present)),
+                ..Snapshot::new(layout, Arc::new(values))
+            }))
+        };
+        let results = combine.results().into_iter().zip(combine.sides());
+        results.map(combined).collect()
+    }
+
+    fn stage(&mut self, stage: Stage<'a>) -> Result<Vec<Known>> {
+        let unknown = || stage.error("the bounds of this stage are not known");
+        let bounds = stage.bounds().ok_or_else(unknown)?;
+        let outputs = self.evaluate(stage, bounds)?;
+        if !stage.writes_fields() {
+            return Ok(outputs.into_iter().map(Known::Temp).collect());
+        }
+        for (output, field) in outputs.iter().zip(stage.destinations()) {
+            self.store(output, field, output.readable)?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// The outputs of a stage, as temps. No field changes yet.
+    fn evaluate(&self, stage: Stage<'a>, bounds: Bounds) -> Result<Vec<Snapshot>> {
+        let inputs = stage.inputs().into_iter();
+        let snapshots = inputs.map(|input| self.snapshot(input).ok()).collect_vec();
+        let mut bindings = Bindings::new();
+        for ((parameter, input), snapshot) in stage.bindings().into_iter().zip(&snapshots) {
+            let binding = match (self.values.get(&input), snapshot) {
+                (Some(&Known::Number(lane)), _) => Binding::Number(lane),
+                (_, Some(snapshot)) => Binding::Input(snapshot),
+                _ => Binding::Unneeded,
+            };
+            bindings.insert(parameter, binding);
+        }
+        if let Some(apply) = Apply::of(*stage) {
+            return stage::apply(apply, bounds, &bindings);
+        }
+        let sweep = Sweep::of(*stage).expect("a stage is an apply or a sweep");
+        let states = sweep.states().into_iter().map(|state| {
+            let init = state.init.or(stage.writes_fields().then_some(state.output));
+            let init = init.and_then(|init| self.snapshot(init).ok());
+            State::new(layout_of(state.output)?, init.as_ref())
+        });
+        let states: Vec<_> = states.try_collect()?;
+        stage::sweep(sweep, bounds, bindings, &states)?;
+        states.into_iter().map(State::finish).collect()
+    }
+
+    fn time_loop(&mut self, op: Op<'a>) -> Result<Vec<Known>> {
+        let known = |frame: &Self, values: Vec<Value<'a>>| -> Result<Vec<Known>> {
+            values.into_iter().map(|value| frame.known(value)).collect()
+        };
+        let mut operands = known(self, op.operands())?;
+        let mut carried = operands.split_off(3);
+        let [
+            Known::Number(first),
+            Known::Number(end),
+            Known::Number(step),
+        ] = operands[..]
+        else {
+            return Err(op.error("a time loop counts in numbers"));
+        };
+        for time in (first as i64..end as i64).step_by(step.max(1) as usize) {
+            let arguments = [Known::Number(time as u64)].into_iter().chain(carried);
+            let parameters = op.body().arguments().into_iter();
+            self.values.extend(parameters.zip(arguments));
+            self.block(op.body())?;
+            carried = known(self, op.body().yielded())?;
+        }
+        Ok(carried)
+    }
+
+    /// Arithmetic outside the stages: a body of one operation, at one point.
+    fn number(&self, op: Op<'a>) -> Result<Known> {
+        let number = |value| match self.values.get(&value) {
+            Some(&Known::Number(lane)) => Some((value, Binding::Number(lane))),
+            _ => None,
+        };
+        let bindings = op.operands().into_iter().filter_map(number).collect();
+        let (code, results) = translate::translate(&[op], &op.results(), &bindings)?;
+        let (mut registers, first, step) = (code.registers(), [0; 3], [0; 3]);
+        code.run(
+            &Run {
+                first,
+                step,
+                count: 1,
+            },
+            &mut registers,
+        )?;
+        let result = results
+            .first()
+            .ok_or_else(|| op.error("this cannot be interpreted"))?;
+        Ok(Known::Number(registers[result[0]][0]))
+    }
+}

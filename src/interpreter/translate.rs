@@ -1,0 +1,318 @@
+//! From operations to instructions. Only what a result or a write depends on is translated, so
+//! the reads that nothing needs do not happen.
+
+use std::{
+    collections::{HashMap, HashSet},
+    mem::{replace, take},
+};
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::{Block, Op, Scalar, Value},
+    stencil::{Index, Position, Reference},
+};
+use itertools::Itertools;
+
+use super::{
+    access::{Access, Binding, Coordinate},
+    arithmetic::{self, Kernel},
+    code::{Code, Instruction},
+    lanes::Lane,
+};
+
+/// MLIR's numbers for the predicates `slt` and `ult`.
+const LESS: [i64; 2] = [2, 6];
+
+/// The code of `ops`, and the registers of each of `results`: one for a number, and for a
+/// `!stencil.result` a second that says whether it is there.
+pub fn translate<'a, 's>(
+    ops: &[Op<'a>],
+    results: &[Value<'a>],
+    bindings: &HashMap<Value<'a>, Binding<'s>>,
+) -> Result<(Code<'s>, Vec<Vec<usize>>)> {
+    let mut translator = Translator {
+        bindings,
+        needs: Needs::of(ops, results),
+        registers: HashMap::new(),
+        code: Code {
+            instructions: Vec::new(),
+            initial: Vec::new(),
+        },
+    };
+    translator.ops(ops)?;
+    let results = results.iter().map(|&value| translator.registers(value));
+    let results = results.collect();
+    Ok((translator.code, results))
+}
+
+/// The values and operations on which some results, and all writes, depend.
+#[derive(Default)]
+struct Needs<'a> {
+    values: HashSet<Value<'a>>,
+    ops: HashSet<Op<'a>>,
+}
+
+impl<'a> Needs<'a> {
+    fn of(ops: &[Op<'a>], results: &[Value<'a>]) -> Self {
+        let mut needs = Self::default();
+        needs.values.extend(results);
+        needs.visit(ops);
+        needs
+    }
+
+    /// Uses come after definitions, so one walk backwards finds everything.
+    fn visit(&mut self, ops: &[Op<'a>]) {
+        let writes = |op: &Op| op.is("stencil.write") || op.is("stencil.dyn_write");
+        for &op in ops.iter().rev() {
+            let results = op.results().into_iter();
+            let wanted = results
+                .positions(|r| self.values.contains(&r))
+                .collect_vec();
+            if wanted.is_empty() && !writes(&op) && !op.descendants().iter().any(writes) {
+                continue;
+            }
+            self.ops.insert(op);
+            self.values.extend(op.operands());
+            for block in op.blocks() {
+                let yielded = block.yielded();
+                match op.is("scf.if") {
+                    true => self.values.extend(wanted.iter().map(|&n| yielded[n])),
+                    false => self.values.extend(yielded),
+                }
+                self.visit(&block.ops());
+            }
+        }
+    }
+}
+
+struct Translator<'b, 'a, 's> {
+    bindings: &'b HashMap<Value<'a>, Binding<'s>>,
+    needs: Needs<'a>,
+    registers: HashMap<Value<'a>, Vec<usize>>,
+    code: Code<'s>,
+}
+
+fn unsupported(op: Op) -> Diagnostic {
+    op.error(format!("`{}` cannot be interpreted", op.name()))
+}
+
+impl<'a, 's> Translator<'_, 'a, 's> {
+    fn fresh(&mut self, initial: u64) -> usize {
+        self.code.initial.push(initial);
+        self.code.initial.len() - 1
+    }
+
+    /// The registers of a value. They are made when it is first named.
+    fn registers(&mut self, value: Value<'a>) -> Vec<usize> {
+        if !self.registers.contains_key(&value) {
+            let registers = match self.bindings.get(&value) {
+                Some(&Binding::Number(lane)) => vec![self.fresh(lane)],
+                _ if value.ty().result_element().is_some() => vec![self.fresh(0), self.fresh(0)],
+                _ => vec![self.fresh(0)],
+            };
+            self.registers.insert(value, registers);
+        }
+        self.registers[&value].clone()
+    }
+
+    fn all_registers(&mut self, values: &[Value<'a>]) -> Vec<usize> {
+        values.iter().flat_map(|&v| self.registers(v)).collect()
+    }
+
+    fn emit(&mut self, instruction: Instruction<'s>) {
+        self.code.instructions.push(instruction);
+    }
+
+    fn compute(&mut self, op: Op, kernel: Option<Kernel>) -> Result<usize> {
+        let target = self.fresh(0);
+        self.emit(Instruction::Compute(
+            target,
+            kernel.ok_or_else(|| unsupported(op))?,
+        ));
+        Ok(target)
+    }
+
+    fn moves(&mut self, to: &[usize], from: &[usize]) {
+        for (&to, &from) in to.iter().zip(from) {
+            self.emit(Instruction::Move { to, from });
+        }
+    }
+
+    /// Gives `targets` the values of `sources` all at once: a loop may swap what it carries.
+    fn assign(&mut self, targets: &[Value<'a>], sources: &[Value<'a>]) {
+        let (to, from) = (self.all_registers(targets), self.all_registers(sources));
+        if from.iter().any(|register| to.contains(register)) {
+            let spare = from.iter().map(|_| self.fresh(0)).collect_vec();
+            self.moves(&spare, &from);
+            self.moves(&to, &spare);
+        } else {
+            self.moves(&to, &from);
+        }
+    }
+
+    /// The instructions of a block, if there is one, and then those that `finish` emits.
+    fn nested(
+        &mut self,
+        block: Option<Block<'a>>,
+        finish: impl FnOnce(&mut Self, Vec<Value<'a>>) -> Result<()>,
+    ) -> Result<Vec<Instruction<'s>>> {
+        let outer = take(&mut self.code.instructions);
+        self.ops(&block.map(Block::ops).unwrap_or_default())?;
+        finish(self, block.map(Block::yielded).unwrap_or_default())?;
+        Ok(replace(&mut self.code.instructions, outer))
+    }
+
+    fn ops(&mut self, ops: &[Op<'a>]) -> Result<()> {
+        for &op in ops {
+            match op.name() {
+                _ if !self.needs.ops.contains(&op) => {}
+                "scf.if" => self.branch(op)?,
+                "scf.for" => self.counted_loop(op)?,
+                "scf.while" => self.while_loop(op)?,
+                _ => match Reference::of(op) {
+                    Some(reference) => self.reference(op, &reference),
+                    None => {
+                        let registers = self.value(op)?;
+                        self.registers.insert(op.result(0), registers);
+                    }
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// The registers of the result of an operation that only computes.
+    fn value(&mut self, op: Op<'a>) -> Result<Vec<usize>> {
+        let at = self.all_registers(&op.operands());
+        if let Some(index) = Index::of(op) {
+            let (target, axis) = (self.fresh(0), index.axis());
+            self.emit(Instruction::Index(target, axis, index.offset()[axis]));
+            return Ok(vec![target]);
+        }
+        Ok(match op.name() {
+            "arith.constant" => {
+                let lane = op.attribute("value").and_then(arithmetic::constant);
+                vec![self.fresh(lane.ok_or_else(|| unsupported(op))?)]
+            }
+            "stencil.store_result" => match at[..] {
+                [value] => vec![value, self.fresh(true.into_lane())],
+                _ => vec![self.fresh(0); 2],
+            },
+            "arith.select" => {
+                let (then, otherwise) = at[1..].split_at(at.len() / 2);
+                let pairs = then.iter().zip(otherwise);
+                let select = |(&a, &b)| self.compute(op, arithmetic::select(&[at[0], a, b]));
+                pairs.map(select).try_collect()?
+            }
+            _ => vec![self.compute(op, arithmetic::kernel(op, &at))?],
+        })
+    }
+
+    fn reference(&mut self, op: Op<'a>, reference: &Reference<'a>) {
+        let (axes, mut coordinates) = (reference.grid.grid().axes, [Coordinate::Absent; 3]);
+        match &reference.position {
+            Position::Fixed { offset, along } => {
+                for (own, axis) in axes.iter().zip(along.iter()) {
+                    let offset = offset[axis];
+                    coordinates[own] = Coordinate::Fixed { axis, offset };
+                }
+            }
+            Position::Computed {
+                indices,
+                reach,
+                absolute,
+            } => {
+                for (own, register) in axes.iter().zip(self.all_registers(indices)) {
+                    coordinates[own] = Coordinate::Computed {
+                        register,
+                        first: reach.lo[own],
+                        last: reach.hi[own] - 1,
+                        relative: !absolute.contains(own),
+                    };
+                }
+            }
+        }
+        let access = Access {
+            grid: self.bindings[&reference.grid],
+            coordinates,
+            data: self.all_registers(&reference.data),
+            place: op.location().place(),
+        };
+        let instruction = match reference.written {
+            Some(value) => Instruction::Write(self.registers(value)[0], access),
+            None => Instruction::Read(self.registers(op.result(0))[0], access),
+        };
+        self.emit(instruction);
+    }
+
+    fn branch(&mut self, op: Op<'a>) -> Result<()> {
+        let condition = self.registers(op.operand(0))[0];
+        let merge = |this: &mut Self, yielded: Vec<Value<'a>>| {
+            for (result, value) in op.results().into_iter().zip(yielded) {
+                if this.needs.values.contains(&result) {
+                    this.assign(&[result], &[value]);
+                }
+            }
+            Ok(())
+        };
+        let then = self.nested(op.region(0), merge)?;
+        let otherwise = self.nested(op.region(1), merge)?;
+        self.emit(Instruction::If {
+            condition,
+            then,
+            otherwise,
+        });
+        Ok(())
+    }
+
+    fn counted_loop(&mut self, op: Op<'a>) -> Result<()> {
+        let (operands, arguments) = (op.operands(), op.body().arguments());
+        let limits = self.all_registers(&operands[..3]);
+        let counter = self.registers(arguments[0])[0];
+        let ty = arguments[0].ty().as_scalar().unwrap_or(Scalar::Index);
+        let less = LESS[usize::from(op.attribute("unsignedCmp").is_some())];
+        self.moves(&[counter], &limits[..1]);
+        self.assign(&arguments[1..], &operands[3..]);
+        let mut condition = 0;
+        let before = self.nested(None, |this, _| {
+            let test = arithmetic::integer("cmpi", less, ty, Scalar::Bool, &[counter, limits[1]]);
+            this.compute(op, test).map(|result| condition = result)
+        })?;
+        let after = self.nested(op.region(0), |this, yielded| {
+            this.assign(&arguments[1..], &yielded);
+            let next = arithmetic::integer("addi", 0, ty, ty, &[counter, limits[2]]);
+            let next = this.compute(op, next)?;
+            this.moves(&[counter], &[next]);
+            Ok(())
+        })?;
+        self.emit(Instruction::While {
+            before,
+            condition,
+            after,
+        });
+        self.assign(&op.results(), &arguments[1..]);
+        Ok(())
+    }
+
+    fn while_loop(&mut self, op: Op<'a>) -> Result<()> {
+        let carried = op.body().arguments();
+        let passed = op.region(1).map(Block::arguments).unwrap_or_default();
+        self.assign(&carried, &op.operands());
+        let before = self.nested(op.region(0), |this, yielded| {
+            this.assign(&passed, &yielded[1..]);
+            Ok(())
+        })?;
+        let condition = self.registers(op.body().yielded()[0])[0];
+        let after = self.nested(op.region(1), |this, yielded| {
+            this.assign(&carried, &yielded);
+            Ok(())
+        })?;
+        self.emit(Instruction::While {
+            before,
+            condition,
+            after,
+        });
+        self.assign(&op.results(), &passed);
+        Ok(())
+    }
+}

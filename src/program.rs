@@ -1,0 +1,238 @@
+//! A program that is read, compiled and run.
+
+use std::{path::PathBuf, rc::Rc, time::Instant};
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::Point,
+    ir::{Module, Scalar},
+    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
+};
+use halocline_passes::{
+    analysis::{Signature, compulsory_bytes},
+    manager::Pipeline,
+    pipeline::{Level, Machine, Recipe, prepare},
+};
+
+use crate::{
+    ReadOptions, Source,
+    array::Array,
+    bench,
+    case::{Case, compare, folder, random},
+    compile::{self, Form},
+    emit::GpuArch,
+    interpreter,
+    plan::Plan,
+    read,
+    runtime::Device,
+};
+
+/// Where a program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Target {
+    /// An NVIDIA GPU if there is one, else the CPU
+    Auto,
+    /// The first NVIDIA GPU
+    Cuda,
+    /// All cores of the host
+    Cpu,
+    /// The interpreter, which is the reference for the others
+    Interp,
+}
+
+/// A stencil program on a fixed domain, known to be sound.
+pub struct Program {
+    module: Module,
+    signature: Signature,
+    inputs: Option<PathBuf>,
+    rounds_inputs: bool,
+}
+
+/// A program that is ready to run on its target.
+pub struct Executable {
+    signature: Signature,
+    engine: Engine,
+}
+
+enum Engine {
+    Interpreter(Module),
+    Compiled(Rc<Device>, Box<Plan>),
+}
+
+/// How to compile, whatever the target.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub fast_math: bool,
+    /// The user's passes, in place of the default optimisations.
+    pub pipeline: Option<Pipeline>,
+    /// In place of the architecture of the card at hand.
+    pub arch: Option<GpuArch>,
+}
+
+impl Target {
+    /// Its device; the interpreter needs none.
+    pub(crate) fn open(self) -> Result<Option<Rc<Device>>> {
+        let device = match self {
+            Self::Auto => Device::cuda().unwrap_or_else(|_| Device::cpu()),
+            Self::Cuda => Device::cuda()?,
+            Self::Cpu => Device::cpu(),
+            Self::Interp => return Ok(None),
+        };
+        Ok(Some(Rc::new(device)))
+    }
+}
+
+impl Settings {
+    fn recipe(&self, machine: Machine) -> Recipe {
+        Recipe {
+            machine,
+            fast_math: self.fast_math,
+            custom: self.pipeline.clone(),
+        }
+    }
+}
+
+impl Program {
+    /// Reads a program, and refuses it if it cannot be compiled or would read outside a field.
+    pub fn read(source: &Source, options: &ReadOptions) -> Result<Self> {
+        let mut module = read::module(source, options)?;
+        prepare(&mut module)?;
+        let signature = Signature::of(module.functions()[0])?;
+        Ok(Self {
+            module,
+            signature,
+            inputs: options.inputs.clone(),
+            rounds_inputs: options.precision.is_some(),
+        })
+    }
+
+    /// The number of points along i, j and k.
+    pub fn domain(&self) -> Point {
+        self.signature.domain
+    }
+
+    /// Its arguments: those in [`ReadOptions::inputs`], or else random ones, the same every time.
+    pub fn case(&self) -> Result<Case> {
+        let arrays = match &self.inputs {
+            Some(inputs) => folder::read(inputs, &self.signature, self.rounds_inputs)?,
+            None => random::arrays(&self.module, &self.signature)?,
+        };
+        let signature = self.signature.clone();
+        Ok(Case { signature, arrays })
+    }
+
+    /// Compiles it with the default passes and strict arithmetic.
+    pub fn compile(&self, target: Target) -> Result<Executable> {
+        self.compile_for(target.open()?, &Settings::default())
+    }
+
+    pub(crate) fn compile_for(
+        &self,
+        device: Option<Rc<Device>>,
+        settings: &Settings,
+    ) -> Result<Executable> {
+        let signature = self.signature.clone();
+        let engine = match device {
+            None => Engine::Interpreter(self.interpretable(settings)?),
+            Some(device) => {
+                let recipe = settings.recipe(device.machine());
+                let (module, arch) = (self.module.clone(), settings.arch.unwrap_or(device.arch()));
+                let plan = compile::plan(module, &signature, &recipe, arch, &mut |_, _, _| ())?;
+                Engine::Compiled(device, Box::new(plan))
+            }
+        };
+        Ok(Executable { signature, engine })
+    }
+
+    /// The module after the user's passes, if there are any.
+    fn interpretable(&self, settings: &Settings) -> Result<Module> {
+        let mut module = self.module.clone();
+        if let Some(pipeline) = &settings.pipeline {
+            let was_stencil = Level::of(&module) == Level::Stencil;
+            pipeline.run(&mut module, &mut |_, _, _| ())?;
+            if was_stencil && Level::of(&module) != Level::Stencil {
+                let error = Diagnostic::new("the interpreter runs only the stencil dialect");
+                return Err(error.note("this pipeline lowers it; use `--target cpu`"));
+            }
+            prepare(&mut module)?;
+        }
+        Ok(module)
+    }
+
+    /// The program in one form, for a machine or else for the interpreter.
+    pub(crate) fn text(
+        &self,
+        machine: Option<Machine>,
+        settings: &Settings,
+        form: Form,
+    ) -> Result<String> {
+        let mut module = match machine {
+            Some(_) => self.module.clone(),
+            None => self.interpretable(settings)?,
+        };
+        if form == Form::Mlir(Level::Stencil) {
+            module.edit(|root, rewriter| {
+                let version = root.context().integer(FORMAT_VERSION, Scalar::I64);
+                rewriter.set_attribute(root, FORMAT_ATTRIBUTE, version);
+                Ok(())
+            })?;
+        }
+        let Some(machine) = machine else {
+            return Ok(module.to_string());
+        };
+        let (recipe, arch) = (settings.recipe(machine), settings.arch.unwrap_or_default());
+        compile::text(
+            module,
+            &self.signature,
+            &recipe,
+            arch,
+            form,
+            &mut |_, _, _| (),
+        )
+    }
+
+    /// Refuses `results` unless the interpreter makes the same of `inputs`.
+    pub(crate) fn check(&self, mut inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
+        interpreter::run(&self.module, &mut inputs.arrays)?;
+        compare::check(&self.signature, &results.arrays, &inputs.arrays, fast_math)
+    }
+
+    pub(crate) fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// The bytes that any way of running it must read and write.
+    pub(crate) fn compulsory_bytes(&self) -> Result<u64> {
+        compulsory_bytes(self.module.functions()[0])
+    }
+}
+
+impl Executable {
+    /// Runs the program once, and updates the fields of `case` that it stores to.
+    pub fn run(&self, case: &mut Case) -> Result<()> {
+        let arrays = self.arguments(case)?;
+        match &self.engine {
+            Engine::Interpreter(module) => interpreter::run(module, arrays),
+            Engine::Compiled(device, plan) => device.run(plan, arrays),
+        }
+    }
+
+    /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
+    pub(crate) fn time(&self, case: &mut Case) -> Result<f64> {
+        match &self.engine {
+            Engine::Compiled(device, plan) => bench::time(device, plan, self.arguments(case)?),
+            Engine::Interpreter(_) => {
+                let start = Instant::now();
+                self.run(case).map(|()| start.elapsed().as_secs_f64())
+            }
+        }
+    }
+
+    fn arguments<'c>(&self, case: &'c mut Case) -> Result<&'c mut [Array]> {
+        match case.signature == self.signature {
+            true => Ok(&mut case.arrays),
+            false => Err(Diagnostic::new("the case is that of another program")),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Calling the `halocline` program.
+
+use std::{
+    env,
+    io::Write,
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use super::{binary, skip};
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    command: String,
+}
+
+/// Runs `halocline` with these arguments, and with `input` as its standard input.
+pub fn halocline(arguments: &[&str], input: &str) -> Finished {
+    finish(Command::new(binary()).args(arguments), input)
+}
+
+/// Runs any command, with `input` as its standard input.
+pub fn finish(command: &mut Command, input: &str) -> Finished {
+    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = piped.stderr(Stdio::piped()).spawn().unwrap();
+    // A command that refuses its arguments need not read its input.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    Finished {
+        status: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        command: format!("{command:?}"),
+    }
+}
+
+impl Finished {
+    /// Its standard output. Panics unless it succeeded.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.status, Some(0), "{}\n{}", self.command, self.stderr);
+        self.stdout
+    }
+
+    /// Panics unless it ended with `status` and with one error, which holds all of `phrases`.
+    #[track_caller]
+    pub fn refusal(&self, status: i32, phrases: &[&str]) {
+        let Self {
+            command, stderr, ..
+        } = self;
+        assert_eq!(self.status, Some(status), "{command}\n{stderr}");
+        let errors = stderr.lines().filter(|line| line.starts_with("error"));
+        assert_eq!(errors.count(), 1, "{command}\n{stderr}");
+        for phrase in phrases {
+            assert!(stderr.contains(phrase), "no `{phrase}` in\n{stderr}");
+        }
+    }
+}
+
+/// Whether `--target cuda` finds a GPU. Without one the tests on it are skipped aloud or, if
+/// `HALOCLINE_REQUIRE_GPU=1`, fail.
+pub fn has_gpu() -> bool {
+    static CHOICE: LazyLock<String> = LazyLock::new(|| {
+        let choice = halocline(&["run", "-"], "func.func @nothing() { return }").stderr;
+        if !choice.contains("target: cuda") {
+            skip("every run on cuda", "there is no NVIDIA GPU");
+        }
+        choice
+    });
+    let found = CHOICE.contains("target: cuda");
+    let required = env::var("HALOCLINE_REQUIRE_GPU").is_ok_and(|value| value == "1");
+    assert!(
+        found || !required,
+        "HALOCLINE_REQUIRE_GPU=1, but {}",
+        *CHOICE
+    );
+    found
+}
+
+/// The targets that this machine has; or those of them that `HALOCLINE_TARGETS` lists.
+pub fn targets() -> Vec<&'static str> {
+    let listed = env::var("HALOCLINE_TARGETS").ok();
+    let mut targets = vec!["interp", "cpu", "cuda"];
+    targets.retain(|target| listed.as_ref().is_none_or(|listed| listed.contains(target)));
+    targets.retain(|&target| target != "cuda" || has_gpu());
+    targets
+}
