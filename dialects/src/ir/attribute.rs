@@ -123,10 +123,9 @@ impl<'a> Attribute<'a> {
 
     /// Its text, if it is a string.
     pub fn as_string(self) -> Option<&'a str> {
+        let raw = self.0.is_string().then(|| self.0.to_raw())?;
         // SAFETY: the attribute is a string, whose bytes the context owns.
-        self.0
-            .is_string()
-            .then(|| unsafe { text(mlir_sys::mlirStringAttrGetValue(self.0.to_raw())) })?
+        unsafe { text(mlir_sys::mlirStringAttrGetValue(raw)) }
     }
 
     /// The innermost name, if it refers to a symbol.
