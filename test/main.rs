@@ -1,4 +1,9 @@
 //! Every test that goes through the `halocline` program. Run it from the root of the repository.
 
+mod arithmetic;
+mod case_folder;
+mod command_line;
+mod corpus;
 mod filecheck;
+mod meaning;
 mod support;
