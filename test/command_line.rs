@@ -62,7 +62,9 @@ fn cuda_without_a_gpu_is_one_clear_error() {
         return skip("the message for a missing GPU", "there is a GPU");
     }
     let trial = Trial::new(DIFFERENCE);
-    trial.attempt("cuda").refusal(1, &["NVIDIA"]);
+    trial
+        .attempt("cuda")
+        .refusal(1, &["`--target cpu` needs no GPU"]);
     assert!(!trial.outputs("cuda").exists());
 }
 

@@ -71,6 +71,11 @@ bool haloclineBoundsRead(MlirAttribute attribute, Integers *lower, Integers *upp
   return bool(bounds);
 }
 
+MlirModule haloclineParseUnverified(MlirContext context, MlirStringRef text) {
+  ParserConfig config(unwrap(context), /*verifyAfterParse=*/false);
+  return wrap(parseSourceString<ModuleOp>(unwrap(text), config, "-").release());
+}
+
 bool haloclineHasNoEffects(MlirOperation op) { return isMemoryEffectFree(unwrap(op)); }
 
 bool haloclineIsUpstreamPass(MlirStringRef name) {

@@ -167,7 +167,7 @@ impl<'a> Attribute<'a> {
 
 /// # Safety
 /// The bytes must live for `'a`.
-unsafe fn text<'a>(raw: mlir_sys::MlirStringRef) -> Option<&'a str> {
+pub(super) unsafe fn text<'a>(raw: mlir_sys::MlirStringRef) -> Option<&'a str> {
     if raw.length == 0 {
         return Some("");
     }

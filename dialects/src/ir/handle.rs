@@ -218,6 +218,11 @@ impl<'a> Op<'a> {
         captured
     }
 
+    /// Whether it and all that it holds keep the rules. If not, the context hears why.
+    pub(super) fn is_valid(self) -> bool {
+        self.0.verify()
+    }
+
     /// Whether it neither reads, writes nor allocates memory.
     pub fn is_pure(self) -> bool {
         // SAFETY: the handle is alive.
@@ -348,9 +353,9 @@ impl Location<'_> {
         } else if location.is_fused() && location.fused_num_locations() > 0 {
             Self(location.fused_location(0)).place()
         } else if location.is_file_line_col_range() {
-            // The source has no name; a named file comes from a `loc(...)` in the text.
+            // MLIR calls a source without a name `-`; other files come from a `loc(...)` in the text.
             let file = location.file_line_col_range_filename();
-            (file.as_string_ref().as_str() == Ok("")).then(|| Place {
+            (identifier(file) == Some("-")).then(|| Place {
                 line: location.file_line_col_range_start_line(),
                 column: location.file_line_col_range_start_column(),
             })
@@ -362,6 +367,12 @@ impl Location<'_> {
     /// The user's name for what is defined here.
     pub fn name(self) -> Option<String> {
         let name = self.0.is_name().then(|| self.0.name_value())?;
-        name.as_string_ref().as_str().ok().map(str::to_owned)
+        identifier(name).map(str::to_owned)
     }
+}
+
+/// The text of an identifier. melior's own way panics if that is empty.
+fn identifier<'a>(identifier: melior::ir::Identifier<'a>) -> Option<&'a str> {
+    // SAFETY: the context owns its identifiers, and outlives 'a.
+    unsafe { super::attribute::text(identifier.as_string_ref().to_raw()) }
 }

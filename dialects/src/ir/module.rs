@@ -1,6 +1,14 @@
 //! The owner of a program's IR.
 
-use std::{cell::RefCell, env, ffi::c_void, fmt, mem::take, rc::Rc, sync::LazyLock};
+use std::{
+    cell::RefCell,
+    env,
+    ffi::{CString, c_void},
+    fmt,
+    mem::take,
+    rc::Rc,
+    sync::LazyLock,
+};
 
 use melior::{
     GreedyRewriteDriverConfig, GreedySimplifyRegionLevel, IrRewriter, PatternRewriter,
@@ -15,7 +23,7 @@ use melior::{
 use super::{Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic};
 use crate::{
     diagnostic::{Diagnostic, Place, Result},
-    stencil::ffi,
+    stencil::{Stage, ffi},
 };
 
 /// Dialects whose ops we build by name; others load when the parser or a pass asks for them.
@@ -119,9 +127,27 @@ impl Module {
     pub fn parse(text: &str) -> Result<Self> {
         check_parsable(text)?;
         let session = Session::new();
-        match melior::ir::Module::parse(&session.context, text) {
-            Some(module) => Ok(session.clone().adopt(module)),
-            None => Err(session.failure("the text is not MLIR")),
+        let terminated = CString::new(text).expect("it holds no NUL");
+        let text = StringRef::from_c_str(&terminated).to_raw();
+        // SAFETY: the text, with the NUL that the lexer needs after it, outlives the call.
+        let parsed = unsafe {
+            let raw = ffi::haloclineParseUnverified(session.context.to_raw(), text);
+            melior::ir::Module::from_option_raw(raw)
+        };
+        let parsed = parsed.ok_or_else(|| session.failure("the text is not MLIR"))?;
+        let module = session.adopt(parsed);
+        module.verify().map_err(|error| module.earliest(error))?;
+        Ok(module)
+    }
+
+    /// MLIR verifies stages after all that is around them, but people read from the top.
+    fn earliest(&self, error: Diagnostic) -> Diagnostic {
+        let line = |place: Option<Place>| place.map(|place| place.line);
+        let stages = Stage::all_in(self.root()).into_iter();
+        let mut above = stages.filter(|stage| line(stage.location().place()) < line(error.place));
+        match above.any(|stage| !stage.is_valid()) {
+            true => self.session.failure(&error.message),
+            false => error,
         }
     }
 

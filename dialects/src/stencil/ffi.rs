@@ -3,7 +3,8 @@
 use std::slice;
 
 use mlir_sys::{
-    MlirAttribute, MlirContext, MlirDialectHandle, MlirOperation, MlirStringRef, MlirType,
+    MlirAttribute, MlirContext, MlirDialectHandle, MlirModule, MlirOperation, MlirStringRef,
+    MlirType,
 };
 
 #[repr(C)]
@@ -57,6 +58,7 @@ unsafe extern "C" {
         lo: &mut Integers,
         hi: &mut Integers,
     ) -> bool;
+    pub fn haloclineParseUnverified(context: MlirContext, text: MlirStringRef) -> MlirModule;
     pub fn haloclineHasNoEffects(op: MlirOperation) -> bool;
     pub fn haloclineIsUpstreamPass(name: MlirStringRef) -> bool;
 }
