@@ -217,11 +217,10 @@ impl<'a> Demand<'a> {
             self.computed
                 .insert(state.output, extent.unwrap_or(bounds.projected(axes, axes)));
             if let Some(init) = state.init {
-                self.read(
-                    **sweep,
-                    init,
-                    exposed(sweep, &touches, state.parameter, needed).hull(),
-                );
+                // Box by box, since an init need not be defined between two boundary levels.
+                for part in exposed(sweep, &touches, state.parameter, needed).boxes() {
+                    self.read(**sweep, init, Some(part));
+                }
             }
         }
     }
