@@ -25,7 +25,7 @@ pub struct Npy<'p> {
 }
 
 /// A dtype that holds real numbers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Encoding {
     kind: TypeChar,
     bytes: usize,
@@ -73,8 +73,13 @@ impl<'p> Npy<'p> {
             return Err(refusal.note(format!("`--precision {element}` rounds the inputs")));
         }
         let mut array = Array::zeros(element, shape)?;
-        let raw = self.contents(array.count() * encoding.bytes)?;
         let (width, fortran) = (element.bytes(), self.header.order() == Order::Fortran);
+        let verbatim = fortran && element != Scalar::Bool && encoding == Encoding::native(element);
+        if verbatim {
+            return self.fill(array.bytes_mut()).map(|()| array);
+        }
+        let mut raw = vec![0; array.count() * encoding.bytes];
+        self.fill(&mut raw)?;
         let length = shape.first().map_or(1, |&size| size.max(1));
         let convert_row = |(row, bytes): (usize, &mut [u8])| {
             let (start, stride) = match fortran {
@@ -95,15 +100,15 @@ impl<'p> Npy<'p> {
         }
     }
 
-    fn contents(&mut self, expected: usize) -> Result<Vec<u8>> {
-        let mut raw = Vec::new();
-        let read = self.rest.read_to_end(&mut raw);
+    fn fill(&mut self, mut bytes: &mut [u8]) -> Result<()> {
+        let expected = bytes.len() as u64;
+        let read = io::copy(&mut self.rest.by_ref().take(expected), &mut bytes);
         match read.map_err(|why| cannot_read(self.path, &why))? {
             found if found < expected => Err(Diagnostic::new(format!(
                 "{} is cut short: it holds {found} bytes of values, but its shape needs {expected}",
                 self.path.display()
             ))),
-            _ => Ok(raw),
+            _ => Ok(()),
         }
     }
 }
