@@ -47,6 +47,9 @@ pub struct Program {
     signature: Signature,
     inputs: Option<PathBuf>,
     rounds_inputs: bool,
+    /// The fields that a case folder may lack, whatever the program keeps of them.
+    outputs: Vec<String>,
+    pub(crate) domain_is_default: bool,
 }
 
 /// A program that is ready to run on its target.
@@ -96,7 +99,11 @@ impl Settings {
 impl Program {
     /// Reads a program, and refuses it if it cannot be compiled or would read outside a field.
     pub fn read(source: &Source, options: &ReadOptions) -> Result<Self> {
-        let mut module = read::module(source, options)?;
+        let read::Entry {
+            mut module,
+            domain_is_default,
+            outputs,
+        } = read::entry(source, options)?;
         prepare(&mut module)?;
         let signature = Signature::of(module.functions()[0])?;
         Ok(Self {
@@ -104,6 +111,8 @@ impl Program {
             signature,
             inputs: options.inputs.clone(),
             rounds_inputs: options.precision.is_some(),
+            outputs,
+            domain_is_default,
         })
     }
 
@@ -115,7 +124,9 @@ impl Program {
     /// Its arguments: those in [`ReadOptions::inputs`], or else random ones, the same every time.
     pub fn case(&self) -> Result<Case> {
         let arrays = match &self.inputs {
-            Some(inputs) => folder::read(inputs, &self.signature, self.rounds_inputs)?,
+            Some(inputs) => {
+                folder::read(inputs, &self.signature, &self.outputs, self.rounds_inputs)?
+            }
             None => random::arrays(&self.module, &self.signature)?,
         };
         let signature = self.signature.clone();

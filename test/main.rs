@@ -5,5 +5,6 @@ mod case_folder;
 mod command_line;
 mod corpus;
 mod filecheck;
+mod language;
 mod meaning;
 mod support;

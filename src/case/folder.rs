@@ -38,8 +38,14 @@ pub fn shape(folder: &Path, name: &str) -> Result<Option<Vec<usize>>> {
     Ok(file.map(|file| file.shape()))
 }
 
-/// One array for each parameter. A field that is not read may be missing, and is then zeros.
-pub fn read(folder: &Path, signature: &Signature, may_round: bool) -> Result<Vec<Array>> {
+/// One array for each parameter. A field that is not read, or is among `outputs`, may be missing,
+/// and is then zeros.
+pub fn read(
+    folder: &Path,
+    signature: &Signature,
+    outputs: &[String],
+    may_round: bool,
+) -> Result<Vec<Array>> {
     require_folder(folder)?;
     let mut parameters = signature.parameters.iter();
     let scalars = match parameters.any(|parameter| parameter.field.is_none()) {
@@ -51,7 +57,7 @@ pub fn read(folder: &Path, signature: &Signature, may_round: bool) -> Result<Vec
             return scalar(&folder.join(SCALARS), &scalars, parameter);
         };
         let (path, name) = (field_file(folder, &parameter.name)?, &parameter.name);
-        match (path.exists(), field.read) {
+        match (path.exists(), field.read && !outputs.contains(name)) {
             (true, _) => Npy::open(&path)?.read(parameter.element, &parameter.shape(), may_round),
             (false, false) => Array::zeros(parameter.element, &parameter.shape()),
             (false, true) => Err(Diagnostic::new(format!(

@@ -22,7 +22,7 @@ pub struct Reading {
     /// The number of points along i, j and k
     #[arg(long, value_name = "IxJxK", value_parser = domain)]
     domain: Option<Point>,
-    /// The type of every float, in place of the program's own
+    /// The type of every float; in a `.stencil` file, of those that state none
     #[arg(long)]
     precision: Option<Precision>,
     /// The program to take, if the file holds several

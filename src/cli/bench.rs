@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Math, Reading},
-    deliver,
+    deliver, read_program,
 };
 use crate::{Program, ReadOptions, Source, bench, program::Settings, runtime::Device};
 
@@ -74,7 +74,7 @@ impl Bench {
         let mut programs = Vec::new();
         for file in &self.files {
             let (source, start) = (Source::read(file)?, Instant::now());
-            let program = Program::read(&source, &options).map_err(Failure::within(&source))?;
+            let program = read_program(&source, &options)?;
             programs.push((source, program, start.elapsed().as_secs_f64()));
         }
         let rig = Rig::new(self.compiling.device()?)?;

@@ -12,9 +12,9 @@ use halocline_passes::{
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
-    deliver,
+    deliver, read_program,
 };
-use crate::{Program, Source, Target, compile::Form, runtime::Device};
+use crate::{Source, Target, compile::Form, runtime::Device};
 
 /// Compile a program and print it at one level
 #[derive(Args)]
@@ -62,8 +62,8 @@ impl Compile {
             Emit::Ptx => Form::Ptx,
         };
         let source = Source::read(&self.file)?;
-        let text = Program::read(&source, &self.reading.options())
-            .and_then(|program| program.text(machine, &settings, form))
+        let text = read_program(&source, &self.reading.options())?
+            .text(machine, &settings, form)
             .map_err(Failure::within(&source))?;
         deliver(self.output.as_deref(), &text)
     }

@@ -20,7 +20,7 @@ use halocline_dialects::diagnostic::Diagnostic;
 use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
-use crate::{Source, output};
+use crate::{Program, ReadOptions, Source, output};
 
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
 const STACK_BYTES: usize = 512 << 20;
@@ -106,6 +106,16 @@ fn execute(registry: &Registry) -> Outcome {
         Command::Opt(opt) => opt.execute(registry),
         Command::Bench(bench) => bench.execute(registry),
     }
+}
+
+/// Reads a program and, if the choice of its domain was ours, says which it is.
+fn read_program(source: &Source, options: &ReadOptions) -> Outcome<Program> {
+    let program = Program::read(source, options).map_err(Failure::within(source))?;
+    if program.domain_is_default {
+        let domain = program.domain().iter().join("x");
+        remark(format!("domain: {domain} (`--domain IxJxK` sets another)"));
+    }
+    Ok(program)
 }
 
 /// Writes a command's result to a file, or else to standard output.

@@ -9,9 +9,9 @@ use itertools::Itertools;
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
-    deliver,
+    deliver, read_program,
 };
-use crate::{Program, ReadOptions, Source};
+use crate::{ReadOptions, Source};
 
 /// Compile a program and run it once
 #[derive(Args)]
@@ -42,7 +42,7 @@ impl Run {
             inputs: self.inputs.clone(),
             ..self.reading.options()
         };
-        let program = Program::read(&source, &options).map_err(failure)?;
+        let program = read_program(&source, &options)?;
         let mut case = program.case()?;
         let executable = program.compile_for(self.compiling.device()?, &settings);
         let executable = executable.map_err(failure)?;

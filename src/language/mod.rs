@@ -16,23 +16,19 @@ use std::path::Path;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
-    ir::{Module, Scalar},
+    ir::Scalar,
 };
 use itertools::Itertools;
 
 pub use self::shapes::Shapes;
-use self::syntax::{File, Stencil};
-use crate::{ReadOptions, Source};
+use self::{
+    program::Role,
+    syntax::{File, Stencil},
+};
+use crate::{ReadOptions, Source, read::Entry};
 
 /// The most operations from the root of an expression to a leaf.
 const MAX_HEIGHT: usize = 500;
-
-/// A stencil, translated.
-pub struct Translation {
-    pub module: Module,
-    /// Whether neither the options nor the arrays told all of the domain.
-    pub domain_is_default: bool,
-}
 
 /// Whether a source is in this language: by its name or, failing that, by its first word.
 pub fn recognises(source: &Source) -> bool {
@@ -45,14 +41,24 @@ pub fn recognises(source: &Source) -> bool {
 }
 
 /// Translates the stencil that `options` pick, for arrays of the given shapes.
-pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Result<Translation> {
+pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Result<Entry> {
     let file = parser::parse(&source.text)?;
     let stencil = entry(&file, &source.name, options.entry.as_deref())?;
     let real = options.precision.unwrap_or(Scalar::F64);
     let build = |domain| translate::translate(check::check(&file, stencil, domain, real)?);
-    let translation = shapes::fit(stencil, options.domain, shapes, build)?;
-    translation.module.verify()?;
-    Ok(translation)
+    let (module, domain_is_default) = shapes::fit(stencil, options.domain, shapes, build)?;
+    module.verify()?;
+    let outputs = stencil
+        .parameters
+        .iter()
+        .filter(|(role, _)| *role == Role::Out);
+    Ok(Entry {
+        module,
+        domain_is_default,
+        outputs: outputs
+            .map(|(_, field)| field.name.text.to_owned())
+            .collect(),
+    })
 }
 
 fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f Stencil<'f>> {

@@ -11,10 +11,7 @@ use halocline_dialects::{
 use halocline_passes::analysis::{Demand, check_definitions};
 use itertools::Itertools;
 
-use super::{
-    Translation,
-    syntax::{Declaration, Stencil},
-};
+use super::syntax::{Declaration, Stencil};
 
 /// Tells the shape of the array that is given for a field, if one is.
 pub type Shapes<'s> = &'s dyn Fn(&str) -> Result<Option<Vec<usize>>>;
@@ -33,13 +30,14 @@ struct Given<'s> {
     size: Point,
 }
 
-/// Builds the stencil for its domain, and gives each field its halo.
+/// Builds the stencil for its domain, and gives each field its halo. Also tells whether some of
+/// the domain is the default.
 pub fn fit(
     stencil: &Stencil,
     stated: Option<Point>,
     shapes: Shapes,
     build: impl Fn(Point) -> Result<Module>,
-) -> Result<Translation> {
+) -> Result<(Module, bool)> {
     let given = given(stencil, shapes)?;
     let along = |axis| {
         given
@@ -73,10 +71,8 @@ pub fn fit(
     }
     resize(&mut module, &bounds)?;
     let unknown = |axis| along(axis).next().is_none();
-    Ok(Translation {
-        module,
-        domain_is_default: stated.is_none() && stencil.axes().iter().any(unknown),
-    })
+    let is_default = stated.is_none() && stencil.axes().iter().any(unknown);
+    Ok((module, is_default))
 }
 
 fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {

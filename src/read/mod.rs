@@ -28,27 +28,56 @@ pub struct ReadOptions {
     pub entry: Option<String>,
     /// The number of points along i, j and k, in place of the source's own.
     pub domain: Option<Point>,
-    /// The type of every float, in place of the source's own: `F32` or `F64`.
+    /// `F32` or `F64`: the type of every float in MLIR, and of `real` in a `.stencil` program.
     pub precision: Option<Scalar>,
     /// The case folder to run on. A `.stencil` program fits its domain and halos to those arrays.
     pub inputs: Option<PathBuf>,
 }
 
+impl ReadOptions {
+    fn check(&self) -> Result<()> {
+        if let Some(other) = self.precision.filter(|precision| !precision.is_float()) {
+            return Err(Diagnostic::new(format!("{other} is no precision")));
+        }
+        let mut sizes = self.domain.iter().flatten();
+        if !sizes.all(|size| (1..=MAX_EXTENT).contains(size)) {
+            let limit = format!("a domain has 1 to {MAX_EXTENT} points along each axis");
+            return Err(Diagnostic::new(limit));
+        }
+        Ok(())
+    }
+}
+
+/// A program, and what its source says beyond the IR.
+pub struct Entry {
+    pub module: Module,
+    /// Whether neither the source, the options nor the inputs told all of the domain.
+    pub domain_is_default: bool,
+    /// The fields that are declared to be outputs, even if some of their points keep their values.
+    pub outputs: Vec<String>,
+}
+
 /// The one program that is to be compiled.
-pub fn module(source: &Source, options: &ReadOptions) -> Result<Module> {
+pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
+    options.check()?;
     if language::recognises(source) {
         return translate(source, options);
     }
     let mut module = parse(source)?;
     select(&mut module, source, options.entry.as_deref())?;
     exact::strip_flags(&mut module)?;
-    adapt(module, options)
+    Ok(Entry {
+        module: adapt(module, options)?,
+        domain_is_default: false,
+        outputs: Vec::new(),
+    })
 }
 
 /// All that a source holds, unless `options` name an entry.
 pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
+    options.check()?;
     if language::recognises(source) {
-        return translate(source, options);
+        return Ok(translate(source, options)?.module);
     }
     let mut module = parse(source)?;
     if let Some(entry) = &options.entry {
@@ -57,12 +86,12 @@ pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
     adapt(module, options)
 }
 
-fn translate(source: &Source, options: &ReadOptions) -> Result<Module> {
+fn translate(source: &Source, options: &ReadOptions) -> Result<Entry> {
     let shape = |name: &str| match &options.inputs {
         Some(inputs) => folder::shape(inputs, name),
         None => Ok(None),
     };
-    Ok(language::translate(source, options, &shape)?.module)
+    language::translate(source, options, &shape)
 }
 
 fn parse(source: &Source) -> Result<Module> {
@@ -130,16 +159,9 @@ fn select(module: &mut Module, source: &Source, entry: Option<&str>) -> Result<(
 fn adapt(mut module: Module, options: &ReadOptions) -> Result<Module> {
     exact::use_own_routines(&mut module)?;
     if let Some(float) = options.precision {
-        if !float.is_float() {
-            return Err(Diagnostic::new(format!("{float} is no precision")));
-        }
         precision::convert(&mut module, float)?;
     }
     if let Some(domain) = options.domain {
-        if !domain.iter().all(|size| (1..=MAX_EXTENT).contains(size)) {
-            let limit = format!("a domain has 1 to {MAX_EXTENT} points along each axis");
-            return Err(Diagnostic::new(limit));
-        }
         domain::retarget(&mut module, domain)?;
     }
     module.verify()?;

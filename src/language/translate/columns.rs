@@ -5,15 +5,20 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    ops::Range,
     slice,
 };
 
-use halocline_dialects::geometry::Bounds;
+use halocline_dialects::geometry::{Bounds, FAR};
+use itertools::Itertools;
 
-use crate::language::program::{Computation, Order, Program, Role, Slot, Step, VERTICAL};
+use crate::language::program::{Access, Computation, Order, Program, Role, Slot, Step, VERTICAL};
 
-/// The columns of each step of a computation; a step that nothing needs has none.
-pub type Columns = Vec<Option<Bounds>>;
+/// A computation whose steps have their columns.
+pub struct Placed {
+    pub order: Order,
+    pub steps: Vec<(Step, Bounds)>,
+}
 
 #[derive(Clone, Default, PartialEq)]
 struct Needs(HashMap<Slot, Bounds>);
@@ -23,6 +28,14 @@ impl Needs {
         let known = self.0.entry(slot).or_insert(columns);
         *known = known.hull(columns);
     }
+
+    fn add_read(&mut self, program: &Program, read: &Access, columns: Bounds) {
+        for slot in program.slots(read) {
+            if program.role(slot) == Role::Local {
+                self.add(slot, flat(read.footprint(columns)));
+            }
+        }
+    }
 }
 
 /// The columns of a box.
@@ -30,59 +43,99 @@ pub fn flat(bounds: Bounds) -> Bounds {
     bounds.with_range(VERTICAL, 0..1)
 }
 
-pub fn of_steps(program: &Program) -> Vec<Columns> {
+/// The computations of a program, without the steps that nothing needs.
+pub fn place(program: &Program) -> Vec<Placed> {
     let mut needs = Needs::default();
-    let backwards = program.computations.iter().rev();
-    let mut all: Vec<_> = backwards
-        .map(|each| of_computation(program, each, &mut needs))
-        .collect();
-    all.reverse();
-    all
+    let place = |computation: &Computation| Placed {
+        order: computation.order,
+        steps: match computation.order {
+            Order::Parallel => go_back(program, &computation.steps, -FAR..FAR, &mut needs),
+            _ => place_sweep(program, computation, &mut needs),
+        },
+    };
+    let mut placed = program.computations.iter().rev().map(place).collect_vec();
+    placed.reverse();
+    placed
 }
 
-/// Takes `needs` from after the computation to before it.
-fn of_computation(program: &Program, computation: &Computation, needs: &mut Needs) -> Columns {
-    let steps = &computation.steps;
-    let mut rounds = match computation.order {
-        Order::Parallel => 1,
-        _ => (steps.iter().map(|step| step.region).reduce(Bounds::hull))
-            .map_or(1, |all| all.size()[VERTICAL]),
+/// Goes back level by level, until a level needs no more of those before it than the last did.
+/// If that never happens, as with `t = t[i+1, k-1]`, each level gets columns of its own.
+fn place_sweep(program: &Program, sweep: &Computation, needs: &mut Needs) -> Vec<(Step, Bounds)> {
+    let all = sweep
+        .steps
+        .iter()
+        .map(|step| step.region)
+        .reduce(Bounds::hull);
+    let levels = all.map_or(0..0, |all| all.range(VERTICAL));
+    let targets = sweep.steps.iter().flat_map(|step| step.statement.targets());
+    let scattered = targets
+        .filter(|t| !t.is_here())
+        .map(|t| t.variable)
+        .collect_vec();
+    let crosses_levels = |read: &&Access| {
+        read.position[VERTICAL].offset() != Some(0)
+            || !program.variables[read.variable].axes.contains(VERTICAL)
+            || scattered.contains(&read.variable)
     };
-    // Each round goes back by a level, and hands on what that level needs of the ones before it.
-    loop {
-        let (mut level, mut handed_on) = (needs.clone(), needs.clone());
-        let mut columns = vec![None; steps.len()];
-        for (step, columns) in steps.iter().zip(&mut columns).rev() {
-            *columns = of_step(program, step, &level);
-            let Some(columns) = *columns else { continue };
-            for read in step.statement.reads() {
-                let crosses_levels = read.position[VERTICAL].offset() != Some(0)
-                    || !program.variables[read.variable].axes.contains(VERTICAL);
-                for slot in program.slots(read) {
-                    level.add(slot, flat(read.footprint(columns)));
-                    if crosses_levels {
-                        handed_on.add(slot, flat(read.footprint(columns)));
-                    }
-                }
-            }
+    let (mut placed, mut before) = (Vec::new(), Needs::default());
+    for count in 0..levels.end - levels.start {
+        let known = needs.clone();
+        before = needs.clone();
+        let steps = go_back(program, &sweep.steps, levels.clone(), &mut before);
+        for (step, columns) in &steps {
+            let reads = step.statement.reads().into_iter().filter(crosses_levels);
+            reads.for_each(|read| needs.add_read(program, read, *columns));
         }
-        // What a step assigns to another level reaches all the steps there.
-        let targets = steps.iter().flat_map(|step| step.statement.targets());
-        for slot in targets
-            .filter(|t| !t.is_here())
-            .flat_map(|t| program.slots(t))
-        {
-            if let Some(&columns) = level.0.get(&slot) {
-                handed_on.add(slot, columns);
-            }
+        if *needs == known {
+            placed = steps;
+            break;
         }
-        rounds -= 1;
-        if rounds == 0 || handed_on == *needs {
-            *needs = level;
-            return columns;
-        }
-        *needs = handed_on;
+        let level = match sweep.order {
+            Order::Backward => levels.start + count,
+            _ => levels.end - 1 - count,
+        };
+        let only = Bounds::EVERYWHERE.with_range(VERTICAL, level..level + 1);
+        placed.extend(steps.into_iter().filter_map(|(step, columns)| {
+            let region = step.region.intersection(only)?;
+            Some((Step { region, ..step }, columns))
+        }));
     }
+    for (slot, columns) in before.0 {
+        needs.add(slot, columns);
+    }
+    placed
+}
+
+/// Takes `needs` from after the steps to before them, on any one of the `levels`.
+fn go_back(
+    program: &Program,
+    steps: &[Step],
+    levels: Range<i64>,
+    needs: &mut Needs,
+) -> Vec<(Step, Bounds)> {
+    let mut placed = Vec::new();
+    for step in steps.iter().rev() {
+        let Some(columns) = of_step(program, step, needs) else {
+            continue;
+        };
+        // What it overwrites on every level, the steps before it need not make.
+        let statement = slice::from_ref(&step.statement);
+        let covers = |needed: &Bounds| {
+            step.region
+                .includes(needed.with_range(VERTICAL, levels.clone()))
+        };
+        for slot in program.assigned(statement) {
+            if needs.0.get(&slot).is_some_and(covers) && program.always_assigns(statement, slot) {
+                needs.0.remove(&slot);
+            }
+        }
+        for read in step.statement.reads() {
+            needs.add_read(program, read, columns);
+        }
+        placed.push((step.clone(), columns));
+    }
+    placed.reverse();
+    placed
 }
 
 fn of_step(program: &Program, step: &Step, needs: &Needs) -> Option<Bounds> {

@@ -8,6 +8,7 @@ mod arithmetic;
 mod columns;
 mod point;
 mod split;
+mod steps;
 mod sweep;
 mod values;
 
@@ -17,15 +18,14 @@ use halocline_dialects::{
     ir::{Module, Type},
     stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE},
 };
-use itertools::Itertools;
 
 use self::values::Values;
 use super::program::{Order, Program, Role, Variable};
 
 /// A module of one function, whose fields are as large as the domain and have no halos yet.
 pub fn translate(mut program: Program) -> Result<Module> {
-    split::into_atomic_steps(&mut program)?;
-    let (columns, displaced) = (columns::of_steps(&program), columns::displaced(&program));
+    steps::normalise(&mut program)?;
+    let (placed, displaced) = (columns::place(&program), columns::displaced(&program));
     let mut module = Module::empty();
     module.edit(|root, rewriter| {
         let context = root.context();
@@ -57,16 +57,17 @@ pub fn translate(mut program: Program) -> Result<Module> {
         );
 
         let mut values = Values::new(&program, rewriter, body);
-        let mut pending = program.computations.iter().zip(columns).collect_vec();
-        while let Some(&(first, _)) = pending.first() {
+        let mut pending = placed.as_slice();
+        while let Some(first) = pending.first() {
             if first.order == Order::Parallel {
-                for step in &first.steps {
+                for (step, _) in &first.steps {
                     apply::translate(&mut values, step, &displaced)?;
                 }
-                pending.remove(0);
+                pending = &pending[1..];
             } else {
-                let count = sweep::joinable(&program, &pending);
-                sweep::translate(&mut values, &pending.drain(..count).collect_vec())?;
+                let (run, rest) = pending.split_at(sweep::joinable(&program, pending));
+                sweep::translate(&mut values, run)?;
+                pending = rest;
             }
         }
         values.store_fields();

@@ -3,122 +3,21 @@
 //! Statements are complete everywhere before the next begins, under an `if` too. So an `if` that
 //! reads its own assignments at other points is cut into one `if` for each statement.
 
-use std::{mem, slice};
+use std::slice;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
-    geometry::{AXIS_NAMES, Axes},
+    geometry::Axes,
 };
-use itertools::{Itertools, chain, iproduct};
+use itertools::{chain, iproduct};
 
 use crate::language::program::{
-    Access, Computation, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL,
-    Variable,
+    Access, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL, Variable,
 };
 
-pub fn into_atomic_steps(program: &mut Program) -> Result<()> {
-    for Computation { order, steps } in mem::take(&mut program.computations) {
-        let mut splitter = Splitter { program, order };
-        let steps = steps.into_iter().map(|step| splitter.step(step));
-        let steps: Vec<Step> = steps.flatten_ok().try_collect()?;
-        if order != Order::Parallel {
-            add_sweep(program, order, steps)?;
-            continue;
-        }
-        for step in steps {
-            add_parallel(program, step)?;
-        }
-    }
-    Ok(())
-}
-
-fn add_sweep(program: &mut Program, order: Order, mut steps: Vec<Step>) -> Result<()> {
-    for step in &mut steps {
-        let levels = program.closed(step.region).range(VERTICAL);
-        step.region = step.region.with_range(VERTICAL, levels);
-        for target in step.statement.targets() {
-            let Variable {
-                name, axes, role, ..
-            } = &program.variables[target.variable];
-            if *role != Role::Scratch && !axes.includes(Axes::leading(2)) {
-                let message =
-                    format!("a sweep cannot assign `{name}`, which has only the axes {axes}");
-                let rule = "its columns run side by side, so what it assigns has both i and j";
-                return Err(Diagnostic::at(target.place, message).note(rule));
-            }
-        }
-    }
-    steps.retain(|step| !step.region.is_empty());
-    program.computations.push(Computation { order, steps });
-    Ok(())
-}
-
-/// An apply reads nothing that has more axes than its results, so what goes from the volume to a
-/// surface is a sweep of one level.
-fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
-    let mut needs_sweep = false;
-    for slot in program.assigned(slice::from_ref(&step.statement)) {
-        let Variable {
-            name, axes, role, ..
-        } = &program.variables[slot.variable];
-        if *role == Role::Scratch || *axes == Axes::ALL {
-            continue;
-        }
-        let part = program.slice(&step.statement, &[slot]);
-        let expressions = part.iter().flat_map(Statement::expressions).collect_vec();
-        for axis in (0..3).filter(|&axis| !axes.contains(axis)) {
-            let uses = expressions.iter().filter_map(|e| along(program, e, axis));
-            let Some(varies) = uses.max() else { continue };
-            let one_level = step.region.size()[axis] <= 1;
-            if axis == VERTICAL && *axes == Axes::leading(2) && (one_level || !varies) {
-                needs_sweep = true;
-                continue;
-            }
-            let axis = AXIS_NAMES[axis];
-            let message = format!("`{name}` has no axis {axis}, but its value depends on {axis}");
-            return Err(Diagnostic::at(step.place, message).note(
-                "a local has all the stencil's axes unless it is declared, as by `var s[i, j]`; \
-                 a surface takes one level, as by `at k = 0`, or is built up in a sweep",
-            ));
-        }
-    }
-    if step.region.is_empty() {
-        return Ok(());
-    }
-    if !needs_sweep {
-        let (order, steps) = (Order::Parallel, vec![step]);
-        program.computations.push(Computation { order, steps });
-        return Ok(());
-    }
-    let has_levels = |target: &&Access| {
-        let Variable { role, axes, .. } = program.variables[target.variable];
-        role != Role::Scratch && axes.contains(VERTICAL)
-    };
-    if step.region.size()[VERTICAL] > 1 {
-        if let Some(target) = step.statement.targets().into_iter().find(has_levels) {
-            let message =
-                "a volume and a surface that is taken from one need an `if` or `while` each";
-            return Err(Diagnostic::at(target.place, message));
-        }
-        let first = program.closed(step.region).lo[VERTICAL];
-        step.region = step.region.with_range(VERTICAL, first..first + 1);
-    }
-    let order = Order::Forward;
-    let steps = Splitter { program, order }.step(step)?;
-    add_sweep(program, order, steps)
-}
-
-/// `None` if the expression itself has nothing to do with `axis`, else whether it varies along it.
-fn along(program: &Program, expr: &Expr, axis: usize) -> Option<bool> {
-    match &*expr.kind {
-        &ExprKind::Coordinate(other) => (other == axis).then_some(true),
-        ExprKind::Read(read) => {
-            let Variable { role, axes, .. } = program.variables[read.variable];
-            let varies = !read.position[axis].is_absolute();
-            (role != Role::Scratch && axes.contains(axis)).then_some(varies)
-        }
-        _ => None,
-    }
+/// Steps that are atomic, and together mean the same as `step`.
+pub fn atomic_steps(program: &mut Program, order: Order, step: Step) -> Result<Vec<Step>> {
+    Splitter { program, order }.step(step)
 }
 
 struct Splitter<'p> {
@@ -190,7 +89,9 @@ impl Splitter<'_> {
                 if iproduct!(condition.reads(), &targets).any(|(r, t)| self.overlap(r, t)) {
                     let parts = condition.parts();
                     let has = |&axis: &usize| {
-                        parts.iter().any(|e| along(self.program, e, axis).is_some())
+                        parts
+                            .iter()
+                            .any(|e| self.program.varies_along(e, axis).is_some())
                     };
                     let axes = match self.order {
                         Order::Parallel => (0..3).filter(has).collect(),

@@ -10,22 +10,14 @@ use halocline_dialects::{
 use itertools::{Itertools, izip};
 
 use super::{
-    columns::{Columns, flat},
+    columns::{Placed, flat},
     point::{Point, inside},
     values::Values,
 };
-use crate::language::program::{Computation, Order, Program, Role, Slot, Step, VERTICAL};
+use crate::language::program::{Order, Program, Role, Slot, Step, VERTICAL};
 
-type Run<'p> = [(&'p Computation, Columns)];
-
-/// The steps that something needs, with their columns.
-fn needed<'p>(run: &Run<'p>) -> Vec<(&'p Step, Bounds)> {
-    let pairs = run
-        .iter()
-        .flat_map(|(each, columns)| each.steps.iter().zip(columns));
-    pairs
-        .filter_map(|(step, &columns)| Some((step, columns?)))
-        .collect()
+fn steps_of(run: &[Placed]) -> Vec<&(Step, Bounds)> {
+    run.iter().flat_map(|each| &each.steps).collect()
 }
 
 fn states(program: &Program, step: &Step) -> Vec<Slot> {
@@ -35,8 +27,8 @@ fn states(program: &Program, step: &Step) -> Vec<Slot> {
 }
 
 /// Whether a column reads what another one assigns.
-fn is_coupled(program: &Program, run: &Run) -> bool {
-    let steps = needed(run).into_iter().map(|(step, _)| step);
+fn is_coupled(program: &Program, run: &[Placed]) -> bool {
+    let steps = steps_of(run).into_iter().map(|(step, _)| step);
     let assigned = steps
         .clone()
         .flat_map(|step| states(program, step))
@@ -49,13 +41,13 @@ fn is_coupled(program: &Program, run: &Run) -> bool {
 }
 
 /// How many of the first computations go into one sweep: all that leave its columns independent.
-pub fn joinable(program: &Program, run: &Run) -> usize {
-    let joins = |&n: &usize| run[n].0.order != Order::Parallel && !is_coupled(program, &run[..=n]);
+pub fn joinable(program: &Program, run: &[Placed]) -> usize {
+    let joins = |&n: &usize| run[n].order != Order::Parallel && !is_coupled(program, &run[..=n]);
     1 + (1..run.len()).take_while(joins).count()
 }
 
-pub fn translate(values: &mut Values, run: &Run) -> Result<()> {
-    let (program, steps) = (values.program, needed(run));
+pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
+    let (program, steps) = (values.program, steps_of(run));
     let Some(columns) = steps.iter().map(|step| step.1).reduce(Bounds::hull) else {
         return Ok(());
     };
@@ -89,8 +81,8 @@ pub fn translate(values: &mut Values, run: &Run) -> Result<()> {
         .zip(sweep.body().arguments())
         .collect();
     for computation in run {
-        let steps = needed(slice::from_ref(computation));
-        let backward = computation.0.order == Order::Backward;
+        let steps = &computation.steps;
+        let backward = computation.order == Order::Backward;
         let ends = steps
             .iter()
             .flat_map(|(step, _)| [step.region.lo, step.region.hi]);
@@ -100,14 +92,14 @@ pub fn translate(values: &mut Values, run: &Run) -> Result<()> {
             intervals.reverse();
         }
         for levels in intervals {
-            let runs = |step: &&(&Step, _)| step.0.region.range(VERTICAL).contains(&levels.start);
+            let runs = |step: &&(Step, _)| step.0.region.range(VERTICAL).contains(&levels.start);
             let active = steps.iter().filter(runs).collect_vec();
             if active.is_empty() {
                 continue;
             }
             let phases = body.levels(levels, backward, if coupled { active.len() } else { 1 });
-            for (&(step, own), &phase) in active.into_iter().zip(phases.iter().cycle()) {
-                run_step(&mut point, inside(phase, own, columns), step, own)?;
+            for ((step, own), &phase) in active.into_iter().zip(phases.iter().cycle()) {
+                run_step(&mut point, inside(phase, *own, columns), step, *own)?;
             }
         }
     }
@@ -144,7 +136,7 @@ fn run_step<'a>(
 }
 
 /// The points of `slot` that the steps may assign.
-fn written(program: &Program, steps: &[(&Step, Bounds)], slot: Slot) -> Region {
+fn written(program: &Program, steps: &[&(Step, Bounds)], slot: Slot) -> Region {
     let (axes, mut written) = (program.variables[slot.variable].axes, Region::default());
     for (step, _) in steps {
         let points = program.points(step.region, slot);

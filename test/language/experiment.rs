@@ -1,0 +1,165 @@
+//! A [`Trial`] whose arrays are functions of the stencil's own coordinates.
+
+use std::{
+    array,
+    fs::File,
+    io::{Seek, SeekFrom, Write},
+    ops::Range,
+};
+
+use bytemuck::NoUninit;
+use itertools::Itertools;
+
+use crate::support::{Element, Field, Trial, targets};
+
+/// A domain that spans several blocks of threads, and ends inside one.
+pub const LARGE: [i64; 3] = [301, 19, 5];
+
+/// Checks what a trial left on one target.
+type Check = Box<dyn Fn(&Trial, &str)>;
+
+pub struct Experiment {
+    trial: Trial,
+    text: String,
+    domain: [i64; 3],
+    checks: Vec<Check>,
+}
+
+/// A number from -1 to 1 that depends only on the seed and the point.
+pub fn noise<const N: usize>(seed: u64, point: [i64; N]) -> f64 {
+    let mix = |state: u64, coordinate: i64| {
+        let product = (state ^ coordinate as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (product ^ product >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+    };
+    let bits = point.into_iter().fold(mix(1, seed as i64), mix);
+    (bits >> 11) as f64 / (1_u64 << 52) as f64 - 1.0
+}
+
+fn field<T: Element, const N: usize>(
+    ranges: [Range<i64>; N],
+    value: impl Fn([i64; N]) -> T,
+) -> Field<T> {
+    let shape = ranges
+        .each_ref()
+        .map(|range| (range.end - range.start) as usize);
+    Field::from_fn(shape, |index| {
+        value(array::from_fn(|n| ranges[n].start + index[n] as i64))
+    })
+}
+
+impl Experiment {
+    pub fn new(text: &str, domain: [i64; 3]) -> Self {
+        Self {
+            trial: Trial::new(text).flags(&["--domain", &domain.iter().join("x")]),
+            text: text.to_owned(),
+            domain,
+            checks: Vec::new(),
+        }
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.trial = self.trial.flags(flags);
+        self
+    }
+
+    pub fn scalar(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {
+        self.trial = self.trial.scalar(name, value);
+        self
+    }
+
+    pub fn given<T: Element, const N: usize>(
+        mut self,
+        name: &str,
+        ranges: [Range<i64>; N],
+        value: impl Fn([i64; N]) -> T,
+    ) -> Self {
+        self.trial = self.trial.input(name, &field(ranges, value));
+        self
+    }
+
+    /// An input on the domain, with no halo.
+    pub fn given_inside<T: Element>(self, name: &str, value: impl Fn([i64; 3]) -> T) -> Self {
+        let ranges = self.domain.map(|size| 0..size);
+        self.given(name, ranges, value)
+    }
+
+    /// An input of `i8` on the domain, which takes neither memory here nor room on the disk.
+    pub fn given_zeros_but_the_last(self, name: &str, last: u8) -> Self {
+        let shape = self.domain.iter().join(", ");
+        let header = format!("{{'descr': '|i1', 'fortran_order': True, 'shape': ({shape})}}");
+        let mut file = File::create(self.trial.input_file(&format!("{name}.npy"))).unwrap();
+        file.write_all(b"\x93NUMPY\x01\x00\x76\x00").unwrap();
+        writeln!(file, "{header:<117}").unwrap();
+        let zeros = self.domain.iter().product::<i64>() - 1;
+        file.seek(SeekFrom::Current(zeros)).unwrap();
+        file.write_all(&[last]).unwrap();
+        self
+    }
+
+    /// The bits that a field must end with. Pure outputs start as zeros.
+    pub fn gives<T, const N: usize>(
+        mut self,
+        name: &str,
+        ranges: [Range<i64>; N],
+        value: impl Fn([i64; N]) -> T,
+    ) -> Self
+    where
+        T: Element + PartialEq + NoUninit,
+    {
+        self.trial.input_file(name);
+        let (name, text, expected) = (name.to_owned(), self.text.clone(), field(ranges, value));
+        self.checks.push(Box::new(move |trial, target| {
+            let context = format!("{text}\n`{name}` on {target}");
+            trial.output(target, &name).assert_same(&expected, &context);
+        }));
+        self
+    }
+
+    pub fn gives_inside<T>(self, name: &str, value: impl Fn([i64; 3]) -> T) -> Self
+    where
+        T: Element + PartialEq + NoUninit,
+    {
+        let ranges = self.domain.map(|size| 0..size);
+        self.gives(name, ranges, value)
+    }
+
+    /// Runs it on every target, and returns the trial for a look at other outputs.
+    #[track_caller]
+    pub fn run(self) -> Trial {
+        for target in targets() {
+            let finished = self.trial.attempt(target);
+            assert_eq!(
+                finished.status,
+                Some(0),
+                "{}\n{}",
+                self.text,
+                finished.stderr
+            );
+            self.checks
+                .iter()
+                .for_each(|check| check(&self.trial, target));
+        }
+        self.trial
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, phrase: &str) {
+        for target in targets() {
+            self.trial.attempt(target).refusal(1, &[phrase]);
+        }
+    }
+
+    /// For a pipeline that lowers the program, which the interpreter cannot follow.
+    #[track_caller]
+    pub fn runs_or_fails_with(self, phrase: &str) {
+        for target in targets().into_iter().filter(|&target| target != "interp") {
+            match self.trial.attempt(target) {
+                failed if failed.status != Some(0) => failed.refusal(1, &[phrase]),
+                _ => self
+                    .checks
+                    .iter()
+                    .for_each(|check| check(&self.trial, target)),
+            }
+        }
+    }
+}
