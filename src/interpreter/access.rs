@@ -57,6 +57,14 @@ impl Access<'_> {
             }
             Binding::Number(_) | Binding::Unneeded => {}
         };
+        if run.cut {
+            for lane in active(mask) {
+                if let Ok(position) = self.locate(run, lane, registers) {
+                    fetch(position, 0, &mut out[lane..=lane]);
+                }
+            }
+            return Ok(());
+        }
         match self.line(run, mask, registers)? {
             Some((lanes, start, stride)) => fetch(start, stride, &mut out[lanes]),
             None => {

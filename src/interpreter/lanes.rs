@@ -37,6 +37,9 @@ pub struct Run {
     /// From one point to the next.
     pub step: Point,
     pub count: usize,
+    /// Whether the points begin tiles that the bounds cut. A read outside its grid may then be
+    /// one that only dropped lanes make use of, so it is no fault.
+    pub cut: bool,
 }
 
 impl Run {

@@ -325,6 +325,7 @@ impl<'a> Frame<'a> {
         let (mut registers, first, step) = (code.registers(), [0; 3], [0; 3]);
         code.run(
             &Run {
+                cut: false,
                 first,
                 step,
                 count: 1,

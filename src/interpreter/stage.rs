@@ -107,12 +107,20 @@ fn fill(arrays: Vec<&mut Array>, bounds: Bounds, size: Point, tile: &[TilePoint]
                 continue;
             }
             let (skipped, stride) = (part.offset[0] as usize, size[0] as usize);
-            let corners = Run {
-                first: array::from_fn(|n| bounds.lo[n] + row[n] - row[n] % size[n]),
+            let first: Point = array::from_fn(|n| bounds.lo[n] + row[n] - row[n] % size[n]);
+            let whole = Run {
+                first,
                 step: step(0, size[0]),
-                count: length.saturating_sub(skipped).div_ceil(stride),
+                count: length / stride,
+                cut: (1..3).any(|axis| first[axis] + size[axis] > bounds.hi[axis]),
             };
-            for run in corners.parts() {
+            let last = Run {
+                first: whole.point(whole.count),
+                count: usize::from(skipped < length % stride),
+                cut: true,
+                ..whole
+            };
+            for run in whole.parts().chain(last.parts()) {
                 part.code.run(&run, registers)?;
                 let start = (run.first[0] - bounds.lo[0]) as usize + skipped;
                 for ((row, &element), &source) in rows.iter_mut().zip(&elements).zip(&part.sources)
@@ -167,7 +175,13 @@ fn run_plane(code: &Code, bounds: Bounds, axis: usize, level: i64) -> Result<()>
         let mut first = bounds.lo;
         (first[axis], first[across]) = (level, first[across] + row as i64);
         let (step, count) = (step(along, 1), size[along]);
-        let mut parts = Run { first, step, count }.parts();
+        let mut parts = Run {
+            first,
+            step,
+            count,
+            cut: false,
+        }
+        .parts();
         parts.try_for_each(|run| code.run(&run, registers))
     };
     let rows = (0..size[across]).into_par_iter();

@@ -6,6 +6,7 @@ mod emptiness;
 mod exposure;
 mod fields;
 mod guards;
+mod liveness;
 mod signature;
 mod slice;
 mod support;

@@ -7,7 +7,7 @@ use halocline_dialects::{
 };
 use itertools::{Itertools, iproduct};
 
-use super::{Guards, Slice};
+use super::{Guards, liveness::Liveness};
 
 /// One read or write, and where it runs.
 pub struct Touch<'a> {
@@ -82,7 +82,7 @@ pub fn touches(stage: Stage<'_>, bounds: Bounds) -> Vec<Touch<'_>> {
     let mut walk = Walk {
         guards: Guards::default(),
         sweep_axis: Sweep::of(*stage).map_or(0, Sweep::axis),
-        slice: None,
+        live: None,
         found: Vec::new(),
     };
     match Apply::of(*stage).filter(|apply| apply.is_unrolled()) {
@@ -90,19 +90,22 @@ pub fn touches(stage: Stage<'_>, bounds: Bounds) -> Vec<Touch<'_>> {
             for part in tile_parts(bounds, apply.tile()) {
                 let lanes = part.returned(apply).concat().into_iter();
                 let roots = lanes.map(|(_, value)| value).collect_vec();
-                walk.slice = (part.lanes != apply.tile()).then(|| Slice::of(&roots));
+                let is_cut = part.lanes != apply.tile();
+                walk.live = is_cut.then(|| Liveness::of(stage.body(), &roots, part.origins));
                 walk.block(stage.body(), &part.origins.into(), &Region::default());
             }
         }
         None => walk.block(stage.body(), &bounds.into(), &bounds.into()),
     }
+    walk.found.retain(|touch| !touch.points.is_empty());
     walk.found
 }
 
 struct Walk<'a> {
     guards: Guards<'a>,
     sweep_axis: usize,
-    slice: Option<Slice<'a>>,
+    /// In a tile that the bounds cut, only what its remaining lanes use counts as read.
+    live: Option<Liveness<'a>>,
     found: Vec<Touch<'a>>,
 }
 
@@ -112,11 +115,9 @@ impl<'a> Walk<'a> {
             return;
         }
         for op in block.ops() {
-            if self.slice.as_ref().is_some_and(|slice| !slice.needs(op)) {
-                continue;
-            }
             if let Some(reference) = Reference::of(op) {
-                let (points, certain) = (points.clone(), certain.clone());
+                let live = self.live.as_ref().map(|live| live.points(op));
+                let (points, certain) = (live.unwrap_or_else(|| points.clone()), certain.clone());
                 self.found.push(Touch {
                     op,
                     reference,

@@ -112,7 +112,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 fill(TILE, tile.or_else(|| on_gpu.then(|| register_tile(apply))));
             }
             fill(BLOCK, block.or(on_gpu.then_some(thread_block(stage)?)));
-            fill(ORDER, axes);
+            fill(
+                ORDER,
+                axes.or_else(|| block_order(stage).filter(|_| on_gpu)),
+            );
             if !on_gpu && Sweep::of(*stage).is_some() {
                 rewriter.set_attribute(*stage, ROWS, context.unit());
             }
@@ -132,7 +135,17 @@ fn extent(stage: Stage) -> Point {
         .size()
 }
 
-/// One full-width load along i, and two rows if they have reads to share.
+/// Whether an apply reads neighbours along `axis`.
+fn reaches_along(apply: Apply, axis: usize) -> bool {
+    let mut reads = apply
+        .references()
+        .into_iter()
+        .filter_map(|(_, read)| read.offset());
+    let own = 0..apply.tile()[axis];
+    reads.any(|offset| !own.contains(&offset[axis]))
+}
+
+/// One full-width load along i, by two levels or two rows if those have reads to share.
 fn register_tile(apply: Apply) -> Point {
     let bytes = |output: Value| {
         output
@@ -148,24 +161,25 @@ fn register_tile(apply: Apply) -> Point {
         .max()
         .unwrap_or(8)
         .max(4);
-    let offsets = apply
-        .references()
-        .into_iter()
-        .filter_map(|(_, read)| read.offset());
-    let shares_rows = offsets.into_iter().any(|offset| offset[1] != 0);
-    let wanted = [
-        (VECTOR_BYTES / widest) as i64,
-        if shares_rows { 2 } else { 1 },
-        1,
-    ];
-    let worthwhile = cost(*apply) <= MAX_TILED_COST;
+    let mut tile = [(VECTOR_BYTES / widest) as i64, 1, 1];
+    if let Some(axis) = [2, 1].into_iter().find(|&axis| reaches_along(apply, axis)) {
+        tile[axis] = 2;
+    }
+    let (worthwhile, size) = (cost(*apply) <= MAX_TILED_COST, extent(*apply));
     [0, 1, 2].map(|axis| {
-        if worthwhile && extent(*apply)[axis] >= 4 * wanted[axis] {
-            wanted[axis]
+        if worthwhile && size[axis] >= 4 * tile[axis] {
+            tile[axis]
         } else {
             1
         }
     })
+}
+
+/// Whole levels outgrow the L2 cache, so blocks that read other levels go along k before j.
+fn block_order(stage: Stage) -> Option<Point> {
+    Apply::of(*stage)
+        .filter(|&apply| reaches_along(apply, 2))
+        .map(|_| [0, 2, 1])
 }
 
 /// A warp along i, and the other threads along the next axes that have room for them.

@@ -30,29 +30,38 @@ pub const PASS: Pass = Pass::new(
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let internal_only = options.flag("internal-only")?;
     module.rewrite(&[Pattern::new("stencil.combine", move |op, rewriter| {
-        require(!internal_only || is_internal(op), "it leads only to stores")?;
+        let needs_values = |user: Op| Stage::of(user).is_some() || user.is("stencil.buffer");
+        require(
+            !internal_only || leads_to(op, needs_values),
+            "it leads only to stores",
+        )?;
         branch(op, rewriter)
     })])
 }
 
-/// Whether a stage or a buffer takes its results, directly or through further combines.
-fn is_internal(combine: Op) -> bool {
+/// Whether its results reach an operation of some `kind`, through any combines and buffers.
+fn leads_to(combine: Op, kind: fn(Op) -> bool) -> bool {
     let (mut pending, mut seen) = (vec![combine], HashSet::new());
     while let Some(op) = pending.pop() {
         let users = op.results().into_iter().flat_map(Value::users);
         for user in users.filter(|&user| seen.insert(user)) {
-            if Stage::of(user).is_some() || user.is("stencil.buffer") {
+            if kind(user) {
                 return true;
             }
-            pending.extend(Combine::of(user).map(|combine| *combine));
+            pending.extend(passes_on(user).then_some(user));
         }
     }
     false
 }
 
+fn passes_on(op: Op) -> bool {
+    op.is("stencil.combine") || op.is("stencil.buffer")
+}
+
 /// The apply whose body goes into a branch. One that is used elsewhere too is read instead, or
-/// else a run of partial updates would double in size with each; but a read cannot tell emptiness.
-fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>) -> Option<Apply<'a>> {
+/// else a run of partial updates would double in size with each; unless it is `stored`, and
+/// has empty points that a read would fill.
+fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>, stored: bool) -> Option<Apply<'a>> {
     let apply = movable_producer(temp)?;
     let on_side = |side: usize| {
         combine
@@ -66,7 +75,7 @@ fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>) -> Option<Apply<'a>> {
         .flat_map(Value::users)
         .collect_vec();
     let private = users.iter().all(|&user| user == *combine) && !(on_side(0) && on_side(1));
-    (private || Fill::of_temp(temp) != Fill::Full).then_some(apply)
+    (private || stored && Fill::of_temp(temp) != Fill::Full).then_some(apply)
 }
 
 /// Whether `temp` has a value at every point of `half`.
@@ -96,11 +105,14 @@ fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
             .all_equal(),
         "its results differ in shape",
     )?;
+    // To a stage an empty point is a zero, so only other users can tell the two apart.
+    let stored = leads_to(op, |user| Stage::of(user).is_none() && !passes_on(user));
     for (temp, half) in sides
         .iter()
         .flat_map(|sides| sides.iter().zip(combine.halves()))
     {
-        let usable = |temp| absorbed(combine, temp).is_some() || is_full(temp, half);
+        let usable =
+            |temp| !stored || absorbed(combine, temp, stored).is_some() || is_full(temp, half);
         require(
             temp.is_none_or(usable),
             "a side has empty points that a read would fill",
@@ -129,7 +141,8 @@ fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     for (side, inner) in branches.into_iter().enumerate() {
         let yielded: Result<Vec<Value>> = splicer.within(inner, |splicer| {
             let value_of = |(sides, grid): (&[Option<Value<'a>>; 2], &Grid<'a>)| {
-                let produced = match sides[side].map(|temp| (temp, absorbed(combine, temp))) {
+                let produced = match sides[side].map(|temp| (temp, absorbed(combine, temp, stored)))
+                {
                     Some((temp, Some(producer))) => {
                         splicer.evaluate(producer, &producer.returned()[temp.position()], [0; 3])?
                             [0]
@@ -139,7 +152,12 @@ fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
                         .into(),
                     None => Produced::nothing(inner, grid.element),
                 };
-                Ok(produced.wrap(inner))
+                let seen = if stored {
+                    produced
+                } else {
+                    produced.value.into()
+                };
+                Ok(seen.wrap(inner))
             };
             sides.iter().zip(&grids).map(value_of).collect()
         });

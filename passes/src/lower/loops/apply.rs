@@ -83,6 +83,7 @@ fn compute<'a>(
     part: TilePart,
     mut nest: Nest<'_, 'a>,
 ) -> Result<()> {
+    nest.cut = (part.lanes != apply.tile()).then_some(part.origins);
     let returned = part.returned(apply);
     let roots = returned
         .iter()

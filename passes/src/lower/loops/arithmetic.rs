@@ -22,8 +22,6 @@ pub fn define<'a>(rewriter: &Rewriter<'a>, op: Op<'a>) {
         }
         ("shli" | "shrui" | "shrsi", &[a, count]) => shift(builder, op.name(), a, count, scalar),
         ("fptosi" | "fptoui", &[x]) => saturate(builder, op.name(), x, scalar),
-        ("minnumf", &[a, b]) => prefer_numbers(builder, "arith.minimumf", a, b),
-        ("maxnumf", &[a, b]) => prefer_numbers(builder, "arith.maximumf", a, b),
         _ => return,
     };
     rewriter.replace(op, &[value]);
@@ -120,10 +118,4 @@ fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) 
         builder.integer(least, scalar),
         not_above,
     )
-}
-
-/// LLVM's `minnum` may give either zero; this orders them, and a NaN still loses.
-fn prefer_numbers<'a>(builder: Builder<'a>, name: &str, a: Value<'a>, b: Value<'a>) -> Value<'a> {
-    let or_else = |x, other| builder.select(builder.compare(Ne, x, x), other, x);
-    builder.compute(name, &[or_else(a, b), or_else(b, a)])
 }

@@ -23,6 +23,9 @@ pub struct Nest<'l, 'a> {
     pub point: [Value<'a>; 3],
     /// What has been read ahead, by field and offset.
     pub loaded: HashMap<(Value<'a>, Point), Value<'a>>,
+    /// The first points of these tiles, if the bounds cut them. A read that was shared with a
+    /// dropped lane may then leave its field where its value is of no use, and is clamped.
+    pub cut: Option<Bounds>,
 }
 
 /// An `scf.parallel` over the tiles of `bounds` along `axes`, with the schedule of `stage`, if any.
@@ -114,6 +117,7 @@ impl<'l, 'a> Nest<'l, 'a> {
             layouts,
             point,
             loaded: HashMap::new(),
+            cut: None,
         }
     }
 
@@ -154,6 +158,25 @@ impl<'l, 'a> Nest<'l, 'a> {
                     }
                 }
             });
+        }
+        if let Some(touched) = self
+            .cut
+            .filter(|_| reference.written.is_none())
+            .map(|origins| reference.footprint(origins))
+        {
+            for (index, axis) in indices.iter_mut().zip(grid.axes.iter()) {
+                if !layout
+                    .bounds
+                    .includes(layout.bounds.with_range(axis, touched.range(axis)))
+                {
+                    *index = clamp(
+                        builder,
+                        *index,
+                        builder.index(0),
+                        builder.index(layout.bounds.size()[axis] - 1),
+                    );
+                }
+            }
         }
         indices.extend(layout.component.iter().map(|&index| builder.index(index)));
         let data = reference.data.iter().zip(grid.data);

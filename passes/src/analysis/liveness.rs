@@ -1,0 +1,72 @@
+//! The points at which each value of a body is of use.
+//!
+//! `cse` may let one lane's guarded read share the unguarded read of another. Where that other lane
+//! is dropped, the read is of use only where the guard holds, though it stands outside it.
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    geometry::{Bounds, Region},
+    ir::{Block, Op, Value},
+};
+
+use super::Guards;
+
+/// Where some roots depend on each value.
+#[derive(Default)]
+pub struct Liveness<'a> {
+    points: HashMap<Value<'a>, Region>,
+    guards: Guards<'a>,
+}
+
+impl<'a> Liveness<'a> {
+    /// Walks back through a body that writes nothing, from `roots` that are needed on `bounds`.
+    pub fn of(body: Block<'a>, roots: &[Value<'a>], bounds: Bounds) -> Self {
+        let mut liveness = Self::default();
+        liveness.need(roots.iter().copied(), &bounds.into());
+        liveness.block(body);
+        liveness
+    }
+
+    /// The points at which some result of `op` is of use.
+    pub fn points(&self, op: Op<'a>) -> Region {
+        let regions = op
+            .results()
+            .into_iter()
+            .filter_map(|result| self.points.get(&result));
+        regions.flat_map(Region::boxes).collect()
+    }
+
+    fn need(&mut self, values: impl IntoIterator<Item = Value<'a>>, points: &Region) {
+        for value in values {
+            self.points.entry(value).or_default().extend(points.boxes());
+        }
+    }
+
+    fn block(&mut self, block: Block<'a>) {
+        for op in block.ops().into_iter().rev() {
+            let points = self.points(op);
+            if points.is_empty() {
+                continue;
+            }
+            self.need(op.operands(), &points);
+            let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
+            for (number, inner) in op.blocks().into_iter().enumerate() {
+                match split
+                    .as_ref()
+                    .map(|split| [&split.holds, &split.fails][number])
+                {
+                    Some(taken) => {
+                        for (result, value) in op.results().into_iter().zip(inner.yielded()) {
+                            let wanted =
+                                self.points.get(&result).map(|own| own.intersection(taken));
+                            self.need([value], &wanted.unwrap_or_default());
+                        }
+                    }
+                    None => self.need(inner.yielded(), &points),
+                }
+                self.block(inner);
+            }
+        }
+    }
+}
