@@ -52,3 +52,12 @@ pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
     found.sort();
     found
 }
+
+/// The folder of public test files that `HALOCLINE_CORPUS` names. Without it, `test` is skipped.
+pub fn corpus(test: &str) -> Option<PathBuf> {
+    let folder = env::var_os("HALOCLINE_CORPUS").map(PathBuf::from);
+    if folder.is_none() {
+        skip(test, "HALOCLINE_CORPUS is not set");
+    }
+    folder
+}

@@ -1,0 +1,95 @@
+//! Any legal pipeline gives the same bits, and an illegal one names what is missing.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::support::{files, halocline, targets};
+
+const LEGAL: [&str; 9] = [
+    "cse",
+    "stencil-storage-materialization,stencil-inlining",
+    "stencil-inlining,stencil-unrolling{unroll-factor=3,2,2},cse,canonicalize",
+    "stencil-unrolling{unroll-factor=4 unroll-index=2},stencil-inlining,stencil-peel-odd-iterations",
+    "stencil-shape-overlap,stencil-domain-split,stencil-combine-to-ifelse,stencil-inlining",
+    "builtin.module(func.func(canonicalize,cse),stencil-optimize{target=cuda order=2,0,1})",
+    "stencil-bufferize,canonicalize",
+    "convert-stencil-to-std,canonicalize,loop-invariant-code-motion",
+    "stencil-inlining,cse,canonicalize,stencil-shape-inference,convert-stencil-to-std,cse,\
+     parallel-loop-tiling{parallel-loop-tile-sizes=8,2,1},canonicalize",
+];
+
+/// The Open Earth Compiler's own route to the GPU.
+const UPSTREAM_MAPPING: &str = "test-gpu-greedy-parallel-loop-mapping,convert-parallel-loops-to-gpu,\
+    canonicalize,lower-affine,convert-scf-to-std";
+
+#[test]
+fn legal_pipelines_keep_every_bit() {
+    let programs = files("benchmarks/programs", "stencil");
+    let mapped = format!("{},{UPSTREAM_MAPPING}", LEGAL[8]);
+    let mut runs = Vec::new();
+    for target in targets().into_iter().filter(|&target| target != "interp") {
+        let pipelines = LEGAL
+            .into_iter()
+            .chain((target == "cuda").then_some(&*mapped));
+        runs.extend(
+            pipelines
+                .cartesian_product(&programs)
+                .map(|(pipeline, path)| (target, pipeline, path)),
+        );
+    }
+    runs.par_iter().for_each(|(target, pipeline, path)| {
+        let flags = [
+            "--target",
+            target,
+            "--domain",
+            "19x11x13",
+            "--pass-pipeline",
+            pipeline,
+        ];
+        halocline(
+            &[&["run", path.to_str().unwrap(), "--check"], &flags[..]].concat(),
+            "",
+        )
+        .success();
+    });
+}
+
+#[test]
+fn illegal_orders_name_the_missing_pass() {
+    let cases = [
+        ("convert-stencil-to-loops", "stencil-bufferize"),
+        ("stencil-kernel-to-cubin", "--emit ptx"),
+        ("stencil-inlinig", "stencil-inlining"),
+    ];
+    for (pipeline, advice) in cases {
+        let finished = halocline(
+            &["run", "examples/average.mlir", "--pass-pipeline", pipeline],
+            "",
+        );
+        assert_ne!(finished.status, Some(0));
+        assert!(finished.stderr.contains(advice), "{}", finished.stderr);
+    }
+    halocline(
+        &["opt", "examples/average.mlir", "--convert-stencil-to-std"],
+        "",
+    )
+    .refusal(1, &["stencil-shape-inference"]);
+}
+
+/// Twelve five-point stencils have 5^12 paths, but only 1,156 distinct (stencil, offset) pairs.
+#[test]
+fn inlining_follows_values_and_not_paths() {
+    let step = |n| {
+        format!(
+            "t{} = t{n} + t{n}[i+1] + t{n}[i-1] + t{n}[j+1] + t{n}[j-1]\n",
+            n + 1
+        )
+    };
+    let steps: String = (0..12).map(step).collect();
+    let program = format!("stencil chain(in t0, out t12) {{\n{steps}}}\n");
+    let inlined = halocline(&["opt", "-", "--stencil-inlining"], &program).success();
+    assert_eq!(inlined.matches("stencil.apply").count(), 1);
+    let points_within = |radius: usize| 2 * radius * (radius + 1) + 1;
+    let evaluations: usize = (0..12).map(points_within).sum();
+    assert_eq!(inlined.matches("arith.addf").count(), 4 * evaluations);
+}
