@@ -5,6 +5,11 @@ use halocline_dialects::{
     ir::Scalar,
 };
 
+use crate::runtime::require_host_memory;
+
+/// The system grants more than it has, and kills the process that uses it; so above this, ask.
+const LARGE_BYTES: usize = 64 << 20;
+
 /// A dense array in Fortran order, so that i has unit stride. A scalar has no dimensions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
@@ -20,6 +25,9 @@ impl Array {
         let bytes = shape
             .iter()
             .try_fold(element.bytes(), |bytes, &size| bytes.checked_mul(size));
+        if let Some(bytes) = bytes.filter(|&bytes| bytes > LARGE_BYTES) {
+            require_host_memory(bytes)?;
+        }
         let words =
             bytes.and_then(|bytes| bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).ok());
         let too_large = || {

@@ -115,6 +115,12 @@ fn files_that_cannot_be_read_or_written_are_named() {
 }
 
 #[test]
+fn a_domain_too_large_for_memory_is_refused() {
+    let words = "run - --target interp --domain 99999x100000x1000";
+    run(words, DIFFERENCE).refusal(1, &["80000000000000 bytes of memory are needed"]);
+}
+
+#[test]
 fn entry_picks_one_of_several_functions() {
     let two = format!("{DIFFERENCE}func.func @other() {{ return }}");
     run("run -", &two).refusal(1, &["difference, other", "--entry"]);

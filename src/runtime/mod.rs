@@ -158,3 +158,8 @@ pub(crate) fn require_memory(backend: &impl Backend, needed: usize) -> Result<()
     let message = format!("{needed} bytes of memory are needed, but {name} has {available} free");
     Err(Diagnostic::new(message).note("use a smaller domain, or f32"))
 }
+
+/// The same for the host's own memory.
+pub(crate) fn require_host_memory(needed: usize) -> Result<()> {
+    require_memory(&cpu::Cpu::new(), needed)
+}
