@@ -212,6 +212,17 @@ impl<'a> Sweep<'a> {
             .collect()
     }
 
+    /// Takes away the inits that are not to be kept; their states then start as zeros.
+    pub fn retain_inits(self, rewriter: &Rewriter<'a>, keep: impl Fn(Value<'a>) -> bool) {
+        let seeds = self.seeded().into_iter().zip(self.segment(2));
+        let (seeded, inits): (Vec<_>, Vec<_>) = seeds.filter(|&(_, init)| keep(init)).unzip();
+        let (context, groups) = (self.context(), [self.inputs(), self.destinations(), inits]);
+        let sizes = context.segment_sizes(&groups.each_ref().map(Vec::len));
+        rewriter.set_operands(**self, &groups.concat());
+        rewriter.set_attribute(**self, "operandSegmentSizes", sizes);
+        rewriter.set_attribute(**self, "seeded", context.integers(&seeded));
+    }
+
     pub(super) fn seeded(self) -> Vec<i64> {
         let seeded = self.attribute("seeded").and_then(|list| list.as_integers());
         seeded.unwrap_or_default()

@@ -101,6 +101,7 @@ fn describe(claim: &Claim) -> String {
             format!("the {verb} at offset {:?}", along.pick(offset))
         }
         Some(Position::Computed { .. }) => format!("the range of this {verb}"),
+        None if claim.by.is("stencil.sweep") => "this sweep".to_owned(),
         None => format!("this `{}`", claim.by.name()),
     }
 }
