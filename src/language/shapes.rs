@@ -8,10 +8,13 @@ use halocline_dialects::{
     ir::{Function, Module, Value},
     stencil::Component,
 };
-use halocline_passes::analysis::{Demand, check_definitions};
+use halocline_passes::analysis::Demand;
 use itertools::Itertools;
 
-use super::syntax::{Declaration, Stencil};
+use super::{
+    syntax::{Declaration, Stencil},
+    translate,
+};
 
 /// Tells the shape of the array that is given for a field, if one is.
 pub type Shapes<'s> = &'s dyn Fn(&str) -> Result<Option<Vec<usize>>>;
@@ -64,7 +67,17 @@ pub fn fit(
         bounds = inferred(&module);
     }
     // An undefined read is a truer cause than the shape that it makes an array miss.
-    check_definitions(&Demand::of(module.functions()[0]))?;
+    translate::finish(&mut module)?;
+    let is_far = |n: &i64| i32::try_from(*n).is_err();
+    for ((role, field), Bounds { lo, hi }) in stencil.parameters.iter().zip(&bounds) {
+        if role.is_field() && lo.iter().chain(hi).any(is_far) {
+            let message = format!(
+                "the halo of `{}` reaches beyond 32-bit coordinates",
+                field.name.text
+            );
+            return Err(Diagnostic::at(field.name.place, message));
+        }
+    }
     for each in &given {
         let needed = bounds[each.parameter];
         bounds[each.parameter] = each.bounds(needed, domain, stated.is_some())?;

@@ -126,6 +126,7 @@ fn bad_subscripts_and_places() {
         ("r = wind[k + n]", "needs a reach"),
         ("r = wind[k + n within 1..1]", "is empty"),
         ("r = wind[i + 99999999999]", "too large"),
+        ("t = wind[i + 2**30]; r = t[i + 2**30]", "beyond 32-bit"),
         ("r = dt[i+1]", "`dt` is a scalar"),
         ("r = q", "needs an index"),
         ("r = q[2]", "outside its dimension"),

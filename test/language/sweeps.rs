@@ -185,3 +185,11 @@ fn a_sweep_assigns_at_fixed_and_computed_offsets() {
         })
         .run();
 }
+
+#[test]
+fn a_write_to_an_earlier_level_outlives_a_write_to_this_one() {
+    experiment("stencil s(in u, out r) { backward { t[k+1] = u; t = 0 }; r = t }")
+        .given_inside("u", u)
+        .gives_inside("r", |[i, j, k]| if k == 0 { 0.0 } else { u([i, j, k - 1]) })
+        .run();
+}

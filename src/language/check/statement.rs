@@ -42,6 +42,7 @@ impl<'f> Checker<'f> {
             _ => self.program.computations.push(Computation {
                 order,
                 steps: vec![step],
+                place,
             }),
         }
     }
@@ -144,7 +145,11 @@ impl<'f> Checker<'f> {
             self.order = order;
             self.recurrences = body.iter().flat_map(|s| s.assigned(false)).collect();
             let steps = Vec::new();
-            self.program.computations.push(Computation { order, steps });
+            self.program.computations.push(Computation {
+                order,
+                steps,
+                place,
+            });
         }
         let checked = self.statements(body);
         if sweep.is_some() {

@@ -53,6 +53,7 @@ pub enum Role {
 pub struct Computation {
     pub order: Order,
     pub steps: Vec<Step>,
+    pub place: Place,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

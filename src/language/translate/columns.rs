@@ -9,7 +9,10 @@ use std::{
     slice,
 };
 
-use halocline_dialects::geometry::{Bounds, FAR};
+use halocline_dialects::{
+    diagnostic::Place,
+    geometry::{Bounds, FAR},
+};
 use itertools::Itertools;
 
 use crate::language::program::{Access, Computation, Order, Program, Role, Slot, Step, VERTICAL};
@@ -18,6 +21,7 @@ use crate::language::program::{Access, Computation, Order, Program, Role, Slot, 
 pub struct Placed {
     pub order: Order,
     pub steps: Vec<(Step, Bounds)>,
+    pub place: Place,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -48,6 +52,7 @@ pub fn place(program: &Program) -> Vec<Placed> {
     let mut needs = Needs::default();
     let place = |computation: &Computation| Placed {
         order: computation.order,
+        place: computation.place,
         steps: match computation.order {
             Order::Parallel => go_back(program, &computation.steps, -FAR..FAR, &mut needs),
             _ => place_sweep(program, computation, &mut needs),
@@ -67,11 +72,7 @@ fn place_sweep(program: &Program, sweep: &Computation, needs: &mut Needs) -> Vec
         .map(|step| step.region)
         .reduce(Bounds::hull);
     let levels = all.map_or(0..0, |all| all.range(VERTICAL));
-    let targets = sweep.steps.iter().flat_map(|step| step.statement.targets());
-    let scattered = targets
-        .filter(|t| !t.is_here())
-        .map(|t| t.variable)
-        .collect_vec();
+    let scattered = scattered(&sweep.steps);
     let crosses_levels = |read: &&Access| {
         read.position[VERTICAL].offset() != Some(0)
             || !program.variables[read.variable].axes.contains(VERTICAL)
@@ -113,7 +114,7 @@ fn go_back(
     levels: Range<i64>,
     needs: &mut Needs,
 ) -> Vec<(Step, Bounds)> {
-    let mut placed = Vec::new();
+    let (mut placed, scattered) = (Vec::new(), scattered(steps));
     for step in steps.iter().rev() {
         let Some(columns) = of_step(program, step, needs) else {
             continue;
@@ -125,7 +126,10 @@ fn go_back(
                 .includes(needed.with_range(VERTICAL, levels.clone()))
         };
         for slot in program.assigned(statement) {
-            if needs.0.get(&slot).is_some_and(covers) && program.always_assigns(statement, slot) {
+            if needs.0.get(&slot).is_some_and(covers)
+                && program.always_assigns(statement, slot)
+                && !scattered.contains(&slot.variable)
+            {
                 needs.0.remove(&slot);
             }
         }
@@ -136,6 +140,15 @@ fn go_back(
     }
     placed.reverse();
     placed
+}
+
+/// The variables that the steps assign on other levels than the current one.
+fn scattered(steps: &[Step]) -> Vec<usize> {
+    let targets = steps.iter().flat_map(|step| step.statement.targets());
+    targets
+        .filter(|target| !target.is_here())
+        .map(|target| target.variable)
+        .collect()
 }
 
 fn of_step(program: &Program, step: &Step, needs: &Needs) -> Option<Bounds> {

@@ -15,11 +15,12 @@ mod values;
 use halocline_dialects::{
     diagnostic::Result,
     geometry::Bounds,
-    ir::{Module, Type},
-    stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE},
+    ir::{Function, Module, Type},
+    stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE, Sweep},
 };
+use halocline_passes::analysis::{Demand, check_definitions};
 
-use self::values::Values;
+use self::values::{Values, is_undefined};
 use super::program::{Order, Program, Role, Variable};
 
 /// A module of one function, whose fields are as large as the domain and have no halos yet.
@@ -73,7 +74,19 @@ pub fn translate(mut program: Program) -> Result<Module> {
         values.store_fields();
         Ok(())
     })?;
-    // With no patterns, this only erases the temps that nothing reads.
-    module.rewrite(&[])?;
     Ok(module)
+}
+
+/// Refuses a read of a point that was never defined, then erases what only served to find one,
+/// and every other temp that nothing reads.
+pub fn finish(module: &mut Module) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let function = Function::all_in(root)[0];
+        check_definitions(&Demand::of(function))?;
+        for sweep in function.body().ops().into_iter().filter_map(Sweep::of) {
+            sweep.retain_inits(rewriter, |init| !is_undefined(init));
+        }
+        Ok(())
+    })?;
+    module.rewrite(&[])
 }

@@ -3,7 +3,7 @@
 use std::{mem, slice};
 
 use halocline_dialects::{
-    diagnostic::{Diagnostic, Result},
+    diagnostic::{Diagnostic, Place, Result},
     geometry::{AXIS_NAMES, Axes},
 };
 use itertools::Itertools;
@@ -14,13 +14,18 @@ use crate::language::program::{
 };
 
 pub fn normalise(program: &mut Program) -> Result<()> {
-    for Computation { order, steps } in mem::take(&mut program.computations) {
+    for Computation {
+        order,
+        steps,
+        place,
+    } in mem::take(&mut program.computations)
+    {
         let steps = steps
             .into_iter()
             .map(|step| atomic_steps(program, order, step));
         let steps: Vec<Step> = steps.flatten_ok().try_collect()?;
         if order != Order::Parallel {
-            add_sweep(program, order, steps)?;
+            add_sweep(program, order, steps, place)?;
             continue;
         }
         for step in steps {
@@ -30,7 +35,12 @@ pub fn normalise(program: &mut Program) -> Result<()> {
     Ok(())
 }
 
-fn add_sweep(program: &mut Program, order: Order, mut steps: Vec<Step>) -> Result<()> {
+fn add_sweep(
+    program: &mut Program,
+    order: Order,
+    mut steps: Vec<Step>,
+    place: Place,
+) -> Result<()> {
     for step in &mut steps {
         let levels = program.closed(step.region).range(VERTICAL);
         step.region = step.region.with_range(VERTICAL, levels);
@@ -47,14 +57,18 @@ fn add_sweep(program: &mut Program, order: Order, mut steps: Vec<Step>) -> Resul
         }
     }
     steps.retain(|step| !step.region.is_empty());
-    program.computations.push(Computation { order, steps });
+    program.computations.push(Computation {
+        order,
+        steps,
+        place,
+    });
     Ok(())
 }
 
 /// An apply reads nothing that has more axes than its results, so what goes from the volume to a
 /// surface is a sweep of one level.
 fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
-    let mut needs_sweep = false;
+    let (place, mut needs_sweep) = (step.place, false);
     for slot in program.assigned(slice::from_ref(&step.statement)) {
         let Variable {
             name, axes, role, ..
@@ -76,7 +90,7 @@ fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
             }
             let axis = AXIS_NAMES[axis];
             let message = format!("`{name}` has no axis {axis}, but its value depends on {axis}");
-            return Err(Diagnostic::at(step.place, message).note(
+            return Err(Diagnostic::at(place, message).note(
                 "a local has all the stencil's axes unless it is declared, as by `var s[i, j]`; \
                  a surface takes one level, as by `at k = 0`, or is built up in a sweep",
             ));
@@ -87,7 +101,11 @@ fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
     }
     if !needs_sweep {
         let (order, steps) = (Order::Parallel, vec![step]);
-        program.computations.push(Computation { order, steps });
+        program.computations.push(Computation {
+            order,
+            steps,
+            place,
+        });
         return Ok(());
     }
     let has_levels = |target: &&Access| {
@@ -105,5 +123,5 @@ fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
     }
     let order = Order::Forward;
     let steps = atomic_steps(program, order, step)?;
-    add_sweep(program, order, steps)
+    add_sweep(program, order, steps, place)
 }

@@ -52,7 +52,7 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
         return Ok(());
     };
     let slots = steps.iter().flat_map(|(step, _)| states(program, step));
-    let (slots, place) = (slots.unique().collect_vec(), steps[0].0.place);
+    let (slots, place) = (slots.unique().collect_vec(), run[0].place);
     let end = values.end.at(values.location(slots[0], place));
     let written = slots
         .iter()

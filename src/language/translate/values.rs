@@ -4,7 +4,7 @@ use halocline_dialects::{
     diagnostic::Place,
     geometry::Bounds,
     ir::{Builder, Location, Rewriter, Value},
-    stencil::Grid,
+    stencil::{Combine, Grid},
 };
 use indexmap::IndexMap;
 
@@ -165,6 +165,11 @@ impl<'a, 'p> Values<'a, 'p> {
         body.stencil_return(&[zero], [1; 3]);
         apply.result(0)
     }
+}
+
+/// Whether a temp stands for a variable that has no value yet.
+pub fn is_undefined(temp: Value) -> bool {
+    Combine::defining(temp).is_some_and(|combine| combine.split() == NOWHERE)
 }
 
 /// `new` on `points` and `old` around them, as far as that matters inside `window`.
