@@ -11,7 +11,7 @@ use melior::ir::{
     },
 };
 
-use super::{Context, Scalar, Type};
+use super::{Context, Scalar, Type, narrow};
 
 /// An attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ impl<'a> Attribute<'a> {
 
     /// Its value, if it is an integer of a scalar type; `true` is 1.
     pub fn as_integer(self) -> Option<i64> {
-        let integer = IntegerAttribute::try_from(self.0).ok()?;
+        let integer: IntegerAttribute = narrow(self.0.is_integer(), self.0)?;
         match self.ty().as_scalar()? {
             Scalar::Bool => Some(integer.value() & 1),
             _ => Some(integer.value()),
@@ -108,15 +108,16 @@ impl<'a> Attribute<'a> {
 
     /// Its value, if it is a float.
     pub fn as_float(self) -> Option<f64> {
-        FloatAttribute::try_from(self.0).ok().map(|f| f.value())
+        narrow(self.0.is_float(), self.0).map(|float: FloatAttribute| float.value())
     }
 
     /// Its values, if it is an `array<i64: ...>` or an `array<i32: ...>`.
     pub fn as_integers(self) -> Option<Vec<i64>> {
-        if let Ok(array) = DenseI64ArrayAttribute::try_from(self.0) {
+        let wide: Option<DenseI64ArrayAttribute> = narrow(self.0.is_dense_i64_array(), self.0);
+        if let Some(array) = wide {
             return (0..array.len()).map(|n| array.element(n).ok()).collect();
         }
-        let array = DenseI32ArrayAttribute::try_from(self.0).ok()?;
+        let array: DenseI32ArrayAttribute = narrow(self.0.is_dense_i32_array(), self.0)?;
         let elements = (0..array.len()).map(|n| array.element(n).ok().map(i64::from));
         elements.collect()
     }

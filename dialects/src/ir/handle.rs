@@ -12,7 +12,7 @@ use melior::ir::{
     operation::{OperationLike, OperationResult},
 };
 
-use super::{Attribute, Context, Type};
+use super::{Attribute, Context, Type, narrow};
 use crate::{
     diagnostic::{Diagnostic, Place},
     stencil::ffi,
@@ -277,9 +277,11 @@ impl<'a> Value<'a> {
 
     /// The operation whose result it is.
     pub fn producer(self) -> Option<Op<'a>> {
-        OperationResult::try_from(self.0)
-            .ok()
-            .map(|r| Op(r.owner()))
+        self.as_result().map(|result| Op(result.owner()))
+    }
+
+    fn as_result(self) -> Option<OperationResult<'a, 'a>> {
+        narrow(self.0.is_operation_result(), self.0)
     }
 
     /// The block in which it is defined.
@@ -295,9 +297,9 @@ impl<'a> Value<'a> {
 
     /// Its position among the results of its operation, or the arguments of its block.
     pub fn position(self) -> usize {
-        match OperationResult::try_from(self.0) {
-            Ok(result) => result.result_number(),
-            Err(_) => BlockArgument::try_from(self.0).map_or(0, |a| a.argument_number()),
+        match self.as_result() {
+            Some(result) => result.result_number(),
+            None => BlockArgument::try_from(self.0).map_or(0, |a| a.argument_number()),
         }
     }
 

@@ -20,3 +20,8 @@ pub use types::{Context, Memref, Scalar, Type};
 pub use upstream::{Comparison, Function};
 
 pub(crate) use rewrite::catch_panic;
+
+/// melior's conversion of `value`, if it `fits`. A failing one prints the value, which is slow.
+fn narrow<T: TryFrom<U>, U>(fits: bool, value: U) -> Option<T> {
+    fits.then(|| T::try_from(value).ok())?
+}

@@ -26,20 +26,17 @@ pub const PASS: Pass = Pass::new(
 )
 .with_options(&[(
     "budget",
-    "extra operations a point that inlining one temp may cost (200)",
+    "operations a point that one kernel may spend on computing values again (500)",
 )]);
 
-/// About what a GPU computes in the time that writing and reading one number takes, doubled
-/// because the points of a tile share about half of their values.
-const DEFAULT_BUDGET: usize = 200;
-
-/// Copies in different kernels or branches cost compile time only, so they may be this much dearer.
-const CODE_FACTOR: usize = 8;
+/// About what a GPU computes while it moves the dozen numbers a point of a typical kernel.
+const DEFAULT_BUDGET: usize = 500;
 
 /// One place at which inlining would put a stage's body.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Site {
-    /// A number for the kernel, and for the guards around the place in it.
+struct Site<'a> {
+    kernel: Stage<'a>,
+    /// A number for the guards around the place. Those in different branches share nothing.
     scope: usize,
     offset: Point,
 }
@@ -61,27 +58,34 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 /// Walks from consumers to producers, counting the copies that inlining would make of each.
 fn too_dear<'a>(stages: &[Stage<'a>], budget: usize) -> Vec<Stage<'a>> {
     let mut sites: HashMap<Stage, HashSet<Site>> = HashMap::new();
-    let mut scopes: HashMap<(Option<Site>, Op), usize> = HashMap::new();
+    let mut scopes: HashMap<(Site, Op), usize> = HashMap::new();
     let mut scope = |outer, op| {
-        let next = scopes.len();
+        let next = scopes.len() + 1;
         *scopes.entry((outer, op)).or_insert(next)
     };
     let (mut guards, mut kept) = (Guards::default(), Vec::new());
+    let mut spent: HashMap<Stage, usize> = HashMap::new();
     for &stage in stages.iter().rev() {
-        let mut own = sites.remove(&stage).unwrap_or_default();
-        let (cost, offsets) = (
-            cost(stage),
-            own.iter().map(|site| site.offset).unique().count(),
-        );
+        let (mut own, cost) = (sites.remove(&stage).unwrap_or_default(), cost(stage));
+        let copies = own.iter().counts_by(|site| site.kernel);
         let extra = |copies: usize| copies.saturating_sub(1) * cost;
-        if extra(offsets) > budget || extra(own.len()) > budget.saturating_mul(CODE_FACTOR) {
+        let fits = |(kernel, &count): (&Stage<'a>, &usize)| {
+            spent.get(kernel).unwrap_or(&0) + extra(count) <= budget
+        };
+        // Kernels that are merged later share their copies; the others each pay for their own.
+        if copies.iter().all(fits) && extra(copies.len()) <= budget {
+            for (kernel, count) in copies {
+                *spent.entry(kernel).or_default() += extra(count);
+            }
+        } else {
             kept.push(stage);
             own.clear();
         }
         let mut users = stage.results().into_iter().flat_map(Value::users);
         if own.is_empty() || users.any(|user| Stage::of(user).is_none()) {
             own.insert(Site {
-                scope: scope(None, *stage),
+                kernel: stage,
+                scope: 0,
                 offset: [0; 3],
             });
         }
@@ -107,8 +111,9 @@ fn too_dear<'a>(stages: &[Stage<'a>], budget: usize) -> Vec<Stage<'a>> {
                 .entry(*producer)
                 .or_default()
                 .extend(own.iter().map(|&site| Site {
-                    scope: branch.map_or(site.scope, |end| scope(Some(site), end)),
+                    scope: branch.map_or(site.scope, |end| scope(site, end)),
                     offset: add(site.offset, offset),
+                    ..site
                 }));
         }
     }

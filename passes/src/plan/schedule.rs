@@ -55,7 +55,7 @@ const THREADS: i64 = 128;
 const WARP: i64 = 32;
 
 /// Bodies dearer than this have enough work in flight, and no registers to spare for a tile.
-const MAX_TILED_COST: usize = 1000;
+const MAX_TILED_COST: usize = 400;
 
 /// An attribute with a positive size for each of i, j and k, if `op` has it.
 pub fn sizes(op: Op, name: &str) -> Result<Option<Point>> {
