@@ -46,3 +46,32 @@ func.func @store_between(%a: !f, %b: !f) {
   stencil.store %new to %b(<[0], [16]>) : !t to !f
   return
 }
+
+// -----
+
+!f = !stencil.field<[0,4]x[0,4]x[0,4]xf64>
+!s = !stencil.field<?x?x?xf64>
+!t = !stencil.temp<?x?x?xf64>
+
+// Of two unused states, only the one that is read at another level stays.
+// CHECK-LABEL: @fleeting_state
+// CHECK: :2 = stencil.sweep
+// CHECK: %[[BELOW:.*]] = stencil.access %{{.*}}[0, 0, -1]
+// CHECK-NEXT: %[[SUM:.*]] = arith.addf %[[BELOW]]
+// CHECK-NEXT: stencil.write %[[SUM]]
+// CHECK-NEXT: stencil.write %[[SUM]]
+// CHECK-NEXT: }
+func.func @fleeting_state(%a: !f, %step: f64) {
+  %r:3 = stencil.sweep(%d = %step : f64) state(%now, %carried, %kept) -> (!t, !t, !t) {
+    stencil.levels forward 0 to 4 {
+      %below = stencil.access %carried[0, 0, -1] : !s
+      %sum = arith.addf %below, %d : f64
+      stencil.write %sum to %now[0, 0, 0] : !s
+      %again = stencil.access %now[0, 0, 0] : !s
+      stencil.write %again to %carried[0, 0, 0] : !s
+      stencil.write %again to %kept[0, 0, 0] : !s
+    }
+  }
+  stencil.store %r#2 to %a(<[0, 0, 0], [4, 4, 4]>) : !t to !f
+  return
+}

@@ -3,6 +3,7 @@
 mod combine;
 mod order;
 mod stage;
+mod state;
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -29,6 +30,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         Pattern::new("stencil.apply", stage::drop_unused_results),
         Pattern::new("stencil.apply", stage::drop_spare_inputs),
         Pattern::new("stencil.sweep", stage::drop_spare_inputs),
+        Pattern::new("stencil.sweep", state::drop_fleeting_state),
         Pattern::new("stencil.combine", combine::simplify),
         Pattern::new("stencil.load", order::merge_loads),
         Pattern::new("stencil.cast", order::drop_idle_cast),
