@@ -1,5 +1,8 @@
 //! The `.stencil` language, from its text to its results on every target.
 
+// An array of one range is the shape of a field on one axis.
+#![allow(clippy::single_range_in_vec_init)]
+
 mod coverage;
 mod errors;
 mod experiment;
