@@ -68,6 +68,11 @@ impl Array {
         bytemuck::cast_slice(self.bytes())
     }
 
+    /// A scalar as a kernel is passed it: in the low bits of a word.
+    pub fn word(&self) -> u64 {
+        u64::from_le(self.words[0])
+    }
+
     /// Its elements, to be changed.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let length = self.count() * self.element.bytes();

@@ -1,6 +1,6 @@
 //! A program that is read, compiled and run.
 
-use std::{path::PathBuf, rc::Rc, time::Instant};
+use std::{fmt, path::PathBuf, rc::Rc, time::Instant};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -28,7 +28,10 @@ use crate::{
 };
 
 /// Where a program runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Target {
     /// An NVIDIA GPU if there is one, else the CPU
@@ -83,6 +86,13 @@ impl Target {
             Self::Interp => return Ok(None),
         };
         Ok(Some(Rc::new(device)))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?;
+        f.write_str(value.get_name())
     }
 }
 
@@ -226,6 +236,14 @@ impl Executable {
         match &self.engine {
             Engine::Interpreter(module) => interpreter::run(module, arrays),
             Engine::Compiled(device, plan) => device.run(plan, arrays),
+        }
+    }
+
+    /// Runs it with guard zones around every buffer.
+    pub(crate) fn run_guarded(&self, case: &mut Case) -> Result<()> {
+        match &self.engine {
+            Engine::Compiled(device, plan) => device.run_guarded(plan, self.arguments(case)?),
+            Engine::Interpreter(_) => self.run(case),
         }
     }
 

@@ -14,6 +14,7 @@ mod command_line;
 mod corpus;
 mod docs;
 mod filecheck;
+mod fuzz;
 mod language;
 mod meaning;
 mod oec_passes;

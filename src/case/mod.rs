@@ -3,7 +3,7 @@
 pub mod compare;
 pub mod folder;
 mod npy;
-mod number;
+pub(crate) mod number;
 pub mod random;
 
 use std::path::Path;

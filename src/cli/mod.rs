@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod compile;
+mod fuzz;
 mod opt;
 mod run;
 
@@ -33,6 +34,7 @@ enum Command {
     Compile(compile::Compile),
     Opt(opt::Opt),
     Bench(bench::Bench),
+    Fuzz(fuzz::Fuzz),
 }
 
 /// Why a command stopped, with the text for standard error.
@@ -105,6 +107,7 @@ fn execute(registry: &Registry) -> Outcome {
         Command::Compile(compile) => compile.execute(registry),
         Command::Opt(opt) => opt.execute(registry),
         Command::Bench(bench) => bench.execute(registry),
+        Command::Fuzz(fuzz) => fuzz.execute(registry),
     }
 }
 

@@ -30,9 +30,7 @@ impl<'a, B: Backend> Instance<'a, B> {
         require_memory(backend, plan.bytes())?;
         let parameters = arrays.iter().zip(&plan.layouts).map(|(array, layout)| {
             let Some(layout) = layout else {
-                let mut word = [0; 8];
-                word[..array.bytes().len()].copy_from_slice(array.bytes());
-                return Ok(Held::Scalar(u64::from_le_bytes(word)));
+                return Ok(Held::Scalar(array.word()));
             };
             let fill = |padded: &mut [u8]| repack::pad(layout, array.bytes(), padded);
             backend.upload(buffer_bytes(layout), fill).map(Held::Field)

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cuda;
+mod guarded;
 mod instance;
 mod jit;
 mod repack;
@@ -117,6 +118,14 @@ impl Device {
         match self {
             Self::Cpu(cpu) => run(cpu, plan, arrays),
             Self::Cuda(cuda) => run(cuda, plan, arrays),
+        }
+    }
+
+    /// Runs as [`Self::run`] does, but slowly, and fails if a kernel writes where it must not.
+    pub fn run_guarded(&self, plan: &Plan, arrays: &mut [Array]) -> Result<()> {
+        match self {
+            Self::Cpu(cpu) => guarded::run(cpu, plan, arrays),
+            Self::Cuda(cuda) => guarded::run(cuda, plan, arrays),
         }
     }
 }

@@ -1,0 +1,155 @@
+//! `halocline fuzz`: tests the compiler, or a user's passes, on random programs.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use clap::{Args, value_parser};
+use halocline_dialects::diagnostic::Diagnostic;
+use halocline_passes::manager::Registry;
+use itertools::Itertools;
+
+use super::{Failure, Outcome, deliver};
+use crate::{
+    Source, Target,
+    fuzz::{self, Campaign, Tally, Values},
+    output,
+};
+
+/// Returns to the start of a terminal's line, and clears it.
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+/// Compare compiled random programs with the interpreter
+#[derive(Args)]
+pub struct Fuzz {
+    /// A finding to try again, in place of random programs
+    file: Option<PathBuf>,
+    /// The seed of the first program; the next has the next number
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// How many programs to try
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1000,
+        conflicts_with = "file"
+    )]
+    count: u64,
+    /// Where programs run [default: cpu, and cuda if there is a GPU]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    targets: Vec<Target>,
+    /// Passes in MLIR's syntax, in place of random ones
+    #[arg(long, value_name = "TEXT")]
+    pass_pipeline: Option<String>,
+    /// What the fields hold at the start
+    #[arg(long, default_value = "mixed")]
+    values: Values,
+    /// The folder for reduced findings
+    #[arg(long, value_name = "DIR", default_value = "findings")]
+    findings: PathBuf,
+    /// Stop after this many findings
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u64).range(1..))]
+    max_findings: u64,
+    /// The time after which a program counts as hanging
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..))]
+    timeout: u64,
+    /// Serve another `halocline fuzz`
+    #[arg(long, hide = true, exclusive = true)]
+    worker: bool,
+}
+
+impl Fuzz {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        if self.worker {
+            return Ok(fuzz::serve(registry)?);
+        }
+        if let Some(text) = &self.pass_pipeline {
+            registry.pipeline(text).map_err(Failure::usage)?;
+        }
+        let campaign = Campaign {
+            seed: self.seed,
+            count: self.count,
+            targets: self.targets()?,
+            pipeline: self.pass_pipeline.clone(),
+            values: self.values,
+            patience: Duration::from_secs(self.timeout),
+            max_findings: self.max_findings,
+            folder: self.findings.clone(),
+        };
+        match &self.file {
+            Some(file) => {
+                campaign.repeat(&Source::read(file)?.text)?;
+                deliver(
+                    None,
+                    &format!("no finding on {}\n", campaign.targets.iter().format(", ")),
+                )
+            }
+            None => hunt(&campaign),
+        }
+    }
+
+    /// The targets, each known to be there.
+    fn targets(&self) -> Outcome<Vec<Target>> {
+        let best = || {
+            if Target::Cuda.open().is_ok() {
+                Target::Cuda
+            } else {
+                Target::Cpu
+            }
+        };
+        let resolve = |&target: &Target| match target {
+            Target::Auto => Ok(best()),
+            _ => target.open().map(|_| target),
+        };
+        let asked = if self.targets.is_empty() {
+            &[Target::Cpu, Target::Auto]
+        } else {
+            &self.targets[..]
+        };
+        let targets: Vec<Target> = asked
+            .iter()
+            .map(resolve)
+            .try_collect::<_, _, Diagnostic>()?;
+        Ok(targets.into_iter().unique().collect())
+    }
+}
+
+fn hunt(campaign: &Campaign) -> Outcome {
+    let (start, is_watched) = (Instant::now(), io::stderr().is_terminal());
+    let status = |tally: &Tally| {
+        let rate = tally.programs as f64 / start.elapsed().as_secs_f64();
+        let (targets, plural) = (
+            campaign.targets.iter().format(", "),
+            if tally.findings == 1 { "" } else { "s" },
+        );
+        format!(
+            "{} of {} programs on {targets}, {rate:.1} a second: {} finding{plural}",
+            tally.programs, campaign.count, tally.findings
+        )
+    };
+    let show = |line: &str| {
+        if is_watched {
+            let _ = write!(io::stderr(), "{CLEAR_LINE}{line}");
+        }
+    };
+    let tally = campaign.run(&|tally, report| {
+        if let Some(report) = report {
+            show("");
+            let written = writeln!(io::stdout(), "{report}");
+            written.map_err(|why| output::cannot_write("standard output".as_ref(), &why))?;
+        }
+        show(&status(tally));
+        Ok(())
+    });
+    show("");
+    let tally = tally?;
+    let delivered = deliver(None, &format!("{tally}{}\n", status(&tally)));
+    match tally.findings {
+        0 => delivered,
+        _ => Err(
+            Diagnostic::new(format!("the findings are in {}", campaign.folder.display())).into(),
+        ),
+    }
+}

@@ -1,0 +1,472 @@
+//! Draws what a stage computes at one point.
+
+use halocline_dialects::{
+    geometry::{Axes, Point},
+    ir::Scalar,
+    math::Function,
+};
+use itertools::Itertools;
+
+use super::{ELEMENTS, Generator, LIMITS};
+use crate::fuzz::tree::{Expr, Grid, Id, Kind, Mark, Reach, Shape};
+
+// Mixers keep all that their operands tell, so that a wrong value shows in the results.
+const FLOAT_MIXERS: &str = "arith.addf arith.subf arith.subf arith.mulf";
+const INTEGER_MIXERS: &str = "arith.addi arith.subi arith.xori";
+const FLOAT_BINARY: &str =
+    "arith.divf arith.minimumf arith.maximumf arith.minnumf arith.maxnumf math.copysign";
+const FLOAT_UNARY: &str =
+    "arith.negf math.absf math.sqrt math.floor math.ceil math.trunc math.round math.roundeven";
+const INTEGER_BINARY: &str = "arith.muli arith.divsi arith.divui arith.remsi arith.remui arith.floordivsi \
+    arith.ceildivsi arith.andi arith.ori arith.shli arith.shrsi arith.shrui arith.minsi arith.maxsi arith.minui arith.maxui";
+const FLOAT_TESTS: &str = "math.isnan math.isinf math.isfinite";
+const FLOAT_PREDICATES: &str = "olt ole ogt oge ult ule ugt uge olt ogt oeq one ueq une ord uno";
+const INTEGER_PREDICATES: &str = "eq ne slt sle sgt sge slt sge ult ule ugt uge";
+
+const SPECIAL_FLOATS: &[f64] = &[
+    -0.0,
+    0.1,
+    1e-40,
+    5e-324,
+    3e9,
+    -1e19,
+    f64::INFINITY,
+    f64::NEG_INFINITY,
+];
+
+/// What an expression may use.
+#[derive(Clone)]
+pub struct Context {
+    axes: Axes,
+    inputs: Vec<(Grid, Shape)>,
+    is_pointwise: bool,
+    /// The offset that the guards around the expression are there to allow.
+    guarded: Point,
+    pub sweep_axis: usize,
+    pub states: Vec<(Id, Shape, Neighbours)>,
+    pub variables: Vec<(Id, Scalar)>,
+}
+
+/// What a phase may read of a state in other columns. That limits what it may write.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Neighbours {
+    Hidden,
+    /// It writes only the current level.
+    OtherLevels,
+    /// It writes nothing.
+    All,
+}
+
+impl Context {
+    pub fn new(axes: Axes, inputs: Vec<(Grid, Shape)>, is_pointwise: bool) -> Self {
+        Self {
+            axes,
+            inputs,
+            is_pointwise,
+            guarded: [0; 3],
+            sweep_axis: 2,
+            states: Vec::new(),
+            variables: Vec::new(),
+        }
+    }
+}
+
+fn op(name: &'static str, operands: impl Into<Vec<Expr>>) -> Expr {
+    let operands = operands.into();
+    Expr::new(operands[operands.len() - 1].ty, Kind::Op(name), operands)
+}
+
+fn index(axis: usize, distance: i64) -> Expr {
+    Expr::leaf(Scalar::Index, Kind::Index(axis, distance))
+}
+
+impl Generator<'_> {
+    /// A whole expression.
+    pub(super) fn root(&mut self, context: &Context, ty: Scalar) -> Expr {
+        let depth = self.dice.few(LIMITS.expression_depth);
+        let value = self.expr(context, ty, depth);
+        match self.dice.chance(0.7) {
+            true => self.mixed(context, value),
+            false => value,
+        }
+    }
+
+    /// `value`, made to depend on one more read.
+    fn mixed(&mut self, context: &Context, value: Expr) -> Expr {
+        let read = self.read(context).converted(value.ty);
+        op(self.mixer(value.ty), [value, read])
+    }
+
+    fn mixer(&mut self, ty: Scalar) -> &'static str {
+        self.dice.word(if ty.is_float() {
+            FLOAT_MIXERS
+        } else {
+            INTEGER_MIXERS
+        })
+    }
+
+    fn expr(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let Some(depth) = depth.checked_sub(1) else {
+            return self.leaf(context, ty);
+        };
+        if self.has_variant && self.dice.chance(0.3) {
+            let [dead, live] = self.operands(context, ty, depth);
+            Expr::new(ty, Kind::If, [self.never(), dead, live])
+        } else if self.dice.feature("guarded reads", 0.2) {
+            self.guarded(context, ty, depth)
+        } else if self.dice.feature("branches", 0.2) {
+            let kind = self
+                .dice
+                .pick(&[Kind::If, Kind::If, Kind::Op("arith.select")]);
+            let [then, otherwise] = self.operands(context, ty, depth);
+            Expr::new(ty, kind, [self.condition(context, depth), then, otherwise])
+        } else if self.dice.feature("loops at a point", 0.07) {
+            self.repetition(context, ty, depth)
+        } else if self.dice.feature("conversions", 0.1) {
+            self.conversion(context, ty, depth)
+        } else if ty.is_float() && self.dice.feature("maths routines", 0.04) {
+            let function = self.dice.pick(&Function::ALL);
+            let mut operands = (0..function.arity())
+                .map(|_| self.expr(context, ty, depth))
+                .collect_vec();
+            if self.dice.chance(0.7) {
+                operands[0] = op("math.absf", [operands[0].clone()]);
+            }
+            Expr::new(ty, Kind::Routine(function.name()), operands)
+        } else if self.dice.chance(0.45) {
+            self.arithmetic(context, ty, depth)
+        } else {
+            op(self.mixer(ty), self.operands::<2>(context, ty, depth))
+        }
+    }
+
+    fn operands<const N: usize>(
+        &mut self,
+        context: &Context,
+        ty: Scalar,
+        depth: usize,
+    ) -> [Expr; N] {
+        [(); N].map(|()| {
+            let depth = self.dice.within(0..=depth);
+            self.expr(context, ty, depth)
+        })
+    }
+
+    fn arithmetic(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let [a, b, c] = self.operands(context, ty, depth);
+        match (ty.is_float(), self.dice.within(0..=9)) {
+            (false, 0) if ty != Scalar::Index => op("math.absi", [a]),
+            (false, _) => op(self.dice.word(INTEGER_BINARY), [a, b]),
+            (true, 0) => op("math.fma", [a, b, c]),
+            (true, 1..=5) => op(self.dice.word(FLOAT_BINARY), [a, b]),
+            (true, _) => match self.dice.word(FLOAT_UNARY) {
+                "math.sqrt" => op("math.sqrt", [op("math.absf", [a])]),
+                name => op(name, [a]),
+            },
+        }
+    }
+
+    fn conversion(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let twins = [(Scalar::I32, Scalar::F32), (Scalar::I64, Scalar::F64)];
+        if let Some((_, float)) = twins
+            .into_iter()
+            .find(|twin| twin.0 == ty)
+            .filter(|_| self.dice.chance(0.3))
+        {
+            return Expr::new(ty, Kind::Bitcast, [self.expr(context, float, depth)]);
+        }
+        let (from, unsigned) = (self.dice.pick(ELEMENTS), self.dice.chance(0.4));
+        Expr::new(
+            ty,
+            Kind::Convert { unsigned },
+            [self.expr(context, from, depth)],
+        )
+    }
+
+    fn repetition(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let (value, counter, mut inner) = (self.name(), self.name(), context.clone());
+        inner
+            .variables
+            .extend([(counter, Scalar::Index), (value, ty)]);
+        let step = self.expr(&inner, ty, depth);
+        let next = op(
+            self.mixer(ty),
+            [step, Expr::leaf(ty, Kind::Variable(value))],
+        );
+        let (trips, first) = (self.small_index(context), self.leaf(context, ty));
+        match self.dice.chance(0.5) {
+            true => Expr::new(ty, Kind::For(value, counter), [trips, first, next]),
+            false => Expr::new(
+                ty,
+                Kind::While(value, counter),
+                [trips, first, next, self.condition(&inner, 0)],
+            ),
+        }
+    }
+
+    fn leaf(&mut self, context: &Context, ty: Scalar) -> Expr {
+        let variable = self.dice.recent(&context.variables);
+        if let Some((id, own)) = variable.filter(|_| self.dice.chance(0.4)) {
+            Expr::leaf(own, Kind::Variable(id)).converted(ty)
+        } else if self.dice.chance(0.12) {
+            self.constant(ty)
+        } else if self.dice.feature("scalars", 0.12) {
+            self.scalar(ty)
+        } else if self.dice.feature("indices as values", 0.1) {
+            index(self.axis(context), self.dice.within(LIMITS.offset)).converted(ty)
+        } else {
+            self.read(context).converted(ty)
+        }
+    }
+
+    fn constant(&mut self, ty: Scalar) -> Expr {
+        if !self.dice.feature("extreme constants", 0.2) {
+            return Expr::constant(ty, self.dice.within(-8..=8));
+        }
+        let (least, width) = (i64::MIN >> (64 - ty.bits()), ty.bits() as i64);
+        match ty.is_float() {
+            true => Expr::leaf(ty, Kind::Special(self.dice.pick(SPECIAL_FLOATS))),
+            false => Expr::constant(
+                ty,
+                self.dice.pick(&[0, -1, least, !least, width, width - 1]),
+            ),
+        }
+    }
+
+    fn scalar(&mut self, ty: Scalar) -> Expr {
+        let known = self
+            .tree
+            .scalars
+            .iter()
+            .find(|(_, own)| **own == ty)
+            .map(|(&id, _)| id);
+        let id = known
+            .filter(|_| self.dice.chance(0.6))
+            .unwrap_or_else(|| self.name());
+        self.tree.scalars.insert(id, ty);
+        let scalar = Expr::leaf(ty, Kind::Scalar(id));
+        if !self.dice.feature("arithmetic between stages", 0.4) {
+            return scalar;
+        }
+        let name = self.dice.word(if ty.is_float() {
+            FLOAT_MIXERS
+        } else {
+            INTEGER_BINARY
+        });
+        let constant = Expr::constant(ty, self.dice.within(-8..=8));
+        Expr::new(ty, Kind::Hoisted, [op(name, [constant, scalar])])
+    }
+
+    pub(super) fn never(&mut self) -> Expr {
+        self.dice.used.insert("code that is never reached");
+        Expr::leaf(Scalar::Bool, Kind::Never)
+    }
+
+    fn axis(&mut self, context: &Context) -> usize {
+        self.dice.pick(&context.axes.iter().collect_vec())
+    }
+
+    pub(super) fn condition(&mut self, context: &Context, depth: usize) -> Expr {
+        let named = context
+            .variables
+            .iter()
+            .rfind(|(_, ty)| *ty == Scalar::Bool);
+        if let Some(&(id, ty)) = named.filter(|_| self.dice.chance(0.5)) {
+            return Expr::leaf(ty, Kind::Variable(id));
+        }
+        if depth > 0 && self.dice.chance(0.25) {
+            let [a, b, c] = [(); 3].map(|()| self.condition(context, depth - 1));
+            return match self
+                .dice
+                .word("arith.andi arith.ori arith.xori arith.select scf.if")
+            {
+                "scf.if" => Expr::new(Scalar::Bool, Kind::If, [a, b, c]),
+                name @ "arith.select" => op(name, [a, b, c]),
+                name => op(name, [a, b]),
+            };
+        }
+        if self.dice.chance(0.5) {
+            let (axis, mark, predicate) = (
+                self.axis(context),
+                self.mark(),
+                self.dice.word(INTEGER_PREDICATES),
+            );
+            let mut test = self.position_test(axis, predicate, mark);
+            test.operands.rotate_left(self.dice.within(0..=1));
+            return test;
+        }
+        let read = self.read(context);
+        if read.ty.is_float() && self.dice.chance(0.1) {
+            return Expr::new(Scalar::Bool, Kind::Op(self.dice.word(FLOAT_TESTS)), [read]);
+        }
+        let predicate = self.dice.word(if read.ty.is_float() {
+            FLOAT_PREDICATES
+        } else {
+            INTEGER_PREDICATES
+        });
+        let other = self.leaf(context, read.ty);
+        Expr::new(Scalar::Bool, Kind::Compare(predicate), [read, other])
+    }
+
+    /// Compares the point's coordinate with a mark, in one of the ways to spell that.
+    fn position_test(&mut self, axis: usize, predicate: &'static str, mark: Mark) -> Expr {
+        let ty = self
+            .dice
+            .pick(&[Scalar::Index, Scalar::Index, Scalar::I64, Scalar::I32]);
+        let shift = self.dice.within(LIMITS.offset);
+        let coordinate = match self.dice.within(0..=5) {
+            0 => op(
+                "arith.subi",
+                [index(axis, shift).converted(ty), Expr::constant(ty, shift)],
+            ),
+            1 => op(
+                "arith.addi",
+                [Expr::constant(ty, -shift), index(axis, shift).converted(ty)],
+            ),
+            _ => index(axis, 0).converted(ty),
+        };
+        Expr::new(
+            Scalar::Bool,
+            Kind::Compare(predicate),
+            [coordinate, Expr::leaf(ty, Kind::Coordinate(axis, mark))],
+        )
+    }
+
+    /// A read far to one side, under the guard that keeps it inside the domain.
+    fn guarded(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let (axis, distance) = (
+            self.axis(context),
+            self.dice.within(1..=LIMITS.offset.end() + 1),
+        );
+        let (offset, mark, inside, outside) = match self.dice.chance(0.5) {
+            true => (-distance, Mark::Start(distance), "sge", "slt"),
+            false => (distance, Mark::End(-distance), "slt", "sge"),
+        };
+        let mut inner = context.clone();
+        inner.guarded[axis] = offset;
+        let (far, near) = (self.expr(&inner, ty, depth), self.leaf(context, ty));
+        match self.dice.chance(0.5) {
+            true => Expr::new(
+                ty,
+                Kind::If,
+                [self.position_test(axis, inside, mark), far, near],
+            ),
+            false => Expr::new(
+                ty,
+                Kind::If,
+                [self.position_test(axis, outside, mark), near, far],
+            ),
+        }
+    }
+
+    fn offset(&mut self, probability: f64) -> i64 {
+        if self.dice.chance(probability) {
+            self.dice.within(LIMITS.offset)
+        } else {
+            0
+        }
+    }
+
+    fn read(&mut self, context: &Context) -> Expr {
+        if !context.states.is_empty() && self.dice.chance(0.5) {
+            return self.state_read(context);
+        }
+        let (grid, shape) = self.dice.pick(&context.inputs);
+        if self.dice.feature("gathers", 0.08) {
+            return self.gather(context, grid, &shape, shape.axes);
+        }
+        let spread = if context.is_pointwise { 0.0 } else { 0.4 };
+        let offset = context.guarded.map(|allowed| {
+            if allowed == 0 {
+                self.offset(spread)
+            } else {
+                allowed
+            }
+        });
+        self.fixed(context, grid, &shape, offset)
+    }
+
+    fn state_read(&mut self, context: &Context) -> Expr {
+        let ((id, shape, neighbours), axis) = (self.dice.pick(&context.states), context.sweep_axis);
+        let mut offset = [0; 3];
+        offset[axis] = self.offset(0.8);
+        let is_apart = offset[axis] != 0 && shape.axes.contains(axis);
+        if neighbours == Neighbours::All || neighbours == Neighbours::OtherLevels && is_apart {
+            (0..3)
+                .filter(|&other| other != axis)
+                .for_each(|other| offset[other] = self.offset(0.6));
+        } else if shape.axes.contains(axis) && self.dice.feature("gathers", 0.1) {
+            return self.gather(context, Grid::State(id), &shape, Axes::from_iter([axis]));
+        }
+        self.fixed(context, Grid::State(id), &shape, offset)
+    }
+
+    /// Where to write, as a read of the same place; `None` if this phase may write no state.
+    pub(super) fn written_place(&mut self, context: &Context) -> Option<Expr> {
+        let writable = context
+            .states
+            .iter()
+            .filter(|state| state.2 != Neighbours::All);
+        let ((id, shape, neighbours), axis) = (
+            self.dice.recent(&writable.collect_vec())?,
+            context.sweep_axis,
+        );
+        let (grid, mut offset) = (Grid::State(*id), [0; 3]);
+        if *neighbours == Neighbours::Hidden && shape.axes.contains(axis) {
+            if self.dice.feature("writes at computed levels", 0.12) {
+                return Some(self.gather(context, grid, shape, Axes::from_iter([axis])));
+            } else if self.dice.feature("writes at offsets", 0.3) {
+                offset[axis] = self.offset(1.0);
+            }
+        }
+        Some(self.fixed(context, grid, shape, offset))
+    }
+
+    fn fixed(&mut self, context: &Context, grid: Grid, shape: &Shape, offset: Point) -> Expr {
+        let data = shape
+            .data
+            .iter()
+            .map(|_| self.small_index(context))
+            .collect_vec();
+        Expr::new(shape.element, Kind::Read(grid, offset), data)
+    }
+
+    /// A read at computed indices, which move only along `free`.
+    fn gather(&mut self, context: &Context, grid: Grid, shape: &Shape, free: Axes) -> Expr {
+        let mut reach = Reach {
+            lo: [0; 3],
+            hi: [0; 3],
+            absolute: [false; 3],
+        };
+        let mut indices = Vec::new();
+        for axis in shape.axes.iter() {
+            let mut position = index(axis, 0);
+            if free.contains(axis) && self.dice.chance(0.7) {
+                let (a, b) = (self.offset(1.0), self.offset(1.0));
+                (reach.lo[axis], reach.hi[axis]) = (a.min(b), a.max(b));
+                reach.absolute[axis] = self.dice.feature("absolute gathers", 0.3);
+                let distance = self.small_index(context);
+                position = if reach.absolute[axis] {
+                    distance
+                } else {
+                    op("arith.addi", [position, distance])
+                };
+            }
+            indices.push(position);
+        }
+        indices.extend(shape.data.iter().map(|_| self.small_index(context)));
+        Expr::new(shape.element, Kind::Gather(grid, reach), indices)
+    }
+
+    /// An index that is mostly near zero.
+    fn small_index(&mut self, context: &Context) -> Expr {
+        let (grid, shape) = self.dice.pick(&context.inputs);
+        match self.dice.within(0..=3) {
+            0 | 1 if shape.data.is_empty() => self
+                .fixed(context, grid, &shape, [0; 3])
+                .converted(Scalar::Index),
+            2 => index(self.axis(context), self.dice.within(LIMITS.offset)),
+            _ => Expr::constant(Scalar::Index, self.dice.within(-1..=3)),
+        }
+    }
+}

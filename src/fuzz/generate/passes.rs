@@ -1,0 +1,148 @@
+//! Draws legal pipelines.
+
+use halocline_dialects::geometry::Point;
+use itertools::Itertools;
+
+use super::{Dice, LIMITS};
+use crate::Target;
+
+/// Passes that may run at any time on the stencil level, each after those that it needs.
+const REWRITES: &[&str] = &[
+    "canonicalize",
+    "canonicalize",
+    "cse",
+    "stencil-raise",
+    "stencil-pin-fields",
+    "stencil-shape-inference",
+    "stencil-shape-overlap",
+    "stencil-domain-split",
+    "stencil-combine-to-ifelse",
+    "stencil-combine-to-ifelse{internal-only}",
+    "stencil-storage-materialization",
+    "stencil-inlining",
+    "stencil-inlining",
+    "stencil-inlining",
+    PEEL,
+];
+const PEEL: &str = "stencil-shape-inference,stencil-peel-odd-iterations";
+const BUFFERIZE: &str = "stencil-raise,stencil-shape-inference,stencil-bufferize";
+const TO_LOOPS: &str = "stencil-raise,stencil-shape-inference,convert-stencil-to-std";
+const ON_LOOPS: &str = "canonicalize cse loop-invariant-code-motion";
+
+/// A pipeline in pieces, any of which can be left out. `None` stands for the default passes.
+pub fn pipeline(dice: &mut Dice, target: Target) -> Option<Vec<String>> {
+    let (mut pieces, mut lanes) = (Vec::new(), LIMITS.lanes);
+    match dice.within(0..=9) {
+        0 | 1 if target != Target::Interp => return None,
+        // The CPU gets a GPU's tiles too, since most machines that fuzz have no GPU.
+        0..=2 => {
+            pieces.push("stencil-optimize{target=cuda}".to_owned());
+            lanes = 1;
+        }
+        _ => {}
+    }
+    for _ in 0..dice.within(LIMITS.passes) {
+        if lanes > 1 && dice.chance(0.25) {
+            let tile = tile(dice, lanes);
+            lanes /= tile.iter().product::<i64>();
+            pieces.push(unrolling(dice, tile));
+            pieces.extend(dice.chance(0.3).then(|| PEEL.to_owned()));
+        } else if dice.chance(0.06) {
+            pieces.push(format!(
+                "stencil-plan-fusion{{budget={}}}",
+                dice.pick(&[0, 2, 10, 200])
+            ));
+        } else if dice.chance(0.03) {
+            pieces.push(BUFFERIZE.to_owned());
+        } else {
+            pieces.push(dice.pick(REWRITES).to_owned());
+        }
+    }
+    if target != Target::Interp {
+        lowering(dice, target, &mut pieces);
+    }
+    Some(pieces)
+}
+
+fn unrolling(dice: &mut Dice, tile: Point) -> String {
+    let axis = (0..3).rfind(|&axis| tile[axis] > 1).unwrap_or(0);
+    match dice.within(0..=2) {
+        0 => format!(
+            "stencil-unrolling{{unroll-factor={} unroll-index={axis}}}",
+            tile[axis]
+        ),
+        1 => format!("stencil-unrolling{{unroll-factor={}}}", commas(tile)),
+        _ => format!(
+            "stencil-schedule{{tile={}}},stencil-unrolling{{scheduled}}",
+            commas(tile)
+        ),
+    }
+}
+
+/// Goes some of the way down; the compiler does the rest.
+fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
+    if dice.chance(0.4) {
+        let (block, order) = (commas(block(dice)), commas(order(dice)));
+        pieces.push(format!(
+            "stencil-schedule{{target=cuda tile=1,1,1 block={block} order={order}}}"
+        ));
+    }
+    if dice.chance(0.65) {
+        return;
+    }
+    let mut route = vec![TO_LOOPS.to_owned()];
+    for _ in 0..dice.within(0..=2) {
+        route.push(dice.word(ON_LOOPS).to_owned());
+    }
+    let tiled = dice.chance(0.4);
+    if tiled {
+        let sizes = commas(block(dice));
+        route.push(format!(
+            "parallel-loop-tiling{{parallel-loop-tile-sizes={sizes}}},canonicalize"
+        ));
+    }
+    let rest = match (target, dice.within(0..=3)) {
+        (Target::Cuda, 0 | 1) if tiled => {
+            "gpu-map-parallel-loops,convert-parallel-loops-to-gpu,lower-affine"
+        }
+        (Target::Cuda, 0) => "convert-loops-to-gpu",
+        (Target::Cuda, 1) => "convert-loops-to-gpu,gpu-kernel-outlining,cse",
+        (Target::Cpu, 0) => "convert-loops-to-cpu,cse",
+        (Target::Cpu, 1) => "lower-affine,convert-scf-to-cf",
+        _ => "",
+    };
+    route.extend((!rest.is_empty()).then(|| rest.to_owned()));
+    pieces.extend(route);
+}
+
+fn commas(point: Point) -> String {
+    point.iter().join(",")
+}
+
+/// A tile of at most `lanes` points.
+pub fn tile(dice: &mut Dice, lanes: i64) -> Point {
+    loop {
+        let tile = [
+            dice.pick(&[1, 2, 2, 3, 4]),
+            dice.pick(&[1, 1, 2, 3]),
+            dice.pick(&[1, 1, 2, 3]),
+        ];
+        if tile.iter().product::<i64>() <= lanes {
+            return tile;
+        }
+    }
+}
+
+pub fn block(dice: &mut Dice) -> Point {
+    [
+        dice.pick(&[1, 3, 8, 32, 64]),
+        dice.pick(&[1, 2, 4]),
+        dice.pick(&[1, 1, 2, 3]),
+    ]
+}
+
+pub fn order(dice: &mut Dice) -> Point {
+    let mut order = dice.pick(&[[0, 1, 2], [0, 2, 1]]);
+    order.rotate_left(dice.within(0..=2));
+    order
+}

@@ -1,0 +1,216 @@
+//! What a worker does with the text of a program.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use halocline_dialects::{diagnostic::Diagnostic, geometry::Bounds, ir::Module};
+use halocline_passes::{analysis::Demand, manager::Registry};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{CRC, inputs::Inputs};
+use crate::{
+    Case, Program, ReadOptions, Source, Target,
+    array::Array,
+    case::{compare, number::Number},
+    program::Settings,
+    runtime::Device,
+};
+
+/// One program, run in the interpreter and on one target.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub text: String,
+    pub inputs: Inputs,
+    pub target: Target,
+    pub pipeline: Option<String>,
+}
+
+/// The results of a trial that went well.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Agreement {
+    /// The CRC-64 of each field afterwards, by its name.
+    pub checksums: BTreeMap<String, u64>,
+    /// How many numbers the program changed, and how many of those are finite.
+    pub changed: u64,
+    pub finite: u64,
+}
+
+/// What went wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub symptom: Symptom,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Symptom {
+    Refused,
+    InterpreterFailed,
+    CompilerFailed,
+    RunFailed,
+    WrongResult,
+    VariantsDiffer,
+    Crash,
+    Hang,
+}
+
+impl Symptom {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Refused => "the program was refused",
+            Self::InterpreterFailed => "the interpreter failed",
+            Self::CompilerFailed => "compiling failed",
+            Self::RunFailed => "the run failed",
+            Self::WrongResult => "wrong results",
+            Self::VariantsDiffer => "code that never runs changed the results",
+            Self::Crash => "a crash",
+            Self::Hang => "a hang",
+        }
+    }
+
+    pub fn with(self, detail: impl ToString) -> Fault {
+        Fault {
+            symptom: self,
+            detail: detail.to_string(),
+        }
+    }
+
+    fn of(self) -> impl Fn(Diagnostic) -> Fault {
+        move |mut error| {
+            error.place = None;
+            self.with(error)
+        }
+    }
+}
+
+impl Fault {
+    /// What two faults of one cause are likely to share: the symptom, and the words of the error.
+    pub fn kind(&self) -> (Symptom, String) {
+        let words = self.detail.lines().next().unwrap_or_default().split(' ');
+        let plain = words.filter(|word| word.chars().all(char::is_alphabetic) && word.len() > 1);
+        match self.symptom {
+            Symptom::WrongResult | Symptom::VariantsDiffer => (self.symptom, String::new()),
+            symptom => (symptom, plain.take(8).join(" ")),
+        }
+    }
+}
+
+/// The box around what a program touches of each of its arguments.
+pub fn extents(text: &str) -> Result<Vec<Option<Bounds>>, Fault> {
+    let module = Module::parse(text).map_err(Symptom::Refused.of())?;
+    let function = module.functions()[0];
+    let demand = Demand::of(function);
+    let arguments = function.body().arguments().into_iter();
+    Ok(arguments.map(|field| demand.field_extent(field)).collect())
+}
+
+impl Trial {
+    pub fn run(&self, registry: &Registry, device: Option<Rc<Device>>) -> Result<Agreement, Fault> {
+        let program = Program::read(
+            &Source::new("fuzz.mlir", &self.text),
+            &ReadOptions::default(),
+        );
+        let program = program.map_err(Symptom::Refused.of())?;
+        let signature = program.signature().clone();
+        let arrays = signature
+            .parameters
+            .iter()
+            .map(|each| self.inputs.array(each));
+        let arrays = arrays.try_collect().map_err(Symptom::Refused.of())?;
+        let inputs = Case { signature, arrays };
+
+        let (mut expected, mut found) = (inputs.clone(), inputs.clone());
+        let reference = program
+            .compile(Target::Interp)
+            .and_then(|each| each.run(&mut expected));
+        reference.map_err(Symptom::InterpreterFailed.of())?;
+        let pipeline = self
+            .pipeline
+            .as_ref()
+            .map(|text| registry.pipeline(text))
+            .transpose();
+        let executable = pipeline.and_then(|pipeline| {
+            program.compile_for(
+                device,
+                &Settings {
+                    pipeline,
+                    ..Settings::default()
+                },
+            )
+        });
+        let executable = executable.map_err(Symptom::CompilerFailed.of())?;
+        executable
+            .run_guarded(&mut found)
+            .map_err(Symptom::RunFailed.of())?;
+
+        let mut agreement = Agreement::default();
+        for (number, parameter) in inputs.signature.parameters.iter().enumerate() {
+            let [wanted, got] = [&expected, &found].map(|case| checksum(&case.arrays[number]));
+            if wanted != got {
+                let name = &parameter.name;
+                let mut detail = format!("`{name}` has the CRC-64 {got:016x}, not {wanted:016x}");
+                if let Err(error) =
+                    compare::check(&inputs.signature, &found.arrays, &expected.arrays, false)
+                {
+                    detail += &format!("\n{error}");
+                }
+                return Err(Symptom::WrongResult.with(detail));
+            }
+            agreement.checksums.insert(parameter.name.clone(), got);
+            agreement.count(&inputs.arrays[number], &found.arrays[number]);
+        }
+        Ok(agreement)
+    }
+}
+
+impl Agreement {
+    fn count(&mut self, before: &Array, after: &Array) {
+        for (_, new) in elements(before)
+            .zip(elements(after))
+            .filter(|(old, new)| old != new)
+        {
+            self.changed += 1;
+            self.finite += u64::from(Number::load(after.element(), new).to_f64().is_finite());
+        }
+    }
+}
+
+fn elements(array: &Array) -> impl Iterator<Item = &[u8]> {
+    array.bytes().chunks_exact(array.element().bytes())
+}
+
+/// All NaNs count as one, since targets differ in their signs and payloads.
+fn checksum(array: &Array) -> u64 {
+    let mut digest = CRC.digest();
+    for bytes in elements(array) {
+        let is_nan = Number::load(array.element(), bytes).to_f64().is_nan();
+        digest.update(if is_nan {
+            &[0xff; 8][..bytes.len()]
+        } else {
+            bytes
+        });
+    }
+    digest.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use halocline_dialects::ir::Scalar;
+
+    use super::*;
+
+    fn sum(values: [f64; 2]) -> u64 {
+        let mut array = Array::zeros(Scalar::F64, &[2]).unwrap();
+        array
+            .bytes_mut()
+            .copy_from_slice(bytemuck::cast_slice(&values));
+        checksum(&array)
+    }
+
+    #[test]
+    fn checksums_see_order_and_the_sign_of_zero_but_not_of_nan() {
+        assert_ne!(sum([1.0, 2.0]), sum([2.0, 1.0]));
+        assert_ne!(sum([1.0, 0.0]), sum([1.0, -0.0]));
+        assert_eq!(sum([1.0, f64::NAN]), sum([1.0, -f64::NAN]));
+    }
+}

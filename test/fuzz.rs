@@ -1,0 +1,68 @@
+//! `halocline fuzz`: a short hunt, and what becomes of a finding.
+
+use std::{fs, process::Command};
+
+use crate::support::{Finished, finish, halocline, targets};
+
+/// Runs a hunt. Gives how it ended, and the text of each finding.
+fn hunt(arguments: &[&str]) -> (Finished, Vec<String>, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let common = ["fuzz", "--findings", folder.path().to_str().unwrap()];
+    let finished = halocline(&[&common, arguments].concat(), "");
+    let files = fs::read_dir(folder.path()).unwrap();
+    let texts = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    (finished, texts.collect(), folder)
+}
+
+#[test]
+fn random_programs_agree_with_the_interpreter() {
+    let (finished, findings, _) = hunt(&["--count", "40", "--targets", &targets().join(",")]);
+    assert!(
+        findings.is_empty(),
+        "{}\n{}",
+        finished.stdout,
+        findings.join("\n")
+    );
+    let summary = finished.success();
+    for phrase in [
+        "40 of 40 programs",
+        "0 findings",
+        " sweeps ",
+        " stencil.combine ",
+        " stencil-inlining ",
+    ] {
+        assert!(summary.contains(phrase), "no `{phrase}` in\n{summary}");
+    }
+}
+
+#[test]
+fn a_miscompile_is_reduced_to_a_file_whose_command_repeats_it() {
+    // This option writes into halos, which the interpreter does not.
+    let pipeline = "stencil-shape-inference{extend-storage}";
+    let (finished, findings, _folder) = hunt(&[
+        "--targets",
+        "interp",
+        "--max-findings",
+        "1",
+        "--pass-pipeline",
+        pipeline,
+    ]);
+    finished.refusal(1, &["the findings are in"]);
+    let [finding] = &findings[..] else {
+        panic!("{findings:?}")
+    };
+    assert!(finding.lines().count() < 30, "{finding}");
+
+    let command = finding.lines().next().unwrap().trim_start_matches("// ");
+    finish(Command::new("sh").args(["-c", command]), "").refusal(1, &["on interp"]);
+    let (without_pass, _) = command.split_once(" --pass-pipeline").unwrap();
+    let verdict = finish(Command::new("sh").args(["-c", without_pass]), "").success();
+    assert_eq!(verdict, "no finding on interp\n");
+}
+
+#[test]
+fn an_unknown_pass_is_refused_before_the_hunt() {
+    let (finished, findings, _) = hunt(&["--pass-pipeline", "stencil-inlinin"]);
+    finished.refusal(2, &["did you mean `stencil-inlining`?"]);
+    assert!(findings.is_empty());
+}
