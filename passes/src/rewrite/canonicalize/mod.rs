@@ -1,5 +1,6 @@
 //! The dialect's canonical forms, together with upstream's, whose pass has this name too.
 
+mod cast;
 mod combine;
 mod order;
 mod stage;
@@ -34,6 +35,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         Pattern::new("stencil.combine", combine::simplify),
         Pattern::new("stencil.load", order::merge_loads),
         Pattern::new("stencil.cast", order::drop_idle_cast),
+        Pattern::new("arith.index_cast", cast::show_truncation),
+        Pattern::new("arith.index_castui", cast::show_truncation),
         Pattern::new("func.func", order::sort),
         Pattern::new("scf.for", order::sort),
     ];
