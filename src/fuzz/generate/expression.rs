@@ -24,14 +24,19 @@ const FLOAT_PREDICATES: &str = "olt ole ogt oge ult ule ugt uge olt ogt oeq one 
 const INTEGER_PREDICATES: &str = "eq ne slt sle sgt sge slt sge ult ule ugt uge";
 
 const SPECIAL_FLOATS: &[f64] = &[
+    0.0,
     -0.0,
+    1.0,
+    -1.0,
     0.1,
+    2.5,
     1e-40,
     5e-324,
     3e9,
     -1e19,
     f64::INFINITY,
     f64::NEG_INFINITY,
+    f64::NAN,
 ];
 
 /// What an expression may use.
@@ -112,6 +117,8 @@ impl Generator<'_> {
         if self.has_variant && self.dice.chance(0.3) {
             let [dead, live] = self.operands(context, ty, depth);
             Expr::new(ty, Kind::If, [self.never(), dead, live])
+        } else if self.dice.feature("shapes that fold", 0.15) {
+            self.foldable(context, ty, depth)
         } else if self.dice.feature("guarded reads", 0.2) {
             self.guarded(context, ty, depth)
         } else if self.dice.feature("branches", 0.2) {
@@ -124,7 +131,7 @@ impl Generator<'_> {
             self.repetition(context, ty, depth)
         } else if self.dice.feature("conversions", 0.1) {
             self.conversion(context, ty, depth)
-        } else if ty.is_float() && self.dice.feature("maths routines", 0.04) {
+        } else if ty.is_float() && self.dice.feature("maths routines", 0.03) {
             let function = self.dice.pick(&Function::ALL);
             let mut operands = (0..function.arity())
                 .map(|_| self.expr(context, ty, depth))
@@ -164,6 +171,37 @@ impl Generator<'_> {
                 name => op(name, [a]),
             },
         }
+    }
+
+    /// One of the shapes that simplifiers look for, whether or not it may be simplified.
+    fn foldable(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let lists = match ty.is_float() {
+            true => [FLOAT_MIXERS, FLOAT_BINARY],
+            false => [INTEGER_MIXERS, INTEGER_BINARY],
+        };
+        let [inner, outer] = [(); 2].map(|()| {
+            let list = self.dice.pick(&lists);
+            self.dice.word(list)
+        });
+        let [x, y] = self.operands(context, ty, depth);
+        let [a, b] = [(); 2].map(|()| self.extreme(ty));
+        let mut operands = match self.dice.within(0..=6) {
+            0 => [x.clone(), x],
+            1 => [x, a],
+            2 => [a, b],
+            3 => [op(inner, [x, a]), b],
+            4 => [op(inner, [x, y.clone()]), y],
+            _ => {
+                let mut value = if self.dice.chance(0.3) { a } else { x };
+                for to in [self.dice.pick(ELEMENTS), self.dice.pick(ELEMENTS), ty] {
+                    let unsigned = self.dice.chance(0.4);
+                    value = Expr::new(to, Kind::Convert { unsigned }, [value]);
+                }
+                return value;
+            }
+        };
+        operands.rotate_left(self.dice.few(0..=1));
+        op(outer, operands)
     }
 
     fn conversion(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
@@ -220,15 +258,20 @@ impl Generator<'_> {
     }
 
     fn constant(&mut self, ty: Scalar) -> Expr {
-        if !self.dice.feature("extreme constants", 0.2) {
-            return Expr::constant(ty, self.dice.within(-8..=8));
+        match self.dice.feature("extreme constants", 0.2) {
+            true => self.extreme(ty),
+            false => Expr::constant(ty, self.dice.within(-8..=8)),
         }
+    }
+
+    fn extreme(&mut self, ty: Scalar) -> Expr {
         let (least, width) = (i64::MIN >> (64 - ty.bits()), ty.bits() as i64);
         match ty.is_float() {
             true => Expr::leaf(ty, Kind::Special(self.dice.pick(SPECIAL_FLOATS))),
             false => Expr::constant(
                 ty,
-                self.dice.pick(&[0, -1, least, !least, width, width - 1]),
+                self.dice
+                    .pick(&[0, 1, 2, -1, -3, least, !least, width, width - 1]),
             ),
         }
     }
@@ -338,25 +381,39 @@ impl Generator<'_> {
             self.axis(context),
             self.dice.within(1..=LIMITS.offset.end() + 1),
         );
-        let (offset, mark, inside, outside) = match self.dice.chance(0.5) {
-            true => (-distance, Mark::Start(distance), "sge", "slt"),
-            false => (distance, Mark::End(-distance), "slt", "sge"),
+        let (is_downward, shift) = (self.dice.chance(0.5), self.dice.within(0..=1));
+        let (offset, mark) = match is_downward {
+            true => (-distance, Mark::Start(distance - shift)),
+            false => (distance, Mark::End(-distance - shift)),
         };
         let mut inner = context.clone();
         inner.guarded[axis] = offset;
         let (far, near) = (self.expr(&inner, ty, depth), self.leaf(context, ty));
-        match self.dice.chance(0.5) {
-            true => Expr::new(
-                ty,
-                Kind::If,
-                [self.position_test(axis, inside, mark), far, near],
-            ),
-            false => Expr::new(
-                ty,
-                Kind::If,
-                [self.position_test(axis, outside, mark), near, far],
-            ),
+
+        let is_negated = self.dice.chance(0.5);
+        let predicates = if is_downward == is_negated {
+            ["slt", "sle"]
+        } else {
+            ["sge", "sgt"]
+        };
+        let mut test = self.position_test(axis, predicates[shift as usize], mark);
+        if self.dice.chance(0.2) {
+            let join = if is_negated {
+                "arith.ori"
+            } else {
+                "arith.andi"
+            };
+            test = op(join, [test, self.condition(context, 0)]);
         }
+        Expr::new(
+            ty,
+            Kind::If,
+            if is_negated {
+                [test, near, far]
+            } else {
+                [test, far, near]
+            },
+        )
     }
 
     fn offset(&mut self, probability: f64) -> i64 {

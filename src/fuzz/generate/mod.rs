@@ -69,7 +69,7 @@ pub fn program(dice: &mut Dice) -> Tree {
         loops: Vec::new(),
         names: 0,
     };
-    let count = generator.dice.within(LIMITS.steps);
+    let count = generator.dice.few(LIMITS.steps);
     generator.tree.steps = generator.block(count);
     generator.tree
 }
@@ -84,11 +84,12 @@ impl Generator<'_> {
     fn block(&mut self, count: usize) -> Vec<Step> {
         let (outer, visible) = (mem::take(&mut self.steps), self.temps.len());
         (0..count).for_each(|_| self.step());
-        for temp in self.temps.split_off(visible) {
+        for temp in self.temps[visible..].to_vec() {
             if self.unused.remove(&temp) && !self.dice.feature("unused temps", 0.08) {
                 self.store(temp);
             }
         }
+        self.temps.truncate(visible);
         mem::replace(&mut self.steps, outer)
     }
 
@@ -261,7 +262,13 @@ impl Generator<'_> {
     }
 
     fn load(&mut self, shape: &Shape) -> Id {
-        let (view, temp) = (self.view(shape, 0.6), self.new_temp(shape.clone(), false));
+        let view = self.view(shape, 0.6);
+        self.load_from(view)
+    }
+
+    fn load_from(&mut self, view: View) -> Id {
+        let shape = self.tree.shape(&Grid::Field(view.clone()));
+        let temp = self.new_temp(shape.expect("the field is declared"), false);
         self.steps.push(Step::Load(temp, view));
         self.temps.push(temp);
         temp
@@ -274,9 +281,13 @@ impl Generator<'_> {
 
     fn store(&mut self, temp: Id) {
         let shape = self.tree.temps[&temp].shape.clone();
-        let store = Step::Store(temp, self.destination(&shape), self.area());
-        self.steps.push(store);
+        let (view, area) = (self.destination(&shape), self.area());
+        self.steps.push(Step::Store(temp, view.clone(), area));
         self.unused.remove(&temp);
+        if self.dice.feature("loads of what was stored", 0.3) {
+            let loaded = self.load_from(view);
+            self.unused.insert(loaded);
+        }
     }
 
     /// A temp of this shape for one side of a combine.
@@ -335,6 +346,12 @@ impl Generator<'_> {
                 (0..count).map(|_| self.new_field(shape.clone())).collect()
             }
         };
+        // What is loaded before the loop must outlast the stores in it.
+        if let Some(&field) = carried.first()
+            && self.dice.feature("loads before loops", 0.8)
+        {
+            self.load_from(View::whole(field));
+        }
         self.loops.push(carried.clone());
         let length = self.dice.few(LIMITS.steps_in_loop);
         let steps = self.block(length);
