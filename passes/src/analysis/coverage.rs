@@ -1,11 +1,15 @@
 //! Checks that every point that is read exists.
 
+use std::collections::HashMap;
+
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::{AXIS_NAMES, Bounds, Region},
     ir::{Function, Op, Value},
     stencil::{Buffer, Combine, Load, Position, Reference, Stage},
 };
+
+use itertools::Itertools;
 
 use super::{Demand, Memory, demand::Claim, signature::domain};
 
@@ -34,6 +38,15 @@ pub fn pieces(temp: Value<'_>, range: Bounds) -> Vec<(Value<'_>, Bounds)> {
 
 /// Refuses a read that may leave its field.
 pub fn check_halos<'a>(function: Function<'a>, demand: &Demand<'a>) -> Result<()> {
+    let fits = |claim: &Claim| {
+        let field = claim.grid.ty().as_grid().filter(|grid| grid.is_field);
+        field
+            .and_then(|grid| grid.bounds)
+            .is_none_or(|whole| whole.includes(claim.bounds))
+    };
+    if demand.claims().iter().all(fits) {
+        return Ok(());
+    }
     // A read in a stage tells the offset, so it is blamed before the combines and loads behind it.
     let inner = |claim: &&Claim| Reference::of(claim.by).is_some();
     let (reads, others): (Vec<&Claim>, Vec<&Claim>) = demand.claims().iter().partition(inner);
@@ -108,6 +121,7 @@ fn describe(claim: &Claim) -> String {
 
 /// Refuses a use of a temp outside the bounds in its type, and a read of a combine's missing side.
 pub fn check_definitions(demand: &Demand) -> Result<()> {
+    let gaps = gaps(demand);
     for claim in demand
         .claims()
         .iter()
@@ -118,11 +132,8 @@ pub fn check_definitions(demand: &Demand) -> Result<()> {
         if let Some(stated) = grid.bounds {
             undefined = Region::from(claim.bounds).without(&stated.into());
         }
-        if undefined.is_empty() && is_in_stage(claim.by) {
-            let defined = pieces(claim.grid, claim.bounds)
-                .into_iter()
-                .map(|(_, part)| part);
-            undefined = Region::from(claim.bounds).without(&defined.collect());
+        if let Some(gaps) = gaps.get(&claim.grid).filter(|_| is_in_stage(claim.by)) {
+            undefined = undefined.union(&gaps.intersection(&claim.bounds.into()));
         }
         if let Some(part) = undefined.boxes().next() {
             let location = claim.grid.location();
@@ -141,6 +152,39 @@ pub fn check_definitions(demand: &Demand) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The points at which the results of combines, and of buffers of them, have a missing side.
+fn gaps<'a>(demand: &Demand<'a>) -> HashMap<Value<'a>, Region> {
+    let mut gaps: HashMap<Value, Region> = HashMap::new();
+    // Claims come in the order of the program, so a combine follows those that it takes.
+    let claimed = demand
+        .claims()
+        .iter()
+        .flat_map(|claim| claim.grid.producer());
+    for op in claimed.unique() {
+        let known = |temp| gaps.get(&temp).cloned().unwrap_or_default();
+        let missing = |sides: [Option<Value<'a>>; 2], halves: [Bounds; 2]| {
+            let parts = sides
+                .into_iter()
+                .zip(halves)
+                .map(|(side, half)| match side {
+                    Some(temp) => known(temp).intersection(&half.into()),
+                    None => half.into(),
+                });
+            parts.fold(Region::default(), |all, part| all.union(&part))
+        };
+        let found = match (Combine::of(op), Buffer::of(op)) {
+            (Some(combine), _) => combine
+                .sides()
+                .into_iter()
+                .map(|sides| missing(sides, combine.halves()))
+                .collect(),
+            (_, buffer) => Vec::from_iter(buffer.map(|buffer| known(buffer.temp()))),
+        };
+        gaps.extend(op.results().into_iter().zip(found));
+    }
+    gaps
 }
 
 fn is_in_stage(op: Op) -> bool {

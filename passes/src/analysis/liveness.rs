@@ -49,6 +49,15 @@ impl<'a> Liveness<'a> {
             if points.is_empty() {
                 continue;
             }
+            // The canonicaliser turns a guard whose branches have become empty into a select.
+            if let ("arith.select", &[condition, then, otherwise]) = (op.name(), &op.operands()[..])
+            {
+                let split = self.guards.split(condition);
+                self.need([condition], &points);
+                self.need([then], &points.intersection(&split.holds));
+                self.need([otherwise], &points.intersection(&split.fails));
+                continue;
+            }
             self.need(op.operands(), &points);
             let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
             for (number, inner) in op.blocks().into_iter().enumerate() {

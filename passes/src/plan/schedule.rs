@@ -11,6 +11,7 @@ use halocline_dialects::{
 
 use super::fusion::cost;
 use crate::{
+    analysis::tile_parts,
     manager::{Options, Pass},
     pipeline::Machine,
 };
@@ -54,8 +55,8 @@ pub const VECTOR_BYTES: usize = 16;
 const THREADS: i64 = 128;
 const WARP: i64 = 32;
 
-/// Bodies dearer than this have enough work in flight, and no registers to spare for a tile.
-const MAX_TILED_COST: usize = 400;
+/// Kernels dearer than this have enough work in flight, and no registers to spare for a tile.
+const MAX_TILED_COST: usize = 1200;
 
 /// An attribute with a positive size for each of i, j and k, if `op` has it.
 pub fn sizes(op: Op, name: &str) -> Result<Option<Point>> {
@@ -165,14 +166,24 @@ fn register_tile(apply: Apply) -> Point {
     if let Some(axis) = [2, 1].into_iter().find(|&axis| reaches_along(apply, axis)) {
         tile[axis] = 2;
     }
-    let (worthwhile, size) = (cost(*apply) <= MAX_TILED_COST, extent(*apply));
-    [0, 1, 2].map(|axis| {
-        if worthwhile && size[axis] >= 4 * tile[axis] {
+    let size = extent(*apply);
+    let tile = [0, 1, 2].map(|axis| {
+        if size[axis] >= 4 * tile[axis] {
             tile[axis]
         } else {
             1
         }
-    })
+    });
+    // Each kind of remainder is one more copy of the body.
+    let is_affordable = |&tile: &Point| {
+        let parts = tile_parts(Bounds::new([0; 3], size), tile).into_iter();
+        let lanes: i64 = parts.map(|part| part.lanes.iter().product::<i64>()).sum();
+        cost(*apply) * lanes as usize <= MAX_TILED_COST
+    };
+    [tile, [tile[0], 1, 1]]
+        .into_iter()
+        .find(is_affordable)
+        .unwrap_or([1; 3])
 }
 
 /// Whole levels outgrow the L2 cache, so blocks that read other levels go along k before j.
