@@ -4,7 +4,7 @@
 //! beside it. `HALOCLINE_PYTHON` names a Python that has NumPy and xDSL.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -15,23 +15,7 @@ use halocline_passes::{
 };
 use rayon::prelude::*;
 
-use crate::support::{Field, files, finish, halocline, llvm_tool, skip, targets};
-
-fn setting(variable: &str, test: &str) -> Option<PathBuf> {
-    let value = env::var_os(variable).filter(|value| !value.is_empty());
-    if value.is_none() {
-        skip(test, &format!("{variable} is not set"));
-    }
-    value.map(PathBuf::from)
-}
-
-fn corpus(test: &str) -> Option<PathBuf> {
-    setting("HALOCLINE_CORPUS", test)
-}
-
-fn python(test: &str) -> Option<PathBuf> {
-    setting("HALOCLINE_PYTHON", test)
-}
+use crate::support::{Field, corpus, files, finish, halocline, llvm_tool, python, skip, targets};
 
 fn programs(corpus: &Path) -> Vec<PathBuf> {
     let programs = files(corpus.join("oec/programs"), "mlir");

@@ -1,11 +1,11 @@
 //! The project's own programs, and those in its manual.
 
-use std::{env, fs, path::Path};
+use std::{fs, path::Path};
 
 use itertools::{Itertools, iproduct};
 
 use super::experiment::{Experiment, noise};
-use crate::support::{Field, Trial, files, skip, targets};
+use crate::support::{Field, Trial, corpus, files, targets};
 
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
@@ -124,10 +124,10 @@ fn the_transport_schemes_move_a_ramp() {
 
 #[test]
 fn the_gather_reproduces_brooks_output() {
-    let Some(corpus) = env::var_os("HALOCLINE_CORPUS") else {
-        return skip("the gather's gold file", "HALOCLINE_CORPUS is not set");
+    let Some(corpus) = corpus("the gather's gold file") else {
+        return;
     };
-    let gold = read(Path::new(&corpus).join("brook/domain_gather.gold"));
+    let gold = read(corpus.join("brook/domain_gather.gold"));
     // Entry j of line i shows element 10 j + i, whose index is (i, j).
     let trial = Experiment::new(&read("examples/gather.stencil"), [10, 10, 1])
         .given("source", [0..20, 0..20, 0..2], |[row, column, part]| {

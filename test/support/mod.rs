@@ -55,9 +55,18 @@ pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
 
 /// The folder of public test files that `HALOCLINE_CORPUS` names. Without it, `test` is skipped.
 pub fn corpus(test: &str) -> Option<PathBuf> {
-    let folder = env::var_os("HALOCLINE_CORPUS").map(PathBuf::from);
-    if folder.is_none() {
-        skip(test, "HALOCLINE_CORPUS is not set");
+    setting("HALOCLINE_CORPUS", test)
+}
+
+/// The Python with NumPy and xDSL that `HALOCLINE_PYTHON` names. Without it, `test` is skipped.
+pub fn python(test: &str) -> Option<PathBuf> {
+    setting("HALOCLINE_PYTHON", test)
+}
+
+fn setting(variable: &str, test: &str) -> Option<PathBuf> {
+    let value = env::var_os(variable).filter(|value| !value.is_empty());
+    if value.is_none() {
+        skip(test, &format!("{variable} is not set"));
     }
-    folder
+    value.map(PathBuf::from)
 }
