@@ -7,9 +7,6 @@ use halocline_dialects::{
 
 use crate::runtime::require_host_memory;
 
-/// The system grants more than it has, and kills the process that uses it; so above this, ask.
-const LARGE_BYTES: usize = 64 << 20;
-
 /// A dense array in Fortran order, so that i has unit stride. A scalar has no dimensions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
@@ -22,14 +19,9 @@ pub struct Array {
 impl Array {
     /// An array of zeros. It is refused if memory cannot hold it.
     pub fn zeros(element: Scalar, shape: &[usize]) -> Result<Self> {
-        let bytes = shape
-            .iter()
-            .try_fold(element.bytes(), |bytes, &size| bytes.checked_mul(size));
-        if let Some(bytes) = bytes.filter(|&bytes| bytes > LARGE_BYTES) {
-            require_host_memory(bytes)?;
-        }
-        let words =
-            bytes.and_then(|bytes| bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).ok());
+        let bytes = Self::size(element, shape);
+        require_host_memory(bytes)?;
+        let words = bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8) as usize).ok();
         let too_large = || {
             Diagnostic::new(format!(
                 "an array of {element} of shape {shape:?} does not fit in memory"
@@ -41,6 +33,12 @@ impl Array {
             shape,
             words,
         })
+    }
+
+    /// The bytes of such an array.
+    pub fn size(element: Scalar, shape: &[usize]) -> u128 {
+        let sizes = shape.iter().map(|&size| size as u128);
+        sizes.fold(element.bytes() as u128, u128::saturating_mul)
     }
 
     /// The type of its elements.

@@ -26,6 +26,8 @@ mod emit;
 mod fuzz;
 mod interpreter;
 mod language;
+#[cfg(test)]
+mod mutation;
 mod output;
 mod plan;
 mod program;

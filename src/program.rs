@@ -18,13 +18,13 @@ use crate::{
     ReadOptions, Source,
     array::Array,
     bench,
-    case::{Case, compare, folder, random},
+    case::{Case, compare, inputs::Inputs, random},
     compile::{self, Form},
     emit::GpuArch,
     interpreter,
     plan::Plan,
     read,
-    runtime::Device,
+    runtime::{Device, require_host_memory},
 };
 
 /// Where a program runs.
@@ -133,14 +133,29 @@ impl Program {
 
     /// Its arguments: those in [`ReadOptions::inputs`], or else random ones, the same every time.
     pub fn case(&self) -> Result<Case> {
+        require_host_memory(self.case_bytes())?;
         let arrays = match &self.inputs {
             Some(inputs) => {
-                folder::read(inputs, &self.signature, &self.outputs, self.rounds_inputs)?
+                Inputs::open(inputs)?.read(&self.signature, &self.outputs, self.rounds_inputs)?
             }
             None => random::arrays(&self.module, &self.signature)?,
         };
         let signature = self.signature.clone();
         Ok(Case { signature, arrays })
+    }
+
+    fn case_bytes(&self) -> u128 {
+        let parameters = self.signature.parameters.iter();
+        let sizes = parameters.map(|each| Array::size(each.element, &each.shape()));
+        sizes.fold(0, u128::saturating_add)
+    }
+
+    /// Refuses a run whose arrays the host cannot hold, before any time goes into them.
+    pub(crate) fn require_memory(&self, device: Option<&Device>, checked: bool) -> Result<()> {
+        // The CPU has padded copies, and the interpreter has temps.
+        let on_host = device.is_none_or(|device| device.machine() == Machine::Cpu);
+        let copies = if checked { 3 } else { 1 + u128::from(on_host) };
+        require_host_memory(self.case_bytes().saturating_mul(copies))
     }
 
     /// Compiles it with the default passes and strict arithmetic.

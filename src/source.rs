@@ -1,9 +1,18 @@
 //! A program's text, and how errors in it are shown.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Read},
+    ops::Range,
+    path::Path,
+};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use halocline_dialects::diagnostic::{Diagnostic, Place, Result};
+
+/// The size of a file of text.
+const MAX_MEBIBYTES: u64 = 64;
 
 /// The text of a program, and the name by which messages call it.
 #[derive(Clone, Debug)]
@@ -26,14 +35,17 @@ impl Source {
     /// Reads a file; `-` is standard input.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let (name, bytes) = if path == Path::new("-") {
-            let mut bytes = Vec::new();
-            let read = io::Read::read_to_end(&mut io::stdin(), &mut bytes);
-            ("<stdin>".to_owned(), read.map(|_| bytes))
-        } else {
-            (path.display().to_string(), fs::read(path))
+        let (name, bytes) = match path == Path::new("-") {
+            true => ("<stdin>".to_owned(), read_text(io::stdin())),
+            false => (
+                path.display().to_string(),
+                File::open(path).and_then(read_text),
+            ),
         };
-        let bytes = bytes.map_err(|why| Diagnostic::new(format!("cannot read {name}: {why}")))?;
+        let bytes = bytes.map_err(|why| cannot_read(&name, &why))?;
+        if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err(Diagnostic::new(format!("{name} is in UTF-16")).note("save it as UTF-8"));
+        }
         // Only comments may hold more than ASCII, so their encoding does not matter.
         Ok(Self::new(name, &String::from_utf8_lossy(&bytes)))
     }
@@ -68,4 +80,19 @@ impl Source {
         let word = rest.find(ends_word).unwrap_or(rest.len());
         Some(offset + start..offset + start + rest.ceil_char_boundary(word.max(1).min(rest.len())))
     }
+}
+
+/// All of a file of text, unless it is too large or has no end.
+pub(crate) fn read_text(file: impl Read) -> io::Result<Vec<u8>> {
+    let (mut bytes, most) = (Vec::new(), MAX_MEBIBYTES << 20);
+    match file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        true => Err(io::Error::other(format!(
+            "it is larger than the limit of {MAX_MEBIBYTES} MiB"
+        ))),
+        false => Ok(bytes),
+    }
+}
+
+pub(crate) fn cannot_read(name: impl Display, why: &impl Display) -> Diagnostic {
+    Diagnostic::new(format!("cannot read {name}: {why}"))
 }

@@ -1,14 +1,17 @@
 //! The arguments of a run: where they come from, where they go, and whether they are right.
 
 pub mod compare;
-pub mod folder;
+mod header;
+pub mod inputs;
 mod npy;
 pub(crate) mod number;
+mod outputs;
 pub mod random;
+mod scalars;
 
 use std::path::Path;
 
-use halocline_dialects::diagnostic::Result;
+use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::analysis::Signature;
 
 use crate::array::Array;
@@ -21,8 +24,17 @@ pub struct Case {
 }
 
 impl Case {
-    /// Writes `NAME.npy` for every field that the program stores to, all of them or none.
+    /// Writes `NAME.npy` for every field that the program stores to, all of them or none. They go
+    /// into a folder or, if the path ends in `.npz`, into an archive.
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
-        folder::write(outputs.as_ref(), &self.signature, &self.arrays)
+        outputs::write(outputs.as_ref(), &self.signature, &self.arrays)
+    }
+}
+
+/// The name of an array's file. Names come from the program, which may not point outside a folder.
+fn file_name(name: &str) -> Result<String> {
+    match name.contains(['/', '\\', '\0']) {
+        true => Err(Diagnostic::new(format!("`{name}` cannot name a file"))),
+        false => Ok(format!("{name}.npy")),
     }
 }

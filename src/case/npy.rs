@@ -1,61 +1,81 @@
 //! NumPy's `.npy` files.
 
-use std::{
-    fs::File,
-    io::{self, BufReader, BufWriter, Read, Write},
-    path::Path,
-};
+use std::io::{self, Read, Write};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     ir::Scalar,
 };
 use itertools::Itertools;
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 use rayon::prelude::*;
 
-use super::number::Number;
-use crate::array::Array;
+use super::{header::Header, number::Number};
+use crate::{array::Array, source::cannot_read};
 
 /// A file whose header has been read.
-pub struct Npy<'p> {
-    path: &'p Path,
-    header: NpyHeader,
-    rest: BufReader<File>,
+pub struct Npy<'r> {
+    name: String,
+    header: Header,
+    rest: Box<dyn Read + 'r>,
 }
 
 /// A dtype that holds real numbers.
 #[derive(Clone, Copy, PartialEq)]
 struct Encoding {
-    kind: TypeChar,
+    kind: Kind,
     bytes: usize,
     big_endian: bool,
 }
 
-impl<'p> Npy<'p> {
-    pub fn open(path: &'p Path) -> Result<Self> {
-        let name = path.display();
-        let file = File::open(path).map_err(|why| cannot_read(path, &why))?;
-        let mut rest = BufReader::new(file);
-        let header = NpyHeader::from_reader(&mut rest)
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Bool,
+    Int,
+    Uint,
+    Float,
+}
+
+impl<'r> Npy<'r> {
+    /// Starts to read the file that messages call `name`.
+    pub fn open(name: String, mut file: impl Read + 'r) -> Result<Self> {
+        let header = Header::read(&mut file)
             .map_err(|why| Diagnostic::new(format!("{name} is not a valid .npy file: {why}")))?;
-        Ok(Self { path, header, rest })
+        let rest = Box::new(file);
+        Ok(Self { name, header, rest })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn shape(&self) -> Vec<usize> {
-        let sizes = self.header.shape().iter();
-        sizes.map(|&size| size as usize).collect()
+        self.header.shape.clone()
+    }
+
+    /// The one number of an array of no dimensions.
+    pub fn number(&mut self) -> Result<Number> {
+        let encoding = Encoding::of(&self.header.dtype);
+        let Some(encoding) = encoding.filter(|_| self.header.shape.is_empty()) else {
+            let holds = self.contents();
+            let needed = "one real number, of shape (), is needed";
+            return Err(Diagnostic::new(format!("{holds}, but {needed}")));
+        };
+        let raw = &mut [0; 8][..encoding.bytes];
+        self.fill(raw).map(|()| encoding.decode(raw))
+    }
+
+    fn contents(&self) -> String {
+        let Header { dtype, shape, .. } = &self.header;
+        let dtype = Encoding::of(dtype).map_or(format!("the dtype {dtype}"), Encoding::name);
+        format!("{} holds {dtype} of shape {}", self.name, tuple(shape))
     }
 
     /// Its values as `element`s, if it has this shape. None may change, unless `may_round`.
     pub fn read(mut self, element: Scalar, shape: &[usize], may_round: bool) -> Result<Array> {
-        let dtype = self.header.dtype();
-        let encoding = Encoding::of(&dtype);
+        let encoding = Encoding::of(&self.header.dtype);
         let refusal = Diagnostic::new(format!(
-            "{} holds {} of shape {}, but {} of shape {} is needed",
-            self.path.display(),
-            encoding.map_or(format!("the dtype {}", dtype.descr()), Encoding::name),
-            tuple(&self.shape()),
+            "{}, but {} of shape {} is needed",
+            self.contents(),
             Encoding::native(element).name(),
             tuple(shape),
         ));
@@ -66,20 +86,20 @@ impl<'p> Npy<'p> {
             });
         };
         let may_round = may_round && element.is_float();
-        if encoding.kind == TypeChar::Float && !element.is_float() {
+        if encoding.kind == Kind::Float && !element.is_float() {
             return Err(refusal);
-        } else if encoding.kind == TypeChar::Float && encoding.bytes > element.bytes() && !may_round
-        {
+        } else if encoding.kind == Kind::Float && encoding.bytes > element.bytes() && !may_round {
             return Err(refusal.note(format!("`--precision {element}` rounds the inputs")));
         }
         let mut array = Array::zeros(element, shape)?;
-        let (width, fortran) = (element.bytes(), self.header.order() == Order::Fortran);
+        let (width, fortran) = (element.bytes(), self.header.fortran);
         let verbatim = fortran && element != Scalar::Bool && encoding == Encoding::native(element);
         if verbatim {
             return self.fill(array.bytes_mut()).map(|()| array);
         }
-        let mut raw = vec![0; array.count() * encoding.bytes];
-        self.fill(&mut raw)?;
+        let mut raw = Array::zeros(Scalar::I8, &[array.count(), encoding.bytes])?;
+        self.fill(raw.bytes_mut())?;
+        let raw = raw.bytes();
         let length = shape.first().map_or(1, |&size| size.max(1));
         let convert_row = |(row, bytes): (usize, &mut [u8])| {
             let (start, stride) = match fortran {
@@ -102,19 +122,18 @@ impl<'p> Npy<'p> {
 
     fn fill(&mut self, mut bytes: &mut [u8]) -> Result<()> {
         let expected = bytes.len() as u64;
-        let read = io::copy(&mut self.rest.by_ref().take(expected), &mut bytes);
-        match read.map_err(|why| cannot_read(self.path, &why))? {
-            found if found < expected => Err(Diagnostic::new(format!(
+        let failure = |why| cannot_read(&self.name, &why);
+        let found =
+            io::copy(&mut self.rest.by_ref().take(expected), &mut bytes).map_err(failure)?;
+        if found < expected {
+            return Err(Diagnostic::new(format!(
                 "{} is cut short: it holds {found} bytes of values, but its shape needs {expected}",
-                self.path.display()
-            ))),
-            _ => Ok(()),
+                self.name
+            )));
         }
+        // An archive compares its checksum only when a read meets the end.
+        self.rest.read(&mut [0]).map(drop).map_err(failure)
     }
-}
-
-pub fn cannot_read(path: &Path, why: &io::Error) -> Diagnostic {
-    Diagnostic::new(format!("cannot read {}: {why}", path.display()))
 }
 
 /// Where a row along the first dimension starts in C order, and the stride along it.
@@ -133,30 +152,41 @@ fn tuple(shape: &[usize]) -> String {
 }
 
 impl Encoding {
-    fn of(dtype: &DType) -> Option<Self> {
-        let DType::Plain(plain) = dtype else {
-            return None;
+    fn of(dtype: &str) -> Option<Self> {
+        let code = dtype.trim_start_matches(['<', '>', '|', '=']);
+        let (kind, bytes) = code.split_at_checked(1)?;
+        let bytes = bytes.parse().ok()?;
+        let kind = match (kind, bytes) {
+            ("b", 1) => Kind::Bool,
+            ("i", 1 | 2 | 4 | 8) => Kind::Int,
+            ("u", 1 | 2 | 4 | 8) => Kind::Uint,
+            ("f", 2 | 4 | 8) => Kind::Float,
+            _ => return None,
         };
-        let (kind, bytes) = (plain.type_char(), plain.size_field() as usize);
-        let is_real = matches!(
-            (kind, bytes),
-            (TypeChar::Bool, 1)
-                | (TypeChar::Int | TypeChar::Uint, 1 | 2 | 4 | 8)
-                | (TypeChar::Float, 2 | 4 | 8)
-        );
-        is_real.then(|| Self {
+        let is_big = |native| dtype.starts_with('>') || native && !dtype.starts_with('<');
+        Some(Self {
             kind,
             bytes,
-            big_endian: plain.endianness() == Endianness::Big,
+            big_endian: is_big(cfg!(target_endian = "big")),
         })
+    }
+
+    /// Its code in a header, such as `<f8`.
+    fn dtype(self) -> String {
+        let order = match (self.bytes, self.big_endian) {
+            (1, _) => '|',
+            (_, true) => '>',
+            (_, false) => '<',
+        };
+        format!("{order}{}{}", &self.name()[..1], self.bytes)
     }
 
     fn native(element: Scalar) -> Self {
         Self {
             kind: match element {
-                Scalar::Bool => TypeChar::Bool,
-                Scalar::F32 | Scalar::F64 => TypeChar::Float,
-                _ => TypeChar::Int,
+                Scalar::Bool => Kind::Bool,
+                Scalar::F32 | Scalar::F64 => Kind::Float,
+                _ => Kind::Int,
             },
             bytes: element.bytes(),
             big_endian: cfg!(target_endian = "big"),
@@ -167,10 +197,10 @@ impl Encoding {
     fn name(self) -> String {
         let bits = 8 * self.bytes;
         match self.kind {
-            TypeChar::Bool => "bool".to_owned(),
-            TypeChar::Int => format!("int{bits}"),
-            TypeChar::Uint => format!("uint{bits}"),
-            _ => format!("float{bits}"),
+            Kind::Bool => "bool".to_owned(),
+            Kind::Int => format!("int{bits}"),
+            Kind::Uint => format!("uint{bits}"),
+            Kind::Float => format!("float{bits}"),
         }
     }
 
@@ -183,11 +213,11 @@ impl Encoding {
         }
         let (bits, unused) = (u64::from_le_bytes(word), 64 - 8 * self.bytes);
         match (self.kind, self.bytes) {
-            (TypeChar::Float, 8) => Number::Float(f64::from_bits(bits)),
-            (TypeChar::Float, 4) => Number::Float(f32::from_bits(bits as u32).into()),
-            (TypeChar::Float, _) => Number::Float(half(bits)),
-            (TypeChar::Int, _) => Number::Integer(((bits as i64) << unused >> unused).into()),
-            (TypeChar::Bool, _) => Number::Integer((bits != 0).into()),
+            (Kind::Float, 8) => Number::Float(f64::from_bits(bits)),
+            (Kind::Float, 4) => Number::Float(f32::from_bits(bits as u32).into()),
+            (Kind::Float, _) => Number::Float(half(bits)),
+            (Kind::Int, _) => Number::Integer(((bits as i64) << unused >> unused).into()),
+            (Kind::Bool, _) => Number::Integer((bits != 0).into()),
             _ => Number::Integer(bits.into()),
         }
     }
@@ -206,28 +236,12 @@ fn half(bits: u64) -> f64 {
 }
 
 /// Writes an array, in Fortran order.
-pub fn write(file: impl Write, array: &Array) -> io::Result<()> {
-    fn values<T: npyz::AutoSerialize>(
-        file: impl Write,
-        array: &Array,
-        values: impl Iterator<Item = T>,
-    ) -> io::Result<()> {
-        let shape = array.shape().iter().map(|&size| size as u64).collect_vec();
-        let options = npyz::WriteOptions::new().default_dtype().shape(&shape);
-        let mut writer = options.order(Order::Fortran).writer(file).begin_nd()?;
-        writer.extend(values)?;
-        writer.finish()
-    }
-    let mut buffered = BufWriter::new(file);
-    let file = &mut buffered;
-    match array.element() {
-        Scalar::Bool => values(file, array, array.bytes().iter().map(|&byte| byte != 0)),
-        Scalar::I8 => values::<i8>(file, array, array.elements().iter().copied()),
-        Scalar::I16 => values::<i16>(file, array, array.elements().iter().copied()),
-        Scalar::I32 => values::<i32>(file, array, array.elements().iter().copied()),
-        Scalar::F32 => values::<f32>(file, array, array.elements().iter().copied()),
-        Scalar::F64 => values::<f64>(file, array, array.elements().iter().copied()),
-        _ => values::<i64>(file, array, array.elements().iter().copied()),
-    }?;
-    buffered.flush()
+pub fn write(file: &mut dyn Write, array: &Array) -> io::Result<()> {
+    let header = Header {
+        dtype: Encoding::native(array.element()).dtype(),
+        fortran: true,
+        shape: array.shape().to_vec(),
+    };
+    file.write_all(&header.to_bytes())?;
+    file.write_all(array.bytes())
 }

@@ -28,8 +28,8 @@ pub struct Bench {
     /// The programs, in `.stencil` or `.mlir`; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A folder with NAME.npy for each field, and scalars.json [default: random inputs]
-    #[arg(long, value_name = "DIR")]
+    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
     /// Print a list of JSON objects, not a table
     #[arg(long)]
@@ -107,6 +107,7 @@ impl Bench {
         rig: &Rig,
         settings: &Settings,
     ) -> Result<(Measurement, Result<()>)> {
+        program.require_memory(rig.device.as_deref(), true)?;
         let start = Instant::now();
         let executable = program.compile_for(rig.device.clone(), settings)?;
         let compile_seconds = start.elapsed().as_secs_f64();

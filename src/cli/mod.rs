@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod compile;
 mod fuzz;
+mod last_resort;
 mod opt;
 mod run;
 
@@ -24,7 +25,7 @@ use itertools::Itertools;
 use crate::{Program, ReadOptions, Source, output};
 
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
-const STACK_BYTES: usize = 512 << 20;
+pub(crate) const STACK_BYTES: usize = 512 << 20;
 
 /// A compiler for the stencils of weather and climate models
 #[derive(Parser)]
@@ -74,15 +75,13 @@ impl From<Diagnostic> for Failure {
 /// }
 /// ```
 pub fn main_with(registry: Registry) -> ExitCode {
+    last_resort::install();
+    let execute = || last_resort::guard(|| execute(&registry));
     let worker = thread::Builder::new().stack_size(STACK_BYTES);
-    let outcome = thread::scope(
-        |scope| match worker.spawn_scoped(scope, || execute(&registry)) {
-            Ok(worker) => worker
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(_) => execute(&registry),
-        },
-    );
+    let outcome = thread::scope(|scope| match worker.spawn_scoped(scope, execute) {
+        Ok(worker) => worker.join().expect("its panics are caught"),
+        Err(_) => execute(),
+    });
     let (status, text) = match outcome {
         Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
         Err(Failure::Input(text)) => (1, text),

@@ -3,7 +3,10 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::Args;
-use halocline_dialects::{diagnostic::Result, ir::Module};
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::Module,
+};
 use halocline_passes::manager::{Pipeline, Registry};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -13,6 +16,8 @@ use crate::{Source, read};
 
 /// The line between the chunks of a file that is split.
 const SEPARATOR: &str = "// -----";
+
+const MAX_CHUNKS: usize = 10_000;
 
 /// Run passes on a program and print the IR
 #[derive(Args)]
@@ -77,7 +82,7 @@ impl Opt {
         let pipelines: Vec<_> = pipelines.try_collect().map_err(Failure::usage)?;
         let source = Source::read(&self.file)?;
         let (mut printed, mut errors, mut times) = (Vec::new(), Vec::new(), IndexMap::new());
-        for chunk in self.chunks(&source) {
+        for chunk in self.chunks(&source)? {
             match self.transform(&chunk, &pipelines, &mut times) {
                 Ok(module) => printed.push(module.to_string()),
                 Err(error) => errors.push(source.render(&error)),
@@ -100,16 +105,23 @@ impl Opt {
     }
 
     /// The parts of the source, each after as many empty lines as keep its places true.
-    fn chunks(&self, source: &Source) -> Vec<Source> {
-        let mut chunks = vec![String::new()];
+    fn chunks(&self, source: &Source) -> Result<impl Iterator<Item = Source>> {
+        let mut chunks = vec![(0, String::new())];
         for (before, line) in source.text.split_inclusive('\n').enumerate() {
-            match chunks.last_mut() {
-                Some(chunk) if !self.split_input_file || line.trim() != SEPARATOR => *chunk += line,
-                _ => chunks.push("\n".repeat(before + 1)),
+            if self.split_input_file && line.trim() == SEPARATOR {
+                chunks.push((before + 1, String::new()));
+            } else if let Some((_, chunk)) = chunks.last_mut() {
+                *chunk += line;
+            }
+            if chunks.len() > MAX_CHUNKS {
+                let message = format!("{} has more than {MAX_CHUNKS} parts", source.name);
+                return Err(Diagnostic::new(message));
             }
         }
-        let named = |text: &String| Source::new(&source.name, text);
-        chunks.iter().map(named).collect()
+        let place = |(above, text): (usize, String)| {
+            Source::new(&source.name, &("\n".repeat(above) + &text))
+        };
+        Ok(chunks.into_iter().map(place))
     }
 
     fn transform(

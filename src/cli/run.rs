@@ -18,11 +18,11 @@ use crate::{ReadOptions, Source};
 pub struct Run {
     /// The program, in `.stencil` or `.mlir`; `-` is standard input
     file: PathBuf,
-    /// A folder with NAME.npy for each field, and scalars.json [default: random inputs]
-    #[arg(long, value_name = "DIR")]
+    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
-    /// A folder to get NAME.npy for each field that the program stores to
-    #[arg(long, value_name = "DIR")]
+    /// A folder, or an .npz file, to get NAME.npy for each field that the program stores to
+    #[arg(long, value_name = "PATH")]
     outputs: Option<PathBuf>,
     /// Compare the results with the interpreter's
     #[arg(long)]
@@ -43,8 +43,10 @@ impl Run {
             ..self.reading.options()
         };
         let program = read_program(&source, &options)?;
+        let device = self.compiling.device()?;
+        program.require_memory(device.as_deref(), self.check)?;
         let mut case = program.case()?;
-        let executable = program.compile_for(self.compiling.device()?, &settings);
+        let executable = program.compile_for(device, &settings);
         let executable = executable.map_err(failure)?;
         let inputs = self.check.then(|| case.clone());
         executable.run(&mut case).map_err(failure)?;

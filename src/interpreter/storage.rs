@@ -15,7 +15,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::lanes::{RUN, gather, scatter};
-use crate::array::Array;
+use crate::{array::Array, runtime::require_host_memory};
 
 /// How a box of points lies in an array: i runs fastest, and the data dimensions come last.
 #[derive(Clone, Debug)]
@@ -136,7 +136,8 @@ impl State {
     /// A state that starts as `init`, where that has values, and as zeros elsewhere.
     pub fn new(layout: Layout, init: Option<&Snapshot>) -> Result<Self> {
         let layout = Layout { start: 0, ..layout };
-        let count = layout.shape().into_iter().fold(1, usize::saturating_mul);
+        require_host_memory(Array::size(Scalar::I64, &layout.shape()))?;
+        let count = layout.shape().into_iter().product();
         let mut cells = Vec::new();
         cells.try_reserve_exact(count).map_err(|_| {
             Diagnostic::new(format!("a state of {count} points does not fit in memory"))

@@ -9,15 +9,16 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point, add},
     ir::{Block, Function, Module, Op, Rewriter, Scalar, Value},
-    stencil::{Combine, DOMAIN_ATTRIBUTE, Index, Levels, Position, Reference, Stage, Store, Sweep},
+    stencil::{Combine, DOMAIN_ATTRIBUTE, Index, Levels, Position, Reference, Stage, Sweep},
 };
+use halocline_passes::analysis::{domain_sizes, written_range};
 use itertools::Itertools;
 
 /// Moves every function that stores anything to `domain`.
 pub fn retarget(module: &mut Module, domain: Point) -> Result<()> {
     module.edit(|root, rewriter| {
         for function in Function::all_in(root) {
-            let old = old_domain(function);
+            let old = domain_sizes(function);
             if old == [None; 3] {
                 continue;
             }
@@ -30,28 +31,6 @@ pub fn retarget(module: &mut Module, domain: Point) -> Result<()> {
         }
         Ok(())
     })
-}
-
-/// The smallest upper bound of any store, along each axis that a store has.
-fn old_domain(function: Function) -> [Option<i64>; 3] {
-    let stated = function.attribute(DOMAIN_ATTRIBUTE);
-    if let Some(&[i, j, k]) = stated.and_then(|list| list.as_integers()).as_deref() {
-        return [i, j, k].map(Some);
-    }
-    let ops = Stage::skeleton(*function).into_iter();
-    let written = ops.filter_map(written_range).collect_vec();
-    array::from_fn(|axis| {
-        let along = written.iter().filter(|(_, axes)| axes.contains(axis));
-        along.map(|(range, _)| range.hi[axis]).min()
-    })
-}
-
-fn written_range(op: Op) -> Option<(Bounds, Axes)> {
-    if let Some(store) = Store::of(op) {
-        return Some((store.range(), store.field().grid().axes));
-    }
-    let stage = Stage::of(op).filter(|stage| stage.writes_fields())?;
-    Some((stage.bounds()?, stage.axes()))
 }
 
 /// The value from which a view, a snapshot or an argument of a region takes its points.

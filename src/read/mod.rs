@@ -2,6 +2,7 @@
 
 mod domain;
 mod exact;
+mod limits;
 mod oec;
 mod precision;
 
@@ -15,7 +16,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::{Source, case::folder, language};
+use crate::{Source, case::inputs::Inputs, language};
 
 /// The most points along one axis, so that coordinates fit in 32 bits, halo included.
 pub const MAX_EXTENT: i64 = 1 << 30;
@@ -30,7 +31,7 @@ pub struct ReadOptions {
     pub domain: Option<Point>,
     /// `F32` or `F64`: the type of every float in MLIR, and of `real` in a `.stencil` program.
     pub precision: Option<Scalar>,
-    /// The case folder to run on. A `.stencil` program fits its domain and halos to those arrays.
+    /// The case folder or the `.npz` file to run on. A `.stencil` program fits its domain and halos to those arrays.
     pub inputs: Option<PathBuf>,
 }
 
@@ -88,10 +89,11 @@ pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
 
 fn translate(source: &Source, options: &ReadOptions) -> Result<Entry> {
     let shape = |name: &str| match &options.inputs {
-        Some(inputs) => folder::shape(inputs, name),
+        Some(inputs) => Inputs::open(inputs)?.shape(name),
         None => Ok(None),
     };
-    language::translate(source, options, &shape)
+    let entry = language::translate(source, options, &shape)?;
+    limits::check(&entry.module).map(|()| entry)
 }
 
 fn parse(source: &Source) -> Result<Module> {
@@ -157,6 +159,7 @@ fn select(module: &mut Module, source: &Source, entry: Option<&str>) -> Result<(
 }
 
 fn adapt(mut module: Module, options: &ReadOptions) -> Result<Module> {
+    limits::check(&module)?;
     exact::use_own_routines(&mut module)?;
     if let Some(float) = options.precision {
         precision::convert(&mut module, float)?;

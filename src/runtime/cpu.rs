@@ -51,6 +51,17 @@ fn system_figure(path: &str, key: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
+/// The bytes that a container's limit leaves, if it has one. Cached files give way.
+fn container_room() -> Option<usize> {
+    let read = |name| fs::read_to_string(format!("/sys/fs/cgroup/memory.{name}")).ok();
+    let limit: usize = read("max")?.trim().parse().ok()?;
+    let figures = read("stat")?;
+    let used = figures
+        .lines()
+        .find_map(|line| line.strip_prefix("anon "))?;
+    Some(limit.saturating_sub(used.parse().ok()?))
+}
+
 impl Buffer {
     fn bytes(&self) -> &[u8] {
         &self.storage[self.start..][..self.storage.len() - ALIGNMENT]
@@ -73,7 +84,8 @@ impl Backend for Cpu {
     fn available_bytes(&self) -> Result<usize> {
         let figure = system_figure("/proc/meminfo", "MemAvailable");
         let kibibytes = figure.and_then(|text| text.strip_suffix(" kB")?.parse::<usize>().ok());
-        Ok(kibibytes.map_or(isize::MAX as usize, |count| count * 1024))
+        let free = kibibytes.map_or(isize::MAX as usize, |count| count * 1024);
+        Ok(free.min(container_room().unwrap_or(free)))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

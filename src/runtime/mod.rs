@@ -160,15 +160,25 @@ impl<'a, B: Backend> Loaded<'a, B> {
 
 /// Refuses to go on unless the device has this much memory left.
 pub(crate) fn require_memory(backend: &impl Backend, needed: usize) -> Result<()> {
+    require_bytes(backend, needed as u128)
+}
+
+fn require_bytes(backend: &impl Backend, needed: u128) -> Result<()> {
     let (available, name) = (backend.available_bytes()?, backend.name());
-    if needed <= available {
+    if needed <= available as u128 {
         return Ok(());
     }
     let message = format!("{needed} bytes of memory are needed, but {name} has {available} free");
     Err(Diagnostic::new(message).note("use a smaller domain, or f32"))
 }
 
-/// The same for the host's own memory.
-pub(crate) fn require_host_memory(needed: usize) -> Result<()> {
-    require_memory(&cpu::Cpu::new(), needed)
+/// Refuses to go on unless the host has this much memory left. The system grants more than it has,
+/// and kills the process that uses it.
+pub(crate) fn require_host_memory(needed: u128) -> Result<()> {
+    /// Less than this is not worth the time that it takes to ask.
+    const LARGE_BYTES: u128 = 64 << 20;
+    match needed > LARGE_BYTES {
+        true => require_bytes(&cpu::Cpu::new(), needed),
+        false => Ok(()),
+    }
 }

@@ -6,7 +6,7 @@ use std::{
     ffi::{CString, c_void},
     fmt,
     mem::take,
-    rc::Rc,
+    rc::{Rc, Weak},
     sync::LazyLock,
 };
 
@@ -15,7 +15,10 @@ use melior::{
     RewritePatternSet, StringRef, apply_patterns_and_fold_greedily, create_op_rewrite_pattern,
     diagnostic::DiagnosticSeverity,
     dialect::{DialectHandle, DialectRegistry},
-    ir::{OperationRef, operation::OperationLike},
+    ir::{
+        OperationRef,
+        operation::{OperationLike, OperationPrintingFlags},
+    },
     pass::PassManager,
     utility,
 };
@@ -63,6 +66,15 @@ pub fn is_upstream_pass(name: &str) -> bool {
 }
 
 impl Session {
+    /// A context takes long to make, so the modules that a thread holds at one time share one.
+    fn current() -> Rc<Self> {
+        thread_local!(static CURRENT: RefCell<Weak<Session>> = RefCell::default());
+        let session = CURRENT.with_borrow(Weak::upgrade).unwrap_or_else(Self::new);
+        CURRENT.set(Rc::downgrade(&session));
+        session.errors.take();
+        session
+    }
+
     fn new() -> Rc<Self> {
         let registry = DialectRegistry::new();
         utility::register_all_dialects(&registry);
@@ -118,7 +130,7 @@ fn convert(reported: &melior::diagnostic::Diagnostic) -> Diagnostic {
 impl Module {
     /// A module with nothing in it.
     pub fn empty() -> Self {
-        let session = Session::new();
+        let session = Session::current();
         let location = melior::ir::Location::unknown(&session.context);
         session.clone().adopt(melior::ir::Module::new(location))
     }
@@ -126,7 +138,7 @@ impl Module {
     /// Reads and verifies MLIR's text form.
     pub fn parse(text: &str) -> Result<Self> {
         check_parsable(text)?;
-        let session = Session::new();
+        let session = Session::current();
         let terminated = CString::new(text).expect("it holds no NUL");
         let text = StringRef::from_c_str(&terminated).to_raw();
         // SAFETY: the text, with the NUL that the lexer needs after it, outlives the call.
@@ -159,6 +171,13 @@ impl Module {
     /// The functions at the top of the module that have a body.
     pub fn functions(&self) -> Vec<Function<'_>> {
         Function::all_in(self.root())
+    }
+
+    /// Its text in MLIR's generic form.
+    pub fn generic_form(&self) -> String {
+        let flags = OperationPrintingFlags::new().print_generic_operation_form();
+        let text = self.module.as_operation().to_string_with_flags(flags);
+        text.expect("the printer escapes all but ASCII")
     }
 
     /// Checks every rule of every operation.

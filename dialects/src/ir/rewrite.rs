@@ -218,6 +218,9 @@ impl<'a> Rewriter<'a> {
 
 /// Runs Rust code that C++ has called, through which no panic may unwind.
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(call))
-        .map_err(|_| Diagnostic::new("internal error: a pass or the verifier panicked"))
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
+        let literal = panic.downcast_ref::<&str>().copied();
+        let cause = literal.or(panic.downcast_ref::<String>().map(String::as_str));
+        Diagnostic::new(format!("internal error: {}", cause.unwrap_or("a panic")))
+    })
 }

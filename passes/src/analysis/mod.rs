@@ -19,7 +19,9 @@ pub use emptiness::Fill;
 pub use exposure::{exposed, written};
 pub use fields::{Memory, carried, declared_grid};
 pub use guards::Guards;
-pub use signature::{FieldParameter, Parameter, Signature, UNUSED_FIELD};
+pub use signature::{
+    FieldParameter, Parameter, Signature, UNUSED_FIELD, domain_sizes, written_range,
+};
 pub use slice::Slice;
 pub use support::check_support;
 pub use touches::{TilePart, Touch, tile_parts, touches};

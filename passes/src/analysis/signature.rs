@@ -3,7 +3,7 @@
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point, Region},
-    ir::{Function, Scalar, Value},
+    ir::{Function, Op, Scalar, Value},
     stencil::{DOMAIN_ATTRIBUTE, Stage, Store},
 };
 use itertools::Itertools;
@@ -67,25 +67,30 @@ impl Signature {
 
 /// The domain that a function states, or else the smallest upper bound of any of its stores.
 pub fn domain(function: Function) -> Point {
-    let stated = function
-        .attribute(DOMAIN_ATTRIBUTE)
-        .and_then(|sizes| sizes.as_integers());
-    if let Some(sizes) = stated {
-        return Axes::ALL.spread(&sizes, 1);
+    domain_sizes(function).map(|size| size.unwrap_or(1))
+}
+
+/// The same, with no size along an axis that no store has.
+pub fn domain_sizes(function: Function) -> [Option<i64>; 3] {
+    let stated = function.attribute(DOMAIN_ATTRIBUTE);
+    if let Some(sizes) = stated.and_then(|sizes| sizes.as_integers()) {
+        return Axes::ALL.spread(&sizes, 1).map(Some);
     }
-    let ranges = Stage::skeleton(*function)
-        .into_iter()
-        .filter_map(|op| match Store::of(op) {
-            Some(store) => Some((store.field().grid().axes, store.range())),
-            None => Stage::of(op)
-                .filter(|stage| stage.writes_fields())
-                .and_then(|stage| Some((stage.axes(), stage.bounds()?))),
-        });
-    let ranges = ranges.collect_vec();
+    let ops = Stage::skeleton(*function).into_iter();
+    let ranges = ops.filter_map(written_range).collect_vec();
     [0, 1, 2].map(|axis| {
-        let along = ranges.iter().filter(|(axes, _)| axes.contains(axis));
-        along.map(|(_, range)| range.hi[axis]).min().unwrap_or(1)
+        let along = ranges.iter().filter(|(_, axes)| axes.contains(axis));
+        along.map(|(range, _)| range.hi[axis]).min()
     })
+}
+
+/// Where a store, or a stage in the `outs` form, writes.
+pub fn written_range(op: Op) -> Option<(Bounds, Axes)> {
+    if let Some(store) = Store::of(op) {
+        return Some((store.range(), store.field().grid().axes));
+    }
+    let stage = Stage::of(op).filter(|stage| stage.writes_fields())?;
+    Some((stage.bounds()?, stage.axes()))
 }
 
 /// Whether some read of an argument may see what it held at the start.

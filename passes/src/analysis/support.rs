@@ -1,5 +1,7 @@
 //! What can be compiled: valid IR may hold much else.
 
+use std::iter::successors;
+
 use halocline_dialects::{
     diagnostic::Result,
     ir::{Function, Op, Type, Value},
@@ -18,6 +20,9 @@ const ARITH: &str = "constant addf subf mulf divf negf minimumf maximumf minnumf
 /// The exact operations of `math`. Readers turn the others into `stencil.math`.
 const MATH: &str =
     "absf absi sqrt floor ceil trunc round roundeven copysign fma isnan isinf isfinite";
+
+/// The steps of a time loop, times those of the loops around it.
+const MAX_TIME_STEPS: i128 = 1_000_000;
 
 /// Refuses a function that is not a whole stencil program, or that holds a foreign operation.
 pub fn check_support(function: Function) -> Result<()> {
@@ -87,6 +92,19 @@ fn check_time_loop(op: Op) -> Result<()> {
     let constant = |value: &Value| value.constant().and_then(|number| number.as_integer());
     if !limits.iter().all(|limit| constant(limit).is_some()) || constant(&limits[2]) < Some(1) {
         return Err(op.error("a time loop needs constant bounds and a constant, positive step"));
+    }
+    let steps = |each: Op| {
+        let [lower, upper, step] = [0, 1, 2].map(|n| constant(&each.operand(n)).map(i128::from));
+        Some(((upper? - lower? - 1) / step? + 1).max(1))
+    };
+    // The loops around it have passed this check, so the product cannot overflow.
+    let nest = successors(Some(op), |inner| {
+        Some(inner.block().parent()).filter(|outer| outer.is("scf.for"))
+    });
+    let total: i128 = nest.filter_map(steps).product();
+    if total > MAX_TIME_STEPS {
+        let message = format!("{total} time steps are more than the limit of {MAX_TIME_STEPS}");
+        return Err(op.error(message).note("run fewer steps at once"));
     }
     let whole = |field: &Value| field.ty().is_field() && Memory::of(*field).component.is_empty();
     let memories = fields.iter().map(|&field| Memory::of(field)).collect_vec();
