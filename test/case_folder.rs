@@ -1,8 +1,13 @@
 //! The files that `run` reads and writes.
 
-use std::fs;
+use std::{
+    fs,
+    io::{self, Write},
+};
 
-use crate::support::{Field, Trial};
+use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use crate::support::{Field, Trial, halocline};
 
 /// Copies `arg0` to all but the first row of `arg1`.
 fn copy(element: &str) -> Trial {
@@ -18,7 +23,12 @@ fn copy(element: &str) -> Trial {
 
 /// A `.npy` file of shape (2, 3), put together byte by byte.
 fn npy(version: u8, dtype: &str, fortran: &str, values: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '{dtype}', 'fortran_order': {fortran}, 'shape': (2, 3), }}\n");
+    shaped(version, dtype, fortran, "(2, 3)", values)
+}
+
+fn shaped(version: u8, dtype: &str, fortran: &str, shape: &str, values: &[u8]) -> Vec<u8> {
+    let header =
+        format!("{{'descr': '{dtype}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
     let length = (header.len() as u32).to_le_bytes();
     let length = &length[..if version == 1 { 2 } else { 4 }];
     [
@@ -151,4 +161,61 @@ fn a_stencil_file_takes_its_domain_from_the_arrays() {
         .input("u", &squares)
         .run()
         .expect("du", &odd_numbers);
+}
+
+#[test]
+fn scalars_may_be_infinite_or_nan() {
+    let program = "stencil s(out u[i], a: f64, b: f64, c: f64) { u = if c != c then a - b else 0 }";
+    let trial = Trial::new(program).flags(&["--domain", "1x1x1"]);
+    let text = r#"{"a": "inf", "b": -Infinity, "c": NaN}"#;
+    fs::write(trial.input_file("scalars.json"), text).unwrap();
+    trial.run().expect("u", &Field::line(&[f64::INFINITY]));
+}
+
+#[test]
+fn a_header_cannot_ask_for_too_much() {
+    let endless = b"\x93NUMPY\x02\0\xff\xff\xff\xff";
+    with_file(copy("f64"), endless)
+        .attempt("interp")
+        .refusal(1, &["header is longer"]);
+    let huge = shaped(1, "<f8", "True", "(4294967296, 4294967296)", &[]);
+    with_file(copy("f64"), &huge)
+        .attempt("interp")
+        .refusal(1, &["shape (2, 3) is needed"]);
+}
+
+#[test]
+fn archives_are_read_and_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["case.npz", "results.npz", "v.npy"].map(|name| folder.path().join(name));
+    let [case, results, unpacked] = paths.each_ref().map(|path| path.to_str().unwrap());
+    let run = || {
+        let words = ["run", "-", "--inputs", case, "--outputs", results];
+        halocline(
+            &words,
+            "stencil s(in u[i, j], out v[i, j], dt: f64) { v = u * dt }",
+        )
+    };
+    for method in [CompressionMethod::Deflated, CompressionMethod::Stored] {
+        let mut archive = ZipWriter::new(fs::File::create(case).unwrap());
+        let u = npy(1, "|i1", "True", b"ABCDEF");
+        let dt = shaped(1, "<f8", "False", "()", &0.5f64.to_le_bytes());
+        for (name, bytes) in [("u.npy", u), ("dt.npy", dt)] {
+            let options = SimpleFileOptions::default().compression_method(method);
+            archive.start_file(name, options).unwrap();
+            archive.write_all(&bytes).unwrap();
+        }
+        archive.finish().unwrap();
+        run().success();
+        let mut archive = ZipArchive::new(fs::File::open(results).unwrap()).unwrap();
+        let mut file = fs::File::create(unpacked).unwrap();
+        io::copy(&mut archive.by_name("v.npy").unwrap(), &mut file).unwrap();
+        let halves = [32.5, 33.0, 33.5, 34.0, 34.5, 35.0];
+        assert_eq!(Field::<f64>::read(&paths[2]).values, halves);
+    }
+    let mut damaged = fs::read(case).unwrap();
+    let values = damaged.windows(6).position(|bytes| bytes == b"ABCDEF");
+    damaged[values.unwrap()] = 0;
+    fs::write(case, damaged).unwrap();
+    run().refusal(1, &["case.npz/u.npy", "checksum"]);
 }

@@ -117,7 +117,7 @@ fn files_that_cannot_be_read_or_written_are_named() {
 #[test]
 fn a_domain_too_large_for_memory_is_refused() {
     let words = "run - --target interp --domain 99999x100000x1000";
-    run(words, DIFFERENCE).refusal(1, &["80000000000000 bytes of memory are needed"]);
+    run(words, DIFFERENCE).refusal(1, &["320000000000000 bytes of memory are needed"]);
 }
 
 #[test]

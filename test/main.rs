@@ -2,6 +2,7 @@
 //! `docs/architecture.md` lists the environment variables that steer it.
 
 mod arithmetic;
+mod bad_input;
 mod case_folder;
 mod command_line;
 mod corpus;
