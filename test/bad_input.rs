@@ -104,3 +104,36 @@ fn a_signal_while_writing_leaves_all_files_or_none() {
         "{left:?}"
     );
 }
+
+#[test]
+fn what_would_crash_the_parser_of_mlir_is_refused() {
+    for (line, phrase) in [
+        (
+            r#""a.b"() {c = array<index: 1, 0>} : () -> ()"#,
+            "not `index`",
+        ),
+        (
+            "%v = vector.from_elements %a : vector<2147483647xf64>",
+            "a vector has at most",
+        ),
+        (
+            "%b = arith.negf %a#2147483647 : f64",
+            "at most 1048576 results",
+        ),
+    ] {
+        let program = format!("func.func @f(%a: f64) {{\n{line}\nreturn }}");
+        halocline(&["opt"], &program).refusal(1, &["<stdin>:2:", phrase]);
+    }
+}
+
+#[test]
+fn a_return_outside_an_apply_is_refused_in_the_old_syntax() {
+    let program = "func @f(%a: f64, %c: i1) {
+        %t = stencil.apply (%x = %a : f64, %y = %c : i1) -> !stencil.temp<?x?x?xf64> {
+          scf.if %y { stencil.return %x : f64 }
+          stencil.return %x : f64
+        }
+        return
+      }";
+    halocline(&["opt"], program).refusal(1, &["must end an apply"]);
+}

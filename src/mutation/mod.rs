@@ -54,6 +54,13 @@ impl Log {
         cases::overwrite(&self.file, &self.input);
     }
 
+    fn summary(&self) -> String {
+        let counts = self.counts.iter();
+        counts
+            .map(|((kind, stage), count)| format!("{kind} {stage} {count}"))
+            .join(", ")
+    }
+
     fn reach(&mut self, stage: &'static str) {
         *self.counts.entry((self.kind, stage)).or_default() += 1;
     }
@@ -88,6 +95,7 @@ fn try_all(mut log: Log, progress: &SyncSender<()>) -> Log {
             println!("FOUND {finding}\n");
             log.findings.push(seed.to_string());
         }
+        println!("{}", log.summary());
         let _ = progress.send(());
     }
     log
@@ -113,8 +121,5 @@ fn no_mutant_of_an_input_crashes() {
     assert_eq!(end, Some(RecvTimeoutError::Disconnected), "a mutant hangs");
     let log = worker.join().unwrap();
     std::fs::remove_file(file).unwrap();
-    for ((kind, stage), count) in &log.counts {
-        println!("{kind:>10} {stage:<10} {count}");
-    }
     assert_eq!(log.findings, [""; 0], "the mutants of these seeds crash");
 }

@@ -23,6 +23,9 @@ use crate::{ReadOptions, Source, read};
 /// Larger files take longer, and find no more.
 const MAX_SEED_BYTES: usize = 6000;
 
+/// A mutant that grows beyond this is only read, as it would take the time of thousands.
+const MAX_OPERATIONS: usize = 1000;
+
 const PASSES: &str = "stencil-pin-fields stencil-raise canonicalize cse stencil-shape-inference \
     stencil-shape-inference stencil-shape-inference{extend-storage} stencil-shape-overlap \
     stencil-domain-split stencil-combine-to-ifelse stencil-combine-to-ifelse{internal-only} \
@@ -134,6 +137,10 @@ impl Seeds {
                 false => read::whole(&source, &options)?,
             };
             log.reach("read");
+            if module.root().descendants().len() > MAX_OPERATIONS {
+                log.reach("too large");
+                return Ok(());
+            }
             if prepared {
                 prepare(&mut module)?;
                 Signature::of(module.functions()[0])?;

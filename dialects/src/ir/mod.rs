@@ -7,6 +7,7 @@ mod attribute;
 mod builder;
 mod handle;
 mod module;
+mod parsable;
 mod rewrite;
 mod types;
 mod upstream;

@@ -23,7 +23,9 @@ use melior::{
     utility,
 };
 
-use super::{Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic};
+use super::{
+    Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, parsable::check_parsable,
+};
 use crate::{
     diagnostic::{Diagnostic, Place, Result},
     stencil::{Stage, ffi},
@@ -33,9 +35,6 @@ use crate::{
 const BUILT_DIALECTS: [&str; 9] = [
     "stencil", "func", "arith", "math", "scf", "memref", "vector", "gpu", "llvm",
 ];
-
-/// MLIR's parser recurses, so deeper brackets are refused before it runs.
-const MAX_NESTING: usize = 200;
 
 /// Sweeps of the greedy driver, after which patterns are taken to undo one another.
 const MAX_ROUNDS: i64 = 1000;
@@ -317,46 +316,6 @@ unsafe fn attempt(
             Ok(false)
         }
     }
-}
-
-/// Refuses text that would crash MLIR's parser.
-fn check_parsable(text: &str) -> Result<()> {
-    let mut depth = 0usize;
-    for (line, content) in (1..).zip(text.lines()) {
-        let refuse = |at: usize, reason: String| {
-            Err(Diagnostic::at(
-                Place {
-                    line,
-                    column: at + 1,
-                },
-                reason,
-            ))
-        };
-        if let Some(at) = content.find('\0') {
-            return refuse(at, "the text holds a NUL byte".into());
-        }
-        let (mut previous, mut quoted) = (b' ', false);
-        for (at, byte) in content.bytes().enumerate() {
-            match (previous, byte) {
-                (b'\\', _) if quoted => {
-                    previous = b' ';
-                    continue;
-                }
-                (_, b'"') => quoted = !quoted,
-                _ if quoted => {}
-                (b'/', b'/') => break,
-                (b'-', b'>') => {}
-                (_, b'(' | b'[' | b'{' | b'<') => depth += 1,
-                (_, b')' | b']' | b'}' | b'>') => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            if depth > MAX_NESTING {
-                return refuse(at, format!("brackets nest more than {MAX_NESTING} deep"));
-            }
-            previous = byte;
-        }
-    }
-    Ok(())
 }
 
 impl Clone for Module {

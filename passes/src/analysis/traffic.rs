@@ -46,10 +46,10 @@ pub fn compulsory_bytes(function: Function) -> Result<u64> {
             _ => 1,
         };
         let element = grid.and_then(|grid| grid.element.as_scalar());
-        points.volume().saturating_mul(components) as u64
-            * element.map_or(0, |scalar| scalar.bytes()) as u64
+        let count = points.volume().saturating_mul(components) as u64;
+        count.saturating_mul(element.map_or(0, |scalar| scalar.bytes()) as u64)
     });
-    Ok(bytes.sum())
+    Ok(bytes.fold(0, u64::saturating_add))
 }
 
 #[derive(Default)]
@@ -125,5 +125,22 @@ impl<'a> Traffic<'a> {
                 self.needs(init, &seen);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use halocline_dialects::ir::Module;
+
+    #[test]
+    fn the_count_of_a_vast_domain_saturates() {
+        let text = "!f = !stencil.field<[0,N]x[0,N]x[0,N]xf64>
+            func.func @copy(%a: !f, %b: !f) {
+              %t = stencil.load %a : !f -> !stencil.temp<?x?x?xf64>
+              stencil.store %t to %b(<[0, 0, 0], [N, N, N]>) : !stencil.temp<?x?x?xf64> to !f
+              return
+            }";
+        let module = Module::parse(&text.replace('N', "1073741824")).unwrap();
+        assert_eq!(super::compulsory_bytes(module.functions()[0]), Ok(u64::MAX));
     }
 }

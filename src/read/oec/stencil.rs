@@ -123,6 +123,10 @@ impl<'a, 't> Importer<'_, 'a, 't> {
                 _ => return Err(op.error("gives one `!stencil.result`, of one value at most")),
             },
             "stencil.return" => {
+                let parent = builder.block().parent();
+                if !parent.is("stencil.apply") && !parent.is("stencil.levels") {
+                    return Err(op.error("must end an apply"));
+                }
                 self.stencil_return(builder, op, stage()?, operands)?;
                 return Ok(Vec::new());
             }
@@ -162,7 +166,7 @@ impl<'a, 't> Importer<'_, 'a, 't> {
         operands: &[Value<'a>],
     ) -> Result<Vec<Value<'a>>> {
         let sizes = op.integers("operand_segment_sizes")?;
-        let adds_up = sizes.iter().sum::<i64>() == operands.len() as i64;
+        let adds_up = sizes.iter().copied().fold(0, i64::saturating_add) == operands.len() as i64;
         if sizes.len() != 4 || sizes.iter().any(|&size| size < 0) || !adds_up {
             return Err(op.error("needs four segment sizes that add up to its operands"));
         }
