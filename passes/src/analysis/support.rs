@@ -1,6 +1,6 @@
 //! What can be compiled: valid IR may hold much else.
 
-use std::iter::successors;
+use std::{collections::HashSet, iter::successors};
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -122,24 +122,30 @@ fn check_time_loop(op: Op) -> Result<()> {
         .into_iter()
         .map(|field| Memory::of(field).base)
         .collect_vec();
-    let own = |base: Value| {
-        base.producer().is_none() && carried(base).is_some_and(|(owner, _)| owner == op)
-    };
-    let rotated = |base: Value| {
-        let inner = base.producer().filter(|inner| inner.is("scf.for"));
-        own(base)
-            || inner.is_some_and(|inner| {
-                inner.operands()[3..]
-                    .iter()
-                    .all(|&field| own(Memory::of(field).base))
-            })
-    };
     let distinct = yielded
         .iter()
         .tuple_combinations()
         .all(|(&a, &b)| !Memory::of(a).may_alias(&Memory::of(b)));
-    match distinct && yielded.into_iter().all(rotated) {
+    match distinct && are_carried_by(op, yielded) {
         true => Ok(()),
         false => Err(op.error("a time loop must yield the fields that it carries, in any order")),
     }
+}
+
+/// Whether each field is one that `time_loop` carries, perhaps permuted by loops inside it.
+fn are_carried_by<'a>(time_loop: Op<'a>, mut fields: Vec<Value<'a>>) -> bool {
+    let mut seen = HashSet::new();
+    while let Some(field) = fields.pop() {
+        match carried(field) {
+            Some((inner, _)) if field.producer().is_some() => {
+                if seen.insert(inner) {
+                    let given = inner.operands().into_iter().skip(3);
+                    fields.extend(given.map(|field| Memory::of(field).base));
+                }
+            }
+            Some((owner, _)) if owner == time_loop => {}
+            _ => return false,
+        }
+    }
+    true
 }
