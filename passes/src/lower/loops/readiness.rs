@@ -49,10 +49,10 @@ fn check_no_race(stage: Stage) -> Result<()> {
             else {
                 return false;
             };
+            // Fields that a time loop rotates are apart or else the very same, point for point.
+            let coincides = source.component == Memory::of(field).component;
             let changed = || match Apply::of(*stage) {
-                Some(apply)
-                    if source == Memory::of(field) && reads_own_tile(apply, &read.reference) =>
-                {
+                Some(apply) if coincides && reads_own_tile(apply, &read.reference) => {
                     Region::default()
                 }
                 Some(apply) => stored_points(apply, number, bounds),
