@@ -4,6 +4,7 @@ mod dice;
 mod expression;
 mod limits;
 mod passes;
+mod reference;
 mod stage;
 
 use std::{collections::BTreeSet, mem};
