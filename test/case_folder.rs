@@ -167,7 +167,7 @@ fn a_stencil_file_takes_its_domain_from_the_arrays() {
 fn scalars_may_be_infinite_or_nan() {
     let program = "stencil s(out u[i], a: f64, b: f64, c: f64) { u = if c != c then a - b else 0 }";
     let trial = Trial::new(program).flags(&["--domain", "1x1x1"]);
-    let text = r#"{"a": "inf", "b": -Infinity, "c": NaN}"#;
+    let text = r#"{"a": "inf", "b": -Infinity, "c": NaN, "unused": [NaN]}"#;
     fs::write(trial.input_file("scalars.json"), text).unwrap();
     trial.run().expect("u", &Field::line(&[f64::INFINITY]));
 }

@@ -41,11 +41,13 @@ pub fn number(value: &Value) -> Option<Number> {
 
 fn quote_not_finite(text: &str) -> String {
     let quote = |piece: &str| {
-        let word = piece.trim_end_matches([',', '}']).trim();
+        let word = piece.trim_end_matches([',', '}', ']']).trim();
         match NOT_FINITE.contains(&word) {
             true => piece.replace(word, &format!("\"{word}\"")),
             false => piece.to_owned(),
         }
     };
-    text.split_inclusive([':', ',', '}']).map(quote).collect()
+    text.split_inclusive([':', ',', '}', '[', ']'])
+        .map(quote)
+        .collect()
 }

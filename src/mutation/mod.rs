@@ -122,4 +122,12 @@ fn no_mutant_of_an_input_crashes() {
     let log = worker.join().unwrap();
     std::fs::remove_file(file).unwrap();
     assert_eq!(log.findings, [""; 0], "the mutants of these seeds crash");
+    // A broken seed would let its mutants pass for the wrong reason.
+    for (&(kind, stage), &count) in &log.counts {
+        let read = log.counts.get(&(kind, "read")).unwrap_or(&0);
+        assert!(
+            stage != "tried" || count / 50 <= *read,
+            "few of {kind} are read"
+        );
+    }
 }
