@@ -1,5 +1,8 @@
 //! Any legal pipeline gives the same bits, and an illegal one names what is missing.
 
+use std::fs;
+
+use halocline::ir::Module;
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -58,6 +61,7 @@ fn legal_pipelines_keep_every_bit() {
 fn illegal_orders_name_the_missing_pass() {
     let cases = [
         ("convert-stencil-to-loops", "stencil-bufferize"),
+        ("convert-loops-to-cpu", "convert-stencil-to-std"),
         ("stencil-kernel-to-cubin", "--emit ptx"),
         ("stencil-inlinig", "stencil-inlining"),
     ];
@@ -92,4 +96,23 @@ fn inlining_follows_values_and_not_paths() {
     let points_within = |radius: usize| 2 * radius * (radius + 1) + 1;
     let evaluations: usize = (0..12).map(points_within).sum();
     assert_eq!(inlined.matches("arith.addf").count(), 4 * evaluations);
+}
+
+#[test]
+fn a_rewrite_cannot_leave_anything_dangling() {
+    let mut module = Module::parse(&fs::read_to_string("examples/average.mlir").unwrap()).unwrap();
+    let before = module.to_string();
+    for (name, complaint) in [
+        ("builtin.module", "the module itself"),
+        ("stencil.load", "`stencil.apply` uses"),
+    ] {
+        let outcome = module.edit(|root, rewriter| {
+            let all = [root].into_iter().chain(root.descendants());
+            all.filter(|op| op.is(name))
+                .for_each(|op| rewriter.erase(op));
+            Ok(())
+        });
+        assert!(outcome.unwrap_err().message.contains(complaint));
+        assert_eq!(module.to_string(), before);
+    }
 }

@@ -62,8 +62,14 @@ pub(crate) const ALIASES: &[(&str, &str)] = &[
     ),
 ];
 
-/// The Open Earth Compiler's passes that have no successor, and what to do instead.
+/// Passes of the Open Earth Compiler and of xDSL that are not here, and what to do instead.
 pub(crate) const RETIRED: &[(&str, &str)] = &[
+    ("shape-inference", "use `stencil-shape-inference`"),
+    (
+        "stencil-unroll",
+        "use `stencil-unrolling`, which takes the same `unroll-factor`",
+    ),
+    ("convert-stencil-to-ll-mlir", "use `convert-stencil-to-std`"),
     (
         "stencil-kernel-to-cubin",
         "use `halocline compile --target cuda --emit ptx`; the driver assembles it",

@@ -1,5 +1,7 @@
 //! Making operations.
 
+use std::marker::PhantomData;
+
 use itertools::Itertools;
 use melior::{
     RewriterBase,
@@ -19,6 +21,8 @@ pub struct Builder<'a> {
     /// New operations go before this one, or else at the end of the block.
     pub(super) anchor: Option<Op<'a>>,
     pub(super) location: Location<'a>,
+    /// Keeps `'a` from shrinking, so that no value of a shorter-lived module gets in.
+    pub(super) brand: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
 /// An operation being put together.

@@ -58,6 +58,7 @@ pub struct Module {
 }
 
 /// Whether MLIR has a pass or a pipeline of this name.
+#[doc(hidden)]
 pub fn is_upstream_pass(name: &str) -> bool {
     utility::register_all_passes();
     // SAFETY: the name outlives the call.
@@ -273,6 +274,7 @@ impl Module {
     ///
     /// # Safety
     /// `context` must be a live `LLVMContextRef`. The caller owns the result.
+    #[doc(hidden)]
     pub unsafe fn translate_to_llvm(
         &self,
         op: Op<'_>,

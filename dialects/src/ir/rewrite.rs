@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::HashSet,
+    marker::PhantomData,
     panic::{AssertUnwindSafe, catch_unwind},
     rc::Rc,
 };
@@ -118,6 +119,7 @@ impl<'a> Rewriter<'a> {
             block,
             anchor: None,
             location: block.parent().location(),
+            brand: PhantomData,
         }
     }
 
@@ -181,6 +183,9 @@ impl<'a> Rewriter<'a> {
     /// Carries out the erasures, once no handle is left that could see them.
     pub(super) fn finish(self) -> Result<()> {
         let marked = self.erased.into_inner();
+        if marked.iter().any(|op| op.ancestors().next().is_none()) {
+            return Err(Diagnostic::new("a rewrite erased the module itself"));
+        }
         let erased: HashSet<Op> = marked.iter().copied().collect();
         let inside_erased = |op: Op| op.ancestors().any(|outer| erased.contains(&outer));
         let outermost = marked.into_iter().unique().filter(|&op| !inside_erased(op));

@@ -58,6 +58,7 @@ impl Registry {
     }
 
     /// Reads a pipeline in MLIR's syntax, with or without `builtin.module(...)` around it.
+    #[doc(hidden)]
     pub fn pipeline(&self, text: &str) -> Result<Pipeline> {
         let mut steps = Vec::new();
         for text::Entry {
@@ -89,6 +90,7 @@ impl Registry {
     }
 
     /// Every pass with its options, then every alias, as `opt` lists them.
+    #[doc(hidden)]
     pub fn describe(&self) -> String {
         let mut text = String::from("Passes:\n");
         for pass in &self.passes {

@@ -90,7 +90,10 @@ fn triple(op: Op, name: &str, valid: impl Fn(Point) -> bool, needs: &str) -> Res
 }
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
-    let machine = options.value("target")?.unwrap_or(Machine::Cpu);
+    let machine = options
+        .value("target")
+        .map_err(|_| options.refuse("target", "cpu or cuda"))?;
+    let machine = machine.unwrap_or(Machine::Cpu);
     let given = |name| {
         let point = options.integers(name)?.map(Point::try_from).transpose();
         point.map_err(|_| options.refuse(name, "three numbers"))

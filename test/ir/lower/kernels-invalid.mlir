@@ -13,7 +13,7 @@ func.func @crowded(%out: memref<64x64xf64>, %value: f64) {
 
 // -----
 
-// CHECK: `stencil.order` must be an array that permutes 0, 1 and 2
+// CHECK: `stencil.order` needs an array<i64> of 0, 1 and 2 in any order
 func.func @twice(%out: memref<64xf64>, %value: f64) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -7,12 +7,13 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::parallel::{Dimension, ceil_div, digits};
+use crate::plan::schedule::{self, BLOCK};
 
 const MAX_BLOCKS: [i64; 3] = [i32::MAX as i64, 65_535, 65_535];
 const MAX_THREADS: [i64; 3] = [1024, 1024, 64];
 const MAX_BLOCK_SIZE: i64 = 1024;
 
-/// The threads of a block where the loop does not say, and the most of them along x.
+/// The threads of a block where a user's pass has dropped the schedule, and the most of them along x.
 const DEFAULT_BLOCK_SIZE: i64 = 256;
 const DEFAULT_WIDTH: i64 = 128;
 
@@ -30,25 +31,13 @@ impl Grid {
     /// The grid that a loop's `stencil.block` and `stencil.order` ask for.
     pub fn of(parallel: Op, dimensions: &[Dimension]) -> Result<Self> {
         let rank = dimensions.len();
-        let mut threads = match parallel.attribute("stencil.block") {
-            None => default_block(dimensions),
-            Some(block) => block
-                .as_integers()
-                .and_then(|sizes| sizes.try_into().ok())
-                .ok_or_else(|| parallel.error("`stencil.block` must be an array of 3 sizes"))?,
-        };
+        let stated = schedule::sizes(parallel, BLOCK)?;
+        let mut threads = stated.unwrap_or_else(|| default_block(dimensions));
         threads[rank.min(3)..].fill(1);
         check_launch(parallel, [1; 3], threads)?;
 
-        let is_permutation =
-            |order: &Vec<i64>| order.iter().sorted().eq(&[0, 1, 2][..order.len().min(3)]);
-        let stated = match parallel.attribute("stencil.order") {
-            None => Vec::new(),
-            Some(order) => order.as_integers().filter(is_permutation).ok_or_else(|| {
-                parallel.error("`stencil.order` must be an array that permutes 0, 1 and 2")
-            })?,
-        };
-        let order = stated.into_iter().map(|dimension| dimension as usize);
+        let stated = schedule::order(parallel)?.into_iter().flatten();
+        let order = stated.map(|dimension| dimension as usize);
         let order = order
             .filter(|&d| d < rank)
             .chain(0..rank)

@@ -30,6 +30,7 @@ const UPSTREAM: &str = "\
         reconcile-unrealized-casts)";
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
+    super::require_loops(module)?;
     let mut patterns = intrinsics::patterns();
     patterns.push(Pattern::new("scf.parallel", serialise));
     module.rewrite(&patterns)?;

@@ -41,6 +41,7 @@ const ENOUGH_TASKS: i64 = 1024;
 const VECTOR_PIECE: i64 = 64;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
+    super::require_loops(module)?;
     let is_gpu = |op: &Op| op.name().starts_with("gpu.");
     if let Some(op) = module.root().descendants().into_iter().find(is_gpu) {
         let error = op.error(format!("the CPU cannot run `{}`", op.name()));

@@ -27,6 +27,7 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
+    super::require_loops(module)?;
     module.edit(|root, rewriter| {
         Function::all_in(root).into_iter().try_for_each(|function| {
             if stray::is_unstructured(function) {

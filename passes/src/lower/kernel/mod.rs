@@ -14,10 +14,25 @@ pub(crate) mod loops_to_gpu;
 mod parallel;
 mod stray;
 
-use halocline_dialects::ir::Op;
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Module, Op},
+};
 
 pub use grid::check_launch;
 pub use integer::fold_integer;
+
+/// Refuses a module that is still at the stencil level, on which a pass here would do nothing.
+fn require_loops(module: &Module) -> Result<()> {
+    let mut functions = module.functions().into_iter();
+    match functions.find(|&function| super::loops::is_stencil(function)) {
+        Some(function) => {
+            Err(function
+                .error("this function has no loops yet; run `convert-stencil-to-std` first"))
+        }
+        None => Ok(()),
+    }
+}
 
 /// Whether `op` lies in a module that is nested in the program's.
 fn is_in_kernel_module(op: Op) -> bool {
