@@ -9,6 +9,7 @@
 
 mod hazards;
 mod placement;
+mod planner;
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -70,7 +71,7 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     let demand = Demand::of(function);
     check_halos(function, &demand)?;
 
-    let placement = Placement::choose(function, &demand, rewriter);
+    let placement = planner::choose(function, &demand, rewriter);
     for op in on_temps {
         for copy in placement.copies_before(op) {
             emit_copy(rewriter, rewriter.before(op), copy);

@@ -1,0 +1,430 @@
+//! Chooses the memory of each temp, and the copies that remain.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_dialects::{
+    geometry::Bounds,
+    ir::{Builder, Function, Op, Rewriter, Scalar, Value},
+    stencil::{Apply, Grid, Load, Reference, Stage, Store, Sweep},
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    hazards::{Beside, Hazards, Read, Write, reads_own_tile},
+    placement::{Content, FieldCopy, Placement, Sink},
+};
+use crate::analysis::{Demand, Fill, Memory, exposed, pieces, touches, written};
+
+/// The result of a load or a stage must be in a part of a field by the time that `at` runs.
+#[derive(Clone, Copy)]
+struct Transfer<'a> {
+    source: Value<'a>,
+    field: Value<'a>,
+    window: Bounds,
+    at: Op<'a>,
+}
+
+impl<'a> Transfer<'a> {
+    fn of(
+        temp: Value<'a>,
+        range: Bounds,
+        field: Value<'a>,
+        at: Op<'a>,
+    ) -> impl Iterator<Item = Self> {
+        pieces(temp, range)
+            .into_iter()
+            .map(move |(source, window)| Self {
+                source,
+                field,
+                window,
+                at,
+            })
+    }
+
+    fn as_write(self) -> Write<'a> {
+        Write {
+            memory: Memory::of(self.field),
+            at: self.at,
+            window: self.window,
+        }
+    }
+
+    /// The load, if this brings a field's values back to where they came from.
+    fn round_trip(self) -> Option<Load<'a>> {
+        Load::defining(self.source)
+            .filter(|load| Memory::of(load.field()) == Memory::of(self.field))
+    }
+}
+
+/// Decides, and allocates the scratch fields at the start of the function.
+pub fn choose<'a>(
+    function: Function<'a>,
+    demand: &Demand<'a>,
+    rewriter: &Rewriter<'a>,
+) -> Placement<'a> {
+    let ops = Stage::skeleton(*function);
+    let stores = ops.iter().filter_map(|&op| Store::of(op));
+    let mut transfers = stores
+        .flat_map(|store| Transfer::of(store.temp(), store.range(), store.field(), *store))
+        .collect_vec();
+    let hazards_of = |stores: &[Transfer<'a>]| {
+        Hazards::new(&ops, stores.iter().map(|store| store.as_write()).collect())
+    };
+    let every_store = hazards_of(&transfers);
+    transfers.retain(|store| {
+        store
+            .round_trip()
+            .is_none_or(|load| every_store.is_stale(load, store.at, store.window))
+    });
+    let mut planner = Planner {
+        demand,
+        allocator: rewriter.at_start(function.body()),
+        hazards: hazards_of(&transfers),
+        transfers,
+        inputs: IndexMap::new(),
+        masks: HashMap::new(),
+        placement: Placement::default(),
+    };
+    planner.plan(&ops);
+    planner.placement
+}
+
+struct Planner<'d, 'a> {
+    demand: &'d Demand<'a>,
+    allocator: Builder<'a>,
+    hazards: Hazards<'a>,
+    transfers: Vec<Transfer<'a>>,
+    /// The temps that stages read, each with the one result that it consists of, if so.
+    inputs: IndexMap<Value<'a>, Option<Value<'a>>>,
+    masks: HashMap<Value<'a>, Value<'a>>,
+    placement: Placement<'a>,
+}
+
+impl<'a> Planner<'_, 'a> {
+    fn plan(&mut self, ops: &[Op<'a>]) {
+        let sweeps = ops.iter().filter_map(|&op| Sweep::of(op));
+        let sweeps = sweeps
+            .filter_map(|sweep| Some((sweep, self.demand.stage(*sweep)?)))
+            .collect_vec();
+        self.note_inputs();
+        self.note_copied_loads(&sweeps);
+        let mut done = HashSet::new();
+        for &(sweep, bounds) in &sweeps {
+            self.place_states(sweep, bounds, &mut done);
+        }
+        for (number, transfer) in self.transfers.clone().into_iter().enumerate() {
+            if !done.contains(&number) {
+                self.carry_out(transfer);
+            }
+        }
+        for (temp, source) in self.inputs.clone() {
+            if let Some(source) = source {
+                let home = self.home(source);
+                self.placement.homes.insert(temp, home);
+            }
+        }
+    }
+
+    /// Finds what stages read. A temp of several pieces is gathered in a field of its own.
+    fn note_inputs(&mut self) {
+        for claim in self.demand.claims() {
+            let Some((read, stage)) = Reference::of(claim.by).zip(Stage::around(claim.by)) else {
+                continue;
+            };
+            if !self.inputs.contains_key(&claim.grid) {
+                let source = self.gather(claim.grid);
+                self.inputs.insert(claim.grid, source);
+            }
+            if let Some(load) = self.inputs[&claim.grid].and_then(Load::defining) {
+                let own_tile = Apply::of(*stage).is_some_and(|apply| reads_own_tile(apply, &read));
+                let beside = if own_tile {
+                    Beside::Results
+                } else {
+                    Beside::Nothing
+                };
+                self.hazards.add(Read {
+                    load,
+                    at: *stage,
+                    bounds: claim.bounds,
+                    beside,
+                });
+            }
+        }
+    }
+
+    fn gather(&mut self, temp: Value<'a>) -> Option<Value<'a>> {
+        let needed = self.demand.needed(temp)?;
+        if let [(source, _)] = pieces(temp, needed)[..] {
+            return Some(source);
+        }
+        let field = self.scratch(temp.grid(), needed);
+        self.transfers
+            .extend(Transfer::of(temp, needed, field, temp.producer()?));
+        self.placement.homes.insert(temp, field);
+        None
+    }
+
+    /// Notes the reads of loads that are stored, gathered, or the start of a state.
+    fn note_copied_loads(&mut self, sweeps: &[(Sweep<'a>, Bounds)]) {
+        let mut uses = self
+            .transfers
+            .iter()
+            .map(|each| (each.source, each.window, each.at, Beside::Nothing))
+            .collect_vec();
+        for &(sweep, bounds) in sweeps {
+            for (state, seen) in sweep
+                .states()
+                .into_iter()
+                .zip(self.exposed_boxes(sweep, bounds))
+            {
+                let parts = state
+                    .init
+                    .zip(seen)
+                    .into_iter()
+                    .flat_map(|(init, seen)| pieces(init, seen));
+                uses.extend(
+                    parts
+                        .map(|(source, part)| (source, part, **sweep, Beside::State(state.output))),
+                );
+            }
+        }
+        for (source, bounds, at, beside) in uses {
+            if let Some(load) = Load::defining(source) {
+                self.hazards.add(Read {
+                    load,
+                    at,
+                    bounds,
+                    beside,
+                });
+            }
+        }
+    }
+
+    /// For each state, the box around the points whose initial value matters.
+    fn exposed_boxes(&self, sweep: Sweep<'a>, bounds: Bounds) -> Vec<Option<Bounds>> {
+        let touches = touches(*sweep, bounds);
+        let states = sweep.states().into_iter();
+        states
+            .map(|state| {
+                exposed(
+                    sweep,
+                    &touches,
+                    state.parameter,
+                    self.demand.needed(state.output),
+                )
+                .hull()
+            })
+            .collect()
+    }
+
+    /// Keeps each state in a field that it is stored to, if it can, and else in scratch.
+    fn place_states(&mut self, sweep: Sweep<'a>, bounds: Bounds, done: &mut HashSet<usize>) {
+        let touches = touches(*sweep, bounds);
+        for (state, seen) in sweep
+            .states()
+            .into_iter()
+            .zip(self.exposed_boxes(sweep, bounds))
+        {
+            let (temp, extent) = (
+                state.output,
+                self.demand.computed(state.output).unwrap_or(bounds),
+            );
+            let seeds = |field| {
+                state
+                    .init
+                    .zip(seen)
+                    .into_iter()
+                    .flat_map(move |(init, seen)| Transfer::of(init, seen, field, **sweep))
+            };
+            let in_place = |seed: &Transfer<'a>| {
+                seed.round_trip()
+                    .is_some_and(|load| !self.hazards.needs_snapshot(load))
+            };
+            let changed = written(&touches, state.parameter)
+                .hull()
+                .into_iter()
+                .chain(seen.filter(|_| state.init.is_none()))
+                .collect_vec();
+            let suits = |store: &Transfer<'a>| {
+                let seeded = seeds(store.field)
+                    .filter(|seed| !in_place(seed))
+                    .map(|seed| seed.window);
+                store.source == temp
+                    && store.at.is("stencil.store")
+                    && store
+                        .field
+                        .grid()
+                        .bounds
+                        .is_some_and(|whole| whole.includes(extent))
+                    && changed
+                        .iter()
+                        .copied()
+                        .chain(seeded)
+                        .all(|part| store.window.includes(part))
+                    && self.can_write_early(*store)
+                    && (temp.uses().len() == 1 && temp.users()[0] == store.at
+                        || !self.hazards.is_contested(&store.as_write(), extent))
+            };
+            let direct = self.transfers.iter().position(suits);
+            let field = direct.map_or_else(
+                || self.scratch(temp.grid(), extent),
+                |number| self.transfers[number].field,
+            );
+            let seeds = seeds(field).filter(|seed| !in_place(seed)).collect_vec();
+            done.extend(direct);
+            self.placement.homes.insert(temp, field);
+            for seed in seeds {
+                // Only scratch is free to be written before the sweep begins.
+                if direct.is_some() {
+                    self.copy(seed)
+                } else {
+                    self.carry_out(seed)
+                }
+            }
+            if let Some(window) = seen.filter(|_| state.init.is_none()) {
+                self.add_copy(
+                    **sweep,
+                    FieldCopy {
+                        from: None,
+                        to: field,
+                        window,
+                        mask: None,
+                    },
+                );
+            }
+        }
+    }
+
+    fn can_write_early(&self, transfer: Transfer<'a>) -> bool {
+        let Some(stage) = transfer
+            .source
+            .producer()
+            .filter(|stage| stage.block() == transfer.at.block())
+        else {
+            return false;
+        };
+        let exists = transfer
+            .field
+            .producer()
+            .is_none_or(|definition| self.hazards.precedes(definition, stage));
+        exists
+            && self
+                .hazards
+                .allow_early(&transfer.as_write(), transfer.source, stage)
+    }
+
+    fn carry_out(&mut self, transfer: Transfer<'a>) {
+        let Transfer {
+            source,
+            field,
+            window,
+            at,
+        } = transfer;
+        match Apply::defining(source)
+            .filter(|&apply| self.can_write_early(transfer) && self.tiles_fit(apply, field))
+        {
+            Some(_) => self.add_sink(
+                source,
+                field,
+                window,
+                if at.is("stencil.store") {
+                    Content::Stored
+                } else {
+                    Content::Filled
+                },
+            ),
+            None => self.copy(transfer),
+        }
+    }
+
+    /// An apply's bounds must lie in each field that it writes, even where it writes only a part.
+    fn tiles_fit(&self, apply: Apply<'a>, field: Value<'a>) -> bool {
+        let bounds = self.demand.stage(*apply).zip(field.grid().bounds);
+        bounds.is_some_and(|(bounds, whole)| whole.includes(bounds))
+    }
+
+    fn copy(
+        &mut self,
+        Transfer {
+            source,
+            field,
+            window,
+            at,
+        }: Transfer<'a>,
+    ) {
+        let masked = at.is("stencil.store") && Fill::of_temp(source) != Fill::Full;
+        let copy = FieldCopy {
+            from: Some(self.home(source)),
+            to: field,
+            window,
+            mask: masked.then(|| self.mask(source)),
+        };
+        self.add_copy(at, copy);
+    }
+
+    /// The field that holds the result of a load or a stage. It is made on first use.
+    fn home(&mut self, source: Value<'a>) -> Value<'a> {
+        if let Some(home) = self.placement.home(source) {
+            return home;
+        }
+        let home = match Load::defining(source) {
+            Some(load) if !self.hazards.needs_snapshot(load) => load.field(),
+            Some(load) => {
+                let window = self.extent(source);
+                let to = self.scratch(source.grid(), window);
+                self.add_copy(
+                    *load,
+                    FieldCopy {
+                        from: Some(load.field()),
+                        to,
+                        window,
+                        mask: None,
+                    },
+                );
+                to
+            }
+            None => self.scratch_sink(source, source.grid(), Content::Filled),
+        };
+        self.placement.homes.insert(source, home);
+        home
+    }
+
+    fn mask(&mut self, source: Value<'a>) -> Value<'a> {
+        if !self.masks.contains_key(&source) {
+            let grid = Grid::temp(source.grid().axes, self.allocator.ty(Scalar::Bool));
+            let mask = self.scratch_sink(source, grid, Content::Mask);
+            self.masks.insert(source, mask);
+        }
+        self.masks[&source]
+    }
+
+    fn scratch_sink(&mut self, source: Value<'a>, grid: Grid<'a>, content: Content) -> Value<'a> {
+        let field = self.scratch(grid, self.extent(source));
+        self.add_sink(source, field, self.extent(source), content);
+        field
+    }
+
+    fn extent(&self, source: Value<'a>) -> Bounds {
+        self.demand
+            .computed(source)
+            .expect("what is read is needed")
+    }
+
+    fn scratch(&self, grid: Grid<'a>, bounds: Bounds) -> Value<'a> {
+        self.allocator.scratch(grid.with_bounds(bounds))
+    }
+
+    fn add_sink(&mut self, temp: Value<'a>, field: Value<'a>, window: Bounds, content: Content) {
+        self.placement.sinks.entry(temp).or_default().push(Sink {
+            temp,
+            field,
+            window,
+            content,
+        });
+    }
+
+    fn add_copy(&mut self, at: Op<'a>, copy: FieldCopy<'a>) {
+        self.placement.copies.entry(at).or_default().push(copy);
+    }
+}
