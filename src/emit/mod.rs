@@ -3,7 +3,7 @@
 mod arch;
 mod entry;
 
-use std::{fmt, sync::Once};
+use std::{ffi::CStr, fmt, sync::Once};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -14,6 +14,7 @@ use inkwell::{
     OptimizationLevel,
     attributes::{Attribute, AttributeLoc},
     context::Context,
+    llvm_sys::support::LLVMParseCommandLineOptions,
     memory_buffer::MemoryBuffer,
     module::Module,
     passes::PassBuilderOptions,
@@ -169,6 +170,11 @@ impl fmt::Display for Kernels<'_> {
 pub(crate) fn initialise_llvm() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
+        // LLVM 22's vectoriser can narrow a group of interleaved stores, and then resumes the
+        // scalar remainder of the loop at the wrong iteration.
+        let flags = [c"halocline", c"-enable-interleaved-mem-accesses=false"].map(CStr::as_ptr);
+        // SAFETY: the strings are static, and this runs once, before any pass of LLVM's.
+        unsafe { LLVMParseCommandLineOptions(flags.len() as i32, flags.as_ptr(), c"".as_ptr()) };
         let everything = InitializationConfig::default();
         Target::initialize_nvptx(&everything);
         Target::initialize_x86(&everything);

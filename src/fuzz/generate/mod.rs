@@ -85,7 +85,8 @@ impl Generator<'_> {
     fn block(&mut self, count: usize) -> Vec<Step> {
         let (outer, visible) = (mem::take(&mut self.steps), self.temps.len());
         (0..count).for_each(|_| self.step());
-        for temp in self.temps[visible..].to_vec() {
+        let made = self.temps[visible..].to_vec();
+        for temp in made {
             if self.unused.remove(&temp) && !self.dice.feature("unused temps", 0.08) {
                 self.store(temp);
             }
