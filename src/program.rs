@@ -52,6 +52,7 @@ pub struct Program {
     rounds_inputs: bool,
     /// The fields that a case folder may lack, whatever the program keeps of them.
     outputs: Vec<String>,
+    results: Vec<String>,
     pub(crate) domain_is_default: bool,
 }
 
@@ -113,6 +114,7 @@ impl Program {
             mut module,
             domain_is_default,
             outputs,
+            results,
         } = read::entry(source, options)?;
         prepare(&mut module)?;
         let signature = Signature::of(module.functions()[0])?;
@@ -122,6 +124,7 @@ impl Program {
             inputs: options.inputs.clone(),
             rounds_inputs: options.precision.is_some(),
             outputs,
+            results,
             domain_is_default,
         })
     }
@@ -140,8 +143,11 @@ impl Program {
             }
             None => random::arrays(&self.module, &self.signature)?,
         };
-        let signature = self.signature.clone();
-        Ok(Case { signature, arrays })
+        Ok(Case {
+            signature: self.signature.clone(),
+            arrays,
+            results: self.results.clone(),
+        })
     }
 
     fn case_bytes(&self) -> u128 {

@@ -61,21 +61,33 @@ impl<'p> Inputs<'p> {
             let Some(field) = &parameter.field else {
                 return self.scalar(parameter, &listed);
             };
-            let (name, path) = (&parameter.name, self.path);
-            match (self.array(name)?, field.read && !outputs.contains(name)) {
-                (Some(file), _) => file.read(parameter.element, &parameter.shape(), may_round),
-                (None, false) => Array::zeros(parameter.element, &parameter.shape()),
-                (None, true) => Err(Diagnostic::new(format!(
-                    "the input `{name}` is missing: there is no {name}.npy in {}",
-                    path.display()
-                ))),
+            let name = &parameter.name;
+            if let Some(file) = self.array(name)? {
+                return file.read(parameter.element, &parameter.shape(), may_round);
+            }
+            match field.read && !outputs.contains(name) {
+                true => Err(self.missing(name)),
+                false => Array::zeros(parameter.element, &parameter.shape()),
             }
         };
         signature.parameters.iter().map(read).collect()
     }
 
+    fn missing(&self, name: &str) -> Diagnostic {
+        let error = Diagnostic::new(format!(
+            "the input `{name}` is missing: there is no {name}.npy in {}",
+            self.path.display()
+        ));
+        match scalars::read(&self.path.join(SCALARS)) {
+            Ok(listed) if listed.contains_key(name) => error.note(format!(
+                "{SCALARS} has `{name}`, but the program takes a field; a scalar is declared without `in`"
+            )),
+            _ => error,
+        }
+    }
+
     fn array(&mut self, name: &str) -> Result<Option<Npy<'_>>> {
-        let file = file_name(name)?;
+        let file = file_name(name);
         let path = self.path.join(&file);
         let shown = path.display().to_string();
         match self.archive.as_mut().map(|archive| archive.by_name(&file)) {

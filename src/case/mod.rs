@@ -11,7 +11,7 @@ mod scalars;
 
 use std::path::Path;
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_dialects::diagnostic::Result;
 use halocline_passes::analysis::Signature;
 
 use crate::array::Array;
@@ -21,20 +21,19 @@ use crate::array::Array;
 pub struct Case {
     pub(crate) signature: Signature,
     pub(crate) arrays: Vec<Array>,
+    /// The fields that are written out even if the program stores nothing to them.
+    pub(crate) results: Vec<String>,
 }
 
 impl Case {
-    /// Writes `NAME.npy` for every field that the program stores to, all of them or none. They go
+    /// Writes `NAME.npy` for every field that is a result of the program, all of them or none. They go
     /// into a folder or, if the path ends in `.npz`, into an archive.
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
-        outputs::write(outputs.as_ref(), &self.signature, &self.arrays)
+        outputs::write(outputs.as_ref(), self)
     }
 }
 
-/// The name of an array's file. Names come from the program, which may not point outside a folder.
-fn file_name(name: &str) -> Result<String> {
-    match name.contains(['/', '\\', '\0']) {
-        true => Err(Diagnostic::new(format!("`{name}` cannot name a file"))),
-        false => Ok(format!("{name}.npy")),
-    }
+/// The name of an array's file. The readers refuse a name that could point outside a folder.
+fn file_name(name: &str) -> String {
+    format!("{name}.npy")
 }

@@ -3,21 +3,21 @@
 use std::{io, path::Path};
 
 use halocline_dialects::diagnostic::Result;
-use halocline_passes::analysis::Signature;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{file_name, npy};
+use super::{Case, file_name, npy};
 use crate::{
     array::Array,
     output::{self, Draft},
 };
 
-/// Writes every field that the program stores to. Nothing appears until all are complete.
-pub fn write(path: &Path, signature: &Signature, arrays: &[Array]) -> Result<()> {
+/// Writes every field that is a result. Nothing appears until all are complete.
+pub fn write(path: &Path, case: &Case) -> Result<()> {
     let (mut names, mut results) = (Vec::new(), Vec::new());
-    for (parameter, array) in signature.parameters.iter().zip(arrays) {
-        if parameter.field.as_ref().is_some_and(|field| field.written) {
-            names.push(file_name(&parameter.name)?);
+    for (parameter, array) in case.signature.parameters.iter().zip(&case.arrays) {
+        let is_stored = parameter.field.as_ref().is_some_and(|field| field.written);
+        if is_stored || case.results.contains(&parameter.name) {
+            names.push(file_name(&parameter.name));
             results.push(array);
         }
     }

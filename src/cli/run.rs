@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use halocline_passes::manager::Registry;
+use halocline_dialects::geometry::AXIS_NAMES;
+use halocline_passes::{analysis::Signature, manager::Registry};
 use itertools::Itertools;
 
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
-    deliver, read_program,
+    deliver, read_program, remark,
 };
-use crate::{ReadOptions, Source};
+use crate::{ReadOptions, Source, language};
 
 /// Compile a program and run it once
 #[derive(Args)]
@@ -43,6 +44,9 @@ impl Run {
             ..self.reading.options()
         };
         let program = read_program(&source, &options)?;
+        if language::recognises(&source) && options.inputs.is_some() && options.domain.is_none() {
+            announce_halos(program.signature());
+        }
         let device = self.compiling.device()?;
         program.require_memory(device.as_deref(), self.check)?;
         let mut case = program.case()?;
@@ -65,5 +69,24 @@ impl Run {
             case.write(outputs)?;
         }
         deliver(None, &summary)
+    }
+}
+
+/// Halos come off the arrays' shapes, so one that was not meant shrinks the domain.
+fn announce_halos(signature: &Signature) {
+    for parameter in &signature.parameters {
+        let Some(field) = &parameter.field else {
+            continue;
+        };
+        let along = |axis: usize| {
+            let below = -field.bounds.lo[axis];
+            let above = field.bounds.hi[axis] - signature.domain[axis];
+            ((below, above) != (0, 0))
+                .then(|| format!("{below} below and {above} above along {}", AXIS_NAMES[axis]))
+        };
+        let halo = field.axes.iter().filter_map(along).join(", ");
+        if !halo.is_empty() {
+            remark(format!("halo of `{}`: {halo}", parameter.name));
+        }
     }
 }

@@ -117,7 +117,11 @@ impl Trial {
             .iter()
             .map(|each| self.inputs.array(each));
         let arrays = arrays.try_collect().map_err(Symptom::Refused.of())?;
-        let inputs = Case { signature, arrays };
+        let inputs = Case {
+            signature,
+            arrays,
+            results: Vec::new(),
+        };
 
         let (mut expected, mut found) = (inputs.clone(), inputs.clone());
         let reference = program

@@ -48,16 +48,17 @@ pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Resu
     let build = |domain| translate::translate(check::check(&file, stencil, domain, real)?);
     let (module, domain_is_default) = shapes::fit(stencil, options.domain, shapes, build)?;
     module.verify()?;
-    let outputs = stencil
-        .parameters
-        .iter()
-        .filter(|(role, _)| *role == Role::Out);
+    let names = |roles: &[Role]| {
+        let fields = stencil.parameters.iter().filter(|p| roles.contains(&p.0));
+        fields
+            .map(|(_, field)| field.name.text.to_owned())
+            .collect()
+    };
     Ok(Entry {
         module,
         domain_is_default,
-        outputs: outputs
-            .map(|(_, field)| field.name.text.to_owned())
-            .collect(),
+        outputs: names(&[Role::Out]),
+        results: names(&[Role::Out, Role::InOut]),
     })
 }
 

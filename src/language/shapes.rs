@@ -12,6 +12,7 @@ use halocline_passes::analysis::Demand;
 use itertools::Itertools;
 
 use super::{
+    program::{Role, VERTICAL},
     syntax::{Declaration, Stencil},
     translate,
 };
@@ -67,7 +68,7 @@ pub fn fit(
         bounds = inferred(&module);
     }
     // An undefined read is a truer cause than the shape that it makes an array miss.
-    translate::finish(&mut module)?;
+    translate::finish(&mut module).map_err(|error| advise_on_output(error, stencil))?;
     let is_far = |n: &i64| i32::try_from(*n).is_err();
     for ((role, field), Bounds { lo, hi }) in stencil.parameters.iter().zip(&bounds) {
         if role.is_field() && lo.iter().chain(hi).any(is_far) {
@@ -88,6 +89,27 @@ pub fn fit(
     Ok((module, is_default))
 }
 
+/// Says what to do if the undefined point that an error names is one of an `out` field.
+fn advise_on_output(mut error: Diagnostic, stencil: &Stencil) -> Diagnostic {
+    let is_named =
+        |field: &Declaration| error.message.starts_with(&format!("`{}`", field.name.text));
+    let mut parameters = stencil.parameters.iter();
+    let Some((_, field)) = parameters.find(|(role, field)| *role == Role::Out && is_named(field))
+    else {
+        return error;
+    };
+    error.notes.clear();
+    let rule =
+        "an `out` field holds only what earlier statements assigned; `inout` reads its input too";
+    let error = error.note_at(field.name.place, rule);
+    match field.axes().contains(VERTICAL) {
+        true => error.note(
+            "to build on the level before, assign the first level, then the others in `forward` or `backward`",
+        ),
+        false => error,
+    }
+}
+
 fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
     let mut given = Vec::new();
     let parameters = stencil.parameters.iter().enumerate();
@@ -102,7 +124,11 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
                 "`{}` has {rank} dimensions, but its array has the shape {shape:?}",
                 name.text
             );
-            return Err(Diagnostic::at(name.place, message));
+            let error = Diagnostic::at(name.place, message);
+            return Err(match shape.is_empty() {
+                true => error.note("a scalar is declared without `in`"),
+                false => error,
+            });
         }
         let size = axes.spread(&shape.iter().map(|&size| size as i64).collect_vec(), 1);
         given.push(Given {

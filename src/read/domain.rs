@@ -3,7 +3,7 @@
 //! Every upper bound of a field or a store moves with the domain's top, so halos and overhangs
 //! keep their width. A position keeps its distance from the nearer end of the domain.
 
-use std::{array, collections::HashMap};
+use std::{array, cmp, collections::HashMap};
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -19,6 +19,13 @@ pub fn retarget(module: &mut Module, domain: Point) -> Result<()> {
     module.edit(|root, rewriter| {
         for function in Function::all_in(root) {
             let old = domain_sizes(function);
+            if function.attribute(DOMAIN_ATTRIBUTE).is_some() && old != domain.map(Some) {
+                let old = old.iter().flatten().join("x");
+                let message = format!("this program is fixed to its `{DOMAIN_ATTRIBUTE}`, {old}");
+                let advice =
+                    "its sizes are built in; give `--domain` to the `.stencil` file instead";
+                return Err(function.error(message).note(advice));
+            }
             if old == [None; 3] {
                 continue;
             }
@@ -54,6 +61,20 @@ fn origin(value: Value) -> Value {
     source.map_or(value, origin)
 }
 
+/// For each of a grid's own axes, the axis of the domain along which it lies.
+type Orientation = [Option<usize>; 3];
+
+type Orientations<'a> = HashMap<Value<'a>, Orientation>;
+
+const UPRIGHT: Orientation = [Some(0), Some(1), Some(2)];
+
+/// The axes of the domain that are meant by those of a stage or a combine.
+fn frame<'a>(op: Op<'a>, orientations: &Orientations<'a>) -> [usize; 3] {
+    let results = op.results();
+    let known = || results.iter().filter_map(|v| orientations.get(v));
+    array::from_fn(|axis| known().find_map(|each| each[axis]).unwrap_or(axis))
+}
+
 struct Change<'r, 'a> {
     rewriter: &'r Rewriter<'a>,
     old: Point,
@@ -62,13 +83,20 @@ struct Change<'r, 'a> {
 
 impl<'a> Change<'_, 'a> {
     fn function(&self, function: Function<'a>) -> Result<()> {
-        let growths = self.growths(function);
-        let growth_of = |value| *growths.get(&origin(value)).unwrap_or(&self.growth);
-        let mut moved_constants = HashMap::new();
+        let orientations = self.orientations(function);
+        let growth_of = |value| {
+            let orientation = orientations.get(&origin(value)).unwrap_or(&UPRIGHT);
+            orientation.map(|axis| axis.map_or(0, |axis| self.growth[axis]))
+        };
         let ops = [vec![*function], function.descendants()].concat();
+        let compared = ops
+            .iter()
+            .filter_map(|&op| compared_position(op)?.1.producer());
+        let constants = compared.unique().collect_vec();
         for &op in &ops {
             self.move_bounds(op)?;
-            self.move_positions(op, &mut moved_constants);
+            let owner = Stage::around(op).map_or(op, |stage| *stage);
+            self.move_positions(op, frame(owner, &orientations));
         }
         for &op in &ops {
             let arguments = op.blocks().into_iter().flat_map(Block::arguments);
@@ -81,34 +109,37 @@ impl<'a> Change<'_, 'a> {
                 stage.refresh_types(self.rewriter);
             }
         }
-        if function.attribute(DOMAIN_ATTRIBUTE).is_some() {
-            let domain = function.context().integers(&add(self.old, self.growth));
-            self.rewriter
-                .set_attribute(*function, DOMAIN_ATTRIBUTE, domain);
+        for constant in constants {
+            if constant.result(0).users().is_empty() {
+                self.rewriter.erase(constant);
+            }
         }
         function.refresh_type(self.rewriter);
         Ok(())
     }
 
-    /// How far each grid that is read grows along its own axes. xDSL's types do not say which
-    /// axes a field of fewer dimensions has, so the accesses must tell.
-    fn growths(&self, function: Function<'a>) -> HashMap<Value<'a>, Point> {
-        let mut growths = HashMap::new();
-        let demand = |growths: &mut HashMap<_, Point>, value, growth: Point| {
-            let known = growths.entry(origin(value)).or_insert(growth);
-            *known = array::from_fn(|axis| known[axis].max(growth[axis]));
+    /// How each grid that is read lies in the domain. xDSL's types do not say which axes a field
+    /// of fewer dimensions has, so the accesses must tell. Of two, the one that grows more wins.
+    fn orientations(&self, function: Function<'a>) -> Orientations<'a> {
+        let mut orientations = HashMap::new();
+        let growth = |axis: &Option<usize>| axis.map(|axis| self.growth[axis]);
+        let demand = |orientations: &mut Orientations<'a>, value, new: Orientation| {
+            let known = orientations.entry(origin(value)).or_insert(new);
+            *known = array::from_fn(|axis| cmp::max_by_key(new[axis], known[axis], growth));
         };
         for op in Stage::skeleton(*function).into_iter().rev() {
-            let known = op.results().into_iter().find_map(|v| growths.get(&v));
-            let own = *known.unwrap_or(&self.growth);
+            let own = frame(op, &orientations);
             for (_, reference) in Stage::of(op).into_iter().flat_map(Stage::references) {
                 let axes = reference.grid.grid().axes;
                 let along = match reference.position {
                     Position::Fixed { along, .. } => along,
                     Position::Computed { .. } => axes,
                 };
-                let growth = axes.spread(&along.pick(own), 0);
-                demand(&mut growths, reference.grid, growth);
+                let mut orientation = [None; 3];
+                for (axis, along) in axes.iter().zip(along.iter()) {
+                    orientation[axis] = Some(own[along]);
+                }
+                demand(&mut orientations, reference.grid, orientation);
             }
             let whole = match Stage::of(op) {
                 Some(stage) => stage.destinations(),
@@ -116,10 +147,10 @@ impl<'a> Change<'_, 'a> {
                 None => Vec::new(),
             };
             for value in whole {
-                demand(&mut growths, value, own);
+                demand(&mut orientations, value, own.map(Some));
             }
         }
-        growths
+        orientations
     }
 
     fn position(&self, position: i64, axis: usize) -> i64 {
@@ -152,40 +183,36 @@ impl<'a> Change<'_, 'a> {
         Ok(())
     }
 
-    /// `constants` holds the old value and the axis of each constant that has moved.
-    fn move_positions(&self, op: Op<'a>, constants: &mut HashMap<Value<'a>, (i64, usize)>) {
+    fn move_positions(&self, op: Op<'a>, frame: [usize; 3]) {
         let context = op.context();
         let set = |op, name, position, scalar| {
             let position = context.integer(position, scalar);
             self.rewriter.set_attribute(op, name, position);
         };
         if let Some(combine) = Combine::of(op) {
-            let split = self.position(combine.split(), combine.axis());
+            let split = self.position(combine.split(), frame[combine.axis()]);
             set(op, "index", split, Scalar::Index);
         } else if let Some(levels) = Levels::of(op) {
-            let axis = Sweep::of(op.block().parent()).map_or(2, Sweep::axis);
+            let axis = frame[Sweep::of(op.block().parent()).map_or(2, Sweep::axis)];
             let lower = self.position(levels.range().start, axis);
             let upper = self.position(levels.range().end, axis);
             set(op, "lower", lower, Scalar::I64);
             set(op, "upper", upper.max(lower), Scalar::I64);
         } else if let Some(reference) = Reference::of(op) {
-            self.move_absolute_range(op, &reference);
+            self.move_absolute_range(op, &reference, frame);
         } else if let Some((axis, constant, value)) = compared_position(op) {
-            let (old, first_axis) = *constants.entry(constant).or_insert((value, axis));
-            let position = self.position(old, axis);
-            match constant.producer().filter(|_| first_axis == axis) {
-                Some(producer) => set(producer, "value", position, Scalar::Index),
-                None => {
-                    let own = self.rewriter.before(op).index(position);
-                    let swap = |operand| if operand == constant { own } else { operand };
-                    let operands = op.operands().into_iter().map(swap).collect_vec();
-                    self.rewriter.set_operands(op, &operands);
-                }
+            // The constant may have other users, for which it is no position.
+            let position = self.position(value, frame[axis]);
+            if position != value {
+                let own = self.rewriter.before(op).index(position);
+                let swap = |operand| if operand == constant { own } else { operand };
+                let operands = op.operands().into_iter().map(swap).collect_vec();
+                self.rewriter.set_operands(op, &operands);
             }
         }
     }
 
-    fn move_absolute_range(&self, op: Op<'a>, reference: &Reference<'a>) {
+    fn move_absolute_range(&self, op: Op<'a>, reference: &Reference<'a>, frame: [usize; 3]) {
         let Position::Computed {
             reach, absolute, ..
         } = reference.position
@@ -194,8 +221,8 @@ impl<'a> Change<'_, 'a> {
         };
         let (mut first, mut last) = (reach.lo, reach.hi.map(|n| n - 1));
         for axis in absolute.iter() {
-            first[axis] = self.position(first[axis], axis);
-            last[axis] = (self.position(reach.hi[axis], axis) - 1).max(first[axis]);
+            first[axis] = self.position(first[axis], frame[axis]);
+            last[axis] = (self.position(reach.hi[axis], frame[axis]) - 1).max(first[axis]);
         }
         for (name, corner) in [("lb", first), ("ub", last)] {
             let corner = reference.grid.grid().axes.pick(corner);

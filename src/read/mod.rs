@@ -3,6 +3,7 @@
 mod domain;
 mod exact;
 mod limits;
+mod names;
 mod oec;
 mod precision;
 
@@ -14,6 +15,7 @@ use halocline_dialects::{
     ir::{Module, Scalar},
     stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
 };
+use halocline_passes::pipeline::Level;
 use itertools::Itertools;
 
 use crate::{Source, case::inputs::Inputs, language};
@@ -56,6 +58,8 @@ pub struct Entry {
     pub domain_is_default: bool,
     /// The fields that are declared to be outputs, even if some of their points keep their values.
     pub outputs: Vec<String>,
+    /// The fields that are declared to change, even if this domain leaves nothing to assign.
+    pub results: Vec<String>,
 }
 
 /// The one program that is to be compiled.
@@ -65,12 +69,15 @@ pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
         return translate(source, options);
     }
     let mut module = parse(source)?;
+    refuse_lowered(&module, source)?;
     select(&mut module, source, options.entry.as_deref())?;
+    names::check(module.functions()[0])?;
     exact::strip_flags(&mut module)?;
     Ok(Entry {
         module: adapt(module, options)?,
         domain_is_default: false,
         outputs: Vec::new(),
+        results: Vec::new(),
     })
 }
 
@@ -124,6 +131,19 @@ fn refuse_later_format(text: &str) -> Result<()> {
         ))
         .note("use a newer Halocline")),
     }
+}
+
+fn refuse_lowered(module: &Module, source: &Source) -> Result<()> {
+    let marks = ["scf.parallel", "gpu.module", "llvm.func"];
+    let ops = module.root().descendants();
+    if Level::of(module) == Level::Stencil || !ops.iter().any(|op| marks.contains(&op.name())) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} holds lowered IR, but only the stencil level can be compiled",
+        source.name
+    );
+    Err(Diagnostic::new(message).note("`--emit stencil` prints IR that can be read again"))
 }
 
 /// Erases all functions but the entry.

@@ -182,6 +182,58 @@ fn undefined_points_are_named() {
 }
 
 #[test]
+fn a_range_that_is_always_reversed() {
+    for body in [
+        "backward k in nk-2..=0 { r = 1 }",
+        "backward k in nk-1..0 { r = 1 }",
+        "at i in ni-1..ni-3 { r = 1 }",
+        "const top = nk - 1; backward k in top..=0 { r = 1 }",
+        "r = 0; for m in 3..0 { r += 1 }",
+    ] {
+        refused(&stencil(body), &["is reversed", "lower end first"]);
+    }
+    for body in [
+        "at k in 10..nk-1 { r = 1 }",
+        "const top = nk - 1; at k in 10..top { r = 1 }",
+        "r = 0; for a in 0..4 { for b in a+1..2 { r += 1 } }",
+        "r = 0; for a in 2..2 { r += 1 }",
+    ] {
+        translate(&stencil(body)).success();
+    }
+}
+
+#[test]
+fn a_local_that_is_never_read() {
+    refused(
+        "stencil s(in u, out next) { next = u; at k = 0 { nxet = 0 } }",
+        &["`nxet` is never read", "did you mean `next`?"],
+    );
+    refused(
+        "fn f(x) { flux = x; if x < 0 { flxu = 0 }; return flux }\nstencil s(inout r) { r = f(r) }",
+        &["`flxu` is never read", "did you mean `flux`?"],
+    );
+    all_refused(&[("var t = 0; t += 1; r = 1", "`t` is never read")]);
+    translate(&stencil("t = 1; r = 0; if nk > 50 { r = t }")).success();
+}
+
+#[test]
+fn a_negative_level() {
+    all_refused(&[
+        ("r = wind[k = -1]", "`k = nk-1`"),
+        ("const last = -2; r = wind[i = last]", "`i = ni-2`"),
+    ]);
+    translate(&stencil("r = wind[k = -1 within -1..=-1] + wind[k = nk-9]")).success();
+}
+
+#[test]
+fn an_output_that_is_read_too_early() {
+    refused(
+        &stencil("r = r[k-1] + wind"),
+        &["`r` is not defined", "`inout`", "`forward`"],
+    );
+}
+
+#[test]
 fn size_has_limits() {
     let sum = |terms| stencil(&format!("r = {}", vec!["wind"; terms].join(" + ")));
     translate(&sum(490)).success();

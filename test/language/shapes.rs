@@ -66,3 +66,30 @@ fn the_default_domain_is_announced() {
     assert!(run(&[]).stderr.contains("64x1x1"));
     assert!(!run(&["--domain", "4x1x1"]).stderr.contains("--domain"));
 }
+
+#[test]
+fn inferred_halos_are_announced() {
+    let trial = Trial::new(SHIFT).input("u", &squares(5));
+    let stderr = trial.attempt("interp").stderr;
+    assert_eq!(stderr, "halo of `u`: 1 below and 2 above along i\n");
+    let stated = trial.flags(&["--domain", "2x1x1"]);
+    assert_eq!(stated.attempt("interp").stderr, "");
+}
+
+#[test]
+fn a_field_is_written_out_though_its_ranges_are_empty() {
+    Trial::new("stencil s(inout u[k], out r[k]) { at k in 1..nk-1 { r = u; u = 7 } }")
+        .input("u", &squares(2))
+        .run()
+        .expect("r", &Field::line(&[0.0, 0.0]))
+        .expect("u", &squares(2));
+}
+
+#[test]
+fn a_scalar_that_is_declared_as_a_field() {
+    Trial::new("stencil s(inout u[i], in dt[i]) { u *= dt }")
+        .input("u", &squares(2))
+        .scalar("dt", 0.5)
+        .attempt("interp")
+        .refusal(1, &["`dt` is missing", "a scalar is declared without `in`"]);
+}

@@ -84,7 +84,7 @@ impl<'f> Checker<'f> {
         }
         if let Some((name, value)) = self.file.constants.iter().find(|c| c.0.text == text) {
             if !self.constants.contains_key(text) {
-                let value = self.apart(*name, |checker| checker.constant(value))?;
+                let value = self.apart(*name, |checker| checker.constant(*name, value))?;
                 self.constants.insert(name.text, value);
             }
             return Ok(self.constants[text].clone());
@@ -199,7 +199,7 @@ impl<'f> Checker<'f> {
         let constant = index.as_whole().map(|n| coordinate(n, place)).transpose()?;
         let reach = match (&subscript.reach, constant) {
             (Some(reach), _) => self.closed_range(reach)?,
-            (None, Some(constant)) if absolute => constant..constant + 1,
+            (None, Some(constant)) if absolute => self.level(&subscript.index, constant, axis)?,
             (None, Some(offset)) => return Ok(Subscript::Offset(offset)),
             (None, None) if absolute => 0..self.program.domain[axis],
             (None, None) => {

@@ -130,6 +130,7 @@ impl<'f> Checker<'f> {
         call: Name<'f>,
         arguments: &'f [Expr],
     ) -> Result<Typed> {
+        self.called.insert(call.text, function);
         let mut statements = Vec::new();
         let pairs = function.parameters.iter().zip(arguments);
         let bindings: Vec<_> = pairs

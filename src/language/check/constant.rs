@@ -4,7 +4,6 @@ use std::{cmp::Ordering, ops};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
-    geometry::FAR,
     ir::Comparison,
     math,
 };
@@ -13,7 +12,7 @@ use itertools::Itertools;
 use super::{Checker, types::Typed};
 use crate::language::{
     program::{ExprKind, Number, Operation, raise},
-    syntax::{Expr, Range},
+    syntax::{Expr, Name},
 };
 
 /// The largest size, offset or coordinate. Sums of many of them stay far from overflow.
@@ -21,13 +20,15 @@ const MAX_COORDINATE: i64 = 1 << 30;
 
 impl<'f> Checker<'f> {
     /// The value of a `const`.
-    pub(super) fn constant(&mut self, expr: &'f Expr) -> Result<Typed> {
+    pub(super) fn constant(&mut self, name: Name, expr: &'f Expr) -> Result<Typed> {
         let value = self.expression(expr)?;
         let parts = value.expr.parts();
         let varies = |kind: &ExprKind| matches!(kind, ExprKind::Read(_) | ExprKind::Coordinate(_));
         if parts.iter().any(|part| varies(&part.kind)) {
             return Err(Diagnostic::at(expr.place, "expected a constant"));
         }
+        let (Place { line, column }, slope) = (name.place, self.slope(expr));
+        self.slopes.insert((line, column), slope);
         Ok(value)
     }
 
@@ -44,21 +45,6 @@ impl<'f> Checker<'f> {
                 "expected a constant whole number",
             )),
         }
-    }
-
-    /// A range whose open ends lie at [`FAR`].
-    pub(super) fn open_range(&mut self, range: &'f Range) -> Result<ops::Range<i64>> {
-        let mut end =
-            |end: &'f Option<Expr>| end.as_ref().map(|e| self.whole_number(e)).transpose();
-        let (start, end) = (end(&range.start)?, end(&range.end)?);
-        Ok(start.unwrap_or(-FAR)..end.map_or(FAR, |end| end + i64::from(range.inclusive)))
-    }
-
-    pub(super) fn closed_range(&mut self, range: &'f Range) -> Result<ops::Range<i64>> {
-        if range.start.is_none() || range.end.is_none() {
-            return Err(Diagnostic::at(range.place, "this range needs both ends"));
-        }
-        self.open_range(range)
     }
 }
 

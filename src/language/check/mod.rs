@@ -4,8 +4,10 @@ mod access;
 mod call;
 mod constant;
 mod expression;
+mod range;
 mod statement;
 mod types;
+mod unread;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
@@ -15,11 +17,11 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::{Itertools, chain};
 
-use self::types::Typed;
+use self::{range::Slope, types::Typed};
 use super::{
     program::{Access, Order, Program, Role, Variable},
     suggest,
-    syntax::{Declaration, File, Name, Stencil, axis_named},
+    syntax::{Declaration, File, Function, Name, Stencil, axis_named},
 };
 
 /// The names of the domain's sizes.
@@ -44,6 +46,10 @@ struct Checker<'f> {
     calls: Vec<Name<'f>>,
     /// The constants of the file that have been worked out.
     constants: IndexMap<&'f str, Typed>,
+    /// The slope of each `const`, by the line and column of its name.
+    slopes: IndexMap<(usize, usize), Option<Slope>>,
+    /// The functions that the stencil uses.
+    called: IndexMap<&'f str, &'f Function<'f>>,
     region: Bounds,
     order: Order,
     /// The names that the current sweep assigns, which it may read at other levels before that.
@@ -92,6 +98,8 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
         scopes: vec![Scope::default()],
         calls: Vec::new(),
         constants: IndexMap::new(),
+        slopes: IndexMap::new(),
+        called: IndexMap::new(),
         region: Bounds::EVERYWHERE,
         order: Order::Parallel,
         recurrences: Vec::new(),
@@ -114,13 +122,18 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
         let message = format!("`{}` has no `out` or `inout` field", stencil.name.text);
         return Err(Diagnostic::at(stencil.name.place, message));
     }
-    match written.find(|(_, field)| !assigned.contains(&field.name.text)) {
-        Some((_, Declaration { name, .. })) => {
-            let error = Diagnostic::at(name.place, format!("`{}` is never assigned", name.text));
-            Err(suggest(error, name.text, assigned))
-        }
-        None => Ok(checker.program),
+    if let Some((_, Declaration { name, .. })) =
+        written.find(|(_, field)| !assigned.contains(&field.name.text))
+    {
+        let error = Diagnostic::at(name.place, format!("`{}` is never assigned", name.text));
+        return Err(suggest(error, name.text, assigned));
     }
+    unread::in_stencil(stencil)?;
+    checker
+        .called
+        .into_values()
+        .try_for_each(unread::in_function)?;
+    Ok(checker.program)
 }
 
 fn distinct<'f>(names: impl Iterator<Item = Name<'f>>) -> Result<()> {

@@ -55,7 +55,7 @@ impl<'f> Checker<'f> {
             }
             StatementKind::Var(declaration, value) => self.var(declaration, value.as_ref()),
             StatementKind::Const(name, value) => {
-                let value = self.constant(value)?;
+                let value = self.constant(*name, value)?;
                 self.bind(*name, Binding::Constant(value), self.scopes.len() - 1)?;
                 Ok(Vec::new())
             }

@@ -3,6 +3,8 @@
 
 !in = !stencil.field<[-2,12]x[-2,12]x[0,21]xf64>
 !t = !stencil.temp<?x?x?xf64>
+!row = !stencil.temp<?xindex>
+!plane = !stencil.field<[0,4]x[0,8]xindex>
 
 // Halos and overhangs keep their width; positions keep their distance from the nearer end.
 // CHECK-LABEL: @positions(%arg0: !stencil.field<[-2,32]x[-2,9]x[0,101]xf64>
@@ -68,5 +70,31 @@ func.func @in_place(%f: !in, %n: index) {
     } to <[0, 0, 0], [10, 10, 20]>
     scf.yield %g : !in
   }
+  return
+}
+
+// The positions of a stage of fewer dimensions move along the axis on which it is read. The other
+// users of a compared constant keep its value.
+// CHECK-LABEL: @positions_along_j
+// CHECK: %[[OLD:.*]] = arith.constant 7 : index
+// CHECK: %[[NORTH:.*]] = arith.constant 6 : index
+// CHECK: arith.cmpi eq, %{{.*}}, %[[NORTH]]
+// CHECK: arith.remui %{{.*}}, %[[OLD]]
+// CHECK: stencil.combine 0 at 5
+func.func @positions_along_j(%out: !plane) {
+  %row = stencil.apply() -> (!row) {
+    %j = stencil.index 0 <[0]>
+    %seven = arith.constant 7 : index
+    %last = arith.cmpi eq, %j, %seven : index
+    %rest = arith.remui %j, %seven : index
+    %x = arith.select %last, %j, %rest : index
+    stencil.return %x : index
+  }
+  %both = stencil.combine 0 at 6 lower = (%row : !row) upper = (%row : !row) : !row
+  %plane = stencil.apply(%r = %both : !row) -> (!stencil.temp<?x?xindex>) {
+    %x = stencil.access %r[_, 0] : !row
+    stencil.return %x : index
+  }
+  stencil.store %plane to %out(<[0, 0], [4, 8]>) : !stencil.temp<?x?xindex> to !plane
   return
 }
