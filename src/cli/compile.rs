@@ -52,7 +52,7 @@ impl Compile {
         let mut settings = self.compiling.settings(registry)?;
         let machine = self.machine()?;
         if machine == Some(Machine::Cuda) && settings.arch.is_none() {
-            settings.arch = Device::cuda().ok().map(|card| card.arch());
+            settings.arch = Device::cuda_arch();
         }
         let form = match self.emit {
             Emit::Stencil => Form::Mlir(Level::Stencil),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::{
     driver::{
         CudaContext, CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError,
-        LaunchConfig, PushKernelArg, sys,
+        LaunchConfig, PushKernelArg, result, sys,
     },
     nvrtc::Ptx,
 };
@@ -51,6 +51,20 @@ impl Cuda {
             name,
             arch,
         })
+    }
+
+    /// The architecture of the first card, if there is one. Opening it takes longer than compiling.
+    pub fn arch_at_hand() -> Option<GpuArch> {
+        use sys::CUdevice_attribute::{
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+        };
+        // SAFETY: as in `open`.
+        unsafe { sys::is_culib_present() }.then_some(())?;
+        let card = result::init().and_then(|()| result::device::get(0)).ok()?;
+        // SAFETY: the driver has just named this card.
+        let number = |part| unsafe { result::device::get_attribute(card, part) }.ok();
+        GpuArch::of_card(number(MAJOR)? as u32, number(MINOR)? as u32)
     }
 
     pub fn arch(&self) -> GpuArch {

@@ -93,6 +93,12 @@ fn shift<'a>(
 /// Out of range it gives the nearest integer of the type, and for NaN it gives 0.
 fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) -> Value<'a> {
     let float = |value| builder.float(value, x.ty().as_scalar().unwrap_or(Scalar::F64));
+    // NVPTX takes a conversion to `i1` for a test against zero.
+    match (name, scalar) {
+        ("arith.fptosi", Scalar::Bool) => return builder.compare(Ge, float(-1.0), x),
+        (_, Scalar::Bool) => return builder.compare(Ge, x, float(1.0)),
+        _ => {}
+    }
     let (least, greatest) = if name == "arith.fptosi" {
         (lowest(scalar), !lowest(scalar))
     } else {
