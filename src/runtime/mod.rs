@@ -81,7 +81,7 @@ pub(crate) trait Clock {
 impl Device {
     /// The architecture of the GPU that [`Self::cuda`] would open.
     pub fn cuda_arch() -> Option<GpuArch> {
-        Cuda::arch_at_hand()
+        cuda::Cuda::arch_at_hand()
     }
 
     /// All cores of the host.
