@@ -67,8 +67,13 @@ impl<'a> Guards<'a> {
         split
     }
 
+    /// Whether only some points enter the regions of `op`, so that no read may be moved out of them.
+    pub fn confines(&mut self, op: Op<'a>) -> bool {
+        op.is("stencil.levels") || op.is("scf.if") && self.narrows(op.operand(0))
+    }
+
     /// Whether a branch on `condition` is closed to some points, so that reads in it may rely on that.
-    pub fn narrows(&mut self, condition: Value<'a>) -> bool {
+    fn narrows(&mut self, condition: Value<'a>) -> bool {
         let Split { holds, fails } = self.split(condition);
         !Region::from(Bounds::EVERYWHERE)
             .without(&holds.intersection(&fails))

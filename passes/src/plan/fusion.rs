@@ -97,15 +97,12 @@ fn too_dear<'a>(stages: &[Stage<'a>], budget: usize) -> Vec<Stage<'a>> {
             else {
                 continue;
             };
-            let mut confines = |outer: Op<'a>| {
-                outer.is("stencil.levels") || outer.is("scf.if") && guards.narrows(outer.operand(0))
-            };
             let mut inside_out = [op]
                 .into_iter()
                 .chain(op.ancestors())
                 .take_while(|&inner| inner != *stage);
             let branch = inside_out
-                .find(|inner| confines(inner.block().parent()))
+                .find(|inner| guards.confines(inner.block().parent()))
                 .and_then(|inner| inner.block().ops().pop());
             sites
                 .entry(*producer)

@@ -92,8 +92,7 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
             op,
             &operands.iter().map(|operand| operand.value).collect_vec(),
         );
-        let confines =
-            op.is("stencil.levels") || op.is("scf.if") && self.guards.narrows(op.operand(0));
+        let confines = self.guards.confines(op);
         for (region, block) in (0..op.region_count()).filter_map(|n| Some((n, op.region(n)?))) {
             let arguments = block.arguments();
             let inner = builder.add_block(
@@ -147,7 +146,7 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
             .chain(flagged.iter().map(|_| builder.ty(Scalar::Bool)))
             .collect_vec();
         let (copy, branches) = builder.scf_if(self.image(op.operand(0), offset).value, &types);
-        let confines = self.guards.narrows(op.operand(0));
+        let confines = self.guards.confines(op);
         for (block, inner, points) in izip!(op.blocks(), branches, reached) {
             let yielded = self.nested(inner, confines, points, |splicer| {
                 splicer.copy_branch(block, wanted, offset, slice)
