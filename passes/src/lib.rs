@@ -7,6 +7,6 @@ pub mod analysis;
 pub mod lower;
 pub mod manager;
 pub mod pipeline;
-mod plan;
+pub mod plan;
 mod rewrite;
 mod splice;

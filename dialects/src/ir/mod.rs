@@ -15,7 +15,7 @@ mod upstream;
 pub use attribute::Attribute;
 pub use builder::{Builder, OpBuilder};
 pub use handle::{Block, Location, Op, Use, Value};
-pub use module::{Module, is_upstream_pass};
+pub use module::{Module, Remark, is_upstream_pass};
 pub use rewrite::{OrDecline, Outcome, Pattern, Refusal, Rewriter, require};
 pub use types::{Context, Memref, Scalar, Type};
 pub use upstream::{Comparison, Function};

@@ -55,6 +55,23 @@ pub struct Module {
     // Fields drop in order, so the module goes before its context.
     module: melior::ir::Module<'static>,
     session: Rc<Session>,
+    /// What the passes have said of their work, in order.
+    #[doc(hidden)]
+    pub remarks: Vec<Remark>,
+}
+
+/// What a pass says of one thing that it did, for `halocline explain`.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remark {
+    /// The pass.
+    pub pass: &'static str,
+    /// What it is about, such as a stage or a rule, by name.
+    pub subject: String,
+    /// What was done, or why.
+    pub text: String,
+    /// How many times.
+    pub count: usize,
 }
 
 /// Whether MLIR has a pass or a pipeline of this name.
@@ -111,6 +128,7 @@ impl Session {
             // SAFETY: the new owner keeps the context alive for as long as the module.
             module: unsafe { melior::ir::Module::from_raw(raw) },
             session: self,
+            remarks: Vec::new(),
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     splice::inlinable,
 };
 
-pub const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::new(
     "stencil-plan-fusion",
     "Buffers the temps that would cost more to compute again than to keep in memory",
     run,

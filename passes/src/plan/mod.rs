@@ -1,4 +1,5 @@
 //! Passes that decide, and write their decisions into the IR for the others to obey.
 
 pub mod fusion;
+pub mod keep;
 pub mod schedule;

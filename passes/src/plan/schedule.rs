@@ -28,7 +28,7 @@ pub const ORDER: &str = "stencil.order";
 /// On a sweep: a row of columns goes from level to level together, so that it can be vectorised.
 pub const ROWS: &str = "stencil.rows";
 
-pub const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::new(
     "stencil-schedule",
     "Gives each stage the tile, block and order that it does not have yet",
     run,
