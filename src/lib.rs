@@ -33,6 +33,7 @@ mod plan;
 mod program;
 mod read;
 mod runtime;
+mod schedule;
 mod source;
 
 pub use halocline_dialects::{

@@ -25,6 +25,7 @@ use crate::{
     plan::Plan,
     read,
     runtime::{Device, require_host_memory},
+    schedule::Schedule,
 };
 
 /// Where a program runs.
@@ -75,6 +76,8 @@ pub(crate) struct Settings {
     pub pipeline: Option<Pipeline>,
     /// In place of the architecture of the card at hand.
     pub arch: Option<GpuArch>,
+    /// Pins, which win over those of the source.
+    pub schedule: Schedule,
 }
 
 impl Target {
@@ -179,12 +182,21 @@ impl Program {
             None => Engine::Interpreter(self.interpretable(settings)?),
             Some(device) => {
                 let recipe = settings.recipe(device.machine());
-                let (module, arch) = (self.module.clone(), settings.arch.unwrap_or(device.arch()));
+                let (module, arch) = (
+                    self.pinned(settings)?,
+                    settings.arch.unwrap_or(device.arch()),
+                );
                 let plan = compile::plan(module, &signature, &recipe, arch, &mut |_, _, _| ())?;
                 Engine::Compiled(device, Box::new(plan))
             }
         };
         Ok(Executable { signature, engine })
+    }
+
+    /// The module that is to be lowered.
+    fn pinned(&self, settings: &Settings) -> Result<Module> {
+        let mut module = self.module.clone();
+        settings.schedule.attach(&mut module).map(|()| module)
     }
 
     /// The module after the user's passes, if there are any.
@@ -210,7 +222,7 @@ impl Program {
         form: Form,
     ) -> Result<String> {
         let mut module = match machine {
-            Some(_) => self.module.clone(),
+            Some(_) => self.pinned(settings)?,
             None => self.interpretable(settings)?,
         };
         if form == Form::Mlir(Level::Stencil) {

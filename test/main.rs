@@ -13,4 +13,5 @@ mod language;
 mod meaning;
 mod oec_passes;
 mod pipelines;
+mod schedules;
 mod support;

@@ -16,7 +16,8 @@ use crate::{
 /// The default optimisations. A user's pipeline takes their place.
 const OPTIMIZE: &str = "\
     stencil-pin-fields, stencil-raise, canonicalize, stencil-shape-inference, \
-    stencil-combine-to-ifelse{internal-only}, stencil-plan-fusion, stencil-inlining, \
+    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages, \
+    stencil-plan-fusion, stencil-inlining, \
     cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
 
 /// From any form of the stencil level down to loops.
@@ -33,6 +34,7 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::shape_overlap::PASS,
     rewrite::domain_split::PASS,
     rewrite::combine_to_ifelse::PASS,
+    plan::pin::PASS,
     plan::fusion::PASS,
     rewrite::storage_materialization::PASS,
     rewrite::inlining::PASS,
@@ -137,7 +139,10 @@ impl Recipe {
                 .run(module, observer)?;
         }
         match &self.custom {
-            Some(pipeline) => pipeline.run(module, observer)?,
+            Some(pipeline) => {
+                plan::pin::prepare_for(pipeline, module, observer)?;
+                pipeline.run(module, observer)?;
+            }
             None => registry.pipeline(&optimize)?.run(module, observer)?,
         }
         for (level, passes) in self.lowerings() {

@@ -1,6 +1,6 @@
 //! The options that several commands share.
 
-use std::rc::Rc;
+use std::{path::PathBuf, rc::Rc};
 
 use clap::{Args, ValueEnum};
 use halocline_dialects::{geometry::Point, ir::Scalar};
@@ -9,11 +9,12 @@ use itertools::Itertools;
 
 use super::{Failure, Outcome, remark};
 use crate::{
-    Target,
+    Source, Target,
     emit::GpuArch,
     program::Settings,
     read::{MAX_EXTENT, ReadOptions},
     runtime::Device,
+    schedule::Schedule,
 };
 
 /// Which program to read, and for what domain.
@@ -62,6 +63,9 @@ pub struct Compiling {
     /// Passes in MLIR's syntax, in place of the default optimisations
     #[arg(long, value_name = "TEXT")]
     pass_pipeline: Option<String>,
+    /// A TOML file that pins decisions about stages; `halocline explain` shows their names
+    #[arg(long, value_name = "FILE")]
+    schedule: Option<PathBuf>,
     /// The GPU's architecture [default: that of the card at hand, or else sm_80]
     #[arg(long, value_name = "sm_NN")]
     gpu_arch: Option<GpuArch>,
@@ -86,7 +90,16 @@ impl Compiling {
             fast_math: self.math == Math::Fast,
             pipeline: pipeline.transpose().map_err(Failure::usage)?,
             arch: self.gpu_arch,
+            schedule: self.schedule()?,
         })
+    }
+
+    fn schedule(&self) -> Outcome<Schedule> {
+        let Some(path) = &self.schedule else {
+            return Ok(Schedule::default());
+        };
+        let source = Source::read(path)?;
+        Schedule::read(&source).map_err(Failure::within(&source))
     }
 
     /// Opens the target's device and, if the choice was ours, says which it is.

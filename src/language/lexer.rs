@@ -14,7 +14,7 @@ pub enum Kind {
     Number,
     #[regex("and|else|false|for|if|in|not|or|return|then|true|while")]
     Keyword,
-    #[regex(r"[-+*/<>=!]=|\*\*|//|\.\.=?|[-+*/%<>=(){}\[\],:;]")]
+    #[regex(r"[-+*/<>=!]=|\*\*|//|\.\.=?|[-+*/%<>=(){}\[\],:;@]")]
     Symbol,
     #[token("\n")]
     Newline,

@@ -12,7 +12,7 @@ mod shapes;
 mod syntax;
 mod translate;
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -23,12 +23,15 @@ use itertools::Itertools;
 pub use self::shapes::Shapes;
 use self::{
     program::Role,
-    syntax::{File, Stencil},
+    syntax::{Call, File, Stencil},
 };
 use crate::{ReadOptions, Source, read::Entry};
 
 /// The most operations from the root of an expression to a leaf.
 const MAX_HEIGHT: usize = 500;
+
+/// The most calls that one error shows.
+const MAX_CALLS_SHOWN: usize = 4;
 
 /// Whether a source is in this language: by its name or, failing that, by its first word.
 pub fn recognises(source: &Source) -> bool {
@@ -46,7 +49,8 @@ pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Resu
     let stencil = entry(&file, &source.name, options.entry.as_deref())?;
     let real = options.precision.unwrap_or(Scalar::F64);
     let build = |domain| translate::translate(check::check(&file, stencil, domain, real)?);
-    let (module, domain_is_default) = shapes::fit(stencil, options.domain, shapes, build)?;
+    let fitted = shapes::fit(stencil, options.domain, shapes, build);
+    let (module, domain_is_default) = fitted.map_err(|error| with_calls(error, &file))?;
     module.verify()?;
     let names = |roles: &[Role]| {
         let fields = stencil.parameters.iter().filter(|p| roles.contains(&p.0));
@@ -68,7 +72,12 @@ fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f 
     match (name, &file.stencils[..]) {
         (_, []) => Err(Diagnostic::new(format!("{file_name} holds no stencil"))),
         (None, [only]) => Ok(only),
-        (None, _) => {
+        (None, stencils) => {
+            let called: HashSet<_> = file.calls().map(|call| call.name.text).collect();
+            let uncalled = stencils.iter().filter(|s| !called.contains(s.name.text));
+            if let Ok(outermost) = uncalled.exactly_one() {
+                return Ok(outermost);
+            }
             let error = Diagnostic::new(format!("{file_name} holds several stencils: {all}"));
             Err(error.note("pick one with `--entry NAME`"))
         }
@@ -82,8 +91,28 @@ fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f 
     }
 }
 
+/// Calls are gone after the checker, so an error from later on gets all those of its stencil.
+fn with_calls(error: Diagnostic, file: &File) -> Diagnostic {
+    let shows = |call: &Call| error.notes.iter().any(|n| n.1 == Some(call.name.place));
+    let callee = error.place.and_then(|place| file.item_at(place));
+    let calls = file.calls().filter(|call| Some(call.name.text) == callee);
+    let calls = calls.collect_vec();
+    if calls.iter().any(|call| shows(call)) {
+        return error;
+    }
+    calls
+        .iter()
+        .take(MAX_CALLS_SHOWN)
+        .fold(error, |error, call| {
+            error.note_at(
+                call.name.place,
+                format!("`{}` is called here", call.name.text),
+            )
+        })
+}
+
 /// Adds the nearest of the known names to an error, if one is near enough to be a slip.
-fn suggest<'s>(
+pub fn suggest<'s>(
     error: Diagnostic,
     name: &str,
     known: impl IntoIterator<Item = &'s str>,

@@ -6,7 +6,10 @@ use halocline_dialects::{
     ir::Comparison,
 };
 
-use super::program::{Number, Order, Role};
+use super::program::{Number, Order, Pin, Role};
+
+/// The argument for an `out` field that the caller has no use for.
+pub const UNUSED: &str = "_";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Name<'s> {
@@ -48,7 +51,15 @@ pub struct Declaration<'s> {
 #[derive(Debug)]
 pub struct Statement<'s> {
     pub place: Place,
+    pub pins: Vec<Pin>,
     pub kind: StatementKind<'s>,
+}
+
+/// A call of a stencil. An argument may name its parameter.
+#[derive(Debug)]
+pub struct Call<'s> {
+    pub name: Name<'s>,
+    pub arguments: Vec<(Option<Name<'s>>, Expr<'s>)>,
 }
 
 #[derive(Debug)]
@@ -57,6 +68,7 @@ pub enum StatementKind<'s> {
     Assign(Reference<'s>, Option<Operator>, Expr<'s>),
     Var(Declaration<'s>, Option<Expr<'s>>),
     Const(Name<'s>, Expr<'s>),
+    Call(Call<'s>),
     If(Expr<'s>, [Vec<Statement<'s>>; 2]),
     While(Expr<'s>, Vec<Statement<'s>>),
     For(Name<'s>, Range<'s>, Vec<Statement<'s>>),
@@ -127,15 +139,72 @@ pub fn axis_named(name: &str) -> Option<usize> {
     AXIS_NAMES.iter().position(|&axis| name.chars().eq([axis]))
 }
 
+impl<'s> File<'s> {
+    pub fn stencil(&self, name: &str) -> Option<&Stencil<'s>> {
+        self.stencils.iter().find(|each| each.name.text == name)
+    }
+
+    /// Every call of a stencil by a stencil.
+    pub fn calls(&self) -> impl Iterator<Item = &Call<'s>> {
+        let statements = self.stencils.iter().flat_map(|stencil| &stencil.body);
+        statements.flat_map(Statement::calls)
+    }
+
+    /// Each argument of a call, and its reference if it is one that the callee assigns.
+    pub fn arguments<'c>(
+        &self,
+        call: &'c Call<'s>,
+    ) -> Vec<(&'c Expr<'s>, Option<&'c Reference<'s>>)> {
+        let callee = self.stencil(call.name.text);
+        let arguments = call.arguments.iter().enumerate();
+        let described = arguments.map(|(position, (label, value))| {
+            let role = callee.and_then(|s| Some(s.parameters[s.parameter(*label, position)?].0));
+            match &*value.kind {
+                ExprKind::Reference(target) if role.is_some_and(Role::is_assigned) => {
+                    (value, Some(target))
+                }
+                _ => (value, None),
+            }
+        });
+        described.collect()
+    }
+
+    /// The name of the stencil, function or constant whose text holds `place`.
+    pub fn item_at(&self, place: Place) -> Option<&'s str> {
+        let position = |place: Place| (place.line, place.column);
+        let names = (self.stencils.iter().map(|stencil| stencil.name))
+            .chain(self.functions.iter().map(|function| function.name))
+            .chain(self.constants.iter().map(|constant| constant.0));
+        let before = names.filter(|name| position(name.place) <= position(place));
+        Some(before.max_by_key(|name| position(name.place))?.text)
+    }
+}
+
 impl<'s> Statement<'s> {
-    /// The names that it assigns: on some path or, if `always`, on every path.
+    /// The calls of stencils in it.
+    pub fn calls(&self) -> Vec<&Call<'s>> {
+        match &self.kind {
+            StatementKind::Call(call) => vec![call],
+            StatementKind::Assign(..) | StatementKind::Var(..) | StatementKind::Const(..) => {
+                Vec::new()
+            }
+            StatementKind::If(_, sides) => sides.iter().flatten().flat_map(Self::calls).collect(),
+            StatementKind::While(_, body)
+            | StatementKind::For(_, _, body)
+            | StatementKind::Region(_, _, body) => body.iter().flat_map(Self::calls).collect(),
+        }
+    }
+
+    /// The names that it assigns, other than by calls: on some path or, if `always`, on every path.
     pub fn assigned(&self, always: bool) -> Vec<&'s str> {
         let all = |body: &[Self]| -> Vec<_> {
             body.iter().flat_map(|each| each.assigned(always)).collect()
         };
         match &self.kind {
             StatementKind::Assign(target, ..) => vec![target.name.text],
-            StatementKind::Var(..) | StatementKind::Const(..) => Vec::new(),
+            StatementKind::Var(..) | StatementKind::Const(..) | StatementKind::Call(_) => {
+                Vec::new()
+            }
             StatementKind::If(_, [then, otherwise]) if always => {
                 let (mut both, otherwise) = (all(then), all(otherwise));
                 both.retain(|name| otherwise.contains(name));
@@ -159,6 +228,17 @@ impl Declaration<'_> {
 }
 
 impl<'s> Stencil<'s> {
+    /// The parameter that an argument is for: by its label, or else by its position.
+    pub fn parameter(&self, label: Option<Name>, position: usize) -> Option<usize> {
+        match label {
+            Some(label) => self
+                .parameters
+                .iter()
+                .position(|p| p.1.name.text == label.text),
+            None => (position < self.parameters.len()).then_some(position),
+        }
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &Declaration<'s>> {
         let fields = self.parameters.iter().filter(|(role, _)| role.is_field());
         fields.map(|(_, declaration)| declaration)

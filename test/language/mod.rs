@@ -3,6 +3,7 @@
 // An array of one range is the shape of a field on one axis.
 #![allow(clippy::single_range_in_vec_init)]
 
+mod calls;
 mod coverage;
 mod errors;
 mod experiment;

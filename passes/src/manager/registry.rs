@@ -124,6 +124,12 @@ impl Registry {
 }
 
 impl Pipeline {
+    /// Whether it runs this one of our passes.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        let is_named = |step: &Step| matches!(step, Step::Ours(pass, _) if pass.name == name);
+        self.steps.iter().any(is_named)
+    }
+
     /// Runs the passes, and verifies the module after each.
     pub fn run(&self, module: &mut Module, observer: &mut Observer) -> Result<()> {
         for step in &self.steps {

@@ -2,4 +2,6 @@
 
 pub mod fusion;
 pub mod keep;
+pub mod keys;
+pub mod pin;
 pub mod schedule;

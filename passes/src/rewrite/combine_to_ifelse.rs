@@ -17,6 +17,7 @@ use itertools::Itertools;
 use crate::{
     analysis::{Fill, pieces},
     manager::{Options, Pass},
+    plan::{keep::NAME, pin::is_pinned},
     splice::{Produced, StageBody, movable_producer},
 };
 
@@ -60,9 +61,9 @@ fn passes_on(op: Op) -> bool {
 
 /// The apply whose body goes into a branch. One that is used elsewhere too is read instead, or
 /// else a run of partial updates would double in size with each; unless it is `stored`, and
-/// has empty points that a read would fill.
+/// has empty points that a read would fill. One that is pinned stays a stage of its own.
 fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>, stored: bool) -> Option<Apply<'a>> {
-    let apply = movable_producer(temp)?;
+    let apply = movable_producer(temp).filter(|apply| !is_pinned(***apply))?;
     let on_side = |side: usize| {
         combine
             .sides()
@@ -122,6 +123,11 @@ fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let (apply, builder) = rewriter
         .before(op)
         .apply(&grids.iter().map(|grid| grid.ty()).collect_vec());
+    let mut producers = sides
+        .iter()
+        .flatten()
+        .filter_map(|side| (*side)?.producer());
+    rewriter.set_attribute(**apply, NAME, producers.find_map(|op| op.attribute(NAME)));
     let mut splicer = StageBody::splicer(rewriter, *apply, op);
     let (position, split) = (
         builder.coordinate(combine.axis(), [0; 3]),

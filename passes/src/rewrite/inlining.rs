@@ -18,6 +18,7 @@ use super::{forward, is_replaceable};
 use crate::{
     analysis::Demand,
     manager::{Options, Pass},
+    plan::keep::NAME,
     splice::{Presence, Produced, StageBody, inlinable, movable_producer, rebuild},
 };
 
@@ -123,9 +124,14 @@ fn can_join<'a>(group: &Siblings<'a>, (apply, bounds): (Apply<'a>, Bounds)) -> b
             .iter()
             .any(|input| input.ty().is_temp() && apply.inputs().contains(input))
     };
+    let decisions = |apply: Apply<'a>| {
+        let mut annotations = apply.annotations();
+        annotations.retain(|(name, _)| name != NAME);
+        annotations
+    };
     results.len() <= MAX_MERGED_RESULTS
         && group[0].0.axes() == apply.axes()
-        && group[0].0.annotations() == apply.annotations()
+        && decisions(group[0].0) == decisions(apply)
         && members()
             .all(|(_, bounds)| hull.volume() as f64 <= MAX_OVERHANG * bounds.volume() as f64)
         && group.iter().any(shares_temp)

@@ -37,6 +37,13 @@ impl<'f> Checker<'f> {
                 },
                 *on_grid,
             )),
+            Binding::Field { access, .. } => Some((
+                Access {
+                    place,
+                    ..access.clone()
+                },
+                true,
+            )),
             Binding::Constant(_) => None,
         }
     }

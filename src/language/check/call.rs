@@ -14,6 +14,7 @@ use super::{
     types::{BOOL, ELEMENTS, Type, Typed},
 };
 use crate::language::{
+    MAX_CALLS_SHOWN,
     program::{self, Access, ExprKind, Number, Operation, Role, Statement},
     suggest,
     syntax::{self, Expr, Function, Name},
@@ -90,6 +91,11 @@ impl<'f> Checker<'f> {
     fn unknown_function(&self, name: Name) -> Diagnostic {
         let text = name.text;
         let error = Diagnostic::at(name.place, format!("there is no function `{text}`"));
+        if self.file.stencil(text).is_some() {
+            return error.note(format!(
+                "`{text}` is a stencil, whose call is a statement of its own"
+            ));
+        }
         if self.lookup(text).is_some() {
             return error.note(format!("a neighbour is written `{text}[i+1]`"));
         }
@@ -145,7 +151,7 @@ impl<'f> Checker<'f> {
         });
         let (place, remark) = (call.place, || format!("in this call of `{}`", call.text));
         let result = result.map_err(|error| match error.notes.len() {
-            0..4 => error.note_at(place, remark()),
+            0..MAX_CALLS_SHOWN => error.note_at(place, remark()),
             _ => error,
         })?;
         Ok(match statements.is_empty() {
@@ -191,10 +197,7 @@ impl<'f> Checker<'f> {
             }
         }
         let value = self.expression(argument)?;
-        let is_fixed = |read: &&Access| {
-            read.is_here() && read.data.iter().all(|index| index.as_whole().is_some())
-        };
-        if let Some(access) = value.expr.as_read().filter(is_fixed).cloned() {
+        if let Some(access) = value.expr.as_read().filter(|read| read.is_fixed()).cloned() {
             return Ok(Binding::Argument { access, on_grid });
         }
         if let ExprKind::Number(_) | ExprKind::Coordinate(_) = *value.expr.kind {

@@ -6,6 +6,7 @@ mod constant;
 mod expression;
 mod range;
 mod statement;
+mod stencil;
 mod types;
 mod unread;
 
@@ -14,14 +15,14 @@ use halocline_dialects::{
     geometry::{Axes, Bounds, Point},
     ir::Scalar,
 };
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
 
 use self::{range::Slope, types::Typed};
 use super::{
     program::{Access, Order, Program, Role, Variable},
     suggest,
-    syntax::{Declaration, File, Function, Name, Stencil, axis_named},
+    syntax::{Declaration, File, Function, Name, Statement, Stencil, axis_named},
 };
 
 /// The names of the domain's sizes.
@@ -44,6 +45,10 @@ struct Checker<'f> {
     scopes: Vec<Scope<'f>>,
     /// The functions and constants that are being worked out.
     calls: Vec<Name<'f>>,
+    /// The stencils that are being written out in the program's own.
+    callees: Vec<&'f str>,
+    /// The stencils whose text has been checked as a whole.
+    vetted: IndexSet<&'f str>,
     /// The constants of the file that have been worked out.
     constants: IndexMap<&'f str, Typed>,
     /// The slope of each `const`, by the line and column of its name.
@@ -76,6 +81,11 @@ enum Binding {
         access: Access,
         on_grid: bool,
     },
+    /// A field parameter of a stencil that is called, with the role that it has there.
+    Field {
+        access: Access,
+        role: Role,
+    },
 }
 
 pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Result<Program> {
@@ -97,6 +107,8 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
         },
         scopes: vec![Scope::default()],
         calls: Vec::new(),
+        callees: Vec::new(),
+        vetted: IndexSet::new(),
         constants: IndexMap::new(),
         slopes: IndexMap::new(),
         called: IndexMap::new(),
@@ -113,11 +125,21 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
     for (role, declaration) in &stencil.parameters {
         checker.declare(declaration, *role, real)?;
     }
-    checker.statements(&stencil.body)?;
-    let mut written =
-        (stencil.parameters.iter()).filter(|p| matches!(p.0, Role::Out | Role::InOut));
+    checker.body(stencil)?;
+    checker
+        .called
+        .into_values()
+        .try_for_each(|function| unread::in_function(file, function))?;
+    Ok(checker.program)
+}
+
+/// Refuses a stencil that assigns nothing, or not all that it declares.
+fn check_outputs(file: &File, stencil: &Stencil) -> Result<()> {
+    let mut written = (stencil.parameters.iter()).filter(|p| p.0.is_assigned());
+    let calls = stencil.body.iter().flat_map(Statement::calls);
+    let passed = calls.flat_map(|call| file.arguments(call));
     let assigned = stencil.body.iter().flat_map(|each| each.assigned(false));
-    let assigned = assigned.collect_vec();
+    let assigned = chain(assigned, passed.filter_map(|each| Some(each.1?.name.text))).collect_vec();
     if written.clone().next().is_none() {
         let message = format!("`{}` has no `out` or `inout` field", stencil.name.text);
         return Err(Diagnostic::at(stencil.name.place, message));
@@ -128,12 +150,7 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
         let error = Diagnostic::at(name.place, format!("`{}` is never assigned", name.text));
         return Err(suggest(error, name.text, assigned));
     }
-    unread::in_stencil(stencil)?;
-    checker
-        .called
-        .into_values()
-        .try_for_each(unread::in_function)?;
-    Ok(checker.program)
+    Ok(())
 }
 
 fn distinct<'f>(names: impl Iterator<Item = Name<'f>>) -> Result<()> {
@@ -162,6 +179,21 @@ fn unreserved(name: Name) -> Result<()> {
 }
 
 impl<'f> Checker<'f> {
+    /// Adds the steps of a stencil whose parameters are bound.
+    fn body(&mut self, stencil: &'f Stencil) -> Result<()> {
+        self.statements(&stencil.body)?;
+        if self.vetted.insert(stencil.name.text) {
+            check_outputs(self.file, stencil)?;
+            unread::in_stencil(self.file, stencil)?;
+        }
+        Ok(())
+    }
+
+    /// A variable's name, after those of the calls that lead to it: `diffuse.lap`.
+    fn path(&self, name: Name) -> String {
+        chain(&self.callees, [&name.text]).join(".")
+    }
+
     fn lookup(&self, name: &str) -> Option<&(Binding, Place)> {
         self.scopes.iter().rev().find_map(|s| s.names.get(name))
     }
@@ -189,7 +221,7 @@ impl<'f> Checker<'f> {
 
     fn add_variable(&mut self, name: Name, role: Role, element: Scalar) -> usize {
         self.program.variables.push(Variable {
-            name: name.text.to_owned(),
+            name: self.path(name),
             place: name.place,
             role,
             element,

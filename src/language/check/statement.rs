@@ -1,5 +1,7 @@
 //! Statements, and the regions and sweeps around them.
 
+use std::{iter, ops};
+
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
     geometry::Bounds,
@@ -8,33 +10,97 @@ use itertools::Itertools;
 
 use super::{Binding, Checker, Scope, types::Typed, unreserved};
 use crate::language::{
-    program::{self, Access, Computation, Number, Order, Role, Step},
+    program::{self, Access, Computation, Number, Order, Pin, Role, Step},
     syntax::{Declaration, Expr, Name, Operator, Range, Reference, Statement, StatementKind},
 };
 
 type Checked = Result<Vec<program::Statement>>;
+
+/// A position among the steps of the program.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    computation: usize,
+    step: usize,
+}
+
+/// The part of `region` that lies in `range` along `axis`.
+pub fn narrowed(region: Bounds, axis: usize, range: ops::Range<i64>) -> Bounds {
+    let common = range.start.max(region.lo[axis])..range.end.min(region.hi[axis]);
+    region.with_range(axis, common)
+}
 
 impl<'f> Checker<'f> {
     /// Returns statements that run at each point on their own; others become steps of the program.
     pub(super) fn statements(&mut self, body: &'f [Statement]) -> Checked {
         let mut checked = Vec::new();
         for statement in body {
-            let place = statement.place;
+            let (place, start) = (statement.place, self.mark());
+            self.check_pinnable(statement)?;
             checked.extend(self.deeper(4, place, |checker| checker.statement(statement))?);
             if !self.is_pointwise() {
                 checked
                     .drain(..)
                     .for_each(|each| self.add_step(each, place));
             }
+            if !matches!(statement.kind, StatementKind::Call(_)) {
+                self.pin(&statement.pins, start, |_| true);
+            }
         }
         Ok(checked)
     }
 
-    fn add_step(&mut self, statement: program::Statement, place: Place) {
+    fn check_pinnable(&self, statement: &Statement) -> Result<()> {
+        let rule = match statement.kind {
+            _ if statement.pins.is_empty() => return Ok(()),
+            _ if self.in_function() => "a function has no stages to pin; pin where it is called",
+            _ if self.order != Order::Parallel => {
+                "a sweep is one stage, so its pins stand before `forward` or `backward`"
+            }
+            _ if self.is_pointwise() => {
+                "the pins of an `if` or a `while` stand before the whole of it"
+            }
+            StatementKind::Const(..) | StatementKind::Var(_, None) => {
+                "this assigns nothing, so it has no stage to pin"
+            }
+            _ => return Ok(()),
+        };
+        Err(Diagnostic::at(statement.place, rule))
+    }
+
+    /// Pins some of the latest steps. A pin further in wins.
+    pub(super) fn pin(&mut self, pins: &[Pin], start: Mark, is_meant: impl Fn(&Step) -> bool) {
+        for pin in pins {
+            for step in self.steps_since(start).filter(|step| is_meant(step)) {
+                if step.pins.iter().all(|own| own.key != pin.key) {
+                    step.pins.push(pin.clone());
+                }
+            }
+        }
+    }
+
+    /// The end of the program so far.
+    pub(super) fn mark(&self) -> Mark {
+        let computations = &self.program.computations;
+        Mark {
+            computation: computations.len().saturating_sub(1),
+            step: computations.last().map_or(0, |last| last.steps.len()),
+        }
+    }
+
+    pub(super) fn steps_since(&mut self, mark: Mark) -> impl Iterator<Item = &mut Step> {
+        let computations = self.program.computations[mark.computation..].iter_mut();
+        let starts = iter::once(mark.step).chain(iter::repeat(0));
+        computations
+            .zip(starts)
+            .flat_map(|(each, start)| &mut each.steps[start..])
+    }
+
+    pub(super) fn add_step(&mut self, statement: program::Statement, place: Place) {
         let (order, region) = (self.order, self.region);
         let step = Step {
             region,
             statement,
+            pins: Vec::new(),
             place,
         };
         match self.program.computations.last_mut() {
@@ -59,6 +125,9 @@ impl<'f> Checker<'f> {
                 self.bind(*name, Binding::Constant(value), self.scopes.len() - 1)?;
                 Ok(Vec::new())
             }
+            StatementKind::Call(call) => self
+                .call_stencil(call, &statement.pins)
+                .map(|()| Vec::new()),
             StatementKind::If(condition, [then, otherwise]) => {
                 let condition = self.expression(condition)?.condition()?.expr;
                 if let Some(truth) = condition.as_whole() {
@@ -134,9 +203,7 @@ impl<'f> Checker<'f> {
         }
         let (outer_region, outer_order) = (self.region, self.order);
         for (axis, range) in ranges {
-            let (inner, Bounds { lo, hi }) = (self.open_range(range)?, self.region);
-            let common = inner.start.max(lo[*axis])..inner.end.min(hi[*axis]);
-            self.region = self.region.with_range(*axis, common);
+            self.region = narrowed(self.region, *axis, self.open_range(range)?);
         }
         if let Some(order) = sweep {
             if self.order != Order::Parallel {
@@ -176,6 +243,32 @@ impl<'f> Checker<'f> {
         Ok((0..components).map(assign).collect())
     }
 
+    /// Refuses a name that cannot be assigned, and tells whether it is defined yet.
+    pub(super) fn check_assignable(&self, name: Name) -> Result<bool> {
+        let refuse = |what: &str| {
+            let message = format!("`{}` is {what}, and cannot be assigned", name.text);
+            Diagnostic::at(name.place, message)
+        };
+        let (role, declared) = match self.lookup(name.text) {
+            Some(&(Binding::Variable(index), at)) => (self.program.variables[index].role, at),
+            Some(&(Binding::Field { role, .. }, at)) => (role, at),
+            Some((Binding::Argument { .. }, _)) => return Err(refuse("a function's parameter")),
+            Some((Binding::Constant(_), _)) => return Err(refuse("a constant")),
+            None if self.file.constants.iter().any(|c| c.0.text == name.text) => {
+                return Err(refuse("a constant"));
+            }
+            None => return Ok(false),
+        };
+        match role {
+            Role::Scalar => Err(refuse("a scalar parameter")),
+            Role::In => {
+                let advice = "a field that changes is declared `inout`";
+                Err(refuse("an `in` field").note_at(declared, advice))
+            }
+            _ => Ok(true),
+        }
+    }
+
     fn assignment(
         &mut self,
         target: &'f Reference,
@@ -192,31 +285,10 @@ impl<'f> Checker<'f> {
             }
             None => self.expression(value)?,
         };
-        let refuse = |what: &str| {
-            let message = format!("`{}` is {what}, and cannot be assigned", name.text);
-            Diagnostic::at(name.place, message)
-        };
-        match self.lookup(name.text) {
-            Some(&(Binding::Variable(variable), declared)) => {
-                match self.program.variables[variable].role {
-                    Role::Scalar => return Err(refuse("a scalar parameter")),
-                    Role::In => {
-                        let advice = "a field that changes is declared `inout`";
-                        return Err(refuse("an `in` field").note_at(declared, advice));
-                    }
-                    _ => {}
-                }
-            }
-            Some((Binding::Argument { .. }, _)) => return Err(refuse("a function's parameter")),
-            Some((Binding::Constant(_), _)) => return Err(refuse("a constant")),
-            None if self.file.constants.iter().any(|c| c.0.text == name.text) => {
-                return Err(refuse("a constant"));
-            }
-            None => {
-                let lasts = |scope: &Scope| scope.lasting.contains(&name.text);
-                let scope = self.scopes.iter().rposition(|scope| !lasts(scope));
-                self.define(name, value.ty.or(self.real), scope.unwrap_or(0))?;
-            }
+        if !self.check_assignable(name)? {
+            let lasts = |scope: &Scope| scope.lasting.contains(&name.text);
+            let scope = self.scopes.iter().rposition(|scope| !lasts(scope));
+            self.define(name, value.ty.or(self.real), scope.unwrap_or(0))?;
         }
         let access = self.access(target)?.ok_or_else(|| self.unknown(name))?;
         if !access.is_in_column() {

@@ -7,33 +7,43 @@ use indexmap::IndexSet;
 
 use crate::language::{
     suggest,
-    syntax::{Expr, ExprKind, Function, Name, Reference, Statement, StatementKind, Stencil},
+    syntax::{
+        Expr, ExprKind, File, Function, Name, Reference, Statement, StatementKind, Stencil, UNUSED,
+    },
 };
 
-#[derive(Default)]
 struct Uses<'s> {
+    file: &'s File<'s>,
     /// The names that are assigned or declared.
     targets: Vec<Name<'s>>,
     /// The names that are read, and the parameters.
     live: IndexSet<&'s str>,
 }
 
-pub fn in_stencil(stencil: &Stencil) -> Result<()> {
-    let mut uses = Uses::default();
+pub fn in_stencil(file: &File, stencil: &Stencil) -> Result<()> {
+    let mut uses = Uses::new(file);
     uses.live
         .extend(stencil.parameters.iter().map(|(_, each)| each.name.text));
     uses.statements(&stencil.body);
     uses.verdict()
 }
 
-pub fn in_function(function: &Function) -> Result<()> {
-    let mut uses = Uses::default();
+pub fn in_function(file: &File, function: &Function) -> Result<()> {
+    let mut uses = Uses::new(file);
     uses.statements(&function.body);
     uses.expression(&function.result);
     uses.verdict()
 }
 
 impl<'s> Uses<'s> {
+    fn new(file: &'s File) -> Self {
+        Self {
+            file,
+            targets: Vec::new(),
+            live: IndexSet::new(),
+        }
+    }
+
     fn verdict(self) -> Result<()> {
         let Some(dead) = self.targets.iter().find(|t| !self.live.contains(t.text)) else {
             return Ok(());
@@ -59,6 +69,18 @@ impl<'s> Uses<'s> {
                     value.iter().for_each(|value| self.expression(value));
                 }
                 StatementKind::Const(_, value) => self.expression(value),
+                StatementKind::Call(call) => {
+                    for (value, target) in self.file.arguments(call) {
+                        match target {
+                            Some(target) if target.name.text == UNUSED => {}
+                            Some(target) => {
+                                self.targets.push(target.name);
+                                self.subscripts(target);
+                            }
+                            None => self.expression(value),
+                        }
+                    }
+                }
                 StatementKind::If(condition, branches) => {
                     self.expression(condition);
                     branches.iter().for_each(|branch| self.statements(branch));

@@ -1,6 +1,7 @@
 //! Tokens to syntax, by recursive descent. `docs/language.md` has the grammar.
 
 mod expression;
+mod pin;
 mod statement;
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};

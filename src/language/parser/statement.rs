@@ -7,7 +7,7 @@ use crate::language::{
     lexer::Kind,
     program::Order,
     suggest,
-    syntax::{Operator, Range, Statement, StatementKind, axis_named},
+    syntax::{Call, Operator, Range, Statement, StatementKind, axis_named},
 };
 
 const ASSIGNMENTS: [(&str, Option<Operator>); 5] = [
@@ -47,9 +47,12 @@ impl<'s> Parser<'s> {
     }
 
     fn statement(&mut self) -> Result<Statement<'s>> {
+        let pins = self.pins()?;
         let (first, second) = (self.peek(), self.peek_second().text);
         let assigns = second == "[" || ASSIGNMENTS.iter().any(|(sign, _)| *sign == second);
-        let kind = if assigns || !OPENERS.contains(&first.text) {
+        let kind = if first.kind == Kind::Name && second == "(" {
+            self.call()?
+        } else if assigns || !OPENERS.contains(&first.text) {
             self.assignment()?
         } else {
             match self.advance().text {
@@ -75,7 +78,29 @@ impl<'s> Parser<'s> {
             }
         };
         let place = first.place;
-        Ok(Statement { place, kind })
+        Ok(Statement { place, pins, kind })
+    }
+
+    fn call(&mut self) -> Result<StatementKind<'s>> {
+        let name = self.name()?;
+        self.expect("(")?;
+        let mut labelled = false;
+        let arguments = self.list(")", |parser| {
+            let mut label = None;
+            if parser.peek_second().text == "=" {
+                (label, labelled) = (Some(parser.name()?), true);
+                parser.advance();
+            } else if labelled {
+                let rule = "arguments by position come before those by name";
+                return Err(Diagnostic::at(parser.peek().place, rule));
+            }
+            Ok((label, parser.expression()?))
+        })?;
+        if ASSIGNMENTS.iter().any(|(sign, _)| self.sees(sign)) {
+            let error = Diagnostic::at(name.place, "a call cannot be assigned");
+            return Err(error.note("subscripts stand in square brackets"));
+        }
+        Ok(StatementKind::Call(Call { name, arguments }))
     }
 
     fn assignment(&mut self) -> Result<StatementKind<'s>> {

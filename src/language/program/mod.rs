@@ -12,6 +12,7 @@ use halocline_dialects::{
     ir::{Comparison, Scalar},
     math,
 };
+use halocline_passes::plan::keys::{Key, Setting};
 
 /// The axis of sweeps.
 pub const VERTICAL: usize = 2;
@@ -68,7 +69,15 @@ pub struct Step {
     /// An end at `FAR` is open: fields and sweeps stop at the domain's edge, and locals go on.
     pub region: Bounds,
     pub statement: Statement,
+    /// What is decided for the stage that it becomes.
+    pub pins: Vec<Pin>,
     pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin {
+    pub key: &'static Key,
+    pub setting: Setting,
 }
 
 #[derive(Clone, Debug)]

@@ -10,12 +10,17 @@ use halocline_dialects::{
 use itertools::{Itertools, chain};
 
 use super::{
-    Access, Expr, ExprKind, Number, Program, Role, Slot, Statement, Subscript, VERTICAL, Variable,
+    Access, Expr, ExprKind, Number, Program, Role, Slot, Statement, Step, Subscript, VERTICAL,
+    Variable,
 };
 
 impl Role {
     pub fn is_field(self) -> bool {
         matches!(self, Self::In | Self::Out | Self::InOut)
+    }
+
+    pub fn is_assigned(self) -> bool {
+        matches!(self, Self::Out | Self::InOut)
     }
 
     pub fn is_parameter(self) -> bool {
@@ -116,6 +121,15 @@ impl Program {
     }
 }
 
+impl Step {
+    pub fn assigns_any(&self, variables: &[usize]) -> bool {
+        let targets = self.statement.targets();
+        targets
+            .iter()
+            .any(|target| variables.contains(&target.variable))
+    }
+}
+
 impl Statement {
     /// What it assigns, in the order written.
     pub fn targets(&self) -> Vec<&Access> {
@@ -174,6 +188,20 @@ impl Access {
 
     pub fn is_here(&self) -> bool {
         self.is_in_column() && self.position[VERTICAL].offset() == Some(0)
+    }
+
+    /// Whether it is at the point itself, with no computed data index.
+    pub fn is_fixed(&self) -> bool {
+        self.is_here() && self.data.iter().all(|index| index.as_whole().is_some())
+    }
+
+    /// Whether the two may touch the same component of one variable.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.variable == other.variable
+            && self.data.iter().zip(&other.data).all(|(a, b)| {
+                let constants = a.as_whole().zip(b.as_whole());
+                constants.is_none_or(|(a, b)| a == b)
+            })
     }
 
     pub fn is_in_column(&self) -> bool {

@@ -25,6 +25,7 @@ pub fn translate(values: &mut Values, step: &Step, displaced: &HashSet<Slot>) ->
         let types = slots.iter().map(|&s| values.grid(s).ty()).collect_vec();
         let end = values.end.at(values.location(slots[0], step.place));
         let (apply, body) = end.apply(&types);
+        values.label(*apply, slots[0], &step.pins)?;
         let mut point = Point::new(values, *apply);
         point.statements(body, program.slice(&step.statement, &slots).as_slice())?;
         let returned: Vec<_> = slots

@@ -55,14 +55,15 @@ impl Splitter<'_> {
             let target = Access::component(slot.variable, &variable.indices(slot.component), place);
             Statement::Assign(target, Expr::whole(0, variable.element))
         };
-        let step = |statement| Step {
+        let blanks = blanks.into_iter().map(|slot| (blank(slot), Vec::new()));
+        let pieces = pieces.into_iter().map(|piece| (piece, step.pins.clone()));
+        let step = |(statement, pins)| Step {
             region,
             statement,
+            pins,
             place,
         };
-        Ok(chain(blanks.into_iter().map(blank), pieces)
-            .map(step)
-            .collect())
+        Ok(chain(blanks, pieces).map(step).collect())
     }
 
     /// Makes a scratch variable one that other points and steps can see.
@@ -86,7 +87,7 @@ impl Splitter<'_> {
             }
             Statement::If(condition, branches) => {
                 let mut condition = condition.clone();
-                if iproduct!(condition.reads(), &targets).any(|(r, t)| self.overlap(r, t)) {
+                if iproduct!(condition.reads(), &targets).any(|(r, t)| r.overlaps(t)) {
                     let parts = condition.parts();
                     let has = |&axis: &usize| {
                         parts
@@ -158,7 +159,7 @@ impl Splitter<'_> {
         let assigns_local = targets.iter().any(|target| role(target) == Role::Local);
         let clash = |read: &Access, target: &Access| {
             self.races(read, target)
-                || assigns_local && role(target).is_field() && self.overlap(read, target)
+                || assigns_local && role(target).is_field() && read.overlaps(target)
         };
         // An apply reads old values until it is done; a sweep writes in place.
         let in_place = self.order != Order::Parallel;
@@ -166,20 +167,12 @@ impl Splitter<'_> {
             || reads_after_write(statement, &mut Vec::new(), &clash))
     }
 
-    fn overlap(&self, a: &Access, b: &Access) -> bool {
-        a.variable == b.variable
-            && a.data.iter().zip(&b.data).all(|(a, b)| {
-                let constants = a.as_whole().zip(b.as_whole());
-                constants.is_none_or(|(a, b)| a == b)
-            })
-    }
-
     /// Whether `read` may see what `target` assigns at the same time for another point.
     fn races(&self, read: &Access, target: &Access) -> bool {
         let levels = read.position[VERTICAL]
             .offset()
             .zip(target.position[VERTICAL].offset());
-        self.overlap(read, target)
+        read.overlaps(target)
             && match self.order {
                 Order::Parallel => !read.is_here(),
                 _ => !read.is_in_column() && levels.is_none_or(|(a, b)| a == b),

@@ -14,7 +14,7 @@ use super::{
     point::{Point, inside},
     values::Values,
 };
-use crate::language::program::{Order, Program, Role, Slot, Step, VERTICAL};
+use crate::language::program::{Order, Pin, Program, Role, Slot, Step, VERTICAL};
 
 fn steps_of(run: &[Placed]) -> Vec<&(Step, Bounds)> {
     run.iter().flat_map(|each| &each.steps).collect()
@@ -40,9 +40,23 @@ fn is_coupled(program: &Program, run: &[Placed]) -> bool {
     across.any(|slot| assigned.contains(&slot))
 }
 
-/// How many of the first computations go into one sweep: all that leave its columns independent.
+fn pins(sweep: &Placed) -> Vec<Pin> {
+    let pins = sweep.steps.iter().flat_map(|(step, _)| &step.pins);
+    let distinct = pins.unique_by(|pin| pin.key.name());
+    distinct
+        .sorted_by_key(|pin| pin.key.name())
+        .cloned()
+        .collect()
+}
+
+/// How many of the first computations go into one sweep: all that have the same pins and leave
+/// its columns independent.
 pub fn joinable(program: &Program, run: &[Placed]) -> usize {
-    let joins = |&n: &usize| run[n].order != Order::Parallel && !is_coupled(program, &run[..=n]);
+    let joins = |&n: &usize| {
+        run[n].order != Order::Parallel
+            && pins(&run[n]) == pins(&run[0])
+            && !is_coupled(program, &run[..=n])
+    };
     1 + (1..run.len()).take_while(joins).count()
 }
 
@@ -73,6 +87,8 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
     let seeds = slots.iter().zip(&written).map(seed).collect_vec();
     let coupled = is_coupled(program, run);
     let (sweep, body) = end.sweep(VERTICAL, &seeds, coupled.then_some(columns));
+    // What a sweep assigns last is what it is for.
+    values.label(*sweep, slots[slots.len() - 1], &pins(&run[0]))?;
 
     let mut point = Point::new(values, *sweep);
     point.states = slots

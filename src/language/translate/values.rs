@@ -1,14 +1,15 @@
 //! The current temp of each variable.
 
 use halocline_dialects::{
-    diagnostic::Place,
+    diagnostic::{Place, Result},
     geometry::Bounds,
     ir::{Builder, Location, Rewriter, Value},
-    stencil::{Combine, Grid},
+    stencil::{Combine, Grid, Stage},
 };
+use halocline_passes::plan::{keep::NAME, pin::check_scope};
 use indexmap::IndexMap;
 
-use crate::language::program::{Program, Role, Slot};
+use crate::language::program::{Pin, Program, Role, Slot};
 
 /// A temp that is defined only below this coordinate is defined nowhere.
 const NOWHERE: i64 = i32::MIN as i64 + 1;
@@ -58,6 +59,23 @@ impl<'a, 'p> Values<'a, 'p> {
             &self.program.variables[slot.variable].name,
         );
         context.named(name, context.location(place))
+    }
+
+    /// Names a stage after a slot that it assigns, and gives it its pins.
+    pub fn label(&self, stage: Stage<'a>, slot: Slot, pins: &[Pin]) -> Result<()> {
+        let context = stage.context();
+        // Messages call the variable that holds a condition "the condition".
+        let name = self.program.variables[slot.variable]
+            .name
+            .trim_start_matches("the ");
+        self.rewriter
+            .set_attribute(*stage, NAME, context.string(name));
+        for Pin { key, setting } in pins {
+            check_scope(key, stage, name)?;
+            self.rewriter
+                .set_attribute(*stage, key.attribute, setting.attribute(context));
+        }
+        Ok(())
     }
 
     /// The temp that the program reads. An `out` field has only what was assigned to it.
