@@ -1,5 +1,6 @@
 //! Draws valid programs: here the steps between stages, in the other files what stages hold.
 
+mod condition;
 mod dice;
 mod expression;
 mod limits;

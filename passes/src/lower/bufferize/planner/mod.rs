@@ -1,5 +1,7 @@
 //! Chooses the memory of each temp, and the copies that remain.
 
+mod states;
+
 use std::collections::{HashMap, HashSet};
 
 use halocline_dialects::{
@@ -14,7 +16,7 @@ use super::{
     hazards::{Beside, Hazards, Read, Write, reads_own_tile},
     placement::{Content, FieldCopy, Placement, Sink},
 };
-use crate::analysis::{Demand, Fill, Memory, exposed, pieces, touches, written};
+use crate::analysis::{Demand, Fill, Memory, pieces};
 
 /// The result of a load or a stage must be in a part of a field by the time that `at` runs.
 #[derive(Clone, Copy)]
@@ -197,101 +199,6 @@ impl<'a> Planner<'_, 'a> {
                     bounds,
                     beside,
                 });
-            }
-        }
-    }
-
-    /// For each state, the box around the points whose initial value matters.
-    fn exposed_boxes(&self, sweep: Sweep<'a>, bounds: Bounds) -> Vec<Option<Bounds>> {
-        let touches = touches(*sweep, bounds);
-        let states = sweep.states().into_iter();
-        states
-            .map(|state| {
-                exposed(
-                    sweep,
-                    &touches,
-                    state.parameter,
-                    self.demand.needed(state.output),
-                )
-                .hull()
-            })
-            .collect()
-    }
-
-    /// Keeps each state in a field that it is stored to, if it can, and else in scratch.
-    fn place_states(&mut self, sweep: Sweep<'a>, bounds: Bounds, done: &mut HashSet<usize>) {
-        let touches = touches(*sweep, bounds);
-        for (state, seen) in sweep
-            .states()
-            .into_iter()
-            .zip(self.exposed_boxes(sweep, bounds))
-        {
-            let (temp, extent) = (
-                state.output,
-                self.demand.computed(state.output).unwrap_or(bounds),
-            );
-            let seeds = |field| {
-                state
-                    .init
-                    .zip(seen)
-                    .into_iter()
-                    .flat_map(move |(init, seen)| Transfer::of(init, seen, field, **sweep))
-            };
-            let in_place = |seed: &Transfer<'a>| {
-                seed.round_trip()
-                    .is_some_and(|load| !self.hazards.needs_snapshot(load))
-            };
-            let changed = written(&touches, state.parameter)
-                .hull()
-                .into_iter()
-                .chain(seen.filter(|_| state.init.is_none()))
-                .collect_vec();
-            let suits = |store: &Transfer<'a>| {
-                let seeded = seeds(store.field)
-                    .filter(|seed| !in_place(seed))
-                    .map(|seed| seed.window);
-                store.source == temp
-                    && store.at.is("stencil.store")
-                    && store
-                        .field
-                        .grid()
-                        .bounds
-                        .is_some_and(|whole| whole.includes(extent))
-                    && changed
-                        .iter()
-                        .copied()
-                        .chain(seeded)
-                        .all(|part| store.window.includes(part))
-                    && self.can_write_early(*store)
-                    && (temp.uses().len() == 1 && temp.users()[0] == store.at
-                        || !self.hazards.is_contested(&store.as_write(), extent))
-            };
-            let direct = self.transfers.iter().position(suits);
-            let field = direct.map_or_else(
-                || self.scratch(temp.grid(), extent),
-                |number| self.transfers[number].field,
-            );
-            let seeds = seeds(field).filter(|seed| !in_place(seed)).collect_vec();
-            done.extend(direct);
-            self.placement.homes.insert(temp, field);
-            for seed in seeds {
-                // Only scratch is free to be written before the sweep begins.
-                if direct.is_some() {
-                    self.copy(seed)
-                } else {
-                    self.carry_out(seed)
-                }
-            }
-            if let Some(window) = seen.filter(|_| state.init.is_none()) {
-                self.add_copy(
-                    **sweep,
-                    FieldCopy {
-                        from: None,
-                        to: field,
-                        window,
-                        mask: None,
-                    },
-                );
             }
         }
     }
