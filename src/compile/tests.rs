@@ -6,12 +6,13 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis::{FieldParameter, Parameter},
-    manager::Registry,
+    manager::{Pipeline, Registry},
+    pipeline::prepare,
 };
 use itertools::{Itertools, iproduct};
 
 use super::*;
-use crate::{array::Array, bench, runtime::Device};
+use crate::{ReadOptions, Source, array::Array, bench, read, runtime::Device};
 
 /// Three steps of `a = (left + right) * scale² + step`, through a temporary and between two fields.
 const STEPS: &str = "
@@ -177,6 +178,30 @@ fn the_paper_pipeline_yields_the_same_launches() {
     let kernels = plan.launches.iter().map(|launch| launch.kernel);
     assert_eq!(kernels.collect_vec(), [0, 1, 0, 1, 0, 1]);
     assert_eq!(plan.temporaries, [1664]);
+}
+
+#[test]
+fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
+    let steps = (1..9).map(|n| format!("t{n} = t{0}[j-1] + t{0}[j+1]\n", n - 1));
+    let text = format!(
+        "stencil chain(in t0, out r) {{\n{}r = t8\n}}",
+        steps.format("")
+    );
+    let entry = read::entry(
+        &Source::new("chain.stencil", &text),
+        &ReadOptions::default(),
+    );
+    let mut module = entry.unwrap().module;
+    prepare(&mut module).unwrap();
+    let signature = Signature::of(module.functions()[0]).unwrap();
+    let recipe = Recipe {
+        machine: Machine::Cpu,
+        fast_math: false,
+        custom: Some(Pipeline::default()),
+    };
+    let arch = GpuArch::default();
+    let plan = plan(module, &signature, &recipe, arch, &mut |_, _, _| ()).unwrap();
+    assert_eq!((plan.launches.len(), plan.temporaries.len()), (9, 2));
 }
 
 #[test]
