@@ -1,8 +1,11 @@
-//! Compile time, and run time on the CPU, of every program in `benchmarks/programs`.
+//! Compile time, and run time on the CPU, of every program in `benchmarks/programs`; and
+//! compile time of long programs, by the statement.
+
+mod long;
 
 use std::{fs, path::Path};
 
-use criterion::{BatchSize, Criterion};
+use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput};
 use halocline::{Program, ReadOptions, Source, Target, geometry::Point};
 
 const DOMAIN: Point = [128, 128, 64];
@@ -35,6 +38,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             bencher.iter_batched_ref(|| case.clone(), run, BatchSize::LargeInput);
         });
     }
+    long_programs(&mut criterion, &options);
     criterion.final_summary();
     Ok(())
+}
+
+/// Where compile time is linear, a kind of program has the same throughput at each length.
+fn long_programs(criterion: &mut Criterion, options: &ReadOptions) {
+    let mut group = criterion.benchmark_group("long");
+    group.sample_size(10).sampling_mode(SamplingMode::Flat);
+    for (kind, generate) in long::KINDS {
+        for statements in [50, 500] {
+            let source = Source::new("long.stencil", &generate(statements));
+            let compile = || Program::read(&source, options)?.compile(Target::Cpu);
+            group.throughput(Throughput::Elements(statements as u64));
+            group.bench_function(BenchmarkId::new(kind, statements), |bencher| {
+                bencher.iter(|| compile().expect("the program compiles"));
+            });
+        }
+    }
+    group.finish();
 }

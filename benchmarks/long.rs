@@ -1,0 +1,65 @@
+//! Programs of any number of statements, each of which strains another part of the compiler.
+
+/// Writes a program of about this many statements.
+type Generate = fn(usize) -> String;
+
+pub const KINDS: [(&str, Generate); 7] = [
+    ("pointwise", |n| locals(n, &[""])),
+    ("neighbours", |n| {
+        locals(n, &["", "[i+1]", "[j-1]", "", "[k+1]", "[i-1]", ""])
+    }),
+    ("in_place", |n| {
+        updates(n / 2, |_| {
+            "u = u[i+1] / 2 + v[j-1] + a; v = u[i+1] + v[j-1] / 2".into()
+        })
+    }),
+    ("regions", |n| {
+        updates(n / 2, |s| {
+            format!(
+                "at k = {} {{ u = u / 2 + v[i+1] }}\nat i in 1..ni-1 {{ v += u[j+1] * a }}",
+                s % 20
+            )
+        })
+    }),
+    ("sweeps", |n| {
+        updates(n / 2, |_| {
+            "forward k in 1..nk { u = u[k-1] / 2 + v[i+1] }\nv += u[j+1] * a".into()
+        })
+    }),
+    ("column", column),
+    ("tracers", tracers),
+];
+
+/// A chain of locals, each of which reads two earlier ones, at the `offsets` in turn.
+fn locals(statements: usize, offsets: &[&str]) -> String {
+    let assign = |s: usize| {
+        let [near, far] = [s, 3 * s + 1].map(|turn| offsets[turn % offsets.len()]);
+        let (last, other) = (s - 1, s.saturating_sub(2 + s % 5));
+        format!("t{s} = t{last}{near} / 2 + t{other}{far} * a\n")
+    };
+    let body: String = (1..=statements).map(assign).collect();
+    format!("stencil long(in a, out r) {{\nt0 = a\n{body}r = t{statements}\n}}")
+}
+
+/// Rounds of updates of two fields.
+fn updates(rounds: usize, round: fn(usize) -> String) -> String {
+    let body: String = (0..rounds).map(|s| round(s) + "\n").collect();
+    format!("stencil long(in a, inout u, inout v) {{\n{body}}}")
+}
+
+/// One sweep of many processes, each of which acts under a condition.
+fn column(statements: usize) -> String {
+    let process = |s| {
+        format!(
+            "rate{s} = u / (1 + abs(v))\nif rate{s} > a {{ v += rate{s}; u -= rate{s} * v[k-1] }}\n"
+        )
+    };
+    let body: String = (0..statements / 4).map(process).collect();
+    format!("stencil long(in a, inout u, inout v) {{\nforward k in 1..nk {{\n{body}}}\n}}")
+}
+
+/// One update of each component of a field.
+fn tracers(count: usize) -> String {
+    let body = format!("for n in 0..{count} {{ q[n] -= a * (q[i+1, n] - q[n]) }}");
+    format!("stencil long(in a, inout q[i, j, k, {count}]) {{\n{body}\n}}")
+}
