@@ -157,7 +157,9 @@ impl Bounds {
     /// Its ranges along `from`, laid along `to`.
     #[must_use]
     pub fn projected(self, from: Axes, to: Axes) -> Self {
-        Self::on(to, &from.pick(self.lo), &from.pick(self.hi))
+        let lay = |laid: Self, (from, to)| laid.with_range(to, self.range(from));
+        let pairs = from.iter().zip(to.iter());
+        pairs.fold(Self::new([0; 3], [1; 3]), lay)
     }
 
     /// The smallest box around both.
@@ -250,7 +252,9 @@ impl Region {
 
     /// Takes away the points of a box.
     pub fn remove(&mut self, hole: Bounds) {
-        self.0 = self.boxes().flat_map(|b| b.without(hole)).collect();
+        if self.boxes().any(|b| b.intersection(hole).is_some()) {
+            self.0 = self.boxes().flat_map(|b| b.without(hole)).collect();
+        }
     }
 
     /// The points in either.

@@ -9,7 +9,7 @@ use halocline_dialects::{
 
 use crate::{
     analysis, lower,
-    manager::{Observer, Pass, Pipeline, Registry},
+    manager::{Observer, Pass, Pipeline, Registry, Verify},
     plan, rewrite,
 };
 
@@ -133,21 +133,28 @@ impl Recipe {
     pub fn lower(&self, module: &mut Module, goal: Level, observer: &mut Observer) -> Result<()> {
         let registry = Registry::default();
         let optimize = format!("stencil-optimize{{target={}}}", self.machine.name());
+        // Verifying after each pass is dear, and the default pipeline is well tried.
+        let verify = match self.custom.is_some() || cfg!(debug_assertions) {
+            true => Verify::EachPass,
+            false => Verify::AtEnd,
+        };
+        let run = |passes: &str, module: &mut Module, observer: &mut Observer| {
+            let passes = registry.pipeline(passes)?;
+            passes.run_verifying(module, observer, verify)
+        };
         if self.fast_math {
-            registry
-                .pipeline("stencil-fast-math")?
-                .run(module, observer)?;
+            run("stencil-fast-math", module, observer)?;
         }
         match &self.custom {
             Some(pipeline) => {
                 plan::pin::prepare_for(pipeline, module, observer)?;
                 pipeline.run(module, observer)?;
             }
-            None => registry.pipeline(&optimize)?.run(module, observer)?,
+            None => run(&optimize, module, observer)?,
         }
         for (level, passes) in self.lowerings() {
             if level < goal && Level::of(module) <= level {
-                registry.pipeline(&passes)?.run(module, observer)?;
+                run(&passes, module, observer)?;
             }
         }
         Ok(())

@@ -10,6 +10,7 @@ use halocline_dialects::{
     ir::{self, Op},
 };
 use halocline_passes::pipeline::Machine;
+use indexmap::IndexMap;
 use inkwell::{
     OptimizationLevel,
     attributes::{Attribute, AttributeLoc},
@@ -53,17 +54,27 @@ impl<'c> Kernels<'c> {
             arch,
         };
         kernels.aim(&kernels.module);
-        let names = host.kernel_names();
-        for nested in host.kernels.keys().map(|symbol| symbol.module).unique() {
+        let named = host.kernels.iter().zip(host.kernel_names());
+        let mut by_module: IndexMap<Op, Vec<_>> = IndexMap::new();
+        for ((symbol, used), name) in named {
+            by_module
+                .entry(symbol.module)
+                .or_default()
+                .push((symbol, used, name));
+        }
+        let parts = by_module.into_iter().map(|(nested, launched)| {
             let part = translate(context, source, nested)?;
             kernels.aim(&part);
-            let named = host.kernels.iter().zip(&names);
-            for ((symbol, used), name) in named.filter(|((each, _), _)| each.module == nested) {
+            for (symbol, used, name) in launched {
                 let kernel = kernels.find(&part, symbol, used.arguments)?;
                 describe_pointers(context, kernel, used.aliased);
-                kernels.export(context, &part, kernel, name)?;
+                kernels.export(context, &part, kernel, &name)?;
             }
-            kernels.module.link_in_module(part).map_err(failed)?;
+            Ok(part)
+        });
+        // In pairs, since each link walks all that its destination already holds.
+        if let Some(all) = parts.tree_reduce(|first, second| link(first?, second?)) {
+            kernels.module.link_in_module(all?).map_err(failed)?;
         }
         kernels.refuse_external_calls()?;
         kernels.optimise()?;
@@ -215,6 +226,11 @@ fn translate<'c>(context: &'c Context, source: &ir::Module, nested: Op) -> Resul
         let raw = source.translate_to_llvm(nested, context.raw().cast())?;
         Ok(Module::new(raw.cast()))
     }
+}
+
+fn link<'c>(first: Module<'c>, second: Module<'c>) -> Result<Module<'c>> {
+    first.link_in_module(second).map_err(failed)?;
+    Ok(first)
 }
 
 /// From these LLVM infers `readonly`, and with that the GPU loads through its read-only cache.

@@ -76,7 +76,13 @@ impl<'a> Op<'a> {
 
     /// Whether it has this name.
     pub fn is(self, name: &str) -> bool {
-        self.name() == name
+        self.0.name().as_string_ref() == melior::StringRef::new(name)
+    }
+
+    /// A number that tells it from all other operations that exist now, and that borrows nothing.
+    #[doc(hidden)]
+    pub fn identity(self) -> usize {
+        self.0.to_raw().ptr.addr()
     }
 
     /// The maker of types and attributes.
@@ -121,6 +127,10 @@ impl<'a> Op<'a> {
     /// Its results.
     pub fn results(self) -> Vec<Value<'a>> {
         self.0.results().map(|r| Value(r.into())).collect()
+    }
+
+    pub(crate) fn first_result(self) -> Option<Value<'a>> {
+        (self.0.result_count() > 0).then(|| self.result(0))
     }
 
     /// One result. Panics if there is no such.
@@ -200,9 +210,11 @@ impl<'a> Op<'a> {
     /// Every operation inside it, in the order written.
     pub fn descendants(self) -> Vec<Op<'a>> {
         fn collect<'a>(op: Op<'a>, found: &mut Vec<Op<'a>>) {
-            for inner in op.blocks().into_iter().flat_map(Block::ops) {
+            for inner in op.blocks().into_iter().flat_map(Block::iter) {
                 found.push(inner);
-                collect(inner, found);
+                if inner.region_count() > 0 {
+                    collect(inner, found);
+                }
             }
         }
         let mut found = Vec::new();
@@ -233,8 +245,11 @@ impl<'a> Op<'a> {
 impl<'a> Block<'a> {
     /// Its operations.
     pub fn ops(self) -> Vec<Op<'a>> {
-        let all = successors(self.0.first_operation(), |op| op.next_in_block());
-        all.map(Op).collect()
+        self.iter().collect()
+    }
+
+    pub(super) fn iter(self) -> impl Iterator<Item = Op<'a>> {
+        successors(self.0.first_operation(), |op| op.next_in_block()).map(Op)
     }
 
     /// Its arguments.

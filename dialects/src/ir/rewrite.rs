@@ -65,7 +65,8 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// A pattern that is tried on every operation named `root`.
+    /// A pattern that is tried on every operation named `root`, and again after each change
+    /// inside that operation. Work on a whole function therefore belongs in `Module::edit`.
     pub fn new(
         root: &'static str,
         rewrite: impl for<'a> Fn(Op<'a>, &Rewriter<'a>) -> Outcome + 'static,
@@ -105,7 +106,7 @@ impl<'a> Rewriter<'a> {
 
     /// Builds at the start of a block.
     pub fn at_start(&self, block: Block<'a>) -> Builder<'a> {
-        let anchor = block.ops().first().copied();
+        let anchor = block.iter().next();
         Builder {
             anchor,
             ..self.at_end(block)

@@ -95,11 +95,17 @@ impl<'a> Combine<'a> {
 
     /// For each result, the temps that fill its lower and its upper side.
     pub fn sides(self) -> Vec<[Option<Value<'a>>; 2]> {
-        let both = self.segment(0).into_iter().zip(self.segment(1));
+        let (sizes, operands) = (self.segment_sizes(), self.operands());
+        let (lower, rest) = operands.split_at(sizes[0]);
+        let (upper, rest) = rest.split_at(sizes[1]);
+        let (only_lower, only_upper) = rest.split_at(sizes[2]);
         chain!(
-            both.map(|(lower, upper)| [Some(lower), Some(upper)]),
-            self.segment(2).into_iter().map(|lower| [Some(lower), None]),
-            self.segment(3).into_iter().map(|upper| [None, Some(upper)]),
+            lower
+                .iter()
+                .zip(upper)
+                .map(|(&lower, &upper)| [Some(lower), Some(upper)]),
+            only_lower.iter().map(|&lower| [Some(lower), None]),
+            only_upper.iter().map(|&upper| [None, Some(upper)]),
         )
         .collect()
     }

@@ -25,12 +25,12 @@ impl Integers {
     }
 
     /// # Safety
-    /// The integers must still be alive.
-    pub unsafe fn to_vec(self) -> Vec<i64> {
+    /// The integers must live for `'a`.
+    pub unsafe fn as_slice<'a>(self) -> &'a [i64] {
         match self.size {
-            0 => Vec::new(),
+            0 => &[],
             // SAFETY: the caller's promise.
-            size => unsafe { slice::from_raw_parts(self.data, size) }.to_vec(),
+            size => unsafe { slice::from_raw_parts(self.data, size) },
         }
     }
 }

@@ -88,38 +88,45 @@ impl<'a> Grid<'a> {
 }
 
 impl<'a> Type<'a> {
+    fn grid_parts(self) -> Option<GridParts> {
+        let mut parts = MaybeUninit::uninit();
+        // SAFETY: on success the parts are filled in.
+        unsafe {
+            ffi::haloclineGridRead(self.0.to_raw(), parts.as_mut_ptr()).then(|| parts.assume_init())
+        }
+    }
+
     /// Its parts, if it is a field or a temp.
     pub fn as_grid(self) -> Option<Grid<'a>> {
-        let mut parts = MaybeUninit::uninit();
-        // SAFETY: on success the parts are filled in, and the context owns what they point to.
-        let (parts, bounds, data, element) = unsafe {
-            if !ffi::haloclineGridRead(self.0.to_raw(), parts.as_mut_ptr()) {
-                return None;
-            }
-            let parts: GridParts = parts.assume_init();
-            let (bounds, data) = (parts.bounds.to_vec(), parts.data.to_vec());
+        let parts = self.grid_parts()?;
+        // SAFETY: the context owns what the parts point to.
+        let (pairs, data, element) = unsafe {
             let element = melior::ir::Type::from_raw(parts.element);
-            (parts, bounds, data, element)
+            (parts.bounds.as_slice(), parts.data.as_slice(), element)
         };
         let axes = Axes(parts.axes as u8);
-        let (lower, upper): (Vec<i64>, Vec<i64>) = bounds.into_iter().tuples().unzip();
+        let along = |bounds: Bounds, (axis, pair): (usize, &[i64])| {
+            bounds.with_range(axis, pair[0]..pair[1])
+        };
+        let ranges = axes.iter().zip(pairs.chunks_exact(2));
         Some(Grid {
             is_field: parts.is_field,
             axes,
-            bounds: (lower.len() == axes.rank()).then(|| Bounds::on(axes, &lower, &upper)),
-            data,
+            bounds: (pairs.len() == 2 * axes.rank())
+                .then(|| ranges.fold(Bounds::new([0; 3], [1; 3]), along)),
+            data: data.to_vec(),
             element: Type(element),
         })
     }
 
     /// Whether it is a `!stencil.field`.
     pub fn is_field(self) -> bool {
-        self.as_grid().is_some_and(|grid| grid.is_field)
+        self.grid_parts().is_some_and(|parts| parts.is_field)
     }
 
     /// Whether it is a `!stencil.temp`.
     pub fn is_temp(self) -> bool {
-        self.as_grid().is_some_and(|grid| !grid.is_field)
+        self.grid_parts().is_some_and(|parts| !parts.is_field)
     }
 
     /// The `!stencil.result` of this element type.
@@ -176,7 +183,7 @@ impl Op<'_> {
     pub(super) fn coordinates(self, name: &str) -> Option<Vec<i64>> {
         let (raw, mut values) = (self.attribute(name)?.0.to_raw(), Integers::NONE);
         // SAFETY: on success the integers are the context's.
-        unsafe { ffi::haloclineOffsetRead(raw, &mut values).then(|| values.to_vec()) }
+        unsafe { ffi::haloclineOffsetRead(raw, &mut values).then(|| values.as_slice().to_vec()) }
     }
 
     /// The lower and the upper coordinates of the attribute `bounds`.
@@ -186,7 +193,7 @@ impl Op<'_> {
         // SAFETY: on success the integers are the context's.
         unsafe {
             ffi::haloclineBoundsRead(raw, &mut lower, &mut upper)
-                .then(|| (lower.to_vec(), upper.to_vec()))
+                .then(|| (lower.as_slice().to_vec(), upper.as_slice().to_vec()))
         }
     }
 }

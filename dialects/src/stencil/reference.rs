@@ -260,9 +260,7 @@ impl<'a> Builder<'a> {
 
     /// A `stencil.index`: the coordinate along `axis` of the point at `offset`.
     pub fn coordinate(self, axis: usize, offset: Point) -> Value<'a> {
-        let parent = self.block().parent();
-        let stage = Stage::of(parent).or_else(|| Stage::around(parent));
-        let axes = stage.map_or(Axes::ALL, Stage::axes);
+        let axes = Stage::at(self.block().parent()).map_or(Axes::ALL, Stage::axes);
         self.op("stencil.index")
             .attribute("dim", self.context().integer(axis as i64, Scalar::Index))
             .attribute("offset", self.context().offset(&axes.pick(offset)))

@@ -50,6 +50,12 @@ impl<'a> Stage<'a> {
         op.ancestors().find_map(Self::of)
     }
 
+    /// The stage that `op` is, or else the one around it.
+    #[doc(hidden)]
+    pub fn at(op: Op<'a>) -> Option<Self> {
+        Self::of(op).or_else(|| Self::around(op))
+    }
+
     /// The stages in a function, or in a module, in the order written.
     pub fn all_in(op: Op<'a>) -> Vec<Self> {
         Self::skeleton(op)
@@ -73,6 +79,12 @@ impl<'a> Stage<'a> {
     /// The temps, fields and scalars that it reads.
     pub fn inputs(self) -> Vec<Value<'a>> {
         self.segment(0)
+    }
+
+    /// The number of its inputs.
+    #[doc(hidden)]
+    pub fn input_count(self) -> usize {
+        self.segment_sizes()[0]
     }
 
     /// Each input, after the argument that stands for it in the body.
@@ -101,10 +113,12 @@ impl<'a> Stage<'a> {
 
     /// The axes of its points. A sweep has all three.
     pub fn axes(self) -> Axes {
-        match self.is("stencil.sweep") {
-            true => Axes::ALL,
-            false => self.outputs()[0].grid().axes,
+        if self.is("stencil.sweep") {
+            return Axes::ALL;
         }
+        let first = self.first_result();
+        let output = first.unwrap_or_else(|| self.operand(self.input_count()));
+        output.grid().axes
     }
 
     /// The points at which it runs, if known.
@@ -194,11 +208,7 @@ impl<'a> Sweep<'a> {
     /// Its states, in the order of its outputs.
     pub fn states(self) -> Vec<State<'a>> {
         let inits = self.seeded().into_iter().zip(self.segment(2)).collect_vec();
-        let parameters = self
-            .body()
-            .arguments()
-            .into_iter()
-            .skip(self.inputs().len());
+        let parameters = self.body().arguments().into_iter().skip(self.input_count());
         (0..)
             .zip(parameters.zip(self.outputs()))
             .map(|(number, (parameter, output))| State {
@@ -240,7 +250,7 @@ impl<'a> Sweep<'a> {
     /// Whether a column reads the state of another. All columns then go from phase to phase
     /// together, and which columns run, [`Stage::bounds`], is a part of the sweep's meaning.
     pub fn is_coupled(self) -> bool {
-        let first_state = self.inputs().len();
+        let first_state = self.input_count();
         self.references().iter().any(|(_, reference)| {
             reference.grid.position() >= first_state && !reference.stays_in_column(self.axis())
         })

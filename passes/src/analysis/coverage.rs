@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::{AXIS_NAMES, Bounds, Region},
-    ir::{Function, Op, Value},
+    ir::{Function, Value},
     stencil::{Buffer, Combine, Load, Position, Reference, Stage},
 };
 
@@ -132,7 +132,10 @@ pub fn check_definitions(demand: &Demand) -> Result<()> {
         if let Some(stated) = grid.bounds {
             undefined = Region::from(claim.bounds).without(&stated.into());
         }
-        if let Some(gaps) = gaps.get(&claim.grid).filter(|_| is_in_stage(claim.by)) {
+        if let Some(gaps) = gaps
+            .get(&claim.grid)
+            .filter(|_| Stage::at(claim.by).is_some())
+        {
             undefined = undefined.union(&gaps.intersection(&claim.bounds.into()));
         }
         if let Some(part) = undefined.boxes().next() {
@@ -185,8 +188,4 @@ fn gaps<'a>(demand: &Demand<'a>) -> HashMap<Value<'a>, Region> {
         gaps.extend(op.results().into_iter().zip(found));
     }
     gaps
-}
-
-fn is_in_stage(op: Op) -> bool {
-    Stage::of(op).or_else(|| Stage::around(op)).is_some()
 }

@@ -1,9 +1,9 @@
 //! Which initial values of a sweep's state can be seen.
 
-use std::{array, cmp::Ordering};
+use std::array;
 
 use halocline_dialects::{
-    geometry::{Bounds, Region},
+    geometry::{Bounds, Point, Region, step},
     ir::Value,
     stencil::{Levels, Sweep},
 };
@@ -20,34 +20,29 @@ pub fn exposed<'a>(
     needed: Option<Bounds>,
 ) -> Region {
     let (mut exposed, mut settled) = (Region::default(), Region::default());
-    for levels in sweep.levels() {
-        let here = |touch: &&Touch<'a>| {
-            touch.reference.grid == state && touch.op.ancestor_in(sweep.body()) == Some(*levels)
+    let own = touches.iter().filter(|touch| touch.reference.grid == state);
+    let runs = own.chunk_by(|touch| touch.op.ancestor_in(sweep.body()).and_then(Levels::of));
+    for (levels, touches) in &runs {
+        let direction = if levels.is_some_and(Levels::is_backward) {
+            -1
+        } else {
+            1
         };
-        let touches = touches.iter().filter(here).collect_vec();
-        let writes = || {
-            touches
-                .iter()
-                .enumerate()
-                .filter(|(_, touch)| overwrites(touch))
-        };
+        let (ahead, touches) = (step(sweep.axis(), direction), touches.collect_vec());
+        let writes = overwrites(&touches);
         for (order, read) in touches.iter().enumerate() {
             if read.reference.written.is_some() {
                 continue;
             }
-            let fresh = writes().fold(read.points.clone(), |points, (earlier, write)| {
-                points.without(&served(sweep, levels, write, read, earlier < order))
+            let fresh = writes.iter().fold(read.points.clone(), |points, write| {
+                points.without(&write.serves(read, order, ahead))
             });
             let seen = fresh.map(|points| read.reference.footprint(points));
             exposed.extend(seen.without(&settled).boxes());
         }
-        for (_, write) in writes() {
-            settled.extend(
-                write
-                    .certain
-                    .boxes()
-                    .map(|points| write.reference.footprint(points)),
-            );
+        for Overwrite { touch, .. } in writes {
+            let points = touch.certain.boxes();
+            settled.extend(points.map(|points| touch.reference.footprint(points)));
         }
     }
     exposed.union(&Region::from_iter(needed).without(&settled))
@@ -63,26 +58,49 @@ pub fn written<'a>(touches: &[Touch<'a>], state: Value<'a>) -> Region {
     })
 }
 
-/// Whether it is a write that leaves nothing of what one known point held.
-fn overwrites(touch: &Touch) -> bool {
-    let reference = &touch.reference;
-    reference.written.is_some() && reference.offset().is_some() && reference.data.is_empty()
+/// A write that leaves nothing of what one known point held.
+struct Overwrite<'t, 'a> {
+    touch: &'t Touch<'a>,
+    offset: Point,
+    /// Its place among the touches of its run of levels.
+    order: usize,
 }
 
-/// The points at which `read` finds what `write` left there earlier in the same run of levels.
-fn served(sweep: Sweep, levels: Levels, write: &Touch, read: &Touch, comes_first: bool) -> Region {
-    let (Some(written), Some(wanted)) = (write.reference.offset(), read.reference.offset()) else {
-        return Region::default();
-    };
-    let lag: [i64; 3] = array::from_fn(|axis| written[axis] - wanted[axis]);
-    let direction = if levels.is_backward() { -1 } else { 1 };
-    let in_time = match (lag[sweep.axis()] * direction).cmp(&0) {
-        Ordering::Greater => true,
-        Ordering::Equal => comes_first,
-        Ordering::Less => false,
-    };
-    match in_time {
-        true => write.certain.map(|points| points.shifted(lag)),
-        false => Region::default(),
+/// The overwrites among the touches of one run of levels, but for those that repeat an earlier one.
+fn overwrites<'t, 'a>(touches: &[&'t Touch<'a>]) -> Vec<Overwrite<'t, 'a>> {
+    let mut found: Vec<Overwrite> = Vec::new();
+    for (order, &touch) in touches.iter().enumerate() {
+        let reference = &touch.reference;
+        let is_whole = reference.written.is_some() && reference.data.is_empty();
+        let Some(offset) = reference.offset().filter(|_| is_whole) else {
+            continue;
+        };
+        let covers = |earlier: &Overwrite| {
+            earlier.offset == offset && touch.certain.without(&earlier.touch.certain).is_empty()
+        };
+        if !found.iter().any(covers) {
+            found.push(Overwrite {
+                touch,
+                offset,
+                order,
+            });
+        }
+    }
+    found
+}
+
+impl Overwrite<'_, '_> {
+    /// The points at which `read`, in the place `order`, finds what it left in the same run of
+    /// levels. `ahead` leads from one level to the next.
+    fn serves(&self, read: &Touch, order: usize, ahead: Point) -> Region {
+        let Some(wanted) = read.reference.offset() else {
+            return Region::default();
+        };
+        let lag: Point = array::from_fn(|axis| self.offset[axis] - wanted[axis]);
+        let lead: i64 = (0..3).map(|axis| lag[axis] * ahead[axis]).sum();
+        match lead > 0 || lead == 0 && self.order < order {
+            true => self.touch.certain.map(|points| points.shifted(lag)),
+            false => Region::default(),
+        }
     }
 }

@@ -76,6 +76,9 @@ impl<'a> Memory<'a> {
         if apart || self.base == other.base {
             return !apart;
         }
+        if carried(self.base).is_none() && carried(other.base).is_none() {
+            return false;
+        }
         // A time loop only permutes its fields, so those that it holds at one time are distinct.
         let holder = |base: Value<'a>| carried(base).map(|(op, _)| (op, base.producer().is_some()));
         let siblings = holder(self.base).is_some() && holder(self.base) == holder(other.base);

@@ -5,4 +5,5 @@ mod registry;
 mod text;
 
 pub use pass::{Options, Pass};
+pub(crate) use registry::Verify;
 pub use registry::{Observer, Pipeline, Registry};

@@ -31,6 +31,13 @@ pub struct Pipeline {
     steps: Vec<Step>,
 }
 
+/// When a pipeline verifies the module.
+#[derive(Clone, Copy)]
+pub(crate) enum Verify {
+    EachPass,
+    AtEnd,
+}
+
 #[derive(Clone)]
 enum Step {
     Ours(Pass, Options),
@@ -132,7 +139,16 @@ impl Pipeline {
 
     /// Runs the passes, and verifies the module after each.
     pub fn run(&self, module: &mut Module, observer: &mut Observer) -> Result<()> {
-        for step in &self.steps {
+        self.run_verifying(module, observer, Verify::EachPass)
+    }
+
+    pub(crate) fn run_verifying(
+        &self,
+        module: &mut Module,
+        observer: &mut Observer,
+        verify: Verify,
+    ) -> Result<()> {
+        for (number, step) in (1..).zip(&self.steps) {
             let start = Instant::now();
             let name = match step {
                 Step::Ours(pass, options) => (pass.run)(module, options).map(|()| pass.name)?,
@@ -141,8 +157,16 @@ impl Pipeline {
                     name
                 }
             };
-            let blame = |error: Diagnostic| error.note(format!("`{name}` left the IR so"));
-            module.verify().map_err(blame)?;
+            let culprit = match verify {
+                Verify::EachPass => Some(format!("`{name}`")),
+                Verify::AtEnd => {
+                    (number == self.steps.len()).then(|| format!("the passes up to `{name}`"))
+                }
+            };
+            if let Some(culprit) = culprit {
+                let blame = |error: Diagnostic| error.note(format!("{culprit} left the IR so"));
+                module.verify().map_err(blame)?;
+            }
             observer(name, module, start.elapsed());
         }
         Ok(())

@@ -30,14 +30,38 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let internal_only = options.flag("internal-only")?;
+    // Found once, or each combine of a chain would walk the rest of it. No combines are made, and
+    // turning one into an apply only cuts ways to stores.
+    let internal = all_leading_to(module, needs_values);
+    let once_stored = all_leading_to(module, sees_gaps);
     module.rewrite(&[Pattern::new("stencil.combine", move |op, rewriter| {
-        let needs_values = |user: Op| Stage::of(user).is_some() || user.is("stencil.buffer");
         require(
-            !internal_only || leads_to(op, needs_values),
+            !internal_only || internal.contains(&op.identity()),
             "it leads only to stores",
         )?;
-        branch(op, rewriter)
+        let stored = once_stored.contains(&op.identity()) && leads_to(op, sees_gaps);
+        branch(op, stored, rewriter)
     })])
+}
+
+fn needs_values(user: Op) -> bool {
+    Stage::of(user).is_some() || user.is("stencil.buffer")
+}
+
+/// To a stage an empty point is a zero, so only other users can tell the two apart.
+fn sees_gaps(user: Op) -> bool {
+    Stage::of(user).is_none() && !passes_on(user)
+}
+
+/// The identities of the combines and buffers for which [`leads_to`] holds.
+fn all_leading_to(module: &Module, kind: fn(Op) -> bool) -> HashSet<usize> {
+    let (mut pending, mut found) = (module.root().descendants(), HashSet::new());
+    pending.retain(|&op| kind(op));
+    while let Some(op) = pending.pop() {
+        let producers = op.operands().into_iter().filter_map(Value::producer);
+        pending.extend(producers.filter(|&each| passes_on(each) && found.insert(each.identity())));
+    }
+    found
 }
 
 /// Whether its results reach an operation of some `kind`, through any combines and buffers.
@@ -89,7 +113,7 @@ fn is_full(temp: Value, half: Bounds) -> bool {
         && Region::from(half).without(&covered).is_empty()
 }
 
-fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+fn branch<'a>(op: Op<'a>, stored: bool, rewriter: &Rewriter<'a>) -> Outcome {
     let combine = Combine::of(op).or_decline("not a combine")?;
     let (sides, grids) = (
         combine.sides(),
@@ -106,8 +130,6 @@ fn branch<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
             .all_equal(),
         "its results differ in shape",
     )?;
-    // To a stage an empty point is a zero, so only other users can tell the two apart.
-    let stored = leads_to(op, |user| Stage::of(user).is_none() && !passes_on(user));
     for (temp, half) in sides
         .iter()
         .flat_map(|sides| sides.iter().zip(combine.halves()))

@@ -14,9 +14,9 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::shape_inference::require_shapes;
+use super::shape_inference::check_shapes;
 use crate::{
-    analysis::Fill,
+    analysis::{Demand, Fill},
     manager::{Options, Pass},
     splice::{Produced, StageBody},
 };
@@ -31,7 +31,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module
         .functions()
         .into_iter()
-        .try_for_each(require_shapes)?;
+        .try_for_each(|function| check_shapes(&Demand::of(function)))?;
     module.rewrite(&[
         Pattern::new("stencil.apply", peel),
         Pattern::new("stencil.combine", join_remainders),

@@ -71,8 +71,7 @@ fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
 }
 
 /// Refuses a function in which a temp is needed but has no bounds.
-pub fn require_shapes(function: Function) -> Result<()> {
-    let demand = Demand::of(function);
+pub fn check_shapes(demand: &Demand) -> Result<()> {
     let mut needed = demand.claims().iter().map(|claim| claim.grid);
     match needed.find(|grid| grid.ty().is_temp() && grid.grid().bounds.is_none()) {
         Some(temp) => Err(Diagnostic::at(

@@ -24,7 +24,7 @@ pub struct Values<'a, 'p> {
 
 #[derive(Default)]
 struct History<'a> {
-    /// What has been assigned.
+    /// What has been assigned, unless it is an `inout` field.
     assigned: Option<Value<'a>>,
     /// For a field, that on top of what it held at the start.
     contents: Option<Value<'a>>,
@@ -112,9 +112,10 @@ impl<'a, 'p> Values<'a, 'p> {
         if points.is_empty() {
             return;
         }
+        let reads_contents = self.program.role(slot) == Role::InOut;
         let history = self.history(slot, end);
         let onto = |old| overlay(end, temp, points, old, Bounds::EVERYWHERE);
-        history.assigned = Some(onto(history.assigned));
+        history.assigned = (!reads_contents).then(|| onto(history.assigned));
         history.contents = history.contents.map(|old| onto(Some(old)));
         history.layers.push((temp, points));
     }

@@ -54,8 +54,7 @@ fn axis(op: &Operation, name: &str) -> Result<usize> {
 }
 
 fn stage_around(builder: Builder) -> Option<Stage> {
-    let parent = builder.block().parent();
-    Stage::of(parent).or_else(|| Stage::around(parent))
+    Stage::at(builder.block().parent())
 }
 
 impl<'a, 't> Importer<'_, 'a, 't> {

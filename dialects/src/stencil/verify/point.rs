@@ -42,7 +42,7 @@ fn reference(op: Op) -> Verdict<Reference> {
         reference.grid.producer().is_none() && reference.grid.block() == stage.body(),
         "needs its field or temp to be an argument of the apply or sweep"
     );
-    let is_state = reference.grid.position() >= stage.inputs().len();
+    let is_state = reference.grid.position() >= stage.input_count();
     match Sweep::of(*stage).filter(|_| is_state) {
         Some(sweep) => state_reference(op, &reference, along, sweep)?,
         None => ensure!(

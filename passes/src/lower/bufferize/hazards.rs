@@ -80,13 +80,12 @@ impl<'a> Hazards<'a> {
                 .take_while(|&outer| !load.ancestors().any(|own| own == outer));
             loops.any(|outer| write.at.ancestors().any(|own| own == outer))
         };
-        let between = |write: &&Write<'a>| {
+        let between = |write: &Write<'a>| {
             self.precedes(*load, write.at) && (self.precedes(write.at, at) || repeats(write))
         };
         self.writes
             .iter()
-            .filter(between)
-            .any(|write| write.overlaps(&memory, bounds))
+            .any(|write| write.overlaps(&memory, bounds) && between(write))
     }
 
     /// Notes a read. If it would come too late, its load needs a snapshot.
@@ -106,11 +105,14 @@ impl<'a> Hazards<'a> {
     /// Whether the stage that makes `temp` may carry out `write` itself, and so early.
     pub fn allow_early(&self, write: &Write<'a>, temp: Value<'a>, stage: Op<'a>) -> bool {
         let overtaken = |other: &Write<'a>| {
-            self.precedes(stage, other.at)
+            write.overlaps(&other.memory, other.window)
+                && self.precedes(stage, other.at)
                 && self.precedes(other.at, write.at)
-                && write.overlaps(&other.memory, other.window)
         };
         let disturbed = |(read, memory): &(Read<'a>, Memory<'a>)| {
+            if !write.overlaps(memory, read.bounds) {
+                return false;
+            }
             let at = if self.needs_snapshot(read.load) {
                 *read.load
             } else {
@@ -118,10 +120,7 @@ impl<'a> Hazards<'a> {
             };
             let tolerant = [Beside::Results, Beside::State(temp)].contains(&read.beside);
             let harmless = at == stage && tolerant && *memory == write.memory;
-            self.precedes(*read.load, write.at)
-                && !self.precedes(at, stage)
-                && !harmless
-                && write.overlaps(memory, read.bounds)
+            self.precedes(*read.load, write.at) && !self.precedes(at, stage) && !harmless
         };
         !self.writes.iter().any(overtaken) && !self.reads.iter().any(disturbed)
     }

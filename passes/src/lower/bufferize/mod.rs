@@ -25,7 +25,7 @@ use placement::{FieldCopy, Placement};
 use crate::{
     analysis::{Demand, check_halos, check_support},
     manager::{Options, Pass},
-    rewrite::shape_inference::require_shapes,
+    rewrite::shape_inference::check_shapes,
     splice::{Presence, Produced, Splicer, StageBody, zero},
 };
 
@@ -67,8 +67,8 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
             "this works on fields directly; run `stencil-pin-fields` and `stencil-raise` first",
         ));
     }
-    require_shapes(function)?;
     let demand = Demand::of(function);
+    check_shapes(&demand)?;
     check_halos(function, &demand)?;
 
     let placement = planner::choose(function, &demand, rewriter);

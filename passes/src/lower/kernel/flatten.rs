@@ -60,8 +60,8 @@ struct Flattener<'a, 'r> {
     rewriter: &'r Rewriter<'a>,
     /// The view of each buffer as one row.
     views: HashMap<Value<'a>, Value<'a>>,
-    /// The sums that earlier accesses of each block have computed.
-    sums: HashMap<(Block<'a>, Terms<'a>), Value<'a>>,
+    /// The sums that earlier accesses have computed, each after the block that may use it.
+    sums: HashMap<Terms<'a>, (Block<'a>, Value<'a>)>,
 }
 
 impl<'a> Flattener<'a, '_> {
@@ -74,12 +74,25 @@ impl<'a> Flattener<'a, '_> {
             terms.extend(variable);
             distance = distance.wrapping_add(constant);
         }
-        let at = self.rewriter.before(op);
-        let shared = self.sums.entry((op.block(), terms));
-        let shared = *shared.or_insert_with_key(|(_, terms)| sum(at, terms));
+        let shared = self.shared(op, terms);
         operands[buffer] = self.view(operands[buffer], layout);
-        operands.push(with_constant(at, "arith.addi", shared, distance));
+        operands.push(match distance {
+            0 => shared,
+            _ => with_constant(self.rewriter.before(op), "arith.addi", shared, distance),
+        });
         self.rewriter.set_operands(op, &operands);
+    }
+
+    /// The sum of `terms`, from an earlier access in a block around `op` if there is one.
+    fn shared(&mut self, op: Op<'a>, terms: Terms<'a>) -> Value<'a> {
+        // Accesses come in order, so a block that does not hold this one holds no later one.
+        let known = self.sums.get(&terms);
+        if let Some(&(_, known)) = known.filter(|(block, _)| op.ancestor_in(*block).is_some()) {
+            return known;
+        }
+        let total = sum(self.rewriter.before(op), &terms);
+        self.sums.insert(terms, (op.block(), total));
+        total
     }
 
     fn view(&mut self, buffer: Value<'a>, layout: &Memref) -> Value<'a> {

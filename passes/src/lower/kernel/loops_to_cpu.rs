@@ -11,7 +11,10 @@
 //!                                                      scf.for %i = 0 to 64 ...
 //! ```
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeFrom,
+};
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -75,6 +78,8 @@ struct Outliner<'a, 'r> {
     /// The body of the nested module, once there is a kernel.
     kernels: Option<Builder<'a>>,
     symbols: HashSet<String>,
+    /// For each function, the numbers that its kernels have not yet tried.
+    numbers: HashMap<Op<'a>, RangeFrom<usize>>,
 }
 
 impl<'a, 'r> Outliner<'a, 'r> {
@@ -85,6 +90,7 @@ impl<'a, 'r> Outliner<'a, 'r> {
             rewriter,
             kernels: None,
             symbols: root.body().ops().into_iter().filter_map(symbol).collect(),
+            numbers: HashMap::new(),
         }
     }
 
@@ -209,8 +215,10 @@ impl<'a, 'r> Outliner<'a, 'r> {
         })
     }
 
-    fn fresh_name(&mut self, host: Function) -> String {
-        (0..)
+    fn fresh_name(&mut self, host: Function<'a>) -> String {
+        self.numbers
+            .entry(*host)
+            .or_insert(0..)
             .map(|number| format!("{}_kernel{number}", host.symbol()))
             .find(|name| self.symbols.insert(name.clone()))
             .expect("there are more numbers than symbols")

@@ -9,7 +9,7 @@
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Builder, Function, Module, Op, Outcome, Pattern, Rewriter, Scalar, Value, require},
+    ir::{Builder, Function, Module, Op, Rewriter, Scalar, Value},
 };
 
 use super::{
@@ -37,14 +37,24 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
             stray::enclose(*function, rewriter)
         })
     })?;
-    module.rewrite(&[
-        Pattern::new("scf.parallel", launch_loop),
-        Pattern::new("gpu.launch", sink_into_launch),
-    ])
+    module.edit(|root, rewriter| {
+        let mut loops = root.descendants();
+        loops.retain(|&op| is_outermost(op));
+        let mut loops = loops.into_iter();
+        loops.try_for_each(|parallel| launch_loop(parallel, rewriter))
+    })?;
+    module.edit(|root, rewriter| {
+        let launches = root.descendants().into_iter();
+        for launch in launches.filter(|op| op.is("gpu.launch")) {
+            sink_scalars(launch, rewriter.at_start(launch.body()), rewriter);
+        }
+        Ok(())
+    })?;
+    // The driver erases the scalars that only kernels needed.
+    module.rewrite(&[])
 }
 
-fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    require(is_outermost(parallel), "a nested loop runs serially")?;
+fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let dimensions = Dimension::all_of(parallel)?;
     if dimensions.iter().any(|dimension| dimension.count == 0) {
         rewriter.erase(parallel);
@@ -88,9 +98,4 @@ fn launch<'a>(at: Builder<'a>, grid: &Grid) -> Builder<'a> {
     // The numbers of the block and the thread, then the sizes of the grid and the block.
     let body = at.add_block(op, 0, &[at.ty(Scalar::Index); 12]);
     body.before(body.op("gpu.terminator").build())
-}
-
-fn sink_into_launch<'a>(launch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    let sunk = sink_scalars(launch, rewriter.at_start(launch.body()), rewriter);
-    require(sunk, "it captures no computed scalar")
 }

@@ -8,7 +8,8 @@ mod state;
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Module, Pattern},
+    ir::{Module, Op, Pattern},
+    stencil::Stage,
 };
 
 use crate::manager::{Options, Pass};
@@ -31,17 +32,24 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         Pattern::new("stencil.apply", stage::drop_unused_results),
         Pattern::new("stencil.apply", stage::drop_spare_inputs),
         Pattern::new("stencil.sweep", stage::drop_spare_inputs),
-        Pattern::new("stencil.sweep", state::drop_fleeting_state),
+        Pattern::new("stencil.sweep", state::drop_fleeting_states),
         Pattern::new("stencil.combine", combine::simplify),
         Pattern::new("stencil.load", order::merge_loads),
         Pattern::new("stencil.cast", order::drop_idle_cast),
         Pattern::new("arith.index_cast", cast::show_truncation),
         Pattern::new("arith.index_castui", cast::show_truncation),
-        Pattern::new("func.func", order::sort),
-        Pattern::new("scf.for", order::sort),
     ];
     // Ours find dead results for upstream's to clean up, and those leave inputs unused.
     module.rewrite(&patterns)?;
     module.run_upstream(&format!("canonicalize{{{options}}}"))?;
-    module.rewrite(&patterns)
+    module.rewrite(&patterns)?;
+    // No pattern: the driver would try that on the whole function after each change inside it.
+    module.edit(|root, rewriter| {
+        let holds_stages = |op: &Op| op.is("func.func") || op.is("scf.for");
+        let parents = Stage::skeleton(root).into_iter().filter(holds_stages);
+        for block in parents.filter_map(|parent| parent.region(0)) {
+            order::sort(block, rewriter);
+        }
+        Ok(())
+    })
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use halocline_dialects::{
-    ir::{Op, OrDecline, Outcome, Rewriter, require},
+    ir::{Block, Op, OrDecline, Outcome, Rewriter, require},
     stencil::{Load, Stage, Store},
 };
 use itertools::Itertools;
@@ -60,23 +60,17 @@ fn rank(op: Op) -> u8 {
 }
 
 /// Sorts the body of a function or of a time loop.
-pub fn sort<'a>(parent: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    let block = parent
-        .region(0)
-        .filter(|_| Stage::around(parent).is_none())
-        .or_decline("it holds no stages")?;
-    let mut ops = block.ops();
-    let terminator = ops.pop().or_decline("it is empty")?;
-    require(
-        ops.iter().any(|op| op.name().starts_with("stencil.")),
-        "it is lowered",
-    )?;
-    let sorted = lowest_rank_first(&ops);
-    require(sorted != ops, "it is in order")?;
-    sorted
-        .into_iter()
-        .for_each(|op| rewriter.move_to(op, rewriter.before(terminator)));
-    Ok(())
+pub fn sort<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) {
+    let ops = block.ops();
+    let is_lowered = !ops.iter().any(|op| op.name().starts_with("stencil."));
+    let Some((&terminator, ops)) = ops.split_last().filter(|_| !is_lowered) else {
+        return;
+    };
+    let sorted = lowest_rank_first(ops);
+    if sorted != ops {
+        let end = rewriter.before(terminator);
+        sorted.into_iter().for_each(|op| rewriter.move_to(op, end));
+    }
 }
 
 fn lowest_rank_first<'a>(ops: &[Op<'a>]) -> Vec<Op<'a>> {

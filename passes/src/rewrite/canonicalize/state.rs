@@ -1,30 +1,44 @@
 //! A state that lives only within one point needs no memory.
 
+use std::cell::LazyCell;
+
 use halocline_dialects::{
     ir::{Op, OrDecline, Outcome, Rewriter, Value, require},
     stencil::{Levels, Reference, Sweep},
 };
+use indexmap::IndexMap;
 use itertools::Itertools;
 
-/// Drops a state whose result is unused, and whose reads all see a write at their own point.
-pub fn drop_fleeting_state<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+/// Drops the states whose results are unused, and whose reads all see a write at their own point.
+pub fn drop_fleeting_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let sweep = Sweep::of(op).or_decline("not a sweep")?;
     require(op.results().len() > 1, "it has no result to spare")?;
     let mut states = sweep.states();
-    let unused = states
+    // The walk of the body is left until some state may go.
+    let references = LazyCell::new(|| {
+        let all = sweep.references().into_iter();
+        all.map(|(op, reference)| (reference.grid, op))
+            .into_group_map()
+    });
+    let fleeting: IndexMap<_, _> = states
         .iter()
-        .enumerate()
-        .filter(|(_, state)| !state.output.is_used());
-    let (position, sources) = unused
-        .filter_map(|(position, state)| Some((position, sources(sweep, state.parameter)?)))
-        .next()
-        .or_decline("each state outlives its point")?;
-    for (read, write) in sources {
-        rewriter.replace_uses(read.result(0), write.operand(0));
+        .filter(|state| !state.output.is_used() && stays_at_point(state.parameter))
+        .filter_map(|state| {
+            let own = references.get(&state.parameter);
+            Some((state.parameter, sources(own.map_or(&[], Vec::as_slice))?))
+        })
+        .take(states.len() - 1)
+        .collect();
+    require(!fleeting.is_empty(), "each state outlives its point")?;
+    for (parameter, sources) in &fleeting {
+        for (read, write) in sources {
+            rewriter.replace_uses(read.result(0), write.operand(0));
+        }
+        for reference in parameter.users() {
+            rewriter.erase(reference);
+        }
     }
-    for reference in states.remove(position).parameter.users() {
-        rewriter.erase(reference);
-    }
+    states.retain(|state| !fleeting.contains_key(&state.parameter));
 
     let seeds = states.iter().map(|state| (state.output.grid(), state.init));
     let before = rewriter.before(op);
@@ -46,21 +60,19 @@ pub fn drop_fleeting_state<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     Ok(())
 }
 
-/// Each read of `state`, in order, with the write whose value it sees; if all have one.
-fn sources<'a>(sweep: Sweep<'a>, state: Value<'a>) -> Option<Vec<(Op<'a>, Op<'a>)>> {
-    let is_plain = |r: &Reference| r.offset() == Some([0; 3]) && r.data.is_empty();
-    let own = sweep
-        .references()
-        .into_iter()
-        .filter(|(_, r)| r.grid == state);
+/// Whether `state` is read and written only at the point itself.
+fn stays_at_point(state: Value) -> bool {
+    let mut references = state.users().into_iter().filter_map(Reference::of);
+    references.all(|each| each.offset() == Some([0; 3]) && each.data.is_empty())
+}
+
+/// Each read among the references to a state, with the write whose value it sees; if all have one.
+fn sources<'a>(references: &[Op<'a>]) -> Option<Vec<(Op<'a>, Op<'a>)>> {
     let (mut writes, mut sources) = (Vec::new(), Vec::new());
-    for (op, reference) in own {
-        if !is_plain(&reference) {
-            return None;
-        }
-        match reference.written {
-            Some(_) => writes.push(op),
-            None => sources.push((op, *writes.last()?)),
+    for &op in references {
+        match op.is("stencil.write") {
+            true => writes.push(op),
+            false => sources.push((op, *writes.last()?)),
         }
     }
     // A write in a loop may run again after a read that stands before it.
