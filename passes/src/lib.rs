@@ -4,6 +4,7 @@
 //! re-exports from it is stable.
 
 pub mod analysis;
+mod flow;
 pub mod lower;
 pub mod manager;
 pub mod pipeline;

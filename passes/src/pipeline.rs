@@ -17,7 +17,7 @@ use crate::{
 const OPTIMIZE: &str = "\
     stencil-pin-fields, stencil-raise, canonicalize, stencil-shape-inference, \
     stencil-combine-to-ifelse{internal-only}, stencil-pin-stages, \
-    stencil-plan-fusion, stencil-inlining, \
+    stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
     cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
 
 /// From any form of the stencil level down to loops.
@@ -35,7 +35,9 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::domain_split::PASS,
     rewrite::combine_to_ifelse::PASS,
     plan::pin::PASS,
+    rewrite::hoist_reads::PASS,
     plan::fusion::PASS,
+    rewrite::fusion::PASS,
     rewrite::storage_materialization::PASS,
     rewrite::inlining::PASS,
     plan::schedule::PASS,
@@ -148,7 +150,7 @@ impl Recipe {
         match &self.custom {
             Some(pipeline) => {
                 plan::pin::prepare_for(pipeline, module, observer)?;
-                pipeline.run(module, observer)?;
+                pipeline.aimed_at(self.machine).run(module, observer)?;
             }
             None => run(&optimize, module, observer)?,
         }
@@ -162,10 +164,10 @@ impl Recipe {
 
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
-        // The schedule only fills gaps here: it unrolls nothing that a user's passes left alone.
+        // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
-             stencil-unrolling{{scheduled}}, cse, {TO_LOOPS}, cse",
+             {TO_LOOPS}, cse",
             self.machine.name()
         );
         let to_kernels = match self.machine {

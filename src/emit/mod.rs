@@ -162,7 +162,6 @@ impl<'c> Kernels<'c> {
         let on_cpu = self.machine == Machine::Cpu;
         let options = PassBuilderOptions::create();
         options.set_loop_vectorization(on_cpu);
-        options.set_loop_slp_vectorization(false);
         options.set_loop_interleaving(false);
         // Unrolled levels of a column keep more loads in flight; a CPU runs ahead by itself.
         options.set_loop_unrolling(!on_cpu);
@@ -183,7 +182,14 @@ pub(crate) fn initialise_llvm() {
     ONCE.call_once(|| {
         // LLVM 22's vectoriser can narrow a group of interleaved stores, and then resumes the
         // scalar remainder of the loop at the wrong iteration.
-        let flags = [c"halocline", c"-enable-interleaved-mem-accesses=false"].map(CStr::as_ptr);
+        // Its SLP vectoriser, which `default<O3>` turns on whatever the options say, narrows a
+        // sign extension under `uitofp`.
+        let flags = [
+            c"halocline",
+            c"-enable-interleaved-mem-accesses=false",
+            c"-vectorize-slp=false",
+        ];
+        let flags = flags.map(CStr::as_ptr);
         // SAFETY: the strings are static, and this runs once, before any pass of LLVM's.
         unsafe { LLVMParseCommandLineOptions(flags.len() as i32, flags.as_ptr(), c"".as_ptr()) };
         let everything = InitializationConfig::default();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use melior::ir::{
-    BlockLike, BlockRef, OperationRef, RegionLike, ValueLike,
+    AttributeLike, BlockLike, BlockRef, OperationRef, RegionLike, TypeLike, ValueLike,
     block::BlockArgument,
     operation::{OperationLike, OperationResult},
 };
@@ -152,6 +152,21 @@ impl<'a> Op<'a> {
                 Some((name, Attribute(value)))
             })
             .collect()
+    }
+
+    /// Equal for operations of one context with the same name, attributes and types of results.
+    #[doc(hidden)]
+    pub fn likeness(self) -> Vec<usize> {
+        let attributes = self
+            .0
+            .attributes()
+            .flat_map(|(name, value)| [name.to_raw().ptr.addr(), value.to_raw().ptr.addr()]);
+        let types = self
+            .0
+            .results()
+            .map(|result| result.r#type().to_raw().ptr.addr());
+        let name = self.0.name().to_raw().ptr.addr();
+        [name].into_iter().chain(attributes).chain(types).collect()
     }
 
     /// The number of its regions.

@@ -68,6 +68,11 @@ impl Options {
         })
     }
 
+    /// Gives an option a value, unless it has one.
+    pub(super) fn set_default(&mut self, name: &str, value: &str) {
+        self.values.insert(0, (name.to_owned(), value.to_owned()));
+    }
+
     /// Whether a switch is on.
     pub fn flag(&self, name: &str) -> Result<bool> {
         match self.text(name) {

@@ -9,9 +9,10 @@ use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     ir::{Module, is_upstream_pass},
 };
+use itertools::Itertools;
 
 use super::{Options, Pass, text};
-use crate::pipeline::{ALIASES, PASSES, RETIRED};
+use crate::pipeline::{ALIASES, Machine, PASSES, RETIRED};
 
 /// Upstream passes that run only on these are nested in them, as `mlir-opt`'s flags would be.
 const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
@@ -80,8 +81,7 @@ impl Registry {
                 if !options.is_empty() && !meaning.contains("{..}") {
                     return Err(Diagnostic::new(format!("`{name}` takes no options")));
                 }
-                let expanded = meaning.replace("{..}", &format!("{{{options}}}"));
-                steps.extend(self.pipeline(&expanded)?.steps);
+                steps.extend(self.pipeline(&self.expand(meaning, options))?.steps);
             } else if is_upstream_pass(name) {
                 let call = format!("{name}{{{options}}}");
                 let text = anchors
@@ -113,6 +113,29 @@ impl Registry {
         text + "\nEvery pass of upstream MLIR 22 works too; `mlir-opt --help` lists them.\n"
     }
 
+    /// What an alias means with these options. Each `{..}` takes those that its pass has, and the
+    /// last also those that none has.
+    fn expand(&self, meaning: &str, options: &str) -> String {
+        let takes = |before: &str, option: &str| {
+            let name = option.split('=').next();
+            let mut passes = self
+                .passes
+                .iter()
+                .filter(|pass| before.ends_with(pass.name));
+            passes.any(|pass| pass.options.iter().any(|own| Some(own.0) == name))
+        };
+        let pieces = meaning.split("{..}").collect_vec();
+        let (end, slots) = pieces.split_last().expect("a split has a piece");
+        let filled = (1..).zip(slots).map(|(number, before)| {
+            let is_stray = |option| !slots.iter().any(|slot| takes(slot, option));
+            let mut own = options.split_whitespace().filter(|option| {
+                takes(before, option) || number == slots.len() && is_stray(option)
+            });
+            format!("{before}{{{}}}", own.join(" "))
+        });
+        filled.collect::<String>() + end
+    }
+
     fn unknown(&self, name: &str) -> Diagnostic {
         let error = Diagnostic::new(format!("there is no pass `{name}`"));
         if let Some((_, advice)) = RETIRED.iter().find(|retired| retired.0 == name) {
@@ -131,6 +154,20 @@ impl Registry {
 }
 
 impl Pipeline {
+    /// The same, with `machine` as the `target` of each of our passes that is given none.
+    pub(crate) fn aimed_at(&self, machine: Machine) -> Self {
+        let mut aimed = self.clone();
+        for step in &mut aimed.steps {
+            if let Step::Ours(pass, options) = step
+                && PASSES.iter().any(|own| own.name == pass.name)
+                && pass.options.iter().any(|option| option.0 == "target")
+            {
+                options.set_default("target", machine.name());
+            }
+        }
+        aimed
+    }
+
     /// Whether it runs this one of our passes.
     pub(crate) fn has(&self, name: &str) -> bool {
         let is_named = |step: &Step| matches!(step, Step::Ours(pass, _) if pass.name == name);

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     keep::{KEEP, KERNEL},
-    schedule::{BLOCK, ORDER, TILE},
+    schedule::{BLOCK, MARCH, ORDER, PREFETCH, TILE},
+    tiling::MAX_PREFETCH,
 };
 
 /// Every key of a schedule file, which is also a pin of the language.
@@ -16,7 +17,9 @@ use super::{
 pub const KEYS: &[Key] = &[
     Key::new(KEEP, Kind::OneOf(&["recompute", "chip", "memory"]), Scope::Stage, "where its results live until they are read"),
     Key::new(KERNEL, Kind::Name, Scope::Stage, "stages with one name here are computed by one kernel"),
-    Key::new(TILE, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the points that one thread computes along i, j and k"),
+    Key::new(TILE, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the points that one thread computes along i, j and k, in one step"),
+    Key::new(MARCH, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the steps that one thread takes from tile to tile, along one of i, j and k"),
+    Key::new(PREFETCH, Kind::Numbers(1, 0..=MAX_PREFETCH), Scope::Kernel, "how many steps early a thread loads"),
     Key::new(BLOCK, Kind::Numbers(3, 1..=1024), Scope::Kernel, "the threads in a GPU's block along i, j and k"),
     Key::new(ORDER, Kind::Axes, Scope::Kernel, "the axes along which a GPU's blocks follow one another, the fastest first"),
 ];

@@ -5,19 +5,29 @@
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point},
-    ir::{Attribute, Module, Op, Value},
+    ir::{Attribute, Module, Op, Scalar},
     stencil::{Apply, Stage, Sweep},
 };
+use itertools::Itertools;
 
-use super::fusion::cost;
+use super::{
+    choices::{Breadth, tilings},
+    cost::sketch,
+    tiling::Tiling,
+};
 use crate::{
-    analysis::tile_parts,
     manager::{Options, Pass},
     pipeline::Machine,
 };
 
-/// The points that one thread computes, along i, j and k. `stencil-unrolling` obeys it.
+/// The points that one thread computes, along i, j and k, in one step.
 pub const TILE: &str = "stencil.tile";
+
+/// The steps that one thread takes along i, j and k. What they share stays in its registers.
+pub const MARCH: &str = "stencil.march";
+
+/// How many steps early a thread loads.
+pub const PREFETCH: &str = "stencil.prefetch";
 
 /// The threads in a GPU's block, along i, j and k.
 pub const BLOCK: &str = "stencil.block";
@@ -30,15 +40,20 @@ pub const ROWS: &str = "stencil.rows";
 
 pub(crate) const PASS: Pass = Pass::new(
     "stencil-schedule",
-    "Gives each stage the tile, block and order that it does not have yet",
+    "Gives each stage the tile, march, block and order that it does not have yet",
     run,
 )
 .with_options(&[
-    ("target", "cpu (the default) or cuda"),
+    ("target", "cpu or cuda; by default, what is compiled for"),
     (
         "tile",
         "points that a thread computes along i, j and k, such as 2,2,1",
     ),
+    (
+        "march",
+        "steps that a thread takes from tile to tile along i, j and k, such as 1,16,1",
+    ),
+    ("prefetch", "steps by which a marching thread loads ahead"),
     (
         "block",
         "threads in a block along i, j and k, such as 32,4,1",
@@ -55,8 +70,22 @@ pub const VECTOR_BYTES: usize = 16;
 const THREADS: i64 = 128;
 const WARP: i64 = 32;
 
-/// Kernels dearer than this have enough work in flight, and no registers to spare for a tile.
-const MAX_TILED_COST: usize = 1200;
+/// The option `target` of a pass.
+pub(super) fn target(options: &Options) -> Result<Machine> {
+    let machine = options.value("target");
+    let machine = machine.map_err(|_| options.refuse("target", "cpu or cuda"))?;
+    Ok(machine.unwrap_or(Machine::Cpu))
+}
+
+/// An attribute with a number from 0 to `most`, if `op` has it.
+pub fn count(op: Op, name: &str, most: i64) -> Result<Option<i64>> {
+    let read = |attribute: Attribute| {
+        let number = attribute.as_integer().filter(|n| (0..=most).contains(n));
+        let complaint = format!("`{name}` needs a number from 0 to {most}, not {attribute}");
+        number.ok_or_else(|| op.error(complaint))
+    };
+    op.attribute(name).map(read).transpose()
+}
 
 /// An attribute with a positive size for each of i, j and k, if `op` has it.
 pub fn sizes(op: Op, name: &str) -> Result<Option<Point>> {
@@ -90,35 +119,46 @@ fn triple(op: Op, name: &str, valid: impl Fn(Point) -> bool, needs: &str) -> Res
 }
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
-    let machine = options
-        .value("target")
-        .map_err(|_| options.refuse("target", "cpu or cuda"))?;
-    let machine = machine.unwrap_or(Machine::Cpu);
+    let machine = target(options)?;
     let given = |name| {
         let point = options.integers(name)?.map(Point::try_from).transpose();
         point.map_err(|_| options.refuse(name, "three numbers"))
     };
-    let (tile, block, axes) = (given("tile")?, given("block")?, given("order")?);
+    let (tile, march, block, axes) = (
+        given("tile")?,
+        given("march")?,
+        given("block")?,
+        given("order")?,
+    );
+    let prefetch = options.value("prefetch")?;
     module.edit(|root, rewriter| {
-        let context = root.context();
+        let (context, on_gpu) = (root.context(), machine == Machine::Cuda);
         for stage in Stage::all_in(root) {
-            let fill = |name, value: Option<Point>| {
-                if stage.attribute(name).is_none() {
-                    rewriter.set_attribute(
-                        *stage,
-                        name,
-                        value.map(|value| context.integers(&value)),
-                    );
-                }
+            let fill = |name, value| {
+                rewriter.set_attribute(*stage, name, stage.attribute(name).or(value));
             };
-            let on_gpu = machine == Machine::Cuda;
-            if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled()) {
-                fill(TILE, tile.or_else(|| on_gpu.then(|| register_tile(apply))));
+            let fill_point = |name, value: Option<Point>| {
+                fill(name, value.map(|value| context.integers(&value)))
+            };
+            let (mut tiling, mut crosses_levels) = (Tiling::POINT, false);
+            if let Some(apply) = Apply::of(*stage) {
+                fill_point(TILE, tile.filter(|_| !apply.is_unrolled()));
+                fill_point(MARCH, march);
+                fill(
+                    PREFETCH,
+                    prefetch.map(|steps| context.integer(steps, Scalar::I64)),
+                );
+                if apply.attribute(TILE).is_none() && !apply.is_unrolled() {
+                    best_tiling(machine, apply)?.write(rewriter, apply);
+                }
+                tiling = Tiling::of(apply)?;
+                crosses_levels = reads_other_levels(apply);
             }
-            fill(BLOCK, block.or(on_gpu.then_some(thread_block(stage)?)));
-            fill(
+            fill_point(BLOCK, block.or(on_gpu.then(|| thread_block(stage, tiling))));
+            // Whole levels outgrow the L2 cache, so blocks that read other levels go along k first.
+            fill_point(
                 ORDER,
-                axes.or_else(|| block_order(stage).filter(|_| on_gpu)),
+                axes.or((on_gpu && crosses_levels).then_some([0, 2, 1])),
             );
             if !on_gpu && Sweep::of(*stage).is_some() {
                 rewriter.set_attribute(*stage, ROWS, context.unit());
@@ -131,87 +171,50 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 /// The points of a stage, or a large box if they are not known yet.
-fn extent(stage: Stage) -> Point {
+fn bounds(stage: Stage) -> Bounds {
     let large = Bounds::new([0; 3], [1 << 10; 3]);
-    stage
-        .bounds()
-        .unwrap_or(large.projected(stage.axes(), stage.axes()))
-        .size()
+    let unknown = large.projected(stage.axes(), stage.axes());
+    stage.bounds().unwrap_or(unknown)
 }
 
-/// Whether an apply reads neighbours along `axis`.
-fn reaches_along(apply: Apply, axis: usize) -> bool {
-    let mut reads = apply
-        .references()
-        .into_iter()
-        .filter_map(|(_, read)| read.offset());
-    let own = 0..apply.tile()[axis];
-    reads.any(|offset| !own.contains(&offset[axis]))
+fn reads_other_levels(apply: Apply) -> bool {
+    let reads = apply.references().into_iter();
+    let mut offsets = reads.filter_map(|(_, read)| read.offset());
+    offsets.any(|offset| !(0..apply.tile()[2]).contains(&offset[2]))
 }
 
-/// One full-width load along i, by two levels or two rows if those have reads to share.
-fn register_tile(apply: Apply) -> Point {
-    let bytes = |output: Value| {
-        output
-            .grid()
-            .element
-            .as_scalar()
-            .map_or(8, |scalar| scalar.bytes())
-    };
-    let widest = apply
-        .outputs()
-        .into_iter()
-        .map(bytes)
-        .max()
-        .unwrap_or(8)
-        .max(4);
-    let mut tile = [(VECTOR_BYTES / widest) as i64, 1, 1];
-    if let Some(axis) = [2, 1].into_iter().find(|&axis| reaches_along(apply, axis)) {
-        tile[axis] = 2;
-    }
-    let size = extent(*apply);
-    let tile = [0, 1, 2].map(|axis| {
-        if size[axis] >= 4 * tile[axis] {
-            tile[axis]
-        } else {
-            1
+/// The model's choice among the tilings that agree with what is stated.
+fn best_tiling(machine: Machine, apply: Apply) -> Result<Tiling> {
+    let (stated, sketch) = (Tiling::of(apply)?, sketch(apply, bounds(*apply)));
+    let obey = |mut tiling: Tiling| {
+        if apply.attribute(MARCH).is_some() {
+            tiling.march = stated.march;
+            tiling.prefetch *= i64::from(stated.steps() > 1);
         }
-    });
-    // Each kind of remainder is one more copy of the body.
-    let is_affordable = |&tile: &Point| {
-        let parts = tile_parts(Bounds::new([0; 3], size), tile).into_iter();
-        let lanes: i64 = parts.map(|part| part.lanes.iter().product::<i64>()).sum();
-        cost(*apply) * lanes as usize <= MAX_TILED_COST
+        if apply.attribute(PREFETCH).is_some() {
+            tiling.prefetch = stated.prefetch;
+        }
+        tiling
     };
-    [tile, [tile[0], 1, 1]]
-        .into_iter()
-        .find(is_affordable)
-        .unwrap_or([1; 3])
-}
-
-/// Whole levels outgrow the L2 cache, so blocks that read other levels go along k before j.
-fn block_order(stage: Stage) -> Option<Point> {
-    Apply::of(*stage)
-        .filter(|&apply| reaches_along(apply, 2))
-        .map(|_| [0, 2, 1])
+    let choices = tilings(machine, &sketch, Breadth::Some).into_iter();
+    Ok(sketch.best(machine, choices.map(obey).unique()).tiling)
 }
 
 /// A warp along i, and the other threads along the next axes that have room for them.
-fn thread_block(stage: Stage) -> Result<Point> {
-    let tile = sizes(*stage, TILE)?
-        .or(Apply::of(*stage).map(Apply::tile))
-        .unwrap_or([1; 3]);
+fn thread_block(stage: Stage, tiling: Tiling) -> Point {
     let serial = Sweep::of(*stage).map(Sweep::axis);
     let room = [0, 1, 2].map(|axis| match serial == Some(axis) {
         true => 1,
-        false => (extent(stage)[axis] as u64)
-            .div_ceil(tile[axis] as u64)
+        false => (bounds(stage).size()[axis] as u64)
+            .div_ceil(tiling.span()[axis] as u64)
             .next_power_of_two() as i64,
     });
-    let mut block = [room[0].min(WARP), 1, 1];
+    // Threads that march along j share nothing with those in other rows.
+    let width = if tiling.march[1] > 1 { THREADS } else { WARP };
+    let mut block = [room[0].min(width), 1, 1];
     for (axis, limit) in [(1, THREADS), (0, THREADS), (2, 64)] {
         let spare = THREADS / block.iter().product::<i64>();
         block[axis] = (block[axis] * spare).min(room[axis]).min(limit);
     }
-    Ok(block)
+    block
 }

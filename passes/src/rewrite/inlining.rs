@@ -4,7 +4,8 @@
 //! %t = apply { f(%a) }; %u = apply { %t[-1] + %t[1] }   ⇒   %u = apply { f(%a[-1]) + f(%a[1]) }
 //! ```
 //!
-//! It decides nothing about cost: it inlines all but what a `stencil.buffer` keeps in memory.
+//! It decides nothing about cost: it inlines all but what a `stencil.buffer` or a `stencil.keep`
+//! keeps in memory.
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -18,8 +19,8 @@ use super::{forward, is_replaceable};
 use crate::{
     analysis::Demand,
     manager::{Options, Pass},
-    plan::keep::NAME,
-    splice::{Presence, Produced, StageBody, inlinable, movable_producer, rebuild},
+    plan::keep::{Keep, NAME},
+    splice::{Presence, Produced, StageBody, inlinable, movable_producer, rebuilt},
 };
 
 pub const PASS: Pass = Pass::new(
@@ -42,6 +43,10 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.rewrite(&[Pattern::new("func.func", merge_siblings)])
 }
 
+fn is_free(producer: Apply) -> bool {
+    Keep::of(**producer).ok().flatten() != Some(Keep::Memory)
+}
+
 /// Whether this use of a temp is by a stage that can compute it instead.
 fn can_inline(Use { user, operand }: Use) -> bool {
     let Some(stage) = Stage::of(user).filter(|stage| operand < stage.inputs().len()) else {
@@ -53,7 +58,9 @@ fn can_inline(Use { user, operand }: Use) -> bool {
         .users()
         .into_iter()
         .filter_map(Reference::of);
-    reads.any(|read| inlinable(user.operand(operand), &read).is_some())
+    reads.any(|read| {
+        inlinable(user.operand(operand), &read).is_some_and(|(producer, _)| is_free(producer))
+    })
 }
 
 fn inline_producers<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
@@ -66,7 +73,8 @@ fn inline_producers<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     // Consumers go first: each then copies the original producers, once for each offset.
     let mut uses = op.results().into_iter().flat_map(Value::uses);
     require(!uses.any(can_inline), "its readers have yet to inline it")?;
-    Ok(rebuild(rewriter, stage, true)?)
+    rewriter.replace(op, &rebuilt(rewriter, stage, is_free)?.results());
+    Ok(())
 }
 
 /// Applies to be made one, each with the points at which it is needed.

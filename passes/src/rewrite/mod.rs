@@ -4,6 +4,8 @@ pub mod canonicalize;
 pub mod combine_to_ifelse;
 pub mod domain_split;
 pub mod fast_math;
+pub mod fusion;
+pub mod hoist_reads;
 pub mod inlining;
 pub mod peeling;
 pub mod pin_fields;
@@ -27,7 +29,7 @@ fn forward<'a>(rewriter: &Rewriter<'a>, old: Value<'a>, new: Value<'a>) {
 }
 
 /// Whether only stages, combines and stores use `temp`, so that any equal temp can take its place.
-fn is_replaceable(temp: Value) -> bool {
+pub fn is_replaceable(temp: Value) -> bool {
     let flexible = |user: &Op| {
         Stage::of(*user).is_some() || user.is("stencil.combine") || user.is("stencil.store")
     };

@@ -10,15 +10,18 @@ use std::array;
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Axes, Bounds, Point},
-    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter},
+    geometry::{Axes, Point},
+    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, require},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
 
 use crate::{
     manager::{Options, Pass},
-    plan::schedule::{self, TILE},
+    plan::{
+        schedule::TILE,
+        tiling::{MAX_LANES, Tiling},
+    },
     splice::{StageBody, apply_like},
 };
 
@@ -41,9 +44,6 @@ pub const PASS: Pass = Pass::new(
         "unroll only applies that have a `stencil.tile`",
     ),
 ]);
-
-/// The most points in a tile.
-const MAX_LANES: i64 = 1024;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let (factors, axis) = (
@@ -100,15 +100,8 @@ fn factors_along(axes: Axes, factors: &[i64], axis: usize) -> Point {
 
 fn unroll<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let apply = Apply::of(op).or_decline("not an apply")?;
-    let tile = schedule::sizes(op, TILE)?.or_decline("no tile is asked for")?;
-    let tile = apply.axes().spread(&apply.axes().pick(tile), 1);
-    let fits = (0..3).all(|axis| tile[axis] % apply.tile()[axis] == 0);
-    if !fits || Bounds::new([0; 3], tile).volume() > MAX_LANES {
-        let own = apply.tile();
-        Err(op.error(format!(
-            "a tile must be a multiple of {own:?} with at most {MAX_LANES} points, not {tile:?}"
-        )))?;
-    }
+    require(op.attribute(TILE).is_some(), "no tile is asked for")?;
+    let tile = Tiling::of(apply)?.tile;
     rewriter.set_attribute(op, TILE, None);
     if tile != apply.tile() {
         let outputs = (0..apply.outputs().len()).collect_vec();

@@ -160,8 +160,13 @@ fn sweep_like<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>) -> Sweep<'a> {
     }
 }
 
-/// Replaces a stage by a copy that takes each input that it uses once, and that `inlines` or not.
-pub fn rebuild<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, inlines: bool) -> Result<()> {
+/// A copy of a stage, before it, that takes each input that it uses once. It computes the
+/// producers that `inlines` picks.
+pub fn rebuilt<'a>(
+    rewriter: &Rewriter<'a>,
+    stage: Stage<'a>,
+    inlines: impl Fn(Apply<'a>) -> bool + 'a,
+) -> Result<Stage<'a>> {
     let outputs = (0..stage.outputs().len()).collect_vec();
     let apply = Apply::of(*stage).map(|apply| *apply_like(rewriter, apply, &outputs));
     let sweep = Sweep::of(*stage).map(|sweep| *sweep_like(rewriter, sweep));
@@ -169,6 +174,5 @@ pub fn rebuild<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, inlines: bool) -> 
     StageBody::splicer(rewriter, copy, *stage)
         .inlining(inlines)
         .copy_all(stage)?;
-    rewriter.replace(*stage, &copy.results());
-    Ok(())
+    Ok(copy)
 }

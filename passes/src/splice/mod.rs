@@ -16,7 +16,7 @@ use halocline_dialects::{
     stencil::{Apply, Reference, Stage, Sweep},
 };
 
-pub use body::{StageBody, apply_like, rebuild};
+pub use body::{StageBody, apply_like, rebuilt};
 pub use produced::{Presence, Produced, zero};
 
 use crate::analysis::{Guards, Slice};
@@ -37,8 +37,8 @@ pub trait Destination<'a> {
 pub struct Splicer<'a, D> {
     /// Where the copy goes.
     pub destination: D,
-    /// Whether reads of an apply's results become copies of its body.
-    inlines: bool,
+    /// The applies whose bodies are copied in place of reads of their results.
+    inlines: Rc<dyn Fn(Apply<'a>) -> bool + 'a>,
     scopes: Vec<Scope<'a>>,
     /// What each argument of a stage's body stands for.
     outer: HashMap<Value<'a>, Value<'a>>,
@@ -73,7 +73,7 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
     pub fn new(builder: Builder<'a>, destination: D) -> Self {
         Self {
             destination,
-            inlines: false,
+            inlines: Rc::new(|_| false),
             scopes: vec![Scope {
                 builder,
                 copies: HashMap::new(),
@@ -87,9 +87,16 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         }
     }
 
-    /// Makes it inline every producer that it can, or not.
-    pub fn inlining(self, inlines: bool) -> Self {
+    /// Makes it inline the producers that it can and that `inlines` picks.
+    pub fn inlining(self, inlines: impl Fn(Apply<'a>) -> bool + 'a) -> Self {
+        let inlines = Rc::new(inlines);
         Self { inlines, ..self }
+    }
+
+    /// Tells it that the copy runs only at `points`, which may settle guards.
+    pub fn at_points(mut self, points: Bounds) -> Self {
+        self.scopes[0].points = points.into();
+        self
     }
 
     /// The place that it is filling.
@@ -120,6 +127,23 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
             .iter()
             .map(|&value| self.image(value, offset))
             .collect())
+    }
+
+    /// Copies what `slice` needs of one operation, of a stage that it has entered, for the point at
+    /// `offset`. `given` has the copies of the values that it uses.
+    pub fn copy_one(
+        &mut self,
+        op: Op<'a>,
+        offset: Point,
+        given: impl IntoIterator<Item = (Value<'a>, Produced<'a>)>,
+        slice: &Slice<'a>,
+    ) -> Result<Vec<Option<Produced<'a>>>> {
+        for (value, copy) in given {
+            self.remember(&[value], offset, [copy]);
+        }
+        self.copy_ops(&[op], offset, Some(slice))?;
+        let results = op.results().into_iter();
+        Ok(results.map(|result| self.known(result, offset)).collect())
     }
 
     /// Copies operations of the body of `sweep`, whether or not anything uses them.
@@ -155,7 +179,8 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         &self.scopes[self.scopes.len() - 1].points
     }
 
-    fn enter(&mut self, stage: Stage<'a>) {
+    /// Learns what the arguments of a stage's body stand for.
+    pub fn enter(&mut self, stage: Stage<'a>) {
         let states = Sweep::of(*stage).into_iter().flat_map(Sweep::states);
         self.outer.extend(stage.bindings());
         self.outer

@@ -54,7 +54,8 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
             let reference = reference
                 .shifted(offset)
                 .map(|operand| self.image(operand, offset).value);
-            let value = match inlinable(reference.grid, &reference).filter(|_| self.inlines) {
+            let inlined = inlinable(reference.grid, &reference);
+            let value = match inlined.filter(|&(producer, _)| (self.inlines)(producer)) {
                 Some((producer, at)) => {
                     Some(self.inline(producer, reference.grid.position(), at)?)
                 }

@@ -18,6 +18,7 @@ const REWRITES: &[&str] = &[
     "stencil-domain-split",
     "stencil-combine-to-ifelse",
     "stencil-combine-to-ifelse{internal-only}",
+    "stencil-hoist-reads",
     "stencil-storage-materialization",
     "stencil-inlining",
     "stencil-inlining",
@@ -47,11 +48,8 @@ pub fn pipeline(dice: &mut Dice, target: Target) -> Option<Vec<String>> {
             lanes /= tile.iter().product::<i64>();
             pieces.push(unrolling(dice, tile));
             pieces.extend(dice.chance(0.3).then(|| PEEL.to_owned()));
-        } else if dice.chance(0.06) {
-            pieces.push(format!(
-                "stencil-plan-fusion{{budget={}}}",
-                dice.pick(&[0, 2, 10, 200])
-            ));
+        } else if dice.chance(0.15) {
+            pieces.push(fusion(dice));
         } else if dice.chance(0.03) {
             pieces.push(BUFFERIZE.to_owned());
         } else {
@@ -62,6 +60,22 @@ pub fn pipeline(dice: &mut Dice, target: Target) -> Option<Vec<String>> {
         lowering(dice, target, &mut pieces);
     }
     Some(pieces)
+}
+
+fn fusion(dice: &mut Dice) -> String {
+    let (target, budget) = (dice.pick(&["cpu", "cuda"]), dice.pick(&[0, 10, 200, 1000]));
+    format!("stencil-plan-fusion{{target={target} budget={budget}}},stencil-fusion")
+}
+
+/// The options of `stencil-schedule` that make threads march.
+fn marching(dice: &mut Dice) -> String {
+    let mut march = [1; 3];
+    march[dice.pick(&[0, 1, 1, 2, 2])] = dice.pick(&[2, 3, 5, 64]);
+    let (march, prefetch) = (commas(march), dice.pick(&[0, 0, 1, 3]));
+    format!(
+        "tile={} march={march} prefetch={prefetch}",
+        commas(tile(dice, 4))
+    )
 }
 
 fn unrolling(dice: &mut Dice, tile: Point) -> String {
@@ -81,6 +95,9 @@ fn unrolling(dice: &mut Dice, tile: Point) -> String {
 
 /// Goes some of the way down; the compiler does the rest.
 fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
+    if dice.chance(0.4) {
+        pieces.push(format!("stencil-schedule{{{}}}", marching(dice)));
+    }
     if dice.chance(0.4) {
         let (block, order) = (commas(block(dice)), commas(order(dice)));
         pieces.push(format!(

@@ -1,4 +1,4 @@
-//! How fields lie in memory: i has unit stride, and every row has i = 0 aligned.
+//! How fields lie in memory: i has unit stride, and every row has one point aligned.
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -28,6 +28,8 @@ pub struct Layout<'a> {
     pub component: Vec<i64>,
     pub bounds: Bounds,
     pub element: Scalar,
+    /// The i that is aligned in every row.
+    pub aligned: i64,
 }
 
 /// The memref type of each argument, allocation and carried field of a function.
@@ -59,7 +61,10 @@ impl<'a> Layouts<'a> {
                     format!("`{}` is too large for any memory", Memory::of(field).name()),
                 )
             };
-            Ok((field, padded(&field.grid()).ok_or_else(too_large)?))
+            Ok((
+                field,
+                padded(&field.grid(), aligned(field)).ok_or_else(too_large)?,
+            ))
         };
         values
             .into_iter()
@@ -79,6 +84,7 @@ impl<'a> Layouts<'a> {
             component,
             bounds,
             element: element.unwrap_or(self.0[&base].element),
+            aligned: aligned(base),
         }
     }
 
@@ -88,8 +94,10 @@ impl<'a> Layouts<'a> {
             let ty = field.ty().context().memref(&memref);
             rewriter.set_type(field, ty);
             if let Some(alloc) = field.producer().filter(|op| op.is("stencil.alloc")) {
+                // At the start, where it stays in the entry block once loops have become branches.
                 let memory = rewriter
-                    .before(alloc)
+                    .at_start(alloc.block())
+                    .at(alloc.location())
                     .op("memref.alloc")
                     .segments(&[&[], &[]])
                     .value(ty);
@@ -99,8 +107,22 @@ impl<'a> Layouts<'a> {
     }
 }
 
+/// Tiles begin at a stage's first point: 0 for most parameters, and its own for a temporary. The
+/// fields that a time loop rotates must all be alike.
+fn aligned(field: Value) -> i64 {
+    let rotates = || {
+        field
+            .users()
+            .iter()
+            .any(|user| user.name().starts_with("scf."))
+    };
+    let is_temporary = field.producer().is_some_and(|op| op.is("stencil.alloc")) && !rotates();
+    let own = field.grid().bounds.filter(|_| is_temporary);
+    own.map_or(0, |bounds| bounds.lo[0])
+}
+
 /// The dimensions run from the last data dimension to i.
-fn padded(grid: &Grid) -> Option<Memref> {
+fn padded(grid: &Grid, aligned: i64) -> Option<Memref> {
     let (element, bounds) = (
         stored_as(grid.element.as_scalar()?),
         grid.bounds.unwrap_or(UNUSED_FIELD),
@@ -126,6 +148,6 @@ fn padded(grid: &Grid) -> Option<Memref> {
         element,
         sizes,
         strides,
-        offset: bounds.lo[0].rem_euclid(alignment),
+        offset: (bounds.lo[0] - aligned).rem_euclid(alignment),
     })
 }

@@ -8,8 +8,10 @@ mod apply;
 mod arithmetic;
 mod layout;
 mod nest;
+mod pack;
 mod readiness;
 mod routines;
+mod step;
 mod sweep;
 
 use halocline_dialects::{

@@ -23,8 +23,8 @@ pub struct Nest<'l, 'a> {
     pub point: [Value<'a>; 3],
     /// What has been read ahead, by field and offset.
     pub loaded: HashMap<(Value<'a>, Point), Value<'a>>,
-    /// The first points of these tiles, if the bounds cut them. A read that was shared with a
-    /// dropped lane may then leave its field where its value is of no use, and is clamped.
+    /// The first points of these tiles, if the bounds cut an unrolled body. A read that was shared
+    /// with a dropped lane may then leave its field where its value is of no use, and is clamped.
     pub cut: Option<Bounds>,
 }
 
@@ -92,7 +92,8 @@ pub fn parallel<'a>(
     Ok(body)
 }
 
-fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<'a> {
+/// An index plus a constant.
+pub fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<'a> {
     match constant {
         0 => value,
         _ => builder.compute("arith.addi", &[value, builder.index(constant)]),
@@ -121,8 +122,14 @@ impl<'l, 'a> Nest<'l, 'a> {
         }
     }
 
-    /// The memref of a reference, followed by its indices.
-    pub fn address(&self, builder: Builder<'a>, reference: &Reference<'a>) -> Vec<Value<'a>> {
+    /// The memref of a reference, followed by its indices. These are clamped where the reference
+    /// would leave its field for some of the points in `unsure`.
+    pub fn address(
+        &self,
+        builder: Builder<'a>,
+        reference: &Reference<'a>,
+        unsure: Option<Bounds>,
+    ) -> Vec<Value<'a>> {
         let (layout, grid) = (self.layouts.get(reference.grid), reference.grid.grid());
         let mut indices = Vec::new();
         for (dimension, axis) in grid.axes.iter().enumerate() {
@@ -159,22 +166,14 @@ impl<'l, 'a> Nest<'l, 'a> {
                 }
             });
         }
-        if let Some(touched) = self
-            .cut
-            .filter(|_| reference.written.is_none())
-            .map(|origins| reference.footprint(origins))
-        {
+        if let Some(touched) = unsure.map(|points| reference.footprint(points)) {
             for (index, axis) in indices.iter_mut().zip(grid.axes.iter()) {
-                if !layout
-                    .bounds
-                    .includes(layout.bounds.with_range(axis, touched.range(axis)))
-                {
-                    *index = clamp(
-                        builder,
-                        *index,
-                        builder.index(0),
-                        builder.index(layout.bounds.size()[axis] - 1),
-                    );
+                if touched.lo[axis] < layout.bounds.lo[axis] {
+                    *index = builder.compute("arith.maxsi", &[*index, builder.index(0)]);
+                }
+                if touched.hi[axis] > layout.bounds.hi[axis] {
+                    let last = builder.index(layout.bounds.size()[axis] - 1);
+                    *index = builder.compute("arith.minsi", &[*index, last]);
                 }
             }
         }
@@ -186,6 +185,28 @@ impl<'l, 'a> Nest<'l, 'a> {
         indices.push(layout.base);
         indices.reverse();
         indices
+    }
+
+    /// Loads one element, clamped as by [`Self::address`].
+    pub fn load(
+        &self,
+        builder: Builder<'a>,
+        reference: &Reference<'a>,
+        unsure: Option<Bounds>,
+    ) -> Value<'a> {
+        let element = self.layouts.get(reference.grid).element;
+        let value = builder
+            .op("memref.load")
+            .operands(&self.address(builder, reference, unsure))
+            .value(builder.ty(stored_as(element)));
+        match element {
+            Scalar::Bool => builder.compare(
+                Comparison::Ne,
+                value,
+                builder.integer(0, stored_as(element)),
+            ),
+            _ => value,
+        }
     }
 }
 
@@ -200,7 +221,7 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
             if element == Scalar::Bool {
                 value = builder.convert("arith.extui", value, stored_as(element));
             }
-            let address = self.address(builder, &reference);
+            let address = self.address(builder, &reference, None);
             builder
                 .op("memref.store")
                 .operands(&[value])
@@ -212,22 +233,8 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
             .offset()
             .filter(|_| reference.data.is_empty())
             .map(|offset| (reference.grid, offset));
-        if let Some(&value) = key.and_then(|key| self.loaded.get(&key)) {
-            return Some(value);
-        }
-        let address = self.address(builder, &reference);
-        let value = builder
-            .op("memref.load")
-            .operands(&address)
-            .value(builder.ty(stored_as(element)));
-        Some(match element {
-            Scalar::Bool => builder.compare(
-                Comparison::Ne,
-                value,
-                builder.integer(0, stored_as(element)),
-            ),
-            _ => value,
-        })
+        let loaded = key.and_then(|key| self.loaded.get(&key).copied());
+        Some(loaded.unwrap_or_else(|| self.load(builder, &reference, self.cut)))
     }
 
     fn coordinate(&mut self, builder: Builder<'a>, axis: usize, offset: Point) -> Value<'a> {

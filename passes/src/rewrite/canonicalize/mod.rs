@@ -2,7 +2,7 @@
 
 mod cast;
 mod combine;
-mod order;
+pub mod order;
 mod stage;
 mod state;
 

@@ -74,6 +74,11 @@ pub fn sort<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) {
 }
 
 fn lowest_rank_first<'a>(ops: &[Op<'a>]) -> Vec<Op<'a>> {
+    in_order(ops, &dependences(ops))
+}
+
+/// The pairs of positions in `ops` of which the first must run before the second.
+pub fn dependences<'a>(ops: &[Op<'a>]) -> Vec<(usize, usize)> {
     let positions: HashMap<Op, usize> = ops.iter().copied().zip(0..).collect();
     let effects = ops.iter().map(|&op| Effect::of(op)).enumerate();
     let effects = effects
@@ -94,8 +99,13 @@ fn lowest_rank_first<'a>(ops: &[Op<'a>]) -> Vec<Op<'a>> {
             .filter_map(|value| positions.get(&value.producer()?));
         producers.map(move |&producer| (producer, user))
     });
+    conflicts.map(|(a, b)| (a.0, b.0)).chain(operands).collect()
+}
+
+/// `ops`, each after those that it depends on. Those in a cycle are left out.
+pub fn in_order<'a>(ops: &[Op<'a>], dependences: &[(usize, usize)]) -> Vec<Op<'a>> {
     let (mut followers, mut waits) = (vec![Vec::new(); ops.len()], vec![0; ops.len()]);
-    for (earlier, later) in conflicts.map(|(a, b)| (a.0, b.0)).chain(operands) {
+    for &(earlier, later) in dependences {
         followers[earlier].push(later);
         waits[later] += 1;
     }

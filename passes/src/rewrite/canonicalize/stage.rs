@@ -6,7 +6,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::splice::{StageBody, apply_like, rebuild};
+use crate::splice::{StageBody, apply_like, rebuilt};
 
 pub fn drop_unused_results<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let apply = Apply::of(op).or_decline("not an apply")?;
@@ -38,5 +38,6 @@ pub fn drop_spare_inputs<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
         !all_used || !stage.inputs().iter().all_unique(),
         "it uses each input, and takes it once",
     )?;
-    Ok(rebuild(rewriter, stage, false)?)
+    rewriter.replace(op, &rebuilt(rewriter, stage, |_| false)?.results());
+    Ok(())
 }

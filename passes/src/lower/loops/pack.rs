@@ -1,0 +1,146 @@
+//! Loads and stores of several neighbours along i at once.
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    geometry::{Bounds, Point, add, step},
+    ir::{Builder, OpBuilder, Scalar, Type, Value},
+    stencil::Reference,
+};
+use itertools::Itertools;
+
+use super::nest::Nest;
+use crate::{
+    plan::schedule::VECTOR_BYTES,
+    splice::{Destination, Presence, Produced},
+};
+
+/// Tiles of one shape.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    /// The box around their first points.
+    pub origins: Bounds,
+    /// The distance between two along i.
+    pub pitch: i64,
+}
+
+/// Neighbours along i that one aligned access covers, in every one of some tiles.
+#[derive(Clone, Copy)]
+pub struct Pack<'a> {
+    field: Value<'a>,
+    first: Point,
+    width: i64,
+    origins: Bounds,
+}
+
+impl<'a> Pack<'a> {
+    /// The pack that holds `offset`, if the tiles are wide enough and the field's rows hold it all.
+    pub fn around(
+        nest: &Nest<'_, 'a>,
+        tiles: Tiles,
+        field: Value<'a>,
+        offset: Point,
+    ) -> Option<Self> {
+        let (layout, grid, origins) = (nest.layouts.get(field), field.grid(), tiles.origins);
+        let width = (VECTOR_BYTES / layout.element.bytes()) as i64;
+        let width = width.min(1 << tiles.pitch.trailing_zeros());
+        let lane = (origins.lo[0] + offset[0] - layout.aligned).rem_euclid(width);
+        let first = add(offset, step(0, -lane));
+        let row = origins.lo[0] + first[0]..origins.hi[0] + first[0] + width - 1;
+        let packs = width > 1
+            && layout.element.bits() >= 32
+            && layout.element != Scalar::Index
+            && grid.axes.contains(0)
+            && grid.data.is_empty()
+            && layout.bounds.includes(layout.bounds.with_range(0, row));
+        packs.then_some(Self {
+            field,
+            first,
+            width,
+            origins,
+        })
+    }
+
+    pub fn offsets(self) -> impl Iterator<Item = Point> {
+        (0..self.width).map(move |lane| add(self.first, step(0, lane)))
+    }
+
+    /// Loads it, and returns the value at each of its offsets.
+    pub fn load(self, builder: Builder<'a>, nest: &Nest<'_, 'a>) -> Vec<(Point, Value<'a>)> {
+        let vector = self.access(builder, nest, "vector.load", &[]);
+        let (vector, element) = (vector.value(self.ty(nest)), self.field.grid().element);
+        let extract = |(lane, offset)| {
+            let position = builder.context().integers(&[lane]);
+            let op = builder.op("vector.extract").operands(&[vector]);
+            (
+                offset,
+                op.attribute("static_position", position).value(element),
+            )
+        };
+        (0..).zip(self.offsets()).map(extract).collect()
+    }
+
+    fn store(self, builder: Builder<'a>, nest: &Nest<'_, 'a>, values: &[Value<'a>]) {
+        let vector = builder.op("vector.from_elements").operands(values);
+        let vector = vector.value(self.ty(nest));
+        self.access(builder, nest, "vector.store", &[vector])
+            .build();
+    }
+
+    /// Starts the `vector.load` or `vector.store`, whose other operands come first.
+    fn access(
+        self,
+        builder: Builder<'a>,
+        nest: &Nest<'_, 'a>,
+        name: &str,
+        operands: &[Value<'a>],
+    ) -> OpBuilder<'a> {
+        let bytes = self.width * nest.layouts.get(self.field).element.bytes() as i64;
+        let first = Reference::at(self.field, self.first);
+        builder
+            .op(name)
+            .operands(operands)
+            .operands(&nest.address(builder, &first, Some(self.origins)))
+            .attribute("alignment", builder.context().integer(bytes, Scalar::I64))
+    }
+
+    fn ty(self, nest: &Nest<'_, 'a>) -> Type<'a> {
+        let element = nest.layouts.get(self.field).element;
+        let context = self.field.ty().context();
+        context.vector(self.width as usize, element)
+    }
+}
+
+/// Stores the lanes of a tile, in packs where all of one's lanes have a value.
+pub fn store<'a>(
+    builder: Builder<'a>,
+    nest: &mut Nest<'_, 'a>,
+    tiles: Tiles,
+    field: Value<'a>,
+    lanes: &[(Point, Produced<'a>)],
+) {
+    let mut pending: HashMap<Point, Produced> = lanes.iter().copied().collect();
+    for &(lane, Produced { value, presence }) in lanes {
+        let certain = |offset| {
+            let produced = pending.get(&offset)?;
+            (produced.presence == Presence::Always).then_some(produced.value)
+        };
+        let pack = Pack::around(nest, tiles, field, lane);
+        let values = pack.and_then(|pack| pack.offsets().map(certain).collect::<Option<Vec<_>>>());
+        if let Some((pack, values)) = pack.zip(values) {
+            pack.store(builder, nest, &values);
+            pending.retain(|offset, _| !pack.offsets().contains(offset));
+        } else if pending.contains_key(&lane) {
+            let place = match presence {
+                Presence::Always => builder,
+                Presence::When(flag) => builder.when(flag),
+                Presence::Never => continue,
+            };
+            let write = Reference {
+                written: Some(value),
+                ..Reference::at(field, lane)
+            };
+            nest.reference(place, write);
+        }
+    }
+}

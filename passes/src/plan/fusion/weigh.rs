@@ -1,0 +1,338 @@
+//! The time of a kernel that does not exist yet.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_dialects::{
+    geometry::{Bounds, Point},
+    stencil::Apply,
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::graph::{Graph, Read, StageId, TempId};
+use crate::{
+    flow::{Flow, Instance, Kind, Node, Shares, Window, Work},
+    pipeline::Machine,
+    plan::{
+        choices::{Breadth, tilings},
+        keep::Keep,
+        model::{Sketch, copy_seconds},
+        tiling::Tiling,
+    },
+};
+
+/// More results in one kernel would cost more in registers than their shared reads save.
+const MAX_RESULTS: usize = 12;
+
+/// A kernel runs on the box around its results, which may hold this many times the points of each.
+const MAX_OVERHANG: f64 = 1.5;
+
+/// The stages of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// Those that it stores, in order, each with whether another kernel reads it.
+    pub roots: Vec<(StageId, bool)>,
+    /// All that it computes, in order.
+    pub members: Vec<StageId>,
+}
+
+/// Why some stages cannot be one kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It would compute too much again.
+    Budget,
+    /// Its results do not fit together.
+    Shapes,
+}
+
+/// What is known of a kernel that can be made.
+#[derive(Clone)]
+pub struct Weight {
+    pub seconds: f64,
+    /// Why it should not be made, unless a pin asks for it.
+    pub excess: Option<Obstacle>,
+    /// How often it computes each member for a point, and how often it would with nothing shared.
+    pub copies: HashMap<StageId, (f64, usize)>,
+    /// The march that the pins of its members call for.
+    pub march: Option<Point>,
+}
+
+pub struct Scales<'g, 'a> {
+    graph: &'g Graph<'a>,
+    machine: Machine,
+    budget: f64,
+    known: HashMap<Kernel, Option<Weight>>,
+}
+
+/// A kernel's flow, with a node for each member and for each temp that it loads.
+#[derive(Default)]
+struct Draft {
+    flow: Flow,
+    members: HashMap<StageId, usize>,
+    loads: IndexMap<TempId, usize>,
+}
+
+impl Kernel {
+    pub fn root_ids(&self) -> impl Iterator<Item = StageId> + '_ {
+        self.roots.iter().map(|root| root.0)
+    }
+
+    pub fn has(&self, stage: StageId) -> bool {
+        self.members.binary_search(&stage).is_ok()
+    }
+
+    /// The member that takes the place of a read, if one does.
+    fn computes(&self, read: Read) -> Option<StageId> {
+        read.producer.filter(|&producer| self.has(producer))
+    }
+}
+
+impl<'g, 'a> Scales<'g, 'a> {
+    pub fn new(graph: &'g Graph<'a>, machine: Machine, budget: usize) -> Self {
+        Self {
+            graph,
+            machine,
+            budget: budget as f64,
+            known: HashMap::new(),
+        }
+    }
+
+    /// The weight of a kernel, or `None` if its results cannot be computed together.
+    pub fn weigh(&mut self, kernel: &Kernel) -> Option<&Weight> {
+        if !self.known.contains_key(kernel) {
+            self.known.insert(kernel.clone(), self.measure(kernel));
+        }
+        self.known[kernel].as_ref()
+    }
+
+    fn measure(&self, kernel: &Kernel) -> Option<Weight> {
+        let stages = &self.graph.stages;
+        let extent = |&(root, exported): &(StageId, bool)| {
+            let stored = stages[root].extent.filter(|_| !exported);
+            stored.unwrap_or(stages[root].bounds)
+        };
+        let bounds = kernel.roots.iter().map(extent).reduce(Bounds::hull)?;
+        let overruns = kernel
+            .root_ids()
+            .any(|root| !stages[root].bounds.includes(bounds));
+        if overruns
+            && !kernel
+                .members
+                .iter()
+                .all(|&member| stages[member].can_overrun)
+        {
+            return None;
+        }
+
+        let draft = self.draft(kernel);
+        let roots = kernel.root_ids().map(|root| Instance {
+            node: draft.members[&root],
+            offset: [0; 3],
+        });
+        let roots = roots.collect_vec();
+        let flat = Window::of(&draft.flow, &roots, None).computed;
+        let is_computed = |each: &&Instance| draft.flow.nodes[each.node].kind != Kind::Load;
+        let code: f64 = (flat.iter().filter(is_computed))
+            .map(|each| draft.flow.nodes[each.node].work.code)
+            .sum();
+        let own: f64 = kernel
+            .members
+            .iter()
+            .map(|&member| stages[member].work.code)
+            .sum();
+        let is_loose = |root| bounds.volume() as f64 > MAX_OVERHANG * extent(root).volume() as f64;
+        let excess = match code - own > self.budget {
+            true => Some(Obstacle::Budget),
+            false => (kernel.roots.len() > MAX_RESULTS || kernel.roots.iter().any(is_loose))
+                .then_some(Obstacle::Shapes),
+        };
+
+        let written = kernel.roots.iter().map(|root| {
+            let stores = usize::from(root.1) + usize::from(stages[root.0].stored.is_some());
+            (stores.max(1) * stages[root.0].bytes) as f64 * extent(root).volume() as f64
+        });
+        let sketch = Sketch {
+            flow: draft.flow,
+            roots,
+            bounds,
+            read: self.bytes_read(kernel, bounds),
+            written: written.sum(),
+        };
+        let offsets = |member| {
+            let node = draft.members[&member];
+            flat.iter()
+                .filter(move |each| each.node == node)
+                .map(|each| each.offset)
+        };
+        let (choices, is_pinned) = self.choices(kernel, &sketch, excess.is_some(), offsets);
+        let best = sketch.best(self.machine, choices);
+        let lanes = best.tiling.tile.iter().product::<i64>() as f64;
+        let [shared, apart] =
+            [&best.window.computed, &flat].map(|all| all.iter().counts_by(|each| each.node));
+        let copies = draft.members.iter().map(|(&member, node)| {
+            let count = |counts: &HashMap<usize, usize>| counts.get(node).copied().unwrap_or(0);
+            (member, (count(&shared) as f64 / lanes, count(&apart)))
+        });
+        Some(Weight {
+            seconds: best.seconds + self.copying_seconds(kernel, bounds),
+            excess,
+            copies: copies.collect(),
+            march: is_pinned.then_some(best.tiling.march),
+        })
+    }
+
+    /// The tilings that the pins of the members allow, and whether those narrowed the choice.
+    fn choices<I: Iterator<Item = Point>>(
+        &self,
+        kernel: &Kernel,
+        sketch: &Sketch,
+        is_hopeless: bool,
+        offsets: impl Fn(StageId) -> I,
+    ) -> (Vec<Tiling>, bool) {
+        let stages = &self.graph.stages;
+        let spread = |keep: Keep, axis: usize| {
+            let mut pinned = kernel
+                .members
+                .iter()
+                .filter(|&&each| stages[each].pins.keep == Some(keep));
+            pinned.any(|&member| !offsets(member).map(|offset| offset[axis]).all_equal())
+        };
+        let [held, barred] = [Keep::Chip, Keep::Recompute].map(|keep| {
+            [1, 2]
+                .into_iter()
+                .filter(|&axis| spread(keep, axis))
+                .collect_vec()
+        });
+        let is_pinned = !held.is_empty() || !barred.is_empty();
+        let root = stages[kernel.roots[0].0].stage;
+        if is_hopeless && !is_pinned || Apply::of(*root).is_none_or(Apply::is_unrolled) {
+            return (vec![Tiling::POINT], false);
+        }
+        let mut all = tilings(self.machine, sketch, Breadth::Few);
+        all.retain(|tiling| barred.iter().all(|&axis| tiling.march[axis] == 1));
+        let holds = |tiling: &Tiling| held.iter().any(|&axis| tiling.march[axis] > 1);
+        if all.iter().any(holds) {
+            all.retain(holds);
+        }
+        (all, is_pinned)
+    }
+
+    fn draft(&self, kernel: &Kernel) -> Draft {
+        let mut draft = Draft::default();
+        for &member in &kernel.members {
+            let stage = &self.graph.stages[member];
+            let (mut work, mut uses) = (stage.work, Vec::new());
+            for (number, scope) in stage.scopes.iter().enumerate() {
+                let reads = scope
+                    .reads
+                    .iter()
+                    .map(|&read| self.instance(&mut draft, kernel, read));
+                let mut reads = reads.collect_vec();
+                if number == 0 {
+                    uses = reads;
+                    continue;
+                }
+                // What is inlined under a guard is shared with nothing outside it, but for loads.
+                if scope
+                    .reads
+                    .iter()
+                    .any(|&read| kernel.computes(read).is_some())
+                {
+                    reads = Window::of(&draft.flow, &reads, None).computed;
+                }
+                for each in reads {
+                    let node = &draft.flow.nodes[each.node];
+                    match node.kind == Kind::Load && scope.share >= Shares::MOST {
+                        true => uses.push(each),
+                        false => work = work + node.work.for_share(scope.share),
+                    }
+                }
+            }
+            let node = draft.flow.push(Node {
+                work,
+                bytes: stage.bytes,
+                axes: stage.axes,
+                kind: Kind::Computed,
+                uses,
+            });
+            draft.members.insert(member, node);
+        }
+        draft
+    }
+
+    fn instance(&self, draft: &mut Draft, kernel: &Kernel, read: Read) -> Instance {
+        let temp = &self.graph.temps[read.temp];
+        let load = || Node {
+            work: Work::ACCESS,
+            bytes: temp.bytes,
+            axes: temp.axes,
+            kind: Kind::Load,
+            uses: Vec::new(),
+        };
+        let node = match kernel.computes(read) {
+            Some(member) => draft.members[&member],
+            None => *draft
+                .loads
+                .entry(read.temp)
+                .or_insert_with(|| draft.flow.push(load())),
+        };
+        Instance {
+            node,
+            offset: read.offset,
+        }
+    }
+
+    /// Each temp that it loads counts once, for the points that get to a read of it.
+    fn bytes_read(&self, kernel: &Kernel, bounds: Bounds) -> f64 {
+        let mut computing: HashMap<StageId, f64> =
+            kernel.root_ids().map(|root| (root, 1.0)).collect();
+        let mut loading = IndexMap::<TempId, f64>::new();
+        for member in kernel.members.iter().rev() {
+            let own = computing.get(member).map_or(0.0, |share| share.min(1.0));
+            for scope in &self.graph.stages[*member].scopes {
+                for &read in scope.reads.iter().unique_by(|read| read.temp) {
+                    *match kernel.computes(read) {
+                        Some(producer) => computing.entry(producer).or_default(),
+                        None => loading.entry(read.temp).or_default(),
+                    } += own * scope.share;
+                }
+            }
+        }
+        let bytes = loading.into_iter().map(|(temp, share)| {
+            let temp = &self.graph.temps[temp];
+            temp.bytes as f64 * temp.volume.min(share.min(1.0) * bounds.volume() as f64)
+        });
+        bytes.sum()
+    }
+
+    /// A result takes a detour through a temporary if its field is too small for the kernel, or if
+    /// the old values are still to be read, by a later kernel or by a neighbour in the same.
+    fn copying_seconds(&self, kernel: &Kernel, bounds: Bounds) -> f64 {
+        let stages = &self.graph.stages;
+        let last = kernel.roots[kernel.roots.len() - 1].0;
+        let mut displaced = HashSet::new();
+        let mut detours = Vec::new();
+        for &member in kernel.members.iter().rev() {
+            for read in self.graph.reads(member) {
+                let is_displaced = read.offset != [0; 3] || displaced.contains(&member);
+                if let Some(producer) = kernel.computes(read) {
+                    displaced.extend(is_displaced.then_some(producer));
+                } else if let Some(writer) = self.graph.temps[read.temp].successor {
+                    let is_own = kernel.root_ids().contains(&writer);
+                    detours.extend(
+                        (if is_own { is_displaced } else { writer < last }).then_some(writer),
+                    );
+                }
+            }
+        }
+        let is_cramped =
+            |&root: &StageId| stages[root].room.is_some_and(|room| !room.includes(bounds));
+        detours.extend(kernel.root_ids().filter(is_cramped));
+        let bytes =
+            |stage: StageId| stages[stage].bytes as f64 * stages[stage].bounds.volume() as f64;
+        let detours = detours.into_iter().unique();
+        detours
+            .map(|stage| copy_seconds(self.machine, bytes(stage)))
+            .sum()
+    }
+}

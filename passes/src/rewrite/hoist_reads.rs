@@ -1,0 +1,64 @@
+//! Takes reads of computed temps out of guards that most points pass, where no temp grows by it.
+//!
+//! ```text
+//! if k < 1 { 0 } else { %t[0, 0, 0] }   ⇒   %v = %t[0, 0, 0]; if k < 1 { 0 } else { %v }
+//! ```
+//!
+//! A producer that is inlined under a guard is shared with nothing outside it.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::Bounds,
+    ir::{Function, Module, Op, Rewriter},
+    stencil::{Apply, Levels, Stage, Sweep},
+};
+
+use crate::{
+    analysis::Demand,
+    flow::Shares,
+    manager::{Options, Pass},
+    splice::inlinable,
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-hoist-reads",
+    "Takes reads of applies out of guards that most points pass, so that inlining can share them",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit(|root, rewriter| {
+        for function in Function::all_in(root) {
+            let demand = Demand::of(function);
+            for stage in Stage::all_in(*function) {
+                let is_unrolled = Apply::of(*stage).is_some_and(Apply::is_unrolled);
+                if let Some(bounds) = demand.stage(stage).filter(|_| !is_unrolled) {
+                    hoist(rewriter, stage, bounds, &demand);
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+fn hoist<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, bounds: Bounds, demand: &Demand<'a>) {
+    let (shares, inputs) = (Shares::of(stage, bounds), stage.inputs());
+    let is_top =
+        |op: &Op<'a>| op.block() == stage.body() || Levels::of(op.block().parent()).is_some();
+    for (op, read) in stage.references().into_iter().filter(|(op, _)| !is_top(op)) {
+        let input = inputs.get(read.grid.position());
+        let producer = input.and_then(|&temp| inlinable(temp, &read));
+        let computed = producer.and_then(|(producer, _)| demand.stage(*producer));
+        let Some((computed, top)) = computed.zip(op.ancestors().find(is_top)) else {
+            continue;
+        };
+        let levels = Levels::of(top.block().parent()).zip(Sweep::of(*stage));
+        let points = levels.map_or(bounds, |(levels, sweep)| {
+            bounds.with_range(sweep.axis(), levels.range())
+        });
+        let is_usual = shares.share(op) > Shares::MOST * shares.share(top);
+        if is_usual && read.data.is_empty() && computed.includes(read.footprint(points)) {
+            rewriter.move_to(op, rewriter.before(top));
+        }
+    }
+}
