@@ -23,6 +23,7 @@ mod case;
 pub mod cli;
 mod compile;
 mod emit;
+mod explain;
 mod fuzz;
 mod interpreter;
 mod language;

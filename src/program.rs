@@ -21,6 +21,7 @@ use crate::{
     case::{Case, compare, inputs::Inputs, random},
     compile::{self, Form},
     emit::GpuArch,
+    explain::Explanation,
     interpreter,
     plan::Plan,
     read,
@@ -243,6 +244,15 @@ impl Program {
             arch,
             form,
             &mut |_, _, _| (),
+        )
+    }
+
+    /// What compiling it for a machine comes to.
+    pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
+        Explanation::of(
+            self.pinned(settings)?,
+            &self.signature,
+            &settings.recipe(machine),
         )
     }
 

@@ -7,6 +7,7 @@ mod case_folder;
 mod command_line;
 mod corpus;
 mod docs;
+mod explain;
 mod filecheck;
 mod fuzz;
 mod language;

@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod compile;
+mod explain;
 mod fuzz;
 mod last_resort;
 mod opt;
@@ -33,6 +34,7 @@ pub(crate) const STACK_BYTES: usize = 512 << 20;
 enum Command {
     Run(run::Run),
     Compile(compile::Compile),
+    Explain(explain::Explain),
     Opt(opt::Opt),
     Bench(bench::Bench),
     Fuzz(fuzz::Fuzz),
@@ -104,6 +106,7 @@ fn execute(registry: &Registry) -> Outcome {
     match command.unwrap_or_else(|error| error.exit()) {
         Command::Run(run) => run.execute(registry),
         Command::Compile(compile) => compile.execute(registry),
+        Command::Explain(explain) => explain.execute(registry),
         Command::Opt(opt) => opt.execute(registry),
         Command::Bench(bench) => bench.execute(registry),
         Command::Fuzz(fuzz) => fuzz.execute(registry),

@@ -11,6 +11,7 @@
 mod cases;
 mod mutate;
 mod programs;
+mod schedules;
 
 use std::{
     collections::BTreeMap,
@@ -83,6 +84,7 @@ fn try_all(mut log: Log, progress: &SyncSender<()>) -> Log {
             let outcome = catch_unwind(AssertUnwindSafe(|| match random.random_range(0..100) {
                 0..70 => seeds.try_program(random, &mut log),
                 70..75 => seeds.try_pipeline(random, &mut log),
+                75..80 => schedules::try_schedule(random, &mut log),
                 _ => cases.try_file(random, &mut log),
             }));
             log.reach("tried");

@@ -29,6 +29,7 @@ const MAX_OPERATIONS: usize = 1000;
 const PASSES: &str = "stencil-pin-fields stencil-raise canonicalize cse stencil-shape-inference \
     stencil-shape-inference stencil-shape-inference{extend-storage} stencil-shape-overlap \
     stencil-domain-split stencil-combine-to-ifelse stencil-combine-to-ifelse{internal-only} \
+    stencil-pin-stages \
     stencil-plan-fusion{budget=20} stencil-storage-materialization stencil-inlining \
     stencil-inlining stencil-schedule{target=cuda} stencil-schedule{tile=2,1,2} \
     stencil-schedule{block=32,4,1} stencil-schedule{order=0,2,1} stencil-unrolling{scheduled} \

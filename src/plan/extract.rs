@@ -44,7 +44,7 @@ pub(crate) struct Host<'a> {
     pub kernels: IndexMap<KernelSymbol<'a>, KernelUse>,
     signature: Signature,
     layouts: Vec<Option<Memref>>,
-    temporaries: Vec<usize>,
+    pub temporaries: Vec<usize>,
     launches: Vec<Launch>,
 }
 

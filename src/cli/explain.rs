@@ -1,0 +1,63 @@
+//! `halocline explain`: tells what the compiler makes of a program, and why.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use halocline_dialects::diagnostic::Diagnostic;
+use halocline_passes::{manager::Registry, pipeline::Machine};
+
+use super::{
+    Failure, Outcome,
+    arguments::{Compiling, Reading},
+    deliver, read_program,
+};
+use crate::{Source, Target, explain::picture};
+
+/// Show a program's halos and kernels, what they cost, and why they are so
+#[derive(Args)]
+pub struct Explain {
+    /// The program, in `.stencil` or `.mlir`; `-` is standard input
+    file: PathBuf,
+    /// Print a JSON object, not text
+    #[arg(long)]
+    json: bool,
+    /// Also draw the stages and their kernels; `-` prints only the picture
+    #[arg(long, value_name = "PATH")]
+    svg: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+impl Explain {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        let refuse = |reason| Failure::usage(Diagnostic::new(reason));
+        let only_picture = self.svg.as_deref() == Some(Path::new("-"));
+        if only_picture && self.json {
+            return Err(refuse(
+                "`--json` and `--svg -` cannot share standard output",
+            ));
+        }
+        let settings = self.compiling.settings(registry)?;
+        let machine = match self.compiling.target {
+            Target::Cuda => Some(Machine::Cuda),
+            _ => self.compiling.device()?.map(|device| device.machine()),
+        };
+        let machine =
+            machine.ok_or_else(|| refuse("the target `interp` has no kernels to explain"))?;
+        let source = Source::read(&self.file)?;
+        let explanation = read_program(&source, &self.reading.options())?
+            .explain(machine, &settings)
+            .map_err(Failure::within(&source))?;
+        if let Some(path) = &self.svg {
+            deliver(Some(path), &picture::svg(&explanation)?)?;
+        }
+        let text = match self.json {
+            _ if only_picture => return Ok(()),
+            true => serde_json::to_string_pretty(&explanation).expect("it is plain data") + "\n",
+            false => explanation.to_string(),
+        };
+        deliver(None, &text)
+    }
+}
