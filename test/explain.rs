@@ -62,6 +62,21 @@ fn it_counts_the_kernels_that_a_pipeline_leaves() {
 }
 
 #[test]
+fn it_tells_what_the_planner_fused_and_why() {
+    let pinned = |keep| data(&PAIR.replace("d =", &format!("@keep({keep}) d =")), &[]);
+    let (fused, apart) = (pinned("recompute"), pinned("memory"));
+    assert_eq!(fused["planned"], true);
+    assert_eq!(column(&fused["kernels"], "stages"), json!([["d", "r"]]));
+    assert_eq!(
+        column(&fused["stages"], "keep"),
+        json!(["recompute", "memory"])
+    );
+    assert_eq!(fused["bytes"], fused["floor_bytes"]);
+    assert_eq!(column(&apart["kernels"], "stages"), json!([["d"], ["r"]]));
+    assert!(apart["stages"][0]["why"].as_str().unwrap().contains("pin"));
+}
+
+#[test]
 fn the_text_and_the_picture_show_it() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("pair.svg");

@@ -51,6 +51,47 @@ fn stages_are_named_after_what_they_assign() {
 }
 
 #[test]
+fn pins_are_obeyed_and_the_file_wins() {
+    let (plain, pinned) = (program(["", ""]), program(["@keep(memory)", ""]));
+    let stages = |text, pins| names(&compile(text, pins, &[]).success()).join(" ");
+    assert_eq!(stages(&plain, ""), "next");
+    assert_eq!(stages(&pinned, ""), "lap next");
+    assert_eq!(stages(&plain, "[stage.lap]\nkeep = 'memory'"), "lap next");
+    assert_eq!(stages(&plain, "[stage.lap]\ntile = [1, 2, 1]"), "lap next");
+    assert_eq!(stages(&pinned, "[stage.lap]\nkeep = 'recompute'"), "next");
+
+    let shaped = program(["", "@block(8, 2, 2) @order(k, i, j)\n"]);
+    let printed = compile(&shaped, "stage.next.block = [16, 2, 1]", &[]).success();
+    assert!(
+        printed.contains("stencil.block = array<i64: 16, 2, 1>"),
+        "{printed}"
+    );
+    assert!(
+        printed.contains("stencil.order = array<i64: 2, 0, 1>"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn pins_count_under_a_pipeline() {
+    let text = program(["", ""]);
+    for pipeline in ["stencil-inlining", "stencil-optimize"] {
+        let printed = compile(
+            &text,
+            "stage.lap.keep = 'memory'",
+            &["--pass-pipeline", pipeline],
+        );
+        assert_eq!(names(&printed.success()), ["lap", "next"]);
+    }
+    compile(
+        &text,
+        "stage.lap.keep = 'recompute'",
+        &["--pass-pipeline=cse"],
+    )
+    .refusal(1, &["need `stencil-inlining`"]);
+}
+
+#[test]
 fn pins_change_no_result() {
     let text = "stencil s(in u, out r) {
         @keep(memory) at k = 0 { t = u }

@@ -11,6 +11,7 @@ use halocline_dialects::{
 use halocline_passes::{
     analysis::{Memory, exposed, touches, written},
     plan::{
+        self,
         keep::KERNEL,
         keys::{Key, Pins, Scope, Setting, pins_of},
         pin::names,
@@ -145,7 +146,7 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
             merged(moved.into_iter().map(transfer))
         });
         let moved: f64 = chain(&reads, &writes).map(|each| each.bytes as f64).sum();
-        let work = Work::of(op)?;
+        let work = plan::Cost::of(op, bounds)?.work;
         kernels.push(Kernel {
             stages: members.get(&name).cloned().unwrap_or_default(),
             name,
@@ -240,35 +241,4 @@ fn schedule(stage: stencil::Stage) -> Pins {
             .or_insert(Setting::Numbers(apply.tile().into()));
     }
     pins
-}
-
-/// The operations of a stage for each of its points, with every branch counted in full.
-#[derive(Default)]
-struct Work {
-    additions: f64,
-    multiplications: f64,
-    divisions: f64,
-    others: f64,
-}
-
-impl Work {
-    fn of(stage: stencil::Stage) -> Result<Self> {
-        let mut work = Self::default();
-        let each = 1.0 / Apply::of(*stage).map_or(1, |apply| apply.lanes().len()) as f64;
-        for op in stage.descendants() {
-            match op.name() {
-                "arith.addf" | "arith.subf" => work.additions += each,
-                "arith.mulf" => work.multiplications += each,
-                "math.fma" => {
-                    work.additions += each;
-                    work.multiplications += each;
-                }
-                "arith.divf" => work.divisions += each,
-                "arith.constant" | "arith.index_cast" => {}
-                name if name.starts_with("arith.") || name.contains("math") => work.others += each,
-                _ => {}
-            }
-        }
-        Ok(work)
-    }
 }

@@ -270,6 +270,7 @@ pub(crate) fn prepare_for(
     if plans {
         return Ok(());
     }
+    let inlines = pipeline.has("stencil-inlining") || pipeline.has("stencil-fusion");
     module.edit(|root, rewriter| {
         let mut kernels = HashSet::new();
         for stage in Stage::all_in(root) {
@@ -281,9 +282,7 @@ pub(crate) fn prepare_for(
             let missing = match Keep::of(*stage)? {
                 _ if is_shared => "stencil-plan-fusion",
                 Some(Keep::Chip) => "stencil-plan-fusion",
-                Some(Keep::Recompute) if is_read() && !pipeline.has("stencil-inlining") => {
-                    "stencil-inlining"
-                }
+                Some(Keep::Recompute) if is_read() && !inlines => "stencil-inlining",
                 Some(Keep::Memory) => {
                     buffer_reads(rewriter, stage);
                     continue;
