@@ -12,7 +12,7 @@ use halocline_passes::{
     analysis::{Memory, exposed, touches, written},
     plan::{
         self,
-        keep::KERNEL,
+        keep::NAME,
         keys::{Key, Pins, Scope, Setting, pins_of},
         pin::names,
     },
@@ -129,7 +129,8 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
     let (mut temporaries, mut kernels) = (Temporaries::default(), Vec::new());
     for (&op, own_name) in ops.iter().zip(names(&ops)) {
         let Some(bounds) = op.bounds() else { continue };
-        let name = match op.attribute(KERNEL).and_then(Attribute::as_string) {
+        // Fusion names a stage after its kernel. Those that bufferisation adds have no name.
+        let name = match op.attribute(NAME).and_then(Attribute::as_string) {
             _ if !planned => own_name,
             Some(name) => name.to_owned(),
             None => format!("copy to {own_name}"),
