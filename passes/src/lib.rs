@@ -10,4 +10,5 @@ pub mod manager;
 pub mod pipeline;
 pub mod plan;
 mod rewrite;
+mod simplify;
 mod splice;

@@ -10,13 +10,13 @@ use halocline_dialects::{
 use crate::{
     analysis, lower,
     manager::{Observer, Pass, Pipeline, Registry, Verify},
-    plan, rewrite,
+    plan, rewrite, simplify,
 };
 
 /// The default optimisations. A user's pipeline takes their place.
 const OPTIMIZE: &str = "\
     stencil-pin-fields, stencil-raise, canonicalize, stencil-shape-inference, \
-    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages, \
+    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages, stencil-simplify{..}, \
     stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
     cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
 
@@ -35,6 +35,7 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::domain_split::PASS,
     rewrite::combine_to_ifelse::PASS,
     plan::pin::PASS,
+    simplify::PASS,
     rewrite::hoist_reads::PASS,
     plan::fusion::PASS,
     rewrite::fusion::PASS,

@@ -1,37 +1,58 @@
-//! Lets LLVM fuse, reorder and invert floating-point arithmetic, as `--math fast` asks.
+//! Lets the simplifier and LLVM fuse, reorder and invert floating-point arithmetic, as `--math fast` asks.
 //!
 //! The maths routines are expanded later, and so stay exact: they rely on rounding errors.
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Module, Op, Outcome, Pattern, Rewriter, require},
+    ir::{Attribute, Context, Module, Op},
 };
 
-use crate::manager::{Options, Pass};
+use crate::manager::Pass;
 
 pub const PASS: Pass = Pass::new(
     "stencil-fast-math",
     "Allows fused multiply-add, reassociation and reciprocals",
-    run,
+    |module, _| allow(module),
 );
 
 /// Not `nnan` or `ninf`: with those, one special value would make a whole result undefined.
 const FLAGS: &str = "#arith.fastmath<reassoc, nsz, arcp, contract>";
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
-    let roots = [
-        "arith.addf",
-        "arith.subf",
-        "arith.mulf",
-        "arith.divf",
-        "arith.negf",
-    ];
-    module.rewrite(&roots.map(|root| Pattern::new(root, relax)))
+/// The attribute that holds them.
+pub const ATTRIBUTE: &str = "fastmath";
+
+/// The operations that get them.
+pub const RELAXED: [&str; 5] = [
+    "arith.addf",
+    "arith.subf",
+    "arith.mulf",
+    "arith.divf",
+    "arith.negf",
+];
+
+/// The flags of fast mode.
+pub fn flags(context: Context) -> Attribute {
+    context.parse_attribute(FLAGS)
 }
 
-fn relax<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    let flags = op.context().parse_attribute(FLAGS);
-    require(op.attribute("fastmath") != Some(flags), "it has the flags")?;
-    rewriter.set_attribute(op, "fastmath", flags);
-    Ok(())
+/// Puts the module in fast mode.
+pub fn allow(module: &mut Module) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let flags = flags(root.context());
+        for op in root
+            .descendants()
+            .into_iter()
+            .filter(|op| RELAXED.contains(&op.name()))
+        {
+            rewriter.set_attribute(op, ATTRIBUTE, flags);
+        }
+        Ok(())
+    })
+}
+
+/// Whether what `op` holds is in fast mode. Readers drop the flags of a source, so only [`allow`] sets any.
+pub fn is_allowed_in<'a>(op: Op<'a>, flags: Attribute<'a>) -> bool {
+    op.descendants()
+        .iter()
+        .any(|inner| inner.attribute(ATTRIBUTE) == Some(flags))
 }

@@ -12,6 +12,7 @@ use halocline_dialects::{
     stencil::Stage,
 };
 
+pub use self::stage::drop_spare_inputs;
 use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(

@@ -1,0 +1,192 @@
+//! The arithmetic of one block in one float type: out of the IR, and back into it.
+//!
+//! All else stays where it is, and no value leaves its block, so guarded reads stay guarded.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_dialects::ir::{Attribute, Block, Builder, Op, Rewriter, Scalar, Value};
+use itertools::Itertools;
+
+use super::{
+    operator::Operator,
+    rules::{COMMUTE, Rule},
+    terms::{Term, Terms},
+};
+use crate::rewrite::fast_math;
+
+/// Expressions to be simplified together.
+pub struct Formula<'t, 'a> {
+    pub terms: &'t mut Terms<'a>,
+    pub ty: Scalar,
+    /// The terms that something else uses.
+    pub roots: Vec<Term>,
+    /// The rules that have shaped them.
+    pub fired: Vec<&'static Rule>,
+    /// The operation that each root stands for.
+    outputs: Vec<Op<'a>>,
+    /// The terms that come from elsewhere, and are not looked into.
+    inputs: HashSet<Term>,
+    values: HashMap<Term, Value<'a>>,
+}
+
+/// The work at a point, each distinct value counted once.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// If the point computes all of it.
+    pub alone: u32,
+    /// If what occurs at several offsets is computed once.
+    pub shared: u32,
+}
+
+impl Cost {
+    /// The planner shares only where that pays, so both figures count.
+    pub fn score(self) -> u32 {
+        self.alone + self.shared
+    }
+
+    pub fn is_no_worse_than(self, other: Self) -> bool {
+        self.alone <= other.alone && self.score() <= other.score()
+    }
+}
+
+impl<'t, 'a> Formula<'t, 'a> {
+    /// Takes the arithmetic out of `block`, and merges equal values on the way.
+    pub fn read(
+        terms: &'t mut Terms<'a>,
+        block: Block<'a>,
+        ty: Scalar,
+        rewriter: &Rewriter<'a>,
+    ) -> Self {
+        let is_arithmetic = |op: &Op| {
+            Operator::from_name(op.name()).is_some() && op.result(0).ty().as_scalar() == Some(ty)
+        };
+        let ops = block.ops().into_iter().filter(is_arithmetic).collect_vec();
+        let (mut inputs, mut values, mut fired) = (HashSet::new(), HashMap::new(), Vec::new());
+        let operands = |op: Op<'a>| op.operands().into_iter().map(|each| terms.get(each));
+        for &op in &ops {
+            for (operand, term) in op.operands().into_iter().zip(operands(op)) {
+                values.entry(term).or_insert_with(|| {
+                    inputs.insert(term);
+                    operand
+                });
+            }
+            let result = op.result(0);
+            let first = *values.entry(terms.get(result)).or_insert(result);
+            if let Some(twin) = first.producer().filter(|&twin| twin != op) {
+                fired.extend(operands(op).ne(operands(twin)).then_some(&COMMUTE));
+                rewriter.replace_uses(result, first);
+            }
+        }
+        let own: HashSet<Op> = ops.iter().copied().collect();
+        let is_output = |op: &Op<'a>| op.result(0).users().iter().any(|user| !own.contains(user));
+        let outputs = ops.into_iter().filter(is_output).collect_vec();
+        let roots = outputs.iter().map(|op| terms.get(op.result(0))).collect();
+        Self {
+            terms,
+            ty,
+            roots,
+            fired,
+            outputs,
+            inputs,
+            values,
+        }
+    }
+
+    /// The operator and operands of a term that the formula computes itself.
+    pub fn open(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
+        let operation = self.terms.as_operation(term);
+        operation.filter(|_| !self.inputs.contains(&term))
+    }
+
+    /// The operations that `roots` need, short of those that are `given`. Operands come first.
+    pub fn steps(&self, roots: &[Term], given: &HashSet<Term>) -> Vec<(Term, Operator, Vec<Term>)> {
+        let (mut pending, mut seen, mut steps) = (roots.to_vec(), HashSet::new(), Vec::new());
+        while let Some(term) = pending.pop() {
+            if !given.contains(&term)
+                && seen.insert(term)
+                && let Some((operator, operands)) = self.open(term)
+            {
+                pending.extend(&operands);
+                steps.push((term, operator, operands));
+            }
+        }
+        steps.sort_by_key(|step| step.0);
+        steps
+    }
+
+    /// The cost of those steps.
+    pub fn cost(&self, roots: &[Term], given: &HashSet<Term>) -> Cost {
+        let (mut cost, mut last) = (Cost::default(), None);
+        for (term, operator, _) in self.steps(roots, given) {
+            let own = operator.cost(self.terms.facts(term).is_uniform);
+            cost.alone += own;
+            if last.replace(term.form) != Some(term.form) {
+                cost.shared += own;
+            }
+        }
+        cost
+    }
+
+    /// Takes other roots of the same values, which `rules` gave, if they are cheaper.
+    pub fn offer(&mut self, roots: Vec<Term>, rules: Vec<&'static Rule>) {
+        if roots == self.roots {
+            return;
+        }
+        let [new, old] = [&roots, &self.roots].map(|roots| self.cost(roots, &HashSet::new()));
+        if new.is_no_worse_than(old) && new.score() < old.score() {
+            self.roots = roots;
+            self.fired.extend(rules);
+        }
+    }
+
+    /// Puts the roots into the IR, with fast-math `flags` if there are any. The old ones are left dead.
+    pub fn write(
+        mut self,
+        rewriter: &Rewriter<'a>,
+        flags: Option<Attribute<'a>>,
+    ) -> Vec<&'static Rule> {
+        for (op, root) in self.outputs.clone().into_iter().zip(self.roots.clone()) {
+            if root != self.terms.get(op.result(0)) {
+                let value = self.value(root, op, rewriter.before(op), flags);
+                rewriter.replace_uses(op.result(0), value);
+            }
+        }
+        self.fired
+    }
+
+    /// A value for `term` that `user` can see.
+    fn value(
+        &mut self,
+        term: Term,
+        user: Op<'a>,
+        builder: Builder<'a>,
+        flags: Option<Attribute<'a>>,
+    ) -> Value<'a> {
+        let is_visible = |value: &&Value<'a>| {
+            value
+                .producer()
+                .is_none_or(|op| op != user && !user.is_before(op))
+        };
+        if let Some(&value) = self.values.get(&term).filter(is_visible) {
+            return value;
+        }
+        let value = match self.terms.as_operation(term) {
+            Some((operator, operands)) => {
+                let operands = operands
+                    .into_iter()
+                    .map(|each| self.value(each, user, builder, flags));
+                let (operands, name) = (operands.collect_vec(), operator.name());
+                let flags = flags.filter(|_| fast_math::RELAXED.contains(&name));
+                let op = builder.op(name).operands(&operands);
+                op.attribute(fast_math::ATTRIBUTE, flags)
+                    .value(builder.ty(self.ty))
+            }
+            None => {
+                let number = self.terms.as_number(term);
+                builder.float(number.expect("rules add no inputs but numbers"), self.ty)
+            }
+        };
+        self.values.insert(term, value);
+        value
+    }
+}

@@ -1,0 +1,146 @@
+//! What egg works on: the nodes, what is known of each class, and rules as patterns.
+
+use egg::{
+    Analysis, DidMerge, ENodeOrVar, FromOp, FromOpError, Id, Language, Pattern, PatternAst,
+    merge_max, merge_option,
+};
+use halocline_dialects::ir::Scalar;
+use itertools::Itertools;
+
+use super::{operator::Operator, rules::Rule, terms::Term};
+
+pub type Graph = egg::EGraph<Node, Folding>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Node {
+    pub kind: Kind,
+    pub operands: Vec<Id>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    /// The bits of an `f64`, so that -0 is not 0.
+    Number(u64),
+    /// An access, or anything else that rules do not look into, at its shift.
+    Input {
+        term: Term,
+        is_uniform: bool,
+    },
+    Operator(Operator),
+}
+
+impl Node {
+    pub fn leaf(kind: Kind) -> Self {
+        let operands = Vec::new();
+        Self { kind, operands }
+    }
+}
+
+impl Language for Node {
+    type Discriminant = Kind;
+
+    fn discriminant(&self) -> Kind {
+        self.kind
+    }
+
+    fn matches(&self, other: &Self) -> bool {
+        self.kind == other.kind
+    }
+
+    fn children(&self) -> &[Id] {
+        &self.operands
+    }
+
+    fn children_mut(&mut self) -> &mut [Id] {
+        &mut self.operands
+    }
+}
+
+impl FromOp for Node {
+    type Error = FromOpError;
+
+    fn from_op(symbol: &str, operands: Vec<Id>) -> Result<Self, FromOpError> {
+        let number = || Some(Kind::Number(symbol.parse::<f64>().ok()?.to_bits()));
+        match Operator::from_symbol(symbol)
+            .map(Kind::Operator)
+            .or_else(number)
+        {
+            Some(kind) => Ok(Self { kind, operands }),
+            None => Err(FromOpError::new(symbol, operands)),
+        }
+    }
+}
+
+/// Folds constants in one float type.
+pub struct Folding(pub Scalar);
+
+/// What is known of a class.
+#[derive(Debug)]
+pub struct Known {
+    pub number: Option<f64>,
+    pub is_uniform: bool,
+}
+
+impl Analysis<Node> for Folding {
+    type Data = Known;
+
+    fn make(graph: &mut Graph, node: &Node, _: Id) -> Known {
+        let operands = || node.operands.iter().map(|&operand| &graph[operand].data);
+        let (number, is_uniform) = match node.kind {
+            Kind::Number(bits) => (Some(f64::from_bits(bits)), true),
+            Kind::Input { is_uniform, .. } => (None, is_uniform),
+            Kind::Operator(operator) => {
+                let numbers: Option<Vec<f64>> = operands().map(|known| known.number).collect();
+                let number = numbers.map(|numbers| operator.evaluate(graph.analysis.0, &numbers));
+                (number, operands().all(|known| known.is_uniform))
+            }
+        };
+        let number = number.filter(|number| !number.is_nan());
+        Known { number, is_uniform }
+    }
+
+    fn merge(&mut self, known: &mut Known, other: Known) -> DidMerge {
+        merge_option(&mut known.number, other.number, |_, _| {
+            DidMerge(false, false)
+        }) | merge_max(&mut known.is_uniform, other.is_uniform)
+    }
+
+    fn modify(graph: &mut Graph, class: Id) {
+        if let Some(number) = graph[class].data.number {
+            let constant = graph.add(Node::leaf(Kind::Number(number.to_bits())));
+            graph.union(class, constant);
+        }
+    }
+}
+
+/// A rule, ready to be matched.
+pub struct Rewrite {
+    pub rule: &'static Rule,
+    /// Its left side, in each order of the operands that commute.
+    pub from: Vec<Pattern<Node>>,
+    pub to: PatternAst<Node>,
+}
+
+impl Rewrite {
+    pub fn new(rule: &'static Rule) -> Self {
+        let (from, to) = rule.line.split_once(" => ").expect("a rule has two sides");
+        let [from, to] =
+            [from, to].map(|side| side.parse::<PatternAst<Node>>().expect("it is a pattern"));
+        let orders = from.iter().map(|node| match node {
+            ENodeOrVar::ENode(Node {
+                kind: Kind::Operator(operator),
+                ..
+            }) if operator.commutes() => {
+                let mut swapped = node.clone();
+                swapped.children_mut().reverse();
+                vec![node.clone(), swapped]
+            }
+            _ => vec![node.clone()],
+        });
+        let from = orders
+            .multi_cartesian_product()
+            .map(|nodes| Pattern::new(nodes.into()))
+            .collect();
+        Self { rule, from, to }
+    }
+}

@@ -1,0 +1,235 @@
+//! Reassociates, in fast mode, by way of a normal form.
+//!
+//! Free associativity would give a sum of n terms 2^n classes. Here each sum is taken apart into
+//! weighted terms, whatever their order was, and [`Sum`] proposes the few ways worth adding them in.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+
+use super::{
+    formula::Formula,
+    operator::{ADDITION, Operator},
+    rules::{FACTOR, REASSOCIATE, Rule, SEPARATE},
+    sum::{Part, Sum, Weight},
+    terms::Term,
+};
+
+/// Weights are carried into this many sums that lie one inside the other.
+const MAX_NESTING: usize = 4;
+
+/// A product of scalars is taken apart, though others use it, if it costs no more than this.
+const SMALL_PRODUCT: u32 = 4 * ADDITION;
+
+struct Regrouping<'f, 't, 'a> {
+    formula: &'f mut Formula<'t, 'a>,
+    /// The terms with several users. To take them apart would repeat their work.
+    shared: HashSet<Term>,
+    images: HashMap<Term, Term>,
+    rules: HashMap<Term, &'static Rule>,
+}
+
+/// A sum, taken apart.
+#[derive(Default)]
+struct Pieces {
+    parts: Vec<Part>,
+    /// What it needs, however it is put together.
+    given: HashSet<Term>,
+}
+
+/// Regroups the sums and products of a formula, if that makes it cheaper.
+pub fn regroup(formula: &mut Formula) {
+    let (roots, nothing) = (formula.roots.clone(), HashSet::new());
+    let operands = formula
+        .steps(&roots, &nothing)
+        .into_iter()
+        .flat_map(|step| step.2);
+    let mut regrouping = Regrouping {
+        shared: operands.chain(roots.iter().copied()).duplicates().collect(),
+        formula,
+        images: HashMap::new(),
+        rules: HashMap::new(),
+    };
+    let roots = roots
+        .into_iter()
+        .map(|root| regrouping.image(root))
+        .collect_vec();
+    let rules = regrouping.rules;
+    let steps = formula.steps(&roots, &nothing);
+    let fired = steps.iter().filter_map(|step| rules.get(&step.0).copied());
+    formula.offer(roots, fired.collect());
+}
+
+impl Regrouping<'_, '_, '_> {
+    /// The best form of a term.
+    fn image(&mut self, term: Term) -> Term {
+        if let Some(&image) = self.images.get(&term) {
+            return image;
+        }
+        let mut image = self.as_written(term);
+        if self.linear(term).is_some() && !self.is_uniform(term) {
+            let mut pieces = Pieces::default();
+            self.split(term, Weight::from(1.0), 0, &mut pieces);
+            image = self.best(image, pieces);
+        }
+        self.images.insert(term, image);
+        image
+    }
+
+    /// The same additions in the same order, of the best forms of their operands.
+    fn as_written(&mut self, term: Term) -> Term {
+        let Some((operator, operands)) = self.formula.open(term) else {
+            return term;
+        };
+        let is_sum = |operator| matches!(operator, Operator::Add | Operator::Sub);
+        let operands = operands
+            .into_iter()
+            .map(|operand| match self.private(operand) {
+                Some((inner, _)) if inner == operator || is_sum(inner) && is_sum(operator) => {
+                    self.as_written(operand)
+                }
+                _ => self.image(operand),
+            });
+        let operands = operands.collect_vec();
+        self.formula.terms.operation(operator, &operands)
+    }
+
+    /// A tie goes to the normal form, in which equal sums look alike.
+    fn best(&mut self, written: Term, Pieces { parts, given }: Pieces) -> Term {
+        let formula = &mut *self.formula;
+        let Some(sum) = Sum::new(parts, formula.ty) else {
+            return written;
+        };
+        let (factored, separated) = (sum.factored(formula.terms), sum.separated(formula.terms));
+        let products = |term| {
+            let steps = formula.steps(&[term], &given).into_iter();
+            steps
+                .filter(|step| matches!(step.1, Operator::Mul | Operator::Div))
+                .count()
+        };
+        if factored == written && separated.is_none() {
+            return written;
+        }
+        let rule = if products(factored) < products(written) {
+            &FACTOR
+        } else {
+            &REASSOCIATE
+        };
+        let limit = formula.cost(&[written], &given);
+        let proposals = [(factored, rule)]
+            .into_iter()
+            .chain(separated.map(|term| (term, &SEPARATE)));
+        let best = proposals
+            .map(|(term, rule)| (formula.cost(&[term], &given), term, rule))
+            .filter(|(cost, ..)| cost.is_no_worse_than(limit))
+            .min_by_key(|(cost, ..)| cost.score());
+        match best {
+            Some((_, term, rule)) if term != written => {
+                self.rules.insert(term, rule);
+                term
+            }
+            _ => written,
+        }
+    }
+
+    fn is_uniform(&self, term: Term) -> bool {
+        self.formula.terms.facts(term).is_uniform
+    }
+
+    /// The operation of a term that is a sum or a product.
+    fn linear(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
+        self.formula
+            .open(term)
+            .filter(|(operator, operands)| match operator {
+                Operator::Add | Operator::Sub | Operator::Neg | Operator::Mul => true,
+                Operator::Div => self.is_uniform(operands[1]),
+                _ => false,
+            })
+    }
+
+    /// The same, if it may be taken apart.
+    fn private(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
+        let is_small =
+            self.is_uniform(term) && self.formula.terms.facts(term).work <= SMALL_PRODUCT;
+        self.linear(term)
+            .filter(|_| is_small || !self.shared.contains(&term))
+    }
+
+    /// Adds `weight` times a sum or a product to the pieces.
+    fn split(&mut self, term: Term, mut weight: Weight, nesting: usize, pieces: &mut Pieces) {
+        let (operator, operands) = self.linear(term).expect("it is a sum or a product");
+        if let Operator::Add | Operator::Sub = operator {
+            let sign = if operator == Operator::Sub { -1.0 } else { 1.0 };
+            self.add(vec![operands[0]], weight.clone(), nesting, pieces);
+            weight.number *= sign;
+            self.add(vec![operands[1]], weight, nesting, pieces);
+        } else {
+            let factors = self.factors(operator, operands, &mut weight);
+            self.add(factors, weight, nesting + 1, pieces);
+        }
+    }
+
+    /// Adds `weight` times the product of `pending` to the pieces.
+    fn add(
+        &mut self,
+        mut pending: Vec<Term>,
+        mut weight: Weight,
+        mut nesting: usize,
+        pieces: &mut Pieces,
+    ) {
+        let (mut varying, outer) = (Vec::new(), nesting);
+        while let Some(factor) = pending.pop() {
+            match (self.formula.terms.as_number(factor), self.private(factor)) {
+                (Some(number), _) => weight.scale(number),
+                (
+                    _,
+                    Some((operator @ (Operator::Mul | Operator::Div | Operator::Neg), operands)),
+                ) => {
+                    pending.extend(self.factors(operator, operands, &mut weight));
+                    nesting = outer + 1;
+                }
+                _ if self.is_uniform(factor) => weight.factors.push(factor),
+                _ => varying.push(factor),
+            }
+        }
+        if let [sum] = varying[..]
+            && nesting <= MAX_NESTING
+            && self.private(sum).is_some()
+        {
+            return self.split(sum, weight, nesting, pieces);
+        }
+        let varying = varying
+            .into_iter()
+            .map(|factor| self.image(factor))
+            .sorted();
+        pieces.given.extend(varying.as_slice());
+        let terms = &mut *self.formula.terms;
+        let term = varying.reduce(|a, b| terms.operation(Operator::Mul, &[a, b]));
+        pieces.parts.push(Part { weight, term });
+    }
+
+    /// The factors of a product, a quotient or a negation, but for those that go into `weight`.
+    fn factors(
+        &mut self,
+        operator: Operator,
+        mut operands: Vec<Term>,
+        weight: &mut Weight,
+    ) -> Vec<Term> {
+        let terms = &mut *self.formula.terms;
+        if operator == Operator::Neg {
+            weight.scale(-1.0);
+        } else if operator == Operator::Div {
+            let divisor = operands.remove(1);
+            match terms.as_number(divisor) {
+                Some(number) => weight.scale(1.0 / number),
+                None => {
+                    let one = terms.number(1.0, self.formula.ty);
+                    weight
+                        .factors
+                        .push(terms.operation(Operator::Div, &[one, divisor]));
+                }
+            }
+        }
+        operands
+    }
+}
