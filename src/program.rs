@@ -10,7 +10,7 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis::{Signature, compulsory_bytes},
-    manager::Pipeline,
+    manager::{Pipeline, Registry},
     pipeline::{Level, Machine, Recipe, prepare},
 };
 
@@ -204,6 +204,10 @@ impl Program {
     fn interpretable(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
         if let Some(pipeline) = &settings.pipeline {
+            if settings.fast_math {
+                let allow = Registry::default().pipeline("stencil-fast-math")?;
+                allow.run(&mut module, &mut |_, _, _| ())?;
+            }
             let was_stencil = Level::of(&module) == Level::Stencil;
             pipeline.run(&mut module, &mut |_, _, _| ())?;
             if was_stencil && Level::of(&module) != Level::Stencil {

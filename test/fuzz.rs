@@ -36,6 +36,36 @@ fn random_programs_agree_with_the_interpreter() {
 }
 
 #[test]
+fn fast_mode_stays_within_its_bound() {
+    let (finished, findings, _) = hunt(&[
+        "--math",
+        "fast",
+        "--count",
+        "20",
+        "--targets",
+        &targets().join(","),
+    ]);
+    assert!(findings.is_empty(), "{}", finished.stdout);
+    assert!(finished.success().contains(" shapes that simplify "));
+}
+
+#[test]
+fn a_wrong_result_in_fast_mode_is_found() {
+    let pipeline = ["--pass-pipeline", "stencil-shape-inference{extend-storage}"];
+    let flags = [
+        "--math",
+        "fast",
+        "--targets",
+        "interp",
+        "--max-findings",
+        "1",
+    ];
+    let (finished, findings, _folder) = hunt(&[&flags[..], &pipeline].concat());
+    finished.refusal(1, &["the findings are in"]);
+    assert!(findings[0].contains("--math fast"), "{}", findings[0]);
+}
+
+#[test]
 fn a_miscompile_is_reduced_to_a_file_whose_command_repeats_it() {
     // This option writes into halos, which the interpreter does not.
     let pipeline = "stencil-shape-inference{extend-storage}";

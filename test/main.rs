@@ -15,4 +15,5 @@ mod meaning;
 mod oec_passes;
 mod pipelines;
 mod schedules;
+mod simplify;
 mod support;

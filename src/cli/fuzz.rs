@@ -11,7 +11,7 @@ use halocline_dialects::diagnostic::Diagnostic;
 use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
-use super::{Failure, Outcome, deliver};
+use super::{Failure, Outcome, arguments::Math, deliver};
 use crate::{
     Source, Target,
     fuzz::{self, Campaign, Tally, Values},
@@ -46,6 +46,9 @@ pub struct Fuzz {
     /// What the fields hold at the start
     #[arg(long, default_value = "mixed")]
     values: Values,
+    /// With `fast`, programs are smooth, inputs ordinary, and results checked within a bound
+    #[arg(long, default_value = "strict")]
+    math: Math,
     /// The folder for reduced findings
     #[arg(long, value_name = "DIR", default_value = "findings")]
     findings: PathBuf,
@@ -68,12 +71,22 @@ impl Fuzz {
         if let Some(text) = &self.pass_pipeline {
             registry.pipeline(text).map_err(Failure::usage)?;
         }
+        let fast_math = self.math == Math::Fast;
+        if fast_math && self.values == Values::Special {
+            let error = Diagnostic::new("`--math fast` has no error bound for `--values special`");
+            return Err(Failure::usage(error));
+        }
         let campaign = Campaign {
             seed: self.seed,
             count: self.count,
             targets: self.targets()?,
             pipeline: self.pass_pipeline.clone(),
-            values: self.values,
+            values: if fast_math {
+                Values::Ordinary
+            } else {
+                self.values
+            },
+            fast_math,
             patience: Duration::from_secs(self.timeout),
             max_findings: self.max_findings,
             folder: self.findings.clone(),

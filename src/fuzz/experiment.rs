@@ -22,6 +22,7 @@ pub struct Experiment {
     pub target: Target,
     /// `None` stands for the default passes.
     pub pipeline: Option<Vec<String>>,
+    pub fast_math: bool,
 }
 
 /// A trial that failed, and how.
@@ -95,6 +96,7 @@ impl Experiment {
             inputs: self.inputs,
             target: self.target,
             pipeline,
+            fast_math: self.fast_math,
         }
     }
 

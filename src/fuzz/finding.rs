@@ -52,6 +52,9 @@ fn command(trial: &Trial, path: &Path) -> String {
         trial.inputs.seed,
         trial.target,
     );
+    if trial.fast_math {
+        command += " --math fast";
+    }
     if let Some(pipeline) = &trial.pipeline {
         command += &format!(" --pass-pipeline {}", quoted(&pipeline.replace('\n', " ")));
     }

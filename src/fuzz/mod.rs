@@ -1,5 +1,6 @@
 //! Hunts miscompiles with random programs; `docs/fuzzing.md` tells how.
 
+mod bound;
 mod experiment;
 mod finding;
 mod generate;
@@ -57,6 +58,8 @@ pub struct Campaign {
     /// In place of random pipelines.
     pub pipeline: Option<String>,
     pub values: Values,
+    /// Whether programs are compiled in fast mode, and checked within a bound.
+    pub fast_math: bool,
     /// How long a trial may take before it counts as a hang.
     pub patience: Duration,
     pub max_findings: u64,
@@ -114,6 +117,7 @@ impl Campaign {
                     inputs: self.inputs(self.seed),
                     target,
                     pipeline,
+                    fast_math: self.fast_math,
                 };
                 let fault = match (worker.run(trial)?, &first) {
                     (Err(fault), _) => Some(fault),
@@ -157,7 +161,10 @@ impl Hunt<'_> {
 
     fn try_seed(&self, seed: u64, worker: &mut Worker) -> Result<()> {
         let (campaign, mut dice) = (self.campaign, Dice::new(seed));
-        let (tree, inputs) = (generate::program(&mut dice), campaign.inputs(seed));
+        let (tree, inputs) = (
+            generate::program(&mut dice, campaign.fast_math),
+            campaign.inputs(seed),
+        );
         self.tally().program(dice.used);
         for &target in &campaign.targets {
             let pipeline = match &campaign.pipeline {
@@ -170,6 +177,7 @@ impl Hunt<'_> {
                 inputs,
                 target,
                 pipeline,
+                fast_math: campaign.fast_math,
             };
             match experiment.run(worker)? {
                 Outcome::Passed(trial, agreement) => self.tally().trial(&trial, &agreement),

@@ -7,7 +7,7 @@ use halocline_passes::{analysis::Demand, manager::Registry};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, inputs::Inputs};
+use super::{CRC, bound, inputs::Inputs};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     array::Array,
@@ -23,6 +23,7 @@ pub struct Trial {
     pub inputs: Inputs,
     pub target: Target,
     pub pipeline: Option<String>,
+    pub fast_math: bool,
 }
 
 /// The results of a trial that went well.
@@ -30,7 +31,8 @@ pub struct Trial {
 pub struct Agreement {
     /// The CRC-64 of each field afterwards, by its name.
     pub checksums: BTreeMap<String, u64>,
-    /// How many numbers the program changed, and how many of those are finite.
+    /// How many numbers the program changed, and how many of those are finite, or in fast
+    /// mode have a finite bound.
     pub changed: u64,
     pub finite: u64,
 }
@@ -138,6 +140,7 @@ impl Trial {
                 device,
                 &Settings {
                     pipeline,
+                    fast_math: self.fast_math,
                     ..Settings::default()
                 },
             )
@@ -148,6 +151,12 @@ impl Trial {
             .map_err(Symptom::RunFailed.of())?;
 
         let mut agreement = Agreement::default();
+        if self.fast_math {
+            let bounds = bound::Bounds::of(&self.text, &inputs).map_err(Symptom::Refused.of())?;
+            let checked = bounds.check(&inputs, &found, &expected);
+            (agreement.changed, agreement.finite) = checked.map_err(Symptom::WrongResult.of())?;
+            return Ok(agreement);
+        }
         for (number, parameter) in inputs.signature.parameters.iter().enumerate() {
             let [wanted, got] = [&expected, &found].map(|case| checksum(&case.arrays[number]));
             if wanted != got {

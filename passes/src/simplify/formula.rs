@@ -117,11 +117,16 @@ impl<'t, 'a> Formula<'t, 'a> {
     /// The cost of those steps.
     pub fn cost(&self, roots: &[Term], given: &HashSet<Term>) -> Cost {
         let (mut cost, mut last) = (Cost::default(), None);
-        for (term, operator, _) in self.steps(roots, given) {
-            let own = operator.cost(self.terms.facts(term).is_uniform);
+        let mut needed: HashSet<Term> = roots.iter().copied().collect();
+        for (term, operator, operands) in self.steps(roots, given).into_iter().rev() {
+            let facts = self.terms.facts(term);
+            let own = operator.cost(facts.is_uniform);
             cost.alone += own;
-            if last.replace(term.form) != Some(term.form) {
+            if needed.contains(&term)
+                && (last.replace(term.form) != Some(term.form) || !facts.is_worth_sharing())
+            {
                 cost.shared += own;
+                needed.extend(operands);
             }
         }
         cost

@@ -13,6 +13,8 @@ mod saturate;
 mod share;
 mod sum;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::{iter::repeat_n, sync::LazyLock};
 

@@ -17,14 +17,8 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{
-    operator::ADDITION,
-    terms::{Term, Terms},
-};
+use super::terms::{Term, Terms};
 use crate::{plan::keep::NAME, splice::StageBody};
-
-/// A single addition costs no more than fetching its result would.
-const MIN_WORK: u32 = 2 * ADDITION;
 
 const MAX_NEW_STAGES: usize = 16;
 
@@ -103,9 +97,7 @@ fn choose<'a>(apply: Apply<'a>, terms: &Terms<'a>) -> Vec<Value<'a>> {
 
 fn is_worth_a_stage<'a>(apply: Apply<'a>, terms: &Terms<'a>, value: Value<'a>) -> bool {
     let term = terms.get(value);
-    let facts = terms.facts(term);
-    facts.is_movable
-        && facts.work >= MIN_WORK
+    terms.facts(term).is_worth_sharing()
         && value.ty().as_scalar().is_some_and(Scalar::is_float)
         && apply.axes().iter().all(|axis| term.at[axis].is_some())
 }

@@ -66,6 +66,13 @@ pub struct Facts {
     pub work: u32,
 }
 
+impl Facts {
+    /// A single addition costs no more than fetching its result would.
+    pub fn is_worth_sharing(self) -> bool {
+        self.is_movable && self.work >= 2 * ADDITION
+    }
+}
+
 /// The terms of one stage.
 #[derive(Default)]
 pub struct Terms<'a> {

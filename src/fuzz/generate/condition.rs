@@ -42,7 +42,7 @@ impl Generator<'_> {
                 name => op(name, [a, b]),
             };
         }
-        if self.dice.chance(0.5) {
+        if self.is_bounded || self.dice.chance(0.5) {
             let (axis, mark, predicate) = (
                 self.axis(context),
                 self.mark(),

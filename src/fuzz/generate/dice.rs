@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use rand::{Rng, SeedableRng, distr::uniform::SampleUniform};
+use rand::{Rng, SeedableRng, distr::uniform::SampleUniform, seq::SliceRandom};
 use rand_pcg::Pcg64Mcg;
 
 /// The share of programs that may use any one feature. Those that lack some reach further with
@@ -42,6 +42,16 @@ impl Dice {
         let chosen = allowed && self.chance(probability);
         self.used.extend(chosen.then_some(name));
         chosen
+    }
+
+    /// Keeps these features out of the program.
+    pub fn forbid(&mut self, features: &[&'static str]) {
+        self.allowed
+            .extend(features.iter().map(|&name| (name, false)));
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        items.shuffle(&mut self.generator);
     }
 
     pub fn within<T: SampleUniform + PartialOrd>(&mut self, range: RangeInclusive<T>) -> T {

@@ -94,12 +94,12 @@ impl Generator<'_> {
     }
 
     /// `value`, made to depend on one more read.
-    fn mixed(&mut self, context: &Context, value: Expr) -> Expr {
+    pub(super) fn mixed(&mut self, context: &Context, value: Expr) -> Expr {
         let read = self.read(context).converted(value.ty);
         op(self.mixer(value.ty), [value, read])
     }
 
-    fn mixer(&mut self, ty: Scalar) -> &'static str {
+    pub(super) fn mixer(&mut self, ty: Scalar) -> &'static str {
         self.dice.word(if ty.is_float() {
             FLOAT_MIXERS
         } else {
@@ -114,6 +114,8 @@ impl Generator<'_> {
         if self.has_variant && self.dice.chance(0.3) {
             let [dead, live] = self.operands(context, ty, depth);
             Expr::new(ty, Kind::If, [self.never(), dead, live])
+        } else if ty.is_float() && self.dice.feature("shapes that simplify", 0.3) {
+            self.simplifiable(context, ty, depth)
         } else if self.dice.feature("shapes that fold", 0.15) {
             self.foldable(context, ty, depth)
         } else if self.dice.feature("guarded reads", 0.2) {
@@ -144,7 +146,7 @@ impl Generator<'_> {
         }
     }
 
-    fn operands<const N: usize>(
+    pub(super) fn operands<const N: usize>(
         &mut self,
         context: &Context,
         ty: Scalar,
@@ -161,6 +163,7 @@ impl Generator<'_> {
         match (ty.is_float(), self.dice.within(0..=9)) {
             (false, 0) if ty != Scalar::Index => op("math.absi", [a]),
             (false, _) => op(self.dice.word(INTEGER_BINARY), [a, b]),
+            (true, _) if self.is_bounded => self.bounded(context, [a, b, c]),
             (true, 0) => op("math.fma", [a, b, c]),
             (true, 1..=5) => op(self.dice.word(FLOAT_BINARY), [a, b]),
             (true, _) => match self.dice.word(FLOAT_UNARY) {
@@ -261,7 +264,7 @@ impl Generator<'_> {
         }
     }
 
-    fn extreme(&mut self, ty: Scalar) -> Expr {
+    pub(super) fn extreme(&mut self, ty: Scalar) -> Expr {
         let (least, width) = (i64::MIN >> (64 - ty.bits()), ty.bits() as i64);
         match ty.is_float() {
             true => Expr::leaf(ty, Kind::Special(self.dice.pick(SPECIAL_FLOATS))),
@@ -273,7 +276,7 @@ impl Generator<'_> {
         }
     }
 
-    fn scalar(&mut self, ty: Scalar) -> Expr {
+    pub(super) fn parameter(&mut self, ty: Scalar) -> Expr {
         let known = self
             .tree
             .scalars
@@ -284,7 +287,11 @@ impl Generator<'_> {
             .filter(|_| self.dice.chance(0.6))
             .unwrap_or_else(|| self.name());
         self.tree.scalars.insert(id, ty);
-        let scalar = Expr::leaf(ty, Kind::Scalar(id));
+        Expr::leaf(ty, Kind::Scalar(id))
+    }
+
+    fn scalar(&mut self, ty: Scalar) -> Expr {
+        let scalar = self.parameter(ty);
         if !self.dice.feature("arithmetic between stages", 0.4) {
             return scalar;
         }

@@ -21,6 +21,8 @@ pub struct Limits {
     pub phases: RangeInclusive<usize>,
     pub statements: RangeInclusive<usize>,
     pub expression_depth: RangeInclusive<usize>,
+    /// How often an expression is repeated at other offsets, and the taps along a side of a filter.
+    pub copies: RangeInclusive<usize>,
     pub offset: RangeInclusive<i64>,
     /// How far inside the domain an edge of a range lies; a negative one is in the halo.
     pub inset: RangeInclusive<i64>,
@@ -48,6 +50,7 @@ pub const LIMITS: Limits = Limits {
     phases: 1..=3,
     statements: 1..=3,
     expression_depth: 0..=3,
+    copies: 2..=4,
     offset: -2..=2,
     inset: -1..=3,
     passes: 0..=7,

@@ -6,6 +6,7 @@ mod expression;
 mod limits;
 mod passes;
 mod reference;
+mod simplifiable;
 mod stage;
 
 use std::{collections::BTreeSet, mem};
@@ -27,6 +28,14 @@ const ELEMENTS: &[Scalar] = {
     ]
 };
 
+/// The features that give rounding errors no bound.
+const UNBOUNDED: &[&str] = &[
+    "shapes that fold",
+    "conversions",
+    "maths routines",
+    "extreme constants",
+];
+
 struct Generator<'d> {
     dice: &'d mut Dice,
     tree: Tree,
@@ -34,6 +43,8 @@ struct Generator<'d> {
     elements: Vec<Scalar>,
     /// Whether it may have code that the inputs never reach.
     has_variant: bool,
+    /// Whether it keeps to the arithmetic whose error in fast mode has a bound.
+    is_bounded: bool,
     /// The block that is being filled.
     steps: Vec<Step>,
     /// The temps that it can use, oldest first.
@@ -46,7 +57,16 @@ struct Generator<'d> {
     names: Id,
 }
 
-pub fn program(dice: &mut Dice) -> Tree {
+pub fn program(dice: &mut Dice, is_bounded: bool) -> Tree {
+    let elements = match is_bounded {
+        true => vec![dice.pick(&[Scalar::F32, Scalar::F64])],
+        false => (0..dice.few(LIMITS.element_types))
+            .map(|_| dice.pick(ELEMENTS))
+            .collect(),
+    };
+    if is_bounded {
+        dice.forbid(UNBOUNDED);
+    }
     let domain = loop {
         let domain = [(); 3].map(|()| dice.pick(LIMITS.extents));
         if LIMITS.points.contains(&domain.iter().product()) {
@@ -54,10 +74,9 @@ pub fn program(dice: &mut Dice) -> Tree {
         }
     };
     let mut generator = Generator {
-        elements: (0..dice.few(LIMITS.element_types))
-            .map(|_| dice.pick(ELEMENTS))
-            .collect(),
-        has_variant: dice.chance(0.15),
+        elements,
+        has_variant: !is_bounded && dice.chance(0.15),
+        is_bounded,
         tree: Tree {
             domain,
             shares_halos: !dice.feature("tight halos", 1.0),

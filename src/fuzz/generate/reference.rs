@@ -116,7 +116,7 @@ impl Generator<'_> {
     pub(super) fn small_index(&mut self, context: &Context) -> Expr {
         let (grid, shape) = self.dice.pick(&context.inputs);
         match self.dice.within(0..=3) {
-            0 | 1 if shape.data.is_empty() => self
+            0 | 1 if shape.data.is_empty() && !self.is_bounded => self
                 .fixed(context, grid, &shape, [0; 3])
                 .converted(Scalar::Index),
             2 => index(self.axis(context), self.dice.within(LIMITS.offset)),

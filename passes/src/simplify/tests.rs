@@ -1,0 +1,139 @@
+//! Each rule, on numbers.
+
+use egg::{ENodeOrVar, PatternAst, Var};
+use halocline_dialects::ir::Scalar;
+use itertools::Itertools;
+
+use super::{
+    language::{Kind, Node, Rewrite},
+    operator::rounded,
+    rules::{FAST, FUSED, Rule, STRICT},
+};
+
+const TRIALS: usize = 20_000;
+
+/// The same bits on every run.
+fn random_bits() -> impl FnMut() -> u64 {
+    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
+    move || {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        state
+    }
+}
+
+fn ordinary(bits: u64) -> f64 {
+    (bits >> 11) as f64 / (1_u64 << 50) as f64 - 4.0
+}
+
+/// A special value, a power of two, any pattern of bits, or an ordinary number.
+fn hostile(bits: u64, ty: Scalar) -> f64 {
+    let (least, normal, most, any) = match ty {
+        Scalar::F32 => (
+            f32::from_bits(1).into(),
+            f32::MIN_POSITIVE.into(),
+            f32::MAX.into(),
+            f32::from_bits((bits >> 32) as u32).into(),
+        ),
+        _ => (
+            f64::from_bits(1),
+            f64::MIN_POSITIVE,
+            f64::MAX,
+            f64::from_bits(bits),
+        ),
+    };
+    let special = [
+        0.0,
+        0.5,
+        1.0,
+        2.0,
+        least,
+        3.0 * least,
+        normal,
+        most,
+        f64::INFINITY,
+        f64::NAN,
+    ];
+    let size = match bits % 4 {
+        0 => special[(bits >> 3) as usize % special.len()],
+        1 => f64::from_bits(any.to_bits() >> 52 << 52),
+        2 => any,
+        _ => ordinary(bits),
+    };
+    rounded(if bits & 4 == 0 { size } else { -size }, ty)
+}
+
+fn evaluate(side: &PatternAst<Node>, ty: Scalar, variable: impl Fn(Var) -> f64) -> f64 {
+    let mut values: Vec<f64> = Vec::new();
+    for node in side.iter() {
+        values.push(match node {
+            ENodeOrVar::Var(name) => variable(*name),
+            ENodeOrVar::ENode(Node { kind, operands }) => match *kind {
+                Kind::Number(bits) => f64::from_bits(bits),
+                Kind::Operator(operator) => {
+                    let operands = operands.iter().map(|&each| values[usize::from(each)]);
+                    operator.evaluate(ty, &operands.collect_vec())
+                }
+                Kind::Input { .. } => unreachable!("patterns have variables in their place"),
+            },
+        });
+    }
+    values[values.len() - 1]
+}
+
+/// Both sides of a rule, for each draw of its variables that its condition allows.
+fn trials(rule: &'static Rule, ty: Scalar, draw: impl Fn(u64) -> f64) -> Vec<[f64; 2]> {
+    let (rewrite, mut bits) = (Rewrite::new(rule), random_bits());
+    let [c, d, p] = ["?c", "?d", "?p"].map(|name| name.parse::<Var>().unwrap());
+    let trial = |from: &egg::Pattern<Node>| {
+        let values = from.vars().into_iter().map(|name| match name == p {
+            true => (name, (bits() % 2) as f64),
+            false => (name, draw(bits())),
+        });
+        let values = values.collect_vec();
+        let value = |name| Some(values.iter().find(|each| each.0 == name)?.1);
+        let sides =
+            [&from.ast, &rewrite.to].map(|side| evaluate(side, ty, |name| value(name).unwrap()));
+        rule.condition
+            .holds(ty, value(c), value(d))
+            .then_some(sides)
+    };
+    let trials = rewrite
+        .from
+        .iter()
+        .cycle()
+        .take(TRIALS)
+        .filter_map(trial)
+        .collect_vec();
+    assert!(trials.len() > TRIALS / 50, "{} hardly applies", rule.name);
+    trials
+}
+
+fn keeps_every_bit(rule: &'static Rule) -> bool {
+    let mut all = [Scalar::F32, Scalar::F64]
+        .into_iter()
+        .flat_map(|ty| trials(rule, ty, |bits| hostile(bits, ty)));
+    all.all(|[from, to]| from.to_bits() == to.to_bits() || from.is_nan() && to.is_nan())
+}
+
+#[test]
+fn strict_rules_keep_every_bit() {
+    for rule in STRICT {
+        assert!(keeps_every_bit(rule), "{}", rule.name);
+    }
+}
+
+#[test]
+fn fast_rules_hold_for_real_numbers_and_no_more() {
+    for rule in FAST.iter().chain(FUSED) {
+        assert!(!keeps_every_bit(rule), "{} could be strict", rule.name);
+        for [from, to] in trials(rule, Scalar::F64, ordinary) {
+            assert!(
+                (from - to).abs() <= 1e-10 * (1.0 + from.abs()),
+                "{}",
+                rule.name
+            );
+        }
+    }
+}

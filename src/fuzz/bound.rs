@@ -1,0 +1,136 @@
+//! How far the results of fast mode may lie from the interpreter's.
+//!
+//! The program runs on magnitudes, with every difference made a sum, so that nothing cancels. It
+//! runs so once more, with each result a little enlarged. The gap between the two bounds the
+//! rounding errors of any way to work out the same polynomial.
+
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::{Module, Op, Rewriter, Scalar, Value},
+};
+use itertools::{Itertools, izip};
+
+use crate::{Case, Program, ReadOptions, Source, Target, array::Array, case::number::Number};
+
+/// The roundings that each operation as written may stand for, in both results together.
+const ROUNDINGS: f64 = 256.0;
+
+/// The results of the two runs on magnitudes.
+pub struct Bounds {
+    plain: Case,
+    enlarged: Case,
+}
+
+impl Bounds {
+    /// Refuses a program with arithmetic whose errors have no such bound.
+    pub fn of(text: &str, inputs: &Case) -> Result<Self> {
+        Ok(Self {
+            plain: magnitudes(text, inputs, false)?,
+            enlarged: magnitudes(text, inputs, true)?,
+        })
+    }
+
+    /// Refuses results outside their bounds. Counts those that changed, and of them the bounded.
+    pub fn check(&self, inputs: &Case, found: &Case, expected: &Case) -> Result<(u64, u64)> {
+        let (mut changed, mut bounded) = (0, 0);
+        for (number, parameter) in inputs.signature.parameters.iter().enumerate() {
+            let [before, found, expected, plain, enlarged] =
+                [inputs, found, expected, &self.plain, &self.enlarged]
+                    .map(|case| numbers(&case.arrays[number]));
+            let bounds = enlarged
+                .zip(plain)
+                .map(|(enlarged, plain)| (enlarged - plain).abs());
+            for (position, before, found, expected, bound) in
+                izip!(0.., before, found, expected, bounds)
+            {
+                let error = (found - expected).abs();
+                if bound.is_finite() && (error > bound || error.is_nan()) {
+                    return Err(Diagnostic::new(format!(
+                        "element {position} of `{}` is {found:e}, not within {bound:.1e} of {expected:e}",
+                        parameter.name
+                    )));
+                }
+                changed += u64::from(found != before);
+                bounded += u64::from(found != before && bound.is_finite());
+            }
+        }
+        Ok((changed, bounded))
+    }
+}
+
+fn numbers(array: &Array) -> impl Iterator<Item = f64> {
+    let elements = array.bytes().chunks_exact(array.element().bytes());
+    elements.map(|bytes| Number::load(array.element(), bytes).to_f64())
+}
+
+fn magnitudes(text: &str, inputs: &Case, enlarges: bool) -> Result<Case> {
+    let mut module = Module::parse(text)?;
+    module.edit(|root, rewriter| {
+        let mut ops = root.descendants().into_iter();
+        ops.try_for_each(|op| on_magnitudes(op, rewriter, enlarges))
+    })?;
+    let source = Source::new("magnitudes.mlir", &module.generic_form());
+    let mut case = inputs.clone();
+    let program = Program::read(&source, &ReadOptions::default())?;
+    program
+        .compile(Target::Interp)?
+        .run(&mut case)
+        .map(|()| case)
+}
+
+fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Result<()> {
+    let float = |value: &Value| value.ty().as_scalar().filter(|ty| ty.is_float());
+    let Some(ty) = op.operands().iter().find_map(float) else {
+        return Ok(());
+    };
+    let is_exact = |op: Op| {
+        matches!(
+            op.name(),
+            "arith.constant" | "arith.sitofp" | "arith.uitofp"
+        )
+    };
+    let name = match op.name() {
+        "arith.addf" | "arith.subf" | "arith.minimumf" | "arith.maximumf" => "arith.addf",
+        "arith.negf" | "math.absf" => "math.absf",
+        "arith.divf" if op.operand(1).producer().is_none_or(is_exact) => "arith.divf",
+        name @ ("arith.mulf" | "math.fma") => name,
+        "arith.select" => return Ok(()),
+        name if name == "stencil.math"
+            || name.starts_with("arith.")
+            || name.starts_with("math.") =>
+        {
+            return Err(op.error(format!(
+                "`--math fast` has no error bound for this `{name}`"
+            )));
+        }
+        _ => return Ok(()),
+    };
+    let builder = rewriter.before(op);
+    let sizes = op
+        .operands()
+        .into_iter()
+        .map(|operand| builder.compute("math.absf", &[operand]));
+    let mut result = builder.compute(name, &sizes.collect_vec());
+    if enlarges {
+        // Values count as at least 2^-range, and overflow from 2^range on, which ends the promise.
+        // So no other order of a few factors meets the limits of the type.
+        let (digits, exponents, range) = if ty == Scalar::F32 {
+            (24, 128, 24)
+        } else {
+            (53, 1024, 100)
+        };
+        let (two, room) = (2_f64, exponents - range);
+        for (name, number) in [
+            ("arith.mulf", two.powi(room)),
+            (
+                "arith.mulf",
+                two.powi(-room) * (1.0 + ROUNDINGS * two.powi(-digits)),
+            ),
+            ("arith.addf", two.powi(-range)),
+        ] {
+            result = builder.compute(name, &[result, builder.float(number, ty)]);
+        }
+    }
+    rewriter.replace(op, &[result]);
+    Ok(())
+}
