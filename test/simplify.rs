@@ -150,6 +150,36 @@ fn a_flux_that_is_written_twice_is_computed_once() {
 }
 
 #[test]
+fn a_flux_in_two_statements_is_computed_once() {
+    let program = "stencil s(in q, in u, out r) {
+        east = u[i+1] * (q[i+1] + q)
+        west = (q[i-1] + q) * u
+        r = east - west
+    }";
+    let work = work(program, "stencil-simplify");
+    assert_eq!(
+        (work.stages, work.additions, work.multiplications),
+        (2, 2, 1)
+    );
+    Trial::new(program).flags(&DOMAIN).flags(&["--check"]).run();
+}
+
+#[test]
+fn a_sum_over_several_statements_gains_too() {
+    let program = "stencil s(in u, out r) {
+        corners = u[i-1, j-1] + u[i+1, j+1] + u[i-1, j+1] + u[i+1, j-1]
+        most = corners + u[i-1] + u[j+1]
+        r = u[j-1] + most + u + u[i+1]
+    }";
+    let work = work(program, FAST);
+    assert_eq!((work.stages, work.additions), (2, 4));
+    Trial::new(program)
+        .flags(&DOMAIN)
+        .flags(&["--math", "fast", "--check"])
+        .run();
+}
+
+#[test]
 fn the_default_pipeline_can_leave_it_out() {
     let program = "stencil s(in a, in b, out r) { r = a / 4 + b }";
     assert_eq!(work(program, "stencil-optimize{target=cuda}").divisions, 0);

@@ -143,4 +143,14 @@ impl Rewrite {
             .collect();
         Self { rule, from, to }
     }
+
+    /// Whether the graph has every kind of node that it needs. For most rules it has not.
+    pub fn may_match(&self, graph: &Graph) -> bool {
+        self.from[0].ast.iter().all(|node| match node {
+            ENodeOrVar::ENode(node) => graph
+                .classes_for_op(&node.kind)
+                .is_some_and(|classes| classes.len() > 0),
+            ENodeOrVar::Var(_) => true,
+        })
+    }
 }

@@ -1,10 +1,12 @@
 //! Simplifies the arithmetic of each stage, and shares what occurs at several offsets.
 //!
+//! First [`mod@gather`] joins statements that belong together.
 //! [`terms`] names each value by its form and its shift. Each block's [`formula`] is regrouped, in
-//! fast mode, and saturated under the [`rules`]. Then [`share`] makes stages of repeated forms.
+//! fast mode, and saturated under the [`rules`]. Then [`mod@share`] makes stages of repeated forms.
 
 mod extract;
 mod formula;
+mod gather;
 mod language;
 mod operator;
 mod regroup;
@@ -75,25 +77,14 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         fast_math::allow(module)?;
     }
     let mut fired = Fired::new();
-    for step in [simplify as Step, share, fuse] {
-        // Each step takes all that it finds to be needed, so dead code goes first.
-        module.rewrite(&[])?;
-        module.edit(|root, rewriter| {
-            let flags = fast_math::flags(root.context());
-            for stage in Stage::all_in(root) {
-                if !Apply::of(*stage).is_some_and(Apply::is_unrolled) {
-                    let is_fast = fast_math::is_allowed_in(*stage, flags);
-                    fired.extend(step(stage, rewriter, is_fast.then_some(flags))?);
-                }
-            }
-            Ok(())
-        })?;
-    }
-    if !fired.is_empty() {
-        module.rewrite(&[])?;
-        module.rewrite(
-            &["stencil.apply", "stencil.sweep"].map(|root| Pattern::new(root, drop_spare_inputs)),
-        )?;
+    // Each step takes all that it finds to be needed.
+    tidy(module)?;
+    for step in [gather as Step, simplify, share, fuse] {
+        let fresh = each_stage(module, step)?;
+        if !fresh.is_empty() {
+            tidy(module)?;
+        }
+        fired.extend(fresh);
     }
     let counts = fired.iter().counts();
     let remarks = fired.iter().unique().map(|rule| Remark {
@@ -104,6 +95,38 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     });
     module.remarks.extend(remarks);
     Ok(())
+}
+
+/// Drops dead operations, and the inputs that only they used.
+fn tidy(module: &mut Module) -> Result<()> {
+    module.rewrite(
+        &["stencil.apply", "stencil.sweep"].map(|root| Pattern::new(root, drop_spare_inputs)),
+    )
+}
+
+/// An unrolled apply is left alone: which of its reads are made depends on the lane.
+fn each_stage(module: &mut Module, step: Step) -> Result<Fired> {
+    module.edit(|root, rewriter| {
+        let (flags, mut fired) = (fast_math::flags(root.context()), Fired::new());
+        for stage in Stage::all_in(root) {
+            if !Apply::of(*stage).is_some_and(Apply::is_unrolled) {
+                let is_fast = fast_math::is_allowed_in(*stage, flags);
+                fired.extend(step(stage, rewriter, is_fast.then_some(flags))?);
+            }
+        }
+        Ok(fired)
+    })
+}
+
+fn gather<'a>(
+    stage: Stage<'a>,
+    rewriter: &Rewriter<'a>,
+    fast: Option<Attribute<'a>>,
+) -> Result<Fired> {
+    let count = Apply::of(*stage).map_or(Ok(0), |apply| {
+        gather::gather(apply, rewriter, fast.is_some())
+    })?;
+    Ok(repeat_n(&rules::GATHER, count).collect())
 }
 
 fn simplify<'a>(

@@ -89,6 +89,10 @@ pub static FUSED: &[Rule] = &[
 // These have no pattern: they follow from the normal forms.
 pub static COMMUTE: Rule = rule("commute", "y + x => x + y, and so for *, min and max");
 pub static FOLD: Rule = rule("fold-constants", "an operation on constants => its result");
+pub static GATHER: Rule = rule(
+    "gather-statements",
+    "t = f(a), r = g(t) => r = g(f(a)), where r has more of the same",
+);
 pub static SHARE: Rule = rule(
     "share-shifted",
     "f(a[p]), f(a[q]) => t[p], t[q], with a new stage t = f(a)",

@@ -108,7 +108,7 @@ fn insert(formula: &Formula, graph: &mut Graph) -> (Vec<Id>, Vec<Id>) {
 /// Applies every match, until the graph has `limit` nodes.
 fn round(graph: &mut Graph, rewrites: &[&Rewrite], limit: usize) -> Vec<Firing> {
     let mut matches = Vec::new();
-    for &rewrite in rewrites {
+    for &rewrite in rewrites.iter().filter(|rewrite| rewrite.may_match(graph)) {
         for found in rewrite
             .from
             .iter()

@@ -122,6 +122,8 @@ impl Generator<'_> {
             self.sweep();
         } else if self.dice.feature("combines", 0.3) {
             self.combine();
+        } else if self.dice.feature("shifted statements", 0.15) {
+            self.spread_statements();
         } else if self.dice.feature("plain copies", 0.08) {
             let shape = self.any_shape();
             let temp = self.load(&shape);

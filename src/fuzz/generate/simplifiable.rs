@@ -151,7 +151,7 @@ impl Generator<'_> {
     }
 
     /// A copy whose reads of inputs lie `by` further, with some operands commuted.
-    fn shifted(&mut self, model: &Expr, by: Point) -> Expr {
+    pub(super) fn shifted(&mut self, model: &Expr, by: Point) -> Expr {
         let mut copy = model.clone();
         copy.visit(&mut |part| match &mut part.kind {
             Kind::Read(Grid::Temp(_) | Grid::Field(_), offset) => *offset = add(*offset, by),

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{
     Generator, LIMITS,
-    expression::{Context, Neighbours},
+    expression::{Context, Neighbours, op},
     passes,
 };
 use crate::fuzz::tree::{
@@ -45,6 +45,33 @@ impl Generator<'_> {
         };
         self.push(Step::Apply(apply), results.clone());
         results
+    }
+
+    /// Adds two applies, the second a shifted copy of the first, and one that reads both in place.
+    pub(super) fn spread_statements(&mut self) {
+        let (context, shape) = (self.context(Axes::ALL), self.plain_shape(Axes::ALL));
+        let first = self.root(&context, shape.element);
+        let offset = [(); 3].map(|()| self.dice.within(-1..=1));
+        let parts = [self.shifted(&first, offset), first].map(|value| {
+            let temp = self.statement(value, &shape);
+            self.unused.remove(&temp);
+            Expr::leaf(shape.element, Kind::Read(Grid::Temp(temp), [0; 3]))
+        });
+        let both = op(self.mixer(shape.element), parts);
+        let value = self.mixed(&context, both);
+        self.statement(value, &shape);
+    }
+
+    fn statement(&mut self, value: Expr, shape: &Shape) -> Id {
+        let temp = self.new_temp(shape.clone(), true);
+        let apply = Apply {
+            statements: Vec::new(),
+            outputs: vec![(Grid::Temp(temp), value)],
+            area: None,
+            schedule: self.schedule(true),
+        };
+        self.push(Step::Apply(apply), [temp]);
+        temp
     }
 
     pub(super) fn sweep(&mut self) {

@@ -1,0 +1,135 @@
+//! Brings together what a user spread over several statements, where the later steps may gain.
+//!
+//! ```text
+//! %e = apply { f(%a[1]) }; %w = apply { f(%a[0]) }; %r = apply { %e[0] - %w[0] }
+//!   ⇒   %r = apply { f(%a[1]) - f(%a[0]) }
+//! ```
+//!
+//! It takes only producers that one apply reads, at its own point, so it repeats no work.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Point, add},
+    ir::{Op, Rewriter, Value},
+    stencil::{Apply, Reference},
+};
+use itertools::Itertools;
+
+use crate::{
+    plan::pin::is_pinned,
+    splice::{StageBody, movable_producer},
+};
+
+/// A chain of statements is copied once for each, so it must end somewhere.
+const MAX_OPERATIONS: usize = 500;
+
+/// A temp and an offset.
+type Read<'a> = (Value<'a>, Point);
+
+/// An apply that is only a name for a part of its reader.
+struct Statement<'a> {
+    apply: Apply<'a>,
+    /// The reader's accesses to it.
+    accesses: Vec<Op<'a>>,
+    reads: Vec<Read<'a>>,
+}
+
+/// Computes such producers inside `reader`, and returns their number.
+pub fn gather<'a>(reader: Apply<'a>, rewriter: &Rewriter<'a>, is_fast: bool) -> Result<usize> {
+    let bindings = reader.bindings().into_iter();
+    let statements = bindings
+        .filter_map(|(parameter, temp)| Statement::of(reader, parameter, temp))
+        .collect_vec();
+    let is_wanted = |one: &&Statement<'a>| {
+        let mut others = statements.iter().filter(|other| other.apply != one.apply);
+        let filtered = one.filtered().filter(|_| is_fast);
+        let is_neighbour = |read: &Read| Some(read.0) == filtered && read.1 != [0; 3];
+        others.any(|other| {
+            one.is_shift_of(other) || filtered.is_some() && other.filtered() == filtered
+        }) || filtered.is_some() && reads(reader).iter().any(is_neighbour)
+    };
+    let wanted = statements.iter().filter(is_wanted).collect_vec();
+    for Statement {
+        apply, accesses, ..
+    } in &wanted
+    {
+        let value = StageBody::splicer(rewriter, *reader, **reader)
+            .within(rewriter.at_start(reader.body()), |splicer| {
+                splicer.evaluate(*apply, &apply.body().yielded(), [0; 3])
+            })?[0]
+            .value;
+        accesses
+            .iter()
+            .for_each(|access| rewriter.replace_uses(access.result(0), value));
+    }
+    Ok(wanted.len())
+}
+
+/// What an apply reads at fixed offsets, and uses.
+fn reads(apply: Apply<'_>) -> Vec<Read<'_>> {
+    let (inputs, references) = (apply.inputs(), apply.references().into_iter());
+    let used = references.filter(|(op, _)| op.result(0).is_used());
+    let fixed = used.filter_map(|(_, read)| Some((inputs[read.grid.position()], read.offset()?)));
+    fixed.unique().collect()
+}
+
+impl<'a> Statement<'a> {
+    fn of(reader: Apply<'a>, parameter: Value<'a>, temp: Value<'a>) -> Option<Self> {
+        let (apply, accesses) = (movable_producer(temp)?, parameter.users());
+        let is_plain = |access: &Op<'a>| {
+            access.block() == reader.body()
+                && Reference::of(*access).and_then(|read| read.offset()) == Some([0; 3])
+        };
+        let is_private =
+            temp.uses().len() == 1 && apply.results().len() == 1 && !is_pinned(**apply);
+        let is_alike = apply.axes() == reader.axes() && apply.block() == reader.block();
+        let fits = is_private
+            && is_alike
+            && accesses.iter().all(is_plain)
+            && apply.descendants().len() <= MAX_OPERATIONS;
+        let reads = fits.then(|| reads(apply))?;
+        Some(Self {
+            apply,
+            accesses,
+            reads,
+        })
+    }
+
+    /// Whether it reads what `other` does, some way off.
+    fn is_shift_of(&self, other: &Self) -> bool {
+        let corner = |reads: &[Read]| reads.iter().map(|read| read.1).min().unwrap_or_default();
+        let shift = add(corner(&other.reads), corner(&self.reads).map(|at| -at));
+        let moved = |&(temp, offset): &Read<'a>| {
+            let axes = temp.grid().axes;
+            (temp, axes.spread(&axes.pick(add(offset, shift)), 0))
+        };
+        shift != [0; 3]
+            && self.reads.len() == other.reads.len()
+            && self.reads.len() > 1
+            && self
+                .reads
+                .iter()
+                .all(|read| other.reads.contains(&moved(read)))
+    }
+
+    /// The one temp that it reads, if it is a weighted sum of several points of that.
+    fn filtered(&self) -> Option<Value<'a>> {
+        let temp = self
+            .reads
+            .iter()
+            .map(|read| read.0)
+            .all_equal_value()
+            .ok()?;
+        let is_weight = |value: Value| value.producer().is_none_or(|op| op.is("arith.constant"));
+        let is_linear = |op: Op| match op.name() {
+            "arith.mulf" => op.operands().into_iter().any(is_weight),
+            "arith.divf" => is_weight(op.operand(1)),
+            "arith.addf" | "arith.subf" | "arith.negf" | "arith.constant" => true,
+            name => matches!(
+                name,
+                "stencil.access" | "stencil.store_result" | "stencil.return"
+            ),
+        };
+        (self.reads.len() > 1 && self.apply.body().ops().into_iter().all(is_linear)).then_some(temp)
+    }
+}
