@@ -1,14 +1,15 @@
-//! Compile time, and run time on the CPU, of every program in `benchmarks/programs`; and
-//! compile time of long programs, by the statement.
+//! The time to compile every program in `benchmarks/programs`, and that of its kernels, on the CPU
+//! and on a GPU if there is one; and compile time of long programs, by the statement.
 
 mod long;
 
-use std::{fs, path::Path};
+use std::{cell::LazyCell, fs, path::Path, time::Duration};
 
-use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput};
-use halocline::{Program, ReadOptions, Source, Target, geometry::Point};
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use halocline::{Case, Diagnostic, Program, ReadOptions, Source, Target, geometry::Point};
 
-const DOMAIN: Point = [128, 128, 64];
+const CPU_DOMAIN: Point = [128, 128, 64];
+const GPU_DOMAIN: Point = [512, 512, 80];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("benchmarks/programs");
@@ -20,26 +21,57 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     });
     paths.sort();
 
-    let mut options = ReadOptions::default();
-    options.domain = Some(DOMAIN);
-    let mut criterion = Criterion::default().sample_size(20).configure_from_args();
+    let mut criterion = Criterion::default().configure_from_args();
     for path in paths {
-        let name = path.file_stem().unwrap_or_default().display();
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let source = Source::read(&path)?;
-        let compile = || Program::read(&source, &options)?.compile(Target::Cpu);
-        criterion.bench_function(&format!("compile/{name}"), |bencher| {
-            bencher.iter(|| compile().expect("the program compiles"));
-        });
-
-        // A whole run as a caller sees it, with loading the code and repacking the arrays.
-        let (executable, case) = (compile()?, Program::read(&source, &options)?.case()?);
-        criterion.bench_function(&format!("run/{name}"), |bencher| {
-            let run = |case: &mut _| executable.run(case).expect("the program runs");
-            bencher.iter_batched_ref(|| case.clone(), run, BatchSize::LargeInput);
-        });
+        for (target, domain) in [(Target::Cpu, CPU_DOMAIN), (Target::Cuda, GPU_DOMAIN)] {
+            match benchmark(&mut criterion, &name, &source, target, &on(domain)) {
+                Err(error) if target == Target::Cuda => {
+                    eprintln!("SKIPPED cuda/{name}: {}", error.message)
+                }
+                outcome => outcome?,
+            }
+        }
     }
-    long_programs(&mut criterion, &options);
+    long_programs(&mut criterion, &on(CPU_DOMAIN));
     criterion.final_summary();
+    Ok(())
+}
+
+fn on(domain: Point) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.domain = Some(domain);
+    options
+}
+
+fn benchmark(
+    criterion: &mut Criterion,
+    name: &str,
+    source: &Source,
+    target: Target,
+    options: &ReadOptions,
+) -> Result<(), Diagnostic> {
+    let program = Program::read(source, options)?;
+    let (executable, bytes) = (program.compile_afresh(target)?, program.compulsory_bytes()?);
+    let mut group = criterion.benchmark_group(target.to_string());
+    group.sample_size(10).sampling_mode(SamplingMode::Flat);
+    group.bench_function(BenchmarkId::new("compile", name), |bencher| {
+        let compile = || Program::read(source, options)?.compile_afresh(target);
+        bencher.iter(|| compile().expect("the program compiles"));
+    });
+
+    // A sample is a figure of `halocline bench`: kernels alone, from cold caches. It is already the
+    // median of many runs, so it stands for as many as criterion asks for.
+    let inputs = LazyCell::new(|| program.case().expect("the inputs fit in memory"));
+    group.throughput(Throughput::BytesDecimal(bytes));
+    group.bench_function(BenchmarkId::new("kernels", name), |bencher| {
+        bencher.iter_custom(|runs| {
+            let seconds = executable.time(&mut Case::clone(&inputs));
+            Duration::from_secs_f64(seconds.expect("the program runs") * runs as f64)
+        });
+    });
+    group.finish();
     Ok(())
 }
 
@@ -50,7 +82,7 @@ fn long_programs(criterion: &mut Criterion, options: &ReadOptions) {
     for (kind, generate) in long::KINDS {
         for statements in [50, 500] {
             let source = Source::new("long.stencil", &generate(statements));
-            let compile = || Program::read(&source, options)?.compile(Target::Cpu);
+            let compile = || Program::read(&source, options)?.compile_afresh(Target::Cpu);
             group.throughput(Throughput::Elements(statements as u64));
             group.bench_function(BenchmarkId::new(kind, statements), |bencher| {
                 bencher.iter(|| compile().expect("the program compiles"));

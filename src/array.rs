@@ -4,16 +4,32 @@ use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     ir::Scalar,
 };
+use rayon::prelude::*;
 
 use crate::runtime::require_host_memory;
 
+/// The least of an array that is worth a thread's time to copy or to compare.
+pub const SHARE_BYTES: usize = 1 << 20;
+
 /// A dense array in Fortran order, so that i has unit stride. A scalar has no dimensions.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Array {
     element: Scalar,
     shape: Vec<usize>,
     /// Words, not bytes, so that every element type is aligned.
     words: Vec<u64>,
+}
+
+/// On all cores, since one alone takes seconds to touch the new pages of a large case.
+impl Clone for Array {
+    fn clone(&self) -> Self {
+        let words = self.words.par_iter().with_min_len(SHARE_BYTES / 8);
+        Self {
+            element: self.element,
+            shape: self.shape.clone(),
+            words: words.copied().collect(),
+        }
+    }
 }
 
 impl Array {

@@ -19,6 +19,7 @@
 
 mod array;
 mod bench;
+mod cache;
 mod case;
 pub mod cli;
 mod compile;

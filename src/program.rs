@@ -5,22 +5,25 @@ use std::{fmt, path::PathBuf, rc::Rc, time::Instant};
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::Point,
-    ir::{Module, Scalar},
-    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
+    ir::{Module, Op, Scalar},
+    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION, Stage},
 };
 use halocline_passes::{
     analysis::{Signature, compulsory_bytes},
     manager::{Pipeline, Registry},
     pipeline::{Level, Machine, Recipe, prepare},
+    plan::pin,
 };
+use itertools::Itertools;
 
 use crate::{
     ReadOptions, Source,
     array::Array,
     bench,
-    case::{Case, compare, inputs::Inputs, random},
+    cache::{Key, Plans},
+    case::{Case, inputs::Inputs, random},
     compile::{self, Form},
-    emit::GpuArch,
+    emit::{self, GpuArch},
     explain::Explanation,
     interpreter,
     plan::Plan,
@@ -169,8 +172,35 @@ impl Program {
     }
 
     /// Compiles it with the default passes and strict arithmetic.
+    ///
+    /// The result is kept in the user's cache folder, or in `$HALOCLINE_CACHE` unless that is `off`.
     pub fn compile(&self, target: Target) -> Result<Executable> {
+        self.compile_cached(target.open()?, &Settings::default())
+    }
+
+    /// The same without the cache, for benchmarks.
+    #[doc(hidden)]
+    pub fn compile_afresh(&self, target: Target) -> Result<Executable> {
         self.compile_for(target.open()?, &Settings::default())
+    }
+
+    /// Compiles as [`Self::compile_for`] does, unless the cache has the plan.
+    pub(crate) fn compile_cached(
+        &self,
+        device: Option<Rc<Device>>,
+        settings: &Settings,
+    ) -> Result<Executable> {
+        if let Some(device) = &device
+            && let Some(plans) = Plans::open()
+            && let Some(key) = self.plan_key(device, settings)
+        {
+            let plan = plans.get_or(key, || self.plan(device, settings))?;
+            return Ok(Executable {
+                signature: self.signature.clone(),
+                engine: Engine::Compiled(device.clone(), Box::new(plan)),
+            });
+        }
+        self.compile_for(device, settings)
     }
 
     pub(crate) fn compile_for(
@@ -182,16 +212,52 @@ impl Program {
         let engine = match device {
             None => Engine::Interpreter(self.interpretable(settings)?),
             Some(device) => {
-                let recipe = settings.recipe(device.machine());
-                let (module, arch) = (
-                    self.pinned(settings)?,
-                    settings.arch.unwrap_or(device.arch()),
-                );
-                let plan = compile::plan(module, &signature, &recipe, arch, &mut |_, _, _| ())?;
+                let plan = self.plan(&device, settings)?;
                 Engine::Compiled(device, Box::new(plan))
             }
         };
         Ok(Executable { signature, engine })
+    }
+
+    fn plan(&self, device: &Device, settings: &Settings) -> Result<Plan> {
+        let (module, recipe) = (self.pinned(settings)?, settings.recipe(device.machine()));
+        let arch = settings.arch.unwrap_or(device.arch());
+        compile::plan(module, &self.signature, &recipe, arch, &mut |_, _, _| ())
+    }
+
+    /// What a tuned schedule belongs to: the program with its domain, its precision and the names
+    /// of its stages, the arithmetic, and the model of the device. It outlasts a new build.
+    pub(crate) fn key(&self, fast_math: bool, device: &str) -> Key {
+        let stages = pin::names(&Stage::all_in(self.module.root()));
+        let module = self.module.generic_form();
+        Key::of(&(module, &self.signature, stages, fast_math, device))
+    }
+
+    /// All that a plan depends on but the build. There is none if the passes may depend on more.
+    fn plan_key(&self, device: &Device, settings: &Settings) -> Option<Key> {
+        // In full, so that a new setting cannot be forgotten here.
+        let Settings {
+            fast_math,
+            pipeline,
+            arch,
+            schedule,
+        } = settings;
+        let passes = match pipeline {
+            Some(pipeline) => Some(pipeline.fingerprint()?),
+            None => None,
+        };
+        // Stages that passes make are named after these, and schedules go by names.
+        let location = |op: Op| {
+            (
+                op.location().name(),
+                op.location().place().map(|at| at.line),
+            )
+        };
+        let ops = self.module.root().descendants().into_iter();
+        let locations = ops.map(location).collect_vec();
+        let processor = emit::processor(device.machine(), arch.unwrap_or(device.arch()));
+        let program = self.key(*fast_math, device.name());
+        Some(Key::of(&(program, locations, passes, schedule, processor)))
     }
 
     /// The module that is to be lowered.
@@ -260,10 +326,14 @@ impl Program {
         )
     }
 
+    /// What the interpreter makes of a case.
+    pub(crate) fn reference(&self, mut case: Case) -> Result<Case> {
+        interpreter::run(&self.module, &mut case.arrays).map(|()| case)
+    }
+
     /// Refuses `results` unless the interpreter makes the same of `inputs`.
-    pub(crate) fn check(&self, mut inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
-        interpreter::run(&self.module, &mut inputs.arrays)?;
-        compare::check(&self.signature, &results.arrays, &inputs.arrays, fast_math)
+    pub(crate) fn check(&self, inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
+        results.check(&self.reference(inputs)?, fast_math)
     }
 
     pub(crate) fn signature(&self) -> &Signature {
@@ -271,7 +341,8 @@ impl Program {
     }
 
     /// The bytes that any way of running it must read and write.
-    pub(crate) fn compulsory_bytes(&self) -> Result<u64> {
+    #[doc(hidden)]
+    pub fn compulsory_bytes(&self) -> Result<u64> {
         compulsory_bytes(self.module.functions()[0])
     }
 }
@@ -295,7 +366,8 @@ impl Executable {
     }
 
     /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
-    pub(crate) fn time(&self, case: &mut Case) -> Result<f64> {
+    #[doc(hidden)]
+    pub fn time(&self, case: &mut Case) -> Result<f64> {
         match &self.engine {
             Engine::Compiled(device, plan) => bench::time(device, plan, self.arguments(case)?),
             Engine::Interpreter(_) => {

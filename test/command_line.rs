@@ -213,6 +213,59 @@ fn bench_reports_checked_figures_as_json() {
 }
 
 #[test]
+fn bench_sets_pipelines_side_by_side() {
+    let folder = tempfile::tempdir().unwrap();
+    let chart = folder.path().join("chart.svg");
+    let words = format!(
+        "bench - --json --domain 16x8x4 --compare none= --compare a<b=cse --svg {}",
+        chart.display()
+    );
+    let program = "stencil s(in a, out b) { b = a[i+1] - a }";
+    let report: serde_json::Value = run(&words, program).success().parse().unwrap();
+    let chart = std::fs::read_to_string(chart).unwrap();
+    assert_eq!(report.as_array().unwrap().len(), 3);
+    for (number, name) in ["default", "none", "a<b"].into_iter().enumerate() {
+        let entry = &report[number];
+        let figure = |key: &str| entry[key].as_f64().unwrap();
+        assert!(entry["pipeline"] == name && entry["checked"] == true);
+        assert_eq!(entry["bytes"], (17 + 16) * 8 * 4 * 8);
+        let bytes = figure("gigabytes_per_second") * figure("microseconds") * 1e3;
+        assert_eq!(bytes.round(), figure("bytes"));
+        let share = 100.0 * figure("floor_microseconds") / figure("microseconds");
+        assert!(chart.contains(&format!("{share:.1}%")), "{chart}");
+        assert!(chart.contains(&name.replace('<', "&lt;")), "{chart}");
+    }
+    run("bench - --compare cse", program).refusal(2, &["expected a name"]);
+    run("bench - --compare default=cse", program).refusal(2, &["two pipelines"]);
+    run("bench - --compare a=nonsense", program).refusal(2, &["no pass `nonsense`"]);
+    run("bench - --json --svg -", program).refusal(2, &["cannot share"]);
+}
+
+/// Others launch plans, so what this test sees changes only with the `format`.
+#[test]
+fn a_plan_is_printed_as_the_manual_says() {
+    use serde_json::json;
+    let program = "stencil s(in a[i, k], out b[i, k], dt: f64) { b = dt * a[i-1] }";
+    let words = "compile - --emit plan --domain 64x1x4 --gpu-arch sm_90";
+    let plan: serde_json::Value = run(words, program).success().parse().unwrap();
+    assert_eq!(plan["format"], 1);
+    let bounds = json!({"lo": [-1, 0, 0], "hi": [64, 1, 4]});
+    let field = json!({"axes": 5, "bounds": bounds, "data": [], "read": true, "written": false});
+    let parameter = json!({"name": "a", "element": "f64", "field": field});
+    assert_eq!(plan["signature"]["parameters"][0], parameter);
+    let layout = json!({"element": "f64", "sizes": [4, 65], "strides": [80, 1], "offset": 15});
+    assert_eq!(plan["layouts"][0], layout);
+    assert!(plan["layouts"][2].is_null() && plan["temporaries"] == json!([]));
+    let (code, launch) = (&plan["code"]["ptx"], &plan["launches"][0]);
+    let entry = format!(".entry {}(", plan["kernels"][0].as_str().unwrap());
+    assert!(code["arch"] == 90 && code["text"].as_str().unwrap().contains(&entry));
+    assert!(launch["kernel"] == 0 && launch["extent"]["grid"]["threads"][2].is_u64());
+    let arguments = launch["arguments"].as_array().unwrap();
+    assert!((0..3).all(|number| arguments.contains(&json!({"parameter": number}))));
+    run("compile - --emit plan --target cpu", program).refusal(2, &["needs the target `cuda`"]);
+}
+
+#[test]
 fn a_closed_pipe_ends_quietly() {
     let mut command = Command::new(binary());
     let piped = command

@@ -47,6 +47,7 @@ fn check(path: &Path, filecheck: &Path) -> Result<(), String> {
         .replace("%t", &format!("'{}'/t", scratch.path().display()));
     for command in script.lines() {
         let output = Command::new("bash")
+            .env("HALOCLINE_CACHE", "off")
             .args(["-c", &format!("{PRELUDE}{command}")])
             .env("HALOCLINE_BINARY", binary())
             .env("FILECHECK", filecheck)

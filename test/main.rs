@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod bad_input;
+mod cache;
 mod case_folder;
 mod command_line;
 mod corpus;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::number::Number;
-use crate::array::Array;
+use crate::array::{Array, SHARE_BYTES};
 
 /// Under `--math fast`, one point in so many may be further off, as limiters may flip.
 const POINTS_PER_OUTLIER: usize = 100_000;
@@ -27,7 +27,8 @@ pub fn check(
 }
 
 fn compare(parameter: &Parameter, found: &Array, expected: &Array, fast_math: bool) -> Result<()> {
-    if found.bytes() == expected.bytes() {
+    let [ours, theirs] = [found, expected].map(|array| array.bytes().par_chunks(SHARE_BYTES));
+    if ours.zip_eq(theirs).all(|(ours, theirs)| ours == theirs) {
         return Ok(());
     }
     let (element, count) = (parameter.element, expected.count());

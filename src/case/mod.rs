@@ -31,6 +31,11 @@ impl Case {
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
         outputs::write(outputs.as_ref(), self)
     }
+
+    /// Refuses these results unless they agree with the interpreter's.
+    pub(crate) fn check(&self, expected: &Self, fast_math: bool) -> Result<()> {
+        compare::check(&self.signature, &self.arrays, &expected.arrays, fast_math)
+    }
 }
 
 /// The name of an array's file. The readers refuse a name that could point outside a folder.

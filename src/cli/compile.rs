@@ -45,6 +45,8 @@ enum Emit {
     Llvm,
     /// The kernels in PTX; this needs no GPU
     Ptx,
+    /// The PTX with its buffers and launches, in JSON
+    Plan,
 }
 
 impl Compile {
@@ -60,6 +62,7 @@ impl Compile {
             Emit::Gpu => Form::Mlir(Level::Kernels),
             Emit::Llvm => Form::Llvm,
             Emit::Ptx => Form::Ptx,
+            Emit::Plan => Form::Plan,
         };
         let source = Source::read(&self.file)?;
         let text = read_program(&source, &self.reading.options())?
@@ -72,10 +75,13 @@ impl Compile {
     fn machine(&self) -> Outcome<Option<Machine>> {
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
         match (self.compiling.target, self.emit) {
-            (Target::Cuda, _) | (Target::Auto, Emit::Gpu | Emit::Ptx) => Ok(Some(Machine::Cuda)),
+            (Target::Cuda, _) | (Target::Auto, Emit::Gpu | Emit::Ptx | Emit::Plan) => {
+                Ok(Some(Machine::Cuda))
+            }
             (Target::Interp, Emit::Stencil) => Ok(None),
             (Target::Interp, _) => refuse("the target `interp` has only `--emit stencil`"),
             (_, Emit::Gpu | Emit::Ptx) => refuse("`--emit gpu` and `ptx` need the target `cuda`"),
+            (_, Emit::Plan) => refuse("`--emit plan` needs the target `cuda`"),
             _ => Ok(self.compiling.device()?.map(|device| device.machine())),
         }
     }

@@ -50,7 +50,7 @@ impl Run {
         let device = self.compiling.device()?;
         program.require_memory(device.as_deref(), self.check)?;
         let mut case = program.case()?;
-        let executable = program.compile_for(device, &settings);
+        let executable = program.compile_cached(device, &settings);
         let executable = executable.map_err(failure)?;
         let inputs = self.check.then(|| case.clone());
         executable.run(&mut case).map_err(failure)?;

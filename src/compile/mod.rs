@@ -28,6 +28,8 @@ pub(crate) enum Form {
     Llvm,
     /// The kernels in PTX.
     Ptx,
+    /// The plan in JSON.
+    Plan,
 }
 
 /// Compiles a prepared module of one function. `arch` counts only on a GPU.
@@ -56,6 +58,10 @@ pub(crate) fn text(
     if let Form::Mlir(level) = form {
         recipe.lower(&mut module, level, observer)?;
         return Ok(module.to_string());
+    }
+    if form == Form::Plan {
+        let plan = plan(module, signature, recipe, arch, observer)?;
+        return Ok(serde_json::to_string(&plan).expect("it is plain data") + "\n");
     }
     if form == Form::Ptx && recipe.machine != Machine::Cuda {
         return Err(Diagnostic::new("only the target `cuda` has PTX"));

@@ -199,20 +199,24 @@ pub(crate) fn initialise_llvm() {
     });
 }
 
-fn target_machine(machine: Machine, arch: GpuArch) -> Result<TargetMachine> {
-    initialise_llvm();
-    let (triple, processor, features) = match machine {
+/// The name and the features of the processor that code is made for.
+pub(crate) fn processor(machine: Machine, arch: GpuArch) -> (String, String) {
+    match machine {
         Machine::Cpu => (
-            TargetMachine::get_default_triple(),
             TargetMachine::get_host_cpu_name().to_string(),
             TargetMachine::get_host_cpu_features().to_string(),
         ),
-        Machine::Cuda => (
-            TargetTriple::create("nvptx64-nvidia-cuda"),
-            arch.to_string(),
-            String::new(),
-        ),
+        Machine::Cuda => (arch.to_string(), String::new()),
+    }
+}
+
+fn target_machine(machine: Machine, arch: GpuArch) -> Result<TargetMachine> {
+    initialise_llvm();
+    let triple = match machine {
+        Machine::Cpu => TargetMachine::get_default_triple(),
+        Machine::Cuda => TargetTriple::create("nvptx64-nvidia-cuda"),
     };
+    let (processor, features) = processor(machine, arch);
     let created = Target::from_triple(&triple)
         .map_err(failed)?
         .create_target_machine(

@@ -11,7 +11,8 @@ pub(crate) use extract::{Host, KernelSymbol};
 
 use crate::emit::GpuArch;
 
-/// The version of the stored form. It rises with every change to the types in this file.
+/// The version of the stored form, which `--emit plan` prints and `docs/targets.md` describes. It
+/// rises with every released change to the types in this file.
 pub(crate) const FORMAT: u32 = 1;
 
 /// Every buffer starts at a multiple of this many bytes, and kernels rely on it.

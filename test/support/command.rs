@@ -23,8 +23,14 @@ pub fn halocline(arguments: &[&str], input: &str) -> Finished {
     finish(Command::new(binary()).args(arguments), input)
 }
 
-/// Runs any command, with `input` as its standard input.
+/// Runs any command, with `input` as its standard input. The cache is off unless it says otherwise.
 pub fn finish(command: &mut Command, input: &str) -> Finished {
+    if command
+        .get_envs()
+        .all(|(name, _)| name != "HALOCLINE_CACHE")
+    {
+        command.env("HALOCLINE_CACHE", "off");
+    }
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = piped.stderr(Stdio::piped()).spawn().unwrap();
     // A command that refuses its arguments need not read its input.

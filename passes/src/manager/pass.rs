@@ -15,6 +15,8 @@ pub struct Pass {
     pub(super) summary: &'static str,
     pub(super) options: &'static [(&'static str, &'static str)],
     pub(super) run: fn(&mut Module, &Options) -> Result<()>,
+    /// Whether a user's program registered it.
+    pub(super) is_added: bool,
 }
 
 impl Pass {
@@ -29,6 +31,7 @@ impl Pass {
             summary,
             options: &[],
             run,
+            is_added: false,
         }
     }
 

@@ -17,6 +17,9 @@ use crate::pipeline::{ALIASES, Machine, PASSES, RETIRED};
 /// Upstream passes that run only on these are nested in them, as `mlir-opt`'s flags would be.
 const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
 
+/// Upstream passes that are known to read and write nothing but the IR.
+const PURE_UPSTREAM: [&str; 3] = ["cse", "loop-invariant-code-motion", "sccp"];
+
 /// Sees the module after each pass, with the name of the pass and the time that it took.
 pub type Observer<'o> = dyn FnMut(&str, &Module, Duration) + 'o;
 
@@ -61,7 +64,10 @@ impl Registry {
     #[must_use]
     pub fn with(mut self, pass: Pass) -> Self {
         self.passes.retain(|known| known.name != pass.name);
-        self.passes.push(pass);
+        self.passes.push(Pass {
+            is_added: true,
+            ..pass
+        });
         self
     }
 
@@ -172,6 +178,18 @@ impl Pipeline {
     pub(crate) fn has(&self, name: &str) -> bool {
         let is_named = |step: &Step| matches!(step, Step::Ours(pass, _) if pass.name == name);
         self.steps.iter().any(is_named)
+    }
+
+    /// A text for each step that, within one build, tells what it does to a module. A user's pass
+    /// has none, as it may read files or the environment; nor have most of upstream's.
+    pub fn fingerprint(&self) -> Option<Vec<String>> {
+        let describe = |step: &Step| match step {
+            Step::Ours(pass, options) => (!pass.is_added).then(|| format!("{options:?}")),
+            Step::Upstream { name, text, .. } => {
+                PURE_UPSTREAM.contains(&name.as_str()).then(|| text.clone())
+            }
+        };
+        self.steps.iter().map(describe).collect()
     }
 
     /// Runs the passes, and verifies the module after each.

@@ -1,0 +1,232 @@
+//! `halocline bench`: times programs, and compares that with the floor set by memory.
+
+mod chart;
+mod report;
+
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Instant,
+};
+
+use clap::Args;
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::Scalar,
+};
+use halocline_passes::{analysis::Signature, manager::Registry};
+use itertools::Itertools;
+
+use self::report::{FORMAT, Measurement, Report};
+use super::{
+    Failure, Outcome,
+    arguments::{Compiling, Reading},
+    deliver, read_program,
+};
+use crate::{
+    Program, ReadOptions, Source, bench, program::Settings, runtime::Device, schedule::Schedule,
+};
+
+/// Time programs, and check the results of the timed runs
+#[derive(Args)]
+pub struct Bench {
+    /// The programs, in `.stencil` or `.mlir`; `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    #[arg(long, value_name = "PATH")]
+    inputs: Option<PathBuf>,
+    /// Also time these passes, under this name and without the schedule; may be repeated
+    #[arg(long, value_name = "NAME=PASSES", value_parser = named_passes)]
+    compare: Vec<(String, String)>,
+    /// Print a list of JSON objects, not a table
+    #[arg(long)]
+    json: bool,
+    /// Also draw the shares of the floor; `-` prints only the chart
+    #[arg(long, value_name = "PATH")]
+    svg: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+/// One way to compile every program.
+struct Variant {
+    name: String,
+    settings: Settings,
+}
+
+/// A program, and the time that it took to read.
+struct Subject {
+    source: Source,
+    program: Program,
+    reading_seconds: f64,
+}
+
+/// Where the programs are timed.
+struct Rig {
+    /// The interpreter has none.
+    device: Option<Rc<Device>>,
+    name: String,
+    bytes_per_second: f64,
+}
+
+impl Bench {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        let only_chart = self.svg.as_deref() == Some(Path::new("-"));
+        if only_chart && self.json {
+            let reason = "`--json` and `--svg -` cannot share standard output";
+            return Err(Failure::usage(Diagnostic::new(reason)));
+        }
+        let variants = self.variants(registry)?;
+        // All are read first, so that a mistake in the last does not waste the timing of the others.
+        let subjects: Vec<_> = self.files.iter().map(|f| self.read(f)).try_collect()?;
+        let rig = Rig::new(self.compiling.device()?)?;
+        let (mut programs, mut errors) = (Vec::new(), Vec::new());
+        for subject in &subjects {
+            let measured = self.measure(subject, &rig, &variants, &mut errors);
+            programs.push(measured.map_err(Failure::within(&subject.source))?);
+        }
+        let report = Report {
+            bytes_per_second: rig.bytes_per_second,
+            programs,
+        };
+        // The figures come first, so that a bad path for the chart does not lose them.
+        match self.json {
+            _ if only_chart => {}
+            true => deliver(None, &report.json())?,
+            false => deliver(None, &report.table())?,
+        }
+        if let Some(path) = &self.svg {
+            deliver(Some(path), &chart::svg(&report))?;
+        }
+        match errors.is_empty() {
+            true => Ok(()),
+            false => Err(Failure::Input(errors.join("\n"))),
+        }
+    }
+
+    /// What the shared options ask for, and then each `--compare`.
+    fn variants(&self, registry: &Registry) -> Outcome<Vec<Variant>> {
+        let settings = self.compiling.settings(registry)?;
+        let name = settings.pipeline.as_ref().map_or("default", |_| "given");
+        let name = name.to_owned();
+        let mut variants = vec![Variant { name, settings }];
+        for (name, passes) in &self.compare {
+            if variants.iter().any(|variant| variant.name == *name) {
+                let reason = format!("two pipelines are named `{name}`");
+                return Err(Failure::usage(Diagnostic::new(reason)));
+            }
+            let settings = Settings {
+                pipeline: Some(registry.pipeline(passes).map_err(Failure::usage)?),
+                schedule: Schedule::default(),
+                ..variants[0].settings.clone()
+            };
+            let name = name.clone();
+            variants.push(Variant { name, settings });
+        }
+        Ok(variants)
+    }
+
+    fn read(&self, file: &Path) -> Outcome<Subject> {
+        let options = ReadOptions {
+            inputs: self.inputs.clone(),
+            ..self.reading.options()
+        };
+        let (source, start) = (Source::read(file)?, Instant::now());
+        Ok(Subject {
+            program: read_program(&source, &options)?,
+            reading_seconds: start.elapsed().as_secs_f64(),
+            source,
+        })
+    }
+
+    /// The figures of one program under each variant. Failed checks go to `errors`.
+    fn measure(
+        &self,
+        subject: &Subject,
+        rig: &Rig,
+        variants: &[Variant],
+        errors: &mut Vec<String>,
+    ) -> Result<Vec<Measurement>> {
+        let Subject {
+            source, program, ..
+        } = subject;
+        let blame = |error: Diagnostic, variant: &Variant| match variants.len() {
+            1 => error,
+            _ => error.note(format!("under the pipeline `{}`", variant.name)),
+        };
+        program.require_memory(rig.device.as_deref(), true)?;
+        let compile = |variant: &Variant| {
+            let start = Instant::now();
+            let executable = program.compile_for(rig.device.clone(), &variant.settings);
+            let executable = executable.map_err(|error| blame(error, variant))?;
+            Result::Ok((executable, start.elapsed().as_secs_f64()))
+        };
+        let compiled: Vec<_> = variants.iter().map(compile).try_collect()?;
+        let (inputs, bytes) = (program.case()?, program.compulsory_bytes()?);
+        let expected = program.reference(inputs.clone());
+        let cases = std::iter::repeat_n(inputs, variants.len());
+        let stem = Path::new(&source.name).file_stem().unwrap_or_default();
+        let mut measurements = Vec::new();
+        for (variant, (executable, compile_seconds), mut results) in
+            itertools::izip!(variants, compiled, cases)
+        {
+            let seconds = executable.time(&mut results)?;
+            let verdict = (expected.as_ref().map_err(Clone::clone))
+                .and_then(|expected| results.check(expected, variant.settings.fast_math));
+            measurements.push(Measurement {
+                format: FORMAT,
+                program: stem.to_string_lossy().into_owned(),
+                pipeline: variant.name.clone(),
+                target: rig.device.as_ref().map_or("interp", |d| d.machine().name()),
+                device: rig.name.clone(),
+                domain: program.domain(),
+                dtype: dtype(program.signature()),
+                math: self.compiling.math,
+                microseconds: seconds * 1e6,
+                floor_microseconds: bytes as f64 / rig.bytes_per_second * 1e6,
+                bytes,
+                gigabytes_per_second: bytes as f64 / seconds / 1e9,
+                compile_seconds: subject.reading_seconds + compile_seconds,
+                checked: verdict.is_ok(),
+            });
+            if let Err(error) = verdict {
+                let error = blame(error, variant).note(format!("in {}", source.name));
+                errors.push(source.render(&error));
+            }
+        }
+        Ok(measurements)
+    }
+}
+
+impl Rig {
+    fn new(device: Option<Rc<Device>>) -> Result<Self> {
+        let memory = device.clone().unwrap_or_else(|| Rc::new(Device::cpu()));
+        Ok(Self {
+            device,
+            name: memory.name().to_owned(),
+            bytes_per_second: bench::copy_bandwidth(&memory)?,
+        })
+    }
+}
+
+/// An `=` within a pass's braces begins no pipeline.
+fn named_passes(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        !name.trim().is_empty() && !name.contains(|c: char| c == '{' || c.is_control())
+    };
+    match text.split_once('=') {
+        Some((name, passes)) if is_name(name) => Ok((name.trim().to_owned(), passes.to_owned())),
+        _ => Err("expected a name, `=` and passes, as in inlined=stencil-inlining,cse"),
+    }
+}
+
+/// The widest element type of any field, with floats before integers.
+fn dtype(signature: &Signature) -> Scalar {
+    let fields = signature.parameters.iter().filter(|p| p.field.is_some());
+    let elements = fields.map(|field| field.element);
+    let widest = elements.max_by_key(|element| (element.is_float(), element.bits()));
+    widest.unwrap_or(Scalar::F64)
+}

@@ -1,0 +1,124 @@
+//! What `bench` has measured, as JSON and as a table.
+
+use halocline_dialects::{geometry::Point, ir::Scalar};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::cli::arguments::Math;
+
+/// The version of what `--json` prints. New keys do not change it.
+pub const FORMAT: u32 = 1;
+
+/// One program under one pipeline.
+#[derive(Serialize)]
+pub struct Measurement {
+    pub format: u32,
+    pub program: String,
+    pub pipeline: String,
+    pub target: &'static str,
+    pub device: String,
+    pub domain: Point,
+    pub dtype: Scalar,
+    pub math: Math,
+    pub microseconds: f64,
+    pub floor_microseconds: f64,
+    pub bytes: u64,
+    pub gigabytes_per_second: f64,
+    pub compile_seconds: f64,
+    pub checked: bool,
+}
+
+pub struct Report {
+    /// The rate of the copy that sets the floors.
+    pub bytes_per_second: f64,
+    /// At least one, each under the same pipelines in the same order.
+    pub programs: Vec<Vec<Measurement>>,
+}
+
+impl Measurement {
+    /// The floor over the time. A program that moves nothing has a share of 0.
+    pub fn share(&self) -> f64 {
+        self.floor_microseconds / self.microseconds.max(f64::MIN_POSITIVE)
+    }
+}
+
+impl Report {
+    pub fn json(&self) -> String {
+        let all = self.programs.iter().flatten().collect_vec();
+        serde_json::to_string_pretty(&all).expect("it is plain data") + "\n"
+    }
+
+    pub fn heading(&self) -> String {
+        let (device, rate) = (&self.programs[0][0].device, self.bytes_per_second / 1e9);
+        format!("{device}: a copy moves {rate:.0} GB/s")
+    }
+
+    /// The name of each pipeline, and the geometric mean of its shares.
+    pub fn means(&self) -> Vec<(&str, f64)> {
+        let mean = |pipeline: usize| {
+            let logarithms = self.programs.iter().map(|each| each[pipeline].share().ln());
+            (logarithms.sum::<f64>() / self.programs.len() as f64).exp()
+        };
+        let names = self.programs[0].iter().map(|each| each.pipeline.as_str());
+        names.zip((0..).map(mean)).collect()
+    }
+
+    pub fn table(&self) -> String {
+        let means = self.means();
+        let compares = means.len() > 1;
+        let rows = self.programs.iter().flat_map(|program| {
+            let first = &program[0];
+            program.iter().map(move |each| row(each, first, compares))
+        });
+        let rows = rows.collect_vec();
+        let header = rows[0].iter().map(|&(title, _)| title.to_owned());
+        let mut lines = vec![header.collect_vec()];
+        let cells = |row: Vec<(_, String)>| row.into_iter().map(|(_, cell)| cell).collect();
+        lines.extend(rows.into_iter().map(cells));
+
+        let mut text = self.heading() + "\n" + &aligned(&lines, 1 + usize::from(compares));
+        for (name, mean) in means.iter().filter(|_| self.programs.len() > 1) {
+            text += &format!("geometric mean: {:.1}% of the floor", 100.0 * mean);
+            if compares {
+                text += &format!(" ({name})");
+            }
+            text += "\n";
+        }
+        text
+    }
+}
+
+/// The title and the text of each cell. `first` is the same program under the first pipeline.
+fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static str, String)> {
+    let relative = each.microseconds / first.microseconds;
+    let verdict = if each.checked { "passed" } else { "FAILED" };
+    let mut cells = vec![
+        ("program", each.program.clone()),
+        ("pipeline", each.pipeline.clone()),
+        ("domain", each.domain.iter().join("x")),
+        ("dtype", each.dtype.to_string()),
+        ("time/us", format!("{:.1}", each.microseconds)),
+        ("relative", format!("{relative:.2}")),
+        ("GB/s", format!("{:.1}", each.gigabytes_per_second)),
+        ("floor/us", format!("{:.1}", each.floor_microseconds)),
+        ("of floor", format!("{:.1}%", 100.0 * each.share())),
+        ("compile/s", format!("{:.3}", each.compile_seconds)),
+        ("check", verdict.to_owned()),
+    ];
+    cells.retain(|(title, _)| compares || !["pipeline", "relative"].contains(title));
+    cells
+}
+
+/// The first `names` columns stand to the left, and the others to the right.
+fn aligned(lines: &[Vec<String>], names: usize) -> String {
+    let pad = |(column, cell): (usize, &String)| {
+        let widths = lines.iter().map(|line| line[column].chars().count());
+        let width = widths.max().unwrap_or(0);
+        match column < names {
+            true => format!("{cell:<width$}"),
+            false => format!("{cell:>width$}"),
+        }
+    };
+    let join = |line: &Vec<String>| line.iter().enumerate().map(pad).join("  ") + "\n";
+    lines.iter().map(join).collect()
+}
