@@ -8,11 +8,17 @@ use itertools::Itertools;
 use crate::{
     array::Array,
     plan::{ALIGNMENT, Plan},
-    runtime::{Backend, Clock, Device, Instance, Loaded, require_memory},
+    runtime::{Arguments, Backend, Clock, Device, Instance, Loaded, require_memory},
 };
 
-const SAMPLES: usize = 31;
-const WARM_UP: Duration = Duration::from_millis(100);
+/// How exact a time must be.
+#[derive(Clone, Copy)]
+pub(crate) enum Effort {
+    /// Enough to rank schedules.
+    Quick,
+    /// Enough to report.
+    Careful,
+}
 
 /// The size of the copy that measures a GPU's memory, and of that for a CPU's.
 const GPU_COPY_BYTES: usize = 2 << 30;
@@ -25,9 +31,8 @@ const FLUSH_BYTES: usize = 128 << 20;
 const ROTATION_BYTES: usize = 600_000_000;
 const MAX_SETS: usize = 8;
 
-/// The launches that the host surely queues during one flush, and the most that a driver holds.
+/// The launches that the host surely queues during one flush.
 const LAUNCHES_PER_FLUSH: usize = 16;
-const QUEUE_DEPTH: usize = 1024;
 
 /// The bytes read plus written in a second by a large copy on the device.
 ///
@@ -44,8 +49,8 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
 /// Every run starts from `arrays`, which afterwards hold the results of the last that was timed.
 pub(crate) fn time(device: &Device, plan: &Plan, arrays: &mut [Array]) -> Result<f64> {
     match device {
-        Device::Cpu(cpu) => time_plan(cpu, plan, arrays, 0),
-        Device::Cuda(cuda) => time_plan(cuda, plan, arrays, QUEUE_DEPTH),
+        Device::Cpu(cpu) => time_plan(cpu, plan, arrays),
+        Device::Cuda(cuda) => time_plan(cuda, plan, arrays),
     }
 }
 
@@ -53,7 +58,7 @@ fn time_copy<B: Backend + Clock>(backend: &B, bytes: usize) -> Result<f64> {
     let bytes = bytes.min(backend.available_bytes()? / 3);
     let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
     let mut copy = Transfer::new(backend, bytes)?;
-    let seconds = median_seconds(backend, || {
+    let seconds = median_seconds(backend, Effort::Careful, || {
         let start = backend.mark()?;
         copy.run(backend)?;
         Ok((start, backend.mark()?))
@@ -61,63 +66,100 @@ fn time_copy<B: Backend + Clock>(backend: &B, bytes: usize) -> Result<f64> {
     Ok(2.0 * bytes as f64 / seconds)
 }
 
-fn time_plan<B: Backend + Clock>(
-    backend: &B,
-    plan: &Plan,
-    arrays: &mut [Array],
-    queue_depth: usize,
-) -> Result<f64> {
-    let loaded = Loaded::new(backend, plan)?;
-    let parameters = plan.signature.parameters.iter();
-    let in_place = parameters
-        .flat_map(|parameter| &parameter.field)
-        .any(|field| field.read && field.written);
-    let (bytes, spare) = (plan.bytes().max(1), usize::from(in_place));
-    let least = bytes.saturating_mul(1 + spare);
-    require_memory(backend, least.saturating_add(2 * FLUSH_BYTES))?;
-    let mut flush = Transfer::new(backend, FLUSH_BYTES)?;
-    let original = in_place.then(|| Instance::new(&loaded, arrays));
-    let original = original.transpose()?;
+fn time_plan<B: Backend + Clock>(backend: &B, plan: &Plan, arrays: &mut [Array]) -> Result<f64> {
+    let mut stopwatch = Stopwatch::new(backend, plan, arrays)?;
+    let seconds = stopwatch.time(&Loaded::new(backend, plan)?, Effort::Careful)?;
+    let last = stopwatch.sets.last().expect("there is a set");
+    last.read_back(backend, plan, arrays).map(|()| seconds)
+}
 
-    // Several runs between two marks also spread the cost of the marks.
-    let wanted = (2 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
-    let count = wanted.min(backend.available_bytes()? / 2 / bytes).max(1);
-    let sets = (0..count).map(|_| Instance::new(&loaded, arrays));
-    let mut sets: Vec<_> = sets.try_collect()?;
-    // While the device flushes, the host queues the launches, so that no gaps are timed.
-    let flushes = 1 + (count * plan.launches.len()).min(queue_depth) / LAUNCHES_PER_FLUSH;
-    // One run that is not timed leaves the caches as a run does, not as the flush does.
-    let untimed = usize::from(count > 1);
+/// Times plans of one program, on buffers that it keeps from one to the next.
+pub(crate) struct Stopwatch<'b, B: Backend> {
+    backend: &'b B,
+    flush: Transfer<B>,
+    /// The values that each run starts from, if runs change their own inputs.
+    original: Option<Arguments<B>>,
+    sets: Vec<Arguments<B>>,
+}
 
-    let seconds = median_seconds(backend, || {
-        if let Some(original) = &original {
-            sets.iter_mut().try_for_each(|set| set.restore(original))?;
-        }
-        (0..flushes).try_for_each(|_| flush.run(backend))?;
-        sets[..untimed].iter_mut().try_for_each(Instance::run)?;
-        let start = backend.mark()?;
-        sets[untimed..].iter_mut().try_for_each(Instance::run)?;
-        Ok((start, backend.mark()?))
-    })?;
-    sets[count - 1].read_back(arrays)?;
-    Ok(seconds / (count - untimed) as f64)
+impl<'b, B: Backend + Clock> Stopwatch<'b, B> {
+    pub fn new(backend: &'b B, plan: &Plan, arrays: &[Array]) -> Result<Self> {
+        let mut fields = plan
+            .signature
+            .parameters
+            .iter()
+            .flat_map(|parameter| &parameter.field);
+        let in_place = fields.any(|field| field.read && field.written);
+        let bytes = plan.bytes().max(1);
+        let least = bytes.saturating_mul(1 + usize::from(in_place));
+        require_memory(backend, least.saturating_add(2 * FLUSH_BYTES))?;
+        let flush = Transfer::new(backend, FLUSH_BYTES)?;
+        let first = Arguments::upload(backend, plan, arrays)?;
+        let original = in_place
+            .then(|| first.duplicate(backend, plan))
+            .transpose()?;
+
+        // Several runs between two marks also spread the cost of the marks.
+        let wanted = (2 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
+        let count = wanted.min(1 + backend.available_bytes()? / 2 / bytes);
+        let mut sets: Vec<_> = (1..count)
+            .map(|_| first.duplicate(backend, plan))
+            .try_collect()?;
+        sets.push(first);
+        Ok(Self {
+            backend,
+            flush,
+            original,
+            sets,
+        })
+    }
+
+    /// The median seconds of one run from cold caches.
+    pub fn time(&mut self, loaded: &Loaded<B>, effort: Effort) -> Result<f64> {
+        let (backend, count) = (self.backend, self.sets.len());
+        let sets = self.sets.drain(..).map(|set| Instance::new(loaded, set));
+        let mut sets: Vec<_> = sets.try_collect()?;
+        // While the device flushes, the host queues the launches, so that no gaps are timed.
+        let flushes =
+            1 + (count * loaded.plan.launches.len()).min(B::QUEUE_DEPTH) / LAUNCHES_PER_FLUSH;
+        // One run that is not timed leaves the caches as a run does, not as the flush does.
+        let untimed = usize::from(count > 1);
+
+        let seconds = median_seconds(backend, effort, || {
+            if let Some(original) = &self.original {
+                sets.iter_mut().try_for_each(|set| set.restore(original))?;
+            }
+            (0..flushes).try_for_each(|_| self.flush.run(backend))?;
+            sets[..untimed].iter_mut().try_for_each(Instance::run)?;
+            let start = backend.mark()?;
+            sets[untimed..].iter_mut().try_for_each(Instance::run)?;
+            Ok((start, backend.mark()?))
+        })?;
+        self.sets = sets.into_iter().map(Instance::finish).try_collect()?;
+        Ok(seconds / (count - untimed) as f64)
+    }
 }
 
 /// Warms up, then queues all samples at once. `sample` marks the start and the end of its work.
 fn median_seconds<B: Backend + Clock>(
     backend: &B,
+    effort: Effort,
     mut sample: impl FnMut() -> Result<(B::Mark, B::Mark)>,
 ) -> Result<f64> {
+    let (warm_up, samples) = match effort {
+        Effort::Quick => (Duration::ZERO, 5),
+        Effort::Careful => (Duration::from_millis(100), 31),
+    };
     let started = Instant::now();
-    while started.elapsed() < WARM_UP {
+    while started.elapsed() < warm_up {
         sample()?;
         backend.synchronize()?;
     }
-    let marks: Vec<_> = (0..SAMPLES).map(|_| sample()).try_collect()?;
+    let marks: Vec<_> = (0..samples).map(|_| sample()).try_collect()?;
     let times = marks.iter().map(|(start, end)| backend.seconds(start, end));
     let mut times: Vec<f64> = times.try_collect()?;
     times.sort_by(f64::total_cmp);
-    Ok(times[SAMPLES / 2])
+    Ok(times[samples / 2])
 }
 
 /// Two buffers to copy between. The data is irregular, as zeros may move faster.

@@ -37,6 +37,7 @@ mod read;
 mod runtime;
 mod schedule;
 mod source;
+mod tune;
 
 pub use halocline_dialects::{
     diagnostic::{Diagnostic, Place},

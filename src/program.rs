@@ -5,12 +5,12 @@ use std::{fmt, path::PathBuf, rc::Rc, time::Instant};
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::Point,
-    ir::{Module, Op, Scalar},
+    ir::{Function, Module, Op, Scalar},
     stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION, Stage},
 };
 use halocline_passes::{
     analysis::{Signature, compulsory_bytes},
-    manager::{Pipeline, Registry},
+    manager::{Observer, Pipeline, Registry},
     pipeline::{Level, Machine, Recipe, prepare},
     plan::pin,
 };
@@ -20,7 +20,7 @@ use crate::{
     ReadOptions, Source,
     array::Array,
     bench,
-    cache::{Key, Plans},
+    cache::{self, Key, Plans},
     case::{Case, inputs::Inputs, random},
     compile::{self, Form},
     emit::{self, GpuArch},
@@ -175,7 +175,40 @@ impl Program {
     ///
     /// The result is kept in the user's cache folder, or in `$HALOCLINE_CACHE` unless that is `off`.
     pub fn compile(&self, target: Target) -> Result<Executable> {
-        self.compile_cached(target.open()?, &Settings::default())
+        let compiled = self.compile_tuned(target.open()?, &Settings::default());
+        compiled.map(|(executable, _)| executable)
+    }
+
+    /// Compiles with the schedule that `tune` has saved, if `settings` leave room for one and it
+    /// still fits, and tells its path.
+    pub(crate) fn compile_tuned(
+        &self,
+        device: Option<Rc<Device>>,
+        settings: &Settings,
+    ) -> Result<(Executable, Option<PathBuf>)> {
+        let is_open = settings.pipeline.is_none() && settings.schedule.stages.is_empty();
+        let path = device
+            .as_ref()
+            .filter(|_| is_open)
+            .and_then(|device| self.tuned_path(device, settings));
+        let tuned = path.and_then(|path| {
+            let schedule = Schedule::read(&Source::read(&path).ok()?).ok()?;
+            let settings = Settings {
+                schedule,
+                ..settings.clone()
+            };
+            Some((
+                self.compile_cached(device.clone(), &settings).ok()?,
+                Some(path),
+            ))
+        });
+        tuned.map_or_else(|| Ok((self.compile_cached(device, settings)?, None)), Ok)
+    }
+
+    /// Where `tune` saves its schedule for later runs; nowhere, if the cache is off.
+    pub(crate) fn tuned_path(&self, device: &Device, settings: &Settings) -> Option<PathBuf> {
+        let key = self.key(settings.fast_math, device.name());
+        Some(cache::folder("schedules")?.join(format!("{key}.toml")))
     }
 
     /// The same without the cache, for benchmarks.
@@ -185,7 +218,7 @@ impl Program {
     }
 
     /// Compiles as [`Self::compile_for`] does, unless the cache has the plan.
-    pub(crate) fn compile_cached(
+    fn compile_cached(
         &self,
         device: Option<Rc<Device>>,
         settings: &Settings,
@@ -220,14 +253,16 @@ impl Program {
     }
 
     fn plan(&self, device: &Device, settings: &Settings) -> Result<Plan> {
-        let (module, recipe) = (self.pinned(settings)?, settings.recipe(device.machine()));
-        let arch = settings.arch.unwrap_or(device.arch());
-        compile::plan(module, &self.signature, &recipe, arch, &mut |_, _, _| ())
+        self.fresh_plan(
+            device.machine(),
+            settings.arch.unwrap_or(device.arch()),
+            settings,
+        )
     }
 
     /// What a tuned schedule belongs to: the program with its domain, its precision and the names
     /// of its stages, the arithmetic, and the model of the device. It outlasts a new build.
-    pub(crate) fn key(&self, fast_math: bool, device: &str) -> Key {
+    fn key(&self, fast_math: bool, device: &str) -> Key {
         let stages = pin::names(&Stage::all_in(self.module.root()));
         let module = self.module.generic_form();
         Key::of(&(module, &self.signature, stages, fast_math, device))
@@ -276,7 +311,21 @@ impl Program {
             }
             let was_stencil = Level::of(&module) == Level::Stencil;
             pipeline.run(&mut module, &mut |_, _, _| ())?;
-            if was_stencil && Level::of(&module) != Level::Stencil {
+            // A program of memrefs from which all stages were dropped is at no level.
+            let is_idle = |function: &Function| {
+                let types = |of: Function| {
+                    of.body()
+                        .arguments()
+                        .iter()
+                        .map(|a| a.ty().to_string())
+                        .collect::<Vec<_>>()
+                };
+                let mut ops = function.descendants().into_iter();
+                types(*function) == types(self.module.functions()[0]) && ops.all(|op| op.is_pure())
+            };
+            let is_lowered =
+                Level::of(&module) != Level::Stencil && !module.functions().iter().all(is_idle);
+            if was_stencil && is_lowered {
                 let error = Diagnostic::new("the interpreter runs only the stencil dialect");
                 return Err(error.note("this pipeline lowers it; use `--target cpu`"));
             }
@@ -334,6 +383,30 @@ impl Program {
     /// Refuses `results` unless the interpreter makes the same of `inputs`.
     pub(crate) fn check(&self, inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
         results.check(&self.reference(inputs)?, fast_math)
+    }
+
+    /// Compiles it without a device, and whatever any cache holds.
+    pub(crate) fn fresh_plan(
+        &self,
+        machine: Machine,
+        arch: GpuArch,
+        settings: &Settings,
+    ) -> Result<Plan> {
+        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine));
+        compile::plan(module, &self.signature, &recipe, arch, &mut |_, _, _| ())
+    }
+
+    /// Runs the optimisations alone, for `observer` to see.
+    pub(crate) fn optimise(
+        &self,
+        machine: Machine,
+        settings: &Settings,
+        observer: &mut Observer,
+    ) -> Result<()> {
+        let mut module = self.pinned(settings)?;
+        settings
+            .recipe(machine)
+            .lower(&mut module, Level::Stencil, observer)
     }
 
     pub(crate) fn signature(&self) -> &Signature {

@@ -15,6 +15,8 @@ mod language;
 mod meaning;
 mod oec_passes;
 mod pipelines;
+mod planner;
 mod schedules;
 mod simplify;
+mod speed;
 mod support;

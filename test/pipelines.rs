@@ -8,8 +8,10 @@ use rayon::prelude::*;
 
 use crate::support::{files, halocline, targets};
 
-const LEGAL: [&str; 9] = [
+const LEGAL: [&str; 11] = [
     "cse",
+    "stencil-optimize{target=cuda tile=2,2,1 march=1,2,1 prefetch=2}",
+    "stencil-optimize{target=cuda tile=4,1,1 march=1,1,5 prefetch=3 dense}",
     "stencil-storage-materialization,stencil-inlining",
     "stencil-inlining,stencil-unrolling{unroll-factor=3,2,2},cse,canonicalize",
     "stencil-unrolling{unroll-factor=4 unroll-index=2},stencil-inlining,stencil-peel-odd-iterations",
@@ -28,7 +30,7 @@ const UPSTREAM_MAPPING: &str = "test-gpu-greedy-parallel-loop-mapping,convert-pa
 #[test]
 fn legal_pipelines_keep_every_bit() {
     let programs = files("benchmarks/programs", "stencil");
-    let mapped = format!("{},{UPSTREAM_MAPPING}", LEGAL[8]);
+    let mapped = format!("{},{UPSTREAM_MAPPING}", LEGAL[10]);
     let mut runs = Vec::new();
     for target in targets().into_iter().filter(|&target| target != "interp") {
         let pipelines = LEGAL

@@ -16,8 +16,8 @@ use crate::{
 /// The default optimisations. A user's pipeline takes their place.
 const OPTIMIZE: &str = "\
     stencil-pin-fields, stencil-raise, canonicalize, stencil-shape-inference, \
-    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages, stencil-simplify{..}, \
-    stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
+    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, stencil-simplify{..}, \
+    stencil-pin-stages, stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
     cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
 
 /// From any form of the stencil level down to loops.
@@ -50,6 +50,7 @@ pub(crate) const PASSES: &[Pass] = &[
     // Loops level and below.
     lower::kernel::loops_to_cpu::PASS,
     lower::kernel::loops_to_gpu::PASS,
+    lower::kernel::divisions::PASS,
     lower::kernel::flatten::PASS,
     lower::kernel::kernels_to_llvm::PASS,
 ];
@@ -176,7 +177,8 @@ impl Recipe {
             Machine::Cuda => "convert-loops-to-gpu, gpu-kernel-outlining",
         };
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
-        let to_llvm = "lower-affine, flatten-kernel-accesses, convert-kernels-to-llvm";
+        let to_llvm =
+            "lower-affine, group-gpu-divisions, flatten-kernel-accesses, convert-kernels-to-llvm";
         [
             (Level::Stencil, to_loops),
             (Level::Loops, to_kernels.to_owned()),

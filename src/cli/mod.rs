@@ -8,6 +8,7 @@ mod fuzz;
 mod last_resort;
 mod opt;
 mod run;
+mod tune;
 
 use std::{
     env,
@@ -37,6 +38,7 @@ enum Command {
     Explain(explain::Explain),
     Opt(opt::Opt),
     Bench(bench::Bench),
+    Tune(tune::Tune),
     Fuzz(fuzz::Fuzz),
 }
 
@@ -109,6 +111,7 @@ fn execute(registry: &Registry) -> Outcome {
         Command::Explain(explain) => explain.execute(registry),
         Command::Opt(opt) => opt.execute(registry),
         Command::Bench(bench) => bench.execute(registry),
+        Command::Tune(tune) => tune.execute(registry),
         Command::Fuzz(fuzz) => fuzz.execute(registry),
     }
 }

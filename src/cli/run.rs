@@ -50,8 +50,10 @@ impl Run {
         let device = self.compiling.device()?;
         program.require_memory(device.as_deref(), self.check)?;
         let mut case = program.case()?;
-        let executable = program.compile_cached(device, &settings);
-        let executable = executable.map_err(failure)?;
+        let (executable, tuned) = program.compile_tuned(device, &settings).map_err(failure)?;
+        if let Some(path) = tuned {
+            remark(format!("tuned schedule: {}", path.display()));
+        }
         let inputs = self.check.then(|| case.clone());
         executable.run(&mut case).map_err(failure)?;
 

@@ -135,7 +135,12 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
             Some(name) => name.to_owned(),
             None => format!("copy to {own_name}"),
         };
+        let resident = stencil::Sweep::of(*op).map(|sweep| plan::resident_fields(sweep, bounds));
+        let resident = resident.transpose()?.unwrap_or_default();
         let [reads, writes] = footprints(op, bounds).map(|moved| {
+            let moved = moved
+                .into_iter()
+                .filter(|(field, _)| resident.iter().all(|own| own.0 != *field));
             let transfer = |(field, points)| {
                 let own = argument_name(field);
                 Transfer {
@@ -144,10 +149,10 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
                     bytes: bytes(field, &points),
                 }
             };
-            merged(moved.into_iter().map(transfer))
+            merged(moved.map(transfer))
         });
         let moved: f64 = chain(&reads, &writes).map(|each| each.bytes as f64).sum();
-        let work = plan::Cost::of(op, bounds)?.work;
+        let work = plan::work_per_point(op, bounds)?;
         kernels.push(Kernel {
             stages: members.get(&name).cloned().unwrap_or_default(),
             name,

@@ -1,6 +1,6 @@
 //! Runs kernels on all cores of the host.
 
-use std::{fs, mem::transmute, time::Instant};
+use std::{convert::Infallible, fs, mem::transmute, time::Instant};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use itertools::Itertools;
@@ -76,6 +76,7 @@ impl Buffer {
 impl Backend for Cpu {
     type Buffer = Buffer;
     type Kernels = Kernels;
+    type Recording = Infallible;
 
     fn name(&self) -> &str {
         &self.name
@@ -153,12 +154,21 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn record(&self, _: impl FnOnce() -> Result<()>) -> Result<Option<Infallible>> {
+        Ok(None)
+    }
+
+    unsafe fn replay(&self, recording: &Infallible) -> Result<()> {
+        match *recording {}
+    }
+
     fn synchronize(&self) -> Result<()> {
         Ok(())
     }
 }
 
 impl Clock for Cpu {
+    const QUEUE_DEPTH: usize = 0;
     type Mark = Instant;
 
     fn mark(&self) -> Result<Instant> {

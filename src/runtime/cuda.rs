@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cudarc::{
     driver::{
-        CudaContext, CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError,
-        LaunchConfig, PushKernelArg, result, sys,
+        CudaContext, CudaEvent, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr,
+        DriverError, LaunchConfig, PushKernelArg, result, sys,
     },
     nvrtc::Ptx,
 };
@@ -75,6 +75,7 @@ impl Cuda {
 impl Backend for Cuda {
     type Buffer = CudaSlice<u8>;
     type Kernels = Vec<CudaFunction>;
+    type Recording = CudaGraph;
 
     fn name(&self) -> &str {
         &self.name
@@ -155,12 +156,27 @@ impl Backend for Cuda {
         launched.map(drop).map_err(failed("launch a kernel"))
     }
 
+    fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Option<CudaGraph>> {
+        let begun = self
+            .stream
+            .begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+        begun.map_err(failed("record a graph"))?;
+        let outcome = work();
+        let graph = self.stream.end_capture(sys::CUgraphInstantiate_flags(0));
+        outcome.and(graph.map_err(failed("record a graph")))
+    }
+
+    unsafe fn replay(&self, graph: &CudaGraph) -> Result<()> {
+        graph.launch().map_err(failed("launch a graph"))
+    }
+
     fn synchronize(&self) -> Result<()> {
         self.stream.synchronize().map_err(failed("finish its work"))
     }
 }
 
 impl Clock for Cuda {
+    const QUEUE_DEPTH: usize = 1024;
     type Mark = CudaEvent;
 
     fn mark(&self) -> Result<CudaEvent> {

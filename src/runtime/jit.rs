@@ -70,3 +70,6 @@ fn check(error: LLVMErrorRef) -> Result<()> {
         "cannot load the kernels: {reason}"
     )))
 }
+
+// SAFETY: LLVM's JIT is made for use from any thread, and this is its only owner.
+unsafe impl Send for Library {}

@@ -10,7 +10,7 @@ mod repack;
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::pipeline::Machine;
 
-pub(crate) use instance::Instance;
+pub(crate) use instance::{Arguments, Instance};
 
 use crate::{
     array::Array,
@@ -30,6 +30,8 @@ pub(crate) trait Backend {
     type Buffer;
     /// The code of a plan, ready to launch.
     type Kernels;
+    /// Launches that can be made again as one.
+    type Recording;
 
     /// The device as messages and results name it.
     fn name(&self) -> &str;
@@ -62,12 +64,24 @@ pub(crate) trait Backend {
     /// with the addresses of live buffers of the planned sizes that nothing else is using.
     unsafe fn launch(&self, kernels: &Self::Kernels, launch: &Launch, words: &[u64]) -> Result<()>;
 
+    /// Notes the launches that `work` asks for, and makes none; if the device can do so.
+    fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Option<Self::Recording>>;
+
+    /// Makes the launches of a recording.
+    ///
+    /// # Safety
+    /// As for each [`Self::launch`] in it.
+    unsafe fn replay(&self, recording: &Self::Recording) -> Result<()>;
+
     /// Waits for all work, and reports what went wrong in it.
     fn synchronize(&self) -> Result<()>;
 }
 
 /// A device that can tell when it reached a point in its work.
 pub(crate) trait Clock {
+    /// The most launches that can wait for their turn.
+    const QUEUE_DEPTH: usize;
+
     /// Such a point.
     type Mark;
 
@@ -137,15 +151,15 @@ impl Device {
 
 fn run(backend: &impl Backend, plan: &Plan, arrays: &mut [Array]) -> Result<()> {
     let loaded = Loaded::new(backend, plan)?;
-    let mut instance = Instance::new(&loaded, arrays)?;
+    let mut instance = Instance::new(&loaded, Arguments::upload(backend, plan, arrays)?)?;
     instance.run()?;
-    instance.read_back(arrays)
+    instance.finish()?.read_back(backend, plan, arrays)
 }
 
 /// A plan whose code is on a device.
 pub(crate) struct Loaded<'a, B: Backend> {
     backend: &'a B,
-    plan: &'a Plan,
+    pub plan: &'a Plan,
     kernels: B::Kernels,
 }
 

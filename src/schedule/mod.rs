@@ -1,6 +1,6 @@
 //! Schedule files, which `docs/schedules.md` describes.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
@@ -69,6 +69,13 @@ impl Schedule {
             (stage.as_str(), origin, pins)
         });
         pin::attach(module, &entries.collect_vec())
+    }
+}
+
+/// As a schedule file.
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&toml::to_string(self).map_err(|_| fmt::Error)?)
     }
 }
 

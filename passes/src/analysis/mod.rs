@@ -7,6 +7,7 @@ mod exposure;
 mod fields;
 mod guards;
 mod liveness;
+mod privacy;
 mod signature;
 mod slice;
 mod support;
@@ -19,6 +20,7 @@ pub use emptiness::Fill;
 pub use exposure::{exposed, written};
 pub use fields::{Memory, carried, declared_grid};
 pub use guards::Guards;
+pub use privacy::{Depth, private_depths};
 pub use signature::{
     FieldParameter, Parameter, Signature, UNUSED_FIELD, domain_sizes, written_range,
 };

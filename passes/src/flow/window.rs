@@ -5,7 +5,7 @@
 //!            carried   carried computed     the next step finds each one place further left
 //! ```
 
-use std::{cmp::Reverse, collections::BTreeSet, mem::take};
+use std::{collections::BTreeSet, mem::take};
 
 use halocline_dialects::geometry::{Point, add, step};
 use itertools::Itertools;
@@ -27,8 +27,6 @@ pub struct March {
     pub stride: i64,
     /// The tiles in a row of the whole kernel. What waits for longer, no point would compute.
     pub tiles: i64,
-    /// How many steps early it loads.
-    pub prefetch: i64,
 }
 
 /// The instances that one step needs, by where it gets them. Each list is sorted.
@@ -74,12 +72,12 @@ impl Window {
                     window.fixed.extend(offsets.into_iter().map(instance));
                     continue;
                 }
-                let (wait, ahead) = match node.kind {
-                    Kind::Load => (MAX_WAIT, march.prefetch),
-                    Kind::Computed => ((savings[number] / EFFORT_PER_WAIT) as i64, 0),
-                    Kind::Fleeting => (0, 0),
+                let wait = match node.kind {
+                    Kind::Load => MAX_WAIT,
+                    Kind::Computed => (savings[number] / EFFORT_PER_WAIT) as i64,
+                    Kind::Fleeting => 0,
                 };
-                let carried = carry(&mut offsets, march, wait.min(MAX_WAIT), ahead);
+                let carried = carry(&mut offsets, march, wait);
                 window.carried.extend(carried.into_iter().map(instance));
             }
             for computed in offsets.into_iter().map(instance) {
@@ -97,25 +95,22 @@ impl Window {
 }
 
 /// Leaves in `offsets` those that lead their lines, and returns all that follow behind them.
-fn carry(offsets: &mut BTreeSet<Point>, march: March, wait: i64, ahead: i64) -> BTreeSet<Point> {
+fn carry(offsets: &mut BTreeSet<Point>, march: March, wait: i64) -> Vec<Point> {
     let March { axis, stride, .. } = march;
     let reach = wait.min(march.tiles) * stride;
-    let leaders_first = |&offset: &Point| (march.line(offset), Reverse(offset[axis]));
-    let (mut carried, mut before) = (BTreeSet::new(), None::<Point>);
-    for offset in take(offsets).into_iter().sorted_by_key(leaders_first) {
-        let near = before.filter(|&before| {
-            march.line(before) == march.line(offset) && before[axis] - offset[axis] <= reach
-        });
-        let leader = near.unwrap_or_else(|| {
-            let leader = add(offset, step(axis, ahead * stride));
-            offsets.insert(leader);
-            leader
-        });
-        let distances = (0..leader[axis] - offset[axis]).step_by(stride as usize);
-        carried.extend(distances.map(|distance| add(offset, step(axis, distance))));
-        before = Some(offset);
+    let along_lines = offsets
+        .iter()
+        .copied()
+        .sorted_by_key(|&offset| (march.line(offset), offset[axis]));
+    let mut carried = Vec::new();
+    for (behind, ahead) in along_lines.tuple_windows() {
+        let gap = ahead[axis] - behind[axis];
+        if march.line(behind) == march.line(ahead) && gap <= reach {
+            offsets.remove(&behind);
+            let distances = (0..gap).step_by(stride as usize);
+            carried.extend(distances.map(|distance| add(behind, step(axis, distance))));
+        }
     }
-    offsets.retain(|offset| !carried.contains(offset));
     carried
 }
 
@@ -158,31 +153,25 @@ mod tests {
         Flow { nodes }
     }
 
-    fn march(prefetch: i64, tiles: i64) -> Window {
+    fn march(tiles: i64) -> Window {
         let march = March {
             axis: 1,
             stride: 1,
             tiles,
-            prefetch,
         };
         Window::of(&second_difference(), &[at(2, 0)], Some(march))
     }
 
     #[test]
     fn a_march_computes_each_node_once_a_step() {
-        let window = march(0, 100);
+        let window = march(100);
         assert_eq!(window.computed, [at(0, 2), at(1, 1), at(2, 0)]);
         assert_eq!(window.carried, [at(0, 0), at(0, 1), at(1, -1), at(1, 0)]);
     }
 
     #[test]
-    fn prefetching_moves_only_the_loads() {
-        assert_eq!(march(2, 100).computed, [at(0, 4), at(1, 1), at(2, 0)]);
-    }
-
-    #[test]
     fn nothing_waits_for_longer_than_the_kernel_is() {
         let flat = Window::of(&second_difference(), &[at(2, 0)], None);
-        assert_eq!(march(0, 1).computed, flat.computed);
+        assert_eq!(march(1).computed, flat.computed);
     }
 }

@@ -1,7 +1,7 @@
 //! The tilings that are worth weighing for a kernel.
 
 use halocline_dialects::geometry::Point;
-use itertools::{Itertools, iproduct};
+use itertools::{Itertools, chain, iproduct};
 
 use super::{model::Sketch, schedule::VECTOR_BYTES, tiling::Tiling};
 use crate::pipeline::Machine;
@@ -22,7 +22,7 @@ fn along(axis: usize, size: i64) -> Point {
     [0, 1, 2].map(|other| if other == axis { size } else { 1 })
 }
 
-/// The tilings for a kernel, the simplest first.
+/// The tilings for a kernel, the usual ones first.
 pub(crate) fn tilings(machine: Machine, sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
     let size = sketch.bounds.size();
     let shares = |&axis: &usize| breadth == Breadth::Many || sketch.reaches_along(axis);
@@ -40,7 +40,7 @@ pub(crate) fn tilings(machine: Machine, sketch: &Sketch, breadth: Breadth) -> Ve
 
 /// LLVM vectorises along i, and only a loop without a branch for remainders.
 fn for_cpu(size: Point, axes: &[usize]) -> Vec<Tiling> {
-    let rows = iproduct!([2, 3, 4], axes).filter(|&(rows, &axis)| size[axis] % rows == 0);
+    let rows = iproduct!([2, 3, 4, 8], axes).filter(|&(rows, &axis)| size[axis] % rows == 0);
     let tiles = rows.map(|(rows, &axis)| Tiling::of_tile(along(axis, rows)));
     [Tiling::POINT].into_iter().chain(tiles).collect()
 }
@@ -52,39 +52,40 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
     } else {
         vector
     };
-    let (widths, rows, lengths, prefetches): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
-        Breadth::Few => (vec![vector], &[2], &[16], &[0]),
-        Breadth::Some => (vec![1, vector], &[2, 4], &[8, 16, 32], &[0, 1]),
+    let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
+        Breadth::Few => (vec![vector], &[2, 4], &[2], &[4]),
+        Breadth::Some => (vec![vector, 1, 2 * vector], &[2, 4], &[1, 2], &[4, 8]),
         Breadth::Many => (
-            vec![1, 2, vector, 2 * vector],
+            vec![vector, 1, 2, 2 * vector],
             &[2, 3, 4],
-            &[4, 8, 16, 32],
-            &[0, 1],
+            &[1, 2],
+            &[2, 4, 8],
         ),
     };
-    let mut all = vec![Tiling::POINT];
+    let mut all = Vec::new();
     for width in widths {
         let tile = |axis, rows| [width, along(axis, rows)[1], along(axis, rows)[2]];
-        all.push(Tiling::of_tile(along(0, width)));
-        all.extend(iproduct!(axes, rows).map(|(&axis, &rows)| Tiling::of_tile(tile(axis, rows))));
-        let strides = 1..=1 + i64::from(breadth > Breadth::Few);
-        for (&axis, stride, &length, &prefetch) in iproduct!(axes, strides, lengths, prefetches) {
+        let tiles = iproduct!(rows, axes).map(|(&rows, &axis)| tile(axis, rows));
+        for flat in chain([along(0, width)], tiles).map(Tiling::of_tile) {
+            let usual = sketch.prefetch(flat);
+            let prefetches = match breadth {
+                Breadth::Few => vec![usual],
+                Breadth::Some => vec![0, usual],
+                Breadth::Many => vec![0, usual.max(1), usual + 1],
+            };
+            all.extend(
+                prefetches
+                    .into_iter()
+                    .map(|prefetch| Tiling { prefetch, ..flat }),
+            );
+        }
+        for (&axis, &stride, &steps) in iproduct!(axes, strides, steps) {
             all.push(Tiling {
-                tile: tile(axis, stride),
-                march: along(axis, length / stride),
-                prefetch,
+                march: along(axis, steps),
+                ..Tiling::of_tile(tile(axis, stride))
             });
         }
-        if breadth == Breadth::Many {
-            all.push(Tiling::of_tile([width, 2, 2]));
-            for (axis, &length) in iproduct!([1, 2], lengths) {
-                all.push(Tiling {
-                    tile: tile(3 - axis, 2),
-                    march: along(axis, length),
-                    prefetch: 0,
-                });
-            }
-        }
     }
+    all.push(Tiling::POINT);
     all
 }

@@ -17,51 +17,23 @@ use crate::{
     flow::{BodyFlow, Shares, Work},
 };
 
-/// What a kernel does for each of its points, with all that its schedule lets neighbours share.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cost {
-    /// Its operations.
-    pub work: Work,
-    /// The bytes that it reads, each once.
-    pub bytes_read: f64,
-    /// The bytes that it writes.
-    pub bytes_written: f64,
+/// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
+pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
+    let Some(apply) = Apply::of(*stage) else {
+        let (shares, ops) = (Shares::of(stage, bounds), stage.descendants());
+        return Ok(ops.into_iter().map(|op| shares.work(op)).sum());
+    };
+    let tiling = Tiling::of(apply)?;
+    let lanes = Lanes::of(apply, tiling.tile);
+    let body = BodyFlow::of(apply, bounds, &lanes.values());
+    let steps = Steps::of(&body.flow, &lanes.instances(&body), tiling, bounds);
+    let stores = Work::ACCESS * apply.outputs().len() as f64;
+    Ok(steps.work * (1.0 / tiling.tile.iter().product::<i64>() as f64) + stores)
 }
 
-impl Cost {
-    /// The cost of a stage that runs on `bounds`.
-    pub fn of(stage: Stage, bounds: Bounds) -> Result<Self> {
-        let work = match Apply::of(*stage) {
-            Some(apply) => {
-                let tiling = Tiling::of(apply)?;
-                let lanes = Lanes::of(apply, tiling.tile);
-                let body = BodyFlow::of(apply, bounds, &lanes.values());
-                let steps = Steps::of(&body.flow, &lanes.instances(&body), tiling, bounds);
-                let stores = Work::ACCESS * apply.outputs().len() as f64;
-                steps.work * (1.0 / tiling.tile.iter().product::<i64>() as f64) + stores
-            }
-            None => {
-                let shares = Shares::of(stage, bounds);
-                stage
-                    .descendants()
-                    .into_iter()
-                    .map(|op| shares.work(op))
-                    .sum()
-            }
-        };
-        let [bytes_read, bytes_written] =
-            traffic(stage, bounds).map(|bytes| bytes / bounds.volume().max(1) as f64);
-        Ok(Self {
-            work,
-            bytes_read,
-            bytes_written,
-        })
-    }
-}
-
-/// The model's view of an apply that is not unrolled.
+/// The model's view of an apply.
 pub(crate) fn sketch(apply: Apply, bounds: Bounds) -> Sketch {
-    let lanes = Lanes::of(apply, [1; 3]);
+    let lanes = Lanes::of(apply, apply.tile());
     let body = BodyFlow::of(apply, bounds, &lanes.values());
     let [read, written] = traffic(*apply, bounds);
     Sketch {

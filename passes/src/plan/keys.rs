@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     keep::{KEEP, KERNEL},
-    schedule::{BLOCK, MARCH, ORDER, PREFETCH, TILE},
+    schedule::{BLOCK, MARCH, MAX_RESIDENT, ORDER, PREFETCH, RESIDENT, TILE},
     tiling::MAX_PREFETCH,
 };
 
@@ -19,7 +19,8 @@ pub const KEYS: &[Key] = &[
     Key::new(KERNEL, Kind::Name, Scope::Stage, "stages with one name here are computed by one kernel"),
     Key::new(TILE, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the points that one thread computes along i, j and k, in one step"),
     Key::new(MARCH, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the steps that one thread takes from tile to tile, along one of i, j and k"),
-    Key::new(PREFETCH, Kind::Numbers(1, 0..=MAX_PREFETCH), Scope::Kernel, "how many steps early a thread loads"),
+    Key::new(PREFETCH, Kind::Numbers(1, 0..=MAX_PREFETCH), Scope::Kernel, "how far ahead it loads: in layers of blocks, or in levels of a sweep"),
+    Key::new(RESIDENT, Kind::Numbers(1, 0..=MAX_RESIDENT), Scope::SweepKernel, "the bytes of each column that stay on the chip, of states that only the sweep sees"),
     Key::new(BLOCK, Kind::Numbers(3, 1..=1024), Scope::Kernel, "the threads in a GPU's block along i, j and k"),
     Key::new(ORDER, Kind::Axes, Scope::Kernel, "the axes along which a GPU's blocks follow one another, the fastest first"),
 ];
@@ -59,10 +60,12 @@ pub enum Scope {
     Kernel,
     /// The same, but not of a sweep.
     ParallelKernel,
+    /// The same, but only of a sweep.
+    SweepKernel,
 }
 
 /// The value of a key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Setting {
     /// A word or a name.
@@ -93,7 +96,12 @@ impl Key {
 
     /// Its name in a schedule file and in the language.
     pub fn name(&self) -> &'static str {
-        self.attribute.trim_start_matches("stencil.")
+        Self::short(self.attribute)
+    }
+
+    /// The name of the key that an attribute holds.
+    pub fn short(attribute: &str) -> &str {
+        attribute.trim_start_matches("stencil.")
     }
 
     /// Whether it can have this value.

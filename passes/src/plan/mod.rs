@@ -1,6 +1,6 @@
 //! Passes that decide, and write their decisions into the IR for the others to obey.
 
-pub mod choices;
+mod choices;
 mod cost;
 pub mod fusion;
 pub mod keep;
@@ -8,8 +8,11 @@ pub mod keys;
 mod model;
 pub mod pin;
 pub mod schedule;
-pub mod tiling;
+mod sweeps;
+pub(crate) mod tiling;
+pub mod trials;
 
-pub use cost::Cost;
+pub use cost::work_per_point;
+pub use sweeps::resident_fields;
 
 pub use crate::flow::Work;

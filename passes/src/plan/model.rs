@@ -1,12 +1,15 @@
 //! How long a kernel takes, judging by its bytes, its operations and its registers.
 //!
-//! The figures are those of an H100 and of a server's core. Only their ratios matter, and those
-//! differ little among machines of one kind.
+//! The GPU's figures are fitted to the times of some 700 schedules on an H100. Only their ratios
+//! matter, and those differ little among machines of one kind.
 
 use halocline_dialects::geometry::{Bounds, Point};
 use itertools::Itertools;
 
-use super::{schedule::VECTOR_BYTES, tiling::Tiling};
+use super::{
+    schedule::VECTOR_BYTES,
+    tiling::{MAX_PREFETCH, Tiling},
+};
 use crate::{
     analysis::tile_parts,
     flow::{Flow, Instance, Kind, Window, Work},
@@ -14,9 +17,9 @@ use crate::{
 };
 
 /// What a machine does in a second.
-struct Rates {
+pub(super) struct Rates {
     /// Bytes from and to main memory.
-    memory: f64,
+    pub memory: f64,
     /// Bytes from the cache that all threads share.
     far_cache: f64,
     /// Bytes from the cache beside the registers.
@@ -27,11 +30,11 @@ struct Rates {
     launches: f64,
 }
 
-const GPU: Rates = Rates {
+pub(super) const GPU: Rates = Rates {
     memory: 3.0e12,
-    far_cache: 7.0e12,
-    near_cache: 24.0e12,
-    effort: 24.0e12,
+    far_cache: 8.0e12,
+    near_cache: 35.0e12,
+    effort: 40.0e12,
     launches: 4.0e5,
 };
 
@@ -39,20 +42,32 @@ const GPU: Rates = Rates {
 const CPU: Rates = Rates {
     memory: 6.0e10,
     far_cache: 2.0e11,
-    near_cache: 8.0e11,
+    near_cache: 3.2e11,
     effort: 2.0e11,
     launches: 1.0e5,
 };
 
-const MULTIPROCESSORS: f64 = 132.0;
+pub(super) const MULTIPROCESSORS: f64 = 132.0;
 const REGISTERS_PER_MULTIPROCESSOR: f64 = 65536.0;
 const THREADS_PER_MULTIPROCESSOR: f64 = 2048.0;
 const REGISTERS_PER_THREAD: f64 = 255.0;
 /// Those that addresses and arithmetic take, whatever the kernel.
 const BASE_REGISTERS: f64 = 20.0;
-/// The seconds that a GPU's thread waits for main memory, and that it takes for a unit of effort.
-const MEMORY_LATENCY: f64 = 0.7e-6;
-const EFFORT_LATENCY: f64 = 1.5e-9;
+/// The seconds that a GPU's thread waits for main memory, and for what was prefetched.
+const MEMORY_LATENCY: f64 = 0.9e-6;
+const CACHE_LATENCY: f64 = 0.2e-6;
+/// The seconds that it takes for a unit of effort.
+const EFFORT_LATENCY: f64 = 1.15e-9;
+
+/// The most bytes that are prefetched and not yet used. More would push each other out of the cache.
+const MAX_PREFETCHED_BYTES: f64 = 10e6;
+/// The most bytes of a level that are still in the cache when the next level reads them.
+const MAX_LEVEL_BYTES: f64 = 14e6;
+
+/// Ratios: of a time to that of a copy, of two times, and of two amounts of arithmetic.
+const FAST_ENOUGH: f64 = 1.1;
+const CLOSE: f64 = 1.06;
+const FAR_LESS: f64 = 0.65;
 
 /// Code of this many operations must be twice as fast as none, to be worth compiling.
 const DEAR_CODE: f64 = 40_000.0;
@@ -74,12 +89,20 @@ pub(crate) struct Estimate {
     pub seconds: f64,
     /// What a step computes.
     pub window: Window,
+    pub work: Work,
 }
 
 /// What the steps of a thread take on average.
 pub(crate) struct Steps {
     pub window: Window,
     pub work: Work,
+}
+
+impl Estimate {
+    /// The effort of a point, but for its loads.
+    fn arithmetic(&self) -> f64 {
+        (self.work.effort - self.work.accesses) / self.tiling.tile.iter().product::<i64>() as f64
+    }
 }
 
 impl Steps {
@@ -99,15 +122,36 @@ impl Steps {
 }
 
 /// Times that overlap only in part: the longest, and more the closer the others come to it.
-fn overlapped(times: &[f64]) -> f64 {
+pub(super) fn overlapped(times: &[f64]) -> f64 {
     let sum: f64 = times.iter().map(|time| time.powi(2) * time.powi(2)).sum();
     sum.sqrt().sqrt()
 }
 
-/// The seconds that one more kernel takes to move these bytes.
+/// The seconds that a kernel takes to move these bytes.
 pub(crate) fn copy_seconds(machine: Machine, bytes: f64) -> f64 {
-    let rates = rates(machine);
-    2.0 * bytes / rates.memory + 1.0 / rates.launches
+    2.0 * bytes / rates(machine).memory
+}
+
+/// The seconds that a kernel takes to start.
+pub(crate) fn launch_seconds(machine: Machine) -> f64 {
+    1.0 / rates(machine).launches
+}
+
+/// How much longer a GPU's memory takes than for a plain copy, whose threads each move 16 bytes
+/// and all of which work in one place.
+fn disorder(tiling: Tiling, element_bytes: usize, registers: f64) -> f64 {
+    let width = (tiling.tile[0] as usize * element_bytes) as f64 / VECTOR_BYTES as f64;
+    1.0 + 0.026 * (1.0 / width - 1.0).max(0.0)
+        + 0.04 * f64::from(width > 1.0)
+        + 0.011 * f64::from(tiling.steps().ilog2())
+        + 0.06 * registers / REGISTERS_PER_THREAD
+        + 0.007 * f64::from(tiling.prefetch > 0)
+}
+
+/// The threads that a GPU runs at a time.
+fn resident_threads(registers: f64) -> f64 {
+    let threads = REGISTERS_PER_MULTIPROCESSOR / registers.min(REGISTERS_PER_THREAD);
+    MULTIPROCESSORS * threads.min(THREADS_PER_MULTIPROCESSOR)
 }
 
 fn rates(machine: Machine) -> Rates {
@@ -140,11 +184,47 @@ impl Sketch {
         widest.unwrap_or(8).clamp(4, 8)
     }
 
-    /// The best of `tilings`; of equals, the first.
-    pub fn best(&self, machine: Machine, tilings: impl IntoIterator<Item = Tiling>) -> Estimate {
+    /// Whether blocks should go along k before j, so that the levels they share stay in the cache.
+    pub fn outgrows_cache(&self) -> bool {
+        let level = (self.read + self.written) / self.bounds.size()[2].max(1) as f64;
+        self.reaches_along(2) && level > MAX_LEVEL_BYTES
+    }
+
+    /// The layers of tiles along k that a GPU's threads cover at a time, if the cache can hold them.
+    pub fn prefetch(&self, tiling: Tiling) -> i64 {
+        let (size, tile) = (self.bounds.size(), tiling.tile);
+        let layers = (size[2] / tile[2]) as f64;
+        let threads = (size[0] / tile[0]) as f64 * (size[1] / tile[1]) as f64;
+        let wanted = (resident_threads(REGISTERS_PER_THREAD / 2.0) / threads.max(1.0)).ceil();
+        let ahead = wanted.min((MAX_PREFETCHED_BYTES * layers / self.read.max(1.0)).floor());
+        let can_pay = tiling.steps() == 1 && !self.outgrows_cache() && 4.0 * wanted <= layers;
+        if can_pay {
+            (ahead as i64).min(MAX_PREFETCH)
+        } else {
+            0
+        }
+    }
+
+    /// The first of `tilings` that is about as fast as a copy of its bytes, or else the fastest.
+    pub fn good_enough(&self, machine: Machine, tilings: Vec<Tiling>) -> Estimate {
+        let enough = FAST_ENOUGH * copy_seconds(machine, (self.read + self.written) / 2.0);
         let estimates = tilings.into_iter().map(|each| self.estimate(machine, each));
-        let best = estimates.reduce(|a, b| if b.seconds < a.seconds { b } else { a });
-        best.unwrap_or_else(|| self.estimate(machine, Tiling::POINT))
+        let estimates = estimates.take_while_inclusive(|each| each.seconds > enough);
+        let fastest = estimates.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        fastest.unwrap_or_else(|| self.estimate(machine, Tiling::POINT))
+    }
+
+    /// The fastest of `tilings`. But the model cannot tell close times apart, so a rival that needs
+    /// far less arithmetic wins.
+    pub fn best(&self, machine: Machine, tilings: Vec<Tiling>) -> Estimate {
+        let estimates = tilings.into_iter().map(|each| self.estimate(machine, each));
+        let mut sorted = estimates.sorted_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let Some(fastest) = sorted.next() else {
+            return self.estimate(machine, Tiling::POINT);
+        };
+        let mut rivals = sorted.take_while(|each| each.seconds < CLOSE * fastest.seconds);
+        let frugal = rivals.find(|each| each.arithmetic() < FAR_LESS * fastest.arithmetic());
+        frugal.unwrap_or(fastest)
     }
 
     pub fn estimate(&self, machine: Machine, tiling: Tiling) -> Estimate {
@@ -163,29 +243,35 @@ impl Sketch {
             (tiles * far + self.written) / rates.far_cache,
             (tiles * near + self.written) / rates.near_cache,
         ];
-        let mut seconds = 1.0 / rates.launches;
+        let mut tail = 0.0;
         match machine {
-            // A CPU reads each line before it writes it.
-            Machine::Cpu => times.push((self.read + 2.0 * self.written) / rates.memory),
+            Machine::Cpu => {
+                // It reads each line before it writes it, and foresees one stream of a field best.
+                let disorder = if tiling.tile[1] > 1 { 1.35 } else { 1.0 };
+                times.push((self.read + 2.0 * self.written) / rates.memory * disorder);
+            }
             Machine::Cuda => {
-                let threads = REGISTERS_PER_MULTIPROCESSOR / registers.min(REGISTERS_PER_THREAD);
-                let threads = MULTIPROCESSORS * threads.min(THREADS_PER_MULTIPROCESSOR);
-                let step = match tiling.prefetch {
-                    0 => MEMORY_LATENCY + work.effort * EFFORT_LATENCY,
-                    _ => MEMORY_LATENCY.max(work.effort * EFFORT_LATENCY),
+                let wait = if tiling.prefetch > 0 {
+                    CACHE_LATENCY
+                } else {
+                    MEMORY_LATENCY
                 };
+                let step = wait + work.effort * EFFORT_LATENCY;
                 let spilled = 8.0 * (registers - REGISTERS_PER_THREAD).max(0.0);
-                times.push((self.read + self.written) / rates.memory);
-                times.push(tiles * step / threads + tiles * spilled / rates.far_cache);
+                let disorder = disorder(tiling, self.element_bytes(), registers);
+                times.push((self.read + self.written) / rates.memory * disorder);
+                times
+                    .push(tiles * (step / resident_threads(registers) + spilled / rates.far_cache));
                 // The last threads run on an emptying card.
-                seconds += 0.4 * step * tiling.steps() as f64;
+                tail = 0.9 * step * tiling.steps() as f64;
             }
         }
         let code = work.code * tile_parts(self.bounds, tiling.tile).len() as f64;
         Estimate {
             tiling,
-            seconds: (seconds + overlapped(&times)) * (1.0 + code / DEAR_CODE),
+            seconds: (tail + overlapped(&times)) * (1.0 + code / DEAR_CODE),
             window,
+            work,
         }
     }
 

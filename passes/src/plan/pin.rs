@@ -32,7 +32,11 @@ pub(crate) const PASS: Pass = Pass::new(
     "stencil-pin-stages",
     "Gives every stage a name of its own, and the pins that the module's schedule has for it",
     run,
-);
+)
+.with_options(&[(
+    "early",
+    "leave the pins of stages that do not exist yet to a later run",
+)]);
 
 /// On a module: the pins that have yet to be put on its stages.
 const SCHEDULE: &str = "stencil.schedule";
@@ -62,7 +66,8 @@ pub fn is_pinned(stage: Op) -> bool {
         .any(|key| stage.attribute(key.attribute).is_some())
 }
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let is_early = options.flag("early")?;
     module.edit(|root, rewriter| {
         let mut stages = Vec::new();
         for function in root.body().ops() {
@@ -73,14 +78,19 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
             rewriter.set_attribute(**stage, NAME, root.context().string(name));
         }
         let schedule = root.attribute(SCHEDULE).and_then(Attribute::as_list);
-        let mut origins = HashMap::new();
+        let (mut origins, mut later) = (HashMap::new(), Vec::new());
         for entry in schedule.unwrap_or_default() {
             let text = |name| entry.entry(name).and_then(Attribute::as_string);
             let (name, origin) = (text("stage").unwrap_or_default(), text("origin"));
+            if is_early && stages.iter().all(|(own, _)| own != name) {
+                later.push(entry);
+                continue;
+            }
             origins.insert(name, origin);
             apply(rewriter, entry, name, &stages).map_err(|error| blame(error, origin))?;
         }
-        rewriter.set_attribute(root, SCHEDULE, None);
+        let later = (!later.is_empty()).then(|| root.context().list(&later));
+        rewriter.set_attribute(root, SCHEDULE, later);
         stages.iter().try_for_each(|(name, stage)| {
             let origin = origins.get(name.as_str()).copied().flatten();
             settle(rewriter, *stage, name).map_err(|error| blame(error, origin))
@@ -180,13 +190,12 @@ fn apply<'a>(
 
 /// Refuses a key that means nothing for this kind of stage.
 pub fn check_scope(key: &Key, stage: Stage, name: &str) -> Result<()> {
-    match key.scope == Scope::ParallelKernel && Sweep::of(*stage).is_some() {
-        true => Err(stage.error(format!(
-            "`{name}` is a sweep, which takes no `{}`",
-            key.name()
-        ))),
-        false => Ok(()),
-    }
+    let kind = match (key.scope, Sweep::of(*stage)) {
+        (Scope::ParallelKernel, Some(_)) => "a sweep, which",
+        (Scope::SweepKernel, None) => "no sweep, so it",
+        _ => return Ok(()),
+    };
+    Err(stage.error(format!("`{name}` is {kind} takes no `{}`", key.name())))
 }
 
 /// Refuses pins that cannot be obeyed, and adds what follows from them.
@@ -261,7 +270,7 @@ pub(crate) fn prepare_for(
     let stages = Stage::all_in(module.root());
     let has_pins =
         module.root().attribute(SCHEDULE).is_some() || stages.iter().any(|s| is_pinned(**s));
-    let plans = pipeline.has("stencil-plan-fusion");
+    let plans = pipeline.has("stencil-plan-fusion") && pipeline.has("stencil-fusion");
     if !has_pins || plans && pipeline.has("stencil-pin-stages") {
         return Ok(());
     }
@@ -280,8 +289,12 @@ pub(crate) fn prepare_for(
                 .is_some_and(|k| !kernels.insert(k));
             let is_read = || consumers(stage).iter().any(|u| Stage::of(u.user).is_some());
             let missing = match Keep::of(*stage)? {
-                _ if is_shared => "stencil-plan-fusion",
-                Some(Keep::Chip) => "stencil-plan-fusion",
+                keep if is_shared || keep == Some(Keep::Chip) => {
+                    match pipeline.has("stencil-plan-fusion") {
+                        true => "stencil-fusion",
+                        false => "stencil-plan-fusion",
+                    }
+                }
                 Some(Keep::Recompute) if is_read() && !inlines => "stencil-inlining",
                 Some(Keep::Memory) => {
                     buffer_reads(rewriter, stage);

@@ -5,7 +5,7 @@
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point},
-    ir::{Attribute, Module, Op, Scalar},
+    ir::{Attribute, Function, Module, Op, Scalar},
     stencil::{Apply, Stage, Sweep},
 };
 use itertools::Itertools;
@@ -13,6 +13,8 @@ use itertools::Itertools;
 use super::{
     choices::{Breadth, tilings},
     cost::sketch,
+    model::Sketch,
+    sweeps::{self, Profile},
     tiling::Tiling,
 };
 use crate::{
@@ -26,8 +28,18 @@ pub const TILE: &str = "stencil.tile";
 /// The steps that one thread takes along i, j and k. What they share stays in its registers.
 pub const MARCH: &str = "stencil.march";
 
-/// How many steps early a thread loads.
+/// How far ahead a thread loads: so many layers of blocks into the cache, or so many levels of a
+/// sweep into registers.
 pub const PREFETCH: &str = "stencil.prefetch";
+
+/// On a sweep: the bytes of each column that stay on the chip, of states that nothing else sees.
+pub const RESIDENT: &str = "stencil.resident";
+
+/// The most for [`RESIDENT`].
+pub const MAX_RESIDENT: i64 = 16 << 10;
+
+/// The workgroup memory that a kernel may declare.
+pub const WORKGROUP_BYTES: i64 = 48 << 10;
 
 /// The threads in a GPU's block, along i, j and k.
 pub const BLOCK: &str = "stencil.block";
@@ -37,6 +49,9 @@ pub const ORDER: &str = "stencil.order";
 
 /// On a sweep: a row of columns goes from level to level together, so that it can be vectorised.
 pub const ROWS: &str = "stencil.rows";
+
+/// On a function: its fields have no padding between their rows, as a caller's own arrays have none.
+pub const DENSE: &str = "stencil.dense";
 
 pub(crate) const PASS: Pass = Pass::new(
     "stencil-schedule",
@@ -53,7 +68,11 @@ pub(crate) const PASS: Pass = Pass::new(
         "march",
         "steps that a thread takes from tile to tile along i, j and k, such as 1,16,1",
     ),
-    ("prefetch", "steps by which a marching thread loads ahead"),
+    (
+        "prefetch",
+        "layers of blocks, or levels of a sweep, by which loads run ahead",
+    ),
+    ("dense", "leave the rows of the function's fields unpadded"),
     (
         "block",
         "threads in a block along i, j and k, such as 32,4,1",
@@ -68,7 +87,7 @@ pub(crate) const PASS: Pass = Pass::new(
 pub const VECTOR_BYTES: usize = 16;
 
 const THREADS: i64 = 128;
-const WARP: i64 = 32;
+pub(super) const WARP: i64 = 32;
 
 /// The option `target` of a pass.
 pub(super) fn target(options: &Options) -> Result<Machine> {
@@ -131,8 +150,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         given("order")?,
     );
     let prefetch = options.value("prefetch")?;
+    let is_dense = options.flag("dense")?;
     module.edit(|root, rewriter| {
         let (context, on_gpu) = (root.context(), machine == Machine::Cuda);
+        for function in Function::all_in(root).into_iter().filter(|_| is_dense) {
+            rewriter.set_attribute(*function, DENSE, context.unit());
+        }
         for stage in Stage::all_in(root) {
             let fill = |name, value| {
                 rewriter.set_attribute(*stage, name, stage.attribute(name).or(value));
@@ -140,29 +163,33 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             let fill_point = |name, value: Option<Point>| {
                 fill(name, value.map(|value| context.integers(&value)))
             };
-            let (mut tiling, mut crosses_levels) = (Tiling::POINT, false);
+            let fill_number = |name, value: Option<i64>| {
+                fill(name, value.map(|value| context.integer(value, Scalar::I64)))
+            };
+            fill_point(BLOCK, block);
+            fill_number(PREFETCH, prefetch);
+            let (mut tiling, mut threads, mut is_k_first) = (Tiling::POINT, THREADS, false);
             if let Some(apply) = Apply::of(*stage) {
                 fill_point(TILE, tile.filter(|_| !apply.is_unrolled()));
                 fill_point(MARCH, march);
-                fill(
-                    PREFETCH,
-                    prefetch.map(|steps| context.integer(steps, Scalar::I64)),
-                );
-                if apply.attribute(TILE).is_none() && !apply.is_unrolled() {
-                    best_tiling(machine, apply)?.write(rewriter, apply);
+                let is_open = apply.attribute(TILE).is_none() && !apply.is_unrolled();
+                if is_open || on_gpu && apply.attribute(ORDER).is_none() {
+                    let sketch = sketch(apply, bounds(stage));
+                    if is_open {
+                        best_tiling(machine, apply, &sketch)?.write(rewriter, apply);
+                    }
+                    is_k_first = sketch.outgrows_cache();
                 }
                 tiling = Tiling::of(apply)?;
-                crosses_levels = reads_other_levels(apply);
+            } else if let Some(sweep) = Sweep::of(*stage) {
+                let (resident, batch) = columns(machine, sweep)?;
+                fill_number(RESIDENT, (resident > 0).then_some(resident));
+                fill_number(PREFETCH, batch);
+                fill(ROWS, (!on_gpu).then(|| context.unit()));
+                threads = threads.min(sweeps::most_threads(resident));
             }
-            fill_point(BLOCK, block.or(on_gpu.then(|| thread_block(stage, tiling))));
-            // Whole levels outgrow the L2 cache, so blocks that read other levels go along k first.
-            fill_point(
-                ORDER,
-                axes.or((on_gpu && crosses_levels).then_some([0, 2, 1])),
-            );
-            if !on_gpu && Sweep::of(*stage).is_some() {
-                rewriter.set_attribute(*stage, ROWS, context.unit());
-            }
+            fill_point(BLOCK, on_gpu.then(|| thread_block(stage, tiling, threads)));
+            fill_point(ORDER, axes.or((on_gpu && is_k_first).then_some([0, 2, 1])));
             sizes(*stage, BLOCK)?;
             order(*stage)?;
         }
@@ -177,31 +204,50 @@ fn bounds(stage: Stage) -> Bounds {
     stage.bounds().unwrap_or(unknown)
 }
 
-fn reads_other_levels(apply: Apply) -> bool {
-    let reads = apply.references().into_iter();
-    let mut offsets = reads.filter_map(|(_, read)| read.offset());
-    offsets.any(|offset| !(0..apply.tile()[2]).contains(&offset[2]))
+/// The bytes that a sweep keeps of each column, and on a GPU the levels of a batch.
+fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
+    let stated = count(**sweep, RESIDENT, MAX_RESIDENT)?;
+    let Some(profile) = sweep.bounds().map(|bounds| Profile::of(sweep, bounds)) else {
+        return Ok((stated.unwrap_or(0), None));
+    };
+    if machine == Machine::Cpu {
+        let most = sweeps::totals(&profile.private, sweeps::CPU_COLUMN_BYTES).pop();
+        return Ok((stated.or(most).unwrap_or(0), None));
+    }
+    let threads = sizes(**sweep, BLOCK)?.map_or(WARP, |block| block.iter().product());
+    let choice = stated.map_or_else(|| profile.best(threads), |bytes| profile.with(bytes));
+    let bytes = choice.resident * threads;
+    if bytes > WORKGROUP_BYTES {
+        let message = format!(
+            "the columns of a block would take {bytes} bytes, but it has {WORKGROUP_BYTES}"
+        );
+        return Err(sweep
+            .error(message)
+            .note("pin a smaller `resident`, or a smaller `block`"));
+    }
+    Ok((choice.resident, Some(choice.batch)))
 }
 
 /// The model's choice among the tilings that agree with what is stated.
-fn best_tiling(machine: Machine, apply: Apply) -> Result<Tiling> {
-    let (stated, sketch) = (Tiling::of(apply)?, sketch(apply, bounds(*apply)));
+fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Tiling> {
+    let stated = Tiling::of(apply)?;
     let obey = |mut tiling: Tiling| {
         if apply.attribute(MARCH).is_some() {
             tiling.march = stated.march;
-            tiling.prefetch *= i64::from(stated.steps() > 1);
         }
         if apply.attribute(PREFETCH).is_some() {
             tiling.prefetch = stated.prefetch;
         }
         tiling
     };
-    let choices = tilings(machine, &sketch, Breadth::Some).into_iter();
-    Ok(sketch.best(machine, choices.map(obey).unique()).tiling)
+    let choices = tilings(machine, sketch, Breadth::Some).into_iter();
+    Ok(sketch
+        .best(machine, choices.map(obey).unique().collect())
+        .tiling)
 }
 
 /// A warp along i, and the other threads along the next axes that have room for them.
-fn thread_block(stage: Stage, tiling: Tiling) -> Point {
+fn thread_block(stage: Stage, tiling: Tiling, threads: i64) -> Point {
     let serial = Sweep::of(*stage).map(Sweep::axis);
     let room = [0, 1, 2].map(|axis| match serial == Some(axis) {
         true => 1,
@@ -209,11 +255,9 @@ fn thread_block(stage: Stage, tiling: Tiling) -> Point {
             .div_ceil(tiling.span()[axis] as u64)
             .next_power_of_two() as i64,
     });
-    // Threads that march along j share nothing with those in other rows.
-    let width = if tiling.march[1] > 1 { THREADS } else { WARP };
-    let mut block = [room[0].min(width), 1, 1];
-    for (axis, limit) in [(1, THREADS), (0, THREADS), (2, 64)] {
-        let spare = THREADS / block.iter().product::<i64>();
+    let mut block = [room[0].min(WARP), 1, 1];
+    for (axis, limit) in [(1, threads), (0, threads), (2, 64)] {
+        let spare = threads / block.iter().product::<i64>();
         block[axis] = (block[axis] * spare).min(room[axis]).min(limit);
     }
     block

@@ -16,7 +16,7 @@ use crate::flow::{BodyFlow, Instance, March};
 /// The most points in a tile.
 pub(crate) const MAX_LANES: i64 = 1024;
 
-/// The most steps by which loads may run ahead.
+/// The most layers or levels by which loads may run ahead.
 pub const MAX_PREFETCH: i64 = 16;
 
 /// The points that one thread computes.
@@ -26,7 +26,7 @@ pub struct Tiling {
     pub tile: Point,
     /// The number of steps along each axis, which is 1 along all but one.
     pub march: Point,
-    /// How many steps early it loads.
+    /// How many layers of blocks ahead it asks the cache for its inputs.
     pub prefetch: i64,
 }
 
@@ -100,7 +100,6 @@ impl Tiling {
             axis,
             stride: self.tile[axis],
             tiles: bounds.size()[axis] / self.tile[axis],
-            prefetch: self.prefetch,
         })
     }
 }

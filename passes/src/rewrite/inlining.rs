@@ -40,7 +40,9 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         Pattern::new("stencil.apply", inline_producers),
         Pattern::new("stencil.sweep", inline_producers),
     ])?;
-    module.rewrite(&[Pattern::new("func.func", merge_siblings)])
+    // What was merged may find further siblings.
+    while module.edit(merge_siblings)? {}
+    module.rewrite(&[])
 }
 
 fn is_free(producer: Apply) -> bool {
@@ -80,20 +82,16 @@ fn inline_producers<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
 /// Applies to be made one, each with the points at which it is needed.
 type Siblings<'a> = Vec<(Apply<'a>, Bounds)>;
 
-fn merge_siblings<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    let demand = Demand::of(Function::of(op).or_decline("it has no body")?);
-    let blocks = Stage::all_in(op)
-        .into_iter()
-        .map(|stage| stage.block())
-        .unique();
-    let groups = blocks
-        .flat_map(|block| siblings(block, &demand))
-        .collect_vec();
-    require(
-        !groups.is_empty(),
-        "no two independent applies share an input and a domain",
-    )?;
-    Ok(groups.iter().try_for_each(|group| merge(rewriter, group))?)
+/// Tells whether it merged any.
+fn merge_siblings<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<bool> {
+    let mut groups = Vec::new();
+    for function in Function::all_in(root) {
+        let (demand, stages) = (Demand::of(function), Stage::all_in(*function));
+        let blocks = stages.into_iter().map(|stage| stage.block()).unique();
+        groups.extend(blocks.flat_map(|block| siblings(block, &demand)));
+    }
+    groups.iter().try_for_each(|group| merge(rewriter, group))?;
+    Ok(!groups.is_empty())
 }
 
 fn siblings<'a>(block: Block<'a>, demand: &Demand<'a>) -> Vec<Siblings<'a>> {

@@ -120,7 +120,9 @@ impl<'a> Splicer<'a, StageBody<'_, 'a>> {
                 &(0..apply.outputs().len()).collect_vec(),
                 apply.tile(),
             ),
-            (_, sweep) => sweep.map_or(Ok(()), |sweep| self.copy(sweep, &sweep.body().ops())),
+            (_, sweep) => sweep.map_or(Ok(()), |sweep| {
+                self.copy(sweep, &sweep.body().ops(), [0; 3])
+            }),
         }
     }
 }

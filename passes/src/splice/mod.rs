@@ -147,9 +147,9 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
     }
 
     /// Copies operations of the body of `sweep`, whether or not anything uses them.
-    pub fn copy(&mut self, sweep: Sweep<'a>, ops: &[Op<'a>]) -> Result<()> {
+    pub fn copy(&mut self, sweep: Sweep<'a>, ops: &[Op<'a>], offset: Point) -> Result<()> {
         self.enter(*sweep);
-        self.copy_ops(ops, [0; 3], None)
+        self.copy_ops(ops, offset, None)
     }
 
     /// Goes on in a nested block that only some points reach, for as long as `fill` runs.

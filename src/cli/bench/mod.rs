@@ -22,6 +22,7 @@ use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
     deliver, read_program,
+    tune::Searching,
 };
 use crate::{
     Program, ReadOptions, Source, bench, program::Settings, runtime::Device, schedule::Schedule,
@@ -39,6 +40,11 @@ pub struct Bench {
     /// Also time these passes, under this name and without the schedule; may be repeated
     #[arg(long, value_name = "NAME=PASSES", value_parser = named_passes)]
     compare: Vec<(String, String)>,
+    /// Tune each program first, as `halocline tune` does, and time the winner
+    #[arg(long)]
+    tune: bool,
+    #[command(flatten)]
+    searching: Searching,
     /// Print a list of JSON objects, not a table
     #[arg(long)]
     json: bool,
@@ -52,6 +58,7 @@ pub struct Bench {
 }
 
 /// One way to compile every program.
+#[derive(Clone)]
 struct Variant {
     name: String,
     settings: Settings,
@@ -85,6 +92,14 @@ impl Bench {
         let rig = Rig::new(self.compiling.device()?)?;
         let (mut programs, mut errors) = (Vec::new(), Vec::new());
         for subject in &subjects {
+            let mut variants = variants.clone();
+            if self.tune {
+                let (first, options) = (&mut variants[0], self.options());
+                let read = (&subject.source, &options, &subject.program);
+                let tuned =
+                    (self.searching).search(read, &first.settings, rig.device.as_deref())?;
+                first.settings.schedule = tuned.best.schedule;
+            }
             let measured = self.measure(subject, &rig, &variants, &mut errors);
             programs.push(measured.map_err(Failure::within(&subject.source))?);
         }
@@ -111,7 +126,7 @@ impl Bench {
     fn variants(&self, registry: &Registry) -> Outcome<Vec<Variant>> {
         let settings = self.compiling.settings(registry)?;
         let name = settings.pipeline.as_ref().map_or("default", |_| "given");
-        let name = name.to_owned();
+        let name = if self.tune { "tuned" } else { name }.to_owned();
         let mut variants = vec![Variant { name, settings }];
         for (name, passes) in &self.compare {
             if variants.iter().any(|variant| variant.name == *name) {
@@ -129,14 +144,17 @@ impl Bench {
         Ok(variants)
     }
 
-    fn read(&self, file: &Path) -> Outcome<Subject> {
-        let options = ReadOptions {
+    fn options(&self) -> ReadOptions {
+        ReadOptions {
             inputs: self.inputs.clone(),
             ..self.reading.options()
-        };
+        }
+    }
+
+    fn read(&self, file: &Path) -> Outcome<Subject> {
         let (source, start) = (Source::read(file)?, Instant::now());
         Ok(Subject {
-            program: read_program(&source, &options)?,
+            program: read_program(&source, &self.options())?,
             reading_seconds: start.elapsed().as_secs_f64(),
             source,
         })

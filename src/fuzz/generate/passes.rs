@@ -99,7 +99,13 @@ fn unrolling(dice: &mut Dice, tile: Point) -> String {
 /// Goes some of the way down; the compiler does the rest.
 fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
     if dice.chance(0.4) {
-        pieces.push(format!("stencil-schedule{{{}}}", marching(dice)));
+        let (target, marching) = (
+            dice.pick(&["", "target=cuda ", "dense ", "target=cuda dense "]),
+            marching(dice),
+        );
+        pieces.push(format!(
+            "stencil-shape-inference,stencil-schedule{{{target}{marching}}}"
+        ));
     }
     if dice.chance(0.4) {
         let (block, order) = (commas(block(dice)), commas(order(dice)));

@@ -36,7 +36,7 @@ func.func @remainder(%a: !f, %b: !f) {
 // CHECK-LABEL: @doubling
 // CHECK: scf.parallel
 // CHECK: scf.for %{{.*}} = %c1{{.*}} to %c8
-// CHECK: scf.parallel
+// CHECK: scf.for
 // CHECK: memref.load
 // CHECK: memref.store
 !g = !stencil.field<[0,4]x[0,4]x[0,8]xf64>

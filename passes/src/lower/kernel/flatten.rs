@@ -39,12 +39,17 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         };
         for op in root.descendants() {
             let buffer = match op.name() {
-                "memref.load" | "vector.load" => 0,
+                "memref.load" | "vector.load" | "memref.prefetch" => 0,
                 "memref.store" | "vector.store" => 1,
                 _ => continue,
             };
             let layout = op.operand(buffer).ty().as_memref();
-            if let Some(layout) = layout.filter(|layout| layout.strides.last() == Some(&1))
+            let is_column = op
+                .operand(buffer)
+                .producer()
+                .is_some_and(|op| op.is("memref.alloca"));
+            if let Some(layout) =
+                layout.filter(|layout| layout.strides.last() == Some(&1) && !is_column)
                 && is_in_kernel_module(op)
             {
                 flattener.access(op, buffer, &layout);

@@ -51,18 +51,11 @@ pub(super) fn patterns() -> Vec<Pattern> {
     let calls = INTRINSICS.map(|(name, intrinsic)| {
         Pattern::new(name, move |op, rewriter| {
             require(is_in_kernel_module(op), "the host is not compiled")?;
-            let call = rewriter
-                .before(op)
-                .op("llvm.call_intrinsic")
-                .segments(&[&op.operands(), &[]])
-                .attribute("intrin", op.context().string(intrinsic))
-                .attribute(
-                    "op_bundle_sizes",
-                    op.context().parse_attribute("array<i32>"),
-                )
-                .attribute("fastmathFlags", fast_math_flags(op))
-                .value(op.result(0).ty());
-            rewriter.replace(op, &[call]);
+            let flags = fast_math_flags(op);
+            rewriter.replace(
+                op,
+                &[call(rewriter.before(op), intrinsic, &op.operands(), flags)],
+            );
             Ok(())
         })
     });
@@ -94,6 +87,22 @@ pub(super) fn patterns() -> Vec<Pattern> {
         })
     });
     calls.into_iter().chain(expansions).chain(extrema).collect()
+}
+
+/// Calls an intrinsic whose result has the type of its first operand.
+pub(super) fn call<'a>(
+    at: Builder<'a>,
+    intrinsic: &str,
+    operands: &[Value<'a>],
+    flags: Option<Attribute<'a>>,
+) -> Value<'a> {
+    let context = at.context();
+    at.op("llvm.call_intrinsic")
+        .segments(&[operands, &[]])
+        .attribute("intrin", context.string(intrinsic))
+        .attribute("op_bundle_sizes", context.parse_attribute("array<i32>"))
+        .attribute("fastmathFlags", flags)
+        .value(operands[0].ty())
 }
 
 fn compare_with_infinity<'a>(

@@ -8,7 +8,7 @@ use halocline_dialects::{
 };
 
 use super::{
-    intrinsics, is_in_kernel_module,
+    columns, intrinsics, is_in_kernel_module,
     parallel::{dissolve, serial_loop},
 };
 use crate::manager::{Options, Pass};
@@ -31,6 +31,7 @@ const UPSTREAM: &str = "\
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     super::require_loops(module)?;
+    module.edit(columns::place)?;
     let mut patterns = intrinsics::patterns();
     patterns.push(Pattern::new("scf.parallel", serialise));
     module.rewrite(&patterns)?;

@@ -4,6 +4,8 @@
 //! evaluated into a list of launches.
 
 mod capture;
+mod columns;
+pub(crate) mod divisions;
 pub(crate) mod flatten;
 mod grid;
 mod integer;

@@ -4,7 +4,7 @@ use std::array;
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Axes, Point},
+    geometry::{Axes, Bounds, Point, step},
     ir::{Builder, Comparison, Rewriter, Scalar, Value},
     stencil::Apply,
 };
@@ -19,7 +19,10 @@ use super::{
 use crate::{
     analysis::{TilePart, tile_parts},
     flow::{BodyFlow, Instance, March, Window},
-    plan::tiling::{Lanes, Tiling},
+    plan::{
+        schedule::{self, BLOCK},
+        tiling::{Lanes, Tiling},
+    },
 };
 
 pub fn lower<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, layouts: &Layouts<'a>) -> Result<()> {
@@ -33,9 +36,22 @@ pub fn lower<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, layouts: &Layouts<'a
         layouts,
         tiling,
         march: tiling.marching(bounds),
+        ahead: layers_ahead(apply, tiling, bounds)?,
         point,
     };
     thread.choose_part(body, &tile_parts(bounds, tiling.tile))
+}
+
+/// The way to the tile whose inputs a thread asks the cache for. Blocks run
+/// layer by layer, along the last axis of their order.
+fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Result<Option<Point>> {
+    let block = schedule::sizes(**apply, BLOCK)?.unwrap_or([1; 3]);
+    let layer = |axis: usize| block[axis] * tiling.span()[axis];
+    let order = schedule::order(**apply)?.unwrap_or([0, 1, 2]);
+    let axis = (order.into_iter().rev().map(|axis| axis as usize))
+        .find(|&axis| bounds.size()[axis] > layer(axis));
+    let axis = axis.filter(|_| tiling.prefetch > 0);
+    Ok(axis.map(|axis| step(axis, tiling.prefetch * layer(axis))))
 }
 
 /// What one iteration of the parallel loop does.
@@ -45,6 +61,7 @@ struct Thread<'l, 'a> {
     layouts: &'l Layouts<'a>,
     tiling: Tiling,
     march: Option<March>,
+    ahead: Option<Point>,
     /// The first point of its first tile.
     point: [Value<'a>; 3],
 }
@@ -93,7 +110,7 @@ impl<'l, 'a> Thread<'l, 'a> {
             .march
             .filter(|march| part.origins.size()[march.axis] > 1)
         else {
-            return self.finish(&mut first, &roots, &lanes);
+            return self.finish(&mut first, part, &roots, &lanes);
         };
         let Window { carried, fixed, .. } = Window::of(&body.flow, &roots, Some(march));
         first.compute(&[&carried[..], &fixed].concat())?;
@@ -128,7 +145,7 @@ impl<'l, 'a> Thread<'l, 'a> {
         }
         let further = |&instance: &Instance| body.flow.shifted(instance, march.step());
         let next = carried.iter().map(further).collect_vec();
-        self.finish(&mut each, &[&next[..], &roots].concat(), &lanes)?;
+        self.finish(&mut each, part, &[&next[..], &roots].concat(), &lanes)?;
         inside.scf_yield(&values(&each, &next));
         Ok(())
     }
@@ -146,7 +163,16 @@ impl<'l, 'a> Thread<'l, 'a> {
     }
 
     /// All loads come before all stores, which is what makes an update in place safe.
-    fn finish(self, step: &mut Step<'_, 'a>, needed: &[Instance], lanes: &Lanes<'a>) -> Result<()> {
+    fn finish(
+        self,
+        step: &mut Step<'_, 'a>,
+        part: TilePart,
+        needed: &[Instance],
+        lanes: &Lanes<'a>,
+    ) -> Result<()> {
+        if let Some(ahead) = self.ahead {
+            step.prefetch(part.lanes, ahead);
+        }
         step.compute(needed)?;
         for (field, lanes) in self.apply.destinations().into_iter().zip(&lanes.0) {
             step.store(field, lanes);

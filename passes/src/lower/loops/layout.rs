@@ -1,16 +1,17 @@
-//! How fields lie in memory: i has unit stride, and every row has one point aligned.
+//! How fields lie in memory: i has unit stride, and every row has one point aligned, unless the
+//! function asks for dense fields.
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::Bounds,
-    ir::{Function, Memref, Rewriter, Scalar, Value},
+    ir::{Function, Memref, Op, Rewriter, Scalar, Value},
     stencil::{Grid, Stage},
 };
 use indexmap::IndexMap;
 
 use crate::{
     analysis::{Memory, UNUSED_FIELD},
-    plan::schedule::VECTOR_BYTES,
+    plan::schedule::{DENSE, VECTOR_BYTES},
 };
 
 /// The bytes of a cache line on a GPU, to which rows are aligned unless they are short.
@@ -30,6 +31,8 @@ pub struct Layout<'a> {
     pub element: Scalar,
     /// The i that is aligned in every row.
     pub aligned: i64,
+    /// The most elements to which it is aligned.
+    pub alignment: i64,
 }
 
 /// The memref type of each argument, allocation and carried field of a function.
@@ -61,9 +64,11 @@ impl<'a> Layouts<'a> {
                     format!("`{}` is too large for any memory", Memory::of(field).name()),
                 )
             };
+            let is_own = is_temporary(field);
+            let is_dense = function.attribute(DENSE).is_some() && !is_own;
             Ok((
                 field,
-                padded(&field.grid(), aligned(field)).ok_or_else(too_large)?,
+                laid_out(&field.grid(), is_own, is_dense).ok_or_else(too_large)?,
             ))
         };
         values
@@ -79,12 +84,20 @@ impl<'a> Layouts<'a> {
             grid.bounds.unwrap_or(UNUSED_FIELD),
             grid.element.as_scalar(),
         );
+        let memref = &self.0[&base];
+        let rows = memref.strides.iter().rev().skip(1);
         Layout {
+            alignment: 1
+                << rows
+                    .map(|stride| stride.trailing_zeros())
+                    .min()
+                    .unwrap_or(4)
+                    .min(4),
             base,
             component,
             bounds,
-            element: element.unwrap_or(self.0[&base].element),
-            aligned: aligned(base),
+            element: element.unwrap_or(memref.element),
+            aligned: bounds.lo[0] - memref.offset,
         }
     }
 
@@ -107,22 +120,15 @@ impl<'a> Layouts<'a> {
     }
 }
 
-/// Tiles begin at a stage's first point: 0 for most parameters, and its own for a temporary. The
-/// fields that a time loop rotates must all be alike.
-fn aligned(field: Value) -> i64 {
-    let rotates = || {
-        field
-            .users()
-            .iter()
-            .any(|user| user.name().starts_with("scf."))
-    };
-    let is_temporary = field.producer().is_some_and(|op| op.is("stencil.alloc")) && !rotates();
-    let own = field.grid().bounds.filter(|_| is_temporary);
-    own.map_or(0, |bounds| bounds.lo[0])
+/// Whether only this function's stages see `field`. Those that a time loop rotates must all be alike.
+fn is_temporary(field: Value) -> bool {
+    let rotates = |user: &Op| user.name().starts_with("scf.");
+    field.producer().is_some_and(|op| op.is("stencil.alloc")) && !field.users().iter().any(rotates)
 }
 
-/// The dimensions run from the last data dimension to i.
-fn padded(grid: &Grid, aligned: i64) -> Option<Memref> {
+/// The dimensions run from the last data dimension to i. Tiles begin at a stage's first point, so
+/// that is aligned: a temporary's own first, and 0 in a parameter.
+fn laid_out(grid: &Grid, is_temporary: bool, is_dense: bool) -> Option<Memref> {
     let (element, bounds) = (
         stored_as(grid.element.as_scalar()?),
         grid.bounds.unwrap_or(UNUSED_FIELD),
@@ -130,7 +136,7 @@ fn padded(grid: &Grid, aligned: i64) -> Option<Memref> {
     let mut sizes = [grid.axes.pick(bounds.size()), grid.data.clone()].concat();
     let row_bytes = bounds.size()[0] as usize * element.bytes();
     let alignment = match row_bytes {
-        _ if !grid.axes.contains(0) => 1,
+        _ if is_dense || !grid.axes.contains(0) => 1,
         bytes if bytes < 2 * LINE_BYTES => VECTOR_BYTES / element.bytes(),
         _ => LINE_BYTES / element.bytes(),
     } as i64;
@@ -148,6 +154,10 @@ fn padded(grid: &Grid, aligned: i64) -> Option<Memref> {
         element,
         sizes,
         strides,
-        offset: (bounds.lo[0] - aligned).rem_euclid(alignment),
+        offset: if is_temporary {
+            0
+        } else {
+            bounds.lo[0].rem_euclid(alignment)
+        },
     })
 }

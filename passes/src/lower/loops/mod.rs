@@ -6,7 +6,9 @@
 
 mod apply;
 mod arithmetic;
+mod column;
 mod layout;
+mod levels;
 mod nest;
 mod pack;
 mod readiness;

@@ -1,6 +1,9 @@
 //! A nest of loops, as a place that the body of a stage is copied to.
 
-use std::collections::HashMap;
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -10,19 +13,27 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::layout::{Layouts, stored_as};
+use super::{
+    column::Columns,
+    layout::{Layouts, stored_as},
+};
 use crate::{
     plan::schedule::{self, BLOCK, ORDER},
     splice::Destination,
 };
 
 /// Reads and writes become loads and stores around `point`.
+#[derive(Clone)]
 pub struct Nest<'l, 'a> {
     pub layouts: &'l Layouts<'a>,
     /// The coordinates of the point, or of the first one in its tile.
     pub point: [Value<'a>; 3],
     /// What has been read ahead, by field and offset.
     pub loaded: HashMap<(Value<'a>, Point), Value<'a>>,
+    /// The fields whose writes go into `loaded` too.
+    pub mirrored: HashSet<Value<'a>>,
+    /// The states that the thread keeps for itself.
+    pub columns: Rc<Columns<'a>>,
     /// The first points of these tiles, if the bounds cut an unrolled body. A read that was shared
     /// with a dropped lane may then leave its field where its value is of no use, and is clamped.
     pub cut: Option<Bounds>,
@@ -118,6 +129,8 @@ impl<'l, 'a> Nest<'l, 'a> {
             layouts,
             point,
             loaded: HashMap::new(),
+            mirrored: HashSet::new(),
+            columns: Rc::default(),
             cut: None,
         }
     }
@@ -177,6 +190,9 @@ impl<'l, 'a> Nest<'l, 'a> {
                 }
             }
         }
+        if let Some(address) = self.columns.address(builder, reference.grid, &indices) {
+            return address;
+        }
         indices.extend(layout.component.iter().map(|&index| builder.index(index)));
         let data = reference.data.iter().zip(grid.data);
         indices.extend(data.map(|(&index, size)| {
@@ -217,7 +233,11 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
 
     fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>> {
         let element = self.layouts.get(reference.grid).element;
+        let offset = reference.offset().filter(|_| reference.data.is_empty());
+        let key = offset.map(|offset| (reference.grid, offset));
         if let Some(mut value) = reference.written {
+            let mirror = key.filter(|_| self.mirrored.contains(&reference.grid));
+            self.loaded.extend(mirror.map(|key| (key, value)));
             if element == Scalar::Bool {
                 value = builder.convert("arith.extui", value, stored_as(element));
             }
@@ -229,10 +249,6 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
                 .build();
             return None;
         }
-        let key = reference
-            .offset()
-            .filter(|_| reference.data.is_empty())
-            .map(|offset| (reference.grid, offset));
         let loaded = key.and_then(|key| self.loaded.get(&key).copied());
         Some(loaded.unwrap_or_else(|| self.load(builder, &reference, self.cut)))
     }

@@ -43,7 +43,9 @@ impl<'a> Pack<'a> {
     ) -> Option<Self> {
         let (layout, grid, origins) = (nest.layouts.get(field), field.grid(), tiles.origins);
         let width = (VECTOR_BYTES / layout.element.bytes()) as i64;
-        let width = width.min(1 << tiles.pitch.trailing_zeros());
+        let width = width
+            .min(layout.alignment)
+            .min(1 << tiles.pitch.trailing_zeros());
         let lane = (origins.lo[0] + offset[0] - layout.aligned).rem_euclid(width);
         let first = add(offset, step(0, -lane));
         let row = origins.lo[0] + first[0]..origins.hi[0] + first[0] + width - 1;

@@ -4,12 +4,12 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Region},
     ir::{Block, Function, Op},
-    stencil::{Apply, Stage},
+    stencil::{Apply, Stage, Sweep},
 };
 
 use crate::{
     analysis::{Demand, Fill, Guards, Memory, Touch, check_halos, check_support, touches, written},
-    lower::bufferize::reads_own_tile,
+    lower::bufferize::{reads_before_writes, reads_own_tile},
 };
 
 pub fn check(function: Function) -> Result<()> {
@@ -56,7 +56,14 @@ fn check_no_race(stage: Stage) -> Result<()> {
                     Region::default()
                 }
                 Some(apply) => stored_points(apply, number, bounds),
-                None => written(&touches, stage.body().argument(inputs.len() + number)),
+                None => {
+                    let state = stage.body().argument(inputs.len() + number);
+                    let is_early = |sweep| coincides && reads_before_writes(sweep, read.op, state);
+                    match Sweep::of(*stage).is_some_and(is_early) {
+                        true => Region::default(),
+                        false => written(&touches, state),
+                    }
+                }
             };
             source.may_alias(&Memory::of(field))
                 && !changed().intersection(&read.footprint()).is_empty()

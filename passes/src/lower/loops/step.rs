@@ -7,8 +7,8 @@ use std::{
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::Point,
-    ir::{Builder, Value},
+    geometry::{Bounds, Point},
+    ir::{Builder, Scalar, Value},
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
@@ -86,6 +86,33 @@ impl<'s, 'a> Step<'s, 'a> {
         Ok(())
     }
 
+    /// Asks the cache for the rows of each input under the tile that lies `ahead`.
+    pub fn prefetch(&self, lanes: Point, ahead: Point) {
+        let (builder, nest) = (self.splicer.builder(), &self.splicer.destination);
+        let context = builder.context();
+        let fields = self.body.origins.iter().filter_map(|origin| match *origin {
+            Origin::Load(field) => Some(field),
+            Origin::Op { .. } => None,
+        });
+        let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]).shifted(ahead);
+        for field in fields.filter(|field| field.grid().axes == self.apply.axes()) {
+            for row in rows.points() {
+                let address = nest.address(
+                    builder,
+                    &Reference::at(field, row),
+                    Some(self.tiles.origins),
+                );
+                builder
+                    .op("memref.prefetch")
+                    .operands(&address)
+                    .attribute("isWrite", context.integer(0, Scalar::Bool))
+                    .attribute("localityHint", context.integer(2, Scalar::I32))
+                    .attribute("isDataCache", context.integer(1, Scalar::Bool))
+                    .build();
+            }
+        }
+    }
+
     /// Stores computed values of the body, each at the offset of its point, in the lanes of `field`.
     pub fn store(&mut self, field: Value<'a>, lanes: &[(Point, Value<'a>, Point)]) {
         let copy =
@@ -150,7 +177,7 @@ impl<'s, 'a> Step<'s, 'a> {
         Ok(())
     }
 
-    /// A load that is made ahead of its guard or its step may leave the field, and is clamped.
+    /// A load that is made ahead of its guard may leave the field, and is clamped.
     fn load(&mut self, field: Value<'a>, instance: Instance, wanted: &HashSet<Instance>) {
         let (builder, nest) = (self.splicer.builder(), &self.splicer.destination);
         let beside = |offset| Instance { offset, ..instance };

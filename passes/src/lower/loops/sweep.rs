@@ -1,91 +1,173 @@
 //! A sweep becomes loops over its columns and its levels, nested in one of three ways.
 
+use std::rc::Rc;
+
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds},
-    ir::{Block, Builder, Op, Rewriter, Value},
+    ir::{Builder, Op, Rewriter, Value},
     stencil::{Levels, Sweep},
 };
 
 use super::{
+    column::Columns,
     layout::Layouts,
-    nest::{Nest, parallel},
+    levels::{self, body_ops},
+    nest::{Nest, parallel, plus},
 };
-use crate::{plan::schedule::ROWS, splice::Splicer};
+use crate::{
+    plan::{
+        schedule::{self, PREFETCH, ROWS},
+        tiling::MAX_PREFETCH,
+    },
+    splice::Splicer,
+};
+
+/// The most bytes of a CPU's stack, and so of its cache, that the columns of one row take.
+const MAX_ROW_BYTES: i64 = 384 << 10;
 
 pub fn lower<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>, layouts: &Layouts<'a>) -> Result<()> {
-    let (builder, bounds) = (
-        rewriter.before(**sweep),
-        sweep.bounds().expect("the `outs` form has bounds"),
-    );
-    let across = (0..3).filter(|&axis| axis != sweep.axis());
-    // The columns along the first `inner` axes run inside the levels, and the others around them.
-    let inner = match sweep.attribute(ROWS) {
-        _ if sweep.is_coupled() => 2,
-        Some(_) => usize::from(sweep.axis() != 0 && bounds.size()[3 - sweep.axis()] > 1),
-        None => 0,
-    };
-    let (inside, around): (Axes, Axes) = (
-        across.clone().take(inner).collect(),
-        across.skip(inner).collect(),
-    );
-    let mut point = [builder.index(0); 3];
-    let outer = columns(builder, around, bounds, Some(**sweep), &mut point)?;
-    for levels in sweep
-        .levels()
-        .into_iter()
-        .filter(|levels| !levels.range().is_empty())
-    {
-        let (level, body) = count(outer, levels);
-        point[sweep.axis()] = level;
+    let builder = rewriter.before(**sweep);
+    let bounds = sweep.bounds().expect("the `outs` form has bounds");
+    let nest = Nest::new(layouts, [builder.index(0); 3]);
+    let has_rows = sweep.axis() != 0 && bounds.size()[0] > 1;
+    match sweep.attribute(ROWS) {
+        _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),
+        Some(_) if has_rows => row_by_row(builder, sweep, bounds, nest),
+        _ => column_by_column(builder, sweep, bounds, nest),
+    }
+}
+
+fn across(sweep: Sweep) -> Axes {
+    (0..3).filter(|&axis| axis != sweep.axis()).collect()
+}
+
+fn runs(sweep: Sweep<'_>) -> impl Iterator<Item = Levels<'_>> {
+    let all = sweep.levels().into_iter();
+    all.filter(|levels| !levels.range().is_empty())
+}
+
+/// Each phase of each level is a parallel loop over all columns.
+fn all_together<'a>(
+    builder: Builder<'a>,
+    sweep: Sweep<'a>,
+    bounds: Bounds,
+    mut nest: Nest<'_, 'a>,
+) -> Result<()> {
+    for levels in runs(sweep) {
+        let body;
+        (nest.point[sweep.axis()], body) = count(builder, levels);
         for phase in levels.phases() {
-            let schedule = (around.rank() == 0).then_some(**sweep);
-            let body = columns(body, inside, bounds, schedule, &mut point)?;
-            copy_phase(body, sweep, phase, Nest::new(layouts, point))?;
+            let body = parallel(
+                body,
+                across(sweep),
+                bounds,
+                [1; 3],
+                Some(**sweep),
+                &mut nest.point,
+            )?;
+            copy(body, sweep, &body_ops(sweep, [phase]), nest.clone())?;
         }
     }
     Ok(())
 }
 
-/// The place inside a loop over the columns along `axes`; if there are none, no loop is made.
-fn columns<'a>(
+/// A thread takes a row along i, or a piece of one, from level to level.
+fn row_by_row<'a>(
     builder: Builder<'a>,
-    axes: Axes,
+    sweep: Sweep<'a>,
     bounds: Bounds,
-    schedule: Option<Op<'a>>,
-    point: &mut [Value<'a>; 3],
-) -> Result<Builder<'a>> {
-    match axes.rank() {
-        0 => Ok(builder),
-        _ => parallel(builder, axes, bounds, [1; 3], schedule, point),
+    mut nest: Nest<'_, 'a>,
+) -> Result<()> {
+    let mut columns = Columns::of(sweep, bounds)?;
+    let length = bounds.size()[0];
+    let pieces = (length.saturating_mul(columns.bytes()) + MAX_ROW_BYTES - 1) / MAX_ROW_BYTES;
+    let width = (length + pieces.max(1) - 1) / pieces.max(1);
+    let row = parallel(
+        builder,
+        across(sweep),
+        bounds,
+        [width, 1, 1],
+        Some(**sweep),
+        &mut nest.point,
+    )?;
+    let first = nest.point[0];
+    let end = row.compute(
+        "arith.minsi",
+        &[plus(row, first, width), row.index(bounds.hi[0])],
+    );
+    columns.allocate(row, Some((first, width)));
+    nest.columns = Rc::new(columns);
+    for levels in runs(sweep) {
+        let level;
+        (nest.point[sweep.axis()], level) = count(row, levels);
+        let op = level.op("scf.for").operands(&[first, end, level.index(1)]);
+        let op = op.regions(1).build();
+        let body = level.add_block(op, 0, &[first.ty()]);
+        nest.point[0] = op.body().argument(0);
+        let ops = body_ops(sweep, levels.phases());
+        copy(body.before(body.scf_yield(&[])), sweep, &ops, nest.clone())?;
     }
+    Ok(())
+}
+
+/// A thread takes one column through all levels.
+fn column_by_column<'a>(
+    builder: Builder<'a>,
+    sweep: Sweep<'a>,
+    bounds: Bounds,
+    mut nest: Nest<'_, 'a>,
+) -> Result<()> {
+    let column = parallel(
+        builder,
+        across(sweep),
+        bounds,
+        [1; 3],
+        Some(**sweep),
+        &mut nest.point,
+    )?;
+    let mut columns = Columns::of(sweep, bounds)?;
+    columns.allocate(column, None);
+    nest.columns = Rc::new(columns);
+    let ahead = schedule::count(**sweep, PREFETCH, MAX_PREFETCH)?.unwrap_or(0);
+    for levels in runs(sweep) {
+        if ahead > 0 {
+            levels::lower(column, sweep, levels, ahead, &nest)?;
+        } else {
+            let body;
+            (nest.point[sweep.axis()], body) = count(column, levels);
+            copy(body, sweep, &body_ops(sweep, levels.phases()), nest.clone())?;
+        }
+    }
+    Ok(())
 }
 
 /// A loop over the levels in their order: the level, and the place of its body.
 fn count<'a>(builder: Builder<'a>, levels: Levels) -> (Value<'a>, Builder<'a>) {
     let range = levels.range();
     let (counter, body) = builder.scf_for(range.clone());
-    match levels.is_backward() {
-        true => (
-            body.compute(
-                "arith.subi",
-                &[body.index(range.start + range.end - 1), counter],
-            ),
-            body,
-        ),
-        false => (counter, body),
-    }
+    let mirrored = || {
+        body.compute(
+            "arith.subi",
+            &[body.index(range.start + range.end - 1), counter],
+        )
+    };
+    (
+        if levels.is_backward() {
+            mirrored()
+        } else {
+            counter
+        },
+        body,
+    )
 }
 
-fn copy_phase<'a>(
+/// Copies the operations of one level.
+fn copy<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
-    phase: Block<'a>,
+    ops: &[Op<'a>],
     nest: Nest<'_, 'a>,
 ) -> Result<()> {
-    // Constants, and whatever else is the same at all levels, stand beside the levels.
-    let mut ops = sweep.body().ops();
-    ops.retain(|&op| Levels::of(op).is_none());
-    ops.extend(phase.ops());
-    Splicer::new(builder, nest).copy(sweep, &ops)
+    Splicer::new(builder, nest).copy(sweep, ops, [0; 3])
 }

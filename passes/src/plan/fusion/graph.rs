@@ -6,7 +6,7 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
     ir::{Attribute, Block, Op, Use, Value},
-    stencil::{Apply, Load, Reference, Stage, Store},
+    stencil::{Apply, Load, Reference, Stage, Store, Sweep},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -17,6 +17,7 @@ use crate::{
     plan::{
         keep::{KERNEL, Keep},
         keys::{KEYS, Scope},
+        sweeps::private_bytes,
     },
     rewrite::{
         fusion::{can_overrun, stored_extents},
@@ -47,6 +48,8 @@ pub struct StageNode<'a> {
     pub work: Work,
     /// The bytes of its results at a point.
     pub bytes: usize,
+    /// If it is a sweep, the bytes of a column of each state that nothing else sees.
+    pub private: Vec<i64>,
     /// Its reads: first those that all points make, then those of each guarded block.
     pub scopes: Vec<Reads>,
     /// The stages that read it.
@@ -143,7 +146,13 @@ impl<'a> Graph<'a> {
                 bounds,
                 axes: stage.axes(),
                 work,
-                bytes: results.iter().copied().map(element_bytes).sum(),
+                bytes: results
+                    .iter()
+                    .copied()
+                    .filter(|result| result.is_used())
+                    .map(element_bytes)
+                    .sum(),
+                private: Sweep::of(*stage).map_or(Vec::new(), |sweep| private_bytes(sweep, bounds)),
                 scopes,
                 readers: users
                     .iter()

@@ -8,9 +8,9 @@ use itertools::Itertools;
 use super::{
     graph::StageId,
     search::{Change, KernelId, Search},
-    weigh::Obstacle,
+    weigh::{Obstacle, Weight},
 };
-use crate::plan::keep::Keep;
+use crate::plan::{choices::Breadth, keep::Keep};
 
 /// A message names no more kernels than this.
 const MAX_LISTED: usize = 3;
@@ -25,6 +25,7 @@ pub struct Decision {
 }
 
 type Names = HashMap<KernelId, String>;
+type Weights = HashMap<KernelId, Weight>;
 
 fn listed(names: &Names, kernels: impl IntoIterator<Item = KernelId>) -> String {
     let all = kernels
@@ -41,16 +42,18 @@ impl Search<'_, '_> {
     /// The decision about each stage of the graph.
     pub fn decisions(&mut self) -> Vec<Decision> {
         let (names, count) = (self.kernel_names(), self.graph.stages.len());
+        let weigh = |(&id, kernel)| Some((id, self.scales.measure(kernel, Breadth::Some)?));
+        let weights: Weights = self.kernels.iter().filter_map(weigh).collect();
         let decide = |stage: StageId| {
             let (home, pinned) = (self.homes[stage], self.graph.stages[stage].pins.keep);
             let (keep, why) = match home {
                 Some(home) => (Keep::Memory, self.why_in_memory(stage, home, &names)),
-                None => self.why_inlined(stage, &names),
+                None => self.why_inlined(stage, &names, &weights),
             };
             Decision {
                 keep: pinned.unwrap_or(keep),
                 kernel: home.map(|home| names[&home].clone()),
-                march: home.and_then(|home| self.scales.weigh(&self.kernels[&home])?.march),
+                march: home.and_then(|home| weights.get(&home)?.march),
                 why: pinned.map_or(why, |_| "it is pinned".to_owned()),
             }
         };
@@ -100,10 +103,10 @@ impl Search<'_, '_> {
         format!("computing it in {readers} {result}")
     }
 
-    fn why_inlined(&mut self, stage: StageId, names: &Names) -> (Keep, String) {
+    fn why_inlined(&self, stage: StageId, names: &Names, weights: &Weights) -> (Keep, String) {
         let (mut shared, mut apart) = (0.0, 0);
         for host in &self.hosts[stage] {
-            let weight = self.scales.weigh(&self.kernels[host]);
+            let weight = weights.get(host);
             let copies = weight.map_or((1.0, 1), |weight| weight.copies[&stage]);
             // What stands only under guards is in no window.
             let copies = if copies.1 == 0 { (1.0, 1) } else { copies };

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_dialects::{
     geometry::{Bounds, Point},
-    stencil::Apply,
+    stencil::{Apply, Sweep},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -16,7 +16,9 @@ use crate::{
     plan::{
         choices::{Breadth, tilings},
         keep::Keep,
-        model::{Sketch, copy_seconds},
+        model::{Estimate, Sketch, copy_seconds, launch_seconds},
+        schedule::WARP,
+        sweeps::Profile,
         tiling::Tiling,
     },
 };
@@ -26,6 +28,9 @@ const MAX_RESULTS: usize = 12;
 
 /// A kernel runs on the box around its results, which may hold this many times the points of each.
 const MAX_OVERHANG: f64 = 1.5;
+
+/// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
+const LAUNCH_POINTS: f64 = 4e6;
 
 /// The stages of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +66,8 @@ pub struct Scales<'g, 'a> {
     graph: &'g Graph<'a>,
     machine: Machine,
     budget: f64,
+    /// The seconds that each kernel takes to start.
+    launch: f64,
     known: HashMap<Kernel, Option<Weight>>,
 }
 
@@ -89,7 +96,9 @@ impl Kernel {
 
 impl<'g, 'a> Scales<'g, 'a> {
     pub fn new(graph: &'g Graph<'a>, machine: Machine, budget: usize) -> Self {
+        let points = graph.stages.iter().map(|stage| stage.bounds.volume()).max();
         Self {
+            launch: launch_seconds(machine) * (points.unwrap_or(0) as f64 / LAUNCH_POINTS).min(1.0),
             graph,
             machine,
             budget: budget as f64,
@@ -100,12 +109,14 @@ impl<'g, 'a> Scales<'g, 'a> {
     /// The weight of a kernel, or `None` if its results cannot be computed together.
     pub fn weigh(&mut self, kernel: &Kernel) -> Option<&Weight> {
         if !self.known.contains_key(kernel) {
-            self.known.insert(kernel.clone(), self.measure(kernel));
+            self.known
+                .insert(kernel.clone(), self.measure(kernel, Breadth::Few));
         }
         self.known[kernel].as_ref()
     }
 
-    fn measure(&self, kernel: &Kernel) -> Option<Weight> {
+    /// The same, among more tilings or fewer.
+    pub fn measure(&self, kernel: &Kernel, breadth: Breadth) -> Option<Weight> {
         let stages = &self.graph.stages;
         let extent = |&(root, exported): &(StageId, bool)| {
             let stored = stages[root].extent.filter(|_| !exported);
@@ -164,8 +175,12 @@ impl<'g, 'a> Scales<'g, 'a> {
                 .filter(move |each| each.node == node)
                 .map(|each| each.offset)
         };
-        let (choices, is_pinned) = self.choices(kernel, &sketch, excess.is_some(), offsets);
-        let best = sketch.best(self.machine, choices);
+        let all = tilings(self.machine, &sketch, breadth);
+        let (choices, is_pinned) = self.choices(kernel, all, excess.is_some(), offsets);
+        let best = match breadth {
+            Breadth::Few => sketch.good_enough(self.machine, choices),
+            _ => sketch.best(self.machine, choices),
+        };
         let lanes = best.tiling.tile.iter().product::<i64>() as f64;
         let [shared, apart] =
             [&best.window.computed, &flat].map(|all| all.iter().counts_by(|each| each.node));
@@ -174,18 +189,44 @@ impl<'g, 'a> Scales<'g, 'a> {
             (member, (count(&shared) as f64 / lanes, count(&apart)))
         });
         Some(Weight {
-            seconds: best.seconds + self.copying_seconds(kernel, bounds),
+            seconds: self.launch
+                + self.seconds(kernel, &sketch, &best)
+                + self.copying_seconds(kernel, bounds),
             excess,
             copies: copies.collect(),
             march: is_pinned.then_some(best.tiling.march),
         })
     }
 
+    /// On a GPU a sweep also waits for its own recurrence, with as few threads as its columns allow.
+    fn seconds(&self, kernel: &Kernel, sketch: &Sketch, estimate: &Estimate) -> f64 {
+        let root = &self.graph.stages[kernel.roots[0].0];
+        let Some(sweep) = Sweep::of(*root.stage).filter(|_| self.machine == Machine::Cuda) else {
+            return estimate.seconds;
+        };
+        let node = |each: &Instance| &sketch.flow.nodes[each.node];
+        let loads = estimate
+            .window
+            .computed
+            .iter()
+            .filter(|each| node(each).kind == Kind::Load && node(each).axes.rank() == 3);
+        let rows = loads.unique_by(|each| (each.node, each.offset[0], each.offset[1]));
+        let profile = Profile {
+            bounds: sketch.bounds,
+            axis: sweep.axis(),
+            work: estimate.work,
+            loaded: rows.map(|each| node(each).bytes as f64).sum(),
+            traffic: sketch.read + sketch.written,
+            private: root.private.clone(),
+        };
+        profile.best(WARP).seconds.max(estimate.seconds)
+    }
+
     /// The tilings that the pins of the members allow, and whether those narrowed the choice.
     fn choices<I: Iterator<Item = Point>>(
         &self,
         kernel: &Kernel,
-        sketch: &Sketch,
+        mut all: Vec<Tiling>,
         is_hopeless: bool,
         offsets: impl Fn(StageId) -> I,
     ) -> (Vec<Tiling>, bool) {
@@ -208,7 +249,6 @@ impl<'g, 'a> Scales<'g, 'a> {
         if is_hopeless && !is_pinned || Apply::of(*root).is_none_or(Apply::is_unrolled) {
             return (vec![Tiling::POINT], false);
         }
-        let mut all = tilings(self.machine, sketch, Breadth::Few);
         all.retain(|tiling| barred.iter().all(|&axis| tiling.march[axis] == 1));
         let holds = |tiling: &Tiling| held.iter().any(|&axis| tiling.march[axis] > 1);
         if all.iter().any(holds) {
@@ -310,11 +350,14 @@ impl<'g, 'a> Scales<'g, 'a> {
     fn copying_seconds(&self, kernel: &Kernel, bounds: Bounds) -> f64 {
         let stages = &self.graph.stages;
         let last = kernel.roots[kernel.roots.len() - 1].0;
+        // A sweep may read all of its own column before it writes there.
+        let column = Sweep::of(*stages[last].stage).map(Sweep::axis);
+        let beside = |offset: Point| (0..3).any(|axis| offset[axis] != 0 && Some(axis) != column);
         let mut displaced = HashSet::new();
         let mut detours = Vec::new();
         for &member in kernel.members.iter().rev() {
             for read in self.graph.reads(member) {
-                let is_displaced = read.offset != [0; 3] || displaced.contains(&member);
+                let is_displaced = beside(read.offset) || displaced.contains(&member);
                 if let Some(producer) = kernel.computes(read) {
                     displaced.extend(is_displaced.then_some(producer));
                 } else if let Some(writer) = self.graph.temps[read.temp].successor {
@@ -332,7 +375,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             |stage: StageId| stages[stage].bytes as f64 * stages[stage].bounds.volume() as f64;
         let detours = detours.into_iter().unique();
         detours
-            .map(|stage| copy_seconds(self.machine, bytes(stage)))
+            .map(|stage| self.launch + copy_seconds(self.machine, bytes(stage)))
             .sum()
     }
 }

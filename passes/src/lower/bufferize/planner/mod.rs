@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
-    hazards::{Beside, Hazards, Read, Write, reads_own_tile},
+    hazards::{Beside, Hazards, Read, Write, reads_before_writes, reads_own_tile},
     placement::{Content, FieldCopy, Placement, Sink},
 };
 use crate::analysis::{Demand, Fill, Memory, pieces};
@@ -140,10 +140,16 @@ impl<'a> Planner<'_, 'a> {
             }
             if let Some(load) = self.inputs[&claim.grid].and_then(Load::defining) {
                 let own_tile = Apply::of(*stage).is_some_and(|apply| reads_own_tile(apply, &read));
-                let beside = if own_tile {
-                    Beside::Results
-                } else {
-                    Beside::Nothing
+                let own_state = Sweep::of(*stage).and_then(|sweep| {
+                    let mut states = sweep.states().into_iter();
+                    let state = states.find(|state| state.init == Some(claim.grid))?;
+                    let is_whole = Load::defining(claim.grid).is_some();
+                    (is_whole && reads_before_writes(sweep, claim.by, state.parameter))
+                        .then_some(state.output)
+                });
+                let beside = match own_tile {
+                    true => Beside::Results,
+                    false => own_state.map_or(Beside::Nothing, Beside::State),
                 };
                 self.hazards.add(Read {
                     load,

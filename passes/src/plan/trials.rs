@@ -1,0 +1,100 @@
+//! The schedules that are worth timing for a kernel.
+
+use halocline_dialects::{
+    geometry::Point,
+    stencil::{Apply, Stage, Sweep},
+};
+use itertools::{Itertools, iproduct};
+
+use super::{
+    choices::{Breadth, tilings},
+    cost::sketch,
+    keys::{Key, Pins, Setting},
+    schedule::{BLOCK, MARCH, ORDER, PREFETCH, RESIDENT, TILE, WARP, WORKGROUP_BYTES},
+    sweeps::{CPU_COLUMN_BYTES, private_bytes, totals},
+};
+use crate::pipeline::Machine;
+
+const BLOCKS: [Point; 9] = [
+    [32, 4, 1],
+    [128, 1, 1],
+    [64, 2, 1],
+    [256, 1, 1],
+    [32, 8, 1],
+    [64, 4, 1],
+    [32, 2, 1],
+    [32, 2, 4],
+    [64, 1, 2],
+];
+const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
+
+/// What to try for one kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Trials {
+    /// What a thread does, the most promising first.
+    pub threads: Vec<Pins>,
+    /// How threads are grouped. Each is to be tried with the best of the above.
+    pub blocks: Vec<Pins>,
+}
+
+fn pins<const N: usize>(settings: [(&str, Setting); N]) -> Pins {
+    let named = settings.map(|(attribute, setting)| (Key::short(attribute).to_owned(), setting));
+    named.into()
+}
+
+fn numbers(point: Point) -> Setting {
+    Setting::Numbers(point.to_vec())
+}
+
+impl Trials {
+    /// The trials for a stage whose shapes are known.
+    pub fn of(machine: Machine, stage: Stage) -> Self {
+        let (Some(bounds), on_gpu) = (stage.bounds(), machine == Machine::Cuda) else {
+            return Self::default();
+        };
+        let mut trials = Self::default();
+        if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled()) {
+            let sketch = sketch(apply, bounds);
+            let all = tilings(machine, &sketch, Breadth::Many).into_iter();
+            let estimates = all.map(|tiling| (sketch.estimate(machine, tiling).seconds, tiling));
+            let sorted = estimates.sorted_by(|a, b| a.0.total_cmp(&b.0));
+            trials.threads.extend(sorted.map(|(_, tiling)| {
+                pins([
+                    (TILE, numbers(tiling.tile)),
+                    (MARCH, numbers(tiling.march)),
+                    (PREFETCH, Setting::Number(tiling.prefetch)),
+                ])
+            }));
+            let groups = iproduct!(BLOCKS, ORDERS).filter(|_| on_gpu);
+            trials
+                .blocks
+                .extend(groups.map(|(block, order)| {
+                    pins([(BLOCK, numbers(block)), (ORDER, numbers(order))])
+                }));
+        } else if let Some(sweep) = Sweep::of(*stage) {
+            let room = if on_gpu {
+                WORKGROUP_BYTES / WARP
+            } else {
+                CPU_COLUMN_BYTES
+            };
+            let totals = totals(&private_bytes(sweep, bounds), room);
+            let batches: &[i64] = if on_gpu {
+                &[8, 12, 4, 10, 6, 2, 1, 0]
+            } else {
+                &[0]
+            };
+            let all = iproduct!(batches, totals.into_iter().rev());
+            trials.threads.extend(all.map(|(&batch, resident)| {
+                pins([
+                    (RESIDENT, Setting::Number(resident)),
+                    (PREFETCH, Setting::Number(batch)),
+                ])
+            }));
+            let widths = [32, 64, 128, 256].into_iter().filter(|_| on_gpu);
+            trials
+                .blocks
+                .extend(widths.map(|width| pins([(BLOCK, numbers([width, 1, 1]))])));
+        }
+        trials
+    }
+}

@@ -1,0 +1,147 @@
+//! `halocline tune`: times schedules of a program, and saves the fastest.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use halocline_dialects::diagnostic::Diagnostic;
+use halocline_passes::manager::Registry;
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{
+    Failure, Outcome,
+    arguments::{Compiling, Reading},
+    deliver, read_program, remark,
+};
+use crate::{
+    Program, ReadOptions, Source, output,
+    program::Settings,
+    runtime::Device,
+    tune::{Tuned, Tuner},
+};
+
+/// The version of what `--json` prints. New keys do not change it.
+const FORMAT: u32 = 1;
+
+/// Search for the fastest schedule on the device at hand, and save it
+#[derive(Args)]
+pub struct Tune {
+    /// The program, in `.stencil` or `.mlir`; `-` is standard input
+    file: PathBuf,
+    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    #[arg(long, value_name = "PATH")]
+    inputs: Option<PathBuf>,
+    /// Where to write the schedule, for `--schedule` [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print every schedule that was tried, with its time
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    searching: Searching,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    compiling: Compiling,
+}
+
+/// How far a search goes.
+#[derive(Args)]
+pub struct Searching {
+    /// The time after which tuning tries no more schedules
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    seconds: u32,
+    /// The most tilings that tuning tries for each kernel
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    tilings: usize,
+}
+
+impl Searching {
+    pub fn search(
+        &self,
+        (source, options, program): (&Source, &ReadOptions, &Program),
+        settings: &Settings,
+        device: Option<&Device>,
+    ) -> Outcome<Tuned> {
+        let Some(device) = device.filter(|_| settings.pipeline.is_none()) else {
+            let error =
+                Diagnostic::new("only the default pipeline on a compiled target can be tuned");
+            return Err(Failure::usage(
+                error.note("leave out `--pass-pipeline` and `--target interp`"),
+            ));
+        };
+        let tuner = Tuner {
+            source,
+            options,
+            settings,
+            breadth: self.tilings,
+            patience: Duration::from_secs(self.seconds.into()),
+        };
+        let case = program
+            .require_memory(Some(device), true)
+            .and_then(|()| program.case());
+        let tuned = case.and_then(|case| tuner.run(device, &case.arrays));
+        tuned.map_err(Failure::within(source))
+    }
+}
+
+impl Tune {
+    pub fn execute(&self, registry: &Registry) -> Outcome {
+        let (source, mut settings) = (
+            Source::read(&self.file)?,
+            self.compiling.settings(registry)?,
+        );
+        let options = ReadOptions {
+            inputs: self.inputs.clone(),
+            ..self.reading.options()
+        };
+        let (program, device) = (read_program(&source, &options)?, self.compiling.device()?);
+        let tuned =
+            (self.searching).search((&source, &options, &program), &settings, device.as_deref())?;
+        let (best, untuned) = (tuned.best.microseconds, tuned.untuned_microseconds);
+        settings.schedule = tuned.best.schedule;
+
+        let check = || {
+            let inputs = program.case()?;
+            let mut results = inputs.clone();
+            program
+                .compile_for(device.clone(), &settings)?
+                .run(&mut results)?;
+            program.check(inputs, &results, settings.fast_math)
+        };
+        let count = tuned.trials.len();
+        remark(format!(
+            "tried {count} schedules: {untuned:.1} us became {best:.1} us"
+        ));
+        check().map_err(Failure::within(&source))?;
+        remark("check passed");
+
+        let device = device.expect("there was a search");
+        let domain = program.domain().iter().join("x");
+        let text = format!(
+            "# For {domain} on {}: {best:.1} us.\n{}",
+            device.name(),
+            settings.schedule
+        );
+        if let Some(path) = program.tuned_path(&device, &settings) {
+            match output::write_file(&path, text.as_bytes()) {
+                Ok(()) => remark(format!("later runs will use {}", path.display())),
+                Err(error) => remark(error.message),
+            }
+        }
+        if self.output.is_some() || !self.json {
+            deliver(self.output.as_deref(), &text)?;
+        }
+        if self.json {
+            let report = json!({
+                "format": FORMAT,
+                "microseconds": best,
+                "untuned_microseconds": untuned,
+                "schedule": settings.schedule,
+                "trials": tuned.trials,
+            });
+            deliver(None, &format!("{report:#}\n"))?;
+        }
+        Ok(())
+    }
+}

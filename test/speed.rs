@@ -1,0 +1,231 @@
+//! What makes kernels fast changes no result: batches of levels, columns on the chip, divisions
+//! that are spelled out, and tuning. Nothing here is timed.
+
+use std::{fs, process::Command};
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::support::{Field, Trial, binary, files, finish, halocline, targets};
+
+const AS_ON_A_GPU: &str = "--pass-pipeline=stencil-optimize{target=cuda}";
+
+fn loops(path: &str, flags: &[&str]) -> String {
+    halocline(&[&["compile", path, "--emit=loops"], flags].concat(), "").success()
+}
+
+/// s(k) = 0 + 1 + ... + k going up, then r(k) = s(k) + ... + s(last) going down.
+#[test]
+fn batches_of_any_size_meet_at_every_level() {
+    let cases = [
+        (1, 2, 0),
+        (2, 9, 1024),
+        (3, 10, 0),
+        (4, 10, 1024),
+        (8, 10, 64),
+        (16, 3, 1024),
+    ];
+    cases.into_par_iter().for_each(|(batch, levels, resident)| {
+        let program = format!(
+            "stencil s(in a, out r) {{
+                @prefetch({batch}) @resident({resident}) forward {{ at k = 0 {{ s = a }}; at k in 1.. {{ s = s[k-1] + a }} }}
+                @prefetch({batch}) @resident({resident}) backward {{ at k = nk-1 {{ r = s }}; at k in ..nk-1 {{ r = r[k+1] + s }} }}
+            }}"
+        );
+        let sum = |k: usize| (k..levels).map(|n| n * (n + 1) / 2).sum::<usize>() as f64;
+        Trial::new(&program)
+            .input("a", &Field::from_fn([35, 2, levels], |[_, _, k]| k as f64))
+            .flags(&[AS_ON_A_GPU])
+            .run()
+            .expect("r", &Field::from_fn([35, 2, levels], |[_, _, k]| sum(k)));
+    });
+}
+
+#[test]
+fn a_solver_needs_no_temporary_in_main_memory() {
+    for program in ["tridiagonal", "vertical_advection"] {
+        for target in ["--target=cpu", "--target=cuda"] {
+            let path = format!("benchmarks/programs/{program}.stencil");
+            let text = loops(&path, &[target, "--domain=512x512x80"]);
+            assert_eq!(text.matches("memref.alloca").count(), 2, "{text}");
+            assert_eq!(text.matches("scf.parallel").count(), 1, "{text}");
+        }
+    }
+}
+
+#[test]
+fn columns_too_deep_for_the_chip_stay_in_memory() {
+    let path = "benchmarks/programs/tridiagonal.stencil";
+    for (levels, on_chip) in [(137, 1), (700, 0)] {
+        let domain = format!("--domain=40x2x{levels}");
+        let text = loops(path, &["--target=cuda", &domain]);
+        assert_eq!(text.matches("memref.alloca").count(), on_chip);
+        halocline(&["run", path, "--check", &domain, AS_ON_A_GPU], "").success();
+    }
+}
+
+#[test]
+fn a_state_that_is_read_only_close_behind_takes_a_ring() {
+    let program = "stencil s(in a, out r) {
+        forward { at k in ..2 { s = a; r = a }; at k in 2.. { s = s[k-2] + a; r = s * s[k-1] } }
+    }";
+    let flags = [
+        "compile",
+        "-",
+        "--emit=loops",
+        "--target=cuda",
+        "--domain=8x8x30",
+    ];
+    assert!(
+        halocline(&flags, program)
+            .success()
+            .contains("memref<4xf64>")
+    );
+    for pipeline in [AS_ON_A_GPU, "--pass-pipeline=stencil-optimize"] {
+        halocline(
+            &["run", "-", "--check", "--domain=8x8x30", pipeline],
+            program,
+        )
+        .success();
+    }
+}
+
+#[test]
+fn a_long_row_is_cut_to_fit_the_cache() {
+    let flags = ["--check", "--target=cpu", "--domain=1001x2x80"];
+    let run = ["run", "benchmarks/programs/tridiagonal.stencil"];
+    halocline(&[&run[..], &flags].concat(), "").success();
+}
+
+/// Any bits, but often with digits that are all ones or all zeros, and an exponent at an edge.
+fn awkward(random: &mut Pcg64, digits: u32, exponents: u32) -> u64 {
+    let all = (1 << digits) - 1;
+    let fraction = match random.random_range(0..4) {
+        0 => all - random.random_range(0..4),
+        1 => random.random_range(0..4),
+        _ => random.random::<u64>() & all,
+    };
+    let (most, middle) = ((1 << exponents) - 1, 1 << (exponents - 1));
+    let exponent = match random.random_range(0..40) {
+        0 => random.random_range(0..=most),
+        1 => random.random_range(0..64),
+        2 => most - random.random_range(0..16),
+        _ => middle - 8 + random.random_range(0..16),
+    };
+    (random.random::<u64>() & 1) << (digits + exponents) | exponent << digits | fraction
+}
+
+#[test]
+fn divisions_that_share_a_divisor_are_rounded_as_ieee_754_says() {
+    let program = "stencil s(in a, in b, in c, out x, out y) { x = a / c; y = b / c }";
+    let count = if targets().contains(&"cuda") {
+        1 << 12
+    } else {
+        4
+    };
+    let (mut random, shape) = (Pcg64::seed_from_u64(1), [1024, count, 1]);
+    let mut wide = || Field::from_fn(shape, |_| f64::from_bits(awkward(&mut random, 52, 11)));
+    let (a, b, c) = (wide(), wide(), wide());
+    let trial = Trial::new(program)
+        .input("a", &a)
+        .input("b", &b)
+        .input("c", &c)
+        .run();
+    let quotients = a.values.iter().zip(&c.values).map(|(a, c)| a / c).collect();
+    trial.expect(
+        "x",
+        &Field {
+            values: quotients,
+            ..b
+        },
+    );
+
+    let mut narrow = || {
+        Field::from_fn(
+            shape,
+            |_| f32::from_bits(awkward(&mut random, 23, 8) as u32),
+        )
+    };
+    let (a, b, c) = (narrow(), narrow(), narrow());
+    let trial = Trial::new(program).flags(&["--precision=f32"]);
+    let trial = trial.input("a", &a).input("b", &b).input("c", &c).run();
+    let quotients = b.values.iter().zip(&c.values).map(|(b, c)| b / c).collect();
+    trial.expect(
+        "y",
+        &Field {
+            values: quotients,
+            ..a
+        },
+    );
+
+    let ptx = halocline(
+        &[
+            "compile",
+            "-",
+            "--emit=ptx",
+            "--target=cuda",
+            "--domain=1x1x1",
+        ],
+        program,
+    );
+    assert_eq!(ptx.success().matches("rcp.approx").count(), 1);
+}
+
+#[test]
+fn tuning_saves_a_schedule_that_runs_and_keeps_the_users_pins() {
+    let program = "stencil s(in a, out r) {
+        @keep(memory) t = a[j+1] - a
+        @tile(1, 3, 1) r = t[j-1] * t
+    }";
+    for target in targets().into_iter().filter(|&target| target != "interp") {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tuned.toml");
+        let flags = ["-", "--domain=32x23x8", "--target", target];
+        let search = [
+            "tune",
+            "--json",
+            "--tilings=2",
+            "--seconds=600",
+            "-o",
+            path.to_str().unwrap(),
+        ];
+        let report = halocline(&[&search[..], &flags].concat(), program).success();
+        let report: Value = serde_json::from_str(&report).unwrap();
+        let trials = report["trials"].as_array().unwrap();
+        assert!(trials.len() >= 3);
+        for trial in trials {
+            let stages = &trial["schedule"]["stage"];
+            assert_eq!(stages["r"]["tile"], serde_json::json!([1, 3, 1]));
+            assert_eq!(stages["t"]["keep"], "memory");
+        }
+        assert!(fs::read_to_string(&path).unwrap().contains("[stage.r]"));
+        let run = ["run", "--check", "--schedule", path.to_str().unwrap()];
+        halocline(&[&run[..], &flags].concat(), program).success();
+    }
+    halocline(&["tune", "-", "--target=interp"], program).refusal(2, &["can be tuned"]);
+}
+
+#[test]
+fn later_runs_use_the_tuned_schedule_unless_it_is_damaged() {
+    let cache = tempfile::tempdir().unwrap();
+    let said = |arguments: &[&str]| {
+        let mut command = Command::new(binary());
+        command.env("HALOCLINE_CACHE", cache.path()).args(arguments);
+        let finished = finish(
+            command.args(["examples/diffusion.stencil", "--target=cpu"]),
+            "",
+        );
+        assert_eq!(finished.status, Some(0), "{}", finished.stderr);
+        finished.stderr
+    };
+    let is_tuned = |domain| said(&["run", "--check", domain]).contains("tuned schedule");
+    assert!(!is_tuned("--domain=16x16x4"));
+    assert!(said(&["tune", "--tilings=1", "--domain=16x16x4"]).contains("later runs"));
+    assert!(is_tuned("--domain=16x16x4"));
+    assert!(!is_tuned("--domain=16x16x5"));
+    let saved = files(cache.path().join("schedules"), "toml");
+    fs::write(&saved[0], "version = 1\n[stage.gone]\nkeep = 'memory'").unwrap();
+    assert!(!is_tuned("--domain=16x16x4"));
+}
