@@ -9,7 +9,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{Flow, Instance, Kind, Node, Shares, Work};
+use super::{Flow, Instance, Kind, Node, Shares, Work, element_bytes};
 use crate::analysis::Slice;
 
 /// A [`Flow`], with the operations behind it.
@@ -177,12 +177,11 @@ impl<'a> Reader<'a> {
     fn load(&mut self, parameter: Value<'a>, offset: Point) -> Instance {
         let input = self.inputs[parameter.position()];
         let node = *self.loads.entry(input).or_insert_with(|| {
-            let grid = input.grid();
             self.body.origins.push(Origin::Load(input));
             self.body.flow.push(Node {
                 work: Work::ACCESS,
-                bytes: grid.element.as_scalar().map_or(8, |scalar| scalar.bytes()),
-                axes: grid.axes,
+                bytes: element_bytes(input),
+                axes: input.grid().axes,
                 kind: Kind::Load,
                 uses: Vec::new(),
             })

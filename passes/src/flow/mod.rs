@@ -11,7 +11,7 @@ use halocline_dialects::geometry::{Axes, Point, add};
 
 pub use body::{BodyFlow, Origin};
 pub use window::{March, Window};
-pub use work::{Shares, Work};
+pub use work::{Shares, Work, element_bytes};
 
 /// The nodes of a graph, each after those that it uses.
 #[derive(Clone, Default)]

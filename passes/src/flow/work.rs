@@ -202,3 +202,9 @@ impl<'a> Shares<'a> {
         }
     }
 }
+
+/// The bytes of one element of a field or a temp.
+pub fn element_bytes(grid: Value) -> usize {
+    let element = grid.grid().element.as_scalar();
+    element.map_or(8, Scalar::bytes)
+}

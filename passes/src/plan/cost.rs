@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     analysis::touches,
-    flow::{BodyFlow, Shares, Work},
+    flow::{BodyFlow, Shares, Work, element_bytes},
 };
 
 /// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
@@ -63,13 +63,8 @@ fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     }
     let mut bytes = [0.0; 2];
     for ((grid, is_written), boxes) in moved {
-        let element = grid
-            .grid()
-            .element
-            .as_scalar()
-            .map_or(8, |scalar| scalar.bytes());
         let points = Region::from_iter(boxes).volume() as f64;
-        bytes[usize::from(is_written)] += points * element as f64;
+        bytes[usize::from(is_written)] += points * element_bytes(grid) as f64;
     }
     bytes
 }

@@ -72,6 +72,10 @@ pub(crate) const PASS: Pass = Pass::new(
         "prefetch",
         "layers of blocks, or levels of a sweep, by which loads run ahead",
     ),
+    (
+        "resident",
+        "bytes of each column that a sweep keeps on the chip",
+    ),
     ("dense", "leave the rows of the function's fields unpadded"),
     (
         "block",
@@ -149,7 +153,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         given("block")?,
         given("order")?,
     );
-    let prefetch = options.value("prefetch")?;
+    let (prefetch, resident) = (options.value("prefetch")?, options.value("resident")?);
     let is_dense = options.flag("dense")?;
     module.edit(|root, rewriter| {
         let (context, on_gpu) = (root.context(), machine == Machine::Cuda);
@@ -182,6 +186,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 }
                 tiling = Tiling::of(apply)?;
             } else if let Some(sweep) = Sweep::of(*stage) {
+                fill_number(RESIDENT, resident);
                 let (resident, batch) = columns(machine, sweep)?;
                 fill_number(RESIDENT, (resident > 0).then_some(resident));
                 fill_number(PREFETCH, batch);

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     analysis::{Depth, private_depths},
-    flow::{Shares, Work},
+    flow::{Shares, Work, element_bytes},
 };
 
 /// The bytes of a column that a CPU keeps in its cache.
@@ -103,12 +103,7 @@ impl Profile {
         let reads =
             reads.filter(|read| read.grid.position() < inputs && read.grid.grid().axes.rank() == 3);
         let rows = reads.unique_by(|read| (read.grid, read.offset().map(|[i, j, _]| (i, j))));
-        let bytes = |grid: Value| {
-            grid.grid()
-                .element
-                .as_scalar()
-                .map_or(8, |scalar| scalar.bytes()) as f64
-        };
+        let bytes = |grid| element_bytes(grid) as f64;
         let rows = rows.map(|read| read.grid).collect_vec();
         let results = sweep
             .outputs()

@@ -70,14 +70,24 @@ fn fusion(dice: &mut Dice) -> String {
     format!("stencil-plan-fusion{{target={target} budget={budget}}},stencil-fusion")
 }
 
-/// The options of `stencil-schedule` that make threads march.
-fn marching(dice: &mut Dice) -> String {
+/// Draws some keys of a schedule, and leaves the others to the model.
+fn schedule(dice: &mut Dice) -> String {
     let mut march = [1; 3];
     march[dice.pick(&[0, 1, 1, 2, 2])] = dice.pick(&[2, 3, 5, 64]);
-    let (march, prefetch) = (commas(march), dice.pick(&[0, 0, 1, 3]));
+    let mut options = vec![
+        "target=cuda".to_owned(),
+        "dense".to_owned(),
+        format!("tile={}", commas(tile(dice, 4))),
+        format!("march={}", commas(march)),
+        format!("prefetch={}", dice.pick(&[0, 1, 2, 3, 8])),
+        format!("resident={}", dice.pick(&[0, 8, 64])),
+        format!("block={}", commas(block(dice))),
+        format!("order={}", commas(order(dice))),
+    ];
+    options.retain(|_| dice.chance(0.6));
     format!(
-        "tile={} march={march} prefetch={prefetch}",
-        commas(tile(dice, 4))
+        "stencil-shape-inference,stencil-schedule{{{}}}",
+        options.join(" ")
     )
 }
 
@@ -98,20 +108,8 @@ fn unrolling(dice: &mut Dice, tile: Point) -> String {
 
 /// Goes some of the way down; the compiler does the rest.
 fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
-    if dice.chance(0.4) {
-        let (target, marching) = (
-            dice.pick(&["", "target=cuda ", "dense ", "target=cuda dense "]),
-            marching(dice),
-        );
-        pieces.push(format!(
-            "stencil-shape-inference,stencil-schedule{{{target}{marching}}}"
-        ));
-    }
-    if dice.chance(0.4) {
-        let (block, order) = (commas(block(dice)), commas(order(dice)));
-        pieces.push(format!(
-            "stencil-schedule{{target=cuda tile=1,1,1 block={block} order={order}}}"
-        ));
+    if dice.chance(0.6) {
+        pieces.push(schedule(dice));
     }
     if dice.chance(0.65) {
         return;

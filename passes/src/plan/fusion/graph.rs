@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use crate::{
     analysis::{Demand, Memory, pieces},
-    flow::{Shares, Work},
+    flow::{Shares, Work, element_bytes},
     plan::{
         keep::{KERNEL, Keep},
         keys::{KEYS, Scope},
@@ -97,11 +97,6 @@ pub struct Temp {
     pub maker: Option<StageId>,
     /// If it is a load, the stage whose result then goes into its field.
     pub successor: Option<StageId>,
-}
-
-fn element_bytes(grid: Value) -> usize {
-    let element = grid.grid().element.as_scalar();
-    element.map_or(8, |scalar| scalar.bytes())
 }
 
 impl Pins<'_> {

@@ -3,6 +3,7 @@
 //! Every stage gets a `stencil.keep`, and each that a kernel stores gets a `stencil.kernel`.
 //! `stencil-fusion` obeys them. Those that are there already are pins, and stay.
 
+mod change;
 mod graph;
 mod order;
 mod report;

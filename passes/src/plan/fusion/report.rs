@@ -6,8 +6,9 @@ use halocline_dialects::geometry::Point;
 use itertools::Itertools;
 
 use super::{
+    change::Change,
     graph::StageId,
-    search::{Change, KernelId, Search},
+    search::{KernelId, Search},
     weigh::{Obstacle, Weight},
 };
 use crate::plan::{choices::Breadth, keep::Keep};

@@ -1,29 +1,31 @@
 //! A program that is read, compiled and run.
 
-use std::{fmt, path::PathBuf, rc::Rc, time::Instant};
+mod executable;
+mod stored;
+
+use std::{fmt, path::PathBuf, rc::Rc};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::Point,
     ir::{Function, Module, Op, Scalar},
-    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION, Stage},
+    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
 };
 use halocline_passes::{
     analysis::{Signature, compulsory_bytes},
     manager::{Observer, Pipeline, Registry},
     pipeline::{Level, Machine, Recipe, prepare},
-    plan::pin,
 };
 use itertools::Itertools;
 
+use self::executable::Engine;
+pub use self::executable::Executable;
 use crate::{
     ReadOptions, Source,
     array::Array,
-    bench,
-    cache::{self, Key, Plans},
     case::{Case, inputs::Inputs, random},
     compile::{self, Form},
-    emit::{self, GpuArch},
+    emit::GpuArch,
     explain::Explanation,
     interpreter,
     plan::Plan,
@@ -59,17 +61,6 @@ pub struct Program {
     outputs: Vec<String>,
     results: Vec<String>,
     pub(crate) domain_is_default: bool,
-}
-
-/// A program that is ready to run on its target.
-pub struct Executable {
-    signature: Signature,
-    engine: Engine,
-}
-
-enum Engine {
-    Interpreter(Module),
-    Compiled(Rc<Device>, Box<Plan>),
 }
 
 /// How to compile, whatever the target.
@@ -179,61 +170,10 @@ impl Program {
         compiled.map(|(executable, _)| executable)
     }
 
-    /// Compiles with the schedule that `tune` has saved, if `settings` leave room for one and it
-    /// still fits, and tells its path.
-    pub(crate) fn compile_tuned(
-        &self,
-        device: Option<Rc<Device>>,
-        settings: &Settings,
-    ) -> Result<(Executable, Option<PathBuf>)> {
-        let is_open = settings.pipeline.is_none() && settings.schedule.stages.is_empty();
-        let path = device
-            .as_ref()
-            .filter(|_| is_open)
-            .and_then(|device| self.tuned_path(device, settings));
-        let tuned = path.and_then(|path| {
-            let schedule = Schedule::read(&Source::read(&path).ok()?).ok()?;
-            let settings = Settings {
-                schedule,
-                ..settings.clone()
-            };
-            Some((
-                self.compile_cached(device.clone(), &settings).ok()?,
-                Some(path),
-            ))
-        });
-        tuned.map_or_else(|| Ok((self.compile_cached(device, settings)?, None)), Ok)
-    }
-
-    /// Where `tune` saves its schedule for later runs; nowhere, if the cache is off.
-    pub(crate) fn tuned_path(&self, device: &Device, settings: &Settings) -> Option<PathBuf> {
-        let key = self.key(settings.fast_math, device.name());
-        Some(cache::folder("schedules")?.join(format!("{key}.toml")))
-    }
-
     /// The same without the cache, for benchmarks.
     #[doc(hidden)]
     pub fn compile_afresh(&self, target: Target) -> Result<Executable> {
         self.compile_for(target.open()?, &Settings::default())
-    }
-
-    /// Compiles as [`Self::compile_for`] does, unless the cache has the plan.
-    fn compile_cached(
-        &self,
-        device: Option<Rc<Device>>,
-        settings: &Settings,
-    ) -> Result<Executable> {
-        if let Some(device) = &device
-            && let Some(plans) = Plans::open()
-            && let Some(key) = self.plan_key(device, settings)
-        {
-            let plan = plans.get_or(key, || self.plan(device, settings))?;
-            return Ok(Executable {
-                signature: self.signature.clone(),
-                engine: Engine::Compiled(device.clone(), Box::new(plan)),
-            });
-        }
-        self.compile_for(device, settings)
     }
 
     pub(crate) fn compile_for(
@@ -260,41 +200,6 @@ impl Program {
         )
     }
 
-    /// What a tuned schedule belongs to: the program with its domain, its precision and the names
-    /// of its stages, the arithmetic, and the model of the device. It outlasts a new build.
-    fn key(&self, fast_math: bool, device: &str) -> Key {
-        let stages = pin::names(&Stage::all_in(self.module.root()));
-        let module = self.module.generic_form();
-        Key::of(&(module, &self.signature, stages, fast_math, device))
-    }
-
-    /// All that a plan depends on but the build. There is none if the passes may depend on more.
-    fn plan_key(&self, device: &Device, settings: &Settings) -> Option<Key> {
-        // In full, so that a new setting cannot be forgotten here.
-        let Settings {
-            fast_math,
-            pipeline,
-            arch,
-            schedule,
-        } = settings;
-        let passes = match pipeline {
-            Some(pipeline) => Some(pipeline.fingerprint()?),
-            None => None,
-        };
-        // Stages that passes make are named after these, and schedules go by names.
-        let location = |op: Op| {
-            (
-                op.location().name(),
-                op.location().place().map(|at| at.line),
-            )
-        };
-        let ops = self.module.root().descendants().into_iter();
-        let locations = ops.map(location).collect_vec();
-        let processor = emit::processor(device.machine(), arch.unwrap_or(device.arch()));
-        let program = self.key(*fast_math, device.name());
-        Some(Key::of(&(program, locations, passes, schedule, processor)))
-    }
-
     /// The module that is to be lowered.
     fn pinned(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
@@ -311,27 +216,26 @@ impl Program {
             }
             let was_stencil = Level::of(&module) == Level::Stencil;
             pipeline.run(&mut module, &mut |_, _, _| ())?;
-            // A program of memrefs from which all stages were dropped is at no level.
-            let is_idle = |function: &Function| {
-                let types = |of: Function| {
-                    of.body()
-                        .arguments()
-                        .iter()
-                        .map(|a| a.ty().to_string())
-                        .collect::<Vec<_>>()
-                };
-                let mut ops = function.descendants().into_iter();
-                types(*function) == types(self.module.functions()[0]) && ops.all(|op| op.is_pure())
-            };
-            let is_lowered =
-                Level::of(&module) != Level::Stencil && !module.functions().iter().all(is_idle);
-            if was_stencil && is_lowered {
+            if was_stencil && Level::of(&module) != Level::Stencil && !self.is_emptied(&module) {
                 let error = Diagnostic::new("the interpreter runs only the stencil dialect");
                 return Err(error.note("this pipeline lowers it; use `--target cpu`"));
             }
             prepare(&mut module)?;
         }
         Ok(module)
+    }
+
+    /// Whether passes have left nothing of it but its arguments, which for memrefs is at no level.
+    fn is_emptied(&self, module: &Module) -> bool {
+        let types = |function: Function| {
+            let arguments = function.body().arguments().into_iter();
+            arguments
+                .map(|argument| argument.ty().to_string())
+                .collect_vec()
+        };
+        let own = types(self.module.functions()[0]);
+        let is_idle = |function: Function| function.descendants().into_iter().all(Op::is_pure);
+        (module.functions().into_iter()).all(|function| types(function) == own && is_idle(function))
     }
 
     /// The program in one form, for a machine or else for the interpreter.
@@ -417,43 +321,5 @@ impl Program {
     #[doc(hidden)]
     pub fn compulsory_bytes(&self) -> Result<u64> {
         compulsory_bytes(self.module.functions()[0])
-    }
-}
-
-impl Executable {
-    /// Runs the program once, and updates the fields of `case` that it stores to.
-    pub fn run(&self, case: &mut Case) -> Result<()> {
-        let arrays = self.arguments(case)?;
-        match &self.engine {
-            Engine::Interpreter(module) => interpreter::run(module, arrays),
-            Engine::Compiled(device, plan) => device.run(plan, arrays),
-        }
-    }
-
-    /// Runs it with guard zones around every buffer.
-    pub(crate) fn run_guarded(&self, case: &mut Case) -> Result<()> {
-        match &self.engine {
-            Engine::Compiled(device, plan) => device.run_guarded(plan, self.arguments(case)?),
-            Engine::Interpreter(_) => self.run(case),
-        }
-    }
-
-    /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
-    #[doc(hidden)]
-    pub fn time(&self, case: &mut Case) -> Result<f64> {
-        match &self.engine {
-            Engine::Compiled(device, plan) => bench::time(device, plan, self.arguments(case)?),
-            Engine::Interpreter(_) => {
-                let start = Instant::now();
-                self.run(case).map(|()| start.elapsed().as_secs_f64())
-            }
-        }
-    }
-
-    fn arguments<'c>(&self, case: &'c mut Case) -> Result<&'c mut [Array]> {
-        match case.signature == self.signature {
-            true => Ok(&mut case.arrays),
-            false => Err(Diagnostic::new("the case is that of another program")),
-        }
     }
 }
