@@ -143,6 +143,10 @@ fn pins_that_cannot_be_obeyed_are_refused() {
         "must be kept in memory",
     );
     refused("@march(1, 4, 4) x = a; y = a; z = a", "one axis");
+    refused(
+        "@keep(chip) @tile(2, 2, 1) t = a; x = t[j+1]; y = a; z = a",
+        "takes no `tile`",
+    );
     refused("@resident(64) x = a; y = a; z = a", "no sweep");
 }
 
@@ -184,5 +188,37 @@ fn marching_gives_each_row_its_own_values() {
         .input("a", &rows)
         .run()
         .expect("r", &expected);
+    }
+}
+
+/// In what is compiled, and not only in what the simplifier leaves.
+#[test]
+fn sums_written_as_loops_need_few_operations_on_both_targets() {
+    let count = |body: &str, target, kind| {
+        let flags = [
+            "explain",
+            "-",
+            "--json",
+            "--math=fast",
+            "--domain=512x512x80",
+            "--target",
+            target,
+        ];
+        let found = halocline(
+            &flags,
+            &format!("stencil s(in u, out r) {{ r = 0; {body} }}"),
+        )
+        .success();
+        serde_json::from_str::<Value>(&found).unwrap()["per_point"][kind]
+            .as_f64()
+            .unwrap()
+    };
+    let square = "for a in -2..=2 { for b in -2..=2 { r += u[i+a, j+b] } }";
+    let cube = "for a in -1..=1 { for b in -1..=1 { for c in -1..=1 {
+        r += 0.7 / (2 + abs(a) + abs(b) + abs(c)) * u[i+a, j+b, k+c]
+    } } }";
+    for target in ["cpu", "cuda"] {
+        assert!(count(square, target, "additions") <= 10.0);
+        assert!(count(cube, target, "multiplications") <= 4.0);
     }
 }

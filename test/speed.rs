@@ -229,3 +229,19 @@ fn later_runs_use_the_tuned_schedule_unless_it_is_damaged() {
     fs::write(&saved[0], "version = 1\n[stage.gone]\nkeep = 'memory'").unwrap();
     assert!(!is_tuned("--domain=16x16x4"));
 }
+
+#[test]
+fn what_was_scheduled_for_the_cpu_is_scheduled_anew_for_a_gpu() {
+    let path = "benchmarks/programs/tridiagonal.stencil";
+    let flags = ["--domain=512x512x128", "--target=cpu", "--emit=stencil"];
+    let for_cpu = halocline(&[&["compile", path], &flags[..]].concat(), "").success();
+    let ptx = halocline(&["compile", "-", "--emit=ptx", "--target=cuda"], &for_cpu).success();
+    assert!(ptx.contains(".shared") && !ptx.contains(".local"), "{ptx}");
+}
+
+#[test]
+fn a_cap_on_registers_reaches_the_kernel() {
+    let program = "stencil s(in a, out r) { @registers(40) r = a[i+1] }";
+    let ptx = halocline(&["compile", "-", "--emit=ptx", "--target=cuda"], program).success();
+    assert!(ptx.contains(".maxnreg 40"), "{ptx}");
+}

@@ -98,7 +98,10 @@ impl Tune {
         let (program, device) = (read_program(&source, &options)?, self.compiling.device()?);
         let tuned =
             (self.searching).search((&source, &options, &program), &settings, device.as_deref())?;
+        let count = tuned.trials.len();
         let (best, untuned) = (tuned.best.microseconds, tuned.untuned_microseconds);
+        // Pins that were given for this one search must not steer every later run.
+        let is_general = count > 0 && settings.schedule.stages.is_empty();
         settings.schedule = tuned.best.schedule;
 
         let check = || {
@@ -109,7 +112,6 @@ impl Tune {
                 .run(&mut results)?;
             program.check(inputs, &results, settings.fast_math)
         };
-        let count = tuned.trials.len();
         remark(format!(
             "tried {count} schedules: {untuned:.1} us became {best:.1} us"
         ));
@@ -123,7 +125,10 @@ impl Tune {
             device.name(),
             settings.schedule
         );
-        if let Some(path) = program.tuned_path(&device, &settings) {
+        if let Some(path) = program
+            .tuned_path(&device, &settings)
+            .filter(|_| is_general)
+        {
             match output::write_file(&path, text.as_bytes()) {
                 Ok(()) => remark(format!("later runs will use {}", path.display())),
                 Err(error) => remark(error.message),

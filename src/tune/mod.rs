@@ -86,7 +86,6 @@ impl Tuner<'_> {
     where
         B: Backend<Kernels: Send> + Clock + Sync,
     {
-        let deadline = Instant::now() + self.patience;
         let (machine, arch) = (
             device.machine(),
             self.settings.arch.unwrap_or(device.arch()),
@@ -114,6 +113,7 @@ impl Tuner<'_> {
                 trials: Vec::new(),
             },
         };
+        let deadline = Instant::now() + self.patience;
         let kernels = search.choose_fusion(survey, deadline)?;
         for (done, kernel) in kernels.iter().enumerate() {
             let left = deadline.saturating_duration_since(Instant::now());

@@ -6,6 +6,9 @@ use itertools::{Itertools, chain, iproduct};
 use super::{model::Sketch, schedule::VECTOR_BYTES, tiling::Tiling};
 use crate::pipeline::Machine;
 
+/// No larger tile has won on a GPU.
+const MAX_TILE: i64 = 16;
+
 /// How many tilings to weigh.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breadth {
@@ -54,10 +57,10 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
     };
     let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
         Breadth::Few => (vec![vector], &[2, 4], &[2], &[4]),
-        Breadth::Some => (vec![vector, 1, 2 * vector], &[2, 4], &[1, 2], &[4, 8]),
+        Breadth::Some => (vec![vector, 1, 2 * vector], &[2, 4, 8], &[1, 2], &[4, 8]),
         Breadth::Many => (
             vec![vector, 1, 2, 2 * vector],
-            &[2, 3, 4],
+            &[2, 3, 4, 8],
             &[1, 2],
             &[2, 4, 8],
         ),
@@ -66,6 +69,7 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
     for width in widths {
         let tile = |axis, rows| [width, along(axis, rows)[1], along(axis, rows)[2]];
         let tiles = iproduct!(rows, axes).map(|(&rows, &axis)| tile(axis, rows));
+        let tiles = tiles.filter(|tile| tile.iter().product::<i64>() <= MAX_TILE);
         for flat in chain([along(0, width)], tiles).map(Tiling::of_tile) {
             let usual = sketch.prefetch(flat);
             let prefetches = match breadth {

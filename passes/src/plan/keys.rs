@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     keep::{KEEP, KERNEL},
-    schedule::{BLOCK, MARCH, MAX_RESIDENT, ORDER, PREFETCH, RESIDENT, TILE},
+    schedule::{
+        BLOCK, MARCH, MAX_REGISTERS, MAX_RESIDENT, ORDER, PREFETCH, REGISTERS, RESIDENT, TILE,
+    },
     tiling::MAX_PREFETCH,
 };
 
@@ -21,6 +23,7 @@ pub const KEYS: &[Key] = &[
     Key::new(MARCH, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the steps that one thread takes from tile to tile, along one of i, j and k"),
     Key::new(PREFETCH, Kind::Numbers(1, 0..=MAX_PREFETCH), Scope::Kernel, "how far ahead it loads: in layers of blocks, or in levels of a sweep"),
     Key::new(RESIDENT, Kind::Numbers(1, 0..=MAX_RESIDENT), Scope::SweepKernel, "the bytes of each column that stay on the chip, of states that only the sweep sees"),
+    Key::new(REGISTERS, Kind::Numbers(1, 0..=MAX_REGISTERS), Scope::Kernel, "the most registers that a GPU's thread may take; 0 for no limit"),
     Key::new(BLOCK, Kind::Numbers(3, 1..=1024), Scope::Kernel, "the threads in a GPU's block along i, j and k"),
     Key::new(ORDER, Kind::Axes, Scope::Kernel, "the axes along which a GPU's blocks follow one another, the fastest first"),
 ];

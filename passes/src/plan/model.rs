@@ -32,7 +32,7 @@ pub(super) struct Rates {
 
 pub(super) const GPU: Rates = Rates {
     memory: 3.0e12,
-    far_cache: 8.0e12,
+    far_cache: 6.0e12,
     near_cache: 35.0e12,
     effort: 40.0e12,
     launches: 4.0e5,
@@ -51,6 +51,8 @@ pub(super) const MULTIPROCESSORS: f64 = 132.0;
 const REGISTERS_PER_MULTIPROCESSOR: f64 = 65536.0;
 const THREADS_PER_MULTIPROCESSOR: f64 = 2048.0;
 const REGISTERS_PER_THREAD: f64 = 255.0;
+/// The most with which a multiprocessor runs 512 threads, and 384.
+const REGISTER_CAPS: [i64; 2] = [128, 168];
 /// Those that addresses and arithmetic take, whatever the kernel.
 const BASE_REGISTERS: f64 = 20.0;
 /// The seconds that a GPU's thread waits for main memory, and for what was prefetched.
@@ -90,6 +92,7 @@ pub(crate) struct Estimate {
     /// What a step computes.
     pub window: Window,
     pub work: Work,
+    registers: f64,
 }
 
 /// What the steps of a thread take on average.
@@ -99,6 +102,13 @@ pub(crate) struct Steps {
 }
 
 impl Estimate {
+    /// A limit to hold the assembler to, if the kernel is near one. A few registers more would cost
+    /// a multiprocessor a quarter or a third of its threads.
+    pub fn register_cap(&self) -> Option<i64> {
+        let is_near = |&cap: &i64| (0.85..1.12).contains(&(self.registers / cap as f64));
+        REGISTER_CAPS.into_iter().find(is_near)
+    }
+
     /// The effort of a point, but for its loads.
     fn arithmetic(&self) -> f64 {
         (self.work.effort - self.work.accesses) / self.tiling.tile.iter().product::<i64>() as f64
@@ -195,7 +205,9 @@ impl Sketch {
         let (size, tile) = (self.bounds.size(), tiling.tile);
         let layers = (size[2] / tile[2]) as f64;
         let threads = (size[0] / tile[0]) as f64 * (size[1] / tile[1]) as f64;
-        let wanted = (resident_threads(REGISTERS_PER_THREAD / 2.0) / threads.max(1.0)).ceil();
+        let wanted = (resident_threads(REGISTERS_PER_THREAD / 2.0) / threads.max(1.0))
+            .round()
+            .max(1.0);
         let ahead = wanted.min((MAX_PREFETCHED_BYTES * layers / self.read.max(1.0)).floor());
         let can_pay = tiling.steps() == 1 && !self.outgrows_cache() && 4.0 * wanted <= layers;
         if can_pay {
@@ -272,6 +284,7 @@ impl Sketch {
             seconds: (tail + overlapped(&times)) * (1.0 + code / DEAR_CODE),
             window,
             work,
+            registers,
         }
     }
 

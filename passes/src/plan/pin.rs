@@ -217,7 +217,7 @@ fn settle<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> Result<(
         return Ok(());
     }
     // Inside its readers it would have no kernel for the key to shape.
-    if keep == Some(Keep::Recompute) {
+    if keep.is_some_and(|keep| keep != Keep::Memory) {
         let message = format!(
             "`{name}` is computed by its readers, so it takes no `{}`",
             key.name()

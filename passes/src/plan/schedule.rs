@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::{
     choices::{Breadth, tilings},
     cost::sketch,
-    model::Sketch,
+    model::{Estimate, Sketch},
     sweeps::{self, Profile},
     tiling::Tiling,
 };
@@ -40,6 +40,12 @@ pub const MAX_RESIDENT: i64 = 16 << 10;
 
 /// The workgroup memory that a kernel may declare.
 pub const WORKGROUP_BYTES: i64 = 48 << 10;
+
+/// The most registers that a GPU's thread may take; 0 leaves that to the assembler.
+pub const REGISTERS: &str = "stencil.registers";
+
+/// The most for [`REGISTERS`].
+pub const MAX_REGISTERS: i64 = 255;
 
 /// The threads in a GPU's block, along i, j and k.
 pub const BLOCK: &str = "stencil.block";
@@ -180,12 +186,19 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 if is_open || on_gpu && apply.attribute(ORDER).is_none() {
                     let sketch = sketch(apply, bounds(stage));
                     if is_open {
-                        best_tiling(machine, apply, &sketch)?.write(rewriter, apply);
+                        let best = best_tiling(machine, apply, &sketch)?;
+                        best.tiling.write(rewriter, apply);
+                        fill_number(REGISTERS, best.register_cap().filter(|_| on_gpu));
                     }
                     is_k_first = sketch.outgrows_cache();
                 }
                 tiling = Tiling::of(apply)?;
             } else if let Some(sweep) = Sweep::of(*stage) {
+                // What was planned for a CPU's rows is no pin for a GPU's columns.
+                if on_gpu && sweep.attribute(ROWS).is_some() {
+                    rewriter.set_attribute(*stage, ROWS, None);
+                    rewriter.set_attribute(*stage, RESIDENT, None);
+                }
                 fill_number(RESIDENT, resident);
                 let (resident, batch) = columns(machine, sweep)?;
                 fill_number(RESIDENT, (resident > 0).then_some(resident));
@@ -212,14 +225,17 @@ fn bounds(stage: Stage) -> Bounds {
 /// The bytes that a sweep keeps of each column, and on a GPU the levels of a batch.
 fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
     let stated = count(**sweep, RESIDENT, MAX_RESIDENT)?;
-    let Some(profile) = sweep.bounds().map(|bounds| Profile::of(sweep, bounds)) else {
+    let bounds = sweep.bounds().filter(|_| !sweep.is_coupled());
+    let Some(profile) = bounds.map(|bounds| Profile::of(sweep, bounds)) else {
         return Ok((stated.unwrap_or(0), None));
     };
     if machine == Machine::Cpu {
         let most = sweeps::totals(&profile.private, sweeps::CPU_COLUMN_BYTES).pop();
         return Ok((stated.or(most).unwrap_or(0), None));
     }
-    let threads = sizes(**sweep, BLOCK)?.map_or(WARP, |block| block.iter().product());
+    let threads = sizes(**sweep, BLOCK)?.map_or(WARP, |block| {
+        block.iter().product::<i64>() / block[sweep.axis()]
+    });
     let choice = stated.map_or_else(|| profile.best(threads), |bytes| profile.with(bytes));
     let bytes = choice.resident * threads;
     if bytes > WORKGROUP_BYTES {
@@ -234,11 +250,12 @@ fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
 }
 
 /// The model's choice among the tilings that agree with what is stated.
-fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Tiling> {
+fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
     let obey = |mut tiling: Tiling| {
         if apply.attribute(MARCH).is_some() {
             tiling.march = stated.march;
+            tiling.prefetch = tiling.prefetch.min(sketch.prefetch(tiling));
         }
         if apply.attribute(PREFETCH).is_some() {
             tiling.prefetch = stated.prefetch;
@@ -246,9 +263,7 @@ fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Tiling
         tiling
     };
     let choices = tilings(machine, sketch, Breadth::Some).into_iter();
-    Ok(sketch
-        .best(machine, choices.map(obey).unique().collect())
-        .tiling)
+    Ok(sketch.best(machine, choices.map(obey).unique().collect()))
 }
 
 /// A warp along i, and the other threads along the next axes that have room for them.

@@ -10,7 +10,7 @@ use super::{
     choices::{Breadth, tilings},
     cost::sketch,
     keys::{Key, Pins, Setting},
-    schedule::{BLOCK, MARCH, ORDER, PREFETCH, RESIDENT, TILE, WARP, WORKGROUP_BYTES},
+    schedule::{BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, TILE, WARP, WORKGROUP_BYTES},
     sweeps::{CPU_COLUMN_BYTES, private_bytes, totals},
 };
 use crate::pipeline::Machine;
@@ -26,6 +26,7 @@ const BLOCKS: [Point; 9] = [
     [32, 2, 4],
     [64, 1, 2],
 ];
+const REGISTER_CAPS: [i64; 4] = [128, 64, 168, 96];
 const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 
 /// What to try for one kernel.
@@ -33,7 +34,7 @@ const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 pub struct Trials {
     /// What a thread does, the most promising first.
     pub threads: Vec<Pins>,
-    /// How threads are grouped. Each is to be tried with the best of the above.
+    /// How threads are grouped, and how many fit on a multiprocessor. Each is to be tried with the best of the above.
     pub blocks: Vec<Pins>,
 }
 
@@ -65,6 +66,10 @@ impl Trials {
                     (PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));
+            let caps = REGISTER_CAPS.into_iter().filter(|_| on_gpu);
+            trials
+                .blocks
+                .extend(caps.map(|cap| pins([(REGISTERS, Setting::Number(cap))])));
             let groups = iproduct!(BLOCKS, ORDERS).filter(|_| on_gpu);
             trials
                 .blocks

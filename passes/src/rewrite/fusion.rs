@@ -129,6 +129,13 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         };
         if let Some(bounds) = roots.iter().filter_map(extent).reduce(Bounds::hull) {
             guard_reads(rewriter, stage, bounds, &demand);
+            for result in stage
+                .results()
+                .into_iter()
+                .filter(|_| stage.bounds().is_some())
+            {
+                rewriter.set_type(result, result.grid().with_bounds(bounds).ty());
+            }
         }
     }
     for (((_, name), roots), stage) in kernels.into_iter().zip(fused) {

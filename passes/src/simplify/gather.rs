@@ -40,13 +40,15 @@ pub fn gather<'a>(reader: Apply<'a>, rewriter: &Rewriter<'a>, is_fast: bool) -> 
     let statements = bindings
         .filter_map(|(parameter, temp)| Statement::of(reader, parameter, temp))
         .collect_vec();
+    let (own, is_sum) = (reads(reader), is_fast && is_linear(reader));
     let is_wanted = |one: &&Statement<'a>| {
         let mut others = statements.iter().filter(|other| other.apply != one.apply);
         let filtered = one.filtered().filter(|_| is_fast);
         let is_neighbour = |read: &Read| Some(read.0) == filtered && read.1 != [0; 3];
         others.any(|other| {
             one.is_shift_of(other) || filtered.is_some() && other.filtered() == filtered
-        }) || filtered.is_some() && reads(reader).iter().any(is_neighbour)
+        }) || filtered.is_some() && own.iter().any(is_neighbour)
+            || is_sum && one.accumulates(&own)
     };
     let wanted = statements.iter().filter(is_wanted).collect_vec();
     for Statement {
@@ -120,16 +122,30 @@ impl<'a> Statement<'a> {
             .map(|read| read.0)
             .all_equal_value()
             .ok()?;
-        let is_weight = |value: Value| value.producer().is_none_or(|op| op.is("arith.constant"));
-        let is_linear = |op: Op| match op.name() {
-            "arith.mulf" => op.operands().into_iter().any(is_weight),
-            "arith.divf" => is_weight(op.operand(1)),
-            "arith.addf" | "arith.subf" | "arith.negf" | "arith.constant" => true,
-            name => matches!(
-                name,
-                "stencil.access" | "stencil.store_result" | "stencil.return"
-            ),
-        };
-        (self.reads.len() > 1 && self.apply.body().ops().into_iter().all(is_linear)).then_some(temp)
+        (self.reads.len() > 1 && is_linear(self.apply)).then_some(temp)
     }
+
+    /// Whether it is the sum so far, to which a reader with these reads adds further points.
+    fn accumulates(&self, further: &[Read<'a>]) -> bool {
+        let goes_on = |own: &Read| {
+            further
+                .iter()
+                .any(|next| next.0 == own.0 && next.1 != own.1)
+        };
+        is_linear(self.apply) && (self.reads.is_empty() || self.reads.iter().any(goes_on))
+    }
+}
+
+/// Whether an apply is a weighted sum of what it reads.
+fn is_linear(apply: Apply) -> bool {
+    let is_weight = |value: Value| value.producer().is_none_or(|op| op.is("arith.constant"));
+    apply.body().ops().into_iter().all(|op| match op.name() {
+        "arith.mulf" => op.operands().into_iter().any(is_weight),
+        "arith.divf" => is_weight(op.operand(1)),
+        "arith.addf" | "arith.subf" | "arith.negf" | "arith.constant" => true,
+        name => matches!(
+            name,
+            "stencil.access" | "stencil.store_result" | "stencil.return"
+        ),
+    })
 }

@@ -10,6 +10,7 @@ use halocline_dialects::{
 use super::{
     columns, intrinsics, is_in_kernel_module,
     parallel::{dissolve, serial_loop},
+    registers,
 };
 use crate::manager::{Options, Pass};
 
@@ -32,6 +33,7 @@ const UPSTREAM: &str = "\
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     super::require_loops(module)?;
     module.edit(columns::place)?;
+    module.edit(registers::declare)?;
     let mut patterns = intrinsics::patterns();
     patterns.push(Pattern::new("scf.parallel", serialise));
     module.rewrite(&patterns)?;

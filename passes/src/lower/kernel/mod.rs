@@ -14,6 +14,7 @@ pub(crate) mod kernels_to_llvm;
 pub(crate) mod loops_to_cpu;
 pub(crate) mod loops_to_gpu;
 mod parallel;
+mod registers;
 mod stray;
 
 use halocline_dialects::{

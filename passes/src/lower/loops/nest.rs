@@ -18,7 +18,7 @@ use super::{
     layout::{Layouts, stored_as},
 };
 use crate::{
-    plan::schedule::{self, BLOCK, ORDER},
+    plan::schedule::{self, BLOCK, ORDER, REGISTERS},
     splice::Destination,
 };
 
@@ -84,6 +84,10 @@ pub fn parallel<'a>(
         .op("scf.parallel")
         .segments(&[&limits(&|_| 0), &limits(&count), &limits(&|_| 1), &[]])
         .attribute(BLOCK, block.map(|block| context.integers(&block)))
+        .attribute(
+            REGISTERS,
+            stage.and_then(|stage| stage.attribute(REGISTERS)),
+        )
         .attribute(ORDER, order.map(|order| context.integers(&order)))
         .regions(1)
         .build();

@@ -63,11 +63,11 @@ pub struct StageNode<'a> {
     /// Whether it can share a kernel with others, and whether also with one of wider bounds.
     pub can_merge: bool,
     pub can_overrun: bool,
-    pub pins: Pins<'a>,
+    pub pins: Pinned<'a>,
 }
 
 /// The decisions that a stage has already.
-pub struct Pins<'a> {
+pub struct Pinned<'a> {
     pub keep: Option<Keep>,
     pub kernel: Option<&'a str>,
     /// Each attribute that shapes a kernel.
@@ -99,7 +99,7 @@ pub struct Temp {
     pub successor: Option<StageId>,
 }
 
-impl Pins<'_> {
+impl Pinned<'_> {
     /// Whether the readers must compute the stage for themselves.
     pub fn inlines(&self) -> bool {
         self.keep.is_some_and(|keep| keep != Keep::Memory)
@@ -161,7 +161,7 @@ impl<'a> Graph<'a> {
                 can_merge: movable_producer(results[0]).is_some()
                     && results.iter().all(|&each| is_replaceable(each)),
                 can_overrun: can_overrun(stage),
-                pins: Pins {
+                pins: Pinned {
                     keep: Keep::of(*stage)?,
                     kernel: stage.attribute(KERNEL).and_then(Attribute::as_string),
                     shape: shape.map(|key| stage.attribute(key.attribute)).collect(),

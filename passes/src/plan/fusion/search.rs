@@ -179,11 +179,15 @@ impl<'g, 'a> Search<'g, 'a> {
                 );
                 node.stage.error(message).note(why)
             };
-            let outcome = self.outcome(change).filter(|all| {
-                let mut kernels = all.iter().flat_map(|(_, kernel)| kernel);
-                kernels.all(|kernel| self.scales.weigh(kernel).is_some())
-            });
-            let outcome = outcome.ok_or_else(|| refuse("that takes applies of like shapes and like pins, and fixed offsets between them"))?;
+            let unlike =
+                "that takes applies with the same axes and pins, and fixed offsets between them";
+            let outcome = self.outcome(change).ok_or_else(|| refuse(unlike))?;
+            let mut kernels = outcome.iter().flat_map(|(_, kernel)| kernel);
+            if !kernels.all(|kernel| self.scales.weigh(kernel).is_some()) {
+                return Err(refuse(
+                    "their bounds differ, and a stage with a loop, or with a read at a fixed or computed position, cannot run beyond its own",
+                ));
+            }
             if !self.is_in_order(change) {
                 return Err(refuse("something else must run between them"));
             }
