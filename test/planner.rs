@@ -83,12 +83,8 @@ fn what_is_dear_and_widely_read_is_stored() {
 
 #[test]
 fn the_cpu_has_its_own_costs() {
-    let count = |target| {
-        explain(&chain(12), target)["kernels"]
-            .as_array()
-            .unwrap()
-            .len()
-    };
+    let chain = include_str!("../benchmarks/programs/chain.stencil");
+    let count = |target| explain(chain, target)["kernels"].as_array().unwrap().len();
     assert!(count("cpu") > count("cuda"));
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Rates {
 
 pub(super) const GPU: Rates = Rates {
     memory: 3.0e12,
-    far_cache: 6.0e12,
+    far_cache: 8.0e12,
     near_cache: 35.0e12,
     effort: 40.0e12,
     launches: 4.0e5,
@@ -62,7 +62,7 @@ const CACHE_LATENCY: f64 = 0.2e-6;
 const EFFORT_LATENCY: f64 = 1.15e-9;
 
 /// The most bytes that are prefetched and not yet used. More would push each other out of the cache.
-const MAX_PREFETCHED_BYTES: f64 = 10e6;
+const MAX_PREFETCHED_BYTES: f64 = 9e6;
 /// The most bytes of a level that are still in the cache when the next level reads them.
 const MAX_LEVEL_BYTES: f64 = 14e6;
 
@@ -147,17 +147,6 @@ pub(crate) fn launch_seconds(machine: Machine) -> f64 {
     1.0 / rates(machine).launches
 }
 
-/// How much longer a GPU's memory takes than for a plain copy, whose threads each move 16 bytes
-/// and all of which work in one place.
-fn disorder(tiling: Tiling, element_bytes: usize, registers: f64) -> f64 {
-    let width = (tiling.tile[0] as usize * element_bytes) as f64 / VECTOR_BYTES as f64;
-    1.0 + 0.026 * (1.0 / width - 1.0).max(0.0)
-        + 0.04 * f64::from(width > 1.0)
-        + 0.011 * f64::from(tiling.steps().ilog2())
-        + 0.06 * registers / REGISTERS_PER_THREAD
-        + 0.007 * f64::from(tiling.prefetch > 0)
-}
-
 /// The threads that a GPU runs at a time.
 fn resident_threads(registers: f64) -> f64 {
     let threads = REGISTERS_PER_MULTIPROCESSOR / registers.min(REGISTERS_PER_THREAD);
@@ -226,15 +215,23 @@ impl Sketch {
         fastest.unwrap_or_else(|| self.estimate(machine, Tiling::POINT))
     }
 
-    /// The fastest of `tilings`. But the model cannot tell close times apart, so a rival that needs
-    /// far less arithmetic wins.
+    /// The fastest of `tilings`. But the model cannot tell close times apart, so for a filter of one
+    /// field, which has registers to spare, a rival that needs far less arithmetic wins.
     pub fn best(&self, machine: Machine, tilings: Vec<Tiling>) -> Estimate {
         let estimates = tilings.into_iter().map(|each| self.estimate(machine, each));
         let mut sorted = estimates.sorted_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let Some(fastest) = sorted.next() else {
             return self.estimate(machine, Tiling::POINT);
         };
-        let mut rivals = sorted.take_while(|each| each.seconds < CLOSE * fastest.seconds);
+        let is_filter = self
+            .flow
+            .nodes
+            .iter()
+            .filter(|node| node.kind == Kind::Load)
+            .count()
+            == 1;
+        let mut rivals =
+            sorted.take_while(|each| is_filter && each.seconds < CLOSE * fastest.seconds);
         let frugal = rivals.find(|each| each.arithmetic() < FAR_LESS * fastest.arithmetic());
         frugal.unwrap_or(fastest)
     }
@@ -270,7 +267,7 @@ impl Sketch {
                 };
                 let step = wait + work.effort * EFFORT_LATENCY;
                 let spilled = 8.0 * (registers - REGISTERS_PER_THREAD).max(0.0);
-                let disorder = disorder(tiling, self.element_bytes(), registers);
+                let disorder = self.disorder(tiling, registers);
                 times.push((self.read + self.written) / rates.memory * disorder);
                 times
                     .push(tiles * (step / resident_threads(registers) + spilled / rates.far_cache));
@@ -286,6 +283,18 @@ impl Sketch {
             work,
             registers,
         }
+    }
+
+    /// How much longer a GPU's memory takes than for a plain copy, whose threads each move 16 bytes
+    /// and all of which work in one place.
+    fn disorder(&self, tiling: Tiling, registers: f64) -> f64 {
+        let width = (tiling.tile[0] as usize * self.element_bytes()) as f64 / VECTOR_BYTES as f64;
+        1.0 + 0.026 * (1.0 / width - 1.0).max(0.0)
+            + 0.04 * f64::from(width > 1.0)
+            + 0.011 * f64::from(tiling.steps().ilog2())
+            + 0.06 * registers / REGISTERS_PER_THREAD
+            + 0.007 * f64::from(tiling.prefetch > 0)
+            + 0.04 * f64::from(tiling.tile[2] == 1 && self.outgrows_cache())
     }
 
     /// The bytes that a step takes from the near cache, and from the far one. A load takes its

@@ -177,6 +177,13 @@ impl Regrouping<'_, '_, '_> {
         mut nesting: usize,
         pieces: &mut Pieces,
     ) {
+        // The zero from which a running sum starts.
+        if let [only] = pending[..]
+            && self.formula.terms.as_number(only) == Some(0.0)
+            && weight.factors.is_empty()
+        {
+            return;
+        }
         let (mut varying, outer) = (Vec::new(), nesting);
         while let Some(factor) = pending.pop() {
             match (self.formula.terms.as_number(factor), self.private(factor)) {
