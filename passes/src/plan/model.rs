@@ -51,8 +51,8 @@ pub(super) const MULTIPROCESSORS: f64 = 132.0;
 const REGISTERS_PER_MULTIPROCESSOR: f64 = 65536.0;
 const THREADS_PER_MULTIPROCESSOR: f64 = 2048.0;
 const REGISTERS_PER_THREAD: f64 = 255.0;
-/// The most with which a multiprocessor runs 512 threads, and 384.
-const REGISTER_CAPS: [i64; 2] = [128, 168];
+/// A few more than these would cost a multiprocessor a quarter of its threads.
+const REGISTER_CAP: i64 = 128;
 /// Those that addresses and arithmetic take, whatever the kernel.
 const BASE_REGISTERS: f64 = 20.0;
 /// The seconds that a GPU's thread waits for main memory, and for what was prefetched.
@@ -70,6 +70,9 @@ const MAX_LEVEL_BYTES: f64 = 14e6;
 const FAST_ENOUGH: f64 = 1.1;
 const CLOSE: f64 = 1.06;
 const FAR_LESS: f64 = 0.65;
+
+/// How much longer blocks that go along k first take, if their tiles have only one level.
+const SINGLE_LEVEL: f64 = 1.04;
 
 /// Code of this many operations must be twice as fast as none, to be worth compiling.
 const DEAR_CODE: f64 = 40_000.0;
@@ -102,11 +105,12 @@ pub(crate) struct Steps {
 }
 
 impl Estimate {
-    /// A limit to hold the assembler to, if the kernel is near one. A few registers more would cost
-    /// a multiprocessor a quarter or a third of its threads.
+    /// A limit to hold the assembler to, if the kernel just fits below it.
     pub fn register_cap(&self) -> Option<i64> {
-        let is_near = |&cap: &i64| (0.85..1.12).contains(&(self.registers / cap as f64));
-        REGISTER_CAPS.into_iter().find(is_near)
+        let cap = REGISTER_CAP as f64;
+        (0.9 * cap..=cap)
+            .contains(&self.registers)
+            .then_some(REGISTER_CAP)
     }
 
     /// The effort of a point, but for its loads.
@@ -218,7 +222,16 @@ impl Sketch {
     /// The fastest of `tilings`. But the model cannot tell close times apart, so for a filter of one
     /// field, which has registers to spare, a rival that needs far less arithmetic wins.
     pub fn best(&self, machine: Machine, tilings: Vec<Tiling>) -> Estimate {
-        let estimates = tilings.into_iter().map(|each| self.estimate(machine, each));
+        let is_k_first = machine == Machine::Cuda && self.outgrows_cache();
+        let estimates = tilings.into_iter().map(|tiling| {
+            let mut estimate = self.estimate(machine, tiling);
+            estimate.seconds *= if is_k_first && tiling.tile[2] == 1 {
+                SINGLE_LEVEL
+            } else {
+                1.0
+            };
+            estimate
+        });
         let mut sorted = estimates.sorted_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let Some(fastest) = sorted.next() else {
             return self.estimate(machine, Tiling::POINT);
@@ -294,7 +307,6 @@ impl Sketch {
             + 0.011 * f64::from(tiling.steps().ilog2())
             + 0.06 * registers / REGISTERS_PER_THREAD
             + 0.007 * f64::from(tiling.prefetch > 0)
-            + 0.04 * f64::from(tiling.tile[2] == 1 && self.outgrows_cache())
     }
 
     /// The bytes that a step takes from the near cache, and from the far one. A load takes its
