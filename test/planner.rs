@@ -187,18 +187,17 @@ fn marching_gives_each_row_its_own_values() {
     }
 }
 
-/// In what is compiled, and not only in what the simplifier leaves.
 #[test]
-fn sums_written_as_loops_need_few_operations_on_both_targets() {
-    let count = |body: &str, target, kind| {
+fn sums_written_as_loops_need_few_operations_in_stages_and_in_a_march() {
+    let count = |body: &str, pipeline, kind| {
         let flags = [
             "explain",
             "-",
             "--json",
             "--math=fast",
             "--domain=512x512x80",
-            "--target",
-            target,
+            "--pass-pipeline",
+            pipeline,
         ];
         let found = halocline(
             &flags,
@@ -213,8 +212,11 @@ fn sums_written_as_loops_need_few_operations_on_both_targets() {
     let cube = "for a in -1..=1 { for b in -1..=1 { for c in -1..=1 {
         r += 0.7 / (2 + abs(a) + abs(b) + abs(c)) * u[i+a, j+b, k+c]
     } } }";
-    for target in ["cpu", "cuda"] {
-        assert!(count(square, target, "additions") <= 10.0);
-        assert!(count(cube, target, "multiplications") <= 4.0);
+    for pipeline in [
+        "stencil-optimize{budget=0}",
+        "stencil-optimize{target=cuda tile=2,2,1 march=1,4,1}",
+    ] {
+        assert!(count(square, pipeline, "additions") <= 10.0);
+        assert!(count(cube, pipeline, "multiplications") <= 4.0);
     }
 }

@@ -66,10 +66,8 @@ const MAX_PREFETCHED_BYTES: f64 = 9e6;
 /// The most bytes of a level that are still in the cache when the next level reads them.
 const MAX_LEVEL_BYTES: f64 = 14e6;
 
-/// Ratios: of a time to that of a copy, of two times, and of two amounts of arithmetic.
+/// The planner weighs no more tilings once one takes less than this many times as long as a copy.
 const FAST_ENOUGH: f64 = 1.1;
-const CLOSE: f64 = 1.06;
-const FAR_LESS: f64 = 0.65;
 
 /// How much longer blocks that go along k first take, if their tiles have only one level.
 const SINGLE_LEVEL: f64 = 1.04;
@@ -111,11 +109,6 @@ impl Estimate {
         (0.9 * cap..=cap)
             .contains(&self.registers)
             .then_some(REGISTER_CAP)
-    }
-
-    /// The effort of a point, but for its loads.
-    fn arithmetic(&self) -> f64 {
-        (self.work.effort - self.work.accesses) / self.tiling.tile.iter().product::<i64>() as f64
     }
 }
 
@@ -215,12 +208,10 @@ impl Sketch {
         let enough = FAST_ENOUGH * copy_seconds(machine, (self.read + self.written) / 2.0);
         let estimates = tilings.into_iter().map(|each| self.estimate(machine, each));
         let estimates = estimates.take_while_inclusive(|each| each.seconds > enough);
-        let fastest = estimates.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        fastest.unwrap_or_else(|| self.estimate(machine, Tiling::POINT))
+        self.fastest(machine, estimates)
     }
 
-    /// The fastest of `tilings`. But the model cannot tell close times apart, so for a filter of one
-    /// field, which has registers to spare, a rival that needs far less arithmetic wins.
+    /// The fastest of `tilings`.
     pub fn best(&self, machine: Machine, tilings: Vec<Tiling>) -> Estimate {
         let is_k_first = machine == Machine::Cuda && self.outgrows_cache();
         let estimates = tilings.into_iter().map(|tiling| {
@@ -232,21 +223,12 @@ impl Sketch {
             };
             estimate
         });
-        let mut sorted = estimates.sorted_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        let Some(fastest) = sorted.next() else {
-            return self.estimate(machine, Tiling::POINT);
-        };
-        let is_filter = self
-            .flow
-            .nodes
-            .iter()
-            .filter(|node| node.kind == Kind::Load)
-            .count()
-            == 1;
-        let mut rivals =
-            sorted.take_while(|each| is_filter && each.seconds < CLOSE * fastest.seconds);
-        let frugal = rivals.find(|each| each.arithmetic() < FAR_LESS * fastest.arithmetic());
-        frugal.unwrap_or(fastest)
+        self.fastest(machine, estimates)
+    }
+
+    fn fastest(&self, machine: Machine, estimates: impl Iterator<Item = Estimate>) -> Estimate {
+        let fastest = estimates.min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        fastest.unwrap_or_else(|| self.estimate(machine, Tiling::POINT))
     }
 
     pub fn estimate(&self, machine: Machine, tiling: Tiling) -> Estimate {
