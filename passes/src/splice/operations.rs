@@ -71,6 +71,17 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
                     .into(),
             ]);
         }
+        if op
+            .operands()
+            .iter()
+            .any(|operand| operand.ty().as_grid().is_some())
+        {
+            let message = format!(
+                "`{}` takes a field or a temp, so it cannot be moved",
+                op.name()
+            );
+            return Err(op.error(message));
+        }
         let operands = op
             .operands()
             .into_iter()
