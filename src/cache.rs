@@ -13,10 +13,8 @@ use std::{
 use halocline_dialects::diagnostic::Result;
 use inkwell::llvm_sys::core::LLVMContextCreate;
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
-
-use crate::plan::Plan;
 
 /// The most that the plans take together. No single one gets more than a sixteenth.
 const CAPACITY_BYTES: u64 = 256 << 20;
@@ -118,8 +116,11 @@ impl Plans {
         })
     }
 
-    /// The plan that this build has kept under `key`; or else that of `compile`, which it keeps.
-    pub fn get_or(&self, key: Key, compile: impl FnOnce() -> Result<Plan>) -> Result<Plan> {
+    /// What this build has kept under `key`; or else what `compile` gives, which it keeps.
+    pub fn get_or<T>(&self, key: Key, compile: impl FnOnce() -> Result<T>) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+    {
         let key = Key::of(&(key, &*BUILD));
         let path = self.folder.join(format!("{key}{SUFFIX}"));
         if let Some(plan) = read(&path, key) {
@@ -131,7 +132,7 @@ impl Plans {
     }
 
     /// Readers see an entry whole or not at all. After a crash the checksum tells.
-    fn write(&self, path: &Path, key: Key, plan: &Plan) -> io::Result<()> {
+    fn write(&self, path: &Path, key: Key, plan: &impl Serialize) -> io::Result<()> {
         let text = serde_json::to_vec(plan)?;
         let entry = [&key.checksum(&text)[..], &text].concat();
         if entry.len() as u64 > (self.capacity / 16).min(file_size_limit()) {
@@ -163,7 +164,7 @@ impl Plans {
     }
 }
 
-fn read(path: &Path, key: Key) -> Option<Plan> {
+fn read<T: DeserializeOwned>(path: &Path, key: Key) -> Option<T> {
     let (file, mut entry) = (File::open(path).ok()?, Vec::new());
     // Its code will be executed, so ask the open file: its folder may have been swapped.
     file.metadata().ok().filter(is_private)?;
@@ -192,7 +193,7 @@ mod tests {
     use halocline_passes::analysis::Signature;
 
     use super::*;
-    use crate::plan::{Code, FORMAT};
+    use crate::plan::{Code, FORMAT, Plan};
 
     fn plan() -> Plan {
         Plan {

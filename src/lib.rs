@@ -23,6 +23,8 @@ mod cache;
 mod case;
 pub mod cli;
 mod compile;
+#[doc(hidden)]
+pub mod embed;
 mod emit;
 mod explain;
 mod fuzz;

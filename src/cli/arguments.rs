@@ -91,6 +91,7 @@ impl Compiling {
             pipeline: pipeline.transpose().map_err(Failure::usage)?,
             arch: self.gpu_arch,
             schedule: self.schedule()?,
+            layouts: Vec::new(),
         })
     }
 

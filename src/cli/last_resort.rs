@@ -38,7 +38,8 @@ extern "C" fn give_up(reason: *const c_char) {
     unsafe { libc::_exit(1) }
 }
 
-fn internal_error(cause: &str) -> Diagnostic {
+/// The error for a fault of our own.
+pub(crate) fn internal_error(cause: &str) -> Diagnostic {
     Diagnostic::new(format!(
         "internal error: {}",
         cause.trim().replace('\n', " ")

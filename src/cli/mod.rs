@@ -26,6 +26,8 @@ use itertools::Itertools;
 
 use crate::{Program, ReadOptions, Source, output};
 
+pub(crate) use self::last_resort::internal_error;
+
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
 pub(crate) const STACK_BYTES: usize = 512 << 20;
 

@@ -21,7 +21,7 @@ use crate::{
 
 /// A form in which a program can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub enum Form {
     /// MLIR, lowered as far as this.
     Mlir(Level),
     /// The kernels in LLVM IR, optimised.

@@ -28,7 +28,7 @@ use itertools::Itertools;
 
 pub use arch::GpuArch;
 
-use crate::plan::{ALIGNMENT, Code, Host, KernelSymbol};
+use crate::plan::{Code, Host, KernelSymbol, KernelUse};
 
 /// All kernels of a program in one optimised LLVM module. It displays as LLVM IR.
 pub(crate) struct Kernels<'c> {
@@ -67,7 +67,7 @@ impl<'c> Kernels<'c> {
             kernels.aim(&part);
             for (symbol, used, name) in launched {
                 let kernel = kernels.find(&part, symbol, used.arguments)?;
-                describe_pointers(context, kernel, used.aliased);
+                describe_pointers(context, kernel, used);
                 kernels.export(context, &part, kernel, &name)?;
             }
             Ok(part)
@@ -265,12 +265,14 @@ fn spell_prefetches<'c>(context: &'c Context, module: &Module<'c>) {
 }
 
 /// From these LLVM infers `readonly`, and with that the GPU loads through its read-only cache.
-fn describe_pointers(context: &Context, kernel: FunctionValue, aliased: bool) {
-    for (position, parameter) in (0..).zip(kernel.get_param_iter()) {
+fn describe_pointers(context: &Context, kernel: FunctionValue, used: &KernelUse) {
+    // On the CPU, the range of tasks comes before the arguments.
+    let last_first = (0..kernel.count_params()).zip(kernel.get_params()).rev();
+    for ((position, parameter), &alignment) in last_first.zip(used.alignments.iter().rev()) {
         if parameter.is_pointer_value() {
             let place = AttributeLoc::Param(position);
-            kernel.add_attribute(place, attribute(context, "align", ALIGNMENT as u64));
-            if !aliased {
+            kernel.add_attribute(place, attribute(context, "align", alignment as u64));
+            if !used.aliased {
                 kernel.add_attribute(place, attribute(context, "noalias", 0));
             }
         }

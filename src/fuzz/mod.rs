@@ -5,6 +5,7 @@ mod experiment;
 mod finding;
 mod generate;
 mod inputs;
+mod layouts;
 mod print;
 mod reduce;
 mod tally;

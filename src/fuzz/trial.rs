@@ -7,7 +7,7 @@ use halocline_passes::{analysis::Demand, manager::Registry};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, bound, inputs::Inputs};
+use super::{CRC, bound, inputs::Inputs, layouts};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     array::Array,
@@ -118,7 +118,13 @@ impl Trial {
             .parameters
             .iter()
             .map(|each| self.inputs.array(each));
-        let arrays = arrays.try_collect().map_err(Symptom::Refused.of())?;
+        let mut arrays: Vec<_> = arrays.try_collect().map_err(Symptom::Refused.of())?;
+        let layouts = layouts::draw(self.inputs.seed, &program);
+        for (array, layout) in arrays.iter_mut().zip(&layouts) {
+            layout
+                .as_ref()
+                .inspect(|each| layouts::broadcast(array, each));
+        }
         let inputs = Case {
             signature,
             arrays,
@@ -141,6 +147,7 @@ impl Trial {
                 &Settings {
                     pipeline,
                     fast_math: self.fast_math,
+                    layouts,
                     ..Settings::default()
                 },
             )

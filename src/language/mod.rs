@@ -20,7 +20,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-pub use self::shapes::Shapes;
+pub use self::shapes::{MAX_GUESSES, Shapes};
 use self::{
     program::Role,
     syntax::{Call, File, Stencil},

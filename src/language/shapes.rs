@@ -5,8 +5,7 @@ use std::array;
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::{AXIS_NAMES, Bounds, Point},
-    ir::{Function, Module, Value},
-    stencil::Component,
+    ir::{Module, Value},
 };
 use halocline_passes::analysis::Demand;
 use itertools::Itertools;
@@ -16,6 +15,7 @@ use super::{
     syntax::{Declaration, Stencil},
     translate,
 };
+use crate::read::resize_fields;
 
 /// Tells the shape of the array that is given for a field, if one is.
 pub type Shapes<'s> = &'s dyn Fn(&str) -> Result<Option<Vec<usize>>>;
@@ -23,7 +23,7 @@ pub type Shapes<'s> = &'s dyn Fn(&str) -> Result<Option<Vec<usize>>>;
 const DEFAULT_DOMAIN: Point = [64, 64, 32];
 
 /// Halos can depend on the domain, as that of `u[k = 40]` does, so the search may take turns.
-const MAX_GUESSES: usize = 4;
+pub const MAX_GUESSES: usize = 4;
 
 /// An array that is given for a field.
 struct Given<'s> {
@@ -83,7 +83,7 @@ pub fn fit(
         let needed = bounds[each.parameter];
         bounds[each.parameter] = each.bounds(needed, domain, stated.is_some())?;
     }
-    resize(&mut module, &bounds)?;
+    resize_fields(&mut module, &bounds)?;
     let unknown = |axis| along(axis).next().is_none();
     let is_default = stated.is_none() && stencil.axes().iter().any(unknown);
     Ok((module, is_default))
@@ -186,19 +186,4 @@ impl Given<'_> {
             }))
         })
     }
-}
-
-fn resize(module: &mut Module, bounds: &[Bounds]) -> Result<()> {
-    module.edit(|root, rewriter| {
-        let function = Function::all_in(root)[0];
-        let arguments = function.body().arguments().into_iter().zip(bounds);
-        for (field, &bounds) in arguments.filter(|(argument, _)| argument.ty().is_field()) {
-            let components = field.users().into_iter().filter_map(Component::of);
-            for view in components.map(|each| each.result(0)).chain([field]) {
-                rewriter.set_type(view, view.grid().with_bounds(bounds).ty());
-            }
-        }
-        function.refresh_type(rewriter);
-        Ok(())
-    })
 }

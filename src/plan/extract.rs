@@ -7,14 +7,14 @@ use halocline_dialects::{
     ir::{Attribute, Block, Memref, Module, Op, Scalar, Value},
 };
 use halocline_passes::{
-    analysis::{Parameter, Signature},
+    analysis::{ArrayLayout, Parameter, Signature},
     lower::kernel::{check_launch, fold_integer},
     pipeline::Machine,
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{Argument, Code, Extent, FORMAT, Launch, Plan, buffer_bytes, temporaries};
+use super::{ALIGNMENT, Argument, Code, Extent, FORMAT, Launch, Plan, buffer_bytes, temporaries};
 
 /// The launches of one plan, with every loop around them unrolled.
 const MAX_LAUNCHES: usize = 1_000_000;
@@ -31,12 +31,14 @@ pub(crate) struct KernelSymbol<'a> {
 }
 
 /// How the host function uses a kernel.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct KernelUse {
     /// The number of its arguments, beside the range of tasks.
     pub arguments: usize,
     /// Whether some launch passes it one buffer twice.
     pub aliased: bool,
+    /// For each argument that is a buffer, the bytes to which it is aligned in every launch.
+    pub alignments: Vec<usize>,
 }
 
 /// All of a plan but its code.
@@ -55,6 +57,8 @@ struct Evaluator<'a> {
     symbols: HashMap<(&'a str, &'a str), KernelSymbol<'a>>,
     /// What is known of each value. A number that depends on a parameter is absent.
     values: HashMap<Value<'a>, Argument>,
+    /// The bytes to which the buffer of each parameter is aligned.
+    alignments: Vec<usize>,
     steps: usize,
 }
 
@@ -70,6 +74,10 @@ impl<'a> Host<'a> {
             return Err(function.error("the pipeline changed the arguments of the function"));
         }
         let pairs = arguments.iter().zip(&signature.parameters);
+        let given = ArrayLayout::all_of(function)?.into_iter();
+        let alignments = given.zip(&signature.parameters).map(|(layout, each)| {
+            layout.map_or(ALIGNMENT, |layout| layout.alignment(each.element))
+        });
         let mut evaluator = Evaluator {
             host: Host {
                 kernels: IndexMap::new(),
@@ -83,6 +91,7 @@ impl<'a> Host<'a> {
             machine,
             symbols: kernel_symbols(module),
             values: HashMap::new(),
+            alignments: alignments.collect(),
             steps: 0,
         };
         let parameters = (0..arguments.len()).map(|n| Some(Argument::Parameter(n)));
@@ -297,7 +306,13 @@ impl<'a> Evaluator<'a> {
         let used = entry.or_insert(KernelUse {
             arguments: arguments.len(),
             aliased: false,
+            alignments: vec![ALIGNMENT; arguments.len()],
         });
+        for (least, argument) in used.alignments.iter_mut().zip(&arguments) {
+            if let Argument::Parameter(number) = *argument {
+                *least = self.alignments[number].min(*least);
+            }
+        }
         used.aliased |= !buffers.map(|(_, buffer)| buffer).all_unique();
         self.host.launches.push(Launch {
             kernel,

@@ -7,7 +7,7 @@ use halocline_dialects::ir::Memref;
 use halocline_passes::analysis::Signature;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use extract::{Host, KernelSymbol};
+pub(crate) use extract::{Host, KernelSymbol, KernelUse};
 
 use crate::emit::GpuArch;
 
@@ -15,7 +15,7 @@ use crate::emit::GpuArch;
 /// rises with every released change to the types in this file.
 pub(crate) const FORMAT: u32 = 1;
 
-/// Every buffer starts at a multiple of this many bytes, and kernels rely on it.
+/// Every buffer of our own starts at a multiple of this many bytes, and kernels rely on it.
 pub(crate) const ALIGNMENT: usize = 128;
 
 /// A compiled program, for one domain and one kind of machine.
@@ -83,6 +83,18 @@ impl Plan {
         fields
             .chain(self.temporaries.iter().copied())
             .fold(0, usize::saturating_add)
+    }
+
+    /// The bytes from the pointer that kernels are passed for a parameter to its point (0, 0, 0).
+    pub(crate) fn origin_bytes(&self, parameter: usize) -> i64 {
+        let field = self.signature.parameters[parameter].field.as_ref();
+        let Some((field, layout)) = field.zip(self.layouts[parameter].as_ref()) else {
+            return 0;
+        };
+        let corner = field.axes.pick(field.bounds.lo).into_iter();
+        let corner = corner.zip(layout.strides.iter().rev());
+        let corner: i64 = corner.map(|(first, stride)| first * stride).sum();
+        (layout.offset - corner) * layout.element.bytes() as i64
     }
 }
 

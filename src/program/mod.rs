@@ -2,6 +2,7 @@
 
 mod executable;
 mod stored;
+mod trim;
 
 use std::{fmt, path::PathBuf, rc::Rc};
 
@@ -12,7 +13,7 @@ use halocline_dialects::{
     stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
 };
 use halocline_passes::{
-    analysis::{Signature, compulsory_bytes},
+    analysis::{ArrayLayout, Signature, compulsory_bytes},
     manager::{Observer, Pipeline, Registry},
     pipeline::{Level, Machine, Recipe, prepare},
 };
@@ -73,6 +74,8 @@ pub(crate) struct Settings {
     pub arch: Option<GpuArch>,
     /// Pins, which win over those of the source.
     pub schedule: Schedule,
+    /// For each parameter, how the caller's array lies. Without any, buffers are our own.
+    pub layouts: Vec<Option<ArrayLayout>>,
 }
 
 impl Target {
@@ -203,6 +206,12 @@ impl Program {
     /// The module that is to be lowered.
     fn pinned(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
+        if !settings.layouts.is_empty() {
+            module.edit(|root, rewriter| {
+                ArrayLayout::state(rewriter, Function::all_in(root)[0], &settings.layouts);
+                Ok(())
+            })?;
+        }
         settings.schedule.attach(&mut module).map(|()| module)
     }
 

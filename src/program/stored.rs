@@ -83,6 +83,7 @@ impl Program {
             pipeline,
             arch,
             schedule,
+            layouts,
         } = settings;
         let passes = match pipeline {
             Some(pipeline) => Some(pipeline.fingerprint()?),
@@ -99,6 +100,8 @@ impl Program {
         let locations = ops.map(location).collect_vec();
         let processor = emit::processor(device.machine(), arch.unwrap_or(device.arch()));
         let program = self.key(*fast_math, device.name());
-        Some(Key::of(&(program, locations, passes, schedule, processor)))
+        Some(Key::of(&(
+            program, locations, passes, schedule, layouts, processor,
+        )))
     }
 }

@@ -2,6 +2,7 @@
 
 mod domain;
 mod exact;
+mod fields;
 mod limits;
 mod names;
 mod oec;
@@ -18,6 +19,7 @@ use halocline_dialects::{
 use halocline_passes::pipeline::Level;
 use itertools::Itertools;
 
+pub use self::fields::resize_fields;
 use crate::{Source, case::inputs::Inputs, language};
 
 /// The most points along one axis, so that coordinates fit in 32 bits, halo included.
@@ -73,6 +75,7 @@ pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
     select(&mut module, source, options.entry.as_deref())?;
     names::check(module.functions()[0])?;
     exact::strip_flags(&mut module)?;
+    fields::forget_layouts(&mut module)?;
     Ok(Entry {
         module: adapt(module, options)?,
         domain_is_default: false,

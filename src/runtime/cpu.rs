@@ -63,13 +63,69 @@ fn container_room() -> Option<usize> {
 }
 
 impl Buffer {
-    fn bytes(&self) -> &[u8] {
+    pub fn zeros(bytes: usize) -> Result<Self> {
+        let mut storage: Vec<u8> = bytemuck::allocation::try_zeroed_vec(bytes + ALIGNMENT)
+            .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes of memory")))?;
+        let first = storage.as_mut_ptr().expose_provenance();
+        let address = first.next_multiple_of(ALIGNMENT);
+        Ok(Self {
+            storage,
+            start: address - first,
+            address,
+        })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address as u64
+    }
+
+    pub fn bytes(&self) -> &[u8] {
         &self.storage[self.start..][..self.storage.len() - ALIGNMENT]
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
         let length = self.storage.len() - ALIGNMENT;
         &mut self.storage[self.start..][..length]
+    }
+}
+
+impl Kernels {
+    pub fn load(plan: &Plan) -> Result<Self> {
+        let Code::Object(object) = &plan.code else {
+            return Err(Diagnostic::new("the plan is not for the CPU"));
+        };
+        let library = Library::load(object)?;
+        let function = |name: &String| {
+            // SAFETY: every kernel of an object file has this type.
+            let typed = |address| unsafe { transmute::<usize, Kernel>(address) };
+            library.address(name).map(typed)
+        };
+        Ok(Self {
+            functions: plan.kernels.iter().map(function).try_collect()?,
+            _library: library,
+        })
+    }
+
+    /// Runs one kernel on the `threads` of the current pool or, if that is 1, on this thread alone.
+    ///
+    /// # Safety
+    /// As for [`Backend::launch`].
+    pub unsafe fn launch(&self, launch: &Launch, words: &[u64], threads: usize) -> Result<()> {
+        let Extent::Tasks { begin, end } = launch.extent else {
+            return Err(Diagnostic::new("the CPU cannot launch a grid"));
+        };
+        let (kernel, tasks) = (self.functions[launch.kernel], end.saturating_sub(begin));
+        // SAFETY: the caller's promise, and the tasks of a parallel loop are independent.
+        let run = |begin, end| unsafe { kernel(begin, end, words.as_ptr()) };
+        if threads == 1 && tasks > 0 {
+            run(begin, end);
+            return Ok(());
+        }
+        let shares = tasks.min(SHARES_PER_THREAD * threads as u64);
+        let start = |share: u64| begin + share * (tasks / shares) + share.min(tasks % shares);
+        let all = (0..shares).into_par_iter();
+        all.for_each(|share| run(start(share), start(share + 1)));
+        Ok(())
     }
 }
 
@@ -90,19 +146,11 @@ impl Backend for Cpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        let mut storage: Vec<u8> = bytemuck::allocation::try_zeroed_vec(bytes + ALIGNMENT)
-            .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes of memory")))?;
-        let first = storage.as_mut_ptr().expose_provenance();
-        let address = first.next_multiple_of(ALIGNMENT);
-        Ok(Buffer {
-            storage,
-            start: address - first,
-            address,
-        })
+        Buffer::zeros(bytes)
     }
 
     fn address(&self, buffer: &Buffer) -> u64 {
-        buffer.address as u64
+        buffer.address()
     }
 
     fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
@@ -125,33 +173,12 @@ impl Backend for Cpu {
     }
 
     fn load(&self, plan: &Plan) -> Result<Kernels> {
-        let Code::Object(object) = &plan.code else {
-            return Err(Diagnostic::new("the plan is not for the CPU"));
-        };
-        let library = Library::load(object)?;
-        let function = |name: &String| {
-            // SAFETY: every kernel of an object file has this type.
-            let typed = |address| unsafe { transmute::<usize, Kernel>(address) };
-            library.address(name).map(typed)
-        };
-        Ok(Kernels {
-            functions: plan.kernels.iter().map(function).try_collect()?,
-            _library: library,
-        })
+        Kernels::load(plan)
     }
 
     unsafe fn launch(&self, kernels: &Kernels, launch: &Launch, words: &[u64]) -> Result<()> {
-        let Extent::Tasks { begin, end } = launch.extent else {
-            return Err(Diagnostic::new("the CPU cannot launch a grid"));
-        };
-        let (kernel, tasks) = (kernels.functions[launch.kernel], end.saturating_sub(begin));
-        let shares = tasks.min(SHARES_PER_THREAD * rayon::current_num_threads() as u64);
-        let start = |share: u64| begin + share * (tasks / shares) + share.min(tasks % shares);
-        (0..shares).into_par_iter().for_each(|share| {
-            // SAFETY: the caller's promise, and the tasks of a parallel loop are independent.
-            unsafe { kernel(start(share), start(share + 1), words.as_ptr()) }
-        });
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { kernels.launch(launch, words, rayon::current_num_threads()) }
     }
 
     fn record(&self, _: impl FnOnce() -> Result<()>) -> Result<Option<Infallible>> {

@@ -29,11 +29,7 @@ impl Cuda {
     /// Opens the first card that the driver shows.
     pub fn open() -> Result<Self> {
         let way_out = "`--target cpu` needs no GPU";
-        // SAFETY: this loads the driver's library, whose initialisers we must trust.
-        if !unsafe { sys::is_culib_present() } {
-            let message = "there is no CUDA driver: `libcuda.so.1` cannot be loaded";
-            return Err(Diagnostic::new(message).note(way_out));
-        }
+        require_driver().map_err(|error| error.note(way_out))?;
         let opened = CudaContext::new(0).map_err(failed("find a GPU"));
         let context = opened.map_err(|error| error.note(way_out))?;
         // SAFETY: there is only one stream, which orders every use of every buffer.
@@ -55,16 +51,8 @@ impl Cuda {
 
     /// The architecture of the first card, if there is one. Opening it takes longer than compiling.
     pub fn arch_at_hand() -> Option<GpuArch> {
-        use sys::CUdevice_attribute::{
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
-        };
-        // SAFETY: as in `open`.
-        unsafe { sys::is_culib_present() }.then_some(())?;
-        let card = result::init().and_then(|()| result::device::get(0)).ok()?;
-        // SAFETY: the driver has just named this card.
-        let number = |part| unsafe { result::device::get_attribute(card, part) }.ok();
-        GpuArch::of_card(number(MAJOR)? as u32, number(MINOR)? as u32)
+        require_driver().ok()?;
+        arch_of(result::init().and_then(|()| result::device::get(0)).ok()?)
     }
 
     pub fn arch(&self) -> GpuArch {
@@ -191,12 +179,31 @@ impl Clock for Cuda {
     }
 }
 
+/// Loads the driver's library, without which every call into it would panic.
+pub(crate) fn require_driver() -> Result<()> {
+    let missing = || Diagnostic::new("there is no CUDA driver: `libcuda.so.1` cannot be loaded");
+    // SAFETY: we must trust its initialisers.
+    let is_present = unsafe { sys::is_culib_present() };
+    is_present.then_some(()).ok_or_else(missing)
+}
+
+/// The architecture of a card that the driver has named, unless it is too old.
+pub(crate) fn arch_of(card: sys::CUdevice) -> Option<GpuArch> {
+    use sys::CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+    };
+    // SAFETY: the driver refuses a card that it does not know.
+    let number = |part| unsafe { result::device::get_attribute(card, part) }.ok();
+    GpuArch::of_card(number(MAJOR)? as u32, number(MINOR)? as u32)
+}
+
 fn staging(bytes: usize) -> Result<Vec<u8>> {
     bytemuck::allocation::try_zeroed_vec(bytes)
         .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes on the host")))
 }
 
-fn failed(action: &str) -> impl Fn(DriverError) -> Diagnostic {
+pub(crate) fn failed(action: &str) -> impl Fn(DriverError) -> Diagnostic {
     move |error| {
         let reason = error.error_string().unwrap_or(c"unknown error");
         let (reason, code) = (reason.to_string_lossy(), error.0 as u32);

@@ -73,3 +73,6 @@ fn check(error: LLVMErrorRef) -> Result<()> {
 
 // SAFETY: LLVM's JIT is made for use from any thread, and this is its only owner.
 unsafe impl Send for Library {}
+
+// SAFETY: its only use through a shared reference is a lookup, which the JIT locks.
+unsafe impl Sync for Library {}

@@ -1,7 +1,7 @@
 //! Executes plans. Nothing here knows of MLIR.
 
-mod cpu;
-mod cuda;
+pub(crate) mod cpu;
+pub(crate) mod cuda;
 mod guarded;
 mod instance;
 mod jit;

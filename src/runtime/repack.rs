@@ -21,17 +21,15 @@ pub(super) fn unpad(layout: &Memref, padded: &[u8], dense: &mut [u8]) {
 /// The bytes of each run of neighbouring elements: in the dense array, and in the buffer.
 fn rows(layout: &Memref) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     let dimensions = layout.sizes.iter().zip(&layout.strides).rev();
-    let mut outer = dimensions
-        .map(|(&size, &stride)| (size as usize, stride as usize))
-        .peekable();
+    let mut outer = dimensions.map(|(&size, &stride)| (size, stride)).peekable();
     let mut length = 1;
     while let Some((size, _)) = outer.next_if(|&(_, stride)| stride == length) {
         length *= size;
     }
     let outer: Vec<_> = outer.collect();
-    let (bytes, offset) = (layout.element.bytes(), layout.offset as usize);
-    let run = move |first: usize| first * bytes..(first + length) * bytes;
-    (0..outer.iter().map(|&(size, _)| size).product()).map(move |row: usize| {
+    let (bytes, offset) = (layout.element.bytes(), layout.offset);
+    let run = move |first: i64| first as usize * bytes..(first + length) as usize * bytes;
+    (0..outer.iter().map(|&(size, _)| size).product()).map(move |row: i64| {
         let (mut rest, mut first) = (row, offset);
         for &(size, stride) in &outer {
             first += rest % size * stride;

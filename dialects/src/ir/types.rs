@@ -103,7 +103,9 @@ impl Memref {
     /// The elements from the start of its allocation to just past its last one.
     pub fn span(&self) -> i64 {
         let dimensions = self.sizes.iter().zip(&self.strides);
-        let last: i64 = dimensions.map(|(size, stride)| (size - 1) * stride).sum();
+        let last: i64 = dimensions
+            .map(|(size, stride)| (size - 1) * stride.max(&0))
+            .sum();
         self.offset + last + 1
     }
 }
@@ -212,8 +214,12 @@ impl<'a> Type<'a> {
                 offset,
             })
         }?;
-        let mut numbers = memref.sizes.iter().chain(&memref.strides);
-        (numbers.all(|&number| number >= 0) && memref.offset >= 0).then_some(memref)
+        // What is dynamic reads as the least number.
+        let is_static = memref.sizes.iter().all(|&size| size >= 0)
+            && memref.strides.iter().all(|&stride| stride != i64::MIN);
+        let dimensions = memref.sizes.iter().zip(&memref.strides);
+        let back = dimensions.map(|(size, stride)| (size - 1).saturating_mul(*stride.min(&0)));
+        (is_static && back.fold(memref.offset, i64::saturating_add) >= 0).then_some(memref)
     }
 }
 

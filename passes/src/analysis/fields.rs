@@ -27,6 +27,12 @@ pub fn carried(value: Value<'_>) -> Option<(Op<'_>, usize)> {
     }
 }
 
+/// Whether a time loop carries this argument or allocation.
+pub fn is_carried(field: Value) -> bool {
+    let carries = |user: &Op| user.name().starts_with("scf.");
+    field.ty().is_field() && field.users().iter().any(carries)
+}
+
 fn is_cast(op: &Op) -> bool {
     op.is("stencil.cast") || op.is("stencil.external_load")
 }

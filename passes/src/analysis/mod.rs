@@ -1,5 +1,6 @@
 //! Analyses: plain functions from IR to plain data.
 
+mod arrays;
 mod coverage;
 mod demand;
 mod emptiness;
@@ -14,11 +15,12 @@ mod support;
 mod touches;
 mod traffic;
 
+pub use arrays::{ArrayLayout, LAYOUTS};
 pub use coverage::{check_definitions, check_halos, pieces};
 pub use demand::Demand;
 pub use emptiness::Fill;
 pub use exposure::{exposed, written};
-pub use fields::{Memory, carried, declared_grid};
+pub use fields::{Memory, carried, declared_grid, is_carried};
 pub use guards::Guards;
 pub use privacy::{Depth, private_depths};
 pub use signature::{

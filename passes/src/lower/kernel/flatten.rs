@@ -48,8 +48,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
                 .operand(buffer)
                 .producer()
                 .is_some_and(|op| op.is("memref.alloca"));
-            if let Some(layout) =
-                layout.filter(|layout| layout.strides.last() == Some(&1) && !is_column)
+            if let Some(layout) = layout.filter(|layout| !layout.strides.is_empty() && !is_column)
                 && is_in_kernel_module(op)
             {
                 flattener.access(op, buffer, &layout);

@@ -1,16 +1,19 @@
-//! How fields lie in memory: i has unit stride, and every row has one point aligned, unless the
-//! function asks for dense fields.
+//! How fields lie in memory: as the function says of a caller's arrays. In all others i has unit
+//! stride and every row has one point aligned, unless the function asks for dense fields.
+
+use std::collections::HashMap;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::Bounds,
-    ir::{Function, Memref, Op, Rewriter, Scalar, Value},
+    ir::{Function, Memref, Rewriter, Scalar, Value},
     stencil::{Grid, Stage},
 };
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use crate::{
-    analysis::{Memory, UNUSED_FIELD},
+    analysis::{ArrayLayout, Memory, UNUSED_FIELD, is_carried},
     plan::schedule::{DENSE, VECTOR_BYTES},
 };
 
@@ -35,8 +38,9 @@ pub struct Layout<'a> {
     pub alignment: i64,
 }
 
-/// The memref type of each argument, allocation and carried field of a function.
-pub struct Layouts<'a>(IndexMap<Value<'a>, Memref>);
+/// The memref type of each argument, allocation and carried field of a function, with the bytes to
+/// which its pointer is aligned.
+pub struct Layouts<'a>(IndexMap<Value<'a>, (Memref, usize)>);
 
 /// The type in which elements are kept: a boolean takes a byte.
 pub fn stored_as(element: Scalar) -> Scalar {
@@ -57,6 +61,7 @@ impl<'a> Layouts<'a> {
             values.extend(op.results());
         }
         values.retain(|&value| value.ty().is_field() && Memory::of(value).base == value);
+        let given = given(function, &values)?;
         let layout = |field: Value<'a>| {
             let too_large = || {
                 Diagnostic::at(
@@ -66,10 +71,15 @@ impl<'a> Layouts<'a> {
             };
             let is_own = is_temporary(field);
             let is_dense = function.attribute(DENSE).is_some() && !is_own;
-            Ok((
-                field,
-                laid_out(&field.grid(), is_own, is_dense).ok_or_else(too_large)?,
-            ))
+            let (memref, alignment) = match given.get(&field) {
+                Some(array) => {
+                    let memref = as_given(&field.grid(), array).ok_or_else(too_large)?;
+                    let alignment = array.alignment(memref.element);
+                    (Some(memref), alignment)
+                }
+                None => (laid_out(&field.grid(), is_own, is_dense), LINE_BYTES),
+            };
+            Ok((field, (memref.ok_or_else(too_large)?, alignment)))
         };
         values
             .into_iter()
@@ -84,15 +94,16 @@ impl<'a> Layouts<'a> {
             grid.bounds.unwrap_or(UNUSED_FIELD),
             grid.element.as_scalar(),
         );
-        let memref = &self.0[&base];
-        let rows = memref.strides.iter().rev().skip(1);
+        let (memref, pointer) = &self.0[&base];
+        let mut dimensions = memref.sizes.iter().zip(&memref.strides).rev();
+        let has_rows = dimensions.next().is_some_and(|(_, &stride)| stride == 1);
+        let rows = dimensions.filter_map(|(&size, &stride)| (size > 1).then_some(stride));
+        let start = (pointer / memref.element.bytes()) as i64;
         Layout {
-            alignment: 1
-                << rows
-                    .map(|stride| stride.trailing_zeros())
-                    .min()
-                    .unwrap_or(4)
-                    .min(4),
+            alignment: match has_rows {
+                true => 1 << rows.fold(start, |all, row| all | row).trailing_zeros(),
+                false => 1,
+            },
             base,
             component,
             bounds,
@@ -103,7 +114,7 @@ impl<'a> Layouts<'a> {
 
     /// Turns the fields into memrefs. Their grids cannot be read after this.
     pub fn retype(self, rewriter: &Rewriter<'a>) {
-        for (field, memref) in self.0 {
+        for (field, (memref, _)) in self.0 {
             let ty = field.ty().context().memref(&memref);
             rewriter.set_type(field, ty);
             if let Some(alloc) = field.producer().filter(|op| op.is("stencil.alloc")) {
@@ -122,8 +133,73 @@ impl<'a> Layouts<'a> {
 
 /// Whether only this function's stages see `field`. Those that a time loop rotates must all be alike.
 fn is_temporary(field: Value) -> bool {
-    let rotates = |user: &Op| user.name().starts_with("scf.");
-    field.producer().is_some_and(|op| op.is("stencil.alloc")) && !field.users().iter().any(rotates)
+    field.producer().is_some_and(|op| op.is("stencil.alloc")) && !is_carried(field)
+}
+
+/// The stated layouts: those of arguments, and of all `fields` that a time loop swaps with one.
+fn given<'a>(
+    function: Function<'a>,
+    fields: &[Value<'a>],
+) -> Result<HashMap<Value<'a>, ArrayLayout>> {
+    let arguments = function.body().arguments().into_iter();
+    let mut given = HashMap::new();
+    for (argument, layout) in arguments.zip(ArrayLayout::all_of(function)?) {
+        let Some((grid, layout)) = argument.ty().as_grid().zip(layout) else {
+            continue;
+        };
+        let (name, rank) = (
+            Memory::of(argument).name(),
+            grid.axes.rank() + grid.data.len(),
+        );
+        if layout.strides.len() != rank {
+            return Err(function.error(format!("the layout of `{name}` needs {rank} strides")));
+        }
+        given.insert(argument, layout);
+    }
+    let mut known = 0;
+    while std::mem::replace(&mut known, given.len()) < known {
+        for &field in fields {
+            let alike = [vec![field], Memory::of(field).roots()].concat();
+            let mut layouts = alike.iter().filter_map(|each| given.get(each).cloned());
+            match layouts.all_equal_value() {
+                Ok(layout) => given.extend(alike.iter().map(|&each| (each, layout.clone()))),
+                Err(None) => {}
+                Err(Some(_)) => {
+                    let names = alike[1..].iter().filter(|root| root.producer().is_none());
+                    let names = names.map(|&root| Memory::of(root).name()).join("` and `");
+                    return Err(function.error(format!(
+                        "a time loop swaps `{names}`, so their arrays need the same strides"
+                    )));
+                }
+            }
+        }
+    }
+    Ok(given)
+}
+
+/// A caller's array, from a pointer that is aligned and lies at or just before its lowest address.
+fn as_given(grid: &Grid, array: &ArrayLayout) -> Option<Memref> {
+    let (element, bounds) = (
+        stored_as(grid.element.as_scalar()?),
+        grid.bounds.unwrap_or(UNUSED_FIELD),
+    );
+    let sizes = [grid.axes.pick(bounds.size()), grid.data.clone()].concat();
+    let dimensions = sizes.iter().zip(&array.strides);
+    let reaches = dimensions.map(|(&size, &stride)| i128::from(size - 1) * i128::from(stride));
+    if reaches.clone().map(i128::abs).sum::<i128>() >= MAX_ELEMENTS.into() {
+        return None;
+    }
+    let back = -reaches.filter(|&reach| reach < 0).sum::<i128>();
+    let corner = grid.axes.pick(bounds.lo).into_iter().zip(&array.strides);
+    let corner = corner.map(|(first, &stride)| i128::from(first) * i128::from(stride));
+    let lowest = (array.phase.unwrap_or(0) / element.bytes()) as i128 + corner.sum::<i128>() - back;
+    let lanes = (array.alignment(element) / element.bytes()) as i128;
+    Some(Memref {
+        element,
+        sizes: sizes.into_iter().rev().collect(),
+        strides: array.strides.iter().rev().copied().collect(),
+        offset: (back + lowest.rem_euclid(lanes)) as i64,
+    })
 }
 
 /// The dimensions run from the last data dimension to i. Tiles begin at a stage's first point, so

@@ -1,0 +1,101 @@
+//! Launches on the host: small work on the caller's thread, the rest on a pool of our own.
+
+use std::{
+    env, process,
+    sync::{
+        Mutex,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use halocline_dialects::diagnostic::Result;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::{
+    plan::Plan,
+    runtime::cpu::{self, Buffer},
+};
+
+/// Launches of so many points are worth waking the pool for, however little each computes.
+const MANY_POINTS: i64 = 1 << 16;
+
+/// So are those that have taken so long on one thread, so many times in a row.
+const LONG: Duration = Duration::from_micros(60);
+const LONG_RUNS: u32 = 3;
+
+pub struct Kernels {
+    pub code: cpu::Kernels,
+    launches: u32,
+    /// How many of the latest runs took long.
+    long_runs: AtomicU32,
+}
+
+/// Memory for temporaries. It grows to the most that any call has needed.
+#[derive(Default)]
+pub struct Arena(Option<Buffer>);
+
+impl Kernels {
+    pub fn load(plan: &Plan) -> Result<Self> {
+        // A kernel that is launched many times may do only a level each time.
+        let (kernels, launches) = (plan.kernels.len() as i64, plan.launches.len().max(1) as i64);
+        let points = plan.signature.domain.into_iter();
+        let is_large = points.fold(kernels, i64::saturating_mul) / launches >= MANY_POINTS;
+        Ok(Self {
+            code: cpu::Kernels::load(plan)?,
+            launches: launches as u32,
+            long_runs: AtomicU32::new(if is_large { LONG_RUNS } else { 0 }),
+        })
+    }
+
+    /// Runs `launches` where that is quickest, and tells it how many threads it has.
+    pub fn on_threads(&self, launches: impl FnOnce(usize) -> Result<()> + Send) -> Result<()> {
+        let long_runs = self.long_runs.load(Relaxed);
+        if long_runs >= LONG_RUNS {
+            return match pool() {
+                Some(pool) => pool.install(|| launches(pool.current_num_threads())),
+                None => launches(1),
+            };
+        }
+        let start = Instant::now();
+        launches(1)?;
+        let is_long = start.elapsed() > LONG * self.launches;
+        if is_long || long_runs > 0 {
+            let in_a_row = if is_long { long_runs + 1 } else { 0 };
+            self.long_runs.store(in_a_row, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl Arena {
+    /// The address of at least so many aligned bytes.
+    pub fn reserve(&mut self, bytes: usize) -> Result<u64> {
+        if self.0.as_ref().map_or(0, |held| held.bytes().len()) < bytes {
+            self.0 = None;
+            self.0 = Some(Buffer::zeros(bytes)?);
+        }
+        Ok(self.0.as_ref().map_or(0, Buffer::address))
+    }
+}
+
+/// The pool of this process, if it is to have more than one thread and can start them.
+///
+/// Threads do not survive `fork`, so a child makes its own, and must never drop its parent's.
+fn pool() -> Option<&'static ThreadPool> {
+    static POOL: Mutex<Option<(u32, Option<&'static ThreadPool>)>> = Mutex::new(None);
+    let process = process::id();
+    let mut known = POOL.lock().ok()?;
+    if let Some((_, pool)) = known.filter(|&(owner, _)| owner == process) {
+        return pool;
+    }
+    // Models say with OpenMP's variable how many cores each of their ranks has.
+    let stated = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"].into_iter();
+    let mut stated = stated.filter_map(|name| env::var(name).ok()?.split(',').next()?.parse().ok());
+    let builder = ThreadPoolBuilder::new().num_threads(stated.next().unwrap_or(0));
+    let pool = builder.build().ok();
+    let pool = pool.filter(|pool| pool.current_num_threads() > 1);
+    let pool = pool.map(|pool| &*Box::leak(Box::new(pool)));
+    *known = Some((process, pool));
+    pool
+}

@@ -1,0 +1,106 @@
+//! A plan for one domain and one set of layouts, loaded and ready to launch.
+
+use halocline_dialects::diagnostic::Result;
+
+use super::{arrays::Binding, cpu, cuda};
+use crate::plan::{ALIGNMENT, Argument, Code, Launch, Plan};
+
+pub struct Variant {
+    kernels: Kernels,
+    launches: Vec<Launch>,
+    /// For each parameter, [`Plan::origin_bytes`].
+    origins: Vec<i64>,
+    /// Where each temporary starts in one block of memory, and then where that ends.
+    temporaries: Vec<usize>,
+}
+
+enum Kernels {
+    Cpu(cpu::Kernels),
+    Cuda(cuda::Kernels),
+}
+
+/// The memory that launching needs.
+#[derive(Default)]
+pub struct Workspace {
+    words: Vec<u64>,
+    pointers: Vec<*mut std::ffi::c_void>,
+    temporaries: cpu::Arena,
+}
+
+impl Variant {
+    /// Loads a plan on the CPU, or into the current context of a GPU.
+    pub fn load(plan: Plan, gpu: Option<&cuda::Current>) -> Result<Self> {
+        let kernels = match (&plan.code, gpu) {
+            (Code::Ptx { text, .. }, Some(gpu)) => Kernels::Cuda(gpu.load(text, &plan.kernels)?),
+            _ => Kernels::Cpu(cpu::Kernels::load(&plan)?),
+        };
+        let ends = plan.temporaries.iter().scan(0usize, |end, bytes| {
+            *end = end.saturating_add(bytes.next_multiple_of(ALIGNMENT));
+            Some(*end)
+        });
+        let parameters = 0..plan.layouts.len();
+        Ok(Self {
+            kernels,
+            origins: parameters.map(|n| plan.origin_bytes(n)).collect(),
+            temporaries: [0].into_iter().chain(ends).collect(),
+            launches: plan.launches,
+        })
+    }
+
+    /// Makes every launch.
+    ///
+    /// # Safety
+    /// `binding` must be of live arrays that have the plan's layouts, and `gpu` the context that
+    /// the variant was loaded into.
+    pub unsafe fn run(
+        &self,
+        gpu: Option<&cuda::Current>,
+        binding: &Binding,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let bytes = self.temporaries[self.temporaries.len() - 1];
+        let Workspace {
+            words,
+            pointers,
+            temporaries,
+        } = workspace;
+        match &self.kernels {
+            Kernels::Cpu(kernels) => {
+                let block = temporaries.reserve(bytes)?;
+                kernels.on_threads(|threads| {
+                    self.each_launch(binding, block, words, |launch, words| {
+                        // SAFETY: the caller's promise, and the block is this thread's own.
+                        unsafe { kernels.code.launch(launch, words, threads) }
+                    })
+                })
+            }
+            Kernels::Cuda(kernels) => {
+                let gpu = gpu.expect("the context is a part of a variant's key");
+                let block = gpu.borrow(bytes)?;
+                self.each_launch(binding, block.address, words, |launch, words| {
+                    // SAFETY: the caller's promise, and the block goes back after the launches.
+                    unsafe { gpu.launch(kernels, launch, words, pointers) }
+                })
+            }
+        }
+    }
+
+    fn each_launch(
+        &self,
+        binding: &Binding,
+        temporaries: u64,
+        words: &mut Vec<u64>,
+        mut run: impl FnMut(&Launch, &mut [u64]) -> Result<()>,
+    ) -> Result<()> {
+        let word = |argument: &Argument| match *argument {
+            Argument::Constant(bits) => bits,
+            Argument::Temporary(number) => temporaries + self.temporaries[number] as u64,
+            Argument::Parameter(n) => binding.words[n].wrapping_sub(self.origins[n] as u64),
+        };
+        self.launches.iter().try_for_each(|launch| {
+            words.clear();
+            words.extend(launch.arguments.iter().map(word));
+            run(launch, words)
+        })
+    }
+}
