@@ -1,6 +1,7 @@
 # Finds or installs what the build needs. The other scripts source this file, from bash.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+wheels=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")/wheels
 debian_llvm=/usr/lib/llvm-22
 llvm_packages=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools libpolly-22-dev
     libclang-22-dev clang-22)
@@ -83,7 +84,7 @@ prepare_python() {
     export HALOCLINE_PYTHON=$root/.venv/bin/python
     if ! "$HALOCLINE_PYTHON" -m pip --version &>/dev/null; then
         python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv ||
-            fail "Python 3 with venv is missing" "Install it, or unset HALOCLINE_CORPUS."
+            fail "Python 3 with venv is missing" "Install it. scripts/test needs it only for HALOCLINE_CORPUS."
         python3 -m venv --clear "$root/.venv"
     fi
     say "installing into .venv with pip, unless they are there: $*"

@@ -1,4 +1,4 @@
-//! The arguments of a call: whether they fit the program, and where its fields lie in them.
+//! The arguments of a call, and whether they fit the program.
 
 use std::array;
 
@@ -7,18 +7,9 @@ use halocline_dialects::{
     geometry::{AXIS_NAMES, Bounds, Point},
     ir::Scalar,
 };
-use halocline_passes::{
-    analysis::{ArrayLayout, FieldParameter, Parameter, Signature},
-    pipeline::Machine,
-    plan::schedule::VECTOR_BYTES,
-};
-use itertools::izip;
+use halocline_passes::analysis::{FieldParameter, Parameter, Signature};
 
-use super::{
-    compiler::{Outline, Request},
-    overlap::Lattice,
-};
-use crate::{emit::GpuArch, read::MAX_EXTENT};
+use crate::read::MAX_EXTENT;
 
 /// The most dimensions of an array.
 pub const MAX_RANK: usize = 8;
@@ -51,29 +42,6 @@ pub struct View {
     pub origin: Option<Point>,
     /// Whether the program may store to it.
     pub is_writable: bool,
-}
-
-/// The arguments of one call, as kernels need them.
-#[derive(Default)]
-pub struct Binding {
-    /// For each parameter, the bits of a scalar or the address of a field's point (0, 0, 0).
-    pub words: Vec<u64>,
-    /// All that tells its variant from others on the same domain.
-    pub key: Vec<i64>,
-    fields: Vec<Field>,
-    /// Each input that is the very array of an output, with that output.
-    aliases: Vec<(usize, usize)>,
-}
-
-/// A field in use.
-struct Field {
-    parameter: usize,
-    strides: [i64; MAX_RANK],
-    rank: usize,
-    phase: Option<usize>,
-    is_written: bool,
-    /// The bytes that the program may touch.
-    memory: Lattice,
 }
 
 /// Refuses arguments that fit the program on no domain.
@@ -115,7 +83,7 @@ pub fn largest_domain(signature: &Signature, arguments: &[Argument]) -> Point {
     })
 }
 
-fn refuse(parameter: &Parameter, complaint: &str) -> Diagnostic {
+pub fn refuse(parameter: &Parameter, complaint: &str) -> Diagnostic {
     Diagnostic::new(format!("`{}` {complaint}", parameter.name))
 }
 
@@ -146,7 +114,7 @@ impl View {
 
     /// The index of the point 0 along one dimension, such that the array holds all of `touched`.
     /// An array that has no origin must be of the field's size or, if it `may_be_wider`, centred.
-    fn origin_along(
+    pub(super) fn origin_along(
         &self,
         (dimension, axis): (usize, usize),
         (field, touched): (Bounds, Bounds),
@@ -179,151 +147,5 @@ impl View {
              {first}..{end}: {}",
             needs(touched)
         ))
-    }
-}
-
-impl Binding {
-    /// Takes arguments of the right kinds, and refuses them unless the program can run on them.
-    pub fn fill(
-        &mut self,
-        outline: &Outline,
-        arguments: &[Argument],
-        machine: Machine,
-        may_be_wider: bool,
-    ) -> Result<()> {
-        let Outline { signature, touched } = outline;
-        self.words.clear();
-        self.fields.clear();
-        for (parameter, argument, touched) in izip!(&signature.parameters, arguments, touched) {
-            let word = match (argument, parameter.field.as_ref().zip(*touched)) {
-                (&Argument::Scalar(bits), _) => Ok(bits),
-                (_, None) => Ok(0),
-                (Argument::Absent, _) => Err("is in use, and needs an array".to_owned()),
-                (Argument::Array(view), Some(field)) => {
-                    self.add(view, field, signature.domain, machine, may_be_wider)
-                }
-            };
-            let word = word.map_err(|complaint| refuse(parameter, &complaint))?;
-            self.words.push(word);
-        }
-        self.find_aliases(&signature.parameters)
-    }
-
-    /// Notes the field of the next parameter, and gives the address of its point (0, 0, 0).
-    fn add(
-        &mut self,
-        view: &View,
-        (field, touched): (&FieldParameter, Bounds),
-        domain: Point,
-        machine: Machine,
-        may_be_wider: bool,
-    ) -> std::result::Result<u64, String> {
-        let bytes = view.element.bytes();
-        // The stride of a dimension of one element means nothing, and libraries differ on it.
-        let strides = array::from_fn(|n| view.strides[n] * i64::from(view.shape[n] > 1));
-        let (mut sizes, mut origin, mut corner) = (view.shape, view.address, view.address);
-        for along @ (dimension, axis) in field.axes.iter().enumerate() {
-            let index = view.origin_along(along, (field.bounds, touched), domain, may_be_wider)?;
-            let further = |address: usize, index: i64| {
-                let elements = index.wrapping_mul(strides[dimension]) as usize;
-                address.wrapping_add(elements.wrapping_mul(bytes))
-            };
-            origin = further(origin, index);
-            corner = further(corner, index + touched.lo[axis]);
-            sizes[dimension] = touched.size()[axis];
-        }
-        let memory = Lattice::new(corner, bytes, &sizes[..view.rank], &strides);
-        if view.address == 0 {
-            return Err("is a null pointer".to_owned());
-        } else if !view.address.is_multiple_of(bytes) {
-            return Err(format!("needs an address that is a multiple of {bytes}"));
-        } else if field.written && !view.is_writable {
-            return Err("is an output, but its array is read-only".to_owned());
-        }
-        self.fields.push(Field {
-            parameter: self.words.len(),
-            strides,
-            rank: view.rank,
-            // A CPU's vectors need no alignment, so one variant serves all.
-            phase: (machine == Machine::Cuda).then_some(origin % VECTOR_BYTES),
-            is_written: field.written,
-            memory: memory.ok_or("has strides that lead out of all memory")?,
-        });
-        Ok(origin as u64)
-    }
-
-    /// Refuses an output that shares memory with another field, but for an input that is itself.
-    fn find_aliases(&mut self, parameters: &[Parameter]) -> Result<()> {
-        self.aliases.clear();
-        let kind = |field: &Field| {
-            let Parameter { element, field, .. } = &parameters[field.parameter];
-            field.as_ref().map(|own| (element, own.axes, &own.data))
-        };
-        let is_same = |a: &Field, b: &Field| {
-            self.words[a.parameter] == self.words[b.parameter]
-                && a.strides[..a.rank] == b.strides[..b.rank]
-                && kind(a) == kind(b)
-        };
-        for output in self.fields.iter().filter(|field| field.is_written) {
-            for other in &self.fields {
-                if other.parameter == output.parameter || !output.memory.may_meet(&other.memory) {
-                    continue;
-                }
-                let is_taken = self.aliases.iter().any(|pair| pair.0 == other.parameter);
-                if other.is_written || is_taken || !is_same(output, other) {
-                    let [a, b] = [output, other].map(|field| &parameters[field.parameter].name);
-                    let message = format!("the output `{a}` overlaps `{b}` in memory");
-                    return Err(Diagnostic::new(message).note(
-                        "an output may share memory only with inputs that are the very same array, \
-                         with the same origin; pass a copy",
-                    ));
-                }
-                self.aliases.push((other.parameter, output.parameter));
-            }
-        }
-        Ok(())
-    }
-
-    /// Refuses an output whose points might not each have memory of their own.
-    pub fn check_outputs(&self, outline: &Outline) -> Result<()> {
-        let mut outputs = self.fields.iter().filter(|field| field.is_written);
-        let Some(output) = outputs.find(|field| !field.memory.is_nested()) else {
-            return Ok(());
-        };
-        let strides = &output.strides[..output.rank];
-        Err(refuse(
-            &outline.signature.parameters[output.parameter],
-            &format!("is an output, but with the strides {strides:?} its elements may overlap"),
-        ))
-    }
-
-    /// Sets [`Self::key`], for the CPU or for the CUDA context of this number.
-    pub fn write_key(&mut self, context: Option<u64>) {
-        self.key.clear();
-        self.key.push(context.map_or(-1, |number| number as i64));
-        for field in &self.fields {
-            self.key.extend(&field.strides[..field.rank]);
-            self.key.extend(field.phase.map(|phase| phase as i64));
-        }
-        let aliases = self.aliases.iter().flat_map(|&(a, b)| [a as i64, b as i64]);
-        self.key.extend(aliases);
-    }
-
-    /// What to compile for these arguments.
-    pub fn request(&self, domain: Option<Point>, machine: Machine, arch: GpuArch) -> Request {
-        let mut layouts = vec![None; self.words.len()];
-        for field in &self.fields {
-            layouts[field.parameter] = Some(ArrayLayout {
-                strides: field.strides[..field.rank].to_vec(),
-                phase: field.phase,
-            });
-        }
-        Request {
-            domain,
-            machine,
-            arch,
-            layouts,
-            aliases: self.aliases.clone(),
-        }
     }
 }

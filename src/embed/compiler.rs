@@ -1,7 +1,10 @@
 //! The part of embedding that needs MLIR. Its results are plain data, and are kept on disk by the
 //! text of the source, so that a later process does not even parse it.
 
-use std::thread;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    thread,
+};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -14,6 +17,7 @@ use halocline_passes::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::floats::Standard;
 use crate::{
     Program, ReadOptions, Source,
     cache::{Key, Plans},
@@ -25,11 +29,15 @@ use crate::{
     program::Settings,
 };
 
+static COMPILATIONS: AtomicU64 = AtomicU64::new(0);
+
 /// Which program of a source to take, and how it is to compute.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Options {
     /// As in [`ReadOptions`].
     pub entry: Option<String>,
+    /// The domain that counts as its own, which spares reading it for any other.
+    pub domain: Option<Point>,
     /// As in [`ReadOptions`].
     pub precision: Option<Scalar>,
     /// Whether floating-point arithmetic may be fused and reordered.
@@ -79,11 +87,11 @@ impl Outline {
 
 impl Compiler {
     pub fn new(source: Source, options: Options) -> Self {
-        let fits_arrays = language::recognises(&source);
+        let is_ours = language::recognises(&source);
         Self {
-            key: Key::of(&(&source.text, fits_arrays, &options)),
+            key: Key::of(&(&source.text, is_ours, &options)),
             source,
-            fits_arrays,
+            fits_arrays: is_ours && options.domain.is_none(),
             options,
         }
     }
@@ -138,12 +146,17 @@ impl Compiler {
     fn read(&self, domain: Option<Point>) -> Result<Program> {
         let options = ReadOptions {
             entry: self.options.entry.clone(),
-            domain,
+            domain: domain.or(self.options.domain),
             precision: self.options.precision,
             inputs: None,
         };
         Program::read(&self.source, &options)
     }
+}
+
+/// How often this process has had to read or compile a program, for want of it in the cache.
+pub fn compilations() -> u64 {
+    COMPILATIONS.load(Relaxed)
 }
 
 fn cached<T>(key: Key, work: impl Fn() -> Result<T> + Sync) -> Result<T>
@@ -158,6 +171,8 @@ where
 
 /// Works on a thread of its own, since the caller's stack may be small and must see no panic.
 fn apart<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
+    COMPILATIONS.fetch_add(1, Relaxed);
+    let _floats = Standard::enter();
     let outcome = thread::scope(|scope| {
         let start = |bytes| {
             let worker = thread::Builder::new().stack_size(bytes);

@@ -12,6 +12,7 @@ use std::{
 use halocline_dialects::diagnostic::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::floats::Standard;
 use crate::{
     plan::Plan,
     runtime::cpu::{self, Buffer},
@@ -50,6 +51,8 @@ impl Kernels {
 
     /// Runs `launches` where that is quickest, and tells it how many threads it has.
     pub fn on_threads(&self, launches: impl FnOnce(usize) -> Result<()> + Send) -> Result<()> {
+        // The threads of a new pool inherit it.
+        let _floats = Standard::enter();
         let long_runs = self.long_runs.load(Relaxed);
         if long_runs >= LONG_RUNS {
             return match pool() {

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{CString, c_void},
+    ops::Range,
     ptr::null_mut,
     sync::{Arc, LazyLock},
 };
@@ -210,6 +211,16 @@ impl Current {
             address,
             lender: self,
         })
+    }
+
+    /// Puts a copy in the stream.
+    ///
+    /// # Safety
+    /// Both ends must be memory that lives until it is done.
+    pub unsafe fn copy(&self, from: Range<usize>, to: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { result::memcpy_dtod_async(to, from.start as u64, from.len(), self.stream) }
+            .map_err(failed("copy an input"))
     }
 
     /// Puts one kernel in the stream. `pointers` is room to work in.

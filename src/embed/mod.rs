@@ -1,13 +1,15 @@
 //! Runs programs on a caller's own memory. The Python package and the C API are built on this.
 //!
-//! A call finds where each field lies (`arrays`) and which of them overlap (`overlap`). That picks
+//! A call finds where each field lies (`binding`) and which of them overlap (`overlap`). That picks
 //! a variant of the program, which `compiler` makes when it is first needed, and `cpu` or `cuda`
 //! launches. No IR outlives a compilation, so a [`Stencil`] may be shared among threads.
 
 mod arrays;
+mod binding;
 mod compiler;
 mod cpu;
 mod cuda;
+mod floats;
 mod memo;
 mod overlap;
 #[cfg(test)]
@@ -22,15 +24,15 @@ pub use halocline_passes::{
     pipeline::{Level, Machine},
 };
 
+pub use self::{
+    arrays::{Argument, MAX_RANK, View},
+    compiler::{Options, Outline, compilations},
+};
 use self::{
-    arrays::Binding,
+    binding::Binding,
     compiler::Compiler,
     memo::Memo,
     variant::{Variant, Workspace},
-};
-pub use self::{
-    arrays::{Argument, MAX_RANK, View},
-    compiler::{Options, Outline},
 };
 pub use crate::compile::Form;
 use crate::{Source, language::MAX_GUESSES, runtime::Device};
@@ -262,7 +264,8 @@ impl Stencil {
     ) -> Result<Arc<Fitted>> {
         arrays::check_kinds(self.signature(), arguments).map_err(Fault::Arguments.of())?;
         let mut fitted = self.on(stated.unwrap_or(self.signature().domain))?;
-        if stated.is_none() && self.compiler.fits_arrays {
+        let is_fitted = stated.is_none() && self.compiler.fits_arrays;
+        if is_fitted {
             for _ in 0..MAX_GUESSES {
                 let signature = &fitted.outline.signature;
                 let fitting = arrays::largest_domain(signature, arguments);
@@ -272,7 +275,7 @@ impl Stencil {
                 fitted = self.on(fitting)?;
             }
         }
-        let bound = binding.fill(&fitted.outline, arguments, machine, stated.is_some());
+        let bound = binding.fill(&fitted.outline, arguments, machine, !is_fitted);
         bound.map(|()| fitted).map_err(Fault::Arguments.of())
     }
 

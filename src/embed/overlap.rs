@@ -3,7 +3,7 @@
 //! Two do if a sum of multiples of their strides makes up the distance between them. That is a
 //! bounded knapsack, but with the strides of real arrays each step leaves only a few choices.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use super::MAX_RANK;
 
@@ -45,6 +45,11 @@ impl Lattice {
             *step = Step { stride, last };
         }
         (first >= 0 && end < i64::MAX / 4).then_some(Self { first, end, steps })
+    }
+
+    /// The addresses from its lowest to its highest.
+    pub fn range(&self) -> Range<usize> {
+        self.first as usize..self.end as usize + 1
     }
 
     /// Whether each dimension steps over all of the faster ones, so that no two elements meet.

@@ -120,13 +120,12 @@ fn any_strides_give_the_same_values_and_leave_all_else_alone() {
 }
 
 #[test]
-fn an_output_may_be_its_input_or_lie_between_its_elements() {
+fn an_output_may_overlap_its_input_in_any_way() {
     let (smooth, strides) = (stencil(SMOOTH), [2, 14, 42]);
     check_smooth(&smooth, (0, strides), (0, strides));
     check_smooth(&smooth, (0, strides), (1, strides));
-    let shifted = Memory::with_input((0, strides)).run(&smooth, (0, strides), (2, strides));
-    let message = shifted.unwrap_err().diagnostic.message;
-    assert_eq!(message, "the output `v` overlaps `u` in memory");
+    check_smooth(&smooth, (0, strides), (2, strides));
+    check_smooth(&smooth, (0, strides), (3, [15, 5, 1]));
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! A plan for one domain and one set of layouts, loaded and ready to launch.
 
+use std::{ffi::c_void, ptr};
+
 use halocline_dialects::diagnostic::Result;
 
-use super::{arrays::Binding, cpu, cuda};
+use super::{binding::Binding, cpu, cuda};
 use crate::plan::{ALIGNMENT, Argument, Code, Launch, Plan};
 
 pub struct Variant {
@@ -23,7 +25,7 @@ enum Kernels {
 #[derive(Default)]
 pub struct Workspace {
     words: Vec<u64>,
-    pointers: Vec<*mut std::ffi::c_void>,
+    pointers: Vec<*mut c_void>,
     temporaries: cpu::Arena,
 }
 
@@ -55,10 +57,11 @@ impl Variant {
     pub unsafe fn run(
         &self,
         gpu: Option<&cuda::Current>,
-        binding: &Binding,
+        binding: &mut Binding,
         workspace: &mut Workspace,
     ) -> Result<()> {
-        let bytes = self.temporaries[self.temporaries.len() - 1];
+        let own = self.temporaries[self.temporaries.len() - 1];
+        let bytes = own.saturating_add(binding.copied_bytes());
         let Workspace {
             words,
             pointers,
@@ -67,6 +70,11 @@ impl Variant {
         match &self.kernels {
             Kernels::Cpu(kernels) => {
                 let block = temporaries.reserve(bytes)?;
+                binding.copy_inputs(block + own as u64, |from, to| {
+                    // SAFETY: the range lies within one of the caller's arrays, and the block has room.
+                    unsafe { ptr::copy(from.start as *const u8, to as *mut u8, from.len()) };
+                    Ok(())
+                })?;
                 kernels.on_threads(|threads| {
                     self.each_launch(binding, block, words, |launch, words| {
                         // SAFETY: the caller's promise, and the block is this thread's own.
@@ -77,6 +85,9 @@ impl Variant {
             Kernels::Cuda(kernels) => {
                 let gpu = gpu.expect("the context is a part of a variant's key");
                 let block = gpu.borrow(bytes)?;
+                // SAFETY: as on the CPU.
+                let copy = |from, to| unsafe { gpu.copy(from, to) };
+                binding.copy_inputs(block.address + own as u64, copy)?;
                 self.each_launch(binding, block.address, words, |launch, words| {
                     // SAFETY: the caller's promise, and the block goes back after the launches.
                     unsafe { gpu.launch(kernels, launch, words, pointers) }

@@ -1,0 +1,18 @@
+"""Compiles stencils for CPUs and NVIDIA GPUs, and runs them on the caller's own arrays."""
+
+from halocline._errors import ArgumentError, CompileError, DeviceError, Error
+from halocline._native import VERSION as __version__
+from halocline._native import Frozen
+from halocline._stencil import Parameter, Stencil, compile
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "Frozen",
+    "Parameter",
+    "Stencil",
+    "__version__",
+    "compile",
+]

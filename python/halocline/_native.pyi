@@ -1,0 +1,42 @@
+from collections.abc import Sequence
+from os import PathLike
+from typing import Self, final
+
+__all__ = ["VERSION", "Frozen", "Program", "compilations"]
+
+VERSION: str
+
+@final
+class Program:
+    def __new__(
+        cls,
+        path: str | PathLike[str],
+        text: str | None,
+        entry: str | None,
+        domain: Sequence[int] | None,
+        is_single: bool | None,
+        fast_math: bool,
+    ) -> Self: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def parameters(self) -> list[tuple[str, str, str | None, list[int], bool, bool]]: ...
+    def halos(self, domain: Sequence[int] | None) -> list[list[list[int]] | None]: ...
+
+@final
+class Frozen:
+    """A stencil with its origins and its domain settled. `Stencil.freeze` makes one."""
+
+    def __new__(
+        cls,
+        program: Program,
+        origins: Sequence[Sequence[int] | None],
+        domain: Sequence[int] | None,
+    ) -> Self: ...
+    def __call__(self, /, *args: object, stream: object = None, **kwargs: object) -> None:
+        """Runs it, as `Stencil.__call__` does."""
+    def _text(
+        self, level: str, on_gpu: bool | None, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> str: ...
+
+def compilations() -> int: ...

@@ -1,0 +1,184 @@
+"""Stencils as callables."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from halocline._errors import ArgumentError
+from halocline._native import Frozen, Program
+
+AXES = "ijk"
+
+Domain = Sequence[int]
+Origin = Sequence[int] | Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A field or a scalar that a stencil takes."""
+
+    name: str
+    dtype: str
+    """NumPy's name for the type of its elements."""
+    axes: str | None
+    """The axes of a field, such as "ijk" or "k". A scalar has `None`."""
+    data: tuple[int, ...]
+    """The sizes of the data dimensions, which follow the axes."""
+    read: bool
+    written: bool
+
+
+class Stencil:
+    """A program that compiles itself for each new domain, layout and device that it meets."""
+
+    __module__ = "halocline"
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._plain = Frozen(program, (), None)
+        self.name = program.name
+        self.parameters = tuple(
+            Parameter(name, dtype, axes, tuple(data), read, written)
+            for name, dtype, axes, data, read, written in program.parameters
+        )
+
+    def __repr__(self) -> str:
+        return f"<halocline.Stencil {self.name}({', '.join(p.name for p in self.parameters)})>"
+
+    def __call__(
+        self,
+        /,
+        *args: object,
+        origin: Origin | None = None,
+        domain: Domain | None = None,
+        stream: object = None,
+        **kwargs: object,
+    ) -> None:
+        """Runs it where the arrays are, on arguments given by position or by name.
+
+        `origin` and `domain` are as for `freeze`. On a GPU it returns once the work is in
+        `stream`, which by default is the current one of CuPy or PyTorch.
+        """
+        self.freeze(origin=origin, domain=domain)(*args, stream=stream, **kwargs)
+
+    def freeze(self, *, origin: Origin | None = None, domain: Domain | None = None) -> Frozen:
+        """The same with `origin` and `domain` settled, which makes each call quicker.
+
+        `origin` is the index of the domain's first point: one (i, j, k) for all arrays, or a
+        mapping from names to one index for each axis of that field, with "_all_" for the rest.
+        `domain` is the number of points along i, j and k.
+        """
+        if origin is None and domain is None:
+            return self._plain
+        return Frozen(self._program, self._origins(origin), _domain(domain))
+
+    def halo(self, domain: Domain | None = None) -> dict[str, tuple[tuple[int, int], ...]]:
+        """For each field in use and each of its axes, the points needed below and above the domain.
+
+        They are negative where less than all of the domain is needed.
+        """
+        return {
+            parameter.name: tuple(
+                (below, above)
+                for axis, (below, above) in zip(AXES, halo, strict=True)
+                if axis in (parameter.axes or "")
+            )
+            for parameter, halo in zip(
+                self.parameters, self._program.halos(_domain(domain)), strict=True
+            )
+            if halo is not None
+        }
+
+    def ir(
+        self,
+        level: Literal["stencil", "loops", "gpu", "llvm", "ptx"] = "stencil",
+        /,
+        *args: object,
+        target: Literal["cpu", "cuda"] | None = None,
+        origin: Origin | None = None,
+        domain: Domain | None = None,
+        **kwargs: object,
+    ) -> str:
+        """The program at one level, as a call with these arguments compiles it, if there are any.
+
+        It needs no GPU. By default, `target` is where the arrays are or what the level implies.
+        """
+        _require_choice("target", target, (None, "cpu", "cuda"))
+        on_gpu = None if target is None else target == "cuda"
+        return self.freeze(origin=origin, domain=domain)._text(level, on_gpu, args, kwargs)
+
+    def _origins(self, origin: Origin | None) -> list[list[int] | None]:
+        """That of each parameter, along i, j and k."""
+        if not isinstance(origin, Mapping):
+            return [None if origin is None else _point("origin", origin, 0)] * len(self.parameters)
+        fields = {p.name for p in self.parameters if p.axes is not None}
+        if unknown := origin.keys() - fields - {"_all_"}:
+            raise ArgumentError(f"`origin` names `{min(map(str, unknown))}`, which is no field")
+        rest = _point("origin", origin["_all_"], 0) if "_all_" in origin else None
+        return [
+            _own_origin(p, origin[p.name]) if p.name in origin else rest for p in self.parameters
+        ]
+
+
+def compile(
+    source: str | os.PathLike[str],
+    *,
+    entry: str | None = None,
+    domain: Domain | None = None,
+    precision: Literal["f32", "f64"] | None = None,
+    math: Literal["strict", "fast"] = "strict",
+    name: str = "<string>",
+) -> Stencil:
+    """Reads and checks a program in the `.stencil` language or in MLIR.
+
+    `source` is a path, or the text itself if it is a `str` with a brace or a line break in it;
+    messages then call it `name`. `entry` picks one of several programs. `domain` is that of calls
+    that state none. `precision` and `math` are as on the command line.
+    """
+    _require_choice("precision", precision, (None, "f32", "f64"))
+    _require_choice("math", math, ("strict", "fast"))
+    text = source if isinstance(source, str) and ("{" in source or "\n" in source) else None
+    is_single = None if precision is None else precision == "f32"
+    path = source if text is None else name
+    return Stencil(Program(path, text, entry, _domain(domain), is_single, math == "fast"))
+
+
+def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+
+
+def _integers(name: str, values: Sequence[int]) -> list[int]:
+    try:
+        integers = [operator.index(value) for value in values]
+    except TypeError:
+        raise ArgumentError(f"`{name}` needs a sequence of integers, not {values!r}") from None
+    if any(integer.bit_length() > 32 for integer in integers):
+        raise ArgumentError(f"`{name}` lies beyond 32-bit coordinates: {values!r}")
+    return integers
+
+
+def _point(name: str, values: Sequence[int], rest: int) -> list[int]:
+    integers = _integers(name, values)
+    if not 1 <= len(integers) <= len(AXES):
+        raise ArgumentError(f"`{name}` needs a number for each of i, j and k, not {values!r}")
+    return integers + [rest] * (len(AXES) - len(integers))
+
+
+def _domain(domain: Domain | None) -> list[int] | None:
+    sizes = None if domain is None else _point("domain", domain, 1)
+    if sizes and min(sizes) < 0:
+        raise ArgumentError(f"`domain` has a negative size: {domain!r}")
+    return sizes
+
+
+def _own_origin(field: Parameter, origin: Sequence[int]) -> list[int]:
+    axes, integers = field.axes or "", _integers("origin", origin)
+    if not len(axes) <= len(integers) <= len(axes) + len(field.data) or any(integers[len(axes) :]):
+        raise ArgumentError(
+            f"the origin of `{field.name}` needs a number for each of its axes, "
+            f"[{', '.join(axes)}], not {origin!r}"
+        )
+    return [integers[axes.index(axis)] if axis in axes else 0 for axis in AXES]

@@ -1,0 +1,50 @@
+//! Diagnostics as the exceptions of `halocline._errors`.
+
+use halocline::{
+    Diagnostic, Place, Source,
+    embed::{Error, Fault},
+};
+use pyo3::prelude::*;
+
+/// The exception for an error of the program in `source`.
+pub fn raise(py: Python, source: &Source, Error { fault, diagnostic }: Error) -> PyErr {
+    let class = match fault {
+        Fault::Program => "CompileError",
+        Fault::Arguments => "ArgumentError",
+        Fault::Device => "DeviceError",
+    };
+    let split = |place: Option<Place>| place.map(|at| (at.line, at.column)).unzip();
+    let notes = diagnostic.notes.iter().map(|(note, place)| {
+        let (line, column) = split(*place);
+        (note, line, column)
+    });
+    let (text, (line, column)) = (source.render(&diagnostic), split(diagnostic.place));
+    let text = text.strip_prefix("error: ").unwrap_or(&text);
+    let parts = (
+        text,
+        &diagnostic.message,
+        line,
+        column,
+        Vec::from_iter(notes),
+    );
+    let made =
+        (py.import("halocline._errors")).and_then(|errors| errors.call_method1(class, parts));
+    made.map_or_else(|failure| failure, PyErr::from_value)
+}
+
+/// An `ArgumentError`.
+pub fn refuse(py: Python, message: String) -> PyErr {
+    let (fault, diagnostic) = (Fault::Arguments, Diagnostic::new(message));
+    raise(py, &Source::new("", ""), Error { fault, diagnostic })
+}
+
+/// The `ArgumentError` for an argument that cannot be read. An interrupt stays what it is.
+pub fn blame(py: Python, name: &str, cause: PyErr) -> PyErr {
+    if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) {
+        return cause;
+    }
+    refuse(
+        py,
+        format!("`{name}` cannot be passed: {}", cause.value(py)),
+    )
+}

@@ -1,0 +1,100 @@
+//! `halocline._native`: programs, and calls on Python's arrays. The package around it is the API.
+
+mod arrays;
+mod call;
+mod dlpack;
+mod errors;
+mod scalars;
+
+use std::path::PathBuf;
+
+use halocline::{
+    Source,
+    embed::{self, Options, Stencil},
+    geometry::{AXIS_NAMES, Point},
+    ir::Scalar,
+};
+use pyo3::prelude::*;
+
+use self::errors::raise;
+
+/// A parameter's name and dtype; then of a field its axes, data dimensions, and whether it is read
+/// and written.
+type Description = (String, &'static str, Option<String>, Vec<i64>, bool, bool);
+
+/// A program that has been read and checked.
+#[pyclass(frozen, module = "halocline._native")]
+struct Program(Stencil);
+
+#[pymethods]
+impl Program {
+    /// Reads `text`, which messages call `path`; or, without a text, the file there.
+    #[new]
+    fn new(
+        py: Python,
+        path: PathBuf,
+        text: Option<&str>,
+        entry: Option<String>,
+        domain: Option<Point>,
+        is_single: Option<bool>,
+        fast_math: bool,
+    ) -> PyResult<Self> {
+        let named = |text| Source::new(path.display().to_string(), text);
+        let source = text.map_or_else(|| Source::read(&path), |text| Ok(named(text)));
+        let source = source.map_err(|diagnostic| {
+            let fault = embed::Fault::Program;
+            raise(py, &named(""), embed::Error { fault, diagnostic })
+        })?;
+        let options = Options {
+            entry,
+            domain,
+            precision: is_single.map(|single| if single { Scalar::F32 } else { Scalar::F64 }),
+            fast_math,
+        };
+        let stencil = py.detach(|| Stencil::new(source.clone(), options));
+        stencil.map(Self).map_err(|error| raise(py, &source, error))
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.signature().name
+    }
+
+    #[getter]
+    fn parameters(&self) -> Vec<Description> {
+        let describe = |parameter: &embed::Parameter| {
+            let field = parameter.field.as_ref();
+            (
+                parameter.name.clone(),
+                scalars::dtype(parameter.element),
+                field.map(|field| field.axes.iter().map(|axis| AXIS_NAMES[axis]).collect()),
+                field.map(|field| field.data.clone()).unwrap_or_default(),
+                field.is_none_or(|field| field.read),
+                field.is_some_and(|field| field.written),
+            )
+        };
+        self.0.signature().parameters.iter().map(describe).collect()
+    }
+
+    /// For each parameter, the points that it needs below and above the domain along i, j and k.
+    fn halos(&self, py: Python, domain: Option<Point>) -> PyResult<Vec<Option<[[i64; 2]; 3]>>> {
+        let outline = py.detach(|| self.0.outline(domain));
+        let outline = outline.map_err(|error| raise(py, self.0.source(), error))?;
+        let numbers = 0..outline.touched.len();
+        Ok(numbers.map(|number| outline.halo(number)).collect())
+    }
+}
+
+/// How often this process has had to read or compile a program, for want of it in the cache.
+#[pyfunction]
+fn compilations() -> u64 {
+    embed::compilations()
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<Program>()?;
+    module.add_class::<call::Frozen>()?;
+    module.add_function(wrap_pyfunction!(compilations, module)?)
+}

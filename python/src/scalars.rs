@@ -1,0 +1,35 @@
+//! Python's numbers as the bits that kernels take.
+
+use halocline::ir::Scalar;
+use pyo3::{exceptions::PyOverflowError, prelude::*};
+
+/// NumPy's name for a type.
+pub fn dtype(element: Scalar) -> &'static str {
+    match (element.is_float(), element.bits()) {
+        (true, 32) => "float32",
+        (true, _) => "float64",
+        (false, 1) => "bool",
+        (false, 8) => "int8",
+        (false, 16) => "int16",
+        (false, 32) => "int32",
+        (false, _) => "int64",
+    }
+}
+
+/// A float is rounded to its type. An integer must be one, and fit.
+pub fn bits(number: &Bound<PyAny>, element: Scalar) -> PyResult<u64> {
+    match element {
+        Scalar::F32 => return Ok((number.extract::<f64>()? as f32).to_bits().into()),
+        Scalar::F64 => return Ok(number.extract::<f64>()?.to_bits()),
+        _ => {}
+    }
+    // NumPy's booleans are no integers.
+    let truth = |error| number.extract::<bool>().map(i64::from).or(Err(error));
+    let (integer, unused) = (number.extract::<i64>().or_else(truth)?, 64 - element.bits());
+    let fits = match element {
+        Scalar::Bool => integer >> 1 == 0,
+        _ => integer << unused >> unused == integer,
+    };
+    let misfit = || PyOverflowError::new_err(format!("{integer} is no {}", dtype(element)));
+    fits.then_some(integer as u64).ok_or_else(misfit)
+}

@@ -1,0 +1,122 @@
+"""Threads, forks, and processes that share a cache."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from libraries import SUMS, Library, random
+from numpy.testing import assert_array_equal
+
+import halocline
+
+PRELUDE = f"""
+import os, signal, numpy as np, halocline
+signal.alarm(300)
+def run(size):
+    u, v = np.ones((size + 1, size, 8)).cumsum(0), np.zeros((size, size, 8))
+    halocline.compile({SUMS!r})(u, v)
+    assert (v == np.arange(1, 9)).all()
+def threads():
+    return len(os.listdir("/proc/self/task"))
+"""
+
+
+def python(script: str, **variables: str) -> str:
+    """What a new process prints."""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "2"} | variables
+    command = [sys.executable, "-c", PRELUDE + script]
+    return subprocess.check_output(command, env=environment, text=True).strip()
+
+
+def test_a_second_process_compiles_nothing(tmp_path: Path) -> None:
+    script = "run(4); print(halocline._native.compilations())"
+    counts = [python(script, HALOCLINE_CACHE=str(tmp_path)) for _ in range(2)]
+    assert counts == ["3", "0"]
+
+
+def test_64_processes_at_once_do_no_harm(tmp_path: Path) -> None:
+    script = """
+children = []
+gate, opener = os.pipe()
+for _ in range(64):
+    if (child := os.fork()) == 0:
+        os.close(opener)
+        os.read(gate, 1)
+        run(4)
+        os._exit(0)
+    children.append(child)
+os.close(opener)
+assert not any(os.waitpid(child, 0)[1] for child in children)
+run(4)
+print(halocline._native.compilations())
+"""
+    assert python(script, HALOCLINE_CACHE=str(tmp_path)) == "0"
+    assert len(list((tmp_path / "plans").iterdir())) == 3
+
+
+def test_only_large_calls_start_threads_and_a_child_starts_its_own() -> None:
+    script = """
+run(2)
+assert threads() == 1
+run(200)
+assert threads() == 3
+if os.fork() == 0:
+    signal.alarm(60)
+    run(200)
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert python(script, PYTHONWARNINGS="ignore") == "0"
+
+
+def test_threads_share_a_stencil(library: Library) -> None:
+    sums = halocline.compile(SUMS)
+
+    def work(seed: int) -> None:
+        u = random(9 + seed % 2, 5, 12, seed=seed)
+        held, v = library.put(u), library.put(np.zeros_like(u[1:]))
+        for _ in range(50):
+            sums(held, v)
+        assert_array_equal(library.get(v), np.diff(u.cumsum(2), axis=0))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_other_threads_run_during_a_call() -> None:
+    double = halocline.compile("stencil double(inout u) { u = 2 * u }").freeze()
+    u, turns = np.zeros((64, 64, 64)), []
+    double(u)
+    gate = threading.Lock()
+    gate.acquire()
+    other = threading.Thread(target=lambda: turns.append(gate.acquire()))
+    interval = sys.getswitchinterval()
+    # Now only a call that gives the GIL up lets the other thread go on.
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        gate.release()
+        assert any(double(u) or turns for _ in range(10_000))  # type: ignore[func-returns-value]
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_the_callers_rounding_mode_counts_for_nothing() -> None:
+    towards_zero = {"x86_64": 0xC00, "aarch64": 0xC00000}.get(os.uname().machine)
+    if towards_zero is None:
+        pytest.skip("the constants of <fenv.h> are not known")
+    libm, u, v = ctypes.CDLL("libm.so.6"), random(4, 4, 4), np.zeros((4, 4, 4))
+    libm.fesetround(towards_zero)
+    try:
+        halocline.compile("stencil tenth(in u, out v) { v = 0.1 / u }")(u, v)
+        assert libm.fegetround() == towards_zero
+    finally:
+        libm.fesetround(0)
+    assert_array_equal(v, 0.1 / u)

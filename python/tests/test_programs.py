@@ -1,0 +1,155 @@
+"""What a stencil tells of itself, and how it refuses."""
+
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+import pytest
+from libraries import DIFFUSION, ROOT, SMOOTH, Library, random
+
+import halocline
+
+STEPS = """
+!field = !stencil.field<[0,8]xf64>
+!temp = !stencil.temp<?xf64>
+func.func @steps(%a: !field, %b: !field) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c3 = arith.constant 3 : index
+  %last:2 = scf.for %n = %c0 to %c3 step %c1 iter_args(%from = %a, %to = %b) -> (!field, !field) {
+    %old = stencil.load %from : !field -> !temp
+    %new = stencil.apply(%t = %old : !temp) -> (!temp) {
+      %x = stencil.access %t[0] : !temp
+      %y = arith.addf %x, %x : f64
+      stencil.return %y : f64
+    }
+    stencil.store %new to %to(<[0], [8]>) : !temp to !field
+    scf.yield %to, %from : !field, !field
+  }
+  return
+}
+"""
+
+
+def test_parameters_and_halos() -> None:
+    diffuse = halocline.compile(DIFFUSION, precision="f32")
+    assert diffuse.name == "diffuse"
+    assert diffuse.parameters[1:] == (
+        halocline.Parameter("coeff", "float32", "ij", (), read=True, written=False),
+        halocline.Parameter("next", "float32", "ijk", (), read=False, written=True),
+    )
+    assert diffuse.halo() == {
+        "u": ((2, 2), (2, 2), (0, 0)),
+        "coeff": ((0, 0), (0, 0)),
+        "next": ((0, 0), (0, 0), (0, 0)),
+    }
+
+
+def test_every_level_prints() -> None:
+    smooth = halocline.compile(SMOOTH)
+    marks: dict[Any, str] = {
+        "stencil": "stencil.apply",
+        "loops": "scf.parallel",
+        "gpu": "gpu.launch_func",
+        "llvm": "define",
+        "ptx": ".entry",
+    }
+    assert all(mark in smooth.ir(level) for level, mark in marks.items())
+    loops = smooth.ir("loops", random(7, 3, 5), 1.0, np.zeros((5, 3, 4)))
+    assert "memref<7x3x5xf64, strided<[15, 5, 1]" in loops
+    with pytest.raises(ValueError, match="only 'cuda'"):
+        smooth.ir("ptx", target="cpu")
+
+
+def test_a_time_loop_needs_the_same_strides(library: Library) -> None:
+    steps, ones = halocline.compile(STEPS), np.ones(17)
+    a, b = library.put(ones), library.put(ones)
+    steps(a[:8], b[1:9])
+    assert list(library.get(b)[:10]) == [1] + 8 * [8] + [1]
+    with pytest.raises(halocline.Error, match="need the same strides"):
+        steps(a[:8], b[:16:2])
+    with pytest.raises(halocline.Error, match="needs them apart|overlap"):
+        steps(a[:8], a[:8])
+
+
+def test_a_compile_error_has_its_place() -> None:
+    with pytest.raises(halocline.CompileError) as caught:
+        halocline.compile("stencil s(in speed, out v) {\n  v = 2 * sped\n}", name="model.stencil")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.line, error.column) == (2, 11)
+    assert "`sped`" in error.message and "\n" not in error.message
+    assert error.notes == (("did you mean `speed`?", None, None),)
+    assert "model.stencil:2:11" in str(error) and "v = 2 * sped" in str(error)
+
+
+def test_a_missing_file_is_a_compile_error() -> None:
+    with pytest.raises(halocline.CompileError, match="cannot read missing.stencil"):
+        halocline.compile("missing.stencil")
+
+
+def _read_only(shape: tuple[int, ...]) -> Any:
+    array = np.zeros(shape)
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"v": np.zeros((5, 3, 4), "float32")}, "`v` needs an array of f64, not of f32"),
+        ({"v": np.zeros((5, 3, 4), ">f8")}, "byte order"),
+        ({"v": np.zeros((5, 3, 4), "uint64")}, "its dtype is not"),
+        ({"v": np.zeros((5, 3, 4), "f8,i1")["f0"]}, "no multiple of its elements"),
+        ({"v": np.zeros(481, "int8")[1:].view("f8").reshape(5, 3, 4)}, "a multiple of 8"),
+        ({"v": np.zeros((5, 3))}, "needs 3 dimensions"),
+        ({"v": np.zeros((6, 3, 4))}, "`v` has 6 points along i"),
+        ({"v": np.zeros((0, 3, 4))}, "points along i"),
+        ({"v": _read_only((5, 3, 4))}, "read-only"),
+        ({"v": np.lib.stride_tricks.as_strided(np.zeros(20), (5, 3, 4), (32, 0, 8))}, "overlap"),
+        ({"v": [1.0]}, "needs an array, not a `list`"),
+        ({"v": None}, "`v` is in use"),
+        ({"weight": "half"}, "`weight` cannot be passed"),
+        ({"extra": 1}, "takes 3 arguments, not 4"),
+        ({"origin": (0, 0, 0)}, "needs the indices -1"),
+        ({"origin": {"w": (0, 0, 0)}}, "`w`, which is no field"),
+        ({"origin": {"u": (1, 0)}}, "a number for each of its axes"),
+        ({"domain": (5, 3, -4)}, "negative"),
+        ({"domain": (5.0, 3, 4)}, "integers"),
+        ({"domain": (5, 3, 5)}, "along k"),
+    ],
+)
+def test_wrong_arguments(change: dict[str, Any], complaint: str) -> None:
+    arguments: dict[str, Any] = {"u": random(7, 3, 5), "weight": 1.0, "v": np.zeros((5, 3, 4))}
+    with pytest.raises(halocline.ArgumentError, match=complaint):
+        halocline.compile(SMOOTH)(**arguments | change)
+    assert not arguments["v"].any()
+
+
+def test_a_name_that_is_unknown_or_repeated_leaves_one_missing() -> None:
+    with pytest.raises(halocline.ArgumentError, match="lacks its argument `v`"):
+        halocline.compile(SMOOTH)(random(7, 3, 5), 1.0, u=np.zeros((5, 3, 4)))
+
+
+def test_outputs_may_not_overlap(library: Library) -> None:
+    fill = halocline.compile("stencil fill(out a, out b) { a = 1; b = 2 }")
+    memory = library.put(np.zeros((4, 2, 2)))
+    with pytest.raises(halocline.ArgumentError, match="the outputs `a` and `b` overlap"):
+        fill(memory[:3], memory[1:])
+    fill(memory[::2], memory[1::2])
+    assert list(library.get(memory)[:, 0, 0]) == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize("number", [128, -129, 1.0, 2**70])
+def test_an_integer_must_be_one_and_fit(number: Any) -> None:
+    fill = halocline.compile("stencil fill(n: i8, out v: i8) { v = n }")
+    with pytest.raises(halocline.ArgumentError, match="`n` cannot be passed"):
+        fill(number, np.zeros((1, 1, 1), "int8"))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_of_the_manual_run(page: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(ROOT)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(block for block in blocks if "cupy" not in block), {})  # noqa: S102
