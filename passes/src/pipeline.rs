@@ -15,7 +15,8 @@ use crate::{
 
 /// The default optimisations. A user's pipeline takes their place.
 const OPTIMIZE: &str = "\
-    stencil-pin-fields, stencil-raise, canonicalize, stencil-shape-inference, \
+    stencil-pin-fields, stencil-raise, stencil-permute-axes, canonicalize, \
+    stencil-shape-inference, \
     stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, stencil-simplify{..}, \
     stencil-pin-stages, stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
     cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
@@ -29,6 +30,7 @@ pub(crate) const PASSES: &[Pass] = &[
     // Stencil level.
     rewrite::pin_fields::PASS,
     rewrite::raise::PASS,
+    rewrite::permute_axes::PASS,
     rewrite::canonicalize::PASS,
     rewrite::shape_inference::PASS,
     rewrite::shape_overlap::PASS,

@@ -4,7 +4,11 @@ use std::{path::PathBuf, rc::Rc};
 
 use clap::{Args, ValueEnum};
 use halocline_dialects::{geometry::Point, ir::Scalar};
-use halocline_passes::manager::Registry;
+use halocline_passes::{
+    analysis::{ArrayLayout, Parameter, Signature},
+    manager::Registry,
+    plan::schedule::VECTOR_BYTES,
+};
 use itertools::Itertools;
 
 use super::{Failure, Outcome, remark};
@@ -47,6 +51,43 @@ impl Reading {
                 Precision::F32 => Scalar::F32,
                 Precision::F64 => Scalar::F64,
             }),
+        }
+    }
+}
+
+/// How the fields that a program takes lie in memory.
+#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    /// Halocline's own: i is the fastest, and rows are padded and aligned
+    Padded,
+    /// Column-major with no padding: i is the fastest
+    Fortran,
+    /// Row-major with no padding, as NumPy and CuPy make arrays: the last dimension is the fastest
+    C,
+}
+
+impl Layout {
+    /// That of each parameter, for arrays that start at an aligned address.
+    pub fn of(self, signature: &Signature) -> Vec<Option<ArrayLayout>> {
+        let dense = |parameter: &Parameter| {
+            let (field, shape) = (parameter.field.as_ref()?, parameter.shape());
+            let faster = |dimension: usize| match self {
+                Self::C => &shape[dimension + 1..],
+                _ => &shape[..dimension],
+            };
+            let stride =
+                |n| (faster(n).iter()).fold(1, |all: i64, &n| all.saturating_mul(n as i64));
+            let strides = (0..shape.len()).map(stride).collect_vec();
+            let corner = field.axes.pick(field.bounds.lo).into_iter().zip(&strides);
+            let origin = corner.fold(0, |at: i64, (n, &s)| at.wrapping_sub(n.wrapping_mul(s)));
+            let phase = (origin as usize).wrapping_mul(parameter.element.bytes()) % VECTOR_BYTES;
+            let phase = Some(phase);
+            Some(ArrayLayout { strides, phase })
+        };
+        match self {
+            Self::Padded => Vec::new(),
+            _ => signature.parameters.iter().map(dense).collect(),
         }
     }
 }

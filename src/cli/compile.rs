@@ -11,7 +11,7 @@ use halocline_passes::{
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Reading},
+    arguments::{Compiling, Layout, Reading},
     deliver, read_program,
 };
 use crate::{Source, Target, compile::Form, runtime::Device};
@@ -27,6 +27,9 @@ pub struct Compile {
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// How the fields lie in memory
+    #[arg(long, default_value = "padded")]
+    layout: Layout,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -65,7 +68,9 @@ impl Compile {
             Emit::Plan => Form::Plan,
         };
         let source = Source::read(&self.file)?;
-        let text = read_program(&source, &self.reading.options())?
+        let program = read_program(&source, &self.reading.options())?;
+        settings.layouts = self.layout.of(program.signature());
+        let text = program
             .text(machine, &settings, form)
             .map_err(Failure::within(&source))?;
         deliver(self.output.as_deref(), &text)

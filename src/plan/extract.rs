@@ -7,7 +7,7 @@ use halocline_dialects::{
     ir::{Attribute, Block, Memref, Module, Op, Scalar, Value},
 };
 use halocline_passes::{
-    analysis::{ArrayLayout, Parameter, Signature},
+    analysis::{ArrayLayout, AxisOrder, Parameter, Signature},
     lower::kernel::{check_launch, fold_integer},
     pipeline::Machine,
 };
@@ -74,6 +74,7 @@ impl<'a> Host<'a> {
             return Err(function.error("the pipeline changed the arguments of the function"));
         }
         let pairs = arguments.iter().zip(&signature.parameters);
+        let order = AxisOrder::of(function)?;
         let given = ArrayLayout::all_of(function)?.into_iter();
         let alignments = given.zip(&signature.parameters).map(|(layout, each)| {
             layout.map_or(ALIGNMENT, |layout| layout.alignment(each.element))
@@ -83,7 +84,7 @@ impl<'a> Host<'a> {
                 kernels: IndexMap::new(),
                 signature: signature.clone(),
                 layouts: pairs
-                    .map(|(&value, each)| layout(value, each))
+                    .map(|(&value, each)| layout(value, each, order))
                     .try_collect()?,
                 temporaries: Vec::new(),
                 launches: Vec::new(),
@@ -123,20 +124,39 @@ impl<'a> Host<'a> {
 }
 
 /// The layout of a field's buffer, which must have the shape of the field's array.
-fn layout(argument: Value, parameter: &Parameter) -> Result<Option<Memref>> {
-    if parameter.field.is_none() {
+fn layout(argument: Value, parameter: &Parameter, order: AxisOrder) -> Result<Option<Memref>> {
+    let Some(field) = &parameter.field else {
         return Ok(None);
-    }
+    };
+    let as_written = |mut memref: Memref| {
+        for numbers in [&mut memref.sizes, &mut memref.strides] {
+            let permuted = numbers.iter().rev().copied();
+            let pairs = order
+                .dimensions(field.axes)
+                .into_iter()
+                .zip(permuted)
+                .sorted();
+            for (number, (_, value)) in numbers.iter_mut().rev().zip(pairs) {
+                *number = value;
+            }
+        }
+        memref
+    };
     let fits = |memref: &Memref| {
         let sizes = memref.sizes.iter().rev().map(|&size| size as usize);
         memref.element.bytes() == parameter.element.bytes() && sizes.eq(parameter.shape())
     };
-    let memref = argument.ty().as_memref().filter(fits).ok_or_else(|| {
-        let (name, ty) = (&parameter.name, argument.ty());
-        Diagnostic::new(format!(
-            "the pipeline gave `{name}` the type `{ty}`, which does not hold that field"
-        ))
-    })?;
+    let memref = argument
+        .ty()
+        .as_memref()
+        .map(as_written)
+        .filter(fits)
+        .ok_or_else(|| {
+            let (name, ty) = (&parameter.name, argument.ty());
+            Diagnostic::new(format!(
+                "the pipeline gave `{name}` the type `{ty}`, which does not hold that field"
+            ))
+        })?;
     Ok(Some(memref))
 }
 

@@ -6,7 +6,7 @@ use halocline_dialects::{
     ir::{Function, Module},
     stencil::{Component, Stage},
 };
-use halocline_passes::analysis::LAYOUTS;
+use halocline_passes::analysis::{AXIS_ORDER, LAYOUTS};
 
 /// Gives each argument that is a field other bounds.
 pub fn resize_fields(module: &mut Module, bounds: &[Bounds]) -> Result<()> {
@@ -30,7 +30,9 @@ pub fn resize_fields(module: &mut Module, bounds: &[Bounds]) -> Result<()> {
 /// How arrays lie is for whoever runs a program to say, not for its text.
 pub fn forget_layouts(module: &mut Module) -> Result<()> {
     module.edit(|root, rewriter| {
-        rewriter.set_attribute(*Function::all_in(root)[0], LAYOUTS, None);
+        for name in [LAYOUTS, AXIS_ORDER] {
+            rewriter.set_attribute(*Function::all_in(root)[0], name, None);
+        }
         Ok(())
     })
 }

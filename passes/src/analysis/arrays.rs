@@ -2,17 +2,25 @@
 
 use halocline_dialects::{
     diagnostic::Result,
+    geometry::Axes,
     ir::{Attribute, Function, Rewriter, Scalar},
 };
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::is_carried;
-use crate::plan::schedule::VECTOR_BYTES;
+use crate::plan::schedule::{VECTOR_BYTES, permutation};
 
 /// On a function: for each argument `{strides = array<i64: ...>, phase = 8}`, or `{}` if its layout
 /// is ours to choose.
 pub const LAYOUTS: &str = "stencil.layouts";
+
+/// On a function whose axes were permuted: its [`AxisOrder`].
+pub const AXIS_ORDER: &str = "stencil.axes";
+
+/// For each of a function's i, j and k, the axis of the user's program that it stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AxisOrder(pub [usize; 3]);
 
 /// Where the elements of a caller's array lie.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -64,5 +72,28 @@ impl ArrayLayout {
     /// The bytes to which the pointer that a kernel is passed for it is aligned.
     pub fn alignment(&self, element: Scalar) -> usize {
         self.phase.map_or(element.bytes(), |_| VECTOR_BYTES)
+    }
+}
+
+impl AxisOrder {
+    /// That of a program as it was written.
+    pub const NATURAL: Self = Self([0, 1, 2]);
+
+    /// That of a function.
+    pub fn of(function: Function) -> Result<Self> {
+        let stated = permutation(*function, AXIS_ORDER)?;
+        Ok(stated.map_or(Self::NATURAL, |axes| Self(axes.map(|axis| axis as usize))))
+    }
+
+    /// Says that it is that of a function.
+    pub fn state<'a>(self, rewriter: &Rewriter<'a>, function: Function<'a>) {
+        let axes = function.context().integers(&self.0.map(|axis| axis as i64));
+        rewriter.set_attribute(*function, AXIS_ORDER, axes);
+    }
+
+    /// For each dimension that a grid on the user's `axes` has now, the one that it was.
+    pub fn dimensions(self, axes: Axes) -> Vec<usize> {
+        let dimension = |axis| axes.iter().position(|own| own == axis);
+        self.0.into_iter().filter_map(dimension).collect()
     }
 }

@@ -15,7 +15,7 @@ mod support;
 mod touches;
 mod traffic;
 
-pub use arrays::{ArrayLayout, LAYOUTS};
+pub use arrays::{AXIS_ORDER, ArrayLayout, AxisOrder, LAYOUTS};
 pub use coverage::{check_definitions, check_halos, pieces};
 pub use demand::Demand;
 pub use emptiness::Fill;

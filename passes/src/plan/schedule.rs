@@ -124,9 +124,14 @@ pub fn sizes(op: Op, name: &str) -> Result<Option<Point>> {
 
 /// The attribute [`ORDER`], if `op` has it.
 pub fn order(op: Op) -> Result<Option<Point>> {
+    permutation(op, ORDER)
+}
+
+/// An attribute that lists each axis once, if `op` has it.
+pub(crate) fn permutation(op: Op, name: &str) -> Result<Option<Point>> {
     triple(
         op,
-        ORDER,
+        name,
         |axes| (0..3).all(|axis| axes.contains(&axis)),
         "0, 1 and 2 in any order",
     )
@@ -269,16 +274,30 @@ fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estima
 /// A warp along i, and the other threads along the next axes that have room for them.
 fn thread_block(stage: Stage, tiling: Tiling, threads: i64) -> Point {
     let serial = Sweep::of(*stage).map(Sweep::axis);
-    let room = [0, 1, 2].map(|axis| match serial == Some(axis) {
+    let counts = [0, 1, 2].map(|axis| match serial == Some(axis) {
         true => 1,
-        false => (bounds(stage).size()[axis] as u64)
-            .div_ceil(tiling.span()[axis] as u64)
-            .next_power_of_two() as i64,
+        false => (bounds(stage).size()[axis] as u64).div_ceil(tiling.span()[axis] as u64),
     });
+    let room = counts.map(|count| count.next_power_of_two() as i64);
+    if serial.is_none()
+        && let Some(block) = whole_rows(counts[0] as i64, room[1], threads)
+    {
+        return block;
+    }
     let mut block = [room[0].min(WARP), 1, 1];
     for (axis, limit) in [(1, threads), (0, threads), (2, 64)] {
         let spare = threads / block.iter().product::<i64>();
         block[axis] = (block[axis] * spare).min(room[axis]).min(limit);
     }
     block
+}
+
+/// A block of whole rows, if they are so short that warps of one row each would be much idle.
+/// Columns in C order are such rows.
+fn whole_rows(length: i64, most_rows: i64, threads: i64) -> Option<Point> {
+    let lanes = |count: i64| (count as u64).next_multiple_of(WARP as u64) as i64;
+    let rows = ((threads + length - 1) / length) as u64;
+    let rows = rows.next_power_of_two() as i64;
+    let is_idle = 8 * length < 7 * lanes(length).min((length as u64).next_power_of_two() as i64);
+    (is_idle && length < threads && rows <= most_rows).then_some([length, rows, 1])
 }

@@ -2,7 +2,7 @@
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::Bounds,
+    geometry::{Bounds, Point},
     ir::Value,
     stencil::{Reference, Sweep},
 };
@@ -31,6 +31,9 @@ const MAX_THREAD_BYTES: f64 = 256.0;
 /// The most levels in a batch, and the most operations.
 const MAX_BATCH: f64 = 12.0;
 const MAX_BATCH_CODE: f64 = 640.0;
+
+/// The fewest levels in a batch along i.
+const LEAST_STRETCH: f64 = 4.0;
 
 /// The seconds that a batch waits for its loads, and that a unit of effort takes in a recurrence.
 const BATCH_LATENCY: f64 = 0.55e-6;
@@ -102,7 +105,11 @@ impl Profile {
         let reads = usual.clone().filter_map(|&op| Reference::of(op));
         let reads =
             reads.filter(|read| read.grid.position() < inputs && read.grid.grid().axes.rank() == 3);
-        let rows = reads.unique_by(|read| (read.grid, read.offset().map(|[i, j, _]| (i, j))));
+        let column = |mut offset: Point| {
+            offset[sweep.axis()] = 0;
+            offset
+        };
+        let rows = reads.unique_by(|read| (read.grid, read.offset().map(column)));
         let bytes = |grid| element_bytes(grid) as f64;
         let rows = rows.map(|read| read.grid).collect_vec();
         let results = sweep
@@ -140,7 +147,13 @@ impl Profile {
         let threads = (CHIP_BYTES / resident.max(1) as f64).min(MOST_THREADS);
         let in_flight = (BYTES_IN_FLIGHT / threads).min(MAX_THREAD_BYTES);
         let batch = (in_flight / self.loaded.max(1.0)).clamp(1.0, MAX_BATCH);
-        let batch = batch.min(MAX_BATCH_CODE / self.work.code.max(1.0)).floor();
+        let most = (MAX_BATCH_CODE / self.work.code.max(1.0)).floor();
+        let batch = batch.floor().min(most);
+        // Along i, a batch should be whole vectors and sectors.
+        let batch = match self.axis {
+            0 if most >= 2.0 => batch.log2().floor().exp2().max(LEAST_STRETCH),
+            _ => batch,
+        };
 
         let points = self.bounds.volume() as f64;
         let columns = points / self.bounds.size()[self.axis].max(1) as f64;

@@ -8,6 +8,7 @@ pub mod fusion;
 pub mod hoist_reads;
 pub mod inlining;
 pub mod peeling;
+pub mod permute_axes;
 pub mod pin_fields;
 pub mod raise;
 pub mod shape_inference;

@@ -20,7 +20,7 @@ use itertools::Itertools;
 use self::report::{FORMAT, Measurement, Report};
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Reading},
+    arguments::{Compiling, Layout, Reading},
     deliver, read_program,
     tune::Searching,
 };
@@ -51,6 +51,9 @@ pub struct Bench {
     /// Also draw the shares of the floor; `-` prints only the chart
     #[arg(long, value_name = "PATH")]
     svg: Option<PathBuf>,
+    /// How the fields lie in memory
+    #[arg(long, default_value = "padded")]
+    layout: Layout,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -93,6 +96,9 @@ impl Bench {
         let (mut programs, mut errors) = (Vec::new(), Vec::new());
         for subject in &subjects {
             let mut variants = variants.clone();
+            for variant in &mut variants {
+                variant.settings.layouts = self.layout.of(subject.program.signature());
+            }
             if self.tune {
                 let (first, options) = (&mut variants[0], self.options());
                 let read = (&subject.source, &options, &subject.program);
@@ -203,6 +209,7 @@ impl Bench {
                 domain: program.domain(),
                 dtype: dtype(program.signature()),
                 math: self.compiling.math,
+                layout: self.layout,
                 microseconds: seconds * 1e6,
                 floor_microseconds: bytes as f64 / rig.bytes_per_second * 1e6,
                 bytes,

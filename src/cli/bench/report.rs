@@ -4,7 +4,7 @@ use halocline_dialects::{geometry::Point, ir::Scalar};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::cli::arguments::Math;
+use crate::cli::arguments::{Layout, Math};
 
 /// The version of what `--json` prints. New keys do not change it.
 pub const FORMAT: u32 = 1;
@@ -20,6 +20,7 @@ pub struct Measurement {
     pub domain: Point,
     pub dtype: Scalar,
     pub math: Math,
+    pub layout: Layout,
     pub microseconds: f64,
     pub floor_microseconds: f64,
     pub bytes: u64,

@@ -13,6 +13,8 @@ const REWRITES: &[&str] = &[
     "cse",
     "stencil-raise",
     "stencil-pin-fields",
+    "stencil-permute-axes",
+    "stencil-permute-axes",
     "stencil-shape-inference",
     "stencil-shape-overlap",
     "stencil-domain-split",

@@ -20,8 +20,13 @@ pub struct Columns<'a> {
     axis: usize,
     states: IndexMap<Value<'a>, Depth>,
     buffers: Vec<Value<'a>>,
-    /// The first i and the width of the row, if a thread has many columns.
+    /// The first coordinate and the width of the row, if a thread has many columns.
     row: Option<(Value<'a>, i64)>,
+}
+
+/// The axis along which lies a row of the columns of a sweep along `axis`.
+pub fn row_axis(axis: usize) -> usize {
+    usize::from(axis == 0)
 }
 
 impl<'a> Columns<'a> {
@@ -74,8 +79,10 @@ impl<'a> Columns<'a> {
             None => builder.index(0),
         };
         if let Some((first, width)) = self.row {
-            let corner = grid.bounds.map_or(0, |bounds| bounds.lo[0]);
-            let along = builder.compute("arith.subi", &[indices[0], plus(builder, first, -corner)]);
+            let across = row_axis(self.axis);
+            let corner = grid.bounds.map_or(0, |bounds| bounds.lo[across]);
+            let own = indices[grid.axes.iter().filter(|&axis| axis < across).count()];
+            let along = builder.compute("arith.subi", &[own, plus(builder, first, -corner)]);
             let level = builder.compute("arith.muli", &[index, builder.index(width)]);
             index = builder.compute("arith.addi", &[level, along]);
         }

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
-    geometry::Bounds,
-    ir::{Function, Memref, Rewriter, Scalar, Value},
-    stencil::{Grid, Stage},
+    geometry::{Axes, Bounds},
+    ir::{Function, Memref, Op, Rewriter, Scalar, Value},
+    stencil::{Grid, Stage, Sweep},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -77,6 +77,9 @@ impl<'a> Layouts<'a> {
                     let alignment = array.alignment(memref.element);
                     (Some(memref), alignment)
                 }
+                None if is_own && is_swept_along_i(field) => {
+                    (across_columns(field.grid()), LINE_BYTES)
+                }
                 None => (laid_out(&field.grid(), is_own, is_dense), LINE_BYTES),
             };
             Ok((field, (memref.ok_or_else(too_large)?, alignment)))
@@ -134,6 +137,23 @@ impl<'a> Layouts<'a> {
 /// Whether only this function's stages see `field`. Those that a time loop rotates must all be alike.
 fn is_temporary(field: Value) -> bool {
     field.producer().is_some_and(|op| op.is("stencil.alloc")) && !is_carried(field)
+}
+
+/// Whether only sweeps along i use `field`, so that neighbouring threads never are neighbours in i.
+fn is_swept_along_i(field: Value) -> bool {
+    let runs_along_i = |user: Op| Sweep::of(user).is_some_and(|sweep| sweep.axis() == 0);
+    field.grid().axes == Axes::ALL && field.users().into_iter().all(runs_along_i)
+}
+
+/// A temporary of three axes in which j has unit stride, and i comes next.
+fn across_columns(grid: Grid) -> Option<Memref> {
+    let bounds = grid.bounds?;
+    let turned = (bounds.with_range(0, bounds.range(1))).with_range(1, bounds.range(0));
+    let mut memref = laid_out(&grid.with_bounds(turned), true, false)?;
+    let last = memref.sizes.len() - 1;
+    memref.sizes.swap(last - 1, last);
+    memref.strides.swap(last - 1, last);
+    Some(memref)
 }
 
 /// The stated layouts: those of arguments, and of all `fields` that a time loop swaps with one.

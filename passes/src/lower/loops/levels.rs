@@ -40,7 +40,21 @@ pub fn lower<'a>(
     size: i64,
     nest: &Nest<'_, 'a>,
 ) -> Result<()> {
-    let (run, range) = (Run::of(sweep, levels), levels.range());
+    let mut run = Run::of(sweep, levels);
+    for range in run.pieces(size) {
+        run.range = range;
+        in_batches(builder, &run, size, nest)?;
+    }
+    Ok(())
+}
+
+fn in_batches<'a>(
+    builder: Builder<'a>,
+    run: &Run<'a>,
+    size: i64,
+    nest: &Nest<'_, 'a>,
+) -> Result<()> {
+    let range = &run.range;
     // The last batch is never empty, so that guards against the end are settled in the loop.
     let whole = (range.end - range.start - 1) / size;
     let rest = range.end - range.start - whole * size;
@@ -92,6 +106,8 @@ pub fn lower<'a>(
 struct Run<'a> {
     sweep: Sweep<'a>,
     levels: Levels<'a>,
+    /// Those of its levels that are being lowered.
+    range: Range<i64>,
     bounds: Bounds,
     direction: i64,
     /// The accesses of one level that registers can serve, in order, with whether each writes.
@@ -134,15 +150,35 @@ impl<'a> Run<'a> {
         Self {
             sweep,
             levels,
+            range: levels.range(),
             bounds,
             direction: if levels.is_backward() { -1 } else { 1 },
             accesses,
         }
     }
 
+    /// Its levels, in parts that run in turn. Along i a batch is a stretch of memory, which LLVM
+    /// loads and stores as vectors if it is aligned; so the levels before the first such run apart.
+    fn pieces(&self, size: i64) -> Vec<Range<i64>> {
+        let Range { start, end } = self.range;
+        let mut pieces = match self.direction > 0 {
+            _ if self.sweep.axis() != 0 || end - start < 2 * size => vec![start..end, end..end],
+            true => {
+                let edge = start + (-start).rem_euclid(size);
+                vec![start..edge, edge..end]
+            }
+            false => {
+                let edge = end - end.rem_euclid(size);
+                vec![edge..end, start..edge]
+            }
+        };
+        pieces.retain(|piece| !piece.is_empty());
+        pieces
+    }
+
     /// The level that comes after `done` others.
     fn level(&self, done: i64) -> i64 {
-        let range = self.levels.range();
+        let range = &self.range;
         if self.direction > 0 {
             range.start + done
         } else {

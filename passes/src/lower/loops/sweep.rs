@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Axes, Bounds},
+    geometry::{Axes, Bounds, add, step},
     ir::{Builder, Op, Rewriter, Value},
     stencil::{Levels, Sweep},
 };
 
 use super::{
-    column::Columns,
+    column::{Columns, row_axis},
     layout::Layouts,
     levels::{self, body_ops},
     nest::{Nest, parallel, plus},
@@ -26,11 +26,14 @@ use crate::{
 /// The most bytes of a CPU's stack, and so of its cache, that the columns of one row take.
 const MAX_ROW_BYTES: i64 = 384 << 10;
 
+/// The most columns of a row if each lies along i, and so is a stream of its own through the cache.
+const MAX_STREAMS: i64 = 8;
+
 pub fn lower<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>, layouts: &Layouts<'a>) -> Result<()> {
     let builder = rewriter.before(**sweep);
     let bounds = sweep.bounds().expect("the `outs` form has bounds");
     let nest = Nest::new(layouts, [builder.index(0); 3]);
-    let has_rows = sweep.axis() != 0 && bounds.size()[0] > 1;
+    let has_rows = bounds.size()[row_axis(sweep.axis())] > 1;
     match sweep.attribute(ROWS) {
         _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),
         Some(_) if has_rows => row_by_row(builder, sweep, bounds, nest),
@@ -72,7 +75,7 @@ fn all_together<'a>(
     Ok(())
 }
 
-/// A thread takes a row along i, or a piece of one, from level to level.
+/// A thread takes a row of columns, or a piece of one, from level to level.
 fn row_by_row<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
@@ -80,21 +83,27 @@ fn row_by_row<'a>(
     mut nest: Nest<'_, 'a>,
 ) -> Result<()> {
     let mut columns = Columns::of(sweep, bounds)?;
-    let length = bounds.size()[0];
+    let along = row_axis(sweep.axis());
+    let length = bounds.size()[along];
     let pieces = (length.saturating_mul(columns.bytes()) + MAX_ROW_BYTES - 1) / MAX_ROW_BYTES;
     let width = (length + pieces.max(1) - 1) / pieces.max(1);
+    let width = if along == 0 {
+        width
+    } else {
+        width.min(MAX_STREAMS)
+    };
     let row = parallel(
         builder,
         across(sweep),
         bounds,
-        [width, 1, 1],
+        add([1; 3], step(along, width - 1)),
         Some(**sweep),
         &mut nest.point,
     )?;
-    let first = nest.point[0];
+    let first = nest.point[along];
     let end = row.compute(
         "arith.minsi",
-        &[plus(row, first, width), row.index(bounds.hi[0])],
+        &[plus(row, first, width), row.index(bounds.hi[along])],
     );
     columns.allocate(row, Some((first, width)));
     nest.columns = Rc::new(columns);
@@ -104,7 +113,7 @@ fn row_by_row<'a>(
         let op = level.op("scf.for").operands(&[first, end, level.index(1)]);
         let op = op.regions(1).build();
         let body = level.add_block(op, 0, &[first.ty()]);
-        nest.point[0] = op.body().argument(0);
+        nest.point[along] = op.body().argument(0);
         let ops = body_ops(sweep, levels.phases());
         copy(body.before(body.scf_yield(&[])), sweep, &ops, nest.clone())?;
     }
