@@ -12,7 +12,7 @@ use std::{
 
 use melior::{
     GreedyRewriteDriverConfig, GreedySimplifyRegionLevel, IrRewriter, PatternRewriter,
-    RewritePatternSet, StringRef, apply_patterns_and_fold_greedily, create_op_rewrite_pattern,
+    RewritePattern, StringRef, create_op_rewrite_pattern,
     diagnostic::DiagnosticSeverity,
     dialect::{DialectHandle, DialectRegistry},
     ir::{
@@ -222,7 +222,7 @@ impl Module {
     pub fn rewrite(&mut self, patterns: &[Pattern]) -> Result<()> {
         let context = &self.session.context;
         let failure = Rc::new(RefCell::new(None));
-        let set = RewritePatternSet::new(context);
+        let mut set = Vec::new();
         for (benefit, pattern) in (1..).zip(patterns.iter().rev()) {
             let (root, pattern, failure) = (pattern.root, pattern.clone(), failure.clone());
             let callback = move |_, op, rewriter| {
@@ -234,7 +234,7 @@ impl Module {
                         false
                     })
             };
-            set.add(create_op_rewrite_pattern(
+            set.push(create_op_rewrite_pattern(
                 root,
                 benefit,
                 context,
@@ -249,10 +249,33 @@ impl Module {
         config.set_region_simplification_level(GreedySimplifyRegionLevel::Disabled);
         config.set_max_iterations(MAX_ROUNDS);
         config.set_max_num_rewrites(MAX_REWRITES);
-        let settled = apply_patterns_and_fold_greedily(&self.module, set.freeze(), &config);
+        let settled = self.apply_greedily(set, &config);
         match failure.take() {
             Some(error) => Err(error),
-            None => settled.map_err(|_| Diagnostic::new("the patterns of a pass never settled")),
+            None if settled => Ok(()),
+            None => Err(Diagnostic::new("the patterns of a pass never settled")),
+        }
+    }
+
+    /// Tells whether the patterns settled. melior's own function frees neither set.
+    fn apply_greedily(
+        &mut self,
+        patterns: Vec<RewritePattern>,
+        config: &GreedyRewriteDriverConfig,
+    ) -> bool {
+        // SAFETY: each set is destroyed once, after its last use. MLIR 22 moves the patterns from
+        // the first to the second, and leaves both to its caller.
+        unsafe {
+            let set = mlir_sys::mlirRewritePatternSetCreate(self.session.context.to_raw());
+            for pattern in patterns {
+                mlir_sys::mlirRewritePatternSetAdd(set, pattern.into_raw());
+            }
+            let frozen = mlir_sys::mlirFreezeRewritePattern(set);
+            mlir_sys::mlirRewritePatternSetDestroy(set);
+            let (module, config) = (self.module.to_raw(), config.to_raw());
+            let settled = mlir_sys::mlirApplyPatternsAndFoldGreedily(module, frozen, config);
+            mlir_sys::mlirFrozenRewritePatternSetDestroy(frozen);
+            settled.value != 0
         }
     }
 
