@@ -30,6 +30,7 @@ mod explain;
 mod fuzz;
 mod interpreter;
 mod language;
+mod library;
 #[cfg(test)]
 mod mutation;
 mod output;

@@ -12,6 +12,7 @@ mod explain;
 mod filecheck;
 mod fuzz;
 mod language;
+mod library;
 mod meaning;
 mod oec_passes;
 mod pipelines;

@@ -50,6 +50,7 @@ impl Program {
             domain,
             precision: is_single.map(|single| if single { Scalar::F32 } else { Scalar::F64 }),
             fast_math,
+            part: None,
         };
         let stencil = py.detach(|| Stencil::new(source.clone(), options));
         stencil.map(Self).map_err(|error| raise(py, &source, error))

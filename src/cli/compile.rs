@@ -1,4 +1,4 @@
-//! `halocline compile`: prints a program at one level.
+//! `halocline compile`: prints a program at one level, or makes a library of several.
 
 use std::path::PathBuf;
 
@@ -12,15 +12,18 @@ use halocline_passes::{
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Layout, Reading},
-    deliver, read_program,
+    deliver,
+    library::{self, Packaging},
+    read_program,
 };
 use crate::{Source, Target, compile::Form, runtime::Device};
 
-/// Compile a program and print it at one level
+/// Compile a program and print it at one level, or make a library
 #[derive(Args)]
 pub struct Compile {
-    /// The program, in `.stencil` or `.mlir`; `-` is standard input
-    file: PathBuf,
+    /// The program, in `.stencil` or `.mlir`; `-` is standard input. A library takes several
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// The level to print
     #[arg(long)]
     emit: Emit,
@@ -28,12 +31,18 @@ pub struct Compile {
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
     /// How the fields lie in memory
-    #[arg(long, default_value = "padded")]
+    #[arg(
+        long,
+        default_value = "padded",
+        default_value_if("emit", "library", "fortran")
+    )]
     layout: Layout,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     compiling: Compiling,
+    #[command(flatten)]
+    packaging: Packaging,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,11 +59,14 @@ enum Emit {
     Ptx,
     /// The PTX with its buffers and launches, in JSON
     Plan,
+    /// An archive with its header, Fortran module and CMake package, in the folder that `-o` names
+    Library,
 }
 
 impl Compile {
     pub fn execute(&self, registry: &Registry) -> Outcome {
         let mut settings = self.compiling.settings(registry)?;
+        self.check_usage()?;
         let machine = self.machine()?;
         if machine == Some(Machine::Cuda) && settings.arch.is_none() {
             settings.arch = Device::cuda_arch();
@@ -66,8 +78,13 @@ impl Compile {
             Emit::Llvm => Form::Llvm,
             Emit::Ptx => Form::Ptx,
             Emit::Plan => Form::Plan,
+            Emit::Library => {
+                let programs = (&self.files[..], &self.reading.options());
+                let folder = self.output.as_deref();
+                return self.packaging.write(programs, (machine, &settings), folder);
+            }
         };
-        let source = Source::read(&self.file)?;
+        let source = Source::read(&self.files[0])?;
         let program = read_program(&source, &self.reading.options())?;
         settings.layouts = self.layout.of(program.signature());
         let text = program
@@ -76,8 +93,21 @@ impl Compile {
         deliver(self.output.as_deref(), &text)
     }
 
+    fn check_usage(&self) -> Outcome {
+        let reason = match self.emit {
+            Emit::Library if self.layout == Layout::Fortran => return Ok(()),
+            Emit::Library => "a library's arrays have the layout `fortran`",
+            _ if self.files.len() == 1 && !self.packaging.is_asked_for() => return Ok(()),
+            _ => "several files, `--name`, `--halo` and `--cpu-arch` need `--emit library`",
+        };
+        Err(Failure::usage(Diagnostic::new(reason)))
+    }
+
     /// What to compile for; the interpreter is no machine.
     fn machine(&self) -> Outcome<Option<Machine>> {
+        if matches!(self.emit, Emit::Library) {
+            return library::machine(self.compiling.target).map(Some);
+        }
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
         match (self.compiling.target, self.emit) {
             (Target::Cuda, _) | (Target::Auto, Emit::Gpu | Emit::Ptx | Emit::Plan) => {

@@ -6,6 +6,7 @@ mod compile;
 mod explain;
 mod fuzz;
 mod last_resort;
+mod library;
 mod opt;
 mod run;
 mod tune;

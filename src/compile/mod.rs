@@ -15,7 +15,7 @@ use halocline_passes::{
 use inkwell::context::Context;
 
 use crate::{
-    emit::{GpuArch, Kernels},
+    emit::{Architectures, GpuArch, Kernels},
     plan::{Host, Plan},
 };
 
@@ -32,16 +32,17 @@ pub enum Form {
     Plan,
 }
 
-/// Compiles a prepared module of one function. `arch` counts only on a GPU.
+/// Compiles a prepared module of one function.
 pub(crate) fn plan(
     mut module: Module,
     signature: &Signature,
     recipe: &Recipe,
-    arch: GpuArch,
+    arch: impl Into<Architectures>,
     observer: &mut Observer,
 ) -> Result<Plan> {
     recipe.lower(&mut module, Level::Llvm, observer)?;
     let host = Host::of(&module, signature, recipe.machine)?;
+    let arch = arch.into();
     let code = Kernels::new(&Context::create(), &module, &host, recipe.machine, arch)?.code()?;
     Ok(host.with_code(code))
 }
@@ -69,7 +70,7 @@ pub(crate) fn text(
     recipe.lower(&mut module, Level::Llvm, observer)?;
     let host = Host::of(&module, signature, recipe.machine)?;
     let context = Context::create();
-    let kernels = Kernels::new(&context, &module, &host, recipe.machine, arch)?;
+    let kernels = Kernels::new(&context, &module, &host, recipe.machine, arch.into())?;
     match form {
         Form::Ptx => kernels.assembly(),
         _ => Ok(kernels.to_string()),

@@ -78,7 +78,10 @@ impl Loops {
     }
 
     fn plan(self) -> Result<Plan> {
-        let (arch, quiet) = ("sm_70".parse().unwrap(), &mut |_: &str, _: &Module, _| ());
+        let (arch, quiet) = (
+            "sm_70".parse::<GpuArch>().unwrap(),
+            &mut |_: &str, _: &Module, _| (),
+        );
         plan(self.module, &self.signature, &self.recipe, arch, quiet)
     }
 

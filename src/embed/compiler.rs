@@ -42,6 +42,8 @@ pub struct Options {
     pub precision: Option<Scalar>,
     /// Whether floating-point arithmetic may be fused and reordered.
     pub fast_math: bool,
+    /// The only points to store. Regions and intervals still count from the whole domain.
+    pub part: Option<Bounds>,
 }
 
 /// What a program needs of its arguments on one domain.
@@ -150,7 +152,11 @@ impl Compiler {
             precision: self.options.precision,
             inputs: None,
         };
-        Program::read(&self.source, &options)
+        let program = Program::read(&self.source, &options)?;
+        match self.options.part {
+            Some(part) => program.cut_to(part),
+            None => Ok(program),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! The NVIDIA architectures that PTX is written for.
+//! The architectures that code is written for.
 
 use std::{fmt, str::FromStr};
 
+use inkwell::targets::TargetMachine;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,11 @@ const KNOWN: [u32; 15] = [
 pub struct GpuArch(u32);
 
 impl GpuArch {
+    /// The NN of `sm_NN`.
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+
     /// The newest whose code runs on a card of this compute capability, unless the card is too old.
     pub(crate) fn of_card(major: u32, minor: u32) -> Option<Self> {
         let runs = |known: &u32| (known / 10, known % 10) <= (major, minor);
@@ -40,6 +46,75 @@ impl FromStr for GpuArch {
 impl fmt::Display for GpuArch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sm_{}", self.0)
+    }
+}
+
+/// The instructions that a library for the CPU may use: a level of x86-64, or all of ARMv8.
+#[derive(Clone, Copy)]
+pub(crate) struct CpuArch(u32);
+
+impl CpuArch {
+    /// What every processor of the host's family runs.
+    pub const OLDEST: Self = Self(1);
+
+    /// LLVM's name for each level, with the features that it adds.
+    const LEVELS: &[(&str, &str)] = match cfg!(target_arch = "x86_64") {
+        true => &[
+            ("x86-64", "sse2"),
+            ("x86-64-v2", "sse3 ssse3 sse4.1 sse4.2 popcnt cx16"),
+            ("x86-64-v3", "avx avx2 bmi bmi2 f16c fma lzcnt movbe"),
+            ("x86-64-v4", "avx512f avx512bw avx512cd avx512dq avx512vl"),
+        ],
+        false => &[("generic", "neon")],
+    };
+
+    /// The latest that the host runs.
+    pub fn at_hand() -> Self {
+        let host = TargetMachine::get_host_cpu_features().to_string();
+        let has = |feature| {
+            host.split(',')
+                .any(|own| own.strip_prefix('+') == Some(feature))
+        };
+        let later = Self::LEVELS[1..].iter();
+        let runs = later.take_while(|(_, features)| features.split(' ').all(has));
+        Self(1 + runs.count() as u32)
+    }
+
+    /// The N of `x86-64-vN`.
+    pub fn level(self) -> u32 {
+        self.0
+    }
+}
+
+impl FromStr for CpuArch {
+    type Err = String;
+    fn from_str(name: &str) -> Result<Self, String> {
+        let mut known = Self::LEVELS.iter().map(|(name, _)| *name);
+        let found = known
+            .clone()
+            .position(|own| own == name.trim_end_matches("-v1"));
+        let found = found.map(|position| Self(position as u32 + 1));
+        found.ok_or_else(|| format!("the architectures are {}", known.join(", ")))
+    }
+}
+
+impl fmt::Display for CpuArch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::LEVELS[self.0 as usize - 1].0)
+    }
+}
+
+/// What code may use, on whichever machine it is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Architectures {
+    pub gpu: GpuArch,
+    /// Without one, all that the host has.
+    pub cpu: Option<CpuArch>,
+}
+
+impl From<GpuArch> for Architectures {
+    fn from(gpu: GpuArch) -> Self {
+        Self { gpu, cpu: None }
     }
 }
 

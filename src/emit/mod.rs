@@ -27,6 +27,7 @@ use inkwell::{
 use itertools::Itertools;
 
 pub use arch::GpuArch;
+pub(crate) use arch::{Architectures, CpuArch};
 
 use crate::plan::{Code, Host, KernelSymbol, KernelUse};
 
@@ -45,13 +46,13 @@ impl<'c> Kernels<'c> {
         source: &ir::Module,
         host: &Host,
         machine: Machine,
-        arch: GpuArch,
+        arch: Architectures,
     ) -> Result<Self> {
         let kernels = Self {
             module: context.create_module("kernels"),
             target: target_machine(machine, arch)?,
             machine,
-            arch,
+            arch: arch.gpu,
         };
         kernels.aim(&kernels.module);
         let named = host.kernels.iter().zip(host.kernel_names());
@@ -213,13 +214,29 @@ pub(crate) fn processor(machine: Machine, arch: GpuArch) -> (String, String) {
     }
 }
 
-fn target_machine(machine: Machine, arch: GpuArch) -> Result<TargetMachine> {
+/// An object file of LLVM IR, for every processor of the host's family.
+pub(crate) fn portable_object(text: &str) -> Result<Vec<u8>> {
+    let (gpu, cpu) = (GpuArch::default(), Some(CpuArch::OLDEST));
+    let target = target_machine(Machine::Cpu, Architectures { gpu, cpu })?;
+    let context = Context::create();
+    let text = MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "halocline");
+    let module = context.create_module_from_ir(text).map_err(failed)?;
+    module.set_triple(&target.get_triple());
+    module.verify().map_err(failed)?;
+    let object = target.write_to_memory_buffer(&module, FileType::Object);
+    Ok(object.map_err(failed)?.as_slice().to_vec())
+}
+
+fn target_machine(machine: Machine, arch: Architectures) -> Result<TargetMachine> {
     initialise_llvm();
     let triple = match machine {
         Machine::Cpu => TargetMachine::get_default_triple(),
         Machine::Cuda => TargetTriple::create("nvptx64-nvidia-cuda"),
     };
-    let (processor, features) = processor(machine, arch);
+    let (processor, features) = match (machine, arch.cpu) {
+        (Machine::Cpu, Some(cpu)) => (cpu.to_string(), String::new()),
+        _ => processor(machine, arch.gpu),
+    };
     let created = Target::from_triple(&triple)
         .map_err(failed)?
         .create_target_machine(

@@ -66,16 +66,26 @@ pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Resu
     })
 }
 
+/// The names of the stencils that no other calls.
+pub fn programs(source: &Source) -> Result<Vec<String>> {
+    let file = parser::parse(&source.text)?;
+    Ok(uncalled(&file).map(|s| s.name.text.to_owned()).collect())
+}
+
+fn uncalled<'f>(file: &'f File) -> impl Iterator<Item = &'f Stencil<'f>> {
+    let called: HashSet<_> = file.calls().map(|call| call.name.text).collect();
+    let stencils = file.stencils.iter();
+    stencils.filter(move |s| !called.contains(s.name.text))
+}
+
 fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f Stencil<'f>> {
     let names = || file.stencils.iter().map(|stencil| stencil.name.text);
     let all = names().join(", ");
     match (name, &file.stencils[..]) {
         (_, []) => Err(Diagnostic::new(format!("{file_name} holds no stencil"))),
         (None, [only]) => Ok(only),
-        (None, stencils) => {
-            let called: HashSet<_> = file.calls().map(|call| call.name.text).collect();
-            let uncalled = stencils.iter().filter(|s| !called.contains(s.name.text));
-            if let Ok(outermost) = uncalled.exactly_one() {
+        (None, _) => {
+            if let Ok(outermost) = uncalled(file).exactly_one() {
                 return Ok(outermost);
             }
             let error = Diagnostic::new(format!("{file_name} holds several stencils: {all}"));

@@ -1,6 +1,7 @@
 //! A program that is read, compiled and run.
 
 mod executable;
+mod part;
 mod stored;
 mod trim;
 
@@ -26,7 +27,7 @@ use crate::{
     array::Array,
     case::{Case, inputs::Inputs, random},
     compile::{self, Form},
-    emit::GpuArch,
+    emit::{Architectures, GpuArch},
     explain::Explanation,
     interpreter,
     plan::Plan,
@@ -302,7 +303,7 @@ impl Program {
     pub(crate) fn fresh_plan(
         &self,
         machine: Machine,
-        arch: GpuArch,
+        arch: impl Into<Architectures>,
         settings: &Settings,
     ) -> Result<Plan> {
         let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine));
@@ -320,6 +321,11 @@ impl Program {
         settings
             .recipe(machine)
             .lower(&mut module, Level::Stencil, observer)
+    }
+
+    /// Sets the name that its plans and their kernels bear.
+    pub(crate) fn rename(&mut self, name: &str) {
+        name.clone_into(&mut self.signature.name);
     }
 
     pub(crate) fn signature(&self) -> &Signature {

@@ -84,6 +84,24 @@ pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
     })
 }
 
+/// The entries that select each program of a source in turn, unless `options` name one.
+pub fn entries(source: &Source, options: &ReadOptions) -> Result<Vec<Option<String>>> {
+    let names = match options.entry {
+        Some(_) => Vec::new(),
+        None if language::recognises(source) => language::programs(source)?,
+        None => {
+            let module = parse(source)?;
+            let functions = module.functions().into_iter();
+            functions.map(|each| each.symbol().to_owned()).collect()
+        }
+    };
+    // Reading a source that holds none tells what is wrong with it.
+    Ok(match names.is_empty() {
+        true => vec![options.entry.clone()],
+        false => names.into_iter().map(Some).collect(),
+    })
+}
+
 /// All that a source holds, unless `options` name an entry.
 pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
     options.check()?;

@@ -1,0 +1,120 @@
+//! `halocline_argument`, and what it means.
+
+use std::{ffi::c_void, slice};
+
+use halocline::{
+    embed::{Argument, MAX_RANK, Parameter, Signature, View},
+    geometry::Point,
+    ir::Scalar::{self, Bool, F32, F64, I8, I16, I32, I64, Index},
+};
+
+use crate::border::{Failure, Result, required};
+
+/// The types, from `HALOCLINE_BOOL` on, which is 1.
+const TYPES: [Scalar; 7] = [Bool, I8, I16, I32, I64, F32, F64];
+
+/// `halocline_argument`.
+#[repr(C)]
+pub struct RawArgument {
+    data: *const c_void,
+    ty: i32,
+    rank: i32,
+    shape: *const i64,
+    strides: *const i64,
+    origin: *const Point,
+}
+
+/// # Safety
+/// `first` is null, or the first of `count` arguments that are as the header says.
+pub unsafe fn read_all(
+    signature: &Signature,
+    first: *const RawArgument,
+    count: i32,
+) -> Result<Vec<Argument>> {
+    let (name, needed) = (&signature.name, signature.parameters.len());
+    if usize::try_from(count) != Ok(needed) {
+        return Err(Failure(format!(
+            "`{name}` takes {needed} arguments, not {count}"
+        )));
+    }
+    // SAFETY: the caller's promise.
+    let given = required(unsafe { list(first, needed) }, "arguments")?;
+    let read = |(raw, parameter): (&RawArgument, &Parameter)| {
+        // SAFETY: the caller's promise.
+        let argument = unsafe { raw.read(parameter) };
+        argument.map_err(|complaint| Failure(format!("`{}` {complaint}", parameter.name)))
+    };
+    given.iter().zip(&signature.parameters).map(read).collect()
+}
+
+/// # Safety
+/// `first` is null, or the first of `count` that outlive the result.
+unsafe fn list<'l, T>(first: *const T, count: usize) -> Option<&'l [T]> {
+    match count {
+        0 => Some(&[]),
+        // SAFETY: the caller's promise.
+        _ => (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) }),
+    }
+}
+
+impl RawArgument {
+    /// # Safety
+    /// Its pointers are as the header says.
+    unsafe fn read(&self, parameter: &Parameter) -> std::result::Result<Argument, String> {
+        let numbered = (1..).zip(TYPES).find(|&(number, _)| number == self.ty);
+        let (_, element) = numbered.ok_or_else(|| format!("has the unknown type {}", self.ty))?;
+        if parameter.field.is_some() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.view(element) }.map(Argument::Array);
+        }
+        let needed = parameter.element;
+        if self.rank != 0 || element != needed && (element, needed) != (I64, Index) {
+            let rank = self.rank;
+            return Err(format!(
+                "needs a scalar of {needed}, not {element} of rank {rank}"
+            ));
+        }
+        // SAFETY: it points to a value of its type.
+        let bytes = unsafe { list(self.data.cast::<u8>(), element.bytes()) };
+        let bytes = bytes.ok_or("is a null pointer")?.iter();
+        let bits = bytes.rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        // Fortran compilers differ on the bits of `.true.`.
+        Ok(Argument::Scalar(if element == Bool {
+            bits.min(1)
+        } else {
+            bits
+        }))
+    }
+
+    /// # Safety
+    /// As for [`Self::read`].
+    unsafe fn view(&self, element: Scalar) -> std::result::Result<View, String> {
+        let rank = usize::try_from(self.rank)
+            .ok()
+            .filter(|&rank| rank <= MAX_RANK);
+        let rank =
+            rank.ok_or_else(|| format!("has {} dimensions, not 0 to {MAX_RANK}", self.rank))?;
+        // SAFETY: each is null, or has as many numbers as the header says.
+        let (shape, strides, origin) = unsafe {
+            let origin = self.origin.as_ref().copied();
+            (list(self.shape, rank), list(self.strides, rank), origin)
+        };
+        let shape = shape.ok_or("has no shape; in Fortran, an array must be contiguous")?;
+        let mut view = View {
+            address: self.data.expose_provenance(),
+            element,
+            rank,
+            shape: [1; MAX_RANK],
+            strides: [0; MAX_RANK],
+            origin,
+            is_writable: true,
+        };
+        let mut dense = 1i64;
+        for (n, &size) in shape.iter().enumerate() {
+            view.shape[n] = size;
+            view.strides[n] = strides.map_or(dense, |strides| strides[n]);
+            dense = dense.saturating_mul(size);
+        }
+        Ok(view)
+    }
+}

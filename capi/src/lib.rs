@@ -1,0 +1,149 @@
+//! `libhalocline.so`. `include/halocline.h` describes each function, and what its caller promises.
+
+#![allow(clippy::missing_safety_doc)]
+
+mod argument;
+mod border;
+mod stencil;
+
+use std::{
+    ffi::{c_char, c_int, c_void},
+    ptr::null_mut,
+};
+
+use halocline::{
+    Source,
+    geometry::{Bounds, Point},
+};
+
+use self::{
+    argument::RawArgument,
+    border::{Result, guard, required, text},
+    stencil::Stencil,
+};
+
+/// `halocline_part`.
+type Part = [Point; 2];
+
+/// Reads a program from a file.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_open(
+    stencil: Option<&mut *mut Stencil>,
+    path: *const c_char,
+    options: *const c_char,
+) -> c_int {
+    // SAFETY: both are C strings, or null.
+    let (path, options) = unsafe { (text(path), text(options)) };
+    create(stencil, options.as_deref(), || {
+        Ok(Source::read(&*required(path, "path")?)?)
+    })
+}
+
+/// Reads a program from its text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_parse(
+    stencil: Option<&mut *mut Stencil>,
+    source: *const c_char,
+    options: *const c_char,
+) -> c_int {
+    // SAFETY: both are C strings, or null.
+    let (source, options) = unsafe { (text(source), text(options)) };
+    create(stencil, options.as_deref(), || {
+        Ok(Source::new("<text>", &required(source, "text")?))
+    })
+}
+
+fn create(
+    stencil: Option<&mut *mut Stencil>,
+    options: Option<&str>,
+    source: impl FnOnce() -> Result<Source>,
+) -> c_int {
+    guard(|| {
+        let stencil = required(stencil, "stencil")?;
+        *stencil = null_mut();
+        let new = Stencil::new(source()?, options.unwrap_or_default())?;
+        *stencil = Box::into_raw(Box::new(new));
+        Ok(())
+    })
+}
+
+/// Tells a field's halo.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_halo(
+    stencil: Option<&Stencil>,
+    domain: Option<&Point>,
+    field: *const c_char,
+    below: *mut Point,
+    above: *mut Point,
+) -> c_int {
+    guard(|| {
+        // SAFETY: it is a C string, or null.
+        let field = required(unsafe { text(field) }, "field")?;
+        let halo = required(stencil, "stencil")?.halo(*required(domain, "domain")?, &field)?;
+        for (side, name, widths) in [(below, "below", halo[0]), (above, "above", halo[1])] {
+            // SAFETY: it has room for three numbers, or is null.
+            *required(unsafe { side.as_mut() }, name)? = widths;
+        }
+        Ok(())
+    })
+}
+
+/// Runs a program, on all of a domain or on a part.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_launch(
+    stencil: Option<&Stencil>,
+    domain: Option<&Point>,
+    part: Option<&Part>,
+    arguments: *const RawArgument,
+    count: i32,
+    stream: *mut c_void,
+) -> c_int {
+    guard(|| {
+        let (stencil, domain) = (required(stencil, "stencil")?, *required(domain, "domain")?);
+        // SAFETY: there are `count` of them.
+        let arguments = unsafe { argument::read_all(stencil.signature(), arguments, count) }?;
+        stencil.on_part(domain, part.map(bounds), |program| {
+            // SAFETY: the arrays are the target's, and nothing else uses them meanwhile.
+            unsafe { program.call(stencil.place(stream as usize), Some(domain), &arguments) }
+        })
+    })
+}
+
+/// Does all that a launch does but run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_compile(
+    stencil: Option<&Stencil>,
+    domain: Option<&Point>,
+    part: Option<&Part>,
+    arguments: *const RawArgument,
+    count: i32,
+) -> c_int {
+    guard(|| {
+        let (stencil, domain) = (required(stencil, "stencil")?, *required(domain, "domain")?);
+        // SAFETY: there are `count` of them.
+        let arguments = unsafe { argument::read_all(stencil.signature(), arguments, count) }?;
+        stencil.on_part(domain, part.map(bounds), |program| {
+            let prepared = program.prepare(stencil.place(0), Some(domain), &arguments);
+            prepared.map(drop)
+        })
+    })
+}
+
+fn bounds(&[begin, end]: &Part) -> Bounds {
+    Bounds::new(begin, end)
+}
+
+/// Frees a stencil.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_free(stencil: Option<Box<Stencil>>) {
+    guard(|| {
+        drop(stencil);
+        Ok(())
+    });
+}
+
+/// The message of this thread's last failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn halocline_error() -> *const c_char {
+    border::last_error()
+}

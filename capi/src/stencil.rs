@@ -1,0 +1,142 @@
+//! `halocline_stencil`: a program, its target, and a copy for each part that it is launched on.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use clap::{Parser, ValueEnum};
+use halocline::{
+    Source,
+    embed::{self, Options, Place, Signature},
+    geometry::{Bounds, Point},
+    ir::Scalar,
+};
+
+use crate::border::{Failure, Result};
+
+/// `halocline_stencil`.
+pub struct Stencil {
+    target: Target,
+    options: Options,
+    whole: embed::Stencil,
+    parts: Mutex<HashMap<Bounds, Arc<embed::Stencil>>>,
+}
+
+/// The text of the options. They mean what they mean on the command line.
+#[derive(Parser)]
+#[command(name = "options", no_binary_name = true, disable_help_flag = true)]
+struct Flags {
+    #[arg(long, default_value = "cpu")]
+    target: Target,
+    #[arg(long, value_parser = ["f32", "f64"])]
+    precision: Option<String>,
+    #[arg(long, value_parser = ["strict", "fast"], default_value = "strict")]
+    math: String,
+    #[arg(long)]
+    entry: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Target {
+    Cpu,
+    Cuda,
+}
+
+impl Stencil {
+    pub fn new(source: Source, flags: &str) -> Result<Self> {
+        let flags = Flags::try_parse_from(flags.split_whitespace());
+        let flags = flags.map_err(|error| without_title(&error.to_string()))?;
+        let float = |name: String| {
+            if name == "f32" {
+                Scalar::F32
+            } else {
+                Scalar::F64
+            }
+        };
+        let options = Options {
+            entry: flags.entry,
+            precision: flags.precision.map(float),
+            fast_math: flags.math == "fast",
+            ..Options::default()
+        };
+        let whole = embed::Stencil::new(source.clone(), options.clone());
+        Ok(Self {
+            target: flags.target,
+            options,
+            whole: whole.map_err(within(&source))?,
+            parts: Mutex::default(),
+        })
+    }
+
+    pub fn signature(&self) -> &Signature {
+        self.whole.signature()
+    }
+
+    pub fn place(&self, stream: usize) -> Place {
+        let device = None;
+        match self.target {
+            Target::Cpu => Place::Cpu,
+            Target::Cuda => Place::Cuda { device, stream },
+        }
+    }
+
+    /// The points of a field below the domain, and those above it.
+    pub fn halo(&self, domain: Point, name: &str) -> Result<[Point; 2]> {
+        let outline = self.whole.outline(Some(domain));
+        let signature = outline.map_err(within(self.whole.source()))?.signature;
+        let named = signature
+            .parameters
+            .into_iter()
+            .find(|each| each.name == name);
+        let missing = || Failure(format!("`{}` has no field `{name}`", signature.name));
+        let field = named.and_then(|each| each.field).ok_or_else(missing)?;
+        let mut halo = [[0; 3]; 2];
+        for axis in field.axes.iter() {
+            halo[0][axis] = -field.bounds.lo[axis];
+            halo[1][axis] = field.bounds.hi[axis] - domain[axis];
+        }
+        Ok(halo)
+    }
+
+    /// Does `work` with the program that stores only `part` of `domain`, unless that has no point.
+    pub fn on_part(
+        &self,
+        domain: Point,
+        part: Option<Bounds>,
+        work: impl FnOnce(&embed::Stencil) -> embed::Result<()>,
+    ) -> Result<()> {
+        let all = Bounds::new([0; 3], domain);
+        let part @ Bounds { lo, hi } = part.unwrap_or(all);
+        if !(0..3).all(|axis| [0, lo[axis], hi[axis], domain[axis]].is_sorted()) {
+            let message = format!("the points from {lo:?} to {hi:?} are no part of {domain:?}");
+            return Err(Failure(message));
+        }
+        let done = match part {
+            _ if part.is_empty() => Ok(()),
+            _ if part == all => work(&self.whole),
+            _ => self.cut(part).and_then(|program| work(&program)),
+        };
+        done.map_err(within(self.whole.source()))
+    }
+
+    fn cut(&self, part: Bounds) -> embed::Result<Arc<embed::Stencil>> {
+        let parts = || self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = parts().get(&part) {
+            return Ok(known.clone());
+        }
+        let mut options = self.options.clone();
+        options.part = Some(part);
+        let new = embed::Stencil::new(self.whole.source().clone(), options)?;
+        Ok(parts().entry(part).or_insert(Arc::new(new)).clone())
+    }
+}
+
+/// Turns errors into failures that show their place in `source`.
+fn within(source: &Source) -> impl Fn(embed::Error) -> Failure {
+    |error| without_title(&source.render(&error.diagnostic))
+}
+
+fn without_title(message: &str) -> Failure {
+    Failure(message.trim_start_matches("error: ").trim_end().to_owned())
+}

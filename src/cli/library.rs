@@ -1,0 +1,108 @@
+//! `halocline compile --emit library`: writes a static library for C and Fortran.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use halocline_dialects::diagnostic::Diagnostic;
+use halocline_passes::pipeline::Machine;
+use itertools::Itertools;
+
+use super::{Failure, Outcome, read_program, remark};
+use crate::{
+    Program, ReadOptions, Source, Target,
+    emit::CpuArch,
+    library::{Architecture, Halo, Library, identifier},
+    program::Settings,
+    read,
+    runtime::Device,
+};
+
+/// The options that only a library takes.
+#[derive(Args)]
+#[command(next_help_heading = "Options of --emit library")]
+pub struct Packaging {
+    /// The library's name [default: that of its stencil, or `stencils` if it has several]
+    #[arg(long)]
+    name: Option<String>,
+    /// The points on each side of the domain, in one field or in all; may be repeated [default: what each needs]
+    #[arg(long, value_name = "[FIELD=]IxJ[xK]")]
+    halo: Vec<Halo>,
+    /// The oldest CPU that the library is to run on [default: one like this machine's]
+    #[arg(long, value_name = "x86-64-vN")]
+    cpu_arch: Option<CpuArch>,
+}
+
+/// What a library for this target is compiled for. That needs no device.
+pub fn machine(target: Target) -> Outcome<Machine> {
+    match target {
+        Target::Cpu => Ok(Machine::Cpu),
+        Target::Cuda => Ok(Machine::Cuda),
+        Target::Auto => {
+            let machine = Device::cuda_arch().map_or(Machine::Cpu, |_| Machine::Cuda);
+            remark(format!("target: {}", machine.name()));
+            Ok(machine)
+        }
+        _ => {
+            let reason = "`--emit library` needs the target `cpu` or `cuda`";
+            Err(Failure::usage(Diagnostic::new(reason)))
+        }
+    }
+}
+
+impl Packaging {
+    pub fn is_asked_for(&self) -> bool {
+        self.name.is_some() || !self.halo.is_empty() || self.cpu_arch.is_some()
+    }
+
+    /// Writes one library of all programs in `files`, or of each one's entry if `options` name it.
+    pub fn write(
+        &self,
+        (files, options): (&[PathBuf], &ReadOptions),
+        (machine, settings): (Option<Machine>, &Settings),
+        folder: Option<&Path>,
+    ) -> Outcome {
+        let Some(folder) = folder.filter(|&path| path != Path::new("-")) else {
+            let reason = "`--emit library` writes several files, and needs `-o FOLDER`";
+            return Err(Failure::usage(Diagnostic::new(reason)));
+        };
+        let architecture = match machine {
+            Some(Machine::Cpu) => Architecture::Cpu(self.cpu_arch.unwrap_or_else(CpuArch::at_hand)),
+            _ => Architecture::Cuda(settings.arch.unwrap_or_default()),
+        };
+        let sources: Vec<_> = files.iter().map(Source::read).try_collect()?;
+        let mut programs = Vec::new();
+        for source in &sources {
+            let mut options = options.clone();
+            for entry in read::entries(source, &options).map_err(Failure::within(source))? {
+                options.entry = entry;
+                programs.push((source, read_program(source, &options)?));
+            }
+        }
+        self.check_halos(&programs)?;
+        let name = self.name.clone().unwrap_or_else(|| match &programs[..] {
+            [(_, only)] => identifier(&only.signature().name),
+            _ => "stencils".to_owned(),
+        });
+        let mut library = Library::new(&name, architecture)?;
+        for (source, program) in programs {
+            let context = format!("in `{}` of {}", program.signature().name, source.name);
+            let added = library.add(program, settings, &self.halo);
+            added.map_err(|error| Failure::within(source)(error.note(context)))?;
+        }
+        Ok(library.write(folder)?)
+    }
+
+    fn check_halos(&self, programs: &[(&Source, Program)]) -> Outcome {
+        let parameters = programs
+            .iter()
+            .flat_map(|(_, it)| &it.signature().parameters);
+        let fields = parameters.filter(|parameter| parameter.field.is_some());
+        let mut named = self.halo.iter().flat_map(|halo| &halo.field);
+        match named.find(|&name| fields.clone().all(|field| field.name != *name)) {
+            Some(name) => {
+                Err(Diagnostic::new(format!("`--halo` names `{name}`, which is no field")).into())
+            }
+            None => Ok(()),
+        }
+    }
+}

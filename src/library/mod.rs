@@ -1,0 +1,174 @@
+//! `compile --emit library`: stencils of fixed sizes as a static library for C and Fortran.
+//!
+//! ```text
+//! NAME.f90 ─► NAME.h ─► entry ─► runtime/*.c ─► kernels, or the CUDA driver
+//!                                   └─ walks the table of each stencil's plans
+//! ```
+
+mod archive;
+mod entry;
+mod fortran;
+mod halo;
+mod header;
+mod interface;
+mod names;
+mod table;
+
+use std::{io::Write, path::Path};
+
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::{
+    analysis::{Parameter, Signature},
+    pipeline::Machine,
+    plan::schedule::VECTOR_BYTES,
+};
+use itertools::Itertools;
+
+pub use self::{halo::Halo, names::identifier};
+use self::{interface::Interface, names::Scope};
+use crate::{
+    Program,
+    embed::Layout,
+    emit::{Architectures, CpuArch, GpuArch},
+    output,
+    plan::Plan,
+    program::Settings,
+};
+
+/// The oldest processor that a library runs on.
+#[derive(Clone, Copy)]
+pub enum Architecture {
+    Cpu(CpuArch),
+    Cuda(GpuArch),
+}
+
+/// A library, as it is put together.
+pub struct Library {
+    name: String,
+    architecture: Architecture,
+    functions: Scope,
+    stencils: Vec<(Interface, Vec<Variant>)>,
+}
+
+/// A plan for arrays that start at a multiple of `alignment` bytes, and of their element's.
+struct Variant {
+    alignment: usize,
+    plan: Plan,
+}
+
+impl Library {
+    pub fn new(name: &str, architecture: Architecture) -> Result<Self> {
+        names::check_library(name)?;
+        let mut functions = Scope::beside([]);
+        for own in ["error", "release"] {
+            functions.global(format!("{name}_{own}"))?;
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            architecture,
+            functions,
+            stencils: Vec::new(),
+        })
+    }
+
+    /// Compiles a program into one more function.
+    pub fn add(&mut self, mut program: Program, settings: &Settings, halos: &[Halo]) -> Result<()> {
+        let mut signature = program.signature().clone();
+        halo::widen(&mut signature, &program.touched(), halos)?;
+        signature.parameters.iter().try_for_each(check_array)?;
+        let function = self.function_name(&signature)?;
+        let (machine, arch, alignments) = match self.architecture {
+            // A CPU's vectors need no alignment.
+            Architecture::Cpu(cpu) => {
+                let (gpu, cpu) = (GpuArch::default(), Some(cpu));
+                (Machine::Cpu, Architectures { gpu, cpu }, &[1][..])
+            }
+            Architecture::Cuda(gpu) => (Machine::Cuda, gpu.into(), &[VECTOR_BYTES, 1][..]),
+        };
+        // Kernels may read any point of a field's bounds, and `halos` can be narrower than those.
+        if !halos.is_empty() {
+            program = program.trimmed(&[])?;
+        }
+        // Kernels are named after the program, and their names are symbols of the library.
+        program.rename(&function);
+        let variant = |&alignment: &usize| {
+            let layouts = signature.parameters.iter();
+            let mut settings = settings.clone();
+            settings.layouts = layouts.map(|each| layout(each, alignment)).collect();
+            let plan = program.fresh_plan(machine, arch, &settings);
+            plan.map(|plan| Variant { alignment, plan })
+        };
+        let variants = alignments.iter().map(variant).try_collect()?;
+        let interface = Interface::new(&self.name, function, signature, machine == Machine::Cuda);
+        self.stencils.push((interface, variants));
+        Ok(())
+    }
+
+    /// `LIBRARY_STENCIL`, or `LIBRARY_run` if the library is named after the stencil.
+    fn function_name(&mut self, signature: &Signature) -> Result<String> {
+        let (library, stencil) = (&self.name, names::spelt_plainly(&signature.name));
+        let is_namesake =
+            |other: &Interface| names::spelt_plainly(&other.signature.name) == stencil;
+        if self.interfaces().any(is_namesake) {
+            return Err(Diagnostic::new(format!(
+                "two stencils are named `{stencil}`"
+            )));
+        }
+        let is_own = identifier(&stencil) == *library;
+        let name = format!("{library}_{}", if is_own { "run" } else { &stencil });
+        let way_out = "rename the stencil, or the library with `--name NAME`";
+        let taken = self.functions.global(name);
+        taken.map_err(|error| error.note(way_out))
+    }
+
+    /// Gives `folder` all files of the library, or none.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let name = &self.name;
+        let package = self.notice("#") + &include_str!("Config.cmake.in").replace("@NAME@", name);
+        let (names, contents): (Vec<_>, Vec<Vec<u8>>) = [
+            (format!("lib{name}.a"), archive::bytes(self)?),
+            (format!("{name}.h"), header::text(self).into()),
+            (format!("{name}.f90"), fortran::text(self).into()),
+            (format!("{name}Config.cmake"), package.into()),
+        ]
+        .into_iter()
+        .unzip();
+        output::write_folder(folder, &names, |n, draft| draft.write_all(&contents[n]))
+    }
+
+    fn interfaces(&self) -> impl Iterator<Item = &Interface> {
+        self.stencils.iter().map(|(interface, _)| interface)
+    }
+
+    /// The comment with which each file begins.
+    fn notice(&self, comment: &str) -> String {
+        let target = match self.architecture {
+            Architecture::Cpu(arch) => format!("the CPU ({arch})"),
+            Architecture::Cuda(arch) => format!("CUDA ({arch}): arrays are the GPU's memory"),
+        };
+        let version = env!("CARGO_PKG_VERSION");
+        format!("{comment} Written by Halocline {version} for {target}.\n{comment}\n")
+    }
+}
+
+fn layout(parameter: &Parameter, alignment: usize) -> Option<Layout> {
+    let origin = interface::origin(parameter) * parameter.element.bytes() as i64;
+    parameter.field.is_some().then(|| Layout {
+        strides: interface::strides(parameter),
+        phase: (alignment > 1).then(|| origin.rem_euclid(alignment as i64) as usize),
+    })
+}
+
+fn check_array(parameter: &Parameter) -> Result<()> {
+    /// No machine has this much memory, and no index overflows below it.
+    const MAX_BYTES: u128 = 1 << 55;
+    let (name, shape) = (&parameter.name, parameter.shape());
+    let reason = if shape.len() > fortran::MAX_RANK {
+        format!("has more than Fortran's {} dimensions", fortran::MAX_RANK)
+    } else if crate::array::Array::size(parameter.element, &shape) > MAX_BYTES {
+        "is too large for any memory".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Diagnostic::new(format!("`{name}` {reason}")))
+}

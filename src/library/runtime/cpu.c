@@ -1,0 +1,84 @@
+// Runs a plan on the host.
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "processor.h"
+#include "runtime.h"
+
+enum { TEMPORARY_ALIGNMENT = 128 };
+
+// The temporaries of one call. A stencil's state is the list of those that no call is using, so it
+// has as many as there have been threads in it at once.
+struct workspace {
+    struct workspace *next;
+};
+
+static pthread_mutex_t idle_lists = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t first_call = PTHREAD_ONCE_INIT;
+static uint64_t level;
+
+static void lock_lists(void) { pthread_mutex_lock(&idle_lists); }
+static void unlock_lists(void) { pthread_mutex_unlock(&idle_lists); }
+
+static void prepare(void) {
+    level = processor_level();
+    pthread_atfork(lock_lists, unlock_lists, unlock_lists);
+    start_helpers();
+}
+
+static struct workspace *take_idle(const struct stencil *stencil) {
+    lock_lists();
+    struct workspace *first = *stencil->state;
+    if (first) *stencil->state = first->next;
+    unlock_lists();
+    return first;
+}
+
+static void make_idle(const struct stencil *stencil, struct workspace *workspace) {
+    lock_lists();
+    workspace->next = *stencil->state;
+    *stencil->state = workspace;
+    unlock_lists();
+}
+
+static enum status run_on_cpu(const struct call *call) {
+    const struct stencil *stencil = call->stencil;
+    pthread_once(&first_call, prepare);
+    if (level < stencil->architecture)
+        return fail(stencil,
+                    "it was compiled for x86-64-v%d, which this processor cannot run; "
+                    "compile it with `--cpu-arch x86-64-v%d`",
+                    (int)stencil->architecture, (int)level);
+
+    struct workspace *workspace = NULL;
+    if (stencil->workspace_bytes) {
+        workspace = take_idle(stencil);
+        if (!workspace) workspace = aligned_alloc(TEMPORARY_ALIGNMENT, stencil->workspace_bytes);
+        if (!workspace)
+            return fail(stencil, "cannot allocate %" PRIu64 " bytes for its temporaries",
+                        stencil->workspace_bytes);
+    }
+    const struct plan *plan = stencil->plans[call->plan];
+    for (uint64_t n = 0; n < plan->launch_count; n++) {
+        const struct launch *launch = plan->launches[n];
+        uint64_t arguments[launch->argument_count + 1];
+        resolve_arguments(launch, call->words, (uint64_t)workspace, arguments);
+        run_tasks(plan->kernels[launch->kernel].function, launch->begin, launch->end, arguments);
+    }
+    if (workspace) make_idle(stencil, workspace);
+    return DONE;
+}
+
+static enum status wait_for_cpu(const struct stencil *stencil) {
+    (void)stencil;
+    return DONE;
+}
+
+static enum status release_on_cpu(const struct stencil *stencil) {
+    for (struct workspace *idle; (idle = take_idle(stencil));) free(idle);
+    return DONE;
+}
+
+ONE_COPY const struct target cpu = {run_on_cpu, wait_for_cpu, release_on_cpu};

@@ -1,0 +1,337 @@
+// Runs a plan on an NVIDIA GPU, in the caller's context and on its stream.
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+#include "runtime.h"
+
+// A plan of more launches takes longer to make a graph of than that saves.
+enum { MAX_GRAPH_LAUNCHES = 4096 };
+
+// A plan in one context.
+struct loaded {
+    CUmodule module;
+    CUfunction *kernels;
+    // Only if it has several launches: their graph, and the parameters that its nodes now hold.
+    CUgraph graph;
+    CUgraphExec executable;
+    CUgraphNode *nodes;
+    uint64_t *words;
+};
+
+// A stencil in one context. The stencil's state is the list of these.
+struct resident {
+    struct resident *next;
+    unsigned long long context;
+    pthread_mutex_t lock;
+    int reaches_host_memory;
+    // The parameters of the last call.
+    uint64_t *words;
+    // Calls take turns with the temporaries, whatever their streams: each waits for this event.
+    CUdeviceptr workspace;
+    CUevent workspace_free;
+    struct loaded plans[];
+};
+
+static struct driver cu;
+static char why_no_driver[512];
+static pthread_once_t first_call = PTHREAD_ONCE_INIT;
+// Calls share it. It is held alone to change a list of residents.
+static pthread_rwlock_t residents = PTHREAD_RWLOCK_INITIALIZER;
+
+static void load_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+#define FIND(name, ...) &&(*(void **)&cu.name = dlsym(library, #name))
+    if (library DRIVER_FUNCTIONS(FIND))
+        *(void **)&cu.cuCtxGetId = dlsym(library, "cuCtxGetId");
+    else
+        snprintf(why_no_driver, sizeof why_no_driver, "%s", dlerror());
+}
+
+static enum status check(const struct stencil *stencil, const char *action, CUresult result) {
+    if (result == 0) return DONE;
+    const char *reason = NULL;
+    cu.cuGetErrorString(result, &reason);
+    return fail(stencil, "the CUDA driver could not %s: %s (error %d)", action,
+                reason ? reason : "unknown error", result);
+}
+
+#define DRIVER(action, request) TRY(check(stencil, action, cu.request))
+
+static enum status check_allocation(const struct stencil *stencil, const void *memory) {
+    return memory ? DONE : fail(stencil, "the host is out of memory");
+}
+
+// ---- Contexts.
+
+// A thread without a context gets the primary one of its arrays' card, and keeps it.
+static enum status enter_primary_context(const struct call *call, CUcontext *context) {
+    const struct stencil *stencil = call->stencil;
+    DRIVER("find a GPU", cuInit(0));
+    int ordinal = 0;
+    for (uint64_t n = 0; n < stencil->parameter_count; n++)
+        if (stencil->parameters[n].role == WRITTEN_FIELD)
+            cu.cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, call->words[n]);
+    CUdevice card;
+    DRIVER("find a GPU", cuDeviceGet(&card, ordinal < 0 ? 0 : ordinal));
+    DRIVER("open the GPU", cuDevicePrimaryCtxRetain(context, card));
+    DRIVER("open the GPU", cuCtxSetCurrent(*context));
+    return DONE;
+}
+
+// A context that was reset or destroyed leaves its handle to another, but not its number.
+static enum status identify(const struct stencil *stencil, CUcontext context,
+                            unsigned long long *number) {
+    *number = (uintptr_t)context;
+    if (cu.cuCtxGetId) DRIVER("use the current context", cuCtxGetId(context, number));
+    return DONE;
+}
+
+// The link that leads to the resident of a context, or else the null one at the end.
+static struct resident **find(const struct stencil *stencil, unsigned long long context) {
+    struct resident **link = (struct resident **)stencil->state;
+    while (*link && (*link)->context != context) link = &(*link)->next;
+    return link;
+}
+
+// ---- Launches.
+
+enum delivery { TO_STREAM, TO_NEW_NODE, TO_OLD_NODE };
+
+static enum status deliver(const struct call *call, struct resident *resident, uint64_t position,
+                           enum delivery delivery) {
+    const struct stencil *stencil = call->stencil;
+    const struct launch *launch = stencil->plans[call->plan]->launches[position];
+    struct loaded *loaded = &resident->plans[call->plan];
+
+    // The driver reads as many bytes as a parameter has, and the low ones come first.
+    uint64_t values[launch->argument_count + 1];
+    void *arguments[launch->argument_count + 1];
+    resolve_arguments(launch, call->words, resident->workspace, values);
+    for (uint64_t n = 0; n < launch->argument_count; n++) arguments[n] = &values[n];
+    const uint64_t *b = launch->blocks, *t = launch->threads;
+    CUDA_KERNEL_NODE_PARAMS kernel = {
+        loaded->kernels[launch->kernel], {b[0], b[1], b[2]}, {t[0], t[1], t[2]}, 0, arguments, NULL};
+
+    if (delivery == TO_STREAM) {
+        DRIVER("launch a kernel", cuLaunchKernel(kernel.function, b[0], b[1], b[2], t[0], t[1], t[2],
+                                                 0, call->stream, arguments, NULL));
+    } else if (delivery == TO_NEW_NODE) {
+        CUgraphNode *node = &loaded->nodes[position], *before = position ? node - 1 : NULL;
+        DRIVER("build a graph",
+               cuGraphAddKernelNode(node, loaded->graph, before, before != NULL, &kernel));
+    } else {
+        DRIVER("update a graph",
+               cuGraphExecKernelNodeSetParams(loaded->executable, loaded->nodes[position], &kernel));
+    }
+    return DONE;
+}
+
+static enum status launch_each(const struct call *call, struct resident *resident) {
+    for (uint64_t n = 0; n < call->stencil->plans[call->plan]->launch_count; n++)
+        TRY(deliver(call, resident, n, TO_STREAM));
+    return DONE;
+}
+
+static bool takes_other_words(const struct launch *launch, const uint64_t *these,
+                              const uint64_t *those) {
+    for (uint64_t n = 0; n < launch->argument_count; n++) {
+        struct argument each = launch->arguments[n];
+        if (each.source == PARAMETER && these[each.parameter] != those[each.parameter]) return true;
+    }
+    return false;
+}
+
+// An update changes no launch of the graph that is already queued.
+static enum status launch_graph(const struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    const struct plan *plan = stencil->plans[call->plan];
+    struct loaded *loaded = &resident->plans[call->plan];
+    size_t bytes = stencil->parameter_count * sizeof *call->words;
+    if (memcmp(loaded->words, call->words, bytes) != 0) {
+        for (uint64_t n = 0; n < plan->launch_count; n++) {
+            if (!takes_other_words(plan->launches[n], loaded->words, call->words)) continue;
+            if (deliver(call, resident, n, TO_OLD_NODE) == DONE) continue;
+            // A graph that is half updated is of no more use.
+            cu.cuGraphExecDestroy(loaded->executable);
+            loaded->executable = NULL;
+            return FAILED;
+        }
+        memcpy(loaded->words, call->words, bytes);
+    }
+    DRIVER("launch a graph", cuGraphLaunch(loaded->executable, call->stream));
+    return DONE;
+}
+
+// A kernel that touched the host's memory would ruin the context, and be blamed only later.
+static enum status check_pointers(const struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    for (uint64_t n = 0; n < stencil->parameter_count && !resident->reaches_host_memory; n++) {
+        const struct parameter *each = &stencil->parameters[n];
+        if (each->role == SCALAR || each->role == UNUSED_FIELD) continue;
+        unsigned type;
+        if (call->words[n] != resident->words[n] &&
+            cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, call->words[n]) != 0)
+            return fail(stencil, "`%s` is not memory that the GPU can reach", each->name);
+        resident->words[n] = call->words[n];
+    }
+    return DONE;
+}
+
+static enum status enqueue(const struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    int is_captured;
+    DRIVER("use the stream", cuStreamIsCapturing(call->stream, &is_captured));
+    // The caller's own graph can hold neither ours nor a wait for what is outside it.
+    if (is_captured) return launch_each(call, resident);
+
+    TRY(check_pointers(call, resident));
+    CUevent event = resident->workspace_free;
+    if (event) DRIVER("use the stream", cuStreamWaitEvent(call->stream, event, 0));
+    bool has_graph = resident->plans[call->plan].executable;
+    enum status status = has_graph ? launch_graph(call, resident) : launch_each(call, resident);
+    if (event) DRIVER("use the stream", cuEventRecord(event, call->stream));
+    return status;
+}
+
+// ---- Loading and unloading.
+
+static enum status load_plan(const struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    const struct plan *plan = stencil->plans[call->plan];
+    struct loaded *loaded = &resident->plans[call->plan];
+    if (plan->launch_count == 0) return DONE;
+    DRIVER("assemble the kernels", cuModuleLoadData(&loaded->module, plan->ptx));
+    TRY(check_allocation(stencil, loaded->kernels = calloc(plan->kernel_count, sizeof(CUfunction))));
+    for (uint64_t n = 0; n < plan->kernel_count; n++)
+        DRIVER("find a kernel",
+               cuModuleGetFunction(&loaded->kernels[n], loaded->module, plan->kernels[n].name));
+    if (plan->launch_count == 1 || plan->launch_count > MAX_GRAPH_LAUNCHES) return DONE;
+
+    size_t bytes = stencil->parameter_count * sizeof *call->words;
+    TRY(check_allocation(stencil, loaded->nodes = calloc(plan->launch_count, sizeof(CUgraphNode))));
+    TRY(check_allocation(stencil, loaded->words = malloc(bytes + 1)));
+    memcpy(loaded->words, call->words, bytes);
+    DRIVER("build a graph", cuGraphCreate(&loaded->graph, 0));
+    for (uint64_t n = 0; n < plan->launch_count; n++) TRY(deliver(call, resident, n, TO_NEW_NODE));
+    DRIVER("build a graph", cuGraphInstantiateWithFlags(&loaded->executable, loaded->graph, 0));
+    return DONE;
+}
+
+// Every plan, so that a later call allocates nothing, whatever its alignment.
+static enum status load(struct call call, struct resident *resident) {
+    const struct stencil *stencil = call.stencil;
+    CUdevice card;
+    int major, minor;
+    DRIVER("use the current context", cuCtxGetDevice(&card));
+#define DESCRIBE(place, what) \
+    DRIVER("describe the GPU", cuDeviceGetAttribute(place, CU_DEVICE_ATTRIBUTE_##what, card))
+    DESCRIBE(&major, COMPUTE_CAPABILITY_MAJOR);
+    DESCRIBE(&minor, COMPUTE_CAPABILITY_MINOR);
+    DESCRIBE(&resident->reaches_host_memory, PAGEABLE_MEMORY_ACCESS);
+    if (10 * major + minor < (int)stencil->architecture)
+        return fail(stencil, "it was compiled for sm_%d, but the GPU is an sm_%d%d; see `--gpu-arch`",
+                    (int)stencil->architecture, major, minor);
+
+    resident->words = calloc(stencil->parameter_count + 1, sizeof *call.words);
+    TRY(check_allocation(stencil, resident->words));
+    if (stencil->workspace_bytes) {
+        DRIVER("allocate the temporaries",
+               cuMemAlloc_v2(&resident->workspace, stencil->workspace_bytes));
+        DRIVER("create an event", cuEventCreate(&resident->workspace_free, CU_EVENT_DISABLE_TIMING));
+    }
+    for (call.plan = 0; call.plan < stencil->plan_count; call.plan++) TRY(load_plan(&call, resident));
+    return DONE;
+}
+
+static void unload(const struct stencil *stencil, struct resident *resident) {
+    for (uint64_t n = 0; n < stencil->plan_count; n++) {
+        struct loaded *loaded = &resident->plans[n];
+        if (loaded->executable) cu.cuGraphExecDestroy(loaded->executable);
+        if (loaded->graph) cu.cuGraphDestroy(loaded->graph);
+        if (loaded->module) cu.cuModuleUnload(loaded->module);
+        free(loaded->kernels);
+        free(loaded->nodes);
+        free(loaded->words);
+    }
+    if (resident->workspace_free) cu.cuEventDestroy_v2(resident->workspace_free);
+    if (resident->workspace) cu.cuMemFree_v2(resident->workspace);
+    pthread_mutex_destroy(&resident->lock);
+    free(resident->words);
+    free(resident);
+}
+
+static enum status settle(const struct call *call, unsigned long long context) {
+    const struct stencil *stencil = call->stencil;
+    struct resident **link = find(stencil, context);
+    if (*link) return DONE;
+    struct resident *resident =
+        calloc(1, sizeof *resident + stencil->plan_count * sizeof(struct loaded));
+    TRY(check_allocation(stencil, resident));
+    resident->context = context;
+    pthread_mutex_init(&resident->lock, NULL);
+    if (load(*call, resident) != DONE) {
+        unload(stencil, resident);
+        return FAILED;
+    }
+    *link = resident;
+    return DONE;
+}
+
+// ---- The target.
+
+static enum status run_on_gpu(const struct call *call) {
+    const struct stencil *stencil = call->stencil;
+    pthread_once(&first_call, load_driver);
+    if (*why_no_driver)
+        return fail(stencil, "there is no CUDA driver of version 11.4 or later: %s", why_no_driver);
+    CUcontext current = NULL;
+    if (cu.cuCtxGetCurrent(&current) != 0 || !current) TRY(enter_primary_context(call, &current));
+    unsigned long long context;
+    TRY(identify(stencil, current, &context));
+
+    enum status status = DONE;
+    pthread_rwlock_rdlock(&residents);
+    if (!*find(stencil, context)) {
+        pthread_rwlock_unlock(&residents);
+        pthread_rwlock_wrlock(&residents);
+        status = settle(call, context);
+    }
+    if (status == DONE) {
+        struct resident *resident = *find(stencil, context);
+        pthread_mutex_lock(&resident->lock);
+        status = enqueue(call, resident);
+        pthread_mutex_unlock(&resident->lock);
+    }
+    pthread_rwlock_unlock(&residents);
+    return status;
+}
+
+static enum status wait_for_gpu(const struct stencil *stencil) {
+    DRIVER("finish its work", cuStreamSynchronize(NULL));
+    return DONE;
+}
+
+// Only in the current context, since another may be gone.
+static enum status release_on_gpu(const struct stencil *stencil) {
+    pthread_once(&first_call, load_driver);
+    CUcontext current = NULL;
+    if (*why_no_driver || cu.cuCtxGetCurrent(&current) != 0 || !current) return DONE;
+    unsigned long long context;
+    TRY(identify(stencil, current, &context));
+
+    pthread_rwlock_wrlock(&residents);
+    struct resident **link = find(stencil, context), *resident = *link;
+    if (resident) *link = resident->next;
+    pthread_rwlock_unlock(&residents);
+    if (!resident) return DONE;
+    enum status status = check(stencil, "finish its work", cu.cuCtxSynchronize());
+    unload(stencil, resident);
+    return status;
+}
+
+ONE_COPY const struct target cuda = {run_on_gpu, wait_for_gpu, release_on_gpu};

@@ -1,0 +1,158 @@
+//! A library gives the bits that `halocline run` does.
+
+use std::fs;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::Workshop;
+use crate::support::{Element, Field, files, targets};
+
+/// Panics unless `script` leaves in next.bin what `run` makes of the examples' inputs.
+pub fn check_example(workshop: &Workshop, [ni, nj, nk]: [usize; 3], script: &str) {
+    let u = |[i, j, k]: [usize; 3]| ((i * i + 3 * j + 5 * k) % 23) as f64 / 7.0;
+    let coeff = |[i, j]: [usize; 2]| 1.0 / (40 + i + j) as f64;
+    workshop.run("mkdir -p in; rm -f next.bin");
+    Field::from_fn([ni + 4, nj + 4, nk], u).write(&workshop.path("in/u.npy"));
+    Field::from_fn([ni, nj], coeff).write(&workshop.path("in/coeff.npy"));
+    workshop.run("halocline run examples/diffusion.stencil --inputs in --outputs out");
+    workshop.run(script);
+    let found = Field {
+        shape: vec![ni, nj, nk],
+        values: bytemuck::pod_collect_to_vec(&fs::read(workshop.path("next.bin")).unwrap()),
+    };
+    let expected = Field::<f64>::read(&workshop.path("out/next.npy"));
+    assert_eq!(found.values.len(), expected.values.len());
+    found.assert_same(&expected, script);
+}
+
+#[test]
+fn the_examples_of_fixed_sizes() {
+    let Some(workshop) = Workshop::with(&["gcc", "gfortran", "cmake", "make"]) else {
+        return;
+    };
+    workshop.run(
+        "library examples/diffusion.stencil --domain 64x64x16 --target cpu -o diffuse
+        cmake -S examples/library -B build -DCMAKE_PREFIX_PATH=$PWD/diffuse
+        cmake --build build",
+    );
+    for program in ["build/fixed_c", "build/fixed_fortran"] {
+        check_example(&workshop, [64, 64, 16], program);
+    }
+}
+
+#[test]
+fn the_example_on_a_gpu() {
+    let workshop = targets()
+        .contains(&"cuda")
+        .then(|| Workshop::with(&["nvcc"]));
+    if let Some(workshop) = workshop.flatten() {
+        let script = "library examples/diffusion.stencil --domain 64x64x16 --target cuda -o diffuse
+            nvcc examples/library/fixed_cuda.c -I diffuse -L diffuse -ldiffuse -o fixed
+            ./fixed";
+        check_example(&workshop, [64, 64, 16], script);
+    }
+}
+
+#[test]
+fn our_programs_at_every_alignment() {
+    let Some(workshop) = Workshop::with(&["gcc"]) else {
+        return;
+    };
+    // The solver among the benchmarks has the name of the one among the examples.
+    let programs = [
+        files("examples", "stencil"),
+        files("benchmarks/programs", "stencil"),
+    ];
+    let programs = programs.concat().into_iter();
+    let programs = programs.unique_by(|path| path.file_name().map(ToOwned::to_owned));
+    let programs = programs.map(|path| format!("$ROOT/{}", path.display()));
+    let programs = programs.collect_vec();
+    let options = "--domain 37x10x9";
+    let calls = programs.iter().map(|file| calls(&workshop, file, options));
+    let calls = calls.collect_vec().concat();
+    for target in targets().into_iter().filter(|&t| t == "cpu" || t == "cuda") {
+        let (define, stream) = match target {
+            "cuda" => ("-DON_GPU", ", stream"),
+            _ => ("-Wno-unused-variable", ""),
+        };
+        let main = format!(
+            "#include \"stencils.h\"\n#define LAST_ERROR stencils_error\n#include \"case.h\"\n\
+             #define STREAM {stream}\n\
+             int main(void) {{ for (int shift = 0; shift < 2; shift++) {{ {calls} }} }}"
+        );
+        fs::write(workshop.path("main.c"), main).unwrap();
+        let files = programs.join(" ");
+        workshop.run(&format!(
+            "library {files} {options} --target {target} -o lib
+            cc {define} main.c -I lib -L lib -lstencils
+            ./a.out"
+        ));
+    }
+}
+
+/// Makes a program's inputs and results, and gives the C that calls it and compares.
+fn calls(workshop: &Workshop, file: &str, options: &str) -> String {
+    let described = workshop.run(&format!("halocline compile {file} {options} --emit plan"));
+    let plan: Value = serde_json::from_str(&described).unwrap();
+    let name = plan["signature"]["name"].as_str().unwrap();
+    workshop.run(&format!("mkdir {name}"));
+    let (mut arguments, mut scalars) = (Vec::new(), json!({}));
+    let parameters = plan["signature"]["parameters"].as_array().unwrap();
+    for (position, parameter) in parameters.iter().enumerate() {
+        let own = parameter["name"].as_str().unwrap();
+        let Some(sizes) = plan["layouts"][position]["sizes"].as_array() else {
+            scalars[own] = json!(0.125 * (1 + position % 3) as f64);
+            arguments.push(scalars[own].to_string());
+            continue;
+        };
+        let shape = sizes
+            .iter()
+            .rev()
+            .map(|size| size.as_u64().unwrap() as usize);
+        let input = Input {
+            workshop,
+            path: format!("{name}/{own}.npy"),
+            shape: shape.collect(),
+            seed: position,
+        };
+        let width = match parameter["element"].as_str().unwrap() {
+            "f64" => input.write(|n| 0.25 + n as f64 / 131.0),
+            "i32" => input.write(|n| n as i32 % 12),
+            _ => input.write(|n| n % 3 == 0),
+        };
+        let (path, bytes) = (input.path, width * input.shape.iter().product::<usize>());
+        arguments.push(format!(
+            "field(\"{path}\", \"out/{path}\", {bytes}, shift * {width})"
+        ));
+    }
+    fs::write(
+        workshop.path(&format!("{name}/scalars.json")),
+        scalars.to_string(),
+    )
+    .unwrap();
+    workshop.run(&format!(
+        "halocline run {file} {options} --target interp --inputs {name} --outputs out/{name}"
+    ));
+    let arguments = arguments.join(", ");
+    format!("DONE(stencils_{name}({arguments} STREAM)); compare(\"{name}\");\n")
+}
+
+/// An array of a case.
+struct Input<'w> {
+    workshop: &'w Workshop,
+    path: String,
+    shape: Vec<usize>,
+    seed: usize,
+}
+
+impl Input<'_> {
+    /// Fills it from irregular numbers below 97, and tells the bytes of an element.
+    fn write<T: Element>(&self, value: impl Fn(usize) -> T) -> usize {
+        let numbers =
+            (0..self.shape.iter().product()).map(|n: usize| (n * n + 31 * self.seed) % 97);
+        let (shape, values) = (self.shape.clone(), numbers.map(value).collect());
+        Field { shape, values }.write(&self.workshop.path(&self.path));
+        size_of::<T>()
+    }
+}

@@ -1,0 +1,57 @@
+// Stands in for libcuda.so.1, and prints what it is asked to do. It runs nothing.
+// Addresses from 0x1000000 on are the GPU's, and the stream 9 is being captured.
+
+#include <stdio.h>
+
+#include "driver.h"
+
+static _Thread_local CUcontext current;
+static intptr_t modules, graphs, nodes;
+
+#define QUIET(name, ...) CUresult name(__VA_ARGS__) { return 0; }
+#define ANSWER(statement) { statement; return 0; }
+#define NUMBER(handle) ((int)(intptr_t)(handle))
+
+QUIET(cuInit)
+QUIET(cuGetErrorString)
+QUIET(cuCtxSynchronize)
+QUIET(cuModuleUnload)
+QUIET(cuEventDestroy_v2)
+QUIET(cuGraphExecDestroy)
+QUIET(cuGraphDestroy)
+
+CUresult cuDeviceGet(CUdevice *card, int ordinal) ANSWER(*card = ordinal)
+CUresult cuCtxGetDevice(CUdevice *card) ANSWER(*card = 0)
+CUresult cuCtxGetCurrent(CUcontext *context) ANSWER(*context = current)
+CUresult cuCtxSetCurrent(CUcontext context) ANSWER(current = context)
+CUresult cuEventCreate(CUevent *event) ANSWER(*event = event)
+CUresult cuGraphCreate(CUgraph *graph) ANSWER(*graph = (void *)++graphs)
+CUresult cuGraphAddKernelNode(CUgraphNode *node) ANSWER(*node = (void *)++nodes)
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph) ANSWER(*made = graph)
+CUresult cuStreamIsCapturing(CUstream stream, int *is) ANSWER(*is = NUMBER(stream) == 9)
+CUresult cuModuleLoadData(CUmodule *module) ANSWER(*module = (void *)++modules)
+CUresult cuModuleGetFunction(CUfunction *kernel, CUmodule module) ANSWER(*kernel = module)
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice card)
+    ANSWER(printf("open %d, ", card); *context = (void *)1)
+CUresult cuDeviceGetAttribute(int *value, int attribute)
+    ANSWER(*value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8 : 0)
+CUresult cuMemAlloc_v2(CUdeviceptr *memory) ANSWER(printf("allocate, "); *memory = 0x9000000)
+CUresult cuMemFree_v2(void) ANSWER(printf("free, "))
+CUresult cuStreamWaitEvent(CUstream stream) ANSWER(printf("wait %d, ", NUMBER(stream)))
+CUresult cuEventRecord(CUevent event, CUstream stream) ANSWER(printf("record %d, ", NUMBER(stream)))
+CUresult cuStreamSynchronize(void) ANSWER(printf("synchronize, "))
+CUresult cuGraphExecKernelNodeSetParams(void) ANSWER(printf("update, "))
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
+    ANSWER(printf("graph %d on %d, ", NUMBER(graph), NUMBER(stream)))
+
+// Every address of the GPU is on the card 3.
+CUresult cuPointerGetAttribute(int *value, int attribute, CUdeviceptr address) {
+    if (address < 0x1000000) return 1;
+    *value = 3;
+    return 0;
+}
+
+CUresult cuLaunchKernel(CUfunction kernel, int x, int y, int z, int u, int v, int w, int shared,
+                        CUstream stream)
+    ANSWER(printf("module %d on %d, ", NUMBER(kernel), NUMBER(stream)))

@@ -1,0 +1,14 @@
+// Checks that end the program with their line.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPECT(condition) \
+    ((condition) ? (void)0 \
+                 : (fprintf(stderr, "%s:%d: %s\nlast error: %s\n", __FILE__, __LINE__, #condition, \
+                            LAST_ERROR()), \
+                    exit(1)))
+
+#define DONE(call) EXPECT((call) == 0)
+#define REFUSED(call, phrase) EXPECT((call) != 0 && strstr(LAST_ERROR(), phrase))

@@ -1,0 +1,126 @@
+// Calls model.stencil through libhalocline.so. With a COUNT, it only launches so many times.
+
+#define _GNU_SOURCE
+#include <fenv.h>
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "halocline.h"
+#define LAST_ERROR halocline_error
+#include "expect.h"
+
+enum { NI = 9, NJ = 6, NK = 5 };
+
+static const int64_t domain[] = {NI, NJ, NK};
+static halocline_stencil *shift;
+
+#define SIZES(...) ((const int64_t[]){__VA_ARGS__})
+#define ARRAY(array, count, ...) \
+    {.data = array, .type = HALOCLINE_F64, .rank = count, .shape = SIZES(__VA_ARGS__)}
+#define SCALAR(value) {.data = &(double){value}, .type = HALOCLINE_F64}
+
+static void *shift_own_array(void *count) {
+    double q[NK][NJ][NI + 1] = {0};
+    halocline_argument arguments[] = {ARRAY(q, 3, NI + 1, NJ, NK), SCALAR(0.5)};
+    for (intptr_t n = 0; n < (intptr_t)count; n++) {
+        DONE(halocline_launch(shift, domain, NULL, arguments, 2, NULL));
+        REFUSED(halocline_launch(shift, domain, NULL, arguments, 1, NULL), "2 arguments, not 1");
+    }
+    EXPECT(q[NK - 1][NJ - 1][0] == 0.5 * NI);
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t all[4];
+    for (int n = 0; n < 4; n++) pthread_create(&all[n], NULL, shift_own_array, (void *)100);
+    for (int n = 0; n < 4; n++) pthread_join(all[n], NULL);
+}
+
+static void bad_programs(void) {
+    halocline_stencil *none = shift;
+    REFUSED(halocline_parse(&none, "stencil s(out r) {\n r = x\n}", NULL), "<text>:2:6");
+    EXPECT(!none);
+    REFUSED(halocline_parse(&none, NULL, NULL), "`text` is a null pointer");
+    REFUSED(halocline_open(NULL, "model.stencil", NULL), "`stencil` is a null pointer");
+    REFUSED(halocline_open(&none, "model.stencil", NULL), "several stencils");
+    REFUSED(halocline_open(&none, "model.stencil", "--target tpu"), "tpu");
+    halocline_free(none);
+}
+
+static void bad_arguments(void) {
+    double q[NK][NJ][NI + 1];
+    int64_t below[3], above[3];
+    halocline_argument arguments[] = {ARRAY(NULL, 3, NI + 1, NJ, NK), SCALAR(0.5)};
+#define LAUNCH(domain, part) halocline_launch(shift, domain, part, arguments, 2, NULL)
+    REFUSED(LAUNCH(domain, NULL), "`q` is a null pointer");
+    arguments[0].data = q;
+    REFUSED(LAUNCH(NULL, NULL), "`domain` is a null pointer");
+    REFUSED(LAUNCH(SIZES(NI, NJ + 1, NK), NULL), "`q` has 6 points along j");
+    REFUSED(LAUNCH(SIZES(NI, -1, NK), NULL), "no part of [9, -1, 5]");
+    REFUSED(LAUNCH(domain, &((halocline_part){{0, 0, 0}, {NI + 1, NJ, NK}})), "no part of");
+    arguments[0].type = HALOCLINE_F32;
+    REFUSED(LAUNCH(domain, NULL), "f32");
+    arguments[0].type = 0;
+    REFUSED(LAUNCH(domain, NULL), "`q` has the unknown type 0");
+    arguments[0].type = HALOCLINE_F64, arguments[1].type = HALOCLINE_I32;
+    REFUSED(LAUNCH(domain, NULL), "`step` needs a scalar of f64");
+    REFUSED(halocline_launch(NULL, domain, NULL, arguments, 2, NULL), "`stencil` is a null");
+    REFUSED(halocline_launch(shift, domain, NULL, NULL, 2, NULL), "`arguments` is a null");
+    REFUSED(halocline_halo(shift, domain, "step", below, above), "no field `step`");
+}
+
+// k runs fastest in `b`, and the caller's rounding and traps change nothing.
+static void strides_and_mode(void) {
+    halocline_stencil *scale;
+    double a[NK][NJ][NI + 1] = {[2][3][5] = 0x1p-1074 * 5}, b[NI][NJ][NK];
+    halocline_argument arguments[] = {ARRAY(a, 3, NI + 1, NJ, NK), ARRAY(b, 3, NI, NJ, NK),
+                                      SCALAR(0.25), {.data = &(bool){0}, .type = HALOCLINE_BOOL}};
+    arguments[1].strides = SIZES(NJ * NK, NK, 1);
+    fesetround(FE_UPWARD);
+    feenableexcept(FE_INVALID | FE_UNDERFLOW | FE_DIVBYZERO | FE_OVERFLOW);
+    DONE(halocline_open(&scale, "model.stencil", "--entry scale"));
+    DONE(halocline_launch(scale, domain, NULL, arguments, 4, NULL));
+    EXPECT(fegetround() == FE_UPWARD);
+    fesetenv(FE_DFL_ENV);
+    EXPECT(b[4][3][2] == 0x1p-1074 && b[3][3][2] == 0);
+    halocline_free(scale);
+}
+
+// Parts that tile the domain do what the whole does, with its regions and its sweep.
+static void parts(void) {
+    halocline_stencil *walls;
+    int64_t below[3], above[3];
+    DONE(halocline_open(&walls, "model.stencil", "--entry walls"));
+    DONE(halocline_halo(walls, domain, "b", below, above));
+    EXPECT(below[1] == 0 && above[1] == 1 && above[2] == 0);
+
+    static double a[NK][NJ + 1][NI], b[2][NK][NJ + 1][NI], total[2][NJ][NI];
+    for (size_t n = 0; n < sizeof a / sizeof(double); n++) ((double *)a)[n] = 1 + n * n % 17;
+    const halocline_part all[] = {{{0, 0, 0}, {NI, NJ, NK}}, {{0, 2, 3}, {NI, NJ, NK}},
+                                  {{0, 2, 0}, {NI, NJ, 3}},  {{0, 0, 0}, {NI, 2, NK}},
+                                  {{4, 0, 0}, {4, NJ, NK}}};
+    for (int n = 0; n < 5; n++) {
+        halocline_argument arguments[] = {ARRAY(a, 3, NI, NJ + 1, NK),
+                                          ARRAY(b[n > 0], 3, NI, NJ + 1, NK),
+                                          ARRAY(total[n > 0], 2, NI, NJ)};
+        DONE(halocline_launch(walls, domain, &all[n], arguments, 3, NULL));
+        if (n == 1) EXPECT(b[1][3][2][0] && !b[1][2][2][0] && !b[1][3][1][0] && !total[1][2][0]);
+    }
+    EXPECT(b[0][NK - 1][0][0] == -NK && b[0][0][NJ][0] == -2);
+    EXPECT(!memcmp(b[0], b[1], sizeof b[0]) && !memcmp(total[0], total[1], sizeof total[0]));
+    halocline_free(walls);
+}
+
+int main(int argc, char **argv) {
+    DONE(halocline_open(&shift, "model.stencil", "--entry shift"));
+    if (argc > 1) {
+        shift_own_array((void *)(intptr_t)atoi(argv[1]));
+    } else {
+        threads();
+        bad_programs();
+        bad_arguments();
+        strides_and_mode();
+        parts();
+    }
+    halocline_free(shift);
+}
