@@ -35,6 +35,8 @@ class Instance:
 
     call: Call
     results: Callable[[], Arrays]
+    decorator_seconds: float | None = None
+    """For GT4Py's backends, the time that its decorator took."""
 
 
 Binder = Callable[[Arrays], Instance]
@@ -85,6 +87,16 @@ def check(results: Arrays, expected: Arrays, dtype: str) -> dict[str, Any]:
         worst = max(worst, float(error.max()))
         wrong = max(wrong, 1 - int((error <= TOLERANCE[dtype]).sum()) / error.size)
     return {"checked": wrong <= OUTLIERS, "error": worst, "wrong_share": wrong}
+
+
+def first_call_seconds(call: Call) -> float:
+    import cupy
+
+    cupy.cuda.Device().synchronize()
+    started = time.perf_counter()
+    call()
+    cupy.cuda.Device().synchronize()
+    return time.perf_counter() - started
 
 
 def trace(calls: Sequence[Call]) -> list[dict[str, Any]]:

@@ -21,13 +21,19 @@ from report import Log
 from worker import Batch, Entry
 
 # The entrants that share a process, the quickest first, so that a run cut short has the most.
-# Each build of GT4Py takes most of a minute, and gets a process of its own.
+# Each build of GT4Py gets a process of its own, with cold caches.
 SHARED = [["halocline"], ["paper"], ["jax", "jax-inlined"], ["torch", "torch-inlined"]]
-ALONE = ["gt:gpu", "dace:gpu"]
+ALONE = ["halocline:gpu", "halocline:gpu-fast", "gt:gpu", "dace:gpu"]
 TUNED = "halocline-tuned"
 ENTRANTS = [TUNED, *(entrant for group in SHARED for entrant in group), *ALONE]
 
-CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "GT_CACHE_ROOT")
+CACHES = (
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "GT_CACHE_ROOT",
+    "HALOCLINE_CACHE",
+    "CUDA_CACHE_PATH",
+)
 SETTINGS = {
     "OMP_NUM_THREADS": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
@@ -75,7 +81,7 @@ class Comparison:
         ready = []
         for entry in entries:
             try:
-                plan = self.plan(path, entry) if entry.entrant.startswith("halocline") else None
+                plan = self.plan(path, entry) if entry.entrant in ("halocline", TUNED) else None
                 ready.append(dataclasses.replace(entry, plan=plan))
             except subprocess.CalledProcessError as error:
                 log(entry, {"failure": error.stderr})

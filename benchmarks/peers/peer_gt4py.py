@@ -6,6 +6,7 @@ import importlib.util
 import re
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -50,19 +51,30 @@ def body(program: Program) -> str:
     return "\n    ".join(lines)
 
 
-def build(program: Program, dtype: str, backend: str) -> Binder:
+def build(program: Program, dtype: str, entrant: str) -> Binder:
+    backend, _, math = entrant.partition("-")
+    text, options = body(program), {"math": math} if math else {}
     return build_text(
-        program.name, body(program), program.fields, program.box, dtype=dtype, backend=backend
+        program.name, text, program.fields, program.box, dtype=dtype, backend=backend, **options
     )
 
 
 def build_text(
-    name: str, text: str, fields: dict[str, Field], box: Box, *, dtype: str, backend: str
+    name: str,
+    text: str,
+    fields: dict[str, Field],
+    box: Box,
+    *,
+    dtype: str,
+    backend: str,
+    **options: Any,
 ) -> Binder:
     """Compiles the body of a GTScript function of these fields, to run on `box`."""
     import gt4py.storage
     from gt4py.cartesian import gtscript
 
+    if backend.startswith("halocline"):
+        importlib.import_module("halocline.gt4py")
     axes = {n: "".join("IJK"[d] for d in field.dims) for n, field in fields.items()}
     parameters = ", ".join(f"{n}: Field[{axes[n]}, np.{dtype}]" for n in fields)
     with tempfile.TemporaryDirectory() as folder:  # GT4Py reads a definition from its file
@@ -71,9 +83,11 @@ def build_text(
         spec: Any = importlib.util.spec_from_file_location(name, path)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
+        started = time.perf_counter()
         stencil = gtscript.stencil(
-            backend, getattr(module, name), literal_float_precision=int(dtype[-2:])
+            backend, getattr(module, name), literal_float_precision=int(dtype[-2:]), **options
         )
+        seconds = time.perf_counter() - started
     origin = {n: tuple(-field.box.lo[d] for d in field.dims) for n, field in fields.items()}
     passed = dict(origin)
     for n, field in fields.items():
@@ -94,6 +108,6 @@ def build_text(
             )
             arrays[n].T[...] = values[n].T
         views = {n: arrays[n][box.within(f.box, f.dims)] for n, f in fields.items()}
-        return Instance(lambda: frozen(**arrays), lambda: views)
+        return Instance(lambda: frozen(**arrays), lambda: views, seconds)
 
     return bind

@@ -8,7 +8,8 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ Record = dict[str, Any]
 
 COLUMNS = [
     "program", "precision", "entrant", "microseconds", "floor_microseconds", "spread", "kernels",
-    "checked", "error", "wrong_share", "choice",
+    "checked", "error", "wrong_share", "choice", "first_result_seconds",
 ]  # fmt: skip
+WAIT = "first_result_seconds"
 
 
 class Log:
@@ -84,7 +86,10 @@ def page(card: Record, records: list[Record]) -> str:
             if record["precision"] == precision:
                 programs.setdefault(record["program"], {})[record["entrant"]] = record
         parts += [f"## {precision}\n", _against_the_best(programs)]
-        parts += ["Shares of the floor:\n", _shares(programs)]
+        parts += ["Shares of the floor:\n", _figures(programs, _share, ".1%")]
+        if waits := _having(programs, WAIT):
+            title = "Seconds from GT4Py's decorator to the first result:\n"
+            parts += [title, _figures(waits, itemgetter(WAIT), ".2f")]
     if failed := [record for record in records if not record.get("checked")]:
         parts += ["## Failures\n", "".join(f"- {_name(r)}: {_outcome(r)}\n" for r in failed)]
     return "\n".join(parts)
@@ -121,16 +126,24 @@ def _against_the_best(programs: dict[str, dict[str, Record]]) -> str:
     return table(header, [*rows, means])
 
 
-def _shares(programs: dict[str, dict[str, Record]]) -> str:
+def _share(record: Record) -> float:
+    return float(record["floor_microseconds"] / record["microseconds"])
+
+
+def _having(programs: dict[str, dict[str, Record]], key: str) -> dict[str, dict[str, Record]]:
+    kept = {p: {e: r for e, r in results.items() if key in r} for p, results in programs.items()}
+    return kept if any(kept.values()) else {}
+
+
+def _figures(
+    programs: dict[str, dict[str, Record]], figure: Callable[[Record], float], form: str
+) -> str:
     entrants = _entrants(programs)
-    shares = {
-        program: {e: r["floor_microseconds"] / r["microseconds"] for e, r in results.items()}
-        for program, results in programs.items()
-    }
+    figures = {p: {e: figure(r) for e, r in results.items()} for p, results in programs.items()}
     rows = [
-        [program, *(f"{own[e]:.1%}" if e in own else "" for e in entrants)]
-        for program, own in shares.items()
+        [program, *(format(own[e], form) if e in own else "" for e in entrants)]
+        for program, own in figures.items()
     ]
-    columns = ([own[e] for own in shares.values() if e in own] for e in entrants)
-    means = [_mean(column, len(programs), ".1%") for column in columns]
+    columns = ([own[e] for own in figures.values() if e in own] for e in entrants)
+    means = [_mean(column, len(programs), form) for column in columns]
     return table(["Program", *entrants], [*rows, ["Geometric mean", *means]])

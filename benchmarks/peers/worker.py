@@ -56,7 +56,7 @@ def build(entry: Entry, program: Program) -> device.Binder:
         return peer_arrays.build_jax(program, entry.dtype, variant == "inlined")
     if name == "torch":
         return peer_arrays.build_torch(program, entry.dtype, variant == "inlined")
-    return peer_gt4py.build(program, entry.dtype, name)
+    return peer_gt4py.build(program, entry.dtype, entry.entrant)
 
 
 def measure(
@@ -67,6 +67,9 @@ def measure(
     if isinstance(bind, peer_paper.Kernels):
         record["choice"] = bind.tune([bind(fields) for _ in range(count)])
     instances = [bind(fields) for _ in range(count)]
+    if (seconds := instances[0].decorator_seconds) is not None:
+        seconds += device.first_call_seconds(instances[0].call)
+        record["first_result_seconds"] = round(seconds, 3)
     record |= device.time_calls([instance.call for instance in instances])
     return record | device.check(instances[0].results(), expected, dtype)
 
