@@ -1,0 +1,137 @@
+"""The backends, and their part of GT4Py's cache.
+
+GT4Py writes a module in place and takes any file that it finds for a whole one, which goes wrong
+when many ranks start at once. Here a module appears in one step, and says who made it.
+"""
+
+# GT4Py annotates only some of its functions.
+# mypy: allow-untyped-calls
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import time
+import types
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import gt4py
+from gt4py.cartesian import backend
+from gt4py.cartesian.definitions import BuildOptions
+from gt4py.cartesian.stencil_object import StencilObject
+from gt4py.storage.cartesian import layout
+
+from ._module import ModuleGenerator
+
+
+def storage(device: Literal["cpu", "gpu"], alignment: int) -> layout.LayoutInfo:
+    """i is fastest, and each row starts at a multiple of `alignment` elements."""
+    layout_map = layout.layout_maker_factory((2, 1, 0))
+    return layout.LayoutInfo(
+        alignment=alignment,
+        device=device,
+        layout_map=layout_map,
+        is_optimal_layout=layout.layout_checker_factory(layout_map),
+    )
+
+
+@functools.cache
+def makers() -> bytes:
+    """Everything that turns a definition into a module."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return b"".join([gt4py.__version__.encode(), *(file.read_bytes() for file in files)])
+
+
+class Backend(backend.BaseBackend):
+    options: ClassVar[dict[str, Any]] = {
+        "math": {"versioning": True, "type": str},
+        # NDSL passes this to skip some of GT4Py's optimisations. None of them is run.
+        "oir_pipeline": {"versioning": False, "type": object},
+    }
+    languages: ClassVar[dict[str, Any]] = {"computation": "halocline", "bindings": ["python"]}
+    MODULE_GENERATOR_CLASS = ModuleGenerator
+
+    def check_options(self, options: BuildOptions) -> None:
+        super().check_options(options)
+        math = options.backend_opts.get("math", "strict")
+        if math not in ("strict", "fast"):
+            raise ValueError(f"`math` is 'strict' or 'fast', not {math!r}")
+
+    def load(self) -> type[StencilObject] | None:
+        self.check_options(self.builder.options)
+        with self.timing("load_time"):
+            if not self.builder.caching.cache_info_path:
+                return None
+            try:
+                head, _, source = self.builder.module_path.read_text("utf-8").partition("\n")
+            except (OSError, UnicodeError):
+                return None
+            return self.execute(source) if head == self.head(source) else None
+
+    def generate(self) -> type[StencilObject]:
+        self.check_options(self.builder.options)
+        self.builder.gtir  # noqa: B018  # GT4Py's front end is no part of our time
+        with self.timing("codegen_time"):
+            generator = ModuleGenerator(self.builder)
+        with self.timing("module_time"):
+            source = generator(generator.interface())
+            if not self.builder.options._impl_opts.get("disable-code-generation", False):
+                write_whole(self.builder.module_path, f"{self.head(source)}\n{source}")
+            return self.execute(source)
+
+    def head(self, source: str) -> str:
+        """A module's first line. GT4Py's key ignores comments, but the lines of errors do not."""
+        try:
+            definition = inspect.getsource(self.builder.definition)
+        except (OSError, TypeError):
+            definition = ""
+        return f"# {hashlib.sha256(makers() + (definition + source).encode()).hexdigest()}"
+
+    def execute(self, source: str) -> type[StencilObject]:
+        """Runs the text that was checked, since the file may have been replaced meanwhile."""
+        builder = self.builder
+        module = types.ModuleType(builder.module_qualname)
+        exec(compile(f"\n{source}", builder.module_path, "exec"), vars(module))  # noqa: S102
+        stencil: type[StencilObject] = getattr(module, builder.class_name)
+        stencil._gt_id_ = builder.stencil_id.version
+        stencil.definition_func = staticmethod(builder.definition)
+        return stencil
+
+    @contextlib.contextmanager
+    def timing(self, key: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        if self.builder.options.build_info is not None:
+            self.builder.options.build_info[key] = time.perf_counter() - start
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A cache that cannot be written only costs time."""
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(text, "utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@backend.register
+class CpuBackend(Backend):
+    name = "halocline:cpu"
+    storage_info = storage("cpu", alignment=16)
+
+
+@backend.register
+class GpuBackend(Backend):
+    name = "halocline:gpu"
+    options: ClassVar[dict[str, Any]] = Backend.options | {
+        "device_sync": {"versioning": True, "type": bool}
+    }
+    storage_info = storage("gpu", alignment=32)

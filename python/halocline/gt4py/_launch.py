@@ -1,0 +1,149 @@
+"""What a stencil's module needs when it is called: its text, and kernels for each kind of call."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import halocline
+
+Origins = Mapping[str, Sequence[int]]
+
+
+class Parameter(NamedTuple):
+    name: str
+    """In Python."""
+    word: str
+    """In the text."""
+    type: str
+    axes: str | None
+    """`None` for a scalar."""
+    is_written: bool
+    levels: tuple[str, str] | None
+    """The constants that hold the k range of its array, if it has computed levels."""
+
+
+class Template(NamedTuple):
+    """A stencil in the `.stencil` language, but for its head, which depends on the call."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    """The fields, then the scalars."""
+    body: str
+    lines: tuple[int, ...]
+    """For each line of the body, that of the Python function."""
+    functions: str
+
+    def text(self, levels: Mapping[str, range], same: Mapping[str, str]) -> str:
+        """`levels` has the k range of some arrays, and `same` the fields that are another one."""
+        words = {each.name: each.word for each in self.parameters}
+        renamed = {words[name]: words[other] for name, other in same.items()}
+        written = {same.get(each.name, each.name) for each in self.parameters if each.is_written}
+        declarations, constants = [], []
+        for each in self.parameters:
+            role = "inout " if each.name in written else "" if each.axes is None else "in "
+            if each.name not in same:
+                declarations.append(role + each.word + each.type)
+            if each.levels:
+                constants.append(f"const {each.levels[0]} = {levels[each.name].start}")
+                constants.append(f"const {each.levels[1]} = {levels[each.name].stop}")
+        body = self.body
+        if renamed:
+            body = re.sub(rf"\b({'|'.join(renamed)})\b", lambda word: renamed[word[0]], body)
+        head = f"stencil {self.name}({', '.join(declarations)}) {{"
+        return "\n".join([head, body, "}", *constants, self.functions])
+
+    def python_line(self, line: int | None) -> int:
+        """The head, and whatever follows the body, stand for the function as a whole."""
+        return self.lines[line - 2] if line and 0 <= line - 2 < len(self.lines) else 1
+
+
+class Launcher:
+    """Runs a stencil. The fields and the scalars each come in the order of the template."""
+
+    def __init__(self, template: Template, math: Literal["strict", "fast"]) -> None:
+        self.template, self.math = template, math
+        self.fields = [each for each in template.parameters if each.axes is not None]
+        self.names = [each.name for each in self.fields]
+        self.roaming = [n for n, each in enumerate(self.fields) if each.levels]
+        self.calls: dict[Hashable, Callable[..., None]] = {}
+
+    def run(
+        self,
+        stencil: Any,
+        domain: Sequence[int],
+        origins: Origins,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+    ) -> None:
+        key: list[Any] = [*domain]
+        for name in self.names:
+            key += origins[name]
+        for position in self.roaming:
+            key.append(getattr(arrays[position], "shape", None))
+        if len(set(map(id, arrays))) < len(arrays):
+            identities = list(map(id, arrays))
+            key += map(identities.index, identities)
+        try:
+            call = self.calls.get(found := tuple(key))
+            if call is None:
+                call = self.calls[found] = self.specialise(domain, origins, arrays)
+            call(*arrays, *scalars)
+        except halocline.Error as error:
+            self.relocate(error, stencil.definition_func)
+            raise
+
+    def specialise(
+        self, domain: Sequence[int], origins: Origins, arrays: tuple[Any, ...]
+    ) -> Callable[..., None]:
+        if 0 in tuple(domain):
+            return lambda *_: None
+        origins = {name: tuple(origins[name]) for name in self.names}
+        levels = {
+            self.names[n]: levels_of(self.fields[n], arrays[n], origins[self.names[n]])
+            for n in self.roaming
+        }
+        same = self.twins(origins, arrays)
+        stencil = halocline.compile(self.template.text(levels, same), domain=domain, math=self.math)
+        own = {each.word: origins[each.name] for each in self.fields if each.name not in same}
+        frozen = stencil.freeze(origin=own)
+        if not same:
+            return frozen
+        dropped = {self.names.index(name) for name in same}
+        return lambda *values: frozen(*(v for n, v in enumerate(values) if n not in dropped))
+
+    def twins(self, origins: Origins, arrays: tuple[Any, ...]) -> dict[str, str]:
+        """Fields with one array become one field, so that each sees what the other is assigned."""
+        first: dict[Hashable, str] = {}
+        same = {}
+        for field, array in zip(self.fields, arrays, strict=True):
+            name = first.setdefault((id(array), origins[field.name], field.type), field.name)
+            if name != field.name:
+                same[field.name] = name
+        return same
+
+    def relocate(self, error: halocline.Error, definition: Callable[..., None]) -> None:
+        """Makes an error point at the Python source, and not at the text that was made from it."""
+        code = definition.__code__
+
+        def place(line: int | None) -> int:
+            return code.co_firstlineno + self.template.python_line(line) - 1
+
+        names = {f"`{each.word}`": f"`{each.name}`" for each in self.template.parameters}
+        error.message = re.sub(r"`\w+`", lambda word: names.get(word[0], word[0]), error.message)
+        error.line, error.column = place(error.line), None
+        error.notes = tuple((note, line and place(line), None) for note, line, _ in error.notes)
+        parts = [f"{code.co_filename}:{error.line}: {error.message}"]
+        parts.append(f"    {linecache.getline(code.co_filename, error.line).strip()}")
+        parts += (f"note: {note}" + (f" (line {n})" if n else "") for note, n, _ in error.notes)
+        error.args = ("\n".join(parts),)
+
+
+def levels_of(field: Parameter, array: Any, origin: Sequence[int]) -> range:
+    """The levels that an array has. If it is no fit for the field, the call itself says why."""
+    axis, shape = (field.axes or "").index("k"), getattr(array, "shape", ())
+    if axis >= min(len(shape), len(origin)):
+        return range(1)
+    return range(-origin[axis], max(shape[axis], 1) - origin[axis])

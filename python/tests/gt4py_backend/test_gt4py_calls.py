@@ -1,0 +1,178 @@
+"""The ways to call a stencil, and what goes wrong in a call."""
+
+# ruff: noqa: F841  # GTScript assigns its arguments
+
+import inspect
+
+import numpy as np
+import pytest
+from gt4py.cartesian import gtscript
+from gt4py.cartesian.gtc.passes.oir_pipeline import DefaultPipeline
+from gt4py.cartesian.gtscript import FORWARD, IJ, PARALLEL, Field, computation, interval
+from gt4py.storage.cartesian.utils import cpu_copy
+from trial import DOMAIN, ORIGIN, agree, assert_same_bits, draw, run, stored
+
+import halocline
+
+Real = Field[np.float64]
+
+
+def slope(q: Real, dx: Field[IJ, float], out: Real, spare: Real = None, *, scale: float = 2.0):
+    with computation(PARALLEL), interval(...):
+        out = scale * (q[1, 0, 0] - q) / dx
+
+
+def line_of(definition, text):
+    lines, first = inspect.getsourcelines(definition)
+    return first + next(n for n, line in enumerate(lines) if text in line)
+
+
+def test_each_field_has_its_origin(backend):
+    for origin in ({"q": (0, 1, 2), "dx": (4, 0), "_all_": ORIGIN}, {"q": (5, 4, 0)}):
+        agree(backend, slope, origin=origin)
+
+
+def test_one_stencil_serves_many_domains(backend):
+    for domain in (DOMAIN, (2, 3, 1), DOMAIN):
+        agree(backend, slope, domain=domain)
+
+
+def test_frozen_stencils_and_run(backend):
+    stencil = gtscript.stencil(backend, slope)
+    arrays = draw(stencil)
+    del arrays["spare"]
+    expected = run(gtscript.stencil("numpy", slope), arrays, scale=0.5)
+    origin = {"q": ORIGIN, "dx": ORIGIN[:2], "out": list(ORIGIN), "spare": ORIGIN}
+
+    def as_ndsl_does(**arguments):
+        stencil.run(_origin_=origin, _domain_=DOMAIN, exec_info=None, **arguments)
+
+    for call in (stencil.freeze(origin=origin, domain=DOMAIN), as_ndsl_does):
+        copies = stored(stencil, arrays)
+        call(**copies, spare=None, scale=0.5)
+        assert_same_bits({name: cpu_copy(array) for name, array in copies.items()}, expected)
+
+
+def test_an_empty_domain_does_nothing(backend):
+    stencil = gtscript.stencil(backend, slope)
+    arrays = draw(stencil)
+    assert_same_bits(run(stencil, arrays, domain=(4, 0, 4), validate_args=False), arrays)
+
+
+@pytest.mark.filterwarnings("ignore:The layout of the field")
+def test_arrays_of_any_layout(backend):
+    stencil = gtscript.stencil(backend, slope)
+    arrays = draw(stencil)
+    expected = run(stencil, arrays)
+    copies = {name: array.copy(order="C") for name, array in stored(stencil, arrays).items()}
+    stencil(**copies, origin=ORIGIN, domain=DOMAIN)
+    assert_same_bits({name: cpu_copy(array) for name, array in copies.items()}, expected)
+
+
+def test_one_array_for_two_fields(backend):
+    def twice(source: Real, target: Real, echo: Real):
+        with computation(PARALLEL), interval(...):
+            target = source[1, 0, 0] + source[-1, 0, 0]
+            echo = source
+
+    stencil = gtscript.stencil(backend, twice)
+    arrays = draw(stencil)
+    copies = stored(stencil, arrays)
+    inside = (slice(3, 12), slice(2, 8), slice(1, 8))
+    stencil(**copies, origin=ORIGIN, domain=DOMAIN)
+    np.testing.assert_array_equal(cpu_copy(copies["echo"])[inside], arrays["source"][inside])
+
+    stencil(copies["source"], copies["source"], copies["echo"], origin=ORIGIN, domain=DOMAIN)
+    sums = np.roll(arrays["source"], 1, 0) + np.roll(arrays["source"], -1, 0)
+    for name in ("source", "echo"):
+        np.testing.assert_array_equal(cpu_copy(copies[name])[inside], sums[inside])
+
+
+def test_one_array_for_two_fields_between_sweeps(backend):
+    def shift(source: Real, target: Real, other: Real):
+        with computation(FORWARD), interval(...):
+            other = 1.0
+        with computation(PARALLEL), interval(...):
+            target = source[0, 0, -1]
+        with computation(FORWARD), interval(...):
+            other += 1.0
+
+    stencil, results = gtscript.stencil(backend, shift), []
+    for each in (stencil, gtscript.stencil("numpy", shift)):
+        q, _, other = stored(each, draw(stencil)).values()
+        each(q, q, other, origin=ORIGIN, domain=DOMAIN)
+        results.append({"q": cpu_copy(q)})
+    assert_same_bits(*results)
+
+
+def test_the_clamp_follows_the_array(backend):
+    def last(q: Real, out: Real, *, far: int):
+        with computation(PARALLEL), interval(...):
+            out = q[0, 0, far]
+
+    stencil = gtscript.stencil(backend, last)
+    for levels in (3, 5):
+        arrays = {"q": np.arange(levels, dtype=float).reshape(1, 1, -1), "out": np.ones((1, 1, 2))}
+        out = run(stencil, arrays, far=99, origin=(0, 0, 0), domain=(1, 1, 2))["out"]
+        assert (out == levels - 1).all()
+
+
+def test_exec_info_and_build_info(backend):
+    built, info = {}, {"__aggregate_data": True}
+    stencil = gtscript.stencil(backend, slope, build_info=built)
+    for _ in range(2):
+        run(stencil, draw(stencil), exec_info=info)
+    assert info["domain"] == DOMAIN
+    assert info["call_start_time"] < info["run_start_time"] < info["run_end_time"]
+    assert info[type(stencil).__name__]["ncalls"] == 2
+    assert min(built["parse_time"], built["codegen_time"], built["module_time"]) > 0
+
+
+@pytest.mark.filterwarnings("error:Unknown options")
+def test_the_options_of_ndsl_are_taken(backend):
+    options = {"oir_pipeline": DefaultPipeline(), "format_source": False, "name": "model.slope"}
+    stencil = gtscript.stencil(backend, slope, **options)
+    expected = run(gtscript.stencil("numpy", slope), draw(stencil))
+    assert_same_bits(run(stencil, draw(stencil)), expected)
+
+
+def test_a_frozen_call_still_checks_its_arrays(backend):
+    stencil = gtscript.stencil(backend, slope)
+    origin = {"q": (6, 0, 0), "dx": (0, 0), "out": (0, 0, 0), "spare": (0, 0, 0)}
+    arrays = stored(stencil, draw(stencil))
+    with pytest.raises(halocline.ArgumentError, match=r"test_gt4py_calls\.py:\d+: .*`q`"):
+        stencil.freeze(origin=origin, domain=DOMAIN)(**arrays, scale=1.0)
+    arrays["out"] = arrays["out"].astype(np.float32)
+    with pytest.raises(halocline.ArgumentError, match="`out`"):
+        stencil.freeze(origin=origin | {"q": ORIGIN}, domain=DOMAIN)(**arrays, scale=1.0)
+
+
+@gtscript.function
+def spin(x):
+    turns = 0.0
+    while x > 0.0:
+        turns += 1.0
+    return turns
+
+
+def test_errors_point_at_the_python_line(backend):
+    def endless(q: Real, out: Real):
+        with computation(PARALLEL), interval(...):
+            out = 0.0
+            # A comment moves the line, though GT4Py's key ignores it.
+            while q > 0.0:
+                out += 1.0
+
+    def through_a_function(q: Real, out: Real):
+        with computation(PARALLEL), interval(...):
+            out = 0.0
+            out = out + spin(q)
+
+    for definition, text in ((endless, "while q > 0.0:"), (through_a_function, "spin(q)")):
+        stencil = gtscript.stencil(backend, definition)
+        with pytest.raises(halocline.CompileError, match="would never end") as caught:
+            run(stencil, draw(stencil))
+        assert caught.value.line == line_of(definition, text)
+        place, source = str(caught.value).splitlines()[:2]
+        assert place.startswith(f"{__file__}:{caught.value.line}: ")
+        assert source.endswith(text)
