@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import enum
+import itertools
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -46,6 +48,9 @@ fn whole_power(base, exponent) {
     }
     return if exponent >= 0 or abs(base) == 1 then power else 0
 }"""
+
+# The language bounds nesting, and each bracket takes a few of its 64 levels.
+MAX_BRACKETS = 12
 
 # Every word that the text may hold, apart from the stencil's own names.
 WORDS = """and else false for if in not or return then true while i j k ni nj nk
@@ -88,6 +93,21 @@ class Text(NamedTuple):
     def cast(self, dtype: DataType) -> Text:
         return Text(f"{TYPES[dtype]}({self.text})")
 
+    def is_deep(self) -> bool:
+        steps = (1 if bracket == "(" else -1 for bracket in re.findall(r"[()]", self.text))
+        return (
+            self.text.count("(") > MAX_BRACKETS and max(itertools.accumulate(steps)) > MAX_BRACKETS
+        )
+
+
+class Part(NamedTuple):
+    """A piece of a deep expression, which a statement before it has to assign to a new local."""
+
+    name: str
+    dtype: DataType
+    text: str
+    reads: list[Use]
+
 
 class Names:
     """Python's names as the language's, changed only if they have to be."""
@@ -122,12 +142,24 @@ class Expressions:
         self.clamps_offsets = False
         """Whether constant k offsets are clamped too, since their levels are not known yet."""
         self.reads: list[Use] = []
+        self.parts: list[Part] | None = None
+        """`None` where no statement can stand before the expression."""
 
     def take_reads(self) -> list[Use]:
         reads, self.reads = self.reads, []
         return reads
 
     def value(self, node: Any) -> Text:
+        first = len(self.reads)
+        text = self.whole(node)
+        if self.parts is None or not text.is_deep():
+            return text
+        name = self.names.fresh(f"part{len(self.names.taken)}")
+        self.parts.append(Part(name, node.dtype, text.text, self.reads[first:]))
+        self.reads[first:] = [Use(name, is_here=True)]
+        return Text(name)
+
+    def whole(self, node: Any) -> Text:
         match node:
             case oir.FieldAccess():
                 text, use = self.access(node)

@@ -9,7 +9,6 @@ import copy
 from typing import Any
 
 import numpy as np
-
 from gt4py.cartesian.backend.module_generator import BaseModuleGenerator, ModuleData
 from gt4py.cartesian.definitions import AccessKind, DomainInfo, FieldInfo, ParameterInfo
 from gt4py.cartesian.gtc import gtir, oir

@@ -13,7 +13,7 @@ from gt4py.cartesian.gtc import common, gtir, oir
 from gt4py.cartesian.gtc.definitions import Extent
 from gt4py.cartesian.gtc.passes.horizontal_masks import mask_overlap_with_extent
 
-from ._expressions import TYPES, WHOLE_POWER, Binding, Expressions
+from ._expressions import TYPES, WHOLE_POWER, Binding, Expressions, Part
 from ._launch import Parameter, Template
 from ._orders import ordered
 from ._statements import Kind, Statement, Use, declared, lines, pruned, walk
@@ -49,12 +49,13 @@ def translate(stencil: oir.Stencil, extents: Mapping[int, Extent]) -> Template:
         )
 
     def variable(declaration: oir.Temporary) -> str:
-        zero = "false" if declaration.dtype.isbool() else "0"
-        return f"var {expressions.names[declaration.name]}{type_of(declaration)} = {zero}"
+        name = expressions.names[declaration.name]
+        return f"var {name}{type_of(declaration)} = {zero(declaration.dtype)}"
 
     temporaries = {str(each.name): variable(each) for each in stencil.declarations}
     volumes = {str(each.name) for each in stencil.declarations if all(each.dimensions)}
-    body = list(lines(declared(block, temporaries | translator.bounds, volumes)))
+    temporaries |= translator.bounds | translator.parts
+    body = list(lines(declared(block, temporaries, volumes | set(translator.parts))))
     text = "\n".join(line for line, _ in body)
     parameters = [parameter(each) for each in stencil.params if each.name in used]
     return Template(
@@ -64,6 +65,10 @@ def translate(stencil: oir.Stencil, extents: Mapping[int, Extent]) -> Template:
         lines=tuple(line for _, line in body),
         functions=WHOLE_POWER if "whole_power(" in text else "",
     )
+
+
+def zero(dtype: common.DataType) -> str:
+    return "false" if dtype.isbool() else "0"
 
 
 def axes_of(field: oir.FieldDecl | gtir.FieldDecl) -> str:
@@ -86,6 +91,8 @@ class Translator:
         self.extent = Extent.zeros(ndims=2)
         self.bounds: dict[str, str] = {}
         """The declarations of the locals that hold the run-time ends of intervals."""
+        self.parts: dict[str, str] = {}
+        """The declarations of the locals that hold parts of deep expressions."""
 
     def section(self, order: common.LoopOrder, section: oir.VerticalLoopSection) -> list[Statement]:
         """An end that is known only at run time becomes a test at each level."""
@@ -123,7 +130,7 @@ class Translator:
         for node, condition, otherwise in with_conditions(nodes):
             match node:
                 case oir.AssignStmt():
-                    statements.append(self.assignment(node))
+                    statements += self.assignment(node)
                 case oir.MaskStmt():
                     statements.append(self.compound(Kind.IF, node, condition, node.body, otherwise))
                 case oir.While():
@@ -135,12 +142,22 @@ class Translator:
                     raise NotImplementedError(f"Halocline does not know GT4Py's {kind}")
         return statements
 
-    def assignment(self, node: Any) -> Statement:
+    def assignment(self, node: Any) -> list[Statement]:
         left, target = self.expressions.access(node.left)
+        parts = self.expressions.parts = []
         text = f"{left} = {self.expressions.value(node.right).text}"
+        self.expressions.parts = None
         call = INLINED.search(target.name)
         line = int(call[1]) if call else node.left.loc.line if node.left.loc else 1
-        return Statement(Kind.SIMPLE, text, line, self.expressions.take_reads(), target)
+        before = [self.part(each, line) for each in parts]
+        return [*before, Statement(Kind.SIMPLE, text, line, self.expressions.take_reads(), target)]
+
+    def part(self, part: Part, line: int) -> Statement:
+        self.parts[part.name] = (
+            f"var {part.name}[i, j, k]: {TYPES[part.dtype]} = {zero(part.dtype)}"
+        )
+        target = Use(part.name, is_here=True)
+        return Statement(Kind.SIMPLE, f"{part.name} = {part.text}", line, part.reads, target)
 
     def compound(self, kind: Kind, node: Any, condition: Any, *bodies: list[Any]) -> Statement:
         text = f"{kind.name.lower()} {self.expressions.value(condition).above(Binding.CHOICE)}"

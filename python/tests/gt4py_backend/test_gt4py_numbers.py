@@ -3,6 +3,7 @@
 # ruff: noqa: F841  # GTScript assigns its arguments
 
 import math
+import runpy
 
 import numpy as np
 import pytest
@@ -158,3 +159,18 @@ def test_fast_math_is_close_and_asked_for(backend):
     assert not np.array_equal(close, exact)
     with pytest.raises(ValueError, match="'strict' or 'fast', not 'quick'"):
         gtscript.stencil(backend, divide, math="quick")
+
+
+def test_deep_expressions_and_long_chains(backend, tmp_path):
+    horner = "x"
+    for n in range(40):
+        horner = f"{1 / (n + 1)} + x[{n % 2}, 0, 0] * ({horner})"
+    chain = "".join(f"        elif x < {n / 8 - 2}:\n            out += {n}\n" for n in range(24))
+    script = tmp_path / "deep.py"
+    script.write_text(
+        "from gt4py.cartesian.gtscript import PARALLEL, Field, computation, interval\n"
+        "def deep(x: Field[float], out: Field[float]):\n"
+        "    with computation(PARALLEL), interval(...):\n"
+        f"        if out > 0:\n            out = {horner}\n{chain}"
+    )
+    agree(backend, runpy.run_path(str(script), run_name="deep")["deep"])
