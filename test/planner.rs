@@ -59,9 +59,8 @@ fn chain(length: usize) -> String {
 
 #[test]
 fn a_long_chain_is_cut_into_a_few_kernels() {
-    assert_eq!(kernels(&chain(3)), 1);
-    for length in [12, 15] {
-        assert!((2..=length / 3).contains(&kernels(&chain(length))));
+    for (length, count) in [(3, 1), (12, 1), (15, 2), (24, 3)] {
+        assert_eq!(kernels(&chain(length)), count);
     }
     assert_eq!(keep(&chain(3), "t1"), "chip");
     check(&chain(12), "37x70x3");

@@ -171,8 +171,9 @@ impl Recipe {
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
-             {TO_LOOPS}, cse",
-            self.machine.name()
+             {TO_LOOPS}{{warps={}}}, cse",
+            self.machine.name(),
+            self.machine == Machine::Cuda
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "convert-loops-to-cpu",

@@ -217,6 +217,18 @@ impl Module {
         rewriter.finish().map(|()| value)
     }
 
+    /// Changes each function in turn, in one step.
+    #[doc(hidden)]
+    pub fn edit_functions(
+        &mut self,
+        mut change: impl for<'a> FnMut(Function<'a>, &Rewriter<'a>) -> Result<()>,
+    ) -> Result<()> {
+        self.edit(|root, rewriter| {
+            let mut functions = Function::all_in(root).into_iter();
+            functions.try_for_each(|function| change(function, rewriter))
+        })
+    }
+
     /// Applies patterns until none matches, and erases what becomes dead; nothing is folded.
     /// Where several patterns match an operation, the earliest in the list wins.
     pub fn rewrite(&mut self, patterns: &[Pattern]) -> Result<()> {

@@ -192,10 +192,24 @@ impl<'a> Builder<'a> {
 
     /// An `scf.for` that carries nothing: its counter, and the place of its body.
     pub fn scf_for(self, range: Range<i64>) -> (Value<'a>, Self) {
-        let limits = [range.start, range.end, 1].map(|limit| self.index(limit));
-        let op = self.op("scf.for").operands(&limits).regions(1).build();
-        let body = self.add_block(op, 0, &[self.ty(Scalar::Index)]);
+        self.serial_loop([range.start, range.end, 1].map(|limit| self.index(limit)))
+    }
+
+    /// The same, from its first value, end and step.
+    #[doc(hidden)]
+    pub fn serial_loop(self, limits: [Value<'a>; 3]) -> (Value<'a>, Self) {
+        let (op, body) = self.carrying_loop(limits, &[]);
         (op.body().argument(0), body.before(body.scf_yield(&[])))
+    }
+
+    /// An `scf.for` that carries values from `starts` on, and the end of its body, which must yield.
+    #[doc(hidden)]
+    pub fn carrying_loop(self, limits: [Value<'a>; 3], starts: &[Value<'a>]) -> (Op<'a>, Self) {
+        let types = starts.iter().map(|start| start.ty()).collect_vec();
+        let op = self.op("scf.for").operands(&limits).operands(starts);
+        let op = op.results(&types).regions(1).build();
+        let arguments = [&[self.ty(Scalar::Index)], &types[..]].concat();
+        (op, self.add_block(op, 0, &arguments))
     }
 
     /// A `func.func` without results, and the place before its `func.return`.

@@ -106,7 +106,21 @@ impl<'a> BodyFlow<'a> {
                 reader.body.instances.extend(results);
             }
         }
-        reader.body
+        reader.body.centred(roots)
+    }
+
+    fn centred(mut self, roots: &[Value<'a>]) -> Self {
+        let roots = roots.iter().filter_map(|&root| self.instance(root, [0; 3]));
+        let shifts = self.flow.centre(&roots.collect_vec());
+        for instance in self.instances.values_mut() {
+            instance.offset[0] += shifts[instance.node];
+        }
+        for (origin, shift) in self.origins.iter_mut().zip(shifts) {
+            if let Origin::Op { offset, .. } = origin {
+                offset[0] += shift;
+            }
+        }
+        self
     }
 
     /// The instance that `value` is for the point at `offset`. An input of the apply is none.

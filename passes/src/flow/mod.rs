@@ -4,12 +4,17 @@
 //! question: which values at which offsets does a thread compute, and which can it keep?
 
 mod body;
+mod centre;
+mod run_up;
+mod team;
 mod window;
 mod work;
 
 use halocline_dialects::geometry::{Axes, Point, add};
 
 pub use body::{BodyFlow, Origin};
+pub use run_up::RunUp;
+pub use team::Team;
 pub use window::{March, Window};
 pub use work::{Shares, Work, element_bytes};
 

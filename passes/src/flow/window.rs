@@ -10,7 +10,7 @@ use std::{collections::BTreeSet, mem::take};
 use halocline_dialects::geometry::{Point, add, step};
 use itertools::Itertools;
 
-use super::{Flow, Instance, Kind};
+use super::{Flow, Instance, Kind, Team};
 
 /// The most steps for which a value waits in a register between two uses.
 const MAX_WAIT: i64 = 4;
@@ -38,6 +38,8 @@ pub struct Window {
     pub carried: Vec<Instance>,
     /// Those that are the same in all steps.
     pub fixed: Vec<Instance>,
+    /// Those that it takes from other threads of its team.
+    pub passed: Vec<Instance>,
 }
 
 impl March {
@@ -54,8 +56,13 @@ impl March {
 }
 
 impl Window {
-    /// What it takes to have `roots` in each step. Without a march, all of it is computed.
-    pub fn of(flow: &Flow, roots: &[Instance], march: Option<March>) -> Self {
+    /// All that `roots` are computed from, and they themselves.
+    pub fn flat(flow: &Flow, roots: &[Instance]) -> Vec<Instance> {
+        Self::of(flow, roots, None, None).computed
+    }
+
+    /// What it takes to have `roots` in each step. Without a march or a team, all of it is computed.
+    pub fn of(flow: &Flow, roots: &[Instance], march: Option<March>, team: Option<Team>) -> Self {
         let mut needed = vec![BTreeSet::new(); flow.nodes.len()];
         for root in roots {
             needed[root.node].insert(root.offset);
@@ -67,11 +74,19 @@ impl Window {
                 offset,
             };
             let mut offsets = take(&mut needed[number]);
+            if march.is_some_and(|march| !node.axes.contains(march.axis)) {
+                window.fixed.extend(offsets.into_iter().map(instance));
+                continue;
+            }
+            if let Some(team) = team {
+                let own = offsets.into_iter().map(instance).map(|wanted| {
+                    let source = team.source(flow, wanted);
+                    window.passed.extend(source.map(|_| wanted));
+                    source.map_or(wanted, |(own, _)| own).offset
+                });
+                offsets = own.collect();
+            }
             if let Some(march) = march {
-                if !node.axes.contains(march.axis) {
-                    window.fixed.extend(offsets.into_iter().map(instance));
-                    continue;
-                }
                 let wait = match node.kind {
                     Kind::Load => MAX_WAIT,
                     Kind::Computed => (savings[number] / EFFORT_PER_WAIT) as i64,
@@ -87,7 +102,12 @@ impl Window {
                 window.computed.push(computed);
             }
         }
-        for list in [&mut window.computed, &mut window.carried, &mut window.fixed] {
+        for list in [
+            &mut window.computed,
+            &mut window.carried,
+            &mut window.fixed,
+            &mut window.passed,
+        ] {
             list.sort_unstable();
         }
         window
@@ -159,7 +179,7 @@ mod tests {
             stride: 1,
             tiles,
         };
-        Window::of(&second_difference(), &[at(2, 0)], Some(march))
+        Window::of(&second_difference(), &[at(2, 0)], Some(march), None)
     }
 
     #[test]
@@ -171,7 +191,26 @@ mod tests {
 
     #[test]
     fn nothing_waits_for_longer_than_the_kernel_is() {
-        let flat = Window::of(&second_difference(), &[at(2, 0)], None);
-        assert_eq!(march(1).computed, flat.computed);
+        let flat = Window::flat(&second_difference(), &[at(2, 0)]);
+        assert_eq!(march(1).computed, flat);
+    }
+
+    #[test]
+    fn a_team_computes_each_node_once_a_point() {
+        let along_i = |node, i| Instance {
+            node,
+            offset: [i, 0, 0],
+        };
+        let mut flow = second_difference();
+        for used in flow.nodes.iter_mut().flat_map(|node| &mut node.uses) {
+            *used = along_i(used.node, used.offset[1]);
+        }
+        let roots = [along_i(2, 0), along_i(2, 1)];
+        let team = Team::of(&flow, &roots, 2);
+        assert_eq!(team.map(|team| team.ghosts), Some([1, 1]));
+        let window = Window::of(&flow, &roots, None, team);
+        assert_eq!(window.computed.len(), 6);
+        let passed = [(0, -1), (0, 2), (1, -1), (1, 2)];
+        assert_eq!(window.passed, passed.map(|(node, i)| along_i(node, i)));
     }
 }

@@ -36,6 +36,9 @@ pub struct Work {
     /// The operations in the code, however seldom they run.
     #[serde(skip)]
     pub code: f64,
+    /// The loops among those.
+    #[serde(skip)]
+    pub loops: f64,
 }
 
 impl Work {
@@ -48,12 +51,20 @@ impl Work {
         accesses: 1.0,
         effort: 1.0,
         code: 1.0,
+        loops: 0.0,
+    };
+
+    /// One word that goes to another register, or to another thread.
+    pub const MOVE: Self = Self {
+        accesses: 0.0,
+        ..Self::ACCESS
     };
 
     /// The work of one operation, without what it holds.
     pub fn of_op(op: Op) -> Self {
         let mut work = Self {
             code: 1.0,
+            loops: f64::from(op.is("scf.for") || op.is("scf.while")),
             ..Self::default()
         };
         let is_wide = |value: Value| value.ty().as_scalar() == Some(Scalar::F64);
@@ -95,9 +106,9 @@ impl Work {
     /// The same work, in the same code, done by this share of the points.
     #[must_use]
     pub fn for_share(self, share: f64) -> Self {
-        let code = self.code;
         Self {
-            code,
+            code: self.code,
+            loops: self.loops,
             ..self * share
         }
     }
@@ -111,6 +122,7 @@ impl Work {
             accesses: join(self.accesses, other.accesses),
             effort: join(self.effort, other.effort),
             code: join(self.code, other.code),
+            loops: join(self.loops, other.loops),
         }
     }
 }

@@ -90,6 +90,34 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
             });
         }
     }
+    if sketch.reaches_along(0) {
+        all.extend(for_teams(sketch, vector, breadth));
+    }
     all.push(Tiling::POINT);
+    all
+}
+
+/// Teams win by much only where they march, through many stages. Those take many steps to run up.
+fn for_teams(sketch: &Sketch, vector: i64, breadth: Breadth) -> Vec<Tiling> {
+    let (rows, spans): (&[i64], &[i64]) = match breadth {
+        Breadth::Few => (&[4], &[64]),
+        Breadth::Some => (&[2, 4], &[32, 64, 128]),
+        Breadth::Many => (&[1, 2, 4], &[32, 64, 128]),
+    };
+    let mut all = Vec::new();
+    for &rows in rows {
+        let flat = Tiling {
+            is_shared: true,
+            ..Tiling::of_tile([vector, rows, 1])
+        };
+        let prefetch = sketch.prefetch(flat);
+        all.extend((breadth == Breadth::Many).then_some(Tiling { prefetch, ..flat }));
+        let spans = spans.iter().filter(|_| sketch.reaches_along(1));
+        all.extend(spans.map(|span| Tiling {
+            march: along(1, span / rows),
+            prefetch: 1,
+            ..flat
+        }));
+    }
     all
 }

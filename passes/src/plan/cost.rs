@@ -28,7 +28,7 @@ pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
     let body = BodyFlow::of(apply, bounds, &lanes.values());
     let steps = Steps::of(&body.flow, &lanes.instances(&body), tiling, bounds);
     let stores = Work::ACCESS * apply.outputs().len() as f64;
-    Ok(steps.work * (1.0 / tiling.tile.iter().product::<i64>() as f64) + stores)
+    Ok(steps.work * (steps.repeats / tiling.tile.iter().product::<i64>() as f64) + stores)
 }
 
 /// The model's view of an apply.

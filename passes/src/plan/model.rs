@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::tile_parts,
-    flow::{Flow, Instance, Kind, Window, Work},
+    flow::{Flow, Instance, Kind, RunUp, Team, Window, Work},
     pipeline::Machine,
 };
 
@@ -100,6 +100,8 @@ pub(crate) struct Estimate {
 pub(crate) struct Steps {
     pub window: Window,
     pub work: Work,
+    /// The steps that are taken for each that stores a tile.
+    pub repeats: f64,
 }
 
 impl Estimate {
@@ -116,15 +118,44 @@ impl Steps {
     /// The steps that compute `roots`, each with its share of what precedes the first.
     pub fn of(flow: &Flow, roots: &[Instance], tiling: Tiling, bounds: Bounds) -> Self {
         let march = tiling.marching(bounds);
-        let window = Window::of(flow, roots, march);
-        let sum = |all: &[Instance]| all.iter().map(|each| flow.nodes[each.node].work).sum();
-        let mut work: Work = sum(&window.computed);
-        if let Some(march) = march {
-            let handed = [&window.carried[..], &window.fixed].concat();
-            let before: Work = sum(&Window::of(flow, &handed, None).computed);
-            work = work + before.for_share(1.0 / tiling.steps().min(march.tiles).max(1) as f64);
+        let (team, mut turns) = (tiling.team(flow, roots), 1.0);
+        let moves = |all: &[Instance]| {
+            let words = all
+                .iter()
+                .map(|each| flow.nodes[each.node].bytes.div_ceil(4));
+            Work::MOVE * words.sum::<usize>() as f64
+        };
+        let sum = |window: &Window| {
+            let computed = window.computed.iter();
+            computed
+                .map(|each| flow.nodes[each.node].work)
+                .sum::<Work>()
+                + moves(&window.passed)
+        };
+        let steps = march.map_or(1, |march| tiling.steps().min(march.tiles).max(1)) as f64;
+        let (window, work) = match (march, team) {
+            (Some(march), Some(team)) => {
+                let run_up = RunUp::of(flow, roots, march, team, tiling.prefetch);
+                turns = 1.0 + run_up.steps as f64 / steps;
+                // Each step ends by moving the window on.
+                let work = sum(&run_up.window) + moves(&run_up.window.carried);
+                (run_up.window, work)
+            }
+            _ => {
+                let window = Window::of(flow, roots, march, team);
+                let handed = [&window.carried[..], &window.fixed].concat();
+                let before = sum(&Window::of(flow, &handed, None, None));
+                let work = sum(&window) + before.for_share(1.0 / steps);
+                (window, work)
+            }
+        };
+        let length = bounds.size()[0].max(1);
+        let threads = |team: Team| (team.threads(length) * team.width) as f64 / length as f64;
+        Self {
+            window,
+            work,
+            repeats: turns * team.map_or(1.0, threads),
         }
-        Self { window, work }
     }
 }
 
@@ -165,7 +196,7 @@ impl Sketch {
             || self.roots.iter().any(|root| root.offset[axis] != 0)
     }
 
-    /// The bytes of its widest result.
+    /// The bytes of its widest load, or else of its widest result.
     pub fn element_bytes(&self) -> usize {
         let bytes = self
             .roots
@@ -235,11 +266,14 @@ impl Sketch {
         let lanes = Bounds::new([0; 3], tiling.tile);
         let roots = lanes.points().cartesian_product(&self.roots);
         let roots = roots.map(|(lane, &root)| self.flow.shifted(root, lane));
-        let Steps { window, work } =
-            Steps::of(&self.flow, &roots.collect_vec(), tiling, self.bounds);
+        let Steps {
+            window,
+            work,
+            repeats,
+        } = Steps::of(&self.flow, &roots.collect_vec(), tiling, self.bounds);
 
         let (rates, points) = (rates(machine), self.bounds.volume() as f64);
-        let tiles = points / lanes.volume() as f64;
+        let tiles = repeats * points / lanes.volume() as f64;
         let (near, far) = self.cached_bytes(&window, tiling.tile);
         let registers = self.registers(&window);
         let mut times = vec![
@@ -268,6 +302,11 @@ impl Sketch {
                     .push(tiles * (step / resident_threads(registers) + spilled / rates.far_cache));
                 // The last threads run on an emptying card.
                 tail = 0.9 * step * tiling.steps() as f64;
+                if tiling.steps() == 1 {
+                    // Memory has nothing left to do while the last prefetched layers are computed.
+                    let layers = (self.bounds.size()[2] / tiling.tile[2]).max(1) as f64;
+                    tail += 0.7 * tiling.prefetch as f64 / layers * self.read / rates.memory;
+                }
             }
         }
         let code = work.code * tile_parts(self.bounds, tiling.tile).len() as f64;
@@ -288,11 +327,12 @@ impl Sketch {
             + 0.04 * f64::from(width > 1.0)
             + 0.011 * f64::from(tiling.steps().ilog2())
             + 0.06 * registers / REGISTERS_PER_THREAD
-            + 0.007 * f64::from(tiling.prefetch > 0)
+            + 0.12 * f64::from(tiling.is_shared && tiling.steps() > 1)
     }
 
     /// The bytes that a step takes from the near cache, and from the far one. A load takes its
     /// whole span from the near one, whatever part of it is used, and each level from the far one.
+    /// Shuffles take the path of the near one.
     fn cached_bytes(&self, window: &Window, tile: Point) -> (f64, f64) {
         let node = |each: &Instance| &self.flow.nodes[each.node];
         let loads = || {
@@ -311,8 +351,12 @@ impl Sketch {
             (each.node, i.div_euclid(width), j, k)
         };
         let levels = loads().unique_by(|each| (each.node, each.offset[2]));
+        let passed = window
+            .passed
+            .iter()
+            .map(|each| node(each).bytes.max(4) as f64);
         (
-            loads().unique_by(pack).map(span).sum(),
+            loads().unique_by(pack).map(span).chain(passed).sum(),
             levels.map(|each| span(each) * tile[1] as f64).sum(),
         )
     }

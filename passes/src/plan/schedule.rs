@@ -5,7 +5,7 @@
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point},
-    ir::{Attribute, Function, Module, Op, Scalar},
+    ir::{Attribute, Function, Module, Op, Rewriter, Scalar},
     stencil::{Apply, Stage, Sweep},
 };
 use itertools::Itertools;
@@ -18,6 +18,7 @@ use super::{
     tiling::Tiling,
 };
 use crate::{
+    flow::Team,
     manager::{Options, Pass},
     pipeline::Machine,
 };
@@ -27,6 +28,9 @@ pub const TILE: &str = "stencil.tile";
 
 /// The steps that one thread takes along i, j and k. What they share stays in its registers.
 pub const MARCH: &str = "stencil.march";
+
+/// Whether a value is computed once in each `"thread"` that needs it, or once in a `"warp"`.
+pub const SHARE: &str = "stencil.share";
 
 /// How far ahead a thread loads: so many layers of blocks into the cache, or so many levels of a
 /// sweep into registers.
@@ -75,6 +79,10 @@ pub(crate) const PASS: Pass = Pass::new(
         "steps that a thread takes from tile to tile along i, j and k, such as 1,16,1",
     ),
     (
+        "share",
+        "thread, or warp for threads that pass values to one another",
+    ),
+    (
         "prefetch",
         "layers of blocks, or levels of a sweep, by which loads run ahead",
     ),
@@ -97,7 +105,7 @@ pub(crate) const PASS: Pass = Pass::new(
 pub const VECTOR_BYTES: usize = 16;
 
 const THREADS: i64 = 128;
-pub(super) const WARP: i64 = 32;
+pub(super) const WARP: i64 = Team::THREADS;
 
 /// The option `target` of a pass.
 pub(super) fn target(options: &Options) -> Result<Machine> {
@@ -110,8 +118,8 @@ pub(super) fn target(options: &Options) -> Result<Machine> {
 pub fn count(op: Op, name: &str, most: i64) -> Result<Option<i64>> {
     let read = |attribute: Attribute| {
         let number = attribute.as_integer().filter(|n| (0..=most).contains(n));
-        let complaint = format!("`{name}` needs a number from 0 to {most}, not {attribute}");
-        number.ok_or_else(|| op.error(complaint))
+        let complaint = || format!("`{name}` needs a number from 0 to {most}, not {attribute}");
+        number.ok_or_else(|| op.error(complaint()))
     };
     op.attribute(name).map(read).transpose()
 }
@@ -152,6 +160,24 @@ fn triple(op: Op, name: &str, valid: impl Fn(Point) -> bool, needs: &str) -> Res
     op.attribute(name).map(read).transpose()
 }
 
+/// Gives `op` an attribute, unless it has one of that name.
+pub(super) fn fill<'a>(
+    rewriter: &Rewriter<'a>,
+    op: Op<'a>,
+    name: &str,
+    value: Option<Attribute<'a>>,
+) {
+    rewriter.set_attribute(op, name, op.attribute(name).or(value));
+}
+
+/// The decisions about one stage, as they are being made.
+#[derive(Clone, Copy)]
+struct Form<'r, 'a> {
+    rewriter: &'r Rewriter<'a>,
+    stage: Stage<'a>,
+    machine: Machine,
+}
+
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let machine = target(options)?;
     let given = |name| {
@@ -165,59 +191,95 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         given("order")?,
     );
     let (prefetch, resident) = (options.value("prefetch")?, options.value("resident")?);
+    let share: Option<String> = options.value("share")?;
     let is_dense = options.flag("dense")?;
     module.edit(|root, rewriter| {
-        let (context, on_gpu) = (root.context(), machine == Machine::Cuda);
+        let context = root.context();
         for function in Function::all_in(root).into_iter().filter(|_| is_dense) {
             rewriter.set_attribute(*function, DENSE, context.unit());
         }
         for stage in Stage::all_in(root) {
-            let fill = |name, value| {
-                rewriter.set_attribute(*stage, name, stage.attribute(name).or(value));
+            let form = Form {
+                rewriter,
+                stage,
+                machine,
             };
-            let fill_point = |name, value: Option<Point>| {
-                fill(name, value.map(|value| context.integers(&value)))
-            };
-            let fill_number = |name, value: Option<i64>| {
-                fill(name, value.map(|value| context.integer(value, Scalar::I64)))
-            };
-            fill_point(BLOCK, block);
-            fill_number(PREFETCH, prefetch);
-            let (mut tiling, mut threads, mut is_k_first) = (Tiling::POINT, THREADS, false);
+            form.fill_point(BLOCK, block);
+            form.fill_point(ORDER, axes);
+            form.fill_number(PREFETCH, prefetch);
             if let Some(apply) = Apply::of(*stage) {
-                fill_point(TILE, tile.filter(|_| !apply.is_unrolled()));
-                fill_point(MARCH, march);
-                let is_open = apply.attribute(TILE).is_none() && !apply.is_unrolled();
-                if is_open || on_gpu && apply.attribute(ORDER).is_none() {
-                    let sketch = sketch(apply, bounds(stage));
-                    if is_open {
-                        let best = best_tiling(machine, apply, &sketch)?;
-                        best.tiling.write(rewriter, apply);
-                        fill_number(REGISTERS, best.register_cap().filter(|_| on_gpu));
-                    }
-                    is_k_first = sketch.outgrows_cache();
-                }
-                tiling = Tiling::of(apply)?;
+                form.fill_point(TILE, tile.filter(|_| !apply.is_unrolled()));
+                form.fill_point(MARCH, march);
+                fill(
+                    rewriter,
+                    *stage,
+                    SHARE,
+                    share.as_ref().map(|share| context.string(share)),
+                );
+                form.complete_apply(apply)?;
             } else if let Some(sweep) = Sweep::of(*stage) {
-                // What was planned for a CPU's rows is no pin for a GPU's columns.
-                if on_gpu && sweep.attribute(ROWS).is_some() {
-                    rewriter.set_attribute(*stage, ROWS, None);
-                    rewriter.set_attribute(*stage, RESIDENT, None);
-                }
-                fill_number(RESIDENT, resident);
-                let (resident, batch) = columns(machine, sweep)?;
-                fill_number(RESIDENT, (resident > 0).then_some(resident));
-                fill_number(PREFETCH, batch);
-                fill(ROWS, (!on_gpu).then(|| context.unit()));
-                threads = threads.min(sweeps::most_threads(resident));
+                form.complete_sweep(sweep, resident)?;
             }
-            fill_point(BLOCK, on_gpu.then(|| thread_block(stage, tiling, threads)));
-            fill_point(ORDER, axes.or((on_gpu && is_k_first).then_some([0, 2, 1])));
             sizes(*stage, BLOCK)?;
             order(*stage)?;
         }
         Ok(())
     })
+}
+
+impl<'a> Form<'_, 'a> {
+    fn on_gpu(self) -> bool {
+        self.machine == Machine::Cuda
+    }
+
+    fn fill_point(self, name: &str, value: Option<Point>) {
+        let value = value.map(|value| self.stage.context().integers(&value));
+        fill(self.rewriter, *self.stage, name, value);
+    }
+
+    fn fill_number(self, name: &str, value: Option<i64>) {
+        let value = value.map(|value| self.stage.context().integer(value, Scalar::I64));
+        fill(self.rewriter, *self.stage, name, value);
+    }
+
+    fn fill_block(self, tiling: Tiling, threads: i64) {
+        let block = self
+            .on_gpu()
+            .then(|| thread_block(self.stage, tiling, threads));
+        self.fill_point(BLOCK, block);
+    }
+
+    fn complete_apply(self, apply: Apply<'a>) -> Result<()> {
+        let is_open = apply.attribute(TILE).is_none() && !apply.is_unrolled();
+        if is_open || self.on_gpu() && apply.attribute(ORDER).is_none() {
+            let sketch = sketch(apply, bounds(self.stage));
+            if is_open {
+                let best = best_tiling(self.machine, apply, &sketch)?;
+                best.tiling.write(self.rewriter, apply);
+                self.fill_number(REGISTERS, best.register_cap().filter(|_| self.on_gpu()));
+            }
+            let is_k_first = self.on_gpu() && sketch.outgrows_cache();
+            self.fill_point(ORDER, is_k_first.then_some([0, 2, 1]));
+        }
+        self.fill_block(Tiling::of(apply)?, THREADS);
+        Ok(())
+    }
+
+    fn complete_sweep(self, sweep: Sweep<'a>, resident: Option<i64>) -> Result<()> {
+        // What was planned for a CPU's rows is no pin for a GPU's columns.
+        if self.on_gpu() && sweep.attribute(ROWS).is_some() {
+            self.rewriter.set_attribute(**sweep, ROWS, None);
+            self.rewriter.set_attribute(**sweep, RESIDENT, None);
+        }
+        self.fill_number(RESIDENT, resident);
+        let (resident, batch) = columns(self.machine, sweep)?;
+        self.fill_number(RESIDENT, (resident > 0).then_some(resident));
+        self.fill_number(PREFETCH, batch);
+        let rows = (!self.on_gpu()).then(|| sweep.context().unit());
+        fill(self.rewriter, **sweep, ROWS, rows);
+        self.fill_block(Tiling::POINT, THREADS.min(sweeps::most_threads(resident)));
+        Ok(())
+    }
 }
 
 /// The points of a stage, or a large box if they are not known yet.
@@ -257,14 +319,21 @@ fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
 /// The model's choice among the tilings that agree with what is stated.
 fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
+    let has_warps = sizes(**apply, BLOCK)?.is_none_or(|block| block[0] % WARP == 0);
     let obey = |mut tiling: Tiling| {
         if apply.attribute(MARCH).is_some() {
             tiling.march = stated.march;
-            tiling.prefetch = tiling.prefetch.min(sketch.prefetch(tiling));
+            if !tiling.is_shared {
+                tiling.prefetch = tiling.prefetch.min(sketch.prefetch(tiling));
+            }
         }
         if apply.attribute(PREFETCH).is_some() {
             tiling.prefetch = stated.prefetch;
         }
+        if apply.attribute(SHARE).is_some() {
+            tiling.is_shared = stated.is_shared;
+        }
+        tiling.is_shared &= has_warps;
         tiling
     };
     let choices = tilings(machine, sketch, Breadth::Some).into_iter();
@@ -280,14 +349,23 @@ fn thread_block(stage: Stage, tiling: Tiling, threads: i64) -> Point {
     });
     let room = counts.map(|count| count.next_power_of_two() as i64);
     if serial.is_none()
+        && !tiling.is_shared
         && let Some(block) = whole_rows(counts[0] as i64, room[1], threads)
     {
         return block;
     }
-    let mut block = [room[0].min(WARP), 1, 1];
+    let width = if tiling.is_shared {
+        WARP
+    } else {
+        room[0].min(WARP)
+    };
+    let mut block = [width, 1, 1];
     for (axis, limit) in [(1, threads), (0, threads), (2, 64)] {
         let spare = threads / block.iter().product::<i64>();
-        block[axis] = (block[axis] * spare).min(room[axis]).min(limit);
+        block[axis] = (block[axis] * spare)
+            .min(room[axis])
+            .min(limit)
+            .max(block[axis]);
     }
     block
 }

@@ -10,14 +10,17 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::schedule::{MARCH, PREFETCH, TILE, count, sizes};
-use crate::flow::{BodyFlow, Instance, March};
+use super::schedule::{MARCH, PREFETCH, SHARE, TILE, count, fill, sizes};
+use crate::flow::{BodyFlow, Flow, Instance, March, Team};
 
 /// The most points in a tile.
 pub(crate) const MAX_LANES: i64 = 1024;
 
 /// The most layers or levels by which loads may run ahead.
 pub const MAX_PREFETCH: i64 = 16;
+
+/// The values of [`SHARE`]: for threads that work alone, and for those that pass values.
+pub const SHARES: [&str; 2] = ["thread", "warp"];
 
 /// The points that one thread computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +31,8 @@ pub struct Tiling {
     pub march: Point,
     /// How many layers of blocks ahead it asks the cache for its inputs.
     pub prefetch: i64,
+    /// Whether the threads of a warp are to pass values to one another.
+    pub is_shared: bool,
 }
 
 impl Tiling {
@@ -40,6 +45,7 @@ impl Tiling {
             tile,
             march: [1; 3],
             prefetch: 0,
+            is_shared: false,
         }
     }
 
@@ -59,7 +65,13 @@ impl Tiling {
             let message = format!("a thread marches along one axis, not by {march:?} steps");
             return Err(op.error(message));
         }
+        let share = op.attribute(SHARE).map(|attribute| {
+            let share = attribute.as_string().filter(|share| SHARES.contains(share));
+            let needs = || format!("`{SHARE}` needs \"thread\" or \"warp\", not {attribute}");
+            share.ok_or_else(|| op.error(needs()))
+        });
         Ok(Self {
+            is_shared: share.transpose()? == Some(SHARES[1]),
             tile,
             march: on_axes(march),
             prefetch: count(op, PREFETCH, MAX_PREFETCH)?.unwrap_or(0),
@@ -77,10 +89,16 @@ impl Tiling {
                 (self.march != [1; 3]).then(|| context.integers(&self.march)),
             ),
             (PREFETCH, (self.prefetch > 0).then_some(prefetch)),
+            (SHARE, self.is_shared.then(|| context.string(self.share()))),
         ];
         for (name, value) in attributes {
-            rewriter.set_attribute(**apply, name, apply.attribute(name).or(value));
+            fill(rewriter, **apply, name, value);
         }
+    }
+
+    /// Its value of [`SHARE`].
+    pub fn share(self) -> &'static str {
+        SHARES[usize::from(self.is_shared)]
     }
 
     /// The points of all steps, along each axis.
@@ -101,6 +119,11 @@ impl Tiling {
             stride: self.tile[axis],
             tiles: bounds.size()[axis] / self.tile[axis],
         })
+    }
+
+    /// The team that it asks for, if threads that compute `roots` can form one.
+    pub(crate) fn team(self, flow: &Flow, roots: &[Instance]) -> Option<Team> {
+        (self.is_shared && self.march[0] == 1).then(|| Team::of(flow, roots, self.tile[0]))?
     }
 }
 

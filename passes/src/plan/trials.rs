@@ -10,7 +10,9 @@ use super::{
     choices::{Breadth, tilings},
     cost::sketch,
     keys::{Key, Pins, Setting},
-    schedule::{BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, TILE, WARP, WORKGROUP_BYTES},
+    schedule::{
+        BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE, WARP, WORKGROUP_BYTES,
+    },
     sweeps::{CPU_COLUMN_BYTES, private_bytes, totals},
 };
 use crate::pipeline::Machine;
@@ -34,7 +36,8 @@ const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 pub struct Trials {
     /// What a thread does, the most promising first.
     pub threads: Vec<Pins>,
-    /// How threads are grouped, and how many fit on a multiprocessor. Each is to be tried with the best of the above.
+    /// How threads are grouped, and how many fit on a multiprocessor.
+    /// Each is to be tried with the best of the above.
     pub blocks: Vec<Pins>,
 }
 
@@ -63,6 +66,7 @@ impl Trials {
                 pins([
                     (TILE, numbers(tiling.tile)),
                     (MARCH, numbers(tiling.march)),
+                    (SHARE, Setting::Word(tiling.share().to_owned())),
                     (PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));

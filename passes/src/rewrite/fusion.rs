@@ -38,10 +38,7 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
-    module.edit(|root, rewriter| {
-        let mut functions = Function::all_in(root).into_iter();
-        functions.try_for_each(|function| fuse(function, rewriter))
-    })?;
+    module.edit_functions(fuse)?;
     // The driver erases the stages that were inlined.
     module.rewrite(&[])?;
     module.edit(|root, rewriter| {

@@ -23,10 +23,7 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
-    module.edit(|root, rewriter| {
-        let mut functions = Function::all_in(root).into_iter();
-        functions.try_for_each(|function| pin(function, rewriter))
-    })
+    module.edit_functions(pin)
 }
 
 fn pin<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {

@@ -81,6 +81,7 @@ fn schedule(dice: &mut Dice) -> String {
         "dense".to_owned(),
         format!("tile={}", commas(tile(dice, 4))),
         format!("march={}", commas(march)),
+        format!("share={}", dice.pick(&["thread", "warp", "warp"])),
         format!("prefetch={}", dice.pick(&[0, 1, 2, 3, 8])),
         format!("resident={}", dice.pick(&[0, 8, 64])),
         format!("block={}", commas(block(dice))),

@@ -7,11 +7,7 @@ use halocline_dialects::{
     ir::{Module, Op, Outcome, Pattern, Rewriter, require},
 };
 
-use super::{
-    columns, intrinsics, is_in_kernel_module,
-    parallel::{dissolve, serial_loop},
-    registers,
-};
+use super::{columns, intrinsics, is_in_kernel_module, parallel::dissolve, registers, teams};
 use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -32,6 +28,7 @@ const UPSTREAM: &str = "\
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     super::require_loops(module)?;
+    teams::require_settled(module.root())?;
     module.edit(columns::place)?;
     module.edit(registers::declare)?;
     let mut patterns = intrinsics::patterns();
@@ -54,7 +51,7 @@ fn serialise<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let limits = [0, 1, 2].map(|group| parallel.segment(group));
     let (mut at, mut counters) = (rewriter.before(parallel), parallel.body().arguments());
     for (dimension, counter) in counters.iter_mut().enumerate().rev() {
-        (*counter, at) = serial_loop(at, limits.each_ref().map(|group| group[dimension]));
+        (*counter, at) = at.serial_loop(limits.each_ref().map(|group| group[dimension]));
     }
     dissolve(parallel, &counters, at, rewriter);
     Ok(())

@@ -24,9 +24,7 @@ use itertools::Itertools;
 
 use super::{
     capture::{captured, redirect, sink_scalars},
-    parallel::{
-        Dimension, ceil_div, digits, dissolve, is_outermost, scaled, serial_loop, with_constant,
-    },
+    parallel::{Dimension, ceil_div, digits, dissolve, is_outermost, scaled, with_constant},
     stray,
 };
 use crate::manager::{Options, Pass};
@@ -112,7 +110,7 @@ impl<'a, 'r> Outliner<'a, 'r> {
         );
         let (kernel, at) = module.function(&name, &[module.ty(Scalar::Index); 2]);
         let (range, one) = (kernel.body().arguments(), at.index(1));
-        let (task, at) = serial_loop(at, [range[0], range[1], one]);
+        let (task, at) = at.serial_loop([range[0], range[1], one]);
         let mut iterations = digits(at, task, &counts);
         let (first, end) = match counts[0] {
             1 => (iterations[0], at.index(row)),
@@ -123,7 +121,7 @@ impl<'a, 'r> Outliner<'a, 'r> {
             }
         };
         let inside;
-        (iterations[0], inside) = serial_loop(at, [first, end, one]);
+        (iterations[0], inside) = at.serial_loop([first, end, one]);
         let numbered = dimensions.iter().zip(iterations);
         let counters = numbered.map(|(each, number)| each.counter(inside, number));
         dissolve(parallel, &counters.collect_vec(), inside, rewriter);

@@ -16,7 +16,7 @@ use super::{
     capture::sink_scalars,
     grid::Grid,
     parallel::{Dimension, dissolve, is_outermost, scaled},
-    registers, stray,
+    registers, stray, teams,
 };
 use crate::manager::{Options, Pass};
 
@@ -62,6 +62,7 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     }
     let grid = Grid::of(parallel, &dimensions)?;
     registers::entrust(parallel, rewriter);
+    teams::settle(parallel, &grid, rewriter);
     let at = launch(rewriter.before(parallel), &grid);
     let ids = at.block().arguments();
     let (block_ids, thread_ids) = (&ids[..3], &ids[3..6]);

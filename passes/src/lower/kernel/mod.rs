@@ -16,6 +16,7 @@ pub(crate) mod loops_to_gpu;
 mod parallel;
 mod registers;
 mod stray;
+mod teams;
 
 use halocline_dialects::{
     diagnostic::Result,

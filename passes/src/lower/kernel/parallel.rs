@@ -2,7 +2,7 @@
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Builder, Op, Rewriter, Scalar, Value},
+    ir::{Builder, Op, Rewriter, Value},
 };
 use itertools::{Itertools, izip};
 
@@ -70,13 +70,6 @@ pub(super) fn dissolve<'a>(
         rewriter.move_to(op, at);
     }
     rewriter.erase(parallel);
-}
-
-/// An `scf.for` from its first value, end and step: its counter, and the place of its body.
-pub(super) fn serial_loop<'a>(at: Builder<'a>, limits: [Value<'a>; 3]) -> (Value<'a>, Builder<'a>) {
-    let op = at.op("scf.for").operands(&limits).regions(1).build();
-    let body = at.add_block(op, 0, &[at.ty(Scalar::Index)]);
-    (op.body().argument(0), body.before(body.scf_yield(&[])))
 }
 
 /// The digits of `number`, the lowest first, where digit `n` counts up to `counts[n]`.

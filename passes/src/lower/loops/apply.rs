@@ -4,54 +4,90 @@ use std::array;
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Axes, Bounds, Point, step},
-    ir::{Builder, Comparison, Rewriter, Scalar, Value},
+    geometry::{Axes, Bounds, Point},
+    ir::{Builder, Comparison, Rewriter, Value},
     stencil::Apply,
 };
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use super::{
     layout::Layouts,
     nest::{Nest, parallel, plus},
     pack::Tiles,
     step::{Copies, Step},
+    warp::Member,
 };
 use crate::{
     analysis::{TilePart, tile_parts},
-    flow::{BodyFlow, Instance, March, Window},
+    flow::{BodyFlow, Instance, March, RunUp, Team, Window},
     plan::{
         schedule::{self, BLOCK},
         tiling::{Lanes, Tiling},
     },
 };
 
-pub fn lower<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, layouts: &Layouts<'a>) -> Result<()> {
+pub fn lower<'a>(
+    rewriter: &Rewriter<'a>,
+    apply: Apply<'a>,
+    layouts: &Layouts<'a>,
+    has_warps: bool,
+) -> Result<()> {
     let builder = rewriter.before(**apply);
     let bounds = apply.bounds().expect("the `outs` form has bounds");
     let tiling = Tiling::of(apply)?;
-    let (mut point, span) = ([builder.index(0); 3], tiling.span());
-    let body = parallel(builder, Axes::ALL, bounds, span, Some(**apply), &mut point)?;
+    let parts = tile_parts(bounds, tiling.tile).into_iter();
+    let parts = parts.map(|tiles| Part::of(apply, tiles)).collect_vec();
+    let is_wide = |part: &&Part| part.tiles.lanes[0] == tiling.tile[0];
+    let block = schedule::sizes(**apply, BLOCK)?;
+    let team = block
+        .filter(|block| has_warps && block[0] % Team::THREADS == 0)
+        .and_then(|_| team(tiling, parts.iter().filter(is_wide)));
+
+    // A team has an iteration for each thread, and all of those compute whole tiles.
+    let (mut point, mut span, mut space) = ([builder.index(0); 3], tiling.span(), bounds);
+    if let Some(team) = team {
+        (span[0], space) = (1, bounds.with_range(0, 0..team.threads(bounds.size()[0])));
+    }
+    let body = parallel(builder, Axes::ALL, space, span, Some(**apply), &mut point)?;
+    let member = team.map(|team| Member::new(body, team, bounds, point[0]));
+    point[0] = member.map_or(point[0], |member| member.origin);
     let thread = Thread {
         apply,
         layouts,
         tiling,
         march: tiling.marching(bounds),
-        ahead: layers_ahead(apply, tiling, bounds)?,
+        // A team that marches loads ahead by itself.
+        ahead: layers_ahead(apply, tiling, bounds)?
+            .filter(|_| team.is_none() || tiling.steps() == 1),
+        bounds,
         point,
+        member,
     };
-    thread.choose_part(body, &tile_parts(bounds, tiling.tile))
+    let parts = parts.iter().filter(|part| team.is_none() || is_wide(part));
+    thread.choose_part(body, &parts.collect_vec())
 }
 
-/// The way to the tile whose inputs a thread asks the cache for. Blocks run
+/// The team that the tiling asks for, with ghosts enough for each of `parts`.
+fn team<'p, 'a: 'p>(tiling: Tiling, parts: impl Iterator<Item = &'p Part<'a>>) -> Option<Team> {
+    let teams = parts.map(|part| tiling.team(&part.body.flow, &part.roots));
+    let widest = teams.reduce(|first, second| {
+        let (first, second) = (first?, second?);
+        let ghosts = [0, 1].map(|end| first.ghosts[end].max(second.ghosts[end]));
+        Some(Team { ghosts, ..first })
+    });
+    widest?.filter(|team| team.owners() > 0)
+}
+
+/// The axis and the distance of the tile whose inputs a thread asks the cache for. Blocks run
 /// layer by layer, along the last axis of their order.
-fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Result<Option<Point>> {
+fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Result<Option<(usize, i64)>> {
     let block = schedule::sizes(**apply, BLOCK)?.unwrap_or([1; 3]);
     let layer = |axis: usize| block[axis] * tiling.span()[axis];
     let order = schedule::order(**apply)?.unwrap_or([0, 1, 2]);
     let axis = (order.into_iter().rev().map(|axis| axis as usize))
         .find(|&axis| bounds.size()[axis] > layer(axis));
     let axis = axis.filter(|_| tiling.prefetch > 0);
-    Ok(axis.map(|axis| step(axis, tiling.prefetch * layer(axis))))
+    Ok(axis.map(|axis| (axis, tiling.prefetch * layer(axis))))
 }
 
 /// What one iteration of the parallel loop does.
@@ -61,21 +97,44 @@ struct Thread<'l, 'a> {
     layouts: &'l Layouts<'a>,
     tiling: Tiling,
     march: Option<March>,
-    ahead: Option<Point>,
+    ahead: Option<(usize, i64)>,
+    bounds: Bounds,
     /// The first point of its first tile.
     point: [Value<'a>; 3],
+    member: Option<Member<'a>>,
+}
+
+/// The tiles of one shape, and what each of them computes.
+struct Part<'a> {
+    tiles: TilePart,
+    lanes: Lanes<'a>,
+    body: BodyFlow<'a>,
+    roots: Vec<Instance>,
+}
+
+impl<'a> Part<'a> {
+    fn of(apply: Apply<'a>, tiles: TilePart) -> Self {
+        let lanes = Lanes::of(apply, tiles.lanes);
+        let body = BodyFlow::of(apply, tiles.origins, &lanes.values());
+        Self {
+            roots: lanes.instances(&body),
+            tiles,
+            lanes,
+            body,
+        }
+    }
 }
 
 impl<'l, 'a> Thread<'l, 'a> {
     /// Branches on its position until one part is left, as a remainder has fewer lanes.
-    fn choose_part(self, builder: Builder<'a>, parts: &[TilePart]) -> Result<()> {
-        let differ = |&axis: &usize| !parts.iter().map(|part| part.lanes[axis]).all_equal();
+    fn choose_part(self, builder: Builder<'a>, parts: &[&'l Part<'a>]) -> Result<()> {
+        let differ = |&axis: &usize| !parts.iter().map(|part| part.tiles.lanes[axis]).all_equal();
         let Some(axis) = (0..3).find(differ) else {
             return self.compute(builder, parts[0]);
         };
-        let (whole, rest): (Vec<TilePart>, Vec<_>) =
-            (parts.iter()).partition(|part| part.lanes[axis] == self.tiling.tile[axis]);
-        let edge = builder.index(rest[0].origins.lo[axis]);
+        let (whole, rest): (Vec<&Part>, Vec<_>) =
+            (parts.iter()).partition(|part| part.tiles.lanes[axis] == self.tiling.tile[axis]);
+        let edge = builder.index(rest[0].tiles.origins.lo[axis]);
         let is_whole = builder.compare(Comparison::Lt, self.point[axis], edge);
         if self.march.is_none_or(|march| march.axis != axis) {
             let (_, branches) = builder.scf_if(is_whole, &[]);
@@ -101,40 +160,45 @@ impl<'l, 'a> Thread<'l, 'a> {
         self
     }
 
-    fn compute(self, builder: Builder<'a>, part: TilePart) -> Result<()> {
-        let lanes = Lanes::of(self.apply, part.lanes);
-        let body = BodyFlow::of(self.apply, part.origins, &lanes.values());
-        let roots = lanes.instances(&body);
-        let mut first = self.step(builder, &body, part);
-        let Some(march) = self
-            .march
-            .filter(|march| part.origins.size()[march.axis] > 1)
-        else {
-            return self.finish(&mut first, part, &roots, &lanes);
+    fn compute(self, builder: Builder<'a>, part: &'l Part<'a>) -> Result<()> {
+        let Part { body, roots, .. } = part;
+        let (mut tiles, origins) = (self.tiles(part), part.tiles.origins);
+        let mut first = self.step(builder, part, tiles);
+        let Some(march) = self.march.filter(|march| origins.size()[march.axis] > 1) else {
+            return self.finish(builder, &mut first, part, roots);
         };
-        let Window { carried, fixed, .. } = Window::of(&body.flow, &roots, Some(march));
+        let (axis, start) = (march.axis, self.point[march.axis]);
+        let (window, run_up) = match self.member {
+            None => (Window::of(&body.flow, roots, Some(march), None), 0),
+            Some(Member { team, .. }) => {
+                let run_up = RunUp::of(&body.flow, roots, march, team, self.tiling.prefetch);
+                for &instance in &run_up.window.carried {
+                    first.give(instance, first.blank(instance));
+                }
+                (run_up.window, run_up.steps * march.stride)
+            }
+        };
+        let Window { carried, fixed, .. } = window;
         first.compute(&[&carried[..], &fixed].concat())?;
 
-        let (axis, starts) = (march.axis, values(&first, &carried));
-        let end = plus(builder, self.point[axis], self.tiling.span()[axis]);
-        let end = builder.compute("arith.minsi", &[end, builder.index(part.origins.hi[axis])]);
-        let types = starts.iter().map(|start| start.ty()).collect_vec();
-        let op = builder
-            .op("scf.for")
-            .operands(&[self.point[axis], end, builder.index(march.stride)])
-            .operands(&starts)
-            .results(&types)
-            .regions(1)
-            .build();
-        let inside = builder.add_block(
-            op,
-            0,
-            &chain([builder.ty(Scalar::Index)], types).collect_vec(),
-        );
+        tiles.origins.lo[axis] -= run_up;
+        let end = plus(builder, start, self.tiling.span()[axis]);
+        let end = builder.compute("arith.minsi", &[end, builder.index(origins.hi[axis])]);
+        let limits = [
+            plus(builder, start, -run_up),
+            end,
+            builder.index(march.stride),
+        ];
+        let (op, inside) = builder.carrying_loop(limits, &values(&first, &carried));
 
         let mut arguments = op.body().arguments().into_iter();
         let position = arguments.next().expect("the counter comes first");
-        let mut each = self.at(axis, position).step(inside, &body, part);
+        let is_due = || inside.compare(Comparison::Ge, position, start);
+        let thread = Self {
+            member: self.member.map(|member| member.owner_if(inside, is_due())),
+            ..self.at(axis, position)
+        };
+        let mut each = thread.step(inside, part, tiles);
         for &instance in &fixed {
             each.give(instance, first.get(instance).clone());
         }
@@ -145,37 +209,52 @@ impl<'l, 'a> Thread<'l, 'a> {
         }
         let further = |&instance: &Instance| body.flow.shifted(instance, march.step());
         let next = carried.iter().map(further).collect_vec();
-        self.finish(&mut each, part, &[&next[..], &roots].concat(), &lanes)?;
+        thread.finish(inside, &mut each, part, &[&next[..], roots].concat())?;
         inside.scf_yield(&values(&each, &next));
         Ok(())
     }
 
-    fn step(self, builder: Builder<'a>, body: &'l BodyFlow<'a>, part: TilePart) -> Step<'l, 'a> {
+    /// The tiles of a part that threads compute.
+    fn tiles(self, part: &Part) -> Tiles {
+        let own = Tiles {
+            origins: part.tiles.origins,
+            pitch: self.tiling.tile[0],
+            overrun: false,
+        };
+        self.member.map_or(own, |member| member.tiles(own.origins))
+    }
+
+    fn step(self, builder: Builder<'a>, part: &'l Part<'a>, tiles: Tiles) -> Step<'l, 'a> {
         let mut nest = Nest::new(self.layouts, self.point);
         let unit = self.apply.tile();
-        let rest: Point = array::from_fn(|axis| part.lanes[axis] % unit[axis]);
-        nest.cut = (rest != [0; 3]).then_some(part.origins);
-        let tiles = Tiles {
-            origins: part.origins,
-            pitch: self.tiling.tile[0],
-        };
-        Step::new(builder, self.apply, body, tiles, nest)
+        let rest: Point = array::from_fn(|axis| part.tiles.lanes[axis] % unit[axis]);
+        nest.cut = (rest != [0; 3] || tiles.overrun).then_some(tiles.origins);
+        let team = self.member.map(|member| member.team);
+        Step::new(builder, self.apply, &part.body, tiles, team, nest)
     }
 
     /// All loads come before all stores, which is what makes an update in place safe.
     fn finish(
         self,
+        builder: Builder<'a>,
         step: &mut Step<'_, 'a>,
-        part: TilePart,
+        part: &Part<'a>,
         needed: &[Instance],
-        lanes: &Lanes<'a>,
     ) -> Result<()> {
         if let Some(ahead) = self.ahead {
-            step.prefetch(part.lanes, ahead);
+            let last = self.bounds.hi[ahead.0] - part.tiles.lanes[ahead.0];
+            step.prefetch(part.tiles.lanes, ahead, last);
         }
         step.compute(needed)?;
-        for (field, lanes) in self.apply.destinations().into_iter().zip(&lanes.0) {
-            step.store(field, lanes);
+        let stores = match self.member {
+            Some(member) => member.stores(builder, part.tiles.origins),
+            None => vec![(builder, self.tiles(part), part.tiles.lanes[0])],
+        };
+        for (place, tiles, width) in stores {
+            for (field, lanes) in self.apply.destinations().into_iter().zip(&part.lanes.0) {
+                let lanes = lanes.iter().copied().filter(|(lane, ..)| lane[0] < width);
+                step.store(place, tiles, field, lanes);
+            }
         }
         Ok(())
     }

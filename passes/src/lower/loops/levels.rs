@@ -64,11 +64,8 @@ fn in_batches<'a>(
     start.load(builder, held.iter().copied());
     let mut values = start.values(held.iter().copied());
     if whole > 0 {
-        let types = values.iter().map(|value| value.ty()).collect_vec();
         let limits = [0, whole * size, size].map(|limit| builder.index(limit));
-        let op = builder.op("scf.for").operands(&limits).operands(&values);
-        let op = op.results(&types).regions(1).build();
-        let inside = builder.add_block(op, 0, &chain([limits[0].ty()], types).collect_vec());
+        let (op, inside) = builder.carrying_loop(limits, &values);
         let arguments = op.body().arguments();
         let onward = if run.direction > 0 {
             "arith.addi"

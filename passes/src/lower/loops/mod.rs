@@ -15,6 +15,7 @@ mod readiness;
 mod routines;
 mod step;
 mod sweep;
+mod warp;
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -29,14 +30,19 @@ pub const PASS: Pass = Pass::new(
     "convert-stencil-to-loops",
     "Lowers stages on fields to parallel loops on memrefs, and the maths routines to arithmetic",
     run,
-);
+)
+.with_options(&[(
+    "warps",
+    "obey `stencil.share`; `convert-loops-to-gpu` must then come next",
+)]);
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let has_warps = options.flag("warps")?;
     module.edit(|root, rewriter| {
         let mut functions = Function::all_in(root)
             .into_iter()
             .filter(|&function| is_stencil(function));
-        functions.try_for_each(|function| lower(function, rewriter))
+        functions.try_for_each(|function| lower(function, rewriter, has_warps))
     })?;
     module.rewrite(&routines::patterns())
 }
@@ -53,13 +59,13 @@ pub fn is_stencil(function: Function) -> bool {
             .any(|op| op.name().starts_with("stencil."))
 }
 
-fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, has_warps: bool) -> Result<()> {
     let ops = Stage::skeleton(*function);
     readiness::check(function)?;
     let layouts = Layouts::of(function)?;
     for &op in &ops {
         if let Some(apply) = Apply::of(op) {
-            apply::lower(rewriter, apply, &layouts)?;
+            apply::lower(rewriter, apply, &layouts, has_warps)?;
         } else if let Some(sweep) = Sweep::of(op) {
             sweep::lower(rewriter, sweep, &layouts)?;
         }

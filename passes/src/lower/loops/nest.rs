@@ -34,8 +34,8 @@ pub struct Nest<'l, 'a> {
     pub mirrored: HashSet<Value<'a>>,
     /// The states that the thread keeps for itself.
     pub columns: Rc<Columns<'a>>,
-    /// The first points of these tiles, if the bounds cut an unrolled body. A read that was shared
-    /// with a dropped lane may then leave its field where its value is of no use, and is clamped.
+    /// The first points of these tiles, if they overrun or if the bounds cut an unrolled body.
+    /// A read may then leave its field where its value is of no use, and is clamped.
     pub cut: Option<Bounds>,
 }
 
@@ -115,7 +115,8 @@ pub fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<
     }
 }
 
-fn clamp<'a>(
+/// The index from `first` to `last` that is nearest to `value`.
+pub fn clamp<'a>(
     builder: Builder<'a>,
     value: Value<'a>,
     first: Value<'a>,

@@ -9,7 +9,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::nest::Nest;
+use super::nest::{Nest, clamp};
 use crate::{
     plan::schedule::VECTOR_BYTES,
     splice::{Destination, Presence, Produced},
@@ -22,6 +22,8 @@ pub struct Tiles {
     pub origins: Bounds,
     /// The distance between two along i.
     pub pitch: i64,
+    /// Whether those at the ends of a row may lie beyond it.
+    pub overrun: bool,
 }
 
 /// Neighbours along i that one aligned access covers, in every one of some tiles.
@@ -35,6 +37,7 @@ pub struct Pack<'a> {
 
 impl<'a> Pack<'a> {
     /// The pack that holds `offset`, if the tiles are wide enough and the field's rows hold it all.
+    /// For tiles that overrun, a row must hold all of it or none.
     pub fn around(
         nest: &Nest<'_, 'a>,
         tiles: Tiles,
@@ -49,12 +52,16 @@ impl<'a> Pack<'a> {
         let lane = (origins.lo[0] + offset[0] - layout.aligned).rem_euclid(width);
         let first = add(offset, step(0, -lane));
         let row = origins.lo[0] + first[0]..origins.hi[0] + first[0] + width - 1;
+        let is_clean = |end: i64| tiles.overrun && (end - layout.aligned) % width == 0;
+        let (start, end) = (layout.bounds.lo[0], layout.bounds.hi[0]);
         let packs = width > 1
             && layout.element.bits() >= 32
             && layout.element != Scalar::Index
             && grid.axes.contains(0)
             && grid.data.is_empty()
-            && layout.bounds.includes(layout.bounds.with_range(0, row));
+            && (start <= row.start || is_clean(start))
+            && (row.end <= end || is_clean(end))
+            && width <= end - start;
         packs.then_some(Self {
             field,
             first,
@@ -97,12 +104,22 @@ impl<'a> Pack<'a> {
         name: &str,
         operands: &[Value<'a>],
     ) -> OpBuilder<'a> {
-        let bytes = self.width * nest.layouts.get(self.field).element.bytes() as i64;
+        let layout = nest.layouts.get(self.field);
+        let bytes = self.width * layout.element.bytes() as i64;
+        // A tile that overruns the row takes the pack at its end.
+        let (mut inside, mut origins) = (Nest::new(nest.layouts, nest.point), self.origins);
+        let row = layout.bounds.shifted(self.first.map(|n| -n)).range(0);
+        let (least, most) = (row.start, row.end - self.width);
+        if origins.lo[0] < least || origins.hi[0] > most + 1 {
+            let [first, last] = [least, most].map(|end| builder.index(end));
+            inside.point[0] = clamp(builder, nest.point[0], first, last);
+            origins = origins.with_range(0, least..most + 1);
+        }
         let first = Reference::at(self.field, self.first);
         builder
             .op(name)
             .operands(operands)
-            .operands(&nest.address(builder, &first, Some(self.origins)))
+            .operands(&inside.address(builder, &first, Some(origins)))
             .attribute("alignment", builder.context().integer(bytes, Scalar::I64))
     }
 

@@ -14,12 +14,13 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    nest::Nest,
+    nest::{Nest, plus},
     pack::{self, Pack, Tiles},
+    warp::shuffle,
 };
 use crate::{
-    flow::{BodyFlow, Instance, Origin},
-    splice::{Produced, Splicer},
+    flow::{BodyFlow, Instance, Origin, Team},
+    splice::{Produced, Splicer, zero},
 };
 
 /// So many loads go first, to be in flight together. More would not find registers.
@@ -33,6 +34,7 @@ pub struct Step<'s, 'a> {
     apply: Apply<'a>,
     body: &'s BodyFlow<'a>,
     tiles: Tiles,
+    team: Option<Team>,
     splicer: Splicer<'a, Nest<'s, 'a>>,
     known: HashMap<Instance, Copies<'a>>,
 }
@@ -43,6 +45,7 @@ impl<'s, 'a> Step<'s, 'a> {
         apply: Apply<'a>,
         body: &'s BodyFlow<'a>,
         tiles: Tiles,
+        team: Option<Team>,
         nest: Nest<'s, 'a>,
     ) -> Self {
         let mut splicer = Splicer::new(builder, nest).at_points(tiles.origins);
@@ -51,6 +54,7 @@ impl<'s, 'a> Step<'s, 'a> {
             apply,
             body,
             tiles,
+            team,
             splicer,
             known: HashMap::new(),
         }
@@ -67,6 +71,20 @@ impl<'s, 'a> Step<'s, 'a> {
         self.known.insert(instance, copies);
     }
 
+    /// Zeros in the place of the copies of an instance.
+    pub fn blank(&self, instance: Instance) -> Copies<'a> {
+        let blank = |ty| zero(self.splicer.builder(), ty).into();
+        match &self.body.origins[instance.node] {
+            Origin::Load(field) => vec![Some(blank(field.grid().element))],
+            Origin::Op { op, .. } => {
+                let results = op.results().into_iter();
+                results
+                    .map(|each| self.body.slice.has(each).then(|| blank(each.ty())))
+                    .collect()
+            }
+        }
+    }
+
     /// An instance that it was given or has computed.
     pub fn get(&self, instance: Instance) -> &Copies<'a> {
         &self.known[&instance]
@@ -75,7 +93,9 @@ impl<'s, 'a> Step<'s, 'a> {
     /// Computes those of `instances` that it does not have yet.
     pub fn compute(&mut self, instances: &[Instance]) -> Result<()> {
         let missing = self.missing(instances);
-        let is_load = |each: &Instance| matches!(self.body.origins[each.node], Origin::Load(_));
+        let is_load = |&each: &Instance| {
+            matches!(self.body.origins[each.node], Origin::Load(_)) && self.source(each).is_none()
+        };
         let loads = missing.iter().copied().filter(is_load).collect_vec();
         let wanted = loads.iter().copied().collect();
         for instance in loads.into_iter().take(EARLY_LOADS).chain(missing) {
@@ -86,22 +106,23 @@ impl<'s, 'a> Step<'s, 'a> {
         Ok(())
     }
 
-    /// Asks the cache for the rows of each input under the tile that lies `ahead`.
-    pub fn prefetch(&self, lanes: Point, ahead: Point) {
-        let (builder, nest) = (self.splicer.builder(), &self.splicer.destination);
+    /// Asks the cache for the rows of each input under the tile that lies `ahead`, or under the last
+    /// one. Beyond that lie halos, which nothing may need.
+    pub fn prefetch(&self, lanes: Point, (axis, ahead): (usize, i64), last: i64) {
+        let (builder, mut nest) = (self.splicer.builder(), self.splicer.destination.clone());
+        let wanted = plus(builder, nest.point[axis], ahead);
+        nest.point[axis] = builder.compute("arith.minsi", &[wanted, builder.index(last)]);
+        let origins = self.tiles.origins;
+        let origins = origins.with_range(axis, origins.lo[axis].min(last)..last + 1);
         let context = builder.context();
         let fields = self.body.origins.iter().filter_map(|origin| match *origin {
             Origin::Load(field) => Some(field),
             Origin::Op { .. } => None,
         });
-        let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]).shifted(ahead);
+        let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
         for field in fields.filter(|field| field.grid().axes == self.apply.axes()) {
             for row in rows.points() {
-                let address = nest.address(
-                    builder,
-                    &Reference::at(field, row),
-                    Some(self.tiles.origins),
-                );
+                let address = nest.address(builder, &Reference::at(field, row), Some(origins));
                 builder
                     .op("memref.prefetch")
                     .operands(&address)
@@ -114,14 +135,20 @@ impl<'s, 'a> Step<'s, 'a> {
     }
 
     /// Stores computed values of the body, each at the offset of its point, in the lanes of `field`.
-    pub fn store(&mut self, field: Value<'a>, lanes: &[(Point, Value<'a>, Point)]) {
-        let copy =
-            |&(lane, value, offset): &(Point, Value<'a>, Point)| (lane, self.copy(value, offset));
-        let (copies, builder) = (lanes.iter().map(copy).collect_vec(), self.splicer.builder());
+    /// Only threads with one of `tiles` get to `builder`.
+    pub fn store(
+        &mut self,
+        builder: Builder<'a>,
+        tiles: Tiles,
+        field: Value<'a>,
+        lanes: impl Iterator<Item = (Point, Value<'a>, Point)>,
+    ) {
+        let copies = lanes.map(|(lane, value, offset)| (lane, self.copy(value, offset)));
+        let copies = copies.collect_vec();
         pack::store(
             builder,
             &mut self.splicer.destination,
-            self.tiles,
+            tiles,
             field,
             &copies,
         );
@@ -147,19 +174,30 @@ impl<'s, 'a> Step<'s, 'a> {
                 order.push(instance);
             } else if !self.known.contains_key(&instance) && seen.insert(instance) {
                 stack.push((instance, true));
-                stack.extend(
-                    self.body
-                        .flow
-                        .uses(instance)
-                        .rev()
-                        .map(|used| (used, false)),
-                );
+                let uses = self.body.flow.uses(instance).rev();
+                match self.source(instance) {
+                    Some((own, _)) => stack.push((own, false)),
+                    None => stack.extend(uses.map(|used| (used, false))),
+                }
             }
         }
         order
     }
 
+    fn source(&self, instance: Instance) -> Option<(Instance, i64)> {
+        self.team?.source(&self.body.flow, instance)
+    }
+
     fn emit(&mut self, instance: Instance, wanted: &HashSet<Instance>) -> Result<()> {
+        if let Some((own, distance)) = self.source(instance) {
+            let pass = |copy: Produced<'a>| shuffle(self.splicer.builder(), copy.value, distance);
+            let copies = self
+                .get(own)
+                .iter()
+                .map(|copy| copy.map(|copy| pass(copy).into()));
+            self.give(instance, copies.collect());
+            return Ok(());
+        }
         match &self.body.origins[instance.node] {
             &Origin::Load(field) => self.load(field, instance, wanted),
             Origin::Op {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Axes, Bounds, add, step},
+    geometry::{Axes, Bounds, Point, add, step},
     ir::{Builder, Op, Rewriter, Value},
     stencil::{Levels, Sweep},
 };
@@ -41,8 +41,16 @@ pub fn lower<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>, layouts: &Layouts<'a
     }
 }
 
-fn across(sweep: Sweep) -> Axes {
-    (0..3).filter(|&axis| axis != sweep.axis()).collect()
+/// A parallel loop over tiles of columns. It sets the point of `nest`.
+fn across<'a>(
+    builder: Builder<'a>,
+    sweep: Sweep<'a>,
+    bounds: Bounds,
+    tile: Point,
+    nest: &mut Nest<'_, 'a>,
+) -> Result<Builder<'a>> {
+    let axes: Axes = (0..3).filter(|&axis| axis != sweep.axis()).collect();
+    parallel(builder, axes, bounds, tile, Some(**sweep), &mut nest.point)
 }
 
 fn runs(sweep: Sweep<'_>) -> impl Iterator<Item = Levels<'_>> {
@@ -61,14 +69,7 @@ fn all_together<'a>(
         let body;
         (nest.point[sweep.axis()], body) = count(builder, levels);
         for phase in levels.phases() {
-            let body = parallel(
-                body,
-                across(sweep),
-                bounds,
-                [1; 3],
-                Some(**sweep),
-                &mut nest.point,
-            )?;
+            let body = across(body, sweep, bounds, [1; 3], &mut nest)?;
             copy(body, sweep, &body_ops(sweep, [phase]), nest.clone())?;
         }
     }
@@ -92,13 +93,12 @@ fn row_by_row<'a>(
     } else {
         width.min(MAX_STREAMS)
     };
-    let row = parallel(
+    let row = across(
         builder,
-        across(sweep),
+        sweep,
         bounds,
         add([1; 3], step(along, width - 1)),
-        Some(**sweep),
-        &mut nest.point,
+        &mut nest,
     )?;
     let first = nest.point[along];
     let end = row.compute(
@@ -110,12 +110,9 @@ fn row_by_row<'a>(
     for levels in runs(sweep) {
         let level;
         (nest.point[sweep.axis()], level) = count(row, levels);
-        let op = level.op("scf.for").operands(&[first, end, level.index(1)]);
-        let op = op.regions(1).build();
-        let body = level.add_block(op, 0, &[first.ty()]);
-        nest.point[along] = op.body().argument(0);
-        let ops = body_ops(sweep, levels.phases());
-        copy(body.before(body.scf_yield(&[])), sweep, &ops, nest.clone())?;
+        let body;
+        (nest.point[along], body) = level.serial_loop([first, end, level.index(1)]);
+        copy(body, sweep, &body_ops(sweep, levels.phases()), nest.clone())?;
     }
     Ok(())
 }
@@ -127,14 +124,7 @@ fn column_by_column<'a>(
     bounds: Bounds,
     mut nest: Nest<'_, 'a>,
 ) -> Result<()> {
-    let column = parallel(
-        builder,
-        across(sweep),
-        bounds,
-        [1; 3],
-        Some(**sweep),
-        &mut nest.point,
-    )?;
+    let column = across(builder, sweep, bounds, [1; 3], &mut nest)?;
     let mut columns = Columns::of(sweep, bounds)?;
     columns.allocate(column, None);
     nest.columns = Rc::new(columns);

@@ -29,6 +29,9 @@ const MAX_RESULTS: usize = 12;
 /// A kernel runs on the box around its results, which may hold this many times the points of each.
 const MAX_OVERHANG: f64 = 1.5;
 
+/// A kernel whose teams march may have this many budgets, as its copies never become machine code.
+const TEAM_BUDGETS: f64 = 8.0;
+
 /// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
 const LAUNCH_POINTS: f64 = 4e6;
 
@@ -141,7 +144,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             offset: [0; 3],
         });
         let roots = roots.collect_vec();
-        let flat = Window::of(&draft.flow, &roots, None).computed;
+        let flat = Window::flat(&draft.flow, &roots);
         let is_computed = |each: &&Instance| draft.flow.nodes[each.node].kind != Kind::Load;
         let code: f64 = (flat.iter().filter(is_computed))
             .map(|each| draft.flow.nodes[each.node].work.code)
@@ -152,11 +155,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             .map(|&member| stages[member].work.code)
             .sum();
         let is_loose = |root| bounds.volume() as f64 > MAX_OVERHANG * extent(root).volume() as f64;
-        let excess = match code - own > self.budget {
-            true => Some(Obstacle::Budget),
-            false => (kernel.roots.len() > MAX_RESULTS || kernel.roots.iter().any(is_loose))
-                .then_some(Obstacle::Shapes),
-        };
+        let is_unwieldy = kernel.roots.len() > MAX_RESULTS || kernel.roots.iter().any(is_loose);
 
         let written = kernel.roots.iter().map(|root| {
             let stores = usize::from(root.1) + usize::from(stages[root.0].stored.is_some());
@@ -175,7 +174,17 @@ impl<'g, 'a> Scales<'g, 'a> {
                 .filter(move |each| each.node == node)
                 .map(|each| each.offset)
         };
-        let all = tilings(self.machine, &sketch, breadth);
+        let mut all = tilings(self.machine, &sketch, breadth);
+        let mut excess = is_unwieldy.then_some(Obstacle::Shapes);
+        if code - own > self.budget {
+            let is_apply = Apply::of(*stages[kernel.roots[0].0].stage).is_some();
+            let has_team = |tiling: &Tiling| tiling.team(&sketch.flow, &sketch.roots).is_some();
+            if is_apply && code - own <= TEAM_BUDGETS * self.budget && all.iter().any(has_team) {
+                all.retain(has_team);
+            } else {
+                excess = Some(Obstacle::Budget);
+            }
+        }
         let (choices, is_pinned) = self.choices(kernel, all, excess.is_some(), offsets);
         let best = match breadth {
             Breadth::Few => sketch.good_enough(self.machine, choices),
@@ -250,6 +259,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             return (vec![Tiling::POINT], false);
         }
         all.retain(|tiling| barred.iter().all(|&axis| tiling.march[axis] == 1));
+        all.retain(|tiling| !tiling.is_shared || !spread(Keep::Recompute, 0));
         let holds = |tiling: &Tiling| held.iter().any(|&axis| tiling.march[axis] > 1);
         if all.iter().any(holds) {
             all.retain(holds);
@@ -278,7 +288,7 @@ impl<'g, 'a> Scales<'g, 'a> {
                     .iter()
                     .any(|&read| kernel.computes(read).is_some())
                 {
-                    reads = Window::of(&draft.flow, &reads, None).computed;
+                    reads = Window::flat(&draft.flow, &reads);
                 }
                 for each in reads {
                     let node = &draft.flow.nodes[each.node];

@@ -1,0 +1,106 @@
+//! The code by which the threads of a [`Team`] find their tiles and pass values.
+
+use halocline_dialects::{
+    geometry::Bounds,
+    ir::{Builder, Comparison, Scalar, Value},
+};
+
+use super::{nest::plus, pack::Tiles};
+use crate::{analysis::tile_parts, flow::Team, plan::schedule::SHARE};
+
+/// One thread of a team.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub team: Team,
+    /// The points that all teams together store.
+    bounds: Bounds,
+    /// The i of its tile.
+    pub origin: Value<'a>,
+    /// Whether it is no ghost.
+    is_owner: Value<'a>,
+}
+
+impl<'a> Member<'a> {
+    /// The thread of this number, among those along a row of `bounds`.
+    pub fn new(builder: Builder<'a>, team: Team, bounds: Bounds, number: Value<'a>) -> Self {
+        let with = |name, value, constant| builder.compute(name, &[value, builder.index(constant)]);
+        let rank = with("arith.remui", number, Team::THREADS);
+        let rank = plus(builder, rank, -team.ghosts[0]);
+        let teams = with("arith.divui", number, Team::THREADS);
+        let first = with("arith.muli", teams, team.owners());
+        let tile = builder.compute("arith.addi", &[first, rank]);
+        Self {
+            team,
+            bounds,
+            origin: plus(builder, with("arith.muli", tile, team.width), bounds.lo[0]),
+            is_owner: builder.unsigned_less(rank, builder.index(team.owners())),
+        }
+    }
+
+    /// The same thread, but a ghost unless `condition` holds.
+    pub fn owner_if(self, builder: Builder<'a>, condition: Value<'a>) -> Self {
+        let is_owner = builder.compute("arith.andi", &[self.is_owner, condition]);
+        Self { is_owner, ..self }
+    }
+
+    /// The tiles of all threads in the rows of `origins`, those of ghosts too.
+    pub fn tiles(self, origins: Bounds) -> Tiles {
+        let Team { width, ghosts } = self.team;
+        let teams = self.team.threads(self.bounds.size()[0]) / Team::THREADS;
+        let (first, last) = (-ghosts[0], teams * self.team.owners() + ghosts[1] - 1);
+        let [first, last] = [first, last].map(|tile| self.bounds.lo[0] + tile * width);
+        Tiles {
+            origins: origins.with_range(0, first..last + 1),
+            pitch: width,
+            overrun: true,
+        }
+    }
+
+    /// For whole tiles, and for a last one that is cut short: the place that only their owners
+    /// reach, those tiles in the rows of `origins`, and the points that each has along i.
+    pub fn stores(self, builder: Builder<'a>, origins: Bounds) -> Vec<(Builder<'a>, Tiles, i64)> {
+        let parts = tile_parts(self.bounds, [self.team.width, 1, 1]).into_iter();
+        let stores = parts.map(|part| {
+            let range = part.origins.range(0);
+            let from = builder.compare(Comparison::Ge, self.origin, builder.index(range.start));
+            let to = builder.compare(Comparison::Lt, self.origin, builder.index(range.end));
+            let is_stored = builder.all([self.is_owner, from, to]);
+            let place = builder.when(is_stored.expect("there are conditions"));
+            let tiles = Tiles {
+                origins: origins.with_range(0, range),
+                pitch: self.team.width,
+                overrun: false,
+            };
+            (place, tiles, part.lanes[0])
+        });
+        stores.collect()
+    }
+}
+
+/// What `value` is to the thread that lies `distance` further on.
+pub fn shuffle<'a>(builder: Builder<'a>, value: Value<'a>, distance: i64) -> Value<'a> {
+    let scalar = value.ty().as_scalar().expect("only numbers are passed");
+    let (carrier, there, back) = match scalar {
+        Scalar::Index => (Scalar::I64, "arith.index_cast", "arith.index_cast"),
+        _ if scalar.bits() < 32 => (Scalar::I32, "arith.extui", "arith.trunci"),
+        _ => (scalar, "", ""),
+    };
+    let convert = |name, value, to| match carrier == scalar {
+        true => value,
+        false => builder.convert(name, value, to),
+    };
+    let (context, mode) = (builder.context(), if distance < 0 { "up" } else { "down" });
+    let [distance, threads] =
+        [distance.abs(), Team::THREADS].map(|count| builder.integer(count, Scalar::I32));
+    let op = builder
+        .op("gpu.shuffle")
+        .operands(&[convert(there, value, carrier), distance, threads])
+        .attribute(
+            "mode",
+            context.parse_attribute(&format!("#gpu<shuffle_mode {mode}>")),
+        )
+        .attribute(SHARE, context.unit())
+        .results(&[builder.ty(carrier), builder.ty(Scalar::Bool)])
+        .build();
+    convert(back, op.result(0), scalar)
+}
