@@ -6,6 +6,7 @@ mod finding;
 mod generate;
 mod inputs;
 mod layouts;
+mod pins;
 mod print;
 mod reduce;
 mod tally;

@@ -7,7 +7,7 @@ use halocline_passes::{analysis::Demand, manager::Registry};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, bound, inputs::Inputs, layouts};
+use super::{CRC, bound, inputs::Inputs, layouts, pins};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     array::Array,
@@ -142,15 +142,18 @@ impl Trial {
             .map(|text| registry.pipeline(text))
             .transpose();
         let executable = pipeline.and_then(|pipeline| {
-            program.compile_for(
-                device,
-                &Settings {
-                    pipeline,
-                    fast_math: self.fast_math,
-                    layouts,
-                    ..Settings::default()
-                },
-            )
+            let mut settings = Settings {
+                pipeline,
+                fast_math: self.fast_math,
+                layouts,
+                ..Settings::default()
+            };
+            if let Some(device) = device.as_ref().filter(|_| self.pipeline.is_none()) {
+                let seed = self.inputs.seed;
+                settings.schedule =
+                    pins::draw(seed, &self.text, &program, device.machine(), &settings);
+            }
+            program.compile_for(device, &settings)
         });
         let executable = executable.map_err(Symptom::CompilerFailed.of())?;
         executable
