@@ -3,6 +3,7 @@
 
 use std::{fs, process::Command};
 
+use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use rayon::prelude::*;
@@ -246,15 +247,16 @@ fn a_cap_on_registers_reaches_the_kernel() {
     assert!(ptx.contains(".maxnreg 40"), "{ptx}");
 }
 
-/// Each of `stages` adds the four neighbours of the one before.
+/// A statement that adds the four neighbours of `u{n}`.
+fn neighbour_sum(n: usize) -> String {
+    format!(
+        "u{} = u{n}[i-1] + u{n}[i+1] + u{n}[j-1] + u{n}[j+1]\n",
+        n + 1
+    )
+}
+
 fn neighbour_sums(stages: usize) -> String {
-    let stage = |n: usize| {
-        format!(
-            "u{} = u{n}[i-1] + u{n}[i+1] + u{n}[j-1] + u{n}[j+1]\n",
-            n + 1
-        )
-    };
-    let body: String = (0..stages).map(stage).collect();
+    let body: String = (0..stages).map(neighbour_sum).collect();
     format!("stencil s(in u0, out u{stages}) {{\n{body}}}")
 }
 
@@ -331,5 +333,64 @@ fn loops_that_pass_values_are_refused_anywhere_but_on_a_warp() {
     ] {
         let command = [&["opt", "-"], passes, &["--convert-kernels-to-llvm"]].concat();
         halocline(&command, &loops).refusal(1, &[phrase]);
+    }
+}
+
+/// The branches of `at k = 0` read what the thread also has from a neighbour, or from a step before.
+#[test]
+fn a_read_in_a_rare_branch_takes_nothing_that_a_team_made_up() {
+    let ghost = "stencil s(in a, in b, out r) {
+        t = b; at k = 0 { t = a[i+1] }
+        @share(warp) @tile(1, 1, 1) r = a[i+1] + t[i-1] + t[i+1]
+    }";
+    let flags = [
+        "compile",
+        "-",
+        "--target=cuda",
+        "--emit=loops",
+        "--domain=128x8x8",
+    ];
+    let text = halocline(&flags, ghost).success();
+    let branches = text
+        .lines()
+        .tuple_windows()
+        .filter(|(line, _)| line.contains("= scf.if"));
+    let firsts = branches.map(|(_, first)| first).collect_vec();
+    assert!(!firsts.is_empty() && text.contains("gpu.shuffle"), "{text}");
+    assert!(
+        firsts.iter().all(|first| !first.contains("scf.yield")),
+        "{text}"
+    );
+
+    let run_up = format!(
+        "stencil s(in u0, in b, out r) {{
+            u1 = b; at k = 0 {{ u1 = u0[j-2] }}
+            {}r = u0[j-1] + u0[j+6] + u7
+        }}",
+        (1..7).map(neighbour_sum).join("")
+    );
+    for (program, domain) in [(ghost, "128x8x8"), (&run_up, "256x256x40")] {
+        for target in targets().into_iter().filter(|&target| target != "interp") {
+            let flags = [
+                "run", "-", "--check", "--domain", domain, "--target", target,
+            ];
+            halocline(&flags, program).success();
+        }
+    }
+}
+
+#[test]
+fn a_pin_that_rules_out_a_team_keeps_the_usual_budget() {
+    for pin in ["@block(16, 8, 1)", "@tile(2, 4, 1)", "@share(thread)"] {
+        let program = neighbour_sums(12).replace("u12 =", &format!("{pin} u12 ="));
+        let flags = [
+            "compile",
+            "-",
+            "--target=cuda",
+            "--emit=loops",
+            "--domain=512x512x80",
+        ];
+        let text = halocline(&flags, &program).success();
+        assert!(text.matches("scf.parallel").count() > 1, "{pin}");
     }
 }

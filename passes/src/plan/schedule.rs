@@ -319,7 +319,7 @@ fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
 /// The model's choice among the tilings that agree with what is stated.
 fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
-    let has_warps = sizes(**apply, BLOCK)?.is_none_or(|block| block[0] % WARP == 0);
+    let may_share = Tiling::may_share(apply)?;
     let obey = |mut tiling: Tiling| {
         if apply.attribute(MARCH).is_some() {
             tiling.march = stated.march;
@@ -330,10 +330,7 @@ fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estima
         if apply.attribute(PREFETCH).is_some() {
             tiling.prefetch = stated.prefetch;
         }
-        if apply.attribute(SHARE).is_some() {
-            tiling.is_shared = stated.is_shared;
-        }
-        tiling.is_shared &= has_warps;
+        tiling.is_shared = may_share && (tiling.is_shared || stated.is_shared);
         tiling
     };
     let choices = tilings(machine, sketch, Breadth::Some).into_iter();

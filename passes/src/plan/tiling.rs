@@ -10,7 +10,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::schedule::{MARCH, PREFETCH, SHARE, TILE, count, fill, sizes};
+use super::schedule::{BLOCK, MARCH, PREFETCH, SHARE, TILE, count, fill, sizes};
 use crate::flow::{BodyFlow, Flow, Instance, March, Team};
 
 /// The most points in a tile.
@@ -76,6 +76,14 @@ impl Tiling {
             march: on_axes(march),
             prefetch: count(op, PREFETCH, MAX_PREFETCH)?.unwrap_or(0),
         })
+    }
+
+    /// Whether the attributes of an apply leave room for a team.
+    pub(crate) fn may_share(apply: Apply) -> Result<bool> {
+        let (stated, has) = (Self::of(apply)?, |name| apply.attribute(name).is_some());
+        let is_open = !has(SHARE) && !has(TILE) && !apply.is_unrolled();
+        let has_warps = sizes(**apply, BLOCK)?.is_none_or(|block| block[0] % Team::THREADS == 0);
+        Ok((is_open || stated.is_shared) && has_warps && stated.march[0] == 1)
     }
 
     /// Writes it on an apply, where that has no say of its own.

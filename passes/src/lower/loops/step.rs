@@ -62,13 +62,19 @@ impl<'s, 'a> Step<'s, 'a> {
 
     /// Hands it an instance that was computed elsewhere.
     pub fn give(&mut self, instance: Instance, copies: Copies<'a>) {
-        if let (&Origin::Load(field), &[Some(copy)]) =
-            (&self.body.origins[instance.node], &copies[..])
-        {
+        self.known.insert(instance, copies);
+        self.offer(instance);
+    }
+
+    /// Lets reads in branches take an instance, if it is a load.
+    fn offer(&mut self, instance: Instance) {
+        if let (&Origin::Load(field), &[Some(copy)]) = (
+            &self.body.origins[instance.node],
+            &self.known[&instance][..],
+        ) {
             let loaded = &mut self.splicer.destination.loaded;
             loaded.insert((field, instance.offset), copy.value);
         }
-        self.known.insert(instance, copies);
     }
 
     /// Zeros in the place of the copies of an instance.
@@ -205,6 +211,14 @@ impl<'s, 'a> Step<'s, 'a> {
                 offset,
                 captures,
             } => {
+                // A team's ghosts and its run-up make sure only of the loads that the flow names.
+                if self.team.is_some() {
+                    self.splicer.destination.loaded.clear();
+                    self.body
+                        .flow
+                        .uses(instance)
+                        .for_each(|used| self.offer(used));
+                }
                 let by: Point = array::from_fn(|axis| instance.offset[axis] - offset[axis]);
                 let given = captures.iter().map(|&value| (value, self.copy(value, by)));
                 let given = given.collect_vec();

@@ -29,7 +29,7 @@ const MAX_RESULTS: usize = 12;
 /// A kernel runs on the box around its results, which may hold this many times the points of each.
 const MAX_OVERHANG: f64 = 1.5;
 
-/// A kernel whose teams march may have this many budgets, as its copies never become machine code.
+/// A kernel whose threads pass values may have this many budgets, as its copies never become machine code.
 const TEAM_BUDGETS: f64 = 8.0;
 
 /// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
@@ -175,11 +175,14 @@ impl<'g, 'a> Scales<'g, 'a> {
                 .map(|each| each.offset)
         };
         let mut all = tilings(self.machine, &sketch, breadth);
+        let may_share = kernel.root_ids().all(|root| {
+            Apply::of(*stages[root].stage).is_some_and(|apply| Tiling::may_share(apply) == Ok(true))
+        });
+        all.retain(|tiling| may_share || !tiling.is_shared);
         let mut excess = is_unwieldy.then_some(Obstacle::Shapes);
         if code - own > self.budget {
-            let is_apply = Apply::of(*stages[kernel.roots[0].0].stage).is_some();
             let has_team = |tiling: &Tiling| tiling.team(&sketch.flow, &sketch.roots).is_some();
-            if is_apply && code - own <= TEAM_BUDGETS * self.budget && all.iter().any(has_team) {
+            if code - own <= TEAM_BUDGETS * self.budget && all.iter().any(has_team) {
                 all.retain(has_team);
             } else {
                 excess = Some(Obstacle::Budget);
