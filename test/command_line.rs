@@ -213,6 +213,20 @@ fn bench_reports_checked_figures_as_json() {
 }
 
 #[test]
+fn dense_layouts_are_planned_and_timed() {
+    for (layout, strides) in [("fortran", [128, 16, 1]), ("c", [1, 4, 32])] {
+        let flags = format!("examples/tridiagonal.stencil --domain 16x8x4 --layout {layout}");
+        let json = |command| run(&format!("{command} {flags}"), "").success().parse();
+        let plan: serde_json::Value = json("compile --emit plan").unwrap();
+        assert_eq!(plan["layouts"][0]["sizes"], serde_json::json!([4, 8, 16]));
+        assert_eq!(plan["layouts"][0]["strides"], serde_json::json!(strides));
+        let report = json("bench --json").unwrap();
+        assert_eq!(report[0]["layout"], layout);
+        assert_eq!(report[0]["checked"], true);
+    }
+}
+
+#[test]
 fn bench_sets_pipelines_side_by_side() {
     let folder = tempfile::tempdir().unwrap();
     let chart = folder.path().join("chart.svg");

@@ -12,6 +12,30 @@ use crate::{Program, array::Array};
 /// The share of seeds whose programs get such layouts. The others run in our own buffers.
 const SHARE: f64 = 0.5;
 
+/// The share of seeds whose programs also run cut down to what they touch, as a caller's do.
+const TRIMMED_SHARE: f64 = 0.15;
+
+/// If the seed is one of those, the inputs that are then the very array of an output, each with it.
+pub fn aliases(seed: u64, program: &Program) -> Option<Vec<(usize, usize)>> {
+    let mut dice = Dice::new(seed.rotate_left(16));
+    dice.chance(TRIMMED_SHARE).then_some(())?;
+    let parameters = &program.signature().parameters;
+    let fields = izip!(0.., parameters, program.touched(), program.carried());
+    let fields = fields.filter_map(|(number, parameter, touched, is_carried)| {
+        let field = parameter.field.as_ref();
+        let field = field.filter(|_| touched.is_some() && !is_carried)?;
+        let kind = (parameter.element, field.axes, &field.data);
+        Some((number, kind, field.written))
+    });
+    let (outputs, inputs): (Vec<_>, Vec<_>) = fields.partition(|field| field.2);
+    let pairs = inputs.into_iter().filter_map(|(input, kind, _)| {
+        let alike = outputs.iter().filter(|output| output.1 == kind);
+        let output = dice.recent(&alike.map(|output| output.0).collect_vec())?;
+        dice.chance(0.6).then_some((input, output))
+    });
+    Some(pairs.collect())
+}
+
 /// The layout of each parameter. It depends on the name, so it stays when others are taken away.
 pub fn draw(seed: u64, program: &Program) -> Vec<Option<ArrayLayout>> {
     let dice_for = |name: &str| Dice::new(seed.rotate_left(32) ^ CRC.checksum(name.as_bytes()));

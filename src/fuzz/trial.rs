@@ -108,18 +108,33 @@ pub fn extents(text: &str) -> Result<Vec<Option<Bounds>>, Fault> {
 
 impl Trial {
     pub fn run(&self, registry: &Registry, device: Option<Rc<Device>>) -> Result<Agreement, Fault> {
-        let program = Program::read(
-            &Source::new("fuzz.mlir", &self.text),
-            &ReadOptions::default(),
-        );
-        let program = program.map_err(Symptom::Refused.of())?;
+        let source = Source::new("fuzz.mlir", &self.text);
+        let read = || Program::read(&source, &ReadOptions::default());
+        let program = read().map_err(Symptom::Refused.of())?;
+        // The bound of fast mode is worked out from the text, so the fields must stay as they are.
+        if let Some(aliases) = layouts::aliases(self.inputs.seed, &program)
+            && !self.fast_math
+        {
+            let trimmed = read().and_then(|program| program.trimmed(&aliases));
+            let trimmed = trimmed.map_err(Symptom::Refused.of())?;
+            self.compare(&trimmed, registry, device.clone())?;
+        }
+        self.compare(&program, registry, device)
+    }
+
+    fn compare(
+        &self,
+        program: &Program,
+        registry: &Registry,
+        device: Option<Rc<Device>>,
+    ) -> Result<Agreement, Fault> {
         let signature = program.signature().clone();
         let arrays = signature
             .parameters
             .iter()
             .map(|each| self.inputs.array(each));
         let mut arrays: Vec<_> = arrays.try_collect().map_err(Symptom::Refused.of())?;
-        let layouts = layouts::draw(self.inputs.seed, &program);
+        let layouts = layouts::draw(self.inputs.seed, program);
         for (array, layout) in arrays.iter_mut().zip(&layouts) {
             layout
                 .as_ref()
@@ -151,7 +166,7 @@ impl Trial {
             if let Some(device) = device.as_ref().filter(|_| self.pipeline.is_none()) {
                 let seed = self.inputs.seed;
                 settings.schedule =
-                    pins::draw(seed, &self.text, &program, device.machine(), &settings);
+                    pins::draw(seed, &self.text, program, device.machine(), &settings);
             }
             program.compile_for(device, &settings)
         });
