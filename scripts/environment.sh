@@ -6,6 +6,7 @@ debian_llvm=/usr/lib/llvm-22
 llvm_packages=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools libpolly-22-dev
     libclang-22-dev clang-22)
 system_packages=(g++ libzstd-dev zlib1g-dev)
+vulkan_packages=(libvulkan1 mesa-vulkan-drivers spirv-tools vulkan-validationlayers)
 
 say() { printf 'halocline: %s\n' "$*" >&2; }
 
@@ -77,6 +78,11 @@ prepare_toolchain() {
     fi
     say "using LLVM $("$llvm/bin/llvm-config" --version) in $llvm"
     export MLIR_SYS_220_PREFIX=$llvm TABLEGEN_220_PREFIX=$llvm LLVM_SYS_221_PREFIX=$llvm
+}
+
+# Installs a Vulkan device that needs no GPU, and what validates modules and calls.
+prepare_vulkan() {
+    install_packages "${vulkan_packages[@]}" || say "going on without them; tests on vulkan may be skipped"
 }
 
 # Puts Python packages into .venv, and exports its interpreter as HALOCLINE_PYTHON.

@@ -3,11 +3,15 @@
 use std::time::{Duration, Instant};
 
 use halocline_dialects::diagnostic::Result;
+use halocline_passes::pipeline::Machine;
 use itertools::Itertools;
 
 use crate::{
+    Program, ReadOptions, Source,
     array::Array,
-    plan::{ALIGNMENT, Plan},
+    emit::GpuArch,
+    plan::{Argument, Plan},
+    program::Settings,
     runtime::{Arguments, Backend, Clock, Device, Instance, Loaded, require_memory},
 };
 
@@ -23,6 +27,11 @@ pub(crate) enum Effort {
 /// The size of the copy that measures a GPU's memory, and of that for a CPU's.
 const GPU_COPY_BYTES: usize = 2 << 30;
 const CPU_COPY_BYTES: usize = 256 << 20;
+
+/// A copy as a kernel, and the points and the bytes of each of its levels.
+const COPY: &str = "stencil copy(in from: i64, out to: i64) { to = from }";
+const LEVEL: [i64; 2] = [512, 256];
+const LEVEL_BYTES: usize = (LEVEL[0] * LEVEL[1]) as usize * size_of::<i64>();
 
 /// The size of the copy that empties the caches before each sample.
 const FLUSH_BYTES: usize = 128 << 20;
@@ -41,6 +50,10 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
     match device {
         Device::Cpu(cpu) => time_copy(cpu, CPU_COPY_BYTES),
         Device::Cuda(cuda) => time_copy(cuda, GPU_COPY_BYTES),
+        Device::Vulkan(vulkan) if vulkan.is_software() => time_copy(&**vulkan, CPU_COPY_BYTES),
+        Device::Vulkan(vulkan) => {
+            time_copy(&**vulkan, GPU_COPY_BYTES.min(vulkan.buffer_bytes() / 2))
+        }
     }
 }
 
@@ -51,12 +64,13 @@ pub(crate) fn time(device: &Device, plan: &Plan, arrays: &mut [Array]) -> Result
     match device {
         Device::Cpu(cpu) => time_plan(cpu, plan, arrays),
         Device::Cuda(cuda) => time_plan(cuda, plan, arrays),
+        Device::Vulkan(vulkan) => time_plan(&**vulkan, plan, arrays),
     }
 }
 
 fn time_copy<B: Backend + Clock>(backend: &B, bytes: usize) -> Result<f64> {
     let bytes = bytes.min(backend.available_bytes()? / 3);
-    let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
+    let bytes = (bytes / LEVEL_BYTES).max(1) * LEVEL_BYTES;
     let mut copy = Transfer::new(backend, bytes)?;
     let seconds = median_seconds(backend, Effort::Careful, || {
         let start = backend.mark()?;
@@ -166,10 +180,27 @@ fn median_seconds<B: Backend + Clock>(
 struct Transfer<B: Backend> {
     from: B::Buffer,
     to: B::Buffer,
+    /// The kernel that copies, unless the driver does.
+    kernel: Option<(B::Kernels, Plan)>,
 }
 
-impl<B: Backend> Transfer<B> {
+impl<B: Backend + Clock> Transfer<B> {
+    /// `bytes` must be whole multiples of [`LEVEL_BYTES`].
     fn new(backend: &B, bytes: usize) -> Result<Self> {
+        Self::by(backend, bytes, backend.slow_copier())
+    }
+
+    fn by(backend: &B, bytes: usize, kernel_for: Option<Machine>) -> Result<Self> {
+        let kernel = kernel_for.map(|machine| {
+            let options = ReadOptions {
+                domain: Some([LEVEL[0], LEVEL[1], (bytes / LEVEL_BYTES) as i64]),
+                ..ReadOptions::default()
+            };
+            let program = Program::read(&Source::new("copy.stencil", COPY), &options)?;
+            let plan = program.fresh_plan(machine, GpuArch::default(), &Settings::default())?;
+            assert_eq!(plan.bytes(), 2 * bytes, "its rows need no padding");
+            Result::Ok((backend.load(&plan)?, plan))
+        });
         let scramble = |data: &mut [u8]| {
             for (number, word) in (0u64..).zip(data.as_chunks_mut().0) {
                 *word = number.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes();
@@ -178,10 +209,46 @@ impl<B: Backend> Transfer<B> {
         Ok(Self {
             from: backend.upload(bytes, scramble)?,
             to: backend.allocate(bytes)?,
+            kernel: kernel.transpose()?,
         })
     }
 
     fn run(&mut self, backend: &B) -> Result<()> {
-        backend.copy(&self.from, &mut self.to)
+        let Some((kernels, plan)) = &self.kernel else {
+            return backend.copy(&self.from, &mut self.to);
+        };
+        let address = |argument: &Argument| match argument {
+            Argument::Parameter(0) => backend.address(&self.from),
+            _ => backend.address(&self.to),
+        };
+        plan.launches.iter().try_for_each(|launch| {
+            let words = launch.arguments.iter().map(address).collect_vec();
+            // SAFETY: the plan was made for two buffers of this size, which are ours alone.
+            unsafe { backend.launch(kernels, launch, &words) }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Target;
+
+    #[test]
+    fn a_kernel_copies_every_byte() {
+        let Ok(Some(device)) = Target::Vulkan.open() else {
+            return;
+        };
+        let Device::Vulkan(vulkan) = &*device else {
+            unreachable!("it was asked for");
+        };
+        let mut copy = Transfer::by(&**vulkan, 3 * LEVEL_BYTES, Some(device.machine())).unwrap();
+        copy.run(vulkan).unwrap();
+        let [from, to] = [&copy.from, &copy.to].map(|buffer| {
+            let mut all = Vec::<u8>::new();
+            vulkan.download(buffer, |bytes| all.extend(bytes)).unwrap();
+            all
+        });
+        assert!(from == to && to[3 * LEVEL_BYTES - 8..] != [0u8; 8]);
     }
 }

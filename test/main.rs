@@ -21,3 +21,4 @@ mod schedules;
 mod simplify;
 mod speed;
 mod support;
+mod vulkan;

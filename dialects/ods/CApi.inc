@@ -78,6 +78,15 @@ MlirModule haloclineParseUnverified(MlirContext context, MlirStringRef text) {
 
 bool haloclineHasNoEffects(MlirOperation op) { return isMemoryEffectFree(unwrap(op)); }
 
+bool haloclineSerializeSpirv(MlirOperation op, MlirStringCallback take, void *taker) {
+  auto module = dyn_cast<spirv::ModuleOp>(unwrap(op));
+  SmallVector<uint32_t, 0> words;
+  if (!module || failed(spirv::serialize(module, words)))
+    return false;
+  take({reinterpret_cast<const char *>(words.data()), words.size_in_bytes()}, taker);
+  return true;
+}
+
 bool haloclineIsUpstreamPass(MlirStringRef name) {
   StringRef argument(name.data, name.length);
   return PassInfo::lookup(argument) || PassPipelineInfo::lookup(argument);

@@ -4,6 +4,7 @@
 //! re-exports from it is stable.
 
 pub mod analysis;
+pub mod device;
 mod flow;
 pub mod lower;
 pub mod manager;

@@ -8,7 +8,9 @@ use halocline_dialects::{
 };
 
 use crate::{
-    analysis, lower,
+    analysis,
+    device::Profile,
+    lower,
     manager::{Observer, Pass, Pipeline, Registry, Verify},
     plan, rewrite, simplify,
 };
@@ -55,6 +57,7 @@ pub(crate) const PASSES: &[Pass] = &[
     lower::kernel::divisions::PASS,
     lower::kernel::flatten::PASS,
     lower::kernel::kernels_to_llvm::PASS,
+    lower::spirv::PASS,
 ];
 
 /// Names for other passes or for runs of them. An alias's options go where `{..}` stands.
@@ -84,7 +87,7 @@ pub(crate) const RETIRED: &[(&str, &str)] = &[
     ),
     (
         "stencil-kernel-to-hsaco",
-        "there is no ROCm target; use `halocline compile --target cuda` or `cpu`",
+        "there is no ROCm target; use `halocline compile --target vulkan --emit spirv`",
     ),
 ];
 
@@ -95,6 +98,8 @@ pub enum Machine {
     Cpu,
     /// An NVIDIA GPU.
     Cuda,
+    /// A Vulkan device.
+    Vulkan(Profile),
 }
 
 /// How far a module has been lowered.
@@ -106,7 +111,7 @@ pub enum Level {
     Loops,
     /// Kernels in a module of their own, which the function launches.
     Kernels,
-    /// The same, with the kernels in the `llvm` dialect.
+    /// The same, with the kernels in the `llvm` dialect, or for Vulkan in `spirv`.
     Llvm,
 }
 
@@ -148,6 +153,11 @@ impl Recipe {
             let passes = registry.pipeline(passes)?;
             passes.run_verifying(module, observer, verify)
         };
+        let profile = match self.machine {
+            Machine::Vulkan(profile) => Some(profile),
+            _ => None,
+        };
+        Profile::attach(profile, module)?;
         if self.fast_math {
             run("stencil-fast-math", module, observer)?;
         }
@@ -177,11 +187,15 @@ impl Recipe {
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "convert-loops-to-cpu",
-            Machine::Cuda => "convert-loops-to-gpu, gpu-kernel-outlining",
+            Machine::Cuda | Machine::Vulkan(_) => "convert-loops-to-gpu, gpu-kernel-outlining",
         };
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
-        let to_llvm =
-            "lower-affine, group-gpu-divisions, flatten-kernel-accesses, convert-kernels-to-llvm";
+        let to_llvm = match self.machine {
+            Machine::Vulkan(_) => "lower-affine, flatten-kernel-accesses, convert-kernels-to-spirv",
+            _ => {
+                "lower-affine, group-gpu-divisions, flatten-kernel-accesses, convert-kernels-to-llvm"
+            }
+        };
         [
             (Level::Stencil, to_loops),
             (Level::Loops, to_kernels.to_owned()),
@@ -197,7 +211,7 @@ impl Level {
         let holds = |test: fn(&Op) -> bool| ops.iter().any(test);
         if module.functions().into_iter().any(lower::loops::is_stencil) {
             Self::Stencil
-        } else if holds(|op| op.is("llvm.func")) {
+        } else if holds(|op| op.is("llvm.func") || op.is("spirv.module")) {
             Self::Llvm
         } else if holds(|op| op.is("gpu.module") || op.is("builtin.module")) {
             Self::Kernels
@@ -213,14 +227,20 @@ impl Machine {
         match self {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
+            Self::Vulkan(_) => "vulkan",
         }
+    }
+
+    /// Whether it runs a thread for each tile.
+    pub fn is_gpu(self) -> bool {
+        self != Self::Cpu
     }
 }
 
 impl FromStr for Machine {
     type Err = ();
     fn from_str(name: &str) -> std::result::Result<Self, ()> {
-        [Self::Cpu, Self::Cuda]
+        [Self::Cpu, Self::Cuda, Self::Vulkan(Profile::PORTABLE)]
             .into_iter()
             .find(|machine| machine.name() == name)
             .ok_or(())

@@ -6,7 +6,9 @@ use clap::{Args, ValueEnum};
 use halocline_dialects::{geometry::Point, ir::Scalar};
 use halocline_passes::{
     analysis::{ArrayLayout, Parameter, Signature},
+    device::Profile,
     manager::Registry,
+    pipeline::Machine,
     plan::schedule::VECTOR_BYTES,
 };
 use itertools::Itertools;
@@ -98,6 +100,9 @@ pub struct Compiling {
     /// Where the program is to run
     #[arg(long, default_value = "auto")]
     pub target: Target,
+    /// A number or a part of a name from `halocline devices` [default: the target's first]
+    #[arg(long, value_name = "DEVICE")]
+    device: Option<String>,
     /// How freely floating-point arithmetic is treated
     #[arg(long, default_value = "strict")]
     pub math: Math,
@@ -146,15 +151,50 @@ impl Compiling {
 
     /// Opens the target's device and, if the choice was ours, says which it is.
     pub fn device(&self) -> Outcome<Option<Rc<Device>>> {
-        let device = self.target.open()?;
-        if let Some(device) = device.as_ref().filter(|_| self.target == Target::Auto) {
+        self.device_of(self.target)
+    }
+
+    fn device_of(&self, target: Target) -> Outcome<Option<Rc<Device>>> {
+        let device = target.open_device(self.device.as_deref())?;
+        if let Some(device) = device.as_ref().filter(|_| target == Target::Auto) {
             remark(format!(
                 "target: {} ({})",
                 device.machine().name(),
                 device.name()
             ));
         }
+        if let Some(device) = device.as_ref().filter(|_| self.math == Math::Strict) {
+            warn_of_caveats(device);
+        }
         Ok(device)
+    }
+
+    /// What to compile for where nothing runs. A GPU that `target` names need not be there.
+    pub fn machine(&self, target: Target) -> Outcome<Option<Machine>> {
+        let device = match (target, &self.device) {
+            (Target::Cuda, None) => return Ok(Some(Machine::Cuda)),
+            (Target::Vulkan, None) => return Ok(Some(Machine::Vulkan(Profile::PORTABLE))),
+            _ => self.device_of(target)?,
+        };
+        Ok(device.map(|device| device.machine()))
+    }
+
+    /// The architecture of the NVIDIA card that was asked for, or else of the first.
+    pub fn cuda_arch(&self) -> Option<GpuArch> {
+        match &self.device {
+            Some(wanted) => Some(Target::Cuda.open_device(Some(wanted)).ok()??.arch()),
+            None => Device::cuda_arch(),
+        }
+    }
+}
+
+/// Says where a device breaks the promise of the same bits.
+pub fn warn_of_caveats(device: &Device) {
+    for caveat in device.caveats() {
+        remark(format!(
+            "warning: {} may give other bits: {caveat}",
+            device.name()
+        ));
     }
 }
 

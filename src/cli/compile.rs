@@ -1,6 +1,9 @@
 //! `halocline compile`: prints a program at one level, or makes a library of several.
 
-use std::path::PathBuf;
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use clap::{Args, ValueEnum};
 use halocline_dialects::diagnostic::Diagnostic;
@@ -16,7 +19,13 @@ use super::{
     library::{self, Packaging},
     read_program,
 };
-use crate::{Source, Target, compile::Form, runtime::Device};
+use crate::{
+    Source, Target,
+    compile::Form,
+    emit::{GpuArch, spirv},
+    output,
+    program::Settings,
+};
 
 /// Compile a program and print it at one level, or make a library
 #[derive(Args)]
@@ -61,6 +70,8 @@ enum Emit {
     Plan,
     /// An archive with its header, Fortran module and CMake package, in the folder that `-o` names
     Library,
+    /// A SPIR-V module for each kernel and plan.json, in the folder that `-o` names; this needs no GPU
+    Spirv,
 }
 
 impl Compile {
@@ -69,7 +80,7 @@ impl Compile {
         self.check_usage()?;
         let machine = self.machine()?;
         if machine == Some(Machine::Cuda) && settings.arch.is_none() {
-            settings.arch = Device::cuda_arch();
+            settings.arch = self.compiling.cuda_arch();
         }
         let form = match self.emit {
             Emit::Stencil => Form::Mlir(Level::Stencil),
@@ -83,6 +94,7 @@ impl Compile {
                 let folder = self.output.as_deref();
                 return self.packaging.write(programs, (machine, &settings), folder);
             }
+            Emit::Spirv => return self.write_spirv(machine, settings),
         };
         let source = Source::read(&self.files[0])?;
         let program = read_program(&source, &self.reading.options())?;
@@ -109,15 +121,42 @@ impl Compile {
             return library::machine(self.compiling.target).map(Some);
         }
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
-        match (self.compiling.target, self.emit) {
-            (Target::Cuda, _) | (Target::Auto, Emit::Gpu | Emit::Ptx | Emit::Plan) => {
-                Ok(Some(Machine::Cuda))
+        let target = match (self.compiling.target, self.emit) {
+            (Target::Auto, Emit::Gpu | Emit::Ptx | Emit::Plan) => Target::Cuda,
+            (Target::Auto | Target::Vulkan, Emit::Spirv) => Target::Vulkan,
+            (Target::Interp, Emit::Stencil) => return Ok(None),
+            (Target::Interp, _) => return refuse("the target `interp` has only `--emit stencil`"),
+            (_, Emit::Spirv) => return refuse("`--emit spirv` needs the target `vulkan`"),
+            (Target::Vulkan, Emit::Llvm | Emit::Ptx | Emit::Plan) => {
+                return refuse("the target `vulkan` has its code and its plan in `--emit spirv`");
             }
-            (Target::Interp, Emit::Stencil) => Ok(None),
-            (Target::Interp, _) => refuse("the target `interp` has only `--emit stencil`"),
-            (_, Emit::Gpu | Emit::Ptx) => refuse("`--emit gpu` and `ptx` need the target `cuda`"),
-            (_, Emit::Plan) => refuse("`--emit plan` needs the target `cuda`"),
-            _ => Ok(self.compiling.device()?.map(|device| device.machine())),
-        }
+            (Target::Cpu, Emit::Gpu | Emit::Ptx) => {
+                return refuse("`--emit gpu` and `ptx` need the target `cuda`");
+            }
+            (Target::Cpu, Emit::Plan) => return refuse("`--emit plan` needs the target `cuda`"),
+            (target, _) => target,
+        };
+        self.compiling.machine(target)
+    }
+
+    fn write_spirv(&self, machine: Option<Machine>, mut settings: Settings) -> Outcome {
+        let folder = self
+            .output
+            .as_deref()
+            .filter(|&path| path != Path::new("-"));
+        let (Some(folder), Some(machine)) = (folder, machine) else {
+            let reason = "`--emit spirv` writes several files, and needs a folder: `-o DIR`";
+            return Err(Failure::usage(Diagnostic::new(reason)));
+        };
+        let source = Source::read(&self.files[0])?;
+        let program = read_program(&source, &self.reading.options())?;
+        settings.layouts = self.layout.of(program.signature());
+        let plan = program
+            .fresh_plan(machine, GpuArch::default(), &settings)
+            .map_err(Failure::within(&source))?;
+        let (names, contents): (Vec<_>, Vec<_>) = spirv::files(&plan).into_iter().unzip();
+        Ok(output::write_folder(folder, &names, |number, draft| {
+            draft.write_all(&contents[number])
+        })?)
     }
 }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use halocline_dialects::diagnostic::Diagnostic;
-use halocline_passes::{manager::Registry, pipeline::Machine};
+use halocline_passes::manager::Registry;
 
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
     deliver, read_program,
 };
-use crate::{Source, Target, explain::picture};
+use crate::{Source, explain::picture};
 
 /// Show a program's halos and kernels, what they cost, and why they are so
 #[derive(Args)]
@@ -40,10 +40,7 @@ impl Explain {
             ));
         }
         let settings = self.compiling.settings(registry)?;
-        let machine = match self.compiling.target {
-            Target::Cuda => Some(Machine::Cuda),
-            _ => self.compiling.device()?.map(|device| device.machine()),
-        };
+        let machine = self.compiling.machine(self.compiling.target)?;
         let machine =
             machine.ok_or_else(|| refuse("the target `interp` has no kernels to explain"))?;
         let source = Source::read(&self.file)?;

@@ -8,10 +8,14 @@ use std::{
 
 use clap::{Args, value_parser};
 use halocline_dialects::diagnostic::Diagnostic;
-use halocline_passes::manager::Registry;
+use halocline_passes::{manager::Registry, pipeline::Machine};
 use itertools::Itertools;
 
-use super::{Failure, Outcome, arguments::Math, deliver};
+use super::{
+    Failure, Outcome,
+    arguments::{Math, warn_of_caveats},
+    deliver,
+};
 use crate::{
     Source, Target,
     fuzz::{self, Campaign, Tally, Values},
@@ -37,9 +41,12 @@ pub struct Fuzz {
         conflicts_with = "file"
     )]
     count: u64,
-    /// Where programs run [default: cpu, and cuda if there is a GPU]
+    /// Where programs run [default: cpu, and what `auto` takes]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     targets: Vec<Target>,
+    /// For cuda and vulkan, a number or a part of a name from `halocline devices`
+    #[arg(long, value_name = "DEVICE")]
+    device: Option<String>,
     /// Passes in MLIR's syntax, in place of random ones
     #[arg(long, value_name = "TEXT")]
     pass_pipeline: Option<String>,
@@ -80,6 +87,7 @@ impl Fuzz {
             seed: self.seed,
             count: self.count,
             targets: self.targets()?,
+            device: self.device.clone(),
             pipeline: self.pass_pipeline.clone(),
             values: if fast_math {
                 Values::Ordinary
@@ -105,16 +113,20 @@ impl Fuzz {
 
     /// The targets, each known to be there.
     fn targets(&self) -> Outcome<Vec<Target>> {
-        let best = || {
-            if Target::Cuda.open().is_ok() {
-                Target::Cuda
-            } else {
-                Target::Cpu
-            }
-        };
-        let resolve = |&target: &Target| match target {
-            Target::Auto => Ok(best()),
-            _ => target.open().map(|_| target),
+        let resolve = |&target: &Target| {
+            let wanted = self
+                .device
+                .as_deref()
+                .filter(|_| target.is_gpu() || target == Target::Auto);
+            let Some(device) = target.open_device(wanted)? else {
+                return Ok(target);
+            };
+            warn_of_caveats(&device);
+            Ok(match device.machine() {
+                Machine::Cpu => Target::Cpu,
+                Machine::Cuda => Target::Cuda,
+                Machine::Vulkan(_) => Target::Vulkan,
+            })
         };
         let asked = if self.targets.is_empty() {
             &[Target::Cpu, Target::Auto]

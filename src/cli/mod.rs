@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod compile;
+mod devices;
 mod explain;
 mod fuzz;
 mod last_resort;
@@ -43,6 +44,7 @@ enum Command {
     Bench(bench::Bench),
     Tune(tune::Tune),
     Fuzz(fuzz::Fuzz),
+    Devices(devices::Devices),
 }
 
 /// Why a command stopped, with the text for standard error.
@@ -116,6 +118,7 @@ fn execute(registry: &Registry) -> Outcome {
         Command::Bench(bench) => bench.execute(registry),
         Command::Tune(tune) => tune.execute(registry),
         Command::Fuzz(fuzz) => fuzz.execute(registry),
+        Command::Devices(devices) => devices.execute(),
     }
 }
 

@@ -15,7 +15,7 @@ use halocline_passes::{
 use inkwell::context::Context;
 
 use crate::{
-    emit::{Architectures, GpuArch, Kernels},
+    emit::{Architectures, GpuArch, Kernels, spirv},
     plan::{Host, Plan},
 };
 
@@ -42,8 +42,12 @@ pub(crate) fn plan(
 ) -> Result<Plan> {
     recipe.lower(&mut module, Level::Llvm, observer)?;
     let host = Host::of(&module, signature, recipe.machine)?;
-    let arch = arch.into();
-    let code = Kernels::new(&Context::create(), &module, &host, recipe.machine, arch)?.code()?;
+    let code = match recipe.machine {
+        Machine::Vulkan(_) => spirv::code(&module, &host)?,
+        machine => {
+            Kernels::new(&Context::create(), &module, &host, machine, arch.into())?.code()?
+        }
+    };
     Ok(host.with_code(code))
 }
 

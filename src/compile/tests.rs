@@ -12,7 +12,7 @@ use halocline_passes::{
 use itertools::{Itertools, iproduct};
 
 use super::*;
-use crate::{ReadOptions, Source, array::Array, bench, read, runtime::Device};
+use crate::{ReadOptions, Source, Target, array::Array, bench, program, read, runtime::Device};
 
 /// Three steps of `a = (left + right) * scale² + step`, through a temporary and between two fields.
 const STEPS: &str = "
@@ -119,7 +119,8 @@ fn parameter(argument: Value) -> Parameter {
 }
 
 fn devices() -> impl Iterator<Item = Device> {
-    [Device::cpu()].into_iter().chain(Device::cuda().ok())
+    let first = |target: Target| program::open(target.devices().ok()?.first()?).ok();
+    Target::COMPILED.into_iter().filter_map(first)
 }
 
 fn array<T: bytemuck::Pod>(element: Scalar, shape: &[usize], values: &[T]) -> Array {
@@ -158,6 +159,11 @@ fn upstream_passes_keep_the_results() {
                 "convert-loops-to-cpu, convert-scf-to-cf",
             ]
             .map(String::from),
+            // Its kernels must keep their structure.
+            Machine::Vulkan(_) => [
+                format!("{tiling}, canonicalize, {mapping}, lower-affine"),
+                mapping.to_owned(),
+            ],
             Machine::Cuda => [
                 format!("{tiling}, canonicalize, {mapping}, lower-affine, convert-scf-to-cf"),
                 mapping.to_owned(),

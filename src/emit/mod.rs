@@ -1,7 +1,8 @@
-//! From kernels in the `llvm` dialect to PTX, or to an object file for the host.
+//! From kernels in the `llvm` dialect to PTX, or to an object file for the host. SPIR-V needs no LLVM.
 
 mod arch;
 mod entry;
+pub(crate) mod spirv;
 
 use std::{ffi::CStr, fmt, sync::Once};
 
@@ -89,7 +90,7 @@ impl<'c> Kernels<'c> {
     pub fn code(&self) -> Result<Code> {
         Ok(match self.machine {
             Machine::Cpu => Code::Object(self.write(FileType::Object)?.as_slice().to_vec()),
-            Machine::Cuda => Code::Ptx {
+            _ => Code::Ptx {
                 arch: self.arch,
                 text: self.assembly()?,
             },
@@ -122,7 +123,7 @@ impl<'c> Kernels<'c> {
     ) -> Result<FunctionValue<'c>> {
         let expected = match self.machine {
             Machine::Cpu => entry::RANGE_ARGUMENTS + arguments,
-            Machine::Cuda => arguments,
+            _ => arguments,
         };
         let kernel = part.get_function(symbol.name);
         let kernel = kernel.filter(|kernel| kernel.count_params() as usize == expected);
@@ -211,6 +212,7 @@ pub(crate) fn processor(machine: Machine, arch: GpuArch) -> (String, String) {
             TargetMachine::get_host_cpu_features().to_string(),
         ),
         Machine::Cuda => (arch.to_string(), String::new()),
+        Machine::Vulkan(profile) => ("spirv".to_owned(), format!("{profile:?}")),
     }
 }
 
@@ -232,6 +234,7 @@ fn target_machine(machine: Machine, arch: Architectures) -> Result<TargetMachine
     let triple = match machine {
         Machine::Cpu => TargetMachine::get_default_triple(),
         Machine::Cuda => TargetTriple::create("nvptx64-nvidia-cuda"),
+        Machine::Vulkan(_) => return Err(Diagnostic::new("the target `vulkan` has no LLVM IR")),
     };
     let (processor, features) = match (machine, arch.cpu) {
         (Machine::Cpu, Some(cpu)) => (cpu.to_string(), String::new()),

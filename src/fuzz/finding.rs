@@ -8,14 +8,15 @@ use std::{
 use halocline_dialects::diagnostic::Result;
 use itertools::Itertools;
 
-use super::{experiment::Failure, trial::Trial};
+use super::{Campaign, experiment::Failure, trial::Trial};
 use crate::output;
 
 /// Stands between a program and its variant, as it does for `opt --split-input-file`.
 pub const SEPARATOR: &str = "// -----\n";
 
-/// Writes a failure into `folder`, and gives the text that reports it.
-pub fn record(failure: &Failure, folder: &Path) -> Result<String> {
+/// Writes a failure into the campaign's folder, and gives the text that reports it.
+pub fn record(failure: &Failure, campaign: &Campaign) -> Result<String> {
+    let folder = &campaign.folder;
     let Failure {
         trial,
         fault,
@@ -23,7 +24,7 @@ pub fn record(failure: &Failure, folder: &Path) -> Result<String> {
     } = failure;
     let (seed, target) = (trial.inputs.seed, trial.target);
     let path: PathBuf = folder.join(format!("{seed}-{target}.mlir"));
-    let (command, symptom) = (command(trial, &path), fault.symptom.describe());
+    let (command, symptom) = (command(trial, &path, campaign), fault.symptom.describe());
     let programs = [Some(&trial.text), variant.as_ref()]
         .into_iter()
         .flatten()
@@ -38,7 +39,7 @@ pub fn record(failure: &Failure, folder: &Path) -> Result<String> {
     ))
 }
 
-fn command(trial: &Trial, path: &Path) -> String {
+fn command(trial: &Trial, path: &Path, campaign: &Campaign) -> String {
     let program = std::env::args_os().next().unwrap_or_default();
     let values = if trial.inputs.special {
         "special"
@@ -52,6 +53,9 @@ fn command(trial: &Trial, path: &Path) -> String {
         trial.inputs.seed,
         trial.target,
     );
+    if let Some(device) = campaign.device.as_ref().filter(|_| trial.target.is_gpu()) {
+        command += &format!(" --device {}", quoted(device));
+    }
     if trial.fast_math {
         command += " --math fast";
     }

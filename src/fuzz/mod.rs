@@ -57,6 +57,8 @@ pub struct Campaign {
     pub seed: u64,
     pub count: u64,
     pub targets: Vec<Target>,
+    /// The device of each of those that has GPUs.
+    pub device: Option<String>,
     /// In place of random pipelines.
     pub pipeline: Option<String>,
     pub values: Values,
@@ -109,7 +111,7 @@ impl Campaign {
 
     /// Tries the program of a finding, or any other, on each target. A fault is an error.
     pub fn repeat(&self, text: &str) -> Result<()> {
-        let mut worker = Worker::new(self.patience);
+        let mut worker = Worker::new(self);
         for &target in &self.targets {
             let mut first: Option<Agreement> = None;
             for text in text.split(finding::SEPARATOR) {
@@ -150,7 +152,7 @@ impl Hunt<'_> {
     }
 
     fn work(&self) -> Result<()> {
-        let mut worker = Worker::new(self.campaign.patience);
+        let mut worker = Worker::new(self.campaign);
         while !self.stopped.load(Relaxed) {
             let number = self.started.fetch_add(1, Relaxed);
             if number >= self.campaign.count {
@@ -186,7 +188,7 @@ impl Hunt<'_> {
                 Outcome::Unprintable => unreachable!("the generator defines all that it uses"),
                 Outcome::Failed(failure) if self.admit_finding() => {
                     let reduced = reduce::reduce(experiment, failure, worker)?;
-                    let report = finding::record(&reduced, &campaign.folder)?;
+                    let report = finding::record(&reduced, campaign)?;
                     return (self.listener)(&self.tally(), Some(&report));
                 }
                 Outcome::Failed(_) => break,

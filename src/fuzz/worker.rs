@@ -20,7 +20,10 @@ use halocline_passes::manager::Registry;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::trial::{self, Agreement, Fault, Symptom, Trial};
+use super::{
+    Campaign,
+    trial::{self, Agreement, Fault, Symptom, Trial},
+};
 
 /// Sets replies apart from whatever a user's pass prints.
 const REPLY: &str = "halocline-reply ";
@@ -31,7 +34,8 @@ const LAST_WORDS: usize = 6;
 #[derive(Serialize, Deserialize)]
 enum Request {
     Extents(String),
-    Run(Trial),
+    /// With the `--device` of its target.
+    Run(Trial, Option<String>),
 }
 
 /// The outer error is the fuzzer's own; the inner one is a finding.
@@ -41,6 +45,7 @@ pub type Verdict<T> = Result<std::result::Result<T, Fault>>;
 pub struct Worker {
     process: Option<Process>,
     patience: Duration,
+    device: Option<String>,
 }
 
 struct Process {
@@ -55,10 +60,10 @@ pub fn serve(registry: &Registry) -> Result<()> {
     for line in io::stdin().lines() {
         let reply = match serde_json::from_str(&line.map_err(broken)?).map_err(broken)? {
             Request::Extents(text) => serde_json::to_string(&trial::extents(&text)),
-            Request::Run(trial) => {
+            Request::Run(trial, wanted) => {
                 let device = match devices.entry(trial.target) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(trial.target.open()?),
+                    Entry::Vacant(new) => new.insert(trial.target.open_device(wanted.as_deref())?),
                 };
                 serde_json::to_string(&trial.run(registry, device.clone()))
             }
@@ -76,10 +81,11 @@ fn broken(why: impl ToString) -> Diagnostic {
 }
 
 impl Worker {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(campaign: &Campaign) -> Self {
         Self {
             process: None,
-            patience,
+            patience: campaign.patience,
+            device: campaign.device.clone(),
         }
     }
 
@@ -88,7 +94,8 @@ impl Worker {
     }
 
     pub fn run(&mut self, trial: Trial) -> Verdict<Agreement> {
-        let verdict = self.ask(&Request::Run(trial))?;
+        let device = self.device.clone().filter(|_| trial.target.is_gpu());
+        let verdict = self.ask(&Request::Run(trial, device))?;
         // Stray writes may have damaged the process, and on a GPU an error stays with it.
         if verdict
             .as_ref()

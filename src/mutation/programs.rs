@@ -6,8 +6,10 @@ use halocline_dialects::{
     diagnostic::Result,
     ir::{Module, Scalar},
 };
+
 use halocline_passes::{
     analysis::{Signature, compulsory_bytes},
+    device::Profile,
     manager::Registry,
     pipeline::{Level, Machine, Recipe, prepare},
 };
@@ -119,7 +121,13 @@ impl Seeds {
             .then(|| [(); 3].map(|()| size(random)));
         options.precision = random.random_ratio(1, 10).then_some(Scalar::F32);
         let (prepared, optimised) = (random.random(), random.random_ratio(1, 8));
-        let machine = *[Machine::Cpu, Machine::Cuda].choose(random).unwrap();
+        let machine = *[
+            Machine::Cpu,
+            Machine::Cuda,
+            Machine::Vulkan(Profile::PORTABLE),
+        ]
+        .choose(random)
+        .unwrap();
         let settings =
             format!("{options:?} prepared={prepared} optimised={optimised} {machine:?} {passes}");
         log.begin(kind, format!("// {settings}\n{text}").as_bytes());

@@ -1,7 +1,8 @@
 //! Mutants of schedule files, applied to a program with calls and pins.
 
 use halocline_dialects::diagnostic::Result;
-use halocline_passes::pipeline::Machine;
+
+use halocline_passes::{device::Profile, pipeline::Machine};
 use rand::seq::IndexedRandom;
 
 use super::{
@@ -39,7 +40,13 @@ pub fn try_schedule(random: &mut Random, log: &mut Log) -> Result<()> {
         ..Settings::default()
     };
     let program = Program::read(&Source::new("a.stencil", PROGRAM), &ReadOptions::default());
-    let machine = *[Machine::Cpu, Machine::Cuda].choose(random).unwrap();
+    let machine = *[
+        Machine::Cpu,
+        Machine::Cuda,
+        Machine::Vulkan(Profile::PORTABLE),
+    ]
+    .choose(random)
+    .unwrap();
     picture::svg(&program.unwrap().explain(machine, &settings)?)?;
     log.reach("explained");
     Ok(())

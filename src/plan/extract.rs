@@ -231,7 +231,7 @@ impl<'a> Evaluator<'a> {
                 Ok(vec![Some(Argument::Temporary(temporaries.len() - 1))])
             }
             "memref.dealloc" => Ok(Vec::new()),
-            "gpu.launch_func" if self.machine == Machine::Cuda => self.launch_grid(op),
+            "gpu.launch_func" if self.machine.is_gpu() => self.launch_grid(op),
             "func.call" if self.machine == Machine::Cpu => self.launch_tasks(op),
             "arith.select" => {
                 let condition = self.integer(op, op.operand(0)).ok();
@@ -370,7 +370,7 @@ impl<'a> Evaluator<'a> {
         let (name, target) = (op.name(), self.machine.name());
         let pass = match self.machine {
             Machine::Cpu => "convert-loops-to-cpu",
-            Machine::Cuda => "convert-loops-to-gpu",
+            Machine::Cuda | Machine::Vulkan(_) => "convert-loops-to-gpu",
         };
         let message = format!("the host function of the target `{target}` cannot hold `{name}`");
         op.error(message)

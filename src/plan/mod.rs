@@ -43,6 +43,16 @@ pub(crate) enum Code {
     /// An object file for the processor that compiled it. Each kernel has the C type
     /// `void (uint64_t begin, uint64_t end, const uint64_t *arguments)`.
     Object(Vec<u8>),
+    /// A module for each kernel, for a Vulkan driver to compile.
+    Spirv(Vec<Shader>),
+}
+
+/// A kernel in SPIR-V. The flags are those of [`halocline_passes::lower::spirv::Interface`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shader {
+    pub words: Vec<u32>,
+    pub indirect: bool,
+    pub watched: bool,
 }
 
 /// One run of one kernel.

@@ -31,6 +31,14 @@ impl Executable {
         }
     }
 
+    /// Where its device may give other bits than the interpreter; on most devices, nowhere.
+    pub fn caveats(&self) -> &[String] {
+        match &self.engine {
+            Engine::Compiled(device, _) => device.caveats(),
+            Engine::Interpreter(_) => &[],
+        }
+    }
+
     /// Runs it with guard zones around every buffer.
     pub(crate) fn run_guarded(&self, case: &mut Case) -> Result<()> {
         match &self.engine {

@@ -2,10 +2,12 @@
 
 mod executable;
 mod part;
+mod probe;
 mod stored;
+mod target;
 mod trim;
 
-use std::{fmt, path::PathBuf, rc::Rc};
+use std::{path::PathBuf, rc::Rc};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -21,7 +23,8 @@ use halocline_passes::{
 use itertools::Itertools;
 
 use self::executable::Engine;
-pub use self::executable::Executable;
+pub(crate) use self::target::open;
+pub use self::{executable::Executable, target::Target};
 use crate::{
     ReadOptions, Source,
     array::Array,
@@ -35,23 +38,6 @@ use crate::{
     runtime::{Device, require_host_memory},
     schedule::Schedule,
 };
-
-/// Where a program runs.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum, serde::Serialize, serde::Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Target {
-    /// An NVIDIA GPU if there is one, else the CPU
-    Auto,
-    /// The first NVIDIA GPU
-    Cuda,
-    /// All cores of the host
-    Cpu,
-    /// The interpreter, which is the reference for the others
-    Interp,
-}
 
 /// A stencil program on a fixed domain, known to be sound.
 pub struct Program {
@@ -77,26 +63,6 @@ pub(crate) struct Settings {
     pub schedule: Schedule,
     /// For each parameter, how the caller's array lies. Without any, buffers are our own.
     pub layouts: Vec<Option<ArrayLayout>>,
-}
-
-impl Target {
-    /// Its device; the interpreter needs none.
-    pub(crate) fn open(self) -> Result<Option<Rc<Device>>> {
-        let device = match self {
-            Self::Auto => Device::cuda().unwrap_or_else(|_| Device::cpu()),
-            Self::Cuda => Device::cuda()?,
-            Self::Cpu => Device::cpu(),
-            Self::Interp => return Ok(None),
-        };
-        Ok(Some(Rc::new(device)))
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?;
-        f.write_str(value.get_name())
-    }
 }
 
 impl Settings {

@@ -11,7 +11,7 @@ use cudarc::{
 };
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 
-use super::{Backend, Clock};
+use super::{Backend, Clock, staging};
 use crate::{
     emit::GpuArch,
     plan::{Code, Extent, Launch, Plan},
@@ -26,26 +26,27 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    /// Opens the first card that the driver shows.
-    pub fn open() -> Result<Self> {
-        let way_out = "`--target cpu` needs no GPU";
-        require_driver().map_err(|error| error.note(way_out))?;
-        let opened = CudaContext::new(0).map_err(failed("find a GPU"));
-        let context = opened.map_err(|error| error.note(way_out))?;
+    /// The name of each card that the driver shows, and its architecture unless that is too old.
+    pub fn cards() -> Result<Vec<(String, Result<GpuArch>)>> {
+        require_driver()?;
+        let count = result::init().and_then(|()| result::device::get_count());
+        let numbers = 0..count.map_err(failed("find a GPU"))?;
+        numbers
+            .map(|number| describe(number).map_err(failed("describe a GPU")))
+            .collect()
+    }
+
+    /// Opens one of [`Self::cards`].
+    pub fn open(number: usize) -> Result<Self> {
+        let context = CudaContext::new(number).map_err(failed("open the GPU"))?;
         // SAFETY: there is only one stream, which orders every use of every buffer.
         unsafe { context.disable_event_tracking() };
-        let name = context.name().map_err(failed("name the GPU"))?;
-        let capability = context.compute_capability();
-        let (major, minor) = capability.map_err(failed("describe the GPU"))?;
-        let arch = GpuArch::of_card(major as u32, minor as u32).ok_or_else(|| {
-            let message = format!("{name} is an sm_{major}{minor}, but sm_70 or later is needed");
-            Diagnostic::new(message).note(way_out)
-        })?;
+        let (name, arch) = describe(number as i32).map_err(failed("describe the GPU"))?;
         Ok(Self {
+            arch: arch?,
             stream: context.new_stream().map_err(failed("create a stream"))?,
             context,
             name,
-            arch,
         })
     }
 
@@ -198,9 +199,13 @@ pub(crate) fn arch_of(card: sys::CUdevice) -> Option<GpuArch> {
     GpuArch::of_card(number(MAJOR)? as u32, number(MINOR)? as u32)
 }
 
-fn staging(bytes: usize) -> Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(bytes)
-        .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes on the host")))
+/// One of [`Cuda::cards`].
+fn describe(number: i32) -> std::result::Result<(String, Result<GpuArch>), DriverError> {
+    let card = result::device::get(number)?;
+    let name = result::device::get_name(card)?;
+    let too_old = || Diagnostic::new(format!("{name} is too old: sm_70 or later is needed"));
+    let arch = arch_of(card).ok_or_else(too_old);
+    Ok((name, arch))
 }
 
 pub(crate) fn failed(action: &str) -> impl Fn(DriverError) -> Diagnostic {

@@ -5,12 +5,16 @@ pub(crate) mod cuda;
 mod guarded;
 mod instance;
 mod jit;
+mod listing;
 mod repack;
+mod vulkan;
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::pipeline::Machine;
 
 pub(crate) use instance::{Arguments, Instance};
+pub(crate) use listing::Listed;
+pub(crate) use vulkan::Vulkan;
 
 use crate::{
     array::Array,
@@ -22,6 +26,7 @@ use crate::{
 pub(crate) enum Device {
     Cpu(cpu::Cpu),
     Cuda(cuda::Cuda),
+    Vulkan(Box<Vulkan>),
 }
 
 /// What running and timing need of a device. Work happens in the order asked for, but maybe later.
@@ -90,10 +95,15 @@ pub(crate) trait Clock {
 
     /// Waits for both points, and returns the seconds between them.
     fn seconds(&self, start: &Self::Mark, end: &Self::Mark) -> Result<f64>;
+
+    /// What to compile a copy for, if [`Backend::copy`] is too slow to measure the memory by.
+    fn slow_copier(&self) -> Option<Machine> {
+        None
+    }
 }
 
 impl Device {
-    /// The architecture of the GPU that [`Self::cuda`] would open.
+    /// The architecture of the first NVIDIA GPU.
     pub fn cuda_arch() -> Option<GpuArch> {
         cuda::Cuda::arch_at_hand()
     }
@@ -103,16 +113,20 @@ impl Device {
         Self::Cpu(cpu::Cpu::new())
     }
 
-    /// The first NVIDIA GPU. The error says whether the driver or the card is missing.
-    pub fn cuda() -> Result<Self> {
-        cuda::Cuda::open().map(Self::Cuda)
-    }
-
     /// The model of the processor or the card.
     pub fn name(&self) -> &str {
         match self {
             Self::Cpu(cpu) => cpu.name(),
             Self::Cuda(cuda) => cuda.name(),
+            Self::Vulkan(vulkan) => vulkan.name(),
+        }
+    }
+
+    /// Where its results may differ from the interpreter's under strict arithmetic.
+    pub fn caveats(&self) -> &[String] {
+        match self {
+            Self::Vulkan(vulkan) => &vulkan.caveats,
+            _ => &[],
         }
     }
 
@@ -121,13 +135,14 @@ impl Device {
         match self {
             Self::Cpu(_) => Machine::Cpu,
             Self::Cuda(_) => Machine::Cuda,
+            Self::Vulkan(vulkan) => Machine::Vulkan(vulkan.profile),
         }
     }
 
-    /// The architecture of the card; on the CPU, the default one.
+    /// The architecture of the card; off CUDA, the default one.
     pub fn arch(&self) -> GpuArch {
         match self {
-            Self::Cpu(_) => GpuArch::default(),
+            Self::Cpu(_) | Self::Vulkan(_) => GpuArch::default(),
             Self::Cuda(cuda) => cuda.arch(),
         }
     }
@@ -137,6 +152,7 @@ impl Device {
         match self {
             Self::Cpu(cpu) => run(cpu, plan, arrays),
             Self::Cuda(cuda) => run(cuda, plan, arrays),
+            Self::Vulkan(vulkan) => run(&**vulkan, plan, arrays),
         }
     }
 
@@ -145,11 +161,12 @@ impl Device {
         match self {
             Self::Cpu(cpu) => guarded::run(cpu, plan, arrays),
             Self::Cuda(cuda) => guarded::run(cuda, plan, arrays),
+            Self::Vulkan(vulkan) => guarded::run(&**vulkan, plan, arrays),
         }
     }
 }
 
-fn run(backend: &impl Backend, plan: &Plan, arrays: &mut [Array]) -> Result<()> {
+pub(crate) fn run(backend: &impl Backend, plan: &Plan, arrays: &mut [Array]) -> Result<()> {
     let loaded = Loaded::new(backend, plan)?;
     let mut instance = Instance::new(&loaded, Arguments::upload(backend, plan, arrays)?)?;
     instance.run()?;
@@ -175,6 +192,12 @@ impl<'a, B: Backend> Loaded<'a, B> {
             kernels: backend.load(plan)?,
         })
     }
+}
+
+/// Zeros on the host, on their way to or from a GPU.
+fn staging(bytes: usize) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(bytes)
+        .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes on the host")))
 }
 
 /// Refuses to go on unless the device has this much memory left.

@@ -79,6 +79,7 @@ impl Tuner<'_> {
         match device {
             Device::Cpu(cpu) => self.search(cpu, device, arrays),
             Device::Cuda(cuda) => self.search(cuda, device, arrays),
+            Device::Vulkan(vulkan) => self.search(&**vulkan, device, arrays),
         }
     }
 

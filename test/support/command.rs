@@ -7,6 +7,8 @@ use std::{
     sync::LazyLock,
 };
 
+use serde_json::Value;
+
 use super::{binary, skip};
 
 /// How a command ended.
@@ -23,13 +25,22 @@ pub fn halocline(arguments: &[&str], input: &str) -> Finished {
     finish(Command::new(binary()).args(arguments), input)
 }
 
-/// Runs any command, with `input` as its standard input. The cache is off unless it says otherwise.
+/// Runs any command, with `input` as its standard input. The cache is off unless it says otherwise,
+/// and Vulkan runs under its validation layers.
 pub fn finish(command: &mut Command, input: &str) -> Finished {
     if command
         .get_envs()
         .all(|(name, _)| name != "HALOCLINE_CACHE")
     {
         command.env("HALOCLINE_CACHE", "off");
+    }
+    if command
+        .get_args()
+        .any(|argument| argument.to_string_lossy().contains("vulkan"))
+    {
+        let settings = concat!(env!("CARGO_MANIFEST_DIR"), "/test/vk_layer_settings.txt");
+        command.env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
+        command.env("VK_LAYER_SETTINGS_PATH", settings);
     }
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = piped.stderr(Stdio::piped()).spawn().unwrap();
@@ -87,11 +98,36 @@ pub fn has_gpu() -> bool {
     found
 }
 
+/// Whether there is a Vulkan device, if only in software. Without one the tests on it are skipped
+/// aloud or, if `HALOCLINE_REQUIRE_VULKAN=1`, fail.
+pub fn has_vulkan() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        let listed: Value =
+            serde_json::from_str(&halocline(&["devices", "--json"], "").success()).unwrap();
+        let is_usable =
+            |device: &Value| device["target"] == "vulkan" && device["obstacle"].is_null();
+        let found = listed.as_array().unwrap().iter().any(is_usable);
+        if !found {
+            lacking("every run on vulkan", "there is no Vulkan device");
+        }
+        found
+    });
+    *FOUND
+}
+
+/// Skips a test that needs some part of Vulkan, or fails if `HALOCLINE_REQUIRE_VULKAN=1`.
+pub fn lacking(what: &str, why: &str) {
+    let required = env::var("HALOCLINE_REQUIRE_VULKAN").is_ok_and(|value| value == "1");
+    assert!(!required, "HALOCLINE_REQUIRE_VULKAN=1, but {why}");
+    skip(what, why);
+}
+
 /// The targets that this machine has; or those of them that `HALOCLINE_TARGETS` lists.
 pub fn targets() -> Vec<&'static str> {
     let listed = env::var("HALOCLINE_TARGETS").ok();
-    let mut targets = vec!["interp", "cpu", "cuda"];
+    let mut targets = vec!["interp", "cpu", "cuda", "vulkan"];
     targets.retain(|target| listed.as_ref().is_none_or(|listed| listed.contains(target)));
     targets.retain(|&target| target != "cuda" || has_gpu());
+    targets.retain(|&target| target != "vulkan" || has_vulkan());
     targets
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use self::{
-    command::{Finished, finish, halocline, has_gpu, targets},
+    command::{Finished, finish, halocline, has_gpu, lacking, targets},
     field::{Element, Field},
     trial::Trial,
 };

@@ -323,6 +323,34 @@ impl Module {
         outcome.map_err(|_| self.session.failure(&format!("`{pipeline}` failed")))
     }
 
+    /// Lets operations of a dialect be built that takes too long to load for every module.
+    #[doc(hidden)]
+    pub fn load_dialect(&self, name: &str) {
+        self.session.context.get_or_load_dialect(name);
+    }
+
+    /// The binary form of a `spirv.module` that is nested in this one.
+    #[doc(hidden)]
+    pub fn serialise_spirv(&self, op: Op<'_>) -> Result<Vec<u32>> {
+        unsafe extern "C" fn take(binary: mlir_sys::MlirStringRef, words: *mut c_void) {
+            let (first, count) = (binary.data.cast(), binary.length / size_of::<u32>());
+            // SAFETY: `words` is the vector below, and `binary` is words that live during the call.
+            unsafe {
+                *words.cast::<Vec<u32>>() = std::slice::from_raw_parts(first, count).to_vec()
+            };
+        }
+        let mut words = Vec::<u32>::new();
+        // SAFETY: the operation and the vector outlive the call.
+        match unsafe {
+            ffi::haloclineSerializeSpirv(op.0.to_raw(), Some(take), (&raw mut words).cast())
+        } {
+            true => Ok(words),
+            false => Err(self
+                .session
+                .failure("the kernels cannot be written as SPIR-V")),
+        }
+    }
+
     /// Translates a module of the `llvm` dialect, nested in this one, to an `LLVMModuleRef`.
     ///
     /// # Safety

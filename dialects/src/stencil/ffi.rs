@@ -1,10 +1,10 @@
 //! The functions of `ods/CApi.inc`.
 
-use std::slice;
+use std::{ffi::c_void, slice};
 
 use mlir_sys::{
-    MlirAttribute, MlirContext, MlirDialectHandle, MlirModule, MlirOperation, MlirStringRef,
-    MlirType,
+    MlirAttribute, MlirContext, MlirDialectHandle, MlirModule, MlirOperation, MlirStringCallback,
+    MlirStringRef, MlirType,
 };
 
 #[repr(C)]
@@ -60,5 +60,10 @@ unsafe extern "C" {
     ) -> bool;
     pub fn haloclineParseUnverified(context: MlirContext, text: MlirStringRef) -> MlirModule;
     pub fn haloclineHasNoEffects(op: MlirOperation) -> bool;
+    pub fn haloclineSerializeSpirv(
+        op: MlirOperation,
+        take: MlirStringCallback,
+        taker: *mut c_void,
+    ) -> bool;
     pub fn haloclineIsUpstreamPass(name: MlirStringRef) -> bool;
 }

@@ -3,3 +3,4 @@
 pub(crate) mod bufferize;
 pub mod kernel;
 pub(crate) mod loops;
+pub mod spirv;

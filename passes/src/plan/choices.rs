@@ -33,6 +33,16 @@ pub(crate) fn tilings(machine: Machine, sketch: &Sketch, breadth: Breadth) -> Ve
     let all = match machine {
         Machine::Cpu => for_cpu(size, &axes),
         Machine::Cuda => for_gpu(sketch, &axes, breadth),
+        // Vulkan has no prefetch, and does not promise which threads share a subgroup.
+        Machine::Vulkan(_) => {
+            let all = for_gpu(sketch, &axes, breadth).into_iter();
+            let all = all.filter(|tiling| !tiling.is_shared);
+            all.map(|tiling| Tiling {
+                prefetch: 0,
+                ..tiling
+            })
+            .collect()
+        }
     };
     let has_room = |tiling: &Tiling| {
         let needed = |axis: usize| (4 * tiling.tile[axis]).max(tiling.span()[axis]);

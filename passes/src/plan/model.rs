@@ -184,7 +184,7 @@ fn resident_threads(registers: f64) -> f64 {
 fn rates(machine: Machine) -> Rates {
     match machine {
         Machine::Cpu => CPU,
-        Machine::Cuda => GPU,
+        Machine::Cuda | Machine::Vulkan(_) => GPU,
     }
 }
 
@@ -244,7 +244,7 @@ impl Sketch {
 
     /// The fastest of `tilings`.
     pub fn best(&self, machine: Machine, tilings: Vec<Tiling>) -> Estimate {
-        let is_k_first = machine == Machine::Cuda && self.outgrows_cache();
+        let is_k_first = machine.is_gpu() && self.outgrows_cache();
         let estimates = tilings.into_iter().map(|tiling| {
             let mut estimate = self.estimate(machine, tiling);
             estimate.seconds *= if is_k_first && tiling.tile[2] == 1 {
@@ -288,7 +288,7 @@ impl Sketch {
                 let disorder = if tiling.tile[1] > 1 { 1.35 } else { 1.0 };
                 times.push((self.read + 2.0 * self.written) / rates.memory * disorder);
             }
-            Machine::Cuda => {
+            Machine::Cuda | Machine::Vulkan(_) => {
                 let wait = if tiling.prefetch > 0 {
                     CACHE_LATENCY
                 } else {

@@ -18,6 +18,7 @@ use super::{
     tiling::Tiling,
 };
 use crate::{
+    device::{self, Limits},
     flow::Team,
     manager::{Options, Pass},
     pipeline::Machine,
@@ -41,9 +42,6 @@ pub const RESIDENT: &str = "stencil.resident";
 
 /// The most for [`RESIDENT`].
 pub const MAX_RESIDENT: i64 = 16 << 10;
-
-/// The workgroup memory that a kernel may declare.
-pub const WORKGROUP_BYTES: i64 = 48 << 10;
 
 /// The most registers that a GPU's thread may take; 0 leaves that to the assembler.
 pub const REGISTERS: &str = "stencil.registers";
@@ -69,7 +67,10 @@ pub(crate) const PASS: Pass = Pass::new(
     run,
 )
 .with_options(&[
-    ("target", "cpu or cuda; by default, what is compiled for"),
+    (
+        "target",
+        "cpu, cuda or vulkan; by default, what is compiled for",
+    ),
     (
         "tile",
         "points that a thread computes along i, j and k, such as 2,2,1",
@@ -105,12 +106,11 @@ pub(crate) const PASS: Pass = Pass::new(
 pub const VECTOR_BYTES: usize = 16;
 
 const THREADS: i64 = 128;
-pub(super) const WARP: i64 = Team::THREADS;
 
 /// The option `target` of a pass.
 pub(super) fn target(options: &Options) -> Result<Machine> {
     let machine = options.value("target");
-    let machine = machine.map_err(|_| options.refuse("target", "cpu or cuda"))?;
+    let machine = machine.map_err(|_| options.refuse("target", "cpu, cuda or vulkan"))?;
     Ok(machine.unwrap_or(Machine::Cpu))
 }
 
@@ -176,6 +176,7 @@ struct Form<'r, 'a> {
     rewriter: &'r Rewriter<'a>,
     stage: Stage<'a>,
     machine: Machine,
+    limits: Limits,
 }
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
@@ -193,6 +194,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     let (prefetch, resident) = (options.value("prefetch")?, options.value("resident")?);
     let share: Option<String> = options.value("share")?;
     let is_dense = options.flag("dense")?;
+    if let Machine::Vulkan(_) = machine {
+        device::Profile::settle(module)?;
+    }
+    let limits = Limits::around(module.root())?;
     module.edit(|root, rewriter| {
         let context = root.context();
         for function in Function::all_in(root).into_iter().filter(|_| is_dense) {
@@ -203,6 +208,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 rewriter,
                 stage,
                 machine,
+                limits,
             };
             form.fill_point(BLOCK, block);
             form.fill_point(ORDER, axes);
@@ -229,7 +235,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 
 impl<'a> Form<'_, 'a> {
     fn on_gpu(self) -> bool {
-        self.machine == Machine::Cuda
+        self.machine.is_gpu()
     }
 
     fn fill_point(self, name: &str, value: Option<Point>) {
@@ -243,9 +249,14 @@ impl<'a> Form<'_, 'a> {
     }
 
     fn fill_block(self, tiling: Tiling, threads: i64) {
-        let block = self
-            .on_gpu()
-            .then(|| thread_block(self.stage, tiling, threads));
+        let block = self.on_gpu().then(|| {
+            thread_block(
+                self.stage,
+                tiling,
+                threads.min(self.limits.block_size),
+                self.limits,
+            )
+        });
         self.fill_point(BLOCK, block);
     }
 
@@ -256,7 +267,11 @@ impl<'a> Form<'_, 'a> {
             if is_open {
                 let best = best_tiling(self.machine, apply, &sketch)?;
                 best.tiling.write(self.rewriter, apply);
-                self.fill_number(REGISTERS, best.register_cap().filter(|_| self.on_gpu()));
+                self.fill_number(
+                    REGISTERS,
+                    best.register_cap()
+                        .filter(|_| self.machine == Machine::Cuda),
+                );
             }
             let is_k_first = self.on_gpu() && sketch.outgrows_cache();
             self.fill_point(ORDER, is_k_first.then_some([0, 2, 1]));
@@ -272,12 +287,15 @@ impl<'a> Form<'_, 'a> {
             self.rewriter.set_attribute(**sweep, RESIDENT, None);
         }
         self.fill_number(RESIDENT, resident);
-        let (resident, batch) = columns(self.machine, sweep)?;
+        let (resident, batch) = columns(self.machine, self.limits, sweep)?;
         self.fill_number(RESIDENT, (resident > 0).then_some(resident));
         self.fill_number(PREFETCH, batch);
         let rows = (!self.on_gpu()).then(|| sweep.context().unit());
         fill(self.rewriter, **sweep, ROWS, rows);
-        self.fill_block(Tiling::POINT, THREADS.min(sweeps::most_threads(resident)));
+        self.fill_block(
+            Tiling::POINT,
+            THREADS.min(sweeps::most_threads(resident, self.limits)),
+        );
         Ok(())
     }
 }
@@ -290,7 +308,7 @@ fn bounds(stage: Stage) -> Bounds {
 }
 
 /// The bytes that a sweep keeps of each column, and on a GPU the levels of a batch.
-fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
+fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Option<i64>)> {
     let stated = count(**sweep, RESIDENT, MAX_RESIDENT)?;
     let bounds = sweep.bounds().filter(|_| !sweep.is_coupled());
     let Some(profile) = bounds.map(|bounds| Profile::of(sweep, bounds)) else {
@@ -300,14 +318,17 @@ fn columns(machine: Machine, sweep: Sweep) -> Result<(i64, Option<i64>)> {
         let most = sweeps::totals(&profile.private, sweeps::CPU_COLUMN_BYTES).pop();
         return Ok((stated.or(most).unwrap_or(0), None));
     }
-    let threads = sizes(**sweep, BLOCK)?.map_or(WARP, |block| {
+    let threads = sizes(**sweep, BLOCK)?.map_or(limits.row(), |block| {
         block.iter().product::<i64>() / block[sweep.axis()]
     });
-    let choice = stated.map_or_else(|| profile.best(threads), |bytes| profile.with(bytes));
-    let bytes = choice.resident * threads;
-    if bytes > WORKGROUP_BYTES {
+    let choice = stated.map_or_else(
+        || profile.best(threads, limits),
+        |bytes| profile.with(bytes, limits),
+    );
+    let (bytes, room) = (choice.resident * threads, limits.workgroup_bytes);
+    if bytes > room {
         let message = format!(
-            "the columns of a block would take {bytes} bytes, but it has {WORKGROUP_BYTES}"
+            "the columns of a block would take {bytes} bytes, but it has {room} of workgroup memory"
         );
         return Err(sweep
             .error(message)
@@ -337,8 +358,8 @@ fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estima
     Ok(sketch.best(machine, choices.map(obey).unique().collect()))
 }
 
-/// A warp along i, and the other threads along the next axes that have room for them.
-fn thread_block(stage: Stage, tiling: Tiling, threads: i64) -> Point {
+/// A subgroup along i, and the other threads along the next axes that have room for them.
+fn thread_block(stage: Stage, tiling: Tiling, threads: i64, limits: Limits) -> Point {
     let serial = Sweep::of(*stage).map(Sweep::axis);
     let counts = [0, 1, 2].map(|axis| match serial == Some(axis) {
         true => 1,
@@ -347,21 +368,21 @@ fn thread_block(stage: Stage, tiling: Tiling, threads: i64) -> Point {
     let room = counts.map(|count| count.next_power_of_two() as i64);
     if serial.is_none()
         && !tiling.is_shared
-        && let Some(block) = whole_rows(counts[0] as i64, room[1], threads)
+        && let Some(block) = whole_rows(counts[0] as i64, room[1], threads, limits)
+        && limits.allow_block(block)
     {
         return block;
     }
-    let width = if tiling.is_shared {
-        WARP
-    } else {
-        room[0].min(WARP)
+    let width = match tiling.is_shared {
+        true => Team::THREADS,
+        false => room[0].min(limits.row()),
     };
     let mut block = [width, 1, 1];
-    for (axis, limit) in [(1, threads), (0, threads), (2, 64)] {
+    for axis in [1, 0, 2] {
         let spare = threads / block.iter().product::<i64>();
         block[axis] = (block[axis] * spare)
             .min(room[axis])
-            .min(limit)
+            .min(limits.block[axis])
             .max(block[axis]);
     }
     block
@@ -369,8 +390,8 @@ fn thread_block(stage: Stage, tiling: Tiling, threads: i64) -> Point {
 
 /// A block of whole rows, if they are so short that warps of one row each would be much idle.
 /// Columns in C order are such rows.
-fn whole_rows(length: i64, most_rows: i64, threads: i64) -> Option<Point> {
-    let lanes = |count: i64| (count as u64).next_multiple_of(WARP as u64) as i64;
+fn whole_rows(length: i64, most_rows: i64, threads: i64, limits: Limits) -> Option<Point> {
+    let lanes = |count: i64| (count as u64).next_multiple_of(limits.row() as u64) as i64;
     let rows = ((threads + length - 1) / length) as u64;
     let rows = rows.next_power_of_two() as i64;
     let is_idle = 8 * length < 7 * lanes(length).min((length as u64).next_power_of_two() as i64);

@@ -10,18 +10,18 @@ use itertools::Itertools;
 
 use super::{
     model::{GPU, MULTIPROCESSORS, overlapped},
-    schedule::{MAX_RESIDENT, RESIDENT, WARP, WORKGROUP_BYTES, count},
+    schedule::{MAX_RESIDENT, RESIDENT, count},
 };
 use crate::{
     analysis::{Depth, private_depths},
+    device::Limits,
     flow::{Shares, Work, element_bytes},
 };
 
 /// The bytes of a column that a CPU keeps in its cache.
 pub const CPU_COLUMN_BYTES: i64 = 4096;
 
-/// The workgroup memory of a multiprocessor, and the threads for which a sweep leaves it registers.
-const CHIP_BYTES: f64 = 220_000.0;
+/// The threads for which a sweep leaves a multiprocessor registers.
 const MOST_THREADS: f64 = 768.0;
 
 /// The bytes of loads that a multiprocessor must have under way, and that one thread can.
@@ -88,8 +88,10 @@ pub fn totals(private: &[i64], room: i64) -> Vec<i64> {
 }
 
 /// The most threads of a GPU's block whose columns fit beside one another.
-pub fn most_threads(resident: i64) -> i64 {
-    1 << (WORKGROUP_BYTES / resident.max(1)).max(WARP).ilog2()
+pub fn most_threads(resident: i64, limits: Limits) -> i64 {
+    1 << (limits.workgroup_bytes / resident.max(1))
+        .max(limits.row())
+        .ilog2()
 }
 
 impl Profile {
@@ -135,16 +137,16 @@ impl Profile {
 
     /// The fastest way in blocks of `threads`. Columns on the chip leave room for few threads, which
     /// pays unless each has much to compute. Of equals, it takes the one that keeps most there.
-    pub fn best(&self, threads: i64) -> Choice {
-        let totals = totals(&self.private, WORKGROUP_BYTES / threads).into_iter();
-        let choices = totals.map(|resident| self.with(resident));
+    pub fn best(&self, threads: i64, limits: Limits) -> Choice {
+        let totals = totals(&self.private, limits.workgroup_bytes / threads).into_iter();
+        let choices = totals.map(|resident| self.with(resident, limits));
         let best = choices.reduce(|a, b| if b.seconds <= a.seconds { b } else { a });
-        best.unwrap_or_else(|| self.with(0))
+        best.unwrap_or_else(|| self.with(0, limits))
     }
 
     /// The way with so many bytes of each column on the chip.
-    pub fn with(&self, resident: i64) -> Choice {
-        let threads = (CHIP_BYTES / resident.max(1) as f64).min(MOST_THREADS);
+    pub fn with(&self, resident: i64, limits: Limits) -> Choice {
+        let threads = (limits.chip_bytes as f64 / resident.max(1) as f64).min(MOST_THREADS);
         let in_flight = (BYTES_IN_FLIGHT / threads).min(MAX_THREAD_BYTES);
         let batch = (in_flight / self.loaded.max(1.0)).clamp(1.0, MAX_BATCH);
         let most = (MAX_BATCH_CODE / self.work.code.max(1.0)).floor();

@@ -10,12 +10,10 @@ use super::{
     choices::{Breadth, tilings},
     cost::sketch,
     keys::{Key, Pins, Setting},
-    schedule::{
-        BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE, WARP, WORKGROUP_BYTES,
-    },
+    schedule::{BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
     sweeps::{CPU_COLUMN_BYTES, private_bytes, totals},
 };
-use crate::pipeline::Machine;
+use crate::{device::Limits, pipeline::Machine};
 
 const BLOCKS: [Point; 9] = [
     [32, 4, 1],
@@ -53,10 +51,13 @@ fn numbers(point: Point) -> Setting {
 impl Trials {
     /// The trials for a stage whose shapes are known.
     pub fn of(machine: Machine, stage: Stage) -> Self {
-        let (Some(bounds), on_gpu) = (stage.bounds(), machine == Machine::Cuda) else {
+        let (Some(bounds), on_gpu) = (stage.bounds(), machine.is_gpu()) else {
             return Self::default();
         };
-        let mut trials = Self::default();
+        let (mut trials, limits) = (
+            Self::default(),
+            Limits::around(*stage).unwrap_or(Limits::CUDA),
+        );
         if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled()) {
             let sketch = sketch(apply, bounds);
             let all = tilings(machine, &sketch, Breadth::Many).into_iter();
@@ -70,11 +71,14 @@ impl Trials {
                     (PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));
-            let caps = REGISTER_CAPS.into_iter().filter(|_| on_gpu);
+            let caps = REGISTER_CAPS
+                .into_iter()
+                .filter(|_| machine == Machine::Cuda);
             trials
                 .blocks
                 .extend(caps.map(|cap| pins([(REGISTERS, Setting::Number(cap))])));
-            let groups = iproduct!(BLOCKS, ORDERS).filter(|_| on_gpu);
+            let groups =
+                iproduct!(BLOCKS, ORDERS).filter(|&(block, _)| on_gpu && limits.allow_block(block));
             trials
                 .blocks
                 .extend(groups.map(|(block, order)| {
@@ -82,7 +86,7 @@ impl Trials {
                 }));
         } else if let Some(sweep) = Sweep::of(*stage) {
             let room = if on_gpu {
-                WORKGROUP_BYTES / WARP
+                limits.workgroup_bytes / limits.row()
             } else {
                 CPU_COLUMN_BYTES
             };
@@ -99,7 +103,9 @@ impl Trials {
                     (PREFETCH, Setting::Number(batch)),
                 ])
             }));
-            let widths = [32, 64, 128, 256].into_iter().filter(|_| on_gpu);
+            let widths = [32, 64, 128, 256]
+                .into_iter()
+                .filter(|&width| on_gpu && limits.allow_block([width, 1, 1]));
             trials
                 .blocks
                 .extend(widths.map(|width| pins([(BLOCK, numbers([width, 1, 1]))])));

@@ -129,11 +129,14 @@ fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
         ));
     }
     let rest = match (target, dice.within(0..=3)) {
-        (Target::Cuda, 0 | 1) if tiled => {
+        (Target::Cuda | Target::Vulkan, 0 | 1) if tiled => {
             "gpu-map-parallel-loops,convert-parallel-loops-to-gpu,lower-affine"
         }
-        (Target::Cuda, 0) => "convert-loops-to-gpu",
-        (Target::Cuda, 1) => "convert-loops-to-gpu,gpu-kernel-outlining,cse",
+        (Target::Cuda | Target::Vulkan, 0) => "convert-loops-to-gpu",
+        (Target::Cuda | Target::Vulkan, 1) => "convert-loops-to-gpu,gpu-kernel-outlining,cse",
+        (Target::Vulkan, 2) => {
+            "convert-loops-to-gpu,gpu-kernel-outlining,convert-kernels-to-spirv{division sqrt fma}"
+        }
         (Target::Cpu, 0) => "convert-loops-to-cpu,cse",
         (Target::Cpu, 1) => "lower-affine,convert-scf-to-cf",
         _ => "",

@@ -8,9 +8,9 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{is_in_kernel_module, parallel::scaled};
-use crate::plan::schedule::{RESIDENT, WORKGROUP_BYTES};
+use crate::{device::Limits, plan::schedule::RESIDENT};
 
-pub(super) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let is_column = |op: &Op| op.is("memref.alloca") && op.attribute(RESIDENT).is_some();
     let columns = root.descendants().into_iter().filter(is_column);
     let columns = columns.filter(|&op| is_in_kernel_module(op));
@@ -21,7 +21,7 @@ pub(super) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         let block = kernel
             .attribute("known_block_size")
             .and_then(Attribute::as_integers);
-        let mut room = WORKGROUP_BYTES;
+        let mut room = Limits::around(root)?.workgroup_bytes;
         for column in columns {
             let (entry, layout) = (
                 rewriter.at_start(kernel.body()),

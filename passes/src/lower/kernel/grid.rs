@@ -1,4 +1,4 @@
-//! The shape of a GPU launch, and CUDA's limits on it.
+//! The shape of a GPU launch, and the device's limits on it.
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -6,12 +6,11 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::parallel::{Dimension, ceil_div, digits};
-use crate::plan::schedule::{self, BLOCK};
-
-const MAX_BLOCKS: [i64; 3] = [i32::MAX as i64, 65_535, 65_535];
-const MAX_THREADS: [i64; 3] = [1024, 1024, 64];
-const MAX_BLOCK_SIZE: i64 = 1024;
+use super::parallel::{Dimension, ceil_div, digits, scaled};
+use crate::{
+    device::{Limits, Profile},
+    plan::schedule::{self, BLOCK},
+};
 
 /// The threads of a block where a user's pass has dropped the schedule, and the most of them along x.
 const DEFAULT_BLOCK_SIZE: i64 = 256;
@@ -25,14 +24,16 @@ pub(super) struct Grid {
     order: Vec<usize>,
     /// The number of blocks along each of those.
     counts: Vec<i64>,
+    /// The most blocks of a launch along x, y and z.
+    most: [i64; 3],
 }
 
 impl Grid {
     /// The grid that a loop's `stencil.block` and `stencil.order` ask for.
     pub fn of(parallel: Op, dimensions: &[Dimension]) -> Result<Self> {
-        let rank = dimensions.len();
+        let (rank, limits) = (dimensions.len(), Limits::around(parallel)?);
         let stated = schedule::sizes(parallel, BLOCK)?;
-        let mut threads = stated.unwrap_or_else(|| default_block(dimensions));
+        let mut threads = stated.unwrap_or_else(|| default_block(dimensions, limits));
         threads[rank.min(3)..].fill(1);
         check_launch(parallel, [1; 3], threads)?;
 
@@ -48,6 +49,7 @@ impl Grid {
             threads,
             counts: order.iter().map(count).collect(),
             order,
+            most: limits.grid,
         };
         check_launch(parallel, grid.blocks(), threads)?;
         Ok(grid)
@@ -56,52 +58,89 @@ impl Grid {
     /// The blocks of the launch along x, y and z.
     pub fn blocks(&self) -> [i64; 3] {
         match self.is_folded() {
-            true => [self.counts.iter().product(), 1, 1],
+            true => {
+                let mut left: i64 = self.counts.iter().product();
+                [0, 1, 2].map(|axis| {
+                    // What does not fit is spread evenly, and the last axis takes what it must.
+                    let layers = if axis < 2 {
+                        ceil_div(left, self.most[axis])
+                    } else {
+                        1
+                    };
+                    ceil_div(std::mem::replace(&mut left, layers), layers)
+                })
+            }
             false => [0, 1, 2].map(|axis| *self.counts.get(axis).unwrap_or(&1)),
         }
     }
 
-    /// The number of a block along each dimension of the loop, from its place in the launch.
-    pub fn block_numbers<'a>(&self, at: Builder<'a>, place: &[Value<'a>]) -> Vec<Value<'a>> {
-        let numbers = match self.is_folded() {
-            true => digits(at, place[0], &self.counts),
-            false => place.to_vec(),
-        };
+    /// The number of a block along each dimension of the loop, from its place in the launch; and
+    /// whether it has work, if the launch has blocks to spare.
+    pub fn block_numbers<'a>(
+        &self,
+        at: Builder<'a>,
+        place: &[Value<'a>],
+    ) -> (Vec<Value<'a>>, Option<Value<'a>>) {
+        let (mut numbers, mut is_needed) = (place.to_vec(), None);
+        if self.is_folded() {
+            let (blocks, needed) = (self.blocks(), self.counts.iter().product());
+            let axes = (0..3)
+                .rev()
+                .skip_while(|&axis| axis > 0 && blocks[axis] == 1);
+            let number = axes.fold(None, |outer, axis| {
+                let outer = outer.map(|outer| scaled(at, outer, blocks[axis]));
+                Some(outer.map_or(place[axis], |outer| {
+                    at.compute("arith.addi", &[outer, place[axis]])
+                }))
+            });
+            let number = number.expect("x is among the axes");
+            numbers = digits(at, number, &self.counts);
+            is_needed = (blocks.iter().product::<i64>() > needed)
+                .then(|| at.unsigned_less(number, at.index(needed)));
+        }
         let by_dimension = self.order.iter().zip(numbers).sorted_by_key(|pair| pair.0);
-        by_dimension.map(|(_, number)| number).collect()
+        (by_dimension.map(|(_, number)| number).collect(), is_needed)
     }
 
-    /// Whether all blocks are laid along x, as y and z are too short.
+    /// Whether the blocks are numbered in one row, as some axis of the launch is too short.
     fn is_folded(&self) -> bool {
-        let mut pairs = self.counts.iter().zip(MAX_BLOCKS);
+        let mut pairs = self.counts.iter().zip(self.most);
         self.counts.len() > 3 || pairs.any(|(&count, most)| count > most)
     }
 }
 
-fn default_block(dimensions: &[Dimension]) -> [i64; 3] {
-    let (mut threads, mut left) = ([1; 3], DEFAULT_BLOCK_SIZE);
+fn default_block(dimensions: &[Dimension], limits: Limits) -> [i64; 3] {
+    let (mut threads, mut left) = ([1; 3], DEFAULT_BLOCK_SIZE.min(limits.block_size));
     for (axis, dimension) in dimensions.iter().take(3).enumerate() {
-        let most = left.min(DEFAULT_WIDTH).min(MAX_THREADS[axis]);
+        let most = left.min(DEFAULT_WIDTH).min(limits.block[axis]);
         threads[axis] = (dimension.count.min(most) as u64).next_power_of_two() as i64;
         left /= threads[axis];
     }
     threads
 }
 
-/// Refuses a launch that no NVIDIA GPU takes.
+/// Refuses a launch that the GPU does not take.
 pub fn check_launch(op: Op, blocks: [i64; 3], threads: [i64; 3]) -> Result<()> {
-    let within =
-        |sizes: [i64; 3], most: [i64; 3]| (0..3).all(|n| (1..=most[n]).contains(&sizes[n]));
-    if !within(threads, MAX_THREADS) || threads.iter().product::<i64>() > MAX_BLOCK_SIZE {
-        let limits = format!("at most {MAX_THREADS:?}, and {MAX_BLOCK_SIZE} in all");
-        let message = format!("a block cannot have {threads:?} threads");
-        return Err(op.error(message).note(format!("CUDA allows {limits}")));
+    let limits = Limits::around(op)?;
+    let refuse = |message: String, most: String, names: &str| {
+        Err(op.error(message).note(match Profile::around(op)? {
+            Some(_) => format!("the device allows at most {most} ({names})"),
+            None => format!("CUDA allows at most {most}"),
+        }))
+    };
+    if !limits.allow_block(threads) {
+        return refuse(
+            format!("a block cannot have {threads:?} threads"),
+            format!("{:?}, and {} in all", limits.block, limits.block_size),
+            "`maxComputeWorkGroupSize` and `maxComputeWorkGroupInvocations`",
+        );
     }
-    if !within(blocks, MAX_BLOCKS) {
-        let message = format!("a grid cannot have {blocks:?} blocks");
-        return Err(op
-            .error(message)
-            .note(format!("CUDA allows at most {MAX_BLOCKS:?}")));
+    if !(0..3).all(|axis| (1..=limits.grid[axis]).contains(&blocks[axis])) {
+        return refuse(
+            format!("a grid cannot have {blocks:?} blocks"),
+            format!("{:?}", limits.grid),
+            "`maxComputeWorkGroupCount`",
+        );
     }
     Ok(())
 }

@@ -65,7 +65,7 @@ fn signed_binary(name: &str, a: i64, b: i64) -> Option<i64> {
 }
 
 /// The value of an integer that is computed from constants alone.
-pub(super) fn constant_integer(value: Value) -> Option<i64> {
+pub(crate) fn constant_integer(value: Value) -> Option<i64> {
     let mut known = HashMap::new();
     for op in super::capture::in_order(vec![value], |op| op.name().starts_with("arith.")) {
         let folded = fold_integer(op, |operand| known.get(&operand).copied())?;

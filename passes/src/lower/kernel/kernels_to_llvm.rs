@@ -45,7 +45,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 }
 
 /// Upstream would make the first dimension the outermost loop, but it is the one of unit stride.
-fn serialise<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+pub(crate) fn serialise<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(is_in_kernel_module(parallel), "the host is not compiled")?;
     require(parallel.results().is_empty(), "it reduces")?;
     let limits = [0, 1, 2].map(|group| parallel.segment(group));

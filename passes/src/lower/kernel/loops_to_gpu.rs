@@ -68,7 +68,9 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let (block_ids, thread_ids) = (&ids[..3], &ids[3..6]);
 
     let (mut counters, mut guards) = (Vec::new(), Vec::new());
-    for (axis, block) in grid.block_numbers(at, block_ids).into_iter().enumerate() {
+    let (numbers, is_needed) = grid.block_numbers(at, block_ids);
+    guards.extend(is_needed);
+    for (axis, block) in numbers.into_iter().enumerate() {
         let (dimension, threads) = (dimensions[axis], *grid.threads.get(axis).unwrap_or(&1));
         let iteration = match threads {
             1 => block,

@@ -4,11 +4,11 @@
 //! evaluated into a list of launches.
 
 mod capture;
-mod columns;
+pub(super) mod columns;
 pub(crate) mod divisions;
 pub(crate) mod flatten;
 mod grid;
-mod integer;
+pub(super) mod integer;
 mod intrinsics;
 pub(crate) mod kernels_to_llvm;
 pub(crate) mod loops_to_cpu;
@@ -27,7 +27,7 @@ pub use grid::check_launch;
 pub use integer::fold_integer;
 
 /// Refuses a module that is still at the stencil level, on which a pass here would do nothing.
-fn require_loops(module: &Module) -> Result<()> {
+pub(super) fn require_loops(module: &Module) -> Result<()> {
     let mut functions = module.functions().into_iter();
     match functions.find(|&function| super::loops::is_stencil(function)) {
         Some(function) => {
@@ -39,7 +39,7 @@ fn require_loops(module: &Module) -> Result<()> {
 }
 
 /// Whether `op` lies in a module that is nested in the program's.
-fn is_in_kernel_module(op: Op) -> bool {
+pub(super) fn is_in_kernel_module(op: Op) -> bool {
     let is_module = |outer: &Op| outer.is("gpu.module") || outer.is("builtin.module");
     op.ancestors().filter(is_module).count() > 1
 }

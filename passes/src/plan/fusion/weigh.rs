@@ -11,13 +11,13 @@ use itertools::Itertools;
 
 use super::graph::{Graph, Read, StageId, TempId};
 use crate::{
+    device::Limits,
     flow::{Flow, Instance, Kind, Node, Shares, Window, Work},
     pipeline::Machine,
     plan::{
         choices::{Breadth, tilings},
         keep::Keep,
         model::{Estimate, Sketch, copy_seconds, launch_seconds},
-        schedule::WARP,
         sweeps::Profile,
         tiling::Tiling,
     },
@@ -213,7 +213,7 @@ impl<'g, 'a> Scales<'g, 'a> {
     /// On a GPU a sweep also waits for its own recurrence, with as few threads as its columns allow.
     fn seconds(&self, kernel: &Kernel, sketch: &Sketch, estimate: &Estimate) -> f64 {
         let root = &self.graph.stages[kernel.roots[0].0];
-        let Some(sweep) = Sweep::of(*root.stage).filter(|_| self.machine == Machine::Cuda) else {
+        let Some(sweep) = Sweep::of(*root.stage).filter(|_| self.machine.is_gpu()) else {
             return estimate.seconds;
         };
         let node = |each: &Instance| &sketch.flow.nodes[each.node];
@@ -231,7 +231,11 @@ impl<'g, 'a> Scales<'g, 'a> {
             traffic: sketch.read + sketch.written,
             private: root.private.clone(),
         };
-        profile.best(WARP).seconds.max(estimate.seconds)
+        let limits = Limits::around(**sweep).unwrap_or(Limits::CUDA);
+        profile
+            .best(limits.row(), limits)
+            .seconds
+            .max(estimate.seconds)
     }
 
     /// The tilings that the pins of the members allow, and whether those narrowed the choice.

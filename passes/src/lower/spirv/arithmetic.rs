@@ -1,0 +1,168 @@
+//! Spells out the arithmetic that SPIR-V lacks, that Vulkan leaves open, or that upstream gets wrong.
+
+use halocline_dialects::ir::{
+    Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value, require,
+};
+use itertools::Itertools;
+
+use super::number::{Number, power_of_two};
+use crate::{lower::kernel::is_in_kernel_module, rewrite::fast_math};
+
+/// Operations that a driver may fuse or reorder, unless they are marked.
+const FRAGILE: [(&str, &str); 8] = [
+    ("arith.addf", "spirv.FAdd"),
+    ("arith.subf", "spirv.FSub"),
+    ("arith.mulf", "spirv.FMul"),
+    ("arith.divf", "spirv.FDiv"),
+    ("arith.negf", "spirv.FNegate"),
+    ("arith.extf", "spirv.FConvert"),
+    ("arith.truncf", "spirv.FConvert"),
+    ("math.fma", "spirv.GL.Fma"),
+];
+
+type Expansion = for<'a> fn(&[Number<'a>]) -> Number<'a>;
+
+const EXPANSIONS: [(&str, Expansion); 15] = [
+    ("arith.minimumf", |x| is_nan(x[0]).select(x[0], lesser(x))),
+    ("arith.maximumf", |x| is_nan(x[0]).select(x[0], greater(x))),
+    ("arith.minnumf", |x| is_nan(x[1]).select(x[0], lesser(x))),
+    ("arith.maxnumf", |x| is_nan(x[1]).select(x[0], greater(x))),
+    // Upstream's has the wrong sign for the lowest number.
+    ("arith.remsi", |x| {
+        x[0] - x[0].zip("arith.divsi", x[1]) * x[1]
+    }),
+    ("math.absi", |x| x[0].zip("arith.maxsi", -x[0])),
+    ("math.copysign", |x| x[0].signed_like(x[1])),
+    ("math.isnan", |x| is_nan(x[0])),
+    ("math.isinf", |x| x[0].abs().equals(f64::INFINITY)),
+    ("math.isfinite", |x| x[0].abs().less(f64::INFINITY)),
+    // Nothing says which zero a device's roundings give, and some are wrong in f64.
+    ("math.roundeven", |x| nearest(x[0])),
+    ("math.floor", |x| {
+        let whole = nearest(x[0]);
+        whole.greater(x[0]).select(whole - 1.0, whole)
+    }),
+    ("math.ceil", |x| -(-x[0]).map("math.floor")),
+    ("math.trunc", |x| {
+        x[0].abs().map("math.floor").signed_like(x[0])
+    }),
+    ("math.round", |x| {
+        let whole = x[0].abs().map("math.floor");
+        let is_up = (x[0].abs() - whole).compare(Comparison::Ge, 0.5);
+        is_up.select(whole + 1.0, whole).signed_like(x[0])
+    }),
+];
+
+/// Operations that take an `i1` for a number, which SPIR-V's booleans are not; and whether it is -1.
+const ON_BOOLEANS: [(&str, bool); 20] = [
+    ("arith.addi", false),
+    ("arith.subi", false),
+    ("arith.muli", false),
+    ("arith.divsi", true),
+    ("arith.divui", false),
+    ("arith.remui", false),
+    ("arith.minsi", true),
+    ("arith.maxsi", true),
+    ("arith.minui", false),
+    ("arith.maxui", false),
+    ("arith.shli", false),
+    ("arith.shrsi", true),
+    ("arith.shrui", false),
+    ("arith.cmpi", true),
+    ("arith.sitofp", true),
+    ("arith.uitofp", false),
+    ("arith.fptosi", true),
+    ("arith.fptoui", false),
+    ("arith.index_cast", true),
+    ("arith.index_castui", false),
+];
+
+pub(super) fn patterns() -> Vec<Pattern> {
+    let fragile = FRAGILE.map(|(name, marked)| {
+        Pattern::new(name, move |op, rewriter| {
+            require(is_in_kernel_module(op), "the host is not compiled")?;
+            let flags = op.attribute(fast_math::ATTRIBUTE);
+            let is_relaxed = flags == Some(fast_math::flags(op.context()));
+            require(!is_relaxed, "upstream leaves it unmarked")?;
+            let (at, ty) = (rewriter.before(op), op.result(0).ty());
+            let exact = at.op(marked).operands(&op.operands());
+            let exact = exact.attribute("no_contraction", at.context().unit());
+            rewriter.replace(op, &[exact.value(ty)]);
+            Ok(())
+        })
+    });
+    let expansions = EXPANSIONS.map(|(name, expand)| {
+        Pattern::new(name, move |op, rewriter| {
+            require(is_in_kernel_module(op), "the host is not compiled")?;
+            op.operand(0)
+                .ty()
+                .as_scalar()
+                .or_decline("it is a vector")?;
+            let number = |value| Number::new(rewriter.before(op), value);
+            let operands = op.operands().into_iter().map(number).collect_vec();
+            rewriter.replace(op, &[expand(&operands).value]);
+            Ok(())
+        })
+    });
+    let widenings = ON_BOOLEANS.map(|(name, is_signed)| {
+        Pattern::new(name, move |op, rewriter| widen(op, is_signed, rewriter))
+    });
+    fragile
+        .into_iter()
+        .chain(expansions)
+        .chain(widenings)
+        .collect()
+}
+
+pub(super) fn is_nan(x: Number) -> Number {
+    x.to("spirv.IsNan", Scalar::Bool)
+}
+
+/// The nearest whole number. A sum with a large enough number has no digit for a fraction.
+fn nearest(x: Number) -> Number {
+    let large = power_of_two(if x.scalar() == Scalar::F32 { 23 } else { 52 });
+    let size = x.abs();
+    size.less(large)
+        .select((size + large - large).signed_like(x), x)
+}
+
+/// The lesser of two, with -0 below +0; or the second, if either is NaN.
+fn lesser<'a>(x: &[Number<'a>]) -> Number<'a> {
+    let either = (x[0].bitcast() | x[1].bitcast()).bitcast();
+    x[0].equals(x[1])
+        .select(either, x[0].less(x[1]).select(x[0], x[1]))
+}
+
+fn greater<'a>(x: &[Number<'a>]) -> Number<'a> {
+    let both = (x[0].bitcast() & x[1].bitcast()).bitcast();
+    x[0].equals(x[1])
+        .select(both, x[0].greater(x[1]).select(x[0], x[1]))
+}
+
+fn is_boolean(value: Value) -> bool {
+    value.ty() == value.ty().context().scalar(Scalar::Bool)
+}
+
+/// Computes in `i32`. Extending the sign keeps the unsigned order too.
+fn widen<'a>(op: Op<'a>, is_signed: bool, rewriter: &Rewriter<'a>) -> Outcome {
+    let narrows = is_boolean(op.result(0)) && !op.is("arith.cmpi");
+    require(narrows || is_boolean(op.operand(0)), "it has no boolean")?;
+    require(is_in_kernel_module(op), "the host is not compiled")?;
+    let at = rewriter.before(op);
+    let wide = |value| match is_boolean(value) {
+        true => {
+            let [truth, falsehood] =
+                [if is_signed { -1 } else { 1 }, 0].map(|n| at.integer(n, Scalar::I32));
+            at.select(value, truth, falsehood)
+        }
+        false => value,
+    };
+    let operands = op.operands().into_iter().map(wide).collect_vec();
+    let mut result = at.copy(op, &operands).result(0);
+    if narrows {
+        rewriter.set_type(result, at.ty(Scalar::I32));
+        result = at.convert("arith.trunci", result, Scalar::Bool);
+    }
+    rewriter.replace(op, &[result]);
+    Ok(())
+}

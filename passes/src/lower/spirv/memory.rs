@@ -1,0 +1,312 @@
+//! Loads and stores: of buffers through their device addresses, and of columns in variables.
+//!
+//! Upstream would split each vector access, and bind a descriptor for each buffer.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Attribute, Builder, Memref, Op, OpBuilder, Rewriter, Scalar, Type, Value},
+};
+use itertools::Itertools;
+
+use super::number::Number;
+
+const BUFFER: &str = "PhysicalStorageBuffer";
+
+/// Where the elements of a memref lie.
+#[derive(Clone, Copy)]
+enum Storage<'a> {
+    /// From this device address on.
+    Buffer(Value<'a>),
+    /// In the array that this points to, of this storage class.
+    Array(Value<'a>, &'static str),
+}
+
+/// The storage of each memref of a kernel.
+#[derive(Default)]
+pub(super) struct Buffers<'a>(HashMap<Value<'a>, Storage<'a>>);
+
+impl<'a> Buffers<'a> {
+    pub fn add_argument(&mut self, memref: Value<'a>, address: Value<'a>) {
+        self.0.insert(memref, Storage::Buffer(address));
+    }
+
+    /// Replaces all of `ops` that have to do with memrefs.
+    pub fn lower(mut self, ops: &[Op<'a>], rewriter: &Rewriter<'a>) -> Result<()> {
+        let stores = ops.iter().filter(|op| op.name().ends_with(".store"));
+        let written: HashSet<_> = stores.map(|op| origin(op.operand(1))).collect();
+        for &op in ops {
+            let mut values = op.operands().into_iter().chain(op.results());
+            if !values.any(|value| value.ty().is_memref()) {
+                continue;
+            }
+            let at = rewriter.before(op);
+            let done = match op.name() {
+                // Vulkan has no prefetch, and a view matters only by its type.
+                "memref.prefetch" | "memref.reinterpret_cast" => Some(()),
+                "memref.alloca" | "memref.get_global" => self.declare(op, rewriter),
+                "memref.load" | "vector.load" => {
+                    let is_constant = !written.contains(&origin(op.operand(0)));
+                    let loaded = self.load(at, op, is_constant);
+                    loaded.map(|value| rewriter.replace_uses(op.result(0), value))
+                }
+                "memref.store" | "vector.store" => self.store(at, op),
+                _ => None,
+            };
+            let refusal = || {
+                op.error(format!(
+                    "a kernel for Vulkan cannot hold this `{}`",
+                    op.name()
+                ))
+            };
+            done.ok_or_else(refusal)?;
+            rewriter.erase(op);
+        }
+        Ok(())
+    }
+
+    fn declare(&mut self, op: Op<'a>, rewriter: &Rewriter<'a>) -> Option<()> {
+        let (context, layout) = (op.context(), op.result(0).ty().as_memref()?);
+        let element = stored(context.scalar(layout.element));
+        let array = format!("!spirv.array<{} x {element}>", layout.span().max(1));
+        let storage = match op.attribute("name").and_then(Attribute::as_symbol) {
+            Some(name) => {
+                let nested = op.ancestors().find(|outer| outer.is("gpu.module"))?;
+                let mut declared = nested.body().ops().into_iter();
+                rewriter.erase(declared.find(|&op| super::symbol(op) == Some(name))?);
+                let (at, name) = (rewriter.before(op), format!("workgroup_{name}"));
+                Storage::Array(
+                    global(rewriter, at, &name, &array, "Workgroup"),
+                    "Workgroup",
+                )
+            }
+            None => {
+                let class = context.parse_attribute("#spirv.storage_class<Function>");
+                let at = rewriter.before(op);
+                let variable = at.op("spirv.Variable").attribute("storage_class", class);
+                Storage::Array(variable.value(pointer(at, &array, "Function")), "Function")
+            }
+        };
+        self.0.insert(op.result(0), storage);
+        Some(())
+    }
+
+    fn load(&self, at: Builder<'a>, op: Op<'a>, is_constant: bool) -> Option<Value<'a>> {
+        let (storage, layout) = self.find(op.operand(0))?;
+        let (indices, ty) = (&op.operands()[1..], stored(op.result(0).ty()));
+        let loaded = match storage {
+            Storage::Buffer(start) => {
+                let address = address(at, start, &layout, indices);
+                load(at, address, ty, alignment(op, &layout), is_constant)
+            }
+            Storage::Array(array, class) => {
+                let pointer = in_array(at, array, class, &layout, indices, ty)?;
+                at.op("spirv.Load").operands(&[pointer]).value(ty)
+            }
+        };
+        Some(cast(at, loaded, op.result(0).ty()))
+    }
+
+    fn store(&self, at: Builder<'a>, op: Op<'a>) -> Option<()> {
+        let (storage, layout) = self.find(op.operand(1))?;
+        let (indices, ty) = (&op.operands()[2..], stored(op.operand(0).ty()));
+        let value = cast(at, op.operand(0), ty);
+        match storage {
+            Storage::Buffer(start) => {
+                let address = address(at, start, &layout, indices);
+                store(at, address, value, alignment(op, &layout));
+            }
+            Storage::Array(array, class) => {
+                let pointer = in_array(at, array, class, &layout, indices, ty)?;
+                at.op("spirv.Store").operands(&[pointer, value]).build();
+            }
+        }
+        Some(())
+    }
+
+    fn find(&self, memref: Value<'a>) -> Option<(Storage<'a>, Memref)> {
+        Some((*self.0.get(&origin(memref))?, memref.ty().as_memref()?))
+    }
+}
+
+/// The memref of which this is a view.
+fn origin(memref: Value) -> Value {
+    match memref.producer() {
+        Some(view) if view.is("memref.reinterpret_cast") => origin(view.operand(0)),
+        _ => memref,
+    }
+}
+
+/// SPIR-V's type for it.
+fn stored(ty: Type) -> Type {
+    match ty.as_scalar() {
+        Some(Scalar::Index) => ty.context().scalar(Scalar::I64),
+        _ => ty,
+    }
+}
+
+fn cast<'a>(at: Builder<'a>, value: Value<'a>, ty: Type<'a>) -> Value<'a> {
+    match value.ty() == ty {
+        true => value,
+        false => at.op("arith.index_cast").operands(&[value]).value(ty),
+    }
+}
+
+fn alignment(access: Op, layout: &Memref) -> i64 {
+    let stated = access
+        .attribute("alignment")
+        .and_then(Attribute::as_integer);
+    stated.unwrap_or(layout.element.bytes() as i64)
+}
+
+/// The position of an element, as a part that neighbours share and a constant.
+fn position<'a>(at: Builder<'a>, layout: &Memref, indices: &[Value<'a>]) -> (Number<'a>, i64) {
+    let mut constant = layout.offset;
+    let terms = indices
+        .iter()
+        .zip(&layout.strides)
+        .map(|(&index, &stride)| {
+            let sum = index.producer().filter(|op| op.is("arith.addi"));
+            let split =
+                sum.and_then(|op| Some((op.operand(0), op.operand(1).constant()?.as_integer()?)));
+            let (shared, distance) = split.unwrap_or((index, 0));
+            constant = constant.wrapping_add(distance.wrapping_mul(stride));
+            match stride {
+                1 => Number::new(at, shared),
+                _ => Number::new(at, shared) * stride,
+            }
+        });
+    let shared = terms.reduce(|sum, term| sum + term);
+    (
+        shared.unwrap_or_else(|| Number::new(at, at.index(0))),
+        constant,
+    )
+}
+
+/// The constant comes last, so that it can become a part of the instruction.
+fn address<'a>(
+    at: Builder<'a>,
+    start: Value<'a>,
+    layout: &Memref,
+    indices: &[Value<'a>],
+) -> Value<'a> {
+    let ((shared, constant), bytes) =
+        (position(at, layout, indices), layout.element.bytes() as i64);
+    let row = Number::new(at, start) + shared.to("arith.index_cast", Scalar::I64) * bytes;
+    match constant {
+        0 => row.value,
+        _ => (row + constant.wrapping_mul(bytes)).value,
+    }
+}
+
+fn in_array<'a>(
+    at: Builder<'a>,
+    array: Value<'a>,
+    class: &str,
+    layout: &Memref,
+    indices: &[Value<'a>],
+    ty: Type<'a>,
+) -> Option<Value<'a>> {
+    let (shared, constant) = position(at, layout, indices);
+    let index = shared.to("arith.index_cast", Scalar::I32) + constant;
+    Some(element(
+        at,
+        array,
+        index.value,
+        ty.as_scalar()?.name(),
+        class,
+    ))
+}
+
+fn pointer<'a>(at: Builder<'a>, pointee: &str, class: &str) -> Type<'a> {
+    at.context()
+        .parse_type(&format!("!spirv.ptr<{pointee}, {class}>"))
+}
+
+/// Declares a variable before the function that `at` is in, and returns a pointer to it.
+pub(super) fn global<'a>(
+    rewriter: &Rewriter<'a>,
+    at: Builder<'a>,
+    name: &str,
+    pointee: &str,
+    class: &str,
+) -> Value<'a> {
+    let (context, ty) = (at.context(), pointer(at, pointee, class));
+    let variable = rewriter
+        .before(at.block().parent())
+        .op("spirv.GlobalVariable");
+    let variable = variable.attribute("sym_name", context.string(name));
+    variable.attribute("type", Attribute::from(ty)).build();
+    let reference = at.op("spirv.mlir.addressof");
+    reference
+        .attribute("variable", context.symbol(name))
+        .value(ty)
+}
+
+/// The index of a struct's member.
+pub(super) fn member(at: Builder<'_>, number: i64) -> Value<'_> {
+    let number = at.context().integer(number, Scalar::I32);
+    at.op("spirv.Constant")
+        .attribute("value", number)
+        .value(number.ty())
+}
+
+/// A pointer to a part of an array or a struct.
+pub(super) fn element<'a>(
+    at: Builder<'a>,
+    whole: Value<'a>,
+    index: Value<'a>,
+    ty: &str,
+    class: &str,
+) -> Value<'a> {
+    let chain = at.op("spirv.AccessChain").operands(&[whole, index]);
+    chain.value(pointer(at, ty, class))
+}
+
+/// Loads the word at so many bytes past an address.
+pub(super) fn load_constant<'a>(at: Builder<'a>, start: Value<'a>, bytes: i64) -> Value<'a> {
+    load(
+        at,
+        (Number::new(at, start) + bytes).value,
+        start.ty(),
+        8,
+        true,
+    )
+}
+
+fn load<'a>(
+    at: Builder<'a>,
+    address: Value<'a>,
+    ty: Type<'a>,
+    alignment: i64,
+    is_constant: bool,
+) -> Value<'a> {
+    let pointer = refer(at, address, ty, is_constant);
+    aligned(at, "spirv.Load", &[pointer], alignment).value(ty)
+}
+
+pub(super) fn store<'a>(at: Builder<'a>, address: Value<'a>, value: Value<'a>, alignment: i64) {
+    let pointer = refer(at, address, value.ty(), false);
+    aligned(at, "spirv.Store", &[pointer, value], alignment).build();
+}
+
+/// A pointer with this address. Only a member of a block can be marked as never written.
+fn refer<'a>(at: Builder<'a>, address: Value<'a>, ty: Type<'a>, is_constant: bool) -> Value<'a> {
+    let marks = ["0"]
+        .into_iter()
+        .chain(is_constant.then_some("NonWritable"));
+    let block = format!("!spirv.struct<({ty} [{}])>", marks.format(", "));
+    let converted = at.op("spirv.ConvertUToPtr").operands(&[address]);
+    let block = converted.value(pointer(at, &block, BUFFER));
+    element(at, block, member(at, 0), &ty.to_string(), BUFFER)
+}
+
+fn aligned<'a>(at: Builder<'a>, name: &str, operands: &[Value<'a>], bytes: i64) -> OpBuilder<'a> {
+    let context = at.context();
+    let kind = context.parse_attribute("#spirv.memory_access<Aligned>");
+    at.op(name)
+        .operands(operands)
+        .attribute("memory_access", kind)
+        .attribute("alignment", context.integer(bytes, Scalar::I32))
+}

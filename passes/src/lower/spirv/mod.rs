@@ -1,0 +1,188 @@
+//! Lowers GPU kernels to the `spirv` dialect, for Vulkan. The host function stays.
+//!
+//! Upstream converts control flow and plain arithmetic. What it would get wrong, or leave to the
+//! device, is spelled out first.
+//!
+//! ```text
+//! gpu.module @m { gpu.func @k(%a: memref<..>) {..} }   ⇒   gpu.module @m {
+//!                                                            func.func private @k(memref<..>)
+//!                                                            spirv.module { spirv.func @main() {..} }
+//!                                                          }
+//! ```
+
+mod arithmetic;
+mod entry;
+mod memory;
+mod number;
+mod requirements;
+mod routines;
+mod subnormals;
+mod zeros;
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::Point,
+    ir::{Attribute, Module, Op, Pattern, Rewriter, Value},
+};
+use itertools::Itertools;
+
+pub use self::entry::{ENTRY, Interface};
+use super::kernel::{self, columns, integer::constant_integer, kernels_to_llvm::serialise};
+use crate::{
+    device::{Features, Profile},
+    manager::{Options, Pass},
+};
+
+pub(crate) const PASS: Pass = Pass::new(
+    "convert-kernels-to-spirv",
+    "Lower GPU kernels to the spirv dialect for Vulkan, and leave the host function",
+    run,
+)
+.with_options(&[
+    (
+        "division",
+        "divide by Halocline's routine, even if the device rounds correctly",
+    ),
+    ("sqrt", "the same for square roots"),
+    ("fma", "the same for multiply-add"),
+]);
+
+/// Upstream's `scf.for` has no results if it never runs, but its `scf.while` has.
+const UPSTREAM: &str = "\
+    gpu.module(scf-for-to-while, cse, convert-math-to-spirv),\
+    convert-gpu-to-spirv{use-64bit-index},\
+    spirv.module(spirv-lower-abi-attrs)";
+
+/// What upstream puts before the name of a `gpu.module`, to name its conversion.
+const CONVERTED: &str = "__spv__";
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    kernel::require_loops(module)?;
+    if !module.root().descendants().into_iter().any(is_kernel) {
+        return Ok(());
+    }
+    let mut profile = Profile::settle(module)?;
+    for (name, feature) in Features::REPLACEABLE {
+        if options.flag(name)? {
+            profile.features -= feature;
+        }
+    }
+    module.load_dialect("spirv");
+    module.run_upstream("lower-affine")?;
+    module.edit(fix_blocks)?;
+    module.edit(columns::place)?;
+    module.rewrite(&[Pattern::new("scf.parallel", serialise)])?;
+    module.edit(|root, rewriter| {
+        let mut kernels = root.descendants().into_iter().filter(|&op| is_kernel(op));
+        kernels.try_for_each(|kernel| entry::replace(kernel, profile, rewriter))
+    })?;
+    module.edit(|root, rewriter| {
+        for nested in kernel_modules(root) {
+            if profile.features.contains(Features::FOLDS_ZEROS) {
+                let kernels = nested.body().ops().into_iter().filter(|&op| is_kernel(op));
+                kernels.for_each(|kernel| zeros::hide(kernel, rewriter));
+            }
+            routines::provide(nested, profile.features, rewriter);
+        }
+        Ok(())
+    })?;
+    let mut patterns = arithmetic::patterns();
+    if !profile.features.contains(Features::SUBNORMALS_32) {
+        patterns.splice(..0, subnormals::patterns());
+    }
+    module.rewrite(&patterns)?;
+    module.edit(|root, rewriter| {
+        kernel_modules(root).try_for_each(|nested| requirements::check(nested, profile, rewriter))
+    })?;
+    module.run_upstream(UPSTREAM)?;
+    module.edit(|root, rewriter| nest(root, profile, rewriter))
+}
+
+fn is_kernel(op: Op) -> bool {
+    op.is("gpu.func")
+}
+
+fn kernel_modules(root: Op<'_>) -> impl Iterator<Item = Op<'_>> {
+    let ops = root.body().ops().into_iter();
+    ops.filter(|op| op.is("gpu.module"))
+}
+
+fn symbol(op: Op<'_>) -> Option<&str> {
+    op.attribute("sym_name")?.as_string()
+}
+
+/// The launches of each `gpu.module`, by its name.
+fn launches(root: Op<'_>) -> HashMap<Option<&str>, Vec<Op<'_>>> {
+    let ops = root.descendants().into_iter();
+    ops.filter(|op| op.is("gpu.launch_func"))
+        .into_group_map_by(|launch| launch.attribute("kernel")?.as_symbol_root())
+}
+
+/// Tells each kernel the threads of its blocks, which on Vulkan are a part of its code.
+fn fix_blocks<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let threads = |launch: &Op| -> Option<Point> {
+        let sizes = (4..=6).filter_map(|group| constant_integer(launch.segment(group)[0]));
+        sizes.collect_array()
+    };
+    let launches = launches(root);
+    for nested in kernel_modules(root) {
+        let Some(launches) = launches.get(&symbol(nested)) else {
+            rewriter.erase(nested);
+            continue;
+        };
+        let kernels = nested.body().ops().into_iter().filter(|&op| is_kernel(op));
+        let block = launches.iter().map(threads).all_equal_value();
+        let (Ok(kernel), Ok(Some(block))) = (kernels.exactly_one(), block) else {
+            let message = "Vulkan needs one kernel in a module, with a constant size of block";
+            return Err(launches[0].error(message));
+        };
+        kernel::check_launch(launches[0], [1; 3], block)?;
+        let block = format!("array<i32: {}>", block.iter().format(", "));
+        let block = root.context().parse_attribute(&block);
+        rewriter.set_attribute(kernel, "known_block_size", block);
+    }
+    Ok(())
+}
+
+/// Puts each conversion in place of its original, beside a declaration for the launches to name.
+fn nest<'a>(root: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<()> {
+    let (context, launches) = (root.context(), launches(root));
+    let originals: HashMap<_, _> = kernel_modules(root).map(|op| (symbol(op), op)).collect();
+    let ops = root.body().ops().into_iter();
+    for converted in ops.filter(|op| op.is("spirv.module")) {
+        let name = symbol(converted).and_then(|name| name.strip_prefix(CONVERTED));
+        let (Some(&nested), Some(launches)) = (originals.get(&name), launches.get(&name)) else {
+            return Err(converted.error("this module belongs to no kernel"));
+        };
+        requirements::declare(nested, converted, profile, rewriter);
+        nested
+            .body()
+            .ops()
+            .into_iter()
+            .for_each(|op| rewriter.erase(op));
+
+        let kernel = launches[0]
+            .attribute("kernel")
+            .and_then(Attribute::as_symbol);
+        let inputs = launches[0]
+            .segment(11)
+            .into_iter()
+            .map(Value::ty)
+            .collect_vec();
+        let at = rewriter.at_end(nested.body());
+        at.op("func.func")
+            .attribute("sym_name", kernel.map(|name| context.string(name)))
+            .attribute("sym_visibility", context.string("private"))
+            .attribute(
+                "function_type",
+                Attribute::from(context.function(&inputs, &[])),
+            )
+            .attribute("gpu.kernel", context.unit())
+            .regions(1)
+            .build();
+        rewriter.move_to(converted, at);
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! Scalars whose operators emit IR, so that routines read as formulas.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Neg, Shl, Shr, Sub};
+
+use halocline_dialects::ir::{Builder, Comparison, Scalar, Value};
+
+/// A scalar, and the place for what is computed from it. Integers wrap, and `>>` fills with zeros.
+#[derive(Clone, Copy)]
+pub(super) struct Number<'a> {
+    pub at: Builder<'a>,
+    pub value: Value<'a>,
+}
+
+/// The right side of an operator: a number, or a constant that takes the type of the left side.
+pub(super) trait Operand<'a>: Copy {
+    fn beside(self, left: Number<'a>) -> Value<'a>;
+}
+
+impl<'a> Operand<'a> for Number<'a> {
+    fn beside(self, _: Number<'a>) -> Value<'a> {
+        self.value
+    }
+}
+
+impl<'a> Operand<'a> for i64 {
+    fn beside(self, left: Number<'a>) -> Value<'a> {
+        left.at.integer(self, left.scalar())
+    }
+}
+
+impl<'a> Operand<'a> for f64 {
+    fn beside(self, left: Number<'a>) -> Value<'a> {
+        left.at.float(self, left.scalar())
+    }
+}
+
+impl<'a> Number<'a> {
+    pub fn new(at: Builder<'a>, value: Value<'a>) -> Self {
+        Self { at, value }
+    }
+
+    pub fn scalar(self) -> Scalar {
+        self.value.ty().as_scalar().expect("it is a scalar")
+    }
+
+    /// A constant of its type.
+    pub fn like(self, constant: impl Operand<'a>) -> Self {
+        self.with(constant.beside(self))
+    }
+
+    fn with(self, value: Value<'a>) -> Self {
+        Self { value, ..self }
+    }
+
+    /// An operation on it alone.
+    pub fn map(self, name: &str) -> Self {
+        self.with(self.at.compute(name, &[self.value]))
+    }
+
+    /// An operation on it and another.
+    pub fn zip(self, name: &str, other: impl Operand<'a>) -> Self {
+        self.with(self.at.compute(name, &[self.value, other.beside(self)]))
+    }
+
+    /// A conversion.
+    pub fn to(self, name: &str, scalar: Scalar) -> Self {
+        self.with(self.at.convert(name, self.value, scalar))
+    }
+
+    /// Of a float its bits, and of those the float.
+    pub fn bitcast(self) -> Self {
+        let scalar = match self.scalar() {
+            Scalar::F32 => Scalar::I32,
+            Scalar::F64 => Scalar::I64,
+            Scalar::I32 => Scalar::F32,
+            _ => Scalar::F64,
+        };
+        self.to("arith.bitcast", scalar)
+    }
+
+    pub fn abs(self) -> Self {
+        self.map("math.absf")
+    }
+
+    /// This float with the sign of another.
+    pub fn signed_like(self, other: Self) -> Self {
+        let sign = -1 << (self.scalar().bits() - 1);
+        (self.bitcast() & !sign | other.bitcast() & sign).bitcast()
+    }
+
+    pub fn compare(self, comparison: Comparison, other: impl Operand<'a>) -> Self {
+        self.with(self.at.compare(comparison, self.value, other.beside(self)))
+    }
+
+    pub fn equals(self, other: impl Operand<'a>) -> Self {
+        self.compare(Comparison::Eq, other)
+    }
+
+    pub fn differs(self, other: impl Operand<'a>) -> Self {
+        self.compare(Comparison::Ne, other)
+    }
+
+    pub fn less(self, other: impl Operand<'a>) -> Self {
+        self.compare(Comparison::Lt, other)
+    }
+
+    pub fn greater(self, other: impl Operand<'a>) -> Self {
+        self.compare(Comparison::Gt, other)
+    }
+
+    /// Whether it is less, with both taken as unsigned.
+    pub fn below(self, other: Self) -> Self {
+        self.with(self.at.unsigned_less(self.value, other.value))
+    }
+
+    /// Of a condition: `then` if it holds.
+    pub fn select(self, then: Self, otherwise: impl Operand<'a>) -> Self {
+        self.with(
+            self.at
+                .select(self.value, then.value, otherwise.beside(then)),
+        )
+    }
+
+    /// Of a condition: 1 or 0, in the type of `like`.
+    pub fn count(self, like: Self) -> Self {
+        self.to("arith.extui", like.scalar())
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident::$method:ident => $integer:literal, $float:literal;)*) => {$(
+        impl<'a, Right: Operand<'a>> $operator<Right> for Number<'a> {
+            type Output = Self;
+            fn $method(self, right: Right) -> Self {
+                self.zip(if self.scalar().is_float() { $float } else { $integer }, right)
+            }
+        }
+    )*};
+    ($($operator:ident::$method:ident => $name:literal;)*) => {
+        operators!($($operator::$method => $name, $name;)*);
+    };
+}
+
+operators! {
+    Add::add => "arith.addi", "arith.addf";
+    Sub::sub => "arith.subi", "arith.subf";
+    Mul::mul => "arith.muli", "arith.mulf";
+}
+
+operators! {
+    BitAnd::bitand => "arith.andi";
+    BitOr::bitor => "arith.ori";
+    BitXor::bitxor => "arith.xori";
+    Shl::shl => "arith.shli";
+    Shr::shr => "arith.shrui";
+}
+
+impl Neg for Number<'_> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        match self.scalar().is_float() {
+            true => self.map("arith.negf"),
+            false => self.like(0) - self,
+        }
+    }
+}
+
+pub(super) fn power_of_two(exponent: i64) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}

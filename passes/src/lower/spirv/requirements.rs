@@ -1,0 +1,148 @@
+//! What a module needs of its device: refused by name if it is missing, and declared if not.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    ir::{Op, Rewriter, Scalar},
+};
+use itertools::{Itertools, iproduct};
+
+use super::ENTRY;
+use crate::device::{Features, Profile};
+
+/// A type that not every device has.
+struct Optional {
+    scalar: Scalar,
+    feature: Features,
+    /// What Vulkan calls the feature.
+    name: &'static str,
+    capabilities: &'static [&'static str],
+    extension: Option<&'static str>,
+    advice: &'static str,
+}
+
+const OPTIONAL: [Optional; 3] = [
+    Optional {
+        scalar: Scalar::F64,
+        feature: Features::F64,
+        name: "`shaderFloat64`",
+        capabilities: &["Float64"],
+        extension: None,
+        advice: "`--precision f32` needs none, unless the program calls a maths routine such as `exp`",
+    },
+    Optional {
+        scalar: Scalar::I8,
+        feature: Features::I8,
+        name: "`shaderInt8` or `storageBuffer8BitAccess`",
+        capabilities: &["Int8", "StorageBuffer8BitAccess"],
+        extension: Some("SPV_KHR_8bit_storage"),
+        advice: "boolean fields are stored as i8 too",
+    },
+    Optional {
+        scalar: Scalar::I16,
+        feature: Features::I16,
+        name: "`shaderInt16` or `storageBuffer16BitAccess`",
+        capabilities: &["Int16", "StorageBuffer16BitAccess"],
+        extension: None,
+        advice: "use i32",
+    },
+];
+
+/// The execution modes that ask for IEEE 754. Each has a capability of the same name.
+const MODES: [(&str, Features); 3] = [
+    ("SignedZeroInfNanPreserve", Features::SPECIALS),
+    ("DenormPreserve", Features::SUBNORMALS),
+    ("RoundingModeRTE", Features::ROUNDING),
+];
+
+/// The `math` operations that are left for upstream. Its others are not exact.
+const EXACT: [&str; 2] = ["math.absf", "math.sqrt"];
+
+/// Refuses what the device cannot run, and tells upstream that all else is there.
+pub(super) fn check<'a>(nested: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<()> {
+    let ops = nested.descendants();
+    let is_inexact = |op: &&Op| {
+        op.is("arith.remf") || op.name().starts_with("math.") && !EXACT.contains(&op.name())
+    };
+    if let Some(op) = ops.iter().find(is_inexact) {
+        return Err(op.error(format!("a kernel cannot hold `{}`", op.name())));
+    }
+    let is_missing = |optional: &&Optional| !profile.features.contains(optional.feature);
+    for Optional {
+        scalar,
+        name,
+        advice,
+        ..
+    } in OPTIONAL.iter().filter(is_missing)
+    {
+        if let Some(op) = first_with(&ops, *scalar) {
+            let message = format!("this needs {scalar}, but the device lacks {name}");
+            return Err(op.error(message).note(*advice));
+        }
+    }
+    let all = triple(OPTIONAL.iter(), &[]);
+    let environment = format!("#spirv.target_env<{all}, #spirv.resource_limits<>>");
+    let environment = nested.context().parse_attribute(&environment);
+    rewriter.set_attribute(nested, "spirv.target_env", environment);
+    Ok(())
+}
+
+/// Gives the conversion of `nested` its execution modes, and lists its capabilities.
+pub(super) fn declare<'a>(
+    nested: Op<'a>,
+    converted: Op<'a>,
+    profile: Profile,
+    rewriter: &Rewriter<'a>,
+) {
+    let (context, ops) = (converted.context(), converted.descendants());
+    let is_used = |scalar| first_with(&ops, scalar).is_some();
+    let floats = [Scalar::F32, Scalar::F64]
+        .into_iter()
+        .filter(|&float| is_used(float));
+    let mut modes = Vec::new();
+    for (float, (mode, feature)) in iproduct!(floats, MODES) {
+        if profile.features.contains(feature.of_width(float)) {
+            modes.push(mode);
+            let mode = context.parse_attribute(&format!("#spirv.execution_mode<{mode}>"));
+            let width = context.integer(float.bits().into(), Scalar::I32);
+            (rewriter.at_end(converted.body()).op("spirv.ExecutionMode"))
+                .attribute("fn", context.symbol(ENTRY))
+                .attribute("execution_mode", mode)
+                .attribute("values", context.list(&[width]))
+                .build();
+        }
+    }
+    let used = triple(
+        OPTIONAL.iter().filter(|optional| is_used(optional.scalar)),
+        &modes,
+    );
+    rewriter.set_attribute(converted, "vce_triple", context.parse_attribute(&used));
+    for module in [nested, converted] {
+        rewriter.set_attribute(module, "spirv.target_env", None);
+    }
+}
+
+/// The first operation that yields this type, or a vector of it.
+fn first_with<'a>(ops: &[Op<'a>], scalar: Scalar) -> Option<Op<'a>> {
+    let context = ops.first()?.context();
+    let types = [
+        context.scalar(scalar),
+        context.vector(2, scalar),
+        context.vector(4, scalar),
+    ];
+    let yields = |op: &Op<'a>| op.results().iter().any(|value| types.contains(&value.ty()));
+    ops.iter().copied().find(yields)
+}
+
+/// The version, capabilities and extensions of a module with these types and modes.
+fn triple<'t>(types: impl Iterator<Item = &'t Optional>, modes: &[&'static str]) -> String {
+    let mut capabilities = vec!["Shader", "Int64", "PhysicalStorageBufferAddresses"];
+    let mut extensions = vec!["SPV_KHR_physical_storage_buffer"];
+    for optional in types {
+        capabilities.extend(optional.capabilities);
+        extensions.extend(optional.extension);
+    }
+    capabilities.extend(modes.iter().unique());
+    extensions.extend(modes.first().map(|_| "SPV_KHR_float_controls"));
+    let (capabilities, extensions) = (capabilities.join(", "), extensions.join(", "));
+    format!("#spirv.vce<v1.3, [{capabilities}], [{extensions}]>")
+}

@@ -1,0 +1,113 @@
+//! Division, square root and multiply-add that round correctly, where the device's own do not.
+//!
+//! Each has a form in integers, which asks no more of a device than Vulkan does. With a true
+//! multiply-add a short guess comes first, with a test that nearly always proves it right.
+
+mod format;
+mod multiply_add;
+mod quotient;
+
+use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Scalar, Value};
+use itertools::{Itertools, iproduct};
+
+use super::number::{Number, power_of_two};
+use crate::device::Features;
+
+struct Routine {
+    op: &'static str,
+    /// With this, the device's own operation serves.
+    feature: Features,
+    exact: for<'a> fn(&[Number<'a>]) -> Number<'a>,
+    guess: Guess,
+}
+
+/// Yields a result, and a condition that holds only if that is right.
+type Guess = for<'a> fn(&[Number<'a>]) -> [Number<'a>; 2];
+
+const ROUTINES: [Routine; 3] = [
+    Routine {
+        op: "math.fma",
+        feature: Features::FMA,
+        exact: |x| multiply_add::exact(x[0], x[1], x[2]),
+        guess: |x| multiply_add::guess(x[0], x[1], x[2]),
+    },
+    Routine {
+        op: "arith.divf",
+        feature: Features::DIVISION,
+        exact: |x| quotient::divide(x[0], x[1]),
+        guess: |x| quotient::guess_quotient(x[0], x[1]),
+    },
+    Routine {
+        op: "math.sqrt",
+        feature: Features::SQRT,
+        exact: |x| quotient::root(x[0]),
+        guess: |x| quotient::guess_root(x[0]),
+    },
+];
+
+/// Makes a `gpu.module` call a routine for each operation that its device does not have exactly.
+pub(super) fn provide<'a>(nested: Op<'a>, features: Features, rewriter: &Rewriter<'a>) {
+    let ops = nested.descendants();
+    for (routine, float) in iproduct!(&ROUTINES, [Scalar::F32, Scalar::F64]) {
+        let has = |feature: Features| features.contains(feature.of_width(float));
+        let is_use = |op: &&Op| op.is(routine.op) && op.result(0).ty().as_scalar() == Some(float);
+        let uses = ops.iter().filter(is_use).collect_vec();
+        let Some(first) = uses.first().filter(|_| !has(routine.feature)) else {
+            continue;
+        };
+        let name = format!("{}_{float}", routine.op.replace('.', "_"));
+        define(rewriter.at_start(nested.body()), &name, **first, routine);
+        for &op in uses {
+            let at = rewriter.before(op);
+            let result = match has(Features::FUSES) {
+                true => {
+                    let [guessed, is_right] = (routine.guess)(&numbers(at, op.operands()));
+                    let (choice, [easy, hard]) = at.scf_if(is_right.value, &[at.ty(float)]);
+                    easy.scf_yield(&[guessed.value]);
+                    hard.scf_yield(&[call(hard, &name, op)]);
+                    choice.result(0)
+                }
+                false => call(at, &name, op),
+            };
+            rewriter.replace(op, &[result]);
+        }
+    }
+}
+
+fn numbers<'a>(at: Builder<'a>, values: Vec<Value<'a>>) -> Vec<Number<'a>> {
+    values
+        .into_iter()
+        .map(|value| Number::new(at, value))
+        .collect()
+}
+
+fn define<'a>(at: Builder<'a>, name: &str, like: Op<'a>, routine: &Routine) {
+    let (context, inputs) = (
+        at.context(),
+        vec![like.result(0).ty(); like.operands().len()],
+    );
+    let function = at
+        .op("spirv.func")
+        .attribute("sym_name", context.string(name))
+        .attribute(
+            "function_type",
+            Attribute::from(context.function(&inputs, &inputs[..1])),
+        )
+        .attribute(
+            "function_control",
+            context.parse_attribute("#spirv.function_control<None>"),
+        )
+        .regions(1)
+        .build();
+    let body = at.add_block(function, 0, &inputs);
+    let result = (routine.exact)(&numbers(body, function.body().arguments()));
+    body.op("spirv.ReturnValue")
+        .operands(&[result.value])
+        .build();
+}
+
+fn call<'a>(at: Builder<'a>, name: &str, like: Op<'a>) -> Value<'a> {
+    let call = at.op("spirv.FunctionCall").operands(&like.operands());
+    call.attribute("callee", at.context().symbol(name))
+        .value(like.result(0).ty())
+}

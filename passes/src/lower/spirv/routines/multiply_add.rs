@@ -1,0 +1,140 @@
+//! `a * b + c` with one rounding, in integers of two words.
+
+use super::{
+    Number,
+    format::{Format, Parts},
+    power_of_two,
+    quotient::fma,
+};
+
+#[derive(Clone, Copy)]
+struct Wide<'a> {
+    high: Number<'a>,
+    low: Number<'a>,
+}
+
+/// The device's own, which is right unless it meets a subnormal number.
+pub fn guess<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> [Number<'a>; 2] {
+    let (format, result) = (Format::of(x), fma(x, y, z));
+    let [x, y, z] = [x, y, z].map(|each| {
+        let bits = each.bitcast();
+        (bits & format.infinity()).differs(0) | (bits << 1).equals(0)
+    });
+    [
+        result,
+        x & y & z & result.abs().greater(power_of_two(1 - format.bias)),
+    ]
+}
+
+pub fn exact<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
+    let format = Format::of(x);
+    let Format {
+        width, precision, ..
+    } = format;
+    let [a, b, c] = [x, y, z].map(|each| format.split(each));
+    // Both terms have their units four bits from the top, which leaves room for the sum and its sign.
+    let [left, right] = [a, b].map(|factor| factor.digits << (width - 1 - precision));
+    let (product, sign) = (Wide::product(left, right), a.sign ^ b.sign);
+    let exponent = a.exponent + b.exponent - format.bias;
+    let has_addend = c.magnitude.differs(0);
+    let addend = Wide {
+        high: has_addend.select(c.digits << (width - 3 - precision), 0),
+        low: sign.like(0),
+    };
+    let lead = has_addend.select(c.exponent - exponent, 0);
+    let addend_leads = lead.greater(0);
+
+    let distance = lead
+        .zip("arith.maxsi", -lead)
+        .zip("arith.minsi", 2 * width - 1);
+    let lesser = product.or_else(addend_leads, addend).shrunk(distance);
+    let lesser = lesser.or_else(sign.equals(c.sign), lesser.negated());
+    let sum = addend.or_else(addend_leads, product).plus(lesser);
+    let sign = addend_leads.select(c.sign, sign) ^ sum.high & (-1 << (width - 1));
+    let (sum, zeros) = sum.negated().or_else(sum.high.less(0), sum).normalised();
+
+    let is_more = (sum.high << (precision + 1) | sum.low).differs(0);
+    let exponent = addend_leads.select(c.exponent, exponent) + 3 - zeros;
+    let bits = format.round(sum.high >> (width - 1 - precision), is_more, exponent);
+    let usual = sum.high.differs(0).select(bits | sign, 0).bitcast();
+
+    // A factor that is zero or not finite makes a product that needs no rounding.
+    let is_finite = |parts: Parts<'a>| parts.magnitude.less(format.infinity());
+    let is_usual = |parts: Parts<'a>| is_finite(parts) & parts.magnitude.differs(0);
+    (is_usual(a) & is_usual(b)).select(is_finite(c).select(usual, z), x * y + z)
+}
+
+impl<'a> Wide<'a> {
+    fn width(self) -> i64 {
+        self.low.scalar().bits().into()
+    }
+
+    /// Of two words whose top bits are clear.
+    fn product(a: Number<'a>, b: Number<'a>) -> Self {
+        let half = i64::from(a.scalar().bits() / 2);
+        let [(a1, a0), (b1, b0)] = [a, b].map(|x| (x >> half, x & ((1 << half) - 1)));
+        let middle = a1 * b0 + a0 * b1;
+        let [high, low] = [a1 * b1, a0 * b0];
+        Self { high, low }.plus(Self {
+            high: middle >> half,
+            low: middle << half,
+        })
+    }
+
+    fn plus(self, other: Self) -> Self {
+        let low = self.low + other.low;
+        let high = self.high + other.high + low.below(other.low).count(low);
+        Self { high, low }
+    }
+
+    fn negated(self) -> Self {
+        let high = -self.high - self.low.differs(0).count(self.low);
+        Self {
+            high,
+            low: -self.low,
+        }
+    }
+
+    /// This if `condition` holds.
+    fn or_else(self, condition: Number<'a>, otherwise: Self) -> Self {
+        Self {
+            high: condition.select(self.high, otherwise.high),
+            low: condition.select(self.low, otherwise.low),
+        }
+    }
+
+    /// Shifted right, with its lowest bit set if any bit was lost.
+    fn shrunk(self, distance: Number<'a>) -> Self {
+        let width = self.width();
+        let by_a_word = Self {
+            high: self.high.like(0),
+            low: self.high | self.low.differs(0).count(self.low),
+        };
+        let Self { high, low } = by_a_word.or_else((distance & width).differs(0), self);
+        let bits = distance & (width - 1);
+        let spill = |word: Number<'a>| word << 1 << (bits ^ (width - 1));
+        Self {
+            high: high >> bits,
+            low: spill(high) | low >> bits | spill(low).differs(0).count(low),
+        }
+    }
+
+    /// Shifted left until its top bit is set, and by how much.
+    fn normalised(mut self) -> (Self, Number<'a>) {
+        let width = self.width();
+        let mut zeros = self.low.like(0);
+        for step in (0..=width.ilog2()).rev().map(|power| 1 << power) {
+            let has_room = (self.high >> (width - step)).equals(0);
+            let [high, low] = match step == width {
+                true => [self.low, self.low.like(0)],
+                false => [
+                    self.high << step | self.low >> (width - step),
+                    self.low << step,
+                ],
+            };
+            self = Self { high, low }.or_else(has_room, self);
+            zeros = has_room.select(zeros + step, zeros);
+        }
+        (self, zeros)
+    }
+}

@@ -1,0 +1,110 @@
+//! Keeps subnormal `f32` numbers on a device that cannot be asked to.
+//!
+//! Such a device may keep them in sums and products, and still take them for zero when it compares
+//! or converts them. All of that can be done on their bits.
+
+use halocline_dialects::ir::{
+    Attribute, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value, require,
+};
+
+use super::{
+    arithmetic::is_nan,
+    number::{Number, power_of_two},
+};
+use crate::lower::kernel::is_in_kernel_module;
+
+const SIGN: i64 = i32::MIN as i64;
+const LEAST_NORMAL: f64 = f32::MIN_POSITIVE as f64;
+
+/// The least subnormal number is 2 to the minus this.
+const UNIT: i64 = 149;
+
+type Expansion = for<'a> fn(Number<'a>) -> Number<'a>;
+
+const EXPANSIONS: [(&str, Scalar, Expansion); 4] = [
+    ("math.absf", Scalar::F32, |x| magnitude(x).bitcast()),
+    ("arith.negf", Scalar::F32, |x| {
+        (x.bitcast() ^ SIGN).bitcast()
+    }),
+    ("arith.extf", Scalar::F32, |x| {
+        let size = magnitude(x).to("arith.sitofp", Scalar::F64) * power_of_two(-UNIT);
+        let small = x.bitcast().less(0).select(-size, size);
+        is_small(x).select(small, x.to("spirv.FConvert", Scalar::F64))
+    }),
+    ("arith.truncf", Scalar::F64, |x| {
+        let (usual, is_small) = (
+            x.to("spirv.FConvert", Scalar::F32),
+            x.abs().less(LEAST_NORMAL),
+        );
+        let units = is_small.select(x.abs(), 0.0) * power_of_two(UNIT);
+        let bits = units.map("math.roundeven").to("arith.fptosi", Scalar::I32);
+        is_small.select(
+            x.bitcast().less(0).select(bits | SIGN, bits).bitcast(),
+            usual,
+        )
+    }),
+];
+
+/// The relations of `arith.cmpf`, in its order: first the ordered ones, then the unordered.
+const RELATIONS: [Comparison; 6] = {
+    use Comparison::{Eq, Ge, Gt, Le, Lt, Ne};
+    [Eq, Gt, Ge, Lt, Le, Ne]
+};
+
+pub(super) fn patterns() -> Vec<Pattern> {
+    let expansions = EXPANSIONS.map(|(name, from, expand)| {
+        Pattern::new(name, move |op, rewriter| {
+            require_kernel_operand(op, from)?;
+            let expanded = expand(Number::new(rewriter.before(op), op.operand(0)));
+            rewriter.replace(op, &[expanded.value]);
+            Ok(())
+        })
+    });
+    expansions
+        .into_iter()
+        .chain([Pattern::new("arith.cmpf", compare)])
+        .collect()
+}
+
+fn require_kernel_operand(op: Op, scalar: Scalar) -> Outcome {
+    require(
+        op.operand(0).ty() == op.context().scalar(scalar),
+        "it has another type",
+    )?;
+    require(is_in_kernel_module(op), "the host is not compiled")
+}
+
+fn magnitude(x: Number) -> Number {
+    x.bitcast() & !SIGN
+}
+
+/// Whether it is subnormal or zero.
+fn is_small(x: Number) -> Number {
+    magnitude(x).less(i64::from(f32::MIN_POSITIVE.to_bits()))
+}
+
+fn compare<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    require_kernel_operand(op, Scalar::F32)?;
+    let is_normal = |value: &Value| {
+        let constant = value.constant().and_then(Attribute::as_float);
+        constant.is_some_and(|constant| constant.abs() >= LEAST_NORMAL)
+    };
+    require(
+        !op.operands().iter().any(is_normal),
+        "zero compares with it alike",
+    )?;
+    let predicate = op.attribute("predicate").and_then(Attribute::as_integer);
+    let position = predicate.and_then(|number| usize::try_from(number - 1).ok());
+    let position = position.or_decline("it never holds")?;
+    let (is_unordered, relation) = (position >= 7, RELATIONS.get(position % 7));
+    let relation = *relation
+        .filter(|_| position < 13)
+        .or_decline("it asks only for NaN")?;
+
+    let [a, b] = [0, 1].map(|n| Number::new(rewriter.before(op), op.operand(n)));
+    let [left, right] = [a, b].map(|x| x.bitcast().less(0).select(-magnitude(x), x.bitcast()));
+    let holds = left.compare(relation, right);
+    let answer = (is_nan(a) | is_nan(b)).select(holds.like(i64::from(is_unordered)), holds);
+    rewriter.replace(op, &[answer.value]);
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Hides constants from a driver that folds `x + 0`, `x * 0` and `x / 0` as if they were integers.
+//!
+//! It may find a zero behind any constants, so every operand that could be one is mixed with a zero
+//! that is not known before the launch.
+
+use halocline_dialects::ir::{Op, Rewriter, Scalar, Use, Value};
+
+use super::number::Number;
+
+const FOLDED: [&str; 5] = [
+    "arith.addf",
+    "arith.subf",
+    "arith.mulf",
+    "arith.divf",
+    "math.fma",
+];
+
+pub(super) fn hide<'a>(kernel: Op<'a>, rewriter: &Rewriter<'a>) {
+    let at = rewriter.at_start(kernel.body());
+    let z = at.context().parse_attribute("#gpu<dim z>");
+    let block = at
+        .op("gpu.block_id")
+        .attribute("dimension", z)
+        .value(at.ty(Scalar::Index));
+    let zero = Number::new(at, block) >> 31;
+    let [narrow, wide] = [Scalar::I32, Scalar::I64].map(|bits| zero.to("arith.index_cast", bits));
+    let users = kernel.descendants().into_iter();
+    for user in users.filter(|op| FOLDED.contains(&op.name())) {
+        for (operand, value) in user.operands().into_iter().enumerate() {
+            let zero = match value.ty().as_scalar().filter(|_| may_be_known_zero(value)) {
+                Some(Scalar::F32) => narrow,
+                Some(_) => wide,
+                None => continue,
+            };
+            let hidden = (Number::new(rewriter.before(user), value).bitcast() ^ zero).bitcast();
+            rewriter.replace_use(Use { user, operand }, hidden.value);
+        }
+    }
+}
+
+fn may_be_known_zero(value: Value) -> bool {
+    let is_unknown =
+        |op: Op| FOLDED.contains(&op.name()) || op.is("spirv.Load") || op.is("vector.extract");
+    !value.producer().is_some_and(is_unknown)
+}

@@ -1,0 +1,85 @@
+//! The devices of this machine, before any is opened.
+
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+
+use super::{
+    Device,
+    cuda::Cuda,
+    vulkan::{Physical, Vulkan},
+};
+
+/// A device that can be asked for.
+pub(crate) struct Listed {
+    /// Its place among those of its target.
+    pub number: usize,
+    pub name: String,
+    /// Why it cannot be used, if so.
+    pub obstacle: Option<Diagnostic>,
+    kind: Kind,
+}
+
+enum Kind {
+    Cpu,
+    Cuda,
+    Vulkan(Box<Physical>),
+}
+
+impl Listed {
+    /// The host.
+    pub fn cpu() -> Self {
+        Self {
+            number: 0,
+            name: Device::cpu().name().to_owned(),
+            obstacle: None,
+            kind: Kind::Cpu,
+        }
+    }
+
+    /// The cards that the CUDA driver shows.
+    pub fn cuda() -> Result<Vec<Self>> {
+        let cards = Cuda::cards()?.into_iter().enumerate();
+        let list = |(number, (name, arch)): (usize, (String, Result<_>))| Self {
+            number,
+            name,
+            obstacle: arch.err(),
+            kind: Kind::Cuda,
+        };
+        Ok(cards.map(list).collect())
+    }
+
+    /// The devices that the Vulkan loader shows: those with memory of their own first, software last.
+    pub fn vulkan() -> Result<Vec<Self>> {
+        let mut all = Physical::all()?;
+        all.sort_by_key(|device| (device.is_software(), !device.is_discrete()));
+        let list = |(number, device): (usize, Physical)| Self {
+            number,
+            name: device.name.clone(),
+            obstacle: device.offer().err(),
+            kind: Kind::Vulkan(Box::new(device)),
+        };
+        Ok(all.into_iter().enumerate().map(list).collect())
+    }
+
+    /// Whether it only imitates a GPU.
+    pub fn is_software(&self) -> bool {
+        matches!(&self.kind, Kind::Vulkan(device) if device.is_software())
+    }
+
+    /// Of a Vulkan device: the bytes of its largest buffer.
+    pub fn buffer_bytes(&self) -> Option<u64> {
+        let Kind::Vulkan(device) = &self.kind else {
+            return None;
+        };
+        device.offer().ok().map(|offer| offer.buffer_bytes)
+    }
+
+    pub fn open(&self) -> Result<Device> {
+        match &self.kind {
+            Kind::Cpu => Ok(Device::cpu()),
+            Kind::Cuda => Cuda::open(self.number).map(Device::Cuda),
+            Kind::Vulkan(device) => {
+                Vulkan::open((**device).clone()).map(|opened| Device::Vulkan(Box::new(opened)))
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The arithmetic that Vulkan leaves open, against the host's.
+
+use itertools::iproduct;
+use rand::{Rng, SeedableRng, seq::IndexedRandom};
+use rand_pcg::Pcg64;
+
+use super::{is_tested, row};
+use crate::support::Trial;
+
+/// Compiles with our routines, whatever the device has.
+const ROUTINES: &str = "stencil-optimize,convert-stencil-to-std,convert-loops-to-gpu,\
+    gpu-kernel-outlining,convert-kernels-to-spirv{division sqrt fma}";
+
+/// A test of formulas in `a`, `b` and `c`, each with its value in Rust, in both precisions.
+macro_rules! formulas {
+    ($test:ident, $flags:expr, |$a:ident, $b:ident, $c:ident| $($text:literal => $value:expr,)*) => {
+        #[test]
+        #[allow(clippy::useless_conversion, reason = "it is of use in the other precision")]
+        fn $test() {
+            formulas!(@in f32, $flags, |$a, $b, $c| $($text => $value,)*);
+            formulas!(@in f64, $flags, |$a, $b, $c| $($text => $value,)*);
+        }
+    };
+    (@in $float:ident, $flags:expr, |$a:ident, $b:ident, $c:ident| $($text:literal => $value:expr,)*) => {
+        if is_tested() {
+            let (tiny, huge) = ($float::MIN_POSITIVE, $float::MAX);
+            let ends = [0.0, $float::from_bits(1), tiny / 3.0, tiny, 1.0, huge, $float::INFINITY, $float::NAN];
+            let ends = [ends, ends.map(|end| -end)].concat();
+            let mut rows: Vec<_> = iproduct!(&ends, &ends, &ends).map(|(&a, &b, &c)| [a, b, c]).collect();
+            let mut random = Pcg64::seed_from_u64(1);
+            rows.extend((0..30_000).map(|_| {
+                [(); 3].map(|()| match random.random_range(0..6) {
+                    0 => $float::from_bits(random.random()),
+                    1 => random.random_range(-4.0..4.0) * tiny,
+                    2 => $float::from(random.random_range(-9i8..9)) / 2.0,
+                    3 => 1.0 + [-1.5, -0.5, 1.0, 3.0].choose(&mut random).unwrap() * $float::EPSILON,
+                    4 => (random.random::<i64>() >> random.random_range(0..64)) as $float / 4.0,
+                    _ => random.random_range(-4.0..4.0),
+                })
+            }));
+            let texts = [$($text),*];
+            let outputs: String = (0..texts.len()).map(|n| format!(", out r{n}")).collect();
+            let body: String = texts.iter().enumerate().map(|(n, text)| format!("r{n} = {text}\n")).collect();
+            let mut trial = Trial::new(&format!("stencil f(in a, in b, in c{outputs}) {{\n{body}}}"));
+            for (n, name) in ["a", "b", "c"].into_iter().enumerate() {
+                trial = trial.input(name, &row(&rows.iter().map(|row| row[n]).collect::<Vec<_>>()));
+            }
+            let trial = trial.flags(&["--precision", stringify!($float)]).flags($flags);
+            trial.attempt("vulkan").success();
+            let values: Vec<[$float; _]> = rows.iter().map(|&[$a, $b, $c]| [$($value),*]).collect();
+            for (n, text) in texts.into_iter().enumerate() {
+                let expected: Vec<$float> = values.iter().map(|row| row[n]).collect();
+                trial.output("vulkan", &format!("r{n}")).assert_same(&row(&expected), text);
+            }
+        }
+    };
+}
+
+formulas!(our_routines_round_correctly, &["--pass-pipeline", ROUTINES], |a, b, c|
+    "a / b" => a / b,
+    "sqrt(a)" => a.sqrt(),
+    "fma(a, b, c)" => a.mul_add(b, c),
+    "fma(a, b, -(a * b))" => a.mul_add(b, -(a * b)),
+);
+
+formulas!(zeros_subnormals_and_ties_survive_the_driver, &[], |a, b, c|
+    "a + 0.0" => a + 0.0,
+    "0.0 - a" => 0.0 - a,
+    "a * 0.0" => a * 0.0,
+    "0.0 / a" => 0.0 / a,
+    "a / b" => a / b,
+    "sqrt(a)" => a.sqrt(),
+    "fma(a, b, 0.0)" => a.mul_add(b, 0.0),
+    "a * b + c" => a * b + c,
+    "-abs(a)" => -a.abs(),
+    "floor(a)" => a.floor(),
+    "ceil(a)" => a.ceil(),
+    "trunc(a)" => a.trunc(),
+    "round(a)" => a.round_ties_even(),
+    "round_away(a)" => a.round(),
+    "real(i64(a))" => a as i64 as _,
+    "if a < b then a else c" => if a < b { a } else { c },
+    "if a != b then a else c" => if a != b { a } else { c },
+    "if abs(a) >= 0.0 then b else c" => if a.abs() >= 0.0 { b } else { c },
+    "real(f32(f64(a) * 0.3))" => ((f64::from(a) * 0.3) as f32).into(),
+);
