@@ -4,11 +4,10 @@ use std::{
     borrow::Cow,
     cell::RefCell,
     ffi::{CStr, CString, c_char, c_int},
-    mem::MaybeUninit,
     panic::{self, AssertUnwindSafe},
 };
 
-use halocline::Diagnostic;
+use halocline::{Diagnostic, embed::StandardFloats};
 
 /// The text that `halocline_error` is to give.
 pub struct Failure(pub String);
@@ -25,7 +24,8 @@ impl From<Diagnostic> for Failure {
 
 /// Does the work of one of the library's functions, and gives its status.
 pub fn guard(work: impl FnOnce() -> Result<()>) -> c_int {
-    let _mode = IeeeMode::enter();
+    // A Fortran model's traps would fire in the CUDA driver, too.
+    let _floats = StandardFloats::enter();
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     let Failure(message) = match outcome {
         Ok(Ok(())) => return 0,
@@ -53,38 +53,4 @@ pub fn required<T>(pointee: Option<T>, name: &str) -> Result<T> {
 pub unsafe fn text<'t>(start: *const c_char) -> Option<Cow<'t, str>> {
     // SAFETY: the caller's promise.
     (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy())
-}
-
-/// While it lives, and in the threads that start meanwhile, nothing traps or is flushed to zero.
-/// Models often ask for both, which would change what is folded and computed.
-struct IeeeMode(MaybeUninit<Environment>);
-
-/// Room for the `fenv_t` of any processor.
-type Environment = [u64; 8];
-
-/// `FE_DFL_ENV`.
-const DEFAULT_ENVIRONMENT: *const Environment = usize::MAX as _;
-
-unsafe extern "C" {
-    fn fegetenv(environment: *mut Environment) -> c_int;
-    fn fesetenv(environment: *const Environment) -> c_int;
-}
-
-impl IeeeMode {
-    fn enter() -> Self {
-        let mut callers = MaybeUninit::uninit();
-        // SAFETY: there is room for it, and the default is what Rust assumes anyway.
-        unsafe {
-            fegetenv(callers.as_mut_ptr());
-            fesetenv(DEFAULT_ENVIRONMENT);
-        }
-        Self(callers)
-    }
-}
-
-impl Drop for IeeeMode {
-    fn drop(&mut self) {
-        // SAFETY: `fegetenv` has filled it, and only the return to the caller follows.
-        unsafe { fesetenv(self.0.as_ptr()) };
-    }
 }

@@ -20,7 +20,8 @@ pub struct Stencil {
     target: Target,
     options: Options,
     whole: embed::Stencil,
-    parts: Mutex<HashMap<Bounds, Arc<embed::Stencil>>>,
+    /// By domain and part.
+    parts: Mutex<HashMap<(Point, Bounds), Arc<embed::Stencil>>>,
 }
 
 /// The text of the options. They mean what they mean on the command line.
@@ -115,20 +116,26 @@ impl Stencil {
         let done = match part {
             _ if part.is_empty() => Ok(()),
             _ if part == all => work(&self.whole),
-            _ => self.cut(part).and_then(|program| work(&program)),
+            _ => self.cut(domain, part).and_then(|program| work(&program)),
         };
         done.map_err(within(self.whole.source()))
     }
 
-    fn cut(&self, part: Bounds) -> embed::Result<Arc<embed::Stencil>> {
+    fn cut(&self, domain: Point, part: Bounds) -> embed::Result<Arc<embed::Stencil>> {
         let parts = || self.parts.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = parts().get(&part) {
+        if let Some(known) = parts().get(&(domain, part)) {
             return Ok(known.clone());
         }
-        let mut options = self.options.clone();
-        options.part = Some(part);
+        let options = Options {
+            domain: Some(domain),
+            part: Some(part),
+            ..self.options.clone()
+        };
         let new = embed::Stencil::new(self.whole.source().clone(), options)?;
-        Ok(parts().entry(part).or_insert(Arc::new(new)).clone())
+        Ok(parts()
+            .entry((domain, part))
+            .or_insert(Arc::new(new))
+            .clone())
     }
 }
 

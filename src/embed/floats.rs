@@ -20,6 +20,7 @@ const DEFAULT: *const Environment = ptr::without_provenance(usize::MAX);
 pub struct Standard(Environment);
 
 impl Standard {
+    /// Sets that environment.
     pub fn enter() -> Self {
         let mut callers = Environment::default();
         // SAFETY: there is room for the one, and Rust assumes the other anyway.

@@ -27,6 +27,7 @@ pub use halocline_passes::{
 pub use self::{
     arrays::{Argument, MAX_RANK, View},
     compiler::{Options, Outline, compilations},
+    floats::Standard as StandardFloats,
 };
 use self::{
     binding::Binding,

@@ -6,6 +6,7 @@ mod finding;
 mod generate;
 mod inputs;
 mod layouts;
+mod parts;
 mod pins;
 mod print;
 mod reduce;

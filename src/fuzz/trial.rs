@@ -7,7 +7,7 @@ use halocline_passes::{analysis::Demand, manager::Registry};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, bound, inputs::Inputs, layouts, pins};
+use super::{CRC, bound, inputs::Inputs, layouts, parts, pins};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     array::Array,
@@ -156,20 +156,18 @@ impl Trial {
             .as_ref()
             .map(|text| registry.pipeline(text))
             .transpose();
-        let executable = pipeline.and_then(|pipeline| {
-            let mut settings = Settings {
-                pipeline,
-                fast_math: self.fast_math,
-                layouts,
-                ..Settings::default()
-            };
-            if let Some(device) = device.as_ref().filter(|_| self.pipeline.is_none()) {
-                let seed = self.inputs.seed;
-                settings.schedule =
-                    pins::draw(seed, &self.text, program, device.machine(), &settings);
-            }
-            program.compile_for(device, &settings)
-        });
+        let settings = Settings {
+            pipeline: pipeline.map_err(Symptom::CompilerFailed.of())?,
+            fast_math: self.fast_math,
+            layouts,
+            ..Settings::default()
+        };
+        let mut pinned = settings.clone();
+        if let Some(device) = device.as_ref().filter(|_| self.pipeline.is_none()) {
+            let seed = self.inputs.seed;
+            pinned.schedule = pins::draw(seed, &self.text, program, device.machine(), &settings);
+        }
+        let executable = program.compile_for(device.clone(), &pinned);
         let executable = executable.map_err(Symptom::CompilerFailed.of())?;
         executable
             .run_guarded(&mut found)
@@ -197,8 +195,33 @@ impl Trial {
             agreement.checksums.insert(parameter.name.clone(), got);
             agreement.count(&inputs.arrays[number], &found.arrays[number]);
         }
+        let part = parts::draw(self.inputs.seed, program.domain());
+        if let Some(part) = part.filter(|_| program.check_parts().is_ok()) {
+            parts::keep_only(part, &inputs, &mut expected);
+            let checked = check_part(program, part, (device, &settings), inputs, &expected);
+            checked
+                .map_err(|fault| fault.symptom.with(format!("{}\non {part:?}", fault.detail)))?;
+        }
         Ok(agreement)
     }
+}
+
+/// Runs a program on a part of its domain.
+fn check_part(
+    program: Program,
+    part: Bounds,
+    (device, settings): (Option<Rc<Device>>, &Settings),
+    mut case: Case,
+    expected: &Case,
+) -> Result<(), Fault> {
+    let cut = program.cut_to(part).map_err(Symptom::CompilerFailed.of())?;
+    let executable = cut.compile_for(device, settings);
+    let executable = executable.map_err(Symptom::CompilerFailed.of())?;
+    case.signature = cut.signature().clone();
+    let ran = executable.run_guarded(&mut case);
+    ran.map_err(Symptom::RunFailed.of())?;
+    compare::check(&expected.signature, &case.arrays, &expected.arrays, false)
+        .map_err(Symptom::WrongResult.of())
 }
 
 impl Agreement {

@@ -17,10 +17,10 @@ impl Program {
     /// The program that stores what this one does within `part`, and nothing else. Regions and
     /// intervals stay where they are, and sweeps still begin at their first level.
     pub(crate) fn cut_to(mut self, part: Bounds) -> Result<Self> {
+        self.check_parts()?;
         let domain = self.domain();
         self.module.edit(|root, rewriter| {
             let function = Function::all_in(root)[0];
-            check_stores_are_final(function)?;
             for store in function.body().ops().into_iter().filter_map(Store::of) {
                 let share = share(part, domain, store.field().grid().axes);
                 if let Some(range) = share.and_then(|share| share.intersection(store.range())) {
@@ -43,6 +43,27 @@ impl Program {
         self.signature = Signature::of(self.module.functions()[0])?;
         Ok(self)
     }
+
+    /// Refuses a program that reads its results back, since it may need them beyond a part.
+    pub(crate) fn check_parts(&self) -> Result<()> {
+        let function = self.module.functions()[0];
+        let demand = Demand::of(function);
+        let offender = |field| {
+            let claims = demand.field_claims(field);
+            let mut users = claims
+                .skip_while(|claim| !claim.writes)
+                .map(|claim| claim.by);
+            users.find(|op| !op.is("stencil.store"))
+        };
+        let is_stateful = |op: &Op| op.is("scf.for") || op.is("stencil.alloc");
+        let stateful = function.body().ops().into_iter().find(is_stateful);
+        match stateful.or_else(|| function.body().arguments().into_iter().find_map(offender)) {
+        None => Ok(()),
+        Some(op) => Err(op
+            .error("this program cannot run on a part of its domain")
+            .note("it may write fields only by `stencil.store`, read none back, and have no time loop")),
+    }
+    }
 }
 
 /// The points of a field that a part stores. Parts that tile the domain store each point once: one at
@@ -59,24 +80,4 @@ fn share(part: Bounds, domain: Point, axes: Axes) -> Option<Bounds> {
         }
     }
     Some(share)
-}
-
-/// A result that the program reads back may be needed beyond the part.
-fn check_stores_are_final(function: Function) -> Result<()> {
-    let demand = Demand::of(function);
-    let offender = |field| {
-        let claims = demand.field_claims(field);
-        let mut users = claims
-            .skip_while(|claim| !claim.writes)
-            .map(|claim| claim.by);
-        users.find(|op| !op.is("stencil.store"))
-    };
-    let is_stateful = |op: &Op| op.is("scf.for") || op.is("stencil.alloc");
-    let stateful = function.body().ops().into_iter().find(is_stateful);
-    match stateful.or_else(|| function.body().arguments().into_iter().find_map(offender)) {
-        None => Ok(()),
-        Some(op) => Err(op
-            .error("this program cannot run on a part of its domain")
-            .note("it may write fields only by `stencil.store`, read none of them back, and have no time loop")),
-    }
 }

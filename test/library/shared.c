@@ -111,6 +111,25 @@ static void parts(void) {
     halocline_free(walls);
 }
 
+static void no_parts_if_results_are_read_back(void) {
+    const char *text = "!f = !stencil.field<[0,4]xf64>\n!t = !stencil.temp<?xf64>\n"
+                       "func.func @relay(%a: !f, %b: !f, %c: !f) {\n"
+                       "  %0 = stencil.load %a : !f -> !t\n"
+                       "  stencil.store %0 to %b(<[0], [4]>) : !t to !f\n"
+                       "  %1 = stencil.load %b : !f -> !t\n"
+                       "  stencil.store %1 to %c(<[0], [4]>) : !t to !f\n"
+                       "  return\n}";
+    halocline_stencil *relay;
+    double a[4] = {1, 2, 3, 4}, b[4], c[4];
+    halocline_argument arguments[] = {ARRAY(a, 1, 4), ARRAY(b, 1, 4), ARRAY(c, 1, 4)};
+    halocline_part half = {{0, 0, 0}, {2, 1, 1}};
+    DONE(halocline_parse(&relay, text, NULL));
+    REFUSED(halocline_launch(relay, SIZES(4, 1, 1), &half, arguments, 3, NULL), "on a part");
+    DONE(halocline_launch(relay, SIZES(4, 1, 1), NULL, arguments, 3, NULL));
+    EXPECT(c[3] == 4);
+    halocline_free(relay);
+}
+
 int main(int argc, char **argv) {
     DONE(halocline_open(&shift, "model.stencil", "--entry shift"));
     if (argc > 1) {
@@ -121,6 +140,7 @@ int main(int argc, char **argv) {
         bad_arguments();
         strides_and_mode();
         parts();
+        no_parts_if_results_are_read_back();
     }
     halocline_free(shift);
 }
