@@ -208,7 +208,7 @@ impl Trial {
 
 /// Runs a program on a part of its domain.
 fn check_part(
-    program: Program,
+    program: &Program,
     part: Bounds,
     (device, settings): (Option<Rc<Device>>, &Settings),
     mut case: Case,

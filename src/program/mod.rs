@@ -97,6 +97,19 @@ impl Program {
         })
     }
 
+    /// The same program, as `module` rewrites it.
+    fn with_module(&self, mut module: Module) -> Result<Self> {
+        prepare(&mut module)?;
+        Ok(Self {
+            signature: Signature::of(module.functions()[0])?,
+            module,
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            results: self.results.clone(),
+            ..*self
+        })
+    }
+
     /// The number of points along i, j and k.
     pub fn domain(&self) -> Point {
         self.signature.domain

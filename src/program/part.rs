@@ -6,20 +6,17 @@ use halocline_dialects::{
     ir::{Function, Op},
     stencil::{DOMAIN_ATTRIBUTE, Store},
 };
-use halocline_passes::{
-    analysis::{Demand, Signature},
-    pipeline::prepare,
-};
+use halocline_passes::analysis::Demand;
 
 use super::Program;
 
 impl Program {
     /// The program that stores what this one does within `part`, and nothing else. Regions and
     /// intervals stay where they are, and sweeps still begin at their first level.
-    pub(crate) fn cut_to(mut self, part: Bounds) -> Result<Self> {
+    pub(crate) fn cut_to(&self, part: Bounds) -> Result<Self> {
         self.check_parts()?;
-        let domain = self.domain();
-        self.module.edit(|root, rewriter| {
+        let (domain, mut module) = (self.domain(), self.module.clone());
+        module.edit(|root, rewriter| {
             let function = Function::all_in(root)[0];
             for store in function.body().ops().into_iter().filter_map(Store::of) {
                 let share = share(part, domain, store.field().grid().axes);
@@ -38,10 +35,8 @@ impl Program {
             );
             Ok(())
         })?;
-        self.module.rewrite(&[])?;
-        prepare(&mut self.module)?;
-        self.signature = Signature::of(self.module.functions()[0])?;
-        Ok(self)
+        module.rewrite(&[])?;
+        self.with_module(module)
     }
 
     /// Refuses a program that reads its results back, since it may need them beyond a part.
