@@ -3,7 +3,7 @@
 use halocline_dialects::ir::{
     Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value, require,
 };
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::number::{Number, power_of_two};
 use crate::{lower::kernel::is_in_kernel_module, rewrite::fast_math};
@@ -107,11 +107,27 @@ pub(super) fn patterns() -> Vec<Pattern> {
     let widenings = ON_BOOLEANS.map(|(name, is_signed)| {
         Pattern::new(name, move |op, rewriter| widen(op, is_signed, rewriter))
     });
-    fragile
-        .into_iter()
-        .chain(expansions)
-        .chain(widenings)
-        .collect()
+    let extensions =
+        ["arith.extsi", "arith.index_cast"].map(|name| Pattern::new(name, extend_sign));
+    chain!(fragile, expansions, widenings, extensions).collect()
+}
+
+/// Mesa 22 compares a constant wrongly with an `i32` that it sees extended by its sign.
+fn extend_sign<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    require(is_in_kernel_module(op), "the host is not compiled")?;
+    let [from, to] = [op.operand(0), op.result(0)].map(|value| value.ty().as_scalar());
+    require(from == Some(Scalar::I32), "only 32 bits go wrong")?;
+    let to = to.or_decline("it is a vector")?;
+    let unsigned = match to {
+        Scalar::Index => "arith.index_castui",
+        _ => "arith.extui",
+    };
+    let (wide, sign) = (
+        Number::new(rewriter.before(op), op.operand(0)).to(unsigned, to),
+        1_i64 << 31,
+    );
+    rewriter.replace(op, &[((wide ^ sign) - sign).value]);
+    Ok(())
 }
 
 pub(super) fn is_nan(x: Number) -> Number {

@@ -51,7 +51,7 @@ pub(crate) const PASS: Pass = Pass::new(
 
 /// Upstream's `scf.for` has no results if it never runs, but its `scf.while` has.
 const UPSTREAM: &str = "\
-    gpu.module(scf-for-to-while, cse, convert-math-to-spirv),\
+    gpu.module(arith-expand, scf-for-to-while, cse, convert-math-to-spirv),\
     convert-gpu-to-spirv{use-64bit-index},\
     spirv.module(spirv-lower-abi-attrs)";
 
