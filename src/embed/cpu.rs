@@ -6,13 +6,14 @@ use std::{
         Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
+    thread,
     time::{Duration, Instant},
 };
 
 use halocline_dialects::diagnostic::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::floats::Standard;
+use super::{floats::Standard, stack};
 use crate::{
     plan::Plan,
     runtime::cpu::{self, Buffer},
@@ -24,6 +25,8 @@ const MANY_POINTS: i64 = 1 << 16;
 /// So are those that have taken so long on one thread, so many times in a row.
 const LONG: Duration = Duration::from_micros(60);
 const LONG_RUNS: u32 = 3;
+
+const MAX_THREADS: usize = 1024;
 
 pub struct Kernels {
     pub code: cpu::Kernels,
@@ -57,11 +60,11 @@ impl Kernels {
         if long_runs >= LONG_RUNS {
             return match pool() {
                 Some(pool) => pool.install(|| launches(pool.current_num_threads())),
-                None => launches(1),
+                None => stack::with_room(|| launches(1)),
             };
         }
         let start = Instant::now();
-        launches(1)?;
+        stack::with_room(|| launches(1))?;
         let is_long = start.elapsed() > LONG * self.launches;
         if is_long || long_runs > 0 {
             let in_a_row = if is_long { long_runs + 1 } else { 0 };
@@ -92,13 +95,25 @@ fn pool() -> Option<&'static ThreadPool> {
     if let Some((_, pool)) = known.filter(|&(owner, _)| owner == process) {
         return pool;
     }
-    // Models say with OpenMP's variable how many cores each of their ranks has.
-    let stated = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"].into_iter();
-    let mut stated = stated.filter_map(|name| env::var(name).ok()?.split(',').next()?.parse().ok());
-    let builder = ThreadPoolBuilder::new().num_threads(stated.next().unwrap_or(0));
-    let pool = builder.build().ok();
-    let pool = pool.filter(|pool| pool.current_num_threads() > 1);
-    let pool = pool.map(|pool| &*Box::leak(Box::new(pool)));
+    let threads = thread_count();
+    let builder = ThreadPoolBuilder::new().stack_size(stack::THREAD_BYTES);
+    let pool = (threads > 1).then(|| builder.num_threads(threads).build().ok());
+    let pool = pool.flatten().map(|pool| &*Box::leak(Box::new(pool)));
     *known = Some((process, pool));
     pool
+}
+
+/// As in `library/runtime/helpers.c`. OpenMP's variable says how many cores a model's rank has.
+fn thread_count() -> usize {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let shared = || setting("OMP_NUM_THREADS").map_or(cores, |openmp| openmp.min(cores));
+    setting("RAYON_NUM_THREADS").unwrap_or_else(shared)
+}
+
+/// The number with which a variable begins, unless that is 0.
+fn setting(variable: &str) -> Option<usize> {
+    let text = env::var(variable).ok()?;
+    let digits = text.chars().map_while(|letter| letter.to_digit(10));
+    let number = digits.fold(0, |all, digit| (10 * all + digit as usize).min(MAX_THREADS));
+    (number > 0).then_some(number)
 }

@@ -12,6 +12,7 @@ mod cuda;
 mod floats;
 mod memo;
 mod overlap;
+mod stack;
 #[cfg(test)]
 mod tests;
 mod variant;

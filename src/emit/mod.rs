@@ -149,6 +149,9 @@ impl<'c> Kernels<'c> {
         kernel.as_global_value().set_name(&format!("{name}.body"));
         // Inlining would trade `noalias` for metadata that is quadratic in the number of buffers.
         kernel.add_attribute(AttributeLoc::Function, attribute(context, "noinline", 0));
+        // A sweep's frame spans many pages, and must not reach past the guard at a stack's end.
+        let probes = context.create_string_attribute("probe-stack", "inline-asm");
+        kernel.add_attribute(AttributeLoc::Function, probes);
         entry::add(part, kernel, name).map_err(failed)
     }
 

@@ -55,7 +55,9 @@ fn members(library: &Library) -> Result<Vec<Member<'_>>> {
     }
     members.push(runtime!("call"));
     match library.architecture {
-        Architecture::Cpu(_) => members.extend([runtime!("cpu"), runtime!("helpers")]),
+        Architecture::Cpu(_) => {
+            members.extend([runtime!("cpu"), runtime!("helpers"), runtime!("stack")])
+        }
         Architecture::Cuda(_) => members.push(runtime!("cuda")),
     }
     Ok(members)

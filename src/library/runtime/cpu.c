@@ -43,6 +43,31 @@ static void make_idle(const struct stencil *stencil, struct workspace *workspace
     unlock_lists();
 }
 
+struct work {
+    const struct call *call;
+    struct workspace *workspace;
+};
+
+static void *launch_all(void *given) {
+    const struct work *work = given;
+    const struct plan *plan = work->call->stencil->plans[work->call->plan];
+    for (uint64_t n = 0; n < plan->launch_count; n++) {
+        const struct launch *launch = plan->launches[n];
+        uint64_t arguments[launch->argument_count + 1];
+        resolve_arguments(launch, work->call->words, (uint64_t)work->workspace, arguments);
+        run_tasks(plan->kernels[launch->kernel].function, launch->begin, launch->end, arguments);
+    }
+    return NULL;
+}
+
+// Launches from this thread or, if too little of its stack is left, from a new one.
+static bool launch_with_room(struct work *work) {
+    pthread_t thread;
+    if (!has_room()) return start_thread(&thread, launch_all, work) && !pthread_join(thread, NULL);
+    launch_all(work);
+    return true;
+}
+
 static enum status run_on_cpu(const struct call *call) {
     const struct stencil *stencil = call->stencil;
     pthread_once(&first_call, prepare);
@@ -60,14 +85,9 @@ static enum status run_on_cpu(const struct call *call) {
             return fail(stencil, "cannot allocate %" PRIu64 " bytes for its temporaries",
                         stencil->workspace_bytes);
     }
-    const struct plan *plan = stencil->plans[call->plan];
-    for (uint64_t n = 0; n < plan->launch_count; n++) {
-        const struct launch *launch = plan->launches[n];
-        uint64_t arguments[launch->argument_count + 1];
-        resolve_arguments(launch, call->words, (uint64_t)workspace, arguments);
-        run_tasks(plan->kernels[launch->kernel].function, launch->begin, launch->end, arguments);
-    }
+    bool has_run = launch_with_room(&(struct work){call, workspace});
     if (workspace) make_idle(stencil, workspace);
+    if (!has_run) return fail(stencil, "this thread's stack is too small, and no other can start");
     return DONE;
 }
 

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
@@ -133,15 +132,10 @@ static void forget_helpers(void) {
 
 ONE_COPY void start_helpers(void) {
     pthread_atfork(NULL, NULL, forget_helpers);
-    // Signals are for the program's own threads. Helpers also inherit our floating-point mode.
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
     int wanted = thread_count() - 1;
     while (pool.count < wanted && pool.count < MAX_THREADS &&
-           pthread_create(&helpers[pool.count], NULL, help, NULL) == 0)
+           start_thread(&helpers[pool.count], help, NULL))
         pool.count++;
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
 }
 
 // No thread may be left in the code of a shared library that is unloaded.

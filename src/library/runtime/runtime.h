@@ -1,6 +1,7 @@
 // What the files of a generated library's runtime share: the table of a stencil, which
 // ../table.rs writes, and each other's functions.
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -101,6 +102,11 @@ const char *last_error(void) LINKED_AS(last_error);
 // Sets this thread's message, and returns FAILED.
 enum status fail(const struct stencil *, const char *format, ...) LINKED_AS(fail)
     __attribute__((format(printf, 2, 3)));
+
+// Whether enough of this thread's stack is left for any kernel.
+bool has_room(void) LINKED_AS(has_room);
+// Starts a thread of which that is true.
+bool start_thread(pthread_t *, void *(*work)(void *), void *argument) LINKED_AS(start_thread);
 
 // Starts the threads that help with launches on the CPU. It is called once.
 void start_helpers(void) LINKED_AS(start_helpers);

@@ -24,6 +24,7 @@ use crate::{
 };
 
 /// The most bytes of a CPU's stack, and so of its cache, that the columns of one row take.
+/// `embed/stack.rs` and `library/runtime/stack.c` see to it that a thread has more.
 const MAX_ROW_BYTES: i64 = 384 << 10;
 
 /// The most columns of a row if each lies along i, and so is a stream of its own through the cache.

@@ -1,0 +1,47 @@
+// Finds kernels a stack that is deep enough: a sweep keeps up to 400 KiB of columns there.
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "runtime.h"
+
+enum {
+    // What a launch may take.
+    NEEDED_BYTES = 512 << 10,
+    // The least stack of our own threads. The program's thread-local variables lie in it too.
+    THREAD_BYTES = 8 << 20,
+};
+
+// The lowest address of this thread's stack, or 1 if that is unknown.
+static uintptr_t stack_end(void) {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return 1;
+    void *lowest;
+    size_t bytes;
+    pthread_attr_getstack(&attributes, &lowest, &bytes);
+    pthread_attr_destroy(&attributes);
+    return (uintptr_t)lowest;
+}
+
+ONE_COPY bool has_room(void) {
+    static _Thread_local uintptr_t end;
+    if (!end) end = stack_end();
+    // On a coroutine's stack, whose size nobody tells, this comes out large.
+    return (uintptr_t)__builtin_frame_address(0) - end >= NEEDED_BYTES;
+}
+
+ONE_COPY bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument) {
+    pthread_attr_t attributes;
+    size_t bytes;
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &bytes);
+    if (bytes < THREAD_BYTES) pthread_attr_setstacksize(&attributes, THREAD_BYTES);
+    // Signals are for the program's own threads. Ours also inherit the floating-point mode.
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    bool has_started = pthread_create(thread, &attributes, work, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    pthread_attr_destroy(&attributes);
+    return has_started;
+}
