@@ -1,5 +1,7 @@
 //! The Fortran module of a library. It checks the shape of each array, and calls the C function.
 
+use std::collections::HashSet;
+
 use halocline_passes::analysis::Parameter;
 use itertools::Itertools;
 
@@ -14,18 +16,26 @@ pub const MAX_RANK: usize = 15;
 /// A list goes on in the next line before it passes this column. Fortran stops at 132.
 const LINE_WIDTH: usize = 100;
 
+/// What generated code may need of `iso_c_binding`. No parameter has one of these names.
+pub const BINDING: &str = "\
+    c_bool c_char c_double c_f_pointer c_float c_int c_int8_t c_int16_t c_int32_t c_int64_t \
+    c_intptr_t c_loc c_null_char c_ptr";
+
 pub fn text(library: &Library) -> String {
     let (name, notice) = (&library.name, library.notice("!"));
     let functions = library.interfaces().map(function).join("\n");
     let public = library.interfaces().map(|each| &each.function);
     let public = public.format_with("", |name, f| f(&format_args!("  public :: {name}\n")));
+    let binding = binding(&format!(
+        "{functions} c_char c_f_pointer c_int c_null_char c_ptr"
+    ));
     format!(
         r#"{notice}! Arrays are contiguous, and hold the points that their comments list, whatever their own lower
 ! bounds. The domain begins at (0, 0, 0). A function returns 0, or else
 ! `{name}_error` tells what went wrong.
 
 module {name}
-  use, intrinsic :: iso_c_binding
+  {binding}
   implicit none
   private
 {public}  public :: {name}_error
@@ -76,7 +86,8 @@ fn function(interface: &Interface) -> String {
         ..
     } = interface;
     let (summary, check_function) = (interface.summary(), interface.check_function());
-    let dummies = list(names.iter().chain(stream).cloned(), function.len() + 22);
+    let [dummies, c_dummies] =
+        [function.len() + 22, 44].map(|column| list(names.iter().chain(stream).cloned(), column));
     let parameters = interface.parameters();
     let mut declarations = parameters.clone().map(declaration).join("");
     let mut passed = parameters.clone().map(c_declaration).join("");
@@ -93,7 +104,7 @@ fn function(interface: &Interface) -> String {
         );
         actuals.push("halocline_stream".to_owned());
     }
-    let actuals = list(actuals, 37);
+    let (actuals, binding) = (list(actuals, 37), binding(&format!("{passed} c_int")));
     format!(
         r#"  ! {summary}
   recursive function {function}({dummies}) &
@@ -102,15 +113,14 @@ fn function(interface: &Interface) -> String {
 {declarations}    interface
       integer(c_int) function halocline_check(position, sizes, is_dense) &
           bind(c, name="{check_function}")
-        use, intrinsic :: iso_c_binding
+        import :: c_bool, c_int, c_int64_t
         integer(c_int), value :: position
         integer(c_int64_t), intent(in) :: sizes(*)
         logical(c_bool), value :: is_dense
       end function
-      integer(c_int) function halocline_run( &
-        {dummies}) &
+      integer(c_int) function halocline_run({c_dummies}) &
           bind(c, name="{function}")
-        use, intrinsic :: iso_c_binding
+        {binding}
 {passed}      end function
     end interface
 
@@ -118,6 +128,15 @@ fn function(interface: &Interface) -> String {
   end function
 "#
     )
+}
+
+/// Takes from `iso_c_binding` only what `code` uses: its other names may be those of the program.
+fn binding(code: &str) -> String {
+    let words = code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    let words: HashSet<_> = words.collect();
+    let used = BINDING.split(' ').filter(|name| words.contains(name));
+    let names = list(used.map(str::to_owned), 47);
+    format!("use, intrinsic :: iso_c_binding, only: {names}")
 }
 
 /// No array is `contiguous`, since the compiler would copy one that is not, on the host. And none is
@@ -129,7 +148,8 @@ fn declaration((name, parameter): (&str, &Parameter)) -> String {
     };
     let intent = if field.written { "inout" } else { "in" };
     let (comment, shape) = (describe(field), subscripts(parameter, ":"));
-    format!("    ! {comment}\n    {ty}, intent({intent}), target :: {name}{shape}\n")
+    let array = list([format!("{name}{shape}")], ty.len() + 31);
+    format!("    ! {comment}\n    {ty}, intent({intent}), target :: {array}\n")
 }
 
 fn c_declaration((name, parameter): (&str, &Parameter)) -> String {

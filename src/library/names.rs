@@ -1,8 +1,11 @@
 //! Makes the names of a program safe in C, C++ and Fortran, which ignores the case of letters.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ffi::CString};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
+use itertools::iproduct;
+
+use super::fortran::BINDING;
 
 /// The longest name in Fortran.
 const MAX_LENGTH: usize = 63;
@@ -19,10 +22,12 @@ const RESERVED: &str = "\
     thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned using \
     virtual void volatile wchar_t while xor xor_eq \
     complex errno i386 imaginary linux math_errhandling noreturn stderr stdin stdout unix \
-    int8_t int16_t int32_t int64_t size_t aligned_alloc clock_gettime \
-    iso_c_binding c_associated c_bool c_char c_double c_f_pointer c_float c_int c_int8_t c_int16_t \
-    c_int32_t c_int64_t c_intptr_t c_loc c_null_char c_ptr character huge integer is_contiguous \
-    logical present real shape transfer";
+    int8_t int16_t int32_t int64_t size_t \
+    iso_c_binding character huge integer is_contiguous logical present real shape transfer";
+
+/// Types of the system's usual headers, beside those of `stdint.h`.
+const TYPES: &str = "\
+    clock_t div_t double_t float_t max_align_t mode_t off_t pid_t ptrdiff_t ssize_t va_list wint_t";
 
 /// Libraries and headers of the system, which one of ours would hide from the compiler or linker.
 const SYSTEM: &str = "\
@@ -41,6 +46,7 @@ impl Scope {
     /// A scope in which `taken` are in use.
     pub fn beside<'n>(taken: impl IntoIterator<Item = &'n str>) -> Self {
         let names = taken.into_iter().chain(RESERVED.split(' '));
+        let names = names.chain(BINDING.split(' '));
         Self(names.map(str::to_lowercase).collect())
     }
 
@@ -66,12 +72,49 @@ impl Scope {
             let message = format!("`{name}` is longer than the {MAX_LENGTH} characters of Fortran");
             return Err(Diagnostic::new(message));
         }
+        if is_in_headers(&name) || is_in_c_library(&name) {
+            let message = format!("the name `{name}` is taken by the C library");
+            return Err(Diagnostic::new(message));
+        }
         match self.0.insert(name.to_lowercase()) {
             true => Ok(name),
             false => Err(Diagnostic::new(format!(
                 "the name `{name}` is taken, in this or another case of its letters"
             ))),
         }
+    }
+}
+
+/// Whether it is a type or a macro of `stdint.h`, which our header includes, or one of [`TYPES`].
+fn is_in_headers(name: &str) -> bool {
+    let sized = iproduct!(["", "_least", "_fast"], [8, 16, 32, 64]);
+    let sizes = sized.map(|(kind, bits)| format!("{kind}{bits}"));
+    let sizes = sizes.chain(["ptr", "max"].map(str::to_owned));
+    let integers = sizes.flat_map(|size| [format!("int{size}"), format!("uint{size}")]);
+    let others = ["ptrdiff", "sig_atomic", "size", "wchar", "wint"].map(str::to_owned);
+    let is_about = |stem: String| {
+        let limits =
+            ["C", "MAX", "MIN", "WIDTH"].map(|end| format!("{}_{end}", stem.to_uppercase()));
+        name == format!("{stem}_t") || limits.iter().any(|limit| limit == name)
+    };
+    integers.chain(others).any(is_about) || TYPES.split(' ').any(|ty| ty == name)
+}
+
+/// Whether the C library has such a symbol, which ours would replace in the whole program.
+fn is_in_c_library(name: &str) -> bool {
+    let Ok(symbol) = CString::new(name) else {
+        return false;
+    };
+    // SAFETY: both names are C strings, and the handle is open while it is used.
+    unsafe {
+        // A search in the maths library goes on in the C library.
+        let library = libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_LAZY);
+        if library.is_null() {
+            return false;
+        }
+        let is_found = !libc::dlsym(library, symbol.as_ptr()).is_null();
+        libc::dlclose(library);
+        is_found
     }
 }
 
@@ -92,7 +135,9 @@ pub fn spelt_plainly(name: &str) -> String {
 /// Refuses a name that cannot be that of a library's files, its module and its functions' prefix.
 pub fn check_library(name: &str) -> Result<()> {
     let lower = name.to_lowercase();
-    let mut known = RESERVED.split(' ').chain(SYSTEM.split(' '));
+    let mut known = [RESERVED, BINDING, SYSTEM]
+        .into_iter()
+        .flat_map(|words| words.split(' '));
     let reason = if name != identifier(name) {
         "a name has only letters, digits and `_`, and begins with a letter"
     } else if lower.starts_with(OWN) || known.any(|word| word == lower) {
