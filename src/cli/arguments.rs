@@ -179,6 +179,10 @@ impl Compiling {
         Ok(device.map(|device| device.machine()))
     }
 
+    pub fn names_a_gpu(&self) -> bool {
+        self.device.is_some() || self.gpu_arch.is_some()
+    }
+
     /// The architecture of the NVIDIA card that was asked for, or else of the first.
     pub fn cuda_arch(&self) -> Option<GpuArch> {
         match &self.device {

@@ -16,7 +16,7 @@ use super::{
     Failure, Outcome,
     arguments::{Compiling, Layout, Reading},
     deliver,
-    library::{self, Packaging},
+    library::Packaging,
     read_program,
 };
 use crate::{
@@ -118,7 +118,7 @@ impl Compile {
     /// What to compile for; the interpreter is no machine.
     fn machine(&self) -> Outcome<Option<Machine>> {
         if matches!(self.emit, Emit::Library) {
-            return library::machine(self.compiling.target).map(Some);
+            return self.packaging.machine(&self.compiling);
         }
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
         let target = match (self.compiling.target, self.emit) {

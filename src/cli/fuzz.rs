@@ -42,7 +42,7 @@ pub struct Fuzz {
     )]
     count: u64,
     /// Where programs run [default: cpu, and what `auto` takes]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, alias = "target", value_name = "LIST", value_delimiter = ',')]
     targets: Vec<Target>,
     /// For cuda and vulkan, a number or a part of a name from `halocline devices`
     #[arg(long, value_name = "DEVICE")]

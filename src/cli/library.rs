@@ -7,7 +7,7 @@ use halocline_dialects::diagnostic::Diagnostic;
 use halocline_passes::pipeline::Machine;
 use itertools::Itertools;
 
-use super::{Failure, Outcome, read_program, remark};
+use super::{Failure, Outcome, arguments::Compiling, read_program, remark};
 use crate::{
     Program, ReadOptions, Source, Target,
     emit::CpuArch,
@@ -32,26 +32,31 @@ pub struct Packaging {
     cpu_arch: Option<CpuArch>,
 }
 
-/// What a library for this target is compiled for. That needs no device.
-pub fn machine(target: Target) -> Outcome<Machine> {
-    match target {
-        Target::Cpu => Ok(Machine::Cpu),
-        Target::Cuda => Ok(Machine::Cuda),
-        Target::Auto => {
-            let machine = Device::cuda_arch().map_or(Machine::Cpu, |_| Machine::Cuda);
-            remark(format!("target: {}", machine.name()));
-            Ok(machine)
-        }
-        _ => {
-            let reason = "`--emit library` needs the target `cpu` or `cuda`";
-            Err(Failure::usage(Diagnostic::new(reason)))
-        }
-    }
-}
-
 impl Packaging {
     pub fn is_asked_for(&self) -> bool {
         self.name.is_some() || !self.halo.is_empty() || self.cpu_arch.is_some()
+    }
+
+    /// What the library is compiled for. That needs no device, unless `--device` names one.
+    pub fn machine(&self, compiling: &Compiling) -> Outcome<Option<Machine>> {
+        let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
+        let target = match compiling.target {
+            Target::Auto => {
+                let target = Device::cuda_arch().map_or(Target::Cpu, |_| Target::Cuda);
+                remark(format!("target: {target}"));
+                target
+            }
+            target => target,
+        };
+        match target {
+            Target::Cpu if compiling.names_a_gpu() => {
+                refuse("a library takes `--device` and `--gpu-arch` only with `--target cuda`")
+            }
+            Target::Cuda if self.cpu_arch.is_some() => refuse("`--cpu-arch` needs `--target cpu`"),
+            Target::Cpu => Ok(Some(Machine::Cpu)),
+            Target::Cuda => compiling.machine(target),
+            _ => refuse("`--emit library` needs the target `cpu` or `cuda`"),
+        }
     }
 
     /// Writes one library of all programs in `files`, or of each one's entry if `options` name it.
