@@ -84,3 +84,17 @@ formulas!(zeros_subnormals_and_ties_survive_the_driver, &[], |a, b, c|
     "if abs(a) >= 0.0 then b else c" => if a.abs() >= 0.0 { b } else { c },
     "real(f32(f64(a) * 0.3))" => ((f64::from(a) * 0.3) as f32).into(),
 );
+
+/// Mesa 22 gets this wrong if it sees the extension.
+#[test]
+fn a_widened_i32_keeps_its_sign_in_a_comparison() {
+    if !is_tested() {
+        return;
+    }
+    let program = "stencil below(in n: i32, out r) { r = if i64(n) < 1 then 1.0 else 0.0 }";
+    let numbers = [i32::MIN, -7, -1, 0, 1, 2, i32::MAX];
+    let trial = Trial::new(program).input("n", &row(&numbers));
+    trial.attempt("vulkan").success();
+    let expected = row(&numbers.map(|n| f64::from(n < 1)));
+    trial.output("vulkan", "r").assert_same(&expected, "n < 1");
+}
