@@ -196,7 +196,7 @@ impl Trial {
             agreement.count(&inputs.arrays[number], &found.arrays[number]);
         }
         let part = parts::draw(self.inputs.seed, program.domain());
-        if let Some(part) = part.filter(|_| program.check_parts().is_ok()) {
+        if let Some(part) = part.filter(|&part| program.check_part(part).is_ok()) {
             parts::keep_only(part, &inputs, &mut expected);
             let checked = check_part(program, part, (device, &settings), inputs, &expected);
             checked
