@@ -1,6 +1,27 @@
-//! Names the library, so that a program does not record the path by which it was linked.
+//! Names the library after the version of its ABI, which is what a program then asks the loader for.
+
+use std::{env, fs, os::unix::fs::symlink, path::PathBuf};
+
+const HEADER: &str = "include/halocline.h";
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libhalocline.so");
+    println!("cargo::rerun-if-changed={HEADER}");
+    let header = fs::read_to_string(HEADER).expect("the header can be read");
+    let mut lines = header.lines();
+    let version = lines.find_map(|line| line.strip_prefix("#define HALOCLINE_ABI_VERSION "));
+    let version = version.expect("the header has a version");
+    let soname = format!("libhalocline.so.{version}");
+    println!("cargo::rustc-env=HALOCLINE_ABI_VERSION={version}");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
+
+    // Cargo makes no file of that name, and programs are to run from its folder too.
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    if let Some(build) = out.ancestors().find(|folder| folder.ends_with("build")) {
+        let link = build.with_file_name(soname);
+        if !link.is_symlink()
+            && let Err(why) = symlink("libhalocline.so", &link)
+        {
+            println!("cargo::warning=cannot make {}: {why}", link.display());
+        }
+    }
 }

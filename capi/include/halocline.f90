@@ -6,8 +6,12 @@ module halocline
   use, intrinsic :: iso_c_binding
   implicit none
   private
-  public :: halocline_stencil, halocline_argument, halocline_open, halocline_parse, halocline_halo
-  public :: halocline_launch, halocline_compile, halocline_free, halocline_error
+  public :: halocline_stencil, halocline_argument, halocline_array, halocline_scalar
+  public :: halocline_open, halocline_parse, halocline_halo, halocline_launch, halocline_compile
+  public :: halocline_free, halocline_error, halocline_abi_version, halocline_module_abi_version
+
+  ! HALOCLINE_ABI_VERSION, which `halocline_abi_version()` must equal.
+  integer, parameter :: halocline_module_abi_version = 1
 
   integer, parameter :: max_rank = 15
 
@@ -20,17 +24,21 @@ module halocline
     type(c_ptr) :: handle = c_null_ptr
   end type
 
-  ! halocline_argument(x [, origin]) describes an array, which must be a contiguous `target`, or
-  ! copies a scalar. `origin` is the number of elements before the domain along i, j and k.
+  ! What `halocline_array` and `halocline_scalar` make.
   type :: halocline_argument
     private
-    type(c_ptr) :: data
-    integer(c_int32_t) :: type, rank
-    integer(c_int64_t) :: bits, shape(max_rank), origin(3)
-    logical :: has_origin, is_contiguous
+    ! No `c_ptr`, or gfortran assumes that an `intent(in)` argument keeps its array from changing.
+    integer(c_int8_t), pointer :: first => null()
+    integer(c_int32_t) :: type = 0, rank = 0
+    integer(c_int64_t) :: bits = 0, shape(max_rank) = 0, origin(3) = 0
+    logical :: is_scalar = .false., is_contiguous = .true., has_origin = .false.
   end type
 
-  interface halocline_argument
+  ! halocline_array(x [, origin]) points to a contiguous array that is a `target` or a `pointer`.
+  ! `origin` is the number of elements before the domain along i, j and k.
+  !
+  ! Each `x` is a pointer, so that the compiler passes no copy, which would be gone by the launch.
+  interface halocline_array
     module procedure of_bool, of_i8, of_i16, of_i32, of_i64, of_f32, of_f64
   end interface
 
@@ -51,6 +59,10 @@ module halocline
   procedure(c_reader), bind(c, name="halocline_parse") :: c_parse
 
   interface
+    integer(c_int) function halocline_abi_version() bind(c)
+      import
+    end function
+
     integer(c_int) function c_halo(stencil, domain, field, below, above) &
         bind(c, name="halocline_halo")
       import
@@ -65,7 +77,7 @@ module halocline
       import
       type(c_ptr), value :: stencil
       integer(c_int64_t), intent(in) :: domain(3), part(6)
-      type(c_argument), intent(in) :: arguments(*)
+      type(c_argument), target :: arguments(*)
       integer(c_int32_t), value :: count
       integer(c_intptr_t), value :: stream
     end function
@@ -75,7 +87,7 @@ module halocline
       import
       type(c_ptr), value :: stencil
       integer(c_int64_t), intent(in) :: domain(3), part(6)
-      type(c_argument), intent(in) :: arguments(*)
+      type(c_argument), target :: arguments(*)
       integer(c_int32_t), value :: count
     end function
 
@@ -183,76 +195,116 @@ contains
     integer :: n
     do n = 1, size(arguments)
       associate (from => arguments(n), to => c_arguments(n))
-        to = c_argument(from%data, from%type, from%rank, c_null_ptr, c_null_ptr, c_null_ptr)
-        if (from%rank == 0) to%data = c_loc(from%bits)
+        to = c_argument(c_null_ptr, from%type, from%rank, c_null_ptr, c_null_ptr, c_null_ptr)
+        if (associated(from%first)) to%data = c_loc(from%first)
+        if (from%is_scalar) to%data = c_loc(from%bits)
         if (from%is_contiguous) to%shape = c_loc(from%shape)
         if (from%has_origin) to%origin = c_loc(from%origin)
       end associate
     end do
   end function
 
-  type(halocline_argument) function described(x, type, bytes, origin) result(argument)
-    type(*), intent(in), target :: x(..)
-    integer, intent(in) :: type, bytes
-    integer, intent(in), optional :: origin(3)
-    integer(c_int8_t), pointer :: scalar(:)
+  ! It copies its value, which may be an expression. The library refuses one of any other type.
+  type(halocline_argument) function halocline_scalar(x) result(argument)
+    class(*), intent(in) :: x
+    select type (x)
+    type is (logical(c_bool))
+      argument = copied(bool, transfer(x, [0_c_int8_t]))
+    type is (integer(c_int8_t))
+      argument = copied(i8, transfer(x, [0_c_int8_t]))
+    type is (integer(c_int16_t))
+      argument = copied(i16, transfer(x, [0_c_int8_t]))
+    type is (integer(c_int32_t))
+      argument = copied(i32, transfer(x, [0_c_int8_t]))
+    type is (integer(c_int64_t))
+      argument = copied(i64, transfer(x, [0_c_int8_t]))
+    type is (real(c_float))
+      argument = copied(f32, transfer(x, [0_c_int8_t]))
+    type is (real(c_double))
+      argument = copied(f64, transfer(x, [0_c_int8_t]))
+    end select
+  end function
+
+  type(halocline_argument) function copied(type, bytes) result(argument)
+    integer, intent(in) :: type
+    integer(c_int8_t), intent(in) :: bytes(:)
     integer(c_int8_t) :: word(8)
+    word = 0
+    word(:size(bytes)) = bytes
     argument%type = type
-    argument%rank = rank(x)
-    argument%shape(:rank(x)) = shape(x, c_int64_t)
-    argument%is_contiguous = is_contiguous(x)
+    argument%bits = transfer(word, argument%bits)
+    argument%is_scalar = .true.
+  end function
+
+  type(halocline_argument) function described(data, type, sizes, origin) result(argument)
+    type(c_ptr), value :: data
+    integer, intent(in) :: type
+    integer(c_int64_t), intent(in) :: sizes(:)
+    integer, intent(in), optional :: origin(3)
+    if (c_associated(data)) call c_f_pointer(data, argument%first)
+    argument%type = type
+    argument%rank = size(sizes)
+    argument%shape(:size(sizes)) = sizes
+    argument%is_contiguous = c_associated(data) .or. any(sizes == 0)
     argument%has_origin = present(origin)
     if (present(origin)) argument%origin = origin
-    argument%data = c_null_ptr
-    if (argument%is_contiguous) argument%data = c_loc(x)
-    if (rank(x) > 0) return
-    ! A scalar may be an expression, which is gone by the launch.
-    call c_f_pointer(argument%data, scalar, [bytes])
-    word = 0
-    word(:bytes) = scalar
-    argument%bits = transfer(word, argument%bits)
+  end function
+
+  ! The address of `x`, or null unless it is contiguous. Only in a `bind(c)` function does gfortran 12
+  ! see the gaps in `cells%q`. Strides would not serve that array: it comes with a wrong address.
+  type(c_ptr) function start(x) bind(c, name="")
+    type(*), intent(in), target :: x(..)
+    start = c_null_ptr
+    if (is_contiguous(x)) start = c_loc(x)
   end function
 
   type(halocline_argument) function of_bool(x, origin) result(argument)
-    logical(c_bool), intent(in), target :: x(..)
+    logical(c_bool), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, bool, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=bool, rank=rank(x))
+    if (associated(x)) argument = described(start(x), bool, shape(x, c_int64_t), origin)
   end function
 
   type(halocline_argument) function of_i8(x, origin) result(argument)
-    integer(c_int8_t), intent(in), target :: x(..)
+    integer(c_int8_t), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, i8, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=i8, rank=rank(x))
+    if (associated(x)) argument = described(start(x), i8, shape(x, c_int64_t), origin)
   end function
 
   type(halocline_argument) function of_i16(x, origin) result(argument)
-    integer(c_int16_t), intent(in), target :: x(..)
+    integer(c_int16_t), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, i16, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=i16, rank=rank(x))
+    if (associated(x)) argument = described(start(x), i16, shape(x, c_int64_t), origin)
   end function
 
   type(halocline_argument) function of_i32(x, origin) result(argument)
-    integer(c_int32_t), intent(in), target :: x(..)
+    integer(c_int32_t), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, i32, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=i32, rank=rank(x))
+    if (associated(x)) argument = described(start(x), i32, shape(x, c_int64_t), origin)
   end function
 
   type(halocline_argument) function of_i64(x, origin) result(argument)
-    integer(c_int64_t), intent(in), target :: x(..)
+    integer(c_int64_t), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, i64, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=i64, rank=rank(x))
+    if (associated(x)) argument = described(start(x), i64, shape(x, c_int64_t), origin)
   end function
 
   type(halocline_argument) function of_f32(x, origin) result(argument)
-    real(c_float), intent(in), target :: x(..)
+    real(c_float), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, f32, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=f32, rank=rank(x))
+    if (associated(x)) argument = described(start(x), f32, shape(x, c_int64_t), origin)
   end function
 
   type(halocline_argument) function of_f64(x, origin) result(argument)
-    real(c_double), intent(in), target :: x(..)
+    real(c_double), intent(in), pointer :: x(..)
     integer, intent(in), optional :: origin(3)
-    argument = described(x, f64, storage_size(x) / 8, origin)
+    argument = halocline_argument(type=f64, rank=rank(x))
+    if (associated(x)) argument = described(start(x), f64, shape(x, c_int64_t), origin)
   end function
 
 end module

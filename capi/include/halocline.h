@@ -13,6 +13,12 @@
 extern "C" {
 #endif
 
+// It rises only with a change that breaks programs, and is the N of libhalocline.so.N.
+#define HALOCLINE_ABI_VERSION 1
+
+// That of the library which has been loaded. This function cannot fail, and returns no status.
+int halocline_abi_version(void);
+
 typedef struct halocline_stencil halocline_stencil;
 
 enum {

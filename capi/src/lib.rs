@@ -25,6 +25,17 @@ use self::{
 /// `halocline_part`.
 type Part = [Point; 2];
 
+/// The header's `HALOCLINE_ABI_VERSION`.
+#[unsafe(no_mangle)]
+pub extern "C" fn halocline_abi_version() -> c_int {
+    const {
+        match c_int::from_str_radix(env!("HALOCLINE_ABI_VERSION"), 10) {
+            Ok(version) => version,
+            Err(_) => panic!("the header's version is no number"),
+        }
+    }
+}
+
 /// Reads a program from a file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn halocline_open(

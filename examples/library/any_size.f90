@@ -30,7 +30,7 @@ program any_size
   end do
 
   ! A model would wait for the halo of its southern neighbour between these two.
-  arguments = [halocline_argument(u), halocline_argument(coeff), halocline_argument(next)]
+  arguments = [halocline_array(u), halocline_array(coeff), halocline_array(next)]
   call check(halocline_launch(diffuse, domain, arguments, begin=[0, below(2), 0]))
   call check(halocline_launch(diffuse, domain, arguments, end=[domain(1), below(2), domain(3)]))
   call halocline_free(diffuse)

@@ -4,7 +4,7 @@ use std::fs;
 
 use itertools::Itertools;
 
-use super::Workshop;
+use super::{SMALL_STACKS, Workshop};
 use crate::support::{Field, has_gpu};
 
 const MODEL: &str = "library model.stencil --name model -o lib";
@@ -22,6 +22,20 @@ fn calls_from_c_are_checked_and_safe_among_threads() {
         RAYON_NUM_THREADS= OMP_NUM_THREADS=1,4 ./a.out"
     ));
     assert_eq!(printed, "3 threads\n1 threads\n");
+}
+
+#[test]
+fn a_sweep_runs_from_a_small_stack() {
+    let Some(workshop) = Workshop::with(&["gcc"]) else {
+        return;
+    };
+    workshop.run(&format!(
+        "program='examples/tridiagonal.stencil --target cpu --domain 256x8x80'
+        halocline compile $program --emit llvm | grep -c probe-stack
+        library $program -o lib
+        cc -DFIXED stack.c -I lib -L lib -ltridiagonal
+        {SMALL_STACKS} ./a.out"
+    ));
 }
 
 #[test]
@@ -47,13 +61,8 @@ fn ten_thousand_calls_allocate_no_more_than_one_and_leak_nothing() {
         return;
     };
     // Valgrind lacks the latest instructions.
-    let oldest = if cfg!(target_arch = "x86_64") {
-        "x86-64"
-    } else {
-        "generic"
-    };
     workshop.run(&format!(
-        "{MODEL} --target cpu --cpu-arch {oldest} --domain 8x4x2; cc repeat.c {LINK}"
+        "{MODEL} --target cpu --cpu-arch $OLDEST --domain 8x4x2; cc repeat.c {LINK}"
     ));
     let allocations = [1, 10_000].map(|count| {
         let report = workshop.run(&format!(
@@ -182,6 +191,19 @@ fn odd_names_stay_names() {
 }
 
 #[test]
+fn long_names_and_those_of_iso_c_binding_make_valid_fortran() {
+    let Some(workshop) = Workshop::with(&["gfortran"]) else {
+        return;
+    };
+    let (stencil, field) = ("s".repeat(55), "f".repeat(56));
+    workshop.run(&format!(
+        "library - --target cpu -o . <<< 'stencil {stencil}(out {field}) {{ {field} = 1 }}'
+        library - --target cpu -o . --name c_null <<< 'stencil ptr(out r) {{ r = 1 }}'
+        fc -std=f2008 -Wextra -fsyntax-only {stencil}.f90 c_null.f90"
+    ));
+}
+
+#[test]
 fn libraries_link_together_into_a_shared_one_that_needs_only_the_c_library() {
     let Some(workshop) = Workshop::with(&["gcc", "nm"]) else {
         return;
@@ -226,7 +248,18 @@ fn what_cannot_be_a_library_is_refused_and_leaves_nothing() {
         format!("- <<< '{}'", names.map(stencil).concat())
     };
     let long = format!("model.stencil --name {}", "n".repeat(60));
+    let named = |library, name| format!("--name {library} {}", stencils([name, "other"]));
     let cases = [
+        (named("uint8", "t"), 1, "`uint8_t` is taken by the C"),
+        (named("INT8", "MAX"), 1, "`INT8_MAX` is taken by the C"),
+        (named("posix", "memalign"), 1, "`posix_memalign` is taken"),
+        (named("aligned", "alloc"), 1, "`aligned_alloc` is taken"),
+        ("model.stencil --device 0".into(), 2, "`--target cuda`"),
+        (
+            "model.stencil --gpu-arch sm_90".into(),
+            2,
+            "`--target cuda`",
+        ),
         (stencils(["Flux", "flux"]), 1, "`stencils_flux` is taken"),
         (stencils(["flux", "error"]), 1, "`stencils_error` is taken"),
         (
@@ -272,6 +305,10 @@ fn what_cannot_be_a_library_is_refused_and_leaves_nothing() {
         (
             "library model.stencil -o lib --layout c",
             "layout `fortran`",
+        ),
+        (
+            "library model.stencil -o lib --target cuda --cpu-arch $OLDEST",
+            "`--target cpu`",
         ),
         ("library model.stencil", "needs `-o FOLDER`"),
         (

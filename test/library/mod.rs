@@ -19,6 +19,9 @@ const PRELUDE: &str = r#"
     fc() { gfortran -Wall -Werror -fcheck=all -ffpe-trap=invalid,zero,overflow "$@"; }
 "#;
 
+/// Makes the default stack of new threads too small for a sweep.
+const SMALL_STACKS: &str = "ulimit -s 256; RAYON_NUM_THREADS=2 RUST_MIN_STACK=131072";
+
 /// A folder with copies of this one's files, and of the examples.
 struct Workshop(TempDir);
 
@@ -44,6 +47,8 @@ impl Workshop {
         shell.args(["-ec", &format!("{PRELUDE}{script}")]);
         shell.env("HALOCLINE", binary());
         shell.env("BUILD", binary().parent().unwrap());
+        let is_x86 = cfg!(target_arch = "x86_64");
+        shell.env("OLDEST", if is_x86 { "x86-64" } else { "generic" });
         shell.env("ROOT", fs::canonicalize(".").unwrap());
         finish(shell.current_dir(&self.0), "")
     }

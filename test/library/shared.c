@@ -96,19 +96,47 @@ static void parts(void) {
 
     static double a[NK][NJ + 1][NI], b[2][NK][NJ + 1][NI], total[2][NJ][NI];
     for (size_t n = 0; n < sizeof a / sizeof(double); n++) ((double *)a)[n] = 1 + n * n % 17;
-    const halocline_part all[] = {{{0, 0, 0}, {NI, NJ, NK}}, {{0, 2, 3}, {NI, NJ, NK}},
-                                  {{0, 2, 0}, {NI, NJ, 3}},  {{0, 0, 0}, {NI, 2, NK}},
+    const halocline_part all[] = {{{0, 0, 0}, {NI, NJ, NK}}, {{3, 2, 0}, {NI, NJ, NK}},
+                                  {{0, 2, 0}, {3, NJ, NK}},  {{0, 0, 0}, {NI, 2, NK}},
                                   {{4, 0, 0}, {4, NJ, NK}}};
     for (int n = 0; n < 5; n++) {
         halocline_argument arguments[] = {ARRAY(a, 3, NI, NJ + 1, NK),
                                           ARRAY(b[n > 0], 3, NI, NJ + 1, NK),
                                           ARRAY(total[n > 0], 2, NI, NJ)};
         DONE(halocline_launch(walls, domain, &all[n], arguments, 3, NULL));
-        if (n == 1) EXPECT(b[1][3][2][0] && !b[1][2][2][0] && !b[1][3][1][0] && !total[1][2][0]);
+        if (n == 1) EXPECT(b[1][3][2][3] && !b[1][3][2][2] && !b[1][3][1][3] && !total[1][2][0]);
     }
     EXPECT(b[0][NK - 1][0][0] == -NK && b[0][0][NJ][0] == -2);
     EXPECT(!memcmp(b[0], b[1], sizeof b[0]) && !memcmp(total[0], total[1], sizeof total[0]));
     halocline_free(walls);
+}
+
+// Launches on a column of four ones, in two halves. `s` starts as 0.
+static int in_halves(const char *u_role, const char *s_role, const char *body, double v[4]) {
+    char text[200];
+    sprintf(text, "stencil halves(%s u, %s s[i, j], out v) { %s }", u_role, s_role, body);
+    double u[4] = {1, 1, 1, 1}, s = 0;
+    halocline_argument arguments[] = {ARRAY(u, 3, 1, 1, 4), ARRAY(&s, 2, 1, 1), ARRAY(v, 3, 1, 1, 4)};
+    halocline_part halves[] = {{{0, 0, 0}, {1, 1, 2}}, {{0, 0, 2}, {1, 1, 4}}};
+    halocline_stencil *stencil;
+    DONE(halocline_parse(&stencil, text, NULL));
+    int status = 0;
+    for (int n = 0; n < 2 && !status; n++)
+        status = halocline_launch(stencil, SIZES(1, 1, 4), &halves[n], arguments, 3, NULL);
+    halocline_free(stencil);
+    return status;
+}
+
+static void parts_along_k(void) {
+    double v[4];
+    DONE(in_halves("in", "in", "forward { v = u + s; at k in 1.. { v += v[k-1] } }", v));
+    EXPECT(v[0] == 1 && v[1] == 2 && v[2] == 3 && v[3] == 4);
+    DONE(in_halves("inout", "inout", "u = u + 1; v = u; s = s + 1", v));
+    EXPECT(v[0] == 2 && v[3] == 2);
+    REFUSED(in_halves("in", "inout", "forward { s += u; v = s }", v), "all of the domain along k");
+    REFUSED(in_halves("inout", "in", "u = 2 * u; forward { v = u; at k in 1.. { v += v[k-1] } }", v),
+            "has stored in `u`");
+    REFUSED(in_halves("in", "inout", "v = u + s; s = s + 1", v), "lacks that axis");
 }
 
 static void no_parts_if_results_are_read_back(void) {
@@ -131,6 +159,7 @@ static void no_parts_if_results_are_read_back(void) {
 }
 
 int main(int argc, char **argv) {
+    EXPECT(halocline_abi_version() == HALOCLINE_ABI_VERSION);
     DONE(halocline_open(&shift, "model.stencil", "--entry shift"));
     if (argc > 1) {
         shift_own_array((void *)(intptr_t)atoi(argv[1]));
@@ -140,6 +169,7 @@ int main(int argc, char **argv) {
         bad_arguments();
         strides_and_mode();
         parts();
+        parts_along_k();
         no_parts_if_results_are_read_back();
     }
     halocline_free(shift);

@@ -4,21 +4,22 @@ program shared
   use, intrinsic :: iso_c_binding
   use halocline
   implicit none
-  real(c_float), target :: a(12, 4, 2), b(8, 4, 2), wide(16, 4, 2)
+  real(c_float), target :: a(12, 4, 2), b(8, 4, 2)
   type(halocline_stencil) :: scale
   type(halocline_argument) :: arguments(4)
   integer :: i
 
+  if (halocline_abi_version() /= halocline_module_abi_version) error stop "another ABI"
   if (halocline_open(scale, "none.stencil") /= 0) print "(a)", halocline_error()
   if (halocline_open(scale, "model.stencil", "--entry scale --precision f32") /= 0) error stop 1
   a = spread(spread([(real(i), i = 1, 12)], 2, 4), 3, 2)
-  arguments = [halocline_argument(a, origin=[3, 0, 0]), halocline_argument(b), &
-               halocline_argument(1 + a(1, 1, 1)), halocline_argument(.true._c_bool)]
+  arguments = [halocline_array(a, origin=[3, 0, 0]), halocline_array(b), &
+               halocline_scalar(1 + a(1, 1, 1)), halocline_scalar(.true._c_bool)]
   if (halocline_compile(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
   if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
   print "(8i4)", int(b(:, 4, 2))
   if (halocline_launch(scale, [9, 4, 2], arguments) /= 0) print "(a)", halocline_error()
-  arguments(2) = halocline_argument(wide(::2, :, :))
+  arguments(3) = halocline_scalar("two")
   if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) print "(a)", halocline_error()
   call halocline_free(scale)
 end program
