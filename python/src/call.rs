@@ -1,20 +1,19 @@
 //! Calls a program with Python's arguments.
 
 use halocline::{
-    embed::{Argument, Form, Level, Machine, Place, Stencil, View},
+    embed::{Argument, Form, Level, Machine, Parameter, Place, Stencil, View},
     geometry::Point,
 };
 use pyo3::{
-    exceptions::PyValueError,
     prelude::*,
-    types::{PyDict, PyTuple},
+    types::{PyDict, PyTuple, PyType},
 };
 
 use crate::{
     Program,
     arrays::Loans,
     errors::{blame, raise, refuse},
-    scalars,
+    forks, scalars, twins,
 };
 
 /// A stencil with its origins and its domain settled. `Stencil.freeze` makes one.
@@ -37,6 +36,14 @@ impl Frozen {
         }
     }
 
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>)> {
+        let recipe = (&self.program, &self.origins, self.domain);
+        Ok((py.get_type::<Self>(), recipe.into_pyobject(py)?))
+    }
+
     #[pyo3(signature = (*args, stream = None, **kwargs))]
     fn __call__<'py>(
         &self,
@@ -49,14 +56,33 @@ impl Frozen {
         let place = loans.place.unwrap_or(Place::Cpu);
         // SAFETY: `loans` keeps the arrays. On a GPU, their libraries free memory in the order of
         // the stream. What other threads do to them meanwhile is the caller's affair, as in NumPy.
-        let outcome = py.detach(|| unsafe { stencil.call(place, self.domain, &arguments) });
+        let outcome = forks::detach(py, || unsafe {
+            stencil.call(place, self.domain, &arguments)
+        });
+        outcome.map_err(|error| raise(py, stencil.source(), error))
+    }
+
+    /// Runs it unless some fields are [`twins`], which it then returns. So the usual call borrows
+    /// each array only once.
+    fn _call_unless_twins(&self, args: &Bound<PyTuple>) -> PyResult<Vec<(usize, usize)>> {
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
+        let arguments = self.arguments(args, None, &mut loans)?;
+        let place = loans.place.unwrap_or(Place::Cpu);
+        let outcome = forks::detach(py, || {
+            let twins = twins::find(stencil, self.domain, &arguments)?;
+            if twins.is_empty() {
+                // SAFETY: as in `__call__`.
+                unsafe { stencil.call(place, self.domain, &arguments) }?;
+            }
+            Ok(twins)
+        });
         outcome.map_err(|error| raise(py, stencil.source(), error))
     }
 
     /// The program at a level: for these arguments, if there are any.
     fn _text<'py>(
         &self,
-        level: &str,
+        level: &Bound<'py, PyAny>,
         on_gpu: Option<bool>,
         args: &Bound<'py, PyTuple>,
         kwargs: &Bound<'py, PyDict>,
@@ -65,7 +91,7 @@ impl Frozen {
         let has_any = !args.is_empty() || !kwargs.is_empty();
         let arguments = has_any.then(|| self.arguments(args, Some(kwargs), &mut loans));
         let arguments = arguments.transpose()?;
-        let (form, needs_gpu) = match level {
+        let (form, needs_gpu) = match level.extract::<&str>().unwrap_or_default() {
             "stencil" => (Form::Mlir(Level::Stencil), false),
             "loops" => (Form::Mlir(Level::Loops), false),
             "gpu" => (Form::Mlir(Level::Kernels), true),
@@ -73,23 +99,28 @@ impl Frozen {
             "ptx" => (Form::Ptx, true),
             _ => {
                 let known = "'stencil', 'loops', 'gpu', 'llvm' or 'ptx'";
-                return Err(PyValueError::new_err(format!("level must be {known}")));
+                return Err(refuse(
+                    py,
+                    format!("`level` must be {known}, not {level:?}"),
+                ));
             }
         };
         let is_there = matches!(loans.place, Some(Place::Cuda { .. }));
         let machine = match on_gpu.unwrap_or(needs_gpu || is_there) {
             true => Machine::Cuda,
             false if !needs_gpu => Machine::Cpu,
-            false => return Err(PyValueError::new_err(format!("only 'cuda' has '{level}'"))),
+            false => return Err(refuse(py, format!("only 'cuda' has '{level}'"))),
         };
-        let text = py.detach(|| stencil.text(form, machine, self.domain, arguments.as_deref()));
+        let text = forks::detach(py, || {
+            stencil.text(form, machine, self.domain, arguments.as_deref())
+        });
         text.map_err(|error| raise(py, stencil.source(), error))
     }
 }
 
 impl Frozen {
     fn stencil(&self) -> &Stencil {
-        &self.program.get().0
+        &self.program.get().stencil
     }
 
     /// One for each parameter, from those given by position and by name.
@@ -102,17 +133,19 @@ impl Frozen {
         let (py, signature) = (args.py(), self.stencil().signature());
         let (name, parameters) = (&signature.name, &signature.parameters);
         let (needed, given) = (parameters.len(), args.len() + kwargs.map_or(0, |k| k.len()));
+        let miscount = |complaint: String| {
+            let misnamed = kwargs.and_then(|kwargs| misnamed(parameters, args.len(), kwargs));
+            refuse(py, format!("`{name}` {}", misnamed.unwrap_or(complaint)))
+        };
         if given > needed {
-            let message = format!("`{name}` takes {needed} arguments, not {given}");
-            return Err(refuse(py, message));
+            return Err(miscount(format!("takes {needed} arguments, not {given}")));
         }
         // With no more than are needed, a name that is unknown or repeated leaves another missing.
         let (mut arguments, mut positional) = (Vec::with_capacity(needed), args.iter());
         for (number, parameter) in parameters.iter().enumerate() {
             let named = || kwargs?.get_item(&parameter.name).ok()?;
             let Some(value) = positional.next().or_else(named) else {
-                let message = format!("`{name}` lacks its argument `{}`", parameter.name);
-                return Err(refuse(py, message));
+                return Err(miscount(format!("lacks its argument `{}`", parameter.name)));
             };
             let origin = self.origins.get(number).copied().flatten();
             let argument = match parameter.field {
@@ -126,4 +159,15 @@ impl Frozen {
         }
         Ok(arguments)
     }
+}
+
+/// What is wrong with the first name that is unknown, or that of an argument given by position.
+fn misnamed(parameters: &[Parameter], positional: usize, kwargs: &Bound<PyDict>) -> Option<String> {
+    kwargs.iter().find_map(|(key, _)| {
+        let key = key.to_string();
+        match parameters.iter().position(|each| each.name == key) {
+            None => Some(format!("has no parameter `{key}`")),
+            Some(number) => (number < positional).then(|| format!("is given `{key}` twice")),
+        }
+    })
 }

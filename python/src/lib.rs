@@ -4,9 +4,11 @@ mod arrays;
 mod call;
 mod dlpack;
 mod errors;
+mod forks;
 mod scalars;
+mod twins;
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use halocline::{
     Source,
@@ -14,7 +16,10 @@ use halocline::{
     geometry::{AXIS_NAMES, Point},
     ir::Scalar,
 };
-use pyo3::prelude::*;
+use pyo3::{
+    prelude::*,
+    types::{PyTuple, PyType},
+};
 
 use self::errors::raise;
 
@@ -24,7 +29,11 @@ type Description = (String, &'static str, Option<String>, Vec<i64>, bool, bool);
 
 /// A program that has been read and checked.
 #[pyclass(frozen, module = "halocline._native")]
-struct Program(Stencil);
+struct Program {
+    stencil: Stencil,
+    /// The arguments that make it again. They hold the text, since its file may change.
+    recipe: Py<PyTuple>,
+}
 
 #[pymethods]
 impl Program {
@@ -45,6 +54,13 @@ impl Program {
             let fault = embed::Fault::Program;
             raise(py, &named(""), embed::Error { fault, diagnostic })
         })?;
+        // A `Source` keeps its text to itself, and only a plain file can be read twice.
+        let reread = || fs::read(path.is_file().then_some(&path)?).ok();
+        let kept = text
+            .map(str::to_owned)
+            .or_else(|| Some(String::from_utf8_lossy(&reread()?).into_owned()));
+        let recipe = (&path, kept, &entry, domain, is_single, fast_math);
+        let recipe = recipe.into_pyobject(py)?.unbind();
         let options = Options {
             entry,
             domain,
@@ -52,13 +68,18 @@ impl Program {
             fast_math,
             part: None,
         };
-        let stencil = py.detach(|| Stencil::new(source.clone(), options));
-        stencil.map(Self).map_err(|error| raise(py, &source, error))
+        let stencil = forks::detach(py, || Stencil::new(source.clone(), options));
+        let stencil = stencil.map_err(|error| raise(py, &source, error))?;
+        Ok(Self { stencil, recipe })
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, Py<PyTuple>) {
+        (py.get_type::<Self>(), self.recipe.clone_ref(py))
     }
 
     #[getter]
     fn name(&self) -> &str {
-        &self.0.signature().name
+        &self.stencil.signature().name
     }
 
     #[getter]
@@ -74,13 +95,18 @@ impl Program {
                 field.is_some_and(|field| field.written),
             )
         };
-        self.0.signature().parameters.iter().map(describe).collect()
+        self.stencil
+            .signature()
+            .parameters
+            .iter()
+            .map(describe)
+            .collect()
     }
 
     /// For each parameter, the points that it needs below and above the domain along i, j and k.
     fn halos(&self, py: Python, domain: Option<Point>) -> PyResult<Vec<Option<[[i64; 2]; 3]>>> {
-        let outline = py.detach(|| self.0.outline(domain));
-        let outline = outline.map_err(|error| raise(py, self.0.source(), error))?;
+        let outline = forks::detach(py, || self.stencil.outline(domain));
+        let outline = outline.map_err(|error| raise(py, self.stencil.source(), error))?;
         let numbers = 0..outline.touched.len();
         Ok(numbers.map(|number| outline.halo(number)).collect())
     }
@@ -95,6 +121,7 @@ fn compilations() -> u64 {
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    forks::register(module)?;
     module.add_class::<Program>()?;
     module.add_class::<call::Frozen>()?;
     module.add_function(wrap_pyfunction!(compilations, module)?)

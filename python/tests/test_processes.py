@@ -75,6 +75,24 @@ print(os.wait()[1])
     assert python(script, PYTHONWARNINGS="ignore") == "0"
 
 
+def test_a_child_may_call_what_another_thread_was_compiling(tmp_path: Path) -> None:
+    script = """
+import threading, time
+sine = halocline.compile("stencil sine(inout u) { u = sin(sin(u)) }", domain=(8, 8, 8))
+before = halocline._native.compilations()
+threading.Thread(target=sine, args=[np.ones((8, 8, 8))]).start()
+while halocline._native.compilations() == before:
+    time.sleep(0.001)
+if os.fork() == 0:
+    signal.alarm(30)
+    sine(np.ones((8, 8, 8)))
+    os._exit(0)
+sine(np.ones((8, 8, 8)))
+print(os.wait()[1])
+"""
+    assert python(script, PYTHONWARNINGS="ignore", HALOCLINE_CACHE=str(tmp_path)) == "0"
+
+
 def test_threads_share_a_stencil(library: Library) -> None:
     sums = halocline.compile(SUMS)
 

@@ -1,0 +1,106 @@
+//! Finds twins: fields of one type whose every point is at the same address, and of which one is
+//! written. GT4Py lets each see what the others are assigned, so its backend makes them one field.
+
+use halocline::{
+    Diagnostic,
+    embed::{self, Argument, Fault, FieldParameter, Parameter, Stencil, View},
+    geometry::{Bounds, Point},
+};
+
+/// A field with an array of its kind, and an origin.
+struct Placed<'a> {
+    number: usize,
+    parameter: &'a Parameter,
+    field: &'a FieldParameter,
+    view: &'a View,
+    origin: Point,
+    /// That of the origin.
+    address: usize,
+}
+
+/// The number of each twin, with that of the one whose array serves for it. If a twin's own array
+/// does not fit it there are none, so that the call says why.
+pub fn find(
+    stencil: &Stencil,
+    domain: Option<Point>,
+    arguments: &[Argument],
+) -> embed::Result<Vec<(usize, usize)>> {
+    let pairs = stencil.signature().parameters.iter().zip(arguments);
+    let fields = Vec::from_iter(pairs.enumerate().filter_map(Placed::new));
+    let has_twin = |a: &Placed| fields.iter().any(|b| a.number != b.number && a.is_like(b));
+    if !fields.iter().any(|a| a.field.written && has_twin(a)) {
+        return Ok(Vec::new());
+    }
+    let touched = stencil.outline(domain)?.touched;
+    let mut groups: Vec<Vec<(&Placed, Bounds)>> = Vec::new();
+    for field in &fields {
+        let Some(bounds) = touched[field.number] else {
+            continue;
+        };
+        if !field.holds(bounds) || field.field.written && !field.view.is_writable {
+            return Ok(Vec::new());
+        }
+        let is_own = |group: &Vec<(&Placed, _)>| group.iter().all(|(twin, _)| twin.is_like(field));
+        match groups.iter().position(is_own) {
+            Some(own) => groups[own].push((field, bounds)),
+            None => groups.push(vec![(field, bounds)]),
+        }
+    }
+    groups.retain(|group| group.iter().any(|(twin, _)| twin.field.written));
+    let mut twins = Vec::new();
+    for group in groups {
+        let members = || group.iter().map(|&(twin, _)| twin);
+        let holds_all = |twin: &Placed| group.iter().all(|&(_, bounds)| twin.holds(bounds));
+        let Some(widest) = members().find(|twin| twin.view.is_writable && holds_all(twin)) else {
+            let names = Vec::from_iter(members().map(|twin| format!("`{}`", twin.parameter.name)));
+            let diagnostic = Diagnostic::new(format!(
+                "{} are one field, but no writable one of their arrays holds all that they touch",
+                names.join(" and ")
+            ));
+            let fault = Fault::Arguments;
+            return Err(embed::Error { fault, diagnostic });
+        };
+        let others = members().filter(|twin| twin.number != widest.number);
+        twins.extend(others.map(|twin| (twin.number, widest.number)));
+    }
+    Ok(twins)
+}
+
+impl<'a> Placed<'a> {
+    fn new((number, pair): (usize, (&'a Parameter, &'a Argument))) -> Option<Self> {
+        let (parameter, Argument::Array(view)) = pair else {
+            return None;
+        };
+        let (field, origin) = (parameter.field.as_ref()?, view.origin?);
+        let data = view.shape.get(field.axes.rank()..view.rank)?;
+        let steps = field.axes.iter().zip(view.strides);
+        let steps = steps.map(|(axis, stride)| origin[axis].wrapping_mul(stride) as usize);
+        let offset = (steps.fold(0, usize::wrapping_add)).wrapping_mul(view.element.bytes());
+        (view.element == parameter.element && data == field.data).then_some(Self {
+            number,
+            parameter,
+            field,
+            view,
+            origin,
+            address: view.address.wrapping_add(offset),
+        })
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let kind = |of: &Self| (of.view.element, of.field.axes, of.field.data.as_slice());
+        let agree = |n| (self.stride(n).zip(other.stride(n))).is_none_or(|(a, b)| a == b);
+        self.address == other.address && kind(self) == kind(other) && (0..self.view.rank).all(agree)
+    }
+
+    /// A dimension that has only the origin has no stride that counts, and libraries differ on it.
+    fn stride(&self, dimension: usize) -> Option<i64> {
+        let axis = self.field.axes.iter().nth(dimension);
+        let counts = self.view.shape[dimension] > 1 || axis.is_some_and(|a| self.origin[a] != 0);
+        counts.then_some(self.view.strides[dimension])
+    }
+
+    fn holds(&self, Bounds { lo, hi }: Bounds) -> bool {
+        let mut sizes = self.field.axes.iter().zip(self.view.shape);
+        sizes.all(|(a, size)| self.origin[a] + lo[a] >= 0 && self.origin[a] + hi[a] <= size)
+    }
+}
