@@ -26,6 +26,8 @@ from gt4py.cartesian.definitions import BuildOptions
 from gt4py.cartesian.stencil_object import StencilObject
 from gt4py.storage.cartesian import layout
 
+import halocline
+
 from ._module import ModuleGenerator
 
 
@@ -60,7 +62,7 @@ class Backend(backend.BaseBackend):
         super().check_options(options)
         math = options.backend_opts.get("math", "strict")
         if math not in ("strict", "fast"):
-            raise ValueError(f"`math` is 'strict' or 'fast', not {math!r}")
+            raise halocline.ArgumentError(f"`math` is 'strict' or 'fast', not {math!r}")
 
     def load(self) -> type[StencilObject] | None:
         self.check_options(self.builder.options)

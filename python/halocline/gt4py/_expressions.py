@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from gt4py.cartesian.gtc import common, oir
 from gt4py.cartesian.gtc.common import DataType, NativeFunction
 
+import halocline
+
 from ._statements import Use
 
 TYPES = {
@@ -186,7 +188,7 @@ class Expressions:
                 return Text(text, Binding.CHOICE)
             case oir.NativeFuncCall():
                 return self.call(node)
-        raise NotImplementedError(f"Halocline does not know GT4Py's {type(node).__name__}")
+        raise halocline.CompileError(f"Halocline does not know GT4Py's {type(node).__name__}")
 
     def converted(self, node: Any, dtype: DataType) -> Text:
         return self.value(node) if node.dtype == dtype else self.value(node).cast(dtype)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 import halocline
@@ -68,7 +70,7 @@ class Launcher:
         self.fields = [each for each in template.parameters if each.axes is not None]
         self.names = [each.name for each in self.fields]
         self.roaming = [n for n, each in enumerate(self.fields) if each.levels]
-        self.calls: dict[Hashable, Callable[..., None]] = {}
+        self.calls: dict[Hashable, halocline.Frozen] = {}
 
     def run(
         self,
@@ -83,53 +85,49 @@ class Launcher:
             key += origins[name]
         for position in self.roaming:
             key.append(getattr(arrays[position], "shape", None))
-        if len(set(map(id, arrays))) < len(arrays):
-            identities = list(map(id, arrays))
-            key += map(identities.index, identities)
         try:
             call = self.calls.get(found := tuple(key))
             if call is None:
-                call = self.calls[found] = self.specialise(domain, origins, arrays)
-            call(*arrays, *scalars)
+                if 0 in tuple(domain):
+                    return
+                call = self.calls[found] = self.specialise(domain, origins, arrays, {})
+            values = arrays + scalars
+            if twins := call._call_unless_twins(values):
+                # They become one field, so that each sees what the others are assigned.
+                same = dict(twins)
+                call = self.calls.get(found := (found, *twins))
+                if call is None:
+                    call = self.calls[found] = self.specialise(domain, origins, arrays, same)
+                call(*[value for n, value in enumerate(values) if n not in same])
         except halocline.Error as error:
             self.relocate(error, stencil.definition_func)
             raise
 
     def specialise(
-        self, domain: Sequence[int], origins: Origins, arrays: tuple[Any, ...]
-    ) -> Callable[..., None]:
-        if 0 in tuple(domain):
-            return lambda *_: None
+        self,
+        domain: Sequence[int],
+        origins: Origins,
+        arrays: tuple[Any, ...],
+        twins: Mapping[int, int],
+    ) -> halocline.Frozen:
+        """`twins` has the position of each field that is to be another one, with that one's."""
         origins = {name: tuple(origins[name]) for name in self.names}
         levels = {
             self.names[n]: levels_of(self.fields[n], arrays[n], origins[self.names[n]])
             for n in self.roaming
         }
-        same = self.twins(origins, arrays)
+        same = {self.names[twin]: self.names[other] for twin, other in twins.items()}
         stencil = halocline.compile(self.template.text(levels, same), domain=domain, math=self.math)
         own = {each.word: origins[each.name] for each in self.fields if each.name not in same}
-        frozen = stencil.freeze(origin=own)
-        if not same:
-            return frozen
-        dropped = {self.names.index(name) for name in same}
-        return lambda *values: frozen(*(v for n, v in enumerate(values) if n not in dropped))
-
-    def twins(self, origins: Origins, arrays: tuple[Any, ...]) -> dict[str, str]:
-        """Fields with one array become one field, so that each sees what the other is assigned."""
-        first: dict[Hashable, str] = {}
-        same = {}
-        for field, array in zip(self.fields, arrays, strict=True):
-            name = first.setdefault((id(array), origins[field.name], field.type), field.name)
-            if name != field.name:
-                same[field.name] = name
-        return same
+        return stencil.freeze(origin=own)
 
     def relocate(self, error: halocline.Error, definition: Callable[..., None]) -> None:
         """Makes an error point at the Python source, and not at the text that was made from it."""
-        code = definition.__code__
+        code = inspect.unwrap(definition).__code__
+        first = line_of_def(code)
 
         def place(line: int | None) -> int:
-            return code.co_firstlineno + self.template.python_line(line) - 1
+            return first + self.template.python_line(line) - 1
 
         names = {f"`{each.word}`": f"`{each.name}`" for each in self.template.parameters}
         error.message = re.sub(r"`\w+`", lambda word: names.get(word[0], word[0]), error.message)
@@ -139,6 +137,13 @@ class Launcher:
         parts.append(f"    {linecache.getline(code.co_filename, error.line).strip()}")
         parts += (f"note: {note}" + (f" (line {n})" if n else "") for note, n, _ in error.notes)
         error.args = ("\n".join(parts),)
+
+
+def line_of_def(code: CodeType) -> int:
+    """GT4Py counts lines from the `def`, but Python starts a function at its first decorator."""
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    found = (n for n, line in enumerate(lines) if line.lstrip().startswith("def "))
+    return code.co_firstlineno + next(found, 0)
 
 
 def levels_of(field: Parameter, array: Any, origin: Sequence[int]) -> range:

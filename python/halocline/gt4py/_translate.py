@@ -13,6 +13,8 @@ from gt4py.cartesian.gtc import common, gtir, oir
 from gt4py.cartesian.gtc.definitions import Extent
 from gt4py.cartesian.gtc.passes.horizontal_masks import mask_overlap_with_extent
 
+import halocline
+
 from ._expressions import TYPES, WHOLE_POWER, Binding, Expressions, Part
 from ._launch import Parameter, Template
 from ._orders import ordered
@@ -139,7 +141,7 @@ class Translator:
                     statements += self.region(node, may_part=may_part)
                 case _:
                     kind = type(node).__name__
-                    raise NotImplementedError(f"Halocline does not know GT4Py's {kind}")
+                    raise halocline.CompileError(f"Halocline does not know GT4Py's {kind}")
         return statements
 
     def assignment(self, node: Any) -> list[Statement]:

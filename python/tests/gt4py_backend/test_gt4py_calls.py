@@ -105,6 +105,69 @@ def test_one_array_for_two_fields_between_sweeps(backend):
     assert_same_bits(*results)
 
 
+class Subclass(np.ndarray):
+    pass
+
+
+class Wrapper:
+    def __init__(self, array):
+        self.__array_interface__ = array.__array_interface__
+
+
+def echo(a: Real, out: Real):
+    with computation(PARALLEL), interval(...):
+        out = a + 1.0
+        out = out + a
+
+
+def both(a: Real, out: Real):
+    with computation(PARALLEL), interval(...):
+        a = a + 1.0
+        out = out * 3.0
+
+
+# The two arguments that are made from an array, and the origin along i of each.
+PAIRS = {
+    "subclass": lambda q: (*[q.view(Subclass)] * 2, 1, 1),
+    "wrapper": lambda q: (*[Wrapper(q)] * 2, 1, 1),
+    "view": lambda q: (q, q[...], 1, 1),
+    "slice": lambda q: (q[1:3], q, 0, 1),
+    "level": lambda q: (q[:, :, 0][:, :, None], q, 1, 1),
+    "apart": lambda q: (q, q, 0, 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The layout of the field")
+@pytest.mark.parametrize("definition", [echo, both])
+def test_twins_are_told_by_their_memory(definition):
+    stencils = [gtscript.stencil(backend, definition) for backend in ("halocline:cpu", "numpy")]
+    for name, pair in PAIRS.items():
+        results = [np.arange(24.0).reshape(4, 3, 2) for _ in stencils]
+        for stencil, q in zip(stencils, results, strict=True):
+            a, out, i, other = pair(q)
+            stencil(a, out, origin={"a": (i, 0, 0), "out": (other, 0, 0)}, domain=(2, 3, 1))
+        np.testing.assert_array_equal(*results, name)
+
+
+@pytest.mark.filterwarnings("ignore:The layout of the field")
+def test_the_widest_array_serves_for_twins():
+    def cross(out: Real, a: Real, b: Real):
+        with computation(PARALLEL), interval(...):
+            out = a[1, 0, 0] + b[0, 1, 0]
+
+    origin, q = dict.fromkeys(["out", "a", "b"], (0, 0, 0)), np.arange(9.0).reshape(3, 3, 1)
+    call = gtscript.stencil("halocline:cpu", cross).freeze(origin=origin, domain=(2, 2, 1))
+    expected = q[1:, :2] + q[:2, 1:]
+    call(out=q[:2, :2], a=q[:, :2], b=q)
+    np.testing.assert_array_equal(q[:2, :2], expected)
+    with pytest.raises(halocline.ArgumentError, match="`out` and `a` and `b` are one field"):
+        call(out=q[:2, :2], a=q[:, :2], b=q[:2])
+    with pytest.raises(halocline.ArgumentError, match="`a` has 2 points along i"):
+        call(out=q, a=q[:2], b=q)
+    with pytest.raises(halocline.ArgumentError, match="`out` is an output, but .* read-only"):
+        call(out=np.broadcast_to(q, q.shape), a=q, b=q)
+
+
 def test_the_clamp_follows_the_array(backend):
     def last(q: Real, out: Real, *, far: int):
         with computation(PARALLEL), interval(...):
@@ -176,3 +239,24 @@ def test_errors_point_at_the_python_line(backend):
         place, source = str(caught.value).splitlines()[:2]
         assert place.startswith(f"{__file__}:{caught.value.line}: ")
         assert source.endswith(text)
+
+
+def test_decorators_do_not_move_the_lines_of_errors(backend):
+    @gtscript.stencil(
+        backend=backend,
+    )
+    def endless(q: Real, out: Real):
+        with computation(PARALLEL), interval(...):
+            while q > 0.0:
+                out += 1.0
+
+    @gtscript.stencil(backend=backend)
+    def copy(q: Real, out: Real):
+        with computation(PARALLEL), interval(...):
+            out = q
+
+    for stencil, text in ((endless, "while q > 0.0:"), (copy, "def copy(")):
+        with pytest.raises(halocline.Error) as caught:
+            run(stencil, draw(stencil), domain=(99, 1, 1), validate_args=False)
+        assert caught.value.line == line_of(stencil.definition_func, text)
+        assert text in str(caught.value)
