@@ -36,7 +36,7 @@ class CompileError(Error):
 
 
 class ArgumentError(Error, TypeError, ValueError):
-    """The arguments of a call do not fit the program. Nothing has been written."""
+    """The arguments of a call are wrong, or do not fit the program. Nothing has been written."""
 
     __module__ = "halocline"
 

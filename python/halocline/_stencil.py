@@ -43,6 +43,12 @@ class Stencil:
             Parameter(name, dtype, axes, tuple(data), read, written)
             for name, dtype, axes, data, read, written in program.parameters
         )
+        axes = "".join(p.axes or "" for p in self.parameters)
+        # The numbers that a domain or an origin needs, to reach the last axis of any field.
+        self._rank = max((AXES.index(axis) + 1 for axis in axes), default=1)
+
+    def __reduce__(self) -> tuple[type["Stencil"], tuple[Program]]:
+        return type(self), (self._program,)
 
     def __repr__(self) -> str:
         return f"<halocline.Stencil {self.name}({', '.join(p.name for p in self.parameters)})>"
@@ -68,11 +74,12 @@ class Stencil:
 
         `origin` is the index of the domain's first point: one (i, j, k) for all arrays, or a
         mapping from names to one index for each axis of that field, with "_all_" for the rest.
-        `domain` is the number of points along i, j and k.
+        `domain` is the number of points along i, j and k. With a `domain`, an array that has no
+        origin and is wider than it need be has the domain at its centre.
         """
         if origin is None and domain is None:
             return self._plain
-        return Frozen(self._program, self._origins(origin), _domain(domain))
+        return Frozen(self._program, self._origins(origin), _domain(domain, self._rank))
 
     def halo(self, domain: Domain | None = None) -> dict[str, tuple[tuple[int, int], ...]]:
         """For each field in use and each of its axes, the points needed below and above the domain.
@@ -86,7 +93,7 @@ class Stencil:
                 if axis in (parameter.axes or "")
             )
             for parameter, halo in zip(
-                self.parameters, self._program.halos(_domain(domain)), strict=True
+                self.parameters, self._program.halos(_domain(domain, self._rank)), strict=True
             )
             if halo is not None
         }
@@ -112,11 +119,12 @@ class Stencil:
     def _origins(self, origin: Origin | None) -> list[list[int] | None]:
         """That of each parameter, along i, j and k."""
         if not isinstance(origin, Mapping):
-            return [None if origin is None else _point("origin", origin, 0)] * len(self.parameters)
+            point = None if origin is None else _point("origin", origin, self._rank, 0)
+            return [point] * len(self.parameters)
         fields = {p.name for p in self.parameters if p.axes is not None}
         if unknown := origin.keys() - fields - {"_all_"}:
             raise ArgumentError(f"`origin` names `{min(map(str, unknown))}`, which is no field")
-        rest = _point("origin", origin["_all_"], 0) if "_all_" in origin else None
+        rest = _point("origin", origin["_all_"], self._rank, 0) if "_all_" in origin else None
         return [
             _own_origin(p, origin[p.name]) if p.name in origin else rest for p in self.parameters
         ]
@@ -139,15 +147,26 @@ def compile(
     """
     _require_choice("precision", precision, (None, "f32", "f64"))
     _require_choice("math", math, ("strict", "fast"))
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentError(f"`source` needs a `str` or a path, not a `{type(source).__name__}`")
+    for keyword, value in (("entry", "" if entry is None else entry), ("name", name)):
+        if not isinstance(value, str):
+            raise ArgumentError(f"`{keyword}` needs a `str`, not {value!r}")
     text = source if isinstance(source, str) and ("{" in source or "\n" in source) else None
     is_single = None if precision is None else precision == "f32"
     path = source if text is None else name
-    return Stencil(Program(path, text, entry, _domain(domain), is_single, math == "fast"))
+    try:
+        stencil = Stencil(Program(path, text, entry, _domain(domain, 1), is_single, math == "fast"))
+    except UnicodeError as error:
+        raise ArgumentError(f"the text or a name is not Unicode: {error}") from None
+    # Only now are the axes of its fields known.
+    _domain(domain, stencil._rank)
+    return stencil
 
 
 def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+    if not isinstance(value, str | None) or value not in choices:
+        raise ArgumentError(f"`{name}` must be one of {choices}, not {value!r}")
 
 
 def _integers(name: str, values: Sequence[int]) -> list[int]:
@@ -160,15 +179,19 @@ def _integers(name: str, values: Sequence[int]) -> list[int]:
     return integers
 
 
-def _point(name: str, values: Sequence[int], rest: int) -> list[int]:
+def _point(name: str, values: Sequence[int], rank: int, rest: int) -> list[int]:
+    """A number for each axis. Those after the first `rank` may be left out, and are then `rest`."""
     integers = _integers(name, values)
-    if not 1 <= len(integers) <= len(AXES):
-        raise ArgumentError(f"`{name}` needs a number for each of i, j and k, not {values!r}")
+    if not rank <= len(integers) <= len(AXES):
+        raise ArgumentError(
+            f"`{name}` needs a number for each of i, j and k, "
+            f"up to the last that a field has, not {values!r}"
+        )
     return integers + [rest] * (len(AXES) - len(integers))
 
 
-def _domain(domain: Domain | None) -> list[int] | None:
-    sizes = None if domain is None else _point("domain", domain, 1)
+def _domain(domain: Domain | None, rank: int) -> list[int] | None:
+    sizes = None if domain is None else _point("domain", domain, rank, 1)
     if sizes and min(sizes) < 0:
         raise ArgumentError(f"`domain` has a negative size: {domain!r}")
     return sizes

@@ -1,7 +1,9 @@
 """What a stencil tells of itself, and how it refuses."""
 
+import copy
 import pickle
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -58,8 +60,62 @@ def test_every_level_prints() -> None:
     assert all(mark in smooth.ir(level) for level, mark in marks.items())
     loops = smooth.ir("loops", random(7, 3, 5), 1.0, np.zeros((5, 3, 4)))
     assert "memref<7x3x5xf64, strided<[15, 5, 1]" in loops
-    with pytest.raises(ValueError, match="only 'cuda'"):
-        smooth.ir("ptx", target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("level", "target", "complaint"),
+    [
+        ("ptx", "cpu", "only 'cuda'"),
+        ("x", None, "`level`"),
+        (3, None, "`level`"),
+        ("llvm", "x", "`target`"),
+    ],
+)
+def test_a_wrong_level_or_target(level: Any, target: Any, complaint: str) -> None:
+    with pytest.raises(halocline.ArgumentError, match=complaint):
+        halocline.compile(SMOOTH).ir(level, target=target)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"math": "quick"}, "`math`"),
+        ({"precision": np.dtype("f4")}, "`precision`"),
+        ({"source": SMOOTH.encode()}, "not a `bytes`"),
+        ({"source": SMOOTH + "# \ud800"}, "not Unicode"),
+        ({"entry": 0}, "`entry`"),
+        ({"name": None}, "`name`"),
+        ({"domain": (5, 3)}, "`domain` needs a number for each"),
+    ],
+)
+def test_wrong_options(change: dict[str, Any], complaint: str) -> None:
+    with pytest.raises(halocline.ArgumentError, match=complaint):
+        halocline.compile(**{"source": SMOOTH} | change)
+
+
+def test_only_axes_that_no_field_has_may_be_left_out() -> None:
+    fill, v = halocline.compile("stencil fill(out v[i, j]) { v = 1 }"), np.zeros((3, 3))
+    fill(v, origin=(1, 2), domain=(2, 1))
+    assert np.argwhere(v).tolist() == [[1, 2], [2, 2]]
+    with pytest.raises(halocline.ArgumentError, match="`domain` needs a number for each"):
+        fill.halo((2,))
+
+
+def test_a_copy_keeps_its_text_and_its_options(tmp_path: Path) -> None:
+    path = tmp_path / "two.stencil"
+    path.write_text("stencil one(out v) { v = 1 }\nstencil two(out v) { v = 2 }")
+    two = halocline.compile(path, entry="two", domain=(2, 1, 1), precision="f32")
+    path.unlink()
+    for original, expected in ((two, [0, 2, 2, 0]), (two.freeze(origin=(2, 0, 0)), [0, 0, 2, 2])):
+        for twin in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
+            twin(v := np.zeros((4, 1, 1), "float32"))
+            assert v.ravel().tolist() == expected
+
+
+def test_no_message_has_a_negative_halo() -> None:
+    shift = halocline.compile("stencil shift(in u, out v) { v = u[i+9] }", domain=(2, 1, 1))
+    with pytest.raises(halocline.ArgumentError, match="points 9..11, where the domain is 0..2"):
+        shift(np.zeros((4, 1, 1)), np.zeros((2, 1, 1)), origin=(0, 0, 0))
 
 
 def test_a_time_loop_needs_the_same_strides(library: Library) -> None:
@@ -110,10 +166,13 @@ def _read_only(shape: tuple[int, ...]) -> Any:
         ({"v": [1.0]}, "needs an array, not a `list`"),
         ({"v": None}, "`v` is in use"),
         ({"weight": "half"}, "`weight` cannot be passed"),
-        ({"extra": 1}, "takes 3 arguments, not 4"),
+        ({"extra": 1}, "has no parameter `extra`"),
         ({"origin": (0, 0, 0)}, "needs the indices -1"),
         ({"origin": {"w": (0, 0, 0)}}, "`w`, which is no field"),
         ({"origin": {"u": (1, 0)}}, "a number for each of its axes"),
+        ({"origin": (1, 0)}, "`origin` needs a number for each"),
+        ({"origin": {"_all_": (1,)}}, "`origin` needs a number for each"),
+        ({"domain": (5, 3)}, "`domain` needs a number for each"),
         ({"domain": (5, 3, -4)}, "negative"),
         ({"domain": (5.0, 3, 4)}, "integers"),
         ({"domain": (5, 3, 5)}, "along k"),
@@ -126,9 +185,18 @@ def test_wrong_arguments(change: dict[str, Any], complaint: str) -> None:
     assert not arguments["v"].any()
 
 
-def test_a_name_that_is_unknown_or_repeated_leaves_one_missing() -> None:
-    with pytest.raises(halocline.ArgumentError, match="lacks its argument `v`"):
-        halocline.compile(SMOOTH)(random(7, 3, 5), 1.0, u=np.zeros((5, 3, 4)))
+@pytest.mark.parametrize(
+    ("more", "named", "complaint"),
+    [
+        ((), {}, "lacks its argument `v`"),
+        ((), {"vv": None}, "has no parameter `vv`"),
+        ((), {"u": None}, "is given `u` twice"),
+        ((None, None), {}, "takes 3 arguments, not 4"),
+    ],
+)
+def test_wrong_names_and_counts(more: Any, named: Any, complaint: str) -> None:
+    with pytest.raises(halocline.ArgumentError, match=complaint):
+        halocline.compile(SMOOTH)(random(7, 3, 5), 1.0, *more, **named)
 
 
 def test_outputs_may_not_overlap(library: Library) -> None:

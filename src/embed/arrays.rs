@@ -124,7 +124,12 @@ impl View {
         let (size, name) = (self.shape[dimension], AXIS_NAMES[axis]);
         let (extra, domain) = (size.saturating_sub(domain[axis]), domain[axis]);
         let needs = |bounds: Bounds| {
-            let (below, above) = (-bounds.lo[axis], bounds.hi[axis] - domain);
+            let (lo, hi) = (bounds.lo[axis], bounds.hi[axis]);
+            let (below, above) = (-lo, hi - domain);
+            // What leaves out some of the domain has no halo to speak of.
+            if below < 0 || above < 0 {
+                return format!("the points {lo}..{hi}, where the domain is 0..{domain}");
+            }
             format!("{domain} for the domain, with a halo of {below} below and {above} above")
         };
         let origin = match self.origin {
