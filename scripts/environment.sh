@@ -85,6 +85,13 @@ prepare_vulkan() {
     install_packages "${vulkan_packages[@]}" || say "going on without them; tests on vulkan may be skipped"
 }
 
+# Installs netCDF-C, which is loaded at run time. Its package's name changes between releases.
+prepare_netcdf() {
+    [[ $(PATH=$PATH:/sbin ldconfig -p 2>/dev/null) == *libnetcdf.so* ]] ||
+        install_packages libnetcdf19 || install_packages libnetcdf-dev ||
+        say "going on without it; NetCDF files need netCDF-C"
+}
+
 # Puts Python packages into .venv, and exports its interpreter as HALOCLINE_PYTHON.
 prepare_python() {
     export HALOCLINE_PYTHON=$root/.venv/bin/python

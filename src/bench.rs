@@ -162,7 +162,7 @@ fn median_seconds<B: Backend + Clock>(
 ) -> Result<f64> {
     let (warm_up, samples) = match effort {
         Effort::Quick => (Duration::ZERO, 5),
-        Effort::Careful => (Duration::from_millis(100), 31),
+        Effort::Careful => (backend.warm_up(), 31),
     };
     let started = Instant::now();
     while started.elapsed() < warm_up {

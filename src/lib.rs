@@ -31,14 +31,18 @@ mod fuzz;
 mod interpreter;
 mod language;
 mod library;
+mod mpi;
 #[cfg(test)]
 mod mutation;
+mod netcdf;
 mod output;
 mod plan;
 mod program;
 mod read;
+mod record;
 mod runtime;
 mod schedule;
+mod simulation;
 mod source;
 mod tune;
 

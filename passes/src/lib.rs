@@ -10,6 +10,6 @@ pub mod lower;
 pub mod manager;
 pub mod pipeline;
 pub mod plan;
-mod rewrite;
+pub mod rewrite;
 mod simplify;
 mod splice;

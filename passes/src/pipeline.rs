@@ -23,6 +23,10 @@ const OPTIMIZE: &str = "\
     stencil-pin-stages, stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
     cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
 
+/// Makes several steps of a time loop one chain of stages.
+const TEMPORAL_BLOCKING: &str =
+    "stencil-pin-fields, stencil-raise, stencil-unroll-time{..}, stencil-forward-stores";
+
 /// From any form of the stencil level down to loops.
 const TO_LOOPS: &str =
     "stencil-pin-fields, stencil-raise, stencil-bufferize, convert-stencil-to-loops";
@@ -32,6 +36,8 @@ pub(crate) const PASSES: &[Pass] = &[
     // Stencil level.
     rewrite::pin_fields::PASS,
     rewrite::raise::PASS,
+    rewrite::unroll_time::PASS,
+    rewrite::forward_stores::PASS,
     rewrite::permute_axes::PASS,
     rewrite::canonicalize::PASS,
     rewrite::shape_inference::PASS,
@@ -63,6 +69,7 @@ pub(crate) const PASSES: &[Pass] = &[
 /// Names for other passes or for runs of them. An alias's options go where `{..}` stands.
 pub(crate) const ALIASES: &[(&str, &str)] = &[
     ("stencil-optimize", OPTIMIZE),
+    ("stencil-temporal-blocking", TEMPORAL_BLOCKING),
     // The names in the Open Earth Compiler's README.
     ("convert-stencil-to-std", TO_LOOPS),
     ("convert-scf-to-std", "convert-scf-to-cf"),

@@ -1,20 +1,30 @@
 //! The arguments of a run: where they come from, where they go, and whether they are right.
 
 pub mod compare;
+pub mod encoding;
+mod folder;
 mod header;
 pub mod inputs;
 mod npy;
 pub(crate) mod number;
-mod outputs;
+pub mod outputs;
 pub mod random;
-mod scalars;
+pub mod scalars;
+#[cfg(test)]
+mod tests;
+pub mod window;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use halocline_dialects::diagnostic::Result;
+use halocline_dialects::{diagnostic::Result, ir::Scalar};
 use halocline_passes::analysis::Signature;
 
-use crate::array::Array;
+pub(crate) use self::window::Window;
+use crate::{
+    array::Array,
+    netcdf,
+    record::{Recorder, Request, Subject},
+};
 
 /// The fields and scalars that a program runs on.
 #[derive(Clone)]
@@ -23,18 +33,60 @@ pub struct Case {
     pub(crate) arrays: Vec<Array>,
     /// The fields that are written out even if the program stores nothing to them.
     pub(crate) results: Vec<String>,
+    pub(crate) origin: Origin,
+}
+
+/// How a program was read, as far as its outputs tell of that.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
+    pub inputs: Option<PathBuf>,
+    pub precision: Option<Scalar>,
 }
 
 impl Case {
     /// Writes `NAME.npy` for every field that is a result of the program, all of them or none. They go
-    /// into a folder or, if the path ends in `.npz`, into an archive.
+    /// into a folder or, if the path ends in `.npz`, into an archive. A path that ends in `.nc` or
+    /// `.nc4` gets a NetCDF file with all fields and scalars, as one step after the inputs.
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
-        outputs::write(outputs.as_ref(), self)
+        let subject = Subject {
+            signature: &self.signature,
+            results: &self.results,
+            origin: &self.origin,
+        };
+        let request = Request {
+            outputs: Some(outputs.as_ref()),
+            ..Request::default()
+        };
+        let step = self.origin.first_step()? + 1;
+        Recorder::of(subject, &request, false)?
+            .finish(step, &mut |number, window| self.fetch(number, window))
+    }
+
+    /// A copy of a window of the parameter of this number.
+    pub(crate) fn fetch(&self, number: usize, window: &Window) -> Result<Array> {
+        window::cut(&self.arrays[number], window)
     }
 
     /// Refuses these results unless they agree with the interpreter's.
     pub(crate) fn check(&self, expected: &Self, fast_math: bool) -> Result<()> {
         compare::check(&self.signature, &self.arrays, &expected.arrays, fast_math)
+    }
+}
+
+impl Origin {
+    /// The steps that had been made when the inputs were written.
+    pub fn first_step(&self) -> Result<u64> {
+        let reader = self.netcdf()?;
+        Ok(reader.map_or(0, |reader| reader.first_step()))
+    }
+
+    /// The inputs, if they are a NetCDF file.
+    pub fn netcdf(&self) -> Result<Option<netcdf::Reader>> {
+        let path = self
+            .inputs
+            .as_deref()
+            .filter(|path| netcdf::recognises(path));
+        path.map(netcdf::Reader::open).transpose()
     }
 }
 

@@ -1,47 +1,70 @@
 //! NumPy's `.npy` files.
 
-use std::io::{self, Read, Write};
-
-use halocline_dialects::{
-    diagnostic::{Diagnostic, Result},
-    ir::Scalar,
+use std::{
+    fs::File,
+    io::{self, BufReader, Read, Seek, Write},
 };
+
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::analysis::Parameter;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{header::Header, number::Number};
+use super::{
+    encoding::{Encoding, Kind},
+    header::Header,
+    number::Number,
+    window::{self, Fetch, PIECE, Packed, Window},
+};
 use crate::{array::Array, source::cannot_read};
 
 /// A file whose header has been read.
 pub struct Npy<'r> {
     name: String,
     header: Header,
-    rest: Box<dyn Read + 'r>,
+    values: Values<'r>,
+    /// The bytes of values that have been read or passed over.
+    position: u64,
 }
 
-/// A dtype that holds real numbers.
-#[derive(Clone, Copy, PartialEq)]
-struct Encoding {
-    kind: Kind,
-    bytes: usize,
-    big_endian: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Bool,
-    Int,
-    Uint,
-    Float,
+/// What follows the header.
+enum Values<'r> {
+    /// A file of this many bytes, in which what is not wanted is passed over.
+    File(BufReader<File>, u64),
+    Stream(Box<dyn Read + 'r>),
 }
 
 impl<'r> Npy<'r> {
     /// Starts to read the file that messages call `name`.
-    pub fn open(name: String, mut file: impl Read + 'r) -> Result<Self> {
-        let header = Header::read(&mut file)
-            .map_err(|why| Diagnostic::new(format!("{name} is not a valid .npy file: {why}")))?;
-        let rest = Box::new(file);
-        Ok(Self { name, header, rest })
+    pub fn open(name: String, file: File) -> Result<Self> {
+        let found = file.metadata().map_err(|why| cannot_read(&name, &why))?;
+        let mut file = BufReader::new(file);
+        if !found.is_file() {
+            return Self::stream(name, file);
+        }
+        let header = read_header(&name, &mut file)?;
+        let start = file
+            .stream_position()
+            .map_err(|why| cannot_read(&name, &why))?;
+        let values = Values::File(file, found.len().saturating_sub(start));
+        Ok(Self {
+            name,
+            header,
+            values,
+            position: 0,
+        })
+    }
+
+    /// The same, for one that can only be read from start to end.
+    pub fn stream(name: String, mut file: impl Read + 'r) -> Result<Self> {
+        let header = read_header(&name, &mut file)?;
+        let values = Values::Stream(Box::new(file));
+        Ok(Self {
+            name,
+            header,
+            values,
+            position: 0,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -61,7 +84,8 @@ impl<'r> Npy<'r> {
             return Err(Diagnostic::new(format!("{holds}, but {needed}")));
         };
         let raw = &mut [0; 8][..encoding.bytes];
-        self.fill(raw).map(|()| encoding.decode(raw))
+        self.fill(0, raw, encoding)?;
+        self.finish(encoding).map(|()| encoding.decode(raw))
     }
 
     fn contents(&self) -> String {
@@ -70,8 +94,15 @@ impl<'r> Npy<'r> {
         format!("{} holds {dtype} of shape {}", self.name, tuple(shape))
     }
 
-    /// Its values as `element`s, if it has this shape. None may change, unless `may_round`.
-    pub fn read(mut self, element: Scalar, shape: &[usize], may_round: bool) -> Result<Array> {
+    /// Its values in a window, if it suits the parameter. None may change, unless `may_round`.
+    /// Whether it is refused does not depend on the window.
+    pub fn read(
+        mut self,
+        parameter: &Parameter,
+        window: &Window,
+        may_round: bool,
+    ) -> Result<Array> {
+        let (element, shape) = (parameter.element, &parameter.shape()[..]);
         let encoding = Encoding::of(&self.header.dtype);
         let refusal = Diagnostic::new(format!(
             "{}, but {} of shape {} is needed",
@@ -91,58 +122,100 @@ impl<'r> Npy<'r> {
         } else if encoding.kind == Kind::Float && encoding.bytes > element.bytes() && !may_round {
             return Err(refusal.note(format!("`--precision {element}` rounds the inputs")));
         }
-        let mut array = Array::zeros(element, shape)?;
-        let (width, fortran) = (element.bytes(), self.header.fortran);
-        let verbatim = fortran && element != Scalar::Bool && encoding == Encoding::native(element);
-        if verbatim {
-            return self.fill(array.bytes_mut()).map(|()| array);
+        let mut array = Array::zeros(element, &window::sizes(window))?;
+        let whole = window::whole(shape);
+        let is_verbatim = self.header.fortran && encoding.is_verbatim(element);
+        if is_verbatim && *window == whole {
+            self.fill(0, array.bytes_mut(), encoding)?;
+            return self.finish(encoding).map(|()| array);
         }
-        let mut raw = Array::zeros(Scalar::I8, &[array.count(), encoding.bytes])?;
-        self.fill(raw.bytes_mut())?;
-        let raw = raw.bytes();
-        let length = shape.first().map_or(1, |&size| size.max(1));
-        let convert_row = |(row, bytes): (usize, &mut [u8])| {
-            let (start, stride) = match fortran {
-                true => (row * length, 1),
-                false => row_in_c_order(shape, row),
+        let mut order = window::fortran_order(shape.len());
+        if !self.header.fortran {
+            order.reverse();
+        }
+        let is_safe = may_round || encoding.kind == Kind::Float || encoding.is_verbatim(element);
+        let is_inexact = |number: &Number| !number.fits(element);
+        let (file, width, mut raw) = (Packed::new(&whole, &order), encoding.bytes, Vec::new());
+        for piece in window::pieces(&whole, &order, PIECE) {
+            let part = window::overlap(&piece, window);
+            let from = Packed::new(&piece, &order);
+            let Some(needed) = (if is_safe { part.as_ref() } else { Some(&piece) }) else {
+                continue;
             };
-            bytes.chunks_mut(width).enumerate().find_map(|(n, bytes)| {
-                let number = encoding.decode(&raw[(start + n * stride) * encoding.bytes..]);
-                (!number.store_exactly(element, bytes) && !may_round).then_some(number)
-            })
-        };
-        let rows = array.bytes_mut().par_chunks_mut(length * width).enumerate();
-        match rows.find_map_first(convert_row) {
-            Some(number) => {
-                Err(refusal.note(format!("its value {number} does not convert exactly")))
+            raw.resize(window::count(&piece) * width, 0);
+            let (start, span) = (file.span(needed).start, from.span(needed));
+            self.fill(
+                start,
+                &mut raw[span.start * width..span.end * width],
+                encoding,
+            )?;
+            let numbers = raw.par_chunks(width).map(|raw| encoding.decode(raw));
+            if !is_safe && let Some(number) = numbers.find_first(is_inexact) {
+                return Err(refusal.note(format!("its value {number} does not convert exactly")));
             }
-            None => Ok(array),
+            match part {
+                None => (),
+                Some(part) if is_verbatim => {
+                    let target = (array.bytes_mut(), &Packed::fortran(window));
+                    window::copy((&raw, &from), target, &part, width);
+                }
+                Some(part) if encoding.is_verbatim(element) => {
+                    window::convert(&from, (&mut array, window), &part, |n, bytes| {
+                        bytes.copy_from_slice(&raw[n * width..][..width]);
+                    });
+                }
+                Some(part) => window::convert(&from, (&mut array, window), &part, |n, bytes| {
+                    encoding.decode(&raw[n * width..]).store(element, bytes);
+                }),
+            }
         }
+        self.finish(encoding).map(|()| array)
     }
 
-    fn fill(&mut self, mut bytes: &mut [u8]) -> Result<()> {
-        let expected = bytes.len() as u64;
+    /// Reads from the element `start`, which has not been passed yet.
+    fn fill(&mut self, start: usize, mut bytes: &mut [u8], encoding: Encoding) -> Result<()> {
         let failure = |why| cannot_read(&self.name, &why);
-        let found =
-            io::copy(&mut self.rest.by_ref().take(expected), &mut bytes).map_err(failure)?;
-        if found < expected {
+        let (start, length) = ((start * encoding.bytes) as u64, bytes.len() as u64);
+        let gap = start - self.position;
+        let (passed, rest): (_, &mut dyn Read) = match &mut self.values {
+            Values::File(file, size) => {
+                let gap = gap.min(size.saturating_sub(self.position));
+                (file.seek_relative(gap as i64).map(|()| gap), file)
+            }
+            Values::Stream(rest) => (io::copy(&mut rest.take(gap), &mut io::sink()), rest),
+        };
+        self.position += passed.map_err(failure)?;
+        self.position += io::copy(&mut rest.take(length), &mut bytes).map_err(failure)?;
+        if self.position < start + length {
             return Err(Diagnostic::new(format!(
-                "{} is cut short: it holds {found} bytes of values, but its shape needs {expected}",
-                self.name
+                "{} is cut short: it holds {} bytes of values, but its shape needs {}",
+                self.name,
+                self.position,
+                self.count() * encoding.bytes,
             )));
         }
+        Ok(())
+    }
+
+    /// Makes sure that all the values are there.
+    fn finish(&mut self, encoding: Encoding) -> Result<()> {
+        self.fill(self.count(), &mut [], encoding)?;
         // An archive compares its checksum only when a read meets the end.
-        self.rest.read(&mut [0]).map(drop).map_err(failure)
+        if let Values::Stream(rest) = &mut self.values {
+            let end = rest.read(&mut [0]);
+            end.map_err(|why| cannot_read(&self.name, &why))?;
+        }
+        Ok(())
+    }
+
+    fn count(&self) -> usize {
+        self.header.shape.iter().product()
     }
 }
 
-/// Where a row along the first dimension starts in C order, and the stride along it.
-fn row_in_c_order(shape: &[usize], mut row: usize) -> (usize, usize) {
-    let (mut start, mut stride) = (0, 1);
-    for size in shape.iter().skip(1) {
-        (start, stride, row) = (start * size + row % size, stride * size, row / size);
-    }
-    (start, stride)
+fn read_header(name: &str, file: &mut impl Read) -> Result<Header> {
+    Header::read(file)
+        .map_err(|why| Diagnostic::new(format!("{name} is not a valid .npy file: {why}")))
 }
 
 /// A shape as NumPy prints it.
@@ -151,97 +224,21 @@ fn tuple(shape: &[usize]) -> String {
     format!("({}{comma})", shape.iter().format(", "))
 }
 
-impl Encoding {
-    fn of(dtype: &str) -> Option<Self> {
-        let code = dtype.trim_start_matches(['<', '>', '|', '=']);
-        let (kind, bytes) = code.split_at_checked(1)?;
-        let bytes = bytes.parse().ok()?;
-        let kind = match (kind, bytes) {
-            ("b", 1) => Kind::Bool,
-            ("i", 1 | 2 | 4 | 8) => Kind::Int,
-            ("u", 1 | 2 | 4 | 8) => Kind::Uint,
-            ("f", 2 | 4 | 8) => Kind::Float,
-            _ => return None,
-        };
-        let is_big = |native| dtype.starts_with('>') || native && !dtype.starts_with('<');
-        Some(Self {
-            kind,
-            bytes,
-            big_endian: is_big(cfg!(target_endian = "big")),
-        })
-    }
-
-    /// Its code in a header, such as `<f8`.
-    fn dtype(self) -> String {
-        let order = match (self.bytes, self.big_endian) {
-            (1, _) => '|',
-            (_, true) => '>',
-            (_, false) => '<',
-        };
-        format!("{order}{}{}", &self.name()[..1], self.bytes)
-    }
-
-    fn native(element: Scalar) -> Self {
-        Self {
-            kind: match element {
-                Scalar::Bool => Kind::Bool,
-                Scalar::F32 | Scalar::F64 => Kind::Float,
-                _ => Kind::Int,
-            },
-            bytes: element.bytes(),
-            big_endian: cfg!(target_endian = "big"),
-        }
-    }
-
-    /// Its name in NumPy.
-    fn name(self) -> String {
-        let bits = 8 * self.bytes;
-        match self.kind {
-            Kind::Bool => "bool".to_owned(),
-            Kind::Int => format!("int{bits}"),
-            Kind::Uint => format!("uint{bits}"),
-            Kind::Float => format!("float{bits}"),
-        }
-    }
-
-    /// The number with which `raw` starts.
-    fn decode(self, raw: &[u8]) -> Number {
-        let mut word = [0; 8];
-        word[..self.bytes].copy_from_slice(&raw[..self.bytes]);
-        if self.big_endian {
-            word[..self.bytes].reverse();
-        }
-        let (bits, unused) = (u64::from_le_bytes(word), 64 - 8 * self.bytes);
-        match (self.kind, self.bytes) {
-            (Kind::Float, 8) => Number::Float(f64::from_bits(bits)),
-            (Kind::Float, 4) => Number::Float(f32::from_bits(bits as u32).into()),
-            (Kind::Float, _) => Number::Float(half(bits)),
-            (Kind::Int, _) => Number::Integer(((bits as i64) << unused >> unused).into()),
-            (Kind::Bool, _) => Number::Integer((bits != 0).into()),
-            _ => Number::Integer(bits.into()),
-        }
-    }
-}
-
-/// The value of a float of 16 bits.
-fn half(bits: u64) -> f64 {
-    let (exponent, fraction) = (bits >> 10 & 31, bits & 1023);
-    let size = match (exponent, fraction) {
-        (31, 0) => f64::INFINITY,
-        (31, _) => f64::NAN,
-        (0, _) => fraction as f64,
-        _ => ((1024 + fraction) << (exponent - 1)) as f64,
-    };
-    size / f64::from(1 << 24) * if bits >> 15 == 1 { -1.0 } else { 1.0 }
-}
-
-/// Writes an array, in Fortran order.
-pub fn write(file: &mut dyn Write, array: &Array) -> io::Result<()> {
+/// Writes the parameter of this number, in Fortran order.
+pub fn write(
+    file: &mut dyn Write,
+    (number, parameter): &(usize, Parameter),
+    fetch: &mut Fetch,
+) -> io::Result<()> {
     let header = Header {
-        dtype: Encoding::native(array.element()).dtype(),
+        dtype: Encoding::native(parameter.element).dtype(),
         fortran: true,
-        shape: array.shape().to_vec(),
+        shape: parameter.shape(),
     };
     file.write_all(&header.to_bytes())?;
-    file.write_all(array.bytes())
+    let order = window::fortran_order(header.shape.len());
+    for piece in window::pieces(&window::whole(&header.shape), &order, PIECE) {
+        file.write_all(fetch(*number, &piece).map_err(io::Error::other)?.bytes())?;
+    }
+    Ok(())
 }

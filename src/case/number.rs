@@ -4,7 +4,7 @@ use std::fmt;
 
 use halocline_dialects::ir::Scalar;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Float(f64),
     Integer(i128),
@@ -50,6 +50,11 @@ impl Number {
             }
             (Self::Float(a), Self::Float(b)) => a == b || a.is_nan(),
         }
+    }
+
+    /// Whether an `element` can hold it exactly.
+    pub fn fits(self, element: Scalar) -> bool {
+        self.store_exactly(element, &mut [0; 8][..element.bytes()])
     }
 
     pub fn to_f64(self) -> f64 {

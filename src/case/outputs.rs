@@ -3,40 +3,36 @@
 use std::{io, path::Path};
 
 use halocline_dialects::diagnostic::Result;
+use halocline_passes::analysis::Parameter;
+use itertools::Itertools;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{Case, file_name, npy};
-use crate::{
-    array::Array,
-    output::{self, Draft},
-};
+use super::{file_name, npy, window::Fetch};
+use crate::output::{self, Draft};
 
-/// Writes every field that is a result. Nothing appears until all are complete.
-pub fn write(path: &Path, case: &Case) -> Result<()> {
-    let (mut names, mut results) = (Vec::new(), Vec::new());
-    for (parameter, array) in case.signature.parameters.iter().zip(&case.arrays) {
-        let is_stored = parameter.field.as_ref().is_some_and(|field| field.written);
-        if is_stored || case.results.contains(&parameter.name) {
-            names.push(file_name(&parameter.name));
-            results.push(array);
-        }
+/// Writes these parameters, each with its number. Nothing appears until all are complete.
+pub fn write(path: &Path, results: &[(usize, Parameter)], fetch: &mut Fetch) -> Result<()> {
+    if output::is_named(path, "npz") {
+        return output::write_with(path, |draft| write_archive(draft, results, fetch));
     }
-    match path.extension() {
-        Some(ending) if ending.eq_ignore_ascii_case("npz") && !path.is_dir() => {
-            output::write_with(path, |draft| write_archive(draft, &names, &results))
-        }
-        _ => output::write_folder(path, &names, |n, draft| npy::write(draft, results[n])),
-    }
+    let names = results.iter().map(|(_, each)| file_name(&each.name));
+    output::write_folder(path, &names.collect_vec(), |n, draft| {
+        npy::write(draft, &results[n], fetch)
+    })
 }
 
 /// As `numpy.savez` does. Floats hardly compress, and it would take longer than most runs.
-fn write_archive(draft: &mut Draft, names: &[String], arrays: &[&Array]) -> io::Result<()> {
+fn write_archive(
+    draft: &mut Draft,
+    results: &[(usize, Parameter)],
+    fetch: &mut Fetch,
+) -> io::Result<()> {
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     // When dropped unfinished, it tries to finish and prints why it cannot.
     let mut archive = std::mem::ManuallyDrop::new(ZipWriter::new(draft));
-    for (name, array) in names.iter().zip(arrays) {
-        archive.start_file(name, options.large_file(true))?;
-        npy::write(&mut *archive, array)?;
+    for result in results {
+        archive.start_file(file_name(&result.1.name), options.large_file(true))?;
+        npy::write(&mut *archive, result, fetch)?;
     }
     std::mem::ManuallyDrop::into_inner(archive).finish()?;
     Ok(())

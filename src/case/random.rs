@@ -2,14 +2,17 @@
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Module, Op},
+    ir::{Module, Op, Scalar},
 };
 use halocline_passes::analysis::{Parameter, Signature};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use super::number::Number;
+use super::{
+    number::Number,
+    window::{self, PIECE, Packed, Window},
+};
 use crate::array::Array;
 
 /// The elements that one generator draws, so that the number of threads changes nothing.
@@ -19,17 +22,17 @@ const CHUNK: usize = 1 << 16;
 const MAGNITUDES: std::ops::Range<f64> = 0.25..1.0;
 const INTEGERS: std::ops::Range<i128> = 0..4;
 
-/// One array for each parameter. The floats of fields take both signs, so that upwind branches go
+/// A window of each parameter. The floats of fields take both signs, so that upwind branches go
 /// both ways, unless the program does something that negative numbers may make infinite or NaN.
-pub fn arrays(module: &Module, signature: &Signature) -> Result<Vec<Array>> {
+pub fn arrays(module: &Module, signature: &Signature, windows: &[Window]) -> Result<Vec<Array>> {
     let signed = !module
         .root()
         .descendants()
         .into_iter()
         .any(prefers_positives);
-    let parameters = (0..).zip(&signature.parameters);
-    let draw = |(seed, parameter): (u64, &Parameter)| {
-        array(parameter, seed, signed && parameter.field.is_some())
+    let parameters = itertools::izip!(0.., &signature.parameters, windows);
+    let draw = |(seed, parameter, window): (u64, &Parameter, &Window)| {
+        array(parameter, window, seed, signed && parameter.field.is_some())
     };
     parameters.map(draw).collect()
 }
@@ -42,12 +45,46 @@ fn prefers_positives(op: Op) -> bool {
     }
 }
 
-fn array(parameter: &Parameter, seed: u64, signed: bool) -> Result<Array> {
-    let element = parameter.element;
-    let mut array = Array::zeros(element, &parameter.shape())?;
-    let chunks = array.bytes_mut().par_chunks_mut(CHUNK * element.bytes());
+fn array(parameter: &Parameter, window: &Window, seed: u64, signed: bool) -> Result<Array> {
+    let (element, whole) = (parameter.element, window::whole(&parameter.shape()));
+    let mut array = Array::zeros(element, &window::sizes(window))?;
+    if *window == whole {
+        draw(array.bytes_mut(), 0, element, seed, signed);
+        return Ok(array);
+    }
+    let (width, order) = (element.bytes(), window::fortran_order(whole.len()));
+    let (all, mut drawn) = (Packed::fortran(&whole), Vec::new());
+    for piece in window::pieces(&whole, &order, PIECE) {
+        let Some(part) = window::overlap(&piece, window) else {
+            continue;
+        };
+        // A generator cannot skip, so drawing starts with a chunk, which may be before the piece.
+        let (start, needed) = (all.span(&piece).start, all.span(&part));
+        let (origin, chunk) = (start / CHUNK * CHUNK, needed.start / CHUNK);
+        drawn.resize((needed.end - origin) * width, 0);
+        draw(
+            &mut drawn[(chunk * CHUNK - origin) * width..],
+            chunk,
+            element,
+            seed,
+            signed,
+        );
+        let source = (&drawn[(start - origin) * width..], &Packed::fortran(&piece));
+        window::copy(
+            source,
+            (array.bytes_mut(), &Packed::fortran(window)),
+            &part,
+            width,
+        );
+    }
+    Ok(array)
+}
+
+/// Fills `bytes` with the elements from the start of the chunk `first`.
+fn draw(bytes: &mut [u8], first: usize, element: Scalar, seed: u64, signed: bool) {
+    let chunks = bytes.par_chunks_mut(CHUNK * element.bytes());
     chunks.enumerate().for_each(|(chunk, bytes)| {
-        let mut generator = Pcg64Mcg::seed_from_u64(seed << 40 | chunk as u64);
+        let mut generator = Pcg64Mcg::seed_from_u64(seed << 40 | (first + chunk) as u64);
         for bytes in bytes.chunks_exact_mut(element.bytes()) {
             let number = if element.is_float() {
                 let sign = if signed && generator.random() {
@@ -62,5 +99,4 @@ fn array(parameter: &Parameter, seed: u64, signed: bool) -> Result<Array> {
             number.store(element, bytes);
         }
     });
-    Ok(array)
 }

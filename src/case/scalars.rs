@@ -1,12 +1,16 @@
-//! The file `scalars.json` of a case folder.
+//! The scalars of a case, and the file `scalars.json` of a folder.
 
 use std::{fs::File, path::Path};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::analysis::Parameter;
 use serde_json::{Map, Value};
 
 use super::number::Number;
-use crate::source::{cannot_read, read_text};
+use crate::{
+    array::Array,
+    source::{cannot_read, read_text},
+};
 
 /// What Python writes, though JSON has no such numbers.
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
@@ -36,6 +40,24 @@ pub fn number(value: &Value) -> Option<Number> {
             float.map(Number::Float)
         }
         _ => None,
+    }
+}
+
+/// The argument for a scalar to which `file` gives `value`, which may be a `number`.
+pub fn array(
+    parameter: &Parameter,
+    number: Option<Number>,
+    file: &str,
+    value: &str,
+) -> Result<Array> {
+    let (name, element) = (&parameter.name, parameter.element);
+    let mut array = Array::zeros(element, &[])?;
+    // A number that someone typed is seldom exactly a float, so floats round.
+    match number.map(|number| number.store_exactly(element, array.bytes_mut())) {
+        Some(exact) if exact || element.is_float() => Ok(array),
+        _ => Err(Diagnostic::new(format!(
+            "{file} gives `{name}` the value {value}, but a number of type {element} is needed"
+        ))),
     }
 }
 

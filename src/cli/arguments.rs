@@ -17,6 +17,7 @@ use super::{Failure, Outcome, remark};
 use crate::{
     Source, Target,
     emit::GpuArch,
+    mpi::World,
     program::Settings,
     read::{MAX_EXTENT, ReadOptions},
     runtime::Device,
@@ -137,7 +138,7 @@ impl Compiling {
             pipeline: pipeline.transpose().map_err(Failure::usage)?,
             arch: self.gpu_arch,
             schedule: self.schedule()?,
-            layouts: Vec::new(),
+            ..Settings::default()
         })
     }
 
@@ -151,11 +152,19 @@ impl Compiling {
 
     /// Opens the target's device and, if the choice was ours, says which it is.
     pub fn device(&self) -> Outcome<Option<Rc<Device>>> {
-        self.device_of(self.target)
+        self.device_for(World::ALONE)
     }
 
-    fn device_of(&self, target: Target) -> Outcome<Option<Rc<Device>>> {
-        let device = target.open_device(self.device.as_deref())?;
+    /// The same for one of several ranks. Those on a host take its GPUs in turn.
+    pub fn device_for(&self, world: World) -> Outcome<Option<Rc<Device>>> {
+        let is_open = self.device.is_none() && world.local_rank > 0;
+        let own = is_open.then(|| self.target.device_after(world.local_rank));
+        let own = own.flatten().map(|number| number.to_string());
+        self.device_of(self.target, own.or(self.device.clone()).as_deref())
+    }
+
+    fn device_of(&self, target: Target, wanted: Option<&str>) -> Outcome<Option<Rc<Device>>> {
+        let device = target.open_device(wanted)?;
         if let Some(device) = device.as_ref().filter(|_| target == Target::Auto) {
             remark(format!(
                 "target: {} ({})",
@@ -174,7 +183,7 @@ impl Compiling {
         let device = match (target, &self.device) {
             (Target::Cuda, None) => return Ok(Some(Machine::Cuda)),
             (Target::Vulkan, None) => return Ok(Some(Machine::Vulkan(Profile::PORTABLE))),
-            _ => self.device_of(target)?,
+            _ => self.device_of(target, self.device.as_deref())?,
         };
         Ok(device.map(|device| device.machine()))
     }

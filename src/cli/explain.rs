@@ -10,6 +10,7 @@ use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
     deliver, read_program,
+    stepping::Stepping,
 };
 use crate::{Source, explain::picture};
 
@@ -25,6 +26,8 @@ pub struct Explain {
     #[arg(long, value_name = "PATH")]
     svg: Option<PathBuf>,
     #[command(flatten)]
+    stepping: Stepping,
+    #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     compiling: Compiling,
@@ -39,14 +42,19 @@ impl Explain {
                 "`--json` and `--svg -` cannot share standard output",
             ));
         }
-        let settings = self.compiling.settings(registry)?;
+        let settings = self.stepping.pinning(self.compiling.settings(registry)?);
         let machine = self.compiling.machine(self.compiling.target)?;
         let machine =
             machine.ok_or_else(|| refuse("the target `interp` has no kernels to explain"))?;
         let source = Source::read(&self.file)?;
-        let explanation = read_program(&source, &self.reading.options())?
-            .explain(machine, &settings)
-            .map_err(Failure::within(&source))?;
+        let program = read_program(&source, &self.reading.options())?;
+        let explanation = match self.stepping.steps {
+            Some(_) => {
+                (self.stepping.step(&program)).and_then(|step| step.explain(machine, &settings))
+            }
+            None => program.explain(machine, &settings),
+        };
+        let explanation = explanation.map_err(Failure::within(&source))?;
         if let Some(path) = &self.svg {
             deliver(Some(path), &picture::svg(&explanation)?)?;
         }

@@ -2,13 +2,14 @@
 
 use std::{
     ffi::{CStr, c_char},
+    io::{self, Write},
     panic::{self, AssertUnwindSafe},
     sync::{Mutex, PoisonError},
 };
 
 use halocline_dialects::diagnostic::Diagnostic;
 
-use super::{Outcome, remark};
+use super::Outcome;
 use crate::Source;
 
 /// What the latest panic said, and where.
@@ -33,7 +34,8 @@ pub fn guard(command: impl FnOnce() -> Outcome) -> Outcome {
 extern "C" fn give_up(reason: *const c_char) {
     // SAFETY: LLVM passes a C string.
     let reason = unsafe { CStr::from_ptr(reason) }.to_string_lossy();
-    remark(Source::new("", "").render(&internal_error(&reason)));
+    let text = Source::new("", "").render(&internal_error(&reason));
+    let _ = writeln!(io::stderr(), "{text}");
     // SAFETY: LLVM cannot go on, nor can its destructors safely run.
     unsafe { libc::_exit(1) }
 }

@@ -9,16 +9,19 @@ mod fuzz;
 mod last_resort;
 mod library;
 mod opt;
+mod recording;
 mod run;
+mod stepping;
 mod tune;
 
 use std::{
     env,
     fmt::Display,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::ExitCode,
     thread,
+    time::Duration,
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -26,12 +29,19 @@ use halocline_dialects::diagnostic::Diagnostic;
 use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
-use crate::{Program, ReadOptions, Source, output};
+use crate::{
+    Program, ReadOptions, Source,
+    mpi::{self, World},
+    output,
+};
 
 pub(crate) use self::last_resort::internal_error;
 
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
 pub(crate) const STACK_BYTES: usize = 512 << 20;
+
+/// Most errors are the same on all ranks. The others wait so long for rank 0 to stop the job with one.
+const RANK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A compiler for the stencils of weather and climate models
 #[derive(Parser)]
@@ -85,19 +95,41 @@ impl From<Diagnostic> for Failure {
 /// ```
 pub fn main_with(registry: Registry) -> ExitCode {
     last_resort::install();
-    let execute = || last_resort::guard(|| execute(&registry));
+    let execute = || conclude(last_resort::guard(|| execute(&registry)));
     let worker = thread::Builder::new().stack_size(STACK_BYTES);
-    let outcome = thread::scope(|scope| match worker.spawn_scoped(scope, execute) {
+    thread::scope(|scope| match worker.spawn_scoped(scope, execute) {
         Ok(worker) => worker.join().expect("its panics are caught"),
         Err(_) => execute(),
-    });
+    })
+}
+
+/// Reports a failure, and stops the other ranks with it.
+fn conclude(outcome: Outcome) -> ExitCode {
     let (status, text) = match outcome {
-        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
-        Err(Failure::Input(text)) => (1, text),
-        Err(Failure::Usage(text)) => (2, text),
+        Ok(()) | Err(Failure::ClosedPipe) => (0, None),
+        Err(Failure::Input(text)) => (1, Some(text)),
+        Err(Failure::Usage(text)) => (2, Some(text)),
     };
-    remark(text);
+    match (text, mpi::rank()) {
+        (None, _) => {}
+        (Some(text), 0) => remark(text),
+        (Some(text), rank) => {
+            thread::sleep(RANK_PATIENCE);
+            let _ = writeln!(io::stderr(), "rank {rank}: {text}");
+        }
+    }
+    mpi::leave(status);
     ExitCode::from(status)
+}
+
+/// Joins the other ranks, if there are any, which must all read these files.
+fn join_ranks(files: &[&PathBuf]) -> Outcome<World> {
+    let world = World::join()?;
+    if world.size > 1 && files.iter().any(|file| *file == Path::new("-")) {
+        let reason = "several ranks cannot share standard input; name a file";
+        return Err(Failure::usage(Diagnostic::new(reason)));
+    }
+    Ok(world)
 }
 
 fn execute(registry: &Registry) -> Outcome {
@@ -132,8 +164,11 @@ fn read_program(source: &Source, options: &ReadOptions) -> Outcome<Program> {
     Ok(program)
 }
 
-/// Writes a command's result to a file, or else to standard output.
+/// Writes a command's result to a file, or else to standard output. Rank 0 speaks for all.
 fn deliver(path: Option<&Path>, text: &str) -> Outcome {
+    if mpi::rank() > 0 {
+        return Ok(());
+    }
     if let Some(path) = path.filter(|&path| path != Path::new("-")) {
         return Ok(output::write_file(path, text.as_bytes())?);
     }
@@ -150,5 +185,7 @@ fn deliver(path: Option<&Path>, text: &str) -> Outcome {
 
 /// Writes a line to standard error. If that is closed, there is nobody to tell.
 fn remark(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    if mpi::rank() == 0 {
+        let _ = writeln!(io::stderr(), "{text}");
+    }
 }

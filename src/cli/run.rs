@@ -1,30 +1,47 @@
-//! `halocline run`: compiles a program and runs it once.
+//! `halocline run`: compiles a program, and runs it once or step after step.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
-use clap::Args;
-use halocline_dialects::geometry::AXIS_NAMES;
+use clap::{Args, value_parser};
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    geometry::AXIS_NAMES,
+};
 use halocline_passes::{analysis::Signature, manager::Registry};
+use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
-    deliver, read_program, remark,
+    deliver, join_ranks, read_program,
+    recording::Recording,
+    remark,
+    stepping::{Stepping, simulation},
 };
-use crate::{ReadOptions, Source, language};
+use crate::{
+    Program, ReadOptions, Source, language, mpi::World, program::Settings, record::Recorder,
+    runtime::Device,
+};
 
-/// Compile a program and run it once
+/// Compile a program, and run it once or step after step
 #[derive(Args)]
 pub struct Run {
     /// The program, in `.stencil` or `.mlir`; `-` is standard input
     file: PathBuf,
-    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    /// A folder with NAME.npy for each field, and scalars.json; an .npz file; or a NetCDF file [default: random inputs]
     #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
-    /// A folder, or an .npz file, to get NAME.npy for each field that the program stores to
-    #[arg(long, value_name = "PATH")]
-    outputs: Option<PathBuf>,
+    #[command(flatten)]
+    recording: Recording,
+    #[command(flatten)]
+    stepping: Stepping,
+    /// Write the start, and the state after every N steps, to the NetCDF file of `--outputs`
+    #[arg(long, value_name = "N", requires = "steps", value_parser = value_parser!(u64).range(1..))]
+    every: Option<u64>,
     /// Compare the results with the interpreter's
     #[arg(long)]
     check: bool,
@@ -34,11 +51,21 @@ pub struct Run {
     compiling: Compiling,
 }
 
+/// What a run has at its start.
+struct Job<'p> {
+    program: &'p Program,
+    device: Option<Rc<Device>>,
+    settings: Settings,
+    /// Only rank 0 has one.
+    recorder: Option<Recorder>,
+}
+
 impl Run {
     pub fn execute(&self, registry: &Registry) -> Outcome {
-        let settings = self.compiling.settings(registry)?;
+        let world = join_ranks(&[&self.file])?;
+        let mut settings = self.stepping.pinning(self.compiling.settings(registry)?);
+        settings.is_cached = true;
         let source = Source::read(&self.file)?;
-        let failure = Failure::within(&source);
         let options = ReadOptions {
             inputs: self.inputs.clone(),
             ..self.reading.options()
@@ -47,30 +74,109 @@ impl Run {
         if language::recognises(&source) && options.inputs.is_some() && options.domain.is_none() {
             announce_halos(program.signature());
         }
-        let device = self.compiling.device()?;
-        program.require_memory(device.as_deref(), self.check)?;
-        let mut case = program.case()?;
-        let (executable, tuned) = program.compile_tuned(device, &settings).map_err(failure)?;
-        if let Some(path) = tuned {
-            remark(format!("tuned schedule: {}", path.display()));
-        }
-        let inputs = self.check.then(|| case.clone());
-        executable.run(&mut case).map_err(failure)?;
+        let recorder = (world.rank == 0).then(|| {
+            program.input_remarks()?.into_iter().for_each(remark);
+            Recorder::create(&program, &self.recording.request(), self.every.is_some())
+        });
+        let job = Job {
+            program: &program,
+            recorder: recorder.transpose()?,
+            device: self.compiling.device_for(world)?,
+            settings,
+        };
 
         let (name, domain) = (&program.signature().name, program.domain());
-        let mut summary = format!("ran {name} on {}\n", domain.iter().format("x"));
-        if let Some(inputs) = inputs {
-            let verdict = program.check(inputs, &case, settings.fast_math);
-            verdict.map_err(failure)?;
-            summary += match settings.fast_math {
-                true => "check passed: within the tolerance of the interpreter's results\n",
-                false => "check passed: the same bits as the interpreter\n",
-            };
+        let mut summary = format!("ran {name} on {}", domain.iter().format("x"));
+        if let Some(steps) = self.stepping.steps {
+            summary += &format!(" for {steps} step{}", if steps == 1 { "" } else { "s" });
         }
-        if let Some(outputs) = &self.outputs {
-            case.write(outputs)?;
-        }
+        summary += match (self.check, job.settings.fast_math) {
+            (false, _) => "\n",
+            (_, true) => "\ncheck passed: within the tolerance of the interpreter's results\n",
+            (_, false) => "\ncheck passed: the same bits as the interpreter\n",
+        };
+        let outcome = match self.stepping.steps.is_some() || world.is_launched {
+            true => self.simulate(job, world),
+            false => self.run_once(job),
+        };
+        outcome.map_err(Failure::within(&source))?;
         deliver(None, &summary)
+    }
+
+    fn run_once(&self, job: Job) -> Result<()> {
+        let Job { program, .. } = job;
+        program.require_memory(job.device.as_deref(), self.check)?;
+        let (mut case, step) = (program.case()?, program.first_step()? + 1);
+        let (executable, tuned) = program.compile_tuned(job.device, &job.settings)?;
+        announce_schedule(tuned.as_deref());
+        let inputs = self.check.then(|| case.clone());
+        executable.run(&mut case)?;
+        if let Some(inputs) = inputs {
+            program.check(inputs, &case, job.settings.fast_math)?;
+        }
+        let fetch = &mut |number, window: &_| case.fetch(number, window);
+        job.recorder.map_or(Ok(()), |each| each.finish(step, fetch))
+    }
+
+    fn simulate(&self, job: Job, world: World) -> Result<()> {
+        let (program, mut recorder) = (job.program, job.recorder);
+        let step = self.stepping.step(program)?;
+        let (count, first) = (step.count, program.first_step()?);
+        let last = first + count * step.length;
+        if self.every.is_some() && step.length > 1 {
+            let error = Diagnostic::new("this program's time loop cannot stop on the way");
+            return Err(error.note(
+                "`--every` needs one loop with no stores outside it, which does not use its counter",
+            ));
+        }
+        let length = self.every.unwrap_or(count).min(count);
+        let is_tunable = world.size == 1 && self.stepping.steps.is_some();
+        let device = job.device.as_deref().filter(|_| is_tunable);
+        let tuned = device.and_then(|device| program.tuned(device, &job.settings, true));
+        let simulation = |settings: &Settings| {
+            simulation(step.clone(), world, job.device.clone(), settings, length)
+        };
+        // A saved schedule that no longer fits is passed over.
+        let tuned = tuned.and_then(|(settings, path)| Some((simulation(&settings).ok()?, path)));
+        announce_schedule(tuned.as_ref().map(|tuned| tuned.1.as_path()));
+        let simulation = tuned.map_or_else(|| simulation(&job.settings), |tuned| Ok(tuned.0))?;
+
+        let (mut state, progress) = (simulation.start()?, progress_bar(count, world));
+        let mut done = 0;
+        while done < count {
+            if self.every.is_some() {
+                simulation.collect(&*state, |fetch| {
+                    let mut recorder = recorder.iter_mut();
+                    recorder.try_for_each(|each| each.record(first + done, fetch))
+                })?;
+            }
+            let steps = length.min(count - done);
+            state.advance(steps, &progress)?;
+            done += steps;
+        }
+        progress.finish_and_clear();
+        if self.check {
+            let verdict = simulation.check(&*state, count, job.settings.fast_math)?;
+            verdict.map_or(Ok(()), Err)?;
+        }
+        simulation.collect(&*state, |fetch| {
+            recorder.map_or(Ok(()), |each| each.finish(last, fetch))
+        })
+    }
+}
+
+/// It shows only on a terminal.
+fn progress_bar(steps: u64, world: World) -> ProgressBar {
+    if world.rank > 0 || steps < 2 {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("{bar:30} step {pos} of {len}, {eta} left");
+    ProgressBar::new(steps).with_style(style.expect("the template is valid"))
+}
+
+fn announce_schedule(tuned: Option<&Path>) {
+    if let Some(path) = tuned {
+        remark(format!("tuned schedule: {}", path.display()));
     }
 }
 

@@ -12,11 +12,15 @@ use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
     deliver, read_program, remark,
+    stepping::Stepping,
 };
 use crate::{
-    Program, ReadOptions, Source, output,
+    Program, ReadOptions, Source,
+    mpi::World,
+    output,
     program::Settings,
     runtime::Device,
+    simulation::{Simulation, Step},
     tune::{Tuned, Tuner},
 };
 
@@ -40,6 +44,8 @@ pub struct Tune {
     #[command(flatten)]
     searching: Searching,
     #[command(flatten)]
+    stepping: Stepping,
+    #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     compiling: Compiling,
@@ -60,6 +66,7 @@ impl Searching {
     pub fn search(
         &self,
         (source, options, program): (&Source, &ReadOptions, &Program),
+        steps: Option<u64>,
         settings: &Settings,
         device: Option<&Device>,
     ) -> Outcome<Tuned> {
@@ -74,13 +81,12 @@ impl Searching {
             source,
             options,
             settings,
+            steps,
             breadth: self.tilings,
             patience: Duration::from_secs(self.seconds.into()),
         };
-        let case = program
-            .require_memory(Some(device), true)
-            .and_then(|()| program.case());
-        let tuned = case.and_then(|case| tuner.run(device, &case.arrays));
+        let room = program.require_memory(Some(device), true);
+        let tuned = room.and_then(|()| tuner.run(device, program));
         tuned.map_err(Failure::within(source))
     }
 }
@@ -89,22 +95,35 @@ impl Tune {
     pub fn execute(&self, registry: &Registry) -> Outcome {
         let (source, mut settings) = (
             Source::read(&self.file)?,
-            self.compiling.settings(registry)?,
+            self.stepping.pinning(self.compiling.settings(registry)?),
         );
         let options = ReadOptions {
             inputs: self.inputs.clone(),
             ..self.reading.options()
         };
         let (program, device) = (read_program(&source, &options)?, self.compiling.device()?);
-        let tuned =
-            (self.searching).search((&source, &options, &program), &settings, device.as_deref())?;
+        let tuned = (self.searching).search(
+            (&source, &options, &program),
+            self.stepping.steps,
+            &settings,
+            device.as_deref(),
+        )?;
         let count = tuned.trials.len();
         let (best, untuned) = (tuned.best.microseconds, tuned.untuned_microseconds);
         // Pins that were given for this one search must not steer every later run.
-        let is_general = count > 0 && settings.schedule.stages.is_empty();
+        let is_general = count > 0 && settings.schedule.is_empty();
         settings.schedule = tuned.best.schedule;
 
         let check = || {
+            if let Some(steps) = self.stepping.steps {
+                let step = Step::of(&program, Some(steps))?;
+                let simulation =
+                    Simulation::new(step, World::ALONE, device.clone(), &settings, steps)?;
+                return simulation
+                    .start_checked(simulation.first_steps(), settings.fast_math)?
+                    .1
+                    .map_or(Ok(()), Err);
+            }
             let inputs = program.case()?;
             let mut results = inputs.clone();
             program
@@ -126,7 +145,7 @@ impl Tune {
             settings.schedule
         );
         if let Some(path) = program
-            .tuned_path(&device, &settings)
+            .tuned_path(&device, &settings, self.stepping.steps.is_some())
             .filter(|_| is_general)
         {
             match output::write_file(&path, text.as_bytes()) {

@@ -40,6 +40,8 @@ pub struct Explanation {
     target: &'static str,
     math: &'static str,
     domain: Point,
+    /// In a simulation, the time steps that the kernels make.
+    pub steps_per_pass: Option<u64>,
     /// Whether the planner chose the kernels, and not a user's passes.
     planned: bool,
     fields: Vec<Field>,
@@ -130,6 +132,7 @@ impl Explanation {
         let fields = signature.parameters.iter();
         Ok(Self {
             format: FORMAT,
+            steps_per_pass: None,
             program: signature.name.clone(),
             target: recipe.machine.name(),
             math: if recipe.fast_math { "fast" } else { "strict" },

@@ -10,6 +10,7 @@ mod parts;
 mod pins;
 mod print;
 mod reduce;
+mod steps;
 mod tally;
 mod tree;
 mod trial;

@@ -7,7 +7,7 @@ use halocline_passes::{analysis::Demand, manager::Registry};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, bound, inputs::Inputs, layouts, parts, pins};
+use super::{CRC, bound, inputs::Inputs, layouts, parts, pins, steps};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     array::Array,
@@ -77,7 +77,7 @@ impl Symptom {
         }
     }
 
-    fn of(self) -> impl Fn(Diagnostic) -> Fault {
+    pub fn of(self) -> impl Fn(Diagnostic) -> Fault {
         move |mut error| {
             error.place = None;
             self.with(error)
@@ -119,6 +119,9 @@ impl Trial {
             let trimmed = trimmed.map_err(Symptom::Refused.of())?;
             self.compare(&trimmed, registry, device.clone())?;
         }
+        if let Some(device) = device.as_ref().filter(|_| !self.fast_math) {
+            steps::check(self.inputs.seed, &program, device)?;
+        }
         self.compare(&program, registry, device)
     }
 
@@ -141,6 +144,7 @@ impl Trial {
                 .inspect(|each| layouts::broadcast(array, each));
         }
         let inputs = Case {
+            origin: Default::default(),
             signature,
             arrays,
             results: Vec::new(),

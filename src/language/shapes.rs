@@ -4,7 +4,7 @@ use std::array;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
-    geometry::{AXIS_NAMES, Bounds, Point},
+    geometry::{AXIS_NAMES, Axes, Bounds, Point},
     ir::{Module, Value},
 };
 use halocline_passes::analysis::Demand;
@@ -15,10 +15,11 @@ use super::{
     syntax::{Declaration, Stencil},
     translate,
 };
-use crate::read::resize_fields;
+use crate::{case::inputs::Extent, read::resize_fields};
 
-/// Tells the shape of the array that is given for a field, if one is.
-pub type Shapes<'s> = &'s dyn Fn(&str) -> Result<Option<Vec<usize>>>;
+/// Tells of the array that is given for a field, if one is, by the field's name, its axes and the
+/// number of its data dimensions.
+pub type Shapes<'s> = &'s dyn Fn(&str, Axes, usize) -> Result<Option<Extent>>;
 
 const DEFAULT_DOMAIN: Point = [64, 64, 32];
 
@@ -32,6 +33,7 @@ struct Given<'s> {
     field: &'s Declaration<'s>,
     /// Its size along the field's axes.
     size: Point,
+    extent: Extent,
 }
 
 /// Builds the stencil for its domain, and gives each field its halo. Also tells whether some of
@@ -54,7 +56,7 @@ pub fn fit(
         smallest.unwrap_or(if used { DEFAULT_DOMAIN[axis] } else { 1 })
     }));
     let mut module = build(domain)?;
-    let mut bounds = inferred(&module);
+    let mut bounds = aligned(inferred(&module), &given);
     for _ in 0..MAX_GUESSES {
         let fitting = array::from_fn(|axis| {
             let spare = |each: &Given| each.size[axis] - bounds[each.parameter].size()[axis];
@@ -65,7 +67,7 @@ pub fn fit(
         }
         domain = fitting;
         module = build(domain)?;
-        bounds = inferred(&module);
+        bounds = aligned(inferred(&module), &given);
     }
     // An undefined read is a truer cause than the shape that it makes an array miss.
     translate::finish(&mut module).map_err(|error| advise_on_output(error, stencil))?;
@@ -115,10 +117,11 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
     let parameters = stencil.parameters.iter().enumerate();
     for (parameter, (_, field)) in parameters.filter(|(_, (role, _))| role.is_field()) {
         let (name, axes) = (field.name, field.axes());
-        let Some(shape) = shapes(name.text)? else {
+        let data_rank = field.shape.as_ref().map_or(0, |shape| shape.1.len());
+        let Some(extent) = shapes(name.text, axes, data_rank)? else {
             continue;
         };
-        let rank = axes.rank() + field.shape.as_ref().map_or(0, |shape| shape.1.len());
+        let (shape, rank) = (&extent.shape, axes.rank() + data_rank);
         if shape.len() != rank || shape.iter().any(|&size| !(1..=1 << 30).contains(&size)) {
             let message = format!(
                 "`{}` has {rank} dimensions, but its array has the shape {shape:?}",
@@ -135,9 +138,25 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
             parameter,
             field,
             size,
+            extent,
         });
     }
+    let mut pairs = given.iter().tuple_combinations();
+    pairs.try_for_each(|(a, b)| a.agrees_with(b))?;
     Ok(given)
+}
+
+/// Fields on the same dimension of a file lie on the same points, so each gets the halo of all.
+fn aligned(needed: Vec<Bounds>, given: &[Given]) -> Vec<Bounds> {
+    let mut bounds = needed.clone();
+    for (own, other, axis) in itertools::iproduct!(given, given, 0..3) {
+        let dimension = &own.extent.dimensions[axis];
+        if dimension.is_some() && *dimension == other.extent.dimensions[axis] {
+            let own = &mut bounds[own.parameter];
+            *own = own.with_range(axis, own.hull(needed[other.parameter]).range(axis));
+        }
+    }
+    bounds
 }
 
 /// For each parameter, the box around the domain and all that is read or written.
@@ -159,8 +178,33 @@ fn inferred(module: &Module) -> Vec<Bounds> {
 }
 
 impl Given<'_> {
+    /// Refuses a dimension that is another axis in each, as one of them is then transposed.
+    fn agrees_with(&self, other: &Self) -> Result<()> {
+        let are_planes = self.field.axes().rank().min(other.field.axes().rank()) > 1;
+        for (own, theirs) in itertools::iproduct!(0..3, 0..3).filter(|(a, b)| are_planes && a != b)
+        {
+            if let Some(name) = &self.extent.dimensions[own]
+                && other.extent.dimensions[theirs].as_ref() == Some(name)
+            {
+                let message = format!(
+                    "by its position, the dimension `{name}` is {} in `{}`, but {} in `{}`",
+                    AXIS_NAMES[own],
+                    self.field.name.text,
+                    AXIS_NAMES[theirs],
+                    other.field.name.text,
+                );
+                let advice = "give its coordinate variable the attribute `axis`: X, Y or Z";
+                return Err(Diagnostic::at(other.field.name.place, message).note(advice));
+            }
+        }
+        Ok(())
+    }
+
     /// Where the array lies: on just what is needed or, if it `may_be_wider`, around the domain.
     fn bounds(&self, needed: Bounds, domain: Point, may_be_wider: bool) -> Result<Bounds> {
+        if let Some(stated) = self.extent.bounds.filter(|stated| stated.includes(needed)) {
+            return Ok(stated);
+        }
         self.field.axes().iter().try_fold(needed, |bounds, axis| {
             let (size, extra) = (self.size[axis], self.size[axis] - domain[axis]);
             let centred = bounds.with_range(axis, -extra / 2..domain[axis] + extra / 2);

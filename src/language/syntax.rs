@@ -6,7 +6,7 @@ use halocline_dialects::{
     ir::Comparison,
 };
 
-use super::program::{Number, Order, Pin, Role};
+use super::program::{Boundary, Number, Order, Pin, Role};
 
 /// The argument for an `out` field that the caller has no use for.
 pub const UNUSED: &str = "_";
@@ -36,7 +36,18 @@ pub struct Function<'s> {
 pub struct Stencil<'s> {
     pub name: Name<'s>,
     pub parameters: Vec<(Role, Declaration<'s>)>,
+    pub boundaries: Vec<BoundaryRule<'s>>,
     pub body: Vec<Statement<'s>>,
+}
+
+/// `boundary periodic i, j for h, u`
+#[derive(Debug)]
+pub struct BoundaryRule<'s> {
+    pub place: Place,
+    pub boundary: Boundary,
+    pub axes: Vec<usize>,
+    /// None stands for all.
+    pub fields: Vec<Name<'s>>,
 }
 
 /// `q[i, j, k, 4]: f32`
@@ -69,6 +80,8 @@ pub enum StatementKind<'s> {
     Var(Declaration<'s>, Option<Expr<'s>>),
     Const(Name<'s>, Expr<'s>),
     Call(Call<'s>),
+    /// Each variable takes the values of the next, and the last those of the first.
+    Rotate(Vec<Name<'s>>),
     If(Expr<'s>, [Vec<Statement<'s>>; 2]),
     While(Expr<'s>, Vec<Statement<'s>>),
     For(Name<'s>, Range<'s>, Vec<Statement<'s>>),
@@ -185,9 +198,10 @@ impl<'s> Statement<'s> {
     pub fn calls(&self) -> Vec<&Call<'s>> {
         match &self.kind {
             StatementKind::Call(call) => vec![call],
-            StatementKind::Assign(..) | StatementKind::Var(..) | StatementKind::Const(..) => {
-                Vec::new()
-            }
+            StatementKind::Assign(..)
+            | StatementKind::Var(..)
+            | StatementKind::Const(..)
+            | StatementKind::Rotate(_) => Vec::new(),
             StatementKind::If(_, sides) => sides.iter().flatten().flat_map(Self::calls).collect(),
             StatementKind::While(_, body)
             | StatementKind::For(_, _, body)
@@ -202,6 +216,7 @@ impl<'s> Statement<'s> {
         };
         match &self.kind {
             StatementKind::Assign(target, ..) => vec![target.name.text],
+            StatementKind::Rotate(names) => names.iter().map(|name| name.text).collect(),
             StatementKind::Var(..) | StatementKind::Const(..) | StatementKind::Call(_) => {
                 Vec::new()
             }

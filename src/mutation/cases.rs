@@ -16,7 +16,10 @@ use super::{
     Log,
     mutate::{self, Random, Text, word},
 };
-use crate::{Program, ReadOptions, Source, case::inputs::Inputs};
+use crate::{
+    Program, ReadOptions, Source,
+    case::{inputs::Inputs, window},
+};
 
 const PROGRAM: &str = "stencil scale(in u, out v, dt: f64, n: i32) { v = u * dt + f64(n) }";
 const SCALARS: &str = r#"{"dt": -0.5e1, "n": 3, "other": [NaN, "inf", true], "x": -Infinity}"#;
@@ -107,7 +110,8 @@ impl Cases {
         log.begin(kind, &bytes);
         overwrite(&self.folder.path().join(file), &bytes);
         let path = self.folder.path().join(kind);
-        Inputs::open(&path)?.read(&self.signature, &[], random.random())?;
+        let windows = window::all(&self.signature);
+        Inputs::open(&path)?.read(&self.signature, &windows, &[], random.random())?;
         log.reach("read");
         Ok(())
     }

@@ -50,19 +50,79 @@ pub fn write_with(path: &Path, fill: impl FnOnce(&mut Draft) -> io::Result<()>) 
     }
 }
 
+/// The same, for a library that opens the file itself: `fill` is given the path of a draft.
+pub fn write_by_path(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    with_draft(path, |draft, path| {
+        fill(draft).map_err(io::Error::other)?;
+        File::open(draft)?.sync_data()?;
+        signals::check()?;
+        fs::rename(draft, path)
+    })
+}
+
+/// Tries what `fill` does with a draft of `path`, and keeps nothing.
+pub fn rehearse<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    with_draft(path, |draft, _| fill(draft).map_err(io::Error::other))
+}
+
+/// Gives `work` the path of a draft, and that of the file which it may replace.
+fn with_draft<T>(path: &Path, work: impl FnOnce(&Path, &Path) -> io::Result<T>) -> Result<T> {
+    let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    if real.metadata().is_ok_and(|found| !found.is_file()) {
+        let message = format!("cannot write {}: it is not a file", path.display());
+        return Err(Diagnostic::new(message));
+    }
+    Workplace::within(parent(&real))
+        .and_then(|workplace| work(&workplace.folder.path().join("new"), &real))
+        .map_err(|why| cannot_write(path, &why))
+}
+
+/// Refuses a path that [`write_with`] will not be able to write.
+pub fn probe_file(path: &Path) -> Result<()> {
+    match path.metadata() {
+        Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
+        _ => rehearse(path, |_| Ok(())),
+    }
+}
+
+/// Refuses a path that [`write_folder`] will not be able to write.
+pub fn probe_folder(folder: &Path) -> Result<()> {
+    let workplace = Workplace::within(nearest_existing(folder));
+    workplace
+        .map(drop)
+        .map_err(|why| cannot_write(folder, &why))
+}
+
+/// Lets `work` end before any signal ends the process.
+pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    let _signals = Postponed::new();
+    work()
+}
+
+/// Fails if the process has been told to end, so that a long draft can be given up.
+pub fn check_signals(path: &Path) -> Result<()> {
+    signals::check().map_err(|why| cannot_write(path, &why))
+}
+
+/// Whether `path` has this extension, and is no folder.
+pub fn is_named(path: &Path, extension: &str) -> bool {
+    path.extension()
+        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
+        && !path.is_dir()
+}
+
 /// Gives a folder all of these files or none. `fill` writes the one of each number.
 pub fn write_folder(
     folder: &Path,
     names: &[String],
-    fill: impl Fn(usize, &mut Draft) -> io::Result<()>,
+    mut fill: impl FnMut(usize, &mut Draft) -> io::Result<()>,
 ) -> Result<()> {
     let mut paths = names.iter().map(|name| folder.join(name));
     if let Some(path) = paths.find(|path| path.is_dir()) {
         return Err(cannot_write(&path, &io::ErrorKind::IsADirectory.into()));
     }
-    let write = || {
-        let existing = folder.ancestors().find(|path| path.exists());
-        let workplace = Workplace::within(existing.unwrap_or(Path::new(".")))?;
+    let mut write = || {
+        let workplace = Workplace::within(nearest_existing(folder))?;
         let [new, old] = ["new", "old"].map(|part| workplace.folder.path().join(part));
         fs::create_dir(&new)?;
         fs::create_dir(&old)?;
@@ -135,6 +195,18 @@ fn parent(path: &Path) -> &Path {
     parent.unwrap_or(Path::new("."))
 }
 
+fn nearest_existing(path: &Path) -> &Path {
+    let existing = path.ancestors().find(|path| path.exists());
+    existing.unwrap_or(Path::new("."))
+}
+
+/// The error for a failed write. One of our own that stopped it is passed on.
 pub fn cannot_write(path: &Path, why: &io::Error) -> Diagnostic {
+    if let Some(own) = why
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref::<Diagnostic>())
+    {
+        return own.clone();
+    }
     Diagnostic::new(format!("cannot write {}: {}", path.display(), why.kind()))
 }

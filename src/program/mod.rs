@@ -1,5 +1,6 @@
 //! A program that is read, compiled and run.
 
+mod arguments;
 mod executable;
 mod part;
 mod probe;
@@ -7,7 +8,7 @@ mod stored;
 mod target;
 mod trim;
 
-use std::{path::PathBuf, rc::Rc};
+use std::rc::Rc;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -28,7 +29,7 @@ pub use self::{executable::Executable, target::Target};
 use crate::{
     ReadOptions, Source,
     array::Array,
-    case::{Case, inputs::Inputs, random},
+    case::{Case, Origin},
     compile::{self, Form},
     emit::{Architectures, GpuArch},
     explain::Explanation,
@@ -43,8 +44,7 @@ use crate::{
 pub struct Program {
     module: Module,
     signature: Signature,
-    inputs: Option<PathBuf>,
-    rounds_inputs: bool,
+    origin: Origin,
     /// The fields that a case folder may lack, whatever the program keeps of them.
     outputs: Vec<String>,
     results: Vec<String>,
@@ -63,6 +63,8 @@ pub(crate) struct Settings {
     pub schedule: Schedule,
     /// For each parameter, how the caller's array lies. Without any, buffers are our own.
     pub layouts: Vec<Option<ArrayLayout>>,
+    /// Whether plans may come from the cache, and go there.
+    pub is_cached: bool,
 }
 
 impl Settings {
@@ -78,6 +80,13 @@ impl Settings {
 impl Program {
     /// Reads a program, and refuses it if it cannot be compiled or would read outside a field.
     pub fn read(source: &Source, options: &ReadOptions) -> Result<Self> {
+        match Self::continued(source, options) {
+            Some(program) => Ok(program),
+            None => Self::read_as_told(source, options),
+        }
+    }
+
+    fn read_as_told(source: &Source, options: &ReadOptions) -> Result<Self> {
         let read::Entry {
             mut module,
             domain_is_default,
@@ -89,8 +98,10 @@ impl Program {
         Ok(Self {
             module,
             signature,
-            inputs: options.inputs.clone(),
-            rounds_inputs: options.precision.is_some(),
+            origin: Origin {
+                inputs: options.inputs.clone(),
+                precision: options.precision,
+            },
             outputs,
             results,
             domain_is_default,
@@ -98,12 +109,12 @@ impl Program {
     }
 
     /// The same program, as `module` rewrites it.
-    fn with_module(&self, mut module: Module) -> Result<Self> {
+    pub(crate) fn with_module(&self, mut module: Module) -> Result<Self> {
         prepare(&mut module)?;
         Ok(Self {
             signature: Signature::of(module.functions()[0])?,
             module,
-            inputs: self.inputs.clone(),
+            origin: self.origin.clone(),
             outputs: self.outputs.clone(),
             results: self.results.clone(),
             ..*self
@@ -113,22 +124,6 @@ impl Program {
     /// The number of points along i, j and k.
     pub fn domain(&self) -> Point {
         self.signature.domain
-    }
-
-    /// Its arguments: those in [`ReadOptions::inputs`], or else random ones, the same every time.
-    pub fn case(&self) -> Result<Case> {
-        require_host_memory(self.case_bytes())?;
-        let arrays = match &self.inputs {
-            Some(inputs) => {
-                Inputs::open(inputs)?.read(&self.signature, &self.outputs, self.rounds_inputs)?
-            }
-            None => random::arrays(&self.module, &self.signature)?,
-        };
-        Ok(Case {
-            signature: self.signature.clone(),
-            arrays,
-            results: self.results.clone(),
-        })
     }
 
     fn case_bytes(&self) -> u128 {
@@ -149,7 +144,11 @@ impl Program {
     ///
     /// The result is kept in the user's cache folder, or in `$HALOCLINE_CACHE` unless that is `off`.
     pub fn compile(&self, target: Target) -> Result<Executable> {
-        let compiled = self.compile_tuned(target.open()?, &Settings::default());
+        let settings = Settings {
+            is_cached: true,
+            ..Settings::default()
+        };
+        let compiled = self.compile_tuned(target.open()?, &settings);
         compiled.map(|(executable, _)| executable)
     }
 
@@ -305,6 +304,10 @@ impl Program {
     /// Sets the name that its plans and their kernels bear.
     pub(crate) fn rename(&mut self, name: &str) {
         name.clone_into(&mut self.signature.name);
+    }
+
+    pub(crate) fn module(&self) -> &Module {
+        &self.module
     }
 
     pub(crate) fn signature(&self) -> &Signature {

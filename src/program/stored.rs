@@ -11,6 +11,7 @@ use crate::{
     Source,
     cache::{self, Key, Plans},
     emit,
+    plan::Plan,
     runtime::Device,
     schedule::Schedule,
 };
@@ -23,48 +24,64 @@ impl Program {
         device: Option<Rc<Device>>,
         settings: &Settings,
     ) -> Result<(Executable, Option<PathBuf>)> {
-        let is_open = settings.pipeline.is_none() && settings.schedule.stages.is_empty();
-        let path = device
-            .as_ref()
-            .filter(|_| is_open)
-            .and_then(|device| self.tuned_path(device, settings));
-        let tuned = path.and_then(|path| {
-            let schedule = Schedule::read(&Source::read(&path).ok()?).ok()?;
-            let settings = Settings {
-                schedule,
-                ..settings.clone()
+        let compile = |settings: &Settings| {
+            let Some(device) = device.clone() else {
+                return self.compile_for(None, settings);
             };
-            Some((
-                self.compile_cached(device.clone(), &settings).ok()?,
-                Some(path),
-            ))
-        });
-        tuned.map_or_else(|| Ok((self.compile_cached(device, settings)?, None)), Ok)
+            let plan = Box::new(self.cached_plan(&device, settings)?);
+            Ok(Executable {
+                signature: self.signature.clone(),
+                engine: Engine::Compiled(device, plan),
+            })
+        };
+        let tuned = device
+            .as_ref()
+            .and_then(|device| self.tuned(device, settings, false));
+        let tuned = tuned.and_then(|(settings, path)| Some((compile(&settings).ok()?, Some(path))));
+        tuned.map_or_else(|| Ok((compile(settings)?, None)), Ok)
+    }
+
+    /// `settings` with the schedule that `tune` has saved for single runs or for steps, if they leave
+    /// room for one, and its path.
+    pub(crate) fn tuned(
+        &self,
+        device: &Device,
+        settings: &Settings,
+        for_steps: bool,
+    ) -> Option<(Settings, PathBuf)> {
+        let is_open = settings.pipeline.is_none() && settings.schedule.is_empty();
+        let path = self
+            .tuned_path(device, settings, for_steps)
+            .filter(|_| is_open)?;
+        let schedule = Schedule::read(&Source::read(&path).ok()?).ok()?;
+        let settings = Settings {
+            schedule,
+            ..settings.clone()
+        };
+        Some((settings, path))
     }
 
     /// Where `tune` saves its schedule for later runs; nowhere, if the cache is off.
-    pub(crate) fn tuned_path(&self, device: &Device, settings: &Settings) -> Option<PathBuf> {
+    pub(crate) fn tuned_path(
+        &self,
+        device: &Device,
+        settings: &Settings,
+        for_steps: bool,
+    ) -> Option<PathBuf> {
         let key = self.key(settings.fast_math, device.name());
-        Some(cache::folder("schedules")?.join(format!("{key}.toml")))
+        let kind = if for_steps { ".steps" } else { "" };
+        Some(cache::folder("schedules")?.join(format!("{key}{kind}.toml")))
     }
 
-    /// Compiles as [`Self::compile_for`] does, unless the cache has the plan.
-    fn compile_cached(
-        &self,
-        device: Option<Rc<Device>>,
-        settings: &Settings,
-    ) -> Result<Executable> {
-        if let Some(device) = &device
-            && let Some(plans) = Plans::open()
-            && let Some(key) = self.plan_key(device, settings)
+    /// Its plan, from the cache if that has it.
+    pub(crate) fn cached_plan(&self, device: &Device, settings: &Settings) -> Result<Plan> {
+        match self
+            .plan_key(device, settings)
+            .and_then(|key| Some((Plans::open()?, key)))
         {
-            let plan = plans.get_or(key, || self.plan(device, settings))?;
-            return Ok(Executable {
-                signature: self.signature.clone(),
-                engine: Engine::Compiled(device.clone(), Box::new(plan)),
-            });
+            Some((plans, key)) => plans.get_or(key, || self.plan(device, settings)),
+            None => self.plan(device, settings),
         }
-        self.compile_for(device, settings)
     }
 
     /// What a tuned schedule belongs to: the program with its domain, its precision and the names
@@ -75,7 +92,8 @@ impl Program {
         Key::of(&(module, &self.signature, stages, fast_math, device))
     }
 
-    /// All that a plan depends on but the build. There is none if the passes may depend on more.
+    /// All that a plan depends on but the build. There is none if the passes may depend on more,
+    /// or if it is not to be cached.
     fn plan_key(&self, device: &Device, settings: &Settings) -> Option<Key> {
         // In full, so that a new setting cannot be forgotten here.
         let Settings {
@@ -84,7 +102,9 @@ impl Program {
             arch,
             schedule,
             layouts,
+            is_cached,
         } = settings;
+        is_cached.then_some(())?;
         let passes = match pipeline {
             Some(pipeline) => Some(pipeline.fingerprint()?),
             None => None,

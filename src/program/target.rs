@@ -58,6 +58,18 @@ impl Target {
         Ok(Some(Rc::new(device)))
     }
 
+    /// The number of the GPU whose turn it is, when so many processes have each taken one.
+    pub(crate) fn device_after(self, others: usize) -> Option<usize> {
+        let targets = Self::COMPILED.into_iter().filter(|each| each.is_gpu());
+        targets
+            .filter(|&each| self == each || self == Self::Auto)
+            .find_map(|target| {
+                let mut devices = target.devices().ok()?;
+                devices.retain(|device| device.obstacle.is_none() && !device.is_software());
+                Some(devices[others.checked_rem(devices.len())?].number)
+            })
+    }
+
     /// Its devices, the one that it takes by default first.
     pub(crate) fn devices(self) -> Result<Vec<Listed>> {
         match self {

@@ -35,7 +35,8 @@ pub struct ReadOptions {
     pub domain: Option<Point>,
     /// `F32` or `F64`: the type of every float in MLIR, and of `real` in a `.stencil` program.
     pub precision: Option<Scalar>,
-    /// The case folder or the `.npz` file to run on. A `.stencil` program fits its domain and halos to those arrays.
+    /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain and
+    /// halos to those arrays. A NetCDF file that the program wrote also tells the domain and precision.
     pub inputs: Option<PathBuf>,
 }
 
@@ -116,8 +117,8 @@ pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
 }
 
 fn translate(source: &Source, options: &ReadOptions) -> Result<Entry> {
-    let shape = |name: &str| match &options.inputs {
-        Some(inputs) => Inputs::open(inputs)?.shape(name),
+    let shape = |name: &str, axes, data_rank| match &options.inputs {
+        Some(inputs) => Inputs::open(inputs)?.extent(name, axes, data_rank, options.domain),
         None => Ok(None),
     };
     let entry = language::translate(source, options, &shape)?;

@@ -12,6 +12,9 @@ use crate::plan::{ALIGNMENT, Code, Extent, Launch, Plan};
 /// More shares than threads, so that a core that falls behind holds up little.
 const SHARES_PER_THREAD: u64 = 4;
 
+/// Fewer take about as long on one thread as waking the others does.
+const FEW_POINTS: i64 = 1 << 14;
+
 type Kernel = unsafe extern "C" fn(begin: u64, end: u64, arguments: *const u64);
 
 /// The host's processor.
@@ -153,10 +156,9 @@ impl Backend for Cpu {
         buffer.address()
     }
 
-    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
-        let mut buffer = self.allocate(bytes)?;
+    fn overwrite(&self, buffer: &mut Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()> {
         fill(buffer.bytes_mut());
-        Ok(buffer)
+        Ok(())
     }
 
     fn download(&self, buffer: &Buffer, read: impl FnOnce(&[u8])) -> Result<()> {
@@ -179,6 +181,22 @@ impl Backend for Cpu {
     unsafe fn launch(&self, kernels: &Kernels, launch: &Launch, words: &[u64]) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { kernels.launch(launch, words, rayon::current_num_threads()) }
+    }
+
+    unsafe fn launch_on(
+        &self,
+        points: i64,
+        kernels: &Kernels,
+        launch: &Launch,
+        words: &[u64],
+    ) -> Result<()> {
+        let threads = if points < FEW_POINTS {
+            1
+        } else {
+            rayon::current_num_threads()
+        };
+        // SAFETY: the caller's promise.
+        unsafe { kernels.launch(launch, words, threads) }
     }
 
     fn record(&self, _: impl FnOnce() -> Result<()>) -> Result<Option<Infallible>> {

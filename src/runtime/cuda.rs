@@ -86,13 +86,12 @@ impl Backend for Cuda {
         buffer.device_ptr(&self.stream).0
     }
 
-    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self::Buffer> {
-        let (mut buffer, mut staged) = (self.allocate(bytes)?, staging(bytes)?);
+    fn overwrite(&self, buffer: &mut Self::Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        let mut staged = staging(buffer.len())?;
         fill(&mut staged);
-        let copied = self.stream.memcpy_htod(&staged, &mut buffer);
+        let copied = self.stream.memcpy_htod(&staged, buffer);
         copied.map_err(failed("copy to the GPU"))?;
-        self.synchronize()?;
-        Ok(buffer)
+        self.synchronize()
     }
 
     fn download(&self, buffer: &Self::Buffer, read: impl FnOnce(&[u8])) -> Result<()> {

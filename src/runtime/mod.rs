@@ -6,8 +6,10 @@ mod guarded;
 mod instance;
 mod jit;
 mod listing;
-mod repack;
+pub(crate) mod repack;
 mod vulkan;
+
+use std::time::Duration;
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::pipeline::Machine;
@@ -21,6 +23,8 @@ use crate::{
     emit::GpuArch,
     plan::{FORMAT, Launch, Plan},
 };
+
+const WARM_UP: Duration = Duration::from_millis(100);
 
 /// Something that runs plans.
 pub(crate) enum Device {
@@ -51,7 +55,13 @@ pub(crate) trait Backend {
     fn address(&self, buffer: &Self::Buffer) -> u64;
 
     /// A buffer of zeros that `fill` has then changed.
-    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self::Buffer>;
+    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Self::Buffer> {
+        let mut buffer = self.allocate(bytes)?;
+        self.overwrite(&mut buffer, fill).map(|()| buffer)
+    }
+
+    /// Gives a buffer the bytes that `fill` writes. Those that it leaves stay, or become zeros.
+    fn overwrite(&self, buffer: &mut Self::Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()>;
 
     /// Shows what a buffer holds once the work before is done.
     fn download(&self, buffer: &Self::Buffer, read: impl FnOnce(&[u8])) -> Result<()>;
@@ -68,6 +78,21 @@ pub(crate) trait Backend {
     /// `launch` must be of the plan that `kernels` were loaded from, and `words` its arguments,
     /// with the addresses of live buffers of the planned sizes that nothing else is using.
     unsafe fn launch(&self, kernels: &Self::Kernels, launch: &Launch, words: &[u64]) -> Result<()>;
+
+    /// Runs one kernel that has work for so many points.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    unsafe fn launch_on(
+        &self,
+        _points: i64,
+        kernels: &Self::Kernels,
+        launch: &Launch,
+        words: &[u64],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(kernels, launch, words) }
+    }
 
     /// Notes the launches that `work` asks for, and makes none; if the device can do so.
     fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Option<Self::Recording>>;
@@ -95,6 +120,11 @@ pub(crate) trait Clock {
 
     /// Waits for both points, and returns the seconds between them.
     fn seconds(&self, start: &Self::Mark, end: &Self::Mark) -> Result<f64>;
+
+    /// How long it must work before it has its full speed.
+    fn warm_up(&self) -> Duration {
+        WARM_UP
+    }
 
     /// What to compile a copy for, if [`Backend::copy`] is too slow to measure the memory by.
     fn slow_copier(&self) -> Option<Machine> {

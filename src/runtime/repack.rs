@@ -16,7 +16,7 @@ struct Dimension {
 }
 
 /// Lays the elements of a dense array out in a buffer, in which no dimension reaches into another.
-pub(super) fn pad(layout: &Memref, dense: &[u8], padded: &mut [u8]) {
+pub(crate) fn pad(layout: &Memref, dense: &[u8], padded: &mut [u8]) {
     let (mut dimensions, bytes) = (dimensions(layout), layout.element.bytes());
     let (mut from, mut to) = (0, layout.offset as isize * bytes as isize);
     // The buffer is filled from its lowest address up.
@@ -36,7 +36,7 @@ pub(super) fn pad(layout: &Memref, dense: &[u8], padded: &mut [u8]) {
 }
 
 /// Gathers the elements of a buffer in a dense array.
-pub(super) fn unpad(layout: &Memref, padded: &[u8], dense: &mut [u8]) {
+pub(crate) fn unpad(layout: &Memref, padded: &[u8], dense: &mut [u8]) {
     let (mut dimensions, bytes) = (dimensions(layout), layout.element.bytes());
     for each in &mut dimensions {
         (each.from, each.to) = (each.to, each.from);

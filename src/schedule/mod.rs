@@ -6,9 +6,12 @@ use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
     ir::Module,
 };
-use halocline_passes::plan::{
-    keys::{KEYS, Key, Pins, Setting},
-    pin,
+use halocline_passes::{
+    plan::{
+        keys::{KEYS, Key, Pins, Setting},
+        pin,
+    },
+    rewrite::MAX_STEPS,
 };
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -26,6 +29,9 @@ const VERSION: i64 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     version: i64,
+    /// The steps of a simulation that one pass makes. The stages are then those of such a pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temporal_blocking: Option<u64>,
     /// The pins of each stage, by its name.
     #[serde(rename = "stage", default)]
     pub stages: BTreeMap<String, Pins>,
@@ -38,6 +44,7 @@ impl Default for Schedule {
     fn default() -> Self {
         Self {
             version: VERSION,
+            temporal_blocking: None,
             stages: BTreeMap::new(),
             origins: BTreeMap::new(),
         }
@@ -57,6 +64,11 @@ impl Schedule {
             schedule: Self::default(),
         };
         reader.file().map(|()| reader.schedule)
+    }
+
+    /// Whether it pins nothing.
+    pub fn is_empty(&self) -> bool {
+        self.temporal_blocking.is_none() && self.stages.is_empty()
     }
 
     /// Leaves the pins in a module, for its stages to get once they have their names.
@@ -127,11 +139,18 @@ impl Reader<'_> {
             let place = self.place(name.span());
             match (name.get_ref().as_ref(), value.get_ref()) {
                 ("version", _) => {}
+                ("temporal_blocking", steps) => {
+                    let steps = number(steps).filter(|steps| (1..=MAX_STEPS).contains(steps));
+                    let needs = format!("`temporal_blocking` needs a number from 1 to {MAX_STEPS}");
+                    let steps =
+                        steps.ok_or_else(|| Diagnostic::at(self.place(value.span()), needs))?;
+                    self.schedule.temporal_blocking = Some(steps as u64);
+                }
                 ("stage", DeValue::Table(stages)) => self.stage(None, stages)?,
                 ("stage", _) => return Err(outside_a_stage("stage", place)),
                 (other, _) => {
                     let error = outside_a_stage(other, place);
-                    return Err(suggest(error, other, ["stage"]));
+                    return Err(suggest(error, other, ["stage", "temporal_blocking"]));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Finds a faster schedule by timing: first the fusion, then each kernel's threads and blocks.
 
+mod steps;
 mod survey;
 
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ use crate::{
     program::Settings,
     runtime::{Backend, Clock, Device, Loaded},
     schedule::Schedule,
+    simulation::Step,
 };
 
 /// The planner's budgets that are tried beside its own.
@@ -37,10 +39,13 @@ const FINALISTS: usize = 3;
 const MARGIN: f64 = 0.002;
 
 /// What is to be tuned, and for how long.
+#[derive(Clone, Copy)]
 pub(crate) struct Tuner<'t> {
     pub source: &'t Source,
     pub options: &'t ReadOptions,
     pub settings: &'t Settings,
+    /// The steps of a simulation, if what is tuned is a pass of one.
+    pub steps: Option<u64>,
     /// The most tilings to try for one kernel.
     pub breadth: usize,
     /// No trials begin after this.
@@ -74,8 +79,16 @@ struct Search<'t, B: Backend> {
 }
 
 impl Tuner<'_> {
-    /// Searches on `arrays`, one for each parameter of the program.
-    pub fn run(&self, device: &Device, arrays: &[Array]) -> Result<Tuned> {
+    /// Searches on the program's inputs.
+    pub fn run(&self, device: &Device, program: &Program) -> Result<Tuned> {
+        match self.steps {
+            Some(_) => self.run_steps(device, program),
+            None => self.run_on(device, &program.case()?.arrays),
+        }
+    }
+
+    /// Searches on `arrays`, one for each parameter of what is tuned.
+    fn run_on(&self, device: &Device, arrays: &[Array]) -> Result<Tuned> {
         match device {
             Device::Cpu(cpu) => self.search(cpu, device, arrays),
             Device::Cuda(cuda) => self.search(cuda, device, arrays),
@@ -130,7 +143,11 @@ impl Tuner<'_> {
             schedule: schedule.clone(),
             ..self.settings.clone()
         };
-        Ok((Program::read(self.source, self.options)?, settings))
+        let program = Program::read(self.source, self.options)?;
+        let Some(steps) = self.steps.and(schedule.temporal_blocking) else {
+            return Ok((program, settings));
+        };
+        Ok((Step::of(&program, self.steps)?.pass(steps)?, settings))
     }
 
     fn plan(&self, machine: Machine, arch: GpuArch, schedule: &Schedule) -> Result<Plan> {

@@ -58,7 +58,7 @@ pub fn corpus(test: &str) -> Option<PathBuf> {
     setting("HALOCLINE_CORPUS", test)
 }
 
-/// The Python with NumPy and xDSL that `HALOCLINE_PYTHON` names. Without it, `test` is skipped.
+/// The Python with NumPy, xarray and xDSL that `HALOCLINE_PYTHON` names. Without it, `test` is skipped.
 pub fn python(test: &str) -> Option<PathBuf> {
     setting("HALOCLINE_PYTHON", test)
 }

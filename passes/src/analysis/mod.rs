@@ -12,6 +12,7 @@ mod privacy;
 mod signature;
 mod slice;
 mod support;
+mod time_loop;
 mod touches;
 mod traffic;
 
@@ -24,9 +25,10 @@ pub use fields::{Memory, carried, declared_grid, is_carried};
 pub use guards::Guards;
 pub use privacy::{Depth, private_depths};
 pub use signature::{
-    FieldParameter, Parameter, Signature, UNUSED_FIELD, domain_sizes, written_range,
+    FieldParameter, Parameter, Signature, UNUSED_FIELD, domain, domain_sizes, written_range,
 };
 pub use slice::Slice;
 pub use support::check_support;
+pub use time_loop::TimeLoop;
 pub use touches::{TilePart, Touch, tile_parts, touches};
 pub use traffic::compulsory_bytes;

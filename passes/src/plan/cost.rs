@@ -3,18 +3,19 @@
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Region},
-    ir::Value,
+    ir::{Function, Value},
     stencil::{Apply, Stage},
 };
 use indexmap::IndexMap;
 
 use super::{
-    model::{Sketch, Steps},
+    model::{Sketch, Steps, launch_seconds},
     tiling::{Lanes, Tiling},
 };
 use crate::{
     analysis::touches,
     flow::{BodyFlow, Shares, Work, element_bytes},
+    pipeline::Machine,
 };
 
 /// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
@@ -29,6 +30,16 @@ pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
     let steps = Steps::of(&body.flow, &lanes.instances(&body), tiling, bounds);
     let stores = Work::ACCESS * apply.outputs().len() as f64;
     Ok(steps.work * (steps.repeats / tiling.tile.iter().product::<i64>() as f64) + stores)
+}
+
+/// The seconds that the scheduled applies of a function take. Nothing is said of one with a sweep.
+pub fn seconds(machine: Machine, function: Function) -> Option<f64> {
+    let kernel = |stage: Stage| {
+        let (apply, bounds) = (Apply::of(*stage)?, stage.bounds()?);
+        let estimate = sketch(apply, bounds).estimate(machine, Tiling::of(apply).ok()?);
+        Some(launch_seconds(machine) + estimate.seconds)
+    };
+    Stage::all_in(*function).into_iter().map(kernel).sum()
 }
 
 /// The model's view of an apply.

@@ -12,7 +12,7 @@ mod sweeps;
 pub(crate) mod tiling;
 pub mod trials;
 
-pub use cost::work_per_point;
+pub use cost::{seconds, work_per_point};
 pub use sweeps::resident_fields;
 
 pub use crate::flow::Work;

@@ -105,11 +105,11 @@ pub(crate) struct Steps {
 }
 
 impl Estimate {
-    /// A limit to hold the assembler to, if the kernel just fits below it.
+    /// A limit to hold the assembler to, if the kernel just fits below it. A team's need is too
+    /// hard to foresee, and a spill in its loop is dear.
     pub fn register_cap(&self) -> Option<i64> {
         let cap = REGISTER_CAP as f64;
-        (0.9 * cap..=cap)
-            .contains(&self.registers)
+        (!self.tiling.is_shared && (0.9 * cap..=cap).contains(&self.registers))
             .then_some(REGISTER_CAP)
     }
 }

@@ -71,6 +71,12 @@ impl Trials {
                     (PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));
+            if on_gpu && sketch.outgrows_cache() {
+                // Threads of one point may be quick enough to find the last level in the cache.
+                let point = [(TILE, [1; 3]), (MARCH, [1; 3]), (ORDER, ORDERS[0])];
+                let point = point.map(|(key, sizes)| (key, numbers(sizes)));
+                trials.threads.insert(0, pins(point));
+            }
             let caps = REGISTER_CAPS
                 .into_iter()
                 .filter(|_| machine == Machine::Cuda);

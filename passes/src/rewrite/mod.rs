@@ -1,28 +1,36 @@
 //! Rewrites within the stencil level, one pass a file.
 
-pub mod canonicalize;
-pub mod combine_to_ifelse;
-pub mod domain_split;
-pub mod fast_math;
-pub mod fusion;
-pub mod hoist_reads;
-pub mod inlining;
-pub mod peeling;
-pub mod permute_axes;
-pub mod pin_fields;
-pub mod raise;
-pub mod shape_inference;
-pub mod shape_overlap;
-pub mod storage_materialization;
-pub mod unrolling;
+pub(crate) mod canonicalize;
+pub(crate) mod combine_to_ifelse;
+pub(crate) mod domain_split;
+pub(crate) mod fast_math;
+pub(crate) mod forward_stores;
+pub(crate) mod fusion;
+pub(crate) mod hoist_reads;
+pub(crate) mod inlining;
+pub(crate) mod peeling;
+pub mod periodic;
+pub(crate) mod permute_axes;
+pub(crate) mod pin_fields;
+pub(crate) mod raise;
+pub(crate) mod shape_inference;
+pub(crate) mod shape_overlap;
+pub(crate) mod storage_materialization;
+pub(crate) mod unroll_time;
+pub(crate) mod unrolling;
 
 use halocline_dialects::{
     ir::{Op, Rewriter, Value},
     stencil::Stage,
 };
 
+pub use self::{
+    forward_stores::certain_pieces, hoist_reads::hoist_all, shape_inference::infer as infer_shapes,
+    unroll_time::MAX_STEPS,
+};
+
 /// Makes the users of `old` use `new`, whose bounds may differ.
-fn forward<'a>(rewriter: &Rewriter<'a>, old: Value<'a>, new: Value<'a>) {
+pub fn forward<'a>(rewriter: &Rewriter<'a>, old: Value<'a>, new: Value<'a>) {
     rewriter.replace_uses(old, new);
     for reader in new.users().into_iter().filter_map(Stage::of) {
         reader.refresh_types(rewriter);

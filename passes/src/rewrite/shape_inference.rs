@@ -42,7 +42,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 /// Infers the shapes in one function. Temps that nothing needs get unknown bounds.
-fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let demand = Demand::of(function);
     check_halos(function, &demand)?;
     let ops = Stage::skeleton(*function).into_iter();

@@ -2,6 +2,7 @@
 
 mod chart;
 mod report;
+mod steps;
 
 use std::{
     path::{Path, PathBuf},
@@ -21,11 +22,13 @@ use self::report::{FORMAT, Measurement, Report};
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Layout, Reading},
-    deliver, read_program,
+    deliver, join_ranks, read_program,
+    stepping::Stepping,
     tune::Searching,
 };
 use crate::{
-    Program, ReadOptions, Source, bench, program::Settings, runtime::Device, schedule::Schedule,
+    Program, ReadOptions, Source, bench, mpi::World, program::Settings, runtime::Device,
+    schedule::Schedule,
 };
 
 /// Time programs, and check the results of the timed runs
@@ -45,6 +48,8 @@ pub struct Bench {
     tune: bool,
     #[command(flatten)]
     searching: Searching,
+    #[command(flatten)]
+    stepping: Stepping,
     /// Print a list of JSON objects, not a table
     #[arg(long)]
     json: bool,
@@ -52,7 +57,7 @@ pub struct Bench {
     #[arg(long, value_name = "PATH")]
     svg: Option<PathBuf>,
     /// How the fields lie in memory
-    #[arg(long, default_value = "padded")]
+    #[arg(long, default_value = "padded", conflicts_with = "steps")]
     layout: Layout,
     #[command(flatten)]
     reading: Reading,
@@ -79,7 +84,17 @@ struct Rig {
     /// The interpreter has none.
     device: Option<Rc<Device>>,
     name: String,
+    /// Of all ranks together.
     bytes_per_second: f64,
+    world: World,
+}
+
+/// What has become of one program under one variant.
+struct Timing {
+    seconds: f64,
+    compile_seconds: f64,
+    steps_per_pass: Option<u64>,
+    verdict: Result<()>,
 }
 
 impl Bench {
@@ -89,10 +104,19 @@ impl Bench {
             let reason = "`--json` and `--svg -` cannot share standard output";
             return Err(Failure::usage(Diagnostic::new(reason)));
         }
+        let world = match self.stepping.steps {
+            Some(_) => join_ranks(&self.files.iter().collect_vec())?,
+            None => World::ALONE,
+        };
+        if self.tune && world.size > 1 {
+            return Err(Failure::usage(Diagnostic::new(
+                "only a single rank can tune",
+            )));
+        }
         let variants = self.variants(registry)?;
         // All are read first, so that a mistake in the last does not waste the timing of the others.
         let subjects: Vec<_> = self.files.iter().map(|f| self.read(f)).try_collect()?;
-        let rig = Rig::new(self.compiling.device()?)?;
+        let rig = Rig::new(self.compiling.device_for(world)?, world)?;
         let (mut programs, mut errors) = (Vec::new(), Vec::new());
         for subject in &subjects {
             let mut variants = variants.clone();
@@ -102,8 +126,12 @@ impl Bench {
             if self.tune {
                 let (first, options) = (&mut variants[0], self.options());
                 let read = (&subject.source, &options, &subject.program);
-                let tuned =
-                    (self.searching).search(read, &first.settings, rig.device.as_deref())?;
+                let tuned = (self.searching).search(
+                    read,
+                    self.stepping.steps,
+                    &first.settings,
+                    rig.device.as_deref(),
+                )?;
                 first.settings.schedule = tuned.best.schedule;
             }
             let measured = self.measure(subject, &rig, &variants, &mut errors);
@@ -130,7 +158,7 @@ impl Bench {
 
     /// What the shared options ask for, and then each `--compare`.
     fn variants(&self, registry: &Registry) -> Outcome<Vec<Variant>> {
-        let settings = self.compiling.settings(registry)?;
+        let settings = self.stepping.pinning(self.compiling.settings(registry)?);
         let name = settings.pipeline.as_ref().map_or("default", |_| "given");
         let name = if self.tune { "tuned" } else { name }.to_owned();
         let mut variants = vec![Variant { name, settings }];
@@ -181,25 +209,31 @@ impl Bench {
             1 => error,
             _ => error.note(format!("under the pipeline `{}`", variant.name)),
         };
-        program.require_memory(rig.device.as_deref(), true)?;
-        let compile = |variant: &Variant| {
-            let start = Instant::now();
-            let executable = program.compile_for(rig.device.clone(), &variant.settings);
-            let executable = executable.map_err(|error| blame(error, variant))?;
-            Result::Ok((executable, start.elapsed().as_secs_f64()))
+        let (timings, bytes) = match self.stepping.steps {
+            None => (
+                time_runs(program, rig, variants, blame)?,
+                program.compulsory_bytes()?,
+            ),
+            Some(_) => {
+                let step = self.stepping.step(program)?;
+                let time = |each: &Variant| {
+                    steps::time(&step, rig, &each.settings).map_err(|error| blame(error, each))
+                };
+                (
+                    variants.iter().map(time).try_collect()?,
+                    step.pass(1)?.compulsory_bytes()?,
+                )
+            }
         };
-        let compiled: Vec<_> = variants.iter().map(compile).try_collect()?;
-        let (inputs, bytes) = (program.case()?, program.compulsory_bytes()?);
-        let expected = program.reference(inputs.clone());
-        let cases = std::iter::repeat_n(inputs, variants.len());
         let stem = Path::new(&source.name).file_stem().unwrap_or_default();
         let mut measurements = Vec::new();
-        for (variant, (executable, compile_seconds), mut results) in
-            itertools::izip!(variants, compiled, cases)
-        {
-            let seconds = executable.time(&mut results)?;
-            let verdict = (expected.as_ref().map_err(Clone::clone))
-                .and_then(|expected| results.check(expected, variant.settings.fast_math));
+        for (variant, timing) in variants.iter().zip(timings) {
+            let Timing {
+                seconds,
+                compile_seconds,
+                steps_per_pass,
+                verdict,
+            } = timing;
             measurements.push(Measurement {
                 format: FORMAT,
                 program: stem.to_string_lossy().into_owned(),
@@ -210,6 +244,9 @@ impl Bench {
                 dtype: dtype(program.signature()),
                 math: self.compiling.math,
                 layout: self.layout,
+                steps: self.stepping.steps,
+                steps_per_pass,
+                ranks: rig.world.size,
                 microseconds: seconds * 1e6,
                 floor_microseconds: bytes as f64 / rig.bytes_per_second * 1e6,
                 bytes,
@@ -226,13 +263,46 @@ impl Bench {
     }
 }
 
+/// Times a single run under each variant. The interpreter runs once for all of them.
+fn time_runs(
+    program: &Program,
+    rig: &Rig,
+    variants: &[Variant],
+    blame: impl Fn(Diagnostic, &Variant) -> Diagnostic,
+) -> Result<Vec<Timing>> {
+    program.require_memory(rig.device.as_deref(), true)?;
+    let compile = |variant: &Variant| {
+        let start = Instant::now();
+        let executable = program.compile_for(rig.device.clone(), &variant.settings);
+        let executable = executable.map_err(|error| blame(error, variant))?;
+        Result::Ok((executable, start.elapsed().as_secs_f64()))
+    };
+    let compiled: Vec<_> = variants.iter().map(compile).try_collect()?;
+    let inputs = program.case()?;
+    let expected = program.reference(inputs.clone());
+    let cases = std::iter::repeat_n(inputs, variants.len());
+    let all = itertools::izip!(variants, compiled, cases);
+    all.map(|(variant, (executable, compile_seconds), mut results)| {
+        Ok(Timing {
+            seconds: executable.time(&mut results)?,
+            compile_seconds,
+            steps_per_pass: None,
+            verdict: (expected.as_ref().map_err(Clone::clone))
+                .and_then(|expected| results.check(expected, variant.settings.fast_math)),
+        })
+    })
+    .collect()
+}
+
 impl Rig {
-    fn new(device: Option<Rc<Device>>) -> Result<Self> {
+    fn new(device: Option<Rc<Device>>, world: World) -> Result<Self> {
         let memory = device.clone().unwrap_or_else(|| Rc::new(Device::cpu()));
+        let rates = world.all_gather(&[bench::copy_bandwidth(&memory)?])?;
         Ok(Self {
             device,
             name: memory.name().to_owned(),
-            bytes_per_second: bench::copy_bandwidth(&memory)?,
+            bytes_per_second: rates.concat().iter().sum(),
+            world,
         })
     }
 }

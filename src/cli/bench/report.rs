@@ -21,6 +21,9 @@ pub struct Measurement {
     pub dtype: Scalar,
     pub math: Math,
     pub layout: Layout,
+    pub steps: Option<u64>,
+    pub steps_per_pass: Option<u64>,
+    pub ranks: usize,
     pub microseconds: f64,
     pub floor_microseconds: f64,
     pub bytes: u64,
@@ -98,6 +101,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("pipeline", each.pipeline.clone()),
         ("domain", each.domain.iter().join("x")),
         ("dtype", each.dtype.to_string()),
+        ("steps/pass", each.steps_per_pass.unwrap_or(1).to_string()),
         ("time/us", format!("{:.1}", each.microseconds)),
         ("relative", format!("{relative:.2}")),
         ("GB/s", format!("{:.1}", each.gigabytes_per_second)),
@@ -107,6 +111,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("check", verdict.to_owned()),
     ];
     cells.retain(|(title, _)| compares || !["pipeline", "relative"].contains(title));
+    cells.retain(|&(title, _)| each.steps.is_some() || title != "steps/pass");
     cells
 }
 

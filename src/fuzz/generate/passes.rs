@@ -21,6 +21,8 @@ const REWRITES: &[&str] = &[
     "stencil-combine-to-ifelse",
     "stencil-combine-to-ifelse{internal-only}",
     "stencil-hoist-reads",
+    "stencil-temporal-blocking",
+    "stencil-temporal-blocking{steps=3}",
     "stencil-simplify",
     "stencil-simplify",
     "stencil-simplify",

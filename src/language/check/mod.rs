@@ -7,6 +7,7 @@ mod expression;
 mod range;
 mod statement;
 mod stencil;
+mod time;
 mod types;
 mod unread;
 
@@ -20,7 +21,7 @@ use itertools::{Itertools, chain};
 
 use self::{range::Slope, types::Typed};
 use super::{
-    program::{Access, Order, Program, Role, Variable},
+    program::{Access, Boundary, Order, Program, Role, Variable},
     suggest,
     syntax::{Declaration, File, Function, Name, Statement, Stencil, axis_named},
 };
@@ -125,7 +126,9 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
     for (role, declaration) in &stencil.parameters {
         checker.declare(declaration, *role, real)?;
     }
+    checker.boundaries(&stencil.boundaries)?;
     checker.body(stencil)?;
+    checker.check_boundaries()?;
     checker
         .called
         .into_values()
@@ -227,6 +230,7 @@ impl<'f> Checker<'f> {
             element,
             axes: self.axes,
             data: Vec::new(),
+            boundaries: [Boundary::Fixed; 3],
         });
         self.program.variables.len() - 1
     }

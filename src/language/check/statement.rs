@@ -128,6 +128,7 @@ impl<'f> Checker<'f> {
             StatementKind::Call(call) => self
                 .call_stencil(call, &statement.pins)
                 .map(|()| Vec::new()),
+            StatementKind::Rotate(names) => self.rotate(names, place),
             StatementKind::If(condition, [then, otherwise]) => {
                 let condition = self.expression(condition)?.condition()?.expr;
                 if let Some(truth) = condition.as_whole() {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::language::{
     MAX_CALLS_SHOWN,
-    program::{self, Access, ExprKind, Order, Pin, Role, Statement, Variable},
+    program::{self, Access, Boundary, ExprKind, Order, Pin, Role, Statement, Variable},
     suggest,
     syntax::{self, Call, Declaration, Expr, Name, Stencil},
 };
@@ -83,6 +83,10 @@ impl<'f> Checker<'f> {
             let rule =
                 "a stencil cannot be called in a run-time `if`, a `while`, a sweep or a function";
             return Err(refuse(rule).note("a `fn` can, since it works at one point"));
+        }
+        if let Some(rule) = callee.boundaries.first() {
+            return Err(refuse("a stencil that has boundaries cannot be called")
+                .note_at(rule.place, "move this to the stencil that calls it"));
         }
         if text == self.program.name || self.callees.contains(&text) {
             return Err(refuse(&format!(
@@ -185,16 +189,17 @@ impl<'f> Checker<'f> {
     }
 
     /// What an access leaves of its variable: the data dimensions that it has no index for.
-    fn shape(&self, access: &Access) -> Variable {
+    pub(super) fn shape(&self, access: &Access) -> Variable {
         let mut variable = self.program.variables[access.variable].clone();
         variable.data.drain(..access.data.len());
         variable
     }
 
-    fn local_like(&mut self, parameter: &Variable) -> usize {
+    pub(super) fn local_like(&mut self, parameter: &Variable) -> usize {
         let role = Role::Local;
         self.program.variables.push(Variable {
             role,
+            boundaries: [Boundary::Fixed; 3],
             ..parameter.clone()
         });
         self.program.variables.len() - 1
@@ -283,12 +288,12 @@ impl<'f> Checker<'f> {
     }
 }
 
-fn is_like(one: &Variable, other: &Variable) -> bool {
+pub(super) fn is_like(one: &Variable, other: &Variable) -> bool {
     (one.element, one.axes, &one.data) == (other.element, other.axes, &other.data)
 }
 
 /// `[i, j, 5]: f64`
-fn form(variable: &Variable) -> String {
+pub(super) fn form(variable: &Variable) -> String {
     let axes = variable
         .axes
         .iter()

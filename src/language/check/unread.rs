@@ -69,6 +69,7 @@ impl<'s> Uses<'s> {
                     value.iter().for_each(|value| self.expression(value));
                 }
                 StatementKind::Const(_, value) => self.expression(value),
+                StatementKind::Rotate(names) => self.live.extend(names.iter().map(|n| n.text)),
                 StatementKind::Call(call) => {
                     for (value, target) in self.file.arguments(call) {
                         match target {

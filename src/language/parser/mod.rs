@@ -1,5 +1,6 @@
 //! Tokens to syntax, by recursive descent. `docs/language.md` has the grammar.
 
+mod boundary;
 mod expression;
 mod pin;
 mod statement;
@@ -92,10 +93,15 @@ impl<'s> Parser<'s> {
     fn stencil(&mut self) -> Result<Stencil<'s>> {
         let name = self.name()?;
         self.expect("(")?;
+        let parameters = self.list(")", Self::parameter)?;
+        self.expect("{")?;
+        let (boundaries, body) = (self.boundaries()?, self.nested(Self::statements)?);
+        self.expect("}")?;
         Ok(Stencil {
             name,
-            parameters: self.list(")", Self::parameter)?,
-            body: self.block()?,
+            parameters,
+            boundaries,
+            body,
         })
     }
 
@@ -160,6 +166,15 @@ impl<'s> Parser<'s> {
             if !self.eat(",") && !self.sees(close) {
                 return Err(self.expected(&format!("`,` or `{close}`")));
             }
+        }
+        Ok(items)
+    }
+
+    /// One or more items between commas.
+    fn several<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",") {
+            items.push(item(self)?);
         }
         Ok(items)
     }

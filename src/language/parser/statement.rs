@@ -18,8 +18,8 @@ const ASSIGNMENTS: [(&str, Option<Operator>); 5] = [
     ("/=", Some(Operator::Divide)),
 ];
 
-const OPENERS: [&str; 8] = [
-    "at", "forward", "backward", "if", "while", "for", "var", "const",
+const OPENERS: [&str; 10] = [
+    "at", "forward", "backward", "if", "while", "for", "var", "const", "rotate", "boundary",
 ];
 
 impl<'s> Parser<'s> {
@@ -71,6 +71,11 @@ impl<'s> Parser<'s> {
                 "const" => {
                     let (name, value) = self.constant()?;
                     StatementKind::Const(name, value)
+                }
+                "rotate" => StatementKind::Rotate(self.several(Self::name)?),
+                "boundary" => {
+                    let rule = "`boundary` stands at the start of a stencil, before its statements";
+                    return Err(Diagnostic::at(first.place, rule));
                 }
                 "forward" => self.region(Some(Order::Forward))?,
                 "backward" => self.region(Some(Order::Backward))?,

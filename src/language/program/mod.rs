@@ -36,6 +36,18 @@ pub struct Variable {
     pub axes: Axes,
     /// The sizes of its data dimensions.
     pub data: Vec<i64>,
+    /// What a field is beyond the domain, along each axis.
+    pub boundaries: [Boundary; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// Whatever its halo holds.
+    Fixed,
+    /// What it is at the far side.
+    Periodic,
+    /// What it is at the nearest point.
+    ZeroGradient,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use halocline_dialects::{
     diagnostic::Place,
-    geometry::{Bounds, FAR},
+    geometry::{Axes, Bounds, FAR},
     ir::Scalar,
 };
 use itertools::{Itertools, chain};
 
 use super::{
-    Access, Expr, ExprKind, Number, Program, Role, Slot, Statement, Step, Subscript, VERTICAL,
-    Variable,
+    Access, Boundary, Expr, ExprKind, Number, Program, Role, Slot, Statement, Step, Subscript,
+    VERTICAL, Variable,
 };
 
 impl Role {
@@ -29,6 +29,12 @@ impl Role {
 }
 
 impl Variable {
+    /// Those of its axes along which it has this boundary.
+    pub fn axes_with(&self, boundary: Boundary) -> Axes {
+        let has_it = |&axis: &usize| self.boundaries[axis] == boundary;
+        self.axes.iter().filter(has_it).collect()
+    }
+
     /// The data indices of one of its components, of which the last changes fastest.
     pub fn indices(&self, mut component: i64) -> Vec<i64> {
         let mut indices = self.data.clone();

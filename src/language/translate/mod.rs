@@ -5,6 +5,7 @@
 
 mod apply;
 mod arithmetic;
+mod boundary;
 mod columns;
 mod point;
 mod split;
@@ -80,6 +81,7 @@ pub fn translate(mut program: Program) -> Result<Module> {
 /// Refuses a read of a point that was never defined, then erases what only served to find one,
 /// and every other temp that nothing reads.
 pub fn finish(module: &mut Module) -> Result<()> {
+    boundary::settle(module)?;
     module.edit(|root, rewriter| {
         let function = Function::all_in(root)[0];
         check_definitions(&Demand::of(function))?;

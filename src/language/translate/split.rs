@@ -12,7 +12,8 @@ use halocline_dialects::{
 use itertools::{chain, iproduct};
 
 use crate::language::program::{
-    Access, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL, Variable,
+    Access, Boundary, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL,
+    Variable,
 };
 
 /// Steps that are atomic, and together mean the same as `step`.
@@ -147,6 +148,7 @@ impl Splitter<'_> {
             element,
             axes,
             data: Vec::new(),
+            boundaries: [Boundary::Fixed; 3],
         });
         pieces.push(Statement::Assign(access.clone(), value.clone()));
         Expr::new(element, ExprKind::Read(access))

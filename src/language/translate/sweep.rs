@@ -78,7 +78,8 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
             .hull()
             .is_some_and(|hull| !Region::from(hull).without(written).is_empty());
         let temp = if has_gaps {
-            values.padded(slot, end)
+            let padded = values.padded(slot, end);
+            values.extended(slot, padded, end)
         } else {
             values.visible(slot, end)
         };
@@ -125,6 +126,7 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
         let (user, inputs) = (**sweep, sweep.inputs().len());
         if let Some(state) = slots.iter().position(|&state| state == slot) {
             let (operand, contents) = (inputs + state, values.contents(slot, end.before(user)));
+            let contents = values.extended(slot, contents, end.before(user));
             values.rewriter.replace_use(Use { user, operand }, contents);
         }
     }

@@ -9,6 +9,7 @@ use halocline_dialects::{
 use halocline_passes::plan::{keep::NAME, pin::check_scope};
 use indexmap::IndexMap;
 
+use super::boundary;
 use crate::language::program::{Pin, Program, Role, Slot};
 
 /// A temp that is defined only below this coordinate is defined nowhere.
@@ -30,6 +31,8 @@ struct History<'a> {
     contents: Option<Value<'a>>,
     /// Each assignment and its points.
     layers: Vec<(Value<'a>, Bounds)>,
+    /// What was last read of it, without its boundaries and with them.
+    extended: Option<[Value<'a>; 2]>,
 }
 
 impl<'a, 'p> Values<'a, 'p> {
@@ -80,6 +83,25 @@ impl<'a, 'p> Values<'a, 'p> {
 
     /// The temp that the program reads. An `out` field has only what was assigned to it.
     pub fn visible(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let bare = self.bare(slot, before);
+        let known = self.histories[&slot]
+            .extended
+            .filter(|each| each[0] == bare);
+        let extended = known.map_or_else(|| self.extended(slot, bare, before), |each| each[1]);
+        self.histories[&slot].extended = Some([bare, extended]);
+        extended
+    }
+
+    /// A temp of a slot, which goes on beyond the domain as the boundaries of its variable say.
+    pub fn extended(&self, slot: Slot, temp: Value<'a>, before: Builder<'a>) -> Value<'a> {
+        let (variable, at) = (
+            &self.program.variables[slot.variable],
+            self.declared(slot, before),
+        );
+        boundary::extend(self.rewriter, at, temp, variable, self.program.domain)
+    }
+
+    fn bare(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
         if matches!(self.program.role(slot), Role::In | Role::InOut) {
             return self.contents(slot, before);
         }
@@ -113,8 +135,9 @@ impl<'a, 'p> Values<'a, 'p> {
             return;
         }
         let reads_contents = self.program.role(slot) == Role::InOut;
+        let window = boundary::window(&self.program.variables[slot.variable], self.program.domain);
         let history = self.history(slot, end);
-        let onto = |old| overlay(end, temp, points, old, Bounds::EVERYWHERE);
+        let onto = |old| overlay(end, temp, points, old, window);
         history.assigned = (!reads_contents).then(|| onto(history.assigned));
         history.contents = history.contents.map(|old| onto(Some(old)));
         history.layers.push((temp, points));

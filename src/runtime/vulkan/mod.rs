@@ -9,6 +9,7 @@ mod timestamp;
 use std::{
     convert::Infallible,
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    time::Duration,
 };
 
 use ash::vk;
@@ -22,7 +23,7 @@ use self::{
     queue::Queue,
     timestamp::Timestamp,
 };
-use super::{Backend, Clock, cpu::Cpu, staging};
+use super::{Backend, Clock, WARM_UP, cpu::Cpu, staging};
 use crate::plan::{ALIGNMENT, Code, Extent, Launch, Plan};
 
 /// The bytes that pass between the host and the device at a time.
@@ -119,15 +120,15 @@ impl Backend for Vulkan {
         buffer.address
     }
 
-    fn upload(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
-        let (buffer, mut staged) = (Buffer::on_device(&self.queue, bytes)?, staging(bytes)?);
+    fn overwrite(&self, buffer: &mut Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        let mut staged = staging(buffer.bytes as usize)?;
         fill(&mut staged);
         let mut window = lock(&self.window);
         for (at, part) in (0..).step_by(WINDOW_BYTES).zip(staged.chunks(WINDOW_BYTES)) {
             window.open(|bytes| bytes[..part.len()].copy_from_slice(part))?;
-            window.0.copy(0, &buffer, at, part.len() as u64)?;
+            window.0.copy(0, buffer, at, part.len() as u64)?;
         }
-        Ok(buffer)
+        Ok(())
     }
 
     fn download(&self, buffer: &Buffer, read: impl FnOnce(&[u8])) -> Result<()> {
@@ -203,6 +204,14 @@ impl Clock for Vulkan {
 
     fn seconds(&self, start: &Timestamp, end: &Timestamp) -> Result<f64> {
         end.seconds_since(start)
+    }
+
+    /// A GPU's driver slows its clocks while it idles, and takes long to speed them up.
+    fn warm_up(&self) -> Duration {
+        match self.is_software() {
+            true => WARM_UP,
+            false => Duration::from_secs(1),
+        }
     }
 
     /// A GPU's driver may copy with an engine that is made for the bus.

@@ -30,7 +30,7 @@ const MAX_RESULTS: usize = 12;
 const MAX_OVERHANG: f64 = 1.5;
 
 /// A kernel whose threads pass values may have this many budgets, as its copies never become machine code.
-const TEAM_BUDGETS: f64 = 8.0;
+const TEAM_BUDGETS: f64 = 16.0;
 
 /// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
 const LAUNCH_POINTS: f64 = 4e6;

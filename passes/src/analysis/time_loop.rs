@@ -1,0 +1,103 @@
+//! Loops over time steps, and how they pass their fields on.
+
+use halocline_dialects::{
+    ir::{Function, Op, Rewriter, Scalar, Use, Value},
+    stencil::{Load, Stage, Store},
+};
+use itertools::Itertools;
+
+use super::{Memory, is_carried};
+
+/// An `scf.for` between stages, with constant bounds.
+#[derive(Clone, Copy)]
+pub struct TimeLoop<'a> {
+    /// The operation.
+    pub op: Op<'a>,
+    /// How often its body runs.
+    pub steps: i64,
+    first: i64,
+    stride: i64,
+}
+
+impl<'a> TimeLoop<'a> {
+    /// All those in `op`, each before those inside it.
+    pub fn all_in(op: Op<'a>) -> Vec<Self> {
+        let ops = Stage::skeleton(op).into_iter();
+        ops.filter_map(Self::of).collect()
+    }
+
+    /// The view of an operation between stages, if it is such a loop.
+    pub fn of(op: Op<'a>) -> Option<Self> {
+        op.is("scf.for").then_some(())?;
+        let [first, end, stride] = [0, 1, 2].map(|n| op.operand(n).constant()?.as_integer());
+        let (first, stride) = (first?, stride.filter(|&stride| stride > 0)?);
+        let length = end?.checked_sub(first)?.max(0);
+        Some(Self {
+            op,
+            steps: length.checked_add(stride - 1)? / stride,
+            first,
+            stride,
+        })
+    }
+
+    /// The value of its counter in a step, if that has a number.
+    pub fn counter(self, step: i64) -> Option<i64> {
+        self.first.checked_add(step.checked_mul(self.stride)?)
+    }
+
+    /// The type of its counter.
+    pub fn counter_type(self) -> Scalar {
+        let ty = self.op.operand(0).ty();
+        ty.as_scalar().unwrap_or(Scalar::Index)
+    }
+
+    /// The fields that it starts with.
+    pub fn fields(self) -> Vec<Value<'a>> {
+        self.op.operands().split_off(3)
+    }
+
+    /// Makes it run so many steps, unless its counter has no room for them.
+    pub fn set_steps(self, rewriter: &Rewriter<'a>, steps: i64) -> Option<()> {
+        let (user, scalar) = (self.op, self.counter_type());
+        let end = self.counter(steps)?;
+        (end >> (scalar.bits() - 1) <= 0).then_some(())?;
+        let end = rewriter.before(user).integer(end, scalar);
+        rewriter.replace_use(Use { user, operand: 1 }, end);
+        Some(())
+    }
+
+    /// If running a raised function twice is as good as running this loop twice as long: for each
+    /// argument, the one whose array takes its part in the next step.
+    pub fn rotation(self, function: Function<'a>) -> Option<Vec<usize>> {
+        let (body, arguments) = (self.op.body(), function.body().arguments());
+        let ops = Stage::skeleton(*function);
+        let is_constant = |load: Load<'a>| {
+            let memory = Memory::of(load.field());
+            let mut stores = ops.iter().copied().filter_map(Store::of);
+            !is_carried(memory.base)
+                && stores.all(|store| !Memory::of(store.field()).may_alias(&memory))
+        };
+        let is_idle = |op: Op<'a>| {
+            op == self.op
+                || op.is("func.return")
+                || op.is_pure()
+                || Load::of(op).is_some_and(is_constant)
+        };
+        let is_plain = !body.argument(0).is_used()
+            && Self::all_in(*function).len() == 1
+            && function.body().ops().into_iter().all(is_idle);
+        is_plain.then_some(())?;
+
+        let role = |field: Value<'a>| {
+            let position = arguments.iter().position(|&each| each == field);
+            position.filter(|_| field.uses().len() == 1)
+        };
+        let roles: Vec<usize> = self.fields().into_iter().map(role).collect::<Option<_>>()?;
+        let mut rotation = (0..arguments.len()).collect_vec();
+        for (&role, next) in roles.iter().zip(body.yielded()) {
+            let slot = body.arguments()[1..].iter().position(|&each| each == next);
+            rotation[role] = roles[slot?];
+        }
+        Some(rotation)
+    }
+}

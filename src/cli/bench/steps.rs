@@ -1,0 +1,38 @@
+//! Times one step of a simulation.
+
+use std::time::Instant;
+
+use halocline_dialects::diagnostic::Result;
+use itertools::Itertools;
+
+use super::{Rig, Timing};
+use crate::{cli::stepping::simulation, program::Settings, simulation::Step};
+
+/// The runs that are timed, and those before them that are not.
+const RUNS: usize = 7;
+const WARM_UP_RUNS: usize = 1;
+
+pub(super) fn time(step: &Step, rig: &Rig, settings: &Settings) -> Result<Timing> {
+    let (start, world) = (Instant::now(), rig.world);
+    let simulation = simulation(
+        step.clone(),
+        world,
+        rig.device.clone(),
+        settings,
+        step.count,
+    )?;
+    let compile_seconds = start.elapsed().as_secs_f64();
+
+    let (mut state, verdict) =
+        simulation.start_checked(simulation.first_steps(), settings.fast_math)?;
+    let ranks = world.all_gather(&state.time(step.count, WARM_UP_RUNS + RUNS)?)?;
+    let slowest = |run: usize| ranks.iter().map(|own| own[run]).fold(0.0, f64::max);
+    let runs = (WARM_UP_RUNS..WARM_UP_RUNS + RUNS).map(slowest);
+    let median = runs.sorted_by(f64::total_cmp).collect_vec()[RUNS / 2];
+    Ok(Timing {
+        seconds: median / (step.count * step.length) as f64,
+        compile_seconds,
+        steps_per_pass: Some(simulation.steps_per_pass()),
+        verdict: verdict.map_or(Ok(()), Err),
+    })
+}

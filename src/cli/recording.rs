@@ -1,0 +1,39 @@
+//! The flags that say what becomes of a run's results.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::record::Request;
+
+#[derive(Args)]
+pub struct Recording {
+    /// A folder, or an .npz file, to get NAME.npy for each field that the program stores to; or a NetCDF file (.nc, .nc4), from which a run can go on
+    #[arg(long, value_name = "PATH")]
+    outputs: Option<PathBuf>,
+    /// A PNG file to get a picture of one level of a field at the end
+    #[arg(long, value_name = "PATH")]
+    plot: Option<PathBuf>,
+    /// The field to plot [default: the first that the program stores to]
+    #[arg(long, value_name = "NAME", requires = "plot")]
+    plot_field: Option<String>,
+    /// The level to plot [default: 0]
+    #[arg(
+        long,
+        value_name = "K",
+        requires = "plot",
+        allow_negative_numbers = true
+    )]
+    level: Option<i64>,
+}
+
+impl Recording {
+    pub fn request(&self) -> Request<'_> {
+        Request {
+            outputs: self.outputs.as_deref(),
+            plot: self.plot.as_deref(),
+            plot_field: self.plot_field.as_deref(),
+            level: self.level,
+        }
+    }
+}

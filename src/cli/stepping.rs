@@ -1,0 +1,69 @@
+//! The flags that make a program a simulation.
+
+use std::rc::Rc;
+
+use clap::{Args, value_parser};
+use halocline_dialects::diagnostic::Result;
+use halocline_passes::rewrite::MAX_STEPS;
+
+use super::remark;
+use crate::{
+    Program,
+    mpi::World,
+    program::Settings,
+    runtime::Device,
+    simulation::{Simulation, Step},
+};
+
+#[derive(Args)]
+pub struct Stepping {
+    /// Make so many time steps, each from the results of the last
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 62))]
+    pub steps: Option<u64>,
+    /// The steps to make in one pass over memory; 1 is none [default: the planner's choice]
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "steps",
+        value_parser = value_parser!(u64).range(1..=MAX_STEPS as u64)
+    )]
+    temporal_blocking: Option<u64>,
+}
+
+impl Stepping {
+    /// Adds what the flags pin to `settings`.
+    pub fn pinning(&self, mut settings: Settings) -> Settings {
+        let pinned = &mut settings.schedule.temporal_blocking;
+        *pinned = self.temporal_blocking.or(*pinned);
+        settings
+    }
+
+    /// The step of a program, with a warning if repeating it leads nowhere.
+    pub fn step<'p>(&self, program: &'p Program) -> Result<Step<'p>> {
+        let step = Step::of(program, self.steps)?;
+        if step.count > 1 && !step.has_state() {
+            remark(
+                "warning: every step gives the same, as none reads what another writes; see `inout` and `rotate`",
+            );
+        }
+        Ok(step)
+    }
+}
+
+/// Compiles a simulation for runs of `length` steps, and says how it is to run.
+pub fn simulation<'p>(
+    step: Step<'p>,
+    world: World,
+    device: Option<Rc<Device>>,
+    settings: &Settings,
+    length: u64,
+) -> Result<Simulation<'p>> {
+    let simulation = Simulation::new(step, world, device, settings, length)?;
+    if world.is_launched {
+        remark(simulation.split());
+    }
+    if let steps @ 2.. = simulation.steps_per_pass() {
+        remark(format!("temporal blocking: {steps} steps in a pass"));
+    }
+    Ok(simulation)
+}

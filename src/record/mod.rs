@@ -1,0 +1,131 @@
+//! What is kept of a run: its outputs and its plot.
+//!
+//! The recorder asks for values a piece at a time, and never holds a whole field.
+
+mod picture;
+mod plot;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::analysis::{Parameter, Signature};
+
+use self::plot::Plot;
+use crate::{
+    Program,
+    case::{Origin, outputs, window::Fetch},
+    netcdf, output,
+};
+
+/// What the user asks to keep.
+#[derive(Default)]
+pub struct Request<'r> {
+    pub outputs: Option<&'r Path>,
+    pub plot: Option<&'r Path>,
+    pub plot_field: Option<&'r str>,
+    pub level: Option<i64>,
+}
+
+/// What a recorder must know of a program.
+#[derive(Clone, Copy)]
+pub struct Subject<'s> {
+    pub signature: &'s Signature,
+    /// The fields that are results even if the program stores nothing to them.
+    pub results: &'s [String],
+    pub origin: &'s Origin,
+}
+
+pub struct Recorder {
+    outputs: Option<Outputs>,
+    plot: Option<Plot>,
+    is_series: bool,
+}
+
+enum Outputs {
+    /// A folder or an archive, for these parameters.
+    Numpy(PathBuf, Vec<(usize, Parameter)>),
+    Netcdf(Box<netcdf::Writer>),
+}
+
+impl<'s> Subject<'s> {
+    /// The fields that a run changes, each with its number among the parameters.
+    pub fn results(self) -> impl Iterator<Item = (usize, &'s Parameter)> {
+        self.signature
+            .parameters
+            .iter()
+            .enumerate()
+            .filter(move |(_, parameter)| {
+                let is_stored = parameter.field.as_ref().is_some_and(|field| field.written);
+                is_stored || self.results.contains(&parameter.name)
+            })
+    }
+}
+
+impl Recorder {
+    /// Refuses all that it can before the run, and writes nothing yet.
+    pub fn create(program: &Program, request: &Request, is_series: bool) -> Result<Self> {
+        Self::of(program.subject(), request, is_series)
+    }
+
+    /// The same, where the program is no longer at hand.
+    pub fn of(subject: Subject, request: &Request, is_series: bool) -> Result<Self> {
+        if is_series && !request.outputs.is_some_and(netcdf::is_name) {
+            let error = Diagnostic::new("only a NetCDF file can hold a series of steps");
+            return Err(error.note("give `--outputs` a path that ends in `.nc`"));
+        }
+        if let Some(path) = request.plot.filter(|&path| {
+            [request.outputs, subject.origin.inputs.as_deref()].contains(&Some(path))
+        }) {
+            let message = format!("the plot would replace the data in {}", path.display());
+            return Err(Diagnostic::new(message));
+        }
+        let outputs = request
+            .outputs
+            .map(|path| Outputs::new(path, subject, is_series));
+        let plot = request.plot.map(|path| Plot::new(path, subject, request));
+        Ok(Self {
+            outputs: outputs.transpose()?,
+            plot: plot.transpose()?,
+            is_series,
+        })
+    }
+
+    /// Adds the state after `step` steps to a series. Otherwise only the last state is kept, and
+    /// this does nothing.
+    pub fn record(&mut self, step: u64, fetch: &mut Fetch) -> Result<()> {
+        match &mut self.outputs {
+            Some(Outputs::Netcdf(writer)) if self.is_series => writer.record(step, fetch),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes the last state, which a series may have already, and plots it.
+    pub fn finish(self, step: u64, fetch: &mut Fetch) -> Result<()> {
+        match self.outputs {
+            Some(Outputs::Numpy(path, results)) => outputs::write(&path, &results, fetch)?,
+            Some(Outputs::Netcdf(mut writer)) => writer.record(step, fetch)?,
+            None => (),
+        }
+        self.plot.map_or(Ok(()), |plot| plot.write(step, fetch))
+    }
+}
+
+impl Outputs {
+    fn new(path: &Path, subject: Subject, is_series: bool) -> Result<Self> {
+        if netcdf::is_name(path) {
+            return Ok(Self::Netcdf(Box::new(netcdf::Writer::new(
+                path, subject, is_series,
+            )?)));
+        }
+        match output::is_named(path, "npz") {
+            true => output::probe_file(path)?,
+            false => output::probe_folder(path)?,
+        }
+        let results = subject
+            .results()
+            .map(|(number, each)| (number, each.clone()));
+        Ok(Self::Numpy(path.to_owned(), results.collect()))
+    }
+}

@@ -1,0 +1,74 @@
+//! How many steps to make in one pass over memory.
+
+use halocline_dialects::{diagnostic::Result, geometry::Bounds};
+use halocline_passes::{pipeline::Machine, plan::seconds};
+
+use super::{Grid, step::Step, stride::Stride};
+use crate::{Program, program::Settings};
+
+/// The numbers of steps that are worth a try.
+pub(crate) const CHOICES: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
+
+/// More steps must save this share of the time, as they take longer to compile.
+const MARGIN: f64 = 0.03;
+
+/// One choice that gains nothing may lie between two kinds of kernel, but no more.
+const MAX_MISSES: usize = 2;
+
+/// A CPU's caches hold arrays of this size from step to step, and more steps only compute more.
+const CACHED_BYTES: u64 = 32 << 20;
+
+impl Step<'_> {
+    /// What one rank runs for a pass of so many steps, for the planner and the tuner to look at.
+    pub(super) fn pass_of(&self, grid: Grid, steps: u64) -> Result<Program> {
+        let stride = Stride::new(self, steps, false)?;
+        let piece = stride.piece(grid.decomposition, grid.part())?;
+        let bounds: Vec<Bounds> = grid.bounds(self, [&piece.needs]);
+        stride.program(self, piece, &bounds)
+    }
+
+    /// The steps of a pass: those of the schedule, or else those that the cost model favours for
+    /// runs of `length` steps.
+    pub(super) fn steps_per_pass(
+        &self,
+        grid: Grid,
+        machine: Machine,
+        settings: &Settings,
+        length: u64,
+    ) -> u64 {
+        if let Some(steps) = settings.schedule.temporal_blocking {
+            return steps;
+        }
+        // Passes and pins are meant for the program as it is written.
+        let is_open = settings.pipeline.is_none() && settings.schedule.stages.is_empty();
+        if !is_open || !self.has_state() || length < 2 {
+            return 1;
+        }
+        let estimate = |steps| {
+            let (pass, mut estimate) = (self.pass_of(grid, steps).ok()?, None);
+            if machine == Machine::Cpu && pass.compulsory_bytes().ok()? < CACHED_BYTES {
+                return None;
+            }
+            let outcome = pass.optimise(machine, settings, &mut |name, module, _| {
+                if name == "stencil-schedule" {
+                    estimate = seconds(machine, module.functions()[0]);
+                }
+            });
+            outcome.ok().and(estimate)
+        };
+        let Some(single) = estimate(1) else { return 1 };
+        let (mut best, mut misses) = ((1, length as f64 * single), 0);
+        for steps in CHOICES.into_iter().skip(1).filter(|&steps| steps <= length) {
+            let Some(pass) = estimate(steps) else { break };
+            let total = (length / steps) as f64 * pass + (length % steps) as f64 * single;
+            (best, misses) = match total < best.1 * (1.0 - MARGIN) {
+                true => ((steps, total), 0),
+                false => (best, misses + 1),
+            };
+            if misses == MAX_MISSES {
+                break;
+            }
+        }
+        best.0
+    }
+}

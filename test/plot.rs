@@ -1,0 +1,88 @@
+//! The picture that `run --plot` draws.
+
+use std::{fs, io::Cursor};
+
+use crate::support::{Finished, halocline};
+
+const MISSING: [u8; 3] = [160; 3];
+
+struct Picture {
+    title: String,
+    width: usize,
+    pixels: Vec<[u8; 3]>,
+}
+
+fn attempt(program: &str, flags: &str) -> (Finished, Option<Picture>) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("plot.png");
+    let mut words = vec![
+        "run",
+        "-",
+        "--target",
+        "interp",
+        "--plot",
+        path.to_str().unwrap(),
+    ];
+    words.extend(flags.split(' '));
+    let decode = |bytes| {
+        let mut reader = png::Decoder::new(Cursor::new(bytes)).read_info().unwrap();
+        let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+        reader.next_frame(&mut bytes).unwrap();
+        Picture {
+            title: reader.info().utf8_text[0].get_text().unwrap(),
+            width: reader.info().width as usize,
+            pixels: bytes.as_chunks().0.to_vec(),
+        }
+    };
+    (halocline(&words, program), fs::read(path).ok().map(decode))
+}
+
+fn plot(program: &str, flags: &str) -> Picture {
+    let (finished, picture) = attempt(program, flags);
+    finished.success();
+    picture.unwrap()
+}
+
+impl Picture {
+    /// The colours of the upper left, upper right, lower left and lower right of a square plane.
+    fn quarters(&self) -> [[u8; 3]; 4] {
+        [(250, 250), (650, 250), (250, 650), (650, 650)]
+            .map(|(x, y)| self.pixels[y * self.width + x])
+    }
+}
+
+#[test]
+fn i_goes_right_and_j_up_whatever_the_size() {
+    let program = "stencil s(out u) { u = if 2 * j < nj then real(k) else if 2 * i < ni then 9 else sqrt(real(-1 - i)) }";
+    let [low, high] = [0.0, 1.0].map(|share| colorous::VIRIDIS.eval_continuous(share).as_array());
+    for domain in ["2x2x3", "1000x1000x2"] {
+        let picture = plot(program, &format!("--domain {domain} --level 1"));
+        assert_eq!(picture.title, "u at k = 1, step 1: 1 to 9");
+        assert_eq!(picture.quarters(), [high, MISSING, low, low]);
+    }
+}
+
+#[test]
+fn values_on_both_sides_of_zero_diverge() {
+    let program = "stencil s(out a[i], out u[i, j]) { a = 0\n u = real(i - j) }";
+    let [blue, white, red] =
+        [1.0, 0.5, 0.0].map(|share| colorous::RED_BLUE.eval_continuous(share).as_array());
+    assert_eq!(
+        plot(program, "--domain 2x2x1 --plot-field u").quarters(),
+        [blue, white, white, red]
+    );
+    assert_eq!(plot(program, "--domain 2x2x1").title, "a, step 1: 0 to 0");
+}
+
+#[test]
+fn a_field_or_a_level_that_is_not_there_is_refused() {
+    let program = "stencil s(out heat) { heat = 1 }";
+    for (flags, phrase) in [
+        ("--plot-field haet", "did you mean `heat`"),
+        ("--level 32", "only 0 to 31"),
+    ] {
+        let (finished, picture) = attempt(program, flags);
+        finished.refusal(1, &[phrase]);
+        assert!(picture.is_none());
+    }
+}
