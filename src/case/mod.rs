@@ -34,6 +34,8 @@ pub struct Case {
     /// The fields that are written out even if the program stores nothing to them.
     pub(crate) results: Vec<String>,
     pub(crate) origin: Origin,
+    /// The time steps that one run makes.
+    pub(crate) steps: u64,
 }
 
 /// How a program was read, as far as its outputs tell of that.
@@ -46,7 +48,7 @@ pub(crate) struct Origin {
 impl Case {
     /// Writes `NAME.npy` for every field that is a result of the program, all of them or none. They go
     /// into a folder or, if the path ends in `.npz`, into an archive. A path that ends in `.nc` or
-    /// `.nc4` gets a NetCDF file with all fields and scalars, as one step after the inputs.
+    /// `.nc4` gets a NetCDF file with all fields and scalars, as they are one run after the inputs.
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
         let subject = Subject {
             signature: &self.signature,
@@ -57,7 +59,7 @@ impl Case {
             outputs: Some(outputs.as_ref()),
             ..Request::default()
         };
-        let step = self.origin.first_step()? + 1;
+        let step = self.origin.first_step()? + self.steps;
         Recorder::of(subject, &request, false)?
             .finish(step, &mut |number, window| self.fetch(number, window))
     }

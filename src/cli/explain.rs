@@ -42,7 +42,7 @@ impl Explain {
                 "`--json` and `--svg -` cannot share standard output",
             ));
         }
-        let settings = self.stepping.pinning(self.compiling.settings(registry)?);
+        let settings = self.stepping.pinning(self.compiling.settings(registry)?)?;
         let machine = self.compiling.machine(self.compiling.target)?;
         let machine =
             machine.ok_or_else(|| refuse("the target `interp` has no kernels to explain"))?;

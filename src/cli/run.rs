@@ -63,7 +63,7 @@ struct Job<'p> {
 impl Run {
     pub fn execute(&self, registry: &Registry) -> Outcome {
         let world = join_ranks(&[&self.file])?;
-        let mut settings = self.stepping.pinning(self.compiling.settings(registry)?);
+        let mut settings = self.stepping.pinning(self.compiling.settings(registry)?)?;
         settings.is_cached = true;
         let source = Source::read(&self.file)?;
         let options = ReadOptions {
@@ -95,7 +95,9 @@ impl Run {
             (_, true) => "\ncheck passed: within the tolerance of the interpreter's results\n",
             (_, false) => "\ncheck passed: the same bits as the interpreter\n",
         };
-        let outcome = match self.stepping.steps.is_some() || world.is_launched {
+        // A time loop goes on with its arrays in the parts that they had.
+        let goes_on = program.loop_steps().is_some() && program.first_step()? > 0;
+        let outcome = match self.stepping.steps.is_some() || world.is_launched || goes_on {
             true => self.simulate(job, world),
             false => self.run_once(job),
         };
@@ -106,7 +108,8 @@ impl Run {
     fn run_once(&self, job: Job) -> Result<()> {
         let Job { program, .. } = job;
         program.require_memory(job.device.as_deref(), self.check)?;
-        let (mut case, step) = (program.case()?, program.first_step()? + 1);
+        let mut case = program.case()?;
+        let step = program.first_step()? + case.steps;
         let (executable, tuned) = program.compile_tuned(job.device, &job.settings)?;
         announce_schedule(tuned.as_deref());
         let inputs = self.check.then(|| case.clone());
@@ -129,6 +132,11 @@ impl Run {
                 "`--every` needs one loop with no stores outside it, which does not use its counter",
             ));
         }
+        if first > 0 && step.starts_anew() {
+            remark(
+                "warning: this program's time loop cannot go on, so its counter and its swaps start again",
+            );
+        }
         let length = self.every.unwrap_or(count).min(count);
         let is_tunable = world.size == 1 && self.stepping.steps.is_some();
         let device = job.device.as_deref().filter(|_| is_tunable);
@@ -142,6 +150,7 @@ impl Run {
         let simulation = tuned.map_or_else(|| simulation(&job.settings), |tuned| Ok(tuned.0))?;
 
         let (mut state, progress) = (simulation.start()?, progress_bar(count, world));
+        let reference = self.check.then(|| simulation.reference()).transpose()?;
         let mut done = 0;
         while done < count {
             if self.every.is_some() {
@@ -155,8 +164,8 @@ impl Run {
             done += steps;
         }
         progress.finish_and_clear();
-        if self.check {
-            let verdict = simulation.check(&*state, count, job.settings.fast_math)?;
+        if let Some(reference) = reference {
+            let verdict = simulation.check(&*state, reference, count, job.settings.fast_math)?;
             verdict.map_or(Ok(()), Err)?;
         }
         simulation.collect(&*state, |fetch| {

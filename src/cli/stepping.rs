@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use clap::{Args, value_parser};
-use halocline_dialects::diagnostic::Result;
+use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::rewrite::MAX_STEPS;
 
-use super::remark;
+use super::{Failure, Outcome, remark};
 use crate::{
     Program,
     mpi::World,
@@ -32,10 +32,20 @@ pub struct Stepping {
 
 impl Stepping {
     /// Adds what the flags pin to `settings`.
-    pub fn pinning(&self, mut settings: Settings) -> Settings {
-        let pinned = &mut settings.schedule.temporal_blocking;
-        *pinned = self.temporal_blocking.or(*pinned);
-        settings
+    pub fn pinning(&self, mut settings: Settings) -> Outcome<Settings> {
+        let schedule = &mut settings.schedule;
+        if let Some(own) = schedule
+            .temporal_blocking
+            .filter(|_| !schedule.stages.is_empty())
+            && (self.steps.is_none() || self.temporal_blocking.is_some_and(|other| other != own))
+        {
+            let error = Diagnostic::new(format!("the schedule is for passes of {own} steps"));
+            return Err(Failure::usage(
+                error.note("give `--steps`, and no other `--temporal-blocking`"),
+            ));
+        }
+        schedule.temporal_blocking = self.temporal_blocking.or(schedule.temporal_blocking);
+        Ok(settings)
     }
 
     /// The step of a program, with a warning if repeating it leads nowhere.
@@ -62,7 +72,9 @@ pub fn simulation<'p>(
     if world.is_launched {
         remark(simulation.split());
     }
-    if let steps @ 2.. = simulation.steps_per_pass() {
+    if let steps @ 2.. = simulation.steps_per_pass()
+        && steps <= length
+    {
         remark(format!("temporal blocking: {steps} steps in a pass"));
     }
     Ok(simulation)

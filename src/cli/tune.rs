@@ -95,7 +95,7 @@ impl Tune {
     pub fn execute(&self, registry: &Registry) -> Outcome {
         let (source, mut settings) = (
             Source::read(&self.file)?,
-            self.stepping.pinning(self.compiling.settings(registry)?),
+            self.stepping.pinning(self.compiling.settings(registry)?)?,
         );
         let options = ReadOptions {
             inputs: self.inputs.clone(),

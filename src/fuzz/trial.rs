@@ -145,6 +145,7 @@ impl Trial {
         }
         let inputs = Case {
             origin: Default::default(),
+            steps: 1,
             signature,
             arrays,
             results: Vec::new(),

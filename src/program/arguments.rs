@@ -20,6 +20,7 @@ impl Program {
             arrays: self.inputs(&window::all(&self.signature))?,
             results: self.results.clone(),
             origin: self.origin.clone(),
+            steps: self.loop_steps().unwrap_or(1),
         })
     }
 

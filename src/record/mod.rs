@@ -81,6 +81,14 @@ impl Recorder {
             let message = format!("the plot would replace the data in {}", path.display());
             return Err(Diagnostic::new(message));
         }
+        // However the paths are spelled, a picture then cannot take the place of a data file.
+        if let Some(path) = request.plot.filter(|path| !output::is_named(path, "png")) {
+            let message = format!(
+                "a plot is a .png file, and {} is not named so",
+                path.display()
+            );
+            return Err(Diagnostic::new(message));
+        }
         let outputs = request
             .outputs
             .map(|path| Outputs::new(path, subject, is_series));

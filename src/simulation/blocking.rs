@@ -37,7 +37,13 @@ impl Step<'_> {
         length: u64,
     ) -> u64 {
         if let Some(steps) = settings.schedule.temporal_blocking {
-            return steps;
+            // Pins name the stages of a pass of just that length.
+            let has_pins = !settings.schedule.stages.is_empty();
+            return if has_pins {
+                steps
+            } else {
+                steps.min(length).max(1)
+            };
         }
         // Passes and pins are meant for the program as it is written.
         let is_open = settings.pipeline.is_none() && settings.schedule.stages.is_empty();

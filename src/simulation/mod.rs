@@ -55,6 +55,9 @@ pub(crate) struct Simulation<'p> {
     engine: Option<(Rc<Device>, Compiled)>,
 }
 
+/// The interpreter at the start of a run.
+pub(crate) struct Reference<'s>(Option<Interpreted<'s>>);
+
 /// The ranks, and their parts.
 #[derive(Clone, Copy)]
 struct Grid {
@@ -189,24 +192,30 @@ impl<'p> Simulation<'p> {
         })
     }
 
-    /// On rank 0, which takes the whole grid for it: why the state is not what the interpreter makes
-    /// of the inputs in so many steps.
+    /// Reads the inputs for a check, before any output takes their place. Rank 0 takes the whole grid.
+    pub fn reference(&self) -> Result<Reference<'_>> {
+        let own = (self.grid.world.rank == 0).then(|| self.interpreted());
+        own.transpose().map(Reference)
+    }
+
+    /// On rank 0: why the state is not what the interpreter makes of the inputs in so many steps.
     pub fn check(
         &self,
         state: &dyn State,
+        Reference(expected): Reference,
         steps: u64,
         fast_math: bool,
     ) -> Result<Option<Diagnostic>> {
         let mut verdict = None;
         self.collect(state, |fetch| {
+            let mut expected = expected.expect("rank 0 has it");
+            expected.advance(steps, &ProgressBar::hidden())?;
             let windows = window::all(self.signature());
             let results = windows
                 .iter()
                 .enumerate()
                 .map(|(number, all)| fetch(number, all));
-            let (results, mut expected) =
-                (results.collect::<Result<Vec<_>>>()?, self.interpreted()?);
-            expected.advance(steps, &ProgressBar::hidden())?;
+            let results: Vec<_> = results.try_collect()?;
             verdict = compare::check(self.signature(), &results, &expected.arrays, fast_math).err();
             Ok(())
         })?;
@@ -226,7 +235,7 @@ impl<'p> Simulation<'p> {
     ) -> Result<(Box<dyn State + '_>, Option<Diagnostic>)> {
         let mut state = self.start()?;
         state.advance(steps, &ProgressBar::hidden())?;
-        let verdict = self.check(&*state, steps, fast_math)?;
+        let verdict = self.check(&*state, self.reference()?, steps, fast_math)?;
         Ok((state, verdict))
     }
 

@@ -32,6 +32,14 @@ pub(super) fn rewrite(module: &mut Module, passes: &str) -> Result<()> {
         .run(module, &mut |_, _, _| ())
 }
 
+impl Program {
+    /// The steps of its time loops, if it has any.
+    pub(crate) fn loop_steps(&self) -> Option<u64> {
+        let loops = outer_loops(self.module().functions()[0]).into_iter();
+        loops.map(|each| each.steps as u64).sum1()
+    }
+}
+
 fn outer_loops(function: Function<'_>) -> Vec<TimeLoop<'_>> {
     let ops = function.body().ops().into_iter();
     ops.filter_map(TimeLoop::of).collect()
@@ -77,7 +85,7 @@ impl<'p> Step<'p> {
                     .op
                     .error("`--steps` cannot count the steps of several time loops"));
             }
-            (_, None) => {}
+            (_, None) => step.length = program.loop_steps().unwrap_or(1),
         }
         Ok(step)
     }
@@ -117,6 +125,11 @@ impl<'p> Step<'p> {
     pub(super) fn changes(&self, role: usize) -> bool {
         let field = self.program.signature().parameters[role].field.as_ref();
         field.is_some_and(|field| field.written) || self.cycle(role).len() > 1
+    }
+
+    /// Whether it holds a time loop that runs from its start each time.
+    pub fn starts_anew(&self) -> bool {
+        self.rotation.is_none() && self.program.loop_steps().is_some()
     }
 
     /// Whether a step reads a field that an earlier one has changed.

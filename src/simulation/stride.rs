@@ -163,14 +163,12 @@ impl Stride {
             field.is_some_and(|field| field.written && !field.read)
         };
         let may_skip = is_regular && !is_last && step.has_state();
-        if steps > 1 {
-            rewrite(
-                &mut stride.module,
-                "stencil-combine-to-ifelse{internal-only}",
-            )?;
-        }
+        rewrite(
+            &mut stride.module,
+            "stencil-combine-to-ifelse{internal-only}",
+        )?;
         stride.module.edit_functions(|function, rewriter| {
-            stride.wrapped = periodic::read_halos(function, rewriter);
+            stride.wrapped = periodic::read_halos(function, rewriter)?;
             for store in stores(function) {
                 let is_skipped = may_skip && target(store).is_some_and(|own| is_stale(&own));
                 stride.is_unfinished |= is_skipped;

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{Model, SWAPPING, WAVE};
+use super::{FORCED, Model, SWAPPING, WAVE};
 use crate::support::{skip, targets};
 
 #[test]
@@ -109,4 +109,35 @@ fn a_series_goes_on_from_its_last_record() {
         run("--steps 13 --outputs unbroken").success();
         model.assert_same("unbroken", "continued");
     }
+}
+
+#[test]
+fn a_forced_periodic_model_reads_only_its_neighbours() {
+    let words = "explain --target cpu --json --domain 64x64x1 --steps 8 --temporal-blocking 2";
+    let plan: Value = Model::new(FORCED)
+        .halocline(words)
+        .success()
+        .parse()
+        .unwrap();
+    // With a stage that wraps, the field would have no halo, and each rank would need all of it.
+    let halo = &plan["fields"][0]["halo"][0];
+    assert_eq!([&halo["below"], &halo["above"]], [2, 2]);
+}
+
+#[test]
+fn a_loop_goes_on_without_steps_and_a_series_is_checked_in_place() {
+    let model = Model::new(SWAPPING);
+    let run = |flags: &str| model.halocline(&format!("run --target cpu {flags}"));
+    if run("--outputs first.nc")
+        .stderr
+        .contains("need the netCDF-C library")
+    {
+        return skip("going on from a loop", "netCDF-C is not installed");
+    }
+    run("--inputs first.nc --steps 4 --every 2 --outputs series.nc").success();
+    run("--inputs series.nc --steps 4 --every 2 --outputs series.nc --check").success();
+    run("--inputs series.nc --outputs continued").success();
+    run("--steps 22 --outputs unbroken").success();
+    model.assert_same("unbroken", "continued");
+    run("--inputs series.nc --plot ./series.nc").refusal(1, &["a plot is a .png file"]);
 }

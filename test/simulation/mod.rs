@@ -35,6 +35,15 @@ const AWKWARD: &str =
     row = 0.5 * row[j+1] + 0.1 * j
 }";
 
+/// Periodic, though its steps depend on the coordinates.
+const FORCED: &str = "stencil forced(inout u[i, j]) {
+    boundary periodic i, j
+    at i in 0..4, j in 0..4 { u = 1 }
+    slope = u + 0.001 * (i + 2 * j)
+    u += 0.2 * (slope[i-1] + slope[i+1] + u[j-1] + u[j+1] - 4 * u)
+    at j = nj-1 { u = u[j+1] / 2 }
+}";
+
 /// Two arrays, each with a halo of its own, that change places.
 const SWAPPING: &str = "!f = !stencil.field<[-2,25]x[-1,20]xf64>
 !t = !stencil.temp<?x?xf64>
@@ -74,7 +83,7 @@ impl Model {
 
     /// One of each kind, for the domain 23x19x3.
     fn all() -> Vec<Self> {
-        let own = [MIXED, WAVE, AWKWARD, SWAPPING].map(Self::new);
+        let own = [MIXED, WAVE, AWKWARD, FORCED, SWAPPING].map(Self::new);
         (["heat", "shallow_water"]
             .map(Self::example)
             .into_iter()

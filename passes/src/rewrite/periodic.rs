@@ -10,14 +10,18 @@
 use std::collections::HashSet;
 
 use halocline_dialects::{
+    diagnostic::Result,
     geometry::{Axes, Bounds, Point},
     ir::{Builder, Function, Op, Rewriter, Value},
     stencil::{Apply, Combine, Index, Load, Position, Reference, Stage, Sweep},
 };
 use itertools::Itertools;
 
-use super::forward;
-use crate::analysis::{Memory, domain};
+use super::{forward, is_replaceable};
+use crate::{
+    analysis::{Demand, Memory, domain},
+    splice::{movable_producer, rebuilt},
+};
 
 /// So many periods before the domain lies no index, so a remainder needs no sign.
 const PERIODS: i64 = 1 << 31;
@@ -38,13 +42,9 @@ pub fn extend<'a>(
     is_periodic: bool,
 ) -> Apply<'a> {
     let (apply, body) = at.apply(&[temp.grid().with_bounds(None).ty()]);
-    let index = |axis: usize| {
-        let (index, size) = (body.coordinate(axis, [0; 3]), domain[axis]);
-        if !is_periodic || !axes.contains(axis) {
-            return index;
-        }
-        let positive = body.compute("arith.addi", &[index, body.index(size * PERIODS)]);
-        body.compute("arith.remui", &[positive, body.index(size)])
+    let index = |axis: usize| match is_periodic && axes.contains(axis) {
+        true => wrapped(body, axis, domain),
+        false => body.coordinate(axis, [0; 3]),
     };
     let within = |reach: Bounds, axis| reach.with_range(axis, 0..domain[axis]);
     let read = body.reference(&Reference {
@@ -105,24 +105,17 @@ pub fn takes_images(bounds: Bounds, domain: Point, axis: usize) -> bool {
 
 /// Lets the stages of a function that loads before it stores read halos, and returns the axes that
 /// wrap. Whoever runs it must fill those halos, of each field that [`takes_images`].
-pub fn read_halos<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Axes {
+pub fn read_halos<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<Axes> {
     let (domain, ops) = (domain(function), function.body().ops());
     let wraps = ops.iter().filter_map(|&op| Wrap::of(op, domain));
     let axes: Axes = wraps.flat_map(|wrap| wrap.axes.iter()).collect();
-    let mut repeating = HashSet::new();
+    let (demand, mut repeating) = (Demand::of(function), Repeating::default());
     for op in ops {
-        let repeats = |temp: Value<'a>, axis| {
-            let has_axis = temp
-                .ty()
-                .as_grid()
-                .is_some_and(|grid| grid.axes.contains(axis));
-            !has_axis || repeating.contains(&(temp, axis))
-        };
         let wrap = Wrap::of(op, domain);
-        if let Some(Wrap { input, axes }) = wrap
-            && axes.iter().all(|axis| repeats(input, axis))
+        if let Some(wrap) = &wrap
+            && let Some(temp) = wrap.replacement(rewriter, &mut repeating, &demand, domain)?
         {
-            forward(rewriter, op.result(0), input);
+            forward(rewriter, op.result(0), temp);
             rewriter.erase(op);
             continue;
         }
@@ -133,14 +126,80 @@ pub fn read_halos<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Axes {
                 bounds.is_some_and(|bounds| takes_images(bounds, domain, axis))
             }
             None if wrap.as_ref().is_some_and(|wrap| wrap.axes.contains(axis)) => true,
-            None => {
-                is_uniform(op, axis) && op.operands().into_iter().all(|each| repeats(each, axis))
-            }
+            None => is_uniform(op, axis) && repeating.feeds(op, axis),
         };
         let found = axes.iter().filter(gives_repeats).collect_vec();
-        repeating.extend(op.results().into_iter().cartesian_product(found));
+        repeating
+            .0
+            .extend(op.results().into_iter().cartesian_product(found));
     }
-    axes
+    Ok(axes)
+}
+
+/// The temps that repeat themselves, each with an axis along which it does.
+#[derive(Clone, Default)]
+struct Repeating<'a>(HashSet<(Value<'a>, usize)>);
+
+impl<'a> Repeating<'a> {
+    fn has(&self, value: Value<'a>, axis: usize) -> bool {
+        let grid = value.ty().as_grid();
+        !grid.is_some_and(|grid| grid.axes.contains(axis)) || self.0.contains(&(value, axis))
+    }
+
+    fn feeds(&self, op: Op<'a>, axis: usize) -> bool {
+        op.operands().into_iter().all(|each| self.has(each, axis))
+    }
+}
+
+impl<'a> Wrap<'a> {
+    /// A temp with the same values that reads only its neighbours: the input, or else a copy of what
+    /// makes that, whose coordinates wrap.
+    fn replacement(
+        &self,
+        rewriter: &Rewriter<'a>,
+        repeating: &mut Repeating<'a>,
+        demand: &Demand<'a>,
+        domain: Point,
+    ) -> Result<Option<Value<'a>>> {
+        let (input, axes) = (self.input, self.axes);
+        if axes.iter().all(|axis| repeating.has(input, axis)) {
+            return Ok(Some(input));
+        }
+        let Some(producer) = movable_producer(input) else {
+            return Ok(None);
+        };
+        let known = repeating.clone();
+        let varies =
+            move |apply: Apply<'a>| !axes.iter().all(|axis| known.has(apply.result(0), axis));
+        let copy = rebuilt(rewriter, *producer, varies)?;
+        for index in copy.descendants().into_iter().filter_map(Index::of) {
+            let (axis, at) = (index.axis(), rewriter.before(*index));
+            if axes.contains(axis) && !only_finds_neighbours(index.result(0), axis) {
+                let distance = at.index(index.offset()[axis]);
+                let moved = at.compute("arith.addi", &[wrapped(at, axis, domain), distance]);
+                rewriter.replace(*index, &[moved]);
+            }
+        }
+        let fits = |axis| reads_move_along(copy, axis) && repeating.feeds(*copy, axis);
+        if !axes.iter().all(fits) {
+            return Ok(None);
+        }
+        let temp = copy.result(input.position());
+        repeating.0.extend(axes.iter().map(|axis| (temp, axis)));
+        // Within the domain the two are the same, so only one need be computed.
+        let is_within = |needed: Bounds| axes.iter().all(|axis| takes_images(needed, domain, axis));
+        if is_replaceable(input) && demand.needed(input).is_some_and(is_within) {
+            forward(rewriter, input, temp);
+        }
+        Ok(Some(temp))
+    }
+}
+
+/// The coordinate of the point in the domain that is whole periods away.
+fn wrapped(at: Builder<'_>, axis: usize, domain: Point) -> Value<'_> {
+    let (index, size) = (at.coordinate(axis, [0; 3]), domain[axis]);
+    let positive = at.compute("arith.addi", &[index, at.index(size * PERIODS)]);
+    at.compute("arith.remui", &[positive, at.index(size)])
 }
 
 /// Whether an operation on temps does the same at every coordinate along an axis.
@@ -150,25 +209,26 @@ fn is_uniform(op: Op, axis: usize) -> bool {
     };
     let is_ordered = Apply::of(op).is_some_and(Apply::is_unrolled)
         || Sweep::of(op).is_some_and(|sweep| sweep.axis() == axis || sweep.is_coupled());
-    let moves_along = |op: Op| {
-        let Some(read) = Reference::of(op) else {
-            return true;
-        };
-        match &read.position {
+    let coordinates = stage.descendants().into_iter().filter_map(Index::of);
+    let mut coordinates = coordinates.filter(|index| index.axis() == axis);
+    !is_ordered
+        && reads_move_along(stage, axis)
+        && coordinates.all(|index| only_finds_neighbours(index.result(0), axis))
+}
+
+/// Whether each read of a stage lands at a distance from the point along an axis, or does not depend on it.
+fn reads_move_along(stage: Stage, axis: usize) -> bool {
+    stage
+        .references()
+        .into_iter()
+        .all(|(_, read)| match &read.position {
             Position::Fixed { .. } => read.offset().is_some(),
             Position::Computed { indices, .. } => {
                 let mut indices = read.grid.grid().axes.iter().zip(indices);
                 let own = indices.find(|each| each.0 == axis);
                 !read.is_relative(axis) || own.is_some_and(|each| is_near(*each.1, axis))
             }
-        }
-    };
-    let ops = stage.descendants();
-    let coordinates = ops.iter().filter_map(|&op| Index::of(op));
-    let mut coordinates = coordinates.filter(|index| index.axis() == axis);
-    !is_ordered
-        && ops.iter().copied().all(moves_along)
-        && coordinates.all(|index| only_finds_neighbours(index.result(0), axis))
+        })
 }
 
 /// Whether an index is the point's own, or that plus something.

@@ -158,7 +158,7 @@ impl Bench {
 
     /// What the shared options ask for, and then each `--compare`.
     fn variants(&self, registry: &Registry) -> Outcome<Vec<Variant>> {
-        let settings = self.stepping.pinning(self.compiling.settings(registry)?);
+        let settings = self.stepping.pinning(self.compiling.settings(registry)?)?;
         let name = settings.pipeline.as_ref().map_or("default", |_| "given");
         let name = if self.tune { "tuned" } else { name }.to_owned();
         let mut variants = vec![Variant { name, settings }];
