@@ -126,7 +126,24 @@ impl Experiment {
     /// Runs it on every target, and returns the trial for a look at other outputs.
     #[track_caller]
     pub fn run(self) -> Trial {
-        for target in targets() {
+        self.run_on(targets())
+    }
+
+    /// The same, but a Vulkan device that is too small for it must refuse by naming this limit.
+    #[track_caller]
+    pub fn run_within_vulkans(self, limit: &str) -> Trial {
+        let is_too_small =
+            |target| target == "vulkan" && self.trial.attempt(target).stderr.contains(limit);
+        let able = targets()
+            .into_iter()
+            .filter(|&target| !is_too_small(target))
+            .collect();
+        self.run_on(able)
+    }
+
+    #[track_caller]
+    fn run_on(self, targets: Vec<&str>) -> Trial {
+        for target in targets {
             let finished = self.trial.attempt(target);
             assert_eq!(
                 finished.status,

@@ -229,7 +229,7 @@ fn an_index_past_32_bits_reaches_the_last_element() {
         .gives("last", [0..2048, 0..2048], |at| {
             7 * i8::from(at == [2047; 2])
         })
-        .run();
+        .run_within_vulkans("`maxMemoryAllocationSize`");
 }
 
 /// The array has no halo, so it would be refused if the read counted at the last level.
