@@ -40,9 +40,12 @@ func.func @gather(%from: !array, %to: !array, %sources: !table, %targets: !table
 /// The kernel gets only pointers, so this stands for the length of any array.
 const ANY_LENGTH: i64 = 1 << 40;
 
+/// A plan, and its code on the device.
+type Kernel<B> = Rc<(Plan, <B as Backend>::Kernels)>;
+
 /// A copy, with its tables on the device.
 pub(super) struct Gather<B: Backend> {
-    kernel: Rc<(Plan, B::Kernels)>,
+    kernel: Kernel<B>,
     tables: [B::Buffer; 2],
 }
 
@@ -50,7 +53,7 @@ pub(super) struct Gather<B: Backend> {
 pub(super) struct Gathers<'d, B: Backend> {
     pub backend: &'d B,
     device: &'d Device,
-    kernels: HashMap<(usize, usize), Rc<(Plan, B::Kernels)>>,
+    kernels: HashMap<(usize, usize), Kernel<B>>,
 }
 
 impl<'d, B: Backend> Gathers<'d, B> {

@@ -11,7 +11,7 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis::{Demand, Memory, Signature, TimeLoop},
-    rewrite::{MAX_STEPS, certain_pieces, hoist_all, infer_shapes, periodic},
+    rewrite::{MAX_STEPS, certain_boxes, hoist_all, infer_shapes, periodic},
 };
 use itertools::Itertools;
 
@@ -96,14 +96,13 @@ fn obstacle(function: Function) -> Option<Diagnostic> {
     let error = loads
         .find(follows_store)?
         .error("this reads back a field that was stored");
-    Some(error.note("that store may skip points, or has data dimensions"))
+    Some(error.note("a load is forwarded only if it has no data dimensions, and is not buffered"))
 }
 
 /// Whether every step writes the same points of an array, whatever its part and whatever the data.
 fn is_regular(step: &Step, single: Function) -> bool {
     let shape = |store: Store| {
-        let points = certain_pieces(store)?.into_iter().map(|piece| piece.1);
-        let shape = (Memory::of(store.field()).component, points.collect_vec());
+        let shape = (Memory::of(store.field()).component, certain_boxes(store)?);
         Some(target(store).map(|role| (role, shape)))
     };
     let Some(shapes) = stores(single)

@@ -12,7 +12,7 @@ use std::iter::successors;
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Region},
-    ir::{Block, Builder, Comparison, Module, Rewriter, Value},
+    ir::{Block, Builder, Comparison, Module, Op, Rewriter, Value},
     stencil::{Buffer, Load, Stage, Store},
 };
 use itertools::chain;
@@ -21,6 +21,7 @@ use super::{forward, is_replaceable, shape_inference};
 use crate::{
     analysis::{Fill, Memory, TimeLoop, pieces},
     manager::{Options, Pass},
+    splice::{StageBody, movable_producer},
 };
 
 pub const PASS: Pass = Pass::new(
@@ -32,6 +33,8 @@ pub const PASS: Pass = Pass::new(
 /// What one field holds at some place in a block.
 struct Contents<'a> {
     memory: Memory<'a>,
+    /// The points that it has.
+    whole: Bounds,
     /// All of it, before the stores of `layers`.
     old: Value<'a>,
     layers: Vec<(Value<'a>, Bounds)>,
@@ -43,7 +46,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit_functions(|function, rewriter| {
         let loops = TimeLoop::all_in(*function).into_iter();
         for block in chain([function.body()], loops.map(|each| each.op.body())) {
-            forward_in(block, rewriter);
+            forward_in(block, rewriter)?;
         }
         Ok(())
     })?;
@@ -51,22 +54,32 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.rewrite(&[])
 }
 
-/// The temps that a store writes, each with its points, if it writes those whatever the data.
-pub fn certain_pieces<'a>(store: Store<'a>) -> Option<Vec<(Value<'a>, Bounds)>> {
-    let all = pieces(store.temp(), store.range());
-    let is_full = |&(temp, _): &(Value, Bounds)| Fill::of_temp(temp) == Fill::Full;
-    // What is buffered may be used only through its buffer.
-    let buffered = |temp: &Value<'a>| temp.users().into_iter().find_map(Buffer::of);
-    let usable = |&(temp, points): &(Value<'a>, Bounds)| {
-        let last = successors(Some(temp), |temp| Some(buffered(temp)?.result(0))).last();
-        (last.unwrap_or(temp), points)
-    };
-    all.iter()
-        .all(is_full)
-        .then(|| all.iter().map(usable).collect())
+/// The boxes that a store writes, if it writes them whatever the data.
+pub fn certain_boxes(store: Store) -> Option<Vec<Bounds>> {
+    let all = pieces(store.temp(), store.range()).into_iter();
+    all.map(|(temp, points)| is_full(temp).then_some(points))
+        .collect()
 }
 
-fn forward_in<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) {
+fn is_full(temp: Value) -> bool {
+    Fill::of_temp(temp) == Fill::Full
+}
+
+/// What a store lays on its field, if a stage can tell where it has values.
+fn layers<'a>(store: Store<'a>) -> Option<Vec<(Value<'a>, Bounds)>> {
+    // What is buffered may be used only through its buffer.
+    let buffer = |temp: &Value<'a>| Some(temp.users().into_iter().find_map(Buffer::of)?.result(0));
+    let layer = |(temp, points)| match is_full(temp) {
+        true => Some((successors(Some(temp), buffer).last()?, points)),
+        false => movable_producer(temp).map(|_| (temp, points)),
+    };
+    pieces(store.temp(), store.range())
+        .into_iter()
+        .map(layer)
+        .collect()
+}
+
+fn forward_in<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let mut known: Vec<Contents> = Vec::new();
     for op in block.ops() {
         let (load, store) = (Load::of(op), Store::of(op));
@@ -76,7 +89,7 @@ fn forward_in<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) {
             }
             continue;
         };
-        let (memory, at) = (Memory::of(field), rewriter.before(op));
+        let memory = Memory::of(field);
         let own = known.iter().position(|each| each.memory == memory);
         let own = own.map(|position| known.swap_remove(position));
         known.retain(|other| !other.memory.may_alias(&memory));
@@ -85,28 +98,30 @@ fn forward_in<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) {
         };
         let holding = |old| Contents {
             memory,
+            whole,
             old,
             layers: Vec::new(),
             unread: Vec::new(),
         };
         match (store, own) {
             (Some(store), own) => {
-                let Some(layers) = certain_pieces(store) else {
+                let Some(layers) = layers(store) else {
                     continue;
                 };
-                let mut own = own.unwrap_or_else(|| holding(at.load(field)));
-                own.store(rewriter, store, layers);
+                let mut own = own.unwrap_or_else(|| holding(rewriter.before(op).load(field)));
+                own.store(rewriter, store, layers)?;
                 known.push(own);
             }
             (None, _) if !is_replaceable(op.result(0)) => {}
             (None, None) => known.push(holding(op.result(0))),
             (None, Some(mut own)) => {
-                forward(rewriter, op.result(0), own.current(rewriter, at, whole));
+                forward(rewriter, op.result(0), own.current(rewriter, op)?);
                 rewriter.erase(op);
                 known.push(own);
             }
         }
     }
+    Ok(())
 }
 
 impl<'a> Contents<'a> {
@@ -115,30 +130,38 @@ impl<'a> Contents<'a> {
         rewriter: &Rewriter<'a>,
         store: Store<'a>,
         layers: Vec<(Value<'a>, Bounds)>,
-    ) {
-        let points: Region = layers.iter().map(|layer| layer.1).collect();
-        let is_covered = |earlier: &mut (Store, Region)| earlier.1.without(&points).is_empty();
+    ) -> Result<()> {
+        let (full, partial): (Vec<_>, Vec<_>) = layers.iter().partition(|layer| is_full(layer.0));
+        if !partial.is_empty() {
+            // What shows through their empty points is then just `old`.
+            self.current(rewriter, *store)?;
+        }
+        let covered: Region = full.iter().map(|layer: &&(_, Bounds)| layer.1).collect();
+        let is_covered = |earlier: &mut (Store, Region)| earlier.1.without(&covered).is_empty();
         for (earlier, _) in self.unread.extract_if(.., is_covered) {
             rewriter.erase(*earlier);
         }
-        self.unread.push((store, points));
+        self.unread
+            .push((store, layers.iter().map(|layer| layer.1).collect()));
         self.layers.extend(layers);
+        Ok(())
     }
 
-    /// A temp of all that the field holds on `whole`.
-    fn current(&mut self, rewriter: &Rewriter<'a>, at: Builder<'a>, whole: Bounds) -> Value<'a> {
+    /// A temp of all that the field holds before `op`.
+    fn current(&mut self, rewriter: &Rewriter<'a>, op: Op<'a>) -> Result<Value<'a>> {
         self.old = match self.layers.last() {
             None => self.old,
-            Some(&(temp, points)) if points.includes(whole) => temp,
+            Some(&(temp, points)) if points.includes(self.whole) && is_full(temp) => temp,
             Some(_) => {
-                let (patch, body) = at.apply(&[self.old.grid().with_bounds(None).ty()]);
-                let value = self.topmost(rewriter, (*patch, body), &self.layers, whole);
+                let ty = self.old.grid().with_bounds(None).ty();
+                let (patch, body) = rewriter.before(op).apply(&[ty]);
+                let value = self.topmost(rewriter, (*patch, body), &self.layers)?;
                 body.stencil_return(&[value], [1; 3]);
                 patch.result(0)
             }
         };
         self.layers.clear();
-        self.old
+        Ok(self.old)
     }
 
     /// Reads the last of `layers` that has the point.
@@ -147,11 +170,9 @@ impl<'a> Contents<'a> {
         rewriter: &Rewriter<'a>,
         (patch, at): (Stage<'a>, Builder<'a>),
         layers: &[(Value<'a>, Bounds)],
-        whole: Bounds,
-    ) -> Value<'a> {
-        let read = |at: Builder<'a>, temp| at.access(patch.bind(rewriter, temp), [0; 3]);
+    ) -> Result<Value<'a>> {
         let Some((&(temp, points), earlier)) = layers.split_last() else {
-            return read(at, self.old);
+            return self.read(rewriter, (patch, at), self.old);
         };
         let test = |comparison, axis, limit| {
             at.compare(comparison, at.coordinate(axis, [0; 3]), at.index(limit))
@@ -159,16 +180,33 @@ impl<'a> Contents<'a> {
         let along = |axis: usize| {
             let (lo, hi) = (points.lo[axis], points.hi[axis]);
             at.all(chain(
-                (lo > whole.lo[axis]).then(|| test(Comparison::Ge, axis, lo)),
-                (hi < whole.hi[axis]).then(|| test(Comparison::Lt, axis, hi)),
+                (lo > self.whole.lo[axis]).then(|| test(Comparison::Ge, axis, lo)),
+                (hi < self.whole.hi[axis]).then(|| test(Comparison::Lt, axis, hi)),
             ))
         };
         let Some(is_inside) = at.all(patch.axes().iter().filter_map(along)) else {
-            return read(at, temp);
+            return self.read(rewriter, (patch, at), temp);
         };
         let (choice, [inside, outside]) = at.scf_if(is_inside, &[temp.grid().element]);
-        inside.scf_yield(&[read(inside, temp)]);
-        outside.scf_yield(&[self.topmost(rewriter, (patch, outside), earlier, whole)]);
-        choice.result(0)
+        inside.scf_yield(&[self.read(rewriter, (patch, inside), temp)?]);
+        outside.scf_yield(&[self.topmost(rewriter, (patch, outside), earlier)?]);
+        Ok(choice.result(0))
+    }
+
+    /// Reads a temp. Only its producer knows where it is empty, so one that may be is computed again.
+    fn read(
+        &self,
+        rewriter: &Rewriter<'a>,
+        (patch, at): (Stage<'a>, Builder<'a>),
+        temp: Value<'a>,
+    ) -> Result<Value<'a>> {
+        let access = |temp| at.access(patch.bind(rewriter, temp), [0; 3]);
+        let Some(producer) = movable_producer(temp).filter(|_| !is_full(temp)) else {
+            return Ok(access(temp));
+        };
+        let returned = &producer.returned()[temp.position()];
+        let mut splicer = StageBody::splicer(rewriter, patch, *patch);
+        let new = splicer.within(at, |splicer| splicer.evaluate(producer, returned, [0; 3]))?[0];
+        Ok(at.select(new.presence.flag(at), new.value, access(self.old)))
     }
 }

@@ -25,7 +25,7 @@ use halocline_dialects::{
 };
 
 pub use self::{
-    forward_stores::certain_pieces, hoist_reads::hoist_all, shape_inference::infer as infer_shapes,
+    forward_stores::certain_boxes, hoist_reads::hoist_all, shape_inference::infer as infer_shapes,
     unroll_time::MAX_STEPS,
 };
 

@@ -35,10 +35,13 @@ func.func @in_place(%u: !f) {
 !f = !stencil.field<[0,8]xf64>
 !t = !stencil.temp<?xf64>
 
-// What a store may skip is known only from memory.
+// The old values show through the points that a store skips.
 // CHECK-LABEL: @skipping
+// CHECK: stencil.load
 // CHECK: stencil.store %
-// CHECK-NEXT: stencil.load
+// CHECK-NOT: stencil.load
+// CHECK: %[[OLD:.*]] = stencil.access
+// CHECK: arith.select %{{.*}}, %{{.*}}, %[[OLD]]
 func.func @skipping(%u: !f, %v: !f, %wanted: i1) {
   %new = stencil.apply(%c = %wanted : i1) -> (!t) {
     %r = scf.if %c -> (!stencil.result<f64>) {
