@@ -119,10 +119,9 @@ impl Tune {
                 let step = Step::of(&program, Some(steps))?;
                 let simulation =
                     Simulation::new(step, World::ALONE, device.clone(), &settings, steps)?;
-                return simulation
-                    .start_checked(simulation.first_steps(), settings.fast_math)?
-                    .1
-                    .map_or(Ok(()), Err);
+                let (_, verdict) =
+                    simulation.start_checked(simulation.first_steps(), settings.fast_math)?;
+                return verdict;
             }
             let inputs = program.case()?;
             let mut results = inputs.clone();

@@ -9,7 +9,7 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis::Signature,
-    manager::Observer,
+    manager::{Observer, Registry},
     pipeline::{Level, Machine, Recipe},
 };
 use inkwell::context::Context;
@@ -30,6 +30,13 @@ pub enum Form {
     Ptx,
     /// The plan in JSON.
     Plan,
+}
+
+/// Runs passes of our own.
+pub(crate) fn rewrite(module: &mut Module, passes: &str) -> Result<()> {
+    Registry::default()
+        .pipeline(passes)?
+        .run(module, &mut |_, _, _| ())
 }
 
 /// Compiles a prepared module of one function.

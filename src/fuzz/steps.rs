@@ -50,6 +50,5 @@ pub fn check(seed: u64, program: &Program, device: &Rc<Device>) -> Result<(), Fa
         .map_err(during)?;
     let started = simulation.start_checked(simulation.step.count, false);
     let (_, verdict) = started.map_err(Symptom::RunFailed.of()).map_err(during)?;
-    let verdict = verdict.map_or(Ok(()), Err);
     verdict.map_err(Symptom::WrongResult.of()).map_err(during)
 }

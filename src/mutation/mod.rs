@@ -25,8 +25,9 @@ use std::{
 };
 
 use halocline_dialects::ir::Module;
+use halocline_passes::{device::Profile, pipeline::Machine};
 use itertools::Itertools;
-use rand::{Rng, SeedableRng};
+use rand::{Rng, SeedableRng, seq::IndexedRandom};
 
 use self::{cases::Cases, mutate::Random, programs::Seeds};
 use crate::cli::STACK_BYTES;
@@ -65,6 +66,13 @@ impl Log {
     fn reach(&mut self, stage: &'static str) {
         *self.counts.entry((self.kind, stage)).or_default() += 1;
     }
+}
+
+fn any_machine(random: &mut Random) -> Machine {
+    let vulkan = Machine::Vulkan(Profile::PORTABLE);
+    *[Machine::Cpu, Machine::Cuda, vulkan]
+        .choose(random)
+        .unwrap()
 }
 
 fn setting(name: &str, default: u64) -> u64 {

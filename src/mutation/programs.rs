@@ -6,10 +6,8 @@ use halocline_dialects::{
     diagnostic::Result,
     ir::{Module, Scalar},
 };
-
 use halocline_passes::{
     analysis::{Signature, compulsory_bytes},
-    device::Profile,
     manager::Registry,
     pipeline::{Level, Machine, Recipe, prepare},
 };
@@ -17,7 +15,7 @@ use itertools::Itertools;
 use rand::{Rng, seq::IndexedRandom};
 
 use super::{
-    Log,
+    Log, any_machine,
     mutate::{Random, Text, word},
 };
 use crate::{ReadOptions, Source, read};
@@ -121,13 +119,7 @@ impl Seeds {
             .then(|| [(); 3].map(|()| size(random)));
         options.precision = random.random_ratio(1, 10).then_some(Scalar::F32);
         let (prepared, optimised) = (random.random(), random.random_ratio(1, 8));
-        let machine = *[
-            Machine::Cpu,
-            Machine::Cuda,
-            Machine::Vulkan(Profile::PORTABLE),
-        ]
-        .choose(random)
-        .unwrap();
+        let machine = any_machine(random);
         let settings =
             format!("{options:?} prepared={prepared} optimised={optimised} {machine:?} {passes}");
         log.begin(kind, format!("// {settings}\n{text}").as_bytes());

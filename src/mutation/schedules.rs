@@ -1,12 +1,10 @@
 //! Mutants of schedule files, applied to a program with calls and pins.
 
 use halocline_dialects::diagnostic::Result;
-
-use halocline_passes::{device::Profile, pipeline::Machine};
 use rand::seq::IndexedRandom;
 
 use super::{
-    Log,
+    Log, any_machine,
     mutate::{Random, Text},
 };
 use crate::{
@@ -40,13 +38,7 @@ pub fn try_schedule(random: &mut Random, log: &mut Log) -> Result<()> {
         ..Settings::default()
     };
     let program = Program::read(&Source::new("a.stencil", PROGRAM), &ReadOptions::default());
-    let machine = *[
-        Machine::Cpu,
-        Machine::Cuda,
-        Machine::Vulkan(Profile::PORTABLE),
-    ]
-    .choose(random)
-    .unwrap();
+    let machine = any_machine(random);
     picture::svg(&program.unwrap().explain(machine, &settings)?)?;
     log.reach("explained");
     Ok(())

@@ -18,7 +18,7 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis::{ArrayLayout, Signature, compulsory_bytes},
-    manager::{Observer, Pipeline, Registry},
+    manager::{Observer, Pipeline},
     pipeline::{Level, Machine, Recipe, prepare},
 };
 use itertools::Itertools;
@@ -199,8 +199,7 @@ impl Program {
         let mut module = self.module.clone();
         if let Some(pipeline) = &settings.pipeline {
             if settings.fast_math {
-                let allow = Registry::default().pipeline("stencil-fast-math")?;
-                allow.run(&mut module, &mut |_, _, _| ())?;
+                compile::rewrite(&mut module, "stencil-fast-math")?;
             }
             let was_stencil = Level::of(&module) == Level::Stencil;
             pipeline.run(&mut module, &mut |_, _, _| ())?;

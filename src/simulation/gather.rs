@@ -109,7 +109,7 @@ impl<B: Backend> Gather<B> {
 }
 
 fn compile(device: &Device, width: usize, count: i64) -> Result<Plan> {
-    let integers = [Scalar::I8, Scalar::I16, Scalar::I32].into_iter();
+    let integers = [Scalar::I8, Scalar::I16, Scalar::I32];
     let element = integers.into_iter().find(|each| each.bytes() == width);
     let element = element.unwrap_or(Scalar::I64);
     let types = format!("!array = memref<{ANY_LENGTH}x{element}>\n!table = memref<{count}xi64>");

@@ -232,11 +232,11 @@ impl<'p> Simulation<'p> {
         &self,
         steps: u64,
         fast_math: bool,
-    ) -> Result<(Box<dyn State + '_>, Option<Diagnostic>)> {
+    ) -> Result<(Box<dyn State + '_>, Result<()>)> {
         let mut state = self.start()?;
         state.advance(steps, &ProgressBar::hidden())?;
         let verdict = self.check(&*state, self.reference()?, steps, fast_math)?;
-        Ok((state, verdict))
+        Ok((state, verdict.map_or(Ok(()), Err)))
     }
 
     fn signature(&self) -> &Signature {

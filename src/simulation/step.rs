@@ -6,10 +6,10 @@ use halocline_dialects::{
     diagnostic::Result,
     ir::{Function, Module},
 };
-use halocline_passes::{analysis::TimeLoop, manager::Registry};
+use halocline_passes::analysis::TimeLoop;
 use itertools::Itertools;
 
-use crate::{Program, array::Array, interpreter};
+use crate::{Program, array::Array, compile::rewrite, interpreter};
 
 /// What is done over and over: a whole program, or the body of its time loop.
 #[derive(Clone)]
@@ -23,13 +23,6 @@ pub(crate) struct Step<'p> {
     module: Module,
     /// If that is a time loop: for each argument, the one whose array takes its part next.
     rotation: Option<Vec<usize>>,
-}
-
-/// Runs passes of our own.
-pub(super) fn rewrite(module: &mut Module, passes: &str) -> Result<()> {
-    Registry::default()
-        .pipeline(passes)?
-        .run(module, &mut |_, _, _| ())
 }
 
 impl Program {

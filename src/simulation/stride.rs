@@ -15,11 +15,8 @@ use halocline_passes::{
 };
 use itertools::Itertools;
 
-use super::{
-    decomposition::Decomposition,
-    step::{Step, rewrite},
-};
-use crate::{Program, read::resize_fields};
+use super::{decomposition::Decomposition, step::Step};
+use crate::{Program, compile::rewrite, read::resize_fields};
 
 pub(super) struct Stride {
     module: Module,

@@ -33,6 +33,6 @@ pub(super) fn time(step: &Step, rig: &Rig, settings: &Settings) -> Result<Timing
         seconds: median / (step.count * step.length) as f64,
         compile_seconds,
         steps_per_pass: Some(simulation.steps_per_pass()),
-        verdict: verdict.map_or(Ok(()), Err),
+        verdict,
     })
 }

@@ -112,10 +112,7 @@ impl Outcome {
             let elements = array.bytes_mut().chunks_exact_mut(float.bytes());
             for (point, bytes, &[a, b, c]) in izip!(0.., elements, &rows) {
                 let value = [a, b, c, if point == 0 { TURNS } else { 0.0 }][number];
-                match float {
-                    Scalar::F32 => bytes.copy_from_slice(&(value as f32).to_le_bytes()),
-                    _ => bytes.copy_from_slice(&value.to_le_bytes()),
-                }
+                Number::Float(value).store(float, bytes);
             }
         }
         let expected = program.reference(found.clone())?;
