@@ -217,15 +217,12 @@ impl<B: Backend + Clock> Transfer<B> {
         let Some((kernels, plan)) = &self.kernel else {
             return backend.copy(&self.from, &mut self.to);
         };
-        let address = |argument: &Argument| match argument {
+        let address = |argument| match argument {
             Argument::Parameter(0) => backend.address(&self.from),
             _ => backend.address(&self.to),
         };
-        plan.launches.iter().try_for_each(|launch| {
-            let words = launch.arguments.iter().map(address).collect_vec();
-            // SAFETY: the plan was made for two buffers of this size, which are ours alone.
-            unsafe { backend.launch(kernels, launch, &words) }
-        })
+        // SAFETY: the plan was made for two buffers of this size, which are ours alone.
+        unsafe { backend.launch_all(kernels, plan, None, address) }
     }
 }
 

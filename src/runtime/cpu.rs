@@ -178,19 +178,14 @@ impl Backend for Cpu {
         Kernels::load(plan)
     }
 
-    unsafe fn launch(&self, kernels: &Kernels, launch: &Launch, words: &[u64]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { kernels.launch(launch, words, rayon::current_num_threads()) }
-    }
-
-    unsafe fn launch_on(
+    unsafe fn launch(
         &self,
-        points: i64,
         kernels: &Kernels,
         launch: &Launch,
         words: &[u64],
+        points: Option<i64>,
     ) -> Result<()> {
-        let threads = if points < FEW_POINTS {
+        let threads = if points.is_some_and(|points| points < FEW_POINTS) {
             1
         } else {
             rayon::current_num_threads()

@@ -125,7 +125,13 @@ impl Backend for Cuda {
         plan.kernels.iter().map(function).collect()
     }
 
-    unsafe fn launch(&self, kernels: &Self::Kernels, launch: &Launch, words: &[u64]) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        kernels: &Self::Kernels,
+        launch: &Launch,
+        words: &[u64],
+        _: Option<i64>,
+    ) -> Result<()> {
         let Extent::Grid { blocks, threads } = launch.extent else {
             return Err(Diagnostic::new("a GPU cannot launch a range of tasks"));
         };

@@ -39,17 +39,14 @@ pub(super) fn run(backend: &impl Backend, plan: &Plan, arrays: &mut [Array]) -> 
         .map(|&bytes| upload(poison(bytes)))
         .try_collect()?;
 
-    let word = |argument: &Argument| match *argument {
+    let word = |argument| match argument {
         Argument::Constant(bits) => bits,
         Argument::Temporary(number) => backend.address(&temporaries[number]) + ZONE as u64,
         Argument::Parameter(number) if plan.layouts[number].is_none() => arrays[number].word(),
         Argument::Parameter(number) => backend.address(&fields[number]) + ZONE as u64,
     };
-    for launch in &plan.launches {
-        let words = launch.arguments.iter().map(word).collect_vec();
-        // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
-        unsafe { backend.launch(&loaded.kernels, launch, &words) }?;
-    }
+    // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
+    unsafe { backend.launch_all(&loaded.kernels, plan, None, word) }?;
     backend.synchronize()?;
 
     let mut damaged = None;

@@ -109,7 +109,7 @@ impl<'a, B: Backend> Instance<'a, B> {
 
     fn launch_each(&self) -> Result<()> {
         let Loaded { backend, plan, .. } = *self.loaded;
-        let word = |argument: &Argument| match *argument {
+        let word = |argument| match argument {
             Argument::Constant(bits) => bits,
             Argument::Temporary(number) => backend.address(&self.temporaries[number]),
             Argument::Parameter(number) => match &self.arguments.0[number] {
@@ -117,12 +117,8 @@ impl<'a, B: Backend> Instance<'a, B> {
                 Held::Field(buffer) => backend.address(buffer),
             },
         };
-        for launch in &plan.launches {
-            let words = launch.arguments.iter().map(word).collect_vec();
-            // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
-            unsafe { backend.launch(&self.loaded.kernels, launch, &words) }?;
-        }
-        Ok(())
+        // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
+        unsafe { backend.launch_all(&self.loaded.kernels, plan, None, word) }
     }
 
     /// Undoes what a run does to its own inputs, by copying those from `original`.

@@ -21,7 +21,7 @@ pub(crate) use vulkan::Vulkan;
 use crate::{
     array::Array,
     emit::GpuArch,
-    plan::{FORMAT, Launch, Plan},
+    plan::{Argument, FORMAT, Launch, Plan},
 };
 
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -72,26 +72,35 @@ pub(crate) trait Backend {
     /// Readies a plan's code, or refuses it if it is for another device.
     fn load(&self, plan: &Plan) -> Result<Self::Kernels>;
 
-    /// Runs one kernel.
+    /// Runs one kernel, which has work for so many `points` if that is known.
     ///
     /// # Safety
     /// `launch` must be of the plan that `kernels` were loaded from, and `words` its arguments,
     /// with the addresses of live buffers of the planned sizes that nothing else is using.
-    unsafe fn launch(&self, kernels: &Self::Kernels, launch: &Launch, words: &[u64]) -> Result<()>;
-
-    /// Runs one kernel that has work for so many points.
-    ///
-    /// # Safety
-    /// As for [`Self::launch`].
-    unsafe fn launch_on(
+    unsafe fn launch(
         &self,
-        _points: i64,
         kernels: &Self::Kernels,
         launch: &Launch,
         words: &[u64],
+        points: Option<i64>,
+    ) -> Result<()>;
+
+    /// Makes the launches of a plan in turn, with the `word` for each argument.
+    ///
+    /// # Safety
+    /// As for each [`Self::launch`].
+    unsafe fn launch_all(
+        &self,
+        kernels: &Self::Kernels,
+        plan: &Plan,
+        points: Option<i64>,
+        word: impl Fn(Argument) -> u64,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.launch(kernels, launch, words) }
+        plan.launches.iter().try_for_each(|launch| {
+            let words: Vec<u64> = launch.arguments.iter().copied().map(&word).collect();
+            // SAFETY: the caller's promise.
+            unsafe { self.launch(kernels, launch, &words, points) }
+        })
     }
 
     /// Notes the launches that `work` asks for, and makes none; if the device can do so.

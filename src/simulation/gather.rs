@@ -13,7 +13,6 @@ use halocline_passes::{
     manager::Registry,
     pipeline::Recipe,
 };
-use itertools::Itertools;
 
 use crate::{
     compile,
@@ -95,16 +94,13 @@ impl<B: Backend> Gather<B> {
     /// may be both read and written.
     pub unsafe fn run(&self, backend: &B, from: &B::Buffer, to: &B::Buffer) -> Result<()> {
         let ((plan, kernels), [sources, targets]) = (&*self.kernel, &self.tables);
-        let word = |argument: &Argument| match *argument {
+        let word = |argument| match argument {
             Argument::Parameter(number) => backend.address([from, to, sources, targets][number]),
             Argument::Constant(bits) => bits,
             Argument::Temporary(_) => unreachable!("the kernel allocates nothing"),
         };
-        plan.launches.iter().try_for_each(|launch| {
-            let words = launch.arguments.iter().map(word).collect_vec();
-            // SAFETY: the caller's promise.
-            unsafe { backend.launch_on(plan.signature.domain[0], kernels, launch, &words) }
-        })
+        // SAFETY: the caller's promise.
+        unsafe { backend.launch_all(kernels, plan, Some(plan.signature.domain[0]), word) }
     }
 }
 

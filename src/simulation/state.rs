@@ -136,16 +136,14 @@ impl<'s, B: Backend> OnDevice<'s, B> {
             exchange,
         } = &mut self.passes[number];
         let launch = |piece: usize| {
-            pass.plans[piece].launches.iter().try_for_each(|launch| {
-                let word = |argument: &Argument| arrays.word(*argument, &roles, &pass.doubled);
-                let words = launch.arguments.iter().map(word).collect_vec();
-                // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
-                unsafe {
-                    arrays
-                        .backend
-                        .launch_on(pass.points[piece], &kernels[piece], launch, &words)
-                }
-            })
+            let (plan, points) = (&pass.plans[piece], Some(pass.points[piece]));
+            let word = |argument| arrays.word(argument, &roles, &pass.doubled);
+            // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
+            unsafe {
+                arrays
+                    .backend
+                    .launch_all(&kernels[piece], plan, points, word)
+            }
         };
         let interior = usize::from(pass.plans.len() > 1);
         let field = |role: usize| &arrays.buffers(roles[role])[0];

@@ -158,7 +158,13 @@ impl Backend for Vulkan {
             .collect()
     }
 
-    unsafe fn launch(&self, kernels: &Vec<Kernel>, launch: &Launch, words: &[u64]) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        kernels: &Vec<Kernel>,
+        launch: &Launch,
+        words: &[u64],
+        _: Option<i64>,
+    ) -> Result<()> {
         let Extent::Grid { blocks, .. } = launch.extent else {
             return Err(Diagnostic::new("a GPU cannot launch a range of tasks"));
         };
