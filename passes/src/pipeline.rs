@@ -185,12 +185,12 @@ impl Recipe {
 
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
+        let is_cuda = self.machine == Machine::Cuda;
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
-             {TO_LOOPS}{{warps={}}}, cse",
+             {TO_LOOPS}{{warps={is_cuda} sectors={is_cuda}}}, cse",
             self.machine.name(),
-            self.machine == Machine::Cuda
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "convert-loops-to-cpu",

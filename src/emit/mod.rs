@@ -2,6 +2,7 @@
 
 mod arch;
 mod entry;
+mod prefetch;
 pub(crate) mod spirv;
 
 use std::{ffi::CStr, fmt, sync::Once};
@@ -81,7 +82,7 @@ impl<'c> Kernels<'c> {
         kernels.refuse_external_calls()?;
         kernels.optimise()?;
         if machine == Machine::Cuda {
-            spell_prefetches(context, &kernels.module);
+            prefetch::spell(context, &kernels.module);
         }
         Ok(kernels)
     }
@@ -267,24 +268,6 @@ fn translate<'c>(context: &'c Context, source: &ir::Module, nested: Op) -> Resul
 fn link<'c>(first: Module<'c>, second: Module<'c>) -> Result<Module<'c>> {
     first.link_in_module(second).map_err(failed)?;
     Ok(first)
-}
-
-/// NVPTX drops `llvm.prefetch`. Assembly in its place any earlier would hide that inputs are only read.
-fn spell_prefetches<'c>(context: &'c Context, module: &Module<'c>) {
-    if let Some(intrinsic) = module.get_function("llvm.prefetch.p0") {
-        let (text, operands) = ("prefetch.L2 [$0];".to_owned(), "l,r,r,r".to_owned());
-        let assembly = context.create_inline_asm(
-            intrinsic.get_type(),
-            text,
-            operands,
-            true,
-            false,
-            None,
-            false,
-        );
-        let calls = intrinsic.as_global_value().as_pointer_value();
-        calls.replace_all_uses_with(assembly);
-    }
 }
 
 /// From these LLVM infers `readonly`, and with that the GPU loads through its read-only cache.

@@ -11,6 +11,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
+    Hardware,
     layout::Layouts,
     nest::{Nest, parallel, plus},
     pack::Tiles,
@@ -30,7 +31,7 @@ pub fn lower<'a>(
     rewriter: &Rewriter<'a>,
     apply: Apply<'a>,
     layouts: &Layouts<'a>,
-    has_warps: bool,
+    hardware: Hardware,
 ) -> Result<()> {
     let builder = rewriter.before(**apply);
     let bounds = apply.bounds().expect("the `outs` form has bounds");
@@ -40,7 +41,7 @@ pub fn lower<'a>(
     let is_wide = |part: &&Part| part.tiles.lanes[0] == tiling.tile[0];
     let block = schedule::sizes(**apply, BLOCK)?;
     let team = block
-        .filter(|block| has_warps && block[0] % Team::THREADS == 0)
+        .filter(|block| hardware.has_warps && block[0] % Team::THREADS == 0)
         .and_then(|_| team(tiling, parts.iter().filter(is_wide)));
 
     // A team has an iteration for each thread, and all of those compute whole tiles.
@@ -59,6 +60,8 @@ pub fn lower<'a>(
         // A team that marches loads ahead by itself.
         ahead: layers_ahead(apply, tiling, bounds)?
             .filter(|_| team.is_none() || tiling.steps() == 1),
+        // A team's rows are too long for their ends to matter.
+        claims_sectors: hardware.has_sectors && team.is_none(),
         bounds,
         point,
         member,
@@ -98,6 +101,7 @@ struct Thread<'l, 'a> {
     tiling: Tiling,
     march: Option<March>,
     ahead: Option<(usize, i64)>,
+    claims_sectors: bool,
     bounds: Bounds,
     /// The first point of its first tile.
     point: [Value<'a>; 3],
@@ -244,6 +248,9 @@ impl<'l, 'a> Thread<'l, 'a> {
         if let Some(ahead) = self.ahead {
             let last = self.bounds.hi[ahead.0] - part.tiles.lanes[ahead.0];
             step.prefetch(part.tiles.lanes, ahead, last);
+        }
+        if self.claims_sectors {
+            step.claim_sectors(self.bounds, part.tiles.lanes);
         }
         step.compute(needed)?;
         let stores = match self.member {

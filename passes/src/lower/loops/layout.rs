@@ -115,6 +115,11 @@ impl<'a> Layouts<'a> {
         }
     }
 
+    /// The type of the memref that holds a field.
+    pub fn memref(&self, field: Value<'a>) -> &Memref {
+        &self.0[&Memory::of(field).base].0
+    }
+
     /// Turns the fields into memrefs. Their grids cannot be read after this.
     pub fn retype(self, rewriter: &Rewriter<'a>) {
         for (field, (memref, _)) in self.0 {

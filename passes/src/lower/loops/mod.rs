@@ -13,6 +13,7 @@ mod nest;
 mod pack;
 mod readiness;
 mod routines;
+mod sectors;
 mod step;
 mod sweep;
 mod warp;
@@ -31,18 +32,34 @@ pub const PASS: Pass = Pass::new(
     "Lowers stages on fields to parallel loops on memrefs, and the maths routines to arithmetic",
     run,
 )
-.with_options(&[(
-    "warps",
-    "obey `stencil.share`; `convert-loops-to-gpu` must then come next",
-)]);
+.with_options(&[
+    (
+        "warps",
+        "obey `stencil.share`; `convert-loops-to-gpu` must then come next",
+    ),
+    (
+        "sectors",
+        "fetch the sectors of memory that a row fills only in part, before it is stored",
+    ),
+]);
+
+/// What of an NVIDIA GPU the loops may count on.
+#[derive(Clone, Copy)]
+struct Hardware {
+    has_warps: bool,
+    has_sectors: bool,
+}
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
-    let has_warps = options.flag("warps")?;
+    let hardware = Hardware {
+        has_warps: options.flag("warps")?,
+        has_sectors: options.flag("sectors")?,
+    };
     module.edit(|root, rewriter| {
         let mut functions = Function::all_in(root)
             .into_iter()
             .filter(|&function| is_stencil(function));
-        functions.try_for_each(|function| lower(function, rewriter, has_warps))
+        functions.try_for_each(|function| lower(function, rewriter, hardware))
     })?;
     module.rewrite(&routines::patterns())
 }
@@ -59,13 +76,13 @@ pub fn is_stencil(function: Function) -> bool {
             .any(|op| op.name().starts_with("stencil."))
 }
 
-fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, has_warps: bool) -> Result<()> {
+fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware) -> Result<()> {
     let ops = Stage::skeleton(*function);
     readiness::check(function)?;
     let layouts = Layouts::of(function)?;
     for &op in &ops {
         if let Some(apply) = Apply::of(op) {
-            apply::lower(rewriter, apply, &layouts, has_warps)?;
+            apply::lower(rewriter, apply, &layouts, hardware)?;
         } else if let Some(sweep) = Sweep::of(op) {
             sweep::lower(rewriter, sweep, &layouts)?;
         }

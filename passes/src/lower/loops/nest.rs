@@ -107,6 +107,26 @@ pub fn parallel<'a>(
     Ok(body)
 }
 
+/// What a thread is going to do with an element.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    Read,
+    /// The element must be the thread's own to store, and a word or more.
+    Write,
+}
+
+/// Asks the cache that all threads share for the element at a [`Nest::address`].
+pub fn prefetch<'a>(builder: Builder<'a>, address: &[Value<'a>], intent: Intent) {
+    let (context, is_write) = (builder.context(), intent == Intent::Write);
+    builder
+        .op("memref.prefetch")
+        .operands(address)
+        .attribute("isWrite", context.integer(is_write.into(), Scalar::Bool))
+        .attribute("localityHint", context.integer(2, Scalar::I32))
+        .attribute("isDataCache", context.integer(1, Scalar::Bool))
+        .build();
+}
+
 /// An index plus a constant.
 pub fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<'a> {
     match constant {

@@ -8,14 +8,15 @@ use std::{
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point},
-    ir::{Builder, Scalar, Value},
+    ir::{Builder, Value},
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
 
 use super::{
-    nest::{Nest, plus},
+    nest::{Intent, Nest, plus, prefetch},
     pack::{self, Pack, Tiles},
+    sectors,
     warp::shuffle,
 };
 use crate::{
@@ -120,24 +121,30 @@ impl<'s, 'a> Step<'s, 'a> {
         nest.point[axis] = builder.compute("arith.minsi", &[wanted, builder.index(last)]);
         let origins = self.tiles.origins;
         let origins = origins.with_range(axis, origins.lo[axis].min(last)..last + 1);
-        let context = builder.context();
-        let fields = self.body.origins.iter().filter_map(|origin| match *origin {
-            Origin::Load(field) => Some(field),
-            Origin::Op { .. } => None,
-        });
+        let fields = self.inputs();
         let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
         for field in fields.filter(|field| field.grid().axes == self.apply.axes()) {
             for row in rows.points() {
                 let address = nest.address(builder, &Reference::at(field, row), Some(origins));
-                builder
-                    .op("memref.prefetch")
-                    .operands(&address)
-                    .attribute("isWrite", context.integer(0, Scalar::Bool))
-                    .attribute("localityHint", context.integer(2, Scalar::I32))
-                    .attribute("isDataCache", context.integer(1, Scalar::Bool))
-                    .build();
+                prefetch(builder, &address, Intent::Read);
             }
         }
+    }
+
+    /// Fetches the ends of the rows of `bounds` in each output, unless its loads will do that.
+    pub fn claim_sectors(&self, bounds: Bounds, lanes: Point) {
+        let (builder, nest) = (self.splicer.builder(), self.splicer.destination.clone());
+        let outputs = self.apply.destinations().into_iter();
+        let outputs = outputs.filter(|output| !self.inputs().contains(output));
+        sectors::claim(builder, nest, outputs, bounds, lanes);
+    }
+
+    /// The fields that it loads.
+    fn inputs(&self) -> impl Iterator<Item = Value<'a>> {
+        self.body.origins.iter().filter_map(|origin| match *origin {
+            Origin::Load(field) => Some(field),
+            Origin::Op { .. } => None,
+        })
     }
 
     /// Stores computed values of the body, each at the offset of its point, in the lanes of `field`.
