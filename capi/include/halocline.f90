@@ -210,6 +210,8 @@ contains
     select type (x)
     type is (logical(c_bool))
       argument = copied(bool, transfer(x, [0_c_int8_t]))
+    type is (logical)
+      argument = copied(bool, [merge(1_c_int8_t, 0_c_int8_t, x)])
     type is (integer(c_int8_t))
       argument = copied(i8, transfer(x, [0_c_int8_t]))
     type is (integer(c_int16_t))

@@ -62,7 +62,10 @@ impl RawArgument {
     /// Its pointers are as the header says.
     unsafe fn read(&self, parameter: &Parameter) -> std::result::Result<Argument, String> {
         let numbered = (1..).zip(TYPES).find(|&(number, _)| number == self.ty);
-        let (_, element) = numbered.ok_or_else(|| format!("has the unknown type {}", self.ty))?;
+        let (_, element) = numbered.ok_or_else(|| {
+            let known = TYPES.map(|element| element.to_string()).join(", ");
+            format!("has the unknown type {}; the types are {known}", self.ty)
+        })?;
         if parameter.field.is_some() {
             // SAFETY: the caller's promise.
             return unsafe { self.view(element) }.map(Argument::Array);

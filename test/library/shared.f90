@@ -5,6 +5,7 @@ program shared
   use halocline
   implicit none
   real(c_float), target :: a(12, 4, 2), b(8, 4, 2)
+  real(c_float) :: first(8, 4, 2)
   type(halocline_stencil) :: scale
   type(halocline_argument) :: arguments(4)
   integer :: i
@@ -18,6 +19,13 @@ program shared
   if (halocline_compile(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
   if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
   print "(8i4)", int(b(:, 4, 2))
+  first = b
+  arguments(4) = halocline_scalar(.false.)
+  if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
+  if (any(abs(b + first) > 0)) error stop "a default logical is not read as false"
+  arguments(4) = halocline_scalar(.true.)
+  if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
+  if (any(abs(b - first) > 0)) error stop "a default logical is not read as true"
   if (halocline_launch(scale, [9, 4, 2], arguments) /= 0) print "(a)", halocline_error()
   arguments(3) = halocline_scalar("two")
   if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) print "(a)", halocline_error()

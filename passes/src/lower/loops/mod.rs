@@ -39,7 +39,7 @@ pub const PASS: Pass = Pass::new(
     ),
     (
         "sectors",
-        "fetch the sectors of memory that a row fills only in part, before it is stored",
+        "for cuda alone: fetch the sectors that a row fills only in part, before it is stored",
     ),
 ]);
 

@@ -111,7 +111,7 @@ pub fn parallel<'a>(
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
     Read,
-    /// The element must be the thread's own to store, and a word or more.
+    /// This may store the element's own bits to it. It must be a word or more, in an output.
     Write,
 }
 

@@ -19,7 +19,11 @@ use crate::plan::schedule::VECTOR_BYTES;
 
 const SECTOR_BYTES: i64 = 32;
 
+/// Each is a branch, and hundreds of those take seconds to compile.
+const MAX_CLAIMS: usize = 32;
+
 /// Lets the threads with the first and the last tile of a row of `bounds` fetch its ends in `fields`.
+/// Those must hold all of `bounds`, as the destinations of an apply do.
 pub fn claim<'a>(
     builder: Builder<'a>,
     mut nest: Nest<'_, 'a>,
@@ -28,9 +32,13 @@ pub fn claim<'a>(
     lanes: Point,
 ) {
     let (layouts, row) = (nest.layouts, bounds.range(0));
-    let fields = fields.filter(|&field| may_end_within(layouts, field, [row.start, row.end]));
-    let fields = fields.collect_vec();
-    if fields.is_empty() {
+    let fields = fields
+        .filter(|&field| has_rows_of_words(layouts, field))
+        .filter(|&field| !seems_to_fill_sectors(layouts, field, bounds));
+    let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
+    let claims = fields.cartesian_product(rows.points().collect_vec());
+    let claims = claims.take(MAX_CLAIMS).collect_vec();
+    if claims.is_empty() {
         return;
     }
     let is_at = |i| builder.compare(Comparison::Eq, nest.point[0], builder.index(i));
@@ -39,40 +47,43 @@ pub fn claim<'a>(
     let either = |first, last| builder.select(is_first, builder.index(first), builder.index(last));
     nest.point[0] = either(row.start, row.end - 1);
 
-    let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
-    for (field, row) in fields
-        .into_iter()
-        .cartesian_product(rows.points().collect_vec())
-    {
+    for (field, row) in claims {
         let address = nest.address(builder, &Reference::at(field, row), None);
-        // Only a launch knows which half of a sector a caller's array starts in.
+        // A needless fetch is dear, and only a launch knows where a caller's array starts.
         let bytes = layouts.memref(field).element.bytes() as i64;
-        let edge = [
-            byte_address(builder, layouts, field, &address),
-            either(0, bytes),
-        ];
-        let edge = builder.compute("arith.addi", &edge);
-        let rest = builder.compute("arith.remui", &[edge, builder.index(SECTOR_BYTES)]);
+        let element = byte_address(builder, layouts, field, &address);
+        let edge = builder.compute("arith.addi", &[element, either(0, bytes)]);
+        let rest = builder.compute("arith.andi", &[edge, builder.index(SECTOR_BYTES - 1)]);
         let is_within = builder.compare(Comparison::Ne, rest, builder.index(0));
         prefetch(builder.when(is_within), &address, Intent::Write);
     }
 }
 
-/// Whether rows of `field` are stretches of whole words, and one of `ends` seems to lie within a sector.
-fn may_end_within<'a>(layouts: &Layouts<'a>, field: Value<'a>, ends: [i64; 2]) -> bool {
+/// Whether the rows of `field` have no gaps, and elements that [`Intent::Write`] may name.
+fn has_rows_of_words<'a>(layouts: &Layouts<'a>, field: Value<'a>) -> bool {
+    let memref = layouts.memref(field);
+    field.grid().axes.contains(0)
+        && memref.strides.last() == Some(&1)
+        && memref.element.bits() >= 32
+}
+
+/// Whether the rows of `bounds` begin and end with a sector of `field`. A wrong guess costs only time.
+fn seems_to_fill_sectors<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bounds) -> bool {
     let (layout, memref) = (layouts.get(field), layouts.memref(field));
-    let mut strides = memref.strides.iter().rev();
-    if !field.grid().axes.contains(0) || strides.next() != Some(&1) || memref.element.bits() < 32 {
-        return false;
-    }
     let elements = |bytes: i64| bytes / memref.element.bytes() as i64;
-    let (sector, length) = (elements(SECTOR_BYTES), ends[1] - ends[0]);
-    let known = layout.alignment.min(sector);
-    // Of a caller's array only half as much is known. Most start a sector, and have even halos.
-    let halos = strides.next().map_or(0, |stride| stride - length);
-    let seems_flush = known >= elements(VECTOR_BYTES as i64) && halos % (2 * sector) == 0;
-    let is_flush = (known == sector || seems_flush) && (ends[0] - layout.aligned) % known == 0;
-    !is_flush || length % sector != 0
+    let (sector, length) = (elements(SECTOR_BYTES), bounds.size()[0]);
+    let alignment = layout.alignment.min(sector);
+    // A caller's array is known to a vector's width at best. So take it to be the usual kind:
+    // it begins with a sector, and what lies between two rows is two equal halos.
+    let between = memref
+        .strides
+        .iter()
+        .nth_back(1)
+        .map_or(0, |stride| stride - length);
+    let has_whole_halos = alignment >= elements(VECTOR_BYTES as i64) && between % (2 * sector) == 0;
+    (alignment == sector || has_whole_halos)
+        && (bounds.lo[0] - layout.aligned) % alignment == 0
+        && length % sector == 0
 }
 
 /// Where the element at the `address` of [`Nest::address`] begins in the machine's memory.
