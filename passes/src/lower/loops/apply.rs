@@ -249,7 +249,8 @@ impl<'l, 'a> Thread<'l, 'a> {
             let last = self.bounds.hi[ahead.0] - part.tiles.lanes[ahead.0];
             step.prefetch(part.tiles.lanes, ahead, last);
         }
-        if self.claims_sectors {
+        // The rows that tiles leave over are too few to be worth the code.
+        if self.claims_sectors && part.tiles.lanes[1..] == self.tiling.tile[1..] {
             step.claim_sectors(self.bounds, part.tiles.lanes);
         }
         step.compute(needed)?;

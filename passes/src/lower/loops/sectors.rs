@@ -19,9 +19,6 @@ use crate::plan::schedule::VECTOR_BYTES;
 
 const SECTOR_BYTES: i64 = 32;
 
-/// Each is a branch, and hundreds of those take seconds to compile.
-const MAX_CLAIMS: usize = 32;
-
 /// Lets the threads with the first and the last tile of a row of `bounds` fetch its ends in `fields`.
 /// Those must hold all of `bounds`, as the destinations of an apply do.
 pub fn claim<'a>(
@@ -37,7 +34,7 @@ pub fn claim<'a>(
         .filter(|&field| !seems_to_fill_sectors(layouts, field, bounds));
     let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
     let claims = fields.cartesian_product(rows.points().collect_vec());
-    let claims = claims.take(MAX_CLAIMS).collect_vec();
+    let claims = claims.collect_vec();
     if claims.is_empty() {
         return;
     }
