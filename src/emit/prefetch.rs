@@ -10,7 +10,7 @@ use inkwell::{
 
 const FOR_READING: &str = "prefetch.L2 [$0];";
 
-/// `prefetch` would fetch more than the sector, and a load be waited for. This changes no bit.
+/// It changes no bit, and on an H100 it gains more than `prefetch` or a load does.
 const FOR_WRITING: &str =
     "{ .reg .u64 own; cvta.to.global.u64 own, $0; red.global.or.b32 [own], 0; }";
 

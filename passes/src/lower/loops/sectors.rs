@@ -9,7 +9,7 @@ use halocline_dialects::{
     ir::{Builder, Comparison, Scalar, Value},
     stencil::Reference,
 };
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use super::{
     layout::Layouts,
@@ -33,8 +33,7 @@ pub fn claim<'a>(
         .filter(|&field| has_rows_of_words(layouts, field))
         .filter(|&field| !seems_to_fill_sectors(layouts, field, bounds));
     let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
-    let claims = fields.cartesian_product(rows.points().collect_vec());
-    let claims = claims.collect_vec();
+    let claims = iproduct!(fields, rows.points().collect_vec()).collect_vec();
     if claims.is_empty() {
         return;
     }
@@ -44,8 +43,8 @@ pub fn claim<'a>(
     let either = |first, last| builder.select(is_first, builder.index(first), builder.index(last));
     nest.point[0] = either(row.start, row.end - 1);
 
-    for (field, row) in claims {
-        let address = nest.address(builder, &Reference::at(field, row), None);
+    for (field, offset) in claims {
+        let address = nest.address(builder, &Reference::at(field, offset), None);
         // A needless fetch is dear, and only a launch knows where a caller's array starts.
         let bytes = layouts.memref(field).element.bytes() as i64;
         let element = byte_address(builder, layouts, field, &address);
