@@ -110,7 +110,8 @@ fn bad_usage_ends_with_status_two() {
 fn files_that_cannot_be_read_or_written_are_named() {
     run("run no/such.mlir", "").refusal(1, &["cannot read no/such.mlir"]);
     run("run - --inputs no/such", DIFFERENCE).refusal(1, &["cannot read no/such"]);
-    run("opt -o no/such/out.mlir", DIFFERENCE).refusal(1, &["cannot write no/such/out.mlir"]);
+    let complaint = "cannot write no/such/out.mlir: there is no folder no/such";
+    run("opt -o no/such/out.mlir", DIFFERENCE).refusal(1, &[complaint]);
     run("run -", "").refusal(1, &["<stdin> holds no function"]);
 }
 

@@ -208,5 +208,11 @@ pub fn cannot_write(path: &Path, why: &io::Error) -> Diagnostic {
     {
         return own.clone();
     }
-    Diagnostic::new(format!("cannot write {}: {}", path.display(), why.kind()))
+    let cause = match why.kind() {
+        io::ErrorKind::NotFound if !parent(path).exists() => {
+            format!("there is no folder {}", parent(path).display())
+        }
+        kind => kind.to_string(),
+    };
+    Diagnostic::new(format!("cannot write {}: {cause}", path.display()))
 }
