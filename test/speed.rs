@@ -395,6 +395,18 @@ fn a_pin_that_rules_out_a_team_keeps_the_usual_budget() {
     }
 }
 
+const HALO_OF_FOUR: &str = "!f = !stencil.field<[-4,68]x[-4,12]xf64>
+    !t = !stencil.temp<?x?xf64>
+    func.func @copy(%a: !f, %r: !f) {
+      %t = stencil.load %a : !f -> !t
+      %u = stencil.apply(%x = %t : !t) -> (!t) {
+        %v = stencil.access %x[0, 1] : !t
+        stencil.return %v : f64
+      }
+      stencil.store %u to %r(<[0, 0], [64, 8]>) : !t to !f
+      return
+    }";
+
 /// The sectors that the kernels of a program fetch before they store to them.
 fn claims(program: &str, flags: &str) -> usize {
     let command = "compile - --target=cuda --emit=ptx --pass-pipeline=stencil-optimize{tile=1,1,1}";
@@ -411,20 +423,9 @@ fn only_rows_that_may_end_within_a_sector_fetch_it() {
     assert_eq!(claims(two, "--domain=64x8x20 --layout=c"), 0);
     assert_eq!(claims(two, "--domain=64x8x22 --layout=c"), 2);
 
-    let halo_of_four = "!f = !stencil.field<[-4,68]x[-4,12]xf64>
-        !t = !stencil.temp<?x?xf64>
-        func.func @copy(%a: !f, %r: !f) {
-          %t = stencil.load %a : !f -> !t
-          %u = stencil.apply(%x = %t : !t) -> (!t) {
-            %v = stencil.access %x[0, 1] : !t
-            stencil.return %v : f64
-          }
-          stencil.store %u to %r(<[0, 0], [64, 8]>) : !t to !f
-          return
-        }";
-    assert_eq!(claims(halo_of_four, "--layout=fortran --precision=f64"), 0);
-    assert_eq!(claims(halo_of_four, "--layout=fortran --precision=f32"), 1);
-    assert_eq!(claims(halo_of_four, "--layout=padded --precision=f32"), 0);
+    assert_eq!(claims(HALO_OF_FOUR, "--layout=fortran --precision=f64"), 0);
+    assert_eq!(claims(HALO_OF_FOUR, "--layout=fortran --precision=f32"), 1);
+    assert_eq!(claims(HALO_OF_FOUR, "--layout=padded --precision=f32"), 0);
 
     let loaded_anyway = "stencil s(in a, inout r) { r = r + a }";
     assert_eq!(claims(loaded_anyway, "--domain=63x8x20"), 0);
@@ -434,11 +435,12 @@ fn only_rows_that_may_end_within_a_sector_fetch_it() {
 
 #[test]
 fn fetching_a_sector_changes_no_bit() {
-    let program = "stencil s(in a, out r, out q) { r = a[i+1] - a[k-1]; q = -a[j+1] }";
-    let cases = iproduct!(["padded", "fortran", "c"], ["f32", "f64"]);
-    for (layout, precision) in cases.filter(|_| has_gpu()) {
+    let odd_rows = "stencil s(in a, out r, out q) { r = a[i+1] - a[k-1]; q = -a[j+1] }";
+    let programs = [(odd_rows, " --domain=37x9x21"), (HALO_OF_FOUR, "")];
+    let cases = iproduct!(programs, ["padded", "fortran", "c"], ["f32", "f64"]);
+    for ((program, domain), layout, precision) in cases.filter(|_| has_gpu()) {
         let flags = format!(
-            "bench - --json --domain=37x9x21 --target=cuda --layout={layout} --precision={precision}"
+            "bench - --json --target=cuda --layout={layout} --precision={precision}{domain}"
         );
         let report = halocline(&flags.split(' ').collect_vec(), program).success();
         let report: Value = serde_json::from_str(&report).unwrap();
