@@ -29,7 +29,8 @@ module halocline
     private
     ! No `c_ptr`, or gfortran assumes that an `intent(in)` argument keeps its array from changing.
     integer(c_int8_t), pointer :: first => null()
-    integer(c_int32_t) :: type = 0, rank = 0
+    integer(c_int32_t) :: type = 0
+    integer :: rank = 0
     integer(c_int64_t) :: bits = 0, shape(max_rank) = 0, origin(3) = 0
     logical :: is_scalar = .false., is_contiguous = .true., has_origin = .false.
   end type
@@ -195,7 +196,8 @@ contains
     integer :: n
     do n = 1, size(arguments)
       associate (from => arguments(n), to => c_arguments(n))
-        to = c_argument(c_null_ptr, from%type, from%rank, c_null_ptr, c_null_ptr, c_null_ptr)
+        to = c_argument(c_null_ptr, from%type, int(from%rank, c_int32_t), &
+                        c_null_ptr, c_null_ptr, c_null_ptr)
         if (associated(from%first)) to%data = c_loc(from%first)
         if (from%is_scalar) to%data = c_loc(from%bits)
         if (from%is_contiguous) to%shape = c_loc(from%shape)
@@ -228,7 +230,7 @@ contains
   end function
 
   type(halocline_argument) function copied(type, bytes) result(argument)
-    integer, intent(in) :: type
+    integer(c_int), intent(in) :: type
     integer(c_int8_t), intent(in) :: bytes(:)
     integer(c_int8_t) :: word(8)
     word = 0
@@ -240,7 +242,7 @@ contains
 
   type(halocline_argument) function described(data, type, sizes, origin) result(argument)
     type(c_ptr), value :: data
-    integer, intent(in) :: type
+    integer(c_int), intent(in) :: type
     integer(c_int64_t), intent(in) :: sizes(:)
     integer, intent(in), optional :: origin(3)
     if (c_associated(data)) call c_f_pointer(data, argument%first)

@@ -43,16 +43,15 @@ fn calls_from_fortran_check_shapes() {
     let Some(workshop) = Workshop::with(&["gfortran"]) else {
         return;
     };
-    let printed = workshop.run(&format!(
-        "{MODEL} --target cpu --domain 8x4x2
-        fc -std=f2008 lib/model.f90 calls.f90 {LINK}
-        ./a.out"
-    ));
-    assert_eq!(
-        printed,
-        "model_scale: `a` has the shape (8, 4, 2), but needs (9, 4, 2), halo included\n\
-         model_scale: `b` must be contiguous, with i running fastest\n"
-    );
+    workshop.run(&format!("{MODEL} --target cpu --domain 8x4x2"));
+    for kinds in ["", "-fdefault-integer-8"] {
+        let build = format!("fc {kinds} -std=f2008 lib/model.f90 calls.f90 {LINK}");
+        assert_eq!(
+            workshop.run(&format!("{build}; ./a.out")),
+            "model_scale: `a` has the shape (8, 4, 2), but needs (9, 4, 2), halo included\n\
+             model_scale: `b` must be contiguous, with i running fastest\n"
+        );
+    }
 }
 
 #[test]

@@ -46,14 +46,16 @@ fn calls_from_fortran_are_checked() {
     let Some(workshop) = workshop(&["gfortran"]) else {
         return;
     };
-    let printed = workshop.run(&format!("fc {MODULE} shared.f90 {C}; ./a.out"));
-    for phrase in [
-        "cannot read none.stencil",
-        " -10 -12 -14 -16 -18 -20 -22 -24\n",
-        "`a` has 12 points along i",
-        "`factor` has the unknown type 0",
-    ] {
-        assert!(printed.contains(phrase), "no `{phrase}` in\n{printed}");
+    for kinds in ["", "-fdefault-integer-8"] {
+        let printed = workshop.run(&format!("fc {kinds} {MODULE} shared.f90 {C}; ./a.out"));
+        for phrase in [
+            "cannot read none.stencil",
+            " -10 -12 -14 -16 -18 -20 -22 -24\n",
+            "`a` has 12 points along i",
+            "`factor` has the unknown type 0",
+        ] {
+            assert!(printed.contains(phrase), "no `{phrase}` in\n{printed}");
+        }
     }
 }
 
