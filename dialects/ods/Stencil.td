@@ -191,7 +191,8 @@ def Stencil_SweepOp : Stencil_Op<"sweep",
         }
 
     A state starts as zeros or, written `%sum = %init : T`, as a temp; `seeded` lists the latter.
-    With `outs (%sum = %f : type)` the states are those fields, and there are no results.
+    With `outs (%sum = %f : type)` the states start as those fields and are stored to them, and there
+    are no results.
   }];
   let arguments = (ins Variadic<AnyType>:$args, Variadic<Stencil_Field>:$dest,
                        Variadic<Stencil_Temp>:$inits, DenseI64ArrayAttr:$seeded,

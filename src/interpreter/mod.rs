@@ -1,4 +1,5 @@
-//! The reference for what a stencil program means. It shares no code with the lowering.
+//! The reference for what a stencil program means. It shares no code with the lowering, but for
+//! the analysis of what a sweep may write, where two of its states have the same field.
 //!
 //! This file follows a function from one operation to the next. The body of a stage is translated
 //! once, and then evaluated on runs of points, with a mask for the points that take a branch.
@@ -19,6 +20,7 @@ use halocline_dialects::{
     ir::{Block, Module, Op, Scalar, Value},
     stencil::{Apply, Combine, Component, Stage, Store, Sweep},
 };
+use halocline_passes::analysis::{Memory, touches, written};
 use itertools::Itertools;
 
 use self::{
@@ -257,8 +259,17 @@ impl<'a> Frame<'a> {
         if !stage.writes_fields() {
             return Ok(outputs.into_iter().map(Known::Temp).collect());
         }
-        for (output, field) in outputs.iter().zip(stage.destinations()) {
-            self.store(output, field, output.readable)?;
+        let fields = stage.destinations();
+        for (number, (output, &field)) in outputs.iter().zip(&fields).enumerate() {
+            let is_same = |&other: &Value<'a>| Memory::of(other).may_alias(&Memory::of(field));
+            // A later state of the same field must not undo an earlier one where it wrote nothing.
+            let range = match Sweep::of(*stage).filter(|_| fields[..number].iter().any(is_same)) {
+                Some(sweep) => written(&touches(stage, bounds), sweep.states()[number].parameter),
+                None => output.readable.into(),
+            };
+            for part in range.boxes() {
+                self.store(output, field, part)?;
+            }
         }
         Ok(Vec::new())
     }

@@ -6,7 +6,7 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point},
     ir::{Builder, Op, Rewriter, Value},
-    stencil::{Apply, Reference, Stage, Sweep},
+    stencil::{Apply, Reference, Stage, State, Sweep},
 };
 use itertools::Itertools;
 
@@ -33,7 +33,7 @@ impl<'r, 'a> StageBody<'r, 'a> {
         let states = |op| Sweep::of(op).into_iter().flat_map(Sweep::states);
         let parameters = states(model)
             .zip(states(*stage))
-            .map(|(old, new)| (old.output, new.parameter))
+            .map(|(old, new)| (old.parameter, new.parameter))
             .collect();
         let body = Self {
             rewriter,
@@ -60,6 +60,11 @@ impl<'r, 'a> StageBody<'r, 'a> {
 impl<'a> Destination<'a> for StageBody<'_, 'a> {
     fn scalar(&mut self, input: Value<'a>) -> Value<'a> {
         self.parameter(input)
+    }
+
+    /// Not its output: in the `outs` form, an input or another state may have the same field.
+    fn state(&self, state: State<'a>) -> Value<'a> {
+        state.parameter
     }
 
     fn reference(

@@ -13,7 +13,7 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point, Region},
     ir::{Builder, Op, Value},
-    stencil::{Apply, Reference, Stage, Sweep},
+    stencil::{Apply, Reference, Stage, State, Sweep},
 };
 
 pub use body::{StageBody, apply_like, rebuilt};
@@ -26,7 +26,10 @@ pub trait Destination<'a> {
     /// The value there of a scalar input of the stage.
     fn scalar(&mut self, input: Value<'a>) -> Value<'a>;
 
-    /// Makes a read or a write, whose `grid` is an input or an output of the stage.
+    /// The `grid` by which it knows references to a state of the stage.
+    fn state(&self, state: State<'a>) -> Value<'a>;
+
+    /// Makes a read or a write, whose `grid` is an input or a state of the stage.
     fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>>;
 
     /// Makes one coordinate of the point at `offset`.
@@ -184,7 +187,7 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         let states = Sweep::of(*stage).into_iter().flat_map(Sweep::states);
         self.outer.extend(stage.bindings());
         self.outer
-            .extend(states.map(|state| (state.parameter, state.output)));
+            .extend(states.map(|state| (state.parameter, self.destination.state(state))));
     }
 
     fn known(&self, value: Value<'a>, offset: Point) -> Option<Produced<'a>> {

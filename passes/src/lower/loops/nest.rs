@@ -9,7 +9,7 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
     ir::{Builder, Comparison, Op, Scalar, Value},
-    stencil::{Position, Reference},
+    stencil::{Position, Reference, State},
 };
 use itertools::Itertools;
 
@@ -254,6 +254,10 @@ impl<'l, 'a> Nest<'l, 'a> {
 impl<'a> Destination<'a> for Nest<'_, 'a> {
     fn scalar(&mut self, input: Value<'a>) -> Value<'a> {
         input
+    }
+
+    fn state(&self, state: State<'a>) -> Value<'a> {
+        state.output
     }
 
     fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>> {

@@ -37,18 +37,18 @@ fn check_ready(op: Op) -> Result<()> {
     Err(error.note("`convert-stencil-to-std` runs all the passes that this needs"))
 }
 
-/// Refuses a stage that would read what its other points write.
+/// Refuses a stage that would touch what its other points, or its other states, write.
 fn check_no_race(stage: Stage) -> Result<()> {
     let (inputs, bounds) = (stage.inputs(), stage.bounds().unwrap_or(Bounds::EVERYWHERE));
     let touches = touches(stage, bounds);
+    let grids = [&inputs[..], &stage.destinations()].concat();
     for (number, field) in stage.destinations().into_iter().enumerate() {
         let races = |read: &&Touch| {
-            let Some(source) = inputs
-                .get(read.reference.grid.position())
-                .map(|&input| Memory::of(input))
-            else {
+            let position = read.reference.grid.position();
+            if position == inputs.len() + number {
                 return false;
-            };
+            }
+            let source = Memory::of(grids[position]);
             // Fields that a time loop rotates are apart or else the very same, point for point.
             let coincides = source.component == Memory::of(field).component;
             let changed = || match Apply::of(*stage) {
@@ -70,9 +70,11 @@ fn check_no_race(stage: Stage) -> Result<()> {
         };
         if let Some(read) = touches.iter().find(races) {
             let advice = "run `stencil-raise` and `stencil-bufferize` first";
-            return Err(read.op.error(format!(
-                "this reads a field that its stage writes; {advice}"
-            )));
+            let cause = match read.reference.written {
+                Some(_) => "this writes a field that another state writes",
+                None => "this reads a field that its stage writes",
+            };
+            return Err(read.op.error(format!("{cause}; {advice}")));
         }
     }
     Ok(())
