@@ -95,6 +95,36 @@ fn minimum_and_maximum_order_zeros_and_treat_nan_as_named() {
 }
 
 #[test]
+fn minimum_and_maximum_treat_nan_as_named_beside_a_converted_integer() {
+    fn cases<T: Element + PartialEq + bytemuck::NoUninit>(ty: &str, nans: [T; 3], three: T) {
+        for (name, result) in [
+            ("minimumf", nans[0]),
+            ("maximumf", nans[0]),
+            ("minnumf", three),
+            ("maxnumf", three),
+        ] {
+            let bodies = ["%a, %whole", "%whole, %a"].map(|operands| {
+                format!(
+                    "%integer = arith.fptosi %b : {ty} to i32
+                     %whole = arith.sitofp %integer : i32 to {ty}
+                     %r = arith.{name} {operands} : {ty}"
+                )
+            });
+            let results = [result; 3];
+            let cases = bodies.each_ref().map(|body| (&body[..], &results[..]));
+            check([ty, ty], &nans.map(|nan| (nan, three)), &cases);
+        }
+    }
+    // The last NaN of each is a signalling one.
+    cases("f64", [NAN, -NAN, f64::from_bits(0x7ff4 << 48)], 3.0);
+    cases(
+        "f32",
+        [f32::NAN, -f32::NAN, f32::from_bits(0x7fa0 << 16)],
+        3.0,
+    );
+}
+
+#[test]
 fn rounding_keeps_signs_and_breaks_ties_as_named() {
     let pairs: [(f32, f32); 4] = [(2.5, -1.0), (-0.5, 4.0), (3.5, 2.0), (-1.25, -0.0)];
     let cases: [(&str, &[f32]); 7] = [

@@ -6,7 +6,7 @@ use halocline_dialects::ir::{
 
 use super::is_in_kernel_module;
 
-const INTRINSICS: [(&str, &str); 11] = [
+const INTRINSICS: [(&str, &str); 9] = [
     ("math.absf", "llvm.fabs"),
     ("math.sqrt", "llvm.sqrt"),
     ("math.floor", "llvm.floor"),
@@ -16,15 +16,15 @@ const INTRINSICS: [(&str, &str); 11] = [
     ("math.roundeven", "llvm.roundeven"),
     ("math.copysign", "llvm.copysign"),
     ("math.fma", "llvm.fma"),
-    // `llvm.minnum` leaves the order of the two zeros to the target.
-    ("arith.minnumf", "llvm.minimumnum"),
-    ("arith.maxnumf", "llvm.maximumnum"),
 ];
 
-/// A GPU's own f64 minimum orders the zeros, which LLVM would spend five more instructions on.
-const EXTREMA: [(&str, &str); 2] = [
-    ("arith.minimumf", "arith.minnumf"),
-    ("arith.maximumf", "arith.maxnumf"),
+/// The operation that passes NaN on, the one that drops it, and the intrinsic for both.
+///
+/// `llvm.minnum` would leave the order of the two zeros to the target. With AVX-512, LLVM 22
+/// mishandles a NaN beside an operand that it knows to be a number, so on the CPU we choose.
+const EXTREMA: [(&str, &str, &str); 2] = [
+    ("arith.minimumf", "arith.minnumf", "llvm.minimumnum"),
+    ("arith.maximumf", "arith.maxnumf", "llvm.maximumnum"),
 ];
 
 /// MLIR's number for the comparison that holds if either side is NaN.
@@ -71,22 +71,46 @@ pub(super) fn patterns() -> Vec<Pattern> {
             Ok(())
         })
     });
-    let extrema = EXTREMA.map(|(name, native)| {
-        Pattern::new(name, move |op, rewriter| {
-            let on_gpu = op.ancestors().any(|outer| outer.is("gpu.module"));
-            let is_wide = op.result(0).ty().as_scalar() == Some(Scalar::F64);
-            require(on_gpu && is_wide, "LLVM does as well")?;
-            let (at, operands) = (rewriter.before(op), op.operands());
-            let has_nan = at.predicate("arith.cmpf", UNORDERED, operands[0], operands[1]);
-            let (nan, number) = (
-                at.float(f64::NAN, Scalar::F64),
-                at.compute(native, &operands),
-            );
-            rewriter.replace(op, &[at.select(has_nan, nan, number)]);
-            Ok(())
-        })
+    let extrema = EXTREMA.into_iter().flat_map(|(passes, drops, intrinsic)| {
+        [
+            passing_nan(passes, intrinsic),
+            dropping_nan(drops, intrinsic),
+        ]
     });
     calls.into_iter().chain(expansions).chain(extrema).collect()
+}
+
+fn passing_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
+    Pattern::new(name, move |op, rewriter| {
+        require(is_in_kernel_module(op), "the host is not compiled")?;
+        let scalar = op.result(0).ty().as_scalar().or_decline("it is a vector")?;
+        // A GPU's own f64 minimum orders the zeros, which LLVM would spend five instructions on.
+        require(!is_on_gpu(op) || scalar == Scalar::F64, "LLVM does as well")?;
+        let (at, operands) = (rewriter.before(op), op.operands());
+        let has_nan = at.predicate("arith.cmpf", UNORDERED, operands[0], operands[1]);
+        let nan = at.float(f64::NAN, scalar);
+        let number = call(at, intrinsic, &operands, None);
+        rewriter.replace(op, &[at.select(has_nan, nan, number)]);
+        Ok(())
+    })
+}
+
+fn dropping_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
+    Pattern::new(name, move |op, rewriter| {
+        require(is_in_kernel_module(op), "the host is not compiled")?;
+        let (at, a, b) = (rewriter.before(op), op.operand(0), op.operand(1));
+        let number_or = |x, other| at.select(at.compare(Comparison::Ne, x, x), other, x);
+        let operands = match is_on_gpu(op) || a.ty().as_scalar().is_none() {
+            true => [a, b],
+            false => [number_or(a, b), number_or(b, a)],
+        };
+        rewriter.replace(op, &[call(at, intrinsic, &operands, fast_math_flags(op))]);
+        Ok(())
+    })
+}
+
+fn is_on_gpu(op: Op) -> bool {
+    op.ancestors().any(|outer| outer.is("gpu.module"))
 }
 
 /// Calls an intrinsic whose result has the type of its first operand.
