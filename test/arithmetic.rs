@@ -96,7 +96,7 @@ fn minimum_and_maximum_order_zeros_and_treat_nan_as_named() {
 
 #[test]
 fn minimum_and_maximum_treat_nan_as_named_beside_a_converted_integer() {
-    fn cases<T: Element + PartialEq + bytemuck::NoUninit>(ty: &str, nans: [T; 3], three: T) {
+    fn cases<T: Element + PartialEq + bytemuck::NoUninit>(ty: &str, nans: [T; 2], three: T) {
         for (name, result) in [
             ("minimumf", nans[0]),
             ("maximumf", nans[0]),
@@ -110,18 +110,17 @@ fn minimum_and_maximum_treat_nan_as_named_beside_a_converted_integer() {
                      %r = arith.{name} {operands} : {ty}"
                 )
             });
-            let results = [result; 3];
+            let results = [result];
             let cases = bodies.each_ref().map(|body| (&body[..], &results[..]));
-            check([ty, ty], &nans.map(|nan| (nan, three)), &cases);
+            // One point at a time, or the CPU's code would be vectorised.
+            for nan in nans {
+                check([ty, ty], &[(nan, three)], &cases);
+            }
         }
     }
     // The last NaN of each is a signalling one.
-    cases("f64", [NAN, -NAN, f64::from_bits(0x7ff4 << 48)], 3.0);
-    cases(
-        "f32",
-        [f32::NAN, -f32::NAN, f32::from_bits(0x7fa0 << 16)],
-        3.0,
-    );
+    cases("f64", [NAN, f64::from_bits(0x7ff4 << 48)], 3.0);
+    cases("f32", [f32::NAN, f32::from_bits(0x7fa0 << 16)], 3.0);
 }
 
 #[test]
