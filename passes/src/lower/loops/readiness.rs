@@ -42,15 +42,16 @@ fn check_no_race(stage: Stage) -> Result<()> {
     let (inputs, bounds) = (stage.inputs(), stage.bounds().unwrap_or(Bounds::EVERYWHERE));
     let touches = touches(stage, bounds);
     let grids = [&inputs[..], &stage.destinations()].concat();
-    for (number, field) in stage.destinations().into_iter().enumerate() {
+    let memories: Vec<_> = grids.into_iter().map(Memory::of).collect();
+    for (number, field) in memories[inputs.len()..].iter().enumerate() {
         let races = |read: &&Touch| {
             let position = read.reference.grid.position();
             if position == inputs.len() + number {
                 return false;
             }
-            let source = Memory::of(grids[position]);
+            let source = &memories[position];
             // Fields that a time loop rotates are apart or else the very same, point for point.
-            let coincides = source.component == Memory::of(field).component;
+            let coincides = source.component == field.component;
             let changed = || match Apply::of(*stage) {
                 Some(apply) if coincides && reads_own_tile(apply, &read.reference) => {
                     Region::default()
@@ -65,8 +66,7 @@ fn check_no_race(stage: Stage) -> Result<()> {
                     }
                 }
             };
-            source.may_alias(&Memory::of(field))
-                && !changed().intersection(&read.footprint()).is_empty()
+            source.may_alias(field) && !changed().intersection(&read.footprint()).is_empty()
         };
         if let Some(read) = touches.iter().find(races) {
             let advice = "run `stencil-raise` and `stencil-bufferize` first";
