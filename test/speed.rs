@@ -209,6 +209,22 @@ fn tuning_saves_a_schedule_that_runs_and_keeps_the_users_pins() {
 }
 
 #[test]
+fn tuning_for_a_layout_searches_along_its_axes() {
+    let program = "stencil s(in a, out r) { r = a[i-1] + a[i+1] }";
+    // Only i is long enough for a tile of rows, and in C order it is the slowest axis.
+    let deepest_tile = |layout| {
+        let flags = ["--domain=32x2x2", "--target=cpu", "--seconds=600", layout];
+        let report = halocline(&[&["tune", "-", "--json"], &flags[..]].concat(), program);
+        let report: Value = serde_json::from_str(&report.success()).unwrap();
+        let trials = report["trials"].as_array().unwrap().iter();
+        let depths = trials.map(|trial| trial["schedule"]["stage"]["r"]["tile"][2].as_i64());
+        depths.max().flatten()
+    };
+    assert_eq!(deepest_tile("--layout=fortran"), Some(1));
+    assert_eq!(deepest_tile("--layout=c"), Some(8));
+}
+
+#[test]
 fn later_runs_use_the_tuned_schedule_unless_it_is_damaged() {
     let cache = tempfile::tempdir().unwrap();
     let said = |arguments: &[&str]| {
@@ -222,6 +238,7 @@ fn later_runs_use_the_tuned_schedule_unless_it_is_damaged() {
         finished.stderr
     };
     let is_tuned = |domain| said(&["run", "--check", domain]).contains("tuned schedule");
+    said(&["tune", "--tilings=1", "--domain=16x16x4", "--layout=c"]);
     assert!(!is_tuned("--domain=16x16x4"));
     assert!(said(&["tune", "--tilings=1", "--domain=16x16x4"]).contains("later runs"));
     assert!(is_tuned("--domain=16x16x4"));

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Reading},
+    arguments::{Compiling, Layout, Reading},
     deliver, read_program, remark,
     stepping::Stepping,
 };
@@ -45,6 +45,9 @@ pub struct Tune {
     searching: Searching,
     #[command(flatten)]
     stepping: Stepping,
+    /// How the fields lie in memory
+    #[arg(long, default_value = "padded", conflicts_with = "steps")]
+    layout: Layout,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -102,6 +105,7 @@ impl Tune {
             ..self.reading.options()
         };
         let (program, device) = (read_program(&source, &options)?, self.compiling.device()?);
+        settings.layouts = self.layout.of(program.signature());
         let tuned = (self.searching).search(
             (&source, &options, &program),
             self.stepping.steps,
@@ -110,8 +114,8 @@ impl Tune {
         )?;
         let count = tuned.trials.len();
         let (best, untuned) = (tuned.best.microseconds, tuned.untuned_microseconds);
-        // Pins that were given for this one search must not steer every later run.
-        let is_general = count > 0 && settings.schedule.is_empty();
+        // Pins or a layout that were given for this one search must not steer every later run.
+        let is_general = count > 0 && settings.schedule.is_empty() && self.layout == Layout::Padded;
         settings.schedule = tuned.best.schedule;
 
         let check = || {
