@@ -3,7 +3,7 @@
 use std::{ffi::c_void, slice};
 
 use halocline::{
-    embed::{Argument, MAX_RANK, Parameter, Signature, View},
+    embed::{Argument, MAX_RANK, Parameter, Signature, View, name_of},
     geometry::Point,
     ir::Scalar::{self, Bool, F32, F64, I8, I16, I32, I64, Index},
 };
@@ -63,7 +63,7 @@ impl RawArgument {
     unsafe fn read(&self, parameter: &Parameter) -> std::result::Result<Argument, String> {
         let numbered = (1..).zip(TYPES).find(|&(number, _)| number == self.ty);
         let (_, element) = numbered.ok_or_else(|| {
-            let known = TYPES.map(|element| element.to_string()).join(", ");
+            let known = TYPES.map(name_of).join(", ");
             format!("has the unknown type {}; the types are {known}", self.ty)
         })?;
         if parameter.field.is_some() {
@@ -72,9 +72,9 @@ impl RawArgument {
         }
         let needed = parameter.element;
         if self.rank != 0 || element != needed && (element, needed) != (I64, Index) {
-            let rank = self.rank;
+            let ([needed, given], rank) = ([needed, element].map(name_of), self.rank);
             return Err(format!(
-                "needs a scalar of {needed}, not {element} of rank {rank}"
+                "needs a scalar of {needed}, not {given} of rank {rank}"
             ));
         }
         // SAFETY: it points to a value of its type.

@@ -142,6 +142,7 @@ fn arguments_that_do_not_fit_are_refused() {
         error.diagnostic.message
     };
     assert!(refusal(|v| v.element = Scalar::F32).contains("needs an array of f64, not of f32"));
+    assert!(refusal(|v| v.element = Scalar::Bool).contains("not of bool"));
     assert!(refusal(|v| v.rank = 2).contains("needs 3 dimensions"));
     assert!(refusal(|v| v.shape[1] = 2).contains("has 2 points along j"));
     assert!(refusal(|v| v.origin = Some([-1, 0, 0])).contains("needs the indices -1..4"));

@@ -61,9 +61,11 @@ static void bad_arguments(void) {
     arguments[0].type = HALOCLINE_F32;
     REFUSED(LAUNCH(domain, NULL), "f32");
     arguments[0].type = 0;
-    REFUSED(LAUNCH(domain, NULL), "`q` has the unknown type 0");
+    REFUSED(LAUNCH(domain, NULL), "`q` has the unknown type 0; the types are bool, i8");
     arguments[0].type = HALOCLINE_F64, arguments[1].type = HALOCLINE_I32;
     REFUSED(LAUNCH(domain, NULL), "`step` needs a scalar of f64");
+    arguments[1].type = HALOCLINE_BOOL;
+    REFUSED(LAUNCH(domain, NULL), "not bool of rank 0");
     REFUSED(halocline_launch(NULL, domain, NULL, arguments, 2, NULL), "`stencil` is a null");
     REFUSED(halocline_launch(shift, domain, NULL, NULL, 2, NULL), "`arguments` is a null");
     REFUSED(halocline_halo(shift, domain, "step", below, above), "no field `step`");
