@@ -216,12 +216,23 @@ fn tuning_for_a_layout_searches_along_its_axes() {
         let flags = ["--domain=32x2x2", "--target=cpu", "--seconds=600", layout];
         let report = halocline(&[&["tune", "-", "--json"], &flags[..]].concat(), program);
         let report: Value = serde_json::from_str(&report.success()).unwrap();
+        assert_eq!(report["layout"], layout["--layout=".len()..]);
         let trials = report["trials"].as_array().unwrap().iter();
         let depths = trials.map(|trial| trial["schedule"]["stage"]["r"]["tile"][2].as_i64());
         depths.max().flatten()
     };
     assert_eq!(deepest_tile("--layout=fortran"), Some(1));
     assert_eq!(deepest_tile("--layout=c"), Some(8));
+}
+
+#[test]
+fn a_layout_is_for_single_runs() {
+    for command in ["tune", "bench"] {
+        for flag in ["--steps=2", "--temporal-blocking=2"] {
+            let refused = halocline(&[command, "examples/heat.stencil", "--layout=c", flag], "");
+            refused.refusal(2, &["--layout", "cannot be used with"]);
+        }
+    }
 }
 
 #[test]

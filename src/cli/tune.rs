@@ -46,7 +46,7 @@ pub struct Tune {
     #[command(flatten)]
     stepping: Stepping,
     /// How the fields lie in memory
-    #[arg(long, default_value = "padded", conflicts_with = "steps")]
+    #[arg(long, default_value = "padded", conflicts_with = "Stepping")]
     layout: Layout,
     #[command(flatten)]
     reading: Reading,
@@ -142,8 +142,13 @@ impl Tune {
 
         let device = device.expect("there was a search");
         let domain = program.domain().iter().join("x");
+        let layout = match self.layout {
+            Layout::Padded => "",
+            Layout::Fortran => " with `--layout fortran`",
+            Layout::C => " with `--layout c`",
+        };
         let text = format!(
-            "# For {domain} on {}: {best:.1} us.\n{}",
+            "# For {domain}{layout} on {}: {best:.1} us.\n{}",
             device.name(),
             settings.schedule
         );
@@ -162,6 +167,7 @@ impl Tune {
         if self.json {
             let report = json!({
                 "format": FORMAT,
+                "layout": self.layout,
                 "microseconds": best,
                 "untuned_microseconds": untuned,
                 "schedule": settings.schedule,

@@ -57,7 +57,7 @@ pub struct Bench {
     #[arg(long, value_name = "PATH")]
     svg: Option<PathBuf>,
     /// How the fields lie in memory
-    #[arg(long, default_value = "padded", conflicts_with = "steps")]
+    #[arg(long, default_value = "padded", conflicts_with = "Stepping")]
     layout: Layout,
     #[command(flatten)]
     reading: Reading,
