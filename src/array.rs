@@ -40,7 +40,8 @@ impl Array {
         let words = bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8) as usize).ok();
         let too_large = || {
             Diagnostic::new(format!(
-                "an array of {element} of shape {shape:?} does not fit in memory"
+                "an array of {} of shape {shape:?} does not fit in memory",
+                element.plain_name()
             ))
         };
         let (words, shape) = (words.ok_or_else(too_large)?, shape.to_vec());

@@ -27,6 +27,12 @@ fn column(list: &Value, key: &str) -> Value {
 }
 
 #[test]
+fn it_names_types_as_the_language_does() {
+    let text = explain("stencil s(in a, out r: bool) { r = a > 0 }", &[]);
+    assert!(text.contains("[i, j, k]: bool"), "{text}");
+}
+
+#[test]
 fn it_counts_the_kernels_that_a_pipeline_leaves() {
     let found = data(PAIR, &["--pass-pipeline=cse"]);
     assert_eq!(

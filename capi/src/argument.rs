@@ -3,7 +3,7 @@
 use std::{ffi::c_void, slice};
 
 use halocline::{
-    embed::{Argument, MAX_RANK, Parameter, Signature, View, name_of},
+    embed::{Argument, MAX_RANK, Parameter, Signature, View},
     geometry::Point,
     ir::Scalar::{self, Bool, F32, F64, I8, I16, I32, I64, Index},
 };
@@ -63,7 +63,7 @@ impl RawArgument {
     unsafe fn read(&self, parameter: &Parameter) -> std::result::Result<Argument, String> {
         let numbered = (1..).zip(TYPES).find(|&(number, _)| number == self.ty);
         let (_, element) = numbered.ok_or_else(|| {
-            let known = TYPES.map(name_of).join(", ");
+            let known = TYPES.map(Scalar::plain_name).join(", ");
             format!("has the unknown type {}; the types are {known}", self.ty)
         })?;
         if parameter.field.is_some() {
@@ -72,7 +72,7 @@ impl RawArgument {
         }
         let needed = parameter.element;
         if self.rank != 0 || element != needed && (element, needed) != (I64, Index) {
-            let ([needed, given], rank) = ([needed, element].map(name_of), self.rank);
+            let ([needed, given], rank) = ([needed, element].map(Scalar::plain_name), self.rank);
             return Err(format!(
                 "needs a scalar of {needed}, not {given} of rank {rank}"
             ));

@@ -56,7 +56,8 @@ pub fn array(
     match number.map(|number| number.store_exactly(element, array.bytes_mut())) {
         Some(exact) if exact || element.is_float() => Ok(array),
         _ => Err(Diagnostic::new(format!(
-            "{file} gives `{name}` the value {value}, but a number of type {element} is needed"
+            "{file} gives `{name}` the value {value}, but a number of type {} is needed",
+            element.plain_name()
         ))),
     }
 }

@@ -9,7 +9,7 @@ use halocline_dialects::{
 };
 use halocline_passes::analysis::{FieldParameter, Parameter, Signature};
 
-use crate::{language::name_of, read::MAX_EXTENT};
+use crate::read::MAX_EXTENT;
 
 /// The most dimensions of an array.
 pub const MAX_RANK: usize = 8;
@@ -93,7 +93,7 @@ impl View {
         let (axes, rank) = (field.axes.rank(), field.axes.rank() + field.data.len());
         let shape = &self.shape[..self.rank.min(MAX_RANK)];
         if self.element != element && (self.element, element) != (Scalar::I64, Scalar::Index) {
-            let [needed, given] = [element, self.element].map(name_of);
+            let [needed, given] = [element, self.element].map(Scalar::plain_name);
             Some(format!("needs an array of {needed}, not of {given}"))
         } else if self.rank != rank || rank > MAX_RANK {
             let along = field.axes;

@@ -36,8 +36,8 @@ use self::{
     memo::Memo,
     variant::{Variant, Workspace},
 };
+pub use crate::compile::Form;
 use crate::{Source, language::MAX_GUESSES, runtime::Device};
-pub use crate::{compile::Form, language::name_of};
 
 /// The result of anything here.
 pub type Result<T> = std::result::Result<T, Error>;

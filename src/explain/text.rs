@@ -104,7 +104,7 @@ fn field(field: &Field) -> Vec<String> {
     vec![
         field.name.clone(),
         role.to_owned(),
-        format!("[{axes}]: {}", field.dtype),
+        format!("[{axes}]: {}", field.dtype.plain_name()),
         if halo.is_empty() {
             "no halo".to_owned()
         } else {

@@ -20,10 +20,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-pub use self::{
-    check::name_of,
-    shapes::{MAX_GUESSES, Shapes},
-};
+pub use self::shapes::{MAX_GUESSES, Shapes};
 use self::{
     program::Role,
     syntax::{Call, File, Stencil},

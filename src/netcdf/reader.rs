@@ -330,7 +330,7 @@ impl Reader {
         value: Option<Number>,
         element: Scalar,
     ) -> Diagnostic {
-        let place = source.place(index);
+        let (place, element) = (source.place(index), element.plain_name());
         match value {
             Some(value) => self.fault(source.name, &format!("is {value} at {place}, which does not convert exactly to {element}")),
             None => self

@@ -151,8 +151,9 @@ fn check_arrays(parameters: &[Parameter], arrays: &[Array]) -> Result<()> {
         let (name, element, shape) = (&parameter.name, parameter.element, parameter.shape());
         if array.element() != element || array.shape() != shape {
             return Err(Diagnostic::new(format!(
-                "`{name}` must be {element} of shape {shape:?}, not {} of shape {:?}",
-                array.element(),
+                "`{name}` must be {} of shape {shape:?}, not {} of shape {:?}",
+                element.plain_name(),
+                array.element().plain_name(),
                 array.shape()
             )));
         }

@@ -71,6 +71,14 @@ impl Scalar {
         }
     }
 
+    /// Its name in the `.stencil` language, and in what is said about a user's data.
+    pub fn plain_name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            _ => self.name(),
+        }
+    }
+
     /// The bits of a value.
     pub fn bits(self) -> u32 {
         match self {

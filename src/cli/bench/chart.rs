@@ -103,7 +103,13 @@ fn clusters(report: &Report) -> Vec<Cluster> {
 
 /// The domains and the types that occur.
 fn cases(report: &Report) -> String {
-    let case = |each: &Measurement| format!("{} in {}", each.domain.iter().join("x"), each.dtype);
+    let case = |each: &Measurement| {
+        format!(
+            "{} in {}",
+            each.domain.iter().join("x"),
+            each.dtype.plain_name()
+        )
+    };
     let all = report.programs.iter().flatten();
     all.map(case).unique().join(", ")
 }

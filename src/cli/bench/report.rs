@@ -100,7 +100,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("program", each.program.clone()),
         ("pipeline", each.pipeline.clone()),
         ("domain", each.domain.iter().join("x")),
-        ("dtype", each.dtype.to_string()),
+        ("dtype", each.dtype.plain_name().to_owned()),
         ("steps/pass", each.steps_per_pass.unwrap_or(1).to_string()),
         ("time/us", format!("{:.1}", each.microseconds)),
         ("relative", format!("{relative:.2}")),

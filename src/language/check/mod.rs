@@ -19,7 +19,6 @@ use halocline_dialects::{
 use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
 
-pub use self::types::name_of;
 use self::{range::Slope, types::Typed};
 use super::{
     program::{Access, Boundary, Order, Program, Role, Variable},

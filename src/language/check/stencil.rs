@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::{
     Binding, Checker, Scope,
     statement::narrowed,
-    types::{Type, Typed, name_of},
+    types::{Type, Typed},
 };
 use crate::language::{
     MAX_CALLS_SHOWN,
@@ -302,7 +302,7 @@ pub(super) fn form(variable: &Variable) -> String {
     format!(
         "[{}]: {}",
         axes.chain(sizes).format(", "),
-        name_of(variable.element)
+        variable.element.plain_name()
     )
 }
 

@@ -34,14 +34,6 @@ pub const BOOL: Type = Type::Known(Scalar::Bool);
 
 pub const ELEMENTS: [&str; 8] = ["real", "f32", "f64", "i8", "i16", "i32", "i64", "bool"];
 
-/// The language's name for a type.
-pub fn name_of(element: Scalar) -> &'static str {
-    match element {
-        Scalar::Bool => "bool",
-        _ => element.name(),
-    }
-}
-
 impl Type {
     pub fn is_float(self) -> bool {
         self == Self::Real || matches!(self, Self::Known(element) if element.is_float())
@@ -125,7 +117,7 @@ impl Typed {
             return Ok(self.condition()?.expr);
         }
         if self.ty.is_float() && !element.is_float() {
-            let name = name_of(element);
+            let name = element.plain_name();
             let error = Diagnostic::at(self.place, "expected an integer, but this is a float");
             return Err(error.note(format!(
                 "`{name}(...)` cuts off the fraction; a local that counts is declared \
