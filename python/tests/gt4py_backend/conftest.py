@@ -22,7 +22,7 @@ def has_gpu() -> bool:
 @pytest.fixture(params=["halocline:cpu", "halocline:gpu"])
 def backend(request: pytest.FixtureRequest) -> str:
     if request.param == "halocline:gpu" and not has_gpu():
-        if os.environ.get("HALOCLINE_REQUIRE_GPU"):
+        if os.environ.get("HALOCLINE_REQUIRE_GPU") == "1":
             pytest.fail("there is no GPU, or no CuPy")
         pytest.skip("there is no GPU, or no CuPy")
     return str(request.param)
