@@ -33,6 +33,19 @@ fn it_names_types_as_the_language_does() {
 }
 
 #[test]
+fn a_copy_and_its_temporary_are_named_after_their_field() {
+    let text = fs::read_to_string("examples/shallow_water.stencil").unwrap();
+    let found = data(&text, &[]);
+    let kernels = found["kernels"].as_array().unwrap();
+    for field in ["h", "u", "v"] {
+        let named = |kernel: &&Value| kernel["name"] == format!("copy to {field}");
+        let copy = kernels.iter().filter(named).exactly_one().unwrap();
+        assert_eq!(column(&copy["reads"], "name"), json!([field]));
+        assert_eq!(column(&copy["writes"], "name"), json!([field]));
+    }
+}
+
+#[test]
 fn it_counts_the_kernels_that_a_pipeline_leaves() {
     let found = data(PAIR, &["--pass-pipeline=cse"]);
     assert_eq!(

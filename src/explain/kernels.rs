@@ -96,14 +96,18 @@ impl Kernel {
 struct Temporaries<'a> {
     names: HashMap<Value<'a>, String>,
     counts: HashMap<String, usize>,
+    copied_to: HashMap<Value<'a>, String>,
 }
 
 impl<'a> Temporaries<'a> {
-    /// That of the variable that it holds, or else of the first kernel that uses it.
+    /// That of the variable that it holds, or else of the field that it is copied to, or else of the
+    /// first kernel that uses it.
     fn name(&mut self, field: Value<'a>, kernel: &str) -> String {
         let base = Memory::of(field).base;
         let fresh = || {
-            let stem = base.location().name().unwrap_or(kernel.to_owned());
+            let stem = (base.location().name())
+                .or_else(|| self.copied_to.get(&base).cloned())
+                .unwrap_or(kernel.to_owned());
             let count = self.counts.entry(stem.clone()).or_default();
             *count += 1;
             if *count == 1 {
@@ -113,6 +117,19 @@ impl<'a> Temporaries<'a> {
             }
         };
         self.names.entry(base).or_insert_with(fresh).clone()
+    }
+}
+
+/// The memory that a stage reads and the argument that it writes, if bufferisation added it as a copy.
+/// Fusion names every other stage of a plan after its kernel.
+fn copy(stage: stencil::Stage<'_>) -> Option<(Value<'_>, String)> {
+    match (
+        stage.attribute(NAME),
+        &*stage.inputs(),
+        &*stage.destinations(),
+    ) {
+        (None, &[from], &[to]) => Some((Memory::of(from).base, argument_name(to)?)),
+        _ => None,
     }
 }
 
@@ -127,13 +144,15 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
     });
     let members = members.into_group_map();
     let (mut temporaries, mut kernels) = (Temporaries::default(), Vec::new());
+    if planned {
+        temporaries.copied_to = ops.iter().copied().filter_map(copy).collect();
+    }
     for (&op, own_name) in ops.iter().zip(names(&ops)) {
         let Some(bounds) = op.bounds() else { continue };
-        // Fusion names a stage after its kernel. Those that bufferisation adds have no name.
         let name = match op.attribute(NAME).and_then(Attribute::as_string) {
             _ if !planned => own_name,
             Some(name) => name.to_owned(),
-            None => format!("copy to {own_name}"),
+            None => format!("copy to {}", copy(op).map_or(own_name, |(_, field)| field)),
         };
         let resident = stencil::Sweep::of(*op).map(|sweep| plan::resident_fields(sweep, bounds));
         let resident = resident.transpose()?.unwrap_or_default();
