@@ -275,6 +275,35 @@ fn a_cap_on_registers_reaches_the_kernel() {
     assert!(ptx.contains(".maxnreg 40"), "{ptx}");
 }
 
+/// One of two polynomials of a degree, by the sign of `u`.
+fn upwind(degree: usize) -> String {
+    let side = |step| (0..degree).fold("u".to_owned(), |p, _| format!("({p} {step})"));
+    let (left, right) = (side("* a + u"), side("* b - u"));
+    format!("stencil s(in u, out r, a, b) {{ r = if u > 0 then {left} else {right} }}")
+}
+
+#[test]
+fn only_short_branches_on_data_become_selects() {
+    let has_branches = |degree| {
+        let flags = ["compile", "-", "--emit=ptx", "--target=cuda"];
+        halocline(&flags, &upwind(degree)).success().contains("bra")
+    };
+    assert!(!has_branches(6));
+    assert!(has_branches(20));
+}
+
+#[test]
+fn the_side_that_is_not_chosen_may_overflow() {
+    for (u, a, b, r) in [(1.0, 2.0, f64::MAX, 7.0), (-1.0, f64::MAX, 3.0, -5.0)] {
+        Trial::new(&upwind(2))
+            .input("u", &Field::from_fn([40, 2, 1], |_| u))
+            .scalar("a", a)
+            .scalar("b", b)
+            .run()
+            .expect("r", &Field::from_fn([40, 2, 1], |_| r));
+    }
+}
+
 /// A statement that adds the four neighbours of `u{n}`.
 fn neighbour_sum(n: usize) -> String {
     format!(

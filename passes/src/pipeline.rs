@@ -60,6 +60,7 @@ pub(crate) const PASSES: &[Pass] = &[
     // Loops level and below.
     lower::kernel::loops_to_cpu::PASS,
     lower::kernel::loops_to_gpu::PASS,
+    lower::kernel::branches::PASS,
     lower::kernel::divisions::PASS,
     lower::kernel::flatten::PASS,
     lower::kernel::kernels_to_llvm::PASS,
@@ -200,7 +201,8 @@ impl Recipe {
         let to_llvm = match self.machine {
             Machine::Vulkan(_) => "lower-affine, flatten-kernel-accesses, convert-kernels-to-spirv",
             _ => {
-                "lower-affine, group-gpu-divisions, flatten-kernel-accesses, convert-kernels-to-llvm"
+                "lower-affine, select-gpu-branches, group-gpu-divisions, \
+                 flatten-kernel-accesses, convert-kernels-to-llvm"
             }
         };
         [

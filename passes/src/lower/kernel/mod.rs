@@ -3,6 +3,7 @@
 //! Kernels live in nested modules. The host function stays above LLVM: it is never compiled, but
 //! evaluated into a list of launches.
 
+pub(crate) mod branches;
 mod capture;
 pub(super) mod columns;
 pub(crate) mod divisions;
