@@ -304,6 +304,40 @@ fn the_side_that_is_not_chosen_may_overflow() {
     }
 }
 
+/// The first two sizes of the tile and of the block of a 5 x 5 sum across dense rows.
+fn in_rows_of(length: usize, pins: &str) -> [[i64; 2]; 2] {
+    let mut terms = iproduct!(-2..=2, -2..=2).map(|(j, k)| format!("u[j{j:+}, k{k:+}]"));
+    let program = format!(
+        "stencil s(in u, out r) {{ {pins} r = {} }}",
+        terms.join(" + ")
+    );
+    let flags = format!(
+        "compile - --emit=stencil --target=cuda --precision=f32 --layout=fortran --domain={length}x400x400"
+    );
+    let text = halocline(&flags.split(' ').collect_vec(), &program).success();
+    ["tile", "block"].map(|key| {
+        let (_, sizes) = text.split_once(&format!("{key} = array<i64: ")).unwrap();
+        let mut sizes = sizes.split(", ").map(|size| size.parse().unwrap());
+        sizes.next_array().unwrap()
+    })
+}
+
+#[test]
+fn tiles_in_short_rows_are_as_wide_as_their_alignment_allows() {
+    for (length, widths) in [(72, 2..=4), (90, 2..=2), (79, 1..=1), (137, 1..=1)] {
+        let [[width, _], _] = in_rows_of(length, "");
+        assert!(widths.contains(&width), "{width} in rows of {length}");
+    }
+}
+
+#[test]
+fn blocks_take_several_short_rows_unless_their_registers_would_not_fit() {
+    assert_eq!(in_rows_of(79, "")[1], [79, 4]);
+    assert_eq!(in_rows_of(137, "")[1], [137, 2]);
+    assert_eq!(in_rows_of(79, "@registers(255)")[1], [79, 2]);
+    assert_eq!(in_rows_of(137, "@registers(255)")[1], [32, 4]);
+}
+
 /// A statement that adds the four neighbours of `u{n}`.
 fn neighbour_sum(n: usize) -> String {
     format!(
@@ -478,7 +512,9 @@ fn only_rows_that_may_end_within_a_sector_fetch_it() {
     assert_eq!(claims(two, "--domain=64x8x20"), 0);
     assert_eq!(claims(two, "--domain=63x8x20"), 2);
     assert_eq!(claims(two, "--domain=64x8x20 --layout=c"), 0);
-    assert_eq!(claims(two, "--domain=64x8x22 --layout=c"), 2);
+    assert_eq!(claims(two, "--domain=64x8x22 --layout=c"), 0);
+    let leaves_a_level = "stencil s(in a, inout r) { at k in 1.. { r = a } }";
+    assert_eq!(claims(leaves_a_level, "--domain=64x8x22 --layout=c"), 1);
 
     assert_eq!(claims(HALO_OF_FOUR, "--layout=fortran --precision=f64"), 0);
     assert_eq!(claims(HALO_OF_FOUR, "--layout=fortran --precision=f32"), 1);

@@ -3,7 +3,7 @@
 use halocline_dialects::geometry::Point;
 use itertools::{Itertools, chain, iproduct};
 
-use super::{model::Sketch, schedule::VECTOR_BYTES, tiling::Tiling};
+use super::{model::Sketch, tiling::Tiling};
 use crate::pipeline::Machine;
 
 /// No larger tile has won on a GPU.
@@ -59,14 +59,19 @@ fn for_cpu(size: Point, axes: &[usize]) -> Vec<Tiling> {
 }
 
 fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
-    let vector = (VECTOR_BYTES / sketch.element_bytes()) as i64;
-    let vector = if sketch.bounds.size()[0] < 4 * vector {
-        1
-    } else {
-        vector
+    let is_ragged = sketch.rows.are_ragged(sketch.vector());
+    let vector = match sketch.vector() {
+        vector if sketch.bounds.size()[0] < 4 * vector => 1,
+        // In a wider tile, each load and store would take a part of every sector of a warp.
+        vector if is_ragged => vector.min(sketch.rows.alignment),
+        vector => vector,
     };
     let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
         Breadth::Few => (vec![vector], &[2, 4], &[2], &[4]),
+        // Single elements are dear there, and whole vectors may take too many registers.
+        Breadth::Some if is_ragged => {
+            (vec![vector, (vector + 1) / 2, 1], &[2, 4], &[1, 2], &[4, 8])
+        }
         Breadth::Some => (vec![vector, 1, 2 * vector], &[2, 4, 8], &[1, 2], &[4, 8]),
         Breadth::Many => (
             vec![vector, 1, 2, 2 * vector],

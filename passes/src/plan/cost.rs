@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 
 use super::{
     model::{Sketch, Steps, launch_seconds},
+    rows::Rows,
     tiling::{Lanes, Tiling},
 };
 use crate::{
@@ -51,6 +52,7 @@ pub(crate) fn sketch(apply: Apply, bounds: Bounds) -> Sketch {
         roots: lanes.instances(&body),
         flow: body.flow,
         bounds,
+        rows: Rows::of(**apply, bounds),
         read,
         written,
     }

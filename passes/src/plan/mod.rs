@@ -7,6 +7,7 @@ pub mod keep;
 pub mod keys;
 mod model;
 pub mod pin;
+mod rows;
 pub mod schedule;
 mod sweeps;
 pub(crate) mod tiling;

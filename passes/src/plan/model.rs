@@ -7,6 +7,7 @@ use halocline_dialects::geometry::{Bounds, Point};
 use itertools::Itertools;
 
 use super::{
+    rows::Rows,
     schedule::VECTOR_BYTES,
     tiling::{MAX_PREFETCH, Tiling},
 };
@@ -66,6 +67,9 @@ const MAX_PREFETCHED_BYTES: f64 = 9e6;
 /// The most bytes of a level that are still in the cache when the next level reads them.
 const MAX_LEVEL_BYTES: f64 = 14e6;
 
+/// A thread's share of the further line of the cache that a warp's load touches in ragged rows.
+const STRADDLED_BYTES: f64 = 4.0;
+
 /// The planner weighs no more tilings once one takes less than this many times as long as a copy.
 const FAST_ENOUGH: f64 = 1.1;
 
@@ -81,6 +85,7 @@ pub(crate) struct Sketch {
     /// What it stores at a point.
     pub roots: Vec<Instance>,
     pub bounds: Bounds,
+    pub rows: Rows,
     /// The bytes that it reads from main memory in all, and those that it writes.
     pub read: f64,
     pub written: f64,
@@ -197,7 +202,7 @@ impl Sketch {
     }
 
     /// The bytes of its widest load, or else of its widest result.
-    pub fn element_bytes(&self) -> usize {
+    fn element_bytes(&self) -> usize {
         let bytes = self
             .roots
             .iter()
@@ -209,6 +214,11 @@ impl Sketch {
             .filter(|node| node.kind == Kind::Load);
         let widest = loads.map(|node| node.bytes).max().or(bytes.max());
         widest.unwrap_or(8).clamp(4, 8)
+    }
+
+    /// The elements that its widest load may take at once.
+    pub fn vector(&self) -> i64 {
+        (VECTOR_BYTES / self.element_bytes()) as i64
     }
 
     /// Whether blocks should go along k before j, so that the levels they share stay in the cache.
@@ -274,7 +284,7 @@ impl Sketch {
 
         let (rates, points) = (rates(machine), self.bounds.volume() as f64);
         let tiles = repeats * points / lanes.volume() as f64;
-        let (near, far) = self.cached_bytes(&window, tiling.tile);
+        let (near, far) = self.cached_bytes(machine, &window, tiling.tile);
         let registers = self.registers(&window);
         let mut times = vec![
             tiles * work.effort / rates.effort,
@@ -333,7 +343,7 @@ impl Sketch {
     /// The bytes that a step takes from the near cache, and from the far one. A load takes its
     /// whole span from the near one, whatever part of it is used, and each level from the far one.
     /// Shuffles take the path of the near one.
-    fn cached_bytes(&self, window: &Window, tile: Point) -> (f64, f64) {
+    fn cached_bytes(&self, machine: Machine, window: &Window, tile: Point) -> (f64, f64) {
         let node = |each: &Instance| &self.flow.nodes[each.node];
         let loads = || {
             window
@@ -350,13 +360,18 @@ impl Sketch {
             let [i, j, k] = each.offset;
             (each.node, i.div_euclid(width), j, k)
         };
+        let straddles = machine.is_gpu() && self.rows.are_ragged(self.vector());
+        let lines = |each: &Instance| match straddles && node(each).axes.contains(0) {
+            true => span(each) + STRADDLED_BYTES,
+            false => span(each),
+        };
         let levels = loads().unique_by(|each| (each.node, each.offset[2]));
         let passed = window
             .passed
             .iter()
             .map(|each| node(each).bytes.max(4) as f64);
         (
-            loads().unique_by(pack).map(span).chain(passed).sum(),
+            loads().unique_by(pack).map(lines).chain(passed).sum(),
             levels.map(|each| span(each) * tile[1] as f64).sum(),
         )
     }

@@ -14,6 +14,7 @@ use super::{
     choices::{Breadth, tilings},
     cost::sketch,
     model::{Estimate, Sketch},
+    rows::whole_rows,
     sweeps::{self, Profile},
     tiling::Tiling,
 };
@@ -366,10 +367,12 @@ fn thread_block(stage: Stage, tiling: Tiling, threads: i64, limits: Limits) -> P
         false => (bounds(stage).size()[axis] as u64).div_ceil(tiling.span()[axis] as u64),
     });
     let room = counts.map(|count| count.next_power_of_two() as i64);
+    // The lowering reports a cap that is malformed.
+    let registers = count(*stage, REGISTERS, MAX_REGISTERS).ok().flatten();
+    let (length, registers) = (counts[0] as i64, registers.unwrap_or(0));
     if serial.is_none()
         && !tiling.is_shared
-        && let Some(block) = whole_rows(counts[0] as i64, room[1], threads, limits)
-        && limits.allow_block(block)
+        && let Some(block) = whole_rows(length, room[1], threads, registers, limits)
     {
         return block;
     }
@@ -386,14 +389,4 @@ fn thread_block(stage: Stage, tiling: Tiling, threads: i64, limits: Limits) -> P
             .max(block[axis]);
     }
     block
-}
-
-/// A block of whole rows, if they are so short that warps of one row each would be much idle.
-/// Columns in C order are such rows.
-fn whole_rows(length: i64, most_rows: i64, threads: i64, limits: Limits) -> Option<Point> {
-    let lanes = |count: i64| (count as u64).next_multiple_of(limits.row() as u64) as i64;
-    let rows = ((threads + length - 1) / length) as u64;
-    let rows = rows.next_power_of_two() as i64;
-    let is_idle = 8 * length < 7 * lanes(length).min((length as u64).next_power_of_two() as i64);
-    (is_idle && length < threads && rows <= most_rows).then_some([length, rows, 1])
 }

@@ -31,6 +31,8 @@ pub fn claim<'a>(
     let (layouts, row) = (nest.layouts, bounds.range(0));
     let fields = fields
         .filter(|&field| has_rows_of_words(layouts, field))
+        // Where rows abut, the next one fills the sector.
+        .filter(|&field| between_rows(layouts, field, bounds) != Some(0))
         .filter(|&field| !seems_to_fill_sectors(layouts, field, bounds));
     let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
     let claims = iproduct!(fields, rows.points().collect_vec()).collect_vec();
@@ -63,6 +65,12 @@ fn has_rows_of_words<'a>(layouts: &Layouts<'a>, field: Value<'a>) -> bool {
         && memref.element.bits() >= 32
 }
 
+/// The elements of `field` between two rows of `bounds`, if it has several.
+fn between_rows<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bounds) -> Option<i64> {
+    let pitch = layouts.memref(field).strides.iter().nth_back(1)?;
+    Some(pitch - bounds.size()[0])
+}
+
 /// Whether the rows of `bounds` begin and end with a sector of `field`. A wrong guess costs only time.
 fn seems_to_fill_sectors<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bounds) -> bool {
     let (layout, memref) = (layouts.get(field), layouts.memref(field));
@@ -71,11 +79,7 @@ fn seems_to_fill_sectors<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bo
     let alignment = layout.alignment.min(sector);
     // A caller's array is known to a vector's width at best. So take it to be the usual kind:
     // it begins with a sector, and what lies between two rows is two equal halos.
-    let between = memref
-        .strides
-        .iter()
-        .nth_back(1)
-        .map_or(0, |stride| stride - length);
+    let between = between_rows(layouts, field, bounds).unwrap_or(0);
     let has_whole_halos = alignment >= elements(VECTOR_BYTES as i64) && between % (2 * sector) == 0;
     (alignment == sector || has_whole_halos)
         && (bounds.lo[0] - layout.aligned) % alignment == 0

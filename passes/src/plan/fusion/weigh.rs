@@ -18,6 +18,7 @@ use crate::{
         choices::{Breadth, tilings},
         keep::Keep,
         model::{Estimate, Sketch, copy_seconds, launch_seconds},
+        rows::Rows,
         sweeps::Profile,
         tiling::Tiling,
     },
@@ -165,6 +166,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             flow: draft.flow,
             roots,
             bounds,
+            rows: Rows::of(*stages[kernel.members[0]].stage, bounds),
             read: self.bytes_read(kernel, bounds),
             written: written.sum(),
         };
