@@ -275,6 +275,22 @@ fn a_cap_on_registers_reaches_the_kernel() {
     assert!(ptx.contains(".maxnreg 40"), "{ptx}");
 }
 
+#[test]
+fn a_cap_on_registers_is_lowered_to_what_its_block_leaves() {
+    for (block, most) in [("128, 2, 1", 255), ("80, 4, 1", 168), ("256, 4, 1", 64)] {
+        let program = format!("stencil s(in a, out r) {{ @block({block}) @registers(255) r = a }}");
+        let flags = [
+            "compile",
+            "-",
+            "--emit=ptx",
+            "--target=cuda",
+            "--domain=999x99x9",
+        ];
+        let ptx = halocline(&flags, &program).success();
+        assert!(ptx.contains(&format!(".maxnreg {most}\n")), "{ptx}");
+    }
+}
+
 /// One of two polynomials of a degree, by the sign of `u`.
 fn upwind(degree: usize) -> String {
     let side = |step| (0..degree).fold("u".to_owned(), |p, _| format!("({p} {step})"));
@@ -284,12 +300,14 @@ fn upwind(degree: usize) -> String {
 
 #[test]
 fn only_short_branches_on_data_become_selects() {
-    let has_branches = |degree| {
+    let has_branches = |program: String| {
         let flags = ["compile", "-", "--emit=ptx", "--target=cuda"];
-        halocline(&flags, &upwind(degree)).success().contains("bra")
+        halocline(&flags, &program).success().contains("bra")
     };
-    assert!(!has_branches(6));
-    assert!(has_branches(20));
+    let several = "if (u > 0 and u < a) or (u < 0 and u > b) then";
+    assert!(!has_branches(upwind(6)));
+    assert!(!has_branches(upwind(6).replace("if u > 0 then", several)));
+    assert!(has_branches(upwind(20)));
 }
 
 #[test]
@@ -304,17 +322,12 @@ fn the_side_that_is_not_chosen_may_overflow() {
     }
 }
 
-/// The first two sizes of the tile and of the block of a 5 x 5 sum across dense rows.
-fn in_rows_of(length: usize, pins: &str) -> [[i64; 2]; 2] {
-    let mut terms = iproduct!(-2..=2, -2..=2).map(|(j, k)| format!("u[j{j:+}, k{k:+}]"));
-    let program = format!(
-        "stencil s(in u, out r) {{ {pins} r = {} }}",
-        terms.join(" + ")
-    );
-    let flags = format!(
-        "compile - --emit=stencil --target=cuda --precision=f32 --layout=fortran --domain={length}x400x400"
-    );
-    let text = halocline(&flags.split(' ').collect_vec(), &program).success();
+/// The first two sizes of the tile and of the block of a program in dense rows.
+fn in_rows_of(length: usize, program: &str) -> [[i64; 2]; 2] {
+    let domain = format!("--domain={length}x400x400");
+    let flags = "compile - --emit=stencil --target=cuda --precision=f32 --layout=fortran";
+    let flags = flags.split(' ').chain([&*domain]).collect_vec();
+    let text = halocline(&flags, program).success();
     ["tile", "block"].map(|key| {
         let (_, sizes) = text.split_once(&format!("{key} = array<i64: ")).unwrap();
         let mut sizes = sizes.split(", ").map(|size| size.parse().unwrap());
@@ -322,20 +335,35 @@ fn in_rows_of(length: usize, pins: &str) -> [[i64; 2]; 2] {
     })
 }
 
+/// A 5 x 5 sum across rows.
+fn box_sum(pins: &str) -> String {
+    let mut terms = iproduct!(-2..=2, -2..=2).map(|(j, k)| format!("u[j{j:+}, k{k:+}]"));
+    format!(
+        "stencil s(in u, out r) {{ {pins} r = {} }}",
+        terms.join(" + ")
+    )
+}
+
 #[test]
 fn tiles_in_short_rows_are_as_wide_as_their_alignment_allows() {
-    for (length, widths) in [(72, 2..=4), (90, 2..=2), (79, 1..=1), (137, 1..=1)] {
-        let [[width, _], _] = in_rows_of(length, "");
+    let planes = "stencil s(in u[i, j], out r[i, j]) { r = u[j-1] + u[j+1] }";
+    let cases = [(72, 2..=4), (90, 1..=2), (79, 1..=1), (137, 1..=1)];
+    for ((length, widths), program) in iproduct!(cases, [&box_sum(""), planes]) {
+        let [[width, _], _] = in_rows_of(length, program);
         assert!(widths.contains(&width), "{width} in rows of {length}");
     }
 }
 
 #[test]
-fn blocks_take_several_short_rows_unless_their_registers_would_not_fit() {
-    assert_eq!(in_rows_of(79, "")[1], [79, 4]);
-    assert_eq!(in_rows_of(137, "")[1], [137, 2]);
-    assert_eq!(in_rows_of(79, "@registers(255)")[1], [79, 2]);
-    assert_eq!(in_rows_of(137, "@registers(255)")[1], [32, 4]);
+fn blocks_are_large_only_in_short_rows_and_with_registers_to_spare() {
+    let block = |length, program: &str| in_rows_of(length, program)[1];
+    assert_eq!(block(79, &box_sum("")), [79, 4]);
+    assert_eq!(block(137, &box_sum("")), [137, 2]);
+    assert_eq!(block(520, "stencil s(in u, out r) { r = u[j+1] }"), [32, 4]);
+    assert_eq!(block(79, &box_sum("@registers(128)")), [79, 2]);
+    assert_eq!(block(79, &box_sum("@tile(1, 8, 1)")), [79, 2]);
+    let dear = "stencil s(in u, out r) { r = exp(u[j+1]) * log(u[j-1]) }";
+    assert_eq!(block(79, dear), [79, 2]);
 }
 
 /// A statement that adds the four neighbours of `u{n}`.

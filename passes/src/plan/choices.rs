@@ -68,7 +68,7 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
     };
     let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
         Breadth::Few => (vec![vector], &[2, 4], &[2], &[4]),
-        // Single elements are dear there, and whole vectors may take too many registers.
+        // Single elements are dear there, and whole vectors or 8 rows may take too many registers.
         Breadth::Some if is_ragged => {
             (vec![vector, (vector + 1) / 2, 1], &[2, 4], &[1, 2], &[4, 8])
         }

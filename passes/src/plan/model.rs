@@ -7,7 +7,7 @@ use halocline_dialects::geometry::{Bounds, Point};
 use itertools::Itertools;
 
 use super::{
-    rows::Rows,
+    rows::{LARGE_REGISTERS, Rows},
     schedule::VECTOR_BYTES,
     tiling::{MAX_PREFETCH, Tiling},
 };
@@ -99,6 +99,8 @@ pub(crate) struct Estimate {
     pub window: Window,
     pub work: Work,
     registers: f64,
+    /// The seconds that its arithmetic alone would take.
+    arithmetic: f64,
 }
 
 /// What the steps of a thread take on average.
@@ -221,6 +223,14 @@ impl Sketch {
         (VECTOR_BYTES / self.element_bytes()) as i64
     }
 
+    /// Whether more rows in a GPU's block are worth the registers that they leave each thread.
+    /// A kernel that is bound by arithmetic takes more of those than can be foreseen.
+    pub fn suits_large_blocks(&self, estimate: &Estimate) -> bool {
+        self.rows.are_ragged(self.vector())
+            && estimate.registers < LARGE_REGISTERS
+            && estimate.arithmetic < (self.read + self.written) / GPU.memory
+    }
+
     /// Whether blocks should go along k before j, so that the levels they share stay in the cache.
     pub fn outgrows_cache(&self) -> bool {
         let level = (self.read + self.written) / self.bounds.size()[2].max(1) as f64;
@@ -286,8 +296,9 @@ impl Sketch {
         let tiles = repeats * points / lanes.volume() as f64;
         let (near, far) = self.cached_bytes(machine, &window, tiling.tile);
         let registers = self.registers(&window);
+        let arithmetic = tiles * work.effort / rates.effort;
         let mut times = vec![
-            tiles * work.effort / rates.effort,
+            arithmetic,
             (tiles * far + self.written) / rates.far_cache,
             (tiles * near + self.written) / rates.near_cache,
         ];
@@ -326,6 +337,7 @@ impl Sketch {
             window,
             work,
             registers,
+            arithmetic,
         }
     }
 

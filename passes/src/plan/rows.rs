@@ -1,7 +1,7 @@
 //! Rows that are short, such as columns in C order, and how a GPU's threads are laid onto them.
 
 use halocline_dialects::{
-    geometry::{Axes, Bounds, Point},
+    geometry::{Bounds, Point},
     ir::{Function, Op},
 };
 use itertools::Itertools;
@@ -12,12 +12,13 @@ use crate::{analysis::ArrayLayout, device::Limits, flow::Team};
 /// In a row of so many points, the warps at its ends hardly count.
 const LONG_ROW: i64 = 256;
 
-/// The rows of a block that find most of their neighbours in the near cache.
-const SHARING_ROWS: i64 = 4;
+/// The rows of a large block, which finds most of their neighbours in the near cache, and the most
+/// threads that it takes for them.
+const LARGE_ROWS: [i64; 2] = [4, 2];
+const LARGE_THREADS: i64 = 320;
 
-/// The most threads that a block takes to have those, and the registers that this leaves each.
-const MAX_THREADS: i64 = 320;
-const REGISTERS_LEFT: i64 = 168;
+/// The registers that a large block leaves each thread.
+pub const LARGE_REGISTERS: f64 = 168.0;
 
 /// The widest vector, in elements of a word.
 const MAX_WIDTH: i64 = VECTOR_BYTES as i64 / 4;
@@ -47,42 +48,36 @@ impl Rows {
     }
 }
 
-/// The alignment of the rows in each of a caller's arrays of three axes, the best first.
+/// The alignment of the rows in those of a caller's arrays that have the most axes, the best first.
 fn alignments(function: Function) -> Vec<i64> {
     // The lowering reports layouts that are malformed.
     let layouts = ArrayLayout::all_of(function).unwrap_or_default();
-    let arrays = function.body().arguments().into_iter().zip(layouts);
-    let alignments = arrays.filter_map(|(field, layout)| {
-        field.ty().as_grid().filter(|grid| grid.axes == Axes::ALL)?;
-        let ArrayLayout { strides, phase } = layout?;
-        Some(match (strides.split_first(), phase) {
-            (Some((1, others)), Some(_)) => {
-                let bits = others.iter().fold(MAX_WIDTH, |all, stride| all | stride);
-                1 << bits.trailing_zeros()
-            }
-            _ => 1,
-        })
+    let arguments = function.body().arguments().into_iter().zip(layouts);
+    let arrays =
+        arguments.filter_map(|(field, layout)| Some((field.ty().as_grid()?.axes, layout?)));
+    let arrays = arrays.filter(|(axes, _)| axes.contains(0));
+    let largest = arrays.max_set_by_key(|(axes, _)| axes.rank()).into_iter();
+    let alignments = largest.map(|(_, layout)| match layout.strides.split_first() {
+        Some((1, others)) if layout.phase.is_some() => {
+            let bits = others.iter().fold(MAX_WIDTH, |all, stride| all | stride);
+            1 << bits.trailing_zeros()
+        }
+        _ => 1,
     });
     alignments.sorted().rev().collect()
 }
 
-/// A block of about `threads` in whole rows of `length`, if warps of one row each would be much idle.
-/// `registers` is the cap on those of a thread, or 0.
-pub fn whole_rows(
-    length: i64,
-    most_rows: i64,
-    threads: i64,
-    registers: i64,
-    limits: Limits,
-) -> Option<Point> {
-    let padded = (length as u64).next_multiple_of(limits.row() as u64);
-    let padded = padded.min((length as u64).next_power_of_two()) as i64;
-    let least = (threads as u64).div_ceil(length as u64).next_power_of_two() as i64;
-    let has_room = |&rows: &i64| rows * length <= MAX_THREADS && registers <= REGISTERS_LEFT;
-    let more = [SHARING_ROWS, SHARING_ROWS / 2].into_iter();
-    let more = more.filter(|&rows| rows > least).filter(has_room);
-    let choices = more.chain((length < threads).then_some(least));
-    let mut blocks = choices.map(|rows| [length, rows, 1]);
-    let fits = |&block: &Point| block[1] <= most_rows && limits.allow_block(block);
-    blocks.find(fits).filter(|_| 8 * length < 7 * padded)
+/// The blocks of whole rows of `width` threads, the best first. There are some only if warps of one
+/// row each would be much idle. One that is not large has about `threads`.
+pub fn whole_rows(width: i64, threads: i64, may_be_large: bool, limits: Limits) -> Vec<Point> {
+    let padded = (width as u64).next_multiple_of(limits.row() as u64);
+    let is_idle = 8 * width < 7 * padded.min((width as u64).next_power_of_two()) as i64;
+    if !is_idle {
+        return Vec::new();
+    }
+    let usual = (threads as u64).div_ceil(width as u64).next_power_of_two() as i64;
+    let large = LARGE_ROWS.into_iter();
+    let large = large.filter(|&rows| may_be_large && rows > usual && rows * width <= LARGE_THREADS);
+    let rows = large.chain((width < threads).then_some(usual));
+    rows.map(|rows| [width, rows, 1]).collect()
 }

@@ -249,12 +249,13 @@ impl<'a> Form<'_, 'a> {
         fill(self.rewriter, *self.stage, name, value);
     }
 
-    fn fill_block(self, tiling: Tiling, threads: i64) {
+    fn fill_block(self, tiling: Tiling, threads: i64, may_be_large: bool) {
         let block = self.on_gpu().then(|| {
             thread_block(
                 self.stage,
                 tiling,
                 threads.min(self.limits.block_size),
+                may_be_large,
                 self.limits,
             )
         });
@@ -263,6 +264,7 @@ impl<'a> Form<'_, 'a> {
 
     fn complete_apply(self, apply: Apply<'a>) -> Result<()> {
         let is_open = apply.attribute(TILE).is_none() && !apply.is_unrolled();
+        let mut may_be_large = false;
         if is_open || self.on_gpu() && apply.attribute(ORDER).is_none() {
             let sketch = sketch(apply, bounds(self.stage));
             if is_open {
@@ -273,11 +275,14 @@ impl<'a> Form<'_, 'a> {
                     best.register_cap()
                         .filter(|_| self.machine == Machine::Cuda),
                 );
+                // A cap is meant for the usual blocks, of which several fit a multiprocessor.
+                may_be_large =
+                    sketch.suits_large_blocks(&best) && apply.attribute(REGISTERS).is_none();
             }
             let is_k_first = self.on_gpu() && sketch.outgrows_cache();
             self.fill_point(ORDER, is_k_first.then_some([0, 2, 1]));
         }
-        self.fill_block(Tiling::of(apply)?, THREADS);
+        self.fill_block(Tiling::of(apply)?, THREADS, may_be_large);
         Ok(())
     }
 
@@ -296,6 +301,7 @@ impl<'a> Form<'_, 'a> {
         self.fill_block(
             Tiling::POINT,
             THREADS.min(sweeps::most_threads(resident, self.limits)),
+            false,
         );
         Ok(())
     }
@@ -360,19 +366,23 @@ fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estima
 }
 
 /// A subgroup along i, and the other threads along the next axes that have room for them.
-fn thread_block(stage: Stage, tiling: Tiling, threads: i64, limits: Limits) -> Point {
+fn thread_block(
+    stage: Stage,
+    tiling: Tiling,
+    threads: i64,
+    may_be_large: bool,
+    limits: Limits,
+) -> Point {
     let serial = Sweep::of(*stage).map(Sweep::axis);
     let counts = [0, 1, 2].map(|axis| match serial == Some(axis) {
         true => 1,
         false => (bounds(stage).size()[axis] as u64).div_ceil(tiling.span()[axis] as u64),
     });
     let room = counts.map(|count| count.next_power_of_two() as i64);
-    // The lowering reports a cap that is malformed.
-    let registers = count(*stage, REGISTERS, MAX_REGISTERS).ok().flatten();
-    let (length, registers) = (counts[0] as i64, registers.unwrap_or(0));
+    let mut whole = whole_rows(counts[0] as i64, threads, may_be_large, limits).into_iter();
     if serial.is_none()
         && !tiling.is_shared
-        && let Some(block) = whole_rows(length, room[1], threads, registers, limits)
+        && let Some(block) = whole.find(|&block| block[1] <= room[1] && limits.allow_block(block))
     {
         return block;
     }

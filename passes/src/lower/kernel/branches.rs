@@ -8,6 +8,8 @@
 //!                                                   %r = select %u > 0, %x, %y
 //! ```
 
+use std::collections::HashSet;
+
 use halocline_dialects::{
     diagnostic::Result,
     ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require},
@@ -77,7 +79,19 @@ fn is_short(branch: Op) -> bool {
 
 /// Whether it comes from comparing floats. On a position, nearly all warps agree.
 fn is_on_data(condition: Value) -> bool {
-    let compares = |value: &Value| value.producer().is_some_and(|op| op.is("arith.cmpf"));
-    let joined = condition.producer().map(Op::operands).unwrap_or_default();
-    compares(&condition) || joined.iter().any(compares)
+    let (mut pending, mut seen) = (vec![condition], HashSet::new());
+    while let Some(flag) = pending.pop() {
+        match flag.producer().filter(|&op| seen.insert(op)) {
+            Some(op) if op.is("arith.cmpf") => return true,
+            Some(op) if CHEAP.contains(&op.name()) => {
+                pending.extend(
+                    op.operands()
+                        .into_iter()
+                        .filter(|each| each.ty() == flag.ty()),
+                );
+            }
+            _ => {}
+        }
+    }
+    false
 }

@@ -61,7 +61,7 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         return Ok(());
     }
     let grid = Grid::of(parallel, &dimensions)?;
-    registers::entrust(parallel, rewriter);
+    registers::entrust(parallel, grid.threads.iter().product(), rewriter)?;
     teams::settle(parallel, &grid, rewriter);
     let at = launch(rewriter.before(parallel), &grid);
     let ids = at.block().arguments();

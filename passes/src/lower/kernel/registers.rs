@@ -12,17 +12,34 @@ use crate::plan::schedule::{self, MAX_REGISTERS, REGISTERS};
 /// The assembler takes no limit below this.
 const MIN_REGISTERS: i64 = 24;
 
+/// A multiprocessor deals warps out to its four quarters in rounds. Each lane of a quarter has so
+/// many registers for all rounds, and gives them out in steps.
+const ROUND_THREADS: u64 = 128;
+const ROUND_REGISTERS: i64 = 512;
+const REGISTER_STEP: i64 = 8;
+
 fn is_store(op: &Op) -> bool {
     op.is("memref.store") || op.is("vector.store")
 }
 
-/// Hands the limit of a parallel loop to a store in it.
-pub(super) fn entrust<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) {
-    if let Some(limit) = parallel.attribute(REGISTERS)
+/// The most registers of a thread with which a block of `threads` can still be launched.
+fn room(threads: i64) -> i64 {
+    let rounds = (threads as u64).div_ceil(ROUND_THREADS) as i64;
+    ROUND_REGISTERS / rounds / REGISTER_STEP * REGISTER_STEP
+}
+
+/// Hands the limit of a parallel loop to a store in it. The assembler would take a limit that is
+/// too high for the block at its word.
+pub(super) fn entrust<'a>(parallel: Op<'a>, threads: i64, rewriter: &Rewriter<'a>) -> Result<()> {
+    if let Some(limit) = schedule::count(parallel, REGISTERS, MAX_REGISTERS)?
         && let Some(store) = parallel.descendants().into_iter().find(is_store)
     {
+        let limit = parallel
+            .context()
+            .integer(limit.min(room(threads)), Scalar::I64);
         rewriter.set_attribute(store, REGISTERS, limit);
     }
+    Ok(())
 }
 
 /// Hands each such limit on to the kernel around it.
