@@ -1,0 +1,80 @@
+//! Divisions that are spelled out.
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
+
+use crate::support::{Field, Trial, halocline, targets};
+
+/// Any bits, but often with digits that are all ones or all zeros, and an exponent at an edge.
+fn awkward(random: &mut Pcg64, digits: u32, exponents: u32) -> u64 {
+    let all = (1 << digits) - 1;
+    let fraction = match random.random_range(0..4) {
+        0 => all - random.random_range(0..4),
+        1 => random.random_range(0..4),
+        _ => random.random::<u64>() & all,
+    };
+    let (most, middle) = ((1 << exponents) - 1, 1 << (exponents - 1));
+    let exponent = match random.random_range(0..40) {
+        0 => random.random_range(0..=most),
+        1 => random.random_range(0..64),
+        2 => most - random.random_range(0..16),
+        _ => middle - 8 + random.random_range(0..16),
+    };
+    (random.random::<u64>() & 1) << (digits + exponents) | exponent << digits | fraction
+}
+
+#[test]
+fn divisions_that_share_a_divisor_are_rounded_as_ieee_754_says() {
+    let program = "stencil s(in a, in b, in c, out x, out y) { x = a / c; y = b / c }";
+    let count = if targets().contains(&"cuda") {
+        1 << 12
+    } else {
+        4
+    };
+    let (mut random, shape) = (Pcg64::seed_from_u64(1), [1024, count, 1]);
+    let mut wide = || Field::from_fn(shape, |_| f64::from_bits(awkward(&mut random, 52, 11)));
+    let (a, b, c) = (wide(), wide(), wide());
+    let trial = Trial::new(program)
+        .input("a", &a)
+        .input("b", &b)
+        .input("c", &c)
+        .run();
+    let quotients = a.values.iter().zip(&c.values).map(|(a, c)| a / c).collect();
+    trial.expect(
+        "x",
+        &Field {
+            values: quotients,
+            ..b
+        },
+    );
+
+    let mut narrow = || {
+        Field::from_fn(
+            shape,
+            |_| f32::from_bits(awkward(&mut random, 23, 8) as u32),
+        )
+    };
+    let (a, b, c) = (narrow(), narrow(), narrow());
+    let trial = Trial::new(program).flags(&["--precision=f32"]);
+    let trial = trial.input("a", &a).input("b", &b).input("c", &c).run();
+    let quotients = b.values.iter().zip(&c.values).map(|(b, c)| b / c).collect();
+    trial.expect(
+        "y",
+        &Field {
+            values: quotients,
+            ..a
+        },
+    );
+
+    let ptx = halocline(
+        &[
+            "compile",
+            "-",
+            "--emit=ptx",
+            "--target=cuda",
+            "--domain=1x1x1",
+        ],
+        program,
+    );
+    assert_eq!(ptx.success().matches("rcp.approx").count(), 1);
+}

@@ -1,0 +1,102 @@
+//! Batches of levels, and columns that stay on the chip.
+
+use rayon::prelude::*;
+
+use super::AS_ON_A_GPU;
+use crate::support::{Field, Trial, halocline};
+
+fn loops(path: &str, flags: &[&str]) -> String {
+    halocline(&[&["compile", path, "--emit=loops"], flags].concat(), "").success()
+}
+
+/// s(k) = 0 + 1 + ... + k going up, then r(k) = s(k) + ... + s(last) going down.
+#[test]
+fn batches_of_any_size_meet_at_every_level() {
+    let cases = [
+        (1, 2, 0),
+        (2, 9, 1024),
+        (3, 10, 0),
+        (4, 10, 1024),
+        (8, 10, 64),
+        (16, 3, 1024),
+    ];
+    cases.into_par_iter().for_each(|(batch, levels, resident)| {
+        let program = format!(
+            "stencil s(in a, out r) {{
+                @prefetch({batch}) @resident({resident}) forward {{ at k = 0 {{ s = a }}; at k in 1.. {{ s = s[k-1] + a }} }}
+                @prefetch({batch}) @resident({resident}) backward {{ at k = nk-1 {{ r = s }}; at k in ..nk-1 {{ r = r[k+1] + s }} }}
+            }}"
+        );
+        let sum = |k: usize| (k..levels).map(|n| n * (n + 1) / 2).sum::<usize>() as f64;
+        Trial::new(&program)
+            .input("a", &Field::from_fn([35, 2, levels], |[_, _, k]| k as f64))
+            .flags(&[AS_ON_A_GPU])
+            .run()
+            .expect("r", &Field::from_fn([35, 2, levels], |[_, _, k]| sum(k)));
+    });
+}
+
+#[test]
+fn a_solver_needs_no_temporary_in_main_memory() {
+    for program in ["tridiagonal", "vertical_advection"] {
+        for target in ["--target=cpu", "--target=cuda"] {
+            let path = format!("benchmarks/programs/{program}.stencil");
+            let text = loops(&path, &[target, "--domain=512x512x80"]);
+            assert_eq!(text.matches("memref.alloca").count(), 2, "{text}");
+            assert_eq!(text.matches("scf.parallel").count(), 1, "{text}");
+        }
+    }
+}
+
+#[test]
+fn columns_too_deep_for_the_chip_stay_in_memory() {
+    let path = "benchmarks/programs/tridiagonal.stencil";
+    for (levels, on_chip) in [(137, 1), (700, 0)] {
+        let domain = format!("--domain=40x2x{levels}");
+        let text = loops(path, &["--target=cuda", &domain]);
+        assert_eq!(text.matches("memref.alloca").count(), on_chip);
+        halocline(&["run", path, "--check", &domain, AS_ON_A_GPU], "").success();
+    }
+}
+
+#[test]
+fn a_state_that_is_read_only_close_behind_takes_a_ring() {
+    let program = "stencil s(in a, out r) {
+        forward { at k in ..2 { s = a; r = a }; at k in 2.. { s = s[k-2] + a; r = s * s[k-1] } }
+    }";
+    let flags = [
+        "compile",
+        "-",
+        "--emit=loops",
+        "--target=cuda",
+        "--domain=8x8x30",
+    ];
+    assert!(
+        halocline(&flags, program)
+            .success()
+            .contains("memref<4xf64>")
+    );
+    for pipeline in [AS_ON_A_GPU, "--pass-pipeline=stencil-optimize"] {
+        halocline(
+            &["run", "-", "--check", "--domain=8x8x30", pipeline],
+            program,
+        )
+        .success();
+    }
+}
+
+#[test]
+fn a_long_row_is_cut_to_fit_the_cache() {
+    let flags = ["--check", "--target=cpu", "--domain=1001x2x80"];
+    let run = ["run", "benchmarks/programs/tridiagonal.stencil"];
+    halocline(&[&run[..], &flags].concat(), "").success();
+}
+
+#[test]
+fn what_was_scheduled_for_the_cpu_is_scheduled_anew_for_a_gpu() {
+    let path = "benchmarks/programs/tridiagonal.stencil";
+    let flags = ["--domain=512x512x128", "--target=cpu", "--emit=stencil"];
+    let for_cpu = halocline(&[&["compile", path], &flags[..]].concat(), "").success();
+    let ptx = halocline(&["compile", "-", "--emit=ptx", "--target=cuda"], &for_cpu).success();
+    assert!(ptx.contains(".shared") && !ptx.contains(".local"), "{ptx}");
+}
