@@ -200,7 +200,10 @@ impl Recipe {
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
         let to_llvm = match self.machine {
             Machine::Vulkan(_) => "lower-affine, flatten-kernel-accesses, convert-kernels-to-spirv",
-            _ => {
+            Machine::Cpu => {
+                "lower-affine, group-gpu-divisions, flatten-kernel-accesses, convert-kernels-to-llvm"
+            }
+            Machine::Cuda => {
                 "lower-affine, select-gpu-branches, group-gpu-divisions, \
                  flatten-kernel-accesses, convert-kernels-to-llvm"
             }

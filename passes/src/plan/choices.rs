@@ -59,11 +59,11 @@ fn for_cpu(size: Point, axes: &[usize]) -> Vec<Tiling> {
 }
 
 fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
-    let is_ragged = sketch.rows.are_ragged(sketch.vector());
+    let is_ragged = sketch.has_ragged_rows();
     let vector = match sketch.vector() {
         vector if sketch.bounds.size()[0] < 4 * vector => 1,
         // In a wider tile, each load and store would take a part of every sector of a warp.
-        vector if is_ragged => vector.min(sketch.rows.alignment),
+        vector if is_ragged => vector.min(sketch.alignment),
         vector => vector,
     };
     let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {

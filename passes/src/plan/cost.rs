@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use super::{
     model::{Sketch, Steps, launch_seconds},
-    rows::Rows,
+    rows,
     tiling::{Lanes, Tiling},
 };
 use crate::{
@@ -52,7 +52,7 @@ pub(crate) fn sketch(apply: Apply, bounds: Bounds) -> Sketch {
         roots: lanes.instances(&body),
         flow: body.flow,
         bounds,
-        rows: Rows::of(**apply, bounds),
+        alignment: rows::alignment(**apply),
         read,
         written,
     }

@@ -7,7 +7,7 @@ use halocline_dialects::geometry::{Bounds, Point};
 use itertools::Itertools;
 
 use super::{
-    rows::{LARGE_REGISTERS, Rows},
+    rows::LARGE_REGISTERS,
     schedule::VECTOR_BYTES,
     tiling::{MAX_PREFETCH, Tiling},
 };
@@ -67,6 +67,8 @@ const MAX_PREFETCHED_BYTES: f64 = 9e6;
 /// The most bytes of a level that are still in the cache when the next level reads them.
 const MAX_LEVEL_BYTES: f64 = 14e6;
 
+/// In a row of so many points, the warps at its ends hardly count.
+const LONG_ROW: i64 = 256;
 /// A thread's share of the further line of the cache that a warp's load touches in ragged rows.
 const STRADDLED_BYTES: f64 = 4.0;
 
@@ -85,7 +87,8 @@ pub(crate) struct Sketch {
     /// What it stores at a point.
     pub roots: Vec<Instance>,
     pub bounds: Bounds,
-    pub rows: Rows,
+    /// The elements to which its rows are aligned.
+    pub alignment: i64,
     /// The bytes that it reads from main memory in all, and those that it writes.
     pub read: f64,
     pub written: f64,
@@ -223,10 +226,16 @@ impl Sketch {
         (VECTOR_BYTES / self.element_bytes()) as i64
     }
 
+    /// Whether its rows are short, and end within a warp or begin within a vector.
+    pub fn has_ragged_rows(&self) -> bool {
+        let length = self.bounds.size()[0];
+        length < LONG_ROW && (length % Team::THREADS != 0 || self.alignment < self.vector())
+    }
+
     /// Whether more rows in a GPU's block are worth the registers that they leave each thread.
     /// A kernel that is bound by arithmetic takes more of those than can be foreseen.
     pub fn suits_large_blocks(&self, estimate: &Estimate) -> bool {
-        self.rows.are_ragged(self.vector())
+        self.has_ragged_rows()
             && estimate.registers < LARGE_REGISTERS
             && estimate.arithmetic < (self.read + self.written) / GPU.memory
     }
@@ -372,7 +381,7 @@ impl Sketch {
             let [i, j, k] = each.offset;
             (each.node, i.div_euclid(width), j, k)
         };
-        let straddles = machine.is_gpu() && self.rows.are_ragged(self.vector());
+        let straddles = machine.is_gpu() && self.has_ragged_rows();
         let lines = |each: &Instance| match straddles && node(each).axes.contains(0) {
             true => span(each) + STRADDLED_BYTES,
             false => span(each),

@@ -1,16 +1,13 @@
 //! Rows that are short, such as columns in C order, and how a GPU's threads are laid onto them.
 
 use halocline_dialects::{
-    geometry::{Bounds, Point},
+    geometry::Point,
     ir::{Function, Op},
 };
 use itertools::Itertools;
 
 use super::schedule::VECTOR_BYTES;
-use crate::{analysis::ArrayLayout, device::Limits, flow::Team};
-
-/// In a row of so many points, the warps at its ends hardly count.
-const LONG_ROW: i64 = 256;
+use crate::{analysis::ArrayLayout, device::Limits};
 
 /// The rows of a large block, which finds most of their neighbours in the near cache, and the most
 /// threads that it takes for them.
@@ -23,29 +20,11 @@ pub const LARGE_REGISTERS: f64 = 168.0;
 /// The widest vector, in elements of a word.
 const MAX_WIDTH: i64 = VECTOR_BYTES as i64 / 4;
 
-/// The rows along i of a kernel.
-#[derive(Clone, Copy)]
-pub struct Rows {
-    length: i64,
-    /// The elements to which they are aligned in most fields, up to a vector's.
-    pub alignment: i64,
-}
-
-impl Rows {
-    /// Those of a kernel on `bounds` that takes the place of `op`.
-    pub fn of(op: Op, bounds: Bounds) -> Self {
-        let alignments = Function::around(op).map(alignments).unwrap_or_default();
-        let median = alignments.get(alignments.len() / 2);
-        Self {
-            length: bounds.size()[0],
-            alignment: median.copied().unwrap_or(MAX_WIDTH),
-        }
-    }
-
-    /// Whether they are short, and end within a warp or begin within a `vector` of elements.
-    pub fn are_ragged(self, vector: i64) -> bool {
-        self.length < LONG_ROW && (self.length % Team::THREADS != 0 || self.alignment < vector)
-    }
+/// The elements, up to a vector's, to which rows are aligned in most fields of the function around `op`.
+pub fn alignment(op: Op) -> i64 {
+    let alignments = Function::around(op).map(alignments).unwrap_or_default();
+    let median = alignments.get(alignments.len() / 2);
+    median.copied().unwrap_or(MAX_WIDTH)
 }
 
 /// The alignment of the rows in those of a caller's arrays that have the most axes, the best first.

@@ -59,7 +59,7 @@ fn select<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     for op in contents(branch).collect_vec() {
         rewriter.move_to(op, at);
     }
-    let [then, otherwise] = [0, 1].map(|side| branch.blocks()[side].ops()[0].operands());
+    let [then, otherwise] = [0, 1].map(|side| branch.blocks()[side].yielded());
     let chosen = izip!(then, otherwise).map(|(a, b)| at.select(branch.operand(0), a, b));
     rewriter.replace(branch, &chosen.collect_vec());
     Ok(())

@@ -7,6 +7,7 @@ use halocline_dialects::{
     ir::{Op, Rewriter, Scalar},
 };
 
+use super::parallel::ceil_div;
 use crate::plan::schedule::{self, MAX_REGISTERS, REGISTERS};
 
 /// The assembler takes no limit below this.
@@ -14,7 +15,7 @@ const MIN_REGISTERS: i64 = 24;
 
 /// A multiprocessor deals warps out to its four quarters in rounds. Each lane of a quarter has so
 /// many registers for all rounds, and gives them out in steps.
-const ROUND_THREADS: u64 = 128;
+const ROUND_THREADS: i64 = 128;
 const ROUND_REGISTERS: i64 = 512;
 const REGISTER_STEP: i64 = 8;
 
@@ -24,7 +25,7 @@ fn is_store(op: &Op) -> bool {
 
 /// The most registers of a thread with which a block of `threads` can still be launched.
 fn room(threads: i64) -> i64 {
-    let rounds = (threads as u64).div_ceil(ROUND_THREADS) as i64;
+    let rounds = ceil_div(threads, ROUND_THREADS);
     ROUND_REGISTERS / rounds / REGISTER_STEP * REGISTER_STEP
 }
 

@@ -18,7 +18,7 @@ use crate::{
         choices::{Breadth, tilings},
         keep::Keep,
         model::{Estimate, Sketch, copy_seconds, launch_seconds},
-        rows::Rows,
+        rows,
         sweeps::Profile,
         tiling::Tiling,
     },
@@ -72,6 +72,8 @@ pub struct Scales<'g, 'a> {
     budget: f64,
     /// The seconds that each kernel takes to start.
     launch: f64,
+    /// The elements to which rows are aligned.
+    alignment: i64,
     known: HashMap<Kernel, Option<Weight>>,
 }
 
@@ -106,6 +108,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             graph,
             machine,
             budget: budget as f64,
+            alignment: (graph.stages.first()).map_or(1, |first| rows::alignment(*first.stage)),
             known: HashMap::new(),
         }
     }
@@ -166,7 +169,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             flow: draft.flow,
             roots,
             bounds,
-            rows: Rows::of(*stages[kernel.members[0]].stage, bounds),
+            alignment: self.alignment,
             read: self.bytes_read(kernel, bounds),
             written: written.sum(),
         };
