@@ -24,6 +24,14 @@ pub(crate) enum Effort {
     Careful,
 }
 
+/// The seconds that repeated runs took.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Times {
+    pub median: f64,
+    /// The interquartile range.
+    pub spread: f64,
+}
+
 /// The size of the copy that measures a GPU's memory, and of that for a CPU's.
 const GPU_COPY_BYTES: usize = 2 << 30;
 const CPU_COPY_BYTES: usize = 256 << 20;
@@ -43,6 +51,29 @@ const MAX_SETS: usize = 8;
 /// The launches that the host surely queues during one flush.
 const LAUNCHES_PER_FLUSH: usize = 16;
 
+/// The runs that a [`ColdTimer`] times. A model has hundreds of calls, whose errors average out.
+const COLD_RUNS: usize = 7;
+
+impl Times {
+    /// Summarises at least one timing.
+    pub fn of(mut seconds: Vec<f64>) -> Self {
+        seconds.sort_by(f64::total_cmp);
+        let (count, quarter) = (seconds.len(), seconds.len() / 4);
+        Self {
+            median: seconds[count / 2],
+            spread: seconds[count - 1 - quarter] - seconds[quarter],
+        }
+    }
+
+    /// The same for a part of each run, of which a run has `parts`.
+    pub fn per(self, parts: f64) -> Self {
+        Self {
+            median: self.median / parts,
+            spread: self.spread / parts,
+        }
+    }
+}
+
 /// The bytes read plus written in a second by a large copy on the device.
 ///
 /// A program's floor is its compulsory traffic divided by this.
@@ -57,10 +88,10 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
     }
 }
 
-/// The median seconds of one run from cold caches.
+/// The seconds of one run from cold caches.
 ///
 /// Every run starts from `arrays`, which afterwards hold the results of the last that was timed.
-pub(crate) fn time(device: &Device, plan: &Plan, arrays: &mut [Array]) -> Result<f64> {
+pub(crate) fn time(device: &Device, plan: &Plan, arrays: &mut [Array]) -> Result<Times> {
     match device {
         Device::Cpu(cpu) => time_plan(cpu, plan, arrays),
         Device::Cuda(cuda) => time_plan(cuda, plan, arrays),
@@ -72,19 +103,19 @@ fn time_copy<B: Backend + Clock>(backend: &B, bytes: usize) -> Result<f64> {
     let bytes = bytes.min(backend.available_bytes()? / 3);
     let bytes = (bytes / LEVEL_BYTES).max(1) * LEVEL_BYTES;
     let mut copy = Transfer::new(backend, bytes)?;
-    let seconds = median_seconds(backend, Effort::Careful, || {
+    let times = sampled(backend, Effort::Careful, || {
         let start = backend.mark()?;
         copy.run(backend)?;
         Ok((start, backend.mark()?))
     })?;
-    Ok(2.0 * bytes as f64 / seconds)
+    Ok(2.0 * bytes as f64 / times.median)
 }
 
-fn time_plan<B: Backend + Clock>(backend: &B, plan: &Plan, arrays: &mut [Array]) -> Result<f64> {
+fn time_plan<B: Backend + Clock>(backend: &B, plan: &Plan, arrays: &mut [Array]) -> Result<Times> {
     let mut stopwatch = Stopwatch::new(backend, plan, arrays)?;
-    let seconds = stopwatch.time(&Loaded::new(backend, plan)?, Effort::Careful)?;
+    let times = stopwatch.times(&Loaded::new(backend, plan)?, Effort::Careful)?;
     let last = stopwatch.sets.last().expect("there is a set");
-    last.read_back(backend, plan, arrays).map(|()| seconds)
+    last.read_back(backend, plan, arrays).map(|()| times)
 }
 
 /// Times plans of one program, on buffers that it keeps from one to the next.
@@ -130,36 +161,73 @@ impl<'b, B: Backend + Clock> Stopwatch<'b, B> {
 
     /// The median seconds of one run from cold caches.
     pub fn time(&mut self, loaded: &Loaded<B>, effort: Effort) -> Result<f64> {
+        self.times(loaded, effort).map(|times| times.median)
+    }
+
+    fn times(&mut self, loaded: &Loaded<B>, effort: Effort) -> Result<Times> {
         let (backend, count) = (self.backend, self.sets.len());
         let sets = self.sets.drain(..).map(|set| Instance::new(loaded, set));
         let mut sets: Vec<_> = sets.try_collect()?;
-        // While the device flushes, the host queues the launches, so that no gaps are timed.
-        let flushes =
-            1 + (count * loaded.plan.launches.len()).min(B::QUEUE_DEPTH) / LAUNCHES_PER_FLUSH;
+        let launches = count * loaded.plan.launches.len();
         // One run that is not timed leaves the caches as a run does, not as the flush does.
         let untimed = usize::from(count > 1);
 
-        let seconds = median_seconds(backend, effort, || {
+        let times = sampled(backend, effort, || {
             if let Some(original) = &self.original {
                 sets.iter_mut().try_for_each(|set| set.restore(original))?;
             }
-            (0..flushes).try_for_each(|_| self.flush.run(backend))?;
+            self.flush.run_ahead_of(backend, launches)?;
             sets[..untimed].iter_mut().try_for_each(Instance::run)?;
             let start = backend.mark()?;
             sets[untimed..].iter_mut().try_for_each(Instance::run)?;
             Ok((start, backend.mark()?))
         })?;
         self.sets = sets.into_iter().map(Instance::finish).try_collect()?;
-        Ok(seconds / (count - untimed) as f64)
+        Ok(times.per((count - untimed) as f64))
+    }
+}
+
+/// Times single runs of any work, each after the caches have been emptied.
+pub(crate) struct ColdTimer<'b, B: Backend> {
+    backend: &'b B,
+    flush: Transfer<B>,
+}
+
+impl<'b, B: Backend + Clock> ColdTimer<'b, B> {
+    pub fn new(backend: &'b B) -> Result<Self> {
+        require_memory(backend, 2 * FLUSH_BYTES)?;
+        let flush = Transfer::new(backend, FLUSH_BYTES)?;
+        Ok(Self { backend, flush })
+    }
+
+    /// Times `run`, which makes so many `launches`. Before each run, `reset` readies `subject`.
+    pub fn time<T>(
+        &mut self,
+        launches: usize,
+        subject: &mut T,
+        reset: impl Fn(&mut T) -> Result<()>,
+        run: impl Fn(&T) -> Result<()>,
+    ) -> Result<Times> {
+        let backend = self.backend;
+        let mut sample = || {
+            reset(subject)?;
+            self.flush.run_ahead_of(backend, launches)?;
+            let start = backend.mark()?;
+            run(subject)?;
+            Ok((start, backend.mark()?))
+        };
+        // The first run loads the code, and touches the pages of the outputs.
+        sample()?;
+        timed(backend, COLD_RUNS, sample)
     }
 }
 
 /// Warms up, then queues all samples at once. `sample` marks the start and the end of its work.
-fn median_seconds<B: Backend + Clock>(
+fn sampled<B: Backend + Clock>(
     backend: &B,
     effort: Effort,
     mut sample: impl FnMut() -> Result<(B::Mark, B::Mark)>,
-) -> Result<f64> {
+) -> Result<Times> {
     let (warm_up, samples) = match effort {
         Effort::Quick => (Duration::ZERO, 5),
         Effort::Careful => (backend.warm_up(), 31),
@@ -169,11 +237,17 @@ fn median_seconds<B: Backend + Clock>(
         sample()?;
         backend.synchronize()?;
     }
+    timed(backend, samples, sample)
+}
+
+fn timed<B: Clock>(
+    backend: &B,
+    samples: usize,
+    mut sample: impl FnMut() -> Result<(B::Mark, B::Mark)>,
+) -> Result<Times> {
     let marks: Vec<_> = (0..samples).map(|_| sample()).try_collect()?;
     let times = marks.iter().map(|(start, end)| backend.seconds(start, end));
-    let mut times: Vec<f64> = times.try_collect()?;
-    times.sort_by(f64::total_cmp);
-    Ok(times[samples / 2])
+    times.try_collect().map(Times::of)
 }
 
 /// Two buffers to copy between. The data is irregular, as zeros may move faster.
@@ -213,6 +287,12 @@ impl<B: Backend + Clock> Transfer<B> {
         })
     }
 
+    /// Copies for as long as the host needs to queue so many launches, so that no gaps are timed.
+    fn run_ahead_of(&mut self, backend: &B, launches: usize) -> Result<()> {
+        let copies = 1 + launches.min(B::QUEUE_DEPTH) / LAUNCHES_PER_FLUSH;
+        (0..copies).try_for_each(|_| self.run(backend))
+    }
+
     fn run(&mut self, backend: &B) -> Result<()> {
         let Some((kernels, plan)) = &self.kernel else {
             return backend.copy(&self.from, &mut self.to);
@@ -230,6 +310,13 @@ impl<B: Backend + Clock> Transfer<B> {
 mod tests {
     use super::*;
     use crate::Target;
+
+    #[test]
+    fn the_spread_is_the_interquartile_range() {
+        let Times { median, spread } = Times::of(vec![5.0, 90.0, 3.0, 1.0, 4.0, 2.0, 7.0]);
+        assert_eq!((median, spread), (4.0, 5.0));
+        assert_eq!(Times::of(vec![2.0]).spread, 0.0);
+    }
 
     #[test]
     fn a_kernel_copies_every_byte() {

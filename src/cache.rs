@@ -34,7 +34,7 @@ static BUILD: LazyLock<Option<[String; 2]>> = LazyLock::new(|| {
 });
 
 /// A SHA-256 of all that something depends on. It displays as the name of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Key([u8; 32]);
 
 /// A folder of plans. Each file is a checksum of its key and its text, and then that text.

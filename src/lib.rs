@@ -40,6 +40,7 @@ mod plan;
 mod program;
 mod read;
 mod record;
+mod recording;
 mod runtime;
 mod schedule;
 mod simulation;

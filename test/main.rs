@@ -19,6 +19,7 @@ mod oec_passes;
 mod pipelines;
 mod planner;
 mod plot;
+mod recordings;
 mod schedules;
 mod simplify;
 mod simulation;

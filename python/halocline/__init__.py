@@ -3,6 +3,7 @@
 from halocline._errors import ArgumentError, CompileError, DeviceError, Error
 from halocline._native import VERSION as __version__
 from halocline._native import Frozen
+from halocline._profile import Profile, ProfileRow
 from halocline._stencil import Parameter, Stencil, compile
 
 __all__ = [
@@ -12,6 +13,8 @@ __all__ = [
     "Error",
     "Frozen",
     "Parameter",
+    "Profile",
+    "ProfileRow",
     "Stencil",
     "__version__",
     "compile",

@@ -112,9 +112,19 @@ class Stencil:
 
         It needs no GPU. By default, `target` is where the arrays are or what the level implies.
         """
-        _require_choice("target", target, (None, "cpu", "cuda"))
-        on_gpu = None if target is None else target == "cuda"
-        return self.freeze(origin=origin, domain=domain)._text(level, on_gpu, args, kwargs)
+        return self.freeze(origin=origin, domain=domain)._text(level, _is_gpu(target), args, kwargs)
+
+    def explain(
+        self,
+        /,
+        *args: object,
+        target: Literal["cpu", "cuda"] | None = None,
+        origin: Origin | None = None,
+        domain: Domain | None = None,
+        **kwargs: object,
+    ) -> str:
+        """What `halocline explain` tells of the program, compiled as for `ir`."""
+        return self.freeze(origin=origin, domain=domain)._explain(_is_gpu(target), args, kwargs)
 
     def _origins(self, origin: Origin | None) -> list[list[int] | None]:
         """That of each parameter, along i, j and k."""
@@ -167,6 +177,11 @@ def compile(
 def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if not isinstance(value, str | None) or value not in choices:
         raise ArgumentError(f"`{name}` must be one of {choices}, not {value!r}")
+
+
+def _is_gpu(target: str | None) -> bool | None:
+    _require_choice("target", target, (None, "cpu", "cuda"))
+    return None if target is None else target == "cuda"
 
 
 def _integers(name: str, values: Sequence[int]) -> list[int]:

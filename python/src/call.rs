@@ -13,7 +13,7 @@ use crate::{
     Program,
     arrays::Loans,
     errors::{blame, raise, refuse},
-    forks, scalars, twins,
+    forks, profile, scalars, twins,
 };
 
 /// A stencil with its origins and its domain settled. `Stencil.freeze` makes one.
@@ -54,10 +54,11 @@ impl Frozen {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(stream));
         let arguments = self.arguments(args, kwargs, &mut loans)?;
         let place = loans.place.unwrap_or(Place::Cpu);
+        let profile = profile::active(py);
         // SAFETY: `loans` keeps the arrays. On a GPU, their libraries free memory in the order of
         // the stream. What other threads do to them meanwhile is the caller's affair, as in NumPy.
         let outcome = forks::detach(py, || unsafe {
-            stencil.call(place, self.domain, &arguments)
+            stencil.call_profiled(place, self.domain, &arguments, profile.as_deref())
         });
         outcome.map_err(|error| raise(py, stencil.source(), error))
     }
@@ -68,11 +69,14 @@ impl Frozen {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
         let arguments = self.arguments(args, None, &mut loans)?;
         let place = loans.place.unwrap_or(Place::Cpu);
+        let profile = profile::active(py);
         let outcome = forks::detach(py, || {
             let twins = twins::find(stencil, self.domain, &arguments)?;
             if twins.is_empty() {
                 // SAFETY: as in `__call__`.
-                unsafe { stencil.call(place, self.domain, &arguments) }?;
+                unsafe {
+                    stencil.call_profiled(place, self.domain, &arguments, profile.as_deref())
+                }?;
             }
             Ok(twins)
         });
@@ -88,9 +92,7 @@ impl Frozen {
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<String> {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
-        let has_any = !args.is_empty() || !kwargs.is_empty();
-        let arguments = has_any.then(|| self.arguments(args, Some(kwargs), &mut loans));
-        let arguments = arguments.transpose()?;
+        let arguments = self.any_arguments(args, kwargs, &mut loans)?;
         let (form, needs_gpu) = match level.extract::<&str>().unwrap_or_default() {
             "stencil" => (Form::Mlir(Level::Stencil), false),
             "loops" => (Form::Mlir(Level::Loops), false),
@@ -116,11 +118,42 @@ impl Frozen {
         });
         text.map_err(|error| raise(py, stencil.source(), error))
     }
+
+    /// What `halocline explain` tells: for these arguments, if there are any.
+    fn _explain<'py>(
+        &self,
+        on_gpu: Option<bool>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: &Bound<'py, PyDict>,
+    ) -> PyResult<String> {
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
+        let arguments = self.any_arguments(args, kwargs, &mut loans)?;
+        let machine = match on_gpu.unwrap_or(matches!(loans.place, Some(Place::Cuda { .. }))) {
+            true => Machine::Cuda,
+            false => Machine::Cpu,
+        };
+        let text = forks::detach(py, || {
+            stencil.explain(machine, self.domain, arguments.as_deref())
+        });
+        text.map_err(|error| raise(py, stencil.source(), error))
+    }
 }
 
 impl Frozen {
     fn stencil(&self) -> &Stencil {
         &self.program.get().stencil
+    }
+
+    /// The same as [`Self::arguments`], unless none at all are given.
+    fn any_arguments<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: &Bound<'py, PyDict>,
+        loans: &mut Loans<'py>,
+    ) -> PyResult<Option<Vec<Argument>>> {
+        let has_any = !args.is_empty() || !kwargs.is_empty();
+        let arguments = has_any.then(|| self.arguments(args, Some(kwargs), loans));
+        arguments.transpose()
     }
 
     /// One for each parameter, from those given by position and by name.

@@ -5,6 +5,7 @@ mod call;
 mod dlpack;
 mod errors;
 mod forks;
+mod profile;
 mod scalars;
 mod twins;
 
@@ -124,5 +125,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     forks::register(module)?;
     module.add_class::<Program>()?;
     module.add_class::<call::Frozen>()?;
+    module.add_class::<profile::Profiler>()?;
     module.add_function(wrap_pyfunction!(compilations, module)?)
 }

@@ -26,7 +26,13 @@ pub fn check(
         .try_for_each(|(parameter, found, expected)| compare(parameter, found, expected, fast_math))
 }
 
-fn compare(parameter: &Parameter, found: &Array, expected: &Array, fast_math: bool) -> Result<()> {
+/// The same for one array.
+pub fn compare(
+    parameter: &Parameter,
+    found: &Array,
+    expected: &Array,
+    fast_math: bool,
+) -> Result<()> {
     let [ours, theirs] = [found, expected].map(|array| array.bytes().par_chunks(SHARE_BYTES));
     if ours.zip_eq(theirs).all(|(ours, theirs)| ours == theirs) {
         return Ok(());

@@ -1,6 +1,7 @@
 //! Makes a fault of Halocline's own, or of LLVM, end in one message and the status 1.
 
 use std::{
+    any::Any,
     ffi::{CStr, c_char},
     io::{self, Write},
     panic::{self, AssertUnwindSafe},
@@ -40,8 +41,15 @@ extern "C" fn give_up(reason: *const c_char) {
     unsafe { libc::_exit(1) }
 }
 
+/// The error for a panic that was caught.
+pub(crate) fn panicked(panic: &dyn Any) -> Diagnostic {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied());
+    internal_error(text.unwrap_or("a panic"))
+}
+
 /// The error for a fault of our own.
-pub(crate) fn internal_error(cause: &str) -> Diagnostic {
+fn internal_error(cause: &str) -> Diagnostic {
     Diagnostic::new(format!(
         "internal error: {}",
         cause.trim().replace('\n', " ")

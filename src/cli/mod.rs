@@ -35,7 +35,7 @@ use crate::{
     output,
 };
 
-pub(crate) use self::last_resort::internal_error;
+pub(crate) use self::last_resort::panicked;
 
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
 pub(crate) const STACK_BYTES: usize = 512 << 20;

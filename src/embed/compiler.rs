@@ -21,7 +21,7 @@ use super::floats::Standard;
 use crate::{
     Program, ReadOptions, Source,
     cache::{Key, Plans},
-    cli::STACK_BYTES,
+    cli::{STACK_BYTES, panicked},
     compile::Form,
     emit::{self, GpuArch},
     language,
@@ -66,12 +66,14 @@ pub struct Request {
     pub aliases: Vec<(usize, usize)>,
 }
 
+#[derive(Clone)]
 pub struct Compiler {
     pub source: Source,
     /// Whether the source leaves its domain to the arrays.
     pub fits_arrays: bool,
-    options: Options,
-    key: Key,
+    pub options: Options,
+    /// Of the source and the options.
+    pub key: Key,
 }
 
 impl Outline {
@@ -129,6 +131,24 @@ impl Compiler {
             let (program, settings) = self.fitted(request)?;
             program.text(Some(request.machine), &settings, form)
         })
+    }
+
+    pub fn explain(&self, request: &Request) -> Result<String> {
+        apart(|| {
+            let (program, settings) = self.fitted(request)?;
+            Ok(program.explain(request.machine, &settings)?.to_string())
+        })
+    }
+
+    /// The bytes that any way of running it must read and write.
+    pub fn compulsory_bytes(&self, request: &Request) -> Result<u64> {
+        let key = Key::of(&(
+            self.key,
+            "compulsory bytes",
+            request.domain,
+            &request.aliases,
+        ));
+        cached(key, || self.fitted(request)?.0.compulsory_bytes())
     }
 
     fn fitted(&self, request: &Request) -> Result<(Program, Settings)> {
@@ -189,9 +209,5 @@ fn apart<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
         worker.map(|worker| worker.join())
     });
     let ended = outcome.map_err(|why| Diagnostic::new(format!("cannot start a thread: {why}")))?;
-    ended.unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied());
-        Err(crate::cli::internal_error(text.unwrap_or("a panic")))
-    })
+    ended.unwrap_or_else(|panic| Err(panicked(&*panic)))
 }

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use halocline_dialects::diagnostic::Result;
+use halocline_dialects::diagnostic::{Diagnostic, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{floats::Standard, stack};
@@ -83,6 +83,16 @@ impl Arena {
         }
         Ok(self.0.as_ref().map_or(0, Buffer::address))
     }
+}
+
+/// Works in a pool with as many threads as large launches have.
+pub fn on_all_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    if let Some(pool) = pool() {
+        return Ok(pool.install(work));
+    }
+    let single = ThreadPoolBuilder::new().num_threads(1).build();
+    let single = single.map_err(|why| Diagnostic::new(format!("cannot start a thread: {why}")))?;
+    Ok(single.install(work))
 }
 
 /// The pool of this process, if it is to have more than one thread and can start them.

@@ -35,6 +35,7 @@ struct Driver {
 /// graph that the caller has captured, may need it long after any call.
 struct Context {
     number: u64,
+    card: sys::CUdevice,
     arch: GpuArch,
     /// The memory pool for temporaries, if the card has such.
     pool: Option<usize>,
@@ -45,12 +46,19 @@ struct Context {
 /// A context that is current on this thread for as long as this lives.
 pub struct Current {
     context: Arc<Context>,
+    raw: sys::CUcontext,
     stream: sys::CUstream,
     _pushed: Option<Pushed>,
 }
 
 /// Puts the caller's context back.
 struct Pushed;
+
+/// Two events around some work in a stream.
+pub struct Interval {
+    context: usize,
+    events: [usize; 2],
+}
 
 /// The functions of a plan.
 pub struct Kernels(Vec<usize>);
@@ -109,6 +117,7 @@ impl Context {
         let too_old = || Diagnostic::new("the GPU is too old: sm_70 or later is needed");
         Ok(Self {
             number,
+            card,
             arch: arch_of(card).ok_or_else(too_old)?,
             pool: memory_pool(card).ok(),
             modules: Memo::default(),
@@ -149,14 +158,13 @@ impl Current {
             _ => {
                 let raw = driver.primary(card)?;
                 // SAFETY: we have retained this context.
-                let entered = unsafe { sys::cuCtxPushCurrent_v2(raw) }.result();
-                entered.map_err(failed("enter a context"))?;
-                (raw, Some(Pushed))
+                (raw, Some(unsafe { Pushed::enter(raw) }?))
             }
         };
         let number = driver.number(raw)?;
         Ok(Self {
             context: driver.contexts.get_or(&number, || Context::new(number))?,
+            raw,
             stream: stream as sys::CUstream,
             _pushed: pushed,
         })
@@ -168,6 +176,53 @@ impl Current {
 
     pub fn arch(&self) -> GpuArch {
         self.context.arch
+    }
+
+    /// The number of the context's card.
+    pub fn card(&self) -> i32 {
+        self.context.card
+    }
+
+    /// Whether the stream's work goes into a graph, and does not run.
+    pub fn is_capturing(&self) -> Result<bool> {
+        let none = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is the caller's.
+        let query = |status| unsafe { sys::cuStreamIsCapturing(self.stream, status) };
+        ask("query a stream", none, query).map(|status| status != none)
+    }
+
+    /// Puts an event in the stream before what `work` puts there, and another after it.
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Interval> {
+        let mut interval = Interval {
+            context: self.raw as usize,
+            events: [0; 2],
+        };
+        for event in &mut interval.events {
+            let created = result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
+            *event = created.map_err(failed("create an event"))? as usize;
+        }
+        let record = |event: usize| {
+            // SAFETY: the event is of the current context, and the stream is the caller's.
+            unsafe { result::event::record(event as _, self.stream) }
+                .map_err(failed("record an event"))
+        };
+        record(interval.events[0])?;
+        work()?;
+        record(interval.events[1]).map(|()| interval)
+    }
+
+    /// What these addresses hold once the work in the stream is done.
+    ///
+    /// # Safety
+    /// They must be of live memory.
+    pub unsafe fn download(&self, from: Range<usize>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0u8; from.len()];
+        // SAFETY: the caller's promise, and the copy is done before `bytes` can go.
+        let copied = unsafe {
+            result::memcpy_dtoh_async(&mut bytes, from.start as u64, self.stream)
+                .and(result::stream::synchronize(self.stream))
+        };
+        copied.map(|()| bytes).map_err(failed("copy from the GPU"))
     }
 
     /// Assembles `ptx`, unless this context has it already, and finds its kernels.
@@ -261,6 +316,58 @@ impl Drop for Block<'_> {
                 None => result::stream::synchronize(stream).and(result::free_sync(address)),
             }
         };
+    }
+}
+
+impl Interval {
+    /// Whether the work is done, so that [`Self::seconds`] would not wait.
+    pub fn is_over(&self) -> bool {
+        // SAFETY: the event is ours.
+        let query = |_pushed| {
+            unsafe { sys::cuEventQuery(self.events[1] as _) }
+                .result()
+                .is_ok()
+        };
+        self.enter().is_ok_and(query)
+    }
+
+    /// Waits for the work, and tells how long it took.
+    pub fn seconds(&self) -> Result<f64> {
+        let (_pushed, [start, end]) = (self.enter()?, self.events.map(|it| it as sys::CUevent));
+        // SAFETY: the events are ours, and have been recorded.
+        let milliseconds = unsafe {
+            result::event::synchronize(end).and_then(|()| result::event::elapsed(start, end))
+        };
+        Ok(f64::from(milliseconds.map_err(failed("time its work"))?) / 1e3)
+    }
+
+    fn enter(&self) -> Result<Pushed> {
+        // SAFETY: a context must outlive the profiles of its calls.
+        unsafe { Pushed::enter(self.context as _) }
+    }
+}
+
+impl Drop for Interval {
+    fn drop(&mut self) {
+        let Ok(_pushed) = self.enter() else {
+            return;
+        };
+        for event in self.events.into_iter().filter(|&event| event != 0) {
+            // SAFETY: the event is ours. The driver keeps it for as long as a stream needs it.
+            let _ = unsafe { result::event::destroy(event as _) };
+        }
+    }
+}
+
+impl Pushed {
+    /// Makes a context current.
+    ///
+    /// # Safety
+    /// The context must be alive.
+    unsafe fn enter(context: sys::CUcontext) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let entered = unsafe { sys::cuCtxPushCurrent_v2(context) }.result();
+        entered.map(|()| Self).map_err(failed("enter a context"))
     }
 }
 

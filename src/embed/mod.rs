@@ -12,6 +12,7 @@ mod cuda;
 mod floats;
 mod memo;
 mod overlap;
+mod profile;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -25,14 +26,16 @@ pub use halocline_passes::{
     pipeline::{Level, Machine},
 };
 
+pub(crate) use self::overlap::Lattice;
 pub use self::{
     arrays::{Argument, MAX_RANK, View},
     compiler::{Options, Outline, compilations},
     floats::Standard as StandardFloats,
+    profile::{Profile, ProfileRow},
 };
 use self::{
     binding::Binding,
-    compiler::Compiler,
+    compiler::{Compiler, Request},
     memo::Memo,
     variant::{Variant, Workspace},
 };
@@ -90,6 +93,14 @@ struct Fitted {
     outline: Outline,
     /// By [`Binding::key`].
     variants: Memo<Vec<i64>, Variant>,
+}
+
+/// A call that has only to be launched.
+struct Ready {
+    fitted: Arc<Fitted>,
+    variant: Arc<Variant>,
+    /// On a GPU, the context, which is now current.
+    gpu: Option<cuda::Current>,
 }
 
 /// What a thread keeps from call to call, so that none but the first allocates.
@@ -180,13 +191,38 @@ impl Stencil {
         domain: Option<Point>,
         arguments: &[Argument],
     ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.call_profiled(place, domain, arguments, None) }
+    }
+
+    /// The same, and counts the call in `profile` if there is one.
+    ///
+    /// # Safety
+    /// As for [`Self::call`]. On a GPU, the context must outlive the profile.
+    pub unsafe fn call_profiled(
+        &self,
+        place: Place,
+        domain: Option<Point>,
+        arguments: &[Argument],
+        profile: Option<&Profile>,
+    ) -> Result<()> {
         if domain.is_some_and(|sizes| sizes.iter().min() == Some(&0)) {
             return Ok(());
         }
         Scratch::with(|Scratch { binding, workspace }| {
-            let (_, variant, gpu) = self.ready(place, domain, arguments, binding)?;
+            let ready = self.ready(place, domain, arguments, binding)?;
+            let gpu = ready.gpu.as_ref();
             // SAFETY: the caller's promise, and `binding` has shown that the variant fits.
-            unsafe { variant.run(gpu.as_ref(), binding, workspace) }.map_err(Fault::Device.of())
+            let mut run = |binding: &mut _| unsafe { ready.variant.run(gpu, binding, workspace) };
+            let request = |binding: &_| self.request(&ready.fitted, binding, gpu);
+            let outcome = match profile {
+                None => run(binding),
+                // SAFETY: the caller's promise.
+                Some(profile) => unsafe {
+                    profile.observe(&self.compiler, &ready, binding, request, run)
+                },
+            };
+            outcome.map_err(Fault::Device.of())
         })
     }
 
@@ -197,9 +233,8 @@ impl Stencil {
         domain: Option<Point>,
         arguments: &[Argument],
     ) -> Result<Point> {
-        Ok(self
-            .ready(place, domain, arguments, &mut Binding::default())?
-            .0)
+        let ready = self.ready(place, domain, arguments, &mut Binding::default())?;
+        Ok(ready.fitted.outline.signature.domain)
     }
 
     /// The program in one form: as a call with `arguments` compiles it, or else for our own buffers.
@@ -210,6 +245,29 @@ impl Stencil {
         domain: Option<Point>,
         arguments: Option<&[Argument]>,
     ) -> Result<String> {
+        let request = self.dry_request(machine, domain, arguments)?;
+        let text = self.compiler.text(&request, form);
+        text.map_err(Fault::Program.of())
+    }
+
+    /// What `halocline explain` tells of the program, compiled as for [`Self::text`].
+    pub fn explain(
+        &self,
+        machine: Machine,
+        domain: Option<Point>,
+        arguments: Option<&[Argument]>,
+    ) -> Result<String> {
+        let request = self.dry_request(machine, domain, arguments)?;
+        self.compiler.explain(&request).map_err(Fault::Program.of())
+    }
+
+    /// What to compile where nothing is to run, so that no GPU is needed.
+    fn dry_request(
+        &self,
+        machine: Machine,
+        domain: Option<Point>,
+        arguments: Option<&[Argument]>,
+    ) -> Result<Request> {
         let mut binding = Binding::default();
         let domain = match arguments {
             Some(arguments) => {
@@ -219,19 +277,24 @@ impl Stencil {
             None => domain.unwrap_or(self.signature().domain),
         };
         let arch = (machine == Machine::Cuda).then(Device::cuda_arch).flatten();
-        let request = binding.request(self.stated(domain), machine, arch.unwrap_or_default());
-        let text = self.compiler.text(&request, form);
-        text.map_err(Fault::Program.of())
+        Ok(binding.request(self.stated(domain), machine, arch.unwrap_or_default()))
     }
 
-    /// The domain of a call, the variant for it, and on a GPU the context, which is now current.
+    /// What to compile for a call on a GPU, or else on the CPU.
+    fn request(&self, fitted: &Fitted, binding: &Binding, gpu: Option<&cuda::Current>) -> Request {
+        let machine = gpu.map_or(Machine::Cpu, |_| Machine::Cuda);
+        let arch = gpu.map(cuda::Current::arch).unwrap_or_default();
+        binding.request(self.stated(fitted.outline.signature.domain), machine, arch)
+    }
+
+    /// Binds the arguments of a call, and finds or compiles its variant.
     fn ready(
         &self,
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
         binding: &mut Binding,
-    ) -> Result<(Point, Arc<Variant>, Option<cuda::Current>)> {
+    ) -> Result<Ready> {
         let machine = match place {
             Place::Cpu => Machine::Cpu,
             Place::Cuda { .. } => Machine::Cuda,
@@ -244,16 +307,18 @@ impl Stencil {
             }
         };
         binding.write_key(gpu.as_ref().map(cuda::Current::number));
-        let domain = fitted.outline.signature.domain;
         let variant = fitted.variants.get_or(&binding.key[..], || {
             let checked = binding.check_outputs(&fitted.outline);
             checked.map_err(Fault::Arguments.of())?;
-            let arch = gpu.as_ref().map(cuda::Current::arch).unwrap_or_default();
-            let request = binding.request(self.stated(domain), machine, arch);
+            let request = self.request(&fitted, binding, gpu.as_ref());
             let plan = self.compiler.plan(&request).map_err(Fault::Program.of())?;
             Variant::load(plan, gpu.as_ref()).map_err(Fault::Device.of())
         })?;
-        Ok((domain, variant, gpu))
+        Ok(Ready {
+            fitted,
+            variant,
+            gpu,
+        })
     }
 
     /// Finds the domain of a call, and where its fields lie.

@@ -49,6 +49,11 @@ impl Variant {
         })
     }
 
+    /// The number of kernels that a run launches.
+    pub fn launches(&self) -> usize {
+        self.launches.len()
+    }
+
     /// Makes every launch.
     ///
     /// # Safety

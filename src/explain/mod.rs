@@ -49,7 +49,8 @@ pub struct Explanation {
     kernels: Vec<Kernel>,
     /// All kernels, for each point of the domain.
     per_point: Cost,
-    bytes: u64,
+    /// What all kernels read and write.
+    pub bytes: u64,
     floor_bytes: u64,
     temporaries: Temporaries,
     rules: Vec<Rule>,

@@ -8,7 +8,14 @@ use halocline_dialects::{
 };
 use halocline_passes::analysis::Signature;
 
-use crate::{array::Array, bench, case::Case, interpreter, plan::Plan, runtime::Device};
+use crate::{
+    array::Array,
+    bench::{self, Times},
+    case::Case,
+    interpreter,
+    plan::Plan,
+    runtime::Device,
+};
 
 /// A program that is ready to run on its target.
 pub struct Executable {
@@ -50,11 +57,17 @@ impl Executable {
     /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
     #[doc(hidden)]
     pub fn time(&self, case: &mut Case) -> Result<f64> {
+        self.times(case).map(|times| times.median)
+    }
+
+    /// The same, with the spread of the timings.
+    pub(crate) fn times(&self, case: &mut Case) -> Result<Times> {
         match &self.engine {
             Engine::Compiled(device, plan) => bench::time(device, plan, self.arguments(case)?),
             Engine::Interpreter(_) => {
                 let start = Instant::now();
-                self.run(case).map(|()| start.elapsed().as_secs_f64())
+                self.run(case)?;
+                Ok(Times::of(vec![start.elapsed().as_secs_f64()]))
             }
         }
     }

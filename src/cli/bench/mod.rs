@@ -1,6 +1,7 @@
 //! `halocline bench`: times programs, and compares that with the floor set by memory.
 
 mod chart;
+mod replay;
 mod report;
 mod steps;
 
@@ -18,7 +19,10 @@ use halocline_dialects::{
 use halocline_passes::{analysis::Signature, manager::Registry};
 use itertools::Itertools;
 
-use self::report::{FORMAT, Measurement, Report};
+use self::{
+    replay::Summary,
+    report::{FORMAT, Measurement, Report},
+};
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Layout, Reading},
@@ -27,14 +31,19 @@ use super::{
     tune::Searching,
 };
 use crate::{
-    Program, ReadOptions, Source, bench, mpi::World, program::Settings, runtime::Device,
+    Program, ReadOptions, Source,
+    bench::{self, Times},
+    mpi::World,
+    program::Settings,
+    recording,
+    runtime::Device,
     schedule::Schedule,
 };
 
-/// Time programs, and check the results of the timed runs
+/// Time programs or a recording of a model, and check the results of the timed runs
 #[derive(Args)]
 pub struct Bench {
-    /// The programs, in `.stencil` or `.mlir`; `-` is standard input
+    /// The programs, in `.stencil` or `.mlir`, or recordings from Python; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
@@ -91,7 +100,7 @@ struct Rig {
 
 /// What has become of one program under one variant.
 struct Timing {
-    seconds: f64,
+    times: Times,
     compile_seconds: f64,
     steps_per_pass: Option<u64>,
     verdict: Result<()>,
@@ -99,6 +108,9 @@ struct Timing {
 
 impl Bench {
     pub fn execute(&self, registry: &Registry) -> Outcome {
+        if self.files.iter().any(|file| recording::recognises(file)) {
+            return self.replay(registry);
+        }
         let only_chart = self.svg.as_deref() == Some(Path::new("-"));
         if only_chart && self.json {
             let reason = "`--json` and `--svg -` cannot share standard output";
@@ -150,10 +162,43 @@ impl Bench {
         if let Some(path) = &self.svg {
             deliver(Some(path), &chart::svg(&report))?;
         }
-        match errors.is_empty() {
-            true => Ok(()),
-            false => Err(Failure::Input(errors.join("\n"))),
+        conclude(&errors)
+    }
+
+    /// Times recordings, which bring their own domains, layouts and inputs.
+    fn replay(&self, registry: &Registry) -> Outcome {
+        let refuse = |reason: String| Failure::usage(Diagnostic::new(reason));
+        let options = self.reading.options();
+        let misplaced = [
+            ("--inputs", self.inputs.is_some()),
+            ("--compare", !self.compare.is_empty()),
+            ("--tune", self.tune),
+            ("--steps", self.stepping.steps.is_some()),
+            ("--svg", self.svg.is_some()),
+            ("--layout", self.layout != Layout::Padded),
+            ("--domain", options.domain.is_some()),
+            ("--precision", options.precision.is_some()),
+        ];
+        if let Some((option, _)) = misplaced.iter().find(|(_, is_given)| *is_given) {
+            return Err(refuse(format!("`{option}` does not apply to a recording")));
         }
+        let settings = self.compiling.settings(registry)?;
+        let read = |file: &PathBuf| replay::read(file, options.entry.as_deref());
+        let recordings: Vec<_> = self.files.iter().map(read).try_collect()?;
+        let device = self.compiling.device()?;
+        let device = device.filter(|device| !matches!(**device, Device::Vulkan(_)));
+        let device = device.ok_or_else(|| refuse(recording::replay::TARGETS.to_owned()))?;
+        let rig = (&*device, bench::copy_bandwidth(&device)?);
+        let (mut summaries, mut errors) = (Vec::new(), Vec::new());
+        for (file, recording) in self.files.iter().zip(&recordings) {
+            summaries.push(Summary::of((file, recording), rig, &settings, &mut errors)?);
+        }
+        let text = match self.json {
+            true => serde_json::to_string_pretty(&summaries).expect("it is plain data") + "\n",
+            false => summaries.iter().map(Summary::table).join("\n"),
+        };
+        deliver(None, &text)?;
+        conclude(&errors)
     }
 
     /// What the shared options ask for, and then each `--compare`.
@@ -229,7 +274,7 @@ impl Bench {
         let mut measurements = Vec::new();
         for (variant, timing) in variants.iter().zip(timings) {
             let Timing {
-                seconds,
+                times,
                 compile_seconds,
                 steps_per_pass,
                 verdict,
@@ -247,10 +292,11 @@ impl Bench {
                 steps: self.stepping.steps,
                 steps_per_pass,
                 ranks: rig.world.size,
-                microseconds: seconds * 1e6,
+                microseconds: times.median * 1e6,
+                spread_microseconds: times.spread * 1e6,
                 floor_microseconds: bytes as f64 / rig.bytes_per_second * 1e6,
                 bytes,
-                gigabytes_per_second: bytes as f64 / seconds / 1e9,
+                gigabytes_per_second: bytes as f64 / times.median / 1e9,
                 compile_seconds: subject.reading_seconds + compile_seconds,
                 checked: verdict.is_ok(),
             });
@@ -260,6 +306,14 @@ impl Bench {
             }
         }
         Ok(measurements)
+    }
+}
+
+/// Fails with the errors that were put off until the figures had been printed, if there are any.
+fn conclude(errors: &[String]) -> Outcome {
+    match errors.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::Input(errors.iter().unique().join("\n"))),
     }
 }
 
@@ -284,7 +338,7 @@ fn time_runs(
     let all = itertools::izip!(variants, compiled, cases);
     all.map(|(variant, (executable, compile_seconds), mut results)| {
         Ok(Timing {
-            seconds: executable.time(&mut results)?,
+            times: executable.times(&mut results)?,
             compile_seconds,
             steps_per_pass: None,
             verdict: (expected.as_ref().map_err(Clone::clone))

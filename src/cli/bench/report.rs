@@ -25,6 +25,8 @@ pub struct Measurement {
     pub steps_per_pass: Option<u64>,
     pub ranks: usize,
     pub microseconds: f64,
+    /// The interquartile range of the timings.
+    pub spread_microseconds: f64,
     pub floor_microseconds: f64,
     pub bytes: u64,
     pub gigabytes_per_second: f64,
@@ -53,8 +55,7 @@ impl Report {
     }
 
     pub fn heading(&self) -> String {
-        let (device, rate) = (&self.programs[0][0].device, self.bytes_per_second / 1e9);
-        format!("{device}: a copy moves {rate:.0} GB/s")
+        heading(&self.programs[0][0].device, self.bytes_per_second)
     }
 
     /// The name of each pipeline, and the geometric mean of its shares.
@@ -92,9 +93,15 @@ impl Report {
     }
 }
 
+/// The line above a table.
+pub fn heading(device: &str, bytes_per_second: f64) -> String {
+    format!("{device}: a copy moves {:.0} GB/s", bytes_per_second / 1e9)
+}
+
 /// The title and the text of each cell. `first` is the same program under the first pipeline.
 fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static str, String)> {
     let relative = each.microseconds / first.microseconds;
+    let spread = each.spread_microseconds / each.microseconds.max(f64::MIN_POSITIVE);
     let verdict = if each.checked { "passed" } else { "FAILED" };
     let mut cells = vec![
         ("program", each.program.clone()),
@@ -103,6 +110,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("dtype", each.dtype.plain_name().to_owned()),
         ("steps/pass", each.steps_per_pass.unwrap_or(1).to_string()),
         ("time/us", format!("{:.1}", each.microseconds)),
+        ("spread", format!("{:.1}%", 100.0 * spread)),
         ("relative", format!("{relative:.2}")),
         ("GB/s", format!("{:.1}", each.gigabytes_per_second)),
         ("floor/us", format!("{:.1}", each.floor_microseconds)),
@@ -116,7 +124,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
 }
 
 /// The first `names` columns stand to the left, and the others to the right.
-fn aligned(lines: &[Vec<String>], names: usize) -> String {
+pub fn aligned(lines: &[Vec<String>], names: usize) -> String {
     let pad = |(column, cell): (usize, &String)| {
         let widths = lines.iter().map(|line| line[column].chars().count());
         let width = widths.max().unwrap_or(0);

@@ -3,10 +3,9 @@
 use std::time::Instant;
 
 use halocline_dialects::diagnostic::Result;
-use itertools::Itertools;
 
 use super::{Rig, Timing};
-use crate::{cli::stepping::simulation, program::Settings, simulation::Step};
+use crate::{bench::Times, cli::stepping::simulation, program::Settings, simulation::Step};
 
 /// The runs that are timed, and those before them that are not.
 const RUNS: usize = 7;
@@ -28,9 +27,8 @@ pub(super) fn time(step: &Step, rig: &Rig, settings: &Settings) -> Result<Timing
     let ranks = world.all_gather(&state.time(step.count, WARM_UP_RUNS + RUNS)?)?;
     let slowest = |run: usize| ranks.iter().map(|own| own[run]).fold(0.0, f64::max);
     let runs = (WARM_UP_RUNS..WARM_UP_RUNS + RUNS).map(slowest);
-    let median = runs.sorted_by(f64::total_cmp).collect_vec()[RUNS / 2];
     Ok(Timing {
-        seconds: median / (step.count * step.length) as f64,
+        times: Times::of(runs.collect()).per((step.count * step.length) as f64),
         compile_seconds,
         steps_per_pass: Some(simulation.steps_per_pass()),
         verdict,
