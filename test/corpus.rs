@@ -107,11 +107,7 @@ fn the_ir_parses_again_after_every_pass() {
         for machine in [Machine::Cpu, Machine::Cuda] {
             let mut module = halocline::ir::Module::parse(&imported).unwrap();
             prepare(&mut module).unwrap();
-            let recipe = Recipe {
-                machine,
-                fast_math: false,
-                custom: None,
-            };
+            let recipe = Recipe::new(machine);
             recipe.lower(&mut module, Level::Llvm, observer).unwrap();
         }
         assert!(lowered.len() >= 6);

@@ -278,6 +278,35 @@ impl Region {
         rest
     }
 
+    /// The same points in few boxes, with rows along i as long as can be.
+    #[must_use]
+    pub fn coalesced(&self) -> Self {
+        /// Slices along `axis` and those before it, and joins the slices that are alike.
+        fn slice(boxes: Vec<Bounds>, axis: usize) -> Vec<Bounds> {
+            let cuts = boxes.iter().flat_map(|each| [each.lo[axis], each.hi[axis]]);
+            let mut runs: Vec<(Range<i64>, Vec<Bounds>)> = Vec::new();
+            for (from, to) in cuts.sorted().dedup().tuple_windows() {
+                let hit = boxes.iter().filter(|each| each.range(axis).contains(&from));
+                let flat = hit.map(|each| each.with_range(axis, 0..1)).collect_vec();
+                let flat = axis
+                    .checked_sub(1)
+                    .map_or(flat.clone(), |next| slice(flat, next));
+                match runs.last_mut() {
+                    Some((range, known)) if *known == flat => range.end = to,
+                    _ => runs.push((from..to, flat)),
+                }
+            }
+            let thick = |(range, flat): (Range<i64>, Vec<Bounds>)| {
+                (flat.into_iter()).map(move |each| each.with_range(axis, range.clone()))
+            };
+            runs.into_iter().flat_map(thick).collect()
+        }
+        match self.0.len() {
+            0 | 1 => self.clone(),
+            _ => slice(self.0.clone(), 2).into_iter().collect(),
+        }
+    }
+
     /// The union of the images of its boxes.
     #[must_use]
     pub fn map(&self, image: impl FnMut(Bounds) -> Bounds) -> Self {
@@ -317,6 +346,20 @@ mod tests {
         let region: Region = offsets.into_iter().map(|o| SQUARE.shifted(o)).collect();
         assert_eq!(region.volume(), 6 * 6 - 4);
         assert_eq!(region.hull(), Some(Bounds::new([-1, -1, 0], [5, 5, 1])));
+    }
+
+    #[test]
+    fn a_pinwheel_coalesces_into_a_square() {
+        let blades = [
+            Bounds::new([0, 0, 0], [3, 1, 1]),
+            Bounds::new([3, 0, 0], [4, 3, 1]),
+            Bounds::new([1, 3, 0], [4, 4, 1]),
+            Bounds::new([0, 1, 0], [1, 4, 1]),
+            Bounds::new([1, 1, 0], [3, 3, 1]),
+        ];
+        let region = Region::from_iter(blades);
+        assert_eq!(region.boxes().count(), 5);
+        assert_eq!(region.coalesced().boxes().collect_vec(), [SQUARE]);
     }
 
     #[test]

@@ -12,16 +12,18 @@ use crate::{
     device::Profile,
     lower,
     manager::{Observer, Pass, Pipeline, Registry, Verify},
-    plan, rewrite, simplify,
+    plan::{self, hardware::Hardware},
+    rewrite, simplify,
 };
 
 /// The default optimisations. A user's pipeline takes their place.
 const OPTIMIZE: &str = "\
     stencil-pin-fields, stencil-raise, stencil-permute-axes, canonicalize, \
     stencil-shape-inference, \
-    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, stencil-simplify{..}, \
+    stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, \
+    stencil-hoist-wraps, stencil-forward-reads, stencil-merge-regions, stencil-simplify{..}, \
     stencil-pin-stages, stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
-    cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
+    stencil-split-index-sets, canonicalize, cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
 
 /// Makes several steps of a time loop one chain of stages.
 const TEMPORAL_BLOCKING: &str =
@@ -45,10 +47,14 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::domain_split::PASS,
     rewrite::combine_to_ifelse::PASS,
     plan::pin::PASS,
+    rewrite::hoist_wraps::PASS,
+    rewrite::forward_reads::PASS,
+    rewrite::merge_regions::PASS,
     simplify::PASS,
     rewrite::hoist_reads::PASS,
     plan::fusion::PASS,
     rewrite::fusion::PASS,
+    rewrite::split::PASS,
     rewrite::storage_materialization::PASS,
     rewrite::inlining::PASS,
     plan::schedule::PASS,
@@ -56,9 +62,11 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::peeling::PASS,
     rewrite::fast_math::PASS,
     lower::bufferize::PASS,
+    plan::launches::PASS,
     lower::loops::PASS,
     // Loops level and below.
     lower::kernel::loops_to_cpu::PASS,
+    lower::kernel::merge_loops::PASS,
     lower::kernel::loops_to_gpu::PASS,
     lower::kernel::branches::PASS,
     lower::kernel::divisions::PASS,
@@ -128,6 +136,8 @@ pub enum Level {
 pub struct Recipe {
     /// The machine.
     pub machine: Machine,
+    /// The figures of the cost model.
+    pub hardware: Hardware,
     /// Whether floating-point arithmetic may be fused and reordered.
     pub fast_math: bool,
     /// The user's passes, which take the place of the default optimisations.
@@ -148,6 +158,16 @@ pub fn prepare(module: &mut Module) -> Result<()> {
 }
 
 impl Recipe {
+    /// The default passes and strict arithmetic, for the built-in description of a machine.
+    pub fn new(machine: Machine) -> Self {
+        Self {
+            machine,
+            hardware: Hardware::built_in(machine),
+            fast_math: false,
+            custom: None,
+        }
+    }
+
     /// Optimises the module, then lowers it from whatever level that leaves down to `goal`.
     pub fn lower(&self, module: &mut Module, goal: Level, observer: &mut Observer) -> Result<()> {
         let registry = Registry::default();
@@ -166,6 +186,7 @@ impl Recipe {
             _ => None,
         };
         Profile::attach(profile, module)?;
+        self.hardware.attach(self.machine, module)?;
         if self.fast_math {
             run("stencil-fast-math", module, observer)?;
         }
@@ -187,15 +208,22 @@ impl Recipe {
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
         let is_cuda = self.machine == Machine::Cuda;
+        let launches = match self.machine.is_gpu() {
+            true => "stencil-group-launches, ",
+            false => "",
+        };
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
-             {TO_LOOPS}{{warps={is_cuda} sectors={is_cuda}}}, cse",
+             stencil-pin-fields, stencil-raise, stencil-bufferize, {launches}\
+             convert-stencil-to-loops{{warps={is_cuda} sectors={is_cuda}}}, cse",
             self.machine.name(),
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "convert-loops-to-cpu",
-            Machine::Cuda | Machine::Vulkan(_) => "convert-loops-to-gpu, gpu-kernel-outlining",
+            Machine::Cuda | Machine::Vulkan(_) => {
+                "merge-gpu-loops, convert-loops-to-gpu, gpu-kernel-outlining"
+            }
         };
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
         let to_llvm = match self.machine {
@@ -240,6 +268,14 @@ impl Machine {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
             Self::Vulkan(_) => "vulkan",
+        }
+    }
+
+    /// The lowering's last pass within the stencil level, which leaves a stage for each kernel.
+    pub fn last_stencil_pass(self) -> &'static str {
+        match self.is_gpu() {
+            true => plan::launches::PASS.name,
+            false => lower::bufferize::PASS.name,
         }
     }
 

@@ -5,6 +5,7 @@ mod bench;
 mod compile;
 mod devices;
 mod explain;
+mod fit;
 mod fuzz;
 mod last_resort;
 mod library;
@@ -53,6 +54,7 @@ enum Command {
     Opt(opt::Opt),
     Bench(bench::Bench),
     Tune(tune::Tune),
+    Fit(fit::Fit),
     Fuzz(fuzz::Fuzz),
     Devices(devices::Devices),
 }
@@ -149,6 +151,7 @@ fn execute(registry: &Registry) -> Outcome {
         Command::Opt(opt) => opt.execute(registry),
         Command::Bench(bench) => bench.execute(registry),
         Command::Tune(tune) => tune.execute(registry),
+        Command::Fit(fit) => fit.execute(registry),
         Command::Fuzz(fuzz) => fuzz.execute(registry),
         Command::Devices(devices) => devices.execute(),
     }

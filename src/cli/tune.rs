@@ -55,7 +55,7 @@ pub struct Tune {
 }
 
 /// How far a search goes.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Searching {
     /// The time after which tuning tries no more schedules
     #[arg(long, value_name = "N", default_value_t = 20)]
@@ -63,6 +63,8 @@ pub struct Searching {
     /// The most tilings that tuning tries for each kernel
     #[arg(long, value_name = "N", default_value_t = 64)]
     tilings: usize,
+    #[arg(skip)]
+    pub is_for_fit: bool,
 }
 
 impl Searching {
@@ -87,6 +89,7 @@ impl Searching {
             steps,
             breadth: self.tilings,
             patience: Duration::from_secs(self.seconds.into()),
+            is_for_fit: self.is_for_fit,
         };
         let room = program.require_memory(Some(device), true);
         let tuned = room.and_then(|()| tuner.run(device, program));

@@ -66,9 +66,8 @@ impl Loops {
             parameters: arguments.into_iter().map(parameter).collect(),
         };
         let recipe = Recipe {
-            machine,
-            fast_math: false,
             custom: Some(Registry::default().pipeline(passes).unwrap()),
+            ..Recipe::new(machine)
         };
         Self {
             module,
@@ -204,9 +203,8 @@ fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
     prepare(&mut module).unwrap();
     let signature = Signature::of(module.functions()[0]).unwrap();
     let recipe = Recipe {
-        machine: Machine::Cpu,
-        fast_math: false,
         custom: Some(Pipeline::default()),
+        ..Recipe::new(Machine::Cpu)
     };
     let arch = GpuArch::default();
     let plan = plan(module, &signature, &recipe, arch, &mut |_, _, _| ()).unwrap();

@@ -5,16 +5,19 @@ use std::collections::HashMap;
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Point, Region},
-    ir::{Attribute, Module, Op, Value},
+    ir::{Attribute, Module, Value},
     stencil::{self, Apply, Sweep},
 };
 use halocline_passes::{
-    analysis::{Memory, exposed, touches, written},
+    analysis::{Changes, Memory, Outcome, exposed, touches, written},
+    pipeline::Machine,
     plan::{
-        self,
+        self, Work,
         keep::NAME,
         keys::{Key, Pins, Scope, Setting, pins_of},
+        launches::LAUNCH,
         pin::names,
+        strips::STRIP_OF,
     },
 };
 use indexmap::IndexMap;
@@ -29,12 +32,19 @@ pub struct Kernel {
     pub stages: Vec<String>,
     /// The size of the box on which it runs.
     pub points: Point,
+    /// The sizes of the further boxes on which it runs, each with code of its own.
+    pub strips: Vec<Point>,
     /// How often time loops run it.
     pub runs: u64,
     pub schedule: Pins,
     pub reads: Vec<Transfer>,
     pub writes: Vec<Transfer>,
     pub per_point: Cost,
+    /// The cost model's time for one run, without the launch.
+    pub predicted_microseconds: f64,
+    /// On a GPU, the registers that the model expects a thread to take, and the bytes that it spills.
+    pub predicted_registers: Option<u64>,
+    pub predicted_spill_bytes: Option<u64>,
 }
 
 /// The elements of one field that a run of a kernel reads or writes, each counted once.
@@ -57,9 +67,7 @@ pub struct Cost {
 impl Cost {
     /// That of all runs of all kernels, shared among `points`.
     pub fn of_all(kernels: &[Kernel], points: f64) -> Self {
-        let share = |kernel: &Kernel| {
-            Bounds::new([0; 3], kernel.points).volume() as f64 / points * kernel.runs as f64
-        };
+        let share = |kernel: &Kernel| kernel.volume() / points * kernel.runs as f64;
         let sum = |part: fn(&Self) -> f64| {
             kernels.iter().fold(0.0, |sum, kernel| {
                 sum + part(&kernel.per_point) * share(kernel)
@@ -76,6 +84,14 @@ impl Cost {
 }
 
 impl Kernel {
+    /// The points of its box and of its strips.
+    fn volume(&self) -> f64 {
+        let sizes = chain([&self.points], &self.strips);
+        sizes
+            .map(|&size| Bounds::new([0; 3], size).volume() as f64)
+            .sum()
+    }
+
     /// Whether it reads a field or a temporary that `other` writes.
     pub fn reads_from(&self, other: &Self) -> bool {
         iproduct!(&self.reads, &other.writes)
@@ -133,8 +149,45 @@ fn copy(stage: stencil::Stage<'_>) -> Option<(Value<'_>, String)> {
     }
 }
 
+/// The boxes of one kernel, each with its stage.
+type Parts<'a> = Vec<(stencil::Stage<'a>, Bounds)>;
+
+/// The name and the parts of each kernel, the largest part first. Index-set splitting gives a kernel
+/// several parts, and may cut a copy into some that share a launch.
+fn gathered<'a>(ops: &[stencil::Stage<'a>], planned: bool) -> Vec<(String, Parts<'a>)> {
+    let mut kernels = IndexMap::<_, Parts>::new();
+    for (position, (&op, own_name)) in ops.iter().zip(names(ops)).enumerate() {
+        let Some(bounds) = op.bounds() else { continue };
+        let stated = op.attribute(NAME).or(op.attribute(STRIP_OF));
+        let launch = op.attribute(LAUNCH).and_then(Attribute::as_integers);
+        let identity = match stated.and_then(Attribute::as_string) {
+            _ if !planned => (own_name, None),
+            Some(name) => (name.to_owned(), None),
+            None => {
+                let name = format!("copy to {}", copy(op).map_or(own_name, |(_, field)| field));
+                (name, Some(launch.map(|place| place[0]).ok_or(position)))
+            }
+        };
+        kernels.entry(identity).or_default().push((op, bounds));
+    }
+    let kernels = kernels.into_iter().map(|((name, _), parts)| (name, parts));
+    let rank = |&(op, bounds): &(stencil::Stage, Bounds)| {
+        (op.attribute(STRIP_OF).is_some(), -bounds.volume())
+    };
+    let kernels = kernels.update(|(_, parts)| parts.sort_by_key(rank));
+    let position: HashMap<_, _> = ops.iter().zip(0..).collect();
+    kernels
+        .sorted_by_key(|(_, parts)| position[&parts[0].0])
+        .collect()
+}
+
 /// The kernels of a bufferised module, in the order in which they run.
-pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kernel>> {
+pub fn all(
+    machine: Machine,
+    module: &Module,
+    stages: &[Stage],
+    planned: bool,
+) -> Result<Vec<Kernel>> {
     let ops = stencil::Stage::all_in(module.root());
     let members = stages.iter().flat_map(|stage| {
         stage
@@ -147,16 +200,15 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
     if planned {
         temporaries.copied_to = ops.iter().copied().filter_map(copy).collect();
     }
-    for (&op, own_name) in ops.iter().zip(names(&ops)) {
-        let Some(bounds) = op.bounds() else { continue };
-        let name = match op.attribute(NAME).and_then(Attribute::as_string) {
-            _ if !planned => own_name,
-            Some(name) => name.to_owned(),
-            None => format!("copy to {}", copy(op).map_or(own_name, |(_, field)| field)),
-        };
-        let resident = stencil::Sweep::of(*op).map(|sweep| plan::resident_fields(sweep, bounds));
+    for (name, parts) in gathered(&ops, planned) {
+        let (main, bounds) = parts[0];
+        let resident = Sweep::of(*main).map(|sweep| plan::resident_fields(sweep, bounds));
         let resident = resident.transpose()?.unwrap_or_default();
-        let [reads, writes] = footprints(op, bounds).map(|moved| {
+        let mut moved = Footprints::default();
+        for &(op, bounds) in &parts {
+            add_footprints(op, bounds, &mut moved);
+        }
+        let [reads, writes] = moved.map(|moved| {
             let moved = moved
                 .into_iter()
                 .filter(|(field, _)| resident.iter().all(|own| own.0 != *field));
@@ -171,34 +223,46 @@ pub fn all(module: &Module, stages: &[Stage], planned: bool) -> Result<Vec<Kerne
             merged(moved.map(transfer))
         });
         let moved: f64 = chain(&reads, &writes).map(|each| each.bytes as f64).sum();
-        let work = plan::work_per_point(op, bounds)?;
+        let points = parts.iter().map(|part| part.1.volume()).sum::<i64>().max(1) as f64;
+        let (mut work, mut predictions) = (Work::default(), Vec::new());
+        for &(op, bounds) in &parts {
+            work = work + plan::work_per_point(op, bounds)? * (bounds.volume() as f64 / points);
+            predictions.push(plan::predict(machine, op, bounds)?);
+        }
+        let on_gpu = |figure: f64| machine.is_gpu().then_some(figure.round() as u64);
         kernels.push(Kernel {
             stages: members.get(&name).cloned().unwrap_or_default(),
             name,
             points: bounds.size(),
-            runs: op
-                .ancestors()
-                .filter_map(turns)
-                .fold(1, u64::saturating_mul),
-            schedule: schedule(op),
+            strips: parts[1..].iter().map(|part| part.1.size()).collect(),
+            runs: plan::runs(main),
+            schedule: schedule(main),
             reads,
             writes,
             per_point: Cost {
-                bytes: moved / bounds.volume().max(1) as f64,
+                bytes: moved / points,
                 additions: work.additions,
                 multiplications: work.multiplications,
                 divisions: work.divisions,
                 others: work.others,
             },
+            predicted_microseconds: predictions.iter().map(|each| each.seconds * 1e6).sum(),
+            predicted_registers: on_gpu(predictions[0].registers),
+            predicted_spill_bytes: on_gpu(predictions[0].spilled * size_of::<u32>() as f64),
         });
     }
     Ok(kernels)
 }
 
-/// The points of each field that a stage reads, and those that it writes.
-fn footprints(stage: stencil::Stage<'_>, bounds: Bounds) -> [IndexMap<Value<'_>, Region>; 2] {
+/// The points of each field that a kernel reads, and those that it writes.
+type Footprints<'a> = [IndexMap<Value<'a>, Region>; 2];
+
+fn add_footprints<'a>(
+    stage: stencil::Stage<'a>,
+    bounds: Bounds,
+    [reads, writes]: &mut Footprints<'a>,
+) {
     let (inputs, touches) = (stage.inputs(), touches(stage, bounds));
-    let [mut reads, mut writes] = [(); 2].map(|()| IndexMap::<Value, Region>::new());
     for touch in &touches {
         if let Some(&field) = inputs.get(touch.reference.grid.position()) {
             reads
@@ -207,22 +271,20 @@ fn footprints(stage: stencil::Stage<'_>, bounds: Bounds) -> [IndexMap<Value<'_>,
                 .extend(touch.footprint().boxes());
         }
     }
-    match Sweep::of(*stage) {
-        None => writes.extend(
-            stage
-                .destinations()
-                .into_iter()
-                .map(|field| (field, bounds.into())),
-        ),
-        Some(sweep) => {
-            for state in sweep.states() {
-                let seen = exposed(sweep, &touches, state.parameter, None);
-                reads.entry(state.output).or_default().extend(seen.boxes());
-                writes.insert(state.output, written(&touches, state.parameter));
-            }
+    if let Some(apply) = Apply::of(*stage) {
+        for (output, field) in apply.destinations().into_iter().enumerate() {
+            let filled = Changes::of(apply, output).region(|each| each != Outcome::Empty);
+            let filled = filled.intersection(&bounds.into());
+            writes.entry(field).or_default().extend(filled.boxes());
         }
     }
-    [reads, writes]
+    if let Some(sweep) = Sweep::of(*stage) {
+        for state in sweep.states() {
+            let seen = exposed(sweep, &touches, state.parameter, None);
+            reads.entry(state.output).or_default().extend(seen.boxes());
+            writes.insert(state.output, written(&touches, state.parameter));
+        }
+    }
 }
 
 fn bytes(field: Value, points: &Region) -> u64 {
@@ -245,16 +307,6 @@ fn merged(transfers: impl Iterator<Item = Transfer>) -> Vec<Transfer> {
         bytes,
     };
     sums.into_iter().map(transfer).collect()
-}
-
-/// The turns of a time loop.
-fn turns(op: Op) -> Option<u64> {
-    let constant = |operand| {
-        op.is("scf.for")
-            .then(|| op.operand(operand).constant()?.as_integer())?
-    };
-    let (span, step) = (constant(1)?.saturating_sub(constant(0)?), constant(2)?);
-    Some((span.max(0) as u64).div_ceil(step.max(1) as u64))
 }
 
 fn schedule(stage: stencil::Stage) -> Pins {

@@ -15,7 +15,6 @@ use halocline_dialects::{
 use halocline_passes::{
     analysis::{Parameter, Signature, compulsory_bytes},
     pipeline::{Level, Recipe},
-    plan::keep::KEEP,
 };
 use itertools::Itertools;
 use serde::Serialize;
@@ -47,6 +46,10 @@ pub struct Explanation {
     fields: Vec<Field>,
     stages: Vec<Stage>,
     kernels: Vec<Kernel>,
+    /// The launches that a run takes. A kernel's strips, and small kernels, may share one.
+    launches: usize,
+    /// The cost model's time for a run, with its launches.
+    predicted_microseconds: f64,
     /// All kernels, for each point of the domain.
     per_point: Cost,
     /// What all kernels read and write.
@@ -102,11 +105,13 @@ impl Snapshots {
     fn observe(&mut self, pass: &str, module: &Module) {
         let stages = || stencil::Stage::all_in(module.root());
         match pass {
-            PLANNER if stages().iter().all(|s| s.attribute(KEEP).is_some()) => {
+            PLANNER if !stages().iter().any(|stage| stage.writes_fields()) => {
                 self.pending.get_or_insert_with(|| module.clone());
             }
             "stencil-fusion" if self.planned.is_none() => self.planned = self.pending.take(),
-            "stencil-bufferize" if !stages().is_empty() => self.bufferized = Some(module.clone()),
+            "stencil-bufferize" | "stencil-group-launches" if !stages().is_empty() => {
+                self.bufferized = Some(module.clone())
+            }
             _ => {}
         }
     }
@@ -128,7 +133,12 @@ impl Explanation {
             Some(planned) => stages::planned(planned, &module.remarks)?,
             None => stages::unplanned(&bufferized),
         };
-        let kernels = kernels::all(&bufferized, &stages, planned)?;
+        let kernels = kernels::all(recipe.machine, &bufferized, &stages, planned)?;
+        let launches = host.launches.len();
+        let running = kernels
+            .iter()
+            .map(|each| each.predicted_microseconds * each.runs as f64);
+        let launching = launches as f64 * recipe.hardware.fitted.launch_seconds * 1e6;
         let points = Bounds::new([0; 3], signature.domain).volume() as f64;
         let fields = signature.parameters.iter();
         Ok(Self {
@@ -143,6 +153,8 @@ impl Explanation {
                 .filter_map(|each| Field::of(each, signature.domain))
                 .collect(),
             stages,
+            launches,
+            predicted_microseconds: launching + running.sum::<f64>(),
             per_point: Cost::of_all(&kernels, points),
             bytes: kernels
                 .iter()

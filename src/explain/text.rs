@@ -71,6 +71,7 @@ impl Explanation {
         };
         vec![
             row("kernels", self.kernels.len()),
+            row("launches", self.launches),
             row("per point", &self.per_point),
             row("traffic", traffic),
             row(
@@ -82,6 +83,10 @@ impl Explanation {
                 ),
             ),
             row("temporaries", buffers),
+            row(
+                "predicted",
+                format!("{:.1} us", self.predicted_microseconds),
+            ),
         ]
     }
 }
@@ -125,8 +130,16 @@ fn facts(kernel: &Kernel) -> Vec<Vec<String>> {
         }
     };
     let mut points = kernel.points.iter().join("x");
+    if !kernel.strips.is_empty() {
+        points += &format!(" and {}", counted(kernel.strips.len() as f64, "strip"));
+    }
     if kernel.runs != 1 {
         points += &format!(", {} times", kernel.runs);
+    }
+    let mut predicted = format!("{:.1} us", kernel.predicted_microseconds);
+    if let Some((registers, spills)) = kernel.predicted_registers.zip(kernel.predicted_spill_bytes)
+    {
+        predicted += &format!(", {registers} registers, {} spilled", size(spills as f64));
     }
     let mut rows = vec![
         row("points", points),
@@ -134,6 +147,7 @@ fn facts(kernel: &Kernel) -> Vec<Vec<String>> {
         row("reads", names(&kernel.reads)),
         row("writes", names(&kernel.writes)),
         row("per point", &kernel.per_point),
+        row("predicted", predicted),
     ];
     rows.retain(|row| !row[1].is_empty());
     rows

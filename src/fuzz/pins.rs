@@ -16,6 +16,8 @@ const PINS: &[(&str, &str)] = &[
     ("kernel", "one"),
     ("kernel", "one"),
     ("kernel", "other"),
+    ("split", "boundary"),
+    ("split", "none"),
 ];
 
 const MAX_ATTEMPTS: i64 = 6;

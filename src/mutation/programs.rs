@@ -163,9 +163,8 @@ impl Seeds {
 
 fn lower(module: &mut Module, machine: Machine, optimised: bool) -> Result<()> {
     let recipe = Recipe {
-        machine,
-        fast_math: false,
         custom: (!optimised).then(Default::default),
+        ..Recipe::new(machine)
     };
     recipe.lower(module, Level::Loops, &mut |_, _, _| ())
 }

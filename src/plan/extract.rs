@@ -47,7 +47,7 @@ pub(crate) struct Host<'a> {
     signature: Signature,
     layouts: Vec<Option<Memref>>,
     pub temporaries: Vec<usize>,
-    launches: Vec<Launch>,
+    pub launches: Vec<Launch>,
 }
 
 struct Evaluator<'a> {

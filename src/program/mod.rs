@@ -33,7 +33,7 @@ use crate::{
     compile::{self, Form},
     emit::{Architectures, GpuArch},
     explain::Explanation,
-    interpreter,
+    hardware, interpreter,
     plan::Plan,
     read,
     runtime::{Device, require_host_memory},
@@ -68,12 +68,13 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    fn recipe(&self, machine: Machine) -> Recipe {
-        Recipe {
+    fn recipe(&self, machine: Machine) -> Result<Recipe> {
+        Ok(Recipe {
             machine,
+            hardware: hardware::of(machine)?,
             fast_math: self.fast_math,
             custom: self.pipeline.clone(),
-        }
+        })
     }
 }
 
@@ -246,7 +247,7 @@ impl Program {
         let Some(machine) = machine else {
             return Ok(module.to_string());
         };
-        let (recipe, arch) = (settings.recipe(machine), settings.arch.unwrap_or_default());
+        let (recipe, arch) = (settings.recipe(machine)?, settings.arch.unwrap_or_default());
         compile::text(
             module,
             &self.signature,
@@ -262,7 +263,7 @@ impl Program {
         Explanation::of(
             self.pinned(settings)?,
             &self.signature,
-            &settings.recipe(machine),
+            &settings.recipe(machine)?,
         )
     }
 
@@ -283,8 +284,19 @@ impl Program {
         arch: impl Into<Architectures>,
         settings: &Settings,
     ) -> Result<Plan> {
-        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine));
-        compile::plan(module, &self.signature, &recipe, arch, &mut |_, _, _| ())
+        self.observed_plan(machine, arch, settings, &mut |_, _, _| ())
+    }
+
+    /// The same, for `observer` to see each pass.
+    pub(crate) fn observed_plan(
+        &self,
+        machine: Machine,
+        arch: impl Into<Architectures>,
+        settings: &Settings,
+        observer: &mut Observer,
+    ) -> Result<Plan> {
+        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine)?);
+        compile::plan(module, &self.signature, &recipe, arch, observer)
     }
 
     /// Runs the optimisations alone, for `observer` to see.
@@ -296,7 +308,7 @@ impl Program {
     ) -> Result<()> {
         let mut module = self.pinned(settings)?;
         settings
-            .recipe(machine)
+            .recipe(machine)?
             .lower(&mut module, Level::Stencil, observer)
     }
 

@@ -10,7 +10,7 @@ use super::{Executable, Program, Settings, executable::Engine};
 use crate::{
     Source,
     cache::{self, Key, Plans},
-    emit,
+    emit, hardware,
     plan::Plan,
     runtime::Device,
     schedule::Schedule,
@@ -120,8 +120,9 @@ impl Program {
         let locations = ops.map(location).collect_vec();
         let processor = emit::processor(device.machine(), arch.unwrap_or(device.arch()));
         let program = self.key(*fast_math, device.name());
+        let figures = hardware::of(device.machine()).ok()?;
         Some(Key::of(&(
-            program, locations, passes, schedule, layouts, processor,
+            program, locations, passes, schedule, layouts, processor, figures,
         )))
     }
 }

@@ -1,6 +1,6 @@
 //! Runs kernels on an NVIDIA GPU, through its driver alone, which is loaded at run time.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use cudarc::{
     driver::{
@@ -10,6 +10,7 @@ use cudarc::{
     nvrtc::Ptx,
 };
 use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::plan::hardware::Datasheet;
 
 use super::{Backend, Clock, staging};
 use crate::{
@@ -54,6 +55,15 @@ impl Cuda {
     pub fn arch_at_hand() -> Option<GpuArch> {
         require_driver().ok()?;
         arch_of(result::init().and_then(|()| result::device::get(0)).ok()?)
+    }
+
+    /// What the driver reports of the first card, if there is one.
+    pub fn datasheet_at_hand() -> Option<Datasheet> {
+        static FIRST: LazyLock<Option<Datasheet>> = LazyLock::new(|| {
+            require_driver().ok()?;
+            datasheet_of(result::init().and_then(|()| result::device::get(0)).ok()?)
+        });
+        *FIRST
     }
 
     pub fn arch(&self) -> GpuArch {
@@ -123,6 +133,13 @@ impl Backend for Cuda {
         let module = module.map_err(failed("assemble the kernels"))?;
         let function = |name: &String| module.load_function(name).map_err(failed("find a kernel"));
         plan.kernels.iter().map(function).collect()
+    }
+
+    fn register_demands(&self, kernels: &Self::Kernels) -> Option<Vec<i32>> {
+        let words = |each: &CudaFunction| {
+            Some(each.num_regs().ok()? + each.local_size_bytes().ok()? / size_of::<u32>() as i32)
+        };
+        kernels.iter().map(words).collect()
     }
 
     unsafe fn launch(
@@ -202,6 +219,26 @@ pub(crate) fn arch_of(card: sys::CUdevice) -> Option<GpuArch> {
     // SAFETY: the driver refuses a card that it does not know.
     let number = |part| unsafe { result::device::get_attribute(card, part) }.ok();
     GpuArch::of_card(number(MAJOR)? as u32, number(MINOR)? as u32)
+}
+
+fn datasheet_of(card: sys::CUdevice) -> Option<Datasheet> {
+    use sys::CUdevice_attribute::*;
+    let figure = |attribute| {
+        // SAFETY: the driver refuses a card that it does not know.
+        let number = unsafe { result::device::get_attribute(card, attribute) };
+        number.ok().filter(|&number| number > 0).map(f64::from)
+    };
+    // Clocks are in kHz, the bus's width is in bits, and memory transfers twice in a cycle.
+    let transfers = 2e3 * figure(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
+    let bus_bytes = figure(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8.0;
+    Some(Datasheet {
+        cores: figure(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        clock_hertz: 1e3 * figure(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+        memory_bytes_per_second: transfers * bus_bytes,
+        l2_bytes: figure(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+        threads_per_core: figure(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        f64_slowdown: figure(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+    })
 }
 
 /// One of [`Cuda::cards`].

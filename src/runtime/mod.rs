@@ -72,6 +72,11 @@ pub(crate) trait Backend {
     /// Readies a plan's code, or refuses it if it is for another device.
     fn load(&self, plan: &Plan) -> Result<Self::Kernels>;
 
+    /// For each kernel, the registers of a thread plus the words that it spills, if the device tells.
+    fn register_demands(&self, _: &Self::Kernels) -> Option<Vec<i32>> {
+        None
+    }
+
     /// Runs one kernel, which has work for so many `points` if that is known.
     ///
     /// # Safety
@@ -216,7 +221,7 @@ pub(crate) fn run(backend: &impl Backend, plan: &Plan, arrays: &mut [Array]) -> 
 pub(crate) struct Loaded<'a, B: Backend> {
     backend: &'a B,
     pub plan: &'a Plan,
-    kernels: B::Kernels,
+    pub kernels: B::Kernels,
 }
 
 impl<'a, B: Backend> Loaded<'a, B> {

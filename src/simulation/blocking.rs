@@ -1,10 +1,10 @@
 //! How many steps to make in one pass over memory.
 
 use halocline_dialects::{diagnostic::Result, geometry::Bounds};
-use halocline_passes::{pipeline::Machine, plan::seconds};
+use halocline_passes::{pipeline::Machine, plan::Workload};
 
 use super::{Grid, step::Step, stride::Stride};
-use crate::{Program, program::Settings};
+use crate::{Program, hardware, program::Settings};
 
 /// The numbers of steps that are worth a try.
 pub(crate) const CHOICES: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
@@ -51,16 +51,21 @@ impl Step<'_> {
             return 1;
         }
         let estimate = |steps| {
-            let (pass, mut estimate) = (self.pass_of(grid, steps).ok()?, None);
+            let (pass, mut workload) = (self.pass_of(grid, steps).ok()?, None);
             if machine == Machine::Cpu && pass.compulsory_bytes().ok()? < CACHED_BYTES {
                 return None;
             }
             let outcome = pass.optimise(machine, settings, &mut |name, module, _| {
                 if name == "stencil-schedule" {
-                    estimate = seconds(machine, module.functions()[0]);
+                    workload = Workload::of(machine, module.functions()[0]);
                 }
             });
-            outcome.ok().and(estimate)
+            Some(
+                outcome
+                    .ok()
+                    .and(workload)?
+                    .seconds(&hardware::of(machine).ok()?),
+            )
         };
         let Some(single) = estimate(1) else { return 1 };
         let (mut best, mut misses) = ((1, length as f64 * single), 0);

@@ -128,9 +128,8 @@ fn compile(device: &Device, width: usize, count: i64) -> Result<Plan> {
         parameters: [array, array, table, table].map(parameter).into(),
     };
     let recipe = Recipe {
-        machine: device.machine(),
-        fast_math: false,
         custom: Some(Registry::default().pipeline("cse")?),
+        ..Recipe::new(device.machine())
     };
     compile::plan(
         module,

@@ -6,7 +6,10 @@ mod survey;
 use std::time::{Duration, Instant};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::{pipeline::Machine, plan::keys::Pins};
+use halocline_passes::{
+    pipeline::Machine,
+    plan::{Workload, keys::Pins},
+};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::{Itertools, iproduct};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
@@ -50,6 +53,9 @@ pub(crate) struct Tuner<'t> {
     pub breadth: usize,
     /// No trials begin after this.
     pub patience: Duration,
+    /// Whether the trials are to fit the cost model. They then tell their workloads, and keep the
+    /// usual blocks, of which the model knows nothing.
+    pub is_for_fit: bool,
 }
 
 /// One schedule, and the time that it took.
@@ -57,6 +63,12 @@ pub(crate) struct Tuner<'t> {
 pub(crate) struct Trial {
     pub schedule: Schedule,
     pub microseconds: f64,
+    /// What the cost model sees of it, in a search for a fit.
+    #[serde(skip)]
+    pub workload: Option<Workload>,
+    /// The registers that each kernel asked for, if the device tells.
+    #[serde(skip)]
+    pub registers: Option<Vec<i32>>,
 }
 
 /// What a search has found.
@@ -105,7 +117,7 @@ impl Tuner<'_> {
             self.settings.arch.unwrap_or(device.arch()),
         );
         let survey = self.survey(machine, &self.settings.schedule, None)?;
-        let plan = self.plan(machine, arch, &self.settings.schedule)?;
+        let (plan, _) = self.plan(machine, arch, &self.settings.schedule)?;
         let mut stopwatch = Stopwatch::new(backend, &plan, arrays)?;
         let microseconds = 1e6 * stopwatch.time(&Loaded::new(backend, &plan)?, Effort::Careful)?;
         let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
@@ -122,6 +134,8 @@ impl Tuner<'_> {
                 best: Trial {
                     schedule: survey.schedule.clone(),
                     microseconds,
+                    workload: None,
+                    registers: None,
                 },
                 untuned_microseconds: microseconds,
                 trials: Vec::new(),
@@ -150,9 +164,20 @@ impl Tuner<'_> {
         Ok((Step::of(&program, self.steps)?.pass(steps)?, settings))
     }
 
-    fn plan(&self, machine: Machine, arch: GpuArch, schedule: &Schedule) -> Result<Plan> {
+    fn plan(
+        &self,
+        machine: Machine,
+        arch: GpuArch,
+        schedule: &Schedule,
+    ) -> Result<(Plan, Option<Workload>)> {
         let (program, settings) = self.program(schedule)?;
-        program.fresh_plan(machine, arch, &settings)
+        let mut workload = None;
+        let plan = program.observed_plan(machine, arch, &settings, &mut |pass, module, _| {
+            if self.is_for_fit && pass == machine.last_stencil_pass() {
+                workload = Workload::of(machine, module.functions()[0]);
+            }
+        })?;
+        Ok((plan, workload))
     }
 
     fn survey(
@@ -194,6 +219,9 @@ impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
         let (start, base) = (Instant::now(), self.found.best.schedule.clone());
         let threads = kernel.trials.threads.iter().take(self.tuner.breadth);
         let schedules = threads.map(|pins| kernel.reshaped(&base, pins)).collect();
+        if self.tuner.is_for_fit {
+            return self.round(schedules, start + patience).map(drop);
+        }
         let timed = self.round(schedules, start + patience * 2 / 3)?;
         let shortlist = timed
             .iter()
@@ -243,15 +271,20 @@ impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
         let loaded: Result<Vec<_>> = (self.pool).install(|| {
             plans
                 .par_iter()
-                .map(|(_, plan)| Loaded::new(backend, plan))
+                .map(|(_, (plan, _))| Loaded::new(backend, plan))
                 .collect()
         });
-        let trials = plans.iter().zip(loaded?).map(|(&(schedule, _), loaded)| {
-            Ok(Trial {
-                schedule: schedule.clone(),
-                microseconds: 1e6 * self.stopwatch.time(&loaded, effort)?,
-            })
-        });
+        let trials = plans
+            .iter()
+            .zip(loaded?)
+            .map(|((schedule, (_, workload)), loaded)| {
+                Ok(Trial {
+                    schedule: Schedule::clone(schedule),
+                    workload: workload.clone(),
+                    registers: backend.register_demands(&loaded.kernels),
+                    microseconds: 1e6 * self.stopwatch.time(&loaded, effort)?,
+                })
+            });
         trials.collect()
     }
 }

@@ -14,6 +14,8 @@ use halocline_passes::{
     },
 };
 
+use itertools::Itertools;
+
 use crate::{Program, program::Settings, schedule::Schedule};
 
 /// The decisions of one run of the optimisations.
@@ -69,7 +71,9 @@ impl Survey {
                 let stages = Stage::all_in(module.root()).into_iter();
                 let each =
                     |stage| Some((name(stage)?, pins_of(*stage), Trials::of(machine, stage)));
-                shaped = stages.filter_map(each).collect::<Vec<_>>();
+                shaped = (stages.filter_map(each))
+                    .unique_by(|kernel| kernel.0.clone())
+                    .collect_vec();
             }
             _ => {}
         })?;

@@ -163,6 +163,12 @@ impl Affine {
     }
 }
 
+/// The axis and the constant of a value that is a coordinate of the point plus a constant.
+pub(super) fn coordinate_offset(value: Value) -> Option<(usize, i64)> {
+    let affine = Affine::of(value, 0).filter(|affine| affine.sign == 1)?;
+    Some((affine.axis, affine.constant))
+}
+
 fn comparison(op: Op) -> Option<Split> {
     const NEGATIVE: i64 = -4 * FAR;
     let (left, right) = (Affine::of(op.operand(0), 0)?, Affine::of(op.operand(1), 0)?);

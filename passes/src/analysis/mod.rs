@@ -1,12 +1,14 @@
 //! Analyses: plain functions from IR to plain data.
 
 mod arrays;
+mod changes;
 mod coverage;
 mod demand;
 mod emptiness;
 mod exposure;
 mod fields;
 mod guards;
+mod interior;
 mod liveness;
 mod privacy;
 mod signature;
@@ -17,12 +19,14 @@ mod touches;
 mod traffic;
 
 pub use arrays::{AXIS_ORDER, ArrayLayout, AxisOrder, LAYOUTS};
+pub use changes::{Changes, Outcome};
 pub use coverage::{check_definitions, check_halos, pieces};
 pub use demand::Demand;
 pub use emptiness::Fill;
 pub use exposure::{exposed, written};
 pub use fields::{Memory, carried, declared_grid, is_carried};
 pub use guards::Guards;
+pub use interior::{Unwrapped, fixed_offset, interior, is_thin};
 pub use privacy::{Depth, private_depths};
 pub use signature::{
     FieldParameter, Parameter, Signature, UNUSED_FIELD, domain, domain_sizes, written_range,

@@ -33,6 +33,9 @@ pub struct Work {
     pub accesses: f64,
     /// The time of all these, in additions of `f32`.
     pub effort: f64,
+    /// The instructions among these that compute in `f64`. Each counts twice in the effort.
+    #[serde(skip)]
+    pub doubles: f64,
     /// The operations in the code, however seldom they run.
     #[serde(skip)]
     pub code: f64,
@@ -50,6 +53,7 @@ impl Work {
         others: 0.0,
         accesses: 1.0,
         effort: 1.0,
+        doubles: 0.0,
         code: 1.0,
         loops: 0.0,
     };
@@ -95,12 +99,17 @@ impl Work {
             "arith.divsi" | "arith.remsi" | "arith.floordivsi" => (&mut work.others, 25.0),
             "stencil.math" => {
                 work.code = 80.0;
-                (&mut work.others, 100.0)
+                (&mut work.others, 50.0 * width)
             }
             _ => (&mut work.others, width),
         };
         *count = 1.0;
-        Self { effort, ..work }
+        let doubles = effort * (width - 1.0) / 2.0;
+        Self {
+            effort,
+            doubles,
+            ..work
+        }
     }
 
     /// The same work, in the same code, done by this share of the points.
@@ -121,6 +130,7 @@ impl Work {
             others: join(self.others, other.others),
             accesses: join(self.accesses, other.accesses),
             effort: join(self.effort, other.effort),
+            doubles: join(self.doubles, other.doubles),
             code: join(self.code, other.code),
             loops: join(self.loops, other.loops),
         }
@@ -192,6 +202,17 @@ impl<'a> Shares<'a> {
             .take_while(|&inner| Stage::of(inner).is_none())
             .map(Op::block);
         blocks.find(|block| self.guards.confines(block.parent()))
+    }
+
+    /// The innermost branch around `op` that some of the points before it do not enter.
+    pub fn narrowing(&self, op: Op<'a>) -> Option<Block<'a>> {
+        let outwards = [op].into_iter().chain(op.ancestors());
+        let mut blocks = outwards
+            .take_while(|&inner| Stage::of(inner).is_none())
+            .map(Op::block);
+        blocks.find(|&block| {
+            block.parent().is("scf.if") && self.of_block(block) < self.share(block.parent())
+        })
     }
 
     fn visit(&mut self, block: Block<'a>, points: &Region, each: f64, sweep_axis: usize) {

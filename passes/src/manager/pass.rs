@@ -11,7 +11,7 @@ use itertools::Itertools;
 /// A transformation that a pipeline can name.
 #[derive(Clone, Copy)]
 pub struct Pass {
-    pub(super) name: &'static str,
+    pub(crate) name: &'static str,
     pub(super) summary: &'static str,
     pub(super) options: &'static [(&'static str, &'static str)],
     pub(super) run: fn(&mut Module, &Options) -> Result<()>,

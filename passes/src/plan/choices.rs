@@ -3,7 +3,7 @@
 use halocline_dialects::geometry::Point;
 use itertools::{Itertools, chain, iproduct};
 
-use super::{model::Sketch, tiling::Tiling};
+use super::{sketch::Sketch, tiling::Tiling};
 use crate::pipeline::Machine;
 
 /// No larger tile has won on a GPU.
@@ -26,11 +26,11 @@ fn along(axis: usize, size: i64) -> Point {
 }
 
 /// The tilings for a kernel, the usual ones first.
-pub(crate) fn tilings(machine: Machine, sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
+pub(crate) fn tilings(sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
     let size = sketch.bounds.size();
     let shares = |&axis: &usize| breadth == Breadth::Many || sketch.reaches_along(axis);
     let axes = [1, 2].into_iter().filter(shares).collect_vec();
-    let all = match machine {
+    let all = match sketch.machine {
         Machine::Cpu => for_cpu(size, &axes),
         Machine::Cuda => for_gpu(sketch, &axes, breadth),
         // Vulkan has no prefetch, and does not promise which threads share a subgroup.

@@ -1,20 +1,28 @@
-//! The work and the bytes of a stage that exists.
+//! The work, the bytes and the predicted time of stages that exist.
 
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Bounds, Region},
-    ir::{Function, Value},
-    stencil::{Apply, Stage},
+    ir::{Function, Op, Value},
+    stencil::{Apply, Stage, Sweep},
 };
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    model::{Sketch, Steps, launch_seconds},
+    hardware::Hardware,
+    launches::is_launched,
+    model::{Features, Prediction},
     rows,
+    schedule::{MAX_REGISTERS, MAX_RESIDENT, REGISTERS, RESIDENT, count},
+    sketch::{Sketch, Steps},
+    strips::STRIP_OF,
+    sweeps::Profile,
     tiling::{Lanes, Tiling},
 };
 use crate::{
     analysis::touches,
+    device::Limits,
     flow::{BodyFlow, Shares, Work, element_bytes},
     pipeline::Machine,
 };
@@ -33,29 +41,87 @@ pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
     Ok(steps.work * (steps.repeats / tiling.tile.iter().product::<i64>() as f64) + stores)
 }
 
-/// The seconds that the scheduled applies of a function take. Nothing is said of one with a sweep.
-pub fn seconds(machine: Machine, function: Function) -> Option<f64> {
-    let kernel = |stage: Stage| {
-        let (apply, bounds) = (Apply::of(*stage)?, stage.bounds()?);
-        let estimate = sketch(apply, bounds).estimate(machine, Tiling::of(apply).ok()?);
-        Some(launch_seconds(machine) + estimate.seconds)
+/// The kernels of a function that has no sweep, as the cost model sees them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workload {
+    /// Each kernel, with how often it runs.
+    pub kernels: Vec<(Features, f64)>,
+    /// The launches that they take.
+    pub launches: f64,
+}
+
+impl Workload {
+    /// That of a function whose applies are scheduled.
+    pub fn of(machine: Machine, function: Function) -> Option<Self> {
+        let (mut kernels, mut launches) = (Vec::new(), 0.0);
+        for stage in Stage::all_in(*function) {
+            let (apply, runs) = (Apply::of(*stage)?, runs(stage) as f64);
+            kernels.push((features(machine, apply, stage.bounds()?).ok()?, runs));
+            launches += runs * f64::from(is_launched(machine, stage));
+        }
+        Some(Self { kernels, launches })
+    }
+
+    /// Its predicted time.
+    pub fn seconds(&self, hardware: &Hardware) -> f64 {
+        let kernels = self.kernels.iter();
+        let times = kernels.map(|(kernel, runs)| runs * hardware.predict(kernel).seconds);
+        times.sum::<f64>() + self.launches * hardware.fitted.launch_seconds
+    }
+}
+
+/// How often the time loops around a stage run it.
+pub fn runs(stage: Stage) -> u64 {
+    let turns = |op: Op| {
+        let constant = |operand| {
+            op.is("scf.for")
+                .then(|| op.operand(operand).constant()?.as_integer())?
+        };
+        let (span, step) = (constant(1)?.saturating_sub(constant(0)?), constant(2)?);
+        Some((span.max(0) as u64).div_ceil(step.max(1) as u64))
     };
-    Stage::all_in(*function).into_iter().map(kernel).sum()
+    let loops = stage.ancestors().filter_map(turns);
+    loops.fold(1, u64::saturating_mul)
+}
+
+/// What the model expects of one run of a scheduled stage on `bounds`.
+pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Prediction> {
+    let hardware = Hardware::around(*stage, machine)?;
+    let Some(sweep) = Sweep::of(*stage) else {
+        let apply = Apply::of(*stage).expect("a stage is an apply or a sweep");
+        return Ok(hardware.predict(&features(machine, apply, bounds)?));
+    };
+    let resident = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
+    let profile = Profile::of(sweep, bounds, hardware);
+    Ok(profile.predict(machine, resident, Limits::around(**sweep)?))
+}
+
+fn features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Features> {
+    let estimate = sketch(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
+    let cap = count(**apply, REGISTERS, MAX_REGISTERS)?.filter(|&cap| cap > 0);
+    let is_strip = apply.attribute(STRIP_OF).is_some();
+    Ok(Features {
+        register_cap: cap.map(|cap| cap as f64),
+        thread_steps: estimate.features.thread_steps * f64::from(!is_strip),
+        ..estimate.features
+    })
 }
 
 /// The model's view of an apply.
-pub(crate) fn sketch(apply: Apply, bounds: Bounds) -> Sketch {
+pub(crate) fn sketch(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Sketch> {
     let lanes = Lanes::of(apply, apply.tile());
     let body = BodyFlow::of(apply, bounds, &lanes.values());
     let [read, written] = traffic(*apply, bounds);
-    Sketch {
+    Ok(Sketch {
+        machine,
+        hardware: Hardware::around(**apply, machine)?,
         roots: lanes.instances(&body),
         flow: body.flow,
         bounds,
         alignment: rows::alignment(**apply),
         read,
         written,
-    }
+    })
 }
 
 /// The bytes that a stage reads, and those that it writes.

@@ -12,6 +12,7 @@ use super::{
         BLOCK, MARCH, MAX_REGISTERS, MAX_RESIDENT, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE,
         TILE,
     },
+    strips::{SPLIT, SPLITS},
     tiling::{MAX_PREFETCH, SHARES},
 };
 
@@ -23,6 +24,7 @@ pub const KEYS: &[Key] = &[
     Key::new(TILE, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the points that one thread computes along i, j and k, in one step"),
     Key::new(MARCH, Kind::Numbers(3, 1..=1024), Scope::ParallelKernel, "the steps that one thread takes from tile to tile, along one of i, j and k"),
     Key::new(SHARE, Kind::OneOf(&SHARES), Scope::ParallelKernel, "whether a value is computed once in each thread that needs it, or once in a warp"),
+    Key::new(SPLIT, Kind::OneOf(&SPLITS), Scope::ParallelKernel, "whether its boundary strips are compiled apart from its interior"),
     Key::new(PREFETCH, Kind::Numbers(1, 0..=MAX_PREFETCH), Scope::Kernel, "how far ahead it loads: in layers of blocks, or in levels of a sweep"),
     Key::new(RESIDENT, Kind::Numbers(1, 0..=MAX_RESIDENT), Scope::SweepKernel, "the bytes of each column that stay on the chip, of states that only the sweep sees"),
     Key::new(REGISTERS, Kind::Numbers(1, 0..=MAX_REGISTERS), Scope::Kernel, "the most registers that a GPU's thread may take; 0 for no limit"),

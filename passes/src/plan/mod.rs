@@ -3,17 +3,21 @@
 mod choices;
 mod cost;
 pub mod fusion;
+pub mod hardware;
 pub mod keep;
 pub mod keys;
-mod model;
+pub mod launches;
+pub mod model;
 pub mod pin;
-mod rows;
+pub(crate) mod rows;
 pub mod schedule;
+mod sketch;
+pub mod strips;
 mod sweeps;
 pub(crate) mod tiling;
 pub mod trials;
 
-pub use cost::{seconds, work_per_point};
+pub use cost::{Workload, predict, runs, work_per_point};
 pub use sweeps::resident_fields;
 
 pub use crate::flow::Work;

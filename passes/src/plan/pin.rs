@@ -66,6 +66,20 @@ pub fn is_pinned(stage: Op) -> bool {
         .any(|key| stage.attribute(key.attribute).is_some())
 }
 
+/// Whether the pins of a stage call for a kernel that stores it.
+pub(crate) fn has_own_kernel(stage: Op) -> bool {
+    let keep = Keep::of(stage).ok().flatten();
+    is_pinned(stage) && keep.is_none_or(|keep| keep == Keep::Memory)
+}
+
+/// Whether the schedule of the module around `op` pins a stage of this name that does not exist yet.
+pub(crate) fn is_awaited(op: Op, name: &str) -> bool {
+    let schedule = op.ancestors().find_map(|outer| outer.attribute(SCHEDULE));
+    let entries = schedule.and_then(Attribute::as_list).unwrap_or_default();
+    (entries.into_iter())
+        .any(|entry| entry.entry("stage").and_then(Attribute::as_string) == Some(name))
+}
+
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let is_early = options.flag("early")?;
     module.edit(|root, rewriter| {

@@ -1,7 +1,7 @@
 //! Rows that are short, such as columns in C order, and how a GPU's threads are laid onto them.
 
 use halocline_dialects::{
-    geometry::Point,
+    geometry::{Bounds, Point},
     ir::{Function, Op},
 };
 use itertools::Itertools;
@@ -25,6 +25,33 @@ pub fn alignment(op: Op) -> i64 {
     let alignments = Function::around(op).map(alignments).unwrap_or_default();
     let median = alignments.get(alignments.len() / 2);
     median.copied().unwrap_or(MAX_WIDTH)
+}
+
+/// An interior whose rows begin and end at whole vectors, where they were cut from those of `hull`.
+/// The strips at their ends take the rest. Short rows stay as they are.
+pub fn aligned_within(op: Op, mut interior: Bounds, hull: Bounds) -> Bounds {
+    if interior.size()[0] >= 16 * MAX_WIDTH {
+        if interior.lo[0] > hull.lo[0] {
+            let aligned = Function::around(op).map_or(0, aligned_coordinate);
+            interior.lo[0] += (aligned - interior.lo[0]).rem_euclid(MAX_WIDTH);
+        }
+        if interior.hi[0] < hull.hi[0] {
+            interior.hi[0] -= interior.size()[0] % MAX_WIDTH;
+        }
+    }
+    interior
+}
+
+/// An i at which a vector begins in most of a caller's arrays. In our own fields that is 0.
+fn aligned_coordinate(function: Function) -> i64 {
+    let layouts = ArrayLayout::all_of(function).unwrap_or_default();
+    let arguments = function.body().arguments().into_iter().zip(layouts);
+    let coordinates = arguments.filter_map(|(field, layout)| {
+        let grid = field.ty().as_grid().filter(|grid| grid.axes.rank() == 3)?;
+        Some(-((layout?.phase? / grid.element.as_scalar()?.bytes()) as i64))
+    });
+    let commonest = coordinates.sorted().dedup_with_count().max();
+    commonest.map_or(0, |(_, coordinate)| coordinate)
 }
 
 /// The alignment of the rows in those of a caller's arrays that have the most axes, the best first.

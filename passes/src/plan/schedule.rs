@@ -13,8 +13,10 @@ use itertools::Itertools;
 use super::{
     choices::{Breadth, tilings},
     cost::sketch,
-    model::{Estimate, Sketch},
+    hardware::Hardware,
     rows::whole_rows,
+    sketch::{Estimate, Sketch},
+    strips::STRIP_OF,
     sweeps::{self, Profile},
     tiling::Tiling,
 };
@@ -204,7 +206,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         for function in Function::all_in(root).into_iter().filter(|_| is_dense) {
             rewriter.set_attribute(*function, DENSE, context.unit());
         }
-        for stage in Stage::all_in(root) {
+        let stages = Stage::all_in(root).into_iter();
+        for stage in stages.filter(|stage| stage.attribute(STRIP_OF).is_none()) {
             let form = Form {
                 rewriter,
                 stage,
@@ -266,9 +269,9 @@ impl<'a> Form<'_, 'a> {
         let is_open = apply.attribute(TILE).is_none() && !apply.is_unrolled();
         let mut may_be_large = false;
         if is_open || self.on_gpu() && apply.attribute(ORDER).is_none() {
-            let sketch = sketch(apply, bounds(self.stage));
+            let sketch = sketch(self.machine, apply, bounds(self.stage))?;
             if is_open {
-                let best = best_tiling(self.machine, apply, &sketch)?;
+                let best = best_tiling(apply, &sketch)?;
                 best.tiling.write(self.rewriter, apply);
                 self.fill_number(
                     REGISTERS,
@@ -279,8 +282,7 @@ impl<'a> Form<'_, 'a> {
                 may_be_large =
                     sketch.suits_large_blocks(&best) && apply.attribute(REGISTERS).is_none();
             }
-            let is_k_first = self.on_gpu() && sketch.outgrows_cache();
-            self.fill_point(ORDER, is_k_first.then_some([0, 2, 1]));
+            self.fill_point(ORDER, sketch.outgrows_cache().then_some([0, 2, 1]));
         }
         self.fill_block(Tiling::of(apply)?, THREADS, may_be_large);
         Ok(())
@@ -318,7 +320,8 @@ fn bounds(stage: Stage) -> Bounds {
 fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Option<i64>)> {
     let stated = count(**sweep, RESIDENT, MAX_RESIDENT)?;
     let bounds = sweep.bounds().filter(|_| !sweep.is_coupled());
-    let Some(profile) = bounds.map(|bounds| Profile::of(sweep, bounds)) else {
+    let hardware = Hardware::around(**sweep, machine)?;
+    let Some(profile) = bounds.map(|bounds| Profile::of(sweep, bounds, hardware)) else {
         return Ok((stated.unwrap_or(0), None));
     };
     if machine == Machine::Cpu {
@@ -345,7 +348,7 @@ fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Optio
 }
 
 /// The model's choice among the tilings that agree with what is stated.
-fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estimate> {
+fn best_tiling(apply: Apply, sketch: &Sketch) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
     let may_share = Tiling::may_share(apply)?;
     let obey = |mut tiling: Tiling| {
@@ -361,8 +364,8 @@ fn best_tiling(machine: Machine, apply: Apply, sketch: &Sketch) -> Result<Estima
         tiling.is_shared = may_share && (tiling.is_shared || stated.is_shared);
         tiling
     };
-    let choices = tilings(machine, sketch, Breadth::Some).into_iter();
-    Ok(sketch.best(machine, choices.map(obey).unique().collect()))
+    let choices = tilings(sketch, Breadth::Some).into_iter();
+    Ok(sketch.best(choices.map(obey).unique().collect()))
 }
 
 /// A subgroup along i, and the other threads along the next axes that have room for them.

@@ -9,13 +9,15 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    model::{GPU, MULTIPROCESSORS, overlapped},
+    hardware::Hardware,
+    model::{Features, Prediction, overlapped},
     schedule::{MAX_RESIDENT, RESIDENT, count},
 };
 use crate::{
     analysis::{Depth, private_depths},
     device::Limits,
     flow::{Shares, Work, element_bytes},
+    pipeline::Machine,
 };
 
 /// The bytes of a column that a CPU keeps in its cache.
@@ -41,6 +43,7 @@ const EFFORT_LATENCY: f64 = 1.3e-9;
 
 /// What a sweep does, as far as its time on a GPU depends on it.
 pub struct Profile {
+    pub hardware: Hardware,
     pub bounds: Bounds,
     pub axis: usize,
     /// The work of a level.
@@ -95,7 +98,7 @@ pub fn most_threads(resident: i64, limits: Limits) -> i64 {
 }
 
 impl Profile {
-    pub fn of(sweep: Sweep, bounds: Bounds) -> Self {
+    pub fn of(sweep: Sweep, bounds: Bounds, hardware: Hardware) -> Self {
         let (shares, ops, inputs) = (
             Shares::of(*sweep, bounds),
             sweep.descendants(),
@@ -126,6 +129,7 @@ impl Profile {
             .map(bytes)
             .sum();
         Self {
+            hardware,
             bounds,
             axis: sweep.axis(),
             work: usual.map(|&op| shares.work(op)).sum(),
@@ -142,6 +146,26 @@ impl Profile {
         let choices = totals.map(|resident| self.with(resident, limits));
         let best = choices.reduce(|a, b| if b.seconds <= a.seconds { b } else { a });
         best.unwrap_or_else(|| self.with(0, limits))
+    }
+
+    /// What the model expects with so many bytes of each column on the chip.
+    pub fn predict(&self, machine: Machine, resident: i64, limits: Limits) -> Prediction {
+        let choice = self.with(resident, limits);
+        let mut prediction = self.hardware.predict(&Features {
+            read: self.traffic,
+            steps: self.bounds.volume() as f64,
+            instructions: self.work.effort - self.work.doubles,
+            doubles: self.work.doubles,
+            width: 1.0,
+            prefetches: true,
+            carried: self.loaded * choice.batch as f64 / 4.0,
+            loaded: self.loaded * choice.batch.max(1) as f64 / 4.0,
+            ..Features::default()
+        });
+        if machine.is_gpu() {
+            prediction.seconds = prediction.seconds.max(choice.seconds);
+        }
+        prediction
     }
 
     /// The way with so many bytes of each column on the chip.
@@ -162,8 +186,8 @@ impl Profile {
         let spilled = (self.private.iter().sum::<i64>() - resident).max(0) as f64;
         let level = self.work.effort * EFFORT_LATENCY + BATCH_LATENCY / batch.max(0.7);
         let times = [
-            (self.traffic + 2.0 * spilled * columns) / GPU.memory,
-            points * level / (MULTIPROCESSORS * threads),
+            (self.traffic + 2.0 * spilled * columns) / self.hardware.copy_rate(),
+            points * level / (self.hardware.datasheet.cores * threads),
         ];
         Choice {
             resident,

@@ -58,10 +58,11 @@ impl Trials {
             Self::default(),
             Limits::around(*stage).unwrap_or(Limits::CUDA),
         );
-        if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled()) {
-            let sketch = sketch(apply, bounds);
-            let all = tilings(machine, &sketch, Breadth::Many).into_iter();
-            let estimates = all.map(|tiling| (sketch.estimate(machine, tiling).seconds, tiling));
+        if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled())
+            && let Ok(sketch) = sketch(machine, apply, bounds)
+        {
+            let all = tilings(&sketch, Breadth::Many).into_iter();
+            let estimates = all.map(|tiling| (sketch.estimate(tiling).seconds, tiling));
             let sorted = estimates.sorted_by(|a, b| a.0.total_cmp(&b.0));
             trials.threads.extend(sorted.map(|(_, tiling)| {
                 pins([
@@ -71,7 +72,7 @@ impl Trials {
                     (PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));
-            if on_gpu && sketch.outgrows_cache() {
+            if sketch.outgrows_cache() {
                 // Threads of one point may be quick enough to find the last level in the cache.
                 let point = [(TILE, [1; 3]), (MARCH, [1; 3]), (ORDER, ORDERS[0])];
                 let point = point.map(|(key, sizes)| (key, numbers(sizes)));

@@ -23,13 +23,13 @@ use crate::{
     splice::{movable_producer, rebuilt},
 };
 
-/// So many periods before the domain lies no index, so a remainder needs no sign.
+/// Periods added to an index before taking its remainder, so that it is never negative.
 const PERIODS: i64 = 1 << 31;
 
 /// An apply that makes a temp repeat itself.
-struct Wrap<'a> {
-    input: Value<'a>,
-    axes: Axes,
+pub(super) struct Wrap<'a> {
+    pub input: Value<'a>,
+    pub axes: Axes,
 }
 
 /// An apply that has the values of `temp` in the domain, and goes on beyond it along `axes`: from
@@ -61,7 +61,7 @@ pub fn extend<'a>(
 
 impl<'a> Wrap<'a> {
     /// Recognises what [`extend`] makes, by what it does.
-    fn of(op: Op<'a>, domain: Point) -> Option<Self> {
+    pub fn of(op: Op<'a>, domain: Point) -> Option<Self> {
         let apply = Apply::of(op).filter(|apply| !apply.writes_fields())?;
         let returned = apply.returned().concat().into_iter().exactly_one().ok()?;
         let read = Reference::of(returned.producer()?).filter(|read| read.data.is_empty())?;
@@ -172,14 +172,7 @@ impl<'a> Wrap<'a> {
         let varies =
             move |apply: Apply<'a>| !axes.iter().all(|axis| known.has(apply.result(0), axis));
         let copy = rebuilt(rewriter, *producer, varies)?;
-        for index in copy.descendants().into_iter().filter_map(Index::of) {
-            let (axis, at) = (index.axis(), rewriter.before(*index));
-            if axes.contains(axis) && !only_finds_neighbours(index.result(0), axis) {
-                let distance = at.index(index.offset()[axis]);
-                let moved = at.compute("arith.addi", &[wrapped(at, axis, domain), distance]);
-                rewriter.replace(*index, &[moved]);
-            }
-        }
+        wrap_coordinates(rewriter, copy, axes, domain);
         let fits = |axis| reads_move_along(copy, axis) && repeating.feeds(*copy, axis);
         if !axes.iter().all(fits) {
             return Ok(None);
@@ -192,6 +185,23 @@ impl<'a> Wrap<'a> {
             forward(rewriter, input, temp);
         }
         Ok(Some(temp))
+    }
+}
+
+/// Makes a stage compute with the coordinates of the point in the domain that is whole periods away.
+pub(super) fn wrap_coordinates<'a>(
+    rewriter: &Rewriter<'a>,
+    stage: Stage<'a>,
+    axes: Axes,
+    domain: Point,
+) {
+    for index in stage.descendants().into_iter().filter_map(Index::of) {
+        let (axis, at) = (index.axis(), rewriter.before(*index));
+        if axes.contains(axis) && !only_finds_neighbours(index.result(0), axis) {
+            let distance = at.index(index.offset()[axis]);
+            let moved = at.compute("arith.addi", &[wrapped(at, axis, domain), distance]);
+            rewriter.replace(*index, &[moved]);
+        }
     }
 }
 

@@ -229,9 +229,22 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         if let Some(open) = inner.first() {
             self.scopes[home].builder = resumed.before(open.builder.block().parent());
         }
-        let produced = self.evaluate(producer, &producer.returned()[result], at);
+        let produced = self.evaluate(producer, &computed_together(producer, result), at);
         self.scopes[home].builder = resumed;
         self.scopes.extend(inner);
         Ok(produced?[0].value)
     }
+}
+
+/// The returned value of one result of an apply, and after it those of the others that are in use,
+/// if a branch yields several values. Slicing such a branch for each would repeat what they share.
+fn computed_together(apply: Apply<'_>, result: usize) -> Vec<Value<'_>> {
+    let returned = apply.body().yielded();
+    let forks = |op: Op| op.region_count() > 0 && op.results().len() > 1;
+    let mut values = vec![returned[result]];
+    if returned.len() > 1 && apply.body().ops().into_iter().any(forks) {
+        let used = apply.results().into_iter().filter(|each| each.is_used());
+        values.extend(used.map(|each| returned[each.position()]));
+    }
+    values
 }

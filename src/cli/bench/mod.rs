@@ -2,7 +2,7 @@
 
 mod chart;
 mod replay;
-mod report;
+pub(super) mod report;
 mod steps;
 
 use std::{

@@ -66,7 +66,12 @@ impl Generator<'_> {
     }
 
     /// Compares the point's coordinate with a mark, in one of the ways to spell that.
-    fn position_test(&mut self, axis: usize, predicate: &'static str, mark: Mark) -> Expr {
+    pub(super) fn position_test(
+        &mut self,
+        axis: usize,
+        predicate: &'static str,
+        mark: Mark,
+    ) -> Expr {
         let ty = self
             .dice
             .pick(&[Scalar::Index, Scalar::Index, Scalar::I64, Scalar::I32]);

@@ -17,6 +17,8 @@ pub struct Limits {
     pub data_size: RangeInclusive<i64>,
     pub inputs: RangeInclusive<usize>,
     pub outputs: RangeInclusive<usize>,
+    /// The stages of a run of updates to edges, or of a periodic chain.
+    pub updates: RangeInclusive<usize>,
     pub runs: RangeInclusive<usize>,
     pub phases: RangeInclusive<usize>,
     pub statements: RangeInclusive<usize>,
@@ -46,6 +48,7 @@ pub const LIMITS: Limits = Limits {
     data_size: 1..=3,
     inputs: 1..=3,
     outputs: 1..=3,
+    updates: 1..=4,
     runs: 1..=3,
     phases: 1..=3,
     statements: 1..=3,

@@ -1,5 +1,6 @@
 //! Draws valid programs: here the steps between stages, in the other files what stages hold.
 
+mod boundaries;
 mod condition;
 mod dice;
 mod expression;
@@ -122,6 +123,10 @@ impl Generator<'_> {
             self.sweep();
         } else if self.dice.feature("combines", 0.3) {
             self.combine();
+        } else if self.dice.feature("updates of edges", 0.15) {
+            self.edge_updates();
+        } else if self.dice.feature("periodic chains", 0.1) {
+            self.periodic_chain();
         } else if self.dice.feature("shifted statements", 0.15) {
             self.spread_statements();
         } else if self.dice.feature("plain copies", 0.08) {

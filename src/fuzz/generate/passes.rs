@@ -26,6 +26,12 @@ const REWRITES: &[&str] = &[
     "stencil-simplify",
     "stencil-simplify",
     "stencil-simplify",
+    "stencil-hoist-wraps{growth=1000}",
+    "stencil-hoist-wraps{growth=1000}",
+    "stencil-forward-reads",
+    "stencil-merge-regions",
+    "stencil-split-index-sets",
+    "stencil-split-index-sets",
     "stencil-storage-materialization",
     "stencil-inlining",
     "stencil-inlining",
@@ -134,7 +140,7 @@ fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
         (Target::Cuda | Target::Vulkan, 0 | 1) if tiled => {
             "gpu-map-parallel-loops,convert-parallel-loops-to-gpu,lower-affine"
         }
-        (Target::Cuda | Target::Vulkan, 0) => "convert-loops-to-gpu",
+        (Target::Cuda | Target::Vulkan, 0) => "merge-gpu-loops,convert-loops-to-gpu",
         (Target::Cuda | Target::Vulkan, 1) => "convert-loops-to-gpu,gpu-kernel-outlining,cse",
         (Target::Vulkan, 2) => {
             "convert-loops-to-gpu,gpu-kernel-outlining,convert-kernels-to-spirv{division sqrt fma}"

@@ -62,7 +62,7 @@ impl Generator<'_> {
         self.statement(value, &shape);
     }
 
-    fn statement(&mut self, value: Expr, shape: &Shape) -> Id {
+    pub(super) fn statement(&mut self, value: Expr, shape: &Shape) -> Id {
         let temp = self.new_temp(shape.clone(), true);
         let apply = Apply {
             statements: Vec::new(),

@@ -74,7 +74,41 @@ impl Grid {
         }
     }
 
-    /// The number of a block along each dimension of the loop, from its place in the launch; and
+    /// The number of blocks along each dimension of the loop, in their order.
+    pub fn counts(&self) -> &[i64] {
+        &self.counts
+    }
+
+    /// The number of blocks along the slowest dimension.
+    pub fn layers(&self) -> i64 {
+        self.counts.last().copied().unwrap_or(1)
+    }
+
+    /// The counters of the loop for one thread of the block that has these `numbers`, in the order of
+    /// [`Self::counts`]; and the conditions under which they are within its bounds.
+    pub fn counters<'a>(
+        &self,
+        at: Builder<'a>,
+        dimensions: &[Dimension],
+        numbers: Vec<Value<'a>>,
+        thread: &[Value<'a>],
+    ) -> (Vec<Value<'a>>, Vec<Value<'a>>) {
+        let (mut counters, mut guards) = (Vec::new(), Vec::new());
+        for (&axis, block) in self.order.iter().zip(numbers).sorted_by_key(|pair| pair.0) {
+            let (dimension, threads) = (dimensions[axis], *self.threads.get(axis).unwrap_or(&1));
+            let iteration = match threads {
+                1 => block,
+                _ => at.compute("arith.addi", &[scaled(at, block, threads), thread[axis]]),
+            };
+            if dimension.count % threads != 0 {
+                guards.push(at.unsigned_less(iteration, at.index(dimension.count)));
+            }
+            counters.push(dimension.counter(at, iteration));
+        }
+        (counters, guards)
+    }
+
+    /// The numbers of a block, in the order of [`Self::counts`], from its place in the launch; and
     /// whether it has work, if the launch has blocks to spare.
     pub fn block_numbers<'a>(
         &self,
@@ -98,8 +132,7 @@ impl Grid {
             is_needed = (blocks.iter().product::<i64>() > needed)
                 .then(|| at.unsigned_less(number, at.index(needed)));
         }
-        let by_dimension = self.order.iter().zip(numbers).sorted_by_key(|pair| pair.0);
-        (by_dimension.map(|(_, number)| number).collect(), is_needed)
+        (numbers, is_needed)
     }
 
     /// Whether the blocks are numbered in one row, as some axis of the launch is too short.

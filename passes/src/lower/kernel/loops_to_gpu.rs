@@ -15,7 +15,7 @@ use halocline_dialects::{
 use super::{
     capture::sink_scalars,
     grid::Grid,
-    parallel::{Dimension, dissolve, is_outermost, scaled},
+    parallel::{Dimension, dissolve, is_outermost},
     registers, stray, teams,
 };
 use crate::manager::{Options, Pass};
@@ -67,23 +67,9 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let ids = at.block().arguments();
     let (block_ids, thread_ids) = (&ids[..3], &ids[3..6]);
 
-    let (mut counters, mut guards) = (Vec::new(), Vec::new());
     let (numbers, is_needed) = grid.block_numbers(at, block_ids);
-    guards.extend(is_needed);
-    for (axis, block) in numbers.into_iter().enumerate() {
-        let (dimension, threads) = (dimensions[axis], *grid.threads.get(axis).unwrap_or(&1));
-        let iteration = match threads {
-            1 => block,
-            _ => at.compute(
-                "arith.addi",
-                &[scaled(at, block, threads), thread_ids[axis]],
-            ),
-        };
-        if dimension.count % threads != 0 {
-            guards.push(at.unsigned_less(iteration, at.index(dimension.count)));
-        }
-        counters.push(dimension.counter(at, iteration));
-    }
+    let (counters, guards) = grid.counters(at, &dimensions, numbers, thread_ids);
+    let guards = is_needed.into_iter().chain(guards);
     let inside = at.all(guards).map_or(at, |within| at.when(within));
     dissolve(parallel, &counters, inside, rewriter);
     Ok(())

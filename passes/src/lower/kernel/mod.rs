@@ -14,6 +14,7 @@ mod intrinsics;
 pub(crate) mod kernels_to_llvm;
 pub(crate) mod loops_to_cpu;
 pub(crate) mod loops_to_gpu;
+pub(crate) mod merge_loops;
 mod parallel;
 mod registers;
 mod stray;

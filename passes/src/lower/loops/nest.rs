@@ -18,7 +18,10 @@ use super::{
     layout::{Layouts, stored_as},
 };
 use crate::{
-    plan::schedule::{self, BLOCK, ORDER, REGISTERS},
+    plan::{
+        launches::LAUNCH,
+        schedule::{self, BLOCK, ORDER, REGISTERS},
+    },
     splice::Destination,
 };
 
@@ -88,6 +91,7 @@ pub fn parallel<'a>(
             REGISTERS,
             stage.and_then(|stage| stage.attribute(REGISTERS)),
         )
+        .attribute(LAUNCH, stage.and_then(|stage| stage.attribute(LAUNCH)))
         .attribute(ORDER, order.map(|order| context.integers(&order)))
         .regions(1)
         .build();

@@ -12,11 +12,12 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    analysis::{Demand, Memory, pieces},
+    analysis::{Demand, Memory, fixed_offset, interior, pieces},
     flow::{Shares, Work, element_bytes},
     plan::{
         keep::{KERNEL, Keep},
         keys::{KEYS, Scope},
+        strips,
         sweeps::private_bytes,
     },
     rewrite::{
@@ -44,14 +45,14 @@ pub struct StageNode<'a> {
     pub name: String,
     pub bounds: Bounds,
     pub axes: Axes,
-    /// The work of a point, but for its reads of temps.
-    pub work: Work,
+    /// What it does on all its points.
+    pub whole: Body,
+    /// What it does in its interior, if it has boundary strips.
+    pub interior: Option<Body>,
     /// The bytes of its results at a point.
     pub bytes: usize,
     /// If it is a sweep, the bytes of a column of each state that nothing else sees.
     pub private: Vec<i64>,
-    /// Its reads: first those that all points make, then those of each guarded block.
-    pub scopes: Vec<Reads>,
     /// The stages that read it.
     pub readers: Vec<StageId>,
     /// Why it must be in memory, if it must.
@@ -66,10 +67,28 @@ pub struct StageNode<'a> {
     pub pins: Pinned<'a>,
 }
 
+/// What a stage does at some of its points.
+pub struct Body {
+    /// The work of a point, but for its reads of temps.
+    pub work: Work,
+    /// Its reads: first those that all points make, then those of each guarded block.
+    pub scopes: Vec<Reads>,
+}
+
+/// The points for which a kernel is weighed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    Whole,
+    /// Its boundary strips will be compiled apart, and take next to no time.
+    Interior,
+}
+
 /// The decisions that a stage has already.
 pub struct Pinned<'a> {
     pub keep: Option<Keep>,
     pub kernel: Option<&'a str>,
+    /// Whether its kernel is split.
+    pub split: Option<bool>,
     /// Each attribute that shapes a kernel.
     pub shape: Vec<Option<Attribute<'a>>>,
 }
@@ -99,6 +118,20 @@ pub struct Temp {
     pub successor: Option<StageId>,
 }
 
+impl StageNode<'_> {
+    pub fn body(&self, view: View) -> &Body {
+        let interior = self.interior.as_ref().filter(|_| view == View::Interior);
+        interior.unwrap_or(&self.whole)
+    }
+}
+
+impl Body {
+    pub fn reads(&self) -> impl Iterator<Item = Read> + '_ {
+        let scopes = self.scopes.iter();
+        scopes.flat_map(|scope| scope.reads.iter().copied())
+    }
+}
+
 impl Pinned<'_> {
     /// Whether the readers must compute the stage for themselves.
     pub fn inlines(&self) -> bool {
@@ -125,7 +158,11 @@ impl<'a> Graph<'a> {
             temps: IndexMap::new(),
         };
         for (stage, bounds) in live {
-            let (work, scopes) = graph.read_body(stage, bounds, demand, &ids);
+            let whole = graph.read_body(stage, bounds, View::Whole, demand, &ids);
+            let inside = Apply::of(*stage).map(|_| interior(stage, bounds, &[]));
+            let inside = inside.filter(|&inside| inside != bounds);
+            let interior =
+                inside.map(|inside| graph.read_body(stage, inside, View::Interior, demand, &ids));
             let results = stage.results();
             let users = results
                 .iter()
@@ -140,7 +177,8 @@ impl<'a> Graph<'a> {
                 name: names[&stage].clone(),
                 bounds,
                 axes: stage.axes(),
-                work,
+                whole,
+                interior,
                 bytes: results
                     .iter()
                     .copied()
@@ -148,7 +186,6 @@ impl<'a> Graph<'a> {
                     .map(element_bytes)
                     .sum(),
                 private: Sweep::of(*stage).map_or(Vec::new(), |sweep| private_bytes(sweep, bounds)),
-                scopes,
                 readers: users
                     .iter()
                     .filter_map(|user| ids.get(user).copied())
@@ -164,6 +201,7 @@ impl<'a> Graph<'a> {
                 pins: Pinned {
                     keep: Keep::of(*stage)?,
                     kernel: stage.attribute(KERNEL).and_then(Attribute::as_string),
+                    split: strips::pinned(*stage)?,
                     shape: shape.map(|key| stage.attribute(key.attribute)).collect(),
                 },
             });
@@ -174,21 +212,24 @@ impl<'a> Graph<'a> {
 
     /// Every read of a stage.
     pub fn reads(&self, stage: StageId) -> impl Iterator<Item = Read> + '_ {
-        let scopes = self.stages[stage].scopes.iter();
-        scopes.flat_map(|scope| scope.reads.iter().copied())
+        self.stages[stage].whole.reads()
     }
 
     fn read_body(
         &mut self,
         stage: Stage<'a>,
         bounds: Bounds,
+        view: View,
         demand: &Demand<'a>,
         ids: &HashMap<Op<'a>, StageId>,
-    ) -> (Work, Vec<Reads>) {
+    ) -> Body {
         let (mut shares, inputs) = (Shares::of(stage, bounds), stage.inputs());
         let (mut work, mut scopes) = (Work::default(), IndexMap::new());
         scopes.insert(None, (1.0, Vec::new()));
         for op in stage.descendants() {
+            if view == View::Interior && shares.share(op) == 0.0 {
+                continue;
+            }
             let read =
                 Reference::of(op).and_then(|read| Some((*inputs.get(read.grid.position())?, read)));
             let Some((input, read)) = read else {
@@ -204,7 +245,13 @@ impl<'a> Graph<'a> {
                 maker: input.producer().and_then(id),
                 successor: None,
             });
-            let scope = shares.confinement(op);
+            let (scope, offset) = match view {
+                View::Whole => (shares.confinement(op), read.offset()),
+                View::Interior => {
+                    let fixed = fixed_offset(&read).map(|(offset, _)| offset);
+                    (shares.narrowing(op), read.offset().or(fixed))
+                }
+            };
             let share = scope.map_or(1.0, |block| shares.of_block(block).min(1.0));
             scopes
                 .entry(scope)
@@ -212,7 +259,7 @@ impl<'a> Graph<'a> {
                 .1
                 .push(Read {
                     temp,
-                    offset: read.offset().unwrap_or([0; 3]),
+                    offset: offset.unwrap_or([0; 3]),
                     producer: inlinable(input, &read).and_then(|(apply, _)| id(**apply)),
                 });
         }
@@ -220,7 +267,10 @@ impl<'a> Graph<'a> {
             share,
             reads: reads.into_iter().unique().collect(),
         });
-        (work, scopes.collect())
+        Body {
+            work,
+            scopes: scopes.collect(),
+        }
     }
 
     /// Finds the updates in place.

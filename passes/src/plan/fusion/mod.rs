@@ -19,8 +19,10 @@ use itertools::Itertools;
 
 use self::{graph::Graph, search::Search, weigh::Scales};
 use super::{
+    hardware::Hardware,
     keep::{KEEP, KERNEL},
-    schedule::{MARCH, target},
+    schedule::{MARCH, fill, target},
+    strips::{SPLIT, SPLITS},
 };
 use crate::{
     analysis::Demand,
@@ -48,6 +50,7 @@ const DEFAULT_BUDGET: usize = 1000;
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let budget = options.value("budget")?.unwrap_or(DEFAULT_BUDGET);
     let machine = target(options)?;
+    let hardware = Hardware::around(module.root(), machine)?;
     let remarks = module.edit(|root, rewriter| {
         let (context, mut remarks) = (root.context(), Vec::new());
         for function in Function::all_in(root) {
@@ -59,20 +62,17 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 .collect();
             for block in stages.iter().map(|stage| stage.block()).unique() {
                 let graph = Graph::of(block, &demand, &names)?;
-                let mut search = Search::new(&graph, Scales::new(&graph, machine, budget))?;
+                let scales = Scales::new(&graph, machine, hardware, budget);
+                let mut search = Search::new(&graph, scales)?;
                 search.improve();
                 for (node, decision) in graph.stages.iter().zip(search.decisions()) {
                     let (op, kernel) = (*node.stage, decision.kernel.as_deref());
                     rewriter.set_attribute(op, KEEP, context.string(decision.keep.name()));
                     rewriter.set_attribute(op, KERNEL, kernel.map(|name| context.string(name)));
-                    if let Some(march) = decision.march.filter(|_| Apply::of(op).is_some()) {
-                        let stated = op.attribute(MARCH);
-                        rewriter.set_attribute(
-                            op,
-                            MARCH,
-                            stated.unwrap_or(context.integers(&march)),
-                        );
-                    }
+                    let march = decision.march.filter(|_| Apply::of(op).is_some());
+                    fill(rewriter, op, MARCH, march.map(|it| context.integers(&it)));
+                    let split = decision.is_split.then(|| context.string(SPLITS[0]));
+                    fill(rewriter, op, SPLIT, split);
                     remarks.push(Remark {
                         pass: NAME,
                         subject: node.name.clone(),

@@ -22,6 +22,8 @@ pub struct Decision {
     pub kernel: Option<String>,
     /// How that kernel must march, if pins tell.
     pub march: Option<Point>,
+    /// Whether the plan counts on that kernel being split.
+    pub is_split: bool,
     pub why: String,
 }
 
@@ -55,6 +57,7 @@ impl Search<'_, '_> {
                 keep: pinned.unwrap_or(keep),
                 kernel: home.map(|home| names[&home].clone()),
                 march: home.and_then(|home| weights.get(&home)?.march),
+                is_split: home.is_some_and(|home| weights.get(&home).is_some_and(|w| w.is_split)),
                 why: pinned.map_or(why, |_| "it is pinned".to_owned()),
             }
         };

@@ -124,7 +124,7 @@ impl<'g, 'a> Search<'g, 'a> {
         let node = &self.graph.stages[stage];
         node.readers.iter().all(|&reader| {
             let other = &self.graph.stages[reader];
-            let mut scopes = other.scopes.iter().enumerate();
+            let mut scopes = other.whole.scopes.iter().enumerate();
             is_in_step[reader]
                 && other.axes == node.axes
                 && scopes.all(|(number, scope)| {

@@ -9,16 +9,18 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::graph::{Graph, Read, StageId, TempId};
+use super::graph::{Graph, Read, StageId, TempId, View};
 use crate::{
     device::Limits,
     flow::{Flow, Instance, Kind, Node, Shares, Window, Work},
     pipeline::Machine,
     plan::{
         choices::{Breadth, tilings},
+        hardware::Hardware,
         keep::Keep,
-        model::{Estimate, Sketch, copy_seconds, launch_seconds},
         rows,
+        sketch::{Estimate, Sketch},
+        strips::{MAX_SPLIT_CODE, is_marginal},
         sweeps::Profile,
         tiling::Tiling,
     },
@@ -32,6 +34,9 @@ const MAX_OVERHANG: f64 = 1.5;
 
 /// A kernel whose threads pass values may have this many budgets, as its copies never become machine code.
 const TEAM_BUDGETS: f64 = 16.0;
+
+/// The most operations of a kernel that is split, with those of all its edges. Each strip has only some.
+const MAX_GUARDED_CODE: f64 = 16_000.0;
 
 /// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
 const LAUNCH_POINTS: f64 = 4e6;
@@ -64,11 +69,14 @@ pub struct Weight {
     pub copies: HashMap<StageId, (f64, usize)>,
     /// The march that the pins of its members call for.
     pub march: Option<Point>,
+    /// Whether it was weighed by its interior, and so must be split.
+    pub is_split: bool,
 }
 
 pub struct Scales<'g, 'a> {
     graph: &'g Graph<'a>,
     machine: Machine,
+    hardware: Hardware,
     budget: f64,
     /// The seconds that each kernel takes to start.
     launch: f64,
@@ -83,6 +91,29 @@ struct Draft {
     flow: Flow,
     members: HashMap<StageId, usize>,
     loads: IndexMap<TempId, usize>,
+}
+
+impl Draft {
+    fn roots(&self, kernel: &Kernel) -> Vec<Instance> {
+        let root = |stage| Instance {
+            node: self.members[&stage],
+            offset: [0; 3],
+        };
+        kernel.root_ids().map(root).collect()
+    }
+
+    /// All that one point needs, with nothing shared among neighbours.
+    fn flat(&self, kernel: &Kernel) -> Vec<Instance> {
+        Window::flat(&self.flow, &self.roots(kernel))
+    }
+
+    /// The operations in the code for one point.
+    fn code(&self, kernel: &Kernel) -> f64 {
+        let nodes = self.flat(kernel).into_iter();
+        let nodes = nodes.map(|each| &self.flow.nodes[each.node]);
+        let computed = nodes.filter(|node| node.kind != Kind::Load);
+        computed.map(|node| node.work.code).sum()
+    }
 }
 
 impl Kernel {
@@ -101,12 +132,14 @@ impl Kernel {
 }
 
 impl<'g, 'a> Scales<'g, 'a> {
-    pub fn new(graph: &'g Graph<'a>, machine: Machine, budget: usize) -> Self {
+    pub fn new(graph: &'g Graph<'a>, machine: Machine, hardware: Hardware, budget: usize) -> Self {
         let points = graph.stages.iter().map(|stage| stage.bounds.volume()).max();
         Self {
-            launch: launch_seconds(machine) * (points.unwrap_or(0) as f64 / LAUNCH_POINTS).min(1.0),
+            launch: hardware.fitted.launch_seconds
+                * (points.unwrap_or(0) as f64 / LAUNCH_POINTS).min(1.0),
             graph,
             machine,
+            hardware,
             budget: budget as f64,
             alignment: (graph.stages.first()).map_or(1, |first| rows::alignment(*first.stage)),
             known: HashMap::new(),
@@ -142,21 +175,11 @@ impl<'g, 'a> Scales<'g, 'a> {
             return None;
         }
 
-        let draft = self.draft(kernel);
-        let roots = kernel.root_ids().map(|root| Instance {
-            node: draft.members[&root],
-            offset: [0; 3],
-        });
-        let roots = roots.collect_vec();
-        let flat = Window::flat(&draft.flow, &roots);
-        let is_computed = |each: &&Instance| draft.flow.nodes[each.node].kind != Kind::Load;
-        let code: f64 = (flat.iter().filter(is_computed))
-            .map(|each| draft.flow.nodes[each.node].work.code)
-            .sum();
-        let own: f64 = kernel
-            .members
-            .iter()
-            .map(|&member| stages[member].work.code)
+        let (view, draft) = self.view(kernel, bounds);
+        let (roots, flat, code) = (draft.roots(kernel), draft.flat(kernel), draft.code(kernel));
+        let members = kernel.members.iter();
+        let own: f64 = members
+            .map(|&member| stages[member].body(view).work.code)
             .sum();
         let is_loose = |root| bounds.volume() as f64 > MAX_OVERHANG * extent(root).volume() as f64;
         let is_unwieldy = kernel.roots.len() > MAX_RESULTS || kernel.roots.iter().any(is_loose);
@@ -166,11 +189,13 @@ impl<'g, 'a> Scales<'g, 'a> {
             (stores.max(1) * stages[root.0].bytes) as f64 * extent(root).volume() as f64
         });
         let sketch = Sketch {
+            machine: self.machine,
+            hardware: self.hardware,
             flow: draft.flow,
             roots,
             bounds,
             alignment: self.alignment,
-            read: self.bytes_read(kernel, bounds),
+            read: self.bytes_read(kernel, view, bounds),
             written: written.sum(),
         };
         let offsets = |member| {
@@ -179,7 +204,7 @@ impl<'g, 'a> Scales<'g, 'a> {
                 .filter(move |each| each.node == node)
                 .map(|each| each.offset)
         };
-        let mut all = tilings(self.machine, &sketch, breadth);
+        let mut all = tilings(&sketch, breadth);
         let may_share = kernel.root_ids().all(|root| {
             Apply::of(*stages[root].stage).is_some_and(|apply| Tiling::may_share(apply) == Ok(true))
         });
@@ -195,8 +220,8 @@ impl<'g, 'a> Scales<'g, 'a> {
         }
         let (choices, is_pinned) = self.choices(kernel, all, excess.is_some(), offsets);
         let best = match breadth {
-            Breadth::Few => sketch.good_enough(self.machine, choices),
-            _ => sketch.best(self.machine, choices),
+            Breadth::Few => sketch.good_enough(choices),
+            _ => sketch.best(choices),
         };
         let lanes = best.tiling.tile.iter().product::<i64>() as f64;
         let [shared, apart] =
@@ -208,10 +233,11 @@ impl<'g, 'a> Scales<'g, 'a> {
         Some(Weight {
             seconds: self.launch
                 + self.seconds(kernel, &sketch, &best)
-                + self.copying_seconds(kernel, bounds),
+                + self.copying_seconds(kernel, view, bounds),
             excess,
             copies: copies.collect(),
             march: is_pinned.then_some(best.tiling.march),
+            is_split: view == View::Interior,
         })
     }
 
@@ -229,6 +255,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             .filter(|each| node(each).kind == Kind::Load && node(each).axes.rank() == 3);
         let rows = loads.unique_by(|each| (each.node, each.offset[0], each.offset[1]));
         let profile = Profile {
+            hardware: self.hardware,
             bounds: sketch.bounds,
             axis: sweep.axis(),
             work: estimate.work,
@@ -279,12 +306,34 @@ impl<'g, 'a> Scales<'g, 'a> {
         (all, is_pinned)
     }
 
-    fn draft(&self, kernel: &Kernel) -> Draft {
+    /// A kernel is weighed by its interior, if it is to be split.
+    fn view(&self, kernel: &Kernel, bounds: Bounds) -> (View, Draft) {
+        let (stages, whole) = (&self.graph.stages, self.draft(kernel, View::Whole));
+        let mut members = kernel.members.iter();
+        let root = Apply::of(*stages[kernel.roots[0].0].stage);
+        let Some(root) = root.filter(|_| members.any(|&each| stages[each].interior.is_some()))
+        else {
+            return (View::Whole, whole);
+        };
+        let interior = self.draft(kernel, View::Interior);
+        let pinned = kernel.root_ids().find_map(|root| stages[root].pins.split);
+        let by_default = || {
+            !is_marginal(root, bounds)
+                && interior.code(kernel) <= MAX_SPLIT_CODE
+                && whole.code(kernel) <= MAX_GUARDED_CODE
+        };
+        match pinned.unwrap_or_else(by_default) {
+            true => (View::Interior, interior),
+            false => (View::Whole, whole),
+        }
+    }
+
+    fn draft(&self, kernel: &Kernel, view: View) -> Draft {
         let mut draft = Draft::default();
         for &member in &kernel.members {
             let stage = &self.graph.stages[member];
-            let (mut work, mut uses) = (stage.work, Vec::new());
-            for (number, scope) in stage.scopes.iter().enumerate() {
+            let (mut work, mut uses) = (stage.body(view).work, Vec::new());
+            for (number, scope) in stage.body(view).scopes.iter().enumerate() {
                 let reads = scope
                     .reads
                     .iter()
@@ -345,13 +394,13 @@ impl<'g, 'a> Scales<'g, 'a> {
     }
 
     /// Each temp that it loads counts once, for the points that get to a read of it.
-    fn bytes_read(&self, kernel: &Kernel, bounds: Bounds) -> f64 {
+    fn bytes_read(&self, kernel: &Kernel, view: View, bounds: Bounds) -> f64 {
         let mut computing: HashMap<StageId, f64> =
             kernel.root_ids().map(|root| (root, 1.0)).collect();
         let mut loading = IndexMap::<TempId, f64>::new();
         for member in kernel.members.iter().rev() {
             let own = computing.get(member).map_or(0.0, |share| share.min(1.0));
-            for scope in &self.graph.stages[*member].scopes {
+            for scope in &self.graph.stages[*member].body(view).scopes {
                 for &read in scope.reads.iter().unique_by(|read| read.temp) {
                     *match kernel.computes(read) {
                         Some(producer) => computing.entry(producer).or_default(),
@@ -369,7 +418,7 @@ impl<'g, 'a> Scales<'g, 'a> {
 
     /// A result takes a detour through a temporary if its field is too small for the kernel, or if
     /// the old values are still to be read, by a later kernel or by a neighbour in the same.
-    fn copying_seconds(&self, kernel: &Kernel, bounds: Bounds) -> f64 {
+    fn copying_seconds(&self, kernel: &Kernel, view: View, bounds: Bounds) -> f64 {
         let stages = &self.graph.stages;
         let last = kernel.roots[kernel.roots.len() - 1].0;
         // A sweep may read all of its own column before it writes there.
@@ -378,7 +427,7 @@ impl<'g, 'a> Scales<'g, 'a> {
         let mut displaced = HashSet::new();
         let mut detours = Vec::new();
         for &member in kernel.members.iter().rev() {
-            for read in self.graph.reads(member) {
+            for read in stages[member].body(view).reads() {
                 let is_displaced = beside(read.offset) || displaced.contains(&member);
                 if let Some(producer) = kernel.computes(read) {
                     displaced.extend(is_displaced.then_some(producer));
@@ -397,7 +446,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             |stage: StageId| stages[stage].bytes as f64 * stages[stage].bounds.volume() as f64;
         let detours = detours.into_iter().unique();
         detours
-            .map(|stage| self.launch + copy_seconds(self.machine, bytes(stage)))
+            .map(|stage| self.launch + 2.0 * bytes(stage) / self.hardware.copy_rate())
             .sum()
     }
 }

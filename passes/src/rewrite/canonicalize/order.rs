@@ -158,6 +158,13 @@ pub fn merge_loads<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     Ok(())
 }
 
+/// Whether nothing may write the field of `load` between it and `later`, in the same block.
+pub fn is_undisturbed<'a>(load: Load<'a>, later: Op<'a>) -> bool {
+    let effect = Effect::of(*load);
+    let mut between = load.following().take_while(|&op| op != later);
+    load.is_before(later) && between.all(|op| effect.commutes_with(&Effect::of(op)))
+}
+
 pub fn drop_idle_cast<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(
         op.operand(0).ty() == op.result(0).ty(),

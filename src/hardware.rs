@@ -1,0 +1,36 @@
+//! Which description of a target the cost model gets.
+
+use std::env;
+
+use halocline_dialects::diagnostic::Result;
+use halocline_passes::{
+    pipeline::Machine,
+    plan::hardware::{Descriptions, Hardware},
+};
+
+use crate::{Source, runtime::cuda::Cuda};
+
+/// Names a file whose figures win over all others.
+const VARIABLE: &str = "HALOCLINE_HARDWARE";
+
+/// The built-in descriptions, amended by the NVIDIA card at hand if `machine` is one, and then by
+/// the user's file.
+pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
+    let mut all = Descriptions::default();
+    if machine == Machine::Cuda
+        && let Some(datasheet) = Cuda::datasheet_at_hand()
+    {
+        all.gpu.datasheet = datasheet;
+    }
+    let Some(path) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
+        return Ok(all);
+    };
+    let origin = format!("`{VARIABLE}` names {}", path.display());
+    let amended = Source::read(&path).and_then(|file| all.amended(&file.text));
+    amended.map_err(|error| error.note(origin))
+}
+
+/// The one of [`descriptions`] that is for `machine`.
+pub(crate) fn of(machine: Machine) -> Result<Hardware> {
+    Ok(*descriptions(machine)?.of(machine))
+}
