@@ -11,9 +11,9 @@ import random
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 from mpmath import mp, mpf
@@ -36,6 +36,10 @@ class Fit:
     interval: tuple[float, float]
     target: Curve
     weight: Curve
+    single_terms: int = 0
+    """The terms of a second table, `NAME_32`, if the routine also runs in f32."""
+    digits: int = 53
+    """The significant bits of a coefficient. With 21, an f64 fits in a GPU's instruction."""
 
 
 def minimax(fit: Fit) -> tuple[list[mpf], mpf]:
@@ -61,11 +65,26 @@ def minimax(fit: Fit) -> tuple[list[mpf], mpf]:
     raise ArithmeticError(f"the fit of {fit.name} does not converge")
 
 
-def of_square(name: str, meaning: str, terms: int, limit: float, f: Curve, weight: Curve) -> Fit:
+def of_square(
+    name: str, meaning: str, terms: int, limit: float, f: Curve, weight: Curve, single: int = 0
+) -> Fit:
     """A fit in the square of a variable whose magnitude is at most `limit`."""
-    return Fit(
-        name, meaning, terms, (0, limit**2), lambda z: f(mp.sqrt(z)), lambda z: weight(mp.sqrt(z))
-    )
+
+    def of_root(curve: Curve) -> Curve:
+        return lambda z: curve(mp.sqrt(z))
+
+    return Fit(name, meaning, terms, (0, limit**2), of_root(f), of_root(weight), single)
+
+
+def in_each_precision(fit: Fit) -> Iterator[Fit]:
+    yield fit
+    if fit.single_terms:
+        yield replace(fit, name=f"{fit.name}_32", terms=fit.single_terms, digits=24)
+
+
+def rounded(value: mpf, digits: int) -> float:
+    with mp.workprec(digits):
+        return float(+value)
 
 
 def fits() -> list[Fit]:
@@ -85,24 +104,33 @@ def fits() -> list[Fit]:
     # fmt: off
     return [
         Fit("EXP", "(e^r - 1 - r) / r², in r", 10, (-r, r),
-            lambda x: (mp.expm1(x) - x) / x**2, lambda x: abs(x)),
+            lambda x: (mp.expm1(x) - x) / x**2, lambda x: abs(x), 5),
+        Fit("EXPM1_32", "The same with one more term, for sums that cancel", 6, (-r, r),
+            lambda x: (mp.expm1(x) - x) / x**2, lambda x: abs(x), digits=24),
+        Fit("EXP2", "(2^r - 1) / r, in r", 11, (-0.5, 0.5),
+            lambda x: (2**x - 1) / x, lambda x: abs(x) / 2**x, 6),
         of_square("SINH", "(sinh(r) - r) / r³, in r²", 5, r,
-                  lambda x: (mp.sinh(x) - x) / x**3, lambda x: x**2),
+                  lambda x: (mp.sinh(x) - x) / x**3, lambda x: x**2, 3),
         of_square("COSH", "(cosh(r) - 1) / r², in r²", 5, r,
-                  lambda x: (mp.cosh(x) - 1) / x**2, lambda x: x**2),
+                  lambda x: (mp.cosh(x) - 1) / x**2, lambda x: x**2, 3),
+        Fit("INVERSE", "1 / (1 + m), in m from √½ to √2", 3, (0.7071, 1.4143),
+            lambda m: 1 / (1 + m), lambda m: 1 + m, 4, digits=21),
         of_square("LOG", "(2 atanh(s) - 2s) / s³, in s²", 7, s,
-                  lambda x: 2 * (mp.atanh(x) - x) / x**3, lambda x: x**2 / 2),
+                  lambda x: 2 * (mp.atanh(x) - x) / x**3, lambda x: x**2 / 2, 3),
+        of_square("LOG2", "2 atanh(s) / (s ln(2)), in s²", 7, s,
+                  lambda x: 2 * mp.atanh(x) / (x * mp.log(2)), lambda x: mp.log(2) / 2),
         of_square("ATANH", "(2 atanh(s) - 2s - 2s³/3) / s⁵, in s²", 7, s,
-                  lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5, lambda x: x**4 / 2),
+                  lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5, lambda x: x**4 / 2, 3),
         of_square("SIN", "(sin(r) - r) / r³, in r²", 6, angle,
-                  lambda x: (mp.sin(x) - x) / x**3, lambda x: x**3 / mp.sin(x)),
+                  lambda x: (mp.sin(x) - x) / x**3, lambda x: x**3 / mp.sin(x), 4),
         of_square("COS", "(cos(r) - 1 + r²/2) / r⁴, in r²", 6, angle,
-                  lambda x: (mp.cos(x) - 1 + x**2 / 2) / x**4, lambda x: x**4 / mp.cos(x)),
+                  lambda x: (mp.cos(x) - 1 + x**2 / 2) / x**4, lambda x: x**4 / mp.cos(x), 3),
         of_square("ASIN", "(asin(s) - s) / s³, in s²", 12, 0.5,
-                  lambda x: (mp.asin(x) - x) / x**3, lambda x: x**2),
+                  lambda x: (mp.asin(x) - x) / x**3, lambda x: x**2, 6),
         of_square("ATAN", "(atan(t) - t) / t³, in t²", 12, 0.5,
-                  lambda x: (mp.atan(x) - x) / x**3, lambda x: x**2),
-        Fit("CBRT", "The cube root from 1 to 2", 6, (1, 2), mp.cbrt, lambda x: 1 / mp.cbrt(x)),
+                  lambda x: (mp.atan(x) - x) / x**3, lambda x: x**2, 6),
+        Fit("CBRT", "The cube root from 1 to 2", 6, (1, 2), mp.cbrt,
+            lambda x: 1 / mp.cbrt(x), 3),
         of_square("ERF", "erf(x) / x - 1, in x²", 12, 1,
                   lambda x: mp.erf(x) / x - 1, lambda x: x / mp.erf(x)),
         Fit("ERFC", "e^-x² / (√π erfc(x)) - x, in (x - 3) / (x + 3)", 21, (-0.6, 25 / 31),
@@ -125,7 +153,9 @@ def parts(value: mpf, *places: int) -> list[float]:
 def rust_array(name: str, doc: str, kind: str, items: Sequence[str]) -> str:
     """A constant array, laid out as rustfmt does."""
     body = ", ".join(items)
-    if len(body) > 60:
+    if len(body) > 60 and max(map(len, items)) <= 10:
+        body = f"\n    {body},\n"
+    elif len(body) > 60:
         body = "\n" + "".join(f"    {item},\n" for item in items)
     return f"/// {doc}\npub const {name}: [{kind}; {len(items)}] = [{body}];\n"
 
@@ -137,30 +167,40 @@ def rust_floats(name: str, doc: str, values: Sequence[mpf | float]) -> str:
 def coefficients_file() -> str:
     with mp.workprec(1400):
         words = [int(mp.ldexp(2 / mp.pi, 60 * i)) % 2**60 for i in range(21)]
+        half_words = [int(mp.ldexp(2 / mp.pi, 30 * i)) % 2**30 for i in range(8)]
     with mp.workprec(300):
         constants = [
             ("LN_2_PARTS", "ln(2), split after 42 bits.", parts(mp.log(2), 42)),
-            ("LOG2_E_PARTS", "1/ln(2), split after 26 bits.", parts(1 / mp.log(2), 25)),
-            ("LOG10_E_PARTS", "1/ln(10), split after 26 bits.", parts(1 / mp.log(10), 27)),
+            ("LN_2_PARTS_32", "ln(2), split after 16 bits.", parts(mp.log(2), 16)),
+            ("LOG2_E_PARTS", "1/ln(2), in two parts.", parts(1 / mp.log(2), 52)),
+            ("LOG2_E_PARTS_32", "1/ln(2), split after 24 bits.", parts(1 / mp.log(2), 23)),
+            ("LOG10_E_PARTS", "1/ln(10), in two parts.", parts(1 / mp.log(10), 54)),
+            ("LOG10_E_PARTS_32", "1/ln(10), split after 24 bits.", parts(1 / mp.log(10), 25)),
             ("LOG10_2_PARTS", "log10(2), split after 42 bits.", parts(mp.log10(2), 43)),
+            ("LOG10_2_PARTS_32", "log10(2), split after 16 bits.", parts(mp.log10(2), 17)),
+            ("TWO_THIRDS", "2/3, in two parts.", parts(mpf(2) / 3, 53)),
+            ("TWO_THIRDS_32", "2/3, split after 24 bits.", parts(mpf(2) / 3, 24)),
             ("QUARTER_PI_PARTS", "π/4, split after 50 bits.", parts(mp.pi / 4, 50)),
-            ("HALF_PI_PARTS", "π/2, split at 2^-32, 2^-53, 2^-86.", parts(mp.pi / 2, 32, 53, 86)),
-            ("HALF_PI", "π/2, in two parts.", parts(mp.pi / 2, 52)),
+            ("QUARTER_PI_PARTS_32", "π/4, split after 21 bits.", parts(mp.pi / 4, 21)),
+            ("HALF_PI_PARTS", "π/2, in three parts.", parts(mp.pi / 2, 52, 106)),
+            ("HALF_PI_PARTS_32", "π/2, split at 2^-23, 2^-48.", parts(mp.pi / 2, 23, 48)),
             ("LN_SQRT_PI", "ln √π, in two parts.", parts(mp.log(mp.pi) / 2, 53)),
             ("LN_SQRT_TWO_PI", "ln √(2π), in two parts.", parts(mp.log(2 * mp.pi) / 2, 53)),
         ]
         items = [rust_floats(*constant) for constant in constants]
         items.append(f"/// The cube root of 2.\npub const CBRT_2: f64 = {float(mp.cbrt(2))!r};\n")
-        for fit in fits():
+        for fit in chain.from_iterable(map(in_each_precision, fits())):
             coefficients, error = minimax(fit)
             doc = f"{fit.meaning}. Error 2^{math.log2(error):.1f}."
-            items.append(rust_floats(fit.name, doc, coefficients))
+            items.append(rust_floats(fit.name, doc, [rounded(c, fit.digits) for c in coefficients]))
     doc = "2/π in base 2^60, starting with its whole part."
     items.append(rust_array("TWO_OVER_PI_WORDS", doc, "u64", [f"0x{w:015x}" for w in words]))
+    halves = [f"0x{word:08x}" for word in half_words]
+    items.append(rust_array("TWO_OVER_PI_WORDS_32", "The same in base 2^30.", "u64", halves))
     header = (
         "//! Constants and minimax polynomials, written by `math_tables.py`. Do not edit.\n//!\n"
         "//! The constant term comes first. An error is what the fit adds to the routine's\n"
-        "//! relative error, before its coefficients are rounded.\n\n"
+        "//! relative error, before its coefficients are rounded. Names that end in `_32` are for f32.\n\n"
         "#![allow(clippy::approx_constant)]\n"
     )
     return "\n".join([header, *items])

@@ -20,6 +20,7 @@ mod pipelines;
 mod planner;
 mod plot;
 mod recordings;
+mod routines;
 mod schedules;
 mod simplify;
 mod simulation;

@@ -61,6 +61,7 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::unrolling::PASS,
     rewrite::peeling::PASS,
     rewrite::fast_math::PASS,
+    plan::calls::PASS,
     lower::bufferize::PASS,
     plan::launches::PASS,
     lower::loops::PASS,
@@ -196,6 +197,10 @@ impl Recipe {
                 pipeline.aimed_at(self.machine).run(module, observer)?;
             }
             None => run(&optimize, module, observer)?,
+        }
+        // The loops and the kernels that a user asks for hold upstream's dialects alone.
+        if self.machine == Machine::Cuda && goal == Level::Llvm {
+            run("stencil-plan-calls", module, observer)?;
         }
         for (level, passes) in self.lowerings() {
             if level < goal && Level::of(module) <= level {

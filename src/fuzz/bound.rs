@@ -2,7 +2,8 @@
 //!
 //! The program runs on magnitudes, with every difference made a sum, so that nothing cancels. It
 //! runs so once more, with each result a little enlarged. The gap between the two bounds the
-//! rounding errors of any way to work out the same polynomial.
+//! rounding errors of any way to work out the same polynomial. A function of exact numbers is one
+//! more variable of that polynomial.
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -78,21 +79,27 @@ fn magnitudes(text: &str, inputs: &Case, enlarges: bool) -> Result<Case> {
         .map(|()| case)
 }
 
+/// Whether a value has no rounding error, and is the same in the runs on magnitudes.
+fn is_exact(value: Value) -> bool {
+    value.producer().is_none_or(|op| match op.name() {
+        "arith.constant" | "arith.sitofp" | "arith.uitofp" => true,
+        "math.absf" => is_exact(op.operand(0)),
+        _ => false,
+    })
+}
+
 fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Result<()> {
     let float = |value: &Value| value.ty().as_scalar().filter(|ty| ty.is_float());
     let Some(ty) = op.operands().iter().find_map(float) else {
         return Ok(());
     };
-    let is_exact = |op: Op| {
-        matches!(
-            op.name(),
-            "arith.constant" | "arith.sitofp" | "arith.uitofp"
-        )
-    };
+    let has_exact_operands = op.operands().into_iter().all(is_exact);
     let name = match op.name() {
+        "math.absf" if has_exact_operands => return Ok(()),
+        name @ ("math.sqrt" | "stencil.math") if has_exact_operands => name,
         "arith.addf" | "arith.subf" | "arith.minimumf" | "arith.maximumf" => "arith.addf",
         "arith.negf" | "math.absf" => "math.absf",
-        "arith.divf" if op.operand(1).producer().is_none_or(is_exact) => "arith.divf",
+        "arith.divf" if is_exact(op.operand(1)) => "arith.divf",
         name @ ("arith.mulf" | "math.fma") => name,
         "arith.select" => return Ok(()),
         name if name == "stencil.math"
@@ -110,7 +117,14 @@ fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Res
         .operands()
         .into_iter()
         .map(|operand| builder.compute("math.absf", &[operand]));
-    let mut result = builder.compute(name, &sizes.collect_vec());
+    let mut result = match name {
+        // The error of an estimated logarithm does not shrink with its value, hence the 1.
+        "math.sqrt" | "stencil.math" => {
+            let size = builder.compute("math.absf", &[builder.deep_copy(op).result(0)]);
+            builder.compute("arith.addf", &[size, builder.float(1.0, ty)])
+        }
+        _ => builder.compute(name, &sizes.collect_vec()),
+    };
     if enlarges {
         // Values count as at least 2^-range, and overflow from 2^range on, which ends the promise.
         // So no other order of a few factors meets the limits of the type.

@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 
 use halocline_dialects::{
     ir::{Attribute, Op, Scalar},
-    math::Native,
     stencil::Routine,
 };
 
@@ -59,20 +58,23 @@ pub fn select(at: &[usize]) -> Option<Kernel> {
 
 fn routine_kernel(routine: Routine, float: Scalar, at: &[usize]) -> Kernel {
     let (function, at) = (routine.function(), at.to_vec());
+    match float {
+        Scalar::F32 => in_active_lanes(at, move |x| function.evaluate_single(x)),
+        _ => in_active_lanes(at, move |x| function.evaluate_double(x)),
+    }
+}
+
+fn in_active_lanes<F: Lane + Copy + Default>(
+    at: Vec<usize>,
+    compute: impl Fn(&[F]) -> F + Sync + 'static,
+) -> Kernel {
     Box::new(move |registers, out, mask| {
-        let mut arguments = vec![0.0; at.len()];
+        let mut arguments = vec![F::default(); at.len()];
         for lane in active(mask) {
             for (argument, &register) in arguments.iter_mut().zip(&at) {
-                *argument = match float {
-                    Scalar::F32 => f32::from_lane(registers[register][lane]).into(),
-                    _ => f64::from_lane(registers[register][lane]),
-                };
+                *argument = F::from_lane(registers[register][lane]);
             }
-            let value = function.evaluate(&Native, &arguments);
-            out[lane] = match float {
-                Scalar::F32 => (value as f32).into_lane(),
-                _ => value.into_lane(),
-            };
+            out[lane] = compute(&arguments).into_lane();
         }
     })
 }

@@ -5,7 +5,7 @@ use rand_pcg::Pcg64;
 
 use crate::support::{Field, Trial, halocline, targets};
 
-/// Any bits, but often with digits that are all ones or all zeros, and an exponent at an edge.
+/// Any bits, but often a zero, or with digits that are all ones or all zeros, and an exponent at an edge.
 fn awkward(random: &mut Pcg64, digits: u32, exponents: u32) -> u64 {
     let all = (1 << digits) - 1;
     let fraction = match random.random_range(0..4) {
@@ -14,6 +14,9 @@ fn awkward(random: &mut Pcg64, digits: u32, exponents: u32) -> u64 {
         _ => random.random::<u64>() & all,
     };
     let (most, middle) = ((1 << exponents) - 1, 1 << (exponents - 1));
+    if random.random_range(0..16) == 0 {
+        return (random.random::<u64>() & 1) << (digits + exponents);
+    }
     let exponent = match random.random_range(0..40) {
         0 => random.random_range(0..=most),
         1 => random.random_range(0..64),
@@ -77,4 +80,26 @@ fn divisions_that_share_a_divisor_are_rounded_as_ieee_754_says() {
         program,
     );
     assert_eq!(ptx.success().matches("rcp.approx").count(), 1);
+}
+
+#[test]
+fn a_constant_divisor_needs_no_estimate_and_rounds_the_same() {
+    let divisors = [3.0, -9.80665, 1.0_f64.next_down(), 1e-14];
+    let program = format!(
+        "stencil s(in a, out r0, out r1, out r2, out r3) {{ r0 = a / {:e}; r1 = a / {:e}; r2 = a / {:e}; r3 = a / {:e} }}",
+        divisors[0], divisors[1], divisors[2], divisors[3]
+    );
+    let mut random = Pcg64::seed_from_u64(2);
+    let a = Field::from_fn([1024, 64, 1], |_| {
+        f64::from_bits(awkward(&mut random, 52, 11))
+    });
+    let trial = Trial::new(&program).input("a", &a).run();
+    for (n, divisor) in divisors.into_iter().enumerate() {
+        let quotients = Field::from_fn([1024, 64, 1], |[i, j, _]| a.values[i + 1024 * j] / divisor);
+        trial.expect(&format!("r{n}"), &quotients);
+    }
+    let command = ["compile", "-", "--emit=ptx", "--domain=1x1x1"];
+    let ptx = halocline(&command, &program).success();
+    assert!(!ptx.contains("rcp.approx"), "{ptx}");
+    assert_eq!(ptx.matches("div.rn").count(), 1, "the slow path is shared");
 }

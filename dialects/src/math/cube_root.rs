@@ -1,7 +1,7 @@
 //! `cbrt`.
 
 use super::Machine;
-use super::coefficients::{CBRT, CBRT_2};
+use super::coefficients::{CBRT, CBRT_2, CBRT_32};
 use super::value::Real;
 
 /// The binomial series of ((1 + e)^⅓ - 1) / e.
@@ -17,8 +17,8 @@ pub fn cbrt<M: Machine>(x: Real<M>) -> Real<M> {
         .lt(0.0)
         .select(1.0 / CBRT_2, left_over.gt(0.0).select(CBRT_2, 1.0));
 
-    // With 17 bits, the guess has an exact cube.
-    let guess = (significand.polynomial(&CBRT) * factor).leading_bits(17);
+    // With a third of the bits, the guess has an exact cube.
+    let guess = (significand.polynomial_of(&CBRT, &CBRT_32) * factor).leading_bits(x.pick(17, 8));
     let cube = guess * guess * guess;
     let excess = (significand * left_over.power_of_two() - cube) / cube;
     let root = (guess + guess * excess * excess.polynomial(&CORRECTION)) * k.power_of_two();

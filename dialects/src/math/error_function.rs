@@ -3,6 +3,7 @@
 use super::Machine;
 use super::coefficients::{ERF, ERFC, LN_SQRT_PI};
 use super::exponential::exp_wide;
+use super::real::Whole;
 use super::value::Real;
 use super::wide::Wide;
 
@@ -33,7 +34,7 @@ fn beyond_identity<M: Machine>(x: Real<M>) -> Real<M> {
 }
 
 /// `(n, d, k)` with erfc(x) = 2^k n / d, for x ≥ ¾. Only `d` is normalised.
-fn tail<M: Machine>(x: Real<M>) -> (Wide<M>, Wide<M>, Real<M>) {
+fn tail<M: Machine>(x: Real<M>) -> (Wide<M>, Wide<M>, Whole<M>) {
     // The result has underflowed by here.
     let x = x.at_most(28.0);
     let [high, low] = LN_SQRT_PI;

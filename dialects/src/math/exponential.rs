@@ -1,71 +1,107 @@
 //! `exp`, `exp2` and `expm1`, from e^x = 2^k e^r with |r| ≤ ln(2)/2.
 
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::LOG2_E;
 
 use super::Machine;
-use super::coefficients::{EXP, LN_2_PARTS};
-use super::value::Real;
+use super::coefficients::{EXP, EXP_32, EXP2, EXP2_32, EXPM1_32, LN_2_PARTS, LN_2_PARTS_32};
+use super::real::{Whole, two_to};
+use super::value::{Condition, Real};
 use super::wide::Wide;
 
 /// Beyond this magnitude every exponential has overflowed or underflowed, even to base 2.
-pub const SATURATED: f64 = 1100.0;
+pub fn saturation<M: Machine>(x: Real<M>) -> f64 {
+    x.pick(1100.0, 160.0)
+}
+
+/// Whether e^x and 2^x are sure to be normal numbers.
+pub fn is_moderate<M: Machine>(x: Real<M>) -> Condition<M> {
+    x.abs().lt(x.pick(704.0, 86.0))
+}
 
 /// e^x.
 pub fn exp<M: Machine>(x: Real<M>) -> Real<M> {
-    let (r, k) = reduce(x.at_least(-SATURATED).at_most(SATURATED));
-    (1.0 + expm1_reduced(r).rounded()).scale(k)
+    let (high, k) = subtract_doublings(x);
+    let r = k.value.mul_add(-ln_2(x)[1], high);
+    let slope = r.mul_add(r.polynomial_of(&EXP, &EXP_32), 1.0);
+    assemble(x, r.mul_add(slope, 1.0), k)
 }
 
 /// 2^x.
 pub fn exp2<M: Machine>(x: Real<M>) -> Real<M> {
-    let x = x.at_least(-SATURATED).at_most(SATURATED);
-    let k = x.round();
-    let r = (x - k) * LN_2;
-    (1.0 + (r + beyond_linear(r))).scale(k)
+    let k = x.nearest_whole(1.0);
+    let r = x - k.value;
+    assemble(x, r.mul_add(r.polynomial_of(&EXP2, &EXP2_32), 1.0), k)
 }
 
 /// e^x - 1.
 pub fn expm1<M: Machine>(x: Real<M>) -> Real<M> {
     // The result is -1 below the first limit and infinite above the second.
-    let (significand, k) = expm1_wide(x.at_least(-40.0).at_most(710.0));
-    x.equals(0.0).select(x, significand.rounded().scale(k))
+    let (least, most) = x.pick((-40.0, 710.0), (-18.0, 89.0));
+    let (significand, k) = expm1_wide(x.at_least(least).at_most(most));
+    let is_tiny = x.abs().lt(x.pick(two_to(-54), two_to(-25)));
+    is_tiny.select(x, significand.rounded().scale(k))
 }
 
-/// `(m, k)` with e^x - 1 = m 2^k, for x from -700 to [`SATURATED`]. `m` is not normalised.
-pub fn expm1_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Real<M>) {
+/// An exponential of any `x`, given parts that are right short of saturation.
+fn assemble<'m, M: Machine>(
+    x: Real<'m, M>,
+    significand: Real<'m, M>,
+    k: Whole<'m, M>,
+) -> Real<'m, M> {
+    let usual = significand.scale_normal(k);
+    let [result] = is_moderate(x).branch(|| [usual], || [scale_or_saturate(x, significand, k)]);
+    result
+}
+
+/// The long way of [`assemble`], which serves for any `x`.
+pub fn scale_or_saturate<'m, M: Machine>(
+    x: Real<'m, M>,
+    significand: Real<'m, M>,
+    k: Whole<'m, M>,
+) -> Real<'m, M> {
+    // The sum lets NaN pass.
+    let saturated = x.lt(0.0).select(0.0, x + f64::INFINITY);
+    let in_range = x.abs().lt(saturation(x));
+    in_range.select(significand.scale(k), saturated)
+}
+
+/// `(m, k)` with e^x - 1 = m 2^k, for x from -40 to saturation. `m` is not normalised.
+pub fn expm1_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
     let (r, k) = reduce(x);
-    let growth = expm1_reduced(r);
-    let offset = 1.0 - (-k).at_least(-64.0).power_of_two();
-    (
-        Wide::ordered_sum(offset, growth.high).plus_small(growth.low),
-        k,
-    )
+    let offset = Wide::sum(x.constant(1.0), -(-k.value).at_least(-64.0).power_of_two());
+    let sum = Wide::ordered_sum(offset.high, r.high);
+    (sum.plus_small(beyond_high(r) + offset.low), k)
 }
 
 /// `(m, k)` with e^x = m 2^k, to about a quarter of an ulp. `m` is not normalised.
 ///
-/// `x.low` may be as large as 2^-14, and `x.high` as large as [`SATURATED`].
-pub fn exp_wide<M: Machine>(x: Wide<M>) -> (Wide<M>, Real<M>) {
-    let (r, k) = reduce(x.high);
-    let growth = expm1_reduced(r.plus_small(x.low));
-    (
-        Wide::ordered_sum(k.constant(1.0), growth.high).plus_small(growth.low),
-        k,
-    )
+/// `x.low` may be as large as 2^-12, and `x.high` may reach saturation.
+pub fn exp_wide<M: Machine>(x: Wide<M>) -> (Wide<M>, Whole<M>) {
+    let (high, k) = subtract_doublings(x.high);
+    let r = Wide::new(high, k.value.mul_add(-ln_2(high)[1], x.low));
+    let sum = Wide::ordered_sum(high.constant(1.0), high);
+    (sum.plus_small(beyond_high(r)), k)
 }
 
-/// `(r, k)` with x = k ln(2) + r, for |x| up to [`SATURATED`]. `r` is not normalised.
-pub fn reduce<M: Machine>(x: Real<M>) -> (Wide<M>, Real<M>) {
-    let k = (x * LOG2_E).round();
-    let [high, low] = LN_2_PARTS;
-    (Wide::new(x - k * high, k * -low), k)
+/// `(r, k)` with x = k ln(2) + r, short of saturation. `r` is not normalised.
+pub fn reduce<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
+    let (high, k) = subtract_doublings(x);
+    (Wide::new(high, k.value * -ln_2(x)[1]), k)
 }
 
-fn expm1_reduced<M: Machine>(r: Wide<M>) -> Wide<M> {
-    r.plus_small(beyond_linear(r.rounded()))
+/// Two positive parts of ln(2), the first so short that its product with an exponent is exact.
+pub fn ln_2<M: Machine>(beside: Real<M>) -> [f64; 2] {
+    beside.pick(LN_2_PARTS, LN_2_PARTS_32)
 }
 
-/// e^r - 1 - r.
-fn beyond_linear<M: Machine>(r: Real<M>) -> Real<M> {
-    r * r * r.polynomial(&EXP)
+/// What is left of x, exactly, without the nearest multiple k of the first part of ln(2); and k.
+fn subtract_doublings<M: Machine>(x: Real<M>) -> (Real<M>, Whole<M>) {
+    let k = x.nearest_whole(LOG2_E);
+    (k.value.mul_add(-ln_2(x)[0], x), k)
+}
+
+/// e^r - 1 - `r.high`.
+fn beyond_high<M: Machine>(r: Wide<M>) -> Real<M> {
+    let sum = r.rounded();
+    (sum * sum).mul_add(sum.polynomial_of(&EXP, &EXPM1_32), r.low)
 }

@@ -2,8 +2,9 @@
 
 use super::value::Real;
 use super::{
-    Machine, cube_root, error_function, exponential, gamma, hyperbolic, inverse_trigonometric,
-    logarithm, power, remainder, trigonometric,
+    Estimator, Machine, Native, NativeSingle, Precision, approximate, cube_root, error_function,
+    exponential, gamma, hyperbolic, inverse_trigonometric, logarithm, power, remainder,
+    trigonometric,
 };
 
 macro_rules! functions {
@@ -37,13 +38,15 @@ macro_rules! functions {
                 }
             }
 
-            /// Runs the function's routine on `machine`. For `f32`, widen the arguments and round
-            /// the result.
+            /// Runs the function's routine on `machine`.
             ///
             /// # Panics
             ///
-            /// If the number of arguments is not [`arity`](Self::arity).
+            /// If the number of arguments is not [`arity`](Self::arity), or if the machine's
+            /// precision is not a [working precision](Self::working_precision) of the function.
+            #[inline]
             pub fn evaluate<M: Machine>(self, machine: &M, arguments: &[M::Float]) -> M::Float {
+                assert_eq!(self.working_precision(machine.precision()), machine.precision());
                 match (self, arguments) {
                     $((Self::$variant, &[$($argument),+]) => {
                         $file::$routine($(Real::new(machine, $argument)),+).raw
@@ -115,4 +118,36 @@ functions! {
     Mod "mod" => remainder::modulo(x, y),
     /// The exact remainder of `x / y` with the sign of `x`, C's `fmod`.
     Fmod "fmod" => remainder::fmod(x, y),
+}
+
+impl Function {
+    /// The precision in which its routine runs for arguments of this one. If that is greater, the
+    /// arguments are widened and the result is rounded.
+    pub fn working_precision(self, arguments: Precision) -> Precision {
+        use Function::*;
+        match self {
+            Atan2 | Erf | Erfc | Gamma => Precision::Double,
+            _ => arguments,
+        }
+    }
+
+    /// Its value for `f64` arguments, worked out on the host.
+    pub fn evaluate_double(self, arguments: &[f64]) -> f64 {
+        self.evaluate(&Native, arguments)
+    }
+
+    /// Its value for `f32` arguments, worked out on the host.
+    pub fn evaluate_single(self, arguments: &[f32]) -> f32 {
+        if self.working_precision(Precision::Single) == Precision::Single {
+            return self.evaluate(&NativeSingle, arguments);
+        }
+        let widened = [0, arguments.len() - 1].map(|n| f64::from(arguments[n]));
+        self.evaluate_double(&widened[..arguments.len()]) as f32
+    }
+
+    /// As [`evaluate`](Self::evaluate), but by a shorter routine of less accuracy if there is one.
+    pub fn approximate<M: Estimator>(self, machine: &M, arguments: &[M::Float]) -> M::Float {
+        let reals: Vec<_> = arguments.iter().map(|&x| Real::new(machine, x)).collect();
+        approximate::of(self, &reals).map_or_else(|| self.evaluate(machine, arguments), |x| x.raw)
+    }
 }

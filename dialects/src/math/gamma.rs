@@ -1,10 +1,11 @@
 //! `gamma`, by Stirling's series, the recurrence for small arguments and Euler's reflection.
 
 use super::Machine;
-use super::coefficients::{HALF_PI, LN_SQRT_TWO_PI, STIRLING};
+use super::coefficients::{LN_SQRT_TWO_PI, STIRLING};
 use super::exponential::exp_wide;
 use super::logarithm::log_wide;
-use super::real::two_to;
+use super::quarter_turns::quarter_turn;
+use super::real::{Whole, two_to};
 use super::trigonometric::sin_pi_wide;
 use super::value::Real;
 use super::wide::Wide;
@@ -22,19 +23,19 @@ pub fn gamma<M: Machine>(x: Real<M>) -> Real<M> {
     let (significand, k) = gamma_wide(magnitude);
     let reflected = || {
         // Γ(x) = π / (sin(πx) |x| Γ(|x|)).
-        let ratio = Wide::constant(x, HALF_PI) / (sin_pi_wide(x) * significand * magnitude);
+        let ratio = quarter_turn(x) / (sin_pi_wide(x) * significand * magnitude);
         [x.round()
             .equals(x)
-            .select(f64::NAN, ratio.rounded().scale(1.0 - k))]
+            .select(f64::NAN, ratio.rounded().scale((1.0 - k.value).whole()))]
     };
     let [result] = x
-        .lt(0.0)
-        .branch(reflected, || [significand.rounded().scale(k)]);
+        .ge(0.0)
+        .branch(|| [significand.rounded().scale(k)], reflected);
     magnitude.lt(TINY).select(1.0 / x, result)
 }
 
 /// `(m, k)` with Γ(x) = m 2^k, for x from [`TINY`] to [`SATURATED`].
-fn gamma_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Real<M>) {
+fn gamma_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
     let small = x.lt(SHIFT);
     let (significand, k) = exp_wide(log_gamma(Wide::sum(x, small.select(SHIFT, 0.0))));
     let significand = significand.normalised();

@@ -1,15 +1,16 @@
 //! `asin`, `acos`, `atan` and `atan2`, each as a multiple of π/4 plus a small angle.
 
-use super::Machine;
-use super::coefficients::{ASIN, ATAN, QUARTER_PI_PARTS};
+use super::coefficients::{ASIN, ASIN_32, ATAN, ATAN_32, QUARTER_PI_PARTS, QUARTER_PI_PARTS_32};
 use super::value::{Condition, Real};
 use super::wide::Wide;
+use super::{Machine, Precision};
 
 /// The inverse sine.
 pub fn asin<M: Machine>(x: Real<M>) -> Real<M> {
     let (steep, angle) = reduced_arcsine(x.abs());
     let (eighths, factor) = (steep.select(2.0, 0.0), steep.select(-2.0, 1.0));
-    add_eighth_turns(eighths, angle.times_exact(factor)).copysign(x)
+    let result = add_eighth_turns(eighths, angle.times_exact(factor));
+    x.is_tiny().select(x, result.copysign(x))
 }
 
 /// The inverse cosine.
@@ -22,9 +23,20 @@ pub fn acos<M: Machine>(x: Real<M>) -> Real<M> {
 
 /// The inverse tangent.
 pub fn atan<M: Machine>(x: Real<M>) -> Real<M> {
-    let (eighths, tangent) = reduce_slope(x.abs(), x.constant(1.0));
-    let angle = small_arctangent(tangent);
-    add_eighth_turns(eighths, angle).copysign(x)
+    // The result is π/2 beyond the limit.
+    let rise = x.abs().at_most(x.large() * x.large());
+    let (eighths, numerator, denominator) = reduce_slope(rise, x.constant(1.0));
+    let angle = match x.precision() {
+        Precision::Double => small_arctangent(numerator / denominator),
+        // The tighter bound of single precision has no room for the roundings of the quotient.
+        Precision::Single => {
+            let lost = eighths.equals(1.0).select(rise - (denominator - 1.0), 0.0);
+            let tangent = Wide::new(numerator, x.constant(0.0)) / Wide::new(denominator, lost);
+            small_arctangent(tangent.high).plus_small(tangent.low)
+        }
+    };
+    x.is_tiny()
+        .select(x, add_eighth_turns(eighths, angle).copysign(x))
 }
 
 /// The angle of the point (x, y).
@@ -32,9 +44,9 @@ pub fn atan2<'m, M: Machine>(y: Real<'m, M>, x: Real<'m, M>) -> Real<'m, M> {
     let (rise, run) = (y.abs(), x.abs());
     // Halving keeps their sum finite, and is exact when both are large.
     let shrink = (rise.gt(1.0) & run.gt(1.0)).select(0.5, 1.0);
-    let (eighths, tangent) = reduce_slope(rise * shrink, run * shrink);
+    let (eighths, numerator, denominator) = reduce_slope(rise * shrink, run * shrink);
     // Two zeros or two infinities have no ratio.
-    let tangent = rise.equals(run).select(0.0, tangent);
+    let tangent = rise.equals(run).select(0.0, numerator / denominator);
 
     let sign = x.sign();
     let eighths = sign.lt(0.0).select(4.0 - eighths, eighths);
@@ -46,14 +58,20 @@ fn reduced_arcsine<M: Machine>(x: Real<M>) -> (Condition<M>, Wide<M>) {
     let steep = x.gt(0.5);
     let square = steep.select((1.0 - x) * 0.5, x * x);
     let sine = steep.select(square.sqrt(), x);
-    (
-        steep,
-        Wide::new(sine, sine * square * square.polynomial(&ASIN)),
-    )
+    let mut tail = sine * square * square.polynomial_of(&ASIN, &ASIN_32);
+    // The tighter bound of single precision has no room for the rounding of the root.
+    if x.precision() == Precision::Single {
+        let lost = (-sine).mul_add(sine, square) / (sine + sine);
+        tail = (steep & x.lt(1.0)).select(tail + lost, tail);
+    }
+    (steep, Wide::new(sine, tail))
 }
 
-/// `(n, t)` with atan(rise / run) = n π/4 + atan(t) and |t| ≤ ½.
-fn reduce_slope<'m, M: Machine>(rise: Real<'m, M>, run: Real<'m, M>) -> (Real<'m, M>, Real<'m, M>) {
+/// `(n, a, b)` with atan(rise / run) = n π/4 + atan(a / b) and |a / b| ≤ ½.
+fn reduce_slope<'m, M: Machine>(
+    rise: Real<'m, M>,
+    run: Real<'m, M>,
+) -> (Real<'m, M>, Real<'m, M>, Real<'m, M>) {
     // Between these limits the difference is exact. Two infinities count as neither flat nor steep.
     let flat = (rise + rise).lt(run) | rise.equals(0.0);
     let steep = (run + run).lt(rise);
@@ -61,19 +79,20 @@ fn reduce_slope<'m, M: Machine>(rise: Real<'m, M>, run: Real<'m, M>) -> (Real<'m
     let denominator = flat.select(run, steep.select(rise, rise + run));
     (
         flat.select(0.0, steep.select(2.0, 1.0)),
-        numerator / denominator,
+        numerator,
+        denominator,
     )
 }
 
 fn small_arctangent<M: Machine>(t: Real<M>) -> Wide<M> {
     let square = t * t;
-    Wide::new(t, t * square * square.polynomial(&ATAN))
+    Wide::new(t, t * square * square.polynomial_of(&ATAN, &ATAN_32))
 }
 
 /// eighths π/4 + angle.
 fn add_eighth_turns<'m, M: Machine>(eighths: Real<'m, M>, angle: Wide<'m, M>) -> Real<'m, M> {
-    let [high, low] = QUARTER_PI_PARTS;
+    let [high, low] = eighths.pick(QUARTER_PI_PARTS, QUARTER_PI_PARTS_32);
     Wide::ordered_sum(eighths * high, angle.high)
-        .plus_small(angle.low + eighths * low)
+        .plus_small(eighths.mul_add(low, angle.low))
         .rounded()
 }

@@ -1,106 +1,142 @@
 //! Logarithms, from x = 2^k (1 + f) and log(1 + f) = 2 atanh(s) with s = f / (2 + f).
 
-use std::f64::consts::FRAC_1_SQRT_2;
-
-use super::Machine;
-use super::coefficients::{ATANH, LN_2_PARTS, LOG, LOG2_E_PARTS, LOG10_2_PARTS, LOG10_E_PARTS};
+use super::coefficients::{
+    ATANH, ATANH_32, INVERSE, INVERSE_32, LOG, LOG_32, LOG2_E_PARTS, LOG2_E_PARTS_32,
+    LOG10_2_PARTS, LOG10_2_PARTS_32, LOG10_E_PARTS, LOG10_E_PARTS_32, TWO_THIRDS, TWO_THIRDS_32,
+};
+use super::exponential::ln_2;
+use super::real::{SUBNORMAL_SHIFT, two_to};
 use super::value::Real;
 use super::wide::Wide;
+use super::{Machine, Precision};
+
+/// √½ to 21 bits, so that only the upper word of an `f64` takes part in the reduction.
+const LEAST_SIGNIFICAND: f64 = 1482910.0 * two_to(-21);
 
 /// The natural logarithm.
 pub fn log<M: Machine>(x: Real<M>) -> Real<M> {
-    let (f, k) = reduce(x);
-    with_special_values(x, assemble(k, f, shortfall(f)))
+    let (m, k) = reduce(x);
+    let [high, low] = ln_2(x);
+    // Both parts of ln(2) are positive, so an infinite k is the result.
+    k.mul_add(high, (m - 1.0) + beyond_linear(m, k * low))
 }
 
 /// The logarithm to base 2.
 pub fn log2<M: Machine>(x: Real<M>) -> Real<M> {
-    let (f, k) = reduce(x);
-    let fraction = log1p_times(f, LOG2_E_PARTS);
+    let (m, k) = reduce(x);
+    let fraction = log_times(m, x.pick(LOG2_E_PARTS, LOG2_E_PARTS_32));
     let sum = Wide::ordered_sum(k, fraction.high).plus_small(fraction.low);
-    with_special_values(x, sum.rounded())
+    unless_special(k, sum.rounded())
 }
 
 /// The logarithm to base 10.
 pub fn log10<M: Machine>(x: Real<M>) -> Real<M> {
-    let (f, k) = reduce(x);
-    let fraction = log1p_times(f, LOG10_E_PARTS);
-    let [high, low] = LOG10_2_PARTS;
-    let sum = Wide::ordered_sum(k * high, fraction.high).plus_small(fraction.low + k * low);
-    with_special_values(x, sum.rounded())
+    let (m, k) = reduce(x);
+    let fraction = log_times(m, x.pick(LOG10_E_PARTS, LOG10_E_PARTS_32));
+    let [high, low] = x.pick(LOG10_2_PARTS, LOG10_2_PARTS_32);
+    let sum = Wide::ordered_sum(k * high, fraction.high).plus_small(k.mul_add(low, fraction.low));
+    unless_special(k, sum.rounded())
 }
 
 /// log(1 + x).
 pub fn log1p<M: Machine>(x: Real<M>) -> Real<M> {
     let high = 1.0 + x;
-    // The low part is exact up to 2^53, and of no weight beyond.
+    // The low part is exact while 1 is not lost beside x, and of no weight beyond.
     let result = log_of_wide(Wide::new(high, x - (high - 1.0)), None);
-    high.equals(1.0)
-        .select(x, with_special_values(high, result))
+    high.equals(1.0).select(x, result)
 }
 
-/// log(x 2^doublings), for positive finite `x`.
+/// log(x 2^doublings).
 pub fn log_of_wide<'m, M: Machine>(x: Wide<'m, M>, doublings: Option<Real<'m, M>>) -> Real<'m, M> {
-    let (f, k) = reduce(x.high);
+    let (m, k) = reduce(x.high);
     let k = doublings.map_or(k, |doublings| k + doublings);
-    assemble(k, f, shortfall(f) - x.low / x.high)
+    let [high, low] = ln_2(m);
+    let rest = beyond_linear(m, k.mul_add(low, x.low / x.high));
+    let sum = Wide::ordered_sum(k * high, m - 1.0).plus_small(rest);
+    unless_special(k, sum.rounded())
 }
 
-/// The logarithm of a positive finite number to about 64 bits, of which `high` has 26.
+/// The logarithm with about 11 more bits than a float has. `low` may be 2^-18 of `high`.
+///
+/// If the logarithm is infinite or NaN, so is `high`.
 pub fn log_wide<M: Machine>(x: Real<M>) -> Wide<M> {
-    let (f, k) = reduce(x);
-    let denominator = 2.0 + f;
+    let (m, k) = reduce(x);
+    let (s, inverse) = ratio(m);
+    let s_low = residual(m, s) * inverse;
 
-    // Take h near s, a multiple of 3 with so few bits that 2h + 2h³/3 has two exact terms.
-    let third = (f / denominator * (1.0 / 3.0)).leading_bits(16);
-    let h = third * 3.0;
-    let square = h * h;
-    let linear = h + h;
-    let cubic = square * (third + third);
-    let higher = square * h * square * square.polynomial(&ATANH);
+    // 2 atanh(s) = 2s + s³ (2/3 + s² P(s²)), and `s_low` counts with the slope 2 / (1 - s²).
+    let square = Wide::square(s);
+    let (z, cube) = (square.high, square * s);
+    let [first, second] = x.pick(TWO_THIRDS, TWO_THIRDS_32);
+    let factor = Wide::product_plus(z, z.polynomial_of(&ATANH, &ATANH_32), x.constant(first));
+    let series = Wide::product_plus(cube.high, factor.high, s + s);
+    let low = cube.high.mul_add(factor.low + second, series.low);
+    let low = cube.low.mul_add(factor.high, low);
+    let low = s_low.mul_add(z.polynomial_of(&[2.0; 3], &[2.0; 2]), low);
 
-    // Then atanh(s) = atanh(h) + atanh(d), where d = (s - h) / (1 - sh) is below 2^-15 s.
-    let f_high = f.leading_bits(26);
-    let d = (f - linear - h * f_high - h * (f - f_high)) / (denominator - h * f);
-    let rest = higher + d * (2.0 + d * d * (2.0 / 3.0));
+    let [first, second] = ln_2(x);
+    let high = k.mul_add(first, series.high);
+    let lost = k.mul_add(first, -high) + series.high;
+    Wide::new(high, k.mul_add(second, low) + lost)
+}
 
-    // Taken from the largest down, the terms cancel `high` without a rounding that matters.
-    let whole = k * LN_2_PARTS[0];
-    let high = (whole + linear + cubic + rest).leading_bits(26);
+/// `(m, k)` with x = m 2^k, and m between √½ and √2. If log(x) is infinite or NaN, `k` is that.
+pub fn reduce<M: Machine>(x: Real<M>) -> (Real<M>, Real<M>) {
+    let offset = x.exponent_offset();
+    let rare = || {
+        let positive = x.lt(1.0).select(offset + SUBNORMAL_SHIFT as f64, -x);
+        let not_positive = x.equals(0.0).select(f64::INFINITY, f64::NAN);
+        let offset = x.gt(0.0).select(positive, not_positive);
+        [x * two_to(SUBNORMAL_SHIFT), offset]
+    };
+    // With `>=` LLVM would see a test of class, and spend eight instructions on it.
+    let is_normal = x.gt(x.least_normal()) & x.lt(f64::INFINITY);
+    let [normal, offset] = is_normal.branch(|| [x, x.constant(offset)], rare);
+    let (m, shifted) = normal.decompose_normal(LEAST_SIGNIFICAND);
+    (m, shifted - offset)
+}
+
+/// s = (m - 1) / (m + 1) nearly rounded, and 1 / (m + 1) to half as many digits.
+///
+/// The divisor's range is so narrow that a polynomial and Newton's method beat a division.
+fn ratio<M: Machine>(m: Real<M>) -> (Real<M>, Real<M>) {
+    let mut inverse = m.polynomial_of(&INVERSE, &INVERSE_32);
+    if m.precision() == Precision::Double {
+        let error = (-(m + 1.0)).mul_add(inverse, 1.0);
+        inverse = inverse.mul_add(error.mul_add(error, error), inverse);
+    }
+    let guess = (m - 1.0) * inverse;
+    (residual(m, guess).mul_add(inverse, guess), inverse)
+}
+
+/// f - s (2 + f), with one rounding.
+fn residual<'m, M: Machine>(m: Real<'m, M>, s: Real<'m, M>) -> Real<'m, M> {
+    let f = m - 1.0;
+    (-s).mul_add(f, s.mul_add(-2.0, f))
+}
+
+/// log(m) - f + `addend`. As 2s = f - sf, the error of s touches only this small part of log(m).
+fn beyond_linear<'m, M: Machine>(m: Real<'m, M>, addend: Real<'m, M>) -> Real<'m, M> {
+    let (s, _) = ratio(m);
+    let square = s * s;
+    let factor = square.mul_add(square.polynomial_of(&LOG, &LOG_32), -(m - 1.0));
+    s.mul_add(factor, addend)
+}
+
+/// log(m) times a constant.
+fn log_times<M: Machine>(m: Real<M>, [high, low]: [f64; 2]) -> Wide<M> {
+    let (s, inverse) = ratio(m);
+    let square = s * s;
+    let cubic = square * square.polynomial_of(&LOG, &LOG_32);
+    let rest = residual(m, s).mul_add(inverse + inverse, s * cubic);
+    let product = Wide::product(s, m.constant(2.0 * high));
     Wide::new(
-        high,
-        whole - high + linear + cubic + rest + k * LN_2_PARTS[1],
+        product.high,
+        rest.mul_add(high, s.mul_add(2.0 * low, product.low)),
     )
 }
 
-/// `(f, k)` with x = 2^k (1 + f) exactly, and 1 + f between √½ and √2.
-fn reduce<M: Machine>(x: Real<M>) -> (Real<M>, Real<M>) {
-    let (significand, k) = x.decompose(FRAC_1_SQRT_2);
-    (significand - 1.0, k)
-}
-
-/// f - log(1 + f). As 2s = f - sf, the rounding of s touches only this small part of the result.
-fn shortfall<M: Machine>(f: Real<M>) -> Real<M> {
-    let s = f / (2.0 + f);
-    let square = s * s;
-    s * (f - square * square.polynomial(&LOG))
-}
-
-/// k ln(2) + f - shortfall.
-fn assemble<'m, M: Machine>(k: Real<'m, M>, f: Real<'m, M>, shortfall: Real<'m, M>) -> Real<'m, M> {
-    let [high, low] = LN_2_PARTS;
-    k * high + (f + (k * low - shortfall))
-}
-
-/// log(1 + f) times a constant whose first part has 26 bits.
-fn log1p_times<M: Machine>(f: Real<M>, [high, low]: [f64; 2]) -> Wide<M> {
-    let f_high = f.leading_bits(26);
-    let rest = f - f_high - shortfall(f);
-    Wide::new(f_high * high, f_high * low + rest * (high + low))
-}
-
-fn with_special_values<'m, M: Machine>(x: Real<'m, M>, logarithm: Real<'m, M>) -> Real<'m, M> {
-    let not_positive = x.equals(0.0).select(f64::NEG_INFINITY, f64::NAN);
-    let positive = x.lt(f64::INFINITY).select(logarithm, x);
-    x.gt(0.0).select(positive, not_positive)
+/// The logarithm, or `k` of [`reduce`] if that is not finite.
+fn unless_special<'m, M: Machine>(k: Real<'m, M>, logarithm: Real<'m, M>) -> Real<'m, M> {
+    k.abs().lt(f64::INFINITY).select(logarithm, k)
 }

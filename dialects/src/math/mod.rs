@@ -4,9 +4,10 @@
 //! at once; another machine may emit them as IR. All are operations whose result IEEE 754 or two's
 //! complement fixes to the bit, so every machine gets the same answer.
 //!
-//! The routines are straight-line code, apart from the loop of the remainders and two rare
-//! branches. They compute on whatever they are given and select the special values at the end.
+//! The routines are straight-line code, apart from the loop of the remainders and short branches
+//! for rare arguments. They compute on whatever they are given and mend the special values.
 
+mod approximate;
 mod coefficients;
 mod cube_root;
 mod error_function;
@@ -18,6 +19,7 @@ mod inverse_trigonometric;
 mod logarithm;
 mod native;
 mod power;
+mod precision;
 mod quarter_turns;
 mod real;
 mod remainder;
@@ -28,7 +30,8 @@ mod value;
 mod wide;
 
 pub use self::function::Function;
-pub use self::native::Native;
+pub use self::native::{Native, NativeSingle};
+pub use self::precision::Precision;
 
 /// The operations that the routines are made of.
 ///
@@ -36,21 +39,29 @@ pub use self::native::Native;
 /// reassociated, whatever the mode of the code around them: the routines recover rounding errors
 /// with expressions such as `(a - (a + b)) + b`. The sign and payload of a NaN are free.
 pub trait Machine {
-    /// An IEEE 754 binary64 number.
+    /// An IEEE 754 number of the machine's [precision](Self::precision).
     type Float: Copy;
-    /// A 64-bit integer that wraps.
+    /// An integer of as many bits, which wraps.
     type Int: Copy;
     /// A truth value.
     type Bool: Copy;
 
-    /// A floating-point constant, which may be infinite or NaN.
+    /// The format of its floats.
+    fn precision(&self) -> Precision;
+    /// The float nearest to a constant, which may be infinite or NaN.
     fn float(&self, value: f64) -> Self::Float;
-    /// An integer constant.
+    /// An integer constant, without the bits that do not fit.
     fn int(&self, value: i64) -> Self::Int;
     /// An operation on one float.
     fn unary(&self, op: UnaryOp, x: Self::Float) -> Self::Float;
     /// An operation on two floats.
     fn binary(&self, op: BinaryOp, a: Self::Float, b: Self::Float) -> Self::Float;
+    /// `a * b + c` with one rounding.
+    ///
+    /// No routine's result depends on what this gives if `a * b` overflows, or on digits of the
+    /// operands, the product or the sum that lie below the least normal number. So a machine may
+    /// flush subnormal numbers here, or build the operation from sums and products.
+    fn multiply_add(&self, a: Self::Float, b: Self::Float, c: Self::Float) -> Self::Float;
     /// An operation on two integers.
     fn integer(&self, op: IntegerOp, a: Self::Int, b: Self::Int) -> Self::Int;
     /// An ordered comparison: false if either side is NaN.
@@ -71,7 +82,7 @@ pub trait Machine {
     /// The float with these bits.
     fn bits_to_float(&self, bits: Self::Int) -> Self::Float;
 
-    /// The results of `then` where `condition` holds, which is rare, and else of `otherwise`.
+    /// The results of `then` where `condition` holds, which is likely, and else of `otherwise`.
     ///
     /// Both sides are safe for any input, so a vector machine may run both and select.
     fn branch<const N: usize>(
@@ -88,6 +99,16 @@ pub trait Machine {
         condition: impl Fn([Self::Float; N]) -> Self::Bool,
         step: impl Fn([Self::Float; N]) -> [Self::Float; N],
     ) -> [Self::Float; N];
+}
+
+/// The operations that [`Function::approximate`] needs besides. Their bits differ between machines.
+pub trait Estimator: Machine {
+    /// An estimate of `exp`, `exp2`, `log`, `log2` or `log10` in single precision.
+    fn estimate(&self, function: Function, x: Self::Float) -> Self::Float;
+    /// `a / b` within 2 ulp, for a divisor near 1.
+    fn quotient(&self, a: Self::Float, b: Self::Float) -> Self::Float;
+    /// The value of `x`, if it is a constant.
+    fn known(&self, x: Self::Float) -> Option<f64>;
 }
 
 /// An operation of [`Machine::unary`].
@@ -129,9 +150,9 @@ pub enum IntegerOp {
     Mul,
     /// The bits set in both.
     And,
-    /// `a << b`. The count is always in `0..64`.
+    /// `a << b`. The count is always less than the width.
     ShiftLeft,
-    /// `a >> b`, filling with zeros. The count is always in `0..64`.
+    /// `a >> b`, filling with zeros. The count is always less than the width.
     ShiftRightLogical,
 }
 

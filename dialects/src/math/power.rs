@@ -1,31 +1,33 @@
-//! `pow`, as exp(y log|x|) with the exponent kept to about 64 bits.
+//! `pow`, as exp(y log|x|) with the exponent kept to about 11 more bits than a float has.
 
 use super::Machine;
-use super::exponential::{SATURATED, exp_wide};
+use super::exponential::{exp_wide, is_moderate, scale_or_saturate};
 use super::logarithm::log_wide;
 use super::value::Real;
-use super::wide::Wide;
 
 /// x^y.
 pub fn pow<'m, M: Machine>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
-    let base = x.abs();
-    let ordinary = base.is_positive_finite();
-    let log = log_wide(base);
-    // An infinite logarithm saturates below, which gives the results for zero and infinity.
-    let log_high = ordinary.select(log.high, (base - 1.0) * f64::INFINITY);
-
-    let y_high = y.leading_bits(26);
-    let estimate = y * log_high;
-    let saturated = estimate.abs().gt(SATURATED);
-    let exponent = Wide::new(
-        saturated.select(x.constant(SATURATED).copysign(estimate), y_high * log_high),
-        saturated.select(0.0, (y - y_high) * log_high + y * log.low),
-    );
+    let exponent = log_wide(x.abs()) * y;
     let (significand, k) = exp_wide(exponent);
-    let magnitude = significand.rounded().scale(k);
+    let significand = significand.rounded();
+    let usual = significand.scale_normal(k);
+    // An infinite logarithm saturates, which gives the results for zero and infinity.
+    let rare = || {
+        let magnitude = scale_or_saturate(exponent.high, significand, k);
+        [with_special_cases(x, y, magnitude)]
+    };
+    let [result] = (is_moderate(exponent.high) & x.gt(0.0)).branch(|| [usual], rare);
+    result
+}
 
-    let magnitude = (base.equals(1.0) | y.equals(0.0)).select(1.0, magnitude);
+/// x^y, given exp(y log|x|).
+pub fn with_special_cases<'m, M: Machine>(
+    x: Real<'m, M>,
+    y: Real<'m, M>,
+    magnitude: Real<'m, M>,
+) -> Real<'m, M> {
+    let magnitude = (x.abs().equals(1.0) | y.equals(0.0)).select(1.0, magnitude);
     let integer_power = y.is_odd().select(magnitude.copysign(x), magnitude);
-    let other_power = (ordinary & x.lt(0.0)).select(f64::NAN, magnitude);
+    let other_power = (-x).is_positive_finite().select(f64::NAN, magnitude);
     y.round().equals(y).select(integer_power, other_power)
 }

@@ -3,34 +3,67 @@
 //! Conversions between floats and integers are sums with a large constant. Unlike the conversion
 //! instructions, these are defined for every input and vectorise without AVX-512.
 
-use super::Machine;
 use super::value::{Condition, Integer, Real};
+use super::{Machine, Precision};
 
-/// The number of stored bits of a significand.
-pub const FRACTION_BITS: i64 = 52;
-/// Selects the stored bits of a significand.
-pub const FRACTION_MASK: i64 = (1 << FRACTION_BITS) - 1;
-/// What is added to an exponent before it is stored.
-pub const EXPONENT_BIAS: i64 = 1023;
+/// Times 2 to this power, every subnormal number is normal.
+pub const SUBNORMAL_SHIFT: i64 = 54;
 
-/// Floats near this one are spaced by 1, so adding an integer to it adds the same to its bits.
-const UNIT_SPACED: f64 = 1.5 * two_to(FRACTION_BITS);
-
-/// 2 to the power `exponent`, which must be that of a normal number.
+/// 2 to the power `exponent`, which must be that of a normal `f64`.
 pub const fn two_to(exponent: i64) -> f64 {
-    f64::from_bits(((exponent + EXPONENT_BIAS) << FRACTION_BITS) as u64)
+    let format = Precision::Double;
+    f64::from_bits(((exponent + format.exponent_bias()) << format.fraction_bits()) as u64)
 }
 
-const fn bits_of(x: f64) -> i64 {
-    x.to_bits() as i64
+/// Floats near this one are spaced by 1, so adding an integer to it adds the same to its bits.
+const fn unit_spaced(precision: Precision) -> f64 {
+    1.5 * two_to(precision.fraction_bits())
+}
+
+/// A small integer, in both forms.
+pub struct Whole<'m, M: Machine> {
+    /// As a float.
+    pub value: Real<'m, M>,
+    /// In two's complement. Only the lower 22 bits count.
+    low_bits: Integer<'m, M>,
+}
+
+impl<M: Machine> Copy for Whole<'_, M> {}
+impl<M: Machine> Clone for Whole<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
 impl<'m, M: Machine> Real<'m, M> {
+    /// The format of this float.
+    pub fn precision(self) -> Precision {
+        self.machine.precision()
+    }
+
+    /// Of two alternatives, the one for this float's precision.
+    pub fn pick<T>(self, double: T, single: T) -> T {
+        match self.precision() {
+            Precision::Double => double,
+            Precision::Single => single,
+        }
+    }
+
+    /// The least normal number of this float's precision.
+    pub fn least_normal(self) -> f64 {
+        two_to(1 - self.precision().exponent_bias())
+    }
+
     /// Horner's rule, with the constant term first.
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
         let (&highest, rest) = coefficients.split_last().expect("a coefficient");
         let lower = rest.iter().rev();
-        lower.fold(self.constant(highest), |sum, &next| sum * self + next)
+        lower.fold(self.constant(highest), |sum, &next| sum.mul_add(self, next))
+    }
+
+    /// The [polynomial](Self::polynomial) for this float's precision.
+    pub fn polynomial_of(self, double: &[f64], single: &[f64]) -> Self {
+        self.polynomial(self.pick(double, single))
     }
 
     /// The lesser of this and `limit`. NaN passes.
@@ -53,6 +86,16 @@ impl<'m, M: Machine> Real<'m, M> {
         self.gt(0.0) & self.lt(f64::INFINITY)
     }
 
+    /// Above this magnitude, 1 is lost beside a square.
+    pub fn large(self) -> f64 {
+        self.pick(two_to(28), two_to(13))
+    }
+
+    /// Whether its square is lost beside 1.
+    pub fn is_tiny(self) -> Condition<'m, M> {
+        self.abs().lt(1.0 / self.large())
+    }
+
     /// Whether this is an odd integer.
     pub fn is_odd(self) -> Condition<'m, M> {
         let half = self * 0.5;
@@ -61,50 +104,87 @@ impl<'m, M: Machine> Real<'m, M> {
 
     /// The leading `count` bits of the significand, so that products with it can be exact.
     pub fn leading_bits(self, count: i64) -> Self {
-        (self.bits() & (-1 << (FRACTION_BITS + 1 - count))).reinterpret()
+        (self.bits() & (-1 << (self.precision().fraction_bits() + 1 - count))).reinterpret()
     }
 
-    /// An integral float below 2^51 in magnitude, as an integer.
+    /// An integral float whose magnitude is below half of `unit_spaced`, as an integer.
     pub fn integer(self) -> Integer<'m, M> {
-        (self + UNIT_SPACED).bits() - bits_of(UNIT_SPACED)
+        let offset = unit_spaced(self.precision());
+        (self + offset).bits() - self.precision().bits_of(offset)
     }
 
-    /// 2 to this power, which must be an integer from -1022 to 1023.
+    /// This float, which must be a small integer.
+    pub fn whole(self) -> Whole<'m, M> {
+        Whole {
+            value: self,
+            low_bits: (self + unit_spaced(self.precision())).bits(),
+        }
+    }
+
+    /// The integer nearest to `self * factor`, which must be small.
+    pub fn nearest_whole(self, factor: f64) -> Whole<'m, M> {
+        let offset = unit_spaced(self.precision());
+        let shifted = self.mul_add(factor, offset);
+        Whole {
+            value: shifted - offset,
+            low_bits: shifted.bits(),
+        }
+    }
+
+    /// 2 to this power, which must be the exponent of a normal number.
     pub fn power_of_two(self) -> Self {
-        ((self + (UNIT_SPACED + EXPONENT_BIAS as f64)).bits() << FRACTION_BITS).reinterpret()
+        let format = self.precision();
+        let biased = self + (unit_spaced(format) + format.exponent_bias() as f64);
+        (biased.bits() << format.fraction_bits()).reinterpret()
     }
 
-    /// `self * 2^exponent`, for an integer of magnitude up to 2044.
-    pub fn scale(self, exponent: Self) -> Self {
+    /// `self * 2^exponent`, for up to twice the exponents of normal numbers.
+    pub fn scale(self, exponent: Whole<'m, M>) -> Self {
         // Two factors reach the subnormals and infinity, and only the second product rounds.
-        let both = (exponent + (UNIT_SPACED + 2.0 * EXPONENT_BIAS as f64)).bits();
-        let first = both >> 1;
-        let second = both - first;
-        self * (first << FRACTION_BITS).reinterpret() * (second << FRACTION_BITS).reinterpret()
+        let (format, place) = (self.precision(), self.precision().fraction_bits());
+        let half = (exponent.low_bits << (place - 1)) + format.bits_of(1.0);
+        let first = half & (-1 << place);
+        self * first.reinterpret() * (half + half - first).reinterpret()
+    }
+
+    /// `self * 2^exponent`, where that and `self` are normal numbers.
+    pub fn scale_normal(self, exponent: Whole<'m, M>) -> Self {
+        (self.bits() + (exponent.low_bits << self.precision().fraction_bits())).reinterpret()
     }
 
     /// `(m, k)` with `self = m * 2^k` and `least <= m < 2 * least`, for `least` from 0.5 to 1.
     ///
     /// Unless `self` is positive and finite they mean nothing, but are still finite and in range.
     pub fn decompose(self, least: f64) -> (Self, Self) {
-        const BOOST: i64 = 54;
-        const OFFSET: f64 = UNIT_SPACED + EXPONENT_BIAS as f64;
-        let subnormal = self.lt(f64::MIN_POSITIVE);
-        let normal = subnormal.select(self * two_to(BOOST), self);
+        let subnormal = self.lt(self.least_normal());
+        let normal = subnormal.select(self * two_to(SUBNORMAL_SHIFT), self);
+        let (significand, shifted) = normal.decompose_normal(least);
+        let offset = self.exponent_offset();
+        let offset = subnormal.select(offset + SUBNORMAL_SHIFT as f64, offset);
+        (significand, shifted - offset)
+    }
+
+    /// [`decompose`](Self::decompose) for a normal number, with `k` too large by the
+    /// [`exponent_offset`](Self::exponent_offset).
+    pub fn decompose_normal(self, least: f64) -> (Self, Self) {
+        let (format, place) = (self.precision(), self.precision().fraction_bits());
         // The sum carries into the exponent just when the significand reaches `2 * least`.
-        let bits = normal.bits() + (bits_of(1.0) - bits_of(least));
-        let significand = ((bits & FRACTION_MASK) + bits_of(least)).reinterpret();
-        let exponent = ((bits >> FRACTION_BITS) + bits_of(UNIT_SPACED)).reinterpret();
-        (
-            significand,
-            exponent - subnormal.select(OFFSET + BOOST as f64, OFFSET),
-        )
+        let bits = self.bits() + (format.bits_of(1.0) - format.bits_of(least));
+        let significand = (bits & ((1 << place) - 1)) + format.bits_of(least);
+        let exponent = (bits >> place) + format.bits_of(unit_spaced(format));
+        (significand.reinterpret(), exponent.reinterpret())
+    }
+
+    /// See [`decompose_normal`](Self::decompose_normal).
+    pub fn exponent_offset(self) -> f64 {
+        unit_spaced(self.precision()) + self.precision().exponent_bias() as f64
     }
 }
 
 impl<'m, M: Machine> Integer<'m, M> {
-    /// An integer below 2^51 in magnitude, as a float.
+    /// An integer whose magnitude is below half of `unit_spaced`, as a float.
     pub fn real(self) -> Real<'m, M> {
-        (self + bits_of(UNIT_SPACED)).reinterpret() - UNIT_SPACED
+        let format = self.machine.precision();
+        (self + format.bits_of(unit_spaced(format))).reinterpret() - unit_spaced(format)
     }
 }

@@ -2,10 +2,6 @@
 
 use super::Machine;
 use super::value::{Real, repeat_while};
-use super::wide::Wide;
-
-/// Bits of the quotient in one step: so few that the rounded quotient is within 1 of the true one.
-const STEP_BITS: f64 = 50.0;
 
 /// The remainder with the sign of `x`.
 pub fn fmod<'m, M: Machine>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
@@ -21,13 +17,17 @@ pub fn fmod<'m, M: Machine>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
         [dividend * 0.5, bits],
         |[_, bits]| bits.gt(0.0),
         |[rest, bits]| {
-            let step = bits.at_most(STEP_BITS);
+            // So few bits of the quotient that the rounded quotient is within 1 of the true one.
+            let step = bits.at_most(x.pick(50.0, 21.0));
             let rest = rest * step.power_of_two();
-            let multiple = Wide::product((rest / divisor).round(), divisor);
-            [rest - multiple.high - multiple.low, bits - step]
+            let quotient = (rest / divisor).round();
+            [quotient.mul_add(-divisor, rest), bits - step]
         },
     );
-    let remainder = rest.lt(0.0).select(rest + divisor, rest).scale(y_exponent);
+    let remainder = rest
+        .lt(0.0)
+        .select(rest + divisor, rest)
+        .scale(y_exponent.whole());
     divides.select(remainder.copysign(x), defined.select(x, f64::NAN))
 }
 

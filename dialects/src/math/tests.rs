@@ -4,13 +4,20 @@ use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI};
 use std::{env, fs};
 
 use super::Function::{self, *};
-use super::Native;
+use super::Precision;
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
 const LEAST: f64 = 5e-324;
 const BOUND_F64: f64 = 2.0;
-const BOUND_F32: f64 = 0.501;
+
+/// The bound in `f32`, where a routine that widens rounds almost correctly.
+fn bound_f32(function: Function) -> f64 {
+    match function.working_precision(Precision::Single) {
+        Precision::Single => 1.0,
+        Precision::Double => 0.501,
+    }
+}
 
 /// One line of the reference: the true result is `nearest` plus `excess` of its ulps.
 struct Case {
@@ -22,7 +29,7 @@ struct Case {
 
 impl Case {
     fn error_f64(&self) -> f64 {
-        let result = self.function.evaluate(&Native, &self.arguments);
+        let result = self.function.evaluate_double(&self.arguments);
         if self.nearest.is_infinite() {
             return if result == self.nearest { 0.0 } else { INF };
         }
@@ -33,7 +40,8 @@ impl Case {
     fn error_f32(&self) -> Option<f64> {
         let narrow = |x: f64| f64::from(x as f32);
         self.arguments.iter().all(|&x| narrow(x) == x).then(|| {
-            let result = narrow(self.function.evaluate(&Native, &self.arguments));
+            let arguments: Vec<_> = self.arguments.iter().map(|&x| x as f32).collect();
+            let result = f64::from(self.function.evaluate_single(&arguments));
             if result.is_infinite() && result == narrow(self.nearest) {
                 return 0.0;
             }
@@ -81,11 +89,112 @@ fn reference() -> Vec<Case> {
 
 #[track_caller]
 fn assert_gives(function: Function, arguments: &[f64], expected: f64) {
-    let result = function.evaluate(&Native, arguments);
+    let result = function.evaluate_double(arguments);
     assert!(
         result.to_bits() == expected.to_bits() || (result.is_nan() && expected.is_nan()),
         "{function:?}{arguments:?} is {result:?}, not {expected:?}"
     );
+}
+
+#[track_caller]
+fn assert_gives_single(function: Function, arguments: &[f32], expected: f32) {
+    let result = function.evaluate_single(arguments);
+    assert!(
+        result.to_bits() == expected.to_bits() || (result.is_nan() && expected.is_nan()),
+        "{function:?}{arguments:?} is {result:?} in f32, not {expected:?}"
+    );
+}
+
+/// The error in ulp of `f32`, against the routine in `f64`. Special values must be the same.
+fn single_error(function: Function, arguments: &[f32]) -> f64 {
+    let widened = [0, arguments.len() - 1].map(|n| f64::from(arguments[n]));
+    let exact = function.evaluate_double(&widened[..arguments.len()]);
+    if exact == 0.0 || !(exact as f32).is_finite() {
+        assert_gives_single(function, arguments, exact as f32);
+        return 0.0;
+    }
+    let binade = f64::from_bits(exact.abs().to_bits() >> 52 << 52);
+    let ulp = binade.max(f32::MIN_POSITIVE.into()) * f64::from(f32::EPSILON);
+    (f64::from(function.evaluate_single(arguments)) - exact).abs() / ulp
+}
+
+/// Tries every `MATH_STRIDE`th `f32`. A second argument is spread over the range by a hash.
+#[test]
+fn single_precision_is_within_its_bound_over_the_whole_range() {
+    let stride = env::var("MATH_STRIDE").map_or(65_521, |text| text.parse().expect("a number"));
+    for function in Function::ALL {
+        let mut worst = 0.0_f64;
+        for bits in (0..=u32::MAX).step_by(stride) {
+            let (x, hash) = (f32::from_bits(bits), bits.wrapping_mul(0x9e37_79b9));
+            let y = match function {
+                Pow => hash as i32 as f32 * 2f32.powi(-31) * 105.0 / x.abs().ln(),
+                _ => f32::from_bits(hash),
+            };
+            let arguments = &[x, y][..function.arity()];
+            let error = single_error(function, arguments);
+            assert!(
+                error <= bound_f32(function),
+                "{function:?}{arguments:?} is off by {error} ulp"
+            );
+            worst = worst.max(error);
+        }
+        println!("{:6} f32 {worst:.3}", function.name());
+    }
+}
+
+#[test]
+fn single_precision_has_the_same_special_values() {
+    let (least, odd) = (f32::from_bits(1), 16_777_215.0);
+    let magnitudes = [
+        0.0,
+        least,
+        0.5,
+        1.0,
+        2.5,
+        3.0,
+        odd,
+        f32::MAX,
+        f32::INFINITY,
+        f32::NAN,
+    ];
+    let values = magnitudes.map(|x| [x, -x]).concat();
+    for function in Function::ALL {
+        for (&x, &y) in itertools::iproduct!(&values, &values) {
+            let error = single_error(function, &[x, y][..function.arity()]);
+            assert!(
+                error <= bound_f32(function),
+                "{function:?}({x}, {y}) is off by {error} ulp"
+            );
+        }
+    }
+}
+
+#[test]
+fn single_precision_has_the_same_exact_results() {
+    let mut power = f32::from_bits(1);
+    for n in (-149_i16..=127).map(f32::from) {
+        assert_gives_single(Exp2, &[n], power);
+        assert_gives_single(Pow, &[2.0, n], power);
+        assert_gives_single(Log2, &[power], n);
+        power *= 2.0;
+    }
+    for n in -37_i16..=38 {
+        assert_gives_single(Log10, &[format!("1e{n}").parse().unwrap()], n.into());
+    }
+    for base in 2..1000_u32 {
+        let x = base as f32;
+        let powers = (1..).map_while(|n| Some((n, base.checked_pow(n)?)));
+        for (n, power) in powers.take_while(|&(_, power)| power < 1 << 24) {
+            assert_gives_single(Pow, &[x, n as f32], power as f32);
+            if n == 3 {
+                assert_gives_single(Cbrt, &[power as f32], x);
+            }
+        }
+        assert_gives_single(Pow, &[x * x, 0.5], x);
+    }
+    for x in (0..=u32::MAX).step_by(65_521).map(f32::from_bits) {
+        assert_gives_single(Pow, &[x, 1.0], x);
+    }
 }
 
 #[test]
@@ -96,7 +205,7 @@ fn errors_are_within_bounds() {
         for case in cases.iter().filter(|case| case.function == function) {
             let (double, single) = (case.error_f64(), case.error_f32().unwrap_or(0.0));
             assert!(
-                double <= BOUND_F64 && single <= BOUND_F32,
+                double <= BOUND_F64 && single <= bound_f32(function),
                 "{function:?}{:?} is off by {double} ulp in f64 and {single} in f32",
                 case.arguments
             );

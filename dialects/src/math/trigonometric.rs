@@ -1,15 +1,16 @@
 //! `sin`, `cos` and `tan`.
 
 use super::Machine;
-use super::coefficients::{COS, HALF_PI, SIN};
-use super::quarter_turns::reduce;
+use super::coefficients::{COS, COS_32, SIN, SIN_32};
+use super::quarter_turns::{quarter_turn, reduce};
 use super::value::Real;
 use super::wide::Wide;
 
 /// The sine.
 pub fn sin<M: Machine>(x: Real<M>) -> Real<M> {
     let (rest, count) = reduce(x.abs());
-    sine_after_quarter_turns(rest, count) * x.sign()
+    x.is_tiny()
+        .select(x, sine_after_quarter_turns(rest, count) * x.sign())
 }
 
 /// The cosine.
@@ -25,14 +26,14 @@ pub fn tan<M: Machine>(x: Real<M>) -> Real<M> {
     let (sine, cosine) = (sine.normalised(), cosine.normalised());
     let odd = count.is_odd();
     let ratio = Wide::select(odd, -cosine, sine) / Wide::select(odd, sine, cosine);
-    ratio.rounded() * x.sign()
+    x.is_tiny().select(x, ratio.rounded() * x.sign())
 }
 
 /// sin(πx) for finite `x`, normalised.
 pub fn sin_pi_wide<M: Machine>(x: Real<M>) -> Wide<M> {
     let quarter_turns = (x - (x * 0.5).round() * 2.0) * 2.0;
     let count = quarter_turns.round();
-    let (sine, cosine) = sine_and_cosine(Wide::constant(x, HALF_PI) * (quarter_turns - count));
+    let (sine, cosine) = sine_and_cosine(quarter_turn(x) * (quarter_turns - count));
     let result = Wide::select(count.is_odd(), cosine, sine).normalised();
     result.times_exact(sign_after_quarter_turns(count))
 }
@@ -45,15 +46,17 @@ fn sine_after_quarter_turns<'m, M: Machine>(rest: Wide<'m, M>, count: Real<'m, M
 
 /// -1 in the second half of each turn, else 1.
 fn sign_after_quarter_turns<M: Machine>(count: Real<M>) -> Real<M> {
-    (count.integer() << 62).reinterpret().sign()
+    (count.integer() << count.pick(62, 30)).reinterpret().sign()
 }
 
 /// Both for |r| ≤ π/4, not normalised.
 fn sine_and_cosine<M: Machine>(r: Wide<M>) -> (Wide<M>, Wide<M>) {
     let square = r.high * r.high;
-    let parabola = Wide::ordered_sum(square.constant(1.0), square * -0.5);
-    let sine_tail = r.high * square * square.polynomial(&SIN) + r.low * parabola.high;
-    let cosine_tail = square * square * square.polynomial(&COS) - r.low * r.high;
+    let parabola = Wide::product_plus(r.high * -0.5, r.high, square.constant(1.0));
+    let sine_series = square.polynomial_of(&SIN, &SIN_32);
+    let sine_tail = (r.high * square).mul_add(sine_series, r.low * parabola.high);
+    let cosine_series = square.polynomial_of(&COS, &COS_32);
+    let cosine_tail = (square * square).mul_add(cosine_series, -r.low * r.high);
     (
         Wide::new(r.high, sine_tail),
         parabola.plus_small(cosine_tail),

@@ -32,11 +32,11 @@ macro_rules! wrapper {
 }
 
 wrapper! {
-    /// A double-precision number.
+    /// A float of the machine's precision.
     Real, Float
 }
 wrapper! {
-    /// A 64-bit integer that wraps. `>>` fills with zeros.
+    /// An integer of as many bits, which wraps. `>>` fills with zeros.
     Integer, Int
 }
 wrapper! {
@@ -66,6 +66,13 @@ impl<'m, M: Machine> Real<'m, M> {
     /// A constant on the same machine.
     pub fn constant(self, value: f64) -> Self {
         Self::new(self.machine, self.machine.float(value))
+    }
+
+    /// `self * factor + addend`, with one rounding. See [`Machine::multiply_add`].
+    pub fn mul_add(self, factor: impl Operand<M>, addend: impl Operand<M>) -> Self {
+        let machine = self.machine;
+        let sum = machine.multiply_add(self.raw, factor.on(machine), addend.on(machine));
+        Self::new(machine, sum)
     }
 
     /// The magnitude.

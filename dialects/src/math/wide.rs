@@ -1,11 +1,10 @@
-//! Numbers kept as the sum of two floats, after Dekker, with no fused multiply-add.
+//! Numbers kept as the sum of two floats, after Dekker.
 //!
 //! Products are good for magnitudes that stay well clear of overflow and underflow.
 
 use std::ops::{Add, Div, Mul, Neg};
 
 use super::Machine;
-use super::real::two_to;
 use super::value::{Condition, Operand, Real};
 
 /// The unrounded sum `high + low`.
@@ -54,17 +53,18 @@ impl<'m, M: Machine> Wide<'m, M> {
     /// The exact product.
     pub fn product(a: Real<'m, M>, b: Real<'m, M>) -> Self {
         let high = a * b;
-        let (a, b) = (Self::halves(a), Self::halves(b));
-        let low = a.high * b.high - high + a.high * b.low + a.low * b.high + a.low * b.low;
-        Self::new(high, low)
+        Self::new(high, a.mul_add(b, -high))
+    }
+
+    /// a b + c and its rounding error, where c is zero or well above the product.
+    pub fn product_plus(a: Real<'m, M>, b: Real<'m, M>, c: Real<'m, M>) -> Self {
+        let high = a.mul_add(b, c);
+        Self::new(high, a.mul_add(b, c - high))
     }
 
     /// The exact square.
     pub fn square(x: Real<'m, M>) -> Self {
-        let high = x * x;
-        let x = Self::halves(x);
-        let low = x.high * x.high - high + (x.high + x.high) * x.low + x.low * x.low;
-        Self::new(high, low)
+        Self::product(x, x)
     }
 
     /// `then` where `condition` holds, else `otherwise`.
@@ -96,19 +96,8 @@ impl<'m, M: Machine> Wide<'m, M> {
     /// The square root of a positive number.
     pub fn sqrt(self) -> Self {
         let root = self.high.sqrt();
-        Self::new(root, self.excess_over(Self::square(root)) / (root + root))
-    }
-
-    /// The difference from a number so close that the leading parts cancel exactly.
-    fn excess_over(self, close: Self) -> Real<'m, M> {
-        self.high - close.high - close.low + self.low
-    }
-
-    /// Veltkamp's split into two parts of 26 bits each.
-    fn halves(x: Real<'m, M>) -> Self {
-        let spread = x * (two_to(27) + 1.0);
-        let high = spread - (spread - x);
-        Self::new(high, x - high)
+        let excess = (-root).mul_add(root, self.high) + self.low;
+        Self::new(root, excess / (root + root))
     }
 }
 
@@ -129,15 +118,16 @@ impl<M: Machine, T: Operand<M>> Add<T> for Wide<'_, M> {
 impl<M: Machine> Mul for Wide<'_, M> {
     type Output = Self;
     fn mul(self, other: Self) -> Self {
-        Self::product(self.high, other.high)
-            .plus_small(self.high * other.low + self.low * other.high)
+        let Self { high, low } = self * other.high;
+        Self::new(high, self.high.mul_add(other.low, low))
     }
 }
 
 impl<'m, M: Machine> Mul<Real<'m, M>> for Wide<'m, M> {
     type Output = Self;
     fn mul(self, other: Real<'m, M>) -> Self {
-        Self::product(self.high, other).plus_small(self.low * other)
+        let Self { high, low } = Self::product(self.high, other);
+        Self::new(high, self.low.mul_add(other, low))
     }
 }
 
@@ -145,9 +135,8 @@ impl<M: Machine> Div for Wide<'_, M> {
     type Output = Self;
     fn div(self, divisor: Self) -> Self {
         let quotient = self.high / divisor.high;
-        Self::new(
-            quotient,
-            self.excess_over(divisor * quotient) / divisor.high,
-        )
+        let excess = (-quotient).mul_add(divisor.high, self.high) + self.low;
+        let excess = (-quotient).mul_add(divisor.low, excess);
+        Self::new(quotient, excess / divisor.high)
     }
 }

@@ -1,5 +1,6 @@
 //! Passes that decide, and write their decisions into the IR for the others to obey.
 
+pub mod calls;
 mod choices;
 mod cost;
 pub mod fusion;

@@ -1,6 +1,7 @@
 //! Lets the simplifier and LLVM fuse, reorder and invert floating-point arithmetic, as `--math fast` asks.
 //!
-//! The maths routines are expanded later, and so stay exact: they rely on rounding errors.
+//! On a square root or a maths routine the flags ask the lowering for an approximation. What a
+//! routine expands to does not get them, since it relies on rounding errors.
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -11,7 +12,7 @@ use crate::manager::Pass;
 
 pub const PASS: Pass = Pass::new(
     "stencil-fast-math",
-    "Allows fused multiply-add, reassociation and reciprocals",
+    "Allows fused multiply-add, reassociation, reciprocals and approximate maths functions",
     |module, _| allow(module),
 );
 
@@ -22,17 +23,25 @@ const FLAGS: &str = "#arith.fastmath<reassoc, nsz, arcp, contract>";
 pub const ATTRIBUTE: &str = "fastmath";
 
 /// The operations that get them.
-pub const RELAXED: [&str; 5] = [
+pub const RELAXED: [&str; 7] = [
     "arith.addf",
     "arith.subf",
     "arith.mulf",
     "arith.divf",
     "arith.negf",
+    "math.sqrt",
+    "stencil.math",
 ];
 
 /// The flags of fast mode.
 pub fn flags(context: Context) -> Attribute {
     context.parse_attribute(FLAGS)
+}
+
+/// Whether `op` has the flags of fast mode.
+pub fn is_relaxed(op: Op) -> bool {
+    op.attribute(ATTRIBUTE)
+        .is_some_and(|own| own == flags(op.context()))
 }
 
 /// Puts the module in fast mode.

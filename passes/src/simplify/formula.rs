@@ -1,18 +1,17 @@
-//! The arithmetic of one block in one float type: out of the IR, and back into it.
+//! The arithmetic of a stretch of one block, in one float type: out of the IR, and back into it.
 //!
 //! All else stays where it is, and no value leaves its block, so guarded reads stay guarded.
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_dialects::ir::{Attribute, Block, Builder, Op, Rewriter, Scalar, Value};
+use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Scalar, Value};
 use itertools::Itertools;
 
 use super::{
-    operator::Operator,
+    operator::{Operator, ROUTINE},
     rules::{COMMUTE, Rule},
     terms::{Term, Terms},
 };
-use crate::rewrite::fast_math;
 
 /// Expressions to be simplified together.
 pub struct Formula<'t, 'a> {
@@ -50,20 +49,16 @@ impl Cost {
 }
 
 impl<'t, 'a> Formula<'t, 'a> {
-    /// Takes the arithmetic out of `block`, and merges equal values on the way.
+    /// Takes in `ops`, which are operators of one block in the type `ty`, and merges equal values on the way.
     pub fn read(
         terms: &'t mut Terms<'a>,
-        block: Block<'a>,
+        ops: &[Op<'a>],
         ty: Scalar,
         rewriter: &Rewriter<'a>,
     ) -> Self {
-        let is_arithmetic = |op: &Op| {
-            Operator::from_name(op.name()).is_some() && op.result(0).ty().as_scalar() == Some(ty)
-        };
-        let ops = block.ops().into_iter().filter(is_arithmetic).collect_vec();
         let (mut inputs, mut values, mut fired) = (HashSet::new(), HashMap::new(), Vec::new());
         let operands = |op: Op<'a>| op.operands().into_iter().map(|each| terms.get(each));
-        for &op in &ops {
+        for &op in ops {
             for (operand, term) in op.operands().into_iter().zip(operands(op)) {
                 values.entry(term).or_insert_with(|| {
                     inputs.insert(term);
@@ -79,7 +74,7 @@ impl<'t, 'a> Formula<'t, 'a> {
         }
         let own: HashSet<Op> = ops.iter().copied().collect();
         let is_output = |op: &Op<'a>| op.result(0).users().iter().any(|user| !own.contains(user));
-        let outputs = ops.into_iter().filter(is_output).collect_vec();
+        let outputs = ops.iter().copied().filter(is_output).collect_vec();
         let roots = outputs.iter().map(|op| terms.get(op.result(0))).collect();
         Self {
             terms,
@@ -132,6 +127,12 @@ impl<'t, 'a> Formula<'t, 'a> {
         cost
     }
 
+    /// Whether it computes a power, an exponential or a logarithm.
+    pub fn has_routines(&self) -> bool {
+        let steps = self.steps(&self.roots, &HashSet::new());
+        steps.iter().any(|step| step.1.cost(false) >= ROUTINE)
+    }
+
     /// Takes other roots of the same values, which `rules` gave, if they are cheaper.
     pub fn offer(&mut self, roots: Vec<Term>, rules: Vec<&'static Rule>) {
         if roots == self.roots {
@@ -180,11 +181,7 @@ impl<'t, 'a> Formula<'t, 'a> {
                 let operands = operands
                     .into_iter()
                     .map(|each| self.value(each, user, builder, flags));
-                let (operands, name) = (operands.collect_vec(), operator.name());
-                let flags = flags.filter(|_| fast_math::RELAXED.contains(&name));
-                let op = builder.op(name).operands(&operands);
-                op.attribute(fast_math::ATTRIBUTE, flags)
-                    .value(builder.ty(self.ty))
+                operator.build(builder, &operands.collect_vec(), flags)
             }
             None => {
                 let number = self.terms.as_number(term);

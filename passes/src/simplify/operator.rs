@@ -2,12 +2,20 @@
 
 use std::cmp::{max_by, min_by};
 
-use halocline_dialects::ir::Scalar;
+use halocline_dialects::{
+    ir::{Attribute, Builder, Op, Scalar, Value},
+    math::Function,
+    stencil::Routine,
+};
+use itertools::Itertools;
+
+use crate::rewrite::fast_math;
 
 /// The cost of an addition.
 pub const ADDITION: u32 = 8;
 pub const DIVISION: u32 = 10 * ADDITION;
-pub const ROUTINE: u32 = 50 * ADDITION;
+/// The cost of an exponential or a logarithm, and the least that any maths routine costs.
+pub const ROUTINE: u32 = 25 * ADDITION;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Operator {
@@ -21,10 +29,16 @@ pub enum Operator {
     Max,
     Select,
     Fma,
+    Sqrt,
+    Exp,
+    Log,
+    Exp2,
+    Log2,
+    Pow,
 }
 
 /// Each operator, in their order, with its symbol in rules and its name in the IR.
-const SPELLINGS: [(Operator, &str, &str); 10] = [
+const SPELLINGS: [(Operator, &str, &str); 16] = [
     (Operator::Add, "+", "arith.addf"),
     (Operator::Sub, "-", "arith.subf"),
     (Operator::Mul, "*", "arith.mulf"),
@@ -35,6 +49,12 @@ const SPELLINGS: [(Operator, &str, &str); 10] = [
     (Operator::Max, "max", "arith.maximumf"),
     (Operator::Select, "select", "arith.select"),
     (Operator::Fma, "fma", "math.fma"),
+    (Operator::Sqrt, "sqrt", "math.sqrt"),
+    (Operator::Exp, "exp", "stencil.math"),
+    (Operator::Log, "log", "stencil.math"),
+    (Operator::Exp2, "exp2", "stencil.math"),
+    (Operator::Log2, "log2", "stencil.math"),
+    (Operator::Pow, "pow", "stencil.math"),
 ];
 
 impl Operator {
@@ -42,12 +62,47 @@ impl Operator {
         Some(SPELLINGS.iter().find(|each| each.1 == symbol)?.0)
     }
 
-    pub fn from_name(name: &str) -> Option<Self> {
-        Some(SPELLINGS.iter().find(|each| each.2 == name)?.0)
+    /// The operator of `op`, if it has one and computes a float.
+    pub fn of(op: Op) -> Option<Self> {
+        let name = op.name();
+        let operator = match name {
+            "stencil.math" => Self::from_symbol(Routine::of(op)?.function().name())?,
+            _ => SPELLINGS.iter().find(|each| each.2 == name)?.0,
+        };
+        op.result(0)
+            .ty()
+            .as_scalar()?
+            .is_float()
+            .then_some(operator)
     }
 
-    pub fn name(self) -> &'static str {
-        SPELLINGS[self as usize].2
+    /// The maths routine that computes it, if it takes one.
+    fn function(self) -> Option<Function> {
+        match self {
+            Self::Exp => Some(Function::Exp),
+            Self::Log => Some(Function::Log),
+            Self::Exp2 => Some(Function::Exp2),
+            Self::Log2 => Some(Function::Log2),
+            Self::Pow => Some(Function::Pow),
+            _ => None,
+        }
+    }
+
+    /// Makes its operation, with the `flags` of fast mode if there are any.
+    pub fn build<'a>(
+        self,
+        at: Builder<'a>,
+        operands: &[Value<'a>],
+        flags: Option<Attribute<'a>>,
+    ) -> Value<'a> {
+        let name = SPELLINGS[self as usize].2;
+        let flags = flags.filter(|_| fast_math::RELAXED.contains(&name));
+        let function = self.function().map(|each| at.context().string(each.name()));
+        at.op(name)
+            .operands(operands)
+            .attribute("function", function)
+            .attribute(fast_math::ATTRIBUTE, flags)
+            .value(operands[operands.len() - 1].ty())
     }
 
     pub fn commutes(self) -> bool {
@@ -59,7 +114,9 @@ impl Operator {
         let cost = match self {
             // A sign mostly rides on the next instruction.
             Self::Neg | Self::Abs => ADDITION / 4,
-            Self::Div => DIVISION,
+            Self::Div | Self::Sqrt => DIVISION,
+            Self::Exp | Self::Log | Self::Exp2 | Self::Log2 => ROUTINE,
+            Self::Pow => 3 * ROUTINE,
             _ => ADDITION,
         };
         if is_uniform { cost * 3 / 4 } else { cost }
@@ -78,13 +135,41 @@ impl Operator {
             Self::Min => min_by(x[0], x[1], f64::total_cmp),
             Self::Max => max_by(x[0], x[1], f64::total_cmp),
             Self::Select => x[if x[0] == 0.0 { 2 } else { 1 }],
-            // Only here would rounding twice differ from rounding once.
+            // Of the exact operations, only this one would differ if it were rounded twice.
             Self::Fma if ty == Scalar::F32 => {
                 (x[0] as f32).mul_add(x[1] as f32, x[2] as f32).into()
             }
             Self::Fma => x[0].mul_add(x[1], x[2]),
+            Self::Sqrt => x[0].sqrt(),
+            Self::Exp | Self::Log | Self::Exp2 | Self::Log2 | Self::Pow => {
+                let function = self.function().expect("it is a routine");
+                match ty {
+                    Scalar::F32 => {
+                        let narrow = x.iter().map(|&each| each as f32).collect_vec();
+                        function.evaluate_single(&narrow).into()
+                    }
+                    _ => function.evaluate_double(x),
+                }
+            }
         };
         rounded(wide, ty)
+    }
+}
+
+/// Whether `op` makes one number of others, and does nothing else.
+pub fn is_arithmetic(op: Op) -> bool {
+    let name = op.name();
+    (name.starts_with("arith.") || name.starts_with("math.") || name == "stencil.math")
+        && matches!(op.results()[..], [result] if result.ty().as_scalar().is_some())
+}
+
+/// The cost of any operation, without what it holds. Constants and reads are free.
+pub fn cost_of(op: Op) -> u32 {
+    match (Operator::of(op), op.name()) {
+        (Some(operator), _) => operator.cost(false),
+        (_, "arith.constant" | "stencil.access" | "stencil.index") => 0,
+        (_, "stencil.math" | "scf.for" | "scf.while") => ROUTINE,
+        _ => ADDITION,
     }
 }
 

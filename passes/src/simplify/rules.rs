@@ -15,6 +15,9 @@ pub struct Rule {
     pub condition: Condition,
 }
 
+/// The rules that changed something, once for each change.
+pub type Fired = Vec<&'static Rule>;
+
 /// What a rule asks of its variables `?c` and `?d`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Condition {
@@ -22,6 +25,9 @@ pub enum Condition {
     Constant,
     ExactReciprocal,
     BothEnlarge,
+    Fraction,
+    Eighths,
+    PositiveAndFraction,
 }
 
 const fn rule(name: &'static str, line: &'static str) -> Rule {
@@ -78,6 +84,32 @@ pub static FAST: &[Rule] = &[
     rule("divide-difference",    "(- (/ ?x ?a) (/ ?y ?a)) => (/ (- ?x ?y) ?a)"),
 ];
 
+/// Fast too, and used first, so that products can merge what they leave. The powers of one base share
+/// its logarithm, as equal nodes are one. A negative base gives NaN on both sides.
+#[rustfmt::skip]
+pub static POWERS: &[Rule] = &[
+    rule("power-one",            "(pow ?x 1) => ?x"),
+    rule("power-two",            "(pow ?x 2) => (* ?x ?x)"),
+    rule("power-three",          "(pow ?x 3) => (* (* ?x ?x) ?x)"),
+    rule("power-four",           "(pow ?x 4) => (* (* ?x ?x) (* ?x ?x))"),
+    rule("power-five",           "(pow ?x 5) => (* (* (* ?x ?x) (* ?x ?x)) ?x)"),
+    rule("power-seven",          "(pow ?x 7) => (* (* (* ?x ?x) (* ?x ?x)) (* (* ?x ?x) ?x))"),
+    rule("power-minus-one",      "(pow ?x -1) => (/ 1 ?x)"),
+    rule("power-minus-two",      "(pow ?x -2) => (/ 1 (* ?x ?x))"),
+    rule("power-minus-three",    "(pow ?x -3) => (/ 1 (* (* ?x ?x) ?x))"),
+    rule("root-cubed",           "(pow ?x 1.5) => (* (sqrt ?x) ?x)"),
+    rule_if("power-of-root",     "(pow ?x ?d) => (pow (sqrt ?x) (* ?d 2))", Condition::Eighths),
+    rule_if("power-as-written-out", "(exp (* (log ?x) ?d)) => (pow ?x ?d)", Condition::Eighths),
+    rule_if("power-by-logarithm", "(pow ?x ?d) => (exp2 (* (log2 ?x) ?d))", Condition::Fraction),
+    rule_if("power-of-inverse",  "(pow (/ ?c ?x) ?d) => (exp2 (* (- (log2 ?c) (log2 ?x)) ?d))", Condition::PositiveAndFraction),
+    rule("log-of-exp",           "(log (exp ?x)) => ?x"),
+    rule("log2-of-exp2",         "(log2 (exp2 ?x)) => ?x"),
+    rule("log2-of-exp",          "(log2 (exp ?x)) => (* ?x 1.4426950408889634)"),
+    rule("log2-of-root",         "(log2 (sqrt ?x)) => (* (log2 ?x) 0.5)"),
+    rule("root-of-exp2",         "(sqrt (exp2 ?x)) => (exp2 (* ?x 0.5))"),
+    rule("root-of-exp",          "(sqrt (exp ?x)) => (exp (* ?x 0.5))"),
+];
+
 /// Fast too, and used last: they would hide a product that is shared.
 #[rustfmt::skip]
 pub static FUSED: &[Rule] = &[
@@ -89,6 +121,51 @@ pub static FUSED: &[Rule] = &[
 // These have no pattern: they follow from the normal forms.
 pub static COMMUTE: Rule = rule("commute", "y + x => x + y, and so for *, min and max");
 pub static FOLD: Rule = rule("fold-constants", "an operation on constants => its result");
+pub static CONSTANT_TEMP: Rule = rule(
+    "constant-temp",
+    "t = c, r = f(t) => r = f(c), where c is a constant",
+);
+pub static KNOWN_CONDITION: Rule = rule(
+    "known-condition",
+    "a test that ranges or the branches around it decide => its result, or the side that it takes",
+);
+pub static ADD_ZERO: Rule = rule(
+    "add-zero",
+    "x + 0 => x, where x cannot be -0 or the mode is fast",
+);
+pub static IDLE_LIMIT: Rule = rule(
+    "idle-limit",
+    "max(x, y) => x, where x cannot be below y, and so for min and abs",
+);
+pub static COMPARE_EXTREMA: Rule = rule(
+    "compare-extrema",
+    "max(x, y) => select(x > y, x, y), passing NaN on, where the sign of a zero cannot be lost",
+);
+pub static DIVIDE_ZERO: Rule = rule(
+    "divide-zero",
+    "0 / x => 0, -0 or NaN, chosen by the sign of x",
+);
+pub static SELECT_CONSTANTS: Rule = rule(
+    "select-constants",
+    "f(select(p, c, d)) => select(p, f(c), f(d)), for constants and a costly f",
+);
+pub static POSITIVE_BASE: Rule = rule(
+    "positive-base",
+    "pow(x, y) => exp2(y * log2(x)), where x is above 0",
+);
+pub static MERGE_BRANCHES: Rule = rule(
+    "merge-branches",
+    "if p then f(a) else f(b) => f(if p then a else b)",
+);
+pub static OUTER_RECIPROCAL: Rule = rule(
+    "outer-reciprocal",
+    "x / d, if p { y / d } => r = 1 / d, x * r, if p { y * r }",
+);
+pub static MERGE_DIVISIONS: Rule = rule("merge-divisions", "a / b * c / d => a * c / (b * d)");
+pub static MERGE_EXPONENTIALS: Rule = rule(
+    "merge-exponentials",
+    "exp(x) * a * exp(y) => a * exp(x + y)",
+);
 pub static GATHER: Rule = rule(
     "gather-statements",
     "t = f(a), r = g(t) => r = g(f(a)), where r has more of the same",
@@ -115,6 +192,9 @@ impl Rule {
             Condition::Constant => " if ?c is a constant",
             Condition::ExactReciprocal => " if ?c is a power of two",
             Condition::BothEnlarge => " if ?c is a power of two, and neither it nor ?d is below 1",
+            Condition::Fraction => " if ?d is a constant and not whole",
+            Condition::Eighths => " if ?d is a multiple of 1/8 and not whole",
+            Condition::PositiveAndFraction => " if ?c is above 0, and ?d a constant and not whole",
         };
         format!("{}{condition}", self.line)
     }
@@ -125,12 +205,16 @@ impl Condition {
     pub fn holds(self, ty: Scalar, c: Option<f64>, d: Option<f64>) -> bool {
         let is_power_of_two = |c: f64| c.is_normal() && c.to_bits() << 12 == 0;
         let fits = |number: f64| number.is_normal() && rounded(number, ty) == number;
+        let is_fraction = |d: f64| d.is_finite() && d.fract() != 0.0;
         match (self, c, d) {
             (Self::Always, ..) | (Self::Constant, Some(_), _) => true,
             (Self::ExactReciprocal, Some(c), _) => is_power_of_two(c) && fits(1.0 / c),
             (Self::BothEnlarge, Some(c), Some(d)) => {
                 is_power_of_two(c) && c.abs() >= 1.0 && d.abs() >= 1.0 && fits(c * d)
             }
+            (Self::Fraction, _, Some(d)) => is_fraction(d),
+            (Self::Eighths, _, Some(d)) => is_fraction(d) && !is_fraction(8.0 * d),
+            (Self::PositiveAndFraction, Some(c), Some(d)) => c > 0.0 && fits(c) && is_fraction(d),
             _ => false,
         }
     }

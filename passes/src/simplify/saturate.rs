@@ -20,6 +20,9 @@ const MAX_ROUNDS: usize = 5;
 /// The graph may grow to this many nodes for each that it starts with.
 const MAX_GROWTH: usize = 8;
 
+/// The smallest graph may grow to this many, which a lone power needs to become roots.
+const MIN_LIMIT: usize = 128;
+
 /// One use of a rule that told the graph something new.
 struct Firing {
     rule: &'static Rule,
@@ -42,7 +45,7 @@ pub fn saturate(formula: &mut Formula, rewrites: &[&Rewrite]) {
             made: None,
         })
         .collect_vec();
-    let limit = MAX_GROWTH * graph.nodes().len();
+    let limit = MIN_LIMIT.max(MAX_GROWTH * graph.nodes().len());
     graph.rebuild();
     for _ in 0..MAX_ROUNDS {
         let fresh = round(&mut graph, rewrites, limit);

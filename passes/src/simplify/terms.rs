@@ -12,7 +12,7 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::operator::{ADDITION, DIVISION, Operator, ROUTINE, rounded};
+use super::operator::{ADDITION, Operator, cost_of, rounded};
 use crate::analysis::Guards;
 
 /// An expression. Equal terms have equal values, and a term sorts after its operands.
@@ -228,10 +228,10 @@ impl<'a> Terms<'a> {
             .into_iter()
             .map(|each| self.get(each))
             .collect_vec();
-        if let Some(operator) = Operator::from_name(name).filter(|_| ty.is_float()) {
+        if let Some(operator) = Operator::of(op) {
             return Some(self.operation(operator, &operands));
         }
-        let (name, detail, cost) = match name {
+        let (name, detail) = match name {
             "arith.constant" if ty.is_float() => {
                 let number = result
                     .constant()?
@@ -239,18 +239,17 @@ impl<'a> Terms<'a> {
                     .filter(|number| !number.is_nan())?;
                 return Some(self.number(number, ty));
             }
-            "arith.constant" => (name, op.integer("value")?, 0),
-            "arith.cmpf" | "arith.cmpi" => (name, op.integer("predicate")?, ADDITION),
-            "stencil.math" => (Routine::of(op)?.function().name(), 0, ROUTINE),
-            "math.sqrt" => (name, 0, DIVISION),
-            _ if name.starts_with("arith.") || name.starts_with("math.") => (name, 0, ADDITION),
+            "arith.constant" => (name, op.integer("value")?),
+            "arith.cmpf" | "arith.cmpi" => (name, op.integer("predicate")?),
+            "stencil.math" => (Routine::of(op)?.function().name(), 0),
+            _ if name.starts_with("arith.") || name.starts_with("math.") => (name, 0),
             _ => return None,
         };
         Some(self.intern(
             Head::Other(name.to_owned(), detail),
             Some(ty),
             operands,
-            cost,
+            cost_of(op),
         ))
     }
 }

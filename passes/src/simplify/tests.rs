@@ -1,13 +1,14 @@
-//! Each rule, on numbers.
+//! Each rule, and the arithmetic of ranges, on numbers.
 
 use egg::{ENodeOrVar, PatternAst, Var};
 use halocline_dialects::ir::Scalar;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use super::{
     language::{Kind, Node, Rewrite},
-    operator::rounded,
-    rules::{FAST, FUSED, Rule, STRICT},
+    operator::{Operator, rounded},
+    range::{Outcomes, Range},
+    rules::{FAST, FUSED, POWERS, Rule, STRICT},
 };
 
 const TRIALS: usize = 20_000;
@@ -136,4 +137,96 @@ fn fast_rules_hold_for_real_numbers_and_no_more() {
             );
         }
     }
+}
+
+#[test]
+fn rules_for_powers_hold_for_real_numbers_zeros_and_nan() {
+    let draw = |bits: u64| match bits % 8 {
+        0 => [0.0, 1.0, f64::INFINITY, f64::NAN][(bits >> 3) as usize % 4],
+        1..4 => (ordinary(bits) * 8.0).round() / 8.0 + 0.0,
+        _ => ordinary(bits),
+    };
+    for rule in POWERS {
+        for [from, to] in trials(rule, Scalar::F64, draw) {
+            let is_close = from.is_finite() && (from - to).abs() <= 1e-13 * (1.0 + from.abs());
+            assert!(
+                is_close || from == to || from.is_nan() && to.is_nan(),
+                "{}: {from} became {to}",
+                rule.name
+            );
+        }
+    }
+}
+
+fn holds(range: Range, number: f64) -> bool {
+    match number {
+        _ if number.is_nan() => range.may_be_nan,
+        _ if number == 0.0 && number.is_sign_negative() => range.may_be_minus_zero,
+        _ => range.low <= number && number <= range.high,
+    }
+}
+
+/// Pairs of a number and a range that holds it.
+fn members(ty: Scalar) -> impl FnMut() -> (f64, Range) {
+    let mut bits = random_bits();
+    move || {
+        let count = 1 + bits() % 3;
+        let numbers = (0..count).map(|_| hostile(bits(), ty)).collect_vec();
+        let ranges = numbers.iter().map(|&each| Range::of_number(each));
+        (numbers[0], ranges.reduce(Range::union).unwrap())
+    }
+}
+
+#[test]
+fn a_result_lies_in_the_range_of_its_operation() {
+    use Operator::*;
+    let binary = [Add, Sub, Mul, Div, Min, Max].map(|operator| (operator, 2));
+    let unary = [Neg, Abs, Sqrt, Exp, Exp2].map(|operator| (operator, 1));
+    for (ty, (operator, arity)) in
+        iproduct!([Scalar::F32, Scalar::F64], binary.into_iter().chain(unary))
+    {
+        let mut member = members(ty);
+        for _ in 0..TRIALS {
+            let (x, ranges): (Vec<_>, Vec<_>) = (0..arity).map(|_| member()).unzip();
+            let (result, range) = (
+                operator.evaluate(ty, &x),
+                Range::of_operation(operator, ty, &ranges),
+            );
+            assert!(holds(range, result), "{operator:?} of {x:?} in {ranges:?}");
+            assert!(
+                holds(range.relaxed(operator, &ranges), result),
+                "{operator:?} of {x:?}"
+            );
+            assert!(
+                holds(ranges[0].squared(ty), Mul.evaluate(ty, &[x[0], x[0]])),
+                "{x:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_comparison_narrows_a_range_to_what_passes_it() {
+    let (mut member, mut narrowed) = (members(Scalar::F64), 0);
+    for (_, predicate) in iproduct!(0..TRIALS / 4, 0..16) {
+        let ((x, left), (y, right)) = (member(), member());
+        let outcome = match x.partial_cmp(&y) {
+            Some(order) => {
+                [Outcomes::LESS, Outcomes::EQUAL, Outcomes::GREATER][(order as i8 + 1) as usize]
+            }
+            None => Outcomes::UNORDERED,
+        };
+        assert!(left.compare(right).contains(outcome), "{x} and {y}");
+        let outcomes = Outcomes::of_predicate(predicate).unwrap() | outcome;
+        assert!(
+            holds(left.given(outcomes, right), x),
+            "{x} {outcomes:?} {y}"
+        );
+        assert!(
+            holds(right.given(outcomes.mirrored(), left), y),
+            "{x} {outcomes:?} {y}"
+        );
+        narrowed += usize::from(left.given(outcomes, right) != left);
+    }
+    assert!(narrowed > TRIALS / 10);
 }

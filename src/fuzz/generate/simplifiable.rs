@@ -23,25 +23,41 @@ const COMMUTATIVE: [&str; 4] = [
 /// In quarters: powers of two and others, of both signs.
 const WEIGHTS: &[i64] = &[4, 4, 4, -4, 1, 2, 8, -8, 16, 24, 3, -7, 0];
 
+const ORDERINGS: &str = "olt ole ogt oge oeq ult ule ugt uge une";
+
 impl Generator<'_> {
     /// A float expression of one of those shapes.
     pub(super) fn simplifiable(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
-        match self.dice.within(0..=5) {
+        match self.dice.within(0..=9) {
             0 | 1 if !context.is_pointwise => self.repeated(context, ty, depth),
             2 if !context.is_pointwise => self.filter(context, ty),
             3 => self.twins(context, ty, depth),
+            4 | 5 => self.like_branches(context, ty, depth),
+            6 | 7 => self.ranged(context, ty, depth),
             _ => self.signed(context, ty, depth),
         }
     }
 
-    /// Arithmetic whose error has a bound: it has no jumps, and divides only by exact numbers.
+    /// Arithmetic whose error has a bound: it has no jumps, divides only by exact numbers, and
+    /// takes functions only of those.
     pub(super) fn bounded(&mut self, context: &Context, [a, b, c]: [Expr; 3]) -> Expr {
-        match self.dice.within(0..=6) {
+        match self.dice.within(0..=7) {
             0 => op("math.fma", [a, b, c]),
             1 => op(self.dice.word("arith.negf math.absf"), [a]),
             2 => op(self.dice.word("arith.minimumf arith.maximumf"), [a, b]),
             3 => op("arith.mulf", [a, b]),
+            4 => op("arith.mulf", [a, self.approximated(context, b.ty)]),
             _ => op("arith.divf", [a, self.divisor(context, b.ty)]),
+        }
+    }
+
+    /// One of the functions that fast mode approximates, of an exact number.
+    fn approximated(&mut self, context: &Context, ty: Scalar) -> Expr {
+        let x = op("math.absf", [self.divisor(context, ty)]);
+        match self.dice.word("sqrt pow exp exp2 log log2 log10") {
+            "sqrt" => op("math.sqrt", [x]),
+            "pow" => Expr::new(ty, Kind::Routine("pow"), [x, self.parameter(ty)]),
+            name => Expr::new(ty, Kind::Routine(name), [x]),
         }
     }
 
@@ -116,6 +132,93 @@ impl Generator<'_> {
             0 => op("arith.select", [self.condition(context, 0), x, y]),
             _ => op(self.mixer(ty), [x, y]),
         }
+    }
+
+    /// A branch, or a chain of them, whose sides are one expression with small differences.
+    fn like_branches(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let [a, b] = self.operands(context, ty, depth);
+        let inner = op(self.mixer(ty), [self.mixed(context, a), b]);
+        let mut model = op(
+            self.mixer(ty),
+            [inner.clone(), self.wrapped(context, inner)],
+        );
+        if !self.is_bounded && self.dice.chance(0.4) {
+            model = op("arith.divf", [self.leaf(context, ty), model]);
+        }
+        let mut chain = self.varied(context, &model);
+        for _ in 0..self.dice.few(1..=3) {
+            let kinds = [Kind::If, Kind::If, Kind::If, Kind::Op("arith.select")];
+            let (kind, side) = (self.dice.pick(&kinds), self.varied(context, &model));
+            chain = Expr::new(ty, kind, [self.condition(context, 0), side, chain]);
+        }
+        chain
+    }
+
+    /// A copy with its reads shifted, and some of its signs and float constants changed.
+    fn varied(&mut self, context: &Context, model: &Expr) -> Expr {
+        let distance = self.dice.within(-1..=1) * i64::from(!context.is_pointwise);
+        let by = step(self.axis(context), distance);
+        let mut copy = self.shifted(model, by);
+        copy.visit(&mut |part| {
+            if part.ty.is_float() && self.dice.chance(0.15) {
+                match part.kind {
+                    Kind::Op("arith.addf") => part.kind = Kind::Op("arith.subf"),
+                    Kind::Op("arith.subf") => part.kind = Kind::Op("arith.addf"),
+                    Kind::Constant(quarters) => part.kind = Kind::Constant(-3 * quarters),
+                    _ => {}
+                }
+            }
+        });
+        copy
+    }
+
+    /// Zeros and limits on a value whose range is partly known, from its form or from a test around it.
+    fn ranged(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
+        let [x, other] = self.operands(context, ty, depth);
+        let mut value = x.clone();
+        for _ in 0..self.dice.within(1..=5) {
+            let mut operands = [value.clone(), self.limit(ty)];
+            self.dice.shuffle(&mut operands);
+            value = match self.dice.within(0..=9) {
+                0 => op("math.absf", [value]),
+                1 => op("arith.mulf", [value.clone(), value]),
+                2..=4 => op(self.dice.word("arith.minimumf arith.maximumf"), operands),
+                5 => op(self.dice.pick(&COMMUTATIVE), [value, other.clone()]),
+                6 if !self.is_bounded => op("arith.divf", operands),
+                7 if !self.is_bounded => {
+                    let sides = [self.test(value), self.limit(ty), self.limit(ty)];
+                    let name = self.dice.word("exp log exp2 log2");
+                    Expr::new(ty, Kind::Routine(name), [op("arith.select", sides)])
+                }
+                _ => op(self.mixer(ty), operands),
+            };
+        }
+        while !self.is_bounded && self.dice.chance(0.5) {
+            let mut sides = [value, self.limit(ty)];
+            self.dice.shuffle(&mut sides);
+            let [then, otherwise] = sides;
+            value = Expr::new(ty, Kind::If, [self.test(x.clone()), then, otherwise]);
+        }
+        value
+    }
+
+    /// A constant at which ranges often end.
+    fn limit(&mut self, ty: Scalar) -> Expr {
+        match self.dice.within(0..=7) {
+            0 => Expr::leaf(ty, Kind::Special(-0.0)),
+            1 if !self.is_bounded => self.extreme(ty),
+            _ => Expr::constant(ty, self.dice.pick(&[0, 0, 0, 0, 4, 4, -4, 1])),
+        }
+    }
+
+    fn test(&mut self, value: Expr) -> Expr {
+        let mut operands = [self.limit(value.ty), value];
+        self.dice.shuffle(&mut operands);
+        Expr::new(
+            Scalar::Bool,
+            Kind::Compare(self.dice.word(ORDERINGS)),
+            operands,
+        )
     }
 
     /// An operation whose operands and result have signs and constants around them.

@@ -16,7 +16,10 @@ use halocline_dialects::{
 };
 use itertools::{Itertools, izip};
 
-use crate::manager::{Options, Pass};
+use crate::{
+    lower::loops::routines::LIKELY,
+    manager::{Options, Pass},
+};
 
 pub const PASS: Pass = Pass::new(
     "select-gpu-branches",
@@ -52,6 +55,7 @@ fn select<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let is_on_gpu = branch.ancestors().any(|outer| outer.is("gpu.module"));
     require(is_on_gpu, "it is in no GPU's kernel")?;
     require(!branch.results().is_empty(), "it chooses no value")?;
+    require(branch.attribute(LIKELY).is_none(), "one side is rare")?;
     require(is_on_data(branch.operand(0)), "it compares no floats")?;
     require(is_short(branch), "its sides are dear, or touch memory")?;
 

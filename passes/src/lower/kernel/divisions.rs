@@ -2,7 +2,10 @@
 //!
 //! A division there is a reciprocal, three multiplications, and a branch to a slow routine for
 //! numbers near the ends of the range. The assembler repeats all that for each, and no other work
-//! can pass the branch. These are the assembler's own steps, so the bits are the same.
+//! can pass the branch. These are the assembler's own steps, so the bits are the same. Unlike the
+//! assembler's test, ours lets a dividend of zero pass, which is common in physics.
+//!
+//! The divisions of fast mode are left to be approximated.
 //!
 //! ```text
 //! %x = %a / %c; %y = %b / %c    ⇒    %r = 1 / %c; %x' = ...; %y' = ...
@@ -17,8 +20,14 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::intrinsics::call;
-use crate::manager::{Options, Pass};
+use super::{
+    intrinsics::{call, likely, upper_word},
+    subroutines,
+};
+use crate::{
+    manager::{Options, Pass},
+    rewrite::fast_math,
+};
 
 pub const PASS: Pass = Pass::new(
     "group-gpu-divisions",
@@ -38,15 +47,15 @@ const MAX_MOVED: usize = 64;
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         let kernels = root
-            .body()
-            .ops()
+            .descendants()
             .into_iter()
-            .filter(|op| op.is("gpu.module"));
+            .filter(|op| op.is("gpu.func"));
         let divisions = kernels
             .flat_map(Op::descendants)
             .filter(|&op| is_division(op));
         for block in divisions.map(Op::block).unique().collect_vec() {
             let mut reciprocals = HashMap::new();
+            if block.ops().iter().any(|&op| is_division(op) && op.attribute(crate::plan::calls::CALL).is_some()) { for op in block.ops().into_iter().filter(|&op| is_division(op)) { let v = subroutines::call(rewriter, rewriter.before(op), &format!("whole_{}", op.result(0).ty()), &op.operands(), |at, x| { let q = at.compute("arith.divf", x); let inner = q.producer().unwrap(); let r = at.compute("arith.negf", &[q]); let r = at.compute("arith.negf", &[r]); expand(rewriter, &[inner], &mut HashMap::new()); r }); rewriter.replace(op, &[v]); } continue; } // EXPERIMENT
             for group in groups(block, rewriter) {
                 expand(rewriter, &group, &mut reciprocals);
             }
@@ -55,15 +64,11 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// LLVM multiplies by the reciprocal of a constant, if that is exact or the operation allows it.
+/// LLVM multiplies by the reciprocal of a constant, if that is exact.
 fn is_division(op: Op) -> bool {
-    let becomes_product = |divisor: f64| {
-        let is_relaxed = op
-            .attribute("fastmath")
-            .is_some_and(|flags| flags.to_string().contains("arcp"));
-        is_relaxed || divisor.to_bits() << 12 == 0
-    };
+    let becomes_product = |divisor: f64| divisor.to_bits() << 12 == 0;
     op.is("arith.divf")
+        && !fast_math::is_relaxed(op)
         && op.result(0).ty().as_scalar().is_some()
         && !op
             .operand(1)
@@ -136,23 +141,32 @@ fn expand<'a>(
         let (a, b) = (division.operand(0), division.operand(1));
         let inverse = *reciprocals.entry(b).or_insert_with(|| reciprocal(at, b));
         let guess = at.compute("arith.mulf", &[a, inverse]);
-        let quotient = fma(at, inverse, fma(at, negated(at, b), guess, a), guess);
-        quotients.push(quotient);
-        tests.extend(is_easy(at, a, b, quotient));
+        // These two forms differ only in the sign of a zero: each is right for one sign of `b`.
+        let constant = b.constant().and_then(|value| value.as_float());
+        let quotient = match constant.is_some_and(f64::is_sign_positive) {
+            true => fma(at, negated(at, inverse), fma(at, b, guess, negated(at, a)), guess),
+            false => fma(at, inverse, fma(at, negated(at, b), guess, a), guess),
+        };
+        quotients.push(match constant {
+            Some(_) => quotient,
+            None => at.compute("math.copysign", &[quotient, guess]),
+        });
+        let is_normal = at
+            .all(stays_normal(at, a, b, quotient))
+            .expect("there are tests");
+        tests.push(at.compute("arith.ori", &[is_normal, are_zero(at, a, quotient)]));
     }
     let types = quotients.iter().map(|quotient| quotient.ty()).collect_vec();
     let all_easy = at.all(tests).expect("a group has a division");
-    let likely = call(
-        at,
-        "llvm.expect",
-        &[all_easy, at.integer(1, Scalar::Bool)],
-        None,
-    );
-    let (choice, [easy, hard]) = at.scf_if(likely, &types);
+    let (choice, [easy, hard]) = at.scf_if(likely(at, all_easy), &types);
     easy.scf_yield(&quotients);
-    let exact = group
-        .iter()
-        .map(|&division| hard.deep_copy(division).result(0));
+    // The assembler leaves the rare side amid the common path, where it would crowd the cache.
+    let exact = group.iter().map(|division| {
+        let name = format!("halocline_divide_{}", division.result(0).ty());
+        subroutines::call(rewriter, hard, &name, &division.operands(), |at, operands| {
+            at.compute("arith.divf", operands)
+        })
+    });
     hard.scf_yield(&exact.collect_vec());
     for (&division, quotient) in group.iter().zip(choice.results()) {
         rewriter.replace(division, &[quotient]);
@@ -172,8 +186,18 @@ fn is_wide(x: Value) -> bool {
 }
 
 /// The hardware's estimate of `1 / b`, refined by Newton's method.
+///
+/// A constant gets its correctly rounded reciprocal, for which Brisebarre, Muller and Raina prove
+/// that one correction rounds every quotient correctly.
 fn reciprocal<'a>(at: Builder<'a>, b: Value<'a>) -> Value<'a> {
     let one = at.float(1.0, if is_wide(b) { Scalar::F64 } else { Scalar::F32 });
+    let constant = b.constant().and_then(|value| value.as_float());
+    if let Some(divisor) = constant.filter(|b| b.abs().log2().abs() < 60.0) {
+        return match is_wide(b) {
+            true => at.float(divisor.recip(), Scalar::F64),
+            false => at.float((divisor as f32).recip().into(), Scalar::F32),
+        };
+    }
     let error = |estimate| fma(at, negated(at, b), estimate, one);
     let estimate = if is_wide(b) {
         // Without the lowest bit, a divisor whose digits are all ones would round the wrong way.
@@ -189,8 +213,19 @@ fn reciprocal<'a>(at: Builder<'a>, b: Value<'a>) -> Value<'a> {
     fma(at, estimate, error(estimate), estimate)
 }
 
+/// Whether both are zero, in one comparison. For 0 / 0, and the like, the quotient is NaN.
+fn are_zero<'a>(at: Builder<'a>, a: Value<'a>, quotient: Value<'a>) -> Value<'a> {
+    let [a, quotient] = [a, quotient].map(|x| at.compute("math.absf", &[x]));
+    at.compare(Comparison::Le, a, negated(at, quotient))
+}
+
 /// Tests that all hold only if no step has left the normal numbers.
-fn is_easy<'a>(at: Builder<'a>, a: Value<'a>, b: Value<'a>, quotient: Value<'a>) -> Vec<Value<'a>> {
+fn stays_normal<'a>(
+    at: Builder<'a>,
+    a: Value<'a>,
+    b: Value<'a>,
+    quotient: Value<'a>,
+) -> Vec<Value<'a>> {
     let beyond = |comparison, x, exponent| {
         let limit = at.float(2f64.powi(exponent), Scalar::F32);
         at.compare(comparison, at.compute("math.absf", &[x]), limit)
@@ -205,19 +240,16 @@ fn is_easy<'a>(at: Builder<'a>, a: Value<'a>, b: Value<'a>, quotient: Value<'a>)
         return [inside(a), inside(b)].concat();
     }
     // Read as an f32, the upper half of an f64 has the top of its exponent, and is cheap to test.
-    let upper = |x| {
-        let bits = at.convert("arith.bitcast", x, Scalar::I64);
-        let bits = at.compute("arith.shrui", &[bits, at.integer(32, Scalar::I64)]);
-        at.convert(
-            "arith.bitcast",
-            at.convert("arith.trunci", bits, Scalar::I32),
-            Scalar::F32,
-        )
+    let upper = |x| at.convert("arith.bitcast", upper_word(at, x), Scalar::F32);
+    // Without the copy, LLVM would clear the sign by an instruction of its own.
+    let dividend = match a.constant() {
+        Some(_) => upper(a),
+        None => call(at, "llvm.nvvm.move.float", &[upper(a)], None),
     };
     // A huge divisor or quotient makes this NaN.
     let both = fma(at, at.float(0.0, Scalar::F32), upper(b), upper(quotient));
     vec![
-        beyond(Comparison::Gt, upper(a), -120),
+        beyond(Comparison::Gt, dividend, -120),
         beyond(Comparison::Gt, both, -126),
     ]
 }

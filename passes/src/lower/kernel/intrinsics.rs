@@ -1,10 +1,13 @@
 //! Exact maths as LLVM intrinsics. Upstream would call NVIDIA's libdevice, which we do not have.
 
 use halocline_dialects::ir::{
-    Attribute, Builder, Comparison, Op, OrDecline, Pattern, Scalar, Value, require,
+    Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value,
+    require,
 };
+use itertools::{Itertools, chain};
 
-use super::is_in_kernel_module;
+use super::{approximations, is_in_kernel_module, subroutines};
+use crate::lower::loops::routines::{self, LIKELY};
 
 const INTRINSICS: [(&str, &str); 9] = [
     ("math.absf", "llvm.fabs"),
@@ -46,7 +49,7 @@ const EXPANSIONS: [(&str, Expansion); 4] = [
     }),
 ];
 
-/// Patterns that leave no exact `math` operation in a kernel.
+/// Patterns that leave no exact `math` operation and no estimate in a kernel.
 pub(super) fn patterns() -> Vec<Pattern> {
     let calls = INTRINSICS.map(|(name, intrinsic)| {
         Pattern::new(name, move |op, rewriter| {
@@ -77,22 +80,104 @@ pub(super) fn patterns() -> Vec<Pattern> {
             dropping_nan(drops, intrinsic),
         ]
     });
-    calls.into_iter().chain(expansions).chain(extrema).collect()
+    // The first pattern that applies wins, so a GPU's approximations come before the exact forms.
+    let estimates = routines::exact_estimates();
+    chain!(
+        approximations::patterns(),
+        estimates,
+        calls,
+        expansions,
+        extrema,
+        [
+            Pattern::new("scf.if", keep_branch),
+            Pattern::new("stencil.math", subroutines::call_routine)
+        ]
+    )
+    .collect()
+}
+
+/// Without a hint, LLVM would compute a routine's rare cases at every point and select.
+fn keep_branch<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    require(branch.attribute(LIKELY).is_some(), "neither side is rare")?;
+    require(
+        is_on_gpu(branch),
+        "a vector unit computes both sides anyway",
+    )?;
+    rewriter.set_operands(
+        branch,
+        &[likely(rewriter.before(branch), branch.operand(0))],
+    );
+    rewriter.set_attribute(branch, LIKELY, None);
+    // LLVM hoists cheap operations whatever the hint, but not past a copy that it cannot see through.
+    let rare = branch.blocks()[1];
+    for value in branch.captures().into_iter().unique() {
+        let copy = match value.ty().as_scalar() {
+            _ if value.constant().is_some() => continue,
+            Some(Scalar::F32) => "llvm.nvvm.move.float",
+            Some(Scalar::F64) => "llvm.nvvm.move.double",
+            _ => continue,
+        };
+        let mut uses = value.uses();
+        uses.retain(|each| each.user.ancestor_in(rare).is_some());
+        let copy = call(rewriter.at_start(rare), copy, &[value], None);
+        for each in uses {
+            rewriter.replace_use(each, copy);
+        }
+    }
+    Ok(())
+}
+
+/// The condition, with the hint that it nearly always holds.
+pub(super) fn likely<'a>(at: Builder<'a>, condition: Value<'a>) -> Value<'a> {
+    let operands = [condition, at.integer(1, Scalar::Bool)];
+    call(at, "llvm.expect", &operands, None)
+}
+
+/// The upper 32 bits of an `f64`: its sign, its exponent and 20 digits. A GPU has them in a register.
+pub(super) fn upper_word<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
+    let bits = at.convert("arith.bitcast", x, Scalar::I64);
+    let bits = at.compute("arith.shrui", &[bits, at.integer(32, Scalar::I64)]);
+    at.convert("arith.trunci", bits, Scalar::I32)
 }
 
 fn passing_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
     Pattern::new(name, move |op, rewriter| {
         require(is_in_kernel_module(op), "the host is not compiled")?;
         let scalar = op.result(0).ty().as_scalar().or_decline("it is a vector")?;
-        // A GPU's own f64 minimum orders the zeros, which LLVM would spend five instructions on.
-        require(!is_on_gpu(op) || scalar == Scalar::F64, "LLVM does as well")?;
         let (at, operands) = (rewriter.before(op), op.operands());
+        if is_on_gpu(op) {
+            require(scalar == Scalar::F64, "it is one instruction")?;
+            let is_maximum = name == "arith.maximumf";
+            let chosen = compared_extremum(at, is_maximum, operands[0], operands[1]);
+            rewriter.replace(op, &[chosen]);
+            return Ok(());
+        }
         let has_nan = at.predicate("arith.cmpf", UNORDERED, operands[0], operands[1]);
         let nan = at.float(f64::NAN, scalar);
         let number = call(at, intrinsic, &operands, None);
         rewriter.replace(op, &[at.select(has_nan, nan, number)]);
         Ok(())
     })
+}
+
+/// An `f64` extremum that passes NaN on, in five of a GPU's instructions. Its `max.f64` takes eleven.
+fn compared_extremum<'a>(
+    at: Builder<'a>,
+    is_maximum: bool,
+    x: Value<'a>,
+    y: Value<'a>,
+) -> Value<'a> {
+    // A tie of two zeros goes to `y`, so `x` lends its sign if that is the one that wins.
+    let (wins, isolate, mask, join) = match is_maximum {
+        true => (Comparison::Gt, "arith.ori", i64::MAX, "arith.andi"),
+        false => (Comparison::Lt, "arith.andi", i64::MIN, "arith.ori"),
+    };
+    let tests = [at.compare(wins, x, y), at.compare(Comparison::Ne, x, x)];
+    let chosen = at.select(at.compute("arith.ori", &tests), x, y);
+    let [chosen, x] = [chosen, x].map(|each| at.convert("arith.bitcast", each, Scalar::I64));
+    let sign = at.compute(isolate, &[x, at.integer(mask, Scalar::I64)]);
+    let bits = at.compute(join, &[chosen, sign]);
+    at.convert("arith.bitcast", bits, Scalar::F64)
 }
 
 fn dropping_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
@@ -109,7 +194,7 @@ fn dropping_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
     })
 }
 
-fn is_on_gpu(op: Op) -> bool {
+pub(super) fn is_on_gpu(op: Op) -> bool {
     op.ancestors().any(|outer| outer.is("gpu.module"))
 }
 

@@ -7,7 +7,9 @@ use halocline_dialects::{
     ir::{Module, Op, Outcome, Pattern, Rewriter, require},
 };
 
-use super::{columns, intrinsics, is_in_kernel_module, parallel::dissolve, registers, teams};
+use super::{
+    approximations, columns, intrinsics, is_in_kernel_module, parallel::dissolve, registers, teams,
+};
 use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -31,6 +33,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     teams::require_settled(module.root())?;
     module.edit(columns::place)?;
     module.edit(registers::declare)?;
+    module.edit(approximations::flush_subnormals)?;
     let mut patterns = intrinsics::patterns();
     patterns.push(Pattern::new("scf.parallel", serialise));
     module.rewrite(&patterns)?;

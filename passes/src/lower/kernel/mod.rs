@@ -3,6 +3,7 @@
 //! Kernels live in nested modules. The host function stays above LLVM: it is never compiled, but
 //! evaluated into a list of launches.
 
+mod approximations;
 pub(crate) mod branches;
 mod capture;
 pub(super) mod columns;
@@ -18,6 +19,7 @@ pub(crate) mod merge_loops;
 mod parallel;
 mod registers;
 mod stray;
+mod subroutines;
 mod teams;
 
 use halocline_dialects::{

@@ -12,7 +12,7 @@ mod levels;
 mod nest;
 mod pack;
 mod readiness;
-mod routines;
+pub(super) mod routines;
 mod sectors;
 mod step;
 mod sweep;
@@ -25,7 +25,10 @@ use halocline_dialects::{
 };
 
 use self::layout::Layouts;
-use crate::manager::{Options, Pass};
+use crate::{
+    manager::{Options, Pass},
+    plan::calls::CALL,
+};
 
 pub const PASS: Pass = Pass::new(
     "convert-stencil-to-loops",
@@ -73,7 +76,7 @@ pub fn is_stencil(function: Function) -> bool {
         .any(|argument| argument.ty().is_field())
         || Stage::skeleton(*function)
             .iter()
-            .any(|op| op.name().starts_with("stencil."))
+            .any(|op| op.name().starts_with("stencil.") && op.attribute(CALL).is_none())
 }
 
 fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware) -> Result<()> {

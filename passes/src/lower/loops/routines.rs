@@ -1,54 +1,140 @@
 //! Expands `stencil.math` in place, by running its routine on a machine that emits IR.
+//!
+//! An operation with the flags of fast mode gets its approximation. In `f32` that rests on
+//! *estimates*: `math.exp2` and its relatives with the flag `afn`, which each target lowers itself.
 
 use std::{array, cell::Cell};
 
 use halocline_dialects::{
-    ir::{Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value},
-    math::{self, BinaryOp, IntegerOp, Machine, UnaryOp},
+    ir::{
+        Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value,
+        require,
+    },
+    math::{self, BinaryOp, Estimator, Function, IntegerOp, Machine, Precision, UnaryOp},
     stencil::Routine,
 };
 use itertools::Itertools;
+
+use crate::{plan::calls::CALL, rewrite::fast_math};
+
+/// On a routine's `math.fma` or `arith.divf`: what it gives at the ends of the range does not matter.
+pub(crate) const IN_RANGE: &str = "stencil.in_range";
+
+/// On a routine's `scf.if`: its condition nearly always holds.
+pub(crate) const LIKELY: &str = "stencil.likely";
+
+const ESTIMATE_FLAGS: &str = "#arith.fastmath<afn>";
+
+/// The operations that can be estimates.
+pub(crate) const ESTIMATES: [(&str, Function); 5] = [
+    ("math.exp", Function::Exp),
+    ("math.exp2", Function::Exp2),
+    ("math.log", Function::Log),
+    ("math.log2", Function::Log2),
+    ("math.log10", Function::Log10),
+];
 
 pub fn patterns() -> [Pattern; 1] {
     [Pattern::new("stencil.math", expand)]
 }
 
+/// Whether one of the [`ESTIMATES`] is marked as such.
+pub(crate) fn is_estimate(op: Op) -> bool {
+    let flags = op.context().parse_attribute(ESTIMATE_FLAGS);
+    op.attribute(fast_math::ATTRIBUTE) == Some(flags)
+        && op.result(0).ty().as_scalar() == Some(Scalar::F32)
+}
+
+/// Patterns that replace the estimates by routines, for a target that has none in hardware.
+pub(crate) fn exact_estimates() -> [Pattern; 5] {
+    ESTIMATES.map(|(name, function)| {
+        Pattern::new(name, move |op, rewriter| {
+            require(is_estimate(op), "it is no estimate")?;
+            let emitter = Emitter::new(rewriter.before(op), Precision::Single);
+            rewriter.replace(op, &[function.evaluate(&emitter, &op.operands())]);
+            Ok(())
+        })
+    })
+}
+
 fn expand<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    let (routine, builder) = (
-        Routine::of(op).or_decline("not a routine")?,
-        rewriter.before(op),
-    );
-    let is_single = op.result(0).ty() == builder.ty(Scalar::F32);
-    let convert = |name, value, to| {
-        if is_single {
-            builder.convert(name, value, to)
-        } else {
-            value
-        }
-    };
-    let arguments = op
-        .operands()
-        .into_iter()
-        .map(|x| convert("arith.extf", x, Scalar::F64))
-        .collect_vec();
-    let value = routine
-        .function()
-        .evaluate(&Emitter(Cell::new(builder)), &arguments);
-    rewriter.replace(op, &[convert("arith.truncf", value, Scalar::F32)]);
+    let routine = Routine::of(op).or_decline("not a routine")?;
+    require(op.attribute(CALL).is_none(), "it is to be called")?;
+    rewriter.replace(op, &[emit(rewriter.before(op), routine, &op.operands())]);
     Ok(())
 }
 
-struct Emitter<'a>(Cell<Builder<'a>>);
+/// Builds the arithmetic of a routine on `arguments`, which stand for its operands.
+pub(crate) fn emit<'a>(
+    builder: Builder<'a>,
+    routine: Routine<'a>,
+    arguments: &[Value<'a>],
+) -> Value<'a> {
+    let (op, function) = (*routine, routine.function());
+    let precision = match op.result(0).ty().as_scalar() {
+        Some(Scalar::F32) => Precision::Single,
+        _ => Precision::Double,
+    };
+    let emitter = Emitter::new(builder, function.working_precision(precision));
+    let convert = |name, value, to| match emitter.precision == precision {
+        true => value,
+        false => builder.convert(name, value, to),
+    };
+    let arguments = arguments
+        .iter()
+        .map(|&x| convert("arith.extf", x, Scalar::F64))
+        .collect_vec();
+    let value = match fast_math::is_relaxed(op) {
+        true => function.approximate(&emitter, &arguments),
+        false => function.evaluate(&emitter, &arguments),
+    };
+    convert("arith.truncf", value, Scalar::F32)
+}
+
+struct Emitter<'a> {
+    place: Cell<Builder<'a>>,
+    precision: Precision,
+}
 
 impl<'a> Emitter<'a> {
+    fn new(builder: Builder<'a>, precision: Precision) -> Self {
+        let place = Cell::new(builder);
+        Self { place, precision }
+    }
+
     fn builder(&self) -> Builder<'a> {
-        self.0.get()
+        self.place.get()
+    }
+
+    fn float_type(&self) -> Scalar {
+        match self.precision {
+            Precision::Single => Scalar::F32,
+            Precision::Double => Scalar::F64,
+        }
+    }
+
+    fn integer_type(&self) -> Scalar {
+        match self.precision {
+            Precision::Single => Scalar::I32,
+            Precision::Double => Scalar::I64,
+        }
+    }
+
+    /// An operation on floats that has one attribute.
+    fn marked(
+        &self,
+        name: &str,
+        operands: &[Value<'a>],
+        (key, mark): (&str, Attribute<'a>),
+    ) -> Value<'a> {
+        let op = self.builder().op(name).operands(operands);
+        op.attribute(key, mark).value(operands[0].ty())
     }
 
     fn inside<T>(&self, builder: Builder<'a>, emit: impl FnOnce() -> T) -> T {
-        let outer = self.0.replace(builder);
+        let outer = self.place.replace(builder);
         let result = emit();
-        self.0.set(outer);
+        self.place.set(outer);
         result
     }
 }
@@ -58,12 +144,18 @@ impl<'a> Machine for Emitter<'a> {
     type Int = Value<'a>;
     type Bool = Value<'a>;
 
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+
     fn float(&self, value: f64) -> Value<'a> {
-        self.builder().float(value, Scalar::F64)
+        self.builder().float(value, self.float_type())
     }
 
     fn int(&self, value: i64) -> Value<'a> {
-        self.builder().integer(value, Scalar::I64)
+        let spare = 64 - self.integer_type().bits();
+        self.builder()
+            .integer(value << spare >> spare, self.integer_type())
     }
 
     fn unary(&self, op: UnaryOp, x: Value<'a>) -> Value<'a> {
@@ -85,6 +177,11 @@ impl<'a> Machine for Emitter<'a> {
             BinaryOp::CopySign => "math.copysign",
         };
         self.builder().compute(name, &[a, b])
+    }
+
+    fn multiply_add(&self, a: Value<'a>, b: Value<'a>, c: Value<'a>) -> Value<'a> {
+        let mark = self.builder().context().unit();
+        self.marked("math.fma", &[a, b, c], (IN_RANGE, mark))
     }
 
     fn integer(&self, op: IntegerOp, a: Value<'a>, b: Value<'a>) -> Value<'a> {
@@ -121,11 +218,13 @@ impl<'a> Machine for Emitter<'a> {
     }
 
     fn float_to_bits(&self, x: Value<'a>) -> Value<'a> {
-        self.builder().convert("arith.bitcast", x, Scalar::I64)
+        self.builder()
+            .convert("arith.bitcast", x, self.integer_type())
     }
 
     fn bits_to_float(&self, bits: Value<'a>) -> Value<'a> {
-        self.builder().convert("arith.bitcast", bits, Scalar::F64)
+        self.builder()
+            .convert("arith.bitcast", bits, self.float_type())
     }
 
     fn branch<const N: usize>(
@@ -135,7 +234,14 @@ impl<'a> Machine for Emitter<'a> {
         otherwise: impl FnOnce() -> [Value<'a>; N],
     ) -> [Value<'a>; N] {
         let builder = self.builder();
-        let (op, [first, second]) = builder.scf_if(condition, &[builder.ty(Scalar::F64); N]);
+        let op = builder
+            .op("scf.if")
+            .operands(&[condition])
+            .results(&[builder.ty(self.float_type()); N])
+            .attribute(LIKELY, builder.context().unit())
+            .regions(2)
+            .build();
+        let [first, second] = [0, 1].map(|region| builder.add_block(op, region, &[]));
         first.scf_yield(&self.inside(first, then));
         second.scf_yield(&self.inside(second, otherwise));
         array::from_fn(|n| op.result(n))
@@ -163,5 +269,26 @@ impl<'a> Machine for Emitter<'a> {
             .build();
         body.scf_yield(&self.inside(body, || step(arguments(body))));
         array::from_fn(|n| op.result(n))
+    }
+}
+
+impl<'a> Estimator for Emitter<'a> {
+    fn estimate(&self, function: Function, x: Value<'a>) -> Value<'a> {
+        let flags = self.builder().context().parse_attribute(ESTIMATE_FLAGS);
+        let name = format!("math.{}", function.name());
+        self.marked(&name, &[x], (fast_math::ATTRIBUTE, flags))
+    }
+
+    fn quotient(&self, a: Value<'a>, b: Value<'a>) -> Value<'a> {
+        let context = self.builder().context();
+        let division = self.builder().op("arith.divf").operands(&[a, b]);
+        division
+            .attribute(fast_math::ATTRIBUTE, fast_math::flags(context))
+            .attribute(IN_RANGE, context.unit())
+            .value(a.ty())
+    }
+
+    fn known(&self, x: Value<'a>) -> Option<f64> {
+        x.constant()?.as_float()
     }
 }

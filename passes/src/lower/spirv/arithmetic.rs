@@ -81,9 +81,7 @@ pub(super) fn patterns() -> Vec<Pattern> {
     let fragile = FRAGILE.map(|(name, marked)| {
         Pattern::new(name, move |op, rewriter| {
             require(is_in_kernel_module(op), "the host is not compiled")?;
-            let flags = op.attribute(fast_math::ATTRIBUTE);
-            let is_relaxed = flags == Some(fast_math::flags(op.context()));
-            require(!is_relaxed, "upstream leaves it unmarked")?;
+            require(!fast_math::is_relaxed(op), "upstream leaves it unmarked")?;
             let (at, ty) = (rewriter.before(op), op.result(0).ty());
             let exact = at.op(marked).operands(&op.operands());
             let exact = exact.attribute("no_contraction", at.context().unit());

@@ -29,7 +29,10 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 pub use self::entry::{ENTRY, Interface};
-use super::kernel::{self, columns, integer::constant_integer, kernels_to_llvm::serialise};
+use super::{
+    kernel::{self, columns, integer::constant_integer, kernels_to_llvm::serialise},
+    loops,
+};
 use crate::{
     device::{Features, Profile},
     manager::{Options, Pass},
@@ -74,6 +77,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.edit(fix_blocks)?;
     module.edit(columns::place)?;
     module.rewrite(&[Pattern::new("scf.parallel", serialise)])?;
+    module.rewrite(&loops::routines::exact_estimates())?;
     module.edit(|root, rewriter| {
         let mut kernels = root.descendants().into_iter().filter(|&op| is_kernel(op));
         kernels.try_for_each(|kernel| entry::replace(kernel, profile, rewriter))

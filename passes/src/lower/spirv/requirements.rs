@@ -27,7 +27,7 @@ const OPTIONAL: [Optional; 3] = [
         name: "`shaderFloat64`",
         capabilities: &["Float64"],
         extension: None,
-        advice: "`--precision f32` needs none, unless the program calls a maths routine such as `exp`",
+        advice: "`--precision f32` needs none, unless the program calls `atan2`, `erf`, `erfc` or `gamma`",
     },
     Optional {
         scalar: Scalar::I8,

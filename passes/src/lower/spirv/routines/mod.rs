@@ -11,37 +11,49 @@ use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Scalar, Value};
 use itertools::{Itertools, iproduct};
 
 use super::number::{Number, power_of_two};
-use crate::device::Features;
+use crate::{device::Features, lower::loops::routines::IN_RANGE};
 
 struct Routine {
     op: &'static str,
+    /// Whether it serves the multiply-adds that are marked [`IN_RANGE`], and no others.
+    is_in_range: bool,
     /// With this, the device's own operation serves.
     feature: Features,
     exact: for<'a> fn(&[Number<'a>]) -> Number<'a>,
-    guess: Guess,
+    guess: Option<Guess>,
 }
 
 /// Yields a result, and a condition that holds only if that is right.
 type Guess = for<'a> fn(&[Number<'a>]) -> [Number<'a>; 2];
 
-const ROUTINES: [Routine; 3] = [
+const ROUTINES: [Routine; 4] = [
     Routine {
         op: "math.fma",
+        is_in_range: true,
+        feature: Features::FUSES,
+        exact: |x| multiply_add::in_range(x[0], x[1], x[2]),
+        guess: None,
+    },
+    Routine {
+        op: "math.fma",
+        is_in_range: false,
         feature: Features::FMA,
         exact: |x| multiply_add::exact(x[0], x[1], x[2]),
-        guess: |x| multiply_add::guess(x[0], x[1], x[2]),
+        guess: Some(|x| multiply_add::guess(x[0], x[1], x[2])),
     },
     Routine {
         op: "arith.divf",
+        is_in_range: false,
         feature: Features::DIVISION,
         exact: |x| quotient::divide(x[0], x[1]),
-        guess: |x| quotient::guess_quotient(x[0], x[1]),
+        guess: Some(|x| quotient::guess_quotient(x[0], x[1])),
     },
     Routine {
         op: "math.sqrt",
+        is_in_range: false,
         feature: Features::SQRT,
         exact: |x| quotient::root(x[0]),
-        guess: |x| quotient::guess_root(x[0]),
+        guess: Some(|x| quotient::guess_root(x[0])),
     },
 ];
 
@@ -50,28 +62,37 @@ pub(super) fn provide<'a>(nested: Op<'a>, features: Features, rewriter: &Rewrite
     let ops = nested.descendants();
     for (routine, float) in iproduct!(&ROUTINES, [Scalar::F32, Scalar::F64]) {
         let has = |feature: Features| features.contains(feature.of_width(float));
-        let is_use = |op: &&Op| op.is(routine.op) && op.result(0).ty().as_scalar() == Some(float);
+        let is_use = |op: &&Op| {
+            op.is(routine.op)
+                && is_in_range(**op) == routine.is_in_range
+                && op.result(0).ty().as_scalar() == Some(float)
+        };
         let uses = ops.iter().filter(is_use).collect_vec();
         let Some(first) = uses.first().filter(|_| !has(routine.feature)) else {
             continue;
         };
-        let name = format!("{}_{float}", routine.op.replace('.', "_"));
+        let suffix = if routine.is_in_range { "_in_range" } else { "" };
+        let name = format!("{}_{float}{suffix}", routine.op.replace('.', "_"));
         define(rewriter.at_start(nested.body()), &name, **first, routine);
         for &op in uses {
             let at = rewriter.before(op);
-            let result = match has(Features::FUSES) {
-                true => {
-                    let [guessed, is_right] = (routine.guess)(&numbers(at, op.operands()));
+            let result = match routine.guess.filter(|_| has(Features::FUSES)) {
+                Some(guess) => {
+                    let [guessed, is_right] = guess(&numbers(at, op.operands()));
                     let (choice, [easy, hard]) = at.scf_if(is_right.value, &[at.ty(float)]);
                     easy.scf_yield(&[guessed.value]);
                     hard.scf_yield(&[call(hard, &name, op)]);
                     choice.result(0)
                 }
-                false => call(at, &name, op),
+                None => call(at, &name, op),
             };
             rewriter.replace(op, &[result]);
         }
     }
+}
+
+fn is_in_range(op: Op) -> bool {
+    op.is("math.fma") && op.attribute(IN_RANGE).is_some()
 }
 
 fn numbers<'a>(at: Builder<'a>, values: Vec<Value<'a>>) -> Vec<Number<'a>> {

@@ -1,4 +1,4 @@
-//! `a * b + c` with one rounding, in integers of two words.
+//! `a * b + c` with one rounding: in integers of two words or, clear of the ends of the range, in floats.
 
 use super::{
     Number,
@@ -24,6 +24,38 @@ pub fn guess<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> [Number<'a>; 2]
         result,
         x & y & z & result.abs().greater(power_of_two(1 - format.bias)),
     ]
+}
+
+/// Boldo and Melquiond's method, which is right unless a term overflows or underflows. It is a
+/// quarter as long as [`exact`].
+pub fn in_range<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
+    let format = Format::of(x);
+    // Dekker's product. Rounding on the bits leaves two halves whose products are exact.
+    let dropped = (format.precision + 1) / 2;
+    let [(x1, x0), (y1, y0)] = [x, y].map(|whole| {
+        let high = ((whole.bitcast() + (1 << (dropped - 1))) & (-1 << dropped)).bitcast();
+        (high, whole - high)
+    });
+    let product = x * y;
+    let product_error = x1 * y1 - product + x1 * y0 + x0 * y1 + x0 * y0;
+    let (sum, sum_error) = two_sum(product, z);
+
+    // The errors' sum is rounded to odd, so that the last rounding sees no false tie.
+    let (errors, lost) = two_sum(sum_error, product_error);
+    let (bits, lost) = (errors.bitcast(), lost.bitcast());
+    let truncated = bits - ((bits ^ lost) >> (format.width - 1));
+    let odd = (lost << 1).equals(0).select(bits, truncated | 1);
+    let result = sum + odd.bitcast();
+    // The plain operations give the right zeros and infinities.
+    let is_usual = result.abs().greater(power_of_two(1 - format.bias));
+    is_usual.select(result, sum)
+}
+
+/// Knuth's sum and its rounding error.
+fn two_sum<'a>(a: Number<'a>, b: Number<'a>) -> (Number<'a>, Number<'a>) {
+    let sum = a + b;
+    let from_b = sum - a;
+    (sum, (a - (sum - from_b)) + (b - from_b))
 }
 
 pub fn exact<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {

@@ -1,0 +1,58 @@
+//! Shorter routines for `--math fast`. Single precision rests on the machine's own estimates.
+
+use std::f64::consts::{LN_2, LOG10_2};
+
+use super::coefficients::LOG2;
+use super::power::with_special_cases;
+use super::value::Real;
+use super::{Estimator, Function, Precision, exponential, logarithm};
+
+/// The approximation of `function`, if it has one that is shorter than its routine.
+pub fn of<'m, M: Estimator>(function: Function, arguments: &[Real<'m, M>]) -> Option<Real<'m, M>> {
+    use Function::*;
+    let x = arguments[0];
+    Some(match (function, x.precision()) {
+        (Pow, _) => pow(x, arguments[1]),
+        (Exp | Exp2 | Log | Log2 | Log10, Precision::Single) => estimate(function, x),
+        (Log, _) => log2(x) * LN_2,
+        (Log2, _) => log2(x),
+        (Log10, _) => log2(x) * LOG10_2,
+        _ => return None,
+    })
+}
+
+/// 2^(y log2|x|) in the working precision, so its error grows with that exponent.
+fn pow<'m, M: Estimator>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
+    // For such a power the logarithm's own special values are the right ones, but for -∞.
+    if x.machine
+        .known(y.raw)
+        .is_some_and(|y| y.fract().abs() > 0.0)
+    {
+        return exp2(y * log2(x));
+    }
+    let magnitude = exp2(y * log2(x.abs()));
+    let rare = || [with_special_cases(x, y, magnitude)];
+    let [result] = (x.ge(0.0) & magnitude.equals(magnitude)).branch(|| [magnitude], rare);
+    result
+}
+
+fn exp2<M: Estimator>(x: Real<M>) -> Real<M> {
+    match x.precision() {
+        Precision::Single => estimate(Function::Exp2, x),
+        Precision::Double => exponential::exp2(x),
+    }
+}
+
+fn log2<M: Estimator>(x: Real<M>) -> Real<M> {
+    if x.precision() == Precision::Single {
+        return estimate(Function::Log2, x);
+    }
+    let (m, k) = logarithm::reduce(x);
+    let s = x.machine.quotient((m - 1.0).raw, (m + 1.0).raw);
+    let s = Real::new(x.machine, s);
+    s.mul_add((s * s).polynomial(&LOG2), k)
+}
+
+fn estimate<M: Estimator>(function: Function, x: Real<M>) -> Real<M> {
+    Real::new(x.machine, x.machine.estimate(function, x.raw))
+}

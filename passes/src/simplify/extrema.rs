@@ -1,0 +1,49 @@
+//! Makes a minimum or a maximum a comparison and a select, where the order of the zeros cannot matter.
+//!
+//! ```text
+//! max(%x, 1e-8)   ⇒   select (%x > 1e-8 or unordered), %x, 1e-8
+//! ```
+//!
+//! No target has an instruction for `f64` that passes NaN on and puts -0 below +0. An H100 spends
+//! five instructions on that, and three on this.
+
+use halocline_dialects::ir::{Builder, Value};
+
+use super::{
+    operator::Operator,
+    range::{Outcomes, Range},
+};
+
+/// `operator`, which is `Min` or `Max`, on operands in these ranges; if a select can give its bits.
+pub fn as_select<'a>(
+    at: Builder<'a>,
+    operator: Operator,
+    operands: [(Value<'a>, Range); 2],
+    is_fast: bool,
+) -> Option<Value<'a>> {
+    let wins = match operator {
+        Operator::Max => Outcomes::GREATER,
+        _ => Outcomes::LESS,
+    };
+    // A tie goes to `y`, which is wrong only if it is the zero that should lose.
+    let is_exact = |[(_, x), (_, y)]: &[(Value, Range); 2]| {
+        let (lower, upper) = if operator == Operator::Max {
+            (y, x)
+        } else {
+            (x, y)
+        };
+        is_fast || !(lower.may_be_minus_zero && upper.contains_zero())
+    };
+    let orders = [operands, [operands[1], operands[0]]];
+    let [(x, x_range), (y, y_range)] = orders.into_iter().find(is_exact)?;
+    let test = |outcomes: Outcomes, a, b| at.predicate("arith.cmpf", outcomes.predicate(), a, b);
+    let takes_x = match (x_range.may_be_nan, y_range.may_be_nan) {
+        (false, _) => test(wins, x, y),
+        (true, false) => test(wins | Outcomes::UNORDERED, x, y),
+        (true, true) => {
+            let tests = [test(wins, x, y), test(Outcomes::UNORDERED, x, x)];
+            at.compute("arith.ori", &tests)
+        }
+    };
+    Some(at.select(takes_x, x, y))
+}

@@ -1,0 +1,133 @@
+//! What is known of the values at one place in a stage, from their operations and the conditions around.
+
+use halocline_dialects::ir::{Op, Scalar, Value};
+use itertools::Itertools;
+
+use super::{
+    operator::Operator,
+    range::{Outcomes, Range},
+    scoped::Scoped,
+};
+
+/// Conditions are taken apart to this depth.
+const MAX_DEPTH: usize = 6;
+
+#[derive(Clone, Copy)]
+enum Fact {
+    Range(Range),
+    Truth(bool),
+}
+
+#[derive(Default)]
+pub struct Knowledge<'a>(Scoped<Value<'a>, Fact>);
+
+impl<'a> Knowledge<'a> {
+    pub fn range(&self, value: Value<'a>) -> Range {
+        match (self.0.get(&value), number(value)) {
+            (_, Some(number)) => Range::of_number(number),
+            (Some(Fact::Range(range)), _) => range,
+            _ => Range::ANY,
+        }
+    }
+
+    pub fn set_range(&mut self, value: Value<'a>, range: Range) {
+        if range != Range::ANY {
+            self.0.set(value, Fact::Range(range));
+        }
+    }
+
+    /// The value of a condition, if that is known.
+    pub fn truth(&self, condition: Value<'a>) -> Option<bool> {
+        match self.0.get(&condition) {
+            Some(Fact::Truth(truth)) => Some(truth),
+            _ => Some(condition.constant()?.as_integer()? != 0),
+        }
+    }
+
+    /// The value of an `arith.cmpf`, if the ranges of its operands decide it.
+    pub fn decide(&self, comparison: Op<'a>) -> Option<bool> {
+        let wanted = Outcomes::of_predicate(comparison.integer("predicate")?)?;
+        let [left, right] = [0, 1].map(|side| self.range(comparison.operand(side)));
+        let possible = left.compare(right);
+        let holds = wanted.contains(possible);
+        (holds || !wanted.intersects(possible)).then_some(holds)
+    }
+
+    /// The range of the float that `op` computes.
+    pub fn infer(&mut self, op: Op<'a>, ty: Scalar, is_fast: bool) -> Range {
+        let operands = op.operands();
+        match (Operator::of(op), op.name()) {
+            (Some(Operator::Select), _) => {
+                let [then, otherwise] = [(1, true), (2, false)].map(|(side, truth)| {
+                    let mark = self.enter(Some((operands[0], truth)));
+                    let range = self.range(operands[side]);
+                    self.leave(mark);
+                    range
+                });
+                then.union(otherwise)
+            }
+            (Some(operator), _) => {
+                let ranges = operands.iter().map(|&each| self.range(each)).collect_vec();
+                let range = match operator == Operator::Mul && operands[0] == operands[1] {
+                    true => ranges[0].squared(ty),
+                    false => Range::of_operation(operator, ty, &ranges),
+                };
+                match is_fast {
+                    true => range.relaxed(operator, &ranges),
+                    false => range,
+                }
+            }
+            (_, "arith.extf") => self.range(operands[0]),
+            (_, "arith.uitofp") => Range::between(0.0, u64::MAX as f64),
+            (_, "arith.sitofp") => Range::between(i64::MIN as f64, i64::MAX as f64),
+            _ => Range::ANY,
+        }
+    }
+
+    /// Starts a scope in which a condition has a known value. Returns the mark at which to leave it.
+    pub fn enter(&mut self, given: Option<(Value<'a>, bool)>) -> usize {
+        let mark = self.0.enter();
+        if let Some((condition, truth)) = given {
+            self.assume(condition, truth, 0);
+        }
+        mark
+    }
+
+    pub fn leave(&mut self, mark: usize) {
+        self.0.leave(mark);
+    }
+
+    fn assume(&mut self, condition: Value<'a>, truth: bool, depth: usize) {
+        self.0.set(condition, Fact::Truth(truth));
+        let Some(op) = condition.producer().filter(|_| depth < MAX_DEPTH) else {
+            return;
+        };
+        match (op.name(), truth) {
+            ("arith.andi", true) | ("arith.ori", false) => {
+                for operand in op.operands() {
+                    self.assume(operand, truth, depth + 1);
+                }
+            }
+            ("arith.xori", _) => {
+                if let Some(flips) = op.operand(1).constant().and_then(|c| c.as_integer()) {
+                    self.assume(op.operand(0), truth != (flips != 0), depth + 1);
+                }
+            }
+            ("arith.cmpf", _) => {
+                if let Some(holds) = op.integer("predicate").and_then(Outcomes::of_predicate) {
+                    let outcomes = if truth { holds } else { !holds };
+                    let (left, right) = (op.operand(0), op.operand(1));
+                    self.set_range(left, self.range(left).given(outcomes, self.range(right)));
+                    let mirrored = outcomes.mirrored();
+                    self.set_range(right, self.range(right).given(mirrored, self.range(left)));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The value of a float constant.
+pub fn number(value: Value) -> Option<f64> {
+    value.constant()?.as_float()
+}

@@ -1,0 +1,271 @@
+//! Makes branches that differ only in their arguments one computation on selected arguments.
+//!
+//! ```text
+//! if %u > 0 { f(%q[-1], %q[0]) } else { f(%q[1], %q[0]) }   ⇒   f(select %u > 0, %q[-1], %q[1]; %q[0])
+//! ```
+//!
+//! The lanes of a warp or a vector that disagree run both sides, so this halves the work. Each
+//! point still makes the same operations on the same numbers. What the sides have in common moves
+//! below the branch, which is left to yield the arguments; only if that is cheap does it go too.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_dialects::{
+    ir::{Attribute, Block, Builder, Op, Rewriter, Value},
+    stencil::{Load, Reference, Stage},
+};
+use itertools::{Itertools, izip};
+
+use super::{
+    operator::{ADDITION, Operator, cost_of, is_arithmetic},
+    unify::{Pair, Pattern, Sides, private_to},
+};
+use crate::analysis::{Guards, Slice};
+
+/// Both sides of a branch are computed only if together they cost no more than this.
+const MAX_SPECULATION: u32 = 16 * ADDITION;
+
+struct Merger<'m, 'a> {
+    rewriter: &'m Rewriter<'a>,
+    fast: Option<Attribute<'a>>,
+    inputs: Vec<Value<'a>>,
+    guards: Guards<'a>,
+    /// The operations that have been replaced, which stay in place until the edit ends.
+    erased: HashSet<Op<'a>>,
+}
+
+/// Merges the sides of the branches and selects of a stage where that pays, and returns their number.
+pub fn merge<'a>(stage: Stage<'a>, rewriter: &Rewriter<'a>, fast: Option<Attribute<'a>>) -> usize {
+    let mut merger = Merger {
+        rewriter,
+        fast,
+        inputs: stage.inputs(),
+        guards: Guards::default(),
+        erased: HashSet::new(),
+    };
+    merger.block(stage.body())
+}
+
+impl<'a> Merger<'_, 'a> {
+    /// Inner branches come first, so that a chain of `else if` becomes one computation.
+    fn block(&mut self, block: Block<'a>) -> usize {
+        let mut count = 0;
+        for op in block.ops() {
+            for inner in op.blocks() {
+                count += self.block(inner);
+            }
+            let merged = match op.name() {
+                "scf.if" => self.branch(op),
+                "arith.select" => self.select(op),
+                _ => None,
+            };
+            if let Some(values) = merged {
+                self.rewriter.replace(op, &values);
+                self.erased.insert(op);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    fn select(&mut self, op: Op<'a>) -> Option<Vec<Value<'a>>> {
+        let root = Pair::new(op.operand(1), op.operand(2), false);
+        if !may_match(root) {
+            return None;
+        }
+        let sides = Sides {
+            ops: private_to(op),
+            ..Sides::default()
+        };
+        let (steps, at) = (
+            Pattern::of(&[root], &sides)?.steps(),
+            self.rewriter.before(op),
+        );
+        let holes = holes(&steps).into_iter();
+        let holes = holes.map(|hole| (hole, self.choose(at, op.operand(0), hole)));
+        Some(compute(at, &steps, holes.collect(), &[root]))
+    }
+
+    fn branch(&mut self, op: Op<'a>) -> Option<Vec<Value<'a>>> {
+        let (condition, blocks) = (op.operand(0), [op.region(0)?, op.region(1)?]);
+        let roots = izip!(blocks[0].yielded(), blocks[1].yielded());
+        let roots = roots.map(|(x, y)| Pair::new(x, y, false)).collect_vec();
+        // On a test of position or of scalars, neighbours agree and run one side.
+        if !roots.iter().copied().any(may_match) || self.guards.confines(op) || !varies(condition) {
+            return None;
+        }
+        let ops = self.contents(op);
+        let selects = ops.iter().copied().filter(|&inner| self.is_select(inner));
+        let sides = Sides {
+            selects: selects.collect(),
+            ops: ops.iter().copied().collect(),
+        };
+        let steps = Pattern::of(&roots, &sides)?.steps();
+        let merged = steps.iter().filter(|step| step.1.is_some());
+        let merged = merged.flat_map(|(pair, _)| [pair.then, pair.otherwise]);
+        // The operands of a merged inner branch may be holes, which its side must be able to yield.
+        for inner in merged.filter_map(Value::producer).rev().unique() {
+            self.hoist(inner, inner.blocks());
+        }
+
+        let (at, holes) = (self.rewriter.before(op), holes(&steps));
+        let arguments = if self.can_go(op, &holes) {
+            self.hoist(op, blocks);
+            let holes = holes.iter();
+            holes
+                .map(|&hole| self.choose(at, condition, hole))
+                .collect()
+        } else {
+            self.yielding(op, &holes)
+        };
+        Some(compute(
+            at,
+            &steps,
+            izip!(holes, arguments).collect(),
+            &roots,
+        ))
+    }
+
+    /// The operations inside `op` that have not been replaced.
+    fn contents(&self, op: Op<'a>) -> Vec<Op<'a>> {
+        let mut found = Vec::new();
+        for inner in op.blocks().into_iter().flat_map(Block::ops) {
+            if !inner.is("scf.yield") && !self.erased.contains(&inner) {
+                found.push(inner);
+                found.extend(self.contents(inner));
+            }
+        }
+        found
+    }
+
+    /// Whether `op` is a branch that is short, and whose sides may both run at every point.
+    fn is_select(&mut self, op: Op<'a>) -> bool {
+        op.is("scf.if") && self.is_harmless(op) && {
+            let ops = self.contents(op);
+            ops.iter().copied().map(cost_of).sum::<u32>() <= MAX_SPECULATION
+                && ops.into_iter().all(|inner| self.is_harmless(inner))
+        }
+    }
+
+    /// Whether `op` may leave a branch on data, which narrows no halo.
+    fn is_harmless(&mut self, op: Op<'a>) -> bool {
+        match op.name() {
+            "scf.if" => !self.guards.confines(op),
+            "stencil.access" => op.operand(0).ty().is_temp(),
+            name => name == "stencil.index" || is_arithmetic(op),
+        }
+    }
+
+    /// Whether a branch that yields only the `holes` is better off as selects.
+    fn can_go(&mut self, branch: Op<'a>, holes: &[Pair<'a>]) -> bool {
+        let mut ops = self.contents(branch);
+        if !ops.iter().all(|&op| self.is_harmless(op)) {
+            return false;
+        }
+        let values = holes.iter().flat_map(|hole| [hole.then, hole.otherwise]);
+        let slice = Slice::of(&values.collect_vec());
+        ops.retain(|&op| slice.needs(op));
+        // A field that one side alone loads stays in memory where that side is not taken.
+        let is_loaded_anyway = |read: Op<'a>, grid: Value<'a>| {
+            let side = branch.blocks().into_iter();
+            let side = side.filter(|&side| read.ancestor_in(side).is_some());
+            let side = side.exactly_one().ok();
+            Load::defining(self.inputs[grid.position()]).is_none()
+                || (grid.users().iter())
+                    .any(|user| side.and_then(|s| user.ancestor_in(s)).is_none())
+        };
+        ops.iter().copied().map(cost_of).sum::<u32>() <= MAX_SPECULATION
+            && ops
+                .iter()
+                .all(|&op| Reference::of(op).is_none_or(|read| is_loaded_anyway(op, read.grid)))
+    }
+
+    /// Moves what the `blocks` of a branch compute to before it.
+    fn hoist(&self, branch: Op<'a>, blocks: impl IntoIterator<Item = Block<'a>>) {
+        for block in blocks {
+            self.empty(block, self.rewriter.before(branch));
+        }
+    }
+
+    fn empty(&self, side: Block<'a>, to: Builder<'a>) {
+        for op in side.ops().into_iter().filter(|op| !op.is("scf.yield")) {
+            self.rewriter.move_to(op, to);
+        }
+    }
+
+    /// Moves the sides of `branch` into a new one that yields the `holes`, and returns its results.
+    fn yielding(&self, branch: Op<'a>, holes: &[Pair<'a>]) -> Vec<Value<'a>> {
+        let types = holes.iter().map(|hole| hole.then.ty()).collect_vec();
+        let at = self.rewriter.before(branch);
+        let (new, [then, otherwise]) = at.scf_if(branch.operand(0), &types);
+        for (side, to) in izip!(branch.blocks(), [then, otherwise]) {
+            self.empty(side, to);
+        }
+        then.scf_yield(&holes.iter().map(|hole| hole.then).collect_vec());
+        let signed = holes.iter().map(|&hole| self.otherwise(otherwise, hole));
+        otherwise.scf_yield(&signed.collect_vec());
+        new.results()
+    }
+
+    fn otherwise(&self, at: Builder<'a>, hole: Pair<'a>) -> Value<'a> {
+        match hole.is_negated {
+            true => Operator::Neg.build(at, &[hole.otherwise], self.fast),
+            false => hole.otherwise,
+        }
+    }
+
+    fn choose(&self, at: Builder<'a>, condition: Value<'a>, hole: Pair<'a>) -> Value<'a> {
+        at.select(condition, hole.then, self.otherwise(at, hole))
+    }
+}
+
+type Steps<'a> = [(Pair<'a>, Option<Vec<Pair<'a>>>)];
+
+fn holes<'a>(steps: &Steps<'a>) -> Vec<Pair<'a>> {
+    let holes = steps.iter().filter(|step| step.1.is_none());
+    let pairs = holes.map(|step| step.0);
+    pairs.filter(|pair| !pair.is_one_value()).collect()
+}
+
+/// Makes the merged operations, given the `values` of the holes, and returns those of the `roots`.
+fn compute<'a>(
+    at: Builder<'a>,
+    steps: &Steps<'a>,
+    mut values: HashMap<Pair<'a>, Value<'a>>,
+    roots: &[Pair<'a>],
+) -> Vec<Value<'a>> {
+    for (pair, operands) in steps {
+        let value = match (pair.then.producer(), operands) {
+            (Some(model), Some(operands)) => {
+                let operands = operands.iter().map(|each| values[each]).collect_vec();
+                match operands[..] {
+                    [test, x, y] if model.is("scf.if") => at.select(test, x, y),
+                    _ => at.copy(model, &operands).result(0),
+                }
+            }
+            _ => pair.then,
+        };
+        values.entry(*pair).or_insert(value);
+    }
+    roots.iter().map(|root| values[root]).collect()
+}
+
+/// A quick test that rules out most branches: both values must be computed.
+fn may_match(pair: Pair) -> bool {
+    let is_computed = |value: Value| value.producer().is_some_and(|op| cost_of(op) > 0);
+    pair.then != pair.otherwise && is_computed(pair.then) && is_computed(pair.otherwise)
+}
+
+/// Whether a condition depends on more than constants and scalars.
+fn varies(condition: Value) -> bool {
+    let (mut pending, mut seen) = (vec![condition], HashSet::new());
+    while let Some(value) = pending.pop() {
+        match value.producer() {
+            Some(op) if !is_arithmetic(op) => return true,
+            Some(op) if seen.insert(op) => pending.extend(op.operands()),
+            None if Stage::of(value.block().parent()).is_none() => return true,
+            _ => {}
+        }
+    }
+    false
+}

@@ -1,0 +1,85 @@
+//! Value numbering: finds the earlier value, in the same block or one around it, that an operation repeats.
+//!
+//! Unlike upstream's `cse` it knows a sweep's states apart, so a read of one repeats the last write:
+//!
+//! ```text
+//! write %x, %t[0]; write %y, %q[0]; %z = access %t[0]   ⇒   %z is %x
+//! ```
+
+use std::collections::HashMap;
+
+use halocline_dialects::{
+    geometry::Point,
+    ir::{Op, Value},
+    stencil::{Reference, Stage, Sweep},
+};
+
+use super::{operator::is_arithmetic, scoped::Scoped};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key<'a> {
+    /// An operation's name, attributes and type, and its operands.
+    Pure(Vec<usize>, Vec<Value<'a>>),
+    /// An element of a state, with the version of the state.
+    Element(Value<'a>, Point, usize),
+}
+
+/// The values that are available at one place in a stage.
+pub struct Numbering<'a> {
+    values: Scoped<Key<'a>, Value<'a>>,
+    /// For each state that shares its memory with nothing, a number that grows when it may change.
+    versions: HashMap<Value<'a>, usize>,
+    axis: usize,
+}
+
+impl<'a> Numbering<'a> {
+    pub fn new(stage: Stage<'a>) -> Self {
+        let sweep = Sweep::of(*stage).filter(|sweep| !sweep.writes_fields());
+        let states = sweep.into_iter().flat_map(Sweep::states);
+        Self {
+            values: Scoped::default(),
+            versions: states.map(|state| (state.parameter, 0)).collect(),
+            axis: sweep.map_or(0, Sweep::axis),
+        }
+    }
+
+    /// Takes note of the next operation, and returns the earlier value that it repeats.
+    pub fn visit(&mut self, op: Op<'a>) -> Option<Value<'a>> {
+        let key = match Reference::of(op).filter(|each| each.grid.ty().is_field()) {
+            Some(reference) => {
+                let version = self.versions.get_mut(&reference.grid)?;
+                *version += usize::from(reference.written.is_some());
+                let is_own = reference.data.is_empty() && reference.stays_in_column(self.axis);
+                let offset = reference.offset().filter(|_| is_own)?;
+                let key = Key::Element(reference.grid, offset, *version);
+                if let Some(written) = reference.written {
+                    self.values.set(key, written);
+                    return None;
+                }
+                key
+            }
+            None if is_arithmetic(op) || op.is("stencil.access") || op.is("stencil.index") => {
+                Key::Pure(op.likeness(), op.operands())
+            }
+            None => return None,
+        };
+        let earlier = self.values.get(&key);
+        if earlier.is_none() {
+            self.values.set(key, op.result(0));
+        }
+        earlier
+    }
+
+    /// Forgets what the states hold, as is needed where a block may run again.
+    pub fn forget_states(&mut self) {
+        self.versions.values_mut().for_each(|version| *version += 1);
+    }
+
+    pub fn enter(&self) -> usize {
+        self.values.enter()
+    }
+
+    pub fn leave(&mut self, mark: usize) {
+        self.values.leave(mark);
+    }
+}
