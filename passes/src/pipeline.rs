@@ -22,8 +22,11 @@ const OPTIMIZE: &str = "\
     stencil-shape-inference, \
     stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, \
     stencil-hoist-wraps, stencil-forward-reads, stencil-merge-regions, stencil-simplify{..}, \
-    stencil-pin-stages, stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
-    stencil-split-index-sets, canonicalize, cse, canonicalize, stencil-shape-inference, stencil-schedule{..}";
+    stencil-pin-stages, stencil-merge-sweeps, stencil-fuse-levels, \
+    stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
+    stencil-split-index-sets, stencil-split-levels{..}, canonicalize, cse, canonicalize, \
+    stencil-forward-states, cse, canonicalize, stencil-order-operations, \
+    stencil-shape-inference, stencil-schedule{..}";
 
 /// Makes several steps of a time loop one chain of stages.
 const TEMPORAL_BLOCKING: &str =
@@ -51,10 +54,15 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::forward_reads::PASS,
     rewrite::merge_regions::PASS,
     simplify::PASS,
+    rewrite::merge_sweeps::PASS,
+    rewrite::fuse_levels::PASS,
     rewrite::hoist_reads::PASS,
     plan::fusion::PASS,
     rewrite::fusion::PASS,
     rewrite::split::PASS,
+    rewrite::split_levels::PASS,
+    rewrite::forward_states::PASS,
+    rewrite::order_operations::PASS,
     rewrite::storage_materialization::PASS,
     rewrite::inlining::PASS,
     plan::schedule::PASS,

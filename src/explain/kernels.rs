@@ -211,7 +211,7 @@ pub fn all(
         let [reads, writes] = moved.map(|moved| {
             let moved = moved
                 .into_iter()
-                .filter(|(field, _)| resident.iter().all(|own| own.0 != *field));
+                .filter(|(field, _)| !resident.contains(field));
             let transfer = |(field, points)| {
                 let own = argument_name(field);
                 Transfer {

@@ -157,6 +157,26 @@ impl<'a> Builder<'a> {
         self.compute("stencil.buffer", &[temp])
     }
 
+    /// Combines that have `new` on `points` and `old` around them, as far as that matters inside
+    /// `window`.
+    pub fn overlay(
+        self,
+        new: Value<'a>,
+        points: Bounds,
+        old: Option<Value<'a>>,
+        window: Bounds,
+    ) -> Value<'a> {
+        new.grid().axes.iter().fold(new, |mut temp, axis| {
+            if points.lo[axis] > window.lo[axis] {
+                temp = self.combine(axis, points.lo[axis], &[[old, Some(temp)]], None)[0];
+            }
+            if points.hi[axis] < window.hi[axis] {
+                temp = self.combine(axis, points.hi[axis], &[[Some(temp), old]], None)[0];
+            }
+            temp
+        })
+    }
+
     /// A `stencil.combine`, with a result for each pair of sides, in their order. One side of a
     /// pair may be missing. `bounds` are those of the results, if known.
     pub fn combine(

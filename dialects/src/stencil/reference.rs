@@ -106,6 +106,11 @@ impl<'a> Reference<'a> {
         }
     }
 
+    /// Whether its position is computed, and not a fixed offset.
+    pub fn is_computed(&self) -> bool {
+        matches!(self.position, Position::Computed { .. })
+    }
+
     /// The part of the grid that it may touch when it runs at `points`.
     pub fn footprint(&self, points: Bounds) -> Bounds {
         let axes = self.grid.grid().axes;

@@ -247,6 +247,14 @@ impl<'a> Sweep<'a> {
             .collect()
     }
 
+    /// The operations of some phases, after the constants and whatever else stands beside the runs.
+    pub fn level_ops(self, phases: impl IntoIterator<Item = Block<'a>>) -> Vec<Op<'a>> {
+        let mut ops = self.body().ops();
+        ops.retain(|&op| Levels::of(op).is_none());
+        ops.extend(phases.into_iter().flat_map(Block::ops));
+        ops
+    }
+
     /// Whether a column reads the state of another. All columns then go from phase to phase
     /// together, and which columns run, [`Stage::bounds`], is a part of the sweep's meaning.
     pub fn is_coupled(self) -> bool {
@@ -266,6 +274,19 @@ impl<'a> Levels<'a> {
     /// Whether they run from the last level down to the first.
     pub fn is_backward(self) -> bool {
         self.attribute("backward").is_some()
+    }
+
+    /// The step from one level to the next: 1 or -1.
+    pub fn direction(self) -> i64 {
+        if self.is_backward() { -1 } else { 1 }
+    }
+
+    /// The level that runs first.
+    pub fn first(self) -> i64 {
+        match self.is_backward() {
+            true => self.range().end - 1,
+            false => self.range().start,
+        }
     }
 
     /// The blocks that run, one after the other, at each level.

@@ -3,7 +3,7 @@
 use std::array;
 
 use halocline_dialects::{
-    geometry::{Bounds, Point, Region, step},
+    geometry::{Bounds, FAR, Point, Region, step},
     ir::Value,
     stencil::{Levels, Sweep},
 };
@@ -23,11 +23,7 @@ pub fn exposed<'a>(
     let own = touches.iter().filter(|touch| touch.reference.grid == state);
     let runs = own.chunk_by(|touch| touch.op.ancestor_in(sweep.body()).and_then(Levels::of));
     for (levels, touches) in &runs {
-        let direction = if levels.is_some_and(Levels::is_backward) {
-            -1
-        } else {
-            1
-        };
+        let direction = levels.map_or(1, Levels::direction);
         let (ahead, touches) = (step(sweep.axis(), direction), touches.collect_vec());
         let writes = overwrites(&touches);
         for (order, read) in touches.iter().enumerate() {
@@ -98,6 +94,15 @@ impl Overwrite<'_, '_> {
         };
         let lag: Point = array::from_fn(|axis| self.offset[axis] - wanted[axis]);
         let lead: i64 = (0..3).map(|axis| lag[axis] * ahead[axis]).sum();
+        // The one element that a column has of a state without levels stays written.
+        let axis = ahead.iter().position(|&step| step != 0).unwrap_or(0);
+        if lag == [0; 3] && !read.reference.grid.grid().axes.contains(axis) {
+            let skipped = i64::from(order < self.order);
+            return self.touch.certain.map(|points| match ahead[axis] > 0 {
+                true => points.with_range(axis, points.lo[axis] + skipped..FAR),
+                false => points.with_range(axis, -FAR..points.hi[axis] - skipped),
+            });
+        }
         match lead > 0 || lead == 0 && self.order < order {
             true => self.touch.certain.map(|points| points.shifted(lag)),
             false => Region::default(),

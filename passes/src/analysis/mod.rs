@@ -10,7 +10,9 @@ mod fields;
 mod guards;
 mod interior;
 mod liveness;
+mod pressure;
 mod privacy;
+mod recurrence;
 mod signature;
 mod slice;
 mod support;
@@ -27,7 +29,9 @@ pub use exposure::{exposed, written};
 pub use fields::{Memory, carried, declared_grid, is_carried};
 pub use guards::Guards;
 pub use interior::{Unwrapped, fixed_offset, interior, is_thin};
-pub use privacy::{Depth, private_depths};
+pub use pressure::{DependenceGraph, peak_pressure};
+pub use privacy::{Lifetime, Private, private_states};
+pub use recurrence::{Origins, has_independent_levels, overlap, reads_before_writes, stored_to};
 pub use signature::{
     FieldParameter, Parameter, Signature, UNUSED_FIELD, domain, domain_sizes, written_range,
 };

@@ -11,6 +11,7 @@ pub mod launches;
 pub mod model;
 pub mod pin;
 pub(crate) mod rows;
+mod residence;
 pub mod schedule;
 mod sketch;
 pub mod strips;
@@ -19,6 +20,6 @@ pub(crate) mod tiling;
 pub mod trials;
 
 pub use cost::{Workload, predict, runs, work_per_point};
-pub use sweeps::resident_fields;
+pub use residence::{Resident, resident_fields, residents};
 
 pub use crate::flow::Work;

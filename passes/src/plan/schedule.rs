@@ -14,6 +14,7 @@ use super::{
     choices::{Breadth, tilings},
     cost::sketch,
     hardware::Hardware,
+    keys::Key,
     rows::whole_rows,
     sketch::{Estimate, Sketch},
     strips::STRIP_OF,
@@ -21,6 +22,7 @@ use super::{
     tiling::Tiling,
 };
 use crate::{
+    analysis::has_independent_levels,
     device::{self, Limits},
     flow::Team,
     manager::{Options, Pass},
@@ -39,6 +41,26 @@ pub const SHARE: &str = "stencil.share";
 /// How far ahead a thread loads: so many layers of blocks into the cache, or so many levels of a
 /// sweep into registers.
 pub const PREFETCH: &str = "stencil.prefetch";
+
+/// On a sweep: the levels by which it asks the cache for its inputs ahead of reading them.
+pub const LOOKAHEAD: &str = "stencil.lookahead";
+
+/// The most for [`LOOKAHEAD`].
+pub const MAX_LOOKAHEAD: i64 = 64;
+
+/// On a sweep: whether a thread takes a `"column"` or, if no level depends on another, a `"point"`.
+pub const THREAD: &str = "stencil.thread";
+
+/// The values of [`THREAD`].
+pub const THREAD_WORK: [&str; 2] = ["column", "point"];
+
+/// On a sweep along i: 1 if the threads of a warp load and store one another's levels, so that
+/// their accesses coalesce, and pass them by shuffles.
+pub const TRANSPOSE: &str = "stencil.transpose";
+
+/// On a sweep: 1 if the threads of a block begin each level together, and so share the
+/// instructions that they fetch.
+pub const LOCKSTEP: &str = "stencil.lockstep";
 
 /// On a sweep: the bytes of each column that stay on the chip, of states that nothing else sees.
 pub const RESIDENT: &str = "stencil.resident";
@@ -94,6 +116,11 @@ pub(crate) const PASS: Pass = Pass::new(
         "resident",
         "bytes of each column that a sweep keeps on the chip",
     ),
+    ("lookahead", "levels by which a sweep asks the cache for its inputs ahead of reading them"),
+    ("thread", "column, or point for sweeps whose levels are independent"),
+    ("transpose", "1 for coalesced accesses in sweeps along i, or 0"),
+    ("lockstep", "1 for blocks that begin each level of a sweep together, or 0"),
+    ("registers", "the most registers of a thread in a sweep"),
     ("dense", "leave the rows of the function's fields unpadded"),
     (
         "block",
@@ -125,6 +152,17 @@ pub fn count(op: Op, name: &str, most: i64) -> Result<Option<i64>> {
         number.ok_or_else(|| op.error(complaint()))
     };
     op.attribute(name).map(read).transpose()
+}
+
+/// Whether the attribute [`THREAD`] of `op` asks for a thread for each point.
+pub fn has_point_threads(op: Op) -> Result<bool> {
+    match op.attribute(THREAD).map(|value| (value, value.as_string())) {
+        None | Some((_, Some("column"))) => Ok(false),
+        Some((_, Some("point"))) => Ok(true),
+        Some((value, _)) => Err(op.error(format!(
+            "`{THREAD}` needs \"column\" or \"point\", not {value}"
+        ))),
+    }
 }
 
 /// An attribute with a positive size for each of i, j and k, if `op` has it.
@@ -195,6 +233,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         given("order")?,
     );
     let (prefetch, resident) = (options.value("prefetch")?, options.value("resident")?);
+    let of_sweeps = [LOOKAHEAD, TRANSPOSE, LOCKSTEP, REGISTERS];
+    let of_sweeps = of_sweeps.map(|key| Ok((key, options.value(Key::short(key))?)));
+    let of_sweeps = of_sweeps.into_iter().collect::<Result<Vec<_>>>()?;
+    let thread: Option<String> = options.value("thread")?;
     let share: Option<String> = options.value("share")?;
     let is_dense = options.flag("dense")?;
     if let Machine::Vulkan(_) = machine {
@@ -228,6 +270,11 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 );
                 form.complete_apply(apply)?;
             } else if let Some(sweep) = Sweep::of(*stage) {
+                for &(key, number) in &of_sweeps {
+                    form.fill_number(key, number);
+                }
+                let thread = thread.as_ref().map(|thread| context.string(thread));
+                fill(rewriter, *stage, THREAD, thread);
                 form.complete_sweep(sweep, resident)?;
             }
             sizes(*stage, BLOCK)?;
@@ -295,6 +342,9 @@ impl<'a> Form<'_, 'a> {
             self.rewriter.set_attribute(**sweep, RESIDENT, None);
         }
         self.fill_number(RESIDENT, resident);
+        let is_parallel = self.on_gpu() && has_independent_levels(sweep);
+        let point = is_parallel.then(|| sweep.context().string("point"));
+        fill(self.rewriter, **sweep, THREAD, point);
         let (resident, batch) = columns(self.machine, self.limits, sweep)?;
         self.fill_number(RESIDENT, (resident > 0).then_some(resident));
         self.fill_number(PREFETCH, batch);

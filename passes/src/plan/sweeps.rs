@@ -1,9 +1,7 @@
 //! How a sweep is laid onto the machine: what stays on the chip, and how far ahead it loads.
 
 use halocline_dialects::{
-    diagnostic::Result,
     geometry::{Bounds, Point},
-    ir::Value,
     stencil::{Reference, Sweep},
 };
 use itertools::Itertools;
@@ -11,10 +9,9 @@ use itertools::Itertools;
 use super::{
     hardware::Hardware,
     model::{Features, Prediction, overlapped},
-    schedule::{MAX_RESIDENT, RESIDENT, count},
+    residence::private_bytes,
 };
 use crate::{
-    analysis::{Depth, private_depths},
     device::Limits,
     flow::{Shares, Work, element_bytes},
     pipeline::Machine,
@@ -61,27 +58,6 @@ pub struct Choice {
     pub resident: i64,
     pub batch: i64,
     pub seconds: f64,
-}
-
-/// For each state that nothing else sees, the bytes of a column; the smallest first.
-pub fn private_bytes(sweep: Sweep, bounds: Bounds) -> Vec<i64> {
-    let is_unseen = |output: Value| !sweep.writes_fields() && !output.is_used();
-    let depths = private_depths(sweep, bounds, is_unseen).into_iter();
-    depths.map(|(_, depth)| depth.bytes).collect()
-}
-
-/// The fields that a sweep in the `outs` form keeps on the chip, as its `stencil.resident` says.
-pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<(Value<'_>, Depth)>> {
-    let mut room = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
-    let is_own = |field: Value| {
-        field.producer().is_some_and(|op| op.is("stencil.alloc")) && field.uses().len() == 1
-    };
-    let mut private = private_depths(sweep, bounds, is_own);
-    private.retain(|(_, depth)| {
-        room -= depth.bytes;
-        room >= 0
-    });
-    Ok(private)
 }
 
 /// The bytes of none, one, two and so on of some private states, as far as there is `room`.

@@ -10,8 +10,9 @@ use super::{
     choices::{Breadth, tilings},
     cost::sketch,
     keys::{Key, Pins, Setting},
+    residence::private_bytes,
     schedule::{BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
-    sweeps::{CPU_COLUMN_BYTES, private_bytes, totals},
+    sweeps::{CPU_COLUMN_BYTES, totals},
 };
 use crate::{device::Limits, pipeline::Machine};
 

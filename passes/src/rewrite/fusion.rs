@@ -50,7 +50,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 }
 
 /// A merged stage stands where its last part did, which may be after a use of the first.
-fn restore_order<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+pub(super) fn restore_order<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let mut ops = block.ops();
     let Some(end) = ops.pop() else { return Ok(()) };
     let sorted = in_order(&ops, &dependences(&ops));

@@ -147,7 +147,7 @@ pub fn apply_like<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, outputs: &[usiz
 }
 
 /// An empty sweep before `sweep`, with the same states.
-fn sweep_like<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>) -> Sweep<'a> {
+pub fn sweep_like<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>) -> Sweep<'a> {
     let builder = rewriter.before(**sweep);
     match sweep.bounds().filter(|_| sweep.writes_fields()) {
         Some(bounds) => {

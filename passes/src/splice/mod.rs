@@ -16,7 +16,7 @@ use halocline_dialects::{
     stencil::{Apply, Reference, Stage, State, Sweep},
 };
 
-pub use body::{StageBody, apply_like, rebuilt};
+pub use body::{StageBody, apply_like, rebuilt, sweep_like};
 pub use produced::{Presence, Produced, zero};
 
 use crate::analysis::{Guards, Slice};

@@ -17,7 +17,6 @@ import halocline
 
 from ._expressions import TYPES, WHOLE_POWER, Binding, Expressions, Part
 from ._launch import Parameter, Template
-from ._orders import ordered
 from ._statements import Kind, Statement, Use, declared, lines, pruned, walk
 
 OPENERS = {
@@ -34,7 +33,8 @@ def translate(stencil: oir.Stencil, extents: Mapping[int, Extent]) -> Template:
     """`extents` has GT4Py's extent for the `id` of each horizontal execution."""
     translator = Translator(stencil, extents)
     expressions = translator.expressions
-    block = [each for section in ordered(stencil) for each in translator.section(*section)]
+    sections = [(loop.loop_order, s) for loop in stencil.vertical_loops for s in loop.sections]
+    block = [each for section in sections for each in translator.section(*section)]
     block = pruned(block, expressions.parameters)
     used = {name for statement in block for name in statement.names}
     written = {statement.target.name for statement in walk(block) if statement.target}

@@ -19,6 +19,8 @@ pub struct Limits {
     pub outputs: RangeInclusive<usize>,
     /// The stages of a run of updates to edges, or of a periodic chain.
     pub updates: RangeInclusive<usize>,
+    /// The stages after the first sweep in a chain that stays in its columns.
+    pub chained_stages: RangeInclusive<usize>,
     pub runs: RangeInclusive<usize>,
     pub phases: RangeInclusive<usize>,
     pub statements: RangeInclusive<usize>,
@@ -49,6 +51,7 @@ pub const LIMITS: Limits = Limits {
     inputs: 1..=3,
     outputs: 1..=3,
     updates: 1..=4,
+    chained_stages: 0..=4,
     runs: 1..=3,
     phases: 1..=3,
     statements: 1..=3,

@@ -1,6 +1,7 @@
 //! Draws valid programs: here the steps between stages, in the other files what stages hold.
 
 mod boundaries;
+mod columns;
 mod condition;
 mod dice;
 mod expression;
@@ -119,6 +120,8 @@ impl Generator<'_> {
     fn step(&mut self) {
         if self.loops.len() < LIMITS.loop_nesting && self.dice.feature("time loops", 0.1) {
             self.time_loop();
+        } else if self.dice.feature("chains in columns", 0.2) {
+            self.column_chain();
         } else if self.dice.feature("sweeps", 0.3) {
             self.sweep();
         } else if self.dice.feature("combines", 0.3) {

@@ -202,7 +202,7 @@ impl Generator<'_> {
         }
     }
 
-    fn statements(&mut self, mut context: Context, depth: usize) -> Vec<Statement> {
+    pub(super) fn statements(&mut self, mut context: Context, depth: usize) -> Vec<Statement> {
         let mut statements = Vec::new();
         for _ in 0..self.dice.few(LIMITS.statements) {
             if self.dice.feature("shared values", 0.25) {

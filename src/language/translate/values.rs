@@ -123,7 +123,7 @@ impl<'a, 'p> Values<'a, 'p> {
         }
         let layers = self.histories[&slot].layers.iter();
         layers.fold(self.zeros(slot, before), |old, &(temp, points)| {
-            overlay(before, temp, points, Some(old), Bounds::EVERYWHERE)
+            before.overlay(temp, points, Some(old), Bounds::EVERYWHERE)
         })
     }
 
@@ -137,7 +137,7 @@ impl<'a, 'p> Values<'a, 'p> {
         let reads_contents = self.program.role(slot) == Role::InOut;
         let window = boundary::window(&self.program.variables[slot.variable], self.program.domain);
         let history = self.history(slot, end);
-        let onto = |old| overlay(end, temp, points, old, window);
+        let onto = |old| end.overlay(temp, points, old, window);
         history.assigned = (!reads_contents).then(|| onto(history.assigned));
         history.contents = history.contents.map(|old| onto(Some(old)));
         history.layers.push((temp, points));
@@ -154,7 +154,7 @@ impl<'a, 'p> Values<'a, 'p> {
                 continue;
             };
             let end = self.declared(slot, self.end);
-            let stack = |old, &(temp, points): &_| Some(overlay(end, temp, points, old, hull));
+            let stack = |old, &(temp, points): &_| Some(end.overlay(temp, points, old, hull));
             if let Some(temp) = layers.iter().fold(None, stack) {
                 end.store(temp, self.field(slot, end), hull);
             }
@@ -212,23 +212,4 @@ impl<'a, 'p> Values<'a, 'p> {
 /// Whether a temp stands for a variable that has no value yet.
 pub fn is_undefined(temp: Value) -> bool {
     Combine::defining(temp).is_some_and(|combine| combine.split() == NOWHERE)
-}
-
-/// `new` on `points` and `old` around them, as far as that matters inside `window`.
-fn overlay<'a>(
-    builder: Builder<'a>,
-    new: Value<'a>,
-    points: Bounds,
-    old: Option<Value<'a>>,
-    window: Bounds,
-) -> Value<'a> {
-    new.grid().axes.iter().fold(new, |mut temp, axis| {
-        if points.lo[axis] > window.lo[axis] {
-            temp = builder.combine(axis, points.lo[axis], &[[old, Some(temp)]], None)[0];
-        }
-        if points.hi[axis] < window.hi[axis] {
-            temp = builder.combine(axis, points.hi[axis], &[[Some(temp), old]], None)[0];
-        }
-        temp
-    })
 }

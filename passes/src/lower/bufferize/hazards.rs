@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use halocline_dialects::{
     geometry::Bounds,
     ir::{Op, Value},
-    stencil::{Apply, Load, Reference, Sweep},
+    stencil::{Apply, Load, Reference},
 };
 
 use crate::analysis::Memory;
@@ -50,21 +50,6 @@ pub fn reads_own_tile(apply: Apply, read: &Reference) -> bool {
     let tile = apply.tile();
     read.offset()
         .is_some_and(|offset| (0..3).all(|axis| (0..tile[axis]).contains(&offset[axis])))
-}
-
-/// Whether a read stays in its column, and in runs of levels before any that writes `state`.
-pub fn reads_before_writes<'a>(sweep: Sweep<'a>, read: Op<'a>, state: Value<'a>) -> bool {
-    let run = |op: Op<'a>| op.ancestor_in(sweep.body());
-    let is_later = |user: Op<'a>| {
-        Reference::of(user).is_none_or(|reference| reference.written.is_none())
-            || run(read)
-                .zip(run(user))
-                .is_some_and(|(read, write)| read.is_before(write))
-    };
-    let is_own = |read: Reference| read.stays_in_column(sweep.axis()) && read.offset().is_some();
-    Reference::of(read).is_some_and(is_own)
-        && !sweep.is_coupled()
-        && state.users().into_iter().all(is_later)
 }
 
 impl<'a> Write<'a> {

@@ -19,7 +19,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-pub use hazards::{reads_before_writes, reads_own_tile};
+pub use hazards::reads_own_tile;
 use placement::{FieldCopy, Placement};
 
 use crate::{

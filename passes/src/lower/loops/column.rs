@@ -1,27 +1,52 @@
-//! States that nothing but their sweep sees, kept with the thread and not in main memory.
+//! A thread's own column, as a place that a level of a sweep is copied to. States that nothing but
+//! the sweep sees are kept with the thread, and not in main memory.
+
+use std::{collections::HashSet, ops::Range, rc::Rc};
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::Bounds,
-    ir::{Builder, Scalar, Value},
-    stencil::Sweep,
+    geometry::{Bounds, Point},
+    ir::{Builder, Comparison, Scalar, Value},
+    stencil::{Levels, Position, Reference, State, Sweep},
 };
 use indexmap::IndexMap;
+use itertools::{Itertools, chain};
 
-use super::{layout::stored_as, nest::plus};
+use super::{
+    layout::stored_as,
+    nest::{Intent, Nest, clamp, plus, prefetch},
+};
 use crate::{
-    analysis::Depth,
-    plan::{resident_fields, schedule::RESIDENT},
+    analysis::Lifetime,
+    plan::{Resident, residents, schedule::RESIDENT},
+    splice::Destination,
 };
 
-/// The states of a sweep that its `stencil.resident` has room for.
+/// The memory of the states that stay with a thread.
 #[derive(Default)]
-pub struct Columns<'a> {
+pub struct Storage<'a> {
     axis: usize,
-    states: IndexMap<Value<'a>, Depth>,
-    buffers: Vec<Value<'a>>,
+    /// By field. A window has a buffer for each level, so that LLVM can keep them in registers.
+    states: IndexMap<Value<'a>, (Resident<'a>, Vec<Value<'a>>)>,
     /// The first coordinate and the width of the row, if a thread has many columns.
     row: Option<(Value<'a>, i64)>,
+}
+
+/// Reads and writes go to the thread's storage, or else to the fields around `nest.point`.
+#[derive(Clone)]
+pub struct Column<'l, 'a> {
+    pub nest: Nest<'l, 'a>,
+    pub storage: Rc<Storage<'a>>,
+    /// The levels that the code is for: one of [`Storage::pieces`].
+    pub piece: Range<i64>,
+    /// The offset from `nest.point` of the level that is being copied.
+    pub level: i64,
+    /// The fields whose writes go into `nest.loaded` too.
+    pub mirrored: HashSet<Value<'a>>,
+    /// Those of them whose writes go only there, to be stored by the batch.
+    pub deferred: HashSet<Value<'a>>,
+    /// The offset from a read at a computed level of the element that it asks the cache for.
+    pub lookahead: i64,
 }
 
 /// The axis along which lies a row of the columns of a sweep along `axis`.
@@ -29,63 +54,335 @@ pub fn row_axis(axis: usize) -> usize {
     usize::from(axis == 0)
 }
 
-impl<'a> Columns<'a> {
+fn element(field: Value) -> Scalar {
+    field.grid().element.as_scalar().unwrap_or(Scalar::F64)
+}
+
+impl<'a> Storage<'a> {
     pub fn of(sweep: Sweep<'a>, bounds: Bounds) -> Result<Self> {
+        let all = residents(sweep, bounds)?.into_iter();
         Ok(Self {
             axis: sweep.axis(),
-            states: resident_fields(sweep, bounds)?.into_iter().collect(),
-            ..Self::default()
+            states: all
+                .map(|each| (each.state.output, (each, Vec::new())))
+                .collect(),
+            row: None,
         })
     }
 
     /// The bytes of one column of them all.
     pub fn bytes(&self) -> i64 {
-        self.states.values().map(|depth| depth.bytes).sum()
+        let all = self.states.values();
+        all.map(|(each, _)| each.levels() * each.state.element_bytes)
+            .sum()
     }
 
-    pub fn has(&self, field: Value<'a>) -> bool {
-        self.states.contains_key(&field)
+    /// Whether `field` lives in a sliding window.
+    pub fn is_window(&self, field: Value<'a>) -> bool {
+        self.states
+            .get(&field)
+            .is_some_and(|(each, _)| each.state.is_window())
     }
 
     /// Makes room for one column of each, or for a row of columns.
     pub fn allocate(&mut self, builder: Builder<'a>, row: Option<(Value<'a>, i64)>) {
         let context = builder.context();
-        let buffer = |(field, depth): (&Value<'a>, &Depth)| {
-            let element = stored_as(field.grid().element.as_scalar().unwrap_or(Scalar::F64));
-            let size = depth.levels * row.map_or(1, |row| row.1);
-            let op = builder.op("memref.alloca").segments(&[&[], &[]]);
-            op.attribute("alignment", row.map(|_| context.integer(64, Scalar::I64)))
-                .attribute(RESIDENT, context.unit())
-                .value(context.parse_type(&format!("memref<{size}x{element}>")))
-        };
-        (self.buffers, self.row) = (self.states.iter().map(buffer).collect(), row);
+        for (&field, (resident, buffers)) in &mut self.states {
+            let (count, levels) = match resident.state.is_window() {
+                true => (resident.levels(), 1),
+                false => (1, resident.levels()),
+            };
+            let (size, element) = (
+                levels * row.map_or(1, |row| row.1),
+                stored_as(element(field)),
+            );
+            buffers.extend((0..count).map(|_| {
+                let op = builder.op("memref.alloca").segments(&[&[], &[]]);
+                op.attribute("alignment", row.map(|_| context.integer(64, Scalar::I64)))
+                    .attribute(RESIDENT, context.unit())
+                    .value(context.parse_type(&format!("memref<{size}x{element}>")))
+            }));
+        }
+        self.row = row;
     }
 
-    /// The memref and the index of a state of theirs, given its distances from the field's corner.
-    pub fn address(
+    /// The levels of a run in its order, cut where a state leaves the chip. A piece of several
+    /// levels finds each state in one place.
+    pub fn pieces(&self, levels: Levels<'a>) -> Vec<Range<i64>> {
+        let (range, sweep) = (levels.range(), levels.block().parent());
+        let references = levels.descendants().into_iter().filter_map(Reference::of);
+        let cuts = references.flat_map(|reference| {
+            let resident = self.states.get(&sweep.operand(reference.grid.position()));
+            let part =
+                resident.and_then(|(each, _)| each.part.clone().zip(each.state.offsets.clone()));
+            let whole = reference.grid.grid().bounds.map(|all| all.range(self.axis));
+            let border = part.zip(whole).map(|((part, offsets), whole)| {
+                let border = if part.start == whole.start {
+                    part.end
+                } else {
+                    part.start
+                };
+                border - (offsets.end - 1)..=border - offsets.start
+            });
+            border.into_iter().flatten()
+        });
+        let cuts = chain(
+            [range.start, range.end],
+            cuts.filter(|cut| range.contains(cut)),
+        );
+        let mut pieces = cuts
+            .sorted()
+            .dedup()
+            .tuple_windows()
+            .map(|(a, b)| a..b)
+            .collect_vec();
+        if levels.is_backward() {
+            pieces.reverse();
+        }
+        pieces
+    }
+
+    /// The buffers of each window that slides in this run, the one that it leaves behind first, and
+    /// the levels from the window's last position to the run's first level.
+    fn slides(&self, levels: Levels<'a>) -> impl Iterator<Item = (Value<'a>, Vec<Value<'a>>, i64)> {
+        self.states
+            .iter()
+            .filter_map(move |(&field, (resident, buffers))| {
+                let Lifetime::Window { direction, slides } = &resident.state.lifetime else {
+                    return None;
+                };
+                let &(_, distance) = slides.iter().find(|slide| slide.0 == levels)?;
+                let mut buffers = buffers.clone();
+                if *direction < 0 {
+                    buffers.reverse();
+                }
+                Some((field, buffers, distance))
+            })
+    }
+
+    /// Whether some window must slide over levels that come before this run and do not touch it.
+    pub fn has_gap_before(&self, levels: Levels<'a>) -> bool {
+        self.slides(levels)
+            .any(|(_, buffers, distance)| (2..=buffers.len() as i64).contains(&distance))
+    }
+}
+
+impl<'l, 'a> Column<'l, 'a> {
+    pub fn new(nest: Nest<'l, 'a>, storage: Storage<'a>) -> Self {
+        Self {
+            nest,
+            storage: Rc::new(storage),
+            piece: 0..0,
+            level: 0,
+            mirrored: HashSet::new(),
+            deferred: HashSet::new(),
+            lookahead: 0,
+        }
+    }
+
+    /// Slides the windows of a run over the gap before it, up to the level before its first.
+    pub fn close_gaps(&self, builder: Builder<'a>, levels: Levels<'a>) {
+        for (field, buffers, distance) in self.storage.slides(levels) {
+            self.slide(builder, field, &buffers, distance - 1);
+        }
+    }
+
+    /// Slides the windows of a run by one level. Every level begins with this.
+    pub fn advance(&self, builder: Builder<'a>, levels: Levels<'a>) {
+        for (field, buffers, _) in self.storage.slides(levels) {
+            self.slide(builder, field, &buffers, 1);
+        }
+    }
+
+    fn slide(&self, builder: Builder<'a>, field: Value<'a>, buffers: &[Value<'a>], by: i64) {
+        let moves = buffers.iter().zip(buffers.iter().skip(by as usize));
+        for (&to, &from) in moves.filter(|_| by > 0) {
+            let index = self.index(builder, builder.index(0));
+            let load = builder.op("memref.load").operands(&[from, index]);
+            let value = load.value(builder.ty(stored_as(element(field))));
+            builder
+                .op("memref.store")
+                .operands(&[value, to, index])
+                .build();
+        }
+    }
+
+    /// Whether the element of `field` at `offset` is in the thread's storage.
+    pub fn keeps(&self, field: Value<'a>, offset: Point) -> bool {
+        self.storage
+            .states
+            .get(&field)
+            .is_some_and(|(resident, _)| {
+                let Some((part, offsets)) =
+                    resident.part.as_ref().zip(resident.state.offsets.as_ref())
+                else {
+                    return true;
+                };
+                let is_single = self.piece.end - self.piece.start == 1;
+                let offset = if is_single {
+                    offset[self.storage.axis]
+                } else {
+                    offsets.start
+                };
+                part.contains(&(self.piece.start + offset))
+            })
+    }
+
+    /// Loads one element. One in main memory is clamped as by [`Nest::address`].
+    pub fn load(
         &self,
         builder: Builder<'a>,
-        field: Value<'a>,
-        indices: &[Value<'a>],
-    ) -> Option<Vec<Value<'a>>> {
-        let (number, _, depth) = self.states.get_full(&field)?;
-        let grid = field.grid();
-        let mut index = match grid.axes.iter().position(|axis| axis == self.axis) {
-            Some(dimension) if depth.wraps => builder.compute(
-                "arith.andi",
-                &[indices[dimension], builder.index(depth.levels - 1)],
-            ),
-            Some(dimension) => indices[dimension],
-            None => builder.index(0),
+        read: &Reference<'a>,
+        unsure: Option<Bounds>,
+    ) -> Value<'a> {
+        let Some(address) = self.address(builder, read, unsure.is_some()) else {
+            return self.nest.load(builder, read, unsure);
         };
-        if let Some((first, width)) = self.row {
-            let across = row_axis(self.axis);
-            let corner = grid.bounds.map_or(0, |bounds| bounds.lo[across]);
-            let own = indices[grid.axes.iter().filter(|&axis| axis < across).count()];
-            let along = builder.compute("arith.subi", &[own, plus(builder, first, -corner)]);
-            let level = builder.compute("arith.muli", &[index, builder.index(width)]);
-            index = builder.compute("arith.addi", &[level, along]);
+        let (element, load) = (
+            element(read.grid),
+            builder.op("memref.load").operands(&address),
+        );
+        let value = load.value(builder.ty(stored_as(element)));
+        match element {
+            Scalar::Bool => builder.compare(
+                Comparison::Ne,
+                value,
+                builder.integer(0, stored_as(element)),
+            ),
+            _ => value,
         }
-        Some(vec![self.buffers[number], index])
+    }
+
+    /// After a read at a computed level, asks the cache for a level further on: a search along a
+    /// column mostly advances with the sweep.
+    fn follow(&self, builder: Builder<'a>, read: &Reference<'a>) {
+        let (axis, grid) = (self.storage.axis, read.grid.grid());
+        let moves = match &read.position {
+            Position::Computed { reach, .. } => reach.size()[axis] > 1,
+            Position::Fixed { .. } => false,
+        };
+        let is_stream = moves && grid.axes.rank() == 3 && !self.keeps(read.grid, [0; 3]);
+        if self.lookahead == 0 || !is_stream {
+            return;
+        }
+        let mut address = self.nest.address(builder, read, None);
+        let (place, levels) = (
+            address.len() - 1 - axis,
+            self.nest.layouts.get(read.grid).bounds.size()[axis],
+        );
+        let level = plus(builder, address[place], self.lookahead);
+        address[place] = clamp(builder, level, builder.index(0), builder.index(levels - 1));
+        prefetch(builder, &address, Intent::Read);
+    }
+
+    /// The buffer and the index of an element, if the thread keeps it.
+    fn address(
+        &self,
+        builder: Builder<'a>,
+        reference: &Reference<'a>,
+        clamps: bool,
+    ) -> Option<[Value<'a>; 2]> {
+        let (field, axis, offset) = (
+            reference.grid,
+            self.storage.axis,
+            reference.offset().unwrap_or([0; 3]),
+        );
+        let (resident, buffers) = self
+            .storage
+            .states
+            .get(&field)
+            .filter(|_| self.keeps(field, offset))?;
+        let grid = field.grid();
+        let Some(dimension) = grid.axes.iter().position(|own| own == axis) else {
+            return Some([buffers[0], self.index(builder, builder.index(0))]);
+        };
+        if let Some(offsets) = resident
+            .state
+            .offsets
+            .as_ref()
+            .filter(|_| resident.state.is_window())
+        {
+            // A reference that no point reaches may lie outside the window.
+            let slot = (offset[axis] - self.level - offsets.start).clamp(0, resident.levels() - 1);
+            return Some([
+                buffers[slot as usize],
+                self.index(builder, builder.index(0)),
+            ]);
+        }
+        // The indices of the field follow its memref, the last dimension first.
+        let whole = self.nest.address(builder, reference, None);
+        let (level, last) = (
+            whole[whole.len() - 1 - dimension],
+            builder.index(resident.levels() - 1),
+        );
+        let first = resident.part.as_ref().zip(grid.bounds);
+        let level = match resident.state.lifetime {
+            Lifetime::Ring => builder.compute("arith.andi", &[level, last]),
+            _ => plus(
+                builder,
+                level,
+                first.map_or(0, |(part, all)| all.lo[axis] - part.start),
+            ),
+        };
+        let level = if clamps {
+            clamp(builder, level, builder.index(0), last)
+        } else {
+            level
+        };
+        Some([buffers[0], self.index(builder, level)])
+    }
+
+    /// Where the thread's column has a level of a buffer.
+    fn index(&self, builder: Builder<'a>, level: Value<'a>) -> Value<'a> {
+        let Some((first, width)) = self.storage.row else {
+            return level;
+        };
+        let along = builder.compute(
+            "arith.subi",
+            &[self.nest.point[row_axis(self.storage.axis)], first],
+        );
+        let level = builder.compute("arith.muli", &[level, builder.index(width)]);
+        builder.compute("arith.addi", &[level, along])
+    }
+}
+
+impl<'a> Destination<'a> for Column<'_, 'a> {
+    fn scalar(&mut self, input: Value<'a>) -> Value<'a> {
+        input
+    }
+
+    fn state(&self, state: State<'a>) -> Value<'a> {
+        state.output
+    }
+
+    fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>> {
+        let offset = reference.offset().filter(|_| reference.data.is_empty());
+        let key = offset.map(|offset| (reference.grid, offset));
+        let Some(mut value) = reference.written else {
+            self.follow(builder, &reference);
+            let loaded = key.and_then(|key| self.nest.loaded.get(&key).copied());
+            return Some(loaded.unwrap_or_else(|| self.load(builder, &reference, None)));
+        };
+        let mirror = key.filter(|_| self.mirrored.contains(&reference.grid));
+        self.nest.loaded.extend(mirror.map(|key| (key, value)));
+        if self.deferred.contains(&reference.grid) {
+            return None;
+        }
+        let Some(address) = self.address(builder, &reference, false) else {
+            return self.nest.reference(builder, reference);
+        };
+        if element(reference.grid) == Scalar::Bool {
+            value = builder.convert("arith.extui", value, stored_as(Scalar::Bool));
+        }
+        builder
+            .op("memref.store")
+            .operands(&[value])
+            .operands(&address)
+            .build();
+        None
+    }
+
+    fn coordinate(&mut self, builder: Builder<'a>, axis: usize, offset: Point) -> Value<'a> {
+        self.nest.coordinate(builder, axis, offset)
     }
 }

@@ -9,60 +9,38 @@ use std::{collections::HashSet, ops::Range};
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Bounds, Point, add, step},
-    ir::{Block, Builder, Op, Value},
+    geometry::{Bounds, Point, Region, add, step},
+    ir::{Builder, Value},
     stencil::{Levels, Reference, Sweep},
 };
 use indexmap::IndexSet;
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
-use super::nest::Nest;
-use crate::{flow::Shares, splice::Splicer};
+use super::{column::Column, lookahead::Streams, transpose::{Square, transpose}};
+use crate::{analysis::{Memory, touches}, flow::Shares, splice::Splicer};
 
 /// An element of a field, at an offset from the first level of a batch.
 type Element<'a> = (Value<'a>, Point);
 
-/// The operations of some phases, after the constants and whatever else is the same at all levels.
-pub fn body_ops<'a>(sweep: Sweep<'a>, phases: impl IntoIterator<Item = Block<'a>>) -> Vec<Op<'a>> {
-    let beside = sweep
-        .body()
-        .ops()
-        .into_iter()
-        .filter(|&op| Levels::of(op).is_none());
-    chain(beside, phases.into_iter().flat_map(Block::ops)).collect()
-}
-
-/// Lowers `levels` for the column of `nest`, in batches of `size`.
-pub fn lower<'a>(
-    builder: Builder<'a>,
-    sweep: Sweep<'a>,
-    levels: Levels<'a>,
-    size: i64,
-    nest: &Nest<'_, 'a>,
-) -> Result<()> {
-    let mut run = Run::of(sweep, levels);
-    for range in run.pieces(size) {
-        run.range = range;
-        in_batches(builder, &run, size, nest)?;
-    }
-    Ok(())
-}
-
-fn in_batches<'a>(
-    builder: Builder<'a>,
-    run: &Run<'a>,
-    size: i64,
-    nest: &Nest<'_, 'a>,
-) -> Result<()> {
+fn in_batches<'a>(builder: Builder<'a>, run: &Run<'_, '_, 'a>, size: i64) -> Result<()> {
     let range = &run.range;
     // The last batch is never empty, so that guards against the end are settled in the loop.
     let whole = (range.end - range.start - 1) / size;
     let rest = range.end - range.start - whole * size;
-    let held = run.held(if whole > 0 { size } else { rest }, nest);
+    let held = run.held(if whole > 0 { size } else { rest });
 
-    let mut start = run.batch(nest, builder.index(run.level(0)), 0..1, size);
-    start.load(builder, held.iter().copied());
-    let mut values = start.values(held.iter().copied());
+    let squares = if whole > 0 { run.squares(&held, size) } else { Vec::new() };
+    let is_in_square = |&(field, offset): &Element<'a>| {
+        let mut own = squares.iter().filter(|square| square.field == field);
+        own.any(|square| square.offsets().contains(&offset))
+    };
+    let single = held.iter().copied().filter(|element| !is_in_square(element));
+    let single = single.collect_vec();
+
+    let mut start = run.batch(builder.index(run.level(0)), 0..1, size);
+    start.load(builder, single.iter().copied());
+    let mut values = start.values(single.iter().copied());
+    values.extend(start.load_squares(builder, &squares, 0));
     if whole > 0 {
         let limits = [0, whole * size, size].map(|limit| builder.index(limit));
         let (op, inside) = builder.carrying_loop(limits, &values);
@@ -74,33 +52,40 @@ fn in_batches<'a>(
         };
         let level = inside.compute(onward, &[inside.index(run.level(0)), arguments[0]]);
 
-        let mut each = run.batch(nest, level, 0..whole, size);
-        each.nest
-            .loaded
-            .extend(held.iter().copied().zip(arguments[1..].iter().copied()));
+        let mut each = run.batch(level, 0..whole, size);
+        let coming = each.load_squares(inside, &squares, size);
+        each.receive(inside, &single, &squares, &arguments[1..]);
         let (next, written) = (
-            held.iter().map(|&element| run.later(element, size)),
+            single.iter().map(|&element| run.later(element, size)),
             run.written(size),
         );
         each.load(
             inside,
             next.clone().filter(|element| !written.contains(element)),
         );
-        inside.scf_yield(&each.compute(inside, size)?.values(next));
+        let carried = each.compute(inside, size, run.outputs(size))?.values(next);
+        inside.scf_yield(&[carried, coming].concat());
         values = op.results();
     }
     let mut last = run.batch(
-        nest,
         builder.index(run.level(whole * size)),
         whole..whole + 1,
         size,
     );
-    last.nest.loaded.extend(held.into_iter().zip(values));
-    last.compute(builder, rest).map(drop)
+    last.receive(builder, &single, &squares, &values);
+    let outputs = if rest == size { run.outputs(size) } else { Vec::new() };
+    last.compute(builder, rest, outputs).map(drop)
 }
 
-/// What one `stencil.levels` reads and writes.
-struct Run<'a> {
+fn is_read(grid: Value) -> bool {
+    let mut references = grid.users().into_iter().filter_map(Reference::of);
+    references.any(|reference| reference.written.is_none())
+}
+
+/// What one piece of a `stencil.levels` reads and writes.
+pub struct Run<'r, 'l, 'a> {
+    column: &'r Column<'l, 'a>,
+    streams: &'r Streams<'a>,
     sweep: Sweep<'a>,
     levels: Levels<'a>,
     /// Those of its levels that are being lowered.
@@ -109,20 +94,29 @@ struct Run<'a> {
     direction: i64,
     /// The accesses of one level that registers can serve, in order, with whether each writes.
     accesses: Vec<(Element<'a>, bool)>,
+    /// The thread's place in its group, if groups transpose their accesses.
+    rank: Option<Value<'a>>,
 }
 
 /// The code of one batch, as it is being written.
 struct Batch<'r, 'l, 'a> {
-    run: &'r Run<'a>,
-    nest: Nest<'l, 'a>,
+    run: &'r Run<'r, 'l, 'a>,
+    column: Column<'l, 'a>,
     /// Where its first level may be.
     points: Bounds,
 }
 
-impl<'a> Run<'a> {
-    fn of(sweep: Sweep<'a>, levels: Levels<'a>) -> Self {
+impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
+    /// The piece of `levels` that `column` is at.
+    pub fn of(
+        sweep: Sweep<'a>,
+        levels: Levels<'a>,
+        shares: &Shares<'a>,
+        column: &'r Column<'l, 'a>,
+        streams: &'r Streams<'a>,
+        rank: Option<Value<'a>>,
+    ) -> Self {
         let bounds = sweep.bounds().expect("the `outs` form has bounds");
-        let shares = Shares::of(*sweep, bounds);
         let references = levels
             .descendants()
             .into_iter()
@@ -143,15 +137,29 @@ impl<'a> Run<'a> {
             }
         }
         // A write that may or may not happen would leave a register out of date.
-        accesses.retain(|((field, _), _)| !uncertain.contains(field));
+        accesses.retain(|((field, _), _)| {
+            !uncertain.contains(field) && !column.storage.is_window(*field)
+        });
         Self {
+            column,
+            streams,
             sweep,
             levels,
-            range: levels.range(),
+            range: column.piece.clone(),
             bounds,
-            direction: if levels.is_backward() { -1 } else { 1 },
+            direction: levels.direction(),
             accesses,
+            rank,
         }
+    }
+
+    /// Lowers it in batches of `size` levels.
+    pub fn lower(mut self, builder: Builder<'a>, size: i64) -> Result<()> {
+        for range in self.pieces(size) {
+            self.range = range;
+            in_batches(builder, &self, size)?;
+        }
+        Ok(())
     }
 
     /// Its levels, in parts that run in turn. Along i a batch is a stretch of memory, which LLVM
@@ -206,7 +214,7 @@ impl<'a> Run<'a> {
 
     /// What a batch has in registers when it begins: all that it reads before it writes it, but of
     /// a column on the chip only what the batch before has written.
-    fn held(&self, size: i64, nest: &Nest<'_, 'a>) -> IndexSet<Element<'a>> {
+    fn held(&self, size: i64) -> IndexSet<Element<'a>> {
         let (mut held, mut written) = (IndexSet::new(), HashSet::new());
         for (element, writes) in self.unrolled(size) {
             if writes {
@@ -216,26 +224,89 @@ impl<'a> Run<'a> {
             }
         }
         held.retain(|&element| {
-            !nest.columns.has(element.0) || written.contains(&self.later(element, size))
+            !self.column.keeps(element.0, element.1) || written.contains(&self.later(element, size))
         });
         held
     }
 
+    /// Whether threads gain by moving the levels of `field` for one another.
+    fn may_transpose(&self, field: Value<'a>) -> bool {
+        let (axes, layouts) = (field.grid().axes, self.column.nest.layouts);
+        self.rank.is_some()
+            && axes.contains(0)
+            && axes.contains(1)
+            && layouts.memref(field).strides.last() == Some(&1)
+            && !self.column.keeps(field, [0; 3])
+    }
+
+    /// The square of `size` levels that begins with `element`, in the direction of the run.
+    fn square(&self, element: Element<'a>, size: i64) -> Square<'a> {
+        let (field, corner) = match self.direction > 0 {
+            true => element,
+            false => self.later(element, size - 1),
+        };
+        Square {
+            field,
+            corner,
+            size,
+        }
+    }
+
+    /// The foremost levels of each input among the `held` elements. Nothing orders one thread's
+    /// load after another's store, so a field that the sweep reads as a state has none.
+    fn squares(&self, held: &IndexSet<Element<'a>>, size: i64) -> Vec<Square<'a>> {
+        let states = self.sweep.states();
+        let is_read_back = |field| {
+            let mut own = states.iter().filter(|state| state.output == field);
+            own.any(|state| is_read(state.parameter))
+        };
+        let heads = held.iter().filter(|&&element| {
+            self.may_transpose(element.0)
+                && !is_read_back(element.0)
+                && !held.contains(&self.later(element, 1))
+                && (1..size).all(|back| held.contains(&self.later(element, -back)))
+        });
+        heads
+            .map(|&head| self.square(self.later(head, 1 - size), size))
+            .collect()
+    }
+
+    /// The squares that a whole batch writes. Nothing orders the stores of two threads either, so
+    /// they are of states that the sweep writes once at each point and never reads.
+    fn outputs(&self, size: i64) -> Vec<Square<'a>> {
+        let writes = self.accesses.iter().filter(|access| access.1);
+        let writes = writes.map(|access| access.0).collect_vec();
+        let is_plain = |&(field, _): &Element<'a>| {
+            let own = writes.iter().filter(|write| write.0 == field);
+            self.may_transpose(field) && own.count() == 1 && self.is_written_once(field)
+        };
+        let plain = writes.iter().copied().filter(is_plain);
+        plain.map(|first| self.square(first, size)).collect()
+    }
+
+    fn is_written_once(&self, field: Value<'a>) -> bool {
+        let (memory, first_state) = (Memory::of(field), self.sweep.input_count());
+        let mut written = Region::default();
+        touches(*self.sweep, self.bounds).into_iter().all(|touch| {
+            let position = touch.reference.grid.position();
+            if position < first_state || !memory.may_alias(&Memory::of(self.sweep.operand(position))) {
+                return true;
+            }
+            let is_new = written.intersection(&touch.footprint()).is_empty();
+            written = written.union(&touch.footprint());
+            is_new && touch.reference.written.is_some()
+        })
+    }
+
     /// The code for the batches of these numbers, whose first level is `level`.
-    fn batch<'l>(
-        &self,
-        nest: &Nest<'l, 'a>,
-        level: Value<'a>,
-        numbers: Range<i64>,
-        size: i64,
-    ) -> Batch<'_, 'l, 'a> {
-        let (mut nest, axis) = (nest.clone(), self.sweep.axis());
+    fn batch(&self, level: Value<'a>, numbers: Range<i64>, size: i64) -> Batch<'_, 'l, 'a> {
+        let (mut column, axis) = (self.column.clone(), self.sweep.axis());
         let [a, b] = [numbers.start, numbers.end - 1].map(|number| self.level(number * size));
-        nest.point[axis] = level;
-        nest.mirrored = self.accesses.iter().map(|((field, _), _)| *field).collect();
+        column.nest.point[axis] = level;
+        column.mirrored = self.accesses.iter().map(|((field, _), _)| *field).collect();
         Batch {
             run: self,
-            nest,
+            column,
             points: self.bounds.with_range(axis, a.min(b)..a.max(b) + 1),
         }
     }
@@ -245,32 +316,69 @@ impl<'a> Batch<'_, '_, 'a> {
     /// Loads those of `elements` that it lacks. One that lies outside its field is never used.
     fn load(&mut self, builder: Builder<'a>, elements: impl Iterator<Item = Element<'a>>) {
         for (field, offset) in elements {
-            if !self.nest.loaded.contains_key(&(field, offset)) {
+            if !self.column.nest.loaded.contains_key(&(field, offset)) {
                 let value =
-                    self.nest
+                    self.column
                         .load(builder, &Reference::at(field, offset), Some(self.points));
-                self.nest.loaded.insert((field, offset), value);
+                self.column.nest.loaded.insert((field, offset), value);
             }
         }
     }
 
-    fn values(&self, elements: impl Iterator<Item = Element<'a>>) -> Vec<Value<'a>> {
-        elements.map(|element| self.nest.loaded[&element]).collect()
+    /// Starts to load the squares of the batch that begins `count` levels later.
+    fn load_squares(&self, builder: Builder<'a>, squares: &[Square<'a>], count: i64) -> Vec<Value<'a>> {
+        let all = squares.iter().cartesian_product(self.run.rank);
+        let load = |(&square, rank): (&Square<'a>, Value<'a>)| {
+            let (_, corner) = self.run.later((square.field, square.corner), count);
+            Square { corner, ..square }.load(builder, &self.column.nest, rank, self.points)
+        };
+        all.flat_map(load).collect()
     }
 
-    fn compute(self, builder: Builder<'a>, size: i64) -> Result<Self> {
+    /// Takes over the values of `single` elements, and then those of squares as they were loaded.
+    fn receive(
+        &mut self,
+        builder: Builder<'a>,
+        single: &[Element<'a>],
+        squares: &[Square<'a>],
+        values: &[Value<'a>],
+    ) {
+        let (mut values, loaded) = (values.iter().copied(), &mut self.column.nest.loaded);
+        loaded.extend(single.iter().copied().zip(&mut values));
+        for (square, rank) in squares.iter().cartesian_product(self.run.rank) {
+            let own = transpose(builder, rank, values.by_ref().take(square.size as usize).collect());
+            loaded.extend(square.offsets().map(|offset| (square.field, offset)).zip(own));
+        }
+    }
+
+    fn values(&self, elements: impl Iterator<Item = Element<'a>>) -> Vec<Value<'a>> {
+        elements
+            .map(|element| self.column.nest.loaded[&element])
+            .collect()
+    }
+
+    /// Computes `size` levels, and then stores the squares among their `outputs`.
+    fn compute(mut self, builder: Builder<'a>, size: i64, outputs: Vec<Square<'a>>) -> Result<Self> {
         let Run {
             sweep,
             levels,
             direction,
             ..
         } = *self.run;
-        let mut splicer = Splicer::new(builder, self.nest).at_points(self.points);
-        let ops = body_ops(sweep, levels.phases());
+        self.run.streams.request(builder, &self.column, size);
+        self.column.deferred = outputs.iter().map(|square| square.field).collect();
+        let mut splicer = Splicer::new(builder, self.column).at_points(self.points);
+        let ops = sweep.level_ops(levels.phases());
         for count in 0..size {
+            splicer.destination.level = direction * count;
+            splicer.destination.advance(builder, levels);
             splicer.copy(sweep, &ops, step(sweep.axis(), direction * count))?;
         }
-        let nest = splicer.destination;
-        Ok(Self { nest, ..self })
+        let column = splicer.destination;
+        for (square, rank) in outputs.into_iter().cartesian_product(self.run.rank) {
+            let levels = square.offsets().map(|offset| column.nest.loaded[&(square.field, offset)]);
+            square.store(builder, &column.nest, rank, levels.collect());
+        }
+        Ok(Self { column, ..self })
     }
 }

@@ -9,6 +9,7 @@ mod arithmetic;
 mod column;
 mod layout;
 mod levels;
+mod lookahead;
 mod nest;
 mod pack;
 mod readiness;
@@ -16,6 +17,7 @@ pub(super) mod routines;
 mod sectors;
 mod step;
 mod sweep;
+mod transpose;
 mod warp;
 
 use halocline_dialects::{
@@ -87,7 +89,7 @@ fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware
         if let Some(apply) = Apply::of(op) {
             apply::lower(rewriter, apply, &layouts, hardware)?;
         } else if let Some(sweep) = Sweep::of(op) {
-            sweep::lower(rewriter, sweep, &layouts)?;
+            sweep::lower(rewriter, sweep, &layouts, hardware)?;
         }
     }
     let replaced = |op: Op<'a>| {

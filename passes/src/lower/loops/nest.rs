@@ -1,9 +1,6 @@
 //! A nest of loops, as a place that the body of a stage is copied to.
 
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-};
+use std::collections::HashMap;
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -13,10 +10,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{
-    column::Columns,
-    layout::{Layouts, stored_as},
-};
+use super::layout::{Layouts, stored_as};
 use crate::{
     plan::{
         launches::LAUNCH,
@@ -33,10 +27,6 @@ pub struct Nest<'l, 'a> {
     pub point: [Value<'a>; 3],
     /// What has been read ahead, by field and offset.
     pub loaded: HashMap<(Value<'a>, Point), Value<'a>>,
-    /// The fields whose writes go into `loaded` too.
-    pub mirrored: HashSet<Value<'a>>,
-    /// The states that the thread keeps for itself.
-    pub columns: Rc<Columns<'a>>,
     /// The first points of these tiles, if they overrun or if the bounds cut an unrolled body.
     /// A read may then leave its field where its value is of no use, and is clamped.
     pub cut: Option<Bounds>,
@@ -158,8 +148,6 @@ impl<'l, 'a> Nest<'l, 'a> {
             layouts,
             point,
             loaded: HashMap::new(),
-            mirrored: HashSet::new(),
-            columns: Rc::default(),
             cut: None,
         }
     }
@@ -219,9 +207,6 @@ impl<'l, 'a> Nest<'l, 'a> {
                 }
             }
         }
-        if let Some(address) = self.columns.address(builder, reference.grid, &indices) {
-            return address;
-        }
         indices.extend(layout.component.iter().map(|&index| builder.index(index)));
         let data = reference.data.iter().zip(grid.data);
         indices.extend(data.map(|(&index, size)| {
@@ -269,8 +254,6 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
         let offset = reference.offset().filter(|_| reference.data.is_empty());
         let key = offset.map(|offset| (reference.grid, offset));
         if let Some(mut value) = reference.written {
-            let mirror = key.filter(|_| self.mirrored.contains(&reference.grid));
-            self.loaded.extend(mirror.map(|key| (key, value)));
             if element == Scalar::Bool {
                 value = builder.convert("arith.extui", value, stored_as(element));
             }

@@ -8,8 +8,11 @@ use halocline_dialects::{
 };
 
 use crate::{
-    analysis::{Demand, Fill, Guards, Memory, Touch, check_halos, check_support, touches, written},
-    lower::bufferize::{reads_before_writes, reads_own_tile},
+    analysis::{
+        Demand, Fill, Guards, Memory, Touch, check_halos, check_support, reads_before_writes,
+        touches, written,
+    },
+    lower::bufferize::reads_own_tile,
 };
 
 pub fn check(function: Function) -> Result<()> {

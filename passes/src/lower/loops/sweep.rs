@@ -1,23 +1,27 @@
-//! A sweep becomes loops over its columns and its levels, nested in one of three ways.
+//! A sweep becomes loops over its columns and its levels, nested in one of four ways.
 
-use std::rc::Rc;
+use std::ops::Range;
 
 use halocline_dialects::{
-    diagnostic::Result,
+    diagnostic::{Diagnostic, Result},
     geometry::{Axes, Bounds, Point, add, step},
-    ir::{Builder, Op, Rewriter, Value},
+    ir::{Builder, Comparison, Rewriter, Value},
     stencil::{Levels, Sweep},
 };
 
 use super::{
-    column::{Columns, row_axis},
+    Hardware,
+    column::{Column, Storage, row_axis},
     layout::Layouts,
-    levels::{self, body_ops},
+    levels::Run,
+    lookahead::Streams,
     nest::{Nest, parallel, plus},
 };
 use crate::{
+    analysis::has_independent_levels,
+    flow::{Shares, Team},
     plan::{
-        schedule::{self, PREFETCH, ROWS},
+        schedule::{self, BLOCK, LOCKSTEP, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
         tiling::MAX_PREFETCH,
     },
     splice::Splicer,
@@ -30,15 +34,18 @@ const MAX_ROW_BYTES: i64 = 384 << 10;
 /// The most columns of a row if each lies along i, and so is a stream of its own through the cache.
 const MAX_STREAMS: i64 = 8;
 
-pub fn lower<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>, layouts: &Layouts<'a>) -> Result<()> {
+pub fn lower<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>, layouts: &Layouts<'a>, hardware: Hardware) -> Result<()> {
     let builder = rewriter.before(**sweep);
     let bounds = sweep.bounds().expect("the `outs` form has bounds");
     let nest = Nest::new(layouts, [builder.index(0); 3]);
     let has_rows = bounds.size()[row_axis(sweep.axis())] > 1;
     match sweep.attribute(ROWS) {
         _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),
+        _ if schedule::has_point_threads(**sweep)? && has_independent_levels(sweep) => {
+            point_by_point(builder, sweep, bounds, nest)
+        }
         Some(_) if has_rows => row_by_row(builder, sweep, bounds, nest),
-        _ => column_by_column(builder, sweep, bounds, nest),
+        _ => column_by_column(builder, sweep, bounds, nest, hardware),
     }
 }
 
@@ -68,10 +75,42 @@ fn all_together<'a>(
 ) -> Result<()> {
     for levels in runs(sweep) {
         let body;
-        (nest.point[sweep.axis()], body) = count(builder, levels);
+        (nest.point[sweep.axis()], body) = count(builder, levels, levels.range());
         for phase in levels.phases() {
             let body = across(body, sweep, bounds, [1; 3], &mut nest)?;
-            copy(body, sweep, &body_ops(sweep, [phase]), nest.clone())?;
+            let ops = sweep.level_ops([phase]);
+            Splicer::new(body, nest.clone()).copy(sweep, &ops, [0; 3])?;
+        }
+    }
+    Ok(())
+}
+
+/// A thread takes one point through all runs that have its level.
+fn point_by_point<'a>(
+    builder: Builder<'a>,
+    sweep: Sweep<'a>,
+    bounds: Bounds,
+    mut nest: Nest<'_, 'a>,
+) -> Result<()> {
+    let points = |levels| bounds.with_range(sweep.axis(), levels);
+    let all = runs(sweep).map(|levels| points(levels.range()));
+    let Some(all) = all.reduce(Bounds::hull) else {
+        return Ok(());
+    };
+    let thread = parallel(builder, Axes::ALL, all, [1; 3], Some(**sweep), &mut nest.point)?;
+    let mut storage = Storage::of(sweep, bounds)?;
+    storage.allocate(thread, None);
+    let mut column = Column::new(nest, storage);
+    let level = column.nest.point[sweep.axis()];
+    for levels in runs(sweep) {
+        for piece in column.storage.pieces(levels) {
+            let own = points(piece.clone()).range(sweep.axis());
+            let limits = [(Comparison::Ge, own.start), (Comparison::Lt, own.end)];
+            let tests = limits.map(|(test, end)| thread.compare(test, level, thread.index(end)));
+            let is_inside = thread.all(tests).filter(|_| own != all.range(sweep.axis()));
+            column.piece = piece;
+            let body = is_inside.map_or(thread, |is_inside| thread.when(is_inside));
+            copy(body, sweep, levels, column.clone())?;
         }
     }
     Ok(())
@@ -84,10 +123,10 @@ fn row_by_row<'a>(
     bounds: Bounds,
     mut nest: Nest<'_, 'a>,
 ) -> Result<()> {
-    let mut columns = Columns::of(sweep, bounds)?;
+    let mut storage = Storage::of(sweep, bounds)?;
     let along = row_axis(sweep.axis());
     let length = bounds.size()[along];
-    let pieces = (length.saturating_mul(columns.bytes()) + MAX_ROW_BYTES - 1) / MAX_ROW_BYTES;
+    let pieces = (length.saturating_mul(storage.bytes()) + MAX_ROW_BYTES - 1) / MAX_ROW_BYTES;
     let width = (length + pieces.max(1) - 1) / pieces.max(1);
     let width = if along == 0 {
         width
@@ -106,14 +145,21 @@ fn row_by_row<'a>(
         "arith.minsi",
         &[plus(row, first, width), row.index(bounds.hi[along])],
     );
-    columns.allocate(row, Some((first, width)));
-    nest.columns = Rc::new(columns);
+    storage.allocate(row, Some((first, width)));
+    let mut column = Column::new(nest, storage);
     for levels in runs(sweep) {
-        let level;
-        (nest.point[sweep.axis()], level) = count(row, levels);
-        let body;
-        (nest.point[along], body) = level.serial_loop([first, end, level.index(1)]);
-        copy(body, sweep, &body_ops(sweep, levels.phases()), nest.clone())?;
+        if column.storage.has_gap_before(levels) {
+            let body;
+            (column.nest.point[along], body) = row.serial_loop([first, end, row.index(1)]);
+            column.close_gaps(body, levels);
+        }
+        for piece in column.storage.pieces(levels) {
+            let (level, body);
+            (column.nest.point[sweep.axis()], level) = count(row, levels, piece.clone());
+            (column.nest.point[along], body) = level.serial_loop([first, end, level.index(1)]);
+            column.piece = piece;
+            copy(body, sweep, levels, column.clone())?;
+        }
     }
     Ok(())
 }
@@ -124,50 +170,126 @@ fn column_by_column<'a>(
     sweep: Sweep<'a>,
     bounds: Bounds,
     mut nest: Nest<'_, 'a>,
+    hardware: Hardware,
 ) -> Result<()> {
-    let column = across(builder, sweep, bounds, [1; 3], &mut nest)?;
-    let mut columns = Columns::of(sweep, bounds)?;
-    columns.allocate(column, None);
-    nest.columns = Rc::new(columns);
-    let ahead = schedule::count(**sweep, PREFETCH, MAX_PREFETCH)?.unwrap_or(0);
-    for levels in runs(sweep) {
-        if ahead > 0 {
-            levels::lower(column, sweep, levels, ahead, &nest)?;
-        } else {
-            let body;
-            (nest.point[sweep.axis()], body) = count(column, levels);
-            copy(body, sweep, &body_ops(sweep, levels.phases()), nest.clone())?;
-        }
+    let thread = across(builder, sweep, bounds, [1; 3], &mut nest)?;
+    let mut storage = Storage::of(sweep, bounds)?;
+    storage.allocate(thread, None);
+    let column = Column::new(nest, storage);
+    let number = |key, most| Ok::<_, Diagnostic>(schedule::count(**sweep, key, most)?.unwrap_or(0));
+    let mut descent = Descent {
+        sweep,
+        shares: Shares::of(*sweep, bounds),
+        batch: number(PREFETCH, MAX_PREFETCH)?,
+        distance: number(LOOKAHEAD, MAX_LOOKAHEAD)?,
+        lockstep: number(LOCKSTEP, 100000)? * i64::from(hardware.has_warps),
+    };
+
+    // Only whole warps transpose. The columns that are left over at the end of a row go alone.
+    let width = schedule::sizes(**sweep, BLOCK)?.map_or(1, |block| block[1]);
+    let whole = bounds.size()[1] / Team::THREADS * Team::THREADS;
+    let transposes = number(TRANSPOSE, 1)? == 1
+        && hardware.has_warps
+        && sweep.axis() == 0
+        && width % Team::THREADS == 0
+        && whole > 0
+        && descent.batch > 1
+        && descent.batch.count_ones() == 1;
+    if !transposes {
+        return descent.lower(thread, column, None);
     }
+    descent.lockstep = 0;
+    let along = plus(thread, column.nest.point[1], -bounds.lo[1]);
+    let rank = thread.compute("arith.andi", &[along, thread.index(descent.batch - 1)]);
+    if whole == bounds.size()[1] {
+        return descent.lower(thread, column, Some(rank));
+    }
+    let is_in_warp = thread.compare(Comparison::Lt, along, thread.index(whole));
+    let (_, [together, alone]) = thread.scf_if(is_in_warp, &[]);
+    descent.lower(together, column.clone(), Some(rank))?;
+    descent.lower(alone, column, None)?;
+    together.scf_yield(&[]);
+    alone.scf_yield(&[]);
     Ok(())
 }
 
-/// A loop over the levels in their order: the level, and the place of its body.
-fn count<'a>(builder: Builder<'a>, levels: Levels) -> (Value<'a>, Builder<'a>) {
-    let range = levels.range();
+/// How a thread goes through its column.
+struct Descent<'a> {
+    sweep: Sweep<'a>,
+    shares: Shares<'a>,
+    /// The levels of a batch, or 0 for a plain loop.
+    batch: i64,
+    /// The levels by which requests to the cache run ahead.
+    distance: i64,
+    /// Whether a block begins each turn of a plain loop together.
+    lockstep: i64,
+}
+
+impl<'a> Descent<'a> {
+    /// `rank` is the thread's place in its group, if groups transpose their accesses.
+    fn lower(
+        &self,
+        thread: Builder<'a>,
+        mut column: Column<'_, 'a>,
+        rank: Option<Value<'a>>,
+    ) -> Result<()> {
+        let (sweep, mut before) = (self.sweep, None);
+        for levels in runs(sweep) {
+            column.close_gaps(thread, levels);
+            let streams = Streams::of(sweep, levels, &self.shares, self.distance);
+            let pieces = column.storage.pieces(levels);
+            column.nest.point[sweep.axis()] = thread.index(levels.first());
+            column.piece = pieces[0].clone();
+            column.lookahead = self.distance * levels.direction();
+            streams.begin(thread, &column, before.as_ref());
+            for piece in pieces {
+                column.piece = piece.clone();
+                if self.batch > 0 {
+                    Run::of(sweep, levels, &self.shares, &column, &streams, rank)
+                        .lower(thread, self.batch)?;
+                    continue;
+                }
+                let body;
+                (column.nest.point[sweep.axis()], body) = count(thread, levels, piece);
+                if self.lockstep > 0 {
+                    body.op("gpu.barrier").build();
+                }
+                streams.request(body, &column, 1);
+                copy(body, sweep, levels, column.clone())?;
+                if self.lockstep > 1 {
+                    let mut code = 0.0; // EXPERIMENT
+                    for op in body.block().ops() {
+                        if code > self.lockstep as f64 {
+                            body.before(op).op("gpu.barrier").build();
+                            code = 0.0;
+                        }
+                        code += [op].into_iter().chain(op.descendants()).map(|op| crate::flow::Work::of_op(op).code).sum::<f64>();
+                    }
+                }
+            }
+            before = Some(streams);
+        }
+        Ok(())
+    }
+}
+
+/// A loop over a `range` of the levels in their order: the level, and the place of its body.
+fn count<'a>(builder: Builder<'a>, levels: Levels, range: Range<i64>) -> (Value<'a>, Builder<'a>) {
     let (counter, body) = builder.scf_for(range.clone());
-    let mirrored = || {
-        body.compute(
-            "arith.subi",
-            &[body.index(range.start + range.end - 1), counter],
-        )
-    };
-    (
-        if levels.is_backward() {
-            mirrored()
-        } else {
-            counter
-        },
-        body,
-    )
+    if !levels.is_backward() {
+        return (counter, body);
+    }
+    let last = body.index(range.start + range.end - 1);
+    (body.compute("arith.subi", &[last, counter]), body)
 }
 
 /// Copies the operations of one level.
 fn copy<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
-    ops: &[Op<'a>],
-    nest: Nest<'_, 'a>,
+    levels: Levels<'a>,
+    column: Column<'_, 'a>,
 ) -> Result<()> {
-    Splicer::new(builder, nest).copy(sweep, ops, [0; 3])
+    column.advance(builder, levels);
+    Splicer::new(builder, column).copy(sweep, &sweep.level_ops(levels.phases()), [0; 3])
 }

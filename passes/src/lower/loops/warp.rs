@@ -79,6 +79,16 @@ impl<'a> Member<'a> {
 
 /// What `value` is to the thread that lies `distance` further on.
 pub fn shuffle<'a>(builder: Builder<'a>, value: Value<'a>, distance: i64) -> Value<'a> {
+    let mode = if distance < 0 { "up" } else { "down" };
+    shuffle_by(builder, value, mode, distance.abs())
+}
+
+/// What `value` is to the thread whose number differs in these `bits`.
+pub fn swap<'a>(builder: Builder<'a>, value: Value<'a>, bits: i64) -> Value<'a> {
+    shuffle_by(builder, value, "xor", bits)
+}
+
+fn shuffle_by<'a>(builder: Builder<'a>, value: Value<'a>, mode: &str, distance: i64) -> Value<'a> {
     let scalar = value.ty().as_scalar().expect("only numbers are passed");
     let (carrier, there, back) = match scalar {
         Scalar::Index => (Scalar::I64, "arith.index_cast", "arith.index_cast"),
@@ -89,9 +99,9 @@ pub fn shuffle<'a>(builder: Builder<'a>, value: Value<'a>, distance: i64) -> Val
         true => value,
         false => builder.convert(name, value, to),
     };
-    let (context, mode) = (builder.context(), if distance < 0 { "up" } else { "down" });
+    let context = builder.context();
     let [distance, threads] =
-        [distance.abs(), Team::THREADS].map(|count| builder.integer(count, Scalar::I32));
+        [distance, Team::THREADS].map(|count| builder.integer(count, Scalar::I32));
     let op = builder
         .op("gpu.shuffle")
         .operands(&[convert(there, value, carrier), distance, threads])

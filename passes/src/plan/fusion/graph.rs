@@ -18,7 +18,7 @@ use crate::{
         keep::{KERNEL, Keep},
         keys::{KEYS, Scope},
         strips,
-        sweeps::private_bytes,
+        residence::private_bytes,
     },
     rewrite::{
         fusion::{can_overrun, stored_extents},

@@ -22,7 +22,10 @@ pub fn drop_fleeting_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome 
     });
     let fleeting: IndexMap<_, _> = states
         .iter()
-        .filter(|state| !state.output.is_used() && stays_at_point(state.parameter))
+        .filter(|state| {
+            !state.output.is_used()
+                && (stays_at_point(state.parameter) || is_never_read(state.parameter))
+        })
         .filter_map(|state| {
             let own = references.get(&state.parameter);
             Some((state.parameter, sources(own.map_or(&[], Vec::as_slice))?))
@@ -60,6 +63,11 @@ pub fn drop_fleeting_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome 
     Ok(())
 }
 
+fn is_never_read(state: Value) -> bool {
+    let mut users = state.users().into_iter();
+    users.all(|user| Reference::of(user).is_some_and(|each| each.written.is_some()))
+}
+
 /// Whether `state` is read and written only at the point itself.
 fn stays_at_point(state: Value) -> bool {
     let mut references = state.users().into_iter().filter_map(Reference::of);
@@ -70,7 +78,7 @@ fn stays_at_point(state: Value) -> bool {
 fn sources<'a>(references: &[Op<'a>]) -> Option<Vec<(Op<'a>, Op<'a>)>> {
     let (mut writes, mut sources) = (Vec::new(), Vec::new());
     for &op in references {
-        match op.is("stencil.write") {
+        match op.results().is_empty() {
             true => writes.push(op),
             false => sources.push((op, *writes.last()?)),
         }
@@ -83,5 +91,6 @@ fn sources<'a>(references: &[Op<'a>]) -> Option<Vec<(Op<'a>, Op<'a>)>> {
         around.any(|outer| !outer.is("scf.if"))
     };
     let dominates = |(read, write): &(Op<'a>, Op<'a>)| read.ancestor_in(write.block()).is_some();
-    (!writes.iter().any(is_in_loop) && sources.iter().all(dominates)).then_some(sources)
+    let is_clear = sources.is_empty() || !writes.iter().any(is_in_loop);
+    (is_clear && sources.iter().all(dominates)).then_some(sources)
 }

@@ -13,10 +13,10 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
-    hazards::{Beside, Hazards, Read, Write, reads_before_writes, reads_own_tile},
+    hazards::{Beside, Hazards, Read, Write, reads_own_tile},
     placement::{Content, FieldCopy, Placement, Sink},
 };
-use crate::analysis::{Demand, Fill, Memory, pieces};
+use crate::analysis::{Demand, Fill, Memory, pieces, reads_before_writes};
 
 /// The result of a load or a stage must be in a part of a field by the time that `at` runs.
 #[derive(Clone, Copy)]
@@ -130,6 +130,7 @@ impl<'a> Planner<'_, 'a> {
 
     /// Finds what stages read. A temp of several pieces is gathered in a field of its own.
     fn note_inputs(&mut self) {
+        let mut heirs = HashMap::new();
         for claim in self.demand.claims() {
             let Some((read, stage)) = Reference::of(claim.by).zip(Stage::around(claim.by)) else {
                 continue;
@@ -141,11 +142,9 @@ impl<'a> Planner<'_, 'a> {
             if let Some(load) = self.inputs[&claim.grid].and_then(Load::defining) {
                 let own_tile = Apply::of(*stage).is_some_and(|apply| reads_own_tile(apply, &read));
                 let own_state = Sweep::of(*stage).and_then(|sweep| {
-                    let mut states = sweep.states().into_iter();
-                    let state = states.find(|state| state.init == Some(claim.grid))?;
-                    let is_whole = Load::defining(claim.grid).is_some();
-                    (is_whole && reads_before_writes(sweep, claim.by, state.parameter))
-                        .then_some(state.output)
+                    let heir = heirs.entry((sweep, claim.grid));
+                    let state = (*heir.or_insert_with(|| self.heir(sweep, claim.grid, load)))?;
+                    reads_before_writes(sweep, claim.by, state.parameter).then_some(state.output)
                 });
                 let beside = match own_tile {
                     true => Beside::Results,

@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 
-use halocline_dialects::{geometry::Bounds, stencil::Sweep};
+use halocline_dialects::{
+    geometry::Bounds,
+    ir::Value,
+    stencil::{Load, State, Sweep},
+};
 use itertools::Itertools;
 
 use super::{FieldCopy, Planner, Transfer};
-use crate::analysis::{exposed, touches, written};
+use crate::analysis::{Memory, exposed, touches, written};
 
 impl<'a> Planner<'_, 'a> {
     /// For each state, the box around the points whose initial value matters.
@@ -24,6 +28,32 @@ impl<'a> Planner<'_, 'a> {
                 .hull()
             })
             .collect()
+    }
+
+    /// The state that could take the field of `load`, which `temp` consists of, without changing it
+    /// before the sweep begins: one that starts as that load, or whose initial values do not matter.
+    pub(super) fn heir(
+        &self,
+        sweep: Sweep<'a>,
+        temp: Value<'a>,
+        load: Load<'a>,
+    ) -> Option<State<'a>> {
+        let (states, memory) = (sweep.states(), Memory::of(load.field()));
+        let starts_so = |state: &&State<'a>| state.init == Some(temp) && temp == load.result(0);
+        let is_stored = |state: &&State<'a>| {
+            let mut all = self.transfers.iter();
+            all.any(|each| each.source == state.output && Memory::of(each.field) == memory)
+        };
+        let is_fresh = |state: &&State<'a>| {
+            let touches = self
+                .demand
+                .stage(*sweep)
+                .map(|bounds| touches(*sweep, bounds));
+            let needed = self.demand.needed(state.output);
+            touches.is_some_and(|all| exposed(sweep, &all, state.parameter, needed).is_empty())
+        };
+        let fresh = || states.iter().filter(is_stored).find(is_fresh);
+        states.iter().find(starts_so).or_else(fresh).copied()
     }
 
     /// Keeps each state in a field that it is stored to, if it can, and else in scratch.

@@ -1,0 +1,113 @@
+//! Asks the cache for the levels that a sweep will read later. This takes no registers, so it
+//! serves bodies too large for batches, and columns that leave room for few threads.
+
+use halocline_dialects::{
+    geometry::{Bounds, Point, add, step},
+    ir::{Builder, Value},
+    stencil::{Levels, Reference, Sweep},
+};
+use indexmap::IndexMap;
+
+use super::{
+    column::Column,
+    nest::{Intent, prefetch},
+};
+use crate::flow::{Shares, element_bytes};
+
+/// The bytes that the cache fetches for one request.
+const SECTOR_BYTES: usize = 32;
+
+/// The fields that a run of levels reads level by level.
+pub struct Streams<'a> {
+    /// The foremost element that a level reads of each column, by field and offset across the sweep.
+    heads: IndexMap<(Value<'a>, Point), i64>,
+    points: Bounds,
+    axis: usize,
+    direction: i64,
+    /// The levels by which requests run ahead.
+    distance: i64,
+}
+
+impl<'a> Streams<'a> {
+    pub fn of(sweep: Sweep<'a>, levels: Levels<'a>, shares: &Shares<'a>, distance: i64) -> Self {
+        let (axis, direction) = (sweep.axis(), levels.direction());
+        let usual = Shares::MOST * shares.of_block(levels.phases()[0]);
+        let ops = levels.descendants().into_iter().filter(|_| distance > 0);
+        let (mut heads, mut written) = (IndexMap::new(), Vec::new());
+        for (op, reference) in ops.filter_map(|op| Some((op, Reference::of(op)?))) {
+            let is_stream = reference.grid.grid().axes.rank() == 3 && reference.data.is_empty();
+            let Some(mut offset) = reference.offset().filter(|_| is_stream) else {
+                continue;
+            };
+            let (field, level) = (
+                sweep.operand(reference.grid.position()),
+                offset[axis] * direction,
+            );
+            offset[axis] = 0;
+            if reference.written.is_some() {
+                written.push((field, level));
+            } else if shares.share(op) >= usual {
+                let head = heads.entry((field, offset)).or_insert(level);
+                *head = level.max(*head);
+            }
+        }
+        // What an earlier level of the run has written is no stream.
+        heads.retain(|&(field, _), head| {
+            !written
+                .iter()
+                .any(|&(own, level)| own == field && level > *head)
+        });
+        let bounds = sweep.bounds().expect("the `outs` form has bounds");
+        Self {
+            heads,
+            points: bounds.with_range(axis, levels.range()),
+            axis,
+            direction,
+            distance,
+        }
+    }
+
+    /// Asks for what the `count` levels from the column's point on will need `distance` levels later.
+    pub fn request(&self, builder: Builder<'a>, column: &Column<'_, 'a>, count: i64) {
+        for (&(field, across), &head) in &self.heads {
+            // Along i one request brings several levels.
+            let stride = match self.axis {
+                0 => (SECTOR_BYTES / element_bytes(field)).max(1),
+                _ => 1,
+            };
+            for level in (0..count).step_by(stride) {
+                self.ask(builder, column, field, across, head + level + self.distance);
+            }
+        }
+    }
+
+    /// Asks for the first `distance` levels from the column's point on, of the streams that the
+    /// run before did not have.
+    pub fn begin(&self, builder: Builder<'a>, column: &Column<'_, 'a>, before: Option<&Self>) {
+        let before = before.filter(|before| before.direction == self.direction);
+        let is_new = |key| before.is_none_or(|before| !before.heads.contains_key(key));
+        for (&(field, across), &head) in self.heads.iter().filter(|(key, _)| is_new(*key)) {
+            for level in 1..self.distance {
+                self.ask(builder, column, field, across, head + level);
+            }
+        }
+    }
+
+    fn ask(
+        &self,
+        builder: Builder<'a>,
+        column: &Column<'_, 'a>,
+        field: Value<'a>,
+        across: Point,
+        ahead: i64,
+    ) {
+        let offset = add(across, step(self.axis, ahead * self.direction));
+        if !column.keeps(field, across) {
+            let address =
+                column
+                    .nest
+                    .address(builder, &Reference::at(field, offset), Some(self.points));
+            prefetch(builder, &address, Intent::Read);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Which runs share a loop, and by how many levels each is skewed.
+
+use std::ops::Range;
+
+use halocline_dialects::stencil::{Levels, Sweep};
+use itertools::Itertools;
+
+use super::dependences::{Lag, Run};
+
+/// The most levels by which a run is skewed. What it reads stays in registers for as many.
+const MAX_SKEW: i64 = 6;
+
+/// One `stencil.levels` of the fused sweep.
+pub struct Loop<'a> {
+    pub parts: Vec<Part<'a>>,
+    pub is_backward: bool,
+}
+
+/// A run of the original sweep. The loop computes its level `k` at the level `k + shift`.
+pub struct Part<'a> {
+    pub levels: Levels<'a>,
+    pub shift: i64,
+}
+
+impl Part<'_> {
+    /// The levels of the loop at which it runs.
+    pub fn range(&self) -> Range<i64> {
+        self.levels.range().start + self.shift..self.levels.range().end + self.shift
+    }
+}
+
+impl<'a> Loop<'a> {
+    /// The levels of all its parts.
+    pub fn range(&self) -> Range<i64> {
+        let ranges = self.parts.iter().map(Part::range);
+        let hull = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        hull.unwrap_or(0..0)
+    }
+
+    fn alone(run: &Run<'a>, direction: i64) -> Self {
+        let (levels, shift) = (run.levels, 0);
+        Self {
+            parts: vec![Part { levels, shift }],
+            is_backward: direction < 0,
+        }
+    }
+}
+
+/// A loop that may still take runs.
+struct Open<'r, 'a> {
+    direction: i64,
+    /// Flat runs that go before it and after it, where they cut none of its levels off.
+    before: Vec<&'r Run<'a>>,
+    after: Vec<&'r Run<'a>>,
+    /// Its runs, each with the iterations by which it is delayed.
+    members: Vec<(&'r Run<'a>, i64)>,
+}
+
+/// The loops of a sweep, in order.
+pub fn plan(sweep: Sweep<'_>) -> Vec<Loop<'_>> {
+    let runs = Run::all_of(sweep);
+    let (mut loops, mut open) = (Vec::new(), Open::new(1));
+    for (run, direction) in runs.iter().zip(directions(&runs)) {
+        if direction != open.direction || !open.take(run) {
+            loops.extend(open.close());
+            open = Open::new(direction);
+            open.take(run);
+        }
+    }
+    loops.extend(open.close());
+    loops
+}
+
+/// The direction of each run. A stretch of parallel runs turns to follow its neighbours.
+fn directions(runs: &[Run]) -> Vec<i64> {
+    let stretches = runs.chunk_by(|a, b| a.levels.direction() == b.levels.direction());
+    let fixed = |stretch: &[Run]| {
+        (!stretch.iter().all(Run::is_parallel)).then(|| stretch[0].levels.direction())
+    };
+    let stretches = stretches
+        .map(|stretch| (stretch.len(), fixed(stretch)))
+        .collect_vec();
+    let mut current = stretches.iter().find_map(|stretch| stretch.1).unwrap_or(1);
+    let spread = |(count, fixed): (usize, Option<i64>)| {
+        current = fixed.unwrap_or(current);
+        vec![current; count]
+    };
+    stretches.into_iter().flat_map(spread).collect()
+}
+
+impl<'r, 'a> Open<'r, 'a> {
+    fn new(direction: i64) -> Self {
+        Self {
+            direction,
+            before: Vec::new(),
+            after: Vec::new(),
+            members: Vec::new(),
+        }
+    }
+
+    /// Adds `run` if it can. An empty loop takes any.
+    fn take(&mut self, run: &'r Run<'a>) -> bool {
+        let lag = |earlier: &Run<'a>| earlier.lag(run, self.direction);
+        let lags = self.members.iter();
+        let lags = lags.filter_map(|&(member, delay)| Some((member, delay, lag(member)?)));
+        let lags: Vec<(&Run, i64, Lag)> = lags.collect();
+        let waits = self.after.iter().any(|earlier| lag(earlier).is_some());
+        if run.is_flat() && (waits || lags.iter().any(|(member, ..)| member.depth() > 1)) {
+            self.after.push(run);
+            return true;
+        }
+        if run.is_flat() && lags.is_empty() {
+            self.before.push(run);
+            return true;
+        }
+        // It follows the values that it takes as closely as it can. At a boundary it stays level
+        // with its neighbours, so that it gets an iteration of its own.
+        let least = lags.iter().map(|(_, delay, lag)| delay + lag.least).max();
+        let steady = lags
+            .iter()
+            .filter_map(|(_, delay, lag)| Some(delay + lag.steady?));
+        let level = lags.last().map_or(0, |&(_, delay, _)| delay.min(MAX_SKEW));
+        let wanted = steady.max().unwrap_or(level).max(-MAX_SKEW);
+        let delay = least.map_or(wanted, |least| least.max(wanted));
+        let fits = !waits && (delay <= MAX_SKEW || run.is_flat());
+        self.members.extend(fits.then_some((run, delay)));
+        fits
+    }
+
+    /// Delays each run that depends on no other until its results are wanted.
+    fn delay_sources(&mut self) {
+        for number in (0..self.members.len()).rev() {
+            let (run, direction) = (self.members[number].0, self.direction);
+            let mut earlier = self.members[..number].iter();
+            if earlier.any(|(other, _)| other.lag(run, direction).is_some()) {
+                continue;
+            }
+            let later = self.members[number + 1..].iter();
+            let lags =
+                later.filter_map(|&(other, delay)| Some((delay, run.lag(other, direction)?)));
+            let lags = lags.collect_vec();
+            let latest = lags.iter().map(|(delay, lag)| delay - lag.least).min();
+            if let Some(latest) =
+                latest.filter(|_| lags.iter().any(|(_, lag)| lag.steady.is_some()))
+            {
+                self.members[number].1 = latest;
+            }
+        }
+    }
+
+    fn close(mut self) -> Vec<Loop<'a>> {
+        self.delay_sources();
+        let direction = self.direction;
+        let part = |&(run, delay): &(&Run<'a>, i64)| Part {
+            levels: run.levels,
+            shift: direction * delay,
+        };
+        let fused = (!self.members.is_empty()).then(|| Loop {
+            parts: self.members.iter().map(part).collect(),
+            is_backward: direction < 0,
+        });
+        let alone =
+            |runs: Vec<&'r Run<'a>>| runs.into_iter().map(move |run| Loop::alone(run, direction));
+        alone(self.before)
+            .chain(fused)
+            .chain(alone(self.after))
+            .collect()
+    }
+}
