@@ -209,7 +209,11 @@ fn bench_reports_checked_figures_as_json() {
     assert_eq!(entry["checked"], true);
     assert!(entry["spread_microseconds"].as_f64().unwrap() >= 0.0);
     assert!(entry["program"].is_string() && entry["device"].is_string());
-    for key in ["microseconds", "floor_microseconds", "compile_seconds"] {
+    let floors = ["floor_microseconds", "arithmetic_floor_microseconds"];
+    for key in floors
+        .into_iter()
+        .chain(["microseconds", "compile_seconds"])
+    {
         assert!(entry[key].as_f64().unwrap() > 0.0, "{key}");
     }
 }

@@ -34,8 +34,10 @@ fn it_names_types_as_the_language_does() {
 
 #[test]
 fn a_copy_and_its_temporary_are_named_after_their_field() {
-    let text = fs::read_to_string("examples/shallow_water.stencil").unwrap();
-    let found = data(&text, &[]);
+    let text = "stencil s(inout h, inout u, inout v) {
+        h -= h[i-1] + u[i+1] + v[j+1]; u -= u[j-1] + u[j+1]; v -= v[i-1] + v[i+1]
+    }";
+    let found = data(text, &[]);
     let kernels = found["kernels"].as_array().unwrap();
     for field in ["h", "u", "v"] {
         let named = |kernel: &&Value| kernel["name"] == format!("copy to {field}");

@@ -140,7 +140,7 @@ fn a_flux_that_is_written_twice_is_computed_once() {
     let work = work(UPWIND, "canonicalize,stencil-simplify");
     assert_eq!(
         (work.stages, work.additions, work.multiplications),
-        (2, 2, 3)
+        (2, 2, 2)
     );
     let line = |values: &[f64]| Field::from_fn([values.len(), 1, 1], |[i, _, _]| values[i]);
     Trial::new(UPWIND)
@@ -350,7 +350,7 @@ fn limits_become_selects_where_zeros_cannot_tie() {
         maximum(-a.abs(), -b) - maximum(-a, -0.0)
     });
     assert_eq!(count(&program, STRICT, "arith.minimumf"), 0);
-    let program = agrees_on_hostile_values("r = max(a, b)", maximum);
+    let program = agrees_on_hostile_values("r = 3 * max(a, b)", |a, b| 3.0 * maximum(a, b));
     assert_eq!(count(&program, STRICT, "arith.maximumf"), 1);
     assert_eq!(count(&program, FAST, "arith.maximumf"), 0);
 }

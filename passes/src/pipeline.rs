@@ -69,7 +69,6 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::unrolling::PASS,
     rewrite::peeling::PASS,
     rewrite::fast_math::PASS,
-    plan::calls::PASS,
     lower::bufferize::PASS,
     plan::launches::PASS,
     lower::loops::PASS,
@@ -80,6 +79,7 @@ pub(crate) const PASSES: &[Pass] = &[
     lower::kernel::branches::PASS,
     lower::kernel::divisions::PASS,
     lower::kernel::flatten::PASS,
+    lower::kernel::addresses::PASS,
     lower::kernel::kernels_to_llvm::PASS,
     lower::spirv::PASS,
 ];
@@ -206,10 +206,6 @@ impl Recipe {
             }
             None => run(&optimize, module, observer)?,
         }
-        // The loops and the kernels that a user asks for hold upstream's dialects alone.
-        if self.machine == Machine::Cuda && goal == Level::Llvm {
-            run("stencil-plan-calls", module, observer)?;
-        }
         for (level, passes) in self.lowerings() {
             if level < goal && Level::of(module) <= level {
                 run(&passes, module, observer)?;
@@ -246,7 +242,7 @@ impl Recipe {
             }
             Machine::Cuda => {
                 "lower-affine, select-gpu-branches, group-gpu-divisions, \
-                 flatten-kernel-accesses, convert-kernels-to-llvm"
+                 flatten-kernel-accesses, rematerialise-gpu-addresses, convert-kernels-to-llvm"
             }
         };
         [

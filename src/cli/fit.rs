@@ -10,8 +10,8 @@ use itertools::Itertools;
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
-    bench::report::aligned,
     deliver, read_program, remark,
+    table::aligned,
     tune::Searching,
 };
 use crate::{

@@ -13,6 +13,7 @@ mod opt;
 mod recording;
 mod run;
 mod stepping;
+mod table;
 mod tune;
 
 use std::{

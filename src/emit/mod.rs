@@ -153,6 +153,9 @@ impl<'c> Kernels<'c> {
         // A sweep's frame spans many pages, and must not reach past the guard at a stack's end.
         let probes = context.create_string_attribute("probe-stack", "inline-asm");
         kernel.add_attribute(AttributeLoc::Function, probes);
+        // In fast mode x86 would estimate `1 / sqrt(x)`, and get NaN for zero and for infinity.
+        let estimates = context.create_string_attribute("reciprocal-estimates", "none");
+        kernel.add_attribute(AttributeLoc::Function, estimates);
         entry::add(part, kernel, name).map_err(failed)
     }
 

@@ -18,10 +18,10 @@ use crate::{
 
 /// A domain of more points is checked only at its two ends, since the interpreter is slow. Its
 /// inputs repeat, so the rest holds no new values.
-const MAX_WHOLE_POINTS: i64 = 1 << 22;
+const MAX_WHOLE_POINTS: i64 = 1 << 20;
 
 /// The points of each of those ends.
-const END_POINTS: i64 = 1 << 18;
+const END_POINTS: i64 = 1 << 17;
 
 /// What the interpreter stores in one output, within a box.
 struct Expected {

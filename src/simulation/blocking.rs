@@ -12,7 +12,7 @@ pub(crate) const CHOICES: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
 /// More steps must save this share of the time, as they take longer to compile.
 const MARGIN: f64 = 0.03;
 
-/// One choice that gains nothing may lie between two kinds of kernel, but no more.
+/// One choice that gains nothing may lie between plain tiles and marching warps, but no more.
 const MAX_MISSES: usize = 2;
 
 /// A CPU's caches hold arrays of this size from step to step, and more steps only compute more.
@@ -60,23 +60,23 @@ impl Step<'_> {
                     workload = Workload::of(machine, module.functions()[0]);
                 }
             });
-            Some(
-                outcome
-                    .ok()
-                    .and(workload)?
-                    .seconds(&hardware::of(machine).ok()?),
-            )
+            outcome.ok().and(workload)
         };
-        let Some(single) = estimate(1) else { return 1 };
+        let Some((single, hardware)) = estimate(1).zip(hardware::of(machine).ok()) else {
+            return 1;
+        };
+        let single = single.seconds(&hardware);
         let (mut best, mut misses) = ((1, length as f64 * single), 0);
         for steps in CHOICES.into_iter().skip(1).filter(|&steps| steps <= length) {
             let Some(pass) = estimate(steps) else { break };
-            let total = (length / steps) as f64 * pass + (length % steps) as f64 * single;
+            let total = (length / steps) as f64 * pass.seconds(&hardware)
+                + (length % steps) as f64 * single;
             (best, misses) = match total < best.1 * (1.0 - MARGIN) {
                 true => ((steps, total), 0),
                 false => (best, misses + 1),
             };
-            if misses == MAX_MISSES {
+            let warps_march = pass.kernels.iter().any(|(kernel, _)| kernel.is_team);
+            if misses == MAX_MISSES || misses > 0 && warps_march {
                 break;
             }
         }

@@ -12,7 +12,9 @@ fn upwind(degree: usize) -> String {
 #[test]
 fn only_short_branches_on_data_become_selects() {
     let has_branches = |program: String| {
-        let flags = ["compile", "-", "--emit=ptx", "--target=cuda"];
+        // The simplifier would make one polynomial of the two.
+        let unmerged = "--pass-pipeline=stencil-optimize{simplify=false}";
+        let flags = ["compile", "-", "--emit=ptx", "--target=cuda", unmerged];
         halocline(&flags, &program).success().contains("bra")
     };
     let several = "if (u > 0 and u < a) or (u < 0 and u > b) then";

@@ -93,10 +93,10 @@ fn a_constant_divisor_needs_no_estimate_and_rounds_the_same() {
     let a = Field::from_fn([1024, 64, 1], |_| {
         f64::from_bits(awkward(&mut random, 52, 11))
     });
-    let trial = Trial::new(&program).input("a", &a).run();
+    let mut trial = Trial::new(&program).input("a", &a).run();
     for (n, divisor) in divisors.into_iter().enumerate() {
         let quotients = Field::from_fn([1024, 64, 1], |[i, j, _]| a.values[i + 1024 * j] / divisor);
-        trial.expect(&format!("r{n}"), &quotients);
+        trial = trial.expect(&format!("r{n}"), &quotients);
     }
     let command = ["compile", "-", "--emit=ptx", "--domain=1x1x1"];
     let ptx = halocline(&command, &program).success();

@@ -1,5 +1,6 @@
 //! Batches of levels, and columns that stay on the chip.
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::AS_ON_A_GPU;
@@ -42,46 +43,65 @@ fn a_solver_needs_no_temporary_in_main_memory() {
         for target in ["--target=cpu", "--target=cuda"] {
             let path = format!("benchmarks/programs/{program}.stencil");
             let text = loops(&path, &[target, "--domain=512x512x80"]);
-            assert_eq!(text.matches("memref.alloca").count(), 2, "{text}");
+            assert!(!text.contains("memref.alloc()"), "{text}");
             assert_eq!(text.matches("scf.parallel").count(), 1, "{text}");
         }
     }
 }
 
+/// The levels of each buffer that a GPU's thread keeps for itself, the fewest first.
+fn own_buffers(loops: &str) -> Vec<usize> {
+    let size = |line: &str| {
+        line.rsplit_once("memref<")?
+            .1
+            .split('x')
+            .next()?
+            .parse()
+            .ok()
+    };
+    let buffers = loops.lines().filter(|line| line.contains("memref.alloca"));
+    buffers.filter_map(size).sorted().collect()
+}
+
 #[test]
-fn columns_too_deep_for_the_chip_stay_in_memory() {
+fn columns_too_deep_for_the_chip_keep_some_levels_there() {
     let path = "benchmarks/programs/tridiagonal.stencil";
-    for (levels, on_chip) in [(137, 1), (700, 0)] {
+    for (levels, on_chip) in [(80, 80), (137, 96), (256, 96)] {
+        let text = loops(
+            path,
+            &["--target=cuda", &format!("--domain=256x256x{levels}")],
+        );
+        assert_eq!(own_buffers(&text), [1, 1, on_chip, on_chip]);
         let domain = format!("--domain=40x2x{levels}");
-        let text = loops(path, &["--target=cuda", &domain]);
-        assert_eq!(text.matches("memref.alloca").count(), on_chip);
         halocline(&["run", path, "--check", &domain, AS_ON_A_GPU], "").success();
     }
 }
 
 #[test]
-fn a_state_that_is_read_only_close_behind_takes_a_ring() {
-    let program = "stencil s(in a, out r) {
-        forward { at k in ..2 { s = a; r = a }; at k in 2.. { s = s[k-2] + a; r = s * s[k-1] } }
-    }";
-    let flags = [
-        "compile",
-        "-",
-        "--emit=loops",
-        "--target=cuda",
-        "--domain=8x8x30",
-    ];
-    assert!(
-        halocline(&flags, program)
-            .success()
-            .contains("memref<4xf64>")
-    );
-    for pipeline in [AS_ON_A_GPU, "--pass-pipeline=stencil-optimize"] {
-        halocline(
-            &["run", "-", "--check", "--domain=8x8x30", pipeline],
-            program,
-        )
-        .success();
+fn a_state_that_is_read_only_close_behind_takes_a_window_or_a_ring() {
+    for (behind, buffers) in [(2, vec![1, 1, 1]), (11, vec![16])] {
+        let program = format!(
+            "stencil s(in a, out r) {{ forward {{
+                at k in ..{behind} {{ s = a; r = a }}
+                at k in {behind}.. {{ s = s[k-{behind}] + a; r = s * s[k-1] }}
+            }} }}"
+        );
+        let command = [
+            "compile",
+            "-",
+            "--emit=loops",
+            "--target=cuda",
+            "--domain=8x8x60",
+        ];
+        let text = halocline(&command, &program).success();
+        assert_eq!(own_buffers(&text), buffers, "{text}");
+        for pipeline in [AS_ON_A_GPU, "--pass-pipeline=stencil-optimize"] {
+            halocline(
+                &["run", "-", "--check", "--domain=8x8x60", pipeline],
+                &program,
+            )
+            .success();
+        }
     }
 }
 

@@ -100,7 +100,7 @@ fn loops_that_pass_values_are_refused_anywhere_but_on_a_warp() {
 fn a_read_in_a_rare_branch_takes_nothing_that_a_team_made_up() {
     let ghost = "stencil s(in a, in b, out r) {
         t = b; at k = 0 { t = a[i+1] }
-        @share(warp) @tile(1, 1, 1) r = a[i+1] + t[i-1] + t[i+1]
+        @share(warp) @tile(1, 1, 1) @split(none) r = a[i+1] + t[i-1] + t[i+1]
     }";
     let flags = [
         "compile",

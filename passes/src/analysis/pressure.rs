@@ -74,7 +74,10 @@ fn peak_in<'a>(stage: Stage<'a>, block: Block<'a>) -> i64 {
         let blocks = op.blocks().into_iter();
         blocks.map(|inner| peak_in(stage, inner)).max().unwrap_or(0)
     };
-    let totals = ops.iter().zip(pressures).map(|(op, live)| live + inside(op));
+    let totals = ops
+        .iter()
+        .zip(pressures)
+        .map(|(op, live)| live + inside(op));
     totals.max().unwrap_or(0)
 }
 
@@ -175,8 +178,16 @@ impl DependenceGraph {
         for (number, node) in self.nodes.iter().enumerate() {
             for value in node.results.iter().map(|&value| &self.values[value]) {
                 let last_use = value.users.iter().map(|&user| place[user]).max();
-                let first = if value.is_live_in { 0 } else { place[number] + 1 };
-                let last = if value.is_live_out { Some(order.len()) } else { last_use };
+                let first = if value.is_live_in {
+                    0
+                } else {
+                    place[number] + 1
+                };
+                let last = if value.is_live_out {
+                    Some(order.len())
+                } else {
+                    last_use
+                };
                 if let Some(last) = last {
                     changes[first] += value.words;
                     changes[last + 1] -= value.words;

@@ -68,7 +68,8 @@ pub fn has_independent_levels(sweep: Sweep) -> bool {
         Some(reference.offset().filter(|_| has_levels)?[axis])
     };
     let references = sweep.references().into_iter().map(|(_, each)| each);
-    let accesses = references.map(|each| (each.grid.position(), level(&each), each.written.is_some()));
+    let accesses =
+        references.map(|each| (each.grid.position(), level(&each), each.written.is_some()));
     let accesses = accesses.unique().collect_vec();
     let may_be_one = |a: usize, b: usize| {
         let are_fields = grids[a].ty().is_field() && grids[b].ty().is_field();

@@ -5,6 +5,7 @@
 
 mod body;
 mod centre;
+mod liveness;
 mod run_up;
 mod team;
 mod window;
@@ -13,6 +14,7 @@ mod work;
 use halocline_dialects::geometry::{Axes, Point, add};
 
 pub use body::{BodyFlow, Origin};
+pub use liveness::EARLY_LOADS;
 pub use run_up::RunUp;
 pub use team::Team;
 pub use window::{March, Window};
@@ -41,7 +43,7 @@ pub struct Node {
 }
 
 /// How a [`Node`] comes about.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// It is read from memory.
     Load,

@@ -18,6 +18,14 @@ use crate::analysis::Guards;
 /// The turns that a loop of unknown length is taken to make.
 const TURNS: f64 = 4.0;
 
+const FENCES: [&str; 5] = [
+    "arith.divf",
+    "math.sqrt",
+    "stencil.math",
+    "scf.for",
+    "scf.while",
+];
+
 /// Counts of operations, which are fractions where points share them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Work {
@@ -36,6 +44,13 @@ pub struct Work {
     /// The instructions among these that compute in `f64`. Each counts twice in the effort.
     #[serde(skip)]
     pub doubles: f64,
+    /// The operations that hold a branch: divisions, roots, maths routines and loops. A GPU's
+    /// assembler moves nothing past one.
+    #[serde(skip)]
+    pub fences: f64,
+    /// The fences that a thread waits at. Divisions outside branches go in groups, and overlap.
+    #[serde(skip)]
+    pub stalls: f64,
     /// The operations in the code, however seldom they run.
     #[serde(skip)]
     pub code: f64,
@@ -54,6 +69,8 @@ impl Work {
         accesses: 1.0,
         effort: 1.0,
         doubles: 0.0,
+        fences: 0.0,
+        stalls: 0.0,
         code: 1.0,
         loops: 0.0,
     };
@@ -66,8 +83,12 @@ impl Work {
 
     /// The work of one operation, without what it holds.
     pub fn of_op(op: Op) -> Self {
+        let fences = f64::from(FENCES.contains(&op.name()));
+        let is_grouped = op.is("arith.divf") && !op.block().parent().is("scf.if");
         let mut work = Self {
             code: 1.0,
+            fences,
+            stalls: fences * f64::from(!is_grouped),
             loops: f64::from(op.is("scf.for") || op.is("scf.while")),
             ..Self::default()
         };
@@ -131,6 +152,8 @@ impl Work {
             accesses: join(self.accesses, other.accesses),
             effort: join(self.effort, other.effort),
             doubles: join(self.doubles, other.doubles),
+            fences: join(self.fences, other.fences),
+            stalls: join(self.stalls, other.stalls),
             code: join(self.code, other.code),
             loops: join(self.loops, other.loops),
         }

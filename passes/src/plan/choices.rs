@@ -10,7 +10,7 @@ use crate::pipeline::Machine;
 const MAX_TILE: i64 = 16;
 
 /// How many tilings to weigh.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Breadth {
     /// One of each kind, to tell whether a fusion pays.
     Few,

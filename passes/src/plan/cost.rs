@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     hardware::Hardware,
-    launches::is_launched,
+    launches::{SMALL_POINTS, is_launched},
     model::{Features, Prediction},
     rows,
     schedule::{MAX_REGISTERS, MAX_RESIDENT, REGISTERS, RESIDENT, count},
@@ -99,10 +99,12 @@ pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Predict
 fn features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Features> {
     let estimate = sketch(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
     let cap = count(**apply, REGISTERS, MAX_REGISTERS)?.filter(|&cap| cap > 0);
-    let is_strip = apply.attribute(STRIP_OF).is_some();
+    // A small kernel ends while the others of its launch run.
+    let is_hidden = apply.attribute(STRIP_OF).is_some()
+        || !is_launched(machine, *apply) && bounds.volume() <= SMALL_POINTS;
     Ok(Features {
         register_cap: cap.map(|cap| cap as f64),
-        thread_steps: estimate.features.thread_steps * f64::from(!is_strip),
+        thread_steps: estimate.features.thread_steps * f64::from(!is_hidden),
         ..estimate.features
     })
 }
@@ -142,7 +144,9 @@ fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     }
     let mut bytes = [0.0; 2];
     for ((grid, is_written), boxes) in moved {
-        let points = Region::from_iter(boxes).volume() as f64;
+        // A read at a computed position may reach anywhere, but takes one element for each point.
+        let most = bounds.volume().saturating_mul(boxes.len() as i64);
+        let points = Region::from_iter(boxes).volume().min(most) as f64;
         bytes[usize::from(is_written)] += points * element_bytes(grid) as f64;
     }
     bytes

@@ -112,6 +112,10 @@ pub struct Coefficients {
     pub memory_latency: f64,
     /// The seconds that a step waits for what was prefetched.
     pub cache_latency: f64,
+    /// The seconds that a step waits at each fence.
+    pub fence_latency: f64,
+    /// The seconds that a step waits for each load that stands between fences.
+    pub late_load_latency: f64,
     /// The seconds that one thread takes for an instruction.
     pub instruction_latency: f64,
     /// The share of one thread's time for which the last threads run on an emptying device.
@@ -122,14 +126,22 @@ pub struct Coefficients {
     pub base_registers: f64,
     /// The registers for each word that a step hands to the next.
     pub registers_per_carried: f64,
-    /// The registers for each word that a step loads. The assembler starts loads early.
-    pub registers_per_loaded: f64,
-    /// The most registers that the assembler spends on early loads.
-    pub most_load_registers: f64,
-    /// The registers for each word of the value of which a step has the most copies.
-    pub registers_per_copy: f64,
-    /// The registers for each computed word that is live at the peak.
+    /// The registers for each word that is live at the peak, in straight code.
     pub registers_per_live: f64,
+    /// The same in code with fences.
+    pub registers_per_fenced: f64,
+    /// The registers for each word of a division that moves up into a group.
+    pub registers_per_hoisted: f64,
+    /// The further registers of a thread that marches.
+    pub march_registers: f64,
+    /// Those of one that also passes values to its neighbours.
+    pub team_registers: f64,
+    /// The bytes of loads that the sweeps of one core must have under way to keep memory busy.
+    pub sweep_bytes_in_flight: f64,
+    /// The seconds that a batch of a sweep's levels waits for its loads.
+    pub batch_latency: f64,
+    /// The seconds that an addition of `f32` takes in a recurrence.
+    pub recurrence_latency: f64,
 }
 
 impl Default for Descriptions {
@@ -249,6 +261,11 @@ impl Hardware {
             rewriter.set_attribute(root, ATTRIBUTE, attribute);
             Ok(())
         })
+    }
+
+    /// The bytes that all cores take from the shared cache in a second.
+    pub(crate) fn l2_rate(&self) -> f64 {
+        self.fitted.l2_bytes_per_cycle * self.datasheet.cores * self.datasheet.clock_hertz
     }
 
     /// The bytes that a plain copy reads and writes in a second.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     keep::{KEEP, KERNEL},
     schedule::{
-        BLOCK, LOCKSTEP, THREAD, THREAD_WORK, TRANSPOSE, LOOKAHEAD, MARCH, MAX_LOOKAHEAD, MAX_REGISTERS, MAX_RESIDENT, ORDER, PREFETCH,
-        REGISTERS, RESIDENT, SHARE, TILE,
+        BLOCK, LOOKAHEAD, MARCH, MAX_LOOKAHEAD, MAX_REGISTERS, MAX_RESIDENT, ORDER, PREFETCH,
+        REGISTERS, RESIDENT, SHARE, THREAD, THREAD_WORK, TILE, TRANSPOSE,
     },
     strips::{SPLIT, SPLITS},
     tiling::{MAX_PREFETCH, SHARES},
@@ -29,7 +29,6 @@ pub const KEYS: &[Key] = &[
     Key::new(LOOKAHEAD, Kind::Numbers(1, 0..=MAX_LOOKAHEAD), Scope::SweepKernel, "the levels by which a sweep asks the cache for its inputs ahead of reading them"),
     Key::new(THREAD, Kind::OneOf(&THREAD_WORK), Scope::SweepKernel, "whether a thread takes a column or, if no level depends on another, a point"),
     Key::new(TRANSPOSE, Kind::Numbers(1, 0..=1), Scope::SweepKernel, "1 if threads load and store one another's levels in a sweep along the fastest axis"),
-    Key::new(LOCKSTEP, Kind::Numbers(1, 0..=100000), Scope::SweepKernel, "1 if the threads of a block begin each level together"),
     Key::new(RESIDENT, Kind::Numbers(1, 0..=MAX_RESIDENT), Scope::SweepKernel, "the bytes of each column that stay on the chip, of states that only the sweep sees"),
     Key::new(REGISTERS, Kind::Numbers(1, 0..=MAX_REGISTERS), Scope::Kernel, "the most registers that a GPU's thread may take; 0 for no limit"),
     Key::new(BLOCK, Kind::Numbers(3, 1..=1024), Scope::Kernel, "the threads in a GPU's block along i, j and k"),

@@ -37,7 +37,7 @@ pub(crate) const PASS: Pass = Pass::new(
 pub const LAUNCH: &str = "stencil.launch";
 
 /// An apply of up to so many points takes no longer to run than to launch.
-const SMALL_POINTS: i64 = 1 << 18;
+pub(super) const SMALL_POINTS: i64 = 1 << 18;
 
 /// A small apply looks back over so many launches for one to join.
 const MAX_LOOKBACK: usize = 16;

@@ -1,6 +1,5 @@
 //! Passes that decide, and write their decisions into the IR for the others to obey.
 
-pub mod calls;
 mod choices;
 mod cost;
 pub mod fusion;
@@ -9,9 +8,10 @@ pub mod keep;
 pub mod keys;
 pub mod launches;
 pub mod model;
+mod operations;
 pub mod pin;
-pub(crate) mod rows;
 mod residence;
+pub(crate) mod rows;
 pub mod schedule;
 mod sketch;
 pub mod strips;
@@ -20,6 +20,7 @@ pub(crate) mod tiling;
 pub mod trials;
 
 pub use cost::{Workload, predict, runs, work_per_point};
+pub use operations::compulsory_operations;
 pub use residence::{Resident, resident_fields, residents};
 
 pub use crate::flow::Work;

@@ -7,6 +7,9 @@ use super::{hardware::Hardware, schedule::MAX_REGISTERS};
 /// The registers of a GPU's multiprocessor.
 const REGISTERS_PER_CORE: f64 = 65536.0;
 
+/// The most words of divisions that have moved up into groups and wait there for their users.
+const MAX_HOISTED: f64 = 160.0;
+
 /// What a kernel does under one tiling. A step is what one thread does for one tile.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Features {
@@ -22,12 +25,18 @@ pub struct Features {
     pub instructions: f64,
     /// Those among them that compute in `f64`.
     pub doubles: f64,
+    /// The operations of a step that hold a branch, each counted for the words of its values.
+    pub fences: f64,
+    /// Those of them at which it waits, counted likewise.
+    pub stalls: f64,
     /// The bytes that a step takes from its core's cache, or from other threads.
     pub l1_bytes: f64,
     /// The bytes that a step takes from the shared cache.
     pub l2_bytes: f64,
     /// The loads of a step for which a warp touches a further cache line.
     pub straddling_loads: f64,
+    /// The loads of a step that do not come first. Between fences each waits for its own data.
+    pub late_loads: f64,
     /// The length of a tile along i, in vectors.
     pub width: f64,
     /// Whether a tile has several rows.
@@ -42,11 +51,7 @@ pub struct Features {
     pub prefetched_share: f64,
     /// The words that a step hands to the next.
     pub carried: f64,
-    /// The words that a step loads.
-    pub loaded: f64,
-    /// The words of the computed value of which a step has the most copies.
-    pub copies: f64,
-    /// The most computed words that are live at once.
+    /// The most other words that are live at once, in the order of its code.
     pub live: f64,
     /// The most registers that its schedule allows a thread, if it sets a limit.
     pub register_cap: Option<f64>,
@@ -71,6 +76,12 @@ pub(super) fn overlapped(times: &[f64]) -> f64 {
     sum.sqrt().sqrt()
 }
 
+impl Features {
+    fn is_fenced(&self) -> bool {
+        self.fences >= 1.0
+    }
+}
+
 impl Hardware {
     /// The threads that a GPU holds at a time, if each has so many registers.
     pub(super) fn occupancy(&self, registers: f64) -> f64 {
@@ -81,11 +92,19 @@ impl Hardware {
     /// The registers that a thread would take if it had no limit.
     pub fn register_demand(&self, kernel: &Features) -> f64 {
         let fit = &self.fitted;
+        // Without fences the assembler finds an order of its own, which needs fewer. What a team
+        // computes then takes the place of what it carried.
+        let per_live = match (kernel.is_fenced(), kernel.is_team) {
+            (true, _) => fit.registers_per_fenced,
+            (false, false) => fit.registers_per_live,
+            (false, true) => 0.0,
+        };
         fit.base_registers
+            + fit.march_registers * f64::from(kernel.thread_steps > 1.0)
+            + fit.team_registers * f64::from(kernel.is_team)
             + fit.registers_per_carried * kernel.carried
-            + (fit.registers_per_loaded * kernel.loaded).min(fit.most_load_registers)
-            + fit.registers_per_copy * kernel.copies
-            + fit.registers_per_live * kernel.live
+            + fit.registers_per_hoisted * (kernel.fences - kernel.stalls).min(MAX_HOISTED)
+            + per_live * kernel.live
     }
 
     /// Predicts a kernel's time from what bounds it: memory, each cache, issue and latency.
@@ -96,10 +115,7 @@ impl Hardware {
         let spilled = demand - registers;
 
         let cycles = device.cores * device.clock_hertz;
-        let (l1, l2) = (
-            fit.l1_bytes_per_cycle * cycles,
-            fit.l2_bytes_per_cycle * cycles,
-        );
+        let (l1, l2) = (fit.l1_bytes_per_cycle * cycles, self.l2_rate());
         let issued =
             kernel.instructions + fit.f64_weight * (device.f64_slowdown - 1.0) * kernel.doubles;
         let arithmetic_seconds = kernel.steps * issued / (fit.instructions_per_cycle * cycles);
@@ -109,7 +125,9 @@ impl Hardware {
             true => fit.cache_latency,
             false => fit.memory_latency,
         };
-        let step = wait + issued * fit.instruction_latency;
+        let stalls = kernel.stalls * fit.fence_latency
+            + kernel.late_loads * fit.late_load_latency * f64::from(kernel.is_fenced());
+        let step = wait + stalls + issued * fit.instruction_latency;
         let bounds = [
             traffic / self.copy_rate() * (1.0 + self.memory_penalty(kernel, registers)),
             (kernel.steps * kernel.l2_bytes + kernel.written) / l2,

@@ -25,14 +25,27 @@ impl Resident<'_> {
     }
 }
 
+/// Whether nothing but its sweep sees a state, be it a result or a field.
+fn is_unseen(output: Value) -> bool {
+    match output.ty().is_field() {
+        true => {
+            output.producer().is_some_and(|op| op.is("stencil.alloc")) && output.uses().len() == 1
+        }
+        false => !output.is_used(),
+    }
+}
+
+/// The states that nothing else sees.
+pub fn private(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Private<'_>> {
+    private_states(sweep, bounds, is_unseen)
+}
+
 /// For each state that nothing else sees and that registers cannot hold, the bytes of a column.
 pub fn private_bytes(sweep: Sweep, bounds: Bounds) -> Vec<i64> {
-    let is_unseen = |output: Value| !sweep.writes_fields() && !output.is_used();
-    let states = private_states(sweep, bounds, is_unseen).into_iter();
-    states
-        .filter(|state| !state.is_window())
-        .map(|state| state.bytes())
-        .collect()
+    let columns = private(sweep, bounds)
+        .into_iter()
+        .filter(|state| !state.is_window());
+    columns.map(|state| state.bytes()).collect()
 }
 
 /// The fields of which a sweep in the `outs` form keeps nothing in main memory.
@@ -50,10 +63,7 @@ pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<Value<'_>
 /// the sweep turns and read just after, so that the cache may still have them.
 pub fn residents(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<Resident<'_>>> {
     let mut room = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
-    let is_own = |field: Value| {
-        field.producer().is_some_and(|op| op.is("stencil.alloc")) && field.uses().len() == 1
-    };
-    let all = private_states(sweep, bounds, is_own).into_iter();
+    let all = private(sweep, bounds).into_iter();
     let (mut divisible, others): (Vec<_>, Vec<_>) = all.partition(|state| {
         matches!(state.lifetime, Lifetime::Column { .. }) && state.offsets.is_some()
     });

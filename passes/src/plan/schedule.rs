@@ -18,7 +18,7 @@ use super::{
     rows::whole_rows,
     sketch::{Estimate, Sketch},
     strips::STRIP_OF,
-    sweeps::{self, Profile},
+    sweeps::{self, Choice, Profile},
     tiling::Tiling,
 };
 use crate::{
@@ -57,10 +57,6 @@ pub const THREAD_WORK: [&str; 2] = ["column", "point"];
 /// On a sweep along i: 1 if the threads of a warp load and store one another's levels, so that
 /// their accesses coalesce, and pass them by shuffles.
 pub const TRANSPOSE: &str = "stencil.transpose";
-
-/// On a sweep: 1 if the threads of a block begin each level together, and so share the
-/// instructions that they fetch.
-pub const LOCKSTEP: &str = "stencil.lockstep";
 
 /// On a sweep: the bytes of each column that stay on the chip, of states that nothing else sees.
 pub const RESIDENT: &str = "stencil.resident";
@@ -116,11 +112,19 @@ pub(crate) const PASS: Pass = Pass::new(
         "resident",
         "bytes of each column that a sweep keeps on the chip",
     ),
-    ("lookahead", "levels by which a sweep asks the cache for its inputs ahead of reading them"),
-    ("thread", "column, or point for sweeps whose levels are independent"),
-    ("transpose", "1 for coalesced accesses in sweeps along i, or 0"),
-    ("lockstep", "1 for blocks that begin each level of a sweep together, or 0"),
-    ("registers", "the most registers of a thread in a sweep"),
+    (
+        "lookahead",
+        "levels by which a sweep asks the cache for its inputs ahead of reading them",
+    ),
+    (
+        "thread",
+        "column, or point for sweeps whose levels are independent",
+    ),
+    (
+        "transpose",
+        "1 for coalesced accesses in sweeps along i, or 0",
+    ),
+    ("registers", "the most registers of a thread"),
     ("dense", "leave the rows of the function's fields unpadded"),
     (
         "block",
@@ -233,9 +237,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         given("order")?,
     );
     let (prefetch, resident) = (options.value("prefetch")?, options.value("resident")?);
-    let of_sweeps = [LOOKAHEAD, TRANSPOSE, LOCKSTEP, REGISTERS];
+    let of_sweeps = [LOOKAHEAD, TRANSPOSE];
     let of_sweeps = of_sweeps.map(|key| Ok((key, options.value(Key::short(key))?)));
     let of_sweeps = of_sweeps.into_iter().collect::<Result<Vec<_>>>()?;
+    let registers = options.value("registers")?;
     let thread: Option<String> = options.value("thread")?;
     let share: Option<String> = options.value("share")?;
     let is_dense = options.flag("dense")?;
@@ -259,6 +264,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             form.fill_point(BLOCK, block);
             form.fill_point(ORDER, axes);
             form.fill_number(PREFETCH, prefetch);
+            form.fill_number(REGISTERS, registers);
             if let Some(apply) = Apply::of(*stage) {
                 form.fill_point(TILE, tile.filter(|_| !apply.is_unrolled()));
                 form.fill_point(MARCH, march);
@@ -345,9 +351,16 @@ impl<'a> Form<'_, 'a> {
         let is_parallel = self.on_gpu() && has_independent_levels(sweep);
         let point = is_parallel.then(|| sweep.context().string("point"));
         fill(self.rewriter, **sweep, THREAD, point);
-        let (resident, batch) = columns(self.machine, self.limits, sweep)?;
+        let (resident, choice) = columns(self.machine, self.limits, sweep)?;
         self.fill_number(RESIDENT, (resident > 0).then_some(resident));
-        self.fill_number(PREFETCH, batch);
+        self.fill_number(PREFETCH, choice.as_ref().map(|choice| choice.batch));
+        if let Some(choice) = choice.filter(|_| self.machine == Machine::Cuda && !is_parallel) {
+            self.fill_number(
+                LOOKAHEAD,
+                Some(choice.lookahead).filter(|&levels| levels > 0),
+            );
+            self.fill_number(TRANSPOSE, (sweep.axis() == 0).then_some(1));
+        }
         let rows = (!self.on_gpu()).then(|| sweep.context().unit());
         fill(self.rewriter, **sweep, ROWS, rows);
         self.fill_block(
@@ -366,8 +379,8 @@ fn bounds(stage: Stage) -> Bounds {
     stage.bounds().unwrap_or(unknown)
 }
 
-/// The bytes that a sweep keeps of each column, and on a GPU the levels of a batch.
-fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Option<i64>)> {
+/// The bytes that a sweep keeps of each column, and on a GPU how it loads.
+fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Option<Choice>)> {
     let stated = count(**sweep, RESIDENT, MAX_RESIDENT)?;
     let bounds = sweep.bounds().filter(|_| !sweep.is_coupled());
     let hardware = Hardware::around(**sweep, machine)?;
@@ -394,7 +407,7 @@ fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Optio
             .error(message)
             .note("pin a smaller `resident`, or a smaller `block`"));
     }
-    Ok((choice.resident, Some(choice.batch)))
+    Ok((choice.resident, Some(choice)))
 }
 
 /// The model's choice among the tilings that agree with what is stated.

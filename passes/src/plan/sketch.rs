@@ -1,6 +1,6 @@
 //! A kernel before it is scheduled, and its features and cost under each tiling.
 
-use halocline_dialects::geometry::{Bounds, Point};
+use halocline_dialects::geometry::{Axes, Bounds, Point};
 use itertools::{Itertools, chain};
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::tile_parts,
-    flow::{Flow, Instance, Kind, RunUp, Team, Window, Work},
+    flow::{EARLY_LOADS, Flow, Instance, Kind, Node, RunUp, Team, Window, Work},
     pipeline::Machine,
 };
 
@@ -20,7 +20,7 @@ use crate::{
 const REGISTER_CAP: i64 = 128;
 
 /// The share of the L2 cache that prefetched data may fill. More would evict itself before its use.
-const PREFETCH_SHARE: f64 = 0.172;
+pub(super) const PREFETCH_SHARE: f64 = 0.172;
 
 /// The share of the L2 cache that a level may fill, and still be there when the next level reads it.
 const LEVEL_SHARE: f64 = 0.267;
@@ -31,7 +31,7 @@ const LONG_ROW: i64 = 256;
 /// The planner weighs no more tilings once one takes less than this many times as long as a copy.
 const FAST_ENOUGH: f64 = 1.1;
 
-/// Penalty for code size: a kernel of this many operations has its estimated time doubled.
+/// Penalty for code size: a kernel with this many copied operations has its estimated time doubled.
 const CODE_PENALTY: f64 = 40_000.0;
 
 /// A kernel before it is scheduled.
@@ -47,6 +47,16 @@ pub(crate) struct Sketch {
     /// The bytes that it reads from main memory in all, and those that it writes.
     pub read: f64,
     pub written: f64,
+}
+
+/// What tells one sketch for a target from another, with each float as its bits.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Fingerprint {
+    work: Vec<[u64; 6]>,
+    nodes: Vec<(usize, Axes, Kind, Vec<Instance>)>,
+    roots: Vec<Instance>,
+    bounds: Bounds,
+    traffic: [u64; 2],
 }
 
 /// What a kernel costs under one tiling.
@@ -125,6 +135,31 @@ impl Steps {
 }
 
 impl Sketch {
+    pub fn fingerprint(&self) -> Fingerprint {
+        let describe = |node: &Node| {
+            let Work {
+                effort,
+                doubles,
+                fences,
+                stalls,
+                accesses,
+                code,
+                ..
+            } = node.work;
+            let work = [effort, doubles, fences, stalls, accesses, code];
+            let shape = (node.bytes, node.axes, node.kind, node.uses.clone());
+            (work.map(f64::to_bits), shape)
+        };
+        let (work, nodes) = self.flow.nodes.iter().map(describe).unzip();
+        Fingerprint {
+            work,
+            nodes,
+            roots: self.roots.clone(),
+            bounds: self.bounds,
+            traffic: [self.read, self.written].map(f64::to_bits),
+        }
+    }
+
     /// Whether some point uses a value of another along `axis`.
     pub fn reaches_along(&self, axis: usize) -> bool {
         let mut uses = self.flow.nodes.iter().flat_map(|node| &node.uses);
@@ -226,6 +261,7 @@ impl Sketch {
         } = Steps::of(&self.flow, &roots, tiling, self.bounds);
 
         let layers = (self.bounds.size()[2] / tiling.tile[2]).max(1) as f64;
+        let words = self.element_bytes() as f64 / 4.0;
         let mut features = Features {
             read: self.read,
             written: self.written,
@@ -233,6 +269,13 @@ impl Sketch {
             thread_steps: tiling.steps() as f64,
             instructions: work.effort - work.doubles,
             doubles: work.doubles,
+            fences: work.fences * words,
+            stalls: work.stalls * words,
+            carried: chain(&window.carried, &window.fixed)
+                .map(|&each| self.flow.words(each))
+                .sum(),
+            live: window.peak_words(&self.flow, &roots),
+            late_loads: self.late_loads(&window),
             width: (tiling.tile[0] as usize * self.element_bytes()) as f64 / VECTOR_BYTES as f64,
             has_rows: tiling.tile[1] > 1,
             is_team: tiling.is_shared && tiling.steps() > 1,
@@ -242,17 +285,28 @@ impl Sketch {
             ..Features::default()
         };
         self.count_cached_bytes(&window, tiling.tile, &mut features);
-        self.count_words(&window, &roots, &mut features);
         let prediction = self.hardware.predict(&features);
         let code = work.code * tile_parts(self.bounds, tiling.tile).len() as f64;
+        let written: f64 = self.flow.nodes.iter().map(|node| node.work.code).sum();
         Estimate {
             tiling,
-            seconds: prediction.seconds * (1.0 + code / CODE_PENALTY),
+            seconds: prediction.seconds * (1.0 + (code - written).max(0.0) / CODE_PENALTY),
             window,
             work,
             features,
             prediction,
         }
+    }
+
+    /// The loads within branches, and those for which there is no room at the start.
+    fn late_loads(&self, window: &Window) -> f64 {
+        let nodes = window
+            .computed
+            .iter()
+            .map(|each| &self.flow.nodes[each.node]);
+        let accesses: f64 = nodes.clone().map(|node| node.work.accesses).sum();
+        let plain = nodes.filter(|node| node.kind == Kind::Load).count();
+        accesses - plain.min(EARLY_LOADS) as f64
     }
 
     /// A load takes its whole span from the L1 cache, whatever part of it is used, and each level
@@ -281,40 +335,5 @@ impl Sketch {
         }
         let passed = window.passed.iter().map(|each| node(each).bytes.max(4));
         features.l1_bytes += passed.sum::<usize>() as f64;
-    }
-
-    /// Counts the words that a step keeps in registers. Its results stay there until it ends.
-    fn count_words(&self, window: &Window, roots: &[Instance], features: &mut Features) {
-        let words = |each: &Instance| {
-            let node = &self.flow.nodes[each.node];
-            (node.bytes.div_ceil(4) * node.axes.rank().min(1)) as f64
-        };
-        let is_load = |each: &Instance| self.flow.nodes[each.node].kind == Kind::Load;
-        features.carried = chain(&window.carried, &window.fixed).map(words).sum();
-        for copies in window.computed.chunk_by(|a, b| a.node == b.node) {
-            let all = words(&copies[0]) * copies.len() as f64;
-            match is_load(&copies[0]) {
-                true => features.loaded += all,
-                false => features.copies = features.copies.max(all),
-            }
-        }
-        // Backward liveness: a value is live from its last use up to where it is computed.
-        let (mut is_live, mut live) = (vec![false; window.computed.len()], 0.0);
-        let revive = |used: Instance, is_live: &mut [bool]| {
-            let position = window.computed.binary_search(&used).ok();
-            let dead = position.filter(|&at| !is_load(&used) && !is_live[at]);
-            dead.inspect(|&at| is_live[at] = true)
-                .map_or(0.0, |_| words(&used))
-        };
-        for &root in roots {
-            live += revive(root, &mut is_live);
-        }
-        for (position, each) in window.computed.iter().enumerate().rev() {
-            features.live = features.live.max(live);
-            live -= f64::from(is_live[position]) * words(each);
-            for used in self.flow.uses(*each) {
-                live += revive(used, &mut is_live);
-            }
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::{
     cost::sketch,
     keys::{Key, Pins, Setting},
     residence::private_bytes,
-    schedule::{BLOCK, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
+    schedule::{BLOCK, LOOKAHEAD, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
     sweeps::{CPU_COLUMN_BYTES, totals},
 };
 use crate::{device::Limits, pipeline::Machine};
@@ -104,13 +104,22 @@ impl Trials {
             } else {
                 &[0]
             };
-            let all = iproduct!(batches, totals.into_iter().rev());
-            trials.threads.extend(all.map(|(&batch, resident)| {
-                pins([
-                    (RESIDENT, Setting::Number(resident)),
-                    (PREFETCH, Setting::Number(batch)),
-                ])
-            }));
+            let lookaheads: &[i64] = if machine == Machine::Cuda {
+                &[0, 1, 4, 16]
+            } else {
+                &[0]
+            };
+            let all = iproduct!(lookaheads, batches, totals.into_iter().rev());
+            let all = all.filter(|&(&lookahead, &batch, _)| lookahead == 0 || lookahead > batch);
+            trials
+                .threads
+                .extend(all.map(|(&lookahead, &batch, resident)| {
+                    pins([
+                        (LOOKAHEAD, Setting::Number(lookahead)),
+                        (RESIDENT, Setting::Number(resident)),
+                        (PREFETCH, Setting::Number(batch)),
+                    ])
+                }));
             let widths = [32, 64, 128, 256]
                 .into_iter()
                 .filter(|&width| on_gpu && limits.allow_block([width, 1, 1]));

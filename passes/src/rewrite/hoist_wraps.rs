@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     analysis::{Demand, Fill, Guards, domain},
+    flow::Work,
     manager::{Options, Pass},
     plan::{keep::NAME, pin::is_pinned},
     splice::movable_producer,
@@ -182,6 +183,7 @@ impl<'a> Hoister<'_, 'a> {
             && apply.results().into_iter().all(is_only_read)
             && reads_fit
             && !tests_position(apply, axes)
+            && !is_serial(apply)
     }
 
     /// A wrap of `temp`: one that is there, or else a new one.
@@ -210,6 +212,15 @@ fn wrapped_axes(value: Value, axes: Axes) -> Axes {
     let own = value.ty().as_grid().map(|grid| grid.axes);
     let has = |&axis: &usize| own.is_some_and(|own| own.contains(axis));
     axes.iter().filter(has).collect()
+}
+
+/// Whether an apply has a loop, or a costly operation in a branch. Its copies would run one after the
+/// other, so fusing it does not pay for the points beyond the domain.
+fn is_serial(apply: Apply) -> bool {
+    let mut ops = apply.descendants().into_iter();
+    ops.any(|op| {
+        Work::of_op(op).loops > 0.0 || Work::of_op(op).fences > 0.0 && op.block() != apply.body()
+    })
 }
 
 /// Whether an apply has a guard that depends on a coordinate along one of `axes`.

@@ -114,9 +114,8 @@ impl<'g> Scheduler<'g> {
     fn run(mut self) -> Vec<usize> {
         let (graph, mut credit) = (self.graph, 0);
         for (number, node) in graph.nodes.iter().enumerate() {
-            let is_free = |&value: &usize| {
-                graph.values[value].is_live_in || graph.values[value].words == 0
-            };
+            let is_free =
+                |&value: &usize| graph.values[value].is_live_in || graph.values[value].words == 0;
             if node.predecessors.is_empty() && node.results.iter().all(is_free) {
                 self.place(&[number]);
             }
@@ -157,9 +156,10 @@ impl<'g> Scheduler<'g> {
     fn growth(&self, cone: &[usize]) -> i64 {
         let (nodes, values) = (&self.graph.nodes, &self.graph.values);
         let own = |&node: &usize| nodes[node].results.iter().map(|&value| &values[value]);
-        let born = cone.iter().flat_map(own).filter(|value| {
-            !value.is_live_in && (value.is_live_out || !value.users.is_empty())
-        });
+        let born = cone
+            .iter()
+            .flat_map(own)
+            .filter(|value| !value.is_live_in && (value.is_live_out || !value.users.is_empty()));
         let used = cone.iter().flat_map(|&node| &nodes[node].operands);
         let dead = used
             .sorted_unstable()
@@ -188,7 +188,13 @@ impl<'g> Scheduler<'g> {
             }
             let results = roots.iter().flat_map(|&root| &nodes[root].results);
             let next = results.flat_map(|&result| &values[result].users).copied();
-            roots = cone.iter().copied().chain(next).sorted_unstable().dedup().collect();
+            roots = cone
+                .iter()
+                .copied()
+                .chain(next)
+                .sorted_unstable()
+                .dedup()
+                .collect();
             if roots.len() == cone.len() {
                 return;
             }

@@ -108,6 +108,15 @@ impl<'a> Knowledge<'a> {
                     self.assume(operand, truth, depth + 1);
                 }
             }
+            // A short-circuit `and` or `or`: the side that is a constant cannot have been taken.
+            ("scf.if", _) => {
+                let sides = [0, 1].map(|side| op.blocks()[side].yielded()[condition.position()]);
+                let is_ruled_out = |side: &Value<'a>| self.truth(*side) == Some(!truth);
+                if let Some(other) = sides.iter().position(is_ruled_out) {
+                    self.assume(op.operand(0), other == 1, depth + 1);
+                    self.assume(sides[1 - other], truth, depth + 1);
+                }
+            }
             ("arith.xori", _) => {
                 if let Some(flips) = op.operand(1).constant().and_then(|c| c.as_integer()) {
                     self.assume(op.operand(0), truth != (flips != 0), depth + 1);

@@ -15,7 +15,7 @@ use itertools::{Itertools, izip};
 use super::operator::{ADDITION, Operator, cost_of, is_arithmetic};
 
 /// The cost of a select, which for an `f64` takes an instruction for each half.
-const SELECT: u32 = 3 * ADDITION / 2;
+const SELECT: u32 = 2 * ADDITION;
 
 /// The pairs that are looked into for one branch, which also bounds the depth of recursion.
 const MAX_PAIRS: usize = 2000;

@@ -45,7 +45,7 @@ impl<'r, 'a> StageBody<'r, 'a> {
     }
 
     /// Makes the copy read `new` where the original reads `old`. `None` is for an input that no
-    /// point ever reads.
+    /// point ever reads, and a temp may stand for a state whose writes no point reaches.
     pub fn substitute(&mut self, old: Value<'a>, new: Option<Value<'a>>) {
         self.substitutes.insert(old, new);
     }
@@ -76,6 +76,9 @@ impl<'a> Destination<'a> for StageBody<'_, 'a> {
         let Some(grid) = substitute.unwrap_or(Some(reference.grid)) else {
             return Some(zero(builder, reference.grid.grid().element));
         };
+        if reference.written.is_some() && grid.ty().is_temp() {
+            return None;
+        }
         reference.grid = self.parameter(grid);
         builder.reference(&reference).results().pop()
     }

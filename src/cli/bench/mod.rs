@@ -1,11 +1,14 @@
 //! `halocline bench`: times programs, and compares that with the floor set by memory.
 
 mod chart;
+mod peak;
 mod replay;
-pub(super) mod report;
+mod report;
 mod steps;
 
 use std::{
+    cell::RefCell,
+    collections::{HashMap, hash_map::Entry},
     path::{Path, PathBuf},
     rc::Rc,
     time::Instant,
@@ -16,7 +19,7 @@ use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     ir::Scalar,
 };
-use halocline_passes::{analysis::Signature, manager::Registry};
+use halocline_passes::{analysis::Signature, manager::Registry, plan::compulsory_operations};
 use itertools::Itertools;
 
 use self::{
@@ -95,6 +98,8 @@ struct Rig {
     name: String,
     /// Of all ranks together.
     bytes_per_second: f64,
+    /// The peak rates of arithmetic that have been measured, by type and by whether it is fast mode.
+    peaks: RefCell<HashMap<(Scalar, bool), f64>>,
     world: World,
 }
 
@@ -254,11 +259,12 @@ impl Bench {
             1 => error,
             _ => error.note(format!("under the pipeline `{}`", variant.name)),
         };
-        let (timings, bytes) = match self.stepping.steps {
-            None => (
-                time_runs(program, rig, variants, blame)?,
-                program.compulsory_bytes()?,
-            ),
+        let floors = |run: &Program| {
+            let arithmetic = rig.arithmetic_floor(run, variants[0].settings.fast_math)?;
+            Result::Ok((run.compulsory_bytes()?, arithmetic))
+        };
+        let (timings, (bytes, arithmetic_seconds)) = match self.stepping.steps {
+            None => (time_runs(program, rig, variants, blame)?, floors(program)?),
             Some(_) => {
                 let step = self.stepping.step(program)?;
                 let time = |each: &Variant| {
@@ -266,7 +272,7 @@ impl Bench {
                 };
                 (
                     variants.iter().map(time).try_collect()?,
-                    step.pass(1)?.compulsory_bytes()?,
+                    floors(&step.pass(1)?)?,
                 )
             }
         };
@@ -295,6 +301,7 @@ impl Bench {
                 microseconds: times.median * 1e6,
                 spread_microseconds: times.spread * 1e6,
                 floor_microseconds: bytes as f64 / rig.bytes_per_second * 1e6,
+                arithmetic_floor_microseconds: arithmetic_seconds * 1e6,
                 bytes,
                 gigabytes_per_second: bytes as f64 / times.median / 1e9,
                 compile_seconds: subject.reading_seconds + compile_seconds,
@@ -356,8 +363,30 @@ impl Rig {
             device,
             name: memory.name().to_owned(),
             bytes_per_second: rates.concat().iter().sum(),
+            peaks: RefCell::default(),
             world,
         })
+    }
+
+    /// The seconds that all ranks need for the arithmetic of a program, at their peak rate.
+    fn arithmetic_floor(&self, program: &Program, fast_math: bool) -> Result<f64> {
+        let operations = compulsory_operations(program.module().functions()[0]);
+        let (dtype, mut peaks) = (dtype(program.signature()), self.peaks.borrow_mut());
+        if operations == 0.0 || !dtype.is_float() {
+            return Ok(0.0);
+        }
+        let peak = match peaks.entry((dtype, fast_math)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => {
+                let device = self
+                    .device
+                    .clone()
+                    .unwrap_or_else(|| Rc::new(Device::cpu()));
+                let own = peak::operations_per_second(&device, dtype, fast_math)?;
+                *unknown.insert(self.world.all_gather(&[own])?.concat().iter().sum())
+            }
+        };
+        Ok(operations / peak)
     }
 }
 

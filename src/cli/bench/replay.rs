@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::report::{FORMAT, aligned, heading};
+use super::report::{FORMAT, heading};
+use crate::cli::table::aligned;
 use crate::{
     cli::{Failure, Outcome},
     program::Settings,

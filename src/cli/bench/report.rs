@@ -4,7 +4,10 @@ use halocline_dialects::{geometry::Point, ir::Scalar};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::cli::arguments::{Layout, Math};
+use crate::cli::{
+    arguments::{Layout, Math},
+    table::aligned,
+};
 
 /// The version of what `--json` prints. New keys do not change it.
 pub const FORMAT: u32 = 1;
@@ -28,6 +31,7 @@ pub struct Measurement {
     /// The interquartile range of the timings.
     pub spread_microseconds: f64,
     pub floor_microseconds: f64,
+    pub arithmetic_floor_microseconds: f64,
     pub bytes: u64,
     pub gigabytes_per_second: f64,
     pub compile_seconds: f64,
@@ -115,24 +119,14 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("GB/s", format!("{:.1}", each.gigabytes_per_second)),
         ("floor/us", format!("{:.1}", each.floor_microseconds)),
         ("of floor", format!("{:.1}%", 100.0 * each.share())),
+        (
+            "arithmetic/us",
+            format!("{:.1}", each.arithmetic_floor_microseconds),
+        ),
         ("compile/s", format!("{:.3}", each.compile_seconds)),
         ("check", verdict.to_owned()),
     ];
     cells.retain(|(title, _)| compares || !["pipeline", "relative"].contains(title));
     cells.retain(|&(title, _)| each.steps.is_some() || title != "steps/pass");
     cells
-}
-
-/// The first `names` columns stand to the left, and the others to the right.
-pub fn aligned(lines: &[Vec<String>], names: usize) -> String {
-    let pad = |(column, cell): (usize, &String)| {
-        let widths = lines.iter().map(|line| line[column].chars().count());
-        let width = widths.max().unwrap_or(0);
-        match column < names {
-            true => format!("{cell:<width$}"),
-            false => format!("{cell:>width$}"),
-        }
-    };
-    let join = |line: &Vec<String>| line.iter().enumerate().map(pad).join("  ") + "\n";
-    lines.iter().map(join).collect()
 }

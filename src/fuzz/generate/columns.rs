@@ -1,7 +1,10 @@
 //! Draws chains of sweeps, applies and combines that stay in their columns, as column physics does.
 //! The passes on sweeps merge, skew and split those.
 
-use halocline_dialects::{geometry::{Axes, step}, ir::Scalar};
+use halocline_dialects::{
+    geometry::{Axes, step},
+    ir::Scalar,
+};
 use itertools::Itertools;
 
 use super::{
@@ -98,7 +101,9 @@ impl Generator<'_> {
             chain.is_backward ^= self.dice.chance(0.25);
             for levels in self.intervals(chain.is_backward) {
                 let mut statements = self.statements(context.clone(), 1);
-                statements.iter_mut().for_each(|each| chain.confine_statement(each));
+                statements
+                    .iter_mut()
+                    .for_each(|each| chain.confine_statement(each));
                 runs.push(Run {
                     backward: chain.is_backward,
                     levels,
@@ -158,7 +163,9 @@ impl Generator<'_> {
 impl Chain {
     fn shape(&self, is_flat: bool) -> Shape {
         Shape {
-            axes: (0..3).filter(|&axis| !is_flat || axis != self.axis).collect(),
+            axes: (0..3)
+                .filter(|&axis| !is_flat || axis != self.axis)
+                .collect(),
             element: self.element,
             data: Vec::new(),
         }
@@ -169,7 +176,10 @@ impl Chain {
         if let Kind::Read(_, offset) = &mut expression.kind {
             *offset = step(self.axis, offset[self.axis]);
         }
-        expression.operands.iter_mut().for_each(|operand| self.confine(operand));
+        expression
+            .operands
+            .iter_mut()
+            .for_each(|operand| self.confine(operand));
     }
 
     fn confine_statement(&self, statement: &mut Statement) {
@@ -177,7 +187,9 @@ impl Chain {
             Statement::Let(_, value) | Statement::Write(_, value) => self.confine(value),
             Statement::If(test, then, otherwise) => {
                 self.confine(test);
-                then.iter_mut().chain(otherwise).for_each(|inner| self.confine_statement(inner));
+                then.iter_mut()
+                    .chain(otherwise)
+                    .for_each(|inner| self.confine_statement(inner));
             }
         }
     }

@@ -27,6 +27,7 @@ const REWRITES: &[&str] = &[
     "stencil-split-levels",
     "stencil-split-levels{growth=0}",
     "stencil-forward-states",
+    "stencil-order-operations{pressure=0}",
     "stencil-temporal-blocking",
     "stencil-temporal-blocking{steps=3}",
     "stencil-simplify",
@@ -99,6 +100,8 @@ fn schedule(dice: &mut Dice) -> String {
         format!("prefetch={}", dice.pick(&[0, 1, 2, 3, 8])),
         format!("resident={}", dice.pick(&[0, 8, 24, 64])),
         format!("lookahead={}", dice.pick(&[0, 1, 5])),
+        format!("transpose={}", dice.pick(&[0, 1, 1])),
+        format!("thread={}", dice.pick(&["column", "point"])),
         format!("block={}", commas(block(dice))),
         format!("order={}", commas(order(dice))),
     ];
@@ -149,6 +152,9 @@ fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
         }
         (Target::Cuda | Target::Vulkan, 0) => "merge-gpu-loops,convert-loops-to-gpu",
         (Target::Cuda | Target::Vulkan, 1) => "convert-loops-to-gpu,gpu-kernel-outlining,cse",
+        (Target::Cuda, 2) => {
+            "convert-loops-to-gpu,gpu-kernel-outlining,flatten-kernel-accesses,rematerialise-gpu-addresses{fields=0}"
+        }
         (Target::Vulkan, 2) => {
             "convert-loops-to-gpu,gpu-kernel-outlining,convert-kernels-to-spirv{division sqrt fma}"
         }

@@ -93,6 +93,13 @@ pub fn operate<'a>(
 
 /// The remainder with the sign of the divisor.
 fn integer_modulo<'a>(at: Builder<'a>, x: Value<'a>, y: Value<'a>, zero: Value<'a>) -> Value<'a> {
+    let divisor = y.constant().and_then(|value| value.as_integer());
+    if let Some((divisor, scalar)) = divisor.zip(y.ty().as_scalar())
+        && divisor > 0
+        && divisor.count_ones() == 1
+    {
+        return at.compute("arith.andi", &[x, at.integer(divisor - 1, scalar)]);
+    }
     let remainder = at.compute("arith.remsi", &[x, y]);
     let signs = at.compute("arith.xori", &[remainder, y]);
     let tests = [

@@ -20,10 +20,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{
-    intrinsics::{call, likely, upper_word},
-    subroutines,
-};
+use super::intrinsics::{call, likely, upper_word};
 use crate::{
     manager::{Options, Pass},
     rewrite::fast_math,
@@ -36,7 +33,7 @@ pub const PASS: Pass = Pass::new(
 );
 
 /// The operands and the results of a group are all in registers at once.
-const MAX_GROUP: usize = 8;
+const MAX_GROUP: usize = 4;
 
 /// How many later divisions are asked to join one.
 const MAX_CANDIDATES: usize = 48;
@@ -55,7 +52,6 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
             .filter(|&op| is_division(op));
         for block in divisions.map(Op::block).unique().collect_vec() {
             let mut reciprocals = HashMap::new();
-            if block.ops().iter().any(|&op| is_division(op) && op.attribute(crate::plan::calls::CALL).is_some()) { for op in block.ops().into_iter().filter(|&op| is_division(op)) { let v = subroutines::call(rewriter, rewriter.before(op), &format!("whole_{}", op.result(0).ty()), &op.operands(), |at, x| { let q = at.compute("arith.divf", x); let inner = q.producer().unwrap(); let r = at.compute("arith.negf", &[q]); let r = at.compute("arith.negf", &[r]); expand(rewriter, &[inner], &mut HashMap::new()); r }); rewriter.replace(op, &[v]); } continue; } // EXPERIMENT
             for group in groups(block, rewriter) {
                 expand(rewriter, &group, &mut reciprocals);
             }
@@ -144,7 +140,12 @@ fn expand<'a>(
         // These two forms differ only in the sign of a zero: each is right for one sign of `b`.
         let constant = b.constant().and_then(|value| value.as_float());
         let quotient = match constant.is_some_and(f64::is_sign_positive) {
-            true => fma(at, negated(at, inverse), fma(at, b, guess, negated(at, a)), guess),
+            true => fma(
+                at,
+                negated(at, inverse),
+                fma(at, b, guess, negated(at, a)),
+                guess,
+            ),
             false => fma(at, inverse, fma(at, negated(at, b), guess, a), guess),
         };
         quotients.push(match constant {
@@ -160,13 +161,7 @@ fn expand<'a>(
     let all_easy = at.all(tests).expect("a group has a division");
     let (choice, [easy, hard]) = at.scf_if(likely(at, all_easy), &types);
     easy.scf_yield(&quotients);
-    // The assembler leaves the rare side amid the common path, where it would crowd the cache.
-    let exact = group.iter().map(|division| {
-        let name = format!("halocline_divide_{}", division.result(0).ty());
-        subroutines::call(rewriter, hard, &name, &division.operands(), |at, operands| {
-            at.compute("arith.divf", operands)
-        })
-    });
+    let exact = (group.iter()).map(|division| hard.compute("arith.divf", &division.operands()));
     hard.scf_yield(&exact.collect_vec());
     for (&division, quotient) in group.iter().zip(choice.results()) {
         rewriter.replace(division, &[quotient]);

@@ -38,10 +38,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
             sums: HashMap::new(),
         };
         for op in root.descendants() {
-            let buffer = match op.name() {
-                "memref.load" | "vector.load" | "memref.prefetch" => 0,
-                "memref.store" | "vector.store" => 1,
-                _ => continue,
+            let Some(buffer) = buffer_operand(op) else {
+                continue;
             };
             let layout = op.operand(buffer).ty().as_memref();
             let is_column = op
@@ -58,6 +56,15 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })?;
     // The driver erases the indices that are no longer used.
     module.rewrite(&[])
+}
+
+/// The position of the buffer among the operands of `op`, if it is an access.
+pub(super) fn buffer_operand(op: Op) -> Option<usize> {
+    match op.name() {
+        "memref.load" | "vector.load" | "memref.prefetch" => Some(0),
+        "memref.store" | "vector.store" => Some(1),
+        _ => None,
+    }
 }
 
 struct Flattener<'a, 'r> {

@@ -6,7 +6,7 @@ use halocline_dialects::ir::{
 };
 use itertools::{Itertools, chain};
 
-use super::{approximations, is_in_kernel_module, subroutines};
+use super::{approximations, is_in_kernel_module};
 use crate::lower::loops::routines::{self, LIKELY};
 
 const INTRINSICS: [(&str, &str); 9] = [
@@ -88,10 +88,7 @@ pub(super) fn patterns() -> Vec<Pattern> {
         calls,
         expansions,
         extrema,
-        [
-            Pattern::new("scf.if", keep_branch),
-            Pattern::new("stencil.math", subroutines::call_routine)
-        ]
+        [Pattern::new("scf.if", keep_branch)]
     )
     .collect()
 }

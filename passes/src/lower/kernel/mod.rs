@@ -3,6 +3,7 @@
 //! Kernels live in nested modules. The host function stays above LLVM: it is never compiled, but
 //! evaluated into a list of launches.
 
+pub(crate) mod addresses;
 mod approximations;
 pub(crate) mod branches;
 mod capture;
@@ -19,7 +20,6 @@ pub(crate) mod merge_loops;
 mod parallel;
 mod registers;
 mod stray;
-mod subroutines;
 mod teams;
 
 use halocline_dialects::{

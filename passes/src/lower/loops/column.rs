@@ -209,23 +209,25 @@ impl<'l, 'a> Column<'l, 'a> {
 
     /// Whether the element of `field` at `offset` is in the thread's storage.
     pub fn keeps(&self, field: Value<'a>, offset: Point) -> bool {
-        self.storage
-            .states
-            .get(&field)
-            .is_some_and(|(resident, _)| {
-                let Some((part, offsets)) =
-                    resident.part.as_ref().zip(resident.state.offsets.as_ref())
-                else {
-                    return true;
-                };
-                let is_single = self.piece.end - self.piece.start == 1;
-                let offset = if is_single {
-                    offset[self.storage.axis]
-                } else {
-                    offsets.start
-                };
-                part.contains(&(self.piece.start + offset))
-            })
+        let (axis, Some((resident, _))) = (self.storage.axis, self.storage.states.get(&field))
+        else {
+            return false;
+        };
+        let (Some(part), Some(offsets), Some(whole)) =
+            (&resident.part, &resident.state.offsets, field.grid().bounds)
+        else {
+            return true;
+        };
+        // All accesses of a longer piece lie on one side of the border. Guarded ones may seem to
+        // lie beyond the field.
+        let is_single = self.piece.end - self.piece.start == 1;
+        let level = self.piece.start
+            + if is_single {
+                offset[axis]
+            } else {
+                offsets.start
+            };
+        part.contains(&level.clamp(whole.lo[axis], whole.hi[axis] - 1))
     }
 
     /// Loads one element. One in main memory is clamped as by [`Nest::address`].

@@ -16,8 +16,16 @@ use halocline_dialects::{
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::{column::Column, lookahead::Streams, transpose::{Square, transpose}};
-use crate::{analysis::{Memory, touches}, flow::Shares, splice::Splicer};
+use super::{
+    column::Column,
+    lookahead::Streams,
+    transpose::{Square, transpose},
+};
+use crate::{
+    analysis::{Memory, touches},
+    flow::Shares,
+    splice::Splicer,
+};
 
 /// An element of a field, at an offset from the first level of a batch.
 type Element<'a> = (Value<'a>, Point);
@@ -29,12 +37,19 @@ fn in_batches<'a>(builder: Builder<'a>, run: &Run<'_, '_, 'a>, size: i64) -> Res
     let rest = range.end - range.start - whole * size;
     let held = run.held(if whole > 0 { size } else { rest });
 
-    let squares = if whole > 0 { run.squares(&held, size) } else { Vec::new() };
+    let squares = if whole > 0 {
+        run.squares(&held, size)
+    } else {
+        Vec::new()
+    };
     let is_in_square = |&(field, offset): &Element<'a>| {
         let mut own = squares.iter().filter(|square| square.field == field);
         own.any(|square| square.offsets().contains(&offset))
     };
-    let single = held.iter().copied().filter(|element| !is_in_square(element));
+    let single = held
+        .iter()
+        .copied()
+        .filter(|element| !is_in_square(element));
     let single = single.collect_vec();
 
     let mut start = run.batch(builder.index(run.level(0)), 0..1, size);
@@ -73,7 +88,11 @@ fn in_batches<'a>(builder: Builder<'a>, run: &Run<'_, '_, 'a>, size: i64) -> Res
         size,
     );
     last.receive(builder, &single, &squares, &values);
-    let outputs = if rest == size { run.outputs(size) } else { Vec::new() };
+    let outputs = if rest == size {
+        run.outputs(size)
+    } else {
+        Vec::new()
+    };
     last.compute(builder, rest, outputs).map(drop)
 }
 
@@ -289,7 +308,9 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
         let mut written = Region::default();
         touches(*self.sweep, self.bounds).into_iter().all(|touch| {
             let position = touch.reference.grid.position();
-            if position < first_state || !memory.may_alias(&Memory::of(self.sweep.operand(position))) {
+            if position < first_state
+                || !memory.may_alias(&Memory::of(self.sweep.operand(position)))
+            {
                 return true;
             }
             let is_new = written.intersection(&touch.footprint()).is_empty();
@@ -326,7 +347,12 @@ impl<'a> Batch<'_, '_, 'a> {
     }
 
     /// Starts to load the squares of the batch that begins `count` levels later.
-    fn load_squares(&self, builder: Builder<'a>, squares: &[Square<'a>], count: i64) -> Vec<Value<'a>> {
+    fn load_squares(
+        &self,
+        builder: Builder<'a>,
+        squares: &[Square<'a>],
+        count: i64,
+    ) -> Vec<Value<'a>> {
         let all = squares.iter().cartesian_product(self.run.rank);
         let load = |(&square, rank): (&Square<'a>, Value<'a>)| {
             let (_, corner) = self.run.later((square.field, square.corner), count);
@@ -346,8 +372,17 @@ impl<'a> Batch<'_, '_, 'a> {
         let (mut values, loaded) = (values.iter().copied(), &mut self.column.nest.loaded);
         loaded.extend(single.iter().copied().zip(&mut values));
         for (square, rank) in squares.iter().cartesian_product(self.run.rank) {
-            let own = transpose(builder, rank, values.by_ref().take(square.size as usize).collect());
-            loaded.extend(square.offsets().map(|offset| (square.field, offset)).zip(own));
+            let own = transpose(
+                builder,
+                rank,
+                values.by_ref().take(square.size as usize).collect(),
+            );
+            loaded.extend(
+                square
+                    .offsets()
+                    .map(|offset| (square.field, offset))
+                    .zip(own),
+            );
         }
     }
 
@@ -358,7 +393,12 @@ impl<'a> Batch<'_, '_, 'a> {
     }
 
     /// Computes `size` levels, and then stores the squares among their `outputs`.
-    fn compute(mut self, builder: Builder<'a>, size: i64, outputs: Vec<Square<'a>>) -> Result<Self> {
+    fn compute(
+        mut self,
+        builder: Builder<'a>,
+        size: i64,
+        outputs: Vec<Square<'a>>,
+    ) -> Result<Self> {
         let Run {
             sweep,
             levels,
@@ -376,7 +416,9 @@ impl<'a> Batch<'_, '_, 'a> {
         }
         let column = splicer.destination;
         for (square, rank) in outputs.into_iter().cartesian_product(self.run.rank) {
-            let levels = square.offsets().map(|offset| column.nest.loaded[&(square.field, offset)]);
+            let levels = square
+                .offsets()
+                .map(|offset| column.nest.loaded[&(square.field, offset)]);
             square.store(builder, &column.nest, rank, levels.collect());
         }
         Ok(Self { column, ..self })

@@ -27,10 +27,7 @@ use halocline_dialects::{
 };
 
 use self::layout::Layouts;
-use crate::{
-    manager::{Options, Pass},
-    plan::calls::CALL,
-};
+use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
     "convert-stencil-to-loops",
@@ -78,7 +75,7 @@ pub fn is_stencil(function: Function) -> bool {
         .any(|argument| argument.ty().is_field())
         || Stage::skeleton(*function)
             .iter()
-            .any(|op| op.name().starts_with("stencil.") && op.attribute(CALL).is_none())
+            .any(|op| op.name().starts_with("stencil."))
 }
 
 fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware) -> Result<()> {

@@ -15,7 +15,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::{plan::calls::CALL, rewrite::fast_math};
+use crate::rewrite::fast_math;
 
 /// On a routine's `math.fma` or `arith.divf`: what it gives at the ends of the range does not matter.
 pub(crate) const IN_RANGE: &str = "stencil.in_range";
@@ -59,17 +59,12 @@ pub(crate) fn exact_estimates() -> [Pattern; 5] {
 
 fn expand<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let routine = Routine::of(op).or_decline("not a routine")?;
-    require(op.attribute(CALL).is_none(), "it is to be called")?;
-    rewriter.replace(op, &[emit(rewriter.before(op), routine, &op.operands())]);
+    rewriter.replace(op, &[emit(rewriter.before(op), routine)]);
     Ok(())
 }
 
-/// Builds the arithmetic of a routine on `arguments`, which stand for its operands.
-pub(crate) fn emit<'a>(
-    builder: Builder<'a>,
-    routine: Routine<'a>,
-    arguments: &[Value<'a>],
-) -> Value<'a> {
+/// Builds the arithmetic of a routine.
+fn emit<'a>(builder: Builder<'a>, routine: Routine<'a>) -> Value<'a> {
     let (op, function) = (*routine, routine.function());
     let precision = match op.result(0).ty().as_scalar() {
         Some(Scalar::F32) => Precision::Single,
@@ -80,9 +75,8 @@ pub(crate) fn emit<'a>(
         true => value,
         false => builder.convert(name, value, to),
     };
-    let arguments = arguments
-        .iter()
-        .map(|&x| convert("arith.extf", x, Scalar::F64))
+    let arguments = (op.operands().into_iter())
+        .map(|x| convert("arith.extf", x, Scalar::F64))
         .collect_vec();
     let value = match fast_math::is_relaxed(op) {
         true => function.approximate(&emitter, &arguments),

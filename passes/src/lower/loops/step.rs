@@ -20,12 +20,9 @@ use super::{
     warp::shuffle,
 };
 use crate::{
-    flow::{BodyFlow, Instance, Origin, Team},
+    flow::{BodyFlow, EARLY_LOADS, Instance, Origin, Team},
     splice::{Produced, Splicer, zero},
 };
-
-/// So many loads go first, to be in flight together. More would not find registers.
-const EARLY_LOADS: usize = 96;
 
 /// The copy of each result of an instance, if something needs that result.
 pub type Copies<'a> = Vec<Option<Produced<'a>>>;

@@ -21,7 +21,7 @@ use crate::{
     analysis::has_independent_levels,
     flow::{Shares, Team},
     plan::{
-        schedule::{self, BLOCK, LOCKSTEP, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
+        schedule::{self, BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
         tiling::MAX_PREFETCH,
     },
     splice::Splicer,
@@ -34,7 +34,12 @@ const MAX_ROW_BYTES: i64 = 384 << 10;
 /// The most columns of a row if each lies along i, and so is a stream of its own through the cache.
 const MAX_STREAMS: i64 = 8;
 
-pub fn lower<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>, layouts: &Layouts<'a>, hardware: Hardware) -> Result<()> {
+pub fn lower<'a>(
+    rewriter: &Rewriter<'a>,
+    sweep: Sweep<'a>,
+    layouts: &Layouts<'a>,
+    hardware: Hardware,
+) -> Result<()> {
     let builder = rewriter.before(**sweep);
     let bounds = sweep.bounds().expect("the `outs` form has bounds");
     let nest = Nest::new(layouts, [builder.index(0); 3]);
@@ -97,7 +102,14 @@ fn point_by_point<'a>(
     let Some(all) = all.reduce(Bounds::hull) else {
         return Ok(());
     };
-    let thread = parallel(builder, Axes::ALL, all, [1; 3], Some(**sweep), &mut nest.point)?;
+    let thread = parallel(
+        builder,
+        Axes::ALL,
+        all,
+        [1; 3],
+        Some(**sweep),
+        &mut nest.point,
+    )?;
     let mut storage = Storage::of(sweep, bounds)?;
     storage.allocate(thread, None);
     let mut column = Column::new(nest, storage);
@@ -177,12 +189,11 @@ fn column_by_column<'a>(
     storage.allocate(thread, None);
     let column = Column::new(nest, storage);
     let number = |key, most| Ok::<_, Diagnostic>(schedule::count(**sweep, key, most)?.unwrap_or(0));
-    let mut descent = Descent {
+    let descent = Descent {
         sweep,
         shares: Shares::of(*sweep, bounds),
         batch: number(PREFETCH, MAX_PREFETCH)?,
         distance: number(LOOKAHEAD, MAX_LOOKAHEAD)?,
-        lockstep: number(LOCKSTEP, 100000)? * i64::from(hardware.has_warps),
     };
 
     // Only whole warps transpose. The columns that are left over at the end of a row go alone.
@@ -198,7 +209,6 @@ fn column_by_column<'a>(
     if !transposes {
         return descent.lower(thread, column, None);
     }
-    descent.lockstep = 0;
     let along = plus(thread, column.nest.point[1], -bounds.lo[1]);
     let rank = thread.compute("arith.andi", &[along, thread.index(descent.batch - 1)]);
     if whole == bounds.size()[1] {
@@ -221,8 +231,6 @@ struct Descent<'a> {
     batch: i64,
     /// The levels by which requests to the cache run ahead.
     distance: i64,
-    /// Whether a block begins each turn of a plain loop together.
-    lockstep: i64,
 }
 
 impl<'a> Descent<'a> {
@@ -251,21 +259,8 @@ impl<'a> Descent<'a> {
                 }
                 let body;
                 (column.nest.point[sweep.axis()], body) = count(thread, levels, piece);
-                if self.lockstep > 0 {
-                    body.op("gpu.barrier").build();
-                }
                 streams.request(body, &column, 1);
                 copy(body, sweep, levels, column.clone())?;
-                if self.lockstep > 1 {
-                    let mut code = 0.0; // EXPERIMENT
-                    for op in body.block().ops() {
-                        if code > self.lockstep as f64 {
-                            body.before(op).op("gpu.barrier").build();
-                            code = 0.0;
-                        }
-                        code += [op].into_iter().chain(op.descendants()).map(|op| crate::flow::Work::of_op(op).code).sum::<f64>();
-                    }
-                }
             }
             before = Some(streams);
         }

@@ -39,7 +39,11 @@ pub(super) fn hide<'a>(kernel: Op<'a>, rewriter: &Rewriter<'a>) {
 }
 
 fn may_be_known_zero(value: Value) -> bool {
-    let is_unknown =
-        |op: Op| FOLDED.contains(&op.name()) || op.is("spirv.Load") || op.is("vector.extract");
+    // The driver keeps a thread's own variables in registers, and so sees what was stored in them.
+    let is_own = |pointer: Value| pointer.ty().to_string().ends_with("Function>");
+    let is_unknown = |op: Op| match op.name() {
+        "spirv.Load" => !is_own(op.operand(0)),
+        name => FOLDED.contains(&name) || name == "vector.extract",
+    };
     !value.producer().is_some_and(is_unknown)
 }

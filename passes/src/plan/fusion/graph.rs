@@ -12,13 +12,13 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    analysis::{Demand, Memory, fixed_offset, interior, pieces},
+    analysis::{Demand, Memory, fixed_offset, interior, peak_pressure, pieces},
     flow::{Shares, Work, element_bytes},
     plan::{
         keep::{KERNEL, Keep},
         keys::{KEYS, Scope},
-        strips,
         residence::private_bytes,
+        strips,
     },
     rewrite::{
         fusion::{can_overrun, stored_extents},
@@ -49,10 +49,14 @@ pub struct StageNode<'a> {
     pub whole: Body,
     /// What it does in its interior, if it has boundary strips.
     pub interior: Option<Body>,
+    /// The share of its points that lies in those strips.
+    pub boundary_share: f64,
     /// The bytes of its results at a point.
     pub bytes: usize,
     /// If it is a sweep, the bytes of a column of each state that nothing else sees.
     pub private: Vec<i64>,
+    /// If it is a sweep, the most 32-bit words that are live at once in a level.
+    pub pressure: i64,
     /// The stages that read it.
     pub readers: Vec<StageId>,
     /// Why it must be in memory, if it must.
@@ -79,7 +83,7 @@ pub struct Body {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum View {
     Whole,
-    /// Its boundary strips will be compiled apart, and take next to no time.
+    /// Its boundary strips will be compiled apart.
     Interior,
 }
 
@@ -179,6 +183,8 @@ impl<'a> Graph<'a> {
                 axes: stage.axes(),
                 whole,
                 interior,
+                boundary_share: inside
+                    .map_or(0.0, |it| 1.0 - it.volume() as f64 / bounds.volume() as f64),
                 bytes: results
                     .iter()
                     .copied()
@@ -186,6 +192,7 @@ impl<'a> Graph<'a> {
                     .map(element_bytes)
                     .sum(),
                 private: Sweep::of(*stage).map_or(Vec::new(), |sweep| private_bytes(sweep, bounds)),
+                pressure: Sweep::of(*stage).map_or(0, |_| peak_pressure(stage)),
                 readers: users
                     .iter()
                     .filter_map(|user| ids.get(user).copied())

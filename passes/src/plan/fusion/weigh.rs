@@ -1,6 +1,10 @@
 //! The time of a kernel that does not exist yet.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use halocline_dialects::{
     geometry::{Bounds, Point},
@@ -19,15 +23,15 @@ use crate::{
         hardware::Hardware,
         keep::Keep,
         rows,
-        sketch::{Estimate, Sketch},
+        sketch::{Estimate, Fingerprint, Sketch},
         strips::{MAX_SPLIT_CODE, is_marginal},
         sweeps::Profile,
         tiling::Tiling,
     },
 };
 
-/// More results in one kernel would cost more in registers than their shared reads save.
-const MAX_RESULTS: usize = 12;
+/// The most results of one kernel. It bounds the time to plan.
+const MAX_RESULTS: usize = 16;
 
 /// A kernel runs on the box around its results, which may hold this many times the points of each.
 const MAX_OVERHANG: f64 = 1.5;
@@ -37,6 +41,9 @@ const TEAM_BUDGETS: f64 = 16.0;
 
 /// The most operations of a kernel that is split, with those of all its edges. Each strip has only some.
 const MAX_GUARDED_CODE: f64 = 16_000.0;
+
+/// A point of a boundary strip takes this much longer than one of the interior with nothing shared.
+const STRIP_PENALTY: f64 = 1.5;
 
 /// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
 const LAUNCH_POINTS: f64 = 4e6;
@@ -83,7 +90,12 @@ pub struct Scales<'g, 'a> {
     /// The elements to which rows are aligned.
     alignment: i64,
     known: HashMap<Kernel, Option<Weight>>,
+    /// Models repeat one computation for many tracers, and each copy would get the same estimate.
+    estimates: RefCell<HashMap<Question, Rc<Estimate>>>,
 }
+
+/// A sketch, the tilings to choose among, and how hard to look.
+type Question = (Fingerprint, Vec<Tiling>, Breadth);
 
 /// A kernel's flow, with a node for each member and for each temp that it loads.
 #[derive(Default)]
@@ -143,6 +155,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             budget: budget as f64,
             alignment: (graph.stages.first()).map_or(1, |first| rows::alignment(*first.stage)),
             known: HashMap::new(),
+            estimates: RefCell::default(),
         }
     }
 
@@ -219,10 +232,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             }
         }
         let (choices, is_pinned) = self.choices(kernel, all, excess.is_some(), offsets);
-        let best = match breadth {
-            Breadth::Few => sketch.good_enough(choices),
-            _ => sketch.best(choices),
-        };
+        let best = self.estimate(&sketch, choices, breadth);
         let lanes = best.tiling.tile.iter().product::<i64>() as f64;
         let [shared, apart] =
             [&best.window.computed, &flat].map(|all| all.iter().counts_by(|each| each.node));
@@ -233,12 +243,40 @@ impl<'g, 'a> Scales<'g, 'a> {
         Some(Weight {
             seconds: self.launch
                 + self.seconds(kernel, &sketch, &best)
+                + self.strip_seconds(kernel, view, &sketch)
                 + self.copying_seconds(kernel, view, bounds),
             excess,
             copies: copies.collect(),
             march: is_pinned.then_some(best.tiling.march),
             is_split: view == View::Interior,
         })
+    }
+
+    /// The estimate for the tiling that it picks among `choices`.
+    fn estimate(&self, sketch: &Sketch, choices: Vec<Tiling>, breadth: Breadth) -> Rc<Estimate> {
+        let mut known = self.estimates.borrow_mut();
+        let entry = known.entry((sketch.fingerprint(), choices, breadth));
+        let estimate = entry.or_insert_with_key(|(_, choices, _)| match breadth {
+            Breadth::Few => sketch.good_enough(choices.clone()).into(),
+            _ => sketch.best(choices.clone()).into(),
+        });
+        estimate.clone()
+    }
+
+    /// The threads of a boundary strip share nothing, and use a part of each cache line.
+    fn strip_seconds(&self, kernel: &Kernel, view: View, sketch: &Sketch) -> f64 {
+        if view == View::Whole {
+            return 0.0;
+        }
+        let members = kernel
+            .members
+            .iter()
+            .map(|&member| &self.graph.stages[member]);
+        let share = members
+            .map(|member| member.boundary_share)
+            .fold(0.0, f64::max);
+        let unshared = self.estimate(sketch, vec![Tiling::POINT], Breadth::Few);
+        STRIP_PENALTY * share * unshared.seconds
     }
 
     /// On a GPU a sweep also waits for its own recurrence, with as few threads as its columns allow.
@@ -262,6 +300,7 @@ impl<'g, 'a> Scales<'g, 'a> {
             loaded: rows.map(|each| node(each).bytes as f64).sum(),
             traffic: sketch.read + sketch.written,
             private: root.private.clone(),
+            pressure: root.pressure,
         };
         let limits = Limits::around(**sweep).unwrap_or(Limits::CUDA);
         profile

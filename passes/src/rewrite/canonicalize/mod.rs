@@ -2,6 +2,7 @@
 
 mod cast;
 mod combine;
+mod levels;
 pub mod order;
 mod stage;
 mod state;
@@ -34,6 +35,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         Pattern::new("stencil.apply", stage::drop_spare_inputs),
         Pattern::new("stencil.sweep", stage::drop_spare_inputs),
         Pattern::new("stencil.sweep", state::drop_fleeting_states),
+        Pattern::new("stencil.levels", levels::keep_last_level),
         Pattern::new("stencil.combine", combine::simplify),
         Pattern::new("stencil.load", order::merge_loads),
         Pattern::new("stencil.cast", order::drop_idle_cast),

@@ -47,6 +47,7 @@ impl<'a> Loop<'a> {
 }
 
 /// A loop that may still take runs.
+#[derive(Clone)]
 struct Open<'r, 'a> {
     direction: i64,
     /// Flat runs that go before it and after it, where they cut none of its levels off.
@@ -100,11 +101,8 @@ impl<'r, 'a> Open<'r, 'a> {
 
     /// Adds `run` if it can. An empty loop takes any.
     fn take(&mut self, run: &'r Run<'a>) -> bool {
-        let lag = |earlier: &Run<'a>| earlier.lag(run, self.direction);
-        let lags = self.members.iter();
-        let lags = lags.filter_map(|&(member, delay)| Some((member, delay, lag(member)?)));
-        let lags: Vec<(&Run, i64, Lag)> = lags.collect();
-        let waits = self.after.iter().any(|earlier| lag(earlier).is_some());
+        let lags = self.lags(run);
+        let waits = (self.after.iter()).any(|earlier| earlier.lag(run, self.direction).is_some());
         if run.is_flat() && (waits || lags.iter().any(|(member, ..)| member.depth() > 1)) {
             self.after.push(run);
             return true;
@@ -113,18 +111,41 @@ impl<'r, 'a> Open<'r, 'a> {
             self.before.push(run);
             return true;
         }
+        // The flat runs that it waits for join the loop, each in the iteration that completes its input.
+        let mut wider = self.clone();
+        for flat in wider.after.extract_if(.., |_| waits).collect_vec() {
+            wider.join(flat);
+        }
+        let fits = wider.join(run) <= MAX_SKEW || run.is_flat();
+        if fits {
+            *self = wider;
+        }
+        fits
+    }
+
+    /// The members that `run` depends on, each with its delay and the lag that it needs.
+    fn lags(&self, run: &Run<'a>) -> Vec<(&'r Run<'a>, i64, Lag)> {
+        let lag = |&(member, delay): &(&'r Run<'a>, i64)| {
+            Some((member, delay, member.lag(run, self.direction)?))
+        };
+        self.members.iter().filter_map(lag).collect()
+    }
+
+    /// Makes `run` a member, and returns its delay.
+    fn join(&mut self, run: &'r Run<'a>) -> i64 {
+        let lags = self.lags(run);
         // It follows the values that it takes as closely as it can. At a boundary it stays level
         // with its neighbours, so that it gets an iteration of its own.
         let least = lags.iter().map(|(_, delay, lag)| delay + lag.least).max();
         let steady = lags
             .iter()
             .filter_map(|(_, delay, lag)| Some(delay + lag.steady?));
-        let level = lags.last().map_or(0, |&(_, delay, _)| delay.min(MAX_SKEW));
+        let neighbour = lags.iter().rfind(|(member, ..)| !member.is_flat());
+        let level = neighbour.map_or(0, |&(_, delay, _)| delay.min(MAX_SKEW));
         let wanted = steady.max().unwrap_or(level).max(-MAX_SKEW);
         let delay = least.map_or(wanted, |least| least.max(wanted));
-        let fits = !waits && (delay <= MAX_SKEW || run.is_flat());
-        self.members.extend(fits.then_some((run, delay)));
-        fits
+        self.members.push((run, delay));
+        delay
     }
 
     /// Delays each run that depends on no other until its results are wanted.

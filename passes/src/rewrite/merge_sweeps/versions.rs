@@ -77,7 +77,10 @@ pub struct Program<'a> {
 
 impl<'a> Variable<'a> {
     fn of(pieces: Vec<(Region, Source<'a>)>) -> Self {
-        Self { pieces, ..Self::default() }
+        Self {
+            pieces,
+            ..Self::default()
+        }
     }
 
     fn sources(&self, wanted: &Region) -> Vec<(Region, Source<'a>)> {
@@ -168,8 +171,7 @@ impl<'a> Program<'a> {
                 Some((init, None)) => vec![(seen, Source::Temp(init))],
                 None => vec![(seen, Source::Zeros)],
             };
-            self.variables
-                .insert(state.output, Variable::of(pieces));
+            self.variables.insert(state.output, Variable::of(pieces));
         }
         let inputs = sweep.inputs();
         // What stands beside the runs is computed again in each of them.

@@ -7,9 +7,16 @@ use halocline_dialects::{
     stencil::{Apply, Reference},
 };
 
-use crate::analysis::{Guards, Unwrapped, fixed_offset};
+use crate::{
+    analysis::{Guards, Unwrapped, fixed_offset, interior},
+    plan::strips::is_marginal,
+};
 
 pub(super) fn specialise<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, bounds: Bounds) {
+    // Settling a test at some offsets only would keep neighbours from sharing what lies behind it.
+    if interior(*apply, bounds, &[]) != bounds && !is_marginal(apply, bounds) {
+        return;
+    }
     let mut walk = Walk {
         rewriter,
         guards: Guards::default(),

@@ -1,0 +1,43 @@
+//! The peak rate of a device's arithmetic, which sets the arithmetic floor.
+
+use std::rc::Rc;
+
+use halocline_dialects::{diagnostic::Result, geometry::Bounds, ir::Scalar};
+
+use crate::{Program, ReadOptions, Source, program::Settings, runtime::Device};
+
+/// Eight independent chains fill any pipeline. Each stays between -1 and 1.
+const CHAINS: &str = "
+    fn chain(x, c) { y = x; for n in 0..32 { y = y * y - c }; return y }
+    stencil peak(in x, out r) {
+        r = chain(x, 0.1) + chain(x, 0.2) + chain(x, 0.3) + chain(x, 0.4)
+          + chain(x, 0.5) + chain(x, 0.6) + chain(x, 0.7) + chain(x, 0.8)
+    }";
+const OPERATIONS: f64 = 8.0 * 32.0 * 2.0;
+
+/// The additions and multiplications of this type that the device makes in a second. In fast mode
+/// a fused multiply-add counts as two.
+pub(super) fn operations_per_second(
+    device: &Rc<Device>,
+    dtype: Scalar,
+    fast_math: bool,
+) -> Result<f64> {
+    let domain = match &**device {
+        Device::Cpu(_) => [256, 16, 4],
+        Device::Vulkan(vulkan) if vulkan.is_software() => [256, 16, 4],
+        Device::Cuda(_) | Device::Vulkan(_) => [512, 512, 32],
+    };
+    let options = ReadOptions {
+        domain: Some(domain),
+        precision: Some(dtype),
+        ..ReadOptions::default()
+    };
+    let settings = Settings {
+        fast_math,
+        ..Settings::default()
+    };
+    let program = Program::read(&Source::new("peak.stencil", CHAINS), &options)?;
+    let executable = program.compile_for(Some(device.clone()), &settings)?;
+    let seconds = executable.times(&mut program.case()?)?.median;
+    Ok(OPERATIONS * Bounds::new([0; 3], domain).volume() as f64 / seconds)
+}

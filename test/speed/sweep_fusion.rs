@@ -1,0 +1,111 @@
+//! Sweeps, their intervals and the statements between them become one loop over the levels.
+
+use super::{AS_ON_A_GPU, benchmark, check, explain, traffic};
+use crate::support::{Field, Trial, halocline};
+
+#[test]
+fn sweeps_in_one_direction_keep_nothing_in_memory() {
+    for name in ["sweeps_in_a_row", "column_physics"] {
+        let found = explain(&benchmark(name), &[]);
+        assert_eq!(found["launches"], 1, "{name}");
+        assert_eq!(found["kernels"][0]["predicted_spill_bytes"], 0, "{name}");
+        assert_eq!(traffic(&found), 1.0, "{name}");
+    }
+    check(&benchmark("sweeps_in_a_row"), "35x2x19");
+}
+
+/// The second sweep reads the first two levels ahead, so it must run two levels behind.
+#[test]
+fn a_sweep_that_reads_ahead_is_skewed() {
+    let program = "stencil s(in a, out r) {
+        forward { at k = 0 { s = a }; at k in 1.. { s = s[k-1] + a } }
+        at k in ..nk-2 { t = s[k+2] - s }
+        at k in nk-2.. { t = 0 }
+        forward { at k = 0 { r = t }; at k in 1.. { r = r[k-1] + t } }
+    }";
+    let found = explain(program, &[]);
+    assert_eq!(traffic(&found), 1.0);
+    assert!(found["kernels"][0]["schedule"]["resident"].is_null());
+    // With a = k, t is 2k + 3, and its sum up to k is (k + 1)(k + 3).
+    let sum = |[_, _, k]: [usize; 3]| ((k.min(9) + 1) * (k.min(9) + 3)) as f64;
+    Trial::new(program)
+        .input("a", &Field::from_fn([35, 2, 12], |[_, _, k]| k as f64))
+        .run()
+        .expect("r", &Field::from_fn([35, 2, 12], sum));
+}
+
+/// GTScript can assign a field without levels only in a sweep, here at every level.
+#[test]
+fn a_sum_that_a_sweep_of_its_own_clears_takes_one_pass() {
+    let program = "stencil s(in a, inout total[i, j], out r) {
+        forward { total = 0 }
+        forward { total += a; r = total }
+    }";
+    let command = [
+        "compile",
+        "-",
+        "--emit=loops",
+        "--domain=8x8x30",
+        "--target=cpu",
+    ];
+    let loops = halocline(&command, program).success();
+    assert_eq!(loops.matches("to %c30").count(), 2, "{loops}");
+    assert_eq!(loops.matches("= %c29 to %c30").count(), 1, "{loops}");
+    check(program, "9x3x7");
+}
+
+/// The upper levels of `s` leave the chip, and guarded reads seem to reach below its lowest.
+#[test]
+fn a_column_that_is_only_partly_on_the_chip_keeps_its_values() {
+    for resident in [8, 64, 120] {
+        let program = format!(
+            "stencil s(in a, out r) {{
+                @resident({resident}) forward {{ s = a; if k >= 2 {{ s = s[k-2] + a }} }}
+                @resident({resident}) backward {{ at k = nk-1 {{ r = s }}; at k in ..nk-1 {{ r = r[k+1] - s }} }}
+            }}"
+        );
+        check(&program, "35x2x17");
+    }
+}
+
+/// Warps transpose their loads here. The last columns of a row, and the last levels, go alone.
+#[test]
+fn sweeps_along_the_fastest_axis_agree_at_every_remainder() {
+    for domain in ["70x3x21", "3x70x21", "33x33x8", "64x64x40"] {
+        let command = ["bench", "-", "--layout=c", "--domain", domain, AS_ON_A_GPU];
+        halocline(&command, &benchmark("tridiagonal")).success();
+    }
+    let command = [
+        "compile",
+        "-",
+        "--layout=c",
+        "--domain=64x64x40",
+        "--emit=ptx",
+    ];
+    assert!(
+        halocline(&command, &benchmark("tridiagonal"))
+            .success()
+            .contains("shfl")
+    );
+}
+
+#[test]
+fn a_loop_over_many_fields_keeps_one_index_and_not_an_address_for_each() {
+    let llvm = |count: usize| {
+        let fields: String = (0..count).map(|n| format!("in a{n}, ")).collect();
+        let sum: String = (0..count).map(|n| format!(" + a{n}")).collect();
+        let program = format!(
+            "stencil s({fields}out r) {{ forward {{ at k = 0 {{ r = 0 }}; at k in 1.. {{ r = r[k-1]{sum} }} }} }}"
+        );
+        check(&program, "35x2x9");
+        let command = [
+            "compile",
+            "-",
+            "--emit=llvm",
+            "--target=cuda",
+            "--domain=64x64x40",
+        ];
+        halocline(&command, &program).success()
+    };
+    assert!(llvm(20).contains("llvm.nvvm.move.i64") && !llvm(4).contains("llvm.nvvm.move.i64"));
+}
