@@ -73,6 +73,17 @@ impl Encoding {
         element != Scalar::Bool && self == Self::native(element)
     }
 
+    /// Whether an `element` holds every value that it can spell.
+    pub fn fits(self, element: Scalar) -> bool {
+        let other = Self::native(element);
+        match (self.kind, other.kind) {
+            (Kind::Bool, _) => true,
+            (own, theirs) if own == theirs => self.bytes <= other.bytes,
+            (Kind::Float, _) => false,
+            _ => self.bytes < other.bytes,
+        }
+    }
+
     /// Its name in NumPy.
     pub fn name(self) -> String {
         let bits = 8 * self.bytes;

@@ -6,13 +6,9 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
 };
-use halocline_passes::analysis::{Parameter, Signature};
-use itertools::Itertools;
+use halocline_passes::analysis::Parameter;
 
-use super::{
-    folder::Folder,
-    window::{self, Window},
-};
+use super::{binding::Binding, folder::Folder, staggering::GridDimension, window::Window};
 use crate::{array::Array, netcdf};
 
 pub enum Inputs<'p> {
@@ -20,21 +16,33 @@ pub enum Inputs<'p> {
     Netcdf(Box<netcdf::Reader>),
 }
 
-/// What a file tells of the points that an array covers.
+/// What a file and its user tell of the points that an array covers.
 #[derive(Default)]
 pub struct Extent {
     pub shape: Vec<usize>,
-    /// The file's names for its dimensions along i, j and k, which other arrays may share.
-    pub dimensions: [Option<String>; 3],
+    /// The file's dimensions along i, j and k, which other arrays may share.
+    pub dimensions: [Option<GridDimension>; 3],
+    /// Along each axis, the index that is stated for the domain's first point.
+    pub origins: [Option<i64>; 3],
     /// Where it lay in the run that wrote it.
     pub bounds: Option<Bounds>,
 }
 
+/// The missing values that were met in a window of a field.
+#[derive(Clone, Copy, Default)]
+pub struct Gaps {
+    pub count: usize,
+    /// The position of the first among all elements of the field, in the file's order.
+    pub first: usize,
+}
+
 impl<'p> Inputs<'p> {
-    pub fn open(path: &'p Path) -> Result<Self> {
+    pub fn open(path: &'p Path, binding: &'p Binding) -> Result<Self> {
         match netcdf::recognises(path) {
-            true => netcdf::Reader::open(path).map(Box::new).map(Self::Netcdf),
-            false => Folder::open(path).map(Self::Folder),
+            true => netcdf::Reader::open(path, binding)
+                .map(Box::new)
+                .map(Self::Netcdf),
+            false => Folder::open(path, binding).map(Self::Folder),
         }
     }
 
@@ -47,49 +55,41 @@ impl<'p> Inputs<'p> {
         domain: Option<Point>,
     ) -> Result<Option<Extent>> {
         match self {
-            Self::Folder(folder) => Ok(folder.shape(name)?.map(|shape| Extent {
-                shape,
-                ..Extent::default()
-            })),
+            Self::Folder(folder) => folder.extent(name, axes),
             Self::Netcdf(reader) => reader.extent(name, axes, data_rank, domain),
         }
     }
 
-    /// One window of each parameter. A field that is not read, or is among `outputs`, may be
-    /// missing, and is then zeros.
+    /// A window of a parameter. A field that `may_be_absent` has none if the inputs lack it.
     pub fn read(
-        mut self,
-        signature: &Signature,
-        windows: &[Window],
-        outputs: &[String],
+        &mut self,
+        parameter: &Parameter,
+        window: &Window,
+        may_be_absent: bool,
         may_round: bool,
-    ) -> Result<Vec<Array>> {
-        let read = |(parameter, window): (&Parameter, &Window)| {
-            let Some(field) = &parameter.field else {
-                return match &mut self {
-                    Self::Folder(folder) => folder.scalar(parameter),
-                    Self::Netcdf(reader) => reader.scalar(parameter),
-                };
-            };
-            let found = match &mut self {
-                Self::Folder(folder) => folder.field(parameter, window, may_round)?,
-                Self::Netcdf(reader) => reader.field(parameter, window, may_round)?,
-            };
-            let name = &parameter.name;
-            match (found, &self) {
-                (Some(array), _) => Ok(array),
-                _ if !field.read || outputs.contains(name) => {
-                    Array::zeros(parameter.element, &window::sizes(window))
-                }
-                (None, Self::Folder(folder)) => Err(folder.missing(name)),
-                (None, Self::Netcdf(reader)) => Err(reader.missing(name)),
-            }
+    ) -> Result<Option<(Array, Gaps)>> {
+        let whole = |array| (array, Gaps::default());
+        let found = match (&mut *self, &parameter.field) {
+            (Self::Folder(folder), None) => Some(whole(folder.scalar(parameter)?)),
+            (Self::Netcdf(reader), None) => Some(whole(reader.scalar(parameter)?)),
+            (Self::Folder(folder), _) => folder.field(parameter, window, may_round)?.map(whole),
+            (Self::Netcdf(reader), _) => reader.field(parameter, window, may_round)?,
         };
-        signature
-            .parameters
-            .iter()
-            .zip_eq(windows)
-            .map(read)
-            .collect()
+        match self {
+            _ if found.is_some() || may_be_absent => Ok(found),
+            Self::Folder(folder) => Err(folder.missing(&parameter.name)),
+            Self::Netcdf(reader) => Err(reader.missing(&parameter.name)),
+        }
+    }
+}
+
+impl Gaps {
+    /// Those of two windows that do not overlap.
+    pub fn merged(self, other: Self) -> Self {
+        let firsts = [self, other].into_iter().filter(|each| each.count > 0);
+        Self {
+            count: self.count + other.count,
+            first: firsts.map(|each| each.first).min().unwrap_or(0),
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The arguments of a run: where they come from, where they go, and whether they are right.
 
+pub mod alignment;
+pub mod binding;
 pub mod compare;
 pub mod encoding;
 mod folder;
@@ -7,22 +9,23 @@ mod header;
 pub mod inputs;
 mod npy;
 pub(crate) mod number;
+pub mod origin;
 pub mod outputs;
 pub mod random;
 pub mod scalars;
+pub mod staggering;
 #[cfg(test)]
 mod tests;
 pub mod window;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use halocline_dialects::{diagnostic::Result, ir::Scalar};
+use halocline_dialects::diagnostic::Result;
 use halocline_passes::analysis::Signature;
 
-pub(crate) use self::window::Window;
+pub(crate) use self::{origin::Origin, window::Window};
 use crate::{
     array::Array,
-    netcdf,
     record::{Recorder, Request, Subject},
 };
 
@@ -33,33 +36,30 @@ pub struct Case {
     pub(crate) arrays: Vec<Array>,
     /// The fields that are written out even if the program stores nothing to them.
     pub(crate) results: Vec<String>,
+    /// The fields that are declared `out`.
+    pub(crate) outputs: Vec<String>,
     pub(crate) origin: Origin,
     /// The time steps that one run makes.
     pub(crate) steps: u64,
-}
-
-/// How a program was read, as far as its outputs tell of that.
-#[derive(Clone, Default)]
-pub(crate) struct Origin {
-    pub inputs: Option<PathBuf>,
-    pub precision: Option<Scalar>,
 }
 
 impl Case {
     /// Writes `NAME.npy` for every field that is a result of the program, all of them or none. They go
     /// into a folder or, if the path ends in `.npz`, into an archive. A path that ends in `.nc` or
     /// `.nc4` gets a NetCDF file with all fields and scalars, as they are one run after the inputs.
+    /// A series of steps that is at the path is refused, unless it is the inputs, which are then extended.
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
         let subject = Subject {
             signature: &self.signature,
             results: &self.results,
+            outputs: &self.outputs,
             origin: &self.origin,
         };
         let request = Request {
             outputs: Some(outputs.as_ref()),
             ..Request::default()
         };
-        let step = self.origin.first_step()? + self.steps;
+        let step = self.origin.first_step() + self.steps;
         Recorder::of(subject, &request, false)?
             .finish(step, &mut |number, window| self.fetch(number, window))
     }
@@ -72,23 +72,6 @@ impl Case {
     /// Refuses these results unless they agree with the interpreter's.
     pub(crate) fn check(&self, expected: &Self, fast_math: bool) -> Result<()> {
         compare::check(&self.signature, &self.arrays, &expected.arrays, fast_math)
-    }
-}
-
-impl Origin {
-    /// The steps that had been made when the inputs were written.
-    pub fn first_step(&self) -> Result<u64> {
-        let reader = self.netcdf()?;
-        Ok(reader.map_or(0, |reader| reader.first_step()))
-    }
-
-    /// The inputs, if they are a NetCDF file.
-    pub fn netcdf(&self) -> Result<Option<netcdf::Reader>> {
-        let path = self
-            .inputs
-            .as_deref()
-            .filter(|path| netcdf::recognises(path));
-        path.map(netcdf::Reader::open).transpose()
     }
 }
 

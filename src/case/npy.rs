@@ -75,9 +75,14 @@ impl<'r> Npy<'r> {
         self.header.shape.clone()
     }
 
+    /// How it spells its numbers, if they are real ones.
+    pub fn encoding(&self) -> Option<Encoding> {
+        Encoding::of(&self.header.dtype)
+    }
+
     /// The one number of an array of no dimensions.
     pub fn number(&mut self) -> Result<Number> {
-        let encoding = Encoding::of(&self.header.dtype);
+        let encoding = self.encoding();
         let Some(encoding) = encoding.filter(|_| self.header.shape.is_empty()) else {
             let holds = self.contents();
             let needed = "one real number, of shape (), is needed";
@@ -103,7 +108,7 @@ impl<'r> Npy<'r> {
         may_round: bool,
     ) -> Result<Array> {
         let (element, shape) = (parameter.element, &parameter.shape()[..]);
-        let encoding = Encoding::of(&self.header.dtype);
+        let encoding = self.encoding();
         let refusal = Diagnostic::new(format!(
             "{}, but {} of shape {} is needed",
             self.contents(),

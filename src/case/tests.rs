@@ -69,7 +69,7 @@ fn windows_agree_with_the_whole_in_every_format() {
             let windows: Vec<Window> = shapes
                 .map(|shape| shape.iter().map(&mut range).collect())
                 .collect();
-            for (number, found) in program.inputs(&windows).unwrap().iter().enumerate() {
+            for (number, found) in program.inputs(&windows).unwrap().0.iter().enumerate() {
                 let expected = case.fetch(number, &windows[number]).unwrap();
                 assert!(*found == expected, "{source:?} in {:?}", windows[number]);
             }

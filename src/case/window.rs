@@ -78,6 +78,40 @@ pub fn pieces(window: &Window, order: &[usize], most: usize) -> impl Iterator<It
     })
 }
 
+/// Cuts a window, whose last dimension varies fastest, between blocks of the shape `block`. A piece has
+/// at most `most` elements, or else is of one block.
+pub fn blocks(window: &Window, block: &[usize], most: usize) -> Vec<Window> {
+    let sides = || window.iter().zip(block);
+    let grid = sides()
+        .map(|(range, side)| range.start / side..range.end.div_ceil(*side))
+        .collect();
+    let volume: usize = sides()
+        .map(|(range, &side)| range.len().clamp(1, side))
+        .product();
+    let points = |piece: Window| {
+        let ranges = piece
+            .iter()
+            .zip(block)
+            .map(|(range, side)| range.start * side..range.end * side);
+        overlap(&ranges.collect(), window)
+    };
+    let order = (0..window.len()).rev().collect_vec();
+    pieces(&grid, &order, most / volume)
+        .filter_map(points)
+        .collect()
+}
+
+/// Reverses packed elements of `width` bytes along one of `sizes`, of which the last varies fastest.
+pub fn reverse(bytes: &mut [u8], sizes: &[usize], dimension: usize, width: usize) {
+    let run = width * sizes[dimension + 1..].iter().product::<usize>();
+    for block in bytes.chunks_exact_mut((run * sizes[dimension]).max(1)) {
+        let mut runs = block.chunks_exact_mut(run);
+        while let (Some(front), Some(back)) = (runs.next(), runs.next_back()) {
+            front.swap_with_slice(back);
+        }
+    }
+}
+
 /// A copy of what an array holds in a window.
 pub fn cut(array: &Array, window: &Window) -> Result<Array> {
     let mut part = Array::zeros(array.element(), &sizes(window))?;
@@ -168,7 +202,8 @@ impl Packed {
             .collect()
     }
 
-    fn position(&self, index: impl Iterator<Item = usize>) -> usize {
+    /// The position of the element at an index.
+    pub fn position(&self, index: impl Iterator<Item = usize>) -> usize {
         itertools::izip!(index, &self.window, &self.strides)
             .map(|(index, range, stride)| (index - range.start) * stride)
             .sum()

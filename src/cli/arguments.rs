@@ -49,11 +49,12 @@ impl Reading {
         ReadOptions {
             entry: self.entry.clone(),
             domain: self.domain,
-            inputs: None,
+
             precision: self.precision.map(|precision| match precision {
                 Precision::F32 => Scalar::F32,
                 Precision::F64 => Scalar::F64,
             }),
+            ..ReadOptions::default()
         }
     }
 }

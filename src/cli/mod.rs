@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod binding;
 mod compile;
 mod devices;
 mod explain;
@@ -10,6 +11,7 @@ mod fuzz;
 mod last_resort;
 mod library;
 mod opt;
+mod paths;
 mod recording;
 mod run;
 mod stepping;
@@ -144,8 +146,11 @@ fn execute(registry: &Registry) -> Outcome {
     {
         opt::normalise(opt, rest);
     }
-    let command = Command::from_arg_matches(&grammar.get_matches_from(arguments));
-    match command.unwrap_or_else(|error| error.exit()) {
+    let matches = grammar.get_matches_from(arguments);
+    if let Some((_, arguments)) = matches.subcommand() {
+        paths::check(arguments)?;
+    }
+    match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Run(run) => run.execute(registry),
         Command::Compile(compile) => compile.execute(registry),
         Command::Explain(explain) => explain.execute(registry),

@@ -11,6 +11,9 @@ pub struct Recording {
     /// A folder, or an .npz file, to get NAME.npy for each field that the program stores to; or a NetCDF file (.nc, .nc4), from which a run can go on
     #[arg(long, value_name = "PATH")]
     outputs: Option<PathBuf>,
+    /// Replace a series of steps that is at `--outputs`
+    #[arg(long, requires = "outputs")]
+    overwrite: bool,
     /// A PNG file to get a picture of one level of a field at the end
     #[arg(long, value_name = "PATH")]
     plot: Option<PathBuf>,
@@ -31,6 +34,7 @@ impl Recording {
     pub fn request(&self) -> Request<'_> {
         Request {
             outputs: self.outputs.as_deref(),
+            overwrite: self.overwrite,
             plot: self.plot.as_deref(),
             plot_field: self.plot_field.as_deref(),
             level: self.level,

@@ -17,14 +17,15 @@ use itertools::Itertools;
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Reading},
+    binding::BindingFlags,
     deliver, join_ranks, read_program,
     recording::Recording,
     remark,
     stepping::{Stepping, simulation},
 };
 use crate::{
-    Program, ReadOptions, Source, language, mpi::World, program::Settings, record::Recorder,
-    runtime::Device,
+    Program, ReadOptions, Source, case::inputs::Gaps, language, mpi::World, netcdf,
+    program::Settings, record::Recorder, runtime::Device, simulation::Watch,
 };
 
 /// Compile a program, and run it once or step after step
@@ -42,6 +43,9 @@ pub struct Run {
     /// Write the start, and the state after every N steps, to the NetCDF file of `--outputs`
     #[arg(long, value_name = "N", requires = "steps", value_parser = value_parser!(u64).range(1..))]
     every: Option<u64>,
+    /// Let a simulation go on when its state turns to NaN or infinity
+    #[arg(long)]
+    allow_nan: bool,
     /// Compare the results with the interpreter's
     #[arg(long)]
     check: bool,
@@ -49,6 +53,8 @@ pub struct Run {
     reading: Reading,
     #[command(flatten)]
     compiling: Compiling,
+    #[command(flatten)]
+    binding: BindingFlags,
 }
 
 /// What a run has at its start.
@@ -57,7 +63,7 @@ struct Job<'p> {
     device: Option<Rc<Device>>,
     settings: Settings,
     /// Only rank 0 has one.
-    recorder: Option<Recorder>,
+    recorder: Option<&'p mut Recorder>,
 }
 
 impl Run {
@@ -66,8 +72,12 @@ impl Run {
         let mut settings = self.stepping.pinning(self.compiling.settings(registry)?)?;
         settings.is_cached = true;
         let source = Source::read(&self.file)?;
+        let request = self.recording.request();
         let options = ReadOptions {
             inputs: self.inputs.clone(),
+            binding: self.binding.binding(),
+            fast_math: settings.fast_math,
+            writes_netcdf: request.outputs.is_some_and(netcdf::is_name),
             ..self.reading.options()
         };
         let program = read_program(&source, &options)?;
@@ -75,12 +85,18 @@ impl Run {
             announce_halos(program.signature());
         }
         let recorder = (world.rank == 0).then(|| {
-            program.input_remarks()?.into_iter().for_each(remark);
-            Recorder::create(&program, &self.recording.request(), self.every.is_some())
+            let recorder = Recorder::create(&program, &request, self.every.is_some())?;
+            program
+                .input_remarks()?
+                .iter()
+                .chain(recorder.remarks())
+                .for_each(remark);
+            Ok::<_, Diagnostic>(recorder)
         });
+        let mut recorder = recorder.transpose()?;
         let job = Job {
             program: &program,
-            recorder: recorder.transpose()?,
+            recorder: recorder.as_mut(),
             device: self.compiling.device_for(world)?,
             settings,
         };
@@ -96,20 +112,28 @@ impl Run {
             (_, false) => "\ncheck passed: the same bits as the interpreter\n",
         };
         // A time loop goes on with its arrays in the parts that they had.
-        let goes_on = program.loop_steps().is_some() && program.first_step()? > 0;
+        let goes_on = program.loop_steps().is_some() && program.first_step() > 0;
         let outcome = match self.stepping.steps.is_some() || world.is_launched || goes_on {
             true => self.simulate(job, world),
             false => self.run_once(job),
         };
-        outcome.map_err(Failure::within(&source))?;
+        let with_what_is_kept = |error| {
+            recorder
+                .iter()
+                .fold(error, |error, each| each.with_what_is_kept(error))
+        };
+        outcome
+            .map_err(with_what_is_kept)
+            .map_err(Failure::within(&source))?;
         deliver(None, &summary)
     }
 
     fn run_once(&self, job: Job) -> Result<()> {
         let Job { program, .. } = job;
         program.require_memory(job.device.as_deref(), self.check)?;
-        let mut case = program.case()?;
-        let step = program.first_step()? + case.steps;
+        let (mut case, gaps) = program.case_with_gaps()?;
+        warn_of_gaps(program, &gaps)?;
+        let step = program.first_step() + case.steps;
         let (executable, tuned) = program.compile_tuned(job.device, &job.settings)?;
         announce_schedule(tuned.as_deref());
         let inputs = self.check.then(|| case.clone());
@@ -124,7 +148,7 @@ impl Run {
     fn simulate(&self, job: Job, world: World) -> Result<()> {
         let (program, mut recorder) = (job.program, job.recorder);
         let step = self.stepping.step(program)?;
-        let (count, first) = (step.count, program.first_step()?);
+        let (count, first) = (step.count, program.first_step());
         let last = first + count * step.length;
         if self.every.is_some() && step.length > 1 {
             let error = Diagnostic::new("this program's time loop cannot stop on the way");
@@ -149,19 +173,32 @@ impl Run {
         announce_schedule(tuned.as_ref().map(|tuned| tuned.1.as_path()));
         let simulation = tuned.map_or_else(|| simulation(&job.settings), |tuned| Ok(tuned.0))?;
 
-        let (mut state, progress) = (simulation.start()?, progress_bar(count, world));
+        let (inputs, gaps) = simulation.inputs()?;
+        warn_of_gaps(program, &gaps)?;
+        let is_watched = self.stepping.steps.is_some() && !self.allow_nan;
+        let mut watch = is_watched
+            .then(|| Watch::new(&simulation, &inputs))
+            .transpose()?;
+        let (mut state, progress) = (
+            simulation.resume(inputs, first)?,
+            progress_bar(count, world),
+        );
         let reference = self.check.then(|| simulation.reference()).transpose()?;
         let mut done = 0;
         while done < count {
-            if self.every.is_some() {
+            if self.every.is_some() && done % length == 0 {
                 simulation.collect(&*state, |fetch| {
                     let mut recorder = recorder.iter_mut();
                     recorder.try_for_each(|each| each.record(first + done, fetch))
                 })?;
             }
-            let steps = length.min(count - done);
+            let patience = watch.as_ref().map_or(count, Watch::patience);
+            let steps = (length - done % length).min(count - done).min(patience);
             state.advance(steps, &progress)?;
             done += steps;
+            if let Some(watch) = &mut watch {
+                state = watch.inspect(state, done)?;
+            }
         }
         progress.finish_and_clear();
         if let Some(reference) = reference {
@@ -183,6 +220,11 @@ fn progress_bar(steps: u64, world: World) -> ProgressBar {
     ProgressBar::new(steps).with_style(style.expect("the template is valid"))
 }
 
+fn warn_of_gaps(program: &Program, gaps: &[Gaps]) -> Result<()> {
+    program.gap_warnings(gaps)?.into_iter().for_each(remark);
+    Ok(())
+}
+
 fn announce_schedule(tuned: Option<&Path>) {
     if let Some(path) = tuned {
         remark(format!("tuned schedule: {}", path.display()));
@@ -196,8 +238,8 @@ fn announce_halos(signature: &Signature) {
             continue;
         };
         let along = |axis: usize| {
-            let below = -field.bounds.lo[axis];
-            let above = field.bounds.hi[axis] - signature.domain[axis];
+            let below = (-field.bounds.lo[axis]).max(0);
+            let above = (field.bounds.hi[axis] - signature.domain[axis]).max(0);
             ((below, above) != (0, 0))
                 .then(|| format!("{below} below and {above} above along {}", AXIS_NAMES[axis]))
         };

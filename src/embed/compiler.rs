@@ -170,7 +170,7 @@ impl Compiler {
             entry: self.options.entry.clone(),
             domain: domain.or(self.options.domain),
             precision: self.options.precision,
-            inputs: None,
+            ..ReadOptions::default()
         };
         let program = Program::read(&self.source, &options)?;
         match self.options.part {

@@ -144,6 +144,7 @@ impl Trial {
                 .inspect(|each| layouts::broadcast(array, each));
         }
         let inputs = Case {
+            outputs: Vec::new(),
             origin: Default::default(),
             steps: 1,
             signature,

@@ -15,7 +15,13 @@ use super::{
     syntax::{Declaration, Stencil},
     translate,
 };
-use crate::{case::inputs::Extent, read::resize_fields};
+use crate::{
+    case::{
+        alignment::{Alignment, Span},
+        inputs::Extent,
+    },
+    read::resize_fields,
+};
 
 /// Tells of the array that is given for a field, if one is, by the field's name, its axes and the
 /// number of its data dimensions.
@@ -30,6 +36,7 @@ pub const MAX_GUESSES: usize = 4;
 struct Given<'s> {
     /// The field's position among the parameters.
     parameter: usize,
+    is_result: bool,
     field: &'s Declaration<'s>,
     /// Its size along the field's axes.
     size: Point,
@@ -56,19 +63,29 @@ pub fn fit(
         smallest.unwrap_or(if used { DEFAULT_DOMAIN[axis] } else { 1 })
     }));
     let mut module = build(domain)?;
-    let mut bounds = aligned(inferred(&module), &given);
+    let mut used = used_points(&module);
+    let alignment = |axis: usize, used: &[Option<Bounds>], domain: Point| {
+        let spans = along(axis).map(|each| each.span(axis, used[each.parameter], domain));
+        Alignment::new(
+            axis,
+            &spans.collect_vec(),
+            stated.map(|stated| stated[axis]),
+        )
+    };
     for _ in 0..MAX_GUESSES {
         let fitting = array::from_fn(|axis| {
-            let spare = |each: &Given| each.size[axis] - bounds[each.parameter].size()[axis];
-            (domain[axis] + along(axis).map(spare).min().unwrap_or(0)).max(1)
+            alignment(axis, &used, domain)
+                .domain()
+                .unwrap_or(domain[axis])
         });
         if stated.is_some() || fitting == domain {
             break;
         }
         domain = fitting;
         module = build(domain)?;
-        bounds = aligned(inferred(&module), &given);
+        used = used_points(&module);
     }
+    let mut bounds = with_domain(&module, &used);
     // An undefined read is a truer cause than the shape that it makes an array miss.
     translate::finish(&mut module).map_err(|error| advise_on_output(error, stencil))?;
     let is_far = |n: &i64| i32::try_from(*n).is_err();
@@ -81,9 +98,10 @@ pub fn fit(
             return Err(Diagnostic::at(field.name.place, message));
         }
     }
-    for each in &given {
-        let needed = bounds[each.parameter];
-        bounds[each.parameter] = each.bounds(needed, domain, stated.is_some())?;
+    for axis in 0..3 {
+        for (each, range) in along(axis).zip(alignment(axis, &used, domain).ranges()?) {
+            bounds[each.parameter] = bounds[each.parameter].with_range(axis, range);
+        }
     }
     resize_fields(&mut module, &bounds)?;
     let unknown = |axis| along(axis).next().is_none();
@@ -115,7 +133,7 @@ fn advise_on_output(mut error: Diagnostic, stencil: &Stencil) -> Diagnostic {
 fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
     let mut given = Vec::new();
     let parameters = stencil.parameters.iter().enumerate();
-    for (parameter, (_, field)) in parameters.filter(|(_, (role, _))| role.is_field()) {
+    for (parameter, (role, field)) in parameters.filter(|(_, (role, _))| role.is_field()) {
         let (name, axes) = (field.name, field.axes());
         let data_rank = field.shape.as_ref().map_or(0, |shape| shape.1.len());
         let Some(extent) = shapes(name.text, axes, data_rank)? else {
@@ -136,6 +154,7 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
         let size = axes.spread(&shape.iter().map(|&size| size as i64).collect_vec(), 1);
         given.push(Given {
             parameter,
+            is_result: *role != Role::In,
             field,
             size,
             extent,
@@ -146,35 +165,26 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
     Ok(given)
 }
 
-/// Fields on the same dimension of a file lie on the same points, so each gets the halo of all.
-fn aligned(needed: Vec<Bounds>, given: &[Given]) -> Vec<Bounds> {
-    let mut bounds = needed.clone();
-    for (own, other, axis) in itertools::iproduct!(given, given, 0..3) {
-        let dimension = &own.extent.dimensions[axis];
-        if dimension.is_some() && *dimension == other.extent.dimensions[axis] {
-            let own = &mut bounds[own.parameter];
-            *own = own.with_range(axis, own.hull(needed[other.parameter]).range(axis));
-        }
-    }
-    bounds
+/// For each parameter, the box around all that is read or written.
+fn used_points(module: &Module) -> Vec<Option<Bounds>> {
+    let function = module.functions()[0];
+    let (demand, arguments) = (Demand::of(function), function.body().arguments());
+    arguments
+        .into_iter()
+        .map(|argument| demand.field_extent(argument))
+        .collect()
 }
 
-/// For each parameter, the box around the domain and all that is read or written.
-fn inferred(module: &Module) -> Vec<Bounds> {
-    let function = module.functions()[0];
-    let demand = Demand::of(function);
-    let bounds = |argument: Value| {
-        let domain = argument.ty().as_grid()?.bounds?;
-        Some(
-            demand
-                .field_extent(argument)
-                .map_or(domain, |used| used.hull(domain)),
-        )
+/// For each parameter, the box around the domain and the points that are used.
+fn with_domain(module: &Module, used: &[Option<Bounds>]) -> Vec<Bounds> {
+    let hull = |(argument, used): (Value, &Option<Bounds>)| {
+        let domain = argument.ty().as_grid().and_then(|grid| grid.bounds);
+        domain.map_or(Bounds::EVERYWHERE, |domain| {
+            used.unwrap_or(domain).hull(domain)
+        })
     };
-    let arguments = function.body().arguments().into_iter();
-    arguments
-        .map(|each| bounds(each).unwrap_or(Bounds::EVERYWHERE))
-        .collect()
+    let arguments = module.functions()[0].body().arguments();
+    arguments.into_iter().zip(used).map(hull).collect()
 }
 
 impl Given<'_> {
@@ -183,8 +193,8 @@ impl Given<'_> {
         let are_planes = self.field.axes().rank().min(other.field.axes().rank()) > 1;
         for (own, theirs) in itertools::iproduct!(0..3, 0..3).filter(|(a, b)| are_planes && a != b)
         {
-            if let Some(name) = &self.extent.dimensions[own]
-                && other.extent.dimensions[theirs].as_ref() == Some(name)
+            if let Some(name) = self.dimension(own)
+                && other.dimension(theirs) == Some(name)
             {
                 let message = format!(
                     "by its position, the dimension `{name}` is {} in `{}`, but {} in `{}`",
@@ -193,41 +203,34 @@ impl Given<'_> {
                     AXIS_NAMES[theirs],
                     other.field.name.text,
                 );
-                let advice = "give its coordinate variable the attribute `axis`: X, Y or Z";
+                let advice = format!("`--axis {name}=i`, or j or k, says which it is");
                 return Err(Diagnostic::at(other.field.name.place, message).note(advice));
             }
         }
         Ok(())
     }
 
-    /// Where the array lies: on just what is needed or, if it `may_be_wider`, around the domain.
-    fn bounds(&self, needed: Bounds, domain: Point, may_be_wider: bool) -> Result<Bounds> {
-        if let Some(stated) = self.extent.bounds.filter(|stated| stated.includes(needed)) {
-            return Ok(stated);
+    fn dimension(&self, axis: usize) -> Option<&str> {
+        Some(&self.extent.dimensions[axis].as_ref()?.name)
+    }
+
+    /// The array along an axis, if these points of it are used.
+    fn span(&self, axis: usize, used: Option<Bounds>, domain: Point) -> Span<'_> {
+        let reach = used.map_or([0, 0], |used| {
+            [-used.lo[axis], used.hi[axis] - domain[axis]]
+        });
+        let earlier = self
+            .extent
+            .bounds
+            .filter(|own| used.is_none_or(|used| own.includes(used)));
+        Span {
+            field: self.field.name.text,
+            place: self.field.name.place,
+            size: self.size[axis],
+            dimension: self.extent.dimensions[axis].as_ref(),
+            // A result has a value at every point of the domain.
+            reach: reach.map(|far| if self.is_result { far.max(0) } else { far }),
+            origin: self.extent.origins[axis].or(earlier.map(|own| -own.lo[axis])),
         }
-        self.field.axes().iter().try_fold(needed, |bounds, axis| {
-            let (size, extra) = (self.size[axis], self.size[axis] - domain[axis]);
-            let centred = bounds.with_range(axis, -extra / 2..domain[axis] + extra / 2);
-            if size == needed.size()[axis] {
-                return Ok(bounds);
-            }
-            if may_be_wider && extra % 2 == 0 && centred.includes(bounds) {
-                return Ok(centred);
-            }
-            let message = format!(
-                "the array of `{}` has {size} points along {}, but needs {}: {} for the domain, \
-                 with a halo of {} below and {} above",
-                self.field.name.text,
-                AXIS_NAMES[axis],
-                needed.size()[axis],
-                domain[axis],
-                -needed.lo[axis],
-                needed.hi[axis] - domain[axis],
-            );
-            Err(Diagnostic::at(self.field.name.place, message).note(match may_be_wider {
-                true => "a wider halo must be equal on both sides",
-                false => "with `--domain`, an array may have any wider halo that is equal on both sides",
-            }))
-        })
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Program, ReadOptions, Source,
-    case::{inputs::Inputs, window},
+    case::{binding::Binding, inputs::Inputs, window},
 };
 
 const PROGRAM: &str = "stencil scale(in u, out v, dt: f64, n: i32) { v = u * dt + f64(n) }";
@@ -111,7 +111,12 @@ impl Cases {
         overwrite(&self.folder.path().join(file), &bytes);
         let path = self.folder.path().join(kind);
         let windows = window::all(&self.signature);
-        Inputs::open(&path)?.read(&self.signature, &windows, &[], random.random())?;
+        let (binding, may_round) = (Binding::default(), random.random());
+        let mut inputs = Inputs::open(&path, &binding)?;
+        for (parameter, window) in self.signature.parameters.iter().zip(&windows) {
+            let is_unread = parameter.field.as_ref().is_some_and(|field| !field.read);
+            inputs.read(parameter, window, is_unread, may_round)?;
+        }
         log.reach("read");
         Ok(())
     }

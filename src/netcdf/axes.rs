@@ -1,20 +1,14 @@
 //! Which dimension of a variable is which of a field.
 
 use halocline_dialects::geometry::Axes;
+use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::schema::{Attributes, Schema, Variable};
-use crate::case::Window;
+use super::schema::{Attributes, Schema, Variable, leaf};
+use crate::case::{Window, binding::Role};
 
 /// The values of CF's attribute `axis` for i, j and k.
 pub const CF_AXES: [&str; 3] = ["X", "Y", "Z"];
-
-/// What a dimension is known to run along.
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Axis(usize),
-    Time,
-}
 
 /// How a role shows: in `axis`, in `standard_name`, in `units`, and in the dimension's name.
 const SIGNS: [(Role, [&str; 4]); 4] = [
@@ -24,7 +18,7 @@ const SIGNS: [(Role, [&str; 4]); 4] = [
             "x",
             "longitude grid_longitude projection_x_coordinate",
             "degrees_east degree_east degrees_e degree_e degreese degreee",
-            "i x ni nx xc xh xq xt xu xi lon lons nlon rlon longitude west_east grid_xt",
+            "i x ni nx xc xh xq xt xu xi lon lonh lonq lons nlon rlon longitude west_east grid_xt",
         ],
     ),
     (
@@ -33,7 +27,7 @@ const SIGNS: [(Role, [&str; 4]); 4] = [
             "y",
             "latitude grid_latitude projection_y_coordinate",
             "degrees_north degree_north degrees_n degree_n degreesn degreen",
-            "j y nj ny yc yh yq yt yv eta lat lats nlat rlat latitude south_north grid_yt",
+            "j y nj ny yc yh yq yt yv eta lat lath latq lats nlat rlat latitude south_north grid_yt",
         ],
     ),
     (
@@ -43,12 +37,12 @@ const SIGNS: [(Role, [&str; 4]); 4] = [
             "air_pressure altitude height depth model_level_number",
             "pa hpa mbar millibar millibars level layer sigma_level",
             "k z nk nz zc zl zt lev levs nlev ilev plev level levels layer height altitude depth \
-             pressure pfull phalf sigma bottom_top model_level",
+             pressure pfull phalf sigma bottom_top model_level s_rho s_w zi interface",
         ],
     ),
     (
         Role::Time,
-        ["t", "time", "", "t time times step valid_time"],
+        ["t", "time", "", "t time times step valid_time ocean_time"],
     ),
 ];
 
@@ -69,11 +63,12 @@ impl Mapping {
     pub fn find(
         schema: &Schema,
         variable: &Variable,
+        stated: &IndexMap<String, Role>,
         axes: Axes,
         data_rank: usize,
     ) -> Option<Self> {
         let (names, sizes) = (&variable.dimensions, schema.shape(variable));
-        let roles = names.iter().map(|name| role(schema, name)).collect_vec();
+        let roles = roles(schema, names, stated);
         let mut rest = (0..names.len()).collect_vec();
         // Takes the last that suits, if more than `kept` are left.
         let take = |rest: &mut Vec<usize>, kept: usize, suits: &dyn Fn(usize) -> bool| {
@@ -132,6 +127,15 @@ impl Mapping {
             .collect()
     }
 
+    /// The window of the array that a box of the variable holds.
+    pub fn window(&self, slab: &Window) -> Window {
+        let range = |n: usize| slab[n].start - self.corner[n]..slab[n].end - self.corner[n];
+        self.positions
+            .iter()
+            .map(|position| position.map_or(0..1, range))
+            .collect()
+    }
+
     /// The box of the variable that holds a window of the array.
     pub fn slab(&self, window: &Window) -> Window {
         let range = |(position, &start): (usize, &usize)| {
@@ -158,36 +162,77 @@ pub fn is_time(schema: &Schema, name: &str) -> bool {
     }
 }
 
-/// Attributes of the coordinate variable go before the name.
-fn role(schema: &Schema, dimension: &str) -> Option<Role> {
-    let none = Attributes::default();
-    let coordinate = schema
-        .variables
-        .get(dimension)
-        .filter(|each| each.dimensions == [dimension]);
-    let attributes = coordinate.map_or(&none, |each| &each.attributes);
-    let by = |sign: usize, text: &str| {
-        let has = |words: &str| {
-            words
-                .split_whitespace()
-                .any(|word| word.eq_ignore_ascii_case(text))
-        };
-        SIGNS
-            .iter()
-            .find(|(_, signs)| has(signs[sign]))
-            .map(|&(role, _)| role)
+/// The roles of a variable's dimensions. Where a name alone gives one a role that another has too, as in
+/// `(eta, lat, lon)`, it yields: to one that has more than a name, or else to the later.
+fn roles(schema: &Schema, names: &[String], stated: &IndexMap<String, Role>) -> Vec<Option<Role>> {
+    let declared = |name: &String| match stated.get(name) {
+        Some(&Role::Reversed(axis)) => Some(Role::Axis(axis)),
+        role => role.copied().or_else(|| role_by_attributes(schema, name)),
     };
-    let mut stated = ["axis", "standard_name", "units"].into_iter().enumerate();
-    let is_dated = attributes
+    let mut roles = names.iter().map(declared).collect_vec();
+    for (n, name) in names.iter().enumerate().rev() {
+        // `eta` is the second axis only beside `xi`. Elsewhere it names the levels.
+        let is_level = name == "eta" && !names.iter().any(|other| other == "xi");
+        let named = if is_level {
+            Some(Role::Axis(2))
+        } else {
+            role_by_name(name)
+        };
+        if roles[n].is_none() && (named == Some(Role::Time) || !roles.contains(&named)) {
+            roles[n] = named;
+        }
+    }
+    roles
+}
+
+/// What a dimension runs along, as far as it shows by itself.
+pub fn role(schema: &Schema, dimension: &str) -> Option<Role> {
+    role_by_attributes(schema, dimension).or_else(|| role_by_name(dimension))
+}
+
+/// Whether a variable holds latitudes or longitudes, by its units.
+pub fn is_geographic(variable: &Variable) -> bool {
+    let units = variable.attributes.text("units");
+    matches!(
+        units.and_then(|units| by_sign(2, units)),
+        Some(Role::Axis(0 | 1))
+    )
+}
+
+/// Whether a variable holds dates, by its units.
+pub fn is_dated(attributes: &Attributes) -> bool {
+    attributes
         .text("units")
-        .is_some_and(|units| units.contains(" since "));
-    // As in `lon_u`, `x2` and `west_east_stag`.
-    let stems = dimension
-        .match_indices(|c: char| !c.is_alphabetic())
-        .map(|(end, _)| &dimension[..end]);
+        .is_some_and(|units| units.contains(" since "))
+}
+
+fn role_by_attributes(schema: &Schema, dimension: &str) -> Option<Role> {
+    let attributes = &schema.coordinate(dimension)?.attributes;
+    let mut stated = ["axis", "standard_name", "units"].into_iter().enumerate();
     stated
-        .find_map(|(sign, name)| by(sign, attributes.text(name)?))
-        .or(is_dated.then_some(Role::Time))
+        .find_map(|(sign, name)| by_sign(sign, attributes.text(name)?))
+        .or(is_dated(attributes).then_some(Role::Time))
         .or(attributes.text("positive").map(|_| Role::Axis(2)))
-        .or_else(|| stems.chain([dimension]).find_map(|stem| by(3, stem)))
+}
+
+fn role_by_name(dimension: &str) -> Option<Role> {
+    let name = leaf(dimension);
+    // As in `lon_u`, `x2` and `west_east_stag`.
+    let stems = name
+        .match_indices(|c: char| !c.is_alphabetic())
+        .map(|(end, _)| &name[..end]);
+    stems.chain([name]).find_map(|stem| by_sign(3, stem))
+}
+
+/// The role that has `text` in this column of [`SIGNS`].
+fn by_sign(column: usize, text: &str) -> Option<Role> {
+    let has = |words: &str| {
+        words
+            .split_whitespace()
+            .any(|word| word.eq_ignore_ascii_case(text))
+    };
+    SIGNS
+        .iter()
+        .find(|(_, signs)| has(signs[column]))
+        .map(|&(role, _)| role)
 }

@@ -5,7 +5,8 @@
 
 use std::{
     fs::File,
-    io::{BufReader, Read},
+    io::{self, BufReader, Read},
+    os::unix::fs::FileExt,
     path::Path,
 };
 
@@ -64,6 +65,27 @@ pub fn check(path: &Path) -> Result<()> {
         ),
     };
     Err(Diagnostic::new(format!("{name} {fault}")))
+}
+
+/// How far a classic file went at one time: its length, and the start of its header with the count of records.
+pub struct Checkpoint {
+    length: u64,
+    start: [u8; 12],
+}
+
+impl Checkpoint {
+    /// The present state of a file, unless it is in no classic format.
+    pub fn of(file: &File) -> io::Result<Option<Self>> {
+        let (length, mut start) = (file.metadata()?.len(), [0; 12]);
+        file.read_exact_at(&mut start, 0)?;
+        Ok(start.starts_with(b"CDF").then_some(Self { length, start }))
+    }
+
+    /// Takes back the records that have been added since. That needs no room on the disk.
+    pub fn restore(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(&self.start, 0)?;
+        file.set_len(self.length)
+    }
 }
 
 impl Header {

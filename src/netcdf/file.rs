@@ -3,12 +3,17 @@
 use std::{
     ffi::{CStr, CString, c_char, c_int},
     mem,
+    ops::Range,
     os::unix::ffi::OsStringExt,
     path::Path,
     ptr::null_mut,
 };
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_dialects::{
+    diagnostic::{Diagnostic, Result},
+    ir::Scalar,
+};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
@@ -16,12 +21,16 @@ use super::{
     library::call,
     schema::{Attributes, Dimension, Schema, Type, Variable},
 };
-use crate::case::window::{self, Window};
+use crate::{
+    array::Array,
+    case::window::{self, PIECE, Window},
+};
 
 /// The variable that stands for the file in calls on attributes.
 const GLOBAL: c_int = -1;
 const WRITE: c_int = 0x1;
 const NO_FILL: c_int = 0x100;
+const CHUNKED: c_int = 0;
 
 /// `NC_MAX_NAME` and a NUL.
 const NAME_BYTES: usize = 257;
@@ -43,8 +52,28 @@ pub struct File {
     id: c_int,
     /// How its errors begin.
     context: String,
-    /// Variables are in the order of their ids.
     pub schema: Schema,
+    /// For each variable, the id of its group and its own.
+    ids: Vec<[c_int; 2]>,
+    /// The dimensions whose indices count from their ends, in all reads and writes.
+    pub reversed: Vec<String>,
+}
+
+/// A group of a file, or its root.
+struct Group<'f> {
+    id: c_int,
+    context: &'f str,
+    /// What the names of its contents start with.
+    prefix: String,
+}
+
+/// What the groups of a file have been found to hold.
+#[derive(Default)]
+struct Inventory {
+    schema: Schema,
+    ids: Vec<[c_int; 2]>,
+    /// The name for each id.
+    dimensions: IndexMap<c_int, String>,
 }
 
 /// Calls a function of the library on a file. Each use says why its pointers are sound.
@@ -85,31 +114,39 @@ impl File {
             id,
             context,
             schema: Schema::default(),
+            ids: Vec::new(),
+            reversed: Vec::new(),
         };
         file.skip_filling()?;
         file.define(schema)?;
-        file.schema = file.inquire()?;
-        Ok(file)
+        file.inquire().map(|()| file)
     }
 
-    /// The bytes of a box of a variable of numbers or characters.
-    pub fn read(&self, name: &str, slab: &Window) -> Result<Vec<u8>> {
-        let (id, start, count, length) = self.address(name, slab);
-        // Words, so that every type is aligned.
-        let mut words = vec![0u64; length.div_ceil(8)];
+    /// The values of a box of a variable of numbers or characters, as an array of bytes.
+    pub fn read(&self, name: &str, slab: &Window) -> Result<Array> {
+        let ([group, id], start, count, length) = self.address(name, slab);
+        let mut values = Array::zeros(Scalar::I8, &[length])?;
         let context = format!("{}, at `{name}`", self.context);
         // SAFETY: there is a start and a count for each dimension, and room for all that they span.
         call(&context, |library| unsafe {
-            let values = words.as_mut_ptr().cast();
-            (library.nc_get_vara)(self.id, id, start.as_ptr(), count.as_ptr(), values)
+            let values = values.bytes_mut().as_mut_ptr().cast();
+            (library.nc_get_vara)(group, id, start.as_ptr(), count.as_ptr(), values)
         })?;
-        Ok(bytemuck::cast_slice(&words)[..length].to_vec())
+        self.reverse(name, &count, values.bytes_mut());
+        Ok(values)
     }
 
+    /// Writes a box of a variable in the root group.
     pub fn write(&self, name: &str, slab: &Window, bytes: &[u8]) -> Result<()> {
-        let (id, start, count, length) = self.address(name, slab);
+        let ([_, id], start, count, length) = self.address(name, slab);
         assert_eq!(bytes.len(), length);
-        let words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
+        // Words, so that every type is aligned.
+        let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
+        self.reverse(
+            name,
+            &count,
+            &mut bytemuck::cast_slice_mut(&mut words)[..length],
+        );
         // SAFETY: there is a start and a count for each dimension, and a value for all that they span.
         unsafe {
             on!(
@@ -117,6 +154,24 @@ impl File {
                 nc_put_vara(id, start.as_ptr(), count.as_ptr(), words.as_ptr().cast())
             )
         }
+    }
+
+    /// Cuts a box of a variable into pieces to read. Each chunk lies in one, and so is inflated only once.
+    pub fn pieces(&self, name: &str, slab: &Window) -> Result<Vec<Window>> {
+        let ([group, id], ..) = self.address(name, slab);
+        let (mut storage, mut chunk) = (0, vec![1; slab.len()]);
+        // SAFETY: it writes one integer, and at most one size for each dimension.
+        call(&self.context, |library| unsafe {
+            (library.nc_inq_var_chunking)(group, id, &mut storage, chunk.as_mut_ptr())
+        })?;
+        if storage != CHUNKED || chunk.contains(&0) {
+            chunk.fill(1);
+        }
+        let pieces = window::blocks(&self.mirrored(name, slab), &chunk, PIECE);
+        Ok(pieces
+            .iter()
+            .map(|piece| self.mirrored(name, piece))
+            .collect())
     }
 
     /// Makes what has been written count, even if the process is killed.
@@ -135,9 +190,10 @@ impl File {
             id,
             context,
             schema: Schema::default(),
+            ids: Vec::new(),
+            reversed: Vec::new(),
         };
-        file.schema = file.inquire()?;
-        Ok(file)
+        file.inquire().map(|()| file)
     }
 
     /// We write every element, so it need not be written twice.
@@ -146,136 +202,72 @@ impl File {
         unsafe { on!(self, nc_set_fill(NO_FILL, &mut 0)) }
     }
 
-    /// A variable's id, and the start, the count and the bytes of a box of it.
-    fn address(&self, name: &str, slab: &Window) -> (c_int, Vec<usize>, Vec<usize>, usize) {
-        let (id, _, variable) = self
+    /// A variable's ids, and the start, the count and the bytes of a box of it.
+    fn address(&self, name: &str, slab: &Window) -> ([c_int; 2], Vec<usize>, Vec<usize>, usize) {
+        let (number, _, variable) = self
             .schema
             .variables
             .get_full(name)
             .expect("it is declared");
         assert_eq!(slab.len(), variable.dimensions.len());
         let width = variable.ty.bytes().expect("it holds no pointers");
-        let start = slab.iter().map(|range| range.start).collect();
+        let start = self
+            .mirrored(name, slab)
+            .iter()
+            .map(|range| range.start)
+            .collect();
         (
-            id as c_int,
+            self.ids[number],
             start,
             window::sizes(slab),
             window::count(slab) * width,
         )
     }
 
-    fn inquire(&self) -> Result<Schema> {
-        let mut schema = Schema {
-            attributes: self.attributes(GLOBAL)?,
-            ..Schema::default()
-        };
-        // SAFETY: each writes a count and, unless the pointer is null, that many ids.
-        let (all, unlimited) = unsafe {
-            (
-                ids(|count, ids| on!(self, nc_inq_dimids(count, ids, 0)))?,
-                ids(|count, ids| on!(self, nc_inq_unlimdims(count, ids)))?,
-            )
-        };
-        for id in &all {
-            let (mut size, is_unlimited) = (0, unlimited.contains(id));
-            // SAFETY: it writes a name and one size.
-            let name = name(|name| unsafe { on!(self, nc_inq_dim(*id, name, &mut size)) })?;
-            schema
-                .dimensions
-                .insert(lossy(&name), Dimension { size, is_unlimited });
-        }
-        let damaged = || Diagnostic::new(format!("{}: its header is damaged", self.context));
-        let mut count = 0;
-        // SAFETY: it writes one integer.
-        unsafe { on!(self, nc_inq_nvars(&mut count)) }?;
-        for id in 0..count {
-            let (mut ty, none) = (0, null_mut());
-            // SAFETY: it writes a name and one type; then a count and perhaps that many ids.
-            let (name, own) = unsafe {
-                (
-                    name(|name| on!(self, nc_inq_var(id, name, &mut ty, none, none, none)))?,
-                    ids(|count, ids| {
-                        on!(self, nc_inq_var(id, null_mut(), none, count, ids, none))
-                    })?,
-                )
-            };
-            let dimension = |id: &c_int| {
-                let position = all.iter().position(|other| other == id)?;
-                Some(schema.dimensions.get_index(position)?.0.clone())
-            };
-            let variable = Variable {
-                ty: Type(ty),
-                dimensions: own
-                    .iter()
-                    .map(dimension)
-                    .collect::<Option<_>>()
-                    .ok_or_else(damaged)?,
-                attributes: self.attributes(id)?,
-            };
-            schema.variables.insert(lossy(&name), variable);
-        }
-        // With a name twice, positions would not be ids.
-        let found = (schema.dimensions.len(), schema.variables.len());
-        (found == (all.len(), count as usize))
-            .then_some(schema)
-            .ok_or_else(damaged)
-    }
-
-    /// Strings become text. Attributes of a user's own types are left out.
-    fn attributes(&self, variable: c_int) -> Result<Attributes> {
-        let (mut attributes, mut count) = (Attributes::default(), 0);
-        // SAFETY: it writes one integer.
-        unsafe { on!(self, nc_inq_varnatts(variable, &mut count)) }?;
-        for number in 0..count {
-            // SAFETY: it writes a name.
-            let name = name(|name| unsafe { on!(self, nc_inq_attname(variable, number, name)) })?;
-            let (mut ty, mut length) = (Type(0), 0);
-            // SAFETY: the name is a C string, and the others point to one value each.
-            unsafe {
-                on!(
-                    self,
-                    nc_inq_att(variable, name.as_ptr(), &mut ty.0, &mut length)
-                )
-            }?;
-            if let Some(width) = ty.bytes() {
-                let mut words = vec![0u64; (length * width).div_ceil(8)];
-                // SAFETY: there is room for all its values.
-                unsafe {
-                    on!(
-                        self,
-                        nc_get_att(variable, name.as_ptr(), words.as_mut_ptr().cast())
-                    )
-                }?;
-                attributes.set(
-                    &lossy(&name),
-                    ty,
-                    &bytemuck::cast_slice(&words)[..length * width],
-                );
-            } else if ty == Type::STRING {
-                attributes.set_text(&lossy(&name), &self.strings(variable, &name, length)?);
+    /// A box of a variable, counted from the other end of each reversed dimension.
+    fn mirrored(&self, name: &str, slab: &Window) -> Window {
+        let mirror = |(dimension, range): (&String, &Range<usize>)| {
+            let size = self.schema.dimensions[dimension].size;
+            match self.reversed.contains(dimension) {
+                true => size - range.end..size - range.start,
+                false => range.clone(),
             }
-        }
-        Ok(attributes)
+        };
+        self.schema.variables[name]
+            .dimensions
+            .iter()
+            .zip(slab)
+            .map(mirror)
+            .collect()
     }
 
-    /// An attribute of `length` strings, joined.
-    fn strings(&self, variable: c_int, name: &CStr, length: usize) -> Result<String> {
-        let mut strings = vec![null_mut::<c_char>(); length];
-        // SAFETY: there is room for all pointers. Each is null or a C string, until it is freed.
-        unsafe {
-            on!(
-                self,
-                nc_get_att(variable, name.as_ptr(), strings.as_mut_ptr().cast())
-            )?;
-            let present = strings.iter().filter(|string| !string.is_null());
-            let text = present
-                .map(|&string| lossy(CStr::from_ptr(string)))
-                .join(" ");
-            call(&self.context, |library| {
-                (library.nc_free_string)(length, strings.as_mut_ptr())
-            })?;
-            Ok(text)
+    /// Turns the values of a box of these sizes around, along each reversed dimension.
+    fn reverse(&self, name: &str, sizes: &[usize], bytes: &mut [u8]) {
+        let Variable { ty, dimensions, .. } = &self.schema.variables[name];
+        for position in dimensions
+            .iter()
+            .positions(|each| self.reversed.contains(each))
+        {
+            window::reverse(
+                bytes,
+                sizes,
+                position,
+                ty.bytes().expect("it holds no pointers"),
+            );
         }
+    }
+
+    fn inquire(&mut self) -> Result<()> {
+        let root = Group {
+            id: self.id,
+            context: &self.context,
+            prefix: String::new(),
+        };
+        let mut found = Inventory::default();
+        found.schema.attributes = root.attributes(GLOBAL)?;
+        root.inquire(&mut found)?;
+        (self.schema, self.ids) = (found.schema, found.ids);
+        Ok(())
     }
 
     /// In a new file, ids count from 0 in the order of definition.
@@ -345,6 +337,139 @@ impl File {
     /// Leaves it without closing, which would make a half-written record count.
     pub fn abandon(self) {
         mem::forget(self);
+    }
+}
+
+impl Group<'_> {
+    /// Lists its contents, and then those of the groups in it, which may use its dimensions.
+    fn inquire(&self, found: &mut Inventory) -> Result<()> {
+        let path = |name: CString| self.prefix.clone() + &lossy(&name);
+        let damaged = || Diagnostic::new(format!("{}: its header is damaged", self.context));
+        // SAFETY: each writes a count and, unless the pointer is null, that many ids.
+        let (all, unlimited, groups) = unsafe {
+            (
+                ids(|count, ids| on!(self, nc_inq_dimids(count, ids, 0)))?,
+                ids(|count, ids| on!(self, nc_inq_unlimdims(count, ids)))?,
+                ids(|count, ids| on!(self, nc_inq_grps(count, ids)))?,
+            )
+        };
+        for id in all {
+            let (mut size, is_unlimited) = (0, unlimited.contains(&id));
+            // SAFETY: it writes a name and one size.
+            let name = path(name(|name| unsafe {
+                on!(self, nc_inq_dim(id, name, &mut size))
+            })?);
+            found
+                .schema
+                .dimensions
+                .insert(name.clone(), Dimension { size, is_unlimited });
+            found.dimensions.insert(id, name);
+        }
+        let mut count = 0;
+        // SAFETY: it writes one integer.
+        unsafe { on!(self, nc_inq_nvars(&mut count)) }?;
+        for id in 0..count {
+            let (mut ty, none) = (0, null_mut());
+            // SAFETY: it writes a name and one type; then a count and perhaps that many ids.
+            let (name, own) = unsafe {
+                (
+                    name(|name| on!(self, nc_inq_var(id, name, &mut ty, none, none, none)))?,
+                    ids(|count, ids| {
+                        on!(self, nc_inq_var(id, null_mut(), none, count, ids, none))
+                    })?,
+                )
+            };
+            let dimensions: Option<_> = own
+                .iter()
+                .map(|id| found.dimensions.get(id).cloned())
+                .collect();
+            let variable = Variable {
+                ty: Type(ty),
+                dimensions: dimensions.ok_or_else(damaged)?,
+                attributes: self.attributes(id)?,
+            };
+            found.schema.variables.insert(path(name), variable);
+            found.ids.push([self.id, id]);
+        }
+        // With a name twice, a position would lead to another's id.
+        let Schema {
+            dimensions,
+            variables,
+            ..
+        } = &found.schema;
+        if (dimensions.len(), variables.len()) != (found.dimensions.len(), found.ids.len()) {
+            return Err(damaged());
+        }
+        for id in groups {
+            let mut group = Group {
+                id,
+                context: self.context,
+                prefix: String::new(),
+            };
+            // SAFETY: it writes a name.
+            let name = path(name(|name| unsafe { on!(group, nc_inq_grpname(name)) })?);
+            group.prefix = format!("{name}/");
+            found.schema.groups.push(name);
+            group.inquire(found)?;
+        }
+        Ok(())
+    }
+
+    /// Strings become text. Attributes of a user's own types are left out.
+    fn attributes(&self, variable: c_int) -> Result<Attributes> {
+        let (mut attributes, mut count) = (Attributes::default(), 0);
+        // SAFETY: it writes one integer.
+        unsafe { on!(self, nc_inq_varnatts(variable, &mut count)) }?;
+        for number in 0..count {
+            // SAFETY: it writes a name.
+            let name = name(|name| unsafe { on!(self, nc_inq_attname(variable, number, name)) })?;
+            let (mut ty, mut length) = (Type(0), 0);
+            // SAFETY: the name is a C string, and the others point to one value each.
+            unsafe {
+                on!(
+                    self,
+                    nc_inq_att(variable, name.as_ptr(), &mut ty.0, &mut length)
+                )
+            }?;
+            if let Some(width) = ty.bytes() {
+                let mut words = vec![0u64; (length * width).div_ceil(8)];
+                // SAFETY: there is room for all its values.
+                unsafe {
+                    on!(
+                        self,
+                        nc_get_att(variable, name.as_ptr(), words.as_mut_ptr().cast())
+                    )
+                }?;
+                attributes.set(
+                    &lossy(&name),
+                    ty,
+                    &bytemuck::cast_slice(&words)[..length * width],
+                );
+            } else if ty == Type::STRING {
+                attributes.set_text(&lossy(&name), &self.strings(variable, &name, length)?);
+            }
+        }
+        Ok(attributes)
+    }
+
+    /// An attribute of `length` strings, joined.
+    fn strings(&self, variable: c_int, name: &CStr, length: usize) -> Result<String> {
+        let mut strings = vec![null_mut::<c_char>(); length];
+        // SAFETY: there is room for all pointers. Each is null or a C string, until it is freed.
+        unsafe {
+            on!(
+                self,
+                nc_get_att(variable, name.as_ptr(), strings.as_mut_ptr().cast())
+            )?;
+            let present = strings.iter().filter(|string| !string.is_null());
+            let text = present
+                .map(|&string| lossy(CStr::from_ptr(string)))
+                .join(" ");
+            call(self.context, |library| {
+                (library.nc_free_string)(length, strings.as_mut_ptr())
+            })?;
+            Ok(text)
+        }
     }
 }
 

@@ -48,6 +48,9 @@ functions! {
     nc_inq_dimids(c_int, *mut c_int, *mut c_int, c_int) -> c_int;
     nc_inq_unlimdims(c_int, *mut c_int, *mut c_int) -> c_int;
     nc_inq_dim(c_int, c_int, *mut c_char, *mut usize) -> c_int;
+    nc_inq_grps(c_int, *mut c_int, *mut c_int) -> c_int;
+    nc_inq_grpname(c_int, *mut c_char) -> c_int;
+    nc_inq_var_chunking(c_int, c_int, *mut c_int, *mut usize) -> c_int;
     nc_inq_nvars(c_int, *mut c_int) -> c_int;
     nc_inq_var(c_int, c_int, *mut c_char, *mut c_int, *mut c_int, *mut c_int, *mut c_int) -> c_int;
     nc_inq_varnatts(c_int, c_int, *mut c_int) -> c_int;

@@ -12,20 +12,22 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::{
-    axes::Mapping,
+    axes::{Mapping, is_time},
     file::File,
     packing::Packing,
     provenance::{Placement, Provenance},
-    schema::Variable,
+    schema::{Dimension, Variable},
 };
 use crate::{
     array::Array,
     case::{
+        binding::{Binding, Role},
         encoding::Kind,
-        inputs::Extent,
+        inputs::{Extent, Gaps},
         number::Number,
         scalars,
-        window::{self, PIECE, Packed, Window},
+        staggering::GridDimension,
+        window::{self, Packed, Window},
     },
     language::suggest,
 };
@@ -36,15 +38,17 @@ const MAX_STEP: f64 = (1u64 << 53) as f64;
 pub struct Reader {
     pub(super) name: String,
     pub(super) file: File,
+    pub(super) binding: Binding,
     provenance: Option<Provenance>,
-    /// In a file of ours: the last record that is complete, and its step.
-    pub(super) latest: Option<(usize, u64)>,
+    /// In a file of ours, the steps of its complete records.
+    pub(super) steps: Vec<u64>,
 }
 
 /// A variable, as the source of a parameter.
 pub(super) struct Source<'r> {
     pub name: &'r str,
     pub variable: &'r Variable,
+    axes: Axes,
     pub mapping: Mapping,
     pub shape: Vec<usize>,
     pub packing: Packing,
@@ -53,17 +57,23 @@ pub(super) struct Source<'r> {
 }
 
 impl Reader {
-    pub fn open(path: &Path) -> Result<Self> {
-        let (name, file) = (path.display().to_string(), File::open(path)?);
+    pub fn open(path: &Path, binding: &Binding) -> Result<Self> {
+        let (name, mut file) = (path.display().to_string(), File::open(path)?);
         let provenance = Provenance::read(&file.schema.attributes)
             .map_err(|why| Diagnostic::new(format!("{name} {why}")))?;
+        let reversed = binding
+            .roles
+            .iter()
+            .filter(|(_, role)| matches!(role, Role::Reversed(_)));
+        file.reversed = reversed.map(|(dimension, _)| dimension.clone()).collect();
         let mut reader = Self {
             name,
             file,
+            binding: binding.clone(),
             provenance,
-            latest: None,
+            steps: Vec::new(),
         };
-        reader.latest = reader.latest_step()?;
+        reader.steps = reader.complete_steps()?;
         Ok(reader)
     }
 
@@ -72,8 +82,65 @@ impl Reader {
         self.provenance.as_ref()
     }
 
-    pub fn first_step(&self) -> u64 {
-        self.latest.map_or(0, |(_, step)| step)
+    /// The number of the record that is read and its step, if one of our runs wrote it.
+    pub fn position(&self) -> Result<Option<(usize, u64)>> {
+        let Some(own) = self.provenance().filter(|_| !self.steps.is_empty()) else {
+            return Ok(None);
+        };
+        let record = self.pick(None, &own.steps, self.steps.len())?;
+        Ok(Some((record, self.steps[record])))
+    }
+
+    /// Whether it is a series of ours, or any other file with several records.
+    pub fn is_series(&self) -> bool {
+        let least = if self.provenance.is_some() { 1 } else { 2 };
+        let schema = &self.file.schema;
+        let is_series = |(name, each): (&String, &Dimension)| {
+            each.size >= least && is_time(schema, name) && (each.is_unlimited || each.size > 1)
+        };
+        schema.dimensions.iter().any(is_series)
+    }
+
+    /// Refuses what is stated of the file but does not apply to it, and fields that run opposite ways.
+    pub fn check(&self, signature: &Signature) -> Result<()> {
+        let dimensions = self.file.schema.dimensions.keys().map(String::as_str);
+        self.binding.check(signature, &dimensions.collect_vec())?;
+        let (mut directed, mut has_records) = (Vec::new(), false);
+        for parameter in &signature.parameters {
+            // Reading a parameter reports what is wrong with its variable.
+            let Ok(Some(source)) = self.source(parameter) else {
+                continue;
+            };
+            has_records |= source.mapping.time.is_some();
+            if source.mapping.time.is_none() && self.binding.records.contains_key(&parameter.name) {
+                return Err(self.fault(source.name, "has no records for `--record` to choose from"));
+            }
+            for (axis, position) in source.on_grid() {
+                let dimension = self.grid_dimension(&source.variable.dimensions[position])?;
+                let is_open = self.binding.roles.get(&dimension.name) != Some(&Role::Axis(axis));
+                let rises = dimension.rises().filter(|_| is_open);
+                directed.extend(rises.map(|rises| (axis, rises, dimension.name, source.name)));
+            }
+        }
+        if self.binding.record.is_some() && !has_records {
+            let message = format!(
+                "no variable that is read from {} has records for `--record` to choose from",
+                self.name
+            );
+            return Err(Diagnostic::new(message)
+                .note("`--axis DIMENSION=time` makes records of a dimension"));
+        }
+        let mut pairs = directed.iter().cartesian_product(&directed);
+        let Some((rising, falling)) = pairs.find(|(a, b)| a.0 == b.0 && a.1 && !b.1) else {
+            return Ok(());
+        };
+        let (axis, (_, _, up, a), (_, _, down, b)) = (AXIS_NAMES[rising.0], rising, falling);
+        Err(Diagnostic::new(format!(
+            "`{a}` and `{b}` in {} run opposite ways along {axis}: `{up}` rises, and `{down}` falls",
+            self.name
+        ))
+        .note(format!("`--axis {down}=-{axis}` reads `{down}` backwards, so that the same places meet"))
+        .note(format!("`--axis {down}={axis}` pairs them index by index")))
     }
 
     /// Whether a program is the one that wrote it, with every field where it was.
@@ -104,16 +171,50 @@ impl Reader {
         let is_same_domain = self
             .provenance()
             .is_some_and(|earlier| Some(earlier.domain) == domain);
-        if let Some(placement) = source.placement.filter(|_| is_same_domain) {
-            source.drop_padding(placement, axes);
+        if let Some(placement) = source
+            .placement
+            .filter(|_| is_same_domain && self.binding.origins.is_empty())
+        {
+            source.drop_padding(placement);
             extent.bounds = Some(placement.bounds);
         } else {
-            for (axis, position) in axes.iter().zip(&source.mapping.positions) {
-                extent.dimensions[axis] = position.map(|n| source.variable.dimensions[n].clone());
+            for (axis, position) in source.on_grid() {
+                extent.dimensions[axis] =
+                    Some(self.grid_dimension(&source.variable.dimensions[position])?);
+            }
+            for axis in axes.iter() {
+                let dimension = extent.dimensions[axis]
+                    .as_ref()
+                    .map(|own| own.name.as_str());
+                extent.origins[axis] = self.binding.origin((name, axes), dimension, axis);
             }
         }
         extent.shape = source.shape;
         Ok(Some(extent))
+    }
+
+    /// A dimension with its coordinates.
+    pub(super) fn grid_dimension(&self, name: &str) -> Result<GridDimension> {
+        let (schema, mut coordinates) = (&self.file.schema, Vec::new());
+        let (size, variable) = (schema.dimensions[name].size, schema.coordinate(name));
+        if let Some(packing) = variable.and_then(|own| Packing::of(own, false).ok()) {
+            let raw = self.file.read(name, &window::whole(&[size]))?;
+            let values = raw
+                .bytes()
+                .chunks(packing.encoding().bytes)
+                .map(|raw| packing.value(raw));
+            coordinates.extend(values.map(|value| value.map_or(f64::NAN, Number::to_f64)));
+        }
+        let is_monotonic =
+            coordinates.is_sorted_by(|a, b| a < b) || coordinates.is_sorted_by(|a, b| a > b);
+        Ok(GridDimension {
+            name: name.to_owned(),
+            size: size as i64,
+            coordinates: (coordinates.len() > 1 && is_monotonic).then_some(coordinates),
+            units: variable
+                .and_then(|own| own.attributes.text("units"))
+                .map(str::to_owned),
+        })
     }
 
     /// A window of a field, if there is a variable for it. No value may change, unless `may_round`
@@ -123,7 +224,7 @@ impl Reader {
         parameter: &Parameter,
         window: &Window,
         may_round: bool,
-    ) -> Result<Option<Array>> {
+    ) -> Result<Option<(Array, Gaps)>> {
         let Some(source) = self.source(parameter)? else {
             return Ok(None);
         };
@@ -144,37 +245,55 @@ impl Reader {
                 .map_or(!element.is_float(), |n| !n.fits(element))
         };
         let mut array = Array::zeros(element, &window::sizes(window))?;
-        for piece in window::pieces(window, &order, PIECE) {
-            let raw = self.file.read(source.name, &source.mapping.slab(&piece))?;
+        let (all, mut gaps) = (
+            Packed::new(&window::whole(&source.shape), &order),
+            Gaps::default(),
+        );
+        if window::count(window) == 0 {
+            return Ok(Some((array, gaps)));
+        }
+        for slab in self
+            .file
+            .pieces(source.name, &source.mapping.slab(window))?
+        {
+            let (raw, piece) = (
+                self.file.read(source.name, &slab)?,
+                source.mapping.window(&slab),
+            );
             let (from, width) = (Packed::new(&piece, &order), encoding.bytes);
-            if packing.is_verbatim(element) {
-                let target = (array.bytes_mut(), &Packed::fortran(window));
-                window::copy((&raw, &from), target, &piece, width);
-                continue;
-            }
             if !(is_float || may_round)
-                && let Some(n) = raw.par_chunks(width).position_first(is_unfit)
+                && let Some(n) = raw.bytes().par_chunks(width).position_first(is_unfit)
             {
-                let value = packing.value(&raw[n * width..]);
+                let value = packing.value(&raw.bytes()[n * width..]);
                 return Err(self.unfit(&source, &from.index(n), value, element));
             }
-            window::convert(&from, (&mut array, window), &piece, |n, bytes| {
-                let value = packing.value(&raw[n * width..]);
-                value
-                    .unwrap_or(Number::Float(f64::NAN))
-                    .store(element, bytes);
-            });
+            let (values, Gaps { count, first }) = packing.unpack(raw, element)?;
+            let first = all.position(from.index(first).into_iter());
+            gaps = gaps.merged(Gaps { count, first });
+            let target = (array.bytes_mut(), &Packed::fortran(window));
+            window::copy((values.bytes(), &from), target, &piece, element.bytes());
         }
-        Ok(Some(array))
+        Ok(Some((array, gaps)))
     }
 
     /// A scalar: a variable of one value, or else an attribute of the file.
     pub fn scalar(&self, parameter: &Parameter) -> Result<Array> {
-        let (name, attributes) = (&parameter.name, &self.file.schema.attributes);
+        let attributes = &self.file.schema.attributes;
+        let name = self
+            .binding
+            .names
+            .get(&parameter.name)
+            .unwrap_or(&parameter.name);
         let numbers = if let Some(source) = self.source(parameter)? {
-            let raw = self.file.read(name, &source.mapping.slab(&Window::new()))?;
-            let value = source.packing.value(&raw);
-            vec![value.ok_or_else(|| self.fault(name, "holds a fill value, and so no number"))?]
+            let raw = self
+                .file
+                .read(source.name, &source.mapping.slab(&Window::new()))?;
+            let value = source.packing.value(raw.bytes());
+            vec![
+                value.ok_or_else(|| {
+                    self.fault(source.name, "holds a fill value, and so no number")
+                })?,
+            ]
         } else if attributes.0.contains_key(name) {
             attributes.numbers(name).unwrap_or_default()
         } else {
@@ -203,13 +322,17 @@ impl Reader {
             self.name
         );
         let listed = match names().join(", ") {
-            all if all.is_empty() => "it has no variables outside groups".to_owned(),
+            all if all.is_empty() => "it has no variables".to_owned(),
             all => format!("its variables are {all}"),
         };
-        suggest(Diagnostic::new(message), name, names()).note(listed)
+        suggest(Diagnostic::new(message), name, names())
+            .note(listed)
+            .note(format!(
+                "`--bind {name}=NAME` reads it from another variable"
+            ))
     }
 
-    /// The variable of a parameter's name, if there is one. It is refused unless of the same shape.
+    /// The variable of a parameter, if there is one. It is refused unless of the same shape.
     pub(super) fn source(&self, parameter: &Parameter) -> Result<Option<Source<'_>>> {
         let field = parameter.field.as_ref();
         let (axes, data_rank) = field.map_or((Axes::leading(0), 0), |field| {
@@ -222,13 +345,13 @@ impl Reader {
             .placement
             .filter(|own| Some(own.bounds) == field.map(|field| field.bounds))
         {
-            source.drop_padding(placement, axes);
+            source.drop_padding(placement);
         }
         if source.shape != parameter.shape() {
             let fault = format!(
                 "has the shape {:?} with {}, but {:?} is needed",
                 source.shape,
-                source.describe(axes),
+                source.describe(),
                 parameter.shape()
             );
             return Err(self
@@ -238,11 +361,49 @@ impl Reader {
         Ok(Some(source))
     }
 
-    fn find(&self, name: &str, axes: Axes, data_rank: usize) -> Result<Option<Source<'_>>> {
+    /// The record to read of a dimension, for a parameter or else for all.
+    pub(super) fn record(&self, parameter: Option<&str>, dimension: &str) -> Result<usize> {
+        let is_steps = self.provenance().is_some_and(|own| own.steps == dimension);
+        let count = match is_steps && !self.steps.is_empty() {
+            true => self.steps.len(),
+            false => self.file.schema.dimensions[dimension].size,
+        };
+        self.pick(parameter, dimension, count)
+    }
+
+    fn pick(&self, parameter: Option<&str>, dimension: &str, count: usize) -> Result<usize> {
+        let own = parameter.and_then(|name| self.binding.records.get(name).copied());
+        let wanted = own.or(self.binding.record).unwrap_or(-1);
+        let record = usize::try_from(if wanted < 0 {
+            wanted + count as i64
+        } else {
+            wanted
+        });
+        record.ok().filter(|&record| record < count).ok_or_else(|| {
+            self.fault(
+                dimension,
+                &format!("has no record {wanted}, only 0 to {}", count as i64 - 1),
+            )
+        })
+    }
+
+    fn find(&self, parameter: &str, axes: Axes, data_rank: usize) -> Result<Option<Source<'_>>> {
         let schema = &self.file.schema;
-        let Some((name, variable)) = schema.variables.get_key_value(name) else {
+        let stated = self
+            .binding
+            .names
+            .get(parameter)
+            .filter(|_| axes.rank() + data_rank == 0);
+        if stated.is_some_and(|name| {
+            schema.attributes.0.contains_key(name) && !schema.variables.contains_key(name)
+        }) {
+            return Ok(None);
+        }
+        let names = schema.variables.keys().map(String::as_str);
+        let Some(name) = self.binding.array_of(parameter, names, &self.name)? else {
             return Ok(None);
         };
+        let variable = &schema.variables[name];
         let (sizes, placement) = (
             schema.shape(variable),
             Placement::read(&variable.attributes),
@@ -253,7 +414,9 @@ impl Reader {
             let fault = format!("is empty along `{}`", variable.dimensions[empty]);
             return Err(self.fault(name, &fault));
         }
-        let Some(mut mapping) = Mapping::find(schema, variable, axes, data_rank) else {
+        let Some(mut mapping) =
+            Mapping::find(schema, variable, &self.binding.roles, axes, data_rank)
+        else {
             let found = variable
                 .dimensions
                 .iter()
@@ -268,14 +431,11 @@ impl Reader {
             let fault = format!("has the dimensions ({found}), but the program takes {needed}");
             return Err(self
                 .fault(name, &fault)
-                .note("only time and dimensions of one point can be left over"));
+                .note("only time and dimensions of one point can be left over")
+                .note("`--axis DIMENSION=i`, or j, k or time, says what a dimension runs along"));
         };
         if let Some(time) = mapping.time {
-            let is_steps = self
-                .provenance()
-                .is_some_and(|own| own.steps == variable.dimensions[time]);
-            let complete = self.latest.filter(|_| is_steps).map(|(record, _)| record);
-            mapping.corner[time] = complete.unwrap_or(usize::MAX).min(sizes[time] - 1);
+            mapping.corner[time] = self.record(Some(parameter), &variable.dimensions[time])?;
         }
         let shape = mapping.shape(&sizes);
         let is_intact = |own: &Placement| {
@@ -289,6 +449,7 @@ impl Reader {
         Ok(Some(Source {
             name,
             variable,
+            axes,
             mapping,
             shape,
             packing,
@@ -296,31 +457,34 @@ impl Reader {
         }))
     }
 
-    /// A record's step is written last, so one that has it is complete.
-    fn latest_step(&self) -> Result<Option<(usize, u64)>> {
+    /// A record's step is written last, so one whose step follows the one before is complete.
+    fn complete_steps(&self) -> Result<Vec<u64>> {
         let schema = &self.file.schema;
         let counter = self
             .provenance()
             .and_then(|own| schema.variables.get_key_value(&own.steps));
         let Some((name, variable)) = counter.filter(|(_, each)| each.dimensions.len() <= 1) else {
-            return Ok(None);
+            return Ok(Vec::new());
         };
         let Some(encoding) = variable.ty.encoding() else {
-            return Ok(None);
+            return Ok(Vec::new());
         };
-        let records = schema.shape(variable).into_iter().product::<usize>();
-        for record in (records.saturating_sub(2)..records).rev() {
-            let slab = variable
-                .dimensions
-                .iter()
-                .map(|_| record..record + 1)
-                .collect();
-            let step = encoding.decode(&self.file.read(name, &slab)?).to_f64();
-            if (0.0..MAX_STEP).contains(&step) {
-                return Ok(Some((record, step as u64)));
-            }
+        let raw = self
+            .file
+            .read(name, &window::whole(&schema.shape(variable)))?;
+        let values = raw
+            .bytes()
+            .chunks(encoding.bytes)
+            .map(|raw| encoding.decode(raw).to_f64());
+        let counts = values.take_while(|step| (0.0..MAX_STEP).contains(step));
+        let mut steps = counts.map(|step| step as u64).collect_vec();
+        if matches!(steps[..], [.., before, last] if last <= before) {
+            steps.pop();
         }
-        Err(self.fault(name, "holds no count of steps"))
+        match steps.is_empty() {
+            true => Err(self.fault(name, "holds no count of steps")),
+            false => Ok(steps),
+        }
     }
 
     fn unfit(
@@ -345,9 +509,15 @@ impl Reader {
 }
 
 impl Source<'_> {
+    /// Each axis that the variable has, and the position of its dimension.
+    pub fn on_grid(&self) -> impl Iterator<Item = (usize, usize)> {
+        let axes = self.axes.iter().zip(&self.mapping.positions);
+        axes.filter_map(|(axis, &position)| Some((axis, position?)))
+    }
+
     /// As `i = lon, j = lat`.
-    pub fn describe(&self, axes: Axes) -> String {
-        let mut roles = axes.iter().map(|axis| AXIS_NAMES[axis].to_string());
+    pub fn describe(&self) -> String {
+        let mut roles = self.axes.iter().map(|axis| AXIS_NAMES[axis].to_string());
         let pair = |position: &Option<usize>| {
             let role = roles.next().unwrap_or("data".to_owned());
             format!(
@@ -372,8 +542,10 @@ impl Source<'_> {
         )
     }
 
-    fn drop_padding(&mut self, Placement { bounds, frame }: Placement, axes: Axes) {
-        for (n, axis) in axes.iter().enumerate() {
+    /// What is left was computed, even where it equals the fill value.
+    fn drop_padding(&mut self, Placement { bounds, frame }: Placement) {
+        self.packing.forget_fills();
+        for (n, axis) in self.axes.iter().enumerate() {
             self.shape[n] = bounds.size()[axis] as usize;
             if let Some(position) = self.mapping.positions[n] {
                 self.mapping.corner[position] = (bounds.lo[axis] - frame.lo[axis]) as usize;

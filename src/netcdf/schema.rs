@@ -10,12 +10,15 @@ use crate::case::{
     number::Number,
 };
 
-/// The dimensions, variables and attributes of a file's root group.
+/// The dimensions, variables and attributes of a file. What lies in a group is named by its path, as
+/// `ocean/u` is.
 #[derive(Default)]
 pub struct Schema {
     pub dimensions: IndexMap<String, Dimension>,
     pub variables: IndexMap<String, Variable>,
+    /// Those of the root group.
     pub attributes: Attributes,
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +121,34 @@ impl Type {
     }
 }
 
+/// A name without the path of its group.
+pub fn leaf(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+/// The bytes of an element that stands for no value: NaN, or NetCDF's default fill value. A boolean has
+/// none to spare, and is false.
+pub fn missing_value(element: Scalar) -> Vec<u8> {
+    let mut bytes = vec![0; element.bytes()];
+    let value = match element {
+        Scalar::F32 | Scalar::F64 => Number::Float(f64::NAN),
+        Scalar::Bool => Number::Integer(0),
+        _ => Type::of(element)
+            .default_fill()
+            .unwrap_or(Number::Integer(-127)),
+    };
+    value.store(element, &mut bytes);
+    bytes
+}
+
 impl Schema {
+    /// The variable of a dimension's name that lies on it alone.
+    pub fn coordinate(&self, dimension: &str) -> Option<&Variable> {
+        self.variables
+            .get(dimension)
+            .filter(|each| each.dimensions == [dimension])
+    }
+
     pub fn shape(&self, variable: &Variable) -> Vec<usize> {
         let names = variable.dimensions.iter();
         names.map(|name| self.dimensions[name].size).collect()

@@ -1,20 +1,31 @@
-//! Files that appear whole or not at all.
+//! Files that appear whole or not at all, and never in the place of one that is needed.
 
+mod claim;
+mod guard;
 mod signals;
 
 use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom, Write},
+    iter,
+    os::unix::fs::{MetadataExt, chown},
     path::{Path, PathBuf},
 };
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use tempfile::TempDir;
 
-use self::signals::Postponed;
+pub use self::{
+    claim::Claim,
+    guard::{is_same, protect, refuse_inputs, would_lose},
+};
+use self::{guard::allow_change, signals::Postponed};
 
 /// The most that is written before a signal is noticed.
 const STRIDE_BYTES: usize = 4 << 20;
+
+/// The most links that are followed from a path, as in Linux.
+const MAX_LINKS: usize = 40;
 
 /// A file that is being written. Writing fails once the process has been told to end.
 pub struct Draft(File);
@@ -35,29 +46,21 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
 pub fn write_with(path: &Path, fill: impl FnOnce(&mut Draft) -> io::Result<()>) -> Result<()> {
     let write = || {
         // A device or a pipe cannot be replaced, and a link should not be.
-        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return fill(&mut Draft(File::create(path)?));
         }
+        let path = target(path);
+        allow_change(&path)?;
         let workplace = Workplace::within(parent(&path))?;
         let draft = workplace.folder.path().join("new");
         complete(&draft, fill)?;
+        inherit_access(&draft, &path)?;
         fs::rename(draft, path)
     };
     match write() {
         Err(why) if why.kind() != io::ErrorKind::BrokenPipe => Err(cannot_write(path, &why)),
         _ => Ok(()),
     }
-}
-
-/// The same, for a library that opens the file itself: `fill` is given the path of a draft.
-pub fn write_by_path(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    with_draft(path, |draft, path| {
-        fill(draft).map_err(io::Error::other)?;
-        File::open(draft)?.sync_data()?;
-        signals::check()?;
-        fs::rename(draft, path)
-    })
 }
 
 /// Tries what `fill` does with a draft of `path`, and keeps nothing.
@@ -67,12 +70,13 @@ pub fn rehearse<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result
 
 /// Gives `work` the path of a draft, and that of the file which it may replace.
 fn with_draft<T>(path: &Path, work: impl FnOnce(&Path, &Path) -> io::Result<T>) -> Result<T> {
-    let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let real = target(path);
     if real.metadata().is_ok_and(|found| !found.is_file()) {
         let message = format!("cannot write {}: it is not a file", path.display());
         return Err(Diagnostic::new(message));
     }
-    Workplace::within(parent(&real))
+    allow_change(&real)
+        .and_then(|()| Workplace::within(parent(&real)))
         .and_then(|workplace| work(&workplace.folder.path().join("new"), &real))
         .map_err(|why| cannot_write(path, &why))
 }
@@ -85,8 +89,15 @@ pub fn probe_file(path: &Path) -> Result<()> {
     }
 }
 
-/// Refuses a path that [`write_folder`] will not be able to write.
-pub fn probe_folder(folder: &Path) -> Result<()> {
+/// Refuses a folder in which [`write_folder`] will not be able to write these files.
+pub fn probe_folder(folder: &Path, names: &[String]) -> Result<()> {
+    for path in names.iter().map(|name| folder.join(name)) {
+        match path.is_dir() {
+            true => Err(io::ErrorKind::IsADirectory.into()),
+            false => allow_change(&path),
+        }
+        .map_err(|why| cannot_write(&path, &why))?;
+    }
     let workplace = Workplace::within(nearest_existing(folder));
     workplace
         .map(drop)
@@ -117,10 +128,7 @@ pub fn write_folder(
     names: &[String],
     mut fill: impl FnMut(usize, &mut Draft) -> io::Result<()>,
 ) -> Result<()> {
-    let mut paths = names.iter().map(|name| folder.join(name));
-    if let Some(path) = paths.find(|path| path.is_dir()) {
-        return Err(cannot_write(&path, &io::ErrorKind::IsADirectory.into()));
-    }
+    probe_folder(folder, names)?;
     let mut write = || {
         let workplace = Workplace::within(nearest_existing(folder))?;
         let [new, old] = ["new", "old"].map(|part| workplace.folder.path().join(part));
@@ -128,6 +136,7 @@ pub fn write_folder(
         fs::create_dir(&old)?;
         for (number, name) in names.iter().enumerate() {
             complete(&new.join(name), |draft| fill(number, draft))?;
+            inherit_access(&new.join(name), &folder.join(name))?;
         }
         if !folder.exists() {
             fs::create_dir_all(parent(folder))?;
@@ -164,8 +173,29 @@ fn complete(path: &Path, fill: impl FnOnce(&mut Draft) -> io::Result<()>) -> io:
     signals::check()
 }
 
+/// Gives a draft the mode of the file that it replaces and, as far as that is allowed, its owners.
+fn inherit_access(draft: &Path, replaced: &Path) -> io::Result<()> {
+    let Ok(old) = replaced.metadata() else {
+        return Ok(());
+    };
+    let _ = chown(draft, Some(old.uid()), Some(old.gid()))
+        .or_else(|_| chown(draft, None, Some(old.gid())));
+    match draft.metadata()?.mode() == old.mode() {
+        true => Ok(()),
+        false => fs::set_permissions(draft, old.permissions()),
+    }
+}
+
+/// Where a path leads by its links, even if nothing is there yet.
+fn target(path: &Path) -> PathBuf {
+    let follow = |link: &PathBuf| Some(parent(link).join(fs::read_link(link).ok()?));
+    let chain = iter::successors(Some(path.to_owned()), follow);
+    chain.take(MAX_LINKS).last().unwrap_or_default()
+}
+
 impl Workplace {
     fn within(folder: &Path) -> io::Result<Self> {
+        allow_change(folder)?;
         let _signals = Postponed::new();
         let folder = TempDir::with_prefix_in(".halocline-", folder)?;
         Ok(Self { folder, _signals })

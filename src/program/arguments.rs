@@ -1,78 +1,131 @@
 //! The values that a program starts from.
 
 use halocline_dialects::diagnostic::Result;
+use halocline_passes::analysis::Parameter;
+use itertools::{Itertools, izip};
 
 use super::Program;
 use crate::{
-    ReadOptions, Source,
     array::Array,
-    case::{Case, Origin, Window, inputs::Inputs, random, window},
+    case::{
+        Case, Window,
+        inputs::{Gaps, Inputs},
+        random, window,
+    },
+    netcdf,
     record::Subject,
     runtime::require_host_memory,
 };
 
 impl Program {
-    /// Its arguments: those in [`ReadOptions::inputs`], or else random ones, the same every time.
+    /// Its arguments: those in [`crate::ReadOptions::inputs`], or else random ones, the same every time.
     pub fn case(&self) -> Result<Case> {
-        require_host_memory(self.case_bytes())?;
-        Ok(Case {
-            signature: self.signature.clone(),
-            arrays: self.inputs(&window::all(&self.signature))?,
-            results: self.results.clone(),
-            origin: self.origin.clone(),
-            steps: self.loop_steps().unwrap_or(1),
-        })
+        Ok(self.case_with_gaps()?.0)
     }
 
-    /// One window of each of its arguments. Beyond those, only a piece at a time is in memory.
-    pub(crate) fn inputs(&self, windows: &[Window]) -> Result<Vec<Array>> {
-        let may_round = self.origin.precision.is_some();
-        match &self.origin.inputs {
-            Some(path) => {
-                Inputs::open(path)?.read(&self.signature, windows, &self.outputs, may_round)
+    /// The same, with the missing values of each.
+    pub(crate) fn case_with_gaps(&self) -> Result<(Case, Vec<Gaps>)> {
+        require_host_memory(self.case_bytes())?;
+        let (arrays, gaps) = self.inputs(&window::all(&self.signature))?;
+        let case = Case {
+            signature: self.signature.clone(),
+            arrays,
+            results: self.results.clone(),
+            outputs: self.outputs.clone(),
+            origin: self.origin.clone(),
+            steps: self.loop_steps().unwrap_or(1),
+        };
+        Ok((case, gaps))
+    }
+
+    /// One window of each of its arguments, and the missing values in it. Beyond those, only a piece at
+    /// a time is in memory.
+    pub(crate) fn inputs(&self, windows: &[Window]) -> Result<(Vec<Array>, Vec<Gaps>)> {
+        let parameters = &self.signature.parameters;
+        let Some(path) = &self.origin.inputs else {
+            let mut arrays = random::arrays(&self.module, &self.signature, windows)?;
+            for (array, parameter, window) in izip!(&mut arrays, parameters, windows) {
+                if self.origin.marks_missing && self.outputs.contains(&parameter.name) {
+                    *array = self.blank(parameter, window)?;
+                }
             }
-            None => random::arrays(&self.module, &self.signature, windows),
+            return Ok((arrays, vec![Gaps::default(); windows.len()]));
+        };
+        let mut inputs = Inputs::open(path, &self.origin.binding)?;
+        let may_round = self.origin.precision.is_some();
+        let read = |(number, (parameter, window))| match inputs.read(
+            parameter,
+            window,
+            !self.needs_input(number),
+            may_round,
+        )? {
+            Some(found) => Ok(found),
+            None => Ok((self.blank(parameter, window)?, Gaps::default())),
+        };
+        parameters
+            .iter()
+            .zip_eq(windows)
+            .enumerate()
+            .map(read)
+            .collect()
+    }
+
+    /// Whether anything is computed from what a parameter holds at the start.
+    pub(crate) fn needs_input(&self, number: usize) -> bool {
+        let Parameter { name, field, .. } = &self.signature.parameters[number];
+        field.as_ref().is_none_or(|field| field.read) && !self.outputs.contains(name)
+    }
+
+    /// A window of a field that nothing has computed yet.
+    fn blank(&self, parameter: &Parameter, window: &Window) -> Result<Array> {
+        let mut array = Array::zeros(parameter.element, &window::sizes(window))?;
+        if self.origin.marks_missing {
+            let missing = netcdf::missing_value(parameter.element);
+            let elements = array.bytes_mut().chunks_exact_mut(missing.len());
+            elements.for_each(|element| element.copy_from_slice(&missing));
         }
+        Ok(array)
     }
 
     /// The steps that were made before its inputs were written.
-    pub(crate) fn first_step(&self) -> Result<u64> {
+    pub(crate) fn first_step(&self) -> u64 {
         self.origin.first_step()
     }
 
-    /// What a user should know of how the inputs are taken. It goes through all their values.
+    /// What a user should know of how the inputs are taken.
     pub(crate) fn input_remarks(&self) -> Result<Vec<String>> {
-        match self.origin.netcdf()? {
-            Some(reader) => reader.remarks(&self.signature, self.origin.precision),
-            None => Ok(Vec::new()),
+        if let Some(reader) = self.origin.netcdf()? {
+            return reader.remarks(&self.signature, &self.origin);
         }
+        let drawn = (0..self.signature.parameters.len()).filter(|&number| self.needs_input(number));
+        let names = drawn
+            .map(|number| &self.signature.parameters[number].name)
+            .join("`, `");
+        let is_random = self.origin.inputs.is_none() && !names.is_empty();
+        let remark =
+            || format!("inputs: random values for `{names}` (`--inputs PATH` gives others)");
+        Ok(is_random.then(remark).into_iter().collect())
+    }
+
+    /// A warning for each parameter that has missing values.
+    pub(crate) fn gap_warnings(&self, gaps: &[Gaps]) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        if gaps.iter().any(|each| each.count > 0)
+            && let Some(reader) = self.origin.netcdf()?
+        {
+            for (parameter, &gaps) in self.signature.parameters.iter().zip(gaps) {
+                warnings.extend(reader.gap_warning(parameter, gaps)?);
+            }
+        }
+        Ok(warnings)
     }
 
     pub(crate) fn subject(&self) -> Subject<'_> {
         Subject {
             signature: &self.signature,
             results: &self.results,
+            outputs: &self.outputs,
             origin: &self.origin,
         }
-    }
-
-    /// The program as it was when it wrote these inputs, if it did. Whatever stands in the way of
-    /// that is left for the ordinary reading to report.
-    pub(super) fn continued(source: &Source, options: &ReadOptions) -> Option<Self> {
-        let origin = Origin {
-            inputs: options.inputs.clone(),
-            precision: options.precision,
-        };
-        let reader = origin.netcdf().ok()??;
-        let earlier = reader.provenance()?;
-        let options = ReadOptions {
-            domain: options.domain.or(Some(earlier.domain)),
-            precision: options.precision.or(earlier.precision),
-            ..options.clone()
-        };
-        let program = Self::read_as_told(source, &options).ok()?;
-        reader
-            .is_continued_by(&program.signature)
-            .then_some(program)
     }
 }

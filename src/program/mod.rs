@@ -4,6 +4,7 @@ mod arguments;
 mod executable;
 mod part;
 mod probe;
+mod restart;
 mod stored;
 mod target;
 mod trim;
@@ -33,7 +34,7 @@ use crate::{
     compile::{self, Form},
     emit::{Architectures, GpuArch},
     explain::Explanation,
-    hardware, interpreter,
+    hardware, interpreter, netcdf,
     plan::Plan,
     read,
     runtime::{Device, require_host_memory},
@@ -81,9 +82,19 @@ impl Settings {
 impl Program {
     /// Reads a program, and refuses it if it cannot be compiled or would read outside a field.
     pub fn read(source: &Source, options: &ReadOptions) -> Result<Self> {
-        match Self::continued(source, options) {
-            Some(program) => Ok(program),
-            None => Self::read_as_told(source, options),
+        match options
+            .inputs
+            .as_deref()
+            .filter(|path| netcdf::recognises(path))
+        {
+            Some(path) => Self::read_for_netcdf(source, options, path),
+            None => {
+                let program = Self::read_as_told(source, options)?;
+                options
+                    .binding
+                    .check_without_netcdf(&program.signature)
+                    .map(|()| program)
+            }
         }
     }
 
@@ -96,12 +107,19 @@ impl Program {
         } = read::entry(source, options)?;
         prepare(&mut module)?;
         let signature = Signature::of(module.functions()[0])?;
+        let footprints = read::footprints(module.functions()[0]);
         Ok(Self {
             module,
             signature,
             origin: Origin {
                 inputs: options.inputs.clone(),
+                binding: options.binding.clone(),
                 precision: options.precision,
+                fast_math: options.fast_math,
+                marks_missing: options.writes_netcdf,
+                digest: restart::digest(source),
+                footprints,
+                restart: None,
             },
             outputs,
             results,

@@ -3,6 +3,7 @@
 mod domain;
 mod exact;
 mod fields;
+mod footprints;
 mod limits;
 mod names;
 mod oec;
@@ -19,8 +20,12 @@ use halocline_dialects::{
 use halocline_passes::pipeline::Level;
 use itertools::Itertools;
 
-pub use self::fields::resize_fields;
-use crate::{Source, case::inputs::Inputs, language};
+pub use self::{fields::resize_fields, footprints::footprints};
+use crate::{
+    Source,
+    case::{binding::Binding, inputs::Inputs},
+    language,
+};
 
 /// The most points along one axis, so that coordinates fit in 32 bits, halo included.
 pub const MAX_EXTENT: i64 = 1 << 30;
@@ -38,6 +43,11 @@ pub struct ReadOptions {
     /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain and
     /// halos to those arrays. A NetCDF file that the program wrote also tells the domain and precision.
     pub inputs: Option<PathBuf>,
+    pub(crate) binding: Binding,
+    /// Whether it will run in fast arithmetic. A run goes on only from one in the same.
+    pub(crate) fast_math: bool,
+    /// Whether its results will go to a NetCDF file, which has missing values.
+    pub(crate) writes_netcdf: bool,
 }
 
 impl ReadOptions {
@@ -70,6 +80,10 @@ pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
     options.check()?;
     if language::recognises(source) {
         return translate(source, options);
+    }
+    if !options.binding.origins.is_empty() {
+        let error = Diagnostic::new("`--origin` is for `.stencil` programs");
+        return Err(error.note("in MLIR, the type of each field says where its array lies"));
     }
     let mut module = parse(source)?;
     refuse_lowered(&module, source)?;
@@ -118,7 +132,9 @@ pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
 
 fn translate(source: &Source, options: &ReadOptions) -> Result<Entry> {
     let shape = |name: &str, axes, data_rank| match &options.inputs {
-        Some(inputs) => Inputs::open(inputs)?.extent(name, axes, data_rank, options.domain),
+        Some(inputs) => {
+            Inputs::open(inputs, &options.binding)?.extent(name, axes, data_rank, options.domain)
+        }
         None => Ok(None),
     };
     let entry = language::translate(source, options, &shape)?;

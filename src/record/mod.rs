@@ -7,7 +7,7 @@ mod plot;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::analysis::{Parameter, Signature};
@@ -23,6 +23,8 @@ use crate::{
 #[derive(Default)]
 pub struct Request<'r> {
     pub outputs: Option<&'r Path>,
+    /// Whether a series that is there may be replaced.
+    pub overwrite: bool,
     pub plot: Option<&'r Path>,
     pub plot_field: Option<&'r str>,
     pub level: Option<i64>,
@@ -34,6 +36,8 @@ pub struct Subject<'s> {
     pub signature: &'s Signature,
     /// The fields that are results even if the program stores nothing to them.
     pub results: &'s [String],
+    /// The fields that are declared `out`.
+    pub outputs: &'s [String],
     pub origin: &'s Origin,
 }
 
@@ -44,8 +48,7 @@ pub struct Recorder {
 }
 
 enum Outputs {
-    /// A folder or an archive, for these parameters.
-    Numpy(PathBuf, Vec<(usize, Parameter)>),
+    Numpy(outputs::Outputs),
     Netcdf(Box<netcdf::Writer>),
 }
 
@@ -75,6 +78,13 @@ impl Recorder {
             let error = Diagnostic::new("only a NetCDF file can hold a series of steps");
             return Err(error.note("give `--outputs` a path that ends in `.nc`"));
         }
+        if !subject.origin.binding.dimensions.is_empty()
+            && !request.outputs.is_some_and(netcdf::is_name)
+        {
+            return Err(Diagnostic::new(
+                "`--dims` needs a NetCDF file as `--outputs`",
+            ));
+        }
         if let Some(path) = request.plot.filter(|&path| {
             [request.outputs, subject.origin.inputs.as_deref()].contains(&Some(path))
         }) {
@@ -91,7 +101,7 @@ impl Recorder {
         }
         let outputs = request
             .outputs
-            .map(|path| Outputs::new(path, subject, is_series));
+            .map(|path| Outputs::new(path, subject, is_series, request.overwrite));
         let plot = request.plot.map(|path| Plot::new(path, subject, request));
         Ok(Self {
             outputs: outputs.transpose()?,
@@ -110,30 +120,45 @@ impl Recorder {
     }
 
     /// Writes the last state, which a series may have already, and plots it.
-    pub fn finish(self, step: u64, fetch: &mut Fetch) -> Result<()> {
-        match self.outputs {
-            Some(Outputs::Numpy(path, results)) => outputs::write(&path, &results, fetch)?,
-            Some(Outputs::Netcdf(mut writer)) => writer.record(step, fetch)?,
+    pub fn finish(&mut self, step: u64, fetch: &mut Fetch) -> Result<()> {
+        match &mut self.outputs {
+            Some(Outputs::Numpy(outputs)) => outputs.write(fetch)?,
+            Some(Outputs::Netcdf(writer)) => writer.record(step, fetch)?,
             None => (),
         }
-        self.plot.map_or(Ok(()), |plot| plot.write(step, fetch))
+        self.plot
+            .iter()
+            .try_for_each(|plot| plot.write(step, fetch))
+    }
+
+    /// What a user should know of how the outputs are laid out.
+    pub fn remarks(&self) -> &[String] {
+        match &self.outputs {
+            Some(Outputs::Netcdf(writer)) => writer.remarks(),
+            _ => &[],
+        }
+    }
+
+    /// Adds to the error that has ended a run what its outputs hold all the same.
+    pub fn with_what_is_kept(&self, error: Diagnostic) -> Diagnostic {
+        match &self.outputs {
+            Some(Outputs::Netcdf(writer)) => {
+                writer.kept().into_iter().fold(error, Diagnostic::note)
+            }
+            _ => error,
+        }
     }
 }
 
 impl Outputs {
-    fn new(path: &Path, subject: Subject, is_series: bool) -> Result<Self> {
+    fn new(path: &Path, subject: Subject, is_series: bool, overwrite: bool) -> Result<Self> {
         if netcdf::is_name(path) {
-            return Ok(Self::Netcdf(Box::new(netcdf::Writer::new(
-                path, subject, is_series,
-            )?)));
-        }
-        match output::is_named(path, "npz") {
-            true => output::probe_file(path)?,
-            false => output::probe_folder(path)?,
+            let writer = netcdf::Writer::new(path, subject, is_series, overwrite)?;
+            return Ok(Self::Netcdf(Box::new(writer)));
         }
         let results = subject
             .results()
             .map(|(number, each)| (number, each.clone()));
-        Ok(Self::Numpy(path.to_owned(), results.collect()))
+        outputs::Outputs::new(path, results.collect(), subject.origin).map(Self::Numpy)
     }
 }

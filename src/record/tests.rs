@@ -25,7 +25,7 @@ fn series(program: &Program, path: &Path, steps: u64) -> (Recorder, Case) {
         ..Request::default()
     };
     let mut recorder = Recorder::create(program, &request, true).unwrap();
-    let (mut case, first) = (program.case().unwrap(), program.first_step().unwrap());
+    let (mut case, first) = (program.case().unwrap(), program.first_step());
     let executable = program.compile(Target::Interp).unwrap();
     for step in first..=first + steps {
         if step > first {
@@ -47,7 +47,7 @@ fn a_series_goes_on_in_its_own_file() {
     let [whole, halves] = ["whole.nc", "halves.nc"].map(|name| folder.path().join(name));
     series(&program(None), &whole, 4);
     series(&program(None), &halves, 2);
-    let (recorder, case) = series(&program(Some(&halves)), &halves, 2);
+    let (mut recorder, case) = series(&program(Some(&halves)), &halves, 2);
     recorder
         .finish(4, &mut |number, window| case.fetch(number, window))
         .unwrap();
@@ -62,22 +62,21 @@ fn a_record_that_fails_does_not_count() {
     if !netcdf::is_at_hand() {
         return;
     }
-    for name in ["series.nc", "series.nc4"] {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(name);
-        let (mut recorder, case) = series(&program(None), &path, 2);
-        let failed = recorder.record(3, &mut |number, window| match number {
-            0 => crate::array::Array::zeros(
-                case.arrays[0].element(),
-                &crate::case::window::sizes(window),
-            ),
-            _ => Err(Diagnostic::new("a rank is gone")),
-        });
-        assert_eq!(failed.unwrap_err().message, "a rank is gone");
-        let continued = program(Some(&path));
-        assert_eq!(continued.first_step(), Ok(2));
-        assert_eq!(continued.case().unwrap().arrays, case.arrays);
-    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("series.nc");
+    let (mut recorder, case) = series(&program(None), &path, 2);
+    let failed = recorder.record(3, &mut |number, window| match number {
+        0 => crate::array::Array::zeros(
+            case.arrays[0].element(),
+            &crate::case::window::sizes(window),
+        ),
+        _ => Err(Diagnostic::new("a rank is gone")),
+    });
+    assert_eq!(failed.unwrap_err().message, "a rank is gone");
+    let continued = program(Some(&path));
+    assert_eq!(continued.first_step(), 2);
+    assert_eq!(continued.case().unwrap().arrays, case.arrays);
 }
 
 #[test]

@@ -63,7 +63,7 @@ impl Variant {
             entry: text.entry.clone(),
             domain: Some(self.domain),
             precision: text.precision,
-            inputs: None,
+            ..ReadOptions::default()
         };
         Program::read(&text.source(), &options)
     }

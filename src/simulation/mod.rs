@@ -14,6 +14,7 @@ mod gather;
 mod state;
 mod step;
 mod stride;
+mod watch;
 
 use std::rc::Rc;
 
@@ -23,13 +24,13 @@ use halocline_dialects::{
     ir::Memref,
 };
 use halocline_passes::{
-    analysis::{Signature, UNUSED_FIELD},
+    analysis::{Parameter, Signature, UNUSED_FIELD},
     pipeline::Machine,
 };
 use indicatif::ProgressBar;
 use itertools::Itertools;
 
-pub(crate) use self::{blocking::CHOICES, state::State, step::Step};
+pub(crate) use self::{blocking::CHOICES, state::State, step::Step, watch::Watch};
 use self::{
     compiled::Compiled,
     decomposition::Decomposition,
@@ -37,8 +38,10 @@ use self::{
 };
 use crate::{
     Program,
+    array::Array,
     case::{
         compare,
+        inputs::Gaps,
         window::{self, Window},
     },
     explain::Explanation,
@@ -157,17 +160,54 @@ impl<'p> Simulation<'p> {
             .map_or(1, |(_, compiled)| compiled.passes[0].steps)
     }
 
-    /// Reads this rank's share of the inputs. All ranks do so together.
-    pub fn start(&self) -> Result<Box<dyn State + '_>> {
-        let Some((device, compiled)) = &self.engine else {
-            return Ok(Box::new(self.interpreted()?));
+    /// Reads this rank's share of the inputs, and tells of the missing values in the shares of all.
+    pub fn inputs(&self) -> Result<(Vec<Array>, Vec<Gaps>)> {
+        let (world, parameters) = (self.grid.world, &self.signature().parameters);
+        let windows = (0..parameters.len()).map(|number| self.window(world.rank, number));
+        let (arrays, gaps) = self.step.program.inputs(&windows.collect_vec())?;
+        let total = |(own, parameter): (Gaps, &Parameter)| {
+            let ranks = world
+                .all_gather(&[own.count, own.first])?
+                .into_iter()
+                .enumerate();
+            // Ranks hold the same points of a field that lacks the axis along which they differ.
+            let is_distinct = |rank| {
+                parameter
+                    .field
+                    .iter()
+                    .any(|field| self.grid.decomposition.are_partners([0, rank], field))
+            };
+            let shares = ranks
+                .filter(|(rank, _)| is_distinct(*rank))
+                .map(|(_, share)| Gaps {
+                    count: share[0],
+                    first: share[1],
+                });
+            Ok(shares.fold(Gaps::default(), Gaps::merged))
         };
-        let (program, numbers) = (self.step.program, 0..self.signature().parameters.len());
-        let windows = numbers.map(|number| self.window(self.grid.world.rank, number));
-        let (inputs, done) = (
-            program.inputs(&windows.collect_vec())?,
-            program.first_step()?,
-        );
+        Ok((
+            arrays,
+            gaps.into_iter()
+                .zip(parameters)
+                .map(total)
+                .collect::<Result<_>>()?,
+        ))
+    }
+
+    /// Starts from the inputs. All ranks do so together.
+    pub fn start(&self) -> Result<Box<dyn State + '_>> {
+        self.resume(self.inputs()?.0, self.step.program.first_step())
+    }
+
+    /// Starts from this rank's share of each parameter, as it is after `done` steps.
+    pub fn resume(&self, inputs: Vec<Array>, done: u64) -> Result<Box<dyn State + '_>> {
+        let Some((device, compiled)) = &self.engine else {
+            return Ok(Box::new(Interpreted {
+                step: &self.step,
+                arrays: inputs,
+                done,
+            }));
+        };
         Ok(match &**device {
             Device::Cpu(cpu) => {
                 Box::new(OnDevice::new(self, (cpu, device, compiled), inputs, done)?)
@@ -188,7 +228,7 @@ impl<'p> Simulation<'p> {
         Ok(Interpreted {
             step: &self.step,
             arrays: self.step.program.case()?.arrays,
-            done: self.step.program.first_step()?,
+            done: self.step.program.first_step(),
         })
     }
 

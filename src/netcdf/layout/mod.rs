@@ -1,41 +1,42 @@
 //! Decides the dimensions, variables and attributes of an output.
 
+mod companions;
+
 use std::{array, ops::Range};
 
 use halocline_dialects::{
-    diagnostic::Result,
-    geometry::{AXIS_NAMES, Bounds},
+    diagnostic::{Diagnostic, Result},
+    geometry::{AXIS_NAMES, Axes, Bounds},
     ir::Scalar,
 };
 use halocline_passes::analysis::{FieldParameter, Parameter};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+pub use self::companions::Companion;
 use super::{
-    axes::{CF_AXES, Mapping, is_time},
+    axes::{CF_AXES, Mapping},
     provenance::{PREFIX, Placement, Provenance},
     reader::{Reader, Source},
-    schema::{Attributes, Dimension, Schema, Type, Variable},
+    schema::{Attributes, Dimension, Schema, Type, Variable, leaf, missing_value},
+    siting::{Site, Sites},
 };
-use crate::{
-    case::{Window, number::Number},
-    record::Subject,
-};
+use crate::{case::Window, record::Subject};
 
 /// Attributes of a field that would not be true of the values that we write.
 const OUTDATED: &str = "scale_factor add_offset missing_value valid_range valid_min valid_max \
-    actual_range dtype ancillary_variables cell_measures";
-
-/// Attributes that name other variables, which are carried over with their owner.
-const REFERENCES: [&str; 4] = ["coordinates", "grid_mapping", "bounds", "formula_terms"];
+    actual_range dtype";
 
 /// The plan of a file.
 pub struct Layout {
     pub schema: Schema,
     /// One for each parameter.
     pub slots: Vec<Slot>,
-    /// The variables that are copied from the input.
-    pub copies: Vec<String>,
+    pub companions: Vec<Companion>,
+    /// The dimensions that the program runs through backwards.
+    pub reversed: Vec<String>,
+    /// What a user should know of the choices in it.
+    pub remarks: Vec<String>,
     /// The coordinate variables that count points, each with its first value.
     pub indices: Vec<(String, i64)>,
     /// The name of the variable that counts steps.
@@ -53,12 +54,17 @@ pub struct Slot {
 
 struct Planner<'p> {
     subject: Subject<'p>,
-    input: Option<&'p Schema>,
+    input: Option<&'p Reader>,
+    is_series: bool,
     schema: Schema,
     /// The axis and the points of each dimension on the grid.
     grid: IndexMap<String, (usize, Range<i64>)>,
     /// The input's name for each dimension that comes from there.
     carried: IndexMap<String, String>,
+    /// The record that is read of each time in the input.
+    records: IndexMap<String, usize>,
+    /// For a new field and an axis, the dimension that has been chosen.
+    homes: IndexMap<(usize, usize), String>,
 }
 
 impl Layout {
@@ -68,36 +74,62 @@ impl Layout {
         let sources: Vec<_> = parameters.iter().map(source).try_collect()?;
         let mut planner = Planner {
             subject,
-            input: input.map(|input| &input.file.schema),
+            input,
+            is_series,
+            records: IndexMap::new(),
+            homes: IndexMap::new(),
             schema: Schema::default(),
             grid: IndexMap::new(),
             carried: IndexMap::new(),
         };
         // Those of the input go first, as they bring the dimensions that the others use.
-        let given = parameters.iter().zip(&sources);
-        let given = given
-            .map(|(parameter, source)| Some(planner.carry(parameter, source.as_ref()?)))
-            .collect_vec();
-        let new = parameters
-            .iter()
-            .zip(&given)
-            .filter(|(_, slot)| slot.is_none());
-        planner.cover(
-            &new.filter_map(|(parameter, _)| parameter.field.as_ref())
-                .collect_vec(),
-        );
-        let slots = parameters.iter().zip(given);
+        let carry = |(number, source): (usize, &Option<Source>)| {
+            Some(planner.carry(number, source.as_ref()?))
+        };
+        let given = sources.iter().enumerate().map(carry).collect_vec();
+        let sites = input
+            .map(|input| Sites::new(input, subject.signature, &sources))
+            .transpose()?;
+        let mut new = Vec::new();
+        for (number, parameter) in parameters.iter().enumerate() {
+            match (&parameter.field, &given[number]) {
+                (Some(field), None) => {
+                    planner.settle(number, field, sites.as_ref())?;
+                    new.push((number, field));
+                }
+                _ => planner.refuse_other_dimensions(parameter)?,
+            }
+        }
+        planner.cover(&new);
+        let slots = given.into_iter().enumerate();
         let mut slots = slots
-            .map(|(parameter, slot)| slot.unwrap_or_else(|| planner.invent(parameter)))
+            .map(|(number, slot)| slot.unwrap_or_else(|| planner.invent(number)))
             .collect_vec();
-        let copies = planner.copy_coordinates();
+        let is_staggered = !planner.grid.values().map(|(axis, _)| axis).all_unique();
+        let remarks = new.iter().filter(|_| is_staggered).map(|&(number, _)| {
+            let (name, variables) = (&parameters[number].name, &planner.schema.variables);
+            format!(
+                "`{name}` is written on ({}); `--dims` states others",
+                variables[name].dimensions.join(", ")
+            )
+        });
+        let remarks = remarks.collect();
+        let companions = planner.carry_companions()?;
         let indices = planner.count_points();
-        let steps = planner.count_steps(&mut slots, is_series);
+        let steps = planner.count_steps(&mut slots);
         planner.describe(&steps);
+        let is_reversed =
+            |theirs: &String| input.is_some_and(|input| input.file.reversed.contains(theirs));
+        let reversed = planner
+            .carried
+            .into_iter()
+            .filter(|(_, theirs)| is_reversed(theirs));
         Ok(Self {
             schema: planner.schema,
             slots,
-            copies,
+            companions,
+            reversed: reversed.map(|(own, _)| own).collect(),
+            remarks,
             indices,
             steps,
         })
@@ -106,8 +138,16 @@ impl Layout {
 
 impl Planner<'_> {
     /// Declares a parameter as the input does, but for its time.
-    fn carry(&mut self, parameter: &Parameter, source: &Source) -> Slot {
-        let input = self.input.expect("a source is in the input");
+    fn carry(&mut self, number: usize, source: &Source) -> Slot {
+        let parameter = &self.subject.signature.parameters[number];
+        let input = &self.input.expect("a source is in the input").file.schema;
+        if let Some(time) = source.mapping.time {
+            let (name, record) = (
+                &source.variable.dimensions[time],
+                source.mapping.corner[time],
+            );
+            self.records.entry(name.clone()).or_insert(record);
+        }
         let Mapping {
             positions, time, ..
         } = &source.mapping;
@@ -143,7 +183,7 @@ impl Planner<'_> {
                 && !name.starts_with(PREFIX)
                 && !OUTDATED.split_whitespace().contains(&name)
         });
-        self.declare(parameter, dimensions, positions, frame, attributes)
+        self.declare(number, dimensions, positions, frame, attributes)
     }
 
     /// The output's name for a dimension of the input.
@@ -153,66 +193,148 @@ impl Planner<'_> {
         }
         let input = self.input.expect("the dimension is the input's");
         // A parameter may be a dimension's coordinate variable, as long as it does not change.
-        let is_coordinate = input
-            .variables
-            .get(name)
-            .is_some_and(|each| each.dimensions == [name])
+        let is_coordinate = input.file.schema.coordinate(name).is_some()
             && !self
                 .subject
                 .results()
                 .any(|(_, result)| result.name == name)
+            && !input.binding.names.contains_key(name)
             && !self.schema.dimensions.contains_key(name);
-        let own = if is_coordinate {
-            name.to_owned()
-        } else {
-            self.unused(name)
+        let own = match is_coordinate && leaf(name) == name {
+            true => name.to_owned(),
+            false => self.unused(leaf(name)),
         };
-        self.add_dimension(&own, input.dimensions[name].size);
+        self.add_dimension(&own, input.file.schema.dimensions[name].size);
         self.carried.insert(own.clone(), name.to_owned());
         own
     }
 
-    /// Adds a dimension along each axis for those of `fields` that fit in none of the input's.
-    fn cover(&mut self, fields: &[&FieldParameter]) {
+    /// Finds dimensions for a field that the input lacks: those that are stated, or else the input's best.
+    fn settle(
+        &mut self,
+        number: usize,
+        field: &FieldParameter,
+        sites: Option<&Sites>,
+    ) -> Result<()> {
+        let (name, origin) = (
+            &self.subject.signature.parameters[number].name,
+            self.subject.origin,
+        );
+        let Some(stated) = origin.binding.dimensions.get(name) else {
+            let chosen = sites.map(|sites| sites.choose(field, &origin.footprints[number].reads));
+            chosen
+                .into_iter()
+                .flatten()
+                .for_each(|site| self.lodge(number, site));
+            return Ok(());
+        };
+        let refuse =
+            |fault: String| Err(Diagnostic::new(format!("`--dims` gives `{name}` {fault}")));
+        if stated.len() != field.axes.rank() {
+            return refuse(format!(
+                "{} dimensions, but it is a field on {}",
+                stated.len(),
+                field.axes
+            ));
+        }
+        for (dimension, axis) in stated.iter().zip(field.axes.iter().rev()) {
+            let site = sites.map_or(Ok(None), |sites| sites.named(dimension, axis))?;
+            if let Some(site) = &site {
+                self.lodge(number, site);
+            } else if !self.is_used(dimension) {
+                self.add_dimension(dimension, field.bounds.size()[axis] as usize);
+                self.grid
+                    .insert(dimension.clone(), (axis, field.bounds.range(axis)));
+            }
+            if site.is_none()
+                && self
+                    .grid
+                    .get(dimension)
+                    .is_some_and(|(own, _)| *own == axis)
+            {
+                self.homes.insert((number, axis), dimension.clone());
+            }
+        }
+        for axis in field.axes.iter() {
+            let (needed, axis_name) = (field.bounds.range(axis), AXIS_NAMES[axis]);
+            let Some(home) = self.homes.get(&(number, axis)) else {
+                return refuse(format!("no dimension along {axis_name}"));
+            };
+            let points = &self.grid[home].1;
+            if needed.start < points.start || points.end < needed.end {
+                return refuse(format!(
+                    "`{home}`, which covers {axis_name} in {points:?}, but it lies on {needed:?}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn lodge(&mut self, number: usize, site: &Site) {
+        let name = self.carry_dimension(&site.dimension.name);
+        self.grid
+            .entry(name.clone())
+            .or_insert((site.axis, site.points.clone()));
+        self.homes.insert((number, site.axis), name);
+    }
+
+    /// A parameter that comes from the input keeps its dimensions.
+    fn refuse_other_dimensions(&self, Parameter { name, .. }: &Parameter) -> Result<()> {
+        let own = self
+            .schema
+            .variables
+            .get(name)
+            .map_or(&[][..], |each| &each.dimensions);
+        let stated = self.subject.origin.binding.dimensions.get(name);
+        match stated.is_none_or(|stated| stated.iter().all(|each| own.contains(each))) {
+            true => Ok(()),
+            false => Err(Diagnostic::new(format!(
+                "`--dims` names `{name}`, which is on ({}) in the inputs",
+                own.join(", ")
+            ))),
+        }
+    }
+
+    /// Adds a dimension along each axis for those of the new `fields` that have none yet.
+    fn cover(&mut self, fields: &[(usize, &FieldParameter)]) {
         for (axis, name) in AXIS_NAMES.into_iter().enumerate() {
-            let along = fields.iter().filter(|field| field.axes.contains(axis));
-            let homeless = along.filter(|field| self.home(field, axis).is_none());
-            let Some(hull) = homeless.map(|field| field.bounds).reduce(Bounds::hull) else {
+            let along = fields.iter().filter(|(_, field)| field.axes.contains(axis));
+            let homeless = along
+                .filter(|(number, _)| !self.homes.contains_key(&(*number, axis)))
+                .collect_vec();
+            let Some(hull) = homeless
+                .iter()
+                .map(|(_, field)| field.bounds)
+                .reduce(Bounds::hull)
+            else {
                 continue;
             };
             // A flat input gives a flat output.
-            let is_flat = hull.range(axis) == (0..1)
-                && fields.iter().all(|field| {
-                    field
-                        .axes
-                        .iter()
-                        .any(|other| self.home(field, other).is_some())
-                });
+            let has_home = |number: usize| self.homes.keys().any(|&(own, _)| own == number);
+            let is_flat =
+                hull.range(axis) == (0..1) && homeless.iter().all(|(number, _)| has_home(*number));
             if self.carried.is_empty() || !is_flat {
                 let name = self.unused(&name.to_string());
                 self.add_dimension(&name, hull.size()[axis] as usize);
+                self.homes.extend(
+                    homeless
+                        .iter()
+                        .map(|(number, _)| ((*number, axis), name.clone())),
+                );
                 self.grid.insert(name, (axis, hull.range(axis)));
             }
         }
     }
 
-    /// The smallest dimension that covers a field along an axis, and its points.
-    fn home(&self, field: &FieldParameter, axis: usize) -> Option<(String, Range<i64>)> {
-        let needed = field.bounds.range(axis);
-        let covering = self.grid.iter().filter(|(_, (along, points))| {
-            *along == axis && points.start <= needed.start && needed.end <= points.end
-        });
-        let (name, (_, points)) =
-            covering.min_by_key(|(_, (_, points))| points.end - points.start)?;
-        Some((name.clone(), points.clone()))
-    }
-
     /// Declares a parameter that the input has no variable for.
-    fn invent(&mut self, parameter: &Parameter) -> Slot {
-        let mut attributes = Attributes::default();
+    fn invent(&mut self, number: usize) -> Slot {
+        let (parameter, mut attributes) = (
+            &self.subject.signature.parameters[number],
+            Attributes::default(),
+        );
         let Some(field) = &parameter.field else {
             return self.declare(
-                parameter,
+                number,
                 Vec::new(),
                 Vec::new(),
                 Bounds::EVERYWHERE,
@@ -221,27 +343,41 @@ impl Planner<'_> {
         };
         let (mut frame, mut names) = (field.bounds, Vec::new());
         for axis in field.axes.iter() {
-            let (name, points) = self.home(field, axis).unzip();
-            frame = frame.with_range(axis, points.unwrap_or(field.bounds.range(axis)));
-            names.push(name);
+            let name = self.homes.get(&(number, axis));
+            frame = name.map_or(frame, |name| {
+                frame.with_range(axis, self.grid[name].1.clone())
+            });
+            names.push(name.cloned());
         }
-        // CF's order, unless another variable on these dimensions shows the file's own.
+        // CF's order, unless one is stated or another variable on these dimensions shows the file's own.
         let mut on_grid = names.iter().rev().flatten().cloned().collect_vec();
         let mut others = self.schema.variables.values();
-        if let Some(model) =
-            others.find(|each| on_grid.iter().all(|name| each.dimensions.contains(name)))
-        {
-            on_grid.sort_by_key(|name| model.dimensions.iter().position(|other| other == name));
-            if model
+        let model = others.find(|each| on_grid.iter().all(|name| each.dimensions.contains(name)));
+        let stated = self.subject.origin.binding.dimensions.get(&parameter.name);
+        if let Some(order) = stated.or(model.map(|model| &model.dimensions)) {
+            on_grid.sort_by_key(|name| order.iter().position(|other| other == name));
+        }
+        let is_alike = |model: &&Variable| {
+            model
                 .dimensions
                 .iter()
                 .filter(|name| self.grid.contains_key(*name))
-                .eq(&on_grid)
-            {
-                attributes = model
-                    .attributes
-                    .filtered(|name| matches!(name, "coordinates" | "grid_mapping"));
-            }
+                .count()
+                == on_grid.len()
+        };
+        if let Some(model) = model.filter(is_alike) {
+            attributes = model
+                .attributes
+                .filtered(|name| matches!(name, "coordinates" | "grid_mapping"));
+        } else if let Some(mapping) = self
+            .schema
+            .variables
+            .values()
+            .find_map(|each| each.attributes.text("grid_mapping"))
+            && !mapping.contains(':')
+            && field.axes.includes(Axes::leading(2))
+        {
+            attributes.set_text("grid_mapping", mapping);
         }
         let mut dimensions = Vec::new();
         for (n, &size) in field.data.iter().enumerate() {
@@ -257,17 +393,18 @@ impl Planner<'_> {
                 .position(|each| Some(each) == name.as_ref())
         };
         let positions = names.iter().map(position).collect();
-        self.declare(parameter, dimensions, positions, frame, attributes)
+        self.declare(number, dimensions, positions, frame, attributes)
     }
 
     fn declare(
         &mut self,
-        parameter: &Parameter,
+        number: usize,
         dimensions: Vec<String>,
         positions: Vec<Option<usize>>,
         frame: Bounds,
         mut attributes: Attributes,
     ) -> Slot {
+        let parameter = &self.subject.signature.parameters[number];
         let (element, ty) = (parameter.element, Type::of(parameter.element));
         let mut held = parameter
             .shape()
@@ -279,8 +416,11 @@ impl Planner<'_> {
             for (range, axis) in held.iter_mut().zip(axes.iter()) {
                 *range = inner.lo[axis] as usize..inner.hi[axis] as usize;
             }
-            if frame != bounds && element.is_float() {
-                attributes.set("_FillValue", ty, &padding(element));
+            // Readers make floats of integers that have a fill value, so those get one only if they need it.
+            if element.is_float()
+                || element != Scalar::Bool && (frame != bounds || self.has_blanks(number))
+            {
+                attributes.set("_FillValue", ty, &missing_value(element));
             }
             Placement { bounds, frame }.write(&mut attributes);
         }
@@ -308,80 +448,18 @@ impl Planner<'_> {
         }
     }
 
-    /// Declares the input's coordinate variables, and all that those or the fields refer to.
-    fn copy_coordinates(&mut self) -> Vec<String> {
-        let (mut copies, Some(input)) = (Vec::new(), self.input) else {
-            return Vec::new();
+    /// Whether a field that the input lacks has points, or a first record, that nothing computes.
+    fn has_blanks(&self, number: usize) -> bool {
+        let (parameter, origin) = (
+            &self.subject.signature.parameters[number],
+            self.subject.origin,
+        );
+        let is_whole = |field: &FieldParameter| {
+            !field.read && origin.footprints[number].stored == Some(field.bounds)
         };
-        let references = |variable: &Variable| {
-            let lists = REFERENCES
-                .iter()
-                .filter_map(|name| variable.attributes.text(name));
-            lists
-                .flat_map(str::split_whitespace)
-                .map(str::to_owned)
-                .collect_vec()
-        };
-        let mut wanted = self
-            .schema
-            .variables
-            .values()
-            .flat_map(references)
-            .collect_vec();
-        wanted.extend(self.carried.keys().cloned());
-        let steps = Provenance::read(&input.attributes)
-            .ok()
-            .flatten()
-            .map(|earlier| earlier.steps);
-        while let Some(name) = wanted.pop() {
-            let Some(variable) = input.variables.get(&name) else {
-                continue;
-            };
-            // What varies in time is not true of our steps.
-            let is_timeless = variable
-                .dimensions
-                .iter()
-                .all(|each| self.carried.values().contains(each) || !is_time(input, each));
-            let is_timeless =
-                is_timeless && (!is_time(input, &name) || self.carried.contains_key(&name));
-            let is_new =
-                !self.schema.variables.contains_key(&name) && Some(&name) != steps.as_ref();
-            if is_new
-                && is_timeless
-                && variable.ty.bytes().is_some()
-                && !input.shape(variable).contains(&0)
-            {
-                let dimensions = variable
-                    .dimensions
-                    .iter()
-                    .map(|each| self.carry_dimension(each))
-                    .collect_vec();
-                wanted.extend(references(variable).into_iter().chain(dimensions.clone()));
-                self.schema.variables.insert(
-                    name.clone(),
-                    Variable {
-                        dimensions,
-                        ..variable.clone()
-                    },
-                );
-                copies.push(name);
-            }
-        }
-        let declared = self.schema.variables.keys().cloned().collect_vec();
-        for Variable { attributes, .. } in self.schema.variables.values_mut() {
-            let listed = attributes
-                .text("coordinates")
-                .unwrap_or_default()
-                .split_whitespace();
-            match listed
-                .filter(|name| declared.iter().any(|each| each == name))
-                .join(" ")
-            {
-                kept if kept.is_empty() => drop(attributes.0.shift_remove("coordinates")),
-                kept => attributes.set_text("coordinates", &kept),
-            }
-        }
-        copies
+        origin.marks_missing
+            && self.subject.outputs.contains(&parameter.name)
+            && (self.is_series || !parameter.field.as_ref().is_some_and(is_whole))
     }
 
     /// Declares coordinates for the dimensions on the grid that have none.
@@ -405,14 +483,15 @@ impl Planner<'_> {
     }
 
     /// Declares the count of steps, which in a series is the first dimension of every result.
-    fn count_steps(&mut self, slots: &mut [Slot], is_series: bool) -> String {
+    fn count_steps(&mut self, slots: &mut [Slot]) -> String {
+        let is_series = self.is_series;
         let name = self.unused(if self.is_used("time") { "step" } else { "time" });
         let mut attributes = Attributes::default();
         attributes.set_text("long_name", "time steps made");
-        attributes.set_text("units", "1");
-        attributes.set_text("axis", "T");
+
         let mut dimensions = Vec::new();
         if is_series {
+            attributes.set_text("axis", "T");
             self.schema.dimensions.shift_insert(
                 0,
                 name.clone(),
@@ -464,12 +543,21 @@ impl Planner<'_> {
                 && name != "coordinates"
                 && !self.is_parameter(name)
         };
-        let carried = self.input.map(|input| input.attributes.filtered(is_kept));
+        let carried = self
+            .input
+            .map(|input| input.file.schema.attributes.filtered(is_kept));
         self.schema.attributes = carried.unwrap_or_default();
+        let origin = self.subject.origin;
+        let role = |(own, theirs): (&String, &String)| {
+            Some((own.clone(), *origin.binding.roles.get(theirs)?))
+        };
         let provenance = Provenance {
+            digest: Some(origin.digest.clone()),
+            fast_math: Some(origin.fast_math),
+            roles: self.carried.iter().filter_map(role).collect(),
             program: self.subject.signature.name.clone(),
             domain: self.subject.signature.domain,
-            precision: self.subject.origin.precision,
+            precision: origin.precision,
             steps: steps.to_owned(),
         };
         provenance.write(&mut self.schema.attributes);
@@ -505,11 +593,4 @@ impl Planner<'_> {
             false => name.to_owned(),
         }
     }
-}
-
-/// The bytes of an element of padding: NaN, or else 0.
-pub fn padding(element: Scalar) -> Vec<u8> {
-    let mut bytes = vec![0; element.bytes()];
-    Number::Float(f64::NAN).store(element, &mut bytes);
-    bytes
 }

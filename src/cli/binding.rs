@@ -1,0 +1,76 @@
+//! The flags that say how the arrays of the inputs are bound to a program's fields.
+
+use std::{fmt::Display, str::FromStr};
+
+use clap::Args;
+use itertools::Itertools;
+
+use crate::case::binding::{Binding, Origins, Role};
+
+#[derive(Args)]
+#[command(next_help_heading = "Binding arrays to fields")]
+pub struct BindingFlags {
+    /// Read a field or a scalar from the array or variable of another name; may be repeated
+    #[arg(long, value_name = "FIELD=NAME", requires = "inputs", value_parser = pair::<String>)]
+    bind: Vec<(String, String)>,
+    /// The record to read, of one field or of all; from 0, or from -1 at the end [default: the last]
+    #[arg(long, value_name = "[FIELD=]N", requires = "inputs", allow_negative_numbers = true, value_parser = record)]
+    record: Vec<(Option<String>, i64)>,
+    /// What a dimension runs along: i, j, k or time; -i, -j or -k reads it backwards
+    #[arg(long, value_name = "DIMENSION=AXIS", requires = "inputs", value_parser = pair::<Role>)]
+    axis: Vec<(String, Role)>,
+    /// The index at which the domain starts in a dimension or a field's array, as in lon=2, u=1,1,0 or u=j:1
+    #[arg(long, value_name = "NAME=INDEX", requires = "inputs", value_parser = pair::<Origins>)]
+    origin: Vec<(String, Origins)>,
+    /// The dimensions of a new field in a NetCDF output, as in flux=lev,lat,lon_u
+    #[arg(long, value_name = "FIELD=NAMES", value_parser = pair::<String>)]
+    dims: Vec<(String, String)>,
+}
+
+impl BindingFlags {
+    pub fn binding(&self) -> Binding {
+        let (own, common): (Vec<_>, Vec<_>) = self
+            .record
+            .iter()
+            .cloned()
+            .partition(|each| each.0.is_some());
+        let list = |names: &str| {
+            names
+                .split(',')
+                .map(|name| name.trim().to_owned())
+                .collect_vec()
+        };
+        Binding {
+            names: self.bind.iter().cloned().collect(),
+            record: common.last().map(|&(_, record)| record),
+            records: own
+                .into_iter()
+                .filter_map(|(field, record)| Some((field?, record)))
+                .collect(),
+            roles: self.axis.iter().cloned().collect(),
+            origins: self.origin.clone(),
+            dimensions: self
+                .dims
+                .iter()
+                .map(|(field, names)| (field.clone(), list(names)))
+                .collect(),
+        }
+    }
+}
+
+fn pair<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text
+        .split_once('=')
+        .ok_or("expected a name, `=` and a value")?;
+    Ok((
+        name.to_owned(),
+        value.parse().map_err(|why: T::Err| why.to_string())?,
+    ))
+}
+
+fn record(text: &str) -> Result<(Option<String>, i64), String> {
+    match text.parse() {
+        Ok(record) => Ok((None, record)),
+        Err(_) => pair(text).map(|(field, record)| (Some(field), record)),
+    }
+}
