@@ -56,7 +56,10 @@ pub use halocline_dialects::{
 pub use halocline_passes::manager::{Options, Pass, Registry};
 
 pub use self::{
-    case::Case,
+    case::{
+        Case,
+        binding::{Binding, Origins, Role},
+    },
     program::{Executable, Program, Target},
     read::ReadOptions,
     source::Source,

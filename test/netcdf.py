@@ -33,7 +33,8 @@ def same(found, expected):
 
 def test_our_own_file_has_coordinates():
     first = xr.load_dataset("first.nc")
-    assert first.v.dims == ("k", "j", "i") and first.on.dtype == bool and first.n.dtype == np.int64
+    assert first.v.dims == ("k", "j", "i") and first.on.dtype == bool
+    assert first.n.encoding["dtype"] == np.int64 and list(first.n.isnull()) == [0, 0, 0, 0, 1]
     assert list(first.j) == list(range(-2, 6)) and first.step == 1
     assert first.q.shape == (2, 3, 5, 8) and first.q.dtype == np.float32
 

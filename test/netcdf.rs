@@ -1,4 +1,4 @@
-//! NetCDF files in and out. `netcdf.py` makes and checks those of xarray.
+//! NetCDF files in and out. `netcdf.py` makes and checks those of xarray, and `grids.py` those of models.
 
 use std::{fs, path::Path, process::Command};
 
@@ -101,10 +101,11 @@ fn every_kind_of_field_comes_back_as_it_was() {
     .write(&path("q.npy"));
     Field::line(&[-127i8, 1, 2, 3]).write(&path("table.npy"));
     fs::write(path("scalars.json"), r#"{"time": 0.1, "flag": true}"#).unwrap();
-    with_files("--inputs case --outputs once.nc");
+    let case = "--inputs case --origin u=i:0 --origin c=i:1";
+    with_files(&format!("{case} --outputs once.nc"));
     with_files("--inputs once.nc --outputs found.npz");
-    with_files("--inputs case --outputs case");
-    with_files("--inputs case --outputs expected.npz");
+    with_files(&format!("{case} --outputs case"));
+    with_files(&format!("{case} --outputs expected.npz"));
     let [found, expected] =
         ["found.npz", "expected.npz"].map(|name| fs::read(folder.path().join(name)).unwrap());
     assert!(found == expected);
@@ -198,10 +199,19 @@ fn a_missing_library_is_named() {
 
 #[test]
 fn xarray_agrees() {
-    let Some((python, folder)) = python("xarray").zip(started("xarray")) else {
+    passes("test/netcdf.py");
+}
+
+#[test]
+fn arrays_lie_as_their_models_mean() {
+    passes("test/grids.py");
+}
+
+fn passes(script: &str) {
+    let Some((python, folder)) = python(script).zip(started(script)) else {
         return;
     };
-    let script = fs::canonicalize("test/netcdf.py").unwrap();
+    let script = fs::canonicalize(script).unwrap();
     let mut command = Command::new(python);
     finish(
         command

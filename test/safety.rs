@@ -1,1 +1,439 @@
+//! No command loses data, and no run succeeds that should not.
 
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use tempfile::TempDir;
+use zip::ZipArchive;
+
+use crate::support::{Field, Finished, binary, finish, skip, targets};
+
+const HEAT: &str = "stencil heat(inout u[i, j]) {
+    boundary periodic i, j
+    u += 0.1 * (u[i-1] + u[i+1] + u[j-1] + u[j+1] - 4 * u)
+}";
+
+/// A folder with a program in `p.stencil`.
+struct Bench(TempDir);
+
+impl Bench {
+    fn new(program: &str) -> Self {
+        let bench = Self(tempfile::tempdir().unwrap());
+        bench.write("p.stencil", program);
+        bench
+    }
+
+    /// The same with `HEAT`, and its series of the steps 0, 2 and 4 in `s.nc`.
+    fn with_series() -> Option<Self> {
+        let bench = Self::new(HEAT);
+        let first = bench.run("--domain 16x16x1 --steps 4 --every 2 --outputs s.nc");
+        if first.stderr.contains("need the netCDF-C library") {
+            skip("a test of series", "netCDF-C is not installed");
+            return None;
+        }
+        first.success();
+        Some(bench)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    fn array(&self, name: &str, values: &[f64]) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        Field::line(values).write(&self.path(name));
+    }
+
+    fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(binary());
+        command.args(words.split(' ')).current_dir(&self.0);
+        command
+    }
+
+    fn halocline(&self, words: &str) -> Finished {
+        finish(&mut self.command(words), "")
+    }
+
+    fn run(&self, flags: &str) -> Finished {
+        self.halocline(&format!("run p.stencil --target interp {flags}"))
+    }
+
+    /// Panics unless a command is refused with all of `phrases`, and leaves a file as it was.
+    #[track_caller]
+    fn keeps(&self, name: &str, words: &str, phrases: &[&str]) {
+        let before = self.read(name);
+        self.halocline(words).refusal(1, phrases);
+        assert!(self.read(name) == before, "{words}");
+    }
+
+    /// Panics unless the last record of `s.nc` is of this step.
+    #[track_caller]
+    fn ends_with(&self, step: u64) {
+        let said = self.run("--inputs s.nc").stderr;
+        assert!(
+            said.contains(&format!("going on from step {step} ")),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn no_output_takes_the_place_of_a_source_by_any_name() {
+    let bench = Bench::new(HEAT);
+    bench.write("pins", "version = 1");
+    symlink("p.stencil", bench.path("link.png")).unwrap();
+    fs::hard_link(bench.path("p.stencil"), bench.path("twin")).unwrap();
+    for words in [
+        "compile p.stencil --emit ptx -o ./p.stencil",
+        "compile p.stencil --emit ptx -o twin",
+        "opt link.png -o p.stencil",
+        "explain p.stencil --svg link.png",
+        "bench p.stencil --svg p.stencil",
+        "tune p.stencil -o p.stencil",
+        "run p.stencil --plot link.png",
+    ] {
+        bench.keeps("p.stencil", words, &["would destroy"]);
+    }
+    bench.keeps(
+        "pins",
+        "tune p.stencil --schedule pins -o pins",
+        &["would destroy pins"],
+    );
+    bench.write("other.stencil", HEAT);
+    bench.keeps(
+        "other.stencil",
+        "opt p.stencil -o other.stencil",
+        &["would destroy"],
+    );
+    symlink("p.stencil", bench.path("link.npz")).unwrap();
+    bench.keeps(
+        "p.stencil",
+        "run p.stencil --outputs link.npz",
+        &["would destroy"],
+    );
+}
+
+#[test]
+fn inputs_are_updated_in_place_only_if_nothing_is_lost() {
+    let bench = Bench::new("stencil s(inout u[i], out r[i]) { u += 1\n r = u }");
+    let run = |flags: &str| format!("run p.stencil --target interp --inputs {flags}");
+    bench.array("case/u.npy", &[0.1, 0.2]);
+    bench.array("case/w.npy", &[1.0, 2.0]);
+    bench.keeps(
+        "case/u.npy",
+        &run("case --outputs case/ --precision f32"),
+        &["float64 values of `u`"],
+    );
+    bench.keeps(
+        "case/u.npy",
+        &run("case --outputs case --bind u=w"),
+        &["lose the array `u`"],
+    );
+    bench.keeps(
+        "case/w.npy",
+        "tune p.stencil --inputs case -o case/w.npy",
+        &["would destroy"],
+    );
+    fs::create_dir(bench.path("links")).unwrap();
+    symlink("../case/u.npy", bench.path("links/u.npy")).unwrap();
+    bench.keeps(
+        "case/u.npy",
+        &run("links --outputs case"),
+        &["would destroy links/u.npy"],
+    );
+
+    bench.run("--inputs case --outputs case.npz").success();
+    bench.write("p.stencil", "stencil s(in u[i], out v[i]) { v = u }");
+    bench
+        .run("--inputs case.npz --outputs ./case.npz")
+        .success();
+    let archive = ZipArchive::new(fs::File::open(bench.path("case.npz")).unwrap()).unwrap();
+    assert_eq!(archive.len(), 3);
+    bench.write(
+        "p.stencil",
+        "stencil s(in r[i], in v[i], out d[i]) { d = r + v }",
+    );
+    bench.run("--inputs case.npz --outputs sums").success();
+    assert_eq!(
+        Field::<f64>::read(&bench.path("sums/d.npy")).values,
+        [2.2, 2.4]
+    );
+}
+
+#[test]
+fn modes_are_kept_and_write_protection_is_respected() {
+    let bench = Bench::new(HEAT);
+    let chmod =
+        |name, mode| fs::set_permissions(bench.path(name), Permissions::from_mode(mode)).unwrap();
+    for (name, words) in [
+        ("o.mlir", "opt p.stencil -o o.mlir"),
+        ("o.npz", "run p.stencil --target interp --outputs o.npz"),
+        ("o/u.npy", "run p.stencil --target interp --outputs o"),
+    ] {
+        bench.halocline(words).success();
+        chmod(name, 0o600);
+        bench.halocline(words).success();
+        assert_eq!(
+            bench.path(name).metadata().unwrap().permissions().mode() & 0o777,
+            0o600
+        );
+        chmod(name, 0o444);
+        bench.keeps(name, words, &["cannot write", "permission denied"]);
+    }
+}
+
+#[test]
+fn a_bad_output_is_refused_before_the_work() {
+    let bench = Bench::new(HEAT);
+    let endless = "--steps 1000000000000 --outputs";
+    bench
+        .run(&format!("{endless} out.grib"))
+        .refusal(1, &["`.grib` is no format"]);
+    bench
+        .run(&format!("{endless} p.stencil/out"))
+        .refusal(1, &["cannot write"]);
+    bench
+        .run(&format!("{endless} s.nc4 --every 9"))
+        .refusal(1, &["NetCDF-4", "`.nc`"]);
+    bench
+        .halocline("tune p.stencil --seconds 100000 -o absent/t.toml")
+        .refusal(1, &["no folder absent"]);
+    assert_eq!(fs::read_dir(&bench.0).unwrap().count(), 1);
+    assert!(
+        bench
+            .run("--outputs run.2")
+            .stderr
+            .contains("random values for `u`")
+    );
+    bench.run("--outputs run.old/").success();
+    assert!(bench.path("run.2/u.npy").exists() && bench.path("run.old/u.npy").exists());
+}
+
+#[test]
+fn a_series_is_replaced_only_on_request() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    for flags in ["--steps 2 --every 1 --outputs s.nc", "--outputs s.nc"] {
+        let phrases = [
+            "up to step 4",
+            "`--inputs s.nc --outputs s.nc`",
+            "`--overwrite`",
+        ];
+        bench.keeps("s.nc", &format!("run p.stencil {flags}"), &phrases);
+    }
+    bench.keeps("s.nc", "opt p.stencil -o s.nc", &["would destroy"]);
+    bench
+        .run("--steps 1 --every 1 --outputs s.nc --overwrite")
+        .success();
+    bench.ends_with(1);
+}
+
+#[test]
+fn only_the_same_program_in_the_same_arithmetic_goes_on() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    bench.write("edited.stencil", HEAT.replace("0.1", "0.2"));
+    for (words, cause) in [
+        ("edited.stencil", "by another program"),
+        ("p.stencil --math fast", "with `--math strict`"),
+        ("p.stencil --precision f32", "in another precision"),
+    ] {
+        let words = format!("run {words} --target interp --inputs s.nc");
+        bench.keeps(
+            "s.nc",
+            &format!("{words} --outputs s.nc --overwrite"),
+            &[cause],
+        );
+        let said = bench.halocline(&words).stderr;
+        assert!(
+            said.contains("starts at step 0") && !said.contains("going on"),
+            "{said}"
+        );
+    }
+    bench.keeps(
+        "s.nc",
+        "run p.stencil --inputs s.nc --record 1 --outputs s.nc",
+        &["its last record"],
+    );
+    bench.write(
+        "p.stencil",
+        format!("# A comment.\n{}", HEAT.replace("    ", "\t")),
+    );
+    bench
+        .run("--inputs s.nc --steps 3 --outputs s.nc")
+        .success();
+    bench.ends_with(7);
+}
+
+#[test]
+fn a_second_writer_is_refused() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    let length = || bench.path("s.nc").metadata().unwrap().len();
+    let (before, words) = (
+        length(),
+        "run p.stencil --target interp --inputs s.nc --outputs s.nc",
+    );
+    let mut endless = bench.command(&format!("{words} --steps 1000000000000 --every 500"));
+    let mut first = endless.stderr(Stdio::null()).spawn().unwrap();
+    while length() == before && first.try_wait().unwrap().is_none() {
+        thread::sleep(Duration::from_millis(10));
+    }
+    let others = [
+        bench.halocline(words),
+        bench.run("--outputs s.nc --overwrite"),
+    ];
+    first.kill().and_then(|()| first.wait()).unwrap();
+    others
+        .iter()
+        .for_each(|other| other.refusal(1, &["another process is writing it"]));
+    bench.halocline(words).success();
+}
+
+#[test]
+fn a_full_disk_leaves_the_records_that_the_error_names() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    let (start, flags) = (bench.read("s.nc"), "--inputs s.nc --every 1 --outputs s.nc");
+    for blocks in [20, 21, 22, 23, 300] {
+        bench.write("s.nc", &start);
+        let script = format!(
+            "ulimit -f {blocks}; exec \"$0\" run p.stencil --target interp --steps 999 {flags}"
+        );
+        let mut shell = Command::new("sh");
+        let failed = finish(
+            shell
+                .args(["-c", &script])
+                .arg(binary())
+                .current_dir(&bench.0),
+            "",
+        );
+        failed.refusal(1, &["cannot write s.nc"]);
+        let (_, step) = failed
+            .stderr
+            .trim_end()
+            .split_once("keeps its records up to step ")
+            .unwrap();
+        let (step, kept) = (step.parse::<u64>().unwrap(), bench.read("s.nc"));
+        bench.write("s.nc", &start);
+        bench
+            .run(&format!("--steps {} {flags}", step - 4))
+            .success();
+        assert!(bench.read("s.nc") == kept, "{blocks} blocks");
+    }
+}
+
+#[test]
+fn a_record_without_its_step_is_passed_over_and_written_again() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    let whole = bench.read("s.nc");
+    bench.write("s.nc", [&whole[..whole.len() - 1000], &[0; 1000]].concat());
+    bench.ends_with(2);
+    bench
+        .run("--inputs s.nc --steps 2 --outputs s.nc")
+        .success();
+    assert!(bench.read("s.nc") == whole);
+}
+
+#[test]
+fn a_simulation_stops_at_the_step_in_which_it_blows_up() {
+    // `n` counts down, and `u` is divided by it.
+    let bench = Bench::new(
+        "stencil s(inout n[i], inout u[i], in sea[i]) { n -= 1\n u = u * n / n + 0 * sea }",
+    );
+    for (target, sea) in itertools::iproduct!(targets(), [1.0, f64::NAN]) {
+        bench.array("case/n.npy", &[9999.0, 2345.0]);
+        bench.array("case/u.npy", &[1.0, 1.0]);
+        bench.array("case/sea.npy", &[sea, 1.0]);
+        let run = |flags| {
+            bench.halocline(&format!(
+                "run p.stencil --target {target} --inputs case {flags}"
+            ))
+        };
+        run("--steps 5000 --outputs out")
+            .refusal(1, &["`u` turned to NaN in step 2345", "--allow-nan"]);
+        assert!(!bench.path("out").exists());
+        run("--steps 2344").success();
+        run("--steps 2400 --allow-nan").success();
+    }
+}
+
+#[test]
+fn missing_values_may_spread_and_results_may_be_nan() {
+    let bench = Bench::new(
+        "stencil s(inout u[i], out r[i]) { boundary periodic i\n u += 0 * u[i+1]\n r = sqrt(-u) }",
+    );
+    bench.array("case/u.npy", &[f64::NAN, 1.0, 1.0, 1.0, 1.0, 1.0]);
+    bench.run("--inputs case --steps 4").success();
+    bench
+        .run("--inputs case --steps 9")
+        .refusal(1, &["`u` turned to NaN in step 5"]);
+    bench.array("case/u.npy", &[1.0, 1.0]);
+    bench.run("--inputs case --steps 9").success();
+}
+
+#[test]
+fn a_series_that_blows_up_keeps_its_good_records() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    bench.write("p.stencil", "stencil s(inout u[i]) { u *= 1e50 }");
+    let failed = bench.run("--steps 99 --every 4 --outputs s.nc --overwrite");
+    failed.refusal(
+        1,
+        &[
+            "`u` turned to infinity in step 7",
+            "s.nc keeps its records up to step 4",
+        ],
+    );
+    bench.ends_with(4);
+}
+
+#[test]
+fn arrays_of_one_length_are_shifted_only_as_stated() {
+    let bench = Bench::new("stencil s(in a[i], in b[i], out r[i]) { r = a[i+1] + b[i-1] }");
+    bench.array("case/a.npy", &[1.0, 2.0, 3.0]);
+    bench.array("case/b.npy", &[10.0, 20.0, 30.0]);
+    let readings = [
+        ("--origin a=i:0 --origin b=i:1", &[12.0, 23.0][..]),
+        ("--origin a=i:1 --origin b=i:1", &[13.0]),
+    ];
+    bench
+        .run("--inputs case")
+        .refusal(1, &readings.map(|(flags, _)| flags));
+    for (flags, expected) in readings {
+        bench
+            .run(&format!("--inputs case --outputs out {flags}"))
+            .success();
+        assert_eq!(
+            Field::<f64>::read(&bench.path("out/r.npy")).values,
+            expected
+        );
+    }
+    bench
+        .run("--inputs case --origin a=0 --origin b=0")
+        .refusal(1, &["the array of `b`", "-1..1 are needed"]);
+    bench
+        .run("--inputs case --origin a=0 --origin b=1 --origin c=1")
+        .refusal(1, &["names `c`"]);
+}

@@ -14,6 +14,7 @@ use crate::language::suggest;
 
 /// How the arrays of the inputs are bound to a program's parameters.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Binding {
     /// For a parameter, the name of its array or variable.
     pub names: IndexMap<String, String>,
@@ -32,13 +33,16 @@ pub struct Binding {
 /// What a dimension runs along.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
+    /// An axis: 0 is i.
     Axis(usize),
     /// An axis, from the dimension's last point to its first.
     Reversed(usize),
+    /// Records, of which one is read.
     Time,
 }
 
-/// Indices of the domain's first point, each along a named axis or else the next: `1,1,0` or `j:2`.
+/// Indices of the domain's first point, each along a named axis or else the next. They are parsed from
+/// `1,1,0` or `j:2`.
 #[derive(Clone, Debug)]
 pub struct Origins(Vec<(Option<usize>, i64)>);
 
@@ -46,7 +50,7 @@ impl Binding {
     /// The name of a parameter's array among those of `file`. Unless one is stated, it is the
     /// parameter's own name, or else the one that differs only in its punctuation, as `u-wind` does
     /// from `u_wind`.
-    pub fn array_of<'n>(
+    pub(crate) fn array_of<'n>(
         &self,
         parameter: &str,
         names: impl Iterator<Item = &'n str> + Clone,
@@ -74,7 +78,7 @@ impl Binding {
 
     /// The index along `axis` that is stated for the domain's first point in a field on `axes`, or
     /// else in its dimension.
-    pub fn origin(
+    pub(crate) fn origin(
         &self,
         (field, axes): (&str, Axes),
         dimension: Option<&str>,
@@ -85,7 +89,7 @@ impl Binding {
     }
 
     /// The index that is stated for the domain's first point in a dimension.
-    pub fn dimension_origin(&self, dimension: &str) -> Option<i64> {
+    pub(crate) fn dimension_origin(&self, dimension: &str) -> Option<i64> {
         self.stated_origin(dimension, Axes::leading(1), 0)
     }
 
@@ -95,7 +99,7 @@ impl Binding {
     }
 
     /// The same as [`Self::check`], for inputs that have neither records nor named dimensions.
-    pub fn check_without_netcdf(&self, signature: &Signature) -> Result<()> {
+    pub(crate) fn check_without_netcdf(&self, signature: &Signature) -> Result<()> {
         if self.record.is_some() || !self.records.is_empty() {
             return Err(Diagnostic::new(
                 "`--record` needs a NetCDF file as `--inputs`",
@@ -105,7 +109,7 @@ impl Binding {
     }
 
     /// Refuses what names no parameter of a program, and none of the `dimensions` of its inputs.
-    pub fn check(&self, signature: &Signature, dimensions: &[&str]) -> Result<()> {
+    pub(crate) fn check(&self, signature: &Signature, dimensions: &[&str]) -> Result<()> {
         let parameter = |name: &str| signature.parameters.iter().find(|each| each.name == name);
         let unknown = |flag: &str, name: &str, kind: &str| {
             let parameters = signature.parameters.iter().map(|each| each.name.as_str());

@@ -3,12 +3,11 @@
 use std::{fmt::Display, str::FromStr};
 
 use clap::Args;
-use itertools::Itertools;
 
 use crate::case::binding::{Binding, Origins, Role};
 
 #[derive(Args)]
-#[command(next_help_heading = "Binding arrays to fields")]
+
 pub struct BindingFlags {
     /// Read a field or a scalar from the array or variable of another name; may be repeated
     #[arg(long, value_name = "FIELD=NAME", requires = "inputs", value_parser = pair::<String>)]
@@ -22,9 +21,6 @@ pub struct BindingFlags {
     /// The index at which the domain starts in a dimension or a field's array, as in lon=2, u=1,1,0 or u=j:1
     #[arg(long, value_name = "NAME=INDEX", requires = "inputs", value_parser = pair::<Origins>)]
     origin: Vec<(String, Origins)>,
-    /// The dimensions of a new field in a NetCDF output, as in flux=lev,lat,lon_u
-    #[arg(long, value_name = "FIELD=NAMES", value_parser = pair::<String>)]
-    dims: Vec<(String, String)>,
 }
 
 impl BindingFlags {
@@ -34,12 +30,6 @@ impl BindingFlags {
             .iter()
             .cloned()
             .partition(|each| each.0.is_some());
-        let list = |names: &str| {
-            names
-                .split(',')
-                .map(|name| name.trim().to_owned())
-                .collect_vec()
-        };
         Binding {
             names: self.bind.iter().cloned().collect(),
             record: common.last().map(|&(_, record)| record),
@@ -49,16 +39,13 @@ impl BindingFlags {
                 .collect(),
             roles: self.axis.iter().cloned().collect(),
             origins: self.origin.clone(),
-            dimensions: self
-                .dims
-                .iter()
-                .map(|(field, names)| (field.clone(), list(names)))
-                .collect(),
+            ..Binding::default()
         }
     }
 }
 
-fn pair<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+/// Parses `NAME=VALUE`.
+pub fn pair<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text
         .split_once('=')
         .ok_or("expected a name, `=` and a value")?;

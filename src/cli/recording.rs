@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use indexmap::IndexMap;
 
+use super::binding::pair;
 use crate::record::Request;
 
 #[derive(Args)]
@@ -14,6 +16,9 @@ pub struct Recording {
     /// Replace a series of steps that is at `--outputs`
     #[arg(long, requires = "outputs")]
     overwrite: bool,
+    /// The dimensions of a new field in a NetCDF output, as in flux=lev,lat,lon_u
+    #[arg(long, value_name = "FIELD=NAMES", requires = "outputs", value_parser = pair::<String>)]
+    dims: Vec<(String, String)>,
     /// A PNG file to get a picture of one level of a field at the end
     #[arg(long, value_name = "PATH")]
     plot: Option<PathBuf>,
@@ -31,6 +36,20 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// For each field that `--dims` names, its dimensions.
+    pub fn dimensions(&self) -> IndexMap<String, Vec<String>> {
+        let list = |names: &str| {
+            names
+                .split(',')
+                .map(|name| name.trim().to_owned())
+                .collect()
+        };
+        self.dims
+            .iter()
+            .map(|(field, names)| (field.clone(), list(names)))
+            .collect()
+    }
+
     pub fn request(&self) -> Request<'_> {
         Request {
             outputs: self.outputs.as_deref(),

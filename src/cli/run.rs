@@ -24,7 +24,7 @@ use super::{
     stepping::{Stepping, simulation},
 };
 use crate::{
-    Program, ReadOptions, Source, case::inputs::Gaps, language, mpi::World, netcdf,
+    Binding, Program, ReadOptions, Source, case::inputs::Gaps, language, mpi::World, netcdf,
     program::Settings, record::Recorder, runtime::Device, simulation::Watch,
 };
 
@@ -75,7 +75,10 @@ impl Run {
         let request = self.recording.request();
         let options = ReadOptions {
             inputs: self.inputs.clone(),
-            binding: self.binding.binding(),
+            binding: Binding {
+                dimensions: self.recording.dimensions(),
+                ..self.binding.binding()
+            },
             fast_math: settings.fast_math,
             writes_netcdf: request.outputs.is_some_and(netcdf::is_name),
             ..self.reading.options()
@@ -84,6 +87,7 @@ impl Run {
         if language::recognises(&source) && options.inputs.is_some() && options.domain.is_none() {
             announce_halos(program.signature());
         }
+        let device = self.compiling.device_for(world)?;
         let recorder = (world.rank == 0).then(|| {
             let recorder = Recorder::create(&program, &request, self.every.is_some())?;
             program
@@ -97,7 +101,7 @@ impl Run {
         let job = Job {
             program: &program,
             recorder: recorder.as_mut(),
-            device: self.compiling.device_for(world)?,
+            device,
             settings,
         };
 

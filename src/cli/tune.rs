@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Layout, Reading},
+    binding::BindingFlags,
     deliver, read_program, remark,
     stepping::Stepping,
 };
@@ -35,6 +36,8 @@ pub struct Tune {
     /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
     #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
+    #[command(flatten)]
+    binding: BindingFlags,
     /// Where to write the schedule, for `--schedule` [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -105,6 +108,7 @@ impl Tune {
         );
         let options = ReadOptions {
             inputs: self.inputs.clone(),
+            binding: self.binding.binding(),
             ..self.reading.options()
         };
         let (program, device) = (read_program(&source, &options)?, self.compiling.device()?);

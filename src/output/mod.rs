@@ -195,7 +195,9 @@ fn target(path: &Path) -> PathBuf {
 
 impl Workplace {
     fn within(folder: &Path) -> io::Result<Self> {
-        allow_change(folder)?;
+        if folder.is_dir() {
+            allow_change(folder)?;
+        }
         let _signals = Postponed::new();
         let folder = TempDir::with_prefix_in(".halocline-", folder)?;
         Ok(Self { folder, _signals })

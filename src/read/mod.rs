@@ -43,7 +43,8 @@ pub struct ReadOptions {
     /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain and
     /// halos to those arrays. A NetCDF file that the program wrote also tells the domain and precision.
     pub inputs: Option<PathBuf>,
-    pub(crate) binding: Binding,
+    /// How the arrays of those inputs are bound to the fields, where the files leave that open.
+    pub binding: Binding,
     /// Whether it will run in fast arithmetic. A run goes on only from one in the same.
     pub(crate) fast_math: bool,
     /// Whether its results will go to a NetCDF file, which has missing values.

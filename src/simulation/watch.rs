@@ -15,7 +15,10 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::{Simulation, State};
-use crate::array::{Array, SHARE_BYTES};
+use crate::{
+    array::{Array, SHARE_BYTES},
+    case::window,
+};
 
 /// The fewest steps between two copies of the state, and between looks that no output calls for.
 const MIN_INTERVAL: u64 = 1024;
@@ -63,7 +66,11 @@ impl<'s> Watch<'s> {
         let (fields, sound) = izip!(read, censuses)
             .filter(|&(number, _)| step.changes(number))
             .unzip();
-        let copies = numbers.map(|number| step.changes(number).then(|| inputs[number].clone()));
+        let copies = numbers.map(|number| {
+            step.changes(number)
+                .then(|| duplicate(&inputs[number]))
+                .transpose()
+        });
         Ok(Self {
             simulation,
             fields,
@@ -71,7 +78,7 @@ impl<'s> Watch<'s> {
             is_spreading,
             started_with_infinities,
             done: 0,
-            checkpoint: (0, copies.collect()),
+            checkpoint: (0, copies.try_collect()?),
         })
     }
 
@@ -150,7 +157,7 @@ impl<'s> Watch<'s> {
         while good + 1 < bad {
             let (middle, (start, copies)) = (good.midpoint(bad), &self.checkpoint);
             let array = |(number, copy): (usize, &Option<Array>)| {
-                copy.clone().map_or_else(|| state.held(number), Ok)
+                copy.as_ref().map_or_else(|| state.held(number), duplicate)
             };
             let arrays = copies.iter().enumerate().map(array).try_collect()?;
             // The device may not have room for two states.
@@ -174,6 +181,11 @@ impl<'s> Watch<'s> {
                 .note("`--allow-nan` lets a simulation go on with NaN and infinity"),
         )
     }
+}
+
+/// A copy of an array, or the error that memory cannot hold one.
+fn duplicate(array: &Array) -> Result<Array> {
+    window::cut(array, &window::whole(array.shape()))
 }
 
 impl Simulation<'_> {

@@ -139,5 +139,6 @@ fn a_loop_goes_on_without_steps_and_a_series_is_checked_in_place() {
     run("--inputs series.nc --outputs continued").success();
     run("--steps 22 --outputs unbroken").success();
     model.assert_same("unbroken", "continued");
-    run("--inputs series.nc --plot ./series.nc").refusal(1, &["a plot is a .png file"]);
+    run("--inputs series.nc --plot ./series.nc").refusal(1, &["would destroy series.nc"]);
+    run("--inputs series.nc --plot other.nc").refusal(1, &["a plot is a .png file"]);
 }

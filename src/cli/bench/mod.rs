@@ -29,6 +29,7 @@ use self::{
 use super::{
     Failure, Outcome,
     arguments::{Compiling, Layout, Reading},
+    binding::BindingFlags,
     deliver, join_ranks, read_program,
     stepping::Stepping,
     tune::Searching,
@@ -52,6 +53,8 @@ pub struct Bench {
     /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
     #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
+    #[command(flatten)]
+    binding: BindingFlags,
     /// Also time these passes, under this name and without the schedule; may be repeated
     #[arg(long, value_name = "NAME=PASSES", value_parser = named_passes)]
     compare: Vec<(String, String)>,
@@ -231,6 +234,7 @@ impl Bench {
     fn options(&self) -> ReadOptions {
         ReadOptions {
             inputs: self.inputs.clone(),
+            binding: self.binding.binding(),
             ..self.reading.options()
         }
     }

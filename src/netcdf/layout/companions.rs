@@ -27,6 +27,7 @@ const REFERENCES: [&str; 5] = [
 const WRF_DATES: [&str; 2] = ["Times", "XTIME"];
 
 /// A variable that is copied from the input.
+#[derive(Clone)]
 pub struct Companion {
     /// Its names in the input and in the output.
     pub source: String,
@@ -59,8 +60,29 @@ impl Planner<'_> {
                 companions.push(companion);
             }
         }
+        companions.extend(self.date_for_cdo(&companions));
         self.drop_dangling_names();
         Ok(companions)
+    }
+
+    /// A second copy of the date of a single state, since CDO finds it only under the name `time`.
+    fn date_for_cdo(&mut self, companions: &[Companion]) -> Option<Companion> {
+        let variables = companions
+            .iter()
+            .map(|each| (each, &self.schema.variables[&each.name]));
+        let mut dates =
+            variables.filter(|(_, each)| each.dimensions.is_empty() && is_dated(&each.attributes));
+        let (date, variable) = dates
+            .next()
+            .filter(|_| !self.is_series && !self.is_used("time"))?;
+        let copy = Companion {
+            name: "time".to_owned(),
+            ..date.clone()
+        };
+        self.schema
+            .variables
+            .insert(copy.name.clone(), variable.clone());
+        Some(copy)
     }
 
     /// The variables that date the records which are read.
@@ -84,8 +106,17 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// Lists among each field's `coordinates` the date, and the latitudes and longitudes on its dimensions.
+    /// Lists among each field's `coordinates` the date, and the input's coordinates that span its dimensions.
     fn name_coordinates(&mut self, found: &Schema, dates: &[String]) {
+        let all = found
+            .variables
+            .values()
+            .map(|each| &each.attributes)
+            .chain([&found.attributes]);
+        let known = all
+            .flat_map(|attributes| names_in(attributes, "coordinates"))
+            .unique()
+            .collect_vec();
         for parameter in self
             .subject
             .signature
@@ -104,7 +135,7 @@ impl Planner<'_> {
                     .dimensions
                     .iter()
                     .filter(|each| !is_time(found, each));
-                let is_place = is_geographic(variable)
+                let is_place = (is_geographic(variable) || known.contains(&leaf(name)))
                     && on_grid.clone().count() > 1
                     && on_grid.clone().all(|each| is_own(&each));
                 is_place && **name != parameter.name

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 pub use self::companions::Companion;
 use super::{
-    axes::{CF_AXES, Mapping},
+    axes::{CF_AXES, Mapping, is_dated},
     provenance::{PREFIX, Placement, Provenance},
     reader::{Reader, Source},
     schema::{Attributes, Dimension, Schema, Type, Variable, leaf, missing_value},
@@ -489,9 +489,23 @@ impl Planner<'_> {
         let mut attributes = Attributes::default();
         attributes.set_text("long_name", "time steps made");
 
+        // CDO tells records apart only by a unit of time. A single state goes by its date, if it has one.
+        if is_series
+            || !self
+                .schema
+                .variables
+                .values()
+                .any(|each| is_dated(&each.attributes))
+        {
+            attributes.set_text("axis", "T");
+            attributes.set_text("units", "s");
+            attributes.set_text(
+                "comment",
+                "the unit is nominal: one step counts as one second",
+            );
+        }
         let mut dimensions = Vec::new();
         if is_series {
-            attributes.set_text("axis", "T");
             self.schema.dimensions.shift_insert(
                 0,
                 name.clone(),
