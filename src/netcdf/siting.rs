@@ -155,7 +155,11 @@ impl<'r> Sites<'r> {
                 .find(|home| home.axis == site.axis && home.tenants.contains(number))?;
             let centre = offsets.lo[site.axis] + offsets.hi[site.axis] - 1;
             Some(match home.dimension.relation(&site.dimension) {
-                Relation::Known(offset) => {
+                // Coordinates that only count points do not show that one more of them are faces.
+                Relation::Known(offset)
+                    if offset.shift != 0
+                        || home.dimension.size.abs_diff(site.dimension.size) != 1 =>
+                {
                     let slip = home.points.start + offset.first - site.points.start;
                     (offset.shift + 2 * slip - centre).abs()
                 }

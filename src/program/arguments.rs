@@ -2,7 +2,7 @@
 
 use halocline_dialects::diagnostic::Result;
 use halocline_passes::analysis::Parameter;
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 
 use super::Program;
 use crate::{
@@ -44,9 +44,9 @@ impl Program {
         let parameters = &self.signature.parameters;
         let Some(path) = &self.origin.inputs else {
             let mut arrays = random::arrays(&self.module, &self.signature, windows)?;
-            for (array, parameter, window) in izip!(&mut arrays, parameters, windows) {
-                if self.origin.marks_missing && self.outputs.contains(&parameter.name) {
-                    *array = self.blank(parameter, window)?;
+            for (number, parameter) in self.subject().results() {
+                if self.origin.marks_missing && !self.needs_input(number) {
+                    arrays[number] = self.blank(parameter, &windows[number])?;
                 }
             }
             return Ok((arrays, vec![Gaps::default(); windows.len()]));

@@ -458,7 +458,11 @@ impl Planner<'_> {
             !field.read && origin.footprints[number].stored == Some(field.bounds)
         };
         origin.marks_missing
-            && self.subject.outputs.contains(&parameter.name)
+            && (self.subject.outputs.contains(&parameter.name)
+                || parameter
+                    .field
+                    .iter()
+                    .any(|field| field.written && !field.read))
             && (self.is_series || !parameter.field.as_ref().is_some_and(is_whole))
     }
 
