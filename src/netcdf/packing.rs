@@ -224,8 +224,7 @@ impl Packing {
             let mut gaps = 0;
             for (&stored, target) in stored.iter().zip(values) {
                 let stored: f64 = stored.into();
-                let is_fill =
-                    fills.iter().any(|&fill| fill == stored) || has_nan && stored.is_nan();
+                let is_fill = fills.contains(&stored) || has_nan && stored.is_nan();
                 let value = self.valid_value(stored).filter(|_| !is_fill);
                 gaps += usize::from(value.is_none());
                 *target = round(value.unwrap_or(f64::NAN));

@@ -48,6 +48,7 @@ fn fields_lie_on_any_axes() {
     }";
     let (x, y, z) = (|i| noise(4, [i]), |j| noise(5, [j]), |k| noise(6, [k]));
     experiment(text)
+        .flags(&["--origin", "x=0", "--origin", "xz=1,0"])
         .given("x", [0..NI + 1], |[i]| x(i))
         .given("y", [0..NJ + 1], |[j]| y(j))
         .given("z", [-1..NK], |[k]| z(k))
@@ -79,6 +80,7 @@ fn regions_assign_edges_corners_and_halos() {
         _ => u(at),
     };
     experiment(text)
+        .flags(&["--origin", "u=i:0", "--origin", "v=i:1"])
         .given("u", [0..NI + 1, 0..NJ, 0..NK], u)
         .given("v", [-1..NI, 0..NJ, 0..NK], v)
         .gives_inside("r", |[i, j, k]| t([i - 1, j, k]) + t([i + 1, j, k]))

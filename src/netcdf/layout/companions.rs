@@ -8,7 +8,7 @@ use super::Planner;
 use crate::netcdf::{
     axes::{is_dated, is_geographic, is_time},
     reader::Reader,
-    schema::{Attributes, Schema, Variable, leaf},
+    schema::{Attributes, Schema, Type, Variable, leaf},
 };
 
 /// Attributes that list other variables.
@@ -203,23 +203,37 @@ impl Planner<'_> {
     }
 
     fn drop_dangling_names(&mut self) {
-        let declared = self.schema.variables.keys().cloned().collect_vec();
-        let is_declared = |name: &str| declared.iter().any(|each| each == name);
+        let declared = self.schema.variables.clone();
         // CF lets the measures of cells lie in another file.
         let external = self
             .input
             .and_then(|input| input.file.schema.attributes.text("external_variables"));
         let is_known = |name: &str| {
-            is_declared(name)
+            declared.contains_key(name)
                 || external
                     .unwrap_or_default()
                     .split_whitespace()
                     .contains(&name)
         };
-        for Variable { attributes, .. } in self.schema.variables.values_mut() {
+        for Variable {
+            attributes,
+            dimensions,
+            ..
+        } in self.schema.variables.values_mut()
+        {
+            // CDO skips a variable that lists one with a dimension which it lacks itself.
+            let is_within = |name: &str| {
+                declared.get(name).is_some_and(|other| {
+                    other.ty == Type::CHAR
+                        || other
+                            .dimensions
+                            .iter()
+                            .all(|each| dimensions.contains(each))
+                })
+            };
             for list in LISTS {
                 let kept = names_in(attributes, list)
-                    .filter(|name| is_declared(name))
+                    .filter(|name| is_within(name))
                     .join(" ");
                 match kept.is_empty() {
                     true => drop(attributes.0.shift_remove(list)),
