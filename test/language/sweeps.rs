@@ -1,6 +1,7 @@
 //! What real models need of sweeps, against values worked out here.
 
 use super::coverage::{NI, NJ, NK, experiment, n, u, v};
+use crate::support::{Field, Trial, halocline};
 
 fn sum_up_to([i, j, k]: [i64; 3]) -> f64 {
     (0..=k).map(|k| u([i, j, k])).sum()
@@ -192,4 +193,56 @@ fn a_write_to_an_earlier_level_outlives_a_write_to_this_one() {
         .given_inside("u", u)
         .gives_inside("r", |[i, j, k]| if k == 0 { 0.0 } else { u([i, j, k - 1]) })
         .run();
+}
+
+#[test]
+fn a_sweep_that_seems_to_run_along_i_or_j_is_refused() {
+    let read = |head: &str, body: &str| {
+        let text = format!("stencil s({head}) {{ {body} }}");
+        halocline(
+            &["run", "-", "--target", "interp", "--domain", "4x4x4"],
+            &text,
+        )
+    };
+    for (head, body) in [
+        ("in u, inout c", "forward i in 1.. { c = c[i-1] + u }"),
+        (
+            "in u, inout c",
+            "backward k in 1.., j in ..nj-1 { t = c[j+1]; c = t + u }",
+        ),
+        ("inout c[i, j]", "forward { at i in 1.. { c += c[i-1] } }"),
+    ] {
+        read(head, body).refusal(1, &["a sweep runs along k", "`c` does not build up"]);
+    }
+    read(
+        "in u, inout c",
+        "forward i in 1.., k in 1.. { c = c[k-1] + u[i-1] }",
+    )
+    .success();
+    read(
+        "in u, inout c",
+        "at i in 1.. { forward { c = c[i-1] + u } }",
+    )
+    .success();
+}
+
+#[test]
+fn a_loop_on_one_level_may_read_the_next() {
+    let lift = |boundary: &str, levels: &str| {
+        let text = format!(
+            "stencil s(inout t[k]) {{ {boundary}; at k {levels} {{ while t < t[k-1] {{ t += 2 }} }} }}"
+        );
+        Trial::new(&text).input("t", &Field::line(&[300.0, 305.0, 300.0]))
+    };
+    lift("boundary fixed k", "= nk-1")
+        .run()
+        .expect("t", &Field::line(&[300.0, 305.0, 306.0]));
+    for (boundary, levels) in [
+        ("boundary fixed k", "in 1.."),
+        ("boundary nearest k", "= 0"),
+    ] {
+        lift(boundary, levels)
+            .attempt("interp")
+            .refusal(1, &["cannot read it at another point"]);
+    }
 }

@@ -11,6 +11,24 @@ fn trial(text: &str, values: &[f64], steps: &str) -> Trial {
     }
 }
 
+fn mirrored(index: i64, size: i64) -> i64 {
+    let phase = index.rem_euclid(2 * size);
+    phase.min(2 * size - 1 - phase)
+}
+
+#[test]
+fn no_heat_crosses_a_wall_in_the_stages_of_a_step() {
+    let text = "fn lap(q) = q[i-1] - 2 * q + q[i+1]
+    stencil s(inout u[i]) {
+        boundary zero_gradient i
+        first = u + 0.05 * lap(u)
+        second = u + 0.1 * lap(first)
+        u += 0.2 * lap(second)
+    }";
+    let heat = trial(text, &[0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 2.0], "100").output::<f64>("cpu", "u");
+    assert!((heat.values.iter().sum::<f64>() - 3.0).abs() < 1e-12);
+}
+
 #[test]
 fn each_boundary_gives_its_values() {
     let shift = |boundary| format!("stencil s(inout u[i]) {{ boundary {boundary} i; u = u[i-2] }}");
@@ -18,8 +36,10 @@ fn each_boundary_gives_its_values() {
     for (boundary, steps, expected) in [
         ("periodic", "", [4.0, 5.0, 1.0, 2.0, 3.0]),
         ("periodic", "3", [5.0, 1.0, 2.0, 3.0, 4.0]),
-        ("zero_gradient", "", [1.0, 1.0, 1.0, 2.0, 3.0]),
-        ("zero_gradient", "2", [1.0; 5]),
+        ("zero_gradient", "", [2.0, 1.0, 1.0, 2.0, 3.0]),
+        ("zero_gradient", "2", [1.0, 2.0, 2.0, 1.0, 1.0]),
+        ("nearest", "", [1.0, 1.0, 1.0, 2.0, 3.0]),
+        ("nearest", "2", [1.0; 5]),
         ("fixed", "2", [1.0, 2.0, 1.0, 2.0, 1.0]),
     ] {
         trial(&shift(boundary), &values, steps).expect("u", &Field::line(&expected));
@@ -40,7 +60,8 @@ fn a_boundary_holds_after_an_assignment_and_under_a_local() {
     };
     for (boundary, place) in [
         ("periodic", (|i: i64| i.rem_euclid(4)) as fn(i64) -> i64),
-        ("zero_gradient", |i| i.clamp(0, 3)),
+        ("zero_gradient", |i| mirrored(i, 4)),
+        ("nearest", |i| i.clamp(0, 3)),
     ] {
         let values = [3.0, 1.0, 4.0, 2.0];
         let u = |i| 10.0 * values[place(i) as usize] + place(i) as f64;
@@ -53,13 +74,21 @@ fn a_boundary_holds_after_an_assignment_and_under_a_local() {
 }
 
 #[test]
+fn a_boundary_follows_the_sweep_before() {
+    let text = "stencil s(inout u, out r) { boundary periodic k; forward { u += 10 }; backward { r = u[k+1] } }";
+    let column = |values: [f64; 3]| Field::from_fn([1, 1, 3], |[_, _, k]| values[k]);
+    let trial = Trial::new(text).input("u", &column([1.0, 2.0, 3.0]));
+    trial.run().expect("r", &column([12.0, 13.0, 11.0]));
+}
+
+#[test]
 fn corners_obey_both_boundaries_however_far_a_read_goes() {
     let text = "stencil s(in u[i, j, 2], out r[i, j]) {
         boundary periodic i
         boundary zero_gradient j
         r = u[i-7, j+1, 1] + u[i+1, j-40, 0] / 8
     }";
-    let u = |i: i64, j: i64, n: i64| (i.rem_euclid(3) + 10 * j.clamp(0, 19) + 1000 * n) as f64;
+    let u = |i: i64, j: i64, n: i64| (i.rem_euclid(3) + 10 * mirrored(j, 20) + 1000 * n) as f64;
     let r = |[i, j]: [i64; 2]| u(i - 7, j + 1, 1) + u(i + 1, j - 40, 0) / 8.0;
     Trial::new(text)
         .input(

@@ -4,13 +4,13 @@ use std::{iter, ops};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
-    geometry::Bounds,
+    geometry::{AXIS_NAMES, Bounds},
 };
 use itertools::Itertools;
 
 use super::{Binding, Checker, Scope, types::Typed, unreserved};
 use crate::language::{
-    program::{self, Access, Computation, Number, Order, Pin, Role, Step},
+    program::{self, Access, Computation, Number, Order, Pin, Role, Step, VERTICAL},
     syntax::{Declaration, Expr, Name, Operator, Range, Reference, Statement, StatementKind},
 };
 
@@ -219,12 +219,48 @@ impl<'f> Checker<'f> {
                 place,
             });
         }
-        let checked = self.statements(body);
+        let checked = self.statements(body)?;
         if sweep.is_some() {
             self.recurrences.clear();
+            self.check_sweep_axis(ranges, place)?;
         }
         (self.region, self.order) = (outer_region, outer_order);
-        checked
+        Ok(checked)
+    }
+
+    /// Refuses the latest sweep if it looks like a recurrence along i or j, which it would not be:
+    /// `forward i in 1.. { c = c[i-1] + u }`.
+    fn check_sweep_axis(&self, ranges: &[(usize, Range)], place: Place) -> Result<()> {
+        let steps = self.program.computations.last().into_iter();
+        let statements = steps.flat_map(|sweep| &sweep.steps).map(|s| &s.statement);
+        let targets = statements.clone().flat_map(program::Statement::targets);
+        let targets = targets.collect_vec();
+        // Without a k axis, a sweep can only be meant to run along another.
+        let seems_swept = |&axis: &usize| {
+            ranges.iter().any(|range| range.0 == axis) || !self.axes.contains(VERTICAL)
+        };
+        let reads = statements.flat_map(program::Statement::reads);
+        let mut pairs = reads.cartesian_product((0..VERTICAL).filter(seems_swept));
+        let recurrence = pairs.find(|(read, axis)| {
+            read.position[*axis].offset() != Some(0) && targets.iter().any(|t| read.overlaps(t))
+        });
+        let Some((read, axis)) = recurrence else {
+            return Ok(());
+        };
+        let (name, axis) = (
+            &self.program.variables[read.variable].name,
+            AXIS_NAMES[axis],
+        );
+        let message = format!("a sweep runs along k, so `{name}` does not build up along {axis}");
+        Err(Diagnostic::at(place, message)
+            .note_at(
+                read.place,
+                format!("this reads another {axis} of what the sweep assigns"),
+            )
+            .note("for a recurrence, such as a running sum, declare that axis of the arrays as k")
+            .note(format!(
+                "to limit a sweep along k to some columns, put `at {axis} in ... {{ }}` around it"
+            )))
     }
 
     fn var(&mut self, declaration: &'f Declaration, value: Option<&'f Expr>) -> Checked {

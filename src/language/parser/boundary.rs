@@ -10,10 +10,11 @@ use crate::language::{
     syntax::{BoundaryRule, axis_named},
 };
 
-const BOUNDARIES: [(&str, Boundary); 3] = [
+const BOUNDARIES: [(&str, Boundary); 4] = [
     ("fixed", Boundary::Fixed),
     ("periodic", Boundary::Periodic),
     ("zero_gradient", Boundary::ZeroGradient),
+    ("nearest", Boundary::Nearest),
 ];
 
 impl<'s> Parser<'s> {
@@ -30,7 +31,7 @@ impl<'s> Parser<'s> {
     fn boundary(&mut self) -> Result<BoundaryRule<'s>> {
         let place = self.advance().place;
         let Some((_, boundary)) = BOUNDARIES.into_iter().find(|(word, _)| self.eat(word)) else {
-            let error = self.expected("`fixed`, `periodic` or `zero_gradient`");
+            let error = self.expected("`fixed`, `periodic`, `zero_gradient` or `nearest`");
             let words = BOUNDARIES.map(|each| each.0);
             return Err(suggest(error, self.peek().text, words));
         };

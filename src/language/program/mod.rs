@@ -46,8 +46,10 @@ pub enum Boundary {
     Fixed,
     /// What it is at the far side.
     Periodic,
-    /// What it is at the nearest point.
+    /// Its mirror image in the wall: the points -1, -2, ... are the points 0, 1, ...
     ZeroGradient,
+    /// What it is at the nearest point of the domain.
+    Nearest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
     ir::{Builder, Comparison, Function, Module, Op, Rewriter, Value},
-    stencil::{Apply, Position, Stage},
+    stencil::{Apply, Index, Position, Stage},
 };
 use halocline_passes::{
     analysis::{Demand, domain},
@@ -19,8 +19,11 @@ use itertools::{Itertools, chain};
 
 use crate::language::program::{Boundary, Variable};
 
-/// On such a stage until it is settled: whether it is periodic.
+/// Marks such a stage until it is settled. Its value says whether the stage is periodic.
 const EXTENSION: &str = "stencil.extension";
+
+/// The axes along which a stage that is not periodic mirrors. Along its others, it clamps.
+const MIRRORED: &str = "stencil.mirrored";
 
 /// The most points of a row that get a read of their own, since theirs would leave the domain.
 const MAX_CASES: i64 = 16;
@@ -29,6 +32,14 @@ const MAX_CASES: i64 = 16;
 pub fn window(variable: &Variable, domain: Point) -> Bounds {
     let bounded = (0..3).filter(|&axis| variable.boundaries[axis] != Boundary::Fixed);
     within(bounded.collect(), domain)
+}
+
+/// Whether some of `points` of a variable get their values from a boundary.
+pub fn is_crossed(variable: &Variable, points: Bounds, domain: Point) -> bool {
+    variable.axes.iter().any(|axis| {
+        variable.boundaries[axis] != Boundary::Fixed
+            && (points.lo[axis] < 0 || points.hi[axis] > domain[axis])
+    })
 }
 
 fn within(axes: Axes, domain: Point) -> Bounds {
@@ -44,22 +55,47 @@ pub fn extend<'a>(
     variable: &Variable,
     domain: Point,
 ) -> Value<'a> {
-    let bounded = |boundary| variable.axes_with(boundary).iter();
-    // Along an axis of one point the two are the same.
-    let (wrapped, single): (Vec<_>, Vec<_>) =
-        bounded(Boundary::Periodic).partition(|&axis| domain[axis] > 1);
-    let clamped = chain(single, bounded(Boundary::ZeroGradient)).collect();
-    let kinds = [(Axes::from_iter(wrapped), true), (clamped, false)].into_iter();
+    // Along an axis of one point, every boundary gives that point.
+    let with = |boundary| -> Axes {
+        let axes = variable.axes_with(boundary).iter();
+        axes.filter(|&axis| domain[axis] > 1).collect()
+    };
+    let (wrapped, mirrored) = (with(Boundary::Periodic), with(Boundary::ZeroGradient));
+    let has_walls =
+        |&axis: &usize| variable.boundaries[axis] != Boundary::Fixed && !wrapped.contains(axis);
+    let walled = variable.axes.iter().filter(has_walls).collect();
+    let kinds = [(wrapped, true), (walled, false)].into_iter();
     (kinds.filter(|kind| kind.0.rank() > 0)).fold(temp, |temp, (axes, is_periodic)| {
         let apply = periodic::extend(rewriter, at, temp, (axes, domain), is_periodic);
         let kind = at.context().integers(&[is_periodic.into()]);
         rewriter.set_attribute(**apply, EXTENSION, kind);
+        if !is_periodic {
+            mirror(rewriter, apply, mirrored, domain);
+        }
         apply.result(0)
     })
 }
 
-/// Drops the extensions that nothing reads beyond the domain, and lets the readers of a zero
-/// gradient choose among their neighbours.
+/// Makes an extension that reads the nearest point read the mirror image instead, along `axes`.
+fn mirror<'a>(rewriter: &Rewriter<'a>, extension: Apply<'a>, axes: Axes, domain: Point) {
+    let indices = extension.descendants().into_iter().filter_map(Index::of);
+    for index in indices.filter(|index| axes.contains(index.axis())) {
+        let (at, axis) = (rewriter.before(*index), index.axis());
+        let (own, period) = (at.coordinate(axis, [0; 3]), 2 * domain[axis]);
+        let reflected = |x, sum| at.compute("arith.subi", &[at.index(sum), x]);
+        // The image in the lower wall is never negative, and repeats itself after two domains.
+        let upper = at.compute("arith.maxsi", &[own, reflected(own, -1)]);
+        let phase = at.compute("arith.remui", &[upper, at.index(period)]);
+        let image = at.compute("arith.minsi", &[phase, reflected(phase, period - 1)]);
+        rewriter.replace(*index, &[image]);
+    }
+    let numbers = axes.iter().map(|axis| axis as i64).collect_vec();
+    let numbers = extension.context().integers(&numbers);
+    rewriter.set_attribute(**extension, MIRRORED, numbers);
+}
+
+/// Drops the extensions that nothing reads beyond the domain, and lets the readers of a field
+/// between walls choose among their neighbours.
 pub fn settle(module: &mut Module) -> Result<()> {
     let is_marked = |op: Op| op.attribute(EXTENSION).is_some();
     if module.functions()[0]
@@ -83,6 +119,11 @@ fn settle_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()>
         let Position::Computed { absolute, .. } = apply.references()[0].1.position else {
             unreachable!("an extension computes its position");
         };
+        let mirrored = apply
+            .attribute(MIRRORED)
+            .and_then(|axes| axes.as_integers());
+        let mirrored: Axes = mirrored.into_iter().flatten().map(|n| n as usize).collect();
+        rewriter.set_attribute(**apply, MIRRORED, None);
         let (bare, extended, inside) =
             (apply.operand(0), apply.result(0), within(absolute, domain));
         if demand
@@ -94,22 +135,28 @@ fn settle_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()>
             let readers = extended.users().into_iter().filter_map(Stage::of);
             let readers = readers.unique();
             for (reader, points) in readers.filter_map(|each| Some((each, demand.stage(each)?))) {
-                let nearest = Nearest { inside, points };
-                nearest.replace_reads(rewriter, reader, [bare, extended]);
+                let walls = Walls {
+                    inside,
+                    mirrored,
+                    points,
+                };
+                walls.replace_reads(rewriter, reader, [bare, extended]);
             }
         }
     }
     Ok(())
 }
 
-/// Reads, from `points`, the nearest point that is `inside`.
+/// Redirects the reads from `points` that would leave the box `inside`.
 #[derive(Clone, Copy)]
-struct Nearest {
+struct Walls {
     inside: Bounds,
+    /// The axes along which such a read takes the mirror image, and not the nearest point.
+    mirrored: Axes,
     points: Bounds,
 }
 
-impl Nearest {
+impl Walls {
     fn replace_reads<'a>(
         self,
         rewriter: &Rewriter<'a>,
@@ -140,6 +187,16 @@ impl Nearest {
         ]
     }
 
+    /// The coordinate inside that stands for any coordinate along an axis.
+    fn image(self, axis: usize, coordinate: i64) -> i64 {
+        let size = self.inside.hi[axis];
+        if !self.mirrored.contains(axis) {
+            return coordinate.clamp(0, size - 1);
+        }
+        let phase = coordinate.rem_euclid(2 * size);
+        phase.min(2 * size - 1 - phase)
+    }
+
     /// The read at `offset`, which is safe along the axes before `axis`.
     fn read<'a>(self, at: Builder<'a>, grid: Value<'a>, offset: Point, axis: usize) -> Value<'a> {
         if axis == offset.len() {
@@ -150,10 +207,11 @@ impl Nearest {
             offset[axis] = distance;
             self.read(at, grid, offset, axis + 1)
         };
-        let ([below, above], inside) = (self.strays(axis, offset[axis]), self.inside.range(axis));
+        let [below, above] = self.strays(axis, offset[axis]);
+        let to_image = |own: i64| self.image(axis, own + offset[axis]) - own;
         let cases = chain(
-            below.map(|own| (Comparison::Le, own, inside.start - own)),
-            (above.rev()).map(|own| (Comparison::Ge, own, inside.end - 1 - own)),
+            below.map(|own| (Comparison::Le, own, to_image(own))),
+            (above.rev()).map(|own| (Comparison::Ge, own, to_image(own))),
         );
         let (mut rest, mut choices) = (at, Vec::new());
         for (comparison, own, distance) in cases {

@@ -7,7 +7,7 @@ use std::slice;
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Place, Result},
-    geometry::Axes,
+    geometry::{Axes, Bounds},
 };
 use itertools::{chain, iproduct};
 
@@ -18,12 +18,24 @@ use crate::language::program::{
 
 /// Steps that are atomic, and together mean the same as `step`.
 pub fn atomic_steps(program: &mut Program, order: Order, step: Step) -> Result<Vec<Step>> {
-    Splitter { program, order }.step(step)
+    let is_local = |target: &&Access| !program.variables[target.variable].role.is_field();
+    let points = match step.statement.targets().iter().any(is_local) {
+        true => step.region,
+        false => program.closed(step.region),
+    };
+    Splitter {
+        program,
+        order,
+        points,
+    }
+    .step(step)
 }
 
 struct Splitter<'p> {
     program: &'p mut Program,
     order: Order,
+    /// Where the step may assign what other points see.
+    points: Bounds,
 }
 
 impl Splitter<'_> {
@@ -176,9 +188,18 @@ impl Splitter<'_> {
             .zip(target.position[VERTICAL].offset());
         read.overlaps(target)
             && match self.order {
-                Order::Parallel => !read.is_here(),
+                Order::Parallel => !read.is_here() && !self.lands_elsewhere(read),
                 _ => !read.is_in_column() && levels.is_none_or(|(a, b)| a == b),
             }
+    }
+
+    /// Whether `read` lands on no point of the step, as `u[k-1]` does from a single level.
+    fn lands_elsewhere(&self, read: &Access) -> bool {
+        let variable = &self.program.variables[read.variable];
+        let (points, footprint) = (self.points, read.footprint(self.points));
+        // Any other boundary may lead the read back.
+        let mut axes = variable.axes_with(Boundary::Fixed).iter();
+        axes.any(|n| footprint.hi[n] <= points.lo[n] || points.hi[n] <= footprint.lo[n])
     }
 
     /// Whether the statements may read what `slot` held before them, on the level being assigned.

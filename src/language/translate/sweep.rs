@@ -10,6 +10,7 @@ use halocline_dialects::{
 use itertools::{Itertools, izip};
 
 use super::{
+    boundary,
     columns::{Placed, flat},
     point::{Point, inside},
     values::Values,
@@ -40,6 +41,24 @@ fn is_coupled(program: &Program, run: &[Placed]) -> bool {
     across.any(|slot| assigned.contains(&slot))
 }
 
+/// Whether `sweep` may read, through a boundary, a field that the sweeps `before` it assign. The
+/// points beyond the domain get their values once, at the start of a run.
+fn needs_new_boundaries(program: &Program, before: &[Placed], sweep: &Placed) -> bool {
+    let before = steps_of(before);
+    sweep.steps.iter().any(|(step, columns)| {
+        let points = columns.with_range(VERTICAL, step.region.range(VERTICAL));
+        step.statement.reads().into_iter().any(|read| {
+            boundary::is_crossed(
+                &program.variables[read.variable],
+                read.footprint(points),
+                program.domain,
+            ) && before
+                .iter()
+                .any(|(earlier, _)| earlier.assigns_any(&[read.variable]))
+        })
+    })
+}
+
 fn pins(sweep: &Placed) -> Vec<Pin> {
     let pins = sweep.steps.iter().flat_map(|(step, _)| &step.pins);
     let distinct = pins.unique_by(|pin| pin.key.name());
@@ -49,13 +68,14 @@ fn pins(sweep: &Placed) -> Vec<Pin> {
         .collect()
 }
 
-/// How many of the first computations go into one sweep: all that have the same pins and leave
-/// its columns independent.
+/// How many of the first computations go into one sweep: all that have the same pins, leave its
+/// columns independent, and can share its boundaries.
 pub fn joinable(program: &Program, run: &[Placed]) -> usize {
     let joins = |&n: &usize| {
         run[n].order != Order::Parallel
             && pins(&run[n]) == pins(&run[0])
             && !is_coupled(program, &run[..=n])
+            && !needs_new_boundaries(program, &run[..n], &run[n])
     };
     1 + (1..run.len()).take_while(joins).count()
 }
