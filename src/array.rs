@@ -52,6 +52,15 @@ impl Array {
         })
     }
 
+    /// A copy, which unlike a clone is refused if memory cannot hold it.
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self::zeros(self.element, &self.shape)?;
+        let pairs = (copy.bytes_mut().par_chunks_mut(SHARE_BYTES))
+            .zip(self.bytes().par_chunks(SHARE_BYTES));
+        pairs.for_each(|(to, from)| to.copy_from_slice(from));
+        Ok(copy)
+    }
+
     /// The bytes of such an array.
     pub fn size(element: Scalar, shape: &[usize]) -> u128 {
         let sizes = shape.iter().map(|&size| size as u128);

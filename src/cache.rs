@@ -16,11 +16,14 @@ use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-/// The most that the plans take together. No single one gets more than a sixteenth.
+/// What trimming leaves of the plans together. No single one gets more than a sixteenth.
 const CAPACITY_BYTES: u64 = 256 << 20;
 
 /// What a file counts as at least, which bounds the time to list them all.
 const LEAST_BYTES: u64 = 64 << 10;
+
+/// The folder is trimmed about once for each such part of its capacity that is written.
+const TRIMS_PER_CAPACITY: u64 = 16;
 
 /// The ending of entries and of their drafts. No other file is ever removed.
 const SUFFIX: &str = ".plan";
@@ -47,6 +50,11 @@ impl Key {
     pub fn of(parts: &impl Serialize) -> Self {
         let text = serde_json::to_vec(parts).expect("it is plain data");
         Self(Sha256::digest(text).into())
+    }
+
+    /// Whether it is among `some` of `all` equal shares of the keys.
+    fn is_among(self, some: u64, all: u64) -> bool {
+        bytemuck::pod_read_unaligned::<u64>(&self.0[..8]) % all < some
     }
 
     fn checksum(self, text: &[u8]) -> [u8; 32] {
@@ -127,7 +135,7 @@ impl Plans {
             return Ok(plan);
         }
         let plan = compile()?;
-        let _ = self.write(&path, key, &plan).and_then(|()| self.trim());
+        let _ = self.write(&path, key, &plan);
         Ok(plan)
     }
 
@@ -141,7 +149,13 @@ impl Plans {
         let mut draft = tempfile::NamedTempFile::with_suffix_in(SUFFIX, &self.folder)?;
         draft.write_all(&entry)?;
         draft.persist(path)?;
-        Ok(())
+        // Trimming asks the file system about every entry, which takes seconds on a parallel one. So
+        // the keys draw lots for it, by the size of their entries, and processes need share no count.
+        let bytes = (entry.len() as u64).max(LEAST_BYTES);
+        match key.is_among(bytes, self.capacity / TRIMS_PER_CAPACITY) {
+            true => self.trim(),
+            false => Ok(()),
+        }
     }
 
     /// Removes what has gone unused the longest, until the rest fits.
@@ -236,6 +250,13 @@ mod tests {
         });
         assert_eq!(hits, [false, false, true, false, true, false]);
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
+    }
+
+    #[test]
+    fn few_misses_trim_a_full_cache() {
+        let interval = CAPACITY_BYTES / TRIMS_PER_CAPACITY;
+        let trims = (0..25_600).filter(|n| Key::of(n).is_among(LEAST_BYTES, interval));
+        assert!((70..130).contains(&trims.count()));
     }
 
     #[test]

@@ -17,6 +17,7 @@
 //! To add a pass, write a [`Pass`] with [`ir`] and [`stencil`], put it in a [`Registry`], and hand
 //! that to [`cli::main_with`].
 
+mod accuracy;
 mod array;
 mod bench;
 mod cache;

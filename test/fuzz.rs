@@ -36,6 +36,33 @@ fn random_programs_agree_with_the_interpreter() {
 }
 
 #[test]
+fn random_source_means_what_the_manual_says() {
+    let (finished, findings, _) = hunt(&[
+        "--source",
+        "--count",
+        "30",
+        "--targets",
+        &targets().join(","),
+    ]);
+    assert!(
+        findings.is_empty(),
+        "{}\n{}",
+        finished.stdout,
+        findings.join("\n")
+    );
+    let summary = finished.success();
+    for phrase in [
+        "30 of 30 programs",
+        " zero_gradient ",
+        " periodic ",
+        " nearest ",
+        " sweeps ",
+    ] {
+        assert!(summary.contains(phrase), "no `{phrase}` in\n{summary}");
+    }
+}
+
+#[test]
 fn fast_mode_stays_within_its_bound() {
     let (finished, findings, _) = hunt(&[
         "--math",

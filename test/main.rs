@@ -1,12 +1,14 @@
 //! Every test that goes through the `halocline` program. Run it from the root of the repository.
 //! `docs/architecture.md` lists the environment variables that steer it.
 
+mod accuracy;
 mod arithmetic;
 mod bad_input;
 mod cache;
 mod case_folder;
 mod command_line;
 mod corpus;
+mod cuda;
 mod docs;
 mod explain;
 mod filecheck;
@@ -14,6 +16,7 @@ mod fuzz;
 mod language;
 mod library;
 mod meaning;
+mod memory;
 mod netcdf;
 mod oec_passes;
 mod pipelines;

@@ -43,7 +43,8 @@ typedef struct halocline_argument {
     // The elements between neighbours along each. Null: dense, with the first running fastest.
     const int64_t *strides;
     // The indices of the point (0, 0, 0) along i, j and k. Null: the array has just the halo that
-    // `halocline_halo` tells, or a wider one that is equal on both sides.
+    // `halocline_halo` tells, or a wider one that is equal on both sides. Arrays of one length
+    // that this would place at different indices are refused, and must state their origins.
     const int64_t *origin;
 } halocline_argument;
 

@@ -69,6 +69,11 @@ impl Case {
         window::cut(&self.arrays[number], window)
     }
 
+    /// Refuses these results if all that a run has made of `inputs` is NaN.
+    pub(crate) fn require_numbers(&self, inputs: &Self) -> Result<()> {
+        compare::require_numbers(&self.signature, &inputs.arrays, &self.arrays)
+    }
+
     /// Refuses these results unless they agree with the interpreter's.
     pub(crate) fn check(&self, expected: &Self, fast_math: bool) -> Result<()> {
         compare::check(&self.signature, &self.arrays, &expected.arrays, fast_math)

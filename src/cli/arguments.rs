@@ -3,7 +3,7 @@
 use std::{path::PathBuf, rc::Rc};
 
 use clap::{Args, ValueEnum};
-use halocline_dialects::{geometry::Point, ir::Scalar};
+use halocline_dialects::{diagnostic::Diagnostic, geometry::Point, ir::Scalar};
 use halocline_passes::{
     analysis::{ArrayLayout, Parameter, Signature},
     device::Profile,
@@ -15,10 +15,10 @@ use itertools::Itertools;
 
 use super::{Failure, Outcome, remark};
 use crate::{
-    Source, Target,
+    Program, Source, Target,
     emit::GpuArch,
     mpi::World,
-    program::Settings,
+    program::{Settings, Wish},
     read::{MAX_EXTENT, ReadOptions},
     runtime::Device,
     schedule::Schedule,
@@ -153,19 +153,45 @@ impl Compiling {
 
     /// Opens the target's device and, if the choice was ours, says which it is.
     pub fn device(&self) -> Outcome<Option<Rc<Device>>> {
-        self.device_for(World::ALONE)
+        self.device_for(World::ALONE, [])
     }
 
-    /// The same for one of several ranks. Those on a host take its GPUs in turn.
-    pub fn device_for(&self, world: World) -> Outcome<Option<Rc<Device>>> {
-        let is_open = self.device.is_none() && world.local_rank > 0;
-        let own = is_open.then(|| self.target.device_after(world.local_rank));
-        let own = own.flatten().map(|number| number.to_string());
-        self.device_of(self.target, own.or(self.device.clone()).as_deref())
+    /// The same for some programs, on one of several ranks. Those on a host take its GPUs in turn.
+    pub fn device_for<'p>(
+        &self,
+        world: World,
+        programs: impl IntoIterator<Item = &'p Program>,
+    ) -> Outcome<Option<Rc<Device>>> {
+        let wish = Wish {
+            turn: world.local_rank,
+            features: programs.into_iter().map(Program::features).collect(),
+            ..self.wish()
+        };
+        let device = self.device_of(self.target, wish)?;
+        let own = device
+            .as_ref()
+            .map_or("interp", |device| device.machine().name());
+        if let Some(rank) = world.first_to_differ(own.as_bytes())? {
+            let message =
+                format!("`--target auto` has found different targets on ranks 0 and {rank}");
+            let advice =
+                "with `--target cuda` or `--target vulkan`, the rank that lacks it says why";
+            return Err(Diagnostic::new(message).note(advice).into());
+        }
+        Ok(device)
     }
 
-    fn device_of(&self, target: Target, wanted: Option<&str>) -> Outcome<Option<Rc<Device>>> {
-        let device = target.open_device(wanted)?;
+    fn wish(&self) -> Wish<'_> {
+        Wish {
+            name: self.device.as_deref(),
+            ..Wish::ANY
+        }
+    }
+
+    fn device_of(&self, target: Target, wish: Wish) -> Outcome<Option<Rc<Device>>> {
+        let mut passed_over =
+            |why: Diagnostic| remark(format!("passing over a GPU: {}", why.message));
+        let device = target.choose(wish, &mut passed_over)?;
         if let Some(device) = device.as_ref().filter(|_| target == Target::Auto) {
             remark(format!(
                 "target: {} ({})",
@@ -184,7 +210,7 @@ impl Compiling {
         let device = match (target, &self.device) {
             (Target::Cuda, None) => return Ok(Some(Machine::Cuda)),
             (Target::Vulkan, None) => return Ok(Some(Machine::Vulkan(Profile::PORTABLE))),
-            _ => self.device_of(target, self.device.as_deref())?,
+            _ => self.device_of(target, self.wish())?,
         };
         Ok(device.map(|device| device.machine()))
     }

@@ -41,6 +41,9 @@ pub struct Fuzz {
         conflicts_with = "file"
     )]
     count: u64,
+    /// Generate `.stencil` text, and compare with an evaluation that shares nothing with the compiler
+    #[arg(long, conflicts_with_all = ["file", "pass_pipeline", "values", "math"])]
+    source: bool,
     /// Where programs run [default: cpu, and what `auto` takes]
     #[arg(long, alias = "target", value_name = "LIST", value_delimiter = ',')]
     targets: Vec<Target>,
@@ -88,6 +91,7 @@ impl Fuzz {
             count: self.count,
             targets: self.targets()?,
             device: self.device.clone(),
+            is_source: self.source,
             pipeline: self.pass_pipeline.clone(),
             values: if fast_math {
                 Values::Ordinary

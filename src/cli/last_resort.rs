@@ -10,7 +10,7 @@ use std::{
 
 use halocline_dialects::diagnostic::Diagnostic;
 
-use super::Outcome;
+use super::{Outcome, out_of_memory};
 use crate::Source;
 
 /// What the latest panic said, and where.
@@ -18,7 +18,10 @@ static PANIC: Mutex<String> = Mutex::new(String::new());
 
 /// Keeps panics from printing, since whoever catches one reports it, and takes LLVM's fatal errors.
 pub fn install() {
+    out_of_memory::install();
     panic::set_hook(Box::new(|panic| {
+        // A pool of threads that gets no stacks panics.
+        out_of_memory::exit_if_so();
         *PANIC.lock().unwrap_or_else(PoisonError::into_inner) = panic.to_string();
     }));
     // SAFETY: no other thread is in LLVM yet.

@@ -12,6 +12,7 @@ mod last_resort;
 mod library;
 mod opt;
 mod paths;
+mod out_of_memory;
 mod recording;
 mod run;
 mod stepping;
@@ -20,7 +21,9 @@ mod tune;
 
 use std::{
     env,
+    ffi::OsString,
     fmt::Display,
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -40,6 +43,7 @@ use crate::{
 };
 
 pub(crate) use self::last_resort::panicked;
+pub use self::out_of_memory::Allocator;
 
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
 pub(crate) const STACK_BYTES: usize = 512 << 20;
@@ -134,7 +138,24 @@ fn join_ranks(files: &[&PathBuf]) -> Outcome<World> {
         let reason = "several ranks cannot share standard input; name a file";
         return Err(Failure::usage(Diagnostic::new(reason)));
     }
+    if world.size > 1 {
+        let texts = files.iter().map(|file| fs::read(file).unwrap_or_default());
+        let folder = env::current_dir().unwrap_or_default();
+        world.require_same("arguments", &shared_arguments())?;
+        world.require_same("working directory", folder.as_os_str().as_encoded_bytes())?;
+        world.require_same("program", &texts.concat())?;
+    }
     Ok(world)
+}
+
+/// The arguments of the command but for `--device`, which each rank may have its own of.
+fn shared_arguments() -> Vec<u8> {
+    let pairs = env::args_os()
+        .map(OsString::into_encoded_bytes)
+        .tuple_windows();
+    let shared =
+        pairs.filter(|(before, word)| before != b"--device" && !word.starts_with(b"--device"));
+    shared.map(|(_, word)| word).collect_vec().join(&0)
 }
 
 fn execute(registry: &Registry) -> Outcome {

@@ -87,7 +87,7 @@ impl Run {
         if language::recognises(&source) && options.inputs.is_some() && options.domain.is_none() {
             announce_halos(program.signature());
         }
-        let device = self.compiling.device_for(world)?;
+        let device = self.compiling.device_for(world, [&program])?;
         let recorder = (world.rank == 0).then(|| {
             let recorder = Recorder::create(&program, &request, self.every.is_some())?;
             program

@@ -111,7 +111,8 @@ impl Tune {
             binding: self.binding.binding(),
             ..self.reading.options()
         };
-        let (program, device) = (read_program(&source, &options)?, self.compiling.device()?);
+        let program = read_program(&source, &options)?;
+        let device = self.compiling.device_for(World::ALONE, [&program])?;
         settings.layouts = self.layout.of(program.signature());
         let tuned = (self.searching).search(
             (&source, &options, &program),

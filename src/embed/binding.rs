@@ -16,6 +16,7 @@ use itertools::izip;
 use super::{
     arrays::{Argument, MAX_RANK, View, refuse},
     compiler::{Outline, Request},
+    cuda::Current,
     overlap::Lattice,
 };
 use crate::{emit::GpuArch, plan::ALIGNMENT};
@@ -184,9 +185,29 @@ impl Binding {
         ))
     }
 
+    /// Refuses an array that the GPU cannot reach. Tells whether atomics are safe on all outputs.
+    pub fn check_reach(&self, outline: &Outline, gpu: &Current) -> Result<bool> {
+        let address = |field: &Field| field.memory.range().start;
+        if let Some(field) = self
+            .fields
+            .iter()
+            .find(|field| !gpu.reaches(address(field)))
+        {
+            // What a graph itself allocates has no memory behind it until the graph runs.
+            if gpu.is_capturing()? {
+                return Ok(true);
+            }
+            let parameter = &outline.signature.parameters[field.parameter];
+            return Err(refuse(parameter, "is not memory that the GPU can reach"));
+        }
+        let mut outputs = self.fields.iter().filter(|field| field.is_written);
+        Ok(outputs.all(|field| gpu.is_device_memory(address(field))))
+    }
+
     /// Sets [`Self::key`], for the CPU or for the CUDA context of this number.
-    pub fn write_key(&mut self, context: Option<u64>) {
+    pub fn write_key(&mut self, context: Option<u64>, are_atomics_safe: bool) {
         self.key.clear();
+        self.key.push(are_atomics_safe.into());
         self.key.push(context.map_or(-1, |number| number as i64));
         for field in &self.fields {
             self.key.extend(&field.strides[..field.rank]);

@@ -69,8 +69,8 @@ pub struct Request {
 #[derive(Clone)]
 pub struct Compiler {
     pub source: Source,
-    /// Whether the source leaves its domain to the arrays.
-    pub fits_arrays: bool,
+    /// Whether the source is in the `.stencil` language, which states no domain and no halos.
+    pub is_language: bool,
     pub options: Options,
     /// Of the source and the options.
     pub key: Key,
@@ -91,13 +91,18 @@ impl Outline {
 
 impl Compiler {
     pub fn new(source: Source, options: Options) -> Self {
-        let is_ours = language::recognises(&source);
+        let is_language = language::recognises(&source);
         Self {
-            key: Key::of(&(&source.text, is_ours, &options)),
+            key: Key::of(&(&source.text, is_language, &options)),
             source,
-            fits_arrays: is_ours && options.domain.is_none(),
+            is_language,
             options,
         }
+    }
+
+    /// Whether the domain is left to the arrays.
+    pub fn fits_arrays(&self) -> bool {
+        self.is_language && self.options.domain.is_none()
     }
 
     pub fn outline(&self, domain: Option<Point>) -> Result<Outline> {

@@ -1,67 +1,61 @@
 //! Launches in a caller's CUDA context, on a caller's stream.
 
 use std::{
-    ffi::{CString, c_void},
+    ffi::c_void,
     ops::Range,
     ptr::null_mut,
     sync::{Arc, LazyLock},
 };
 
-use cudarc::driver::{result, sys};
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use cudarc::driver::sys::{self, CUpointer_attribute::*};
+use halocline_dialects::diagnostic::Result;
 
 use super::memo::Memo;
 use crate::{
     cache::Key,
     emit::GpuArch,
-    plan::{Extent, Launch},
-    runtime::cuda::{arch_of, failed, require_driver},
+    plan::Launch,
+    runtime::cuda::{
+        self, card,
+        driver::*,
+        event::{Event, Pushed},
+        kernel,
+    },
 };
 
-/// `cuCtxGetId`, which drivers have from CUDA 12 on.
-type GetId = unsafe extern "C" fn(sys::CUcontext, *mut u64) -> sys::CUresult;
+/// The primary context of each card that we have had to retain.
+static PRIMARIES: LazyLock<Memo<Card, Handle>> = LazyLock::new(Memo::default);
 
-static DRIVER: LazyLock<Result<Driver>> = LazyLock::new(Driver::load);
-
-/// Handles are kept as numbers here, since the driver lets any thread use them.
-struct Driver {
-    get_id: Option<GetId>,
-    /// The primary context of each card that we have had to retain.
-    primaries: Memo<sys::CUdevice, usize>,
-    contexts: Memo<u64, Context>,
-}
+/// By [`number_of`].
+static CONTEXTS: LazyLock<Memo<u64, Context>> = LazyLock::new(Memo::default);
 
 /// What we hold in one context. It stays until the context ends, since work in a stream, or in a
 /// graph that the caller has captured, may need it long after any call.
 struct Context {
     number: u64,
-    card: sys::CUdevice,
+    card: Card,
     arch: GpuArch,
+    /// Whether its kernels can reach all of the host's memory.
+    reaches_host: bool,
     /// The memory pool for temporaries, if the card has such.
-    pool: Option<usize>,
+    pool: Option<Handle>,
     /// By their PTX.
-    modules: Memo<String, usize>,
+    modules: Memo<String, Handle>,
 }
 
 /// A context that is current on this thread for as long as this lives.
 pub struct Current {
     context: Arc<Context>,
-    raw: sys::CUcontext,
-    stream: sys::CUstream,
+    raw: Handle,
+    stream: Handle,
     _pushed: Option<Pushed>,
 }
 
-/// Puts the caller's context back.
-struct Pushed;
-
 /// Two events around some work in a stream.
-pub struct Interval {
-    context: usize,
-    events: [usize; 2],
-}
+pub struct Interval([Event; 2]);
 
 /// The functions of a plan.
-pub struct Kernels(Vec<usize>);
+pub struct Kernels(Vec<Handle>);
 
 /// Memory for the temporaries of one call. It goes back in the order of the stream.
 pub struct Block<'a> {
@@ -69,56 +63,45 @@ pub struct Block<'a> {
     lender: &'a Current,
 }
 
-/// What a function of the driver leaves behind the pointer that it is given.
-fn ask<T>(action: &str, mut value: T, call: impl FnOnce(*mut T) -> sys::CUresult) -> Result<T> {
-    call(&raw mut value).result().map_err(failed(action))?;
-    Ok(value)
+/// The number of the card that has the memory at `address`.
+pub fn card_of(address: usize) -> Result<i32> {
+    initialise()?;
+    pointer_attribute(address, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
 }
 
-impl Driver {
-    fn load() -> Result<Self> {
-        require_driver()?;
-        result::init().map_err(failed("find a GPU"))?;
-        Ok(Self {
-            // SAFETY: the library is present and stays loaded, and the function has this type.
-            get_id: unsafe { sys::culib().get(b"cuCtxGetId") }.ok().map(|f| *f),
-            primaries: Memo::default(),
-            contexts: Memo::default(),
-        })
-    }
+/// `T` must be the attribute's type.
+fn pointer_attribute<T: Default>(address: usize, attribute: sys::CUpointer_attribute) -> Result<T> {
+    // SAFETY: the driver refuses an address that it does not know.
+    let query =
+        |value: *mut T| unsafe { cuPointerGetAttribute(value.cast(), attribute, address as u64) };
+    ask("find this memory", query)
+}
 
-    fn primary(&self, card: sys::CUdevice) -> Result<sys::CUcontext> {
-        // SAFETY: the driver has named this card.
-        let retain = || unsafe { result::primary_ctx::retain(card) }.map(|raw| raw as usize);
-        let retained = self.primaries.get_or(&card, retain);
-        Ok(*retained.map_err(failed("open the GPU"))? as sys::CUcontext)
-    }
-
-    /// What tells a context from all others. Its handle may be that of one that has ended.
-    fn number(&self, context: sys::CUcontext) -> Result<u64> {
-        self.get_id.map_or(Ok(context as u64), |get_id| {
-            // SAFETY: the context is current, so it is alive.
-            ask("name a context", 0, |id| unsafe { get_id(context, id) })
-        })
+/// What tells the current context from all others. Its handle may be that of one that has ended.
+fn number_of(context: Handle) -> Result<u64> {
+    let mut number = context as u64;
+    // SAFETY: the context is current, so it is alive.
+    match unsafe { cuCtxGetId(context, &raw mut number) } {
+        // Before CUDA 12, the handle must do.
+        Status::UNSUPPORTED => Ok(number),
+        status => status.check("name a context").map(|()| number),
     }
 }
 
-fn current_card() -> Result<sys::CUdevice> {
-    // SAFETY: the pointer is to a live number.
-    ask("name the GPU", 0, |card| unsafe {
-        sys::cuCtxGetDevice(card)
-    })
+fn current_card() -> Result<Card> {
+    // SAFETY: it only asks.
+    ask("name the GPU", |card| unsafe { cuCtxGetDevice(card) })
 }
 
 impl Context {
     /// For the current context.
     fn new(number: u64) -> Result<Self> {
         let card = current_card()?;
-        let too_old = || Diagnostic::new("the GPU is too old: sm_70 or later is needed");
         Ok(Self {
             number,
             card,
-            arch: arch_of(card).ok_or_else(too_old)?,
+            arch: card::arch(card)?,
+            reaches_host: card::reaches_host(card),
             pool: memory_pool(card).ok(),
             modules: Memo::default(),
         })
@@ -126,7 +109,7 @@ impl Context {
 }
 
 /// A pool that keeps what it has once been asked for, unlike a card's default one.
-fn memory_pool(card: sys::CUdevice) -> Result<usize> {
+fn memory_pool(card: Card) -> Result<Handle> {
     let properties = sys::CUmemPoolProps {
         allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
@@ -138,34 +121,41 @@ fn memory_pool(card: sys::CUdevice) -> Result<usize> {
         reserved: [0; 64],
     };
     // SAFETY: the properties outlive the call.
-    let create = |pool| unsafe { sys::cuMemPoolCreate(pool, &raw const properties) };
-    let pool = ask("make a memory pool", null_mut(), create)?;
-    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    let pool = ask("make a memory pool", |pool| unsafe {
+        cuMemPoolCreate(pool, &raw const properties)
+    })?;
+    let (threshold, mut bytes) = (
+        sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+        u64::MAX,
+    );
     // SAFETY: this attribute is a number of 64 bits.
-    let keep =
-        |bytes: *mut u64| unsafe { sys::cuMemPoolSetAttribute(pool, threshold, bytes.cast()) };
-    ask("make a memory pool", u64::MAX, keep).map(|_| pool as usize)
+    unsafe { cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast()) }
+        .check("make a memory pool")?;
+    Ok(pool)
 }
 
 impl Current {
     /// The thread's context or, if it has none or one of another `device`, that card's primary one.
-    pub fn enter(device: Option<i32>, stream: usize) -> Result<Self> {
-        let driver = DRIVER.as_ref().map_err(Clone::clone)?;
-        let card = result::device::get(device.unwrap_or(0)).map_err(failed("find the GPU"))?;
-        let own = result::ctx::get_current().map_err(failed("name the current context"))?;
-        let (raw, pushed) = match own {
-            Some(raw) if device.is_none() || current_card()? == card => (raw, None),
-            _ => {
-                let raw = driver.primary(card)?;
-                // SAFETY: we have retained this context.
-                (raw, Some(unsafe { Pushed::enter(raw) }?))
-            }
+    pub fn enter(device: Option<i32>, stream: Handle) -> Result<Self> {
+        let card = card::numbered(device.unwrap_or(0))?;
+        // SAFETY: it only asks.
+        let own = ask("name the current context", |own| unsafe {
+            cuCtxGetCurrent(own)
+        })?;
+        let (raw, pushed) = if own != 0 && (device.is_none() || current_card()? == card) {
+            (own, None)
+        } else {
+            // SAFETY: the driver has named this card.
+            let retain = |raw| unsafe { cuDevicePrimaryCtxRetain(raw, card) };
+            let raw = *PRIMARIES.get_or(&card, || ask("open the GPU", retain))?;
+            // SAFETY: we have retained this context.
+            (raw, Some(unsafe { Pushed::enter(raw) }?))
         };
-        let number = driver.number(raw)?;
+        let number = number_of(raw)?;
         Ok(Self {
-            context: driver.contexts.get_or(&number, || Context::new(number))?,
+            context: CONTEXTS.get_or(&number, || Context::new(number))?,
             raw,
-            stream: stream as sys::CUstream,
+            stream,
             _pushed: pushed,
         })
     }
@@ -185,30 +175,40 @@ impl Current {
 
     /// Whether the stream's work goes into a graph, and does not run.
     pub fn is_capturing(&self) -> Result<bool> {
-        let none = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is the caller's.
-        let query = |status| unsafe { sys::cuStreamIsCapturing(self.stream, status) };
-        ask("query a stream", none, query).map(|status| status != none)
+        let query = |status| unsafe { cuStreamIsCapturing(self.stream, status) };
+        ask("query a stream", query).map(|status| status != 0)
+    }
+
+    /// Whether kernels can use this address. One that touched any other would ruin the context, and
+    /// be blamed only later.
+    pub fn reaches(&self, address: usize) -> bool {
+        let seen = pointer_attribute::<u64>(address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+        // Another card's memory, without peer access, is out of reach even where the host's is not.
+        seen.is_ok_and(|seen| seen == address as u64)
+            || self.context.reaches_host && !self.is_device_memory(address)
+    }
+
+    /// Whether an address is of a card's own memory, or of managed memory. On the host's, such as a
+    /// mapped file, atomics may be undefined.
+    pub fn is_device_memory(&self, address: usize) -> bool {
+        let kind = pointer_attribute::<u32>(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+        kind.is_ok_and(|kind| kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32)
+    }
+
+    /// The point after all that is in the stream now.
+    pub fn fence(&self) -> Result<Event> {
+        // SAFETY: the context is current, and the stream is the caller's.
+        unsafe { Event::blocking(self.raw, self.stream) }
     }
 
     /// Puts an event in the stream before what `work` puts there, and another after it.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Interval> {
-        let mut interval = Interval {
-            context: self.raw as usize,
-            events: [0; 2],
-        };
-        for event in &mut interval.events {
-            let created = result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
-            *event = created.map_err(failed("create an event"))? as usize;
-        }
-        let record = |event: usize| {
-            // SAFETY: the event is of the current context, and the stream is the caller's.
-            unsafe { result::event::record(event as _, self.stream) }
-                .map_err(failed("record an event"))
-        };
-        record(interval.events[0])?;
+        // SAFETY: as for a fence.
+        let mark = || unsafe { Event::timed(self.raw, self.stream) };
+        let start = mark()?;
         work()?;
-        record(interval.events[1]).map(|()| interval)
+        Ok(Interval([start, mark()?]))
     }
 
     /// What these addresses hold once the work in the stream is done.
@@ -216,31 +216,20 @@ impl Current {
     /// # Safety
     /// They must be of live memory.
     pub unsafe fn download(&self, from: Range<usize>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0u8; from.len()];
-        // SAFETY: the caller's promise, and the copy is done before `bytes` can go.
-        let copied = unsafe {
-            result::memcpy_dtoh_async(&mut bytes, from.start as u64, self.stream)
-                .and(result::stream::synchronize(self.stream))
-        };
-        copied.map(|()| bytes).map_err(failed("copy from the GPU"))
+        // SAFETY: the caller's promise.
+        unsafe { cuda::download(from.start as u64, from.len(), self.stream) }
     }
 
     /// Assembles `ptx`, unless this context has it already, and finds its kernels.
     pub fn load(&self, ptx: &str, names: &[String]) -> Result<Kernels> {
-        let assemble = || {
-            let text = CString::new(ptx).unwrap_or_default();
-            // SAFETY: the text ends in a NUL, and outlives the call.
-            let module = unsafe { result::module::load_data(text.as_ptr().cast()) };
-            module.map(|module| module as usize)
-        };
         let key = Key::of(&ptx).to_string();
         let function = |name: &String| {
-            let module = self.context.modules.get_or(&key, assemble);
-            let module = *module.map_err(failed("assemble the kernels"))? as sys::CUmodule;
-            let name = CString::new(name.as_str()).unwrap_or_default();
+            let module = self
+                .context
+                .modules
+                .get_or(&key, || kernel::assemble(ptx))?;
             // SAFETY: the module is never unloaded.
-            let function = unsafe { result::module::get_function(module, name) };
-            Ok(function.map_err(failed("find a kernel"))? as usize)
+            unsafe { kernel::find(*module, name) }
         };
         names
             .iter()
@@ -254,13 +243,13 @@ impl Current {
         // SAFETY: the pool is of the current context's card, and the stream is the caller's.
         let allocate = |address| unsafe {
             match self.context.pool {
-                Some(pool) => sys::cuMemAllocFromPoolAsync(address, bytes, pool as _, self.stream),
-                None => sys::cuMemAlloc_v2(address, bytes),
+                Some(pool) => cuMemAllocFromPoolAsync(address, bytes, pool, self.stream),
+                None => cuMemAlloc_v2(address, bytes),
             }
         };
         let address = match bytes {
             0 => 0,
-            _ => ask("allocate the temporaries", 0, allocate)?,
+            _ => ask("allocate the temporaries", allocate)?,
         };
         Ok(Block {
             address,
@@ -274,8 +263,8 @@ impl Current {
     /// Both ends must be memory that lives until it is done.
     pub unsafe fn copy(&self, from: Range<usize>, to: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { result::memcpy_dtod_async(to, from.start as u64, from.len(), self.stream) }
-            .map_err(failed("copy an input"))
+        unsafe { cuMemcpyDtoDAsync_v2(to, from.start as u64, from.len(), self.stream) }
+            .check("copy an input")
     }
 
     /// Puts one kernel in the stream. `pointers` is room to work in.
@@ -287,18 +276,19 @@ impl Current {
         &self,
         kernels: &Kernels,
         launch: &Launch,
-        words: &mut [u64],
+        words: &[u64],
         pointers: &mut Vec<*mut c_void>,
     ) -> Result<()> {
-        let Extent::Grid { blocks, threads } = launch.extent else {
-            return Err(Diagnostic::new("a GPU cannot launch a range of tasks"));
-        };
-        pointers.clear();
-        pointers.extend(words.iter_mut().map(|word| (&raw mut *word).cast()));
-        let (kernel, stream) = (kernels.0[launch.kernel] as sys::CUfunction, self.stream);
-        // SAFETY: the caller's promise. The driver reads as many bytes of a word as it needs.
-        unsafe { result::launch_kernel(kernel, blocks.into(), threads.into(), 0, stream, pointers) }
-            .map_err(failed("launch a kernel"))
+        // SAFETY: the caller's promise.
+        unsafe {
+            kernel::launch(
+                kernels.0[launch.kernel],
+                &launch.extent,
+                self.stream,
+                words,
+                pointers,
+            )
+        }
     }
 }
 
@@ -311,9 +301,11 @@ impl Drop for Block<'_> {
         // SAFETY: only work that is already in the stream uses the memory. If the driver fails
         // here, it tells the caller's next call of it.
         let _ = unsafe {
-            match self.lender.context.pool {
-                Some(_) => result::free_async(address, stream),
-                None => result::stream::synchronize(stream).and(result::free_sync(address)),
+            if self.lender.context.pool.is_some() {
+                cuMemFreeAsync(address, stream)
+            } else {
+                let _ = cuStreamSynchronize(stream);
+                cuMemFree_v2(address)
             }
         };
     }
@@ -322,58 +314,11 @@ impl Drop for Block<'_> {
 impl Interval {
     /// Whether the work is done, so that [`Self::seconds`] would not wait.
     pub fn is_over(&self) -> bool {
-        // SAFETY: the event is ours.
-        let query = |_pushed| {
-            unsafe { sys::cuEventQuery(self.events[1] as _) }
-                .result()
-                .is_ok()
-        };
-        self.enter().is_ok_and(query)
+        self.0[1].is_reached()
     }
 
     /// Waits for the work, and tells how long it took.
     pub fn seconds(&self) -> Result<f64> {
-        let (_pushed, [start, end]) = (self.enter()?, self.events.map(|it| it as sys::CUevent));
-        // SAFETY: the events are ours, and have been recorded.
-        let milliseconds = unsafe {
-            result::event::synchronize(end).and_then(|()| result::event::elapsed(start, end))
-        };
-        Ok(f64::from(milliseconds.map_err(failed("time its work"))?) / 1e3)
-    }
-
-    fn enter(&self) -> Result<Pushed> {
-        // SAFETY: a context must outlive the profiles of its calls.
-        unsafe { Pushed::enter(self.context as _) }
-    }
-}
-
-impl Drop for Interval {
-    fn drop(&mut self) {
-        let Ok(_pushed) = self.enter() else {
-            return;
-        };
-        for event in self.events.into_iter().filter(|&event| event != 0) {
-            // SAFETY: the event is ours. The driver keeps it for as long as a stream needs it.
-            let _ = unsafe { result::event::destroy(event as _) };
-        }
-    }
-}
-
-impl Pushed {
-    /// Makes a context current.
-    ///
-    /// # Safety
-    /// The context must be alive.
-    unsafe fn enter(context: sys::CUcontext) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        let entered = unsafe { sys::cuCtxPushCurrent_v2(context) }.result();
-        entered.map(|()| Self).map_err(failed("enter a context"))
-    }
-}
-
-impl Drop for Pushed {
-    fn drop(&mut self) {
-        // SAFETY: the context on top of this thread's stack is the one that we pushed.
-        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        self.0[0].seconds_to(&self.0[1])
     }
 }

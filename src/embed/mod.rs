@@ -12,8 +12,10 @@ mod cuda;
 mod floats;
 mod memo;
 mod overlap;
+mod placement;
 mod profile;
 mod stack;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod variant;
@@ -32,6 +34,7 @@ pub use self::{
     compiler::{Options, Outline, compilations},
     floats::Standard as StandardFloats,
     profile::{Profile, ProfileRow},
+    streams::{Fence, Stream, card_of},
 };
 use self::{
     binding::Binding,
@@ -40,7 +43,7 @@ use self::{
     variant::{Variant, Workspace},
 };
 pub use crate::compile::Form;
-use crate::{Source, language::MAX_GUESSES, runtime::Device};
+use crate::{Source, emit, language::MAX_GUESSES, runtime::Device};
 
 /// The result of anything here.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -306,12 +309,21 @@ impl Stencil {
                 Some(cuda::Current::enter(device, stream).map_err(Fault::Device.of())?)
             }
         };
-        binding.write_key(gpu.as_ref().map(cuda::Current::number));
+        let are_atomics_safe = match &gpu {
+            Some(gpu) => binding
+                .check_reach(&fitted.outline, gpu)
+                .map_err(Fault::Arguments.of())?,
+            None => true,
+        };
+        binding.write_key(gpu.as_ref().map(cuda::Current::number), are_atomics_safe);
         let variant = fitted.variants.get_or(&binding.key[..], || {
             let checked = binding.check_outputs(&fitted.outline);
             checked.map_err(Fault::Arguments.of())?;
             let request = self.request(&fitted, binding, gpu.as_ref());
-            let plan = self.compiler.plan(&request).map_err(Fault::Program.of())?;
+            let mut plan = self.compiler.plan(&request).map_err(Fault::Program.of())?;
+            if !are_atomics_safe {
+                emit::remove_atomics(&mut plan.code);
+            }
             Variant::load(plan, gpu.as_ref()).map_err(Fault::Device.of())
         })?;
         Ok(Ready {
@@ -331,7 +343,7 @@ impl Stencil {
     ) -> Result<Arc<Fitted>> {
         arrays::check_kinds(self.signature(), arguments).map_err(Fault::Arguments.of())?;
         let mut fitted = self.on(stated.unwrap_or(self.signature().domain))?;
-        let is_fitted = stated.is_none() && self.compiler.fits_arrays;
+        let is_fitted = stated.is_none() && self.compiler.fits_arrays();
         if is_fitted {
             for _ in 0..MAX_GUESSES {
                 let signature = &fitted.outline.signature;
@@ -342,8 +354,38 @@ impl Stencil {
                 fitted = self.on(fitting)?;
             }
         }
-        let bound = binding.fill(&fitted.outline, arguments, machine, !is_fitted);
-        bound.map(|()| fitted).map_err(Fault::Arguments.of())
+        let bound = binding
+            .fill(&fitted.outline, arguments, machine, !is_fitted)
+            .map_err(|error| {
+                let truer =
+                    is_fitted.then(|| self.odd_one_out(&fitted.outline, arguments, machine));
+                truer.flatten().unwrap_or(error)
+            });
+        let are_bounds_stated = !self.compiler.is_language;
+        let placed = bound.and_then(|()| {
+            placement::check(&fitted.outline, arguments, !is_fitted, are_bounds_stated)
+        });
+        placed.map(|()| fitted).map_err(Fault::Arguments.of())
+    }
+
+    /// The smallest array sets the domain, so if that one is wrong, all the others seem to be. This is
+    /// the error on the domain that most arrays agree on instead.
+    fn odd_one_out(
+        &self,
+        outline: &Outline,
+        arguments: &[Argument],
+        machine: Machine,
+    ) -> Option<Diagnostic> {
+        let (domain, notes) = placement::vote(outline, arguments);
+        let agreed = self.on(domain).ok()?;
+        let error = Binding::default()
+            .fill(&agreed.outline, arguments, machine, false)
+            .err()?;
+        Some(
+            notes
+                .into_iter()
+                .fold(error, |error, note| error.note(note)),
+        )
     }
 
     fn on(&self, domain: Point) -> Result<Arc<Fitted>> {

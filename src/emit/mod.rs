@@ -2,6 +2,7 @@
 
 mod arch;
 mod entry;
+mod parameters;
 mod prefetch;
 pub(crate) mod spirv;
 
@@ -30,6 +31,7 @@ use itertools::Itertools;
 
 pub use arch::GpuArch;
 pub(crate) use arch::{Architectures, CpuArch};
+pub(crate) use prefetch::remove_atomics;
 
 use crate::plan::{Code, Host, KernelSymbol, KernelUse};
 
@@ -102,7 +104,16 @@ impl<'c> Kernels<'c> {
     pub fn assembly(&self) -> Result<String> {
         let buffer = self.write(FileType::Assembly)?;
         let text = String::from_utf8_lossy(buffer.as_slice());
-        Ok(text.trim_end_matches('\0').to_owned())
+        let text = text.trim_end_matches('\0').to_owned();
+        let most = self
+            .module
+            .get_functions()
+            .map(|each| each.count_params())
+            .max();
+        match self.machine {
+            Machine::Cuda => parameters::make_room(text, most.unwrap_or(0)),
+            _ => Ok(text),
+        }
     }
 
     fn write(&self, kind: FileType) -> Result<MemoryBuffer<'_>> {

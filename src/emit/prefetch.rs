@@ -8,11 +8,24 @@ use inkwell::{
     values::{AnyValueEnum, BasicValue, InstructionValue},
 };
 
+use crate::plan::Code;
+
 const FOR_READING: &str = "prefetch.L2 [$0];";
 
 /// It changes no bit, and on an H100 it gains more than `prefetch` or a load does.
 const FOR_WRITING: &str =
     "{ .reg .u64 own; cvta.to.global.u64 own, $0; red.global.or.b32 [own], 0; }";
+
+/// The part of that which touches memory.
+const FOR_WRITING_ATOMIC: &str = "red.global.or.b32 [own], 0;";
+
+/// Takes the prefetches for writing out of PTX, for outputs on which atomics may be undefined: the
+/// host's memory, and a mapped file above all.
+pub fn remove_atomics(code: &mut Code) {
+    if let Code::Ptx { text, .. } = code {
+        *text = text.replace(FOR_WRITING_ATOMIC, "");
+    }
+}
 
 /// The operands of a call that say what it is for, and what it calls.
 const IS_WRITE: u32 = 1;

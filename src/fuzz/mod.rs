@@ -1,6 +1,5 @@
 //! Hunts miscompiles with random programs; `docs/fuzzing.md` tells how.
 
-mod bound;
 mod experiment;
 mod finding;
 mod generate;
@@ -10,6 +9,7 @@ mod parts;
 mod pins;
 mod print;
 mod reduce;
+mod source;
 mod steps;
 mod tally;
 mod tree;
@@ -35,6 +35,7 @@ use self::{
     experiment::{Experiment, Outcome, difference},
     generate::Dice,
     inputs::Inputs,
+    source::SourceTrial,
     trial::{Agreement, Trial},
     worker::Worker,
 };
@@ -61,6 +62,8 @@ pub struct Campaign {
     pub targets: Vec<Target>,
     /// The device of each of those that has GPUs.
     pub device: Option<String>,
+    /// Whether the programs are `.stencil` text, and not MLIR.
+    pub is_source: bool,
     /// In place of random pipelines.
     pub pipeline: Option<String>,
     pub values: Values,
@@ -160,9 +163,30 @@ impl Hunt<'_> {
             if number >= self.campaign.count {
                 break;
             }
-            self.try_seed(self.campaign.seed.wrapping_add(number), &mut worker)?;
+            let seed = self.campaign.seed.wrapping_add(number);
+            match self.campaign.is_source {
+                true => self.try_source(seed, &mut worker)?,
+                false => self.try_seed(seed, &mut worker)?,
+            }
         }
         Ok(())
+    }
+
+    fn try_source(&self, seed: u64, worker: &mut Worker) -> Result<()> {
+        self.tally().program(SourceTrial::features(seed));
+        for &target in &self.campaign.targets {
+            let trial = SourceTrial::new(seed, target);
+            match worker.run_source(trial.clone())? {
+                Ok(agreement) => self.tally().results(&agreement),
+                Err(fault) if self.admit_finding() => {
+                    let (trial, fault) = trial.reduce(fault, worker)?;
+                    let report = finding::record_source(&trial, &fault, self.campaign)?;
+                    return (self.listener)(&self.tally(), Some(&report));
+                }
+                Err(_) => break,
+            }
+        }
+        (self.listener)(&self.tally(), None)
     }
 
     fn try_seed(&self, seed: u64, worker: &mut Worker) -> Result<()> {

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Program,
+    case::compare,
     mpi::World,
     program::Settings,
     runtime::Device,
@@ -50,5 +51,11 @@ pub fn check(seed: u64, program: &Program, device: &Rc<Device>) -> Result<(), Fa
         .map_err(during)?;
     let started = simulation.start_checked(simulation.step.count, false);
     let (_, verdict) = started.map_err(Symptom::RunFailed.of()).map_err(during)?;
-    verdict.map_err(Symptom::WrongResult.of()).map_err(during)
+    // A random program may well compute nothing but NaN.
+    let verdict = verdict
+        .err()
+        .filter(|error| !error.message.contains(compare::ONLY_NAN));
+    verdict.map_or(Ok(()), |error| {
+        Err(during(Symptom::WrongResult.of()(error)))
+    })
 }

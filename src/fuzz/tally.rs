@@ -53,6 +53,10 @@ impl Tally {
             .filter_map(|entry| entry.rsplit('(').next())
             .map(str::trim);
         add(&mut self.passes, names.filter(|name| !name.is_empty()));
+        self.results(agreement);
+    }
+
+    pub fn results(&mut self, agreement: &Agreement) {
         self.changed += agreement.changed;
         self.finite += agreement.finite;
     }
@@ -65,7 +69,7 @@ impl fmt::Display for Tally {
             ("Operations, with the runs that passed", &self.operations),
             ("Passes, with the runs that passed", &self.passes),
         ];
-        for (title, counts) in tables {
+        for (title, counts) in tables.into_iter().filter(|table| !table.1.is_empty()) {
             write!(f, "{title}:")?;
             let mut column = LINE_WIDTH;
             for (name, count) in counts {

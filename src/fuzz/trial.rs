@@ -7,11 +7,13 @@ use halocline_passes::{analysis::Demand, manager::Registry};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, bound, inputs::Inputs, layouts, parts, pins, steps};
+use super::{CRC, inputs::Inputs, layouts, parts, pins, steps};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
+    accuracy::{ErrorBounds, Reference},
     array::Array,
     case::{compare, number::Number},
+    interpreter,
     program::Settings,
     runtime::Device,
 };
@@ -111,7 +113,6 @@ impl Trial {
         let source = Source::new("fuzz.mlir", &self.text);
         let read = || Program::read(&source, &ReadOptions::default());
         let program = read().map_err(Symptom::Refused.of())?;
-        // The bound of fast mode is worked out from the text, so the fields must stay as they are.
         if let Some(aliases) = layouts::aliases(self.inputs.seed, &program)
             && !self.fast_math
         {
@@ -181,8 +182,15 @@ impl Trial {
 
         let mut agreement = Agreement::default();
         if self.fast_math {
-            let bounds = bound::Bounds::of(&self.text, &inputs).map_err(Symptom::Refused.of())?;
-            let checked = bounds.check(&inputs, &found, &expected);
+            let reference = Reference {
+                signature: &inputs.signature,
+                module: program.module(),
+                run: &|module, arrays| interpreter::run(module, arrays),
+            };
+            let bounds =
+                ErrorBounds::of(reference, &inputs.arrays).map_err(Symptom::Refused.of())?;
+            let all = [&inputs, &found, &expected].map(|case| &case.arrays[..]);
+            let checked = bounds.check(&inputs.signature, all);
             (agreement.changed, agreement.finite) = checked.map_err(Symptom::WrongResult.of())?;
             return Ok(agreement);
         }

@@ -22,8 +22,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Campaign,
+    source::SourceTrial,
     trial::{self, Agreement, Fault, Symptom, Trial},
 };
+use crate::Target;
 
 /// Sets replies apart from whatever a user's pass prints.
 const REPLY: &str = "halocline-reply ";
@@ -36,6 +38,7 @@ enum Request {
     Extents(String),
     /// With the `--device` of its target.
     Run(Trial, Option<String>),
+    RunSource(SourceTrial, Option<String>),
 }
 
 /// The outer error is the fuzzer's own; the inner one is a finding.
@@ -57,15 +60,20 @@ struct Process {
 /// Answers requests until standard input ends.
 pub fn serve(registry: &Registry) -> Result<()> {
     let mut devices = HashMap::new();
+    let mut device = |target: Target, wanted: Option<String>| -> Result<_> {
+        Ok(match devices.entry(target) {
+            Entry::Occupied(known) => Option::clone(known.get()),
+            Entry::Vacant(new) => new.insert(target.open_device(wanted.as_deref())?).clone(),
+        })
+    };
     for line in io::stdin().lines() {
         let reply = match serde_json::from_str(&line.map_err(broken)?).map_err(broken)? {
             Request::Extents(text) => serde_json::to_string(&trial::extents(&text)),
             Request::Run(trial, wanted) => {
-                let device = match devices.entry(trial.target) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(trial.target.open_device(wanted.as_deref())?),
-                };
-                serde_json::to_string(&trial.run(registry, device.clone()))
+                serde_json::to_string(&trial.run(registry, device(trial.target, wanted)?))
+            }
+            Request::RunSource(trial, wanted) => {
+                serde_json::to_string(&trial.run(device(trial.target, wanted)?))
             }
         };
         writeln!(io::stdout(), "\n{REPLY}{}", reply.map_err(broken)?).map_err(broken)?;
@@ -95,7 +103,16 @@ impl Worker {
 
     pub fn run(&mut self, trial: Trial) -> Verdict<Agreement> {
         let device = self.device.clone().filter(|_| trial.target.is_gpu());
-        let verdict = self.ask(&Request::Run(trial, device))?;
+        self.attempt(&Request::Run(trial, device))
+    }
+
+    pub fn run_source(&mut self, trial: SourceTrial) -> Verdict<Agreement> {
+        let device = self.device.clone().filter(|_| trial.target.is_gpu());
+        self.attempt(&Request::RunSource(trial, device))
+    }
+
+    fn attempt(&mut self, request: &Request) -> Verdict<Agreement> {
+        let verdict = self.ask(request)?;
         // Stray writes may have damaged the process, and on a GPU an error stays with it.
         if verdict
             .as_ref()

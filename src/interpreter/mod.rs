@@ -84,6 +84,14 @@ struct Frame<'a> {
     values: HashMap<Value<'a>, Known>,
 }
 
+/// A memory to store to. The temps that were loaded from it keep its old values.
+fn unshared(memory: &mut Arc<Array>) -> Result<&mut Array> {
+    if Arc::strong_count(memory) > 1 {
+        *memory = Arc::new(memory.try_clone()?);
+    }
+    Ok(Arc::make_mut(memory))
+}
+
 fn layout_of(value: Value) -> Result<Layout> {
     let layout = value.ty().as_grid().and_then(Layout::of);
     let unknown = || format!("the bounds of a {} are not known", value.ty());
@@ -179,7 +187,7 @@ impl<'a> Frame<'a> {
 
     fn store(&mut self, temp: &Snapshot, field: Value<'a>, range: Bounds) -> Result<()> {
         let (memory, layout) = (self.field(field)?.memory, self.snapshot(field)?.layout);
-        temp.copy_to(Arc::make_mut(&mut self.memories[memory]), &layout, range);
+        temp.copy_to(unshared(&mut self.memories[memory])?, &layout, range);
         Ok(())
     }
 
@@ -225,7 +233,7 @@ impl<'a> Frame<'a> {
                 start: array.start,
                 ..source.layout.clone()
             };
-            let target = Arc::make_mut(&mut self.memories[array.memory]);
+            let target = unshared(&mut self.memories[array.memory])?;
             source.copy_to(target, &layout, layout.bounds);
         }
         Ok(())

@@ -29,7 +29,7 @@ use self::{interface::Interface, names::Scope};
 use crate::{
     Program,
     embed::Layout,
-    emit::{Architectures, CpuArch, GpuArch},
+    emit::{Architectures, CpuArch, GpuArch, remove_atomics},
     output,
     plan::Plan,
     program::Settings,
@@ -95,8 +95,12 @@ impl Library {
             let layouts = signature.parameters.iter();
             let mut settings = settings.clone();
             settings.layouts = layouts.map(|each| layout(each, alignment)).collect();
-            let plan = program.fresh_plan(machine, arch, &settings);
-            plan.map(|plan| Variant { alignment, plan })
+            let mut plan = program.fresh_plan(machine, arch, &settings)?;
+            // The last plan takes any arrays, so also outputs in the host's memory.
+            if alignments.last() == Some(&alignment) {
+                remove_atomics(&mut plan.code);
+            }
+            Result::Ok(Variant { alignment, plan })
         };
         let variants = alignments.iter().map(variant).try_collect()?;
         let interface = Interface::new(&self.name, function, signature, machine == Machine::Cuda);

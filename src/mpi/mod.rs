@@ -1,25 +1,19 @@
 //! The processes that share a run. MPI is loaded only where a launcher has started several.
 
+mod launcher;
 mod library;
 
-use std::{cell::Cell, env, fs, thread};
+use std::{cell::Cell, env, fs};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
+use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
-use self::library::Mpi;
+use self::{launcher::Launcher, library::Mpi};
+use crate::runtime::host;
 
 /// Names the library, or is `off`.
 const SETTING: &str = "HALOCLINE_MPI";
-
-/// Where a launcher tells the number of processes, and the libraries that go with it.
-const LAUNCHERS: [(&str, &[&str]); 2] = [
-    ("OMPI_COMM_WORLD_SIZE", &["libmpi.so.40", "libmpi.so"]),
-    ("PMI_SIZE", &["libmpi.so.12", "libmpich.so.12", "libmpi.so"]),
-];
-
-/// The same for Slurm, where it also sets `PMIX_RANK`.
-const SLURM: (&str, &[&str]) = ("SLURM_NTASKS", &["libmpi.so", "libmpi.so.40"]);
 
 thread_local! {
     /// Only the thread that has joined may call MPI.
@@ -48,54 +42,96 @@ impl World {
         mpi: None,
     };
 
-    /// Joins the processes that were started with this one, and takes its share of the cores.
+    /// Joins the processes that were started with this one, and takes its share of the host. A task
+    /// that cannot join them is refused, since each would do all the work and write all the outputs.
     pub fn join() -> Result<Self> {
         let named = env::var(SETTING).ok().filter(|name| !name.is_empty());
-        let slurm = env::var_os("PMIX_RANK").map(|_| SLURM);
-        let launched = (LAUNCHERS.into_iter().chain(slurm))
-            .find_map(|(key, names)| Some((env::var(key).ok()?.parse::<usize>().ok()?, names)));
-        let Some((size, names)) = launched.filter(|_| named.as_deref() != Some("off")) else {
-            return Ok(Self::ALONE);
-        };
-        let mut world = Self {
-            is_launched: true,
+        let launcher = Launcher::find();
+        let alone = Self {
+            is_launched: launcher.is_some(),
             ..Self::ALONE
         };
-        if size > 1 {
-            let mpi = match &named {
-                Some(name) => Mpi::open(&[name])?,
-                None => Mpi::open(names)?,
-            };
-            let mpi = &*Box::leak(Box::new(mpi));
-            JOINED.set(Some(mpi));
-            if mpi.size != size {
-                let message = format!("{size} processes were started, but MPI sees {}", mpi.size);
-                let advice =
-                    format!("`{SETTING}=PATH` names the library of the launcher's own MPI");
-                return Err(Diagnostic::new(message).note(advice));
-            }
-            (world.rank, world.size, world.mpi) = (mpi.rank, size, Some(mpi));
-            world.share_host()?;
-        }
-        Ok(world)
+        let libraries = match (named.as_deref(), &launcher) {
+            (Some("off"), _) | (None, None) => return Ok(Self::ALONE),
+            (Some(name), _) => vec![name],
+            (None, Some(launcher)) if launcher.tasks() == Some(1) => return Ok(alone),
+            (None, Some(launcher)) => launcher.libraries.to_vec(),
+        };
+        let mpi = Self::connect(&libraries, launcher.as_ref()).map_err(|error| {
+            error.note(format!(
+                "`{SETTING}=PATH` names the library of the launcher's own MPI, and \
+                 `{SETTING}=off` runs each process alone"
+            ))
+        })?;
+        let mut world = Self {
+            rank: mpi.rank,
+            size: mpi.size,
+            is_launched: true,
+            mpi: Some(mpi),
+            ..alone
+        };
+        world.share_host().map(|()| world)
     }
 
+    /// Initialises the first of `libraries` that is there, which must see all of the launcher's tasks.
+    fn connect(libraries: &[&str], launcher: Option<&Launcher>) -> Result<&'static Mpi> {
+        let tasks = launcher.and_then(Launcher::tasks);
+        if libraries.is_empty() {
+            let message = "Slurm has started several tasks, but has given them no way to join";
+            return Err(Diagnostic::new(message).note("use `srun --mpi=pmix` or `srun --mpi=pmi2`"));
+        }
+        let mpi = &*Box::leak(Box::new(Mpi::open(libraries)?));
+        JOINED.set(Some(mpi));
+        match (launcher, tasks) {
+            (_, Some(tasks)) if tasks != mpi.size => Err(Diagnostic::new(format!(
+                "{tasks} processes were started, but MPI sees {}",
+                mpi.size
+            ))),
+            (Some(Launcher { variable, .. }), None) if mpi.size == 1 => {
+                Err(Diagnostic::new(format!(
+                    "`{variable}` says that a launcher has started this process, but MPI sees no other"
+                )))
+            }
+            _ => Ok(mpi),
+        }
+    }
+
+    /// Divides the job's cores and memory on each host among the ranks there.
     fn share_host(&mut self) -> Result<()> {
-        let host = Sha256::digest(fs::read("/proc/sys/kernel/hostname").unwrap_or_default());
-        let hosts = self.all_gather(&host)?;
-        let here = |ranks: &[Vec<u8>]| ranks.iter().filter(|each| **each == *host).count();
-        self.local_rank = here(&hosts[..self.rank]);
+        let name = Sha256::digest(fs::read("/proc/sys/kernel/hostname").unwrap_or_default());
+        let hosts = self.all_gather(&name)?;
+        let here = hosts.iter().positions(|each| **each == *name).collect_vec();
+        self.local_rank = here.partition_point(|&rank| rank < self.rank);
+        host::share_memory_among(here.len());
+        let masks = self.all_gather(&host::affinity())?;
         if env::var_os("RAYON_NUM_THREADS").is_none() {
-            // SAFETY: it only asks.
-            let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize;
-            let allowed = thread::available_parallelism().map_or(1, usize::from);
-            let threads = (cores / here(&hosts)).clamp(1, allowed);
+            let neighbours = here.iter().map(|&rank| &masks[rank][..]).collect_vec();
+            let threads = host::share_of_cores(&masks[self.rank], &neighbours, host::core_quota());
             // A program that calls us may have made the pool, and then knows best.
             let _ = rayon::ThreadPoolBuilder::new()
                 .num_threads(threads)
                 .build_global();
         }
         Ok(())
+    }
+
+    /// The first rank whose `own` bytes are not those of rank 0.
+    pub fn first_to_differ(self, own: &[u8]) -> Result<Option<usize>> {
+        let digests = self.all_gather(&Sha256::digest(own))?;
+        Ok(digests.iter().position(|digest| *digest != digests[0]))
+    }
+
+    /// Refuses ranks that were not all given the same `what`, such as "arguments". They are the
+    /// members of an ensemble, whose parts would be spliced into one result.
+    pub fn require_same(self, what: &str, own: &[u8]) -> Result<()> {
+        let Some(rank) = self.first_to_differ(own)? else {
+            return Ok(());
+        };
+        let message =
+            format!("the ranks share one run, but ranks 0 and {rank} differ in their {what}");
+        let advice =
+            format!("`{SETTING}=off` runs each process alone, as the members of an ensemble do");
+        Err(Diagnostic::new(message).note(advice))
     }
 
     /// What each rank gives. All must give equally many values, and at least one.

@@ -25,10 +25,11 @@ use halocline_passes::{
 use itertools::Itertools;
 
 use self::executable::Engine;
-pub(crate) use self::target::open;
+pub(crate) use self::target::{Wish, open};
 pub use self::{executable::Executable, target::Target};
 use crate::{
     ReadOptions, Source,
+    accuracy::Reference,
     array::Array,
     case::{Case, Origin},
     compile::{self, Form},
@@ -167,7 +168,11 @@ impl Program {
             is_cached: true,
             ..Settings::default()
         };
-        let compiled = self.compile_tuned(target.open()?, &settings);
+        let wish = Wish {
+            features: self.features(),
+            ..Wish::ANY
+        };
+        let compiled = self.compile_tuned(target.choose(wish, &mut |_| ())?, &settings);
         compiled.map(|(executable, _)| executable)
     }
 
@@ -292,7 +297,13 @@ impl Program {
 
     /// Refuses `results` unless the interpreter makes the same of `inputs`.
     pub(crate) fn check(&self, inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
-        results.check(&self.reference(inputs)?, fast_math)
+        let interpret = |module: &Module, arrays: &mut Vec<Array>| interpreter::run(module, arrays);
+        let reference = Reference {
+            signature: &self.signature,
+            module: &self.module,
+            run: &interpret,
+        };
+        reference.check(inputs.arrays, &results.arrays, fast_math)
     }
 
     /// Compiles it without a device, and whatever any cache holds.

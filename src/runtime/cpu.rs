@@ -1,12 +1,12 @@
 //! Runs kernels on all cores of the host.
 
-use std::{convert::Infallible, fs, mem::transmute, time::Instant};
+use std::{convert::Infallible, mem::transmute, time::Instant};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Backend, Clock, jit::Library};
+use super::{Backend, Clock, host, jit::Library};
 use crate::plan::{ALIGNMENT, Code, Extent, Launch, Plan};
 
 /// More shares than threads, so that a core that falls behind holds up little.
@@ -38,31 +38,12 @@ pub(crate) struct Kernels {
 
 impl Cpu {
     pub fn new() -> Self {
-        let model = system_figure("/proc/cpuinfo", "model name");
+        let model = host::processor();
         let (model, threads) = (model.unwrap_or("CPU".into()), rayon::current_num_threads());
         let plural = if threads == 1 { "" } else { "s" };
         let name = format!("{model} ({threads} thread{plural})");
         Self { name }
     }
-}
-
-/// The value on the first line `key: value` of a file.
-fn system_figure(path: &str, key: &str) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
-    let mut entries = text.lines().filter_map(|line| line.split_once(':'));
-    let (_, value) = entries.find(|(name, _)| name.trim() == key)?;
-    Some(value.trim().to_owned())
-}
-
-/// The bytes that a container's limit leaves, if it has one. Cached files give way.
-fn container_room() -> Option<usize> {
-    let read = |name| fs::read_to_string(format!("/sys/fs/cgroup/memory.{name}")).ok();
-    let limit: usize = read("max")?.trim().parse().ok()?;
-    let figures = read("stat")?;
-    let used = figures
-        .lines()
-        .find_map(|line| line.strip_prefix("anon "))?;
-    Some(limit.saturating_sub(used.parse().ok()?))
 }
 
 impl Buffer {
@@ -142,10 +123,7 @@ impl Backend for Cpu {
     }
 
     fn available_bytes(&self) -> Result<usize> {
-        let figure = system_figure("/proc/meminfo", "MemAvailable");
-        let kibibytes = figure.and_then(|text| text.strip_suffix(" kB")?.parse::<usize>().ok());
-        let free = kibibytes.map_or(isize::MAX as usize, |count| count * 1024);
-        Ok(free.min(container_room().unwrap_or(free)))
+        Ok(host::share_of_memory())
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

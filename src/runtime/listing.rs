@@ -1,6 +1,7 @@
 //! The devices of this machine, before any is opened.
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::device::Features;
 
 use super::{
     Device,
@@ -63,6 +64,19 @@ impl Listed {
     /// Whether it only imitates a GPU.
     pub fn is_software(&self) -> bool {
         matches!(&self.kind, Kind::Vulkan(device) if device.is_software())
+    }
+
+    /// Why it cannot run a program that needs these optional types, if it cannot.
+    pub fn lack_of(&self, needed: Features) -> Option<Diagnostic> {
+        let Kind::Vulkan(device) = &self.kind else {
+            return None;
+        };
+        let missing = needed - device.offer().ok()?.profile.features;
+        let name = missing.iter_names().next()?.0.to_lowercase();
+        Some(Diagnostic::new(format!(
+            "{} lacks {name}, which the program needs",
+            self.name
+        )))
     }
 
     /// Of a Vulkan device: the bytes of its largest buffer.

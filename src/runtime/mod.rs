@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod guarded;
+pub(crate) mod host;
 mod instance;
 mod jit;
 mod listing;
@@ -239,18 +240,17 @@ impl<'a, B: Backend> Loaded<'a, B> {
 }
 
 /// Zeros on the host, on their way to or from a GPU.
-fn staging(bytes: usize) -> Result<Vec<u8>> {
+pub(crate) fn staging(bytes: usize) -> Result<Vec<u8>> {
     bytemuck::allocation::try_zeroed_vec(bytes)
         .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes on the host")))
 }
 
 /// Refuses to go on unless the device has this much memory left.
 pub(crate) fn require_memory(backend: &impl Backend, needed: usize) -> Result<()> {
-    require_bytes(backend, needed as u128)
+    require_bytes(needed as u128, backend.available_bytes()?, backend.name())
 }
 
-fn require_bytes(backend: &impl Backend, needed: u128) -> Result<()> {
-    let (available, name) = (backend.available_bytes()?, backend.name());
+fn require_bytes(needed: u128, available: usize, name: &str) -> Result<()> {
     if needed <= available as u128 {
         return Ok(());
     }
@@ -264,7 +264,7 @@ pub(crate) fn require_host_memory(needed: u128) -> Result<()> {
     /// Less than this is not worth the time that it takes to ask.
     const LARGE_BYTES: u128 = 64 << 20;
     match needed > LARGE_BYTES {
-        true => require_bytes(&cpu::Cpu::new(), needed),
+        true => require_bytes(needed, host::available_bytes(), "the host"),
         false => Ok(()),
     }
 }

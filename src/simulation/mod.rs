@@ -40,7 +40,6 @@ use crate::{
     Program,
     array::Array,
     case::{
-        compare,
         inputs::Gaps,
         window::{self, Window},
     },
@@ -248,15 +247,16 @@ impl<'p> Simulation<'p> {
     ) -> Result<Option<Diagnostic>> {
         let mut verdict = None;
         self.collect(state, |fetch| {
-            let mut expected = expected.expect("rank 0 has it");
-            expected.advance(steps, &ProgressBar::hidden())?;
+            let Interpreted { step, arrays, done } = expected.expect("rank 0 has it");
             let windows = window::all(self.signature());
             let results = windows
                 .iter()
                 .enumerate()
                 .map(|(number, all)| fetch(number, all));
             let results: Vec<_> = results.try_collect()?;
-            verdict = compare::check(self.signature(), &results, &expected.arrays, fast_math).err();
+            verdict = step
+                .check(done..done + steps, arrays, &results, fast_math)
+                .err();
             Ok(())
         })?;
         Ok(verdict)

@@ -1,6 +1,6 @@
 //! A program as the step of a simulation.
 
-use std::iter::successors;
+use std::{iter::successors, ops::Range};
 
 use halocline_dialects::{
     diagnostic::Result,
@@ -9,7 +9,7 @@ use halocline_dialects::{
 use halocline_passes::analysis::TimeLoop;
 use itertools::Itertools;
 
-use crate::{Program, array::Array, compile::rewrite, interpreter};
+use crate::{Program, accuracy::Reference, array::Array, compile::rewrite, interpreter};
 
 /// What is done over and over: a whole program, or the body of its time loop.
 #[derive(Clone)]
@@ -135,6 +135,31 @@ impl<'p> Step<'p> {
             .map(|each| &each.field);
         let mut read = fields.positions(|field| field.as_ref().is_some_and(|field| field.read));
         read.any(|role| self.changes(role))
+    }
+
+    /// Refuses `results` unless the interpreter makes the same of `inputs` in these steps.
+    pub(super) fn check(
+        &self,
+        steps: Range<u64>,
+        inputs: Vec<Array>,
+        results: &[Array],
+        fast_math: bool,
+    ) -> Result<()> {
+        let run = |module: &Module, arrays: &mut Vec<Array>| {
+            let step = Self {
+                module: module.clone(),
+                rotation: self.rotation.clone(),
+                ..*self
+            };
+            (steps.clone()).try_for_each(|done| step.interpret(arrays, done))
+        };
+        let (signature, module) = (self.program.signature(), &self.module);
+        Reference {
+            signature,
+            module,
+            run: &run,
+        }
+        .check(inputs, results, fast_math)
     }
 
     /// Lets the interpreter make the step that follows `done` others.

@@ -1,6 +1,7 @@
 // Stands in for libcuda.so.1, and prints what it is asked to do. It runs nothing.
-// Addresses from 0x1000000 on are the GPU's, and the stream 9 is being captured.
+// The stream 9 is being captured.
 
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "driver.h"
@@ -29,7 +30,7 @@ CUresult cuGraphCreate(CUgraph *graph) ANSWER(*graph = (void *)++graphs)
 CUresult cuGraphAddKernelNode(CUgraphNode *node) ANSWER(*node = (void *)++nodes)
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph) ANSWER(*made = graph)
 CUresult cuStreamIsCapturing(CUstream stream, int *is) ANSWER(*is = NUMBER(stream) == 9)
-CUresult cuModuleLoadData(CUmodule *module) ANSWER(*module = (void *)++modules)
+CUresult cuModuleLoadDataEx(CUmodule *module) ANSWER(*module = (void *)++modules)
 CUresult cuModuleGetFunction(CUfunction *kernel, CUmodule module) ANSWER(*kernel = module)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice card)
@@ -45,10 +46,16 @@ CUresult cuGraphExecKernelNodeSetParams(void) ANSWER(printf("update, "))
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
     ANSWER(printf("graph %d on %d, ", NUMBER(graph), NUMBER(stream)))
 
-// Every address of the GPU is on the card 3.
-CUresult cuPointerGetAttribute(int *value, int attribute, CUdeviceptr address) {
-    if (address < 0x1000000) return 1;
-    *value = 3;
+// From 0x100000 on is the host's pinned memory, from 0x1000000 on that of the card 3, and from
+// 0x8000000 on that of another card.
+CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address) {
+    if (address < 0x100000) return 1;
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+        *(CUdeviceptr *)value = address;
+        return address >= 0x8000000;
+    }
+    bool is_type = attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    *(int *)value = !is_type ? 3 : address < 0x1000000 ? 1 : CU_MEMORYTYPE_DEVICE;
     return 0;
 }
 

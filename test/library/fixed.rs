@@ -123,11 +123,13 @@ fn the_driver_is_asked_for_what_each_call_needs() {
             LD_LIBRARY_PATH=. ./a.out"
         )
     };
-    // Each stencil has two modules, of which the second takes any alignment.
+    // Each stencil has two modules, of which the second takes any alignment and has no atomics.
     let expected = [
         "open 3, module 1 on 5, done",
         "module 2 on 5, done",
         "model_scale: `a` is not memory that the GPU can reach",
+        "model_scale: `b` is not memory that the GPU can reach",
+        "module 2 on 5, done",
         "allocate, wait 5, graph 1 on 5, record 5, done",
         "wait 6, graph 1 on 6, record 6, done",
         "wait 6, update, graph 1 on 6, record 6, done",

@@ -15,6 +15,9 @@ int main(void) {
     CALL(model_scale(a, b, 2, false, STREAM(5)));
     CALL(model_scale(a, b + 1, 2, false, STREAM(5)));
     CALL(model_scale(host, b, 2, false, STREAM(5)));
+    double *volatile foreign = AT(0x8000000), *volatile pinned = AT(0x100000);
+    CALL(model_scale(a, foreign, 2, false, STREAM(5)));
+    CALL(model_scale(a, pinned, 2, false, STREAM(5)));
     CALL(model_shift(a, 1, STREAM(5)));
     CALL(model_shift(a, 1, STREAM(6)));
     CALL(model_shift(a, 2, STREAM(6)));

@@ -114,20 +114,22 @@ fn a_rank_that_fails_stops_the_job_with_its_message() {
         return;
     }
     let model = Model::example("heat");
-    let rank = |inputs| {
+    let rank = |device| {
         format!(
-            "{} run --target cpu --domain 8x8x1 --steps 5 --outputs found {inputs} program",
+            "{} run --target cpu --domain 8x8x1 --steps 5 --outputs found --device {device} program",
             binary().display()
         )
     };
-    let words = format!("-n 1 {} : -n 1 {}", rank("--check"), rank("--inputs=lost"));
+    let words = format!("-n 1 {} : -n 1 {}", rank("0"), rank("lost"));
     let finished = finish(
         mpirun().args(words.split(' ')).current_dir(model.path()),
         "",
     );
     assert_eq!(finished.status, Some(1));
     assert!(
-        finished.stderr.contains("rank 1: error: cannot read lost"),
+        finished
+            .stderr
+            .contains("rank 1: error: the target `cpu` has no device `lost`"),
         "{}",
         finished.stderr
     );
@@ -154,4 +156,81 @@ fn a_missing_library_is_named_and_can_be_done_without() {
     };
     launched("/no/libmpi.so").refusal(1, &["cannot load MPI", "/no/libmpi.so"]);
     launched("off").success();
+}
+
+#[test]
+fn the_members_of_an_ensemble_are_not_spliced() {
+    if !has_mpi("ranks that differ") {
+        return;
+    }
+    let model = Model::example("heat");
+    for member in ["0", "1"] {
+        fs::create_dir(model.path().join(member)).unwrap();
+        fs::copy(
+            model.path().join("program"),
+            model.path().join(member).join("program"),
+        )
+        .unwrap();
+    }
+    for (line, what) in [
+        ("$0 run program --steps 1$RANK", "arguments"),
+        ("cd $RANK; $0 run program", "working directory"),
+        (
+            "exec 7< <(cat program; echo \"# $RANK\"); $0 run /dev/fd/7",
+            "program",
+        ),
+    ] {
+        let line = format!("RANK=$OMPI_COMM_WORLD_RANK; {line} --target cpu --outputs found");
+        let mut job = mpirun();
+        job.args(["-n", "2", "bash", "-c", &line]).arg(binary());
+        finish(job.current_dir(model.path()), "").refusal(1, &[what, "HALOCLINE_MPI=off"]);
+    }
+}
+
+/// Runs as one task with these variables. Its MPI, if `symbols` are given, has those and sees no other.
+fn as_task(variables: &[(&str, &str)], symbols: Option<&str>) -> Finished {
+    let (model, mut command) = (Model::example("heat"), Command::new(binary()));
+    if let Some(symbols) = symbols {
+        let library = model.path().join("libmock.so");
+        let mut compiler = Command::new("cc");
+        compiler
+            .args(["-shared", "-fPIC", "test/simulation/mpi.c", "-o"])
+            .arg(&library)
+            .arg(symbols);
+        finish(&mut compiler, "").success();
+        command.env("HALOCLINE_MPI", library);
+    }
+    model.launch(
+        command.envs(variables.iter().copied()),
+        "run --target cpu --domain 8x8x1",
+    )
+}
+
+#[test]
+fn a_task_that_joined_nothing_is_refused() {
+    as_task(&[("SLURM_STEP_NUM_TASKS", "4")], None)
+        .refusal(1, &["--mpi=pmix", "HALOCLINE_MPI=off"]);
+    for launcher in [
+        "PMI_SIZE",
+        "PMI_PORT",
+        "PMIX_RANK",
+        "PALS_RANKID",
+        "SLURM_STEP_NUM_TASKS",
+    ] {
+        as_task(&[(launcher, "2")], Some("-DMPICH")).refusal(1, &["MPI sees", "HALOCLINE_MPI=off"]);
+        as_task(&[(launcher, "2"), ("HALOCLINE_MPI", "off")], None).success();
+    }
+    // A batch script is one process, however many tasks its job may start.
+    as_task(&[("SLURM_NTASKS", "4"), ("SLURM_PROCID", "0")], None).success();
+    as_task(&[("SLURM_STEP_NUM_TASKS", "1")], None).success();
+}
+
+#[test]
+fn a_named_library_is_joined_with_the_handles_of_its_abi() {
+    for abi in ["-DMPICH", "-DSTANDARD"] {
+        let finished = as_task(&[], Some(abi));
+        assert!(finished.stderr.contains("joined"), "{finished:?}");
+        finished.success();
+    }
+    as_task(&[], Some("-DUNKNOWN")).refusal(1, &["known ABI"]);
 }

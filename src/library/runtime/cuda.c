@@ -29,8 +29,6 @@ struct resident {
     unsigned long long context;
     pthread_mutex_t lock;
     int reaches_host_memory;
-    // The parameters of the last call.
-    uint64_t *words;
     // Calls take turns with the temporaries, whatever their streams: each waits for this event.
     CUdeviceptr workspace;
     CUevent workspace_free;
@@ -167,29 +165,46 @@ static enum status launch_graph(const struct call *call, struct resident *reside
     return DONE;
 }
 
-// A kernel that touched the host's memory would ruin the context, and be blamed only later.
-static enum status check_pointers(const struct call *call, struct resident *resident) {
+static bool is_device_memory(CUdeviceptr address) {
+    unsigned type;
+    return cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) == 0 &&
+           type == CU_MEMORYTYPE_DEVICE;
+}
+
+// Another card's memory, without peer access, is out of reach even where the host's is not.
+static bool is_within_reach(const struct resident *resident, CUdeviceptr address) {
+    CUdeviceptr seen;
+    if (cu.cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address) == 0 &&
+        seen == address)
+        return true;
+    return resident->reaches_host_memory && !is_device_memory(address);
+}
+
+// A kernel that touched what it cannot reach would ruin the context, and be blamed only later.
+// Atomics may be undefined on the host's memory, so an output there takes the last plan, which has none.
+static enum status check_pointers(struct call *call, const struct resident *resident,
+                                  bool is_captured) {
     const struct stencil *stencil = call->stencil;
-    for (uint64_t n = 0; n < stencil->parameter_count && !resident->reaches_host_memory; n++) {
+    for (uint64_t n = 0; n < stencil->parameter_count; n++) {
         const struct parameter *each = &stencil->parameters[n];
         if (each->role == SCALAR || each->role == UNUSED_FIELD) continue;
-        unsigned type;
-        if (call->words[n] != resident->words[n] &&
-            cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, call->words[n]) != 0)
+        // What a graph itself allocates has no memory behind it until the graph runs.
+        if (!is_captured && !is_within_reach(resident, call->words[n]))
             return fail(stencil, "`%s` is not memory that the GPU can reach", each->name);
-        resident->words[n] = call->words[n];
+        if (each->role == WRITTEN_FIELD && !is_device_memory(call->words[n]))
+            call->plan = stencil->plan_count - 1;
     }
     return DONE;
 }
 
-static enum status enqueue(const struct call *call, struct resident *resident) {
+static enum status enqueue(struct call *call, struct resident *resident) {
     const struct stencil *stencil = call->stencil;
     int is_captured;
     DRIVER("use the stream", cuStreamIsCapturing(call->stream, &is_captured));
+    TRY(check_pointers(call, resident, is_captured));
     // The caller's own graph can hold neither ours nor a wait for what is outside it.
     if (is_captured) return launch_each(call, resident);
 
-    TRY(check_pointers(call, resident));
     CUevent event = resident->workspace_free;
     if (event) DRIVER("use the stream", cuStreamWaitEvent(call->stream, event, 0));
     bool has_graph = resident->plans[call->plan].executable;
@@ -200,12 +215,21 @@ static enum status enqueue(const struct call *call, struct resident *resident) {
 
 // ---- Loading and unloading.
 
+static enum status assemble(const struct stencil *stencil, CUmodule *module, const void *ptx) {
+    char log[512] = "";
+    int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)(sizeof log - 1)};
+    CUresult result = cu.cuModuleLoadDataEx(module, ptx, 2, options, values);
+    if (result == 0 || !*log) return check(stencil, "assemble the kernels", result);
+    return fail(stencil, "the CUDA driver could not assemble the kernels (error %d): %s", result, log);
+}
+
 static enum status load_plan(const struct call *call, struct resident *resident) {
     const struct stencil *stencil = call->stencil;
     const struct plan *plan = stencil->plans[call->plan];
     struct loaded *loaded = &resident->plans[call->plan];
     if (plan->launch_count == 0) return DONE;
-    DRIVER("assemble the kernels", cuModuleLoadData(&loaded->module, plan->ptx));
+    TRY(assemble(stencil, &loaded->module, plan->ptx));
     TRY(check_allocation(stencil, loaded->kernels = calloc(plan->kernel_count, sizeof(CUfunction))));
     for (uint64_t n = 0; n < plan->kernel_count; n++)
         DRIVER("find a kernel",
@@ -237,8 +261,6 @@ static enum status load(struct call call, struct resident *resident) {
         return fail(stencil, "it was compiled for sm_%d, but the GPU is an sm_%d%d; see `--gpu-arch`",
                     (int)stencil->architecture, major, minor);
 
-    resident->words = calloc(stencil->parameter_count + 1, sizeof *call.words);
-    TRY(check_allocation(stencil, resident->words));
     if (stencil->workspace_bytes) {
         DRIVER("allocate the temporaries",
                cuMemAlloc_v2(&resident->workspace, stencil->workspace_bytes));
@@ -261,7 +283,6 @@ static void unload(const struct stencil *stencil, struct resident *resident) {
     if (resident->workspace_free) cu.cuEventDestroy_v2(resident->workspace_free);
     if (resident->workspace) cu.cuMemFree_v2(resident->workspace);
     pthread_mutex_destroy(&resident->lock);
-    free(resident->words);
     free(resident);
 }
 
@@ -304,7 +325,8 @@ static enum status run_on_gpu(const struct call *call) {
     if (status == DONE) {
         struct resident *resident = *find(stencil, context);
         pthread_mutex_lock(&resident->lock);
-        status = enqueue(call, resident);
+        struct call own = *call;
+        status = enqueue(&own, resident);
         pthread_mutex_unlock(&resident->lock);
     }
     pthread_rwlock_unlock(&residents);

@@ -19,7 +19,11 @@ enum {
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS = 88,
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    CU_MEMORYTYPE_DEVICE = 2,
+    CU_JIT_ERROR_LOG_BUFFER = 5,
+    CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
     CU_EVENT_DISABLE_TIMING = 2,
 };
 
@@ -37,7 +41,7 @@ enum {
     X(cuPointerGetAttribute, void *, int, CUdeviceptr) \
     X(cuMemAlloc_v2, CUdeviceptr *, size_t) \
     X(cuMemFree_v2, CUdeviceptr) \
-    X(cuModuleLoadData, CUmodule *, const void *) \
+    X(cuModuleLoadDataEx, CUmodule *, const void *, unsigned, int *, void **) \
     X(cuModuleGetFunction, CUfunction *, CUmodule, const char *) \
     X(cuModuleUnload, CUmodule) \
     X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \

@@ -1,4 +1,4 @@
-//! How far the results of fast mode may lie from the interpreter's.
+//! A bound on how far the results of fast mode may lie from the interpreter's.
 //!
 //! The program runs on magnitudes, with every difference made a sum, so that nothing cancels. It
 //! runs so once more, with each result a little enlarged. The gap between the two bounds the
@@ -7,42 +7,55 @@
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
-    ir::{Module, Op, Rewriter, Scalar, Value},
+    ir::{Op, Rewriter, Scalar, Value},
 };
+use halocline_passes::analysis::Signature;
 use itertools::{Itertools, izip};
 
-use crate::{Case, Program, ReadOptions, Source, Target, array::Array, case::number::Number};
-
-/// The roundings that each operation as written may stand for, in both results together.
-const ROUNDINGS: f64 = 256.0;
+use super::{ROUNDINGS, Reference, numbers};
+use crate::array::Array;
 
 /// The results of the two runs on magnitudes.
-pub struct Bounds {
-    plain: Case,
-    enlarged: Case,
+pub struct ErrorBounds {
+    plain: Vec<Array>,
+    enlarged: Vec<Array>,
 }
 
-impl Bounds {
+impl ErrorBounds {
     /// Refuses a program with arithmetic whose errors have no such bound.
-    pub fn of(text: &str, inputs: &Case) -> Result<Self> {
+    pub fn of(reference: Reference, inputs: &[Array]) -> Result<Self> {
+        let magnitudes = |enlarges| {
+            let mut module = reference.module.clone();
+            module.edit(|root, rewriter| {
+                let mut ops = root.descendants().into_iter();
+                ops.try_for_each(|op| on_magnitudes(op, rewriter, enlarges))
+            })?;
+            reference.results(&module, inputs)
+        };
         Ok(Self {
-            plain: magnitudes(text, inputs, false)?,
-            enlarged: magnitudes(text, inputs, true)?,
+            plain: magnitudes(false)?,
+            enlarged: magnitudes(true)?,
         })
     }
 
+    /// The bound of each element of a parameter. One that is not finite promises nothing.
+    pub fn of_parameter(&self, number: usize) -> impl Iterator<Item = f64> {
+        let pairs = numbers(&self.enlarged[number]).zip(numbers(&self.plain[number]));
+        pairs.map(|(enlarged, plain)| (enlarged - plain).abs())
+    }
+
     /// Refuses results outside their bounds. Counts those that changed, and of them the bounded.
-    pub fn check(&self, inputs: &Case, found: &Case, expected: &Case) -> Result<(u64, u64)> {
+    pub fn check(
+        &self,
+        signature: &Signature,
+        [inputs, found, expected]: [&[Array]; 3],
+    ) -> Result<(u64, u64)> {
         let (mut changed, mut bounded) = (0, 0);
-        for (number, parameter) in inputs.signature.parameters.iter().enumerate() {
-            let [before, found, expected, plain, enlarged] =
-                [inputs, found, expected, &self.plain, &self.enlarged]
-                    .map(|case| numbers(&case.arrays[number]));
-            let bounds = enlarged
-                .zip(plain)
-                .map(|(enlarged, plain)| (enlarged - plain).abs());
+        for (number, parameter) in signature.parameters.iter().enumerate() {
+            let [before, found, expected] =
+                [inputs, found, expected].map(|all| numbers(&all[number]));
             for (position, before, found, expected, bound) in
-                izip!(0.., before, found, expected, bounds)
+                izip!(0.., before, found, expected, self.of_parameter(number))
             {
                 let error = (found - expected).abs();
                 if bound.is_finite() && (error > bound || error.is_nan()) {
@@ -57,26 +70,6 @@ impl Bounds {
         }
         Ok((changed, bounded))
     }
-}
-
-fn numbers(array: &Array) -> impl Iterator<Item = f64> {
-    let elements = array.bytes().chunks_exact(array.element().bytes());
-    elements.map(|bytes| Number::load(array.element(), bytes).to_f64())
-}
-
-fn magnitudes(text: &str, inputs: &Case, enlarges: bool) -> Result<Case> {
-    let mut module = Module::parse(text)?;
-    module.edit(|root, rewriter| {
-        let mut ops = root.descendants().into_iter();
-        ops.try_for_each(|op| on_magnitudes(op, rewriter, enlarges))
-    })?;
-    let source = Source::new("magnitudes.mlir", &module.generic_form());
-    let mut case = inputs.clone();
-    let program = Program::read(&source, &ReadOptions::default())?;
-    program
-        .compile(Target::Interp)?
-        .run(&mut case)
-        .map(|()| case)
 }
 
 /// Whether a value has no rounding error, and is the same in the runs on magnitudes.

@@ -1,0 +1,78 @@
+//! What the driver tells of a card.
+
+use std::ffi::CStr;
+
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_passes::plan::hardware::Datasheet;
+
+use super::driver::{self, Card, ask, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetName};
+use crate::emit::GpuArch;
+
+/// The card of this number, from 0 on.
+pub fn numbered(number: i32) -> Result<Card> {
+    driver::initialise()?;
+    // SAFETY: the driver refuses a number that it does not know.
+    ask("find the GPU", |card| unsafe { cuDeviceGet(card, number) })
+}
+
+pub fn name(card: Card) -> Result<String> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the buffer has this size.
+    unsafe { cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, card) }
+        .check("describe a GPU")?;
+    Ok(CStr::from_bytes_until_nul(&name)
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned())
+}
+
+fn attribute(card: Card, attribute: CUdevice_attribute) -> Result<i32> {
+    // SAFETY: the driver refuses a card that it does not know.
+    ask("describe a GPU", |value| unsafe {
+        cuDeviceGetAttribute(value, attribute, card)
+    })
+}
+
+/// Its architecture, unless that is too old.
+pub fn arch(card: Card) -> Result<GpuArch> {
+    let major = attribute(card, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(card, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    match GpuArch::of_card(major as u32, minor as u32) {
+        Some(arch) => Ok(arch),
+        None => Err(Diagnostic::new(format!(
+            "{} is too old: sm_70 or later is needed",
+            name(card)?
+        ))),
+    }
+}
+
+/// Whether it can allocate and free in the order of a stream.
+pub fn has_pools(card: Card) -> bool {
+    attribute(card, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED).is_ok_and(|flag| flag != 0)
+}
+
+/// Whether its kernels can reach all of the host's memory, as under HMM or on Grace Hopper.
+pub fn reaches_host(card: Card) -> bool {
+    attribute(card, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS).is_ok_and(|flag| flag != 0)
+}
+
+pub fn datasheet(card: Card) -> Option<Datasheet> {
+    let figure = |which| {
+        attribute(card, which)
+            .ok()
+            .filter(|&number| number > 0)
+            .map(f64::from)
+    };
+    // Clocks are in kHz, the bus's width is in bits, and memory transfers twice in a cycle.
+    let transfers = 2e3 * figure(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
+    let bus_bytes = figure(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8.0;
+    Some(Datasheet {
+        cores: figure(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        clock_hertz: 1e3 * figure(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+        memory_bytes_per_second: transfers * bus_bytes,
+        l2_bytes: figure(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+        threads_per_core: figure(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        f64_slowdown: figure(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+    })
+}
