@@ -1,82 +1,61 @@
-//! Borrows the memory of Python's arrays: by the buffer protocol, which is quicker, or by DLPack.
-
-use std::ffi::CStr;
+//! Reads how an array lies in memory, from the buffer protocol or `__cuda_array_interface__`.
 
 use halocline::{
-    embed::{MAX_RANK, Place, View},
+    embed::{MAX_RANK, View},
     ir::Scalar,
 };
-use pyo3::{
-    buffer::PyUntypedBuffer, exceptions::PyTypeError, ffi, intern, prelude::*, sync::PyOnceLock,
+use pyo3::{buffer::PyUntypedBuffer, exceptions::PyTypeError, intern, prelude::*};
+
+/// The mark of the machine's byte order, in the `struct` module and in NumPy.
+const NATIVE: u8 = if cfg!(target_endian = "big") {
+    b'>'
+} else {
+    b'<'
 };
 
-use crate::dlpack;
-
-/// The arrays of one call. Their memory stays theirs for as long as this lives.
-pub struct Loans<'py> {
-    /// Where the first array is, and so must all be.
-    pub place: Option<Place>,
-    stream: Option<Bound<'py, PyAny>>,
-    buffers: Vec<PyUntypedBuffer>,
-    capsules: Vec<Bound<'py, PyAny>>,
+/// What `__cuda_array_interface__` tells.
+pub struct CudaArray {
+    pub view: View,
+    /// The stream in which its library may still be working on it.
+    pub stream: Option<usize>,
 }
 
-impl<'py> Loans<'py> {
-    /// For a call on `stream`, or else on the current one of the first array's library.
-    pub fn new(stream: Option<Bound<'py, PyAny>>) -> Self {
-        Self {
-            place: None,
-            stream,
-            buffers: Vec::new(),
-            capsules: Vec::new(),
-        }
-    }
-
-    /// Borrows one more.
-    pub fn view(&mut self, array: &Bound<'py, PyAny>) -> PyResult<View> {
-        // SAFETY: the object is alive.
-        let has_buffer = unsafe { ffi::PyObject_CheckBuffer(array.as_ptr()) } != 0;
-        if let Some(Ok(buffer)) = has_buffer.then(|| PyUntypedBuffer::get(array)) {
-            self.stream_at(array, None)?;
-            let view = of_buffer(&buffer);
-            self.buffers.push(buffer);
-            return view;
-        }
-        let Some(locate) = array.getattr_opt(intern!(array.py(), "__dlpack_device__"))? else {
-            let kind = array.get_type().name()?;
-            return Err(unfit(format!("it needs an array, not a `{kind}`")));
+impl CudaArray {
+    /// That of an object, if it has the interface.
+    pub fn of(array: &Bound<PyAny>) -> PyResult<Option<Self>> {
+        let Some(all) = array.getattr_opt(intern!(array.py(), "__cuda_array_interface__"))? else {
+            return Ok(None);
         };
-        let stream = self.stream_at(array, dlpack::card(locate.call0()?.extract()?)?)?;
-        let (capsule, view) = dlpack::borrow(array, stream)?;
-        self.capsules.push(capsule);
-        Ok(view)
-    }
-
-    /// Notes that an array is on this card, or on the host. Gives the call's stream, if it has one.
-    fn stream_at(&mut self, array: &Bound<PyAny>, card: Option<i32>) -> PyResult<Option<usize>> {
-        static CHOOSE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let place = match (self.place, card) {
-            (Some(place), _) => place,
-            (None, None) => Place::Cpu,
-            (None, device) => {
-                let choose = CHOOSE.import(array.py(), "halocline._streams", "choose")?;
-                let stream = choose.call1((&self.stream, array, device))?.extract()?;
-                Place::Cuda { device, stream }
-            }
-        };
-        self.place = Some(place);
-        let (device, stream) = match place {
-            Place::Cpu => (None, None),
-            Place::Cuda { device, stream } => (device, Some(stream)),
-        };
-        if device == card {
-            return Ok(stream);
+        let optional = |key| all.call_method1("get", (key,));
+        if !optional("mask")?.is_none() {
+            return Err(unfit(
+                "it has a mask; on a GPU, mark what is missing with NaN".to_owned(),
+            ));
         }
-        let name = |card: Option<i32>| card.map_or("the host".into(), |n| format!("GPU {n}"));
-        let (own, others) = (name(card), name(device));
-        Err(unfit(format!(
-            "it is on {own}, but the arrays before it are on {others}"
-        )))
+        let element = match *all.get_item("typestr")?.extract::<String>()?.as_bytes() {
+            [_, b'b', b'1'] => Some(Scalar::Bool),
+            [
+                NATIVE | b'|' | b'=',
+                kind @ (b'f' | b'i'),
+                bytes @ b'1'..=b'8',
+            ] => number(kind == b'f', usize::from(bytes - b'0')),
+            _ => None,
+        };
+        let element = element.ok_or_else(foreign_elements)?;
+        let shape: Vec<i64> = all.get_item("shape")?.extract()?;
+        let dense = |n: usize| shape[n + 1..].iter().product::<i64>() * element.bytes() as i64;
+        let strides: Option<Vec<i64>> = optional("strides")?.extract()?;
+        let strides = strides.unwrap_or_else(|| (0..shape.len()).map(dense).collect());
+        let (address, is_read_only): (usize, bool) = all.get_item("data")?.extract()?;
+        Ok(Some(Self {
+            view: view(
+                address,
+                element,
+                shape.into_iter().zip(strides),
+                !is_read_only,
+            )?,
+            stream: optional("stream")?.extract()?,
+        }))
     }
 }
 
@@ -130,11 +109,13 @@ pub fn foreign_elements() -> PyErr {
     ))
 }
 
-fn of_buffer(buffer: &PyUntypedBuffer) -> PyResult<View> {
+/// The array that a buffer shows.
+pub fn of_buffer(buffer: &PyUntypedBuffer) -> PyResult<View> {
     if buffer.suboffsets().is_some() {
         return Err(unfit("it is an array of pointers".to_owned()));
     }
-    let element = element(buffer.format(), buffer.item_size()).ok_or_else(foreign_elements)?;
+    let element =
+        element(buffer.format().to_bytes(), buffer.item_size()).ok_or_else(foreign_elements)?;
     let dimensions = buffer.shape().iter().zip(buffer.strides());
     let dimensions = dimensions.map(|(&size, &stride)| (size as i64, stride as i64));
     let address = buffer.buf_ptr().expose_provenance();
@@ -142,13 +123,8 @@ fn of_buffer(buffer: &PyUntypedBuffer) -> PyResult<View> {
 }
 
 /// The type that a format of Python's `struct` module names.
-fn element(format: &CStr, bytes: usize) -> Option<Scalar> {
-    const NATIVE: u8 = if cfg!(target_endian = "big") {
-        b'>'
-    } else {
-        b'<'
-    };
-    let ([letter] | [b'@' | b'=' | NATIVE, letter]) = format.to_bytes() else {
+fn element(format: &[u8], bytes: usize) -> Option<Scalar> {
+    let ([letter] | [b'@' | b'=' | NATIVE, letter]) = format else {
         return None;
     };
     match letter {

@@ -11,9 +11,10 @@ use pyo3::{
 
 use crate::{
     Program,
-    arrays::Loans,
     errors::{blame, raise, refuse},
-    forks, profile, scalars, twins,
+    forks,
+    loans::Loans,
+    profile, scalars, twins,
 };
 
 /// A stencil with its origins and its domain settled. `Stencil.freeze` makes one.
@@ -51,22 +52,25 @@ impl Frozen {
         stream: Option<Bound<'py, PyAny>>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<()> {
-        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(stream));
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), stream));
         let arguments = self.arguments(args, kwargs, &mut loans)?;
         let place = loans.place.unwrap_or(Place::Cpu);
         let profile = profile::active(py);
-        // SAFETY: `loans` keeps the arrays. On a GPU, their libraries free memory in the order of
-        // the stream. What other threads do to them meanwhile is the caller's affair, as in NumPy.
+        // SAFETY: `loans` keeps the arrays for as long as kernels use them. What other threads do to
+        // them meanwhile is the caller's affair, as in NumPy.
         let outcome = forks::detach(py, || unsafe {
             stencil.call_profiled(place, self.domain, &arguments, profile.as_deref())
         });
-        outcome.map_err(|error| raise(py, stencil.source(), error))
+        let settled = loans.settle(outcome.is_ok());
+        outcome
+            .map_err(|error| raise(py, stencil.source(), error))
+            .and(settled)
     }
 
     /// Runs it unless some fields are [`twins`], which it then returns. So the usual call borrows
     /// each array only once.
     fn _call_unless_twins(&self, args: &Bound<PyTuple>) -> PyResult<Vec<(usize, usize)>> {
-        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
         let arguments = self.arguments(args, None, &mut loans)?;
         let place = loans.place.unwrap_or(Place::Cpu);
         let profile = profile::active(py);
@@ -80,7 +84,9 @@ impl Frozen {
             }
             Ok(twins)
         });
-        outcome.map_err(|error| raise(py, stencil.source(), error))
+        let settled = loans.settle(outcome.as_ref().is_ok_and(Vec::is_empty));
+        let twins = outcome.map_err(|error| raise(py, stencil.source(), error))?;
+        settled.map(|()| twins)
     }
 
     /// The program at a level: for these arguments, if there are any.
@@ -91,7 +97,7 @@ impl Frozen {
         args: &Bound<'py, PyTuple>,
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<String> {
-        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
         let arguments = self.any_arguments(args, kwargs, &mut loans)?;
         let (form, needs_gpu) = match level.extract::<&str>().unwrap_or_default() {
             "stencil" => (Form::Mlir(Level::Stencil), false),
@@ -126,7 +132,7 @@ impl Frozen {
         args: &Bound<'py, PyTuple>,
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<String> {
-        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(None));
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
         let arguments = self.any_arguments(args, kwargs, &mut loans)?;
         let machine = match on_gpu.unwrap_or(matches!(loans.place, Some(Place::Cuda { .. }))) {
             true => Machine::Cuda,
@@ -184,9 +190,8 @@ impl Frozen {
             let argument = match parameter.field {
                 None => scalars::bits(&value, parameter.element).map(Argument::Scalar),
                 Some(_) if value.is_none() => Ok(Argument::Absent),
-                Some(_) => {
-                    (loans.view(&value)).map(|view| Argument::Array(View { origin, ..view }))
-                }
+                Some(_) => (loans.view(&value, parameter))
+                    .map(|view| Argument::Array(View { origin, ..view })),
             };
             arguments.push(argument.map_err(|cause| blame(py, &parameter.name, cause))?);
         }

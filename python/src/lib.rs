@@ -5,6 +5,7 @@ mod call;
 mod dlpack;
 mod errors;
 mod forks;
+mod loans;
 mod profile;
 mod scalars;
 mod twins;
@@ -14,7 +15,7 @@ use std::{fs, path::PathBuf};
 use halocline::{
     Source,
     embed::{self, Options, Stencil},
-    geometry::{AXIS_NAMES, Point},
+    geometry::Point,
     ir::Scalar,
 };
 use pyo3::{
@@ -90,7 +91,7 @@ impl Program {
             (
                 parameter.name.clone(),
                 scalars::dtype(parameter.element),
-                field.map(|field| field.axes.iter().map(|axis| AXIS_NAMES[axis]).collect()),
+                field.map(scalars::axes),
                 field.map(|field| field.data.clone()).unwrap_or_default(),
                 field.is_none_or(|field| field.read),
                 field.is_some_and(|field| field.written),

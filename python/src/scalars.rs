@@ -1,6 +1,6 @@
 //! Python's numbers as the bits that kernels take.
 
-use halocline::ir::Scalar;
+use halocline::{embed::FieldParameter, geometry::AXIS_NAMES, ir::Scalar};
 use pyo3::{exceptions::PyOverflowError, prelude::*};
 
 /// NumPy's name for a type.
@@ -14,6 +14,11 @@ pub fn dtype(element: Scalar) -> &'static str {
         (false, 32) => "int32",
         (false, _) => "int64",
     }
+}
+
+/// The axes of a field, such as "ijk" or "k".
+pub fn axes(field: &FieldParameter) -> String {
+    field.axes.iter().map(|axis| AXIS_NAMES[axis]).collect()
 }
 
 /// A float is rounded to its type. An integer must be one, and fit.

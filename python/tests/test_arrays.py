@@ -42,7 +42,7 @@ def check(
 ) -> None:
     """Runs a stencil whose last parameter is its output, and checks all memory afterwards."""
     if layout == "reversed" and not library.has_negative_strides:
-        pytest.skip("the library has no negative strides")
+        pytest.skip("optional: the library has no negative strides")
     views, memories = [], []
     for values in [*inputs, result]:
         shape, view = LAYOUTS[layout](values.shape)

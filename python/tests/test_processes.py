@@ -129,7 +129,7 @@ def test_other_threads_run_during_a_call() -> None:
 def test_the_callers_rounding_mode_counts_for_nothing() -> None:
     towards_zero = {"x86_64": 0xC00, "aarch64": 0xC00000}.get(os.uname().machine)
     if towards_zero is None:
-        pytest.skip("the constants of <fenv.h> are not known")
+        pytest.skip("optional: the constants of <fenv.h> are not known")
     libm, u, v = ctypes.CDLL("libm.so.6"), random(4, 4, 4), np.zeros((4, 4, 4))
     libm.fesetround(towards_zero)
     try:

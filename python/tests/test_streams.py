@@ -1,5 +1,7 @@
 """Calls on a GPU go into the caller's stream."""
 
+import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -93,3 +95,26 @@ def test_a_call_may_be_captured_in_a_graph(gpu: Library) -> None:
 def test_all_arrays_must_be_in_one_place(gpu: Library) -> None:
     with pytest.raises(halocline.ArgumentError, match="on the host, but the arrays before it"):
         halocline.compile(SUMS)(gpu.put(random(3, 2, 2)), np.zeros((2, 2, 2)))
+
+
+class Foreign:
+    """An array of a library whose streams we do not know, as JAX's is. It shows one protocol."""
+
+    def __init__(self, array: Any, protocol: str) -> None:
+        self.array, self.protocol = array, protocol
+
+    def __getattr__(self, name: str) -> Any:
+        if self.protocol not in name:
+            raise AttributeError(name)
+        return getattr(self.array, name)
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "cuda_array_interface"])
+def test_a_foreign_array_is_held_and_then_let_go(gpu: Library, protocol: str) -> None:
+    sums, values, freed = halocline.compile(SUMS), random(*SHAPE), threading.Event()
+    u, v = gpu.put(values), gpu.put(np.zeros_like(values[1:]))
+    weakref.finalize(u, freed.set)
+    sums(Foreign(u, protocol), Foreign(v, protocol))
+    del u
+    assert_array_equal(gpu.get(v), np.diff(values.cumsum(2), axis=0))
+    assert freed.wait(30)

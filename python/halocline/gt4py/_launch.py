@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
+from numpy.ma import MaskedArray, is_masked
+
 import halocline
 
 Origins = Mapping[str, Sequence[int]]
@@ -137,6 +139,15 @@ class Launcher:
         parts.append(f"    {linecache.getline(code.co_filename, error.line).strip()}")
         parts += (f"note: {note}" + (f" (line {n})" if n else "") for note, n, _ in error.notes)
         error.args = ("\n".join(parts),)
+
+
+def refuse_masks(fields: Mapping[str, object]) -> None:
+    """GT4Py drops the mask of an array, so its fill values would be taken for data."""
+    for name, array in fields.items():
+        if isinstance(array, MaskedArray) and is_masked(array):
+            raise halocline.ArgumentError(
+                f"`{name}` has masked points, which GT4Py ignores; pass `.filled(numpy.nan)`"
+            )
 
 
 def line_of_def(code: CodeType) -> int:

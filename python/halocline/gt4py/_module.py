@@ -68,12 +68,16 @@ class ModuleGenerator(BaseModuleGenerator):
 
     def generate_imports(self) -> str:
         imports = [super().generate_imports()]
-        imports.append("from halocline.gt4py._launch import Launcher, Parameter, Template")
+        names = "Launcher, Parameter, Template, refuse_masks"
+        imports.append(f"from halocline.gt4py._launch import {names}")
         return "\n".join(["import cupy", *imports] if self.waits_for_device else imports)
 
     def generate_module_members(self) -> str:
         math = self.builder.options.backend_opts.get("math", "strict")
         return f"_launcher_ = Launcher({self.stencil!r}, {math!r})"
+
+    def generate_pre_run(self) -> str:
+        return "refuse_masks(field_args)"
 
     def generate_implementation(self) -> str:
         parameters = self.stencil.parameters

@@ -304,6 +304,15 @@ def test_absolute_k(backend):
     agree(backend, pick, reference="debug", options={"externals": {"TOP": 7}}, level=4)
 
 
+def test_while_on_one_level_reads_the_next(backend):
+    def lift(theta: Real):
+        with computation(PARALLEL), interval(-1, None):
+            while theta < theta[0, 0, -1]:
+                theta = theta + 0.5
+
+    agree(backend, lift)
+
+
 def test_while(backend):
     def halve(q: Real, turns: Whole):
         with computation(PARALLEL), interval(...):
@@ -417,3 +426,15 @@ def test_a_temporary_is_zero_where_it_was_never_assigned(backend):
     arrays = run(stencil, draw(stencil), origin=(0, 0, 0), domain=(15, 10, 9))
     q = arrays["q"]
     np.testing.assert_array_equal(arrays["out"], q * (np.arange(9) < 2) + np.maximum(q, 0))
+
+
+def test_a_mask_is_not_dropped():
+    def warm(t: Real):
+        with computation(PARALLEL), interval(...):
+            t = t + 1.0
+
+    stencil, sea = gtscript.stencil("halocline:cpu", warm), np.ma.masked_equal([[[1.0, -9.0]]], -9)
+    with pytest.raises(ValueError, match="`t` has masked points"):
+        stencil(sea)
+    stencil.freeze(origin={"t": (0, 0, 0)}, domain=sea.shape)(t=sea)
+    assert sea.tolist() == [[[2.0, None]]]
