@@ -97,7 +97,7 @@ prepare_python() {
     export HALOCLINE_PYTHON=$root/.venv/bin/python
     if ! "$HALOCLINE_PYTHON" -m pip --version &>/dev/null; then
         python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv ||
-            fail "Python 3 with venv is missing" "Install it. scripts/test needs it only for HALOCLINE_CORPUS."
+            fail "Python 3 with venv is missing" "Install it. scripts/test needs it only for the corpus and in CI."
         python3 -m venv --clear "$root/.venv"
     fi
     say "installing into .venv with pip, unless they are there: $*"

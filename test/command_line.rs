@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::support::{Finished, Trial, binary, halocline, has_gpu, skip};
+use crate::support::{Finished, Trial, binary, excuse, halocline, has_gpu};
 
 const DIFFERENCE: &str = "\
 !f = !stencil.field<[0,9]x[0,8]x[0,4]xf64>
@@ -59,7 +59,7 @@ fn a_small_halo_is_refused_with_the_field_and_the_read() {
 #[test]
 fn cuda_without_a_gpu_is_one_clear_error() {
     if has_gpu() {
-        return skip("the message for a missing GPU", "there is a GPU");
+        return excuse("the message for a missing GPU", "there is a GPU");
     }
     let trial = Trial::new(DIFFERENCE);
     trial

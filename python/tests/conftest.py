@@ -1,7 +1,7 @@
 """What all tests share: a cache of their own, and the array libraries of this machine."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import pytest
 from libraries import LIBRARIES, Library
@@ -14,13 +14,23 @@ def own_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
         yield
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """In CI a test that lacks a tool fails. One whose reason begins with "optional" may be skipped."""
+    report = yield
+    is_required = os.environ.get("HALOCLINE_REQUIRE_TOOLS") == "1"
+    if is_required and report.skipped and "Skipped: optional" not in str(report.longrepr):
+        report.outcome = "failed"
+    return report
+
+
 def _open(name: str) -> Library:
     try:
         return LIBRARIES[name]()
     except (ImportError, RuntimeError, AssertionError) as error:
         if os.environ.get("HALOCLINE_REQUIRE_GPU") == "1":
             raise
-        pytest.skip(f"{name}: {error}")
+        pytest.skip(f"optional, {name}: {error}")
 
 
 @pytest.fixture(params=LIBRARIES)

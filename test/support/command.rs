@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{binary, skip};
+use super::{binary, excuse, skip};
 
 /// How a command ended.
 #[derive(Debug)]
@@ -84,7 +84,7 @@ pub fn has_gpu() -> bool {
     static CHOICE: LazyLock<String> = LazyLock::new(|| {
         let choice = halocline(&["run", "-"], "func.func @nothing() { return }").stderr;
         if !choice.contains("target: cuda") {
-            skip("every run on cuda", "there is no NVIDIA GPU");
+            excuse("every run on cuda", "there is no NVIDIA GPU");
         }
         choice
     });
@@ -98,8 +98,7 @@ pub fn has_gpu() -> bool {
     found
 }
 
-/// Whether there is a Vulkan device, if only in software. Without one the tests on it are skipped
-/// aloud or, if `HALOCLINE_REQUIRE_VULKAN=1`, fail.
+/// Whether there is a Vulkan device, if only in software. Without one the tests on it are skipped.
 pub fn has_vulkan() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
         let listed: Value =
@@ -108,18 +107,11 @@ pub fn has_vulkan() -> bool {
             |device: &Value| device["target"] == "vulkan" && device["obstacle"].is_null();
         let found = listed.as_array().unwrap().iter().any(is_usable);
         if !found {
-            lacking("every run on vulkan", "there is no Vulkan device");
+            skip("every run on vulkan", "there is no Vulkan device");
         }
         found
     });
     *FOUND
-}
-
-/// Skips a test that needs some part of Vulkan, or fails if `HALOCLINE_REQUIRE_VULKAN=1`.
-pub fn lacking(what: &str, why: &str) {
-    let required = env::var("HALOCLINE_REQUIRE_VULKAN").is_ok_and(|value| value == "1");
-    assert!(!required, "HALOCLINE_REQUIRE_VULKAN=1, but {why}");
-    skip(what, why);
 }
 
 /// The targets that this machine has; or those of them that `HALOCLINE_TARGETS` lists.

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use self::{
-    command::{Finished, finish, halocline, has_gpu, lacking, targets},
+    command::{Finished, finish, halocline, has_gpu, targets},
     field::{Element, Field},
     trial::Trial,
 };
@@ -31,8 +31,18 @@ pub fn llvm_tool(name: &str) -> Option<PathBuf> {
     places.find(|path| path.exists())
 }
 
-/// Says that a test, or a part of it, did not run. Unlike `eprintln!`, this is never captured.
+/// Skips a test, or a part of it, for want of a tool that can be installed. In CI, which sets
+/// `HALOCLINE_REQUIRE_TOOLS=1`, it fails instead.
+#[track_caller]
 pub fn skip(what: &str, why: &str) {
+    let required = env::var("HALOCLINE_REQUIRE_TOOLS").is_ok_and(|value| value == "1");
+    assert!(!required, "HALOCLINE_REQUIRE_TOOLS=1, but {why}");
+    excuse(what, why);
+}
+
+/// Says that a test did not run, for a reason that no package mends, such as the lack of a GPU.
+/// Unlike `eprintln!`, this is never captured.
+pub fn excuse(what: &str, why: &str) {
     let line = format!("SKIPPED {what}: {why}\n");
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
@@ -55,18 +65,18 @@ pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
 
 /// The folder of public test files that `HALOCLINE_CORPUS` names. Without it, `test` is skipped.
 pub fn corpus(test: &str) -> Option<PathBuf> {
-    setting("HALOCLINE_CORPUS", test)
+    setting("HALOCLINE_CORPUS", |why| excuse(test, why))
 }
 
 /// The Python with NumPy, xarray and xDSL that `HALOCLINE_PYTHON` names. Without it, `test` is skipped.
 pub fn python(test: &str) -> Option<PathBuf> {
-    setting("HALOCLINE_PYTHON", test)
+    setting("HALOCLINE_PYTHON", |why| skip(test, why))
 }
 
-fn setting(variable: &str, test: &str) -> Option<PathBuf> {
+fn setting(variable: &str, unset: impl Fn(&str)) -> Option<PathBuf> {
     let value = env::var_os(variable).filter(|value| !value.is_empty());
     if value.is_none() {
-        skip(test, &format!("{variable} is not set"));
+        unset(&format!("{variable} is not set"));
     }
     value.map(PathBuf::from)
 }

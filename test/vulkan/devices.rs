@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::is_tested;
-use crate::support::{Finished, binary, finish, halocline, lacking};
+use crate::support::{Finished, binary, finish, halocline, skip};
 
 const PROGRAM: &str = "stencil twice(in a, out b) { b = a + a }";
 
@@ -67,7 +67,7 @@ fn the_tests_run_under_the_validation_layers() {
         let is_inserted =
             |line: &str| line.contains("Insert") && line.contains("VK_LAYER_KHRONOS_validation");
         if !log.lines().any(is_inserted) {
-            lacking(
+            skip(
                 "validation of Vulkan's calls",
                 "the validation layers are not installed",
             );

@@ -5,7 +5,7 @@ use std::{fs, path::Path, process::Command};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::{Finished, corpus, files, finish, halocline, lacking};
+use crate::support::{Finished, corpus, files, finish, halocline, skip};
 
 fn emit(program: &Path, folder: &Path, flags: &[&str]) -> Finished {
     let [program, folder] = [program, folder].map(|path| path.to_str().unwrap());
@@ -26,7 +26,7 @@ fn plan(folder: &Path) -> Value {
 #[test]
 fn spirv_val_accepts_every_module() {
     if Command::new("spirv-val").arg("--version").output().is_err() {
-        return lacking("validation of SPIR-V", "spirv-val is not installed");
+        return skip("validation of SPIR-V", "spirv-val is not installed");
     }
     let mut programs = [
         files("benchmarks/programs", "stencil"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 if importlib.util.find_spec("gt4py") is None:
+    assert os.environ.get("HALOCLINE_REQUIRE_TOOLS") != "1", "GT4Py is not installed"
     collect_ignore_glob = ["test_*.py"]
 
 
@@ -24,7 +25,7 @@ def backend(request: pytest.FixtureRequest) -> str:
     if request.param == "halocline:gpu" and not has_gpu():
         if os.environ.get("HALOCLINE_REQUIRE_GPU") == "1":
             pytest.fail("there is no GPU, or no CuPy")
-        pytest.skip("there is no GPU, or no CuPy")
+        pytest.skip("optional: there is no GPU, or no CuPy")
     return str(request.param)
 
 
