@@ -117,6 +117,8 @@ def fits() -> list[Fit]:
             lambda m: 1 / (1 + m), lambda m: 1 + m, 4, digits=21),
         of_square("LOG", "(2 atanh(s) - 2s) / s³, in s²", 7, s,
                   lambda x: 2 * (mp.atanh(x) - x) / x**3, lambda x: x**2 / 2, 3),
+        Fit("LOG1P_32", "(log(1 + f) - f) / f², in f from √½ - 1 to √2 - 1", 9, (-0.2929, 0.4143),
+            lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / abs(mp.log1p(f)), digits=24),
         of_square("LOG2", "2 atanh(s) / (s ln(2)), in s²", 7, s,
                   lambda x: 2 * mp.atanh(x) / (x * mp.log(2)), lambda x: mp.log(2) / 2),
         of_square("ATANH", "(2 atanh(s) - 2s - 2s³/3) / s⁵, in s²", 7, s,

@@ -244,6 +244,40 @@ fn a_series_is_replaced_only_on_request() {
 }
 
 #[test]
+fn a_time_loop_that_runs_as_one_plan_does_not_go_on() {
+    let Some(bench) = Bench::with_series() else {
+        return;
+    };
+    let counting = r#"
+        !f = !stencil.field<[0,4]x[0,4]x[0,1]xf64>
+        !t = !stencil.temp<?x?x?xf64>
+        func.func @count(%u: !f {stencil.name = "u"}) {
+          %first = arith.constant 0 : index
+          %one = arith.constant 1 : index
+          %last = arith.constant 3 : index
+          scf.for %n = %first to %last step %one {
+            %old = stencil.load %u : !f -> !t
+            %new = stencil.apply(%a = %old : !t, %step = %n : index) -> (!t) {
+              %x = stencil.access %a[0, 0, 0] : !t
+              %whole = arith.index_cast %step : index to i64
+              %y = arith.sitofp %whole : i64 to f64
+              %sum = arith.addf %x, %y : f64
+              stencil.return %sum : f64
+            }
+            stencil.store %new to %u(<[0, 0, 0], [4, 4, 1]>) : !t to !f
+          }
+          return
+        }"#;
+    bench.write("p.mlir", counting);
+    bench
+        .halocline("run p.mlir --steps 3 --outputs a.nc")
+        .success();
+    let again = bench.halocline("run p.mlir --steps 3 --inputs a.nc --outputs b.nc");
+    again.refusal(1, &["cannot go on", "its counter"]);
+    assert!(!bench.path("b.nc").exists());
+}
+
+#[test]
 fn only_the_same_program_in_the_same_arithmetic_goes_on() {
     let Some(bench) = Bench::with_series() else {
         return;

@@ -184,6 +184,7 @@ impl Compiling {
     fn wish(&self) -> Wish<'_> {
         Wish {
             name: self.device.as_deref(),
+            fast_math: self.math == Math::Fast,
             ..Wish::ANY
         }
     }

@@ -161,9 +161,11 @@ impl Run {
             ));
         }
         if first > 0 && step.starts_anew() {
-            remark(
-                "warning: this program's time loop cannot go on, so its counter and its swaps start again",
-            );
+            let error =
+                Diagnostic::new("this program's time loop cannot go on from an earlier run");
+            return Err(error.note("its counter and its swaps would start again").note(
+                "run all steps at once; or, to start anew from that state, give it as a case folder",
+            ));
         }
         let length = self.every.unwrap_or(count).min(count);
         let is_tunable = world.size == 1 && self.stepping.steps.is_some();

@@ -43,6 +43,8 @@ pub(crate) struct Wish<'w> {
     pub turn: usize,
     /// The optional types of Vulkan that the program needs.
     pub features: Features,
+    /// Whether a device may give other bits than the interpreter.
+    pub fast_math: bool,
 }
 
 impl Wish<'_> {
@@ -50,6 +52,7 @@ impl Wish<'_> {
         name: None,
         turn: 0,
         features: Features::empty(),
+        fast_math: false,
     };
 }
 
@@ -132,7 +135,7 @@ impl Target {
         Ok(Some(Rc::new(device)))
     }
 
-    /// For `auto`: the first of its devices that opens and can run the program.
+    /// For `auto`: the first of its devices that opens, and can run the program to the bit.
     fn first_usable(self, wish: Wish, passed_over: &mut dyn FnMut(Diagnostic)) -> Option<Device> {
         // A machine without a driver has no card to speak of, but one whose driver fails may.
         let has_driver = self == Self::Cuda && cuda::is_installed();
@@ -146,7 +149,14 @@ impl Target {
                 .clone()
                 .or_else(|| device.lack_of(wish.features));
             let opened = obstacle.map_or_else(|| open(&device), Err);
-            opened.map_err(&mut *passed_over).ok()
+            let exact = |opened: Device| match opened.caveats().into_iter().next() {
+                Some(caveat) if !wish.fast_math => Err(Diagnostic::new(format!(
+                    "{} may give other bits: {caveat}",
+                    opened.name()
+                ))),
+                _ => Ok(opened),
+            };
+            opened.and_then(exact).map_err(&mut *passed_over).ok()
         })
     }
 

@@ -1,7 +1,7 @@
 //! Logarithms, from x = 2^k (1 + f) and log(1 + f) = 2 atanh(s) with s = f / (2 + f).
 
 use super::coefficients::{
-    ATANH, ATANH_32, INVERSE, INVERSE_32, LOG, LOG_32, LOG2_E_PARTS, LOG2_E_PARTS_32,
+    ATANH, ATANH_32, INVERSE, INVERSE_32, LOG, LOG_32, LOG1P_32, LOG2_E_PARTS, LOG2_E_PARTS_32,
     LOG10_2_PARTS, LOG10_2_PARTS_32, LOG10_E_PARTS, LOG10_E_PARTS_32, TWO_THIRDS, TWO_THIRDS_32,
 };
 use super::exponential::ln_2;
@@ -17,8 +17,14 @@ const LEAST_SIGNIFICAND: f64 = 1482910.0 * two_to(-21);
 pub fn log<M: Machine>(x: Real<M>) -> Real<M> {
     let (m, k) = reduce(x);
     let [high, low] = ln_2(x);
+    let f = m - 1.0;
+    let rest = match x.precision() {
+        // For so few digits a polynomial in f is shorter than the way through s.
+        Precision::Single => (f * f.polynomial(&LOG1P_32)).mul_add(f, k * low),
+        Precision::Double => beyond_linear(m, k * low),
+    };
     // Both parts of ln(2) are positive, so an infinite k is the result.
-    k.mul_add(high, (m - 1.0) + beyond_linear(m, k * low))
+    k.mul_add(high, f + rest)
 }
 
 /// The logarithm to base 2.

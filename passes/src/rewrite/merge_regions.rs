@@ -20,6 +20,7 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::is_replaceable;
 use crate::{
     analysis::{Fill, is_thin, pieces},
     manager::{Options, Pass},
@@ -80,7 +81,7 @@ fn regions(store: Store<'_>) -> Regions<'_> {
 fn is_worth_merging(store: Store, regions: &Regions, name: &str) -> bool {
     let producers = regions.iter().map(|&(temp, _)| {
         let apply = movable_producer(temp).filter(|apply| apply.block() == store.block());
-        apply.filter(|_| Fill::of_temp(temp) == Fill::Full)
+        apply.filter(|_| Fill::of_temp(temp) == Fill::Full && is_replaceable(temp))
     });
     let Some(producers) = producers.collect::<Option<Vec<Apply>>>() else {
         return false;

@@ -1,5 +1,6 @@
-// A write that no point reaches, to a state that merging replaces by its initial value.
 // RUN: halocline run %s --check --steps 3 --temporal-blocking 3 --target cpu
+
+// A write that no point reaches, to a state that merging replaces by its initial value.
 !f0 = !stencil.field<[0,1]x[0,1]x[0,1]xi32, data = [1]>
 !f1 = !stencil.field<[0,1]x[0,1]x[0,1]xi32>
 !t2 = !stencil.temp<?x?x?xi32>

@@ -61,7 +61,7 @@ pub struct StageNode<'a> {
     pub readers: Vec<StageId>,
     /// Why it must be in memory, if it must.
     pub stored: Option<&'static str>,
-    /// The box around what other operations than stages take of it.
+    /// The box around what other operations than stages take of it, unless a stage outside the graph reads it.
     pub extent: Option<Bounds>,
     /// The points that all fields that it is stored to have.
     pub room: Option<Bounds>,
@@ -175,6 +175,8 @@ impl<'a> Graph<'a> {
             let targets = users
                 .iter()
                 .filter_map(|&user| Store::of(user)?.field().grid().bounds);
+            let is_outside = |user: &Op| Stage::of(*user).is_some() && !ids.contains_key(user);
+            let has_outside_reader = users.iter().any(is_outside);
             let shape = KEYS.iter().filter(|key| key.scope != Scope::Stage);
             graph.stages.push(StageNode {
                 stage,
@@ -200,7 +202,7 @@ impl<'a> Graph<'a> {
                     .dedup()
                     .collect(),
                 stored: why_stored(stage, demand),
-                extent: extents.get(&stage).copied(),
+                extent: extents.get(&stage).copied().filter(|_| !has_outside_reader),
                 room: targets.reduce(|a, b| a.intersection(b).unwrap_or(a)),
                 can_merge: movable_producer(results[0]).is_some()
                     && results.iter().all(|&each| is_replaceable(each)),

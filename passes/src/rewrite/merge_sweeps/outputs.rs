@@ -13,7 +13,7 @@ use super::{group::Group, versions::Program};
 use crate::{
     analysis::{Demand, Memory, pieces, stored_to},
     plan::pin::consumers,
-    rewrite::forward,
+    rewrite::{forward, is_replaceable},
 };
 
 /// How the rest of the function comes to use the merged sweep.
@@ -117,7 +117,8 @@ impl<'a> Assembled<'a> {
     fn of(store: Store<'a>, group: &Group<'a>, program: &mut Program<'a>) -> Option<Self> {
         let all = pieces(store.temp(), store.range()).into_iter();
         let (own, foreign): (Vec<_>, Vec<_>) = all.partition(|&(temp, _)| group.makes(temp));
-        if own.len() < 2 || own.iter().any(|&(temp, _)| is_read_later(temp, group)) {
+        let is_buffered = foreign.iter().any(|&(temp, _)| !is_replaceable(temp));
+        if own.len() < 2 || is_buffered || own.iter().any(|&(temp, _)| is_read_later(temp, group)) {
             return None;
         }
         let fields = [Memory::of(store.field())];
