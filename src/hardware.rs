@@ -1,6 +1,6 @@
 //! Which description of a target the cost model gets.
 
-use std::env;
+use std::{env, path::PathBuf};
 
 use halocline_dialects::diagnostic::Result;
 use halocline_passes::{
@@ -13,6 +13,15 @@ use crate::{Source, runtime::cuda::Cuda};
 /// Names a file whose figures win over all others.
 const VARIABLE: &str = "HALOCLINE_HARDWARE";
 
+/// The user's description, if there is one.
+pub(crate) fn file() -> Option<PathBuf> {
+    Some(
+        env::var_os(VARIABLE)
+            .filter(|path| !path.is_empty())?
+            .into(),
+    )
+}
+
 /// The built-in descriptions, amended by the NVIDIA card at hand if `machine` is one, and then by
 /// the user's file.
 pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
@@ -22,7 +31,7 @@ pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
     {
         all.gpu.datasheet = datasheet;
     }
-    let Some(path) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
+    let Some(path) = file() else {
         return Ok(all);
     };
     let origin = format!("`{VARIABLE}` names {}", path.display());

@@ -144,8 +144,10 @@ fn every_stage_of_our_programs_is_in_a_kernel() {
                 "{path:?} on {target}: {stage}"
             );
         }
-        assert!(
-            found["bytes"].as_u64() >= found["floor_bytes"].as_u64(),
+        // The floor counts all points of a statement under an `if`, and the kernels only those it changes.
+        assert_eq!(
+            found["bytes"].as_u64() < found["floor_bytes"].as_u64(),
+            path.ends_with("guarded_corners.stencil"),
             "{path:?}"
         );
     }

@@ -169,6 +169,40 @@ def test_grids_that_do_not_match_are_refused():
     refused(program.replace("a - b", "a[j+1] - b[j-1]"), "with halos", "index by index")
 
 
+def test_a_boundary_lies_at_the_ends_of_its_array():
+    u, t = RANDOM.random(5), RANDOM.random(4)
+    write(U=("west_east_stag", u), T=("west_east", t))
+    head = "stencil s(in U[i], in T[i], out r[i]) { boundary periodic i"
+    out = run(head + "\n r = (U[i+1] - U) * T[i-1] }")
+    expect(out["r"], "west_east_stag", (np.roll(u[:4], -1) - u[:4]) * np.roll(t, 1), (0, 1))
+    program = head + " for T\n r = (U[i-1] + U[i+1]) * (T[i-1] + T) }"
+    refused(program, "the boundary of `T` along i would lie inside its array", "--origin")
+
+
+def test_levels_and_records_of_two_dimensions_must_agree():
+    a, program = RANDOM.random(3), "stencil s(in a[k], in b[k], out r[k]) { r = a - b }"
+    pressure = ("lev", [500.0, 850, 1000], {"units": "hPa", "positive": "down"})
+    height = ("z", [100.0, 1500, 5500], {"units": "m", "positive": "up"})
+    write(a=("lev", a), b=("z", a[::-1]), lev=pressure, z=height)
+    refused(program, "`z` runs up, and `lev` down")
+    expect(run(program, "--axis z=-k")["r"], "lev", np.zeros(3))
+    write(a=("bottom_top", a), b=("bottom_top_stag", np.ones(4)))
+    refused(program, "`bottom_top_stag` is not", flags="--axis bottom_top=-k")
+    hours = {"units": "hours since 2000-01-01"}
+    times = {"time": ("time", [0.0, 6], hours), "time2": ("time2", [0.0, 6, 12], hours)}
+    write(a=("time z", [a, a]), b=("time2 z", [0 * a, a, 0 * a]), **times)
+    refused(program, "end at different times", "--record b=N")
+    expect(run(program, "--record b=1")["r"], "z", np.zeros(3))
+
+
+def test_origins_hold_in_our_own_outputs_too():
+    a, program = RANDOM.random(5), "stencil s(in a[i], in b[i], out r[i]) { r = a - b }"
+    write(a=("x", a), b=("x", 2 * a))
+    run(program)
+    attempt(program, "--inputs out.nc --origin a=i:1 --origin b=i:0 --outputs again.npz", 0)
+    assert_array_equal(np.load("again.npz")["r"][:4], a[1:] - 2 * a[:4])
+
+
 def test_axes_are_found_or_stated_and_the_odd_array_is_blamed():
     t = RANDOM.random((2, 3, 4))
     slope = "stencil s(in t, out r) { r = t[k+1] - t }"

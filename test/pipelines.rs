@@ -23,6 +23,9 @@ const LEGAL: [&str; 11] = [
      parallel-loop-tiling{parallel-loop-tile-sizes=8,2,1},canonicalize",
 ];
 
+/// The programs that are past the limit of `stencil-domain-split`, which copies all stages for each region.
+const MANY_REGIONS: [&str; 3] = ["column_physics", "corners", "guarded_corners"];
+
 /// The Open Earth Compiler's own route to the GPU.
 const UPSTREAM_MAPPING: &str = "test-gpu-greedy-parallel-loop-mapping,convert-parallel-loops-to-gpu,\
     canonicalize,lower-affine,convert-scf-to-std";
@@ -51,11 +54,14 @@ fn legal_pipelines_keep_every_bit() {
             "--pass-pipeline",
             pipeline,
         ];
-        halocline(
-            &[&["run", path.to_str().unwrap(), "--check"], &flags[..]].concat(),
-            "",
-        )
-        .success();
+        let command = ["run", path.to_str().unwrap(), "--check"];
+        let finished = halocline(&[&command, &flags[..]].concat(), "");
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        if pipeline.contains("stencil-domain-split") && MANY_REGIONS.contains(&name) {
+            finished.refusal(1, &["more than 10000 copies"]);
+        } else {
+            finished.success();
+        }
     });
 }
 

@@ -59,7 +59,7 @@ fn chain(length: usize) -> String {
 
 #[test]
 fn a_long_chain_is_cut_into_a_few_kernels() {
-    for (length, count) in [(3, 1), (12, 1), (15, 2), (24, 3)] {
+    for (length, count) in [(3, 1), (12, 1), (15, 2), (24, 2), (30, 3)] {
         assert_eq!(kernels(&chain(length)), count);
     }
     assert_eq!(keep(&chain(3), "t1"), "chip");

@@ -427,6 +427,26 @@ fn missing_values_may_spread_and_results_may_be_nan() {
 }
 
 #[test]
+fn a_halo_does_not_hide_that_no_number_is_left() {
+    let bench = Bench::new("stencil s(inout u[i]) { u += 0 * (u[i-1] + u[i+1]) }");
+    bench.array("case/u.npy", &[1.0, f64::NAN, 1.0, 1.0, 1.0, 1.0]);
+    bench
+        .run("--inputs case --steps 9")
+        .refusal(1, &["`u` turned to NaN in step 3"]);
+}
+
+#[test]
+fn neither_a_library_nor_a_fit_replaces_what_is_the_users() {
+    let bench = Bench::new("stencil s(inout u[i]) { u += 1 }");
+    bench.write("s.f90", "module s\nend module\n");
+    let library = "compile p.stencil --target cpu --emit library -o .";
+    bench.keeps("s.f90", library, &["not written by Halocline"]);
+    bench
+        .halocline("fit p.stencil --target cpu --timings t.jsonl -o t.jsonl")
+        .refusal(1, &["would destroy t.jsonl"]);
+}
+
+#[test]
 fn a_series_that_blows_up_keeps_its_good_records() {
     let Some(bench) = Bench::with_series() else {
         return;

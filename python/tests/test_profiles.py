@@ -126,3 +126,14 @@ def test_explain_tells_of_the_call() -> None:
     smooth = halocline.compile(SMOOTH)
     assert "smooth on 8x6x4, for cpu" in smooth.explain(random(10, 6, 5), 1, np.zeros((8, 6, 4)))
     assert "smooth on 32x8x2, for cuda" in smooth.explain(target="cuda", domain=(32, 8, 2))
+
+
+def test_a_recording_replaces_only_a_recording(tmp_path: Path) -> None:
+    path = tmp_path / "data.npz"
+    np.savez(path, u=np.ones(3))
+    with pytest.raises(ValueError, match="no recording"), halocline.Profile(path):
+        pass
+    assert_array_equal(np.load(path)["u"], np.ones(3))
+    for _ in range(2):
+        with halocline.Profile(tmp_path / "a.recording"):
+            pass

@@ -27,6 +27,18 @@ pub struct Span<'s> {
     pub reach: [i64; 2],
     /// The index of the domain's first point, if that is stated.
     pub origin: Option<i64>,
+    pub beyond: Beyond,
+}
+
+/// What a field is beyond the domain.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Beyond {
+    /// What its array holds there.
+    Array,
+    /// What it is at the far side.
+    Period,
+    /// What a wall makes of the points next to it.
+    Wall,
 }
 
 /// All arrays along one axis.
@@ -266,7 +278,7 @@ impl<'s> Alignment<'s> {
     fn verified(&self, reading: Reading) -> Result<Reading> {
         let domain = self.stated_domain.unwrap_or(reading.domain.max(1));
         if domain >= reading.domain {
-            return self.covering(Reading { domain, ..reading });
+            return self.bounded(self.covering(Reading { domain, ..reading })?);
         }
         let (axis, fields) = (
             AXIS_NAMES[self.axis],
@@ -282,6 +294,31 @@ impl<'s> Alignment<'s> {
             self.flags(&reading)
         );
         Err(Diagnostic::new(message).note(advice))
+    }
+
+    /// A reading, unless a boundary would lie inside an array, where its owner has none.
+    fn bounded(&self, reading: Reading) -> Result<Reading> {
+        let is_cut = |(span, _): &(&Span, &i64)| match span.beyond {
+            Beyond::Array => false,
+            // The last of all faces is the first again.
+            Beyond::Period if span.dimension.is_some_and(GridDimension::is_face) => {
+                span.size > reading.domain + 1
+            }
+            Beyond::Period | Beyond::Wall => span.size > reading.domain,
+        };
+        let Some((span, &origin)) = self.spans.iter().zip(&reading.origins).find(is_cut) else {
+            return Ok(reading);
+        };
+        let message = format!(
+            "the boundary of `{}` along {} would lie inside its array: the domain covers {:?} of 0..{}",
+            span.field,
+            AXIS_NAMES[self.axis],
+            origin..origin + reading.domain,
+            span.size
+        );
+        Err(Diagnostic::at(span.place, message)
+            .note("the other arrays have no room for a larger domain, unless they have the boundary too")
+            .note(format!("`{}` puts it there all the same", self.flags(&reading))))
     }
 
     /// A reading, unless something would be read or written outside an array.

@@ -59,7 +59,11 @@ impl Binding {
         let named = |wanted: &str| names.clone().find(|&name| name == wanted);
         if let Some(stated) = self.names.get(parameter) {
             let message = format!("`--bind` names `{stated}`, which is not in {file}");
-            let missing = || suggest(Diagnostic::new(message), stated, names.clone());
+            let missing = || match named(parameter) {
+                Some(own) => Diagnostic::new(message)
+                    .note(format!("it has `{own}`, which is read without `--bind`")),
+                None => suggest(Diagnostic::new(message), stated, names.clone()),
+            };
             return named(stated.trim_start_matches('/'))
                 .map(Some)
                 .ok_or_else(missing);

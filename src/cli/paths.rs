@@ -10,7 +10,7 @@ use clap::ArgMatches;
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use itertools::Itertools;
 
-use crate::{netcdf, output};
+use crate::{hardware, netcdf, output};
 
 /// The arguments, of all commands, that name something to read.
 const SOURCES: [&str; 3] = ["file", "files", "schedule"];
@@ -44,7 +44,8 @@ pub fn check(arguments: &ArgMatches) -> Result<()> {
         .flat_map(|path| case_files(path))
         .collect_vec();
 
-    let needed = [&sources[..], &arrays, &outputs, &paths(&["timings"])].concat();
+    let others = paths(&["timings"]).into_iter().chain(hardware::file());
+    let needed = [&sources[..], &arrays, &outputs, &others.collect_vec()].concat();
     let emit = arguments.try_get_raw("emit").ok().flatten();
     let is_folder = emit
         .into_iter()

@@ -171,7 +171,7 @@ impl Profile {
 
     /// Refuses a path that [`Self::save`] will not be able to write.
     pub fn probe(path: &Path) -> Result<()> {
-        crate::output::probe_file(path).map_err(Fault::Arguments.of())
+        Recording::probe(path).map_err(Fault::Arguments.of())
     }
 
     /// Writes the calls that were recorded.

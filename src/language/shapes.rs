@@ -11,13 +11,13 @@ use halocline_passes::analysis::Demand;
 use itertools::Itertools;
 
 use super::{
-    program::{Role, VERTICAL},
+    program::{Boundary, Role, VERTICAL},
     syntax::{Declaration, Stencil},
     translate,
 };
 use crate::{
     case::{
-        alignment::{Alignment, Span},
+        alignment::{Alignment, Beyond, Span},
         inputs::Extent,
     },
     read::resize_fields,
@@ -41,6 +41,7 @@ struct Given<'s> {
     /// Its size along the field's axes.
     size: Point,
     extent: Extent,
+    beyond: [Beyond; 3],
 }
 
 /// Builds the stencil for its domain, and gives each field its halo. Also tells whether some of
@@ -158,11 +159,24 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
             field,
             size,
             extent,
+            beyond: array::from_fn(|axis| beyond(stencil, name.text, axis)),
         });
     }
     let mut pairs = given.iter().tuple_combinations();
     pairs.try_for_each(|(a, b)| a.agrees_with(b))?;
     Ok(given)
+}
+
+/// A rule that names the field wins over one for all.
+fn beyond(stencil: &Stencil, field: &str, axis: usize) -> Beyond {
+    let mut rules = (stencil.boundaries.iter()).filter(|rule| rule.axes.contains(&axis));
+    let own = (rules.clone()).find(|rule| rule.fields.iter().any(|name| name.text == field));
+    let rule = own.or_else(|| rules.find(|rule| rule.fields.is_empty()));
+    match rule.map(|rule| rule.boundary) {
+        None | Some(Boundary::Fixed) => Beyond::Array,
+        Some(Boundary::Periodic) => Beyond::Period,
+        Some(Boundary::ZeroGradient | Boundary::Nearest) => Beyond::Wall,
+    }
 }
 
 /// For each parameter, the box around all that is read or written.
@@ -231,6 +245,7 @@ impl Given<'_> {
             // A result has a value at every point of the domain.
             reach: reach.map(|far| if self.is_result { far.max(0) } else { far }),
             origin: self.extent.origins[axis].or(earlier.map(|own| -own.lo[axis])),
+            beyond: self.beyond[axis],
         }
     }
 }

@@ -14,7 +14,11 @@ mod interface;
 mod names;
 mod table;
 
-use std::{io::Write, path::Path};
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use halocline_passes::{
@@ -34,6 +38,9 @@ use crate::{
     plan::Plan,
     program::Settings,
 };
+
+/// Marks the texts of a library, which a later one may replace.
+const AUTHORSHIP: &str = "Written by Halocline";
 
 /// The oldest processor that a library runs on.
 #[derive(Clone, Copy)]
@@ -137,6 +144,17 @@ impl Library {
         ]
         .into_iter()
         .unzip();
+        // A header or a module of that name may well be the user's own.
+        let is_foreign = |path: &PathBuf| {
+            fs::read(path).is_ok_and(|bytes| !String::from_utf8_lossy(&bytes).contains(AUTHORSHIP))
+        };
+        if let Some(path) = names[1..]
+            .iter()
+            .map(|name| folder.join(name))
+            .find(is_foreign)
+        {
+            return Err(output::foreign(&path, "not written by Halocline"));
+        }
         output::write_folder(folder, &names, |n, draft| draft.write_all(&contents[n]))
     }
 
@@ -151,7 +169,7 @@ impl Library {
             Architecture::Cuda(arch) => format!("CUDA ({arch}): arrays are the GPU's memory"),
         };
         let version = env!("CARGO_PKG_VERSION");
-        format!("{comment} Written by Halocline {version} for {target}.\n{comment}\n")
+        format!("{comment} {AUTHORSHIP} {version} for {target}.\n{comment}\n")
     }
 }
 

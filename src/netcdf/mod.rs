@@ -4,6 +4,7 @@
 //! library ─► file, schema ─► axes, packing, provenance ─► reader ─► siting ─► layout ─► losses ─► writer
 //! ```
 
+mod agreement;
 mod axes;
 mod classic;
 mod file;

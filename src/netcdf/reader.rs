@@ -101,54 +101,22 @@ impl Reader {
         schema.dimensions.iter().any(is_series)
     }
 
-    /// Refuses what is stated of the file but does not apply to it, and fields that run opposite ways.
-    pub fn check(&self, signature: &Signature) -> Result<()> {
-        let dimensions = self.file.schema.dimensions.keys().map(String::as_str);
-        self.binding.check(signature, &dimensions.collect_vec())?;
-        let (mut directed, mut has_records) = (Vec::new(), false);
-        for parameter in &signature.parameters {
-            // Reading a parameter reports what is wrong with its variable.
-            let Ok(Some(source)) = self.source(parameter) else {
-                continue;
-            };
-            has_records |= source.mapping.time.is_some();
-            if source.mapping.time.is_none() && self.binding.records.contains_key(&parameter.name) {
-                return Err(self.fault(source.name, "has no records for `--record` to choose from"));
-            }
-            for (axis, position) in source.on_grid() {
-                let dimension = self.grid_dimension(&source.variable.dimensions[position])?;
-                let is_open = self.binding.roles.get(&dimension.name) != Some(&Role::Axis(axis));
-                let rises = dimension.rises().filter(|_| is_open);
-                directed.extend(rises.map(|rises| (axis, rises, dimension.name, source.name)));
-            }
-        }
-        if self.binding.record.is_some() && !has_records {
-            let message = format!(
-                "no variable that is read from {} has records for `--record` to choose from",
-                self.name
-            );
-            return Err(Diagnostic::new(message)
-                .note("`--axis DIMENSION=time` makes records of a dimension"));
-        }
-        let mut pairs = directed.iter().cartesian_product(&directed);
-        let Some((rising, falling)) = pairs.find(|(a, b)| a.0 == b.0 && a.1 && !b.1) else {
-            return Ok(());
-        };
-        let (axis, (_, _, up, a), (_, _, down, b)) = (AXIS_NAMES[rising.0], rising, falling);
-        Err(Diagnostic::new(format!(
-            "`{a}` and `{b}` in {} run opposite ways along {axis}: `{up}` rises, and `{down}` falls",
-            self.name
-        ))
-        .note(format!("`--axis {down}=-{axis}` reads `{down}` backwards, so that the same places meet"))
-        .note(format!("`--axis {down}={axis}` pairs them index by index")))
-    }
-
-    /// Whether a program is the one that wrote it, with every field where it was.
+    /// Whether a program is the one that wrote it, with every field where it was and where it is said
+    /// to be.
     pub fn is_continued_by(&self, signature: &Signature) -> bool {
+        let is_as_stated = |name: &str, source: &Source, own: Placement| {
+            source.on_grid().all(|(axis, position)| {
+                let dimension = source.variable.dimensions[position].as_str();
+                let stated = self
+                    .binding
+                    .origin((name, source.axes), Some(dimension), axis);
+                stated.is_none_or(|at| [own.bounds, own.frame].iter().any(|it| it.lo[axis] == -at))
+            })
+        };
         let is_in_place = |parameter: &Parameter| match (&parameter.field, self.source(parameter)) {
-            (Some(field), Ok(Some(source))) => source
-                .placement
-                .is_some_and(|own| own.bounds == field.bounds),
+            (Some(field), Ok(Some(source))) => source.placement.is_some_and(|own| {
+                own.bounds == field.bounds && is_as_stated(&parameter.name, &source, own)
+            }),
             (_, found) => found.is_ok(),
         };
         self.provenance()
@@ -503,7 +471,7 @@ impl Reader {
         }
     }
 
-    fn fault(&self, variable: &str, fault: &str) -> Diagnostic {
+    pub(super) fn fault(&self, variable: &str, fault: &str) -> Diagnostic {
         Diagnostic::new(format!("`{variable}` in {} {fault}", self.name))
     }
 }

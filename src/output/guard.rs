@@ -6,7 +6,7 @@ use std::{
     fs::Metadata,
     io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     sync::OnceLock,
 };
 
@@ -31,9 +31,12 @@ pub(super) fn identity(file: &Metadata) -> (u64, u64) {
 
 /// Refuses an output that is one of these files.
 pub fn refuse_inputs(output: &Path, inputs: &[PathBuf]) -> Result<()> {
+    // One that is yet to be made has no identity but its path.
+    let is_due =
+        |input: &Path| !input.exists() && path::absolute(input).ok() == path::absolute(output).ok();
     match inputs
         .iter()
-        .find(|input| input.is_file() && is_same(input, output))
+        .find(|input| input.is_file() && is_same(input, output) || is_due(input))
     {
         Some(input) => Err(Diagnostic::new(format!(
             "writing {} would destroy {}, which this command needs",
@@ -43,6 +46,12 @@ pub fn refuse_inputs(output: &Path, inputs: &[PathBuf]) -> Result<()> {
         .note("give the output another path")),
         None => Ok(()),
     }
+}
+
+/// The error for an output in the place of a file that is of another kind.
+pub fn foreign(path: &Path, what: &str) -> Diagnostic {
+    let message = format!("{} is {what}, and writing would destroy it", path.display());
+    Diagnostic::new(message).note("give the output another path, or remove that file")
 }
 
 /// The error for an output in the place of the inputs, which would not hold `what` they do.

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 pub use self::{
     claim::Claim,
-    guard::{is_same, protect, refuse_inputs, would_lose},
+    guard::{foreign, is_same, protect, refuse_inputs, would_lose},
 };
 use self::{guard::allow_change, signals::Postponed};
 

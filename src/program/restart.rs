@@ -75,8 +75,9 @@ impl Program {
         let stated = std::mem::replace(&mut options.binding.roles, earlier.roles.clone());
         options.binding.roles.extend(stated);
         // The file says where each field lay.
-        options.binding.origins.clear();
+        let stated = std::mem::take(&mut options.binding.origins);
         let program = Self::read_as_told(source, &options).ok()?;
+        options.binding.origins = stated;
         let reader = Reader::open(path, &options.binding).ok()?;
         reader
             .is_continued_by(&program.signature)

@@ -32,8 +32,22 @@ pub fn recognises(path: &Path) -> bool {
 }
 
 impl Recording {
+    /// Refuses a path that cannot be written, or that holds anything but a recording.
+    pub fn probe(path: &Path) -> Result<()> {
+        let is_recording = || {
+            let archive = ZipArchive::new(BufReader::new(File::open(path).ok()?));
+            archive.ok()?.index_for_name(INDEX)
+        };
+        let is_taken = path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        match is_taken && is_recording().is_none() {
+            true => Err(output::foreign(path, "no recording")),
+            false => output::probe_file(path),
+        }
+    }
+
     /// Writes the file, whole or not at all.
     pub fn write(&self, path: &Path) -> Result<()> {
+        Self::probe(path)?;
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
         output::write_with(path, |draft| {
             // A writer that is dropped unfinished tries to finish, and prints why it cannot.

@@ -4,7 +4,8 @@
 //! kept, from which the first bad step is found by bisection.
 //!
 //! Missing values, such as land, are NaN from the start. If their number holds still over the second step,
-//! no more may appear. If they spread, only an infinity or the end of a field's last number counts.
+//! no more may appear. If they spread, only an infinity or the end of a field's last number in the domain
+//! counts.
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -45,6 +46,7 @@ pub(crate) struct Watch<'s> {
 /// How many values of a field there are of each class.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Census {
+    /// Only those in the domain, since a halo keeps its numbers whatever happens.
     finite: u64,
     infinite: u64,
     nan: u64,
@@ -60,7 +62,8 @@ impl<'s> Watch<'s> {
                 .any(|role| step.program.needs_input(role))
         };
         let read = numbers.clone().filter(is_read).collect_vec();
-        let censuses = simulation.censuses(&read, |number| Ok(Census::of(&inputs[number])))?;
+        let censuses =
+            simulation.censuses(&read, |number| simulation.census(number, &inputs[number]))?;
         let is_spreading = censuses.iter().any(|each| each.nan + each.infinite > 0);
         let started_with_infinities = censuses.iter().any(|each| each.infinite > 0);
         let (fields, sound) = izip!(read, censuses)
@@ -68,7 +71,7 @@ impl<'s> Watch<'s> {
             .unzip();
         let copies = numbers.map(|number| {
             step.changes(number)
-                .then(|| duplicate(&inputs[number]))
+                .then(|| inputs[number].try_clone())
                 .transpose()
         });
         Ok(Self {
@@ -112,8 +115,8 @@ impl<'s> Watch<'s> {
     }
 
     fn censuses(&self, state: &dyn State) -> Result<Vec<Census>> {
-        self.simulation
-            .censuses(&self.fields, |number| Ok(Census::of(&state.held(number)?)))
+        let own = |number| self.simulation.census(number, &state.held(number)?);
+        self.simulation.censuses(&self.fields, own)
     }
 
     /// The first field that is no longer sound, and what it holds.
@@ -157,7 +160,8 @@ impl<'s> Watch<'s> {
         while good + 1 < bad {
             let (middle, (start, copies)) = (good.midpoint(bad), &self.checkpoint);
             let array = |(number, copy): (usize, &Option<Array>)| {
-                copy.as_ref().map_or_else(|| state.held(number), duplicate)
+                copy.as_ref()
+                    .map_or_else(|| state.held(number), Array::try_clone)
             };
             let arrays = copies.iter().enumerate().map(array).try_collect()?;
             // The device may not have room for two states.
@@ -183,12 +187,31 @@ impl<'s> Watch<'s> {
     }
 }
 
-/// A copy of an array, or the error that memory cannot hold one.
-fn duplicate(array: &Array) -> Result<Array> {
-    window::cut(array, &window::whole(array.shape()))
-}
-
 impl Simulation<'_> {
+    /// The census of this rank's share of a parameter.
+    fn census(&self, number: usize, array: &Array) -> Result<Census> {
+        let Some(field) = &self.signature().parameters[number].field else {
+            return Ok(Census::of(array));
+        };
+        let (domain, mut inside) = (
+            self.step.program.domain(),
+            self.window(self.grid.world.rank, number),
+        );
+        for (held, axis) in inside.iter_mut().zip(field.axes.iter()) {
+            let index = |at: i64| {
+                ((at - field.bounds.lo[axis]).max(0) as usize).clamp(held.start, held.end)
+                    - held.start
+            };
+            *held = index(0)..index(domain[axis]);
+        }
+        let all = Census::of(array);
+        let finite = match all.nan + all.infinite {
+            0 => window::count(&inside) as u64,
+            _ => Census::of(&window::cut(array, &inside)?).finite,
+        };
+        Ok(Census { finite, ..all })
+    }
+
     /// The census of each of some fields over all ranks, given that of this rank's share.
     fn censuses(
         &self,

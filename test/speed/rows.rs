@@ -44,6 +44,6 @@ fn blocks_are_large_only_in_short_rows_and_with_registers_to_spare() {
     assert_eq!(block(520, "stencil s(in u, out r) { r = u[j+1] }"), [32, 4]);
     assert_eq!(block(79, &box_sum("@registers(128)")), [79, 2]);
     assert_eq!(block(79, &box_sum("@tile(1, 8, 1)")), [79, 2]);
-    let dear = "stencil s(in u, out r) { r = exp(u[j+1]) * log(u[j-1]) }";
+    let dear = "stencil s(in u, out r) { r = f32(sin(f64(u[j+1])) ** tan(f64(u[j-1]))) }";
     assert_eq!(block(79, dear), [79, 2]);
 }

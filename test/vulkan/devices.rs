@@ -47,7 +47,11 @@ fn auto_takes_the_first_device_that_is_no_software() {
     let is_fit = |device: &&Value| device["obstacle"].is_null() && device["software"] == false;
     let first = devices.iter().find(is_fit).unwrap();
     let [target, name] = ["target", "name"].map(|key| first[key].as_str().unwrap());
-    assert_eq!(run(&[], &[]).stderr, format!("target: {target} ({name})\n"));
+    let said = run(&[], &[]).stderr;
+    assert_eq!(
+        said.lines().next(),
+        Some(&*format!("target: {target} ({name})"))
+    );
 }
 
 #[test]

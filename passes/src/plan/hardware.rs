@@ -91,7 +91,7 @@ pub struct Coefficients {
     /// The penalty for threads that take all the registers they can.
     pub register_penalty: f64,
     /// The penalty for warps that march together.
-    pub team_penalty: f64,
+    pub warp_tile_penalty: f64,
     /// The penalty for tiles of one level, where blocks go along k first.
     pub single_level_penalty: f64,
     /// The bytes that a core takes from the shared cache in a cycle.
@@ -135,7 +135,7 @@ pub struct Coefficients {
     /// The further registers of a thread that marches.
     pub march_registers: f64,
     /// Those of one that also passes values to its neighbours.
-    pub team_registers: f64,
+    pub warp_tile_registers: f64,
     /// The bytes of loads that the sweeps of one core must have under way to keep memory busy.
     pub sweep_bytes_in_flight: f64,
     /// The seconds that a batch of a sweep's levels waits for its loads.

@@ -101,7 +101,7 @@ impl Hardware {
         };
         fit.base_registers
             + fit.march_registers * f64::from(kernel.thread_steps > 1.0)
-            + fit.team_registers * f64::from(kernel.is_team)
+            + fit.warp_tile_registers * f64::from(kernel.is_team)
             + fit.registers_per_carried * kernel.carried
             + fit.registers_per_hoisted * (kernel.fences - kernel.stalls).min(MAX_HOISTED)
             + per_live * kernel.live
@@ -154,7 +154,7 @@ impl Hardware {
             + fit.rows_penalty * f64::from(kernel.has_rows)
             + fit.march_penalty * kernel.thread_steps.max(1.0).log2()
             + fit.register_penalty * registers / MAX_REGISTERS as f64
-            + fit.team_penalty * f64::from(kernel.is_team)
+            + fit.warp_tile_penalty * f64::from(kernel.is_team)
             + fit.single_level_penalty * f64::from(kernel.is_single_level)
     }
 }

@@ -27,7 +27,10 @@ use crate::{
     analysis::{Demand, Fill, Guards, domain},
     flow::Work,
     manager::{Options, Pass},
-    plan::{keep::NAME, pin::is_pinned},
+    plan::{
+        keep::NAME,
+        pin::{has_own_kernel, is_pinned},
+    },
     splice::movable_producer,
 };
 
@@ -174,7 +177,10 @@ impl<'a> Hoister<'_, 'a> {
         let reads_fit = apply.references().into_iter().all(|(_, read)| {
             let input = inputs[read.grid.position()];
             let stays = |offset: Point| axes.iter().all(|axis| offset[axis] == 0);
-            let can_wrap = || input.grid().data.is_empty() && input.producer().is_some();
+            // A wrap needs its input in memory, which a pin may forbid.
+            let may_store = |producer| !is_pinned(producer) || has_own_kernel(producer);
+            let can_wrap =
+                || input.grid().data.is_empty() && input.producer().is_some_and(may_store);
             (read.offset())
                 .is_some_and(|offset| self.repeats(input, axes) || stays(offset) && can_wrap())
         });

@@ -44,7 +44,7 @@ const MAX_LAST_USES: usize = 3;
 const MAX_CHAIN: usize = 6;
 
 /// The live values that are examined for each operation, on average.
-const CHECKS: usize = 8;
+const EXAMINED_PER_OP: usize = 8;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let tolerated = options.value("pressure")?.unwrap_or(DEFAULT_PRESSURE);
@@ -125,7 +125,7 @@ impl<'g> Scheduler<'g> {
             if node.writes || cone.len() >= MAX_CONE || self.growth(&cone) <= 0 {
                 self.place(&cone);
             }
-            credit += CHECKS;
+            credit += EXAMINED_PER_OP;
             if credit >= self.live.len() {
                 credit = 0;
                 for value in self.live.iter().copied().collect_vec() {

@@ -14,9 +14,6 @@ use super::{
 };
 use crate::flow::{Shares, element_bytes};
 
-/// The bytes that the cache fetches for one request.
-const SECTOR_BYTES: usize = 32;
-
 /// The fields that a run of levels reads level by level.
 pub struct Streams<'a> {
     /// The foremost element that a level reads of each column, by field and offset across the sweep.
@@ -72,7 +69,7 @@ impl<'a> Streams<'a> {
         for (&(field, across), &head) in &self.heads {
             // Along i one request brings several levels.
             let stride = match self.axis {
-                0 => (SECTOR_BYTES / element_bytes(field)).max(1),
+                0 => (super::sectors::SECTOR_BYTES as usize / element_bytes(field)).max(1),
                 _ => 1,
             };
             for level in (0..count).step_by(stride) {

@@ -17,7 +17,8 @@ use super::{
 };
 use crate::plan::schedule::VECTOR_BYTES;
 
-const SECTOR_BYTES: i64 = 32;
+/// The bytes that the cache fetches for one request.
+pub(super) const SECTOR_BYTES: i64 = 32;
 
 /// Lets the threads with the first and the last tile of a row of `bounds` fetch its ends in `fields`.
 /// Those must hold all of `bounds`, as the destinations of an apply do.

@@ -12,7 +12,7 @@ use itertools::{Itertools, iproduct};
 use crate::analysis::{Memory, Origins, overlap, stored_to, touches};
 
 /// A dependence through so few elements is at a boundary, and says nothing of the steady state.
-const FEW: i64 = 2;
+const BOUNDARY_ELEMENTS: i64 = 2;
 
 /// A run of levels, and what it does to each state.
 pub struct Run<'a> {
@@ -76,7 +76,7 @@ impl Access {
             (Place::Offset(first), Place::Offset(second)) => {
                 let (a, b) = (self.elements(), later.elements());
                 let common = a.end.min(b.end) - a.start.max(b.start);
-                (direction * (second - first), common > FEW)
+                (direction * (second - first), common > BOUNDARY_ELEMENTS)
             }
             (Place::Flat, Place::Flat) if direction > 0 => {
                 (self.levels.end - 1 - later.levels.start, false)

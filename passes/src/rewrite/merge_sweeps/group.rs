@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// So few levels have no parallelism to lose.
-pub const THIN: i64 = 3;
+pub const FEW_LEVELS: i64 = 3;
 
 /// The most effort of an apply that waits for memory, and not for arithmetic that more threads
 /// would share. One call of a maths routine is more.
@@ -116,7 +116,7 @@ impl<'a> Neighbourhood<'_, 'a> {
                 return true;
             };
             let bounds = self.demand.stage(stage);
-            let is_thin = bounds.is_some_and(|bounds| bounds.size()[self.axis] <= THIN);
+            let is_thin = bounds.is_some_and(|bounds| bounds.size()[self.axis] <= FEW_LEVELS);
             !stores(stage).is_empty() && (is_thin || is_light(apply, self.axis))
         };
         let worth = self.eligible.iter().filter(|(_, stage)| is_worth(**stage));

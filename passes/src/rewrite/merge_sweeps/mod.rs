@@ -54,7 +54,16 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     if done.is_empty() {
         return Ok(());
     }
-    module.edit_functions(infer_shapes)
+    module.edit_functions(|function, rewriter| {
+        // The first values of states that are assigned before they are read.
+        for stage in Stage::all_in(*function).into_iter().rev() {
+            let is_unused = stage.results().iter().all(|temp| temp.users().is_empty());
+            if is_unused && !stage.writes_fields() {
+                rewriter.erase(*stage);
+            }
+        }
+        infer_shapes(function, rewriter)
+    })
 }
 
 /// Merges the group of the first sweep that is not `done`, and returns the identity of the result.

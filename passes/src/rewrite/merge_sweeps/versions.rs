@@ -10,7 +10,7 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::group::{Group, THIN};
+use super::group::{FEW_LEVELS, Group};
 use crate::analysis::{Demand, Memory, Origins, Touch, exposed, overlap, touches, written};
 
 /// Where some points of a variable are to be found.
@@ -245,7 +245,7 @@ impl<'a> Program<'a> {
         let is_deep_state = |read: &Touch<'a>| {
             let levels = read.points.hull().map_or(0, |hull| hull.size()[self.axis]);
             let input = inputs[read.reference.grid.position()];
-            levels > THIN
+            levels > FEW_LEVELS
                 && self.variables.contains_key(&input)
                 && input.grid().axes.contains(self.axis)
         };
