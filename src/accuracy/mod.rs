@@ -52,6 +52,11 @@ impl Reference<'_> {
     /// Refuses what a run has `found`, unless the interpreter makes the same of its `inputs`.
     pub fn check(self, inputs: Vec<Array>, found: &[Array], fast_math: bool) -> Result<()> {
         let has_substance = compare::require_numbers(self.signature, &inputs, found);
+        self.compare(inputs, found, fast_math).and(has_substance)
+    }
+
+    /// The same for a part of a model, which may rightly compute nothing but NaN.
+    pub fn compare(self, inputs: Vec<Array>, found: &[Array], fast_math: bool) -> Result<()> {
         let kept = fast_math.then(|| copies(&inputs)).transpose()?;
         let mut expected = inputs;
         (self.run)(self.module, &mut expected)?;
@@ -64,7 +69,6 @@ impl Reference<'_> {
             }
             (verdict, _) => verdict,
         }
-        .and(has_substance)
     }
 
     /// Accepts a `mismatch` if rounding explains every point of it.

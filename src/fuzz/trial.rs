@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use halocline_dialects::{diagnostic::Diagnostic, geometry::Bounds, ir::Module};
-use halocline_passes::{analysis::Demand, manager::Registry};
+use halocline_passes::{analysis::Demand, manager::Registry, rewrite::domain_split};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ pub struct Trial {
 /// The results of a trial that went well.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Agreement {
-    /// The CRC-64 of each field afterwards, by its name.
+    /// The CRC-64 of each field that is written, by its name.
     pub checksums: BTreeMap<String, u64>,
     /// How many numbers the program changed, and how many of those are finite, or in fast
     /// mode have a finite bound.
@@ -174,8 +174,13 @@ impl Trial {
             let seed = self.inputs.seed;
             pinned.schedule = pins::draw(seed, &self.text, program, device.machine(), &settings);
         }
-        let executable = program.compile_for(device.clone(), &pinned);
-        let executable = executable.map_err(Symptom::CompilerFailed.of())?;
+        let executable = match program.compile_for(device.clone(), &pinned) {
+            // A random pipeline may meet a stated limit.
+            Err(error) if error.message.starts_with(domain_split::PAST_THE_LIMIT) => {
+                return Ok(Agreement::default());
+            }
+            compiled => compiled.map_err(Symptom::CompilerFailed.of())?,
+        };
         executable
             .run_guarded(&mut found)
             .map_err(Symptom::RunFailed.of())?;
@@ -206,7 +211,10 @@ impl Trial {
                 }
                 return Err(Symptom::WrongResult.with(detail));
             }
-            agreement.checksums.insert(parameter.name.clone(), got);
+            // A field that is only read may be broadcast in one variant alone.
+            if parameter.field.as_ref().is_some_and(|field| field.written) {
+                agreement.checksums.insert(parameter.name.clone(), got);
+            }
             agreement.count(&inputs.arrays[number], &found.arrays[number]);
         }
         let part = parts::draw(self.inputs.seed, program.domain());

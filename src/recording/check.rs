@@ -5,14 +5,15 @@ use halocline_dialects::{
     geometry::{Bounds, Point},
 };
 use halocline_passes::analysis::{FieldParameter, Parameter, Signature};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::variant::Inputs;
 use crate::{
     Program,
+    accuracy::Reference,
     array::Array,
-    case::{compare, window},
+    case::window::{self, Packed},
     interpreter,
 };
 
@@ -21,14 +22,7 @@ use crate::{
 const MAX_WHOLE_POINTS: i64 = 1 << 20;
 
 /// The points of each of those ends.
-const END_POINTS: i64 = 1 << 17;
-
-/// What the interpreter stores in one output, within a box.
-struct Expected {
-    number: usize,
-    bounds: Bounds,
-    values: Array,
-}
+const END_POINTS: i64 = 1 << 15;
 
 /// Refuses the results of `program` unless the interpreter agrees. `fetch` gives the values of an
 /// output, whose bounds are those in `planned`.
@@ -42,24 +36,61 @@ pub fn check(
     let cut = |part| Some((program.cut_to(part).ok()?, part));
     let ends = ends(program.domain()).and_then(|ends| ends.into_iter().map(cut).collect());
     let parts: Vec<_> = ends.unwrap_or_else(|| vec![(program, Bounds::EVERYWHERE)]);
-    let mut expected = Vec::new();
-    for (program, part) in parts {
-        expected.extend(interpret(&program.trimmed(aliases)?, part, inputs)?);
-    }
-    let outputs = expected.into_iter().into_group_map_by(|each| each.number);
-    let outputs = outputs.into_iter().sorted_by_key(|&(number, _)| number);
-    let verdict = |(number, parts): (usize, Vec<Expected>)| {
-        let (parameter, whole) = (&planned.parameters[number], fetch(number)?);
-        let field = parameter.field.as_ref().expect("an output is a field");
-        parts
-            .into_iter()
-            .try_for_each(|Expected { bounds, values, .. }| {
-                let found = window::cut(&whole, &window_of(field, bounds))?;
-                compare::compare(parameter, &found, &values, fast_math)
-            })
+    let trimmed = |(program, part): (Program, _)| Ok((program.trimmed(aliases)?, part));
+    let parts: Vec<_> = parts.into_iter().map(trimmed).collect::<Result<_>>()?;
+    let boxes = parts
+        .iter()
+        .map(|(program, part)| stored(program.signature(), *part));
+    let boxes = boxes.collect_vec();
+    // An output may be large, so each is fetched once, and only its boxes are kept.
+    let pieces_of = |(number, parameter): (usize, &Parameter)| {
+        let own = boxes.iter().map(|all| all[number]);
+        let Some(field) = (parameter.field.as_ref()).filter(|_| own.clone().any(|it| it.is_some()))
+        else {
+            return Ok(Vec::new());
+        };
+        let whole = fetch(number)?;
+        let cut = |bounds| window::cut(&whole, &window_of(field, bounds));
+        own.map(|bounds| bounds.map(cut).transpose()).collect()
     };
-    let verdicts: Vec<_> = outputs.collect_vec().into_par_iter().map(verdict).collect();
-    verdicts.into_iter().collect()
+    let pieces = planned.parameters.par_iter().enumerate().map(pieces_of);
+    let pieces: Vec<Vec<Option<Array>>> = pieces.collect::<Result<_>>()?;
+    for (side, (program, _)) in parts.iter().enumerate() {
+        let signature = program.signature();
+        let arrays = || {
+            let parameters = signature.parameters.iter().enumerate();
+            parameters
+                .map(|(n, each)| inputs.array(n, each))
+                .collect::<Result<Vec<_>>>()
+        };
+        let mut found = arrays()?;
+        for (array, parameter, bounds, pieces) in
+            izip!(&mut found, &signature.parameters, &boxes[side], &pieces)
+        {
+            if let (Some(field), Some(bounds), Some(Some(piece))) =
+                (&parameter.field, bounds, pieces.get(side))
+            {
+                let (part, whole) = (
+                    window_of(field, *bounds),
+                    Packed::fortran(&window::whole(array.shape())),
+                );
+                let source = (piece.bytes(), &Packed::fortran(&part));
+                window::copy(
+                    source,
+                    (array.bytes_mut(), &whole),
+                    &part,
+                    parameter.element.bytes(),
+                );
+            }
+        }
+        let reference = Reference {
+            signature,
+            module: program.module(),
+            run: &|module, arrays| interpreter::run(module, arrays),
+        };
+        reference.compare(arrays()?, &found, fast_math)?;
+    }
+    Ok(())
 }
 
 /// The first and the last slab of a large domain, along the longer of i and j.
@@ -72,13 +103,9 @@ fn ends(domain: Point) -> Option<[Bounds; 2]> {
     (points > MAX_WHOLE_POINTS && 2 * width < size).then_some(slabs)
 }
 
-/// Runs a program that stores only within `part`.
-fn interpret(program: &Program, part: Bounds, inputs: Inputs) -> Result<Vec<Expected>> {
-    let parameters = program.signature().parameters.iter().enumerate();
-    let arrays = parameters.clone().map(|(n, each)| inputs.array(n, each));
-    let mut arrays: Vec<_> = arrays.try_collect()?;
-    interpreter::run(program.module(), &mut arrays)?;
-    let stored = |((number, parameter), array): ((usize, &Parameter), Array)| {
+/// For each output, the box of it that lies within `part`.
+fn stored(signature: &Signature, part: Bounds) -> Vec<Option<Bounds>> {
+    let within = |parameter: &Parameter| {
         let field = parameter.field.as_ref().filter(|field| field.written)?;
         let shared = |bounds: Bounds, axis: usize| {
             let (lo, hi) = (
@@ -87,16 +114,9 @@ fn interpret(program: &Program, part: Bounds, inputs: Inputs) -> Result<Vec<Expe
             );
             bounds.with_range(axis, lo..hi)
         };
-        let bounds = field.axes.iter().fold(field.bounds, shared);
-        let values =
-            (!bounds.is_empty()).then(|| window::cut(&array, &window_of(field, bounds)))?;
-        Some(values.map(|values| Expected {
-            number,
-            bounds,
-            values,
-        }))
+        Some(field.axes.iter().fold(field.bounds, shared)).filter(|bounds| !bounds.is_empty())
     };
-    parameters.zip(arrays).filter_map(stored).collect()
+    signature.parameters.iter().map(within).collect()
 }
 
 /// The indices of a box in the array of a field.

@@ -164,6 +164,11 @@ impl Stride {
             "stencil-combine-to-ifelse{internal-only}",
         )?;
         stride.module.edit_functions(|function, rewriter| {
+            // The stores that are left may imply another domain, and so another period.
+            let domain = function
+                .context()
+                .integers(&step.program.domain().map(|size| size.max(1)));
+            rewriter.set_attribute(*function, DOMAIN_ATTRIBUTE, domain);
             stride.wrapped = periodic::read_halos(function, rewriter)?;
             for store in stores(function) {
                 let is_skipped = may_skip && target(store).is_some_and(|own| is_stale(&own));
@@ -172,10 +177,6 @@ impl Stride {
                     rewriter.erase(*store);
                 }
             }
-            let domain = function
-                .context()
-                .integers(&step.program.domain().map(|size| size.max(1)));
-            rewriter.set_attribute(*function, DOMAIN_ATTRIBUTE, domain);
             Ok(())
         })?;
         stride.module.rewrite(&[])?;

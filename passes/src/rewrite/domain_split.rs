@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use crate::manager::{Options, Pass};
 
-pub const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::new(
     "stencil-domain-split",
     "Copies producers until each serves one range of stores or one side of a combine",
     run,
@@ -25,6 +25,9 @@ pub const PASS: Pass = Pass::new(
 
 /// Nested combines can double the copies with each level.
 const MAX_COPIES: usize = 10_000;
+
+/// How the refusal of more begins.
+pub const PAST_THE_LIMIT: &str = "splitting domains needs more than";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Domain<'a> {
@@ -63,9 +66,7 @@ fn split<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         }
         copies += served.len().saturating_sub(1);
         if copies > MAX_COPIES {
-            return Err(op.error(format!(
-                "splitting domains needs more than {MAX_COPIES} copies"
-            )));
+            return Err(op.error(format!("{PAST_THE_LIMIT} {MAX_COPIES} copies")));
         }
         let mut producer = op;
         for (number, (domain, uses)) in served.into_iter().enumerate() {

@@ -20,7 +20,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    forward, infer_shapes,
+    forward, infer_shapes, is_replaceable,
     periodic::{Wrap, extend, wrap_coordinates},
 };
 use crate::{
@@ -74,7 +74,10 @@ fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -
     let mut has_changed = false;
     for (op, Wrap { input, axes }) in wraps {
         let halo = hoister.halo(op.result(0), axes);
-        if !is_pinned(op) && hoister.make_periodic(input, axes, halo) {
+        if !is_pinned(op)
+            && is_replaceable(op.result(0))
+            && hoister.make_periodic(input, axes, halo)
+        {
             forward(rewriter, op.result(0), input);
             rewriter.erase(op);
             has_changed = true;

@@ -2,7 +2,7 @@
 
 pub(crate) mod canonicalize;
 pub(crate) mod combine_to_ifelse;
-pub(crate) mod domain_split;
+pub mod domain_split;
 pub(crate) mod fast_math;
 pub(crate) mod forward_reads;
 pub(crate) mod forward_states;

@@ -113,6 +113,7 @@ pub fn read_halos<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result
     for op in ops {
         let wrap = Wrap::of(op, domain);
         if let Some(wrap) = &wrap
+            && is_replaceable(op.result(0))
             && let Some(temp) = wrap.replacement(rewriter, &mut repeating, &demand, domain)?
         {
             forward(rewriter, op.result(0), temp);

@@ -72,7 +72,11 @@ fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
             let needs = apply.results().into_iter();
             let needs = needs.map(|result| Need::of(result, &demand)).collect_vec();
             let partition = Partition::of(apply, bounds, &needs, may_split(apply, bounds)?);
-            plans.push((apply, bounds, needs, partition));
+            // A reader that never runs still needs a temp.
+            let is_read = needs.iter().any(|need| matches!(need, Need::Read(_)));
+            if !is_read || partition.boxes().next().is_some() {
+                plans.push((apply, bounds, needs, partition));
+            }
         }
     }
     for (apply, bounds, needs, partition) in plans {
