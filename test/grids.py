@@ -27,7 +27,9 @@ def write(**variables):
 
 def attempt(program, flags, status):
     words = f"run - --target interp {flags}".split()
-    done = subprocess.run([sys.argv[1], *words], input=program, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.argv[1], *words], input=program, capture_output=True, text=True, check=False
+    )
     assert done.returncode == status, done.stderr
     return done.stderr
 

@@ -13,8 +13,10 @@ COPY = "stencil s(in u, out v) { v = u }"
 
 
 def run(program, status=0):
-    words = "run - --target interp --inputs in.nc --outputs out.nc".split()
-    done = subprocess.run([sys.argv[1], *words], input=program, capture_output=True, text=True)
+    words = ["run", "-", "--target", "interp", "--inputs", "in.nc", "--outputs", "out.nc"]
+    done = subprocess.run(
+        [sys.argv[1], *words], input=program, capture_output=True, text=True, check=False
+    )
     assert done.returncode == status, done.stderr
     return (None if status else xr.load_dataset("out.nc")), done.stderr
 

@@ -149,7 +149,7 @@ impl Target {
                 .clone()
                 .or_else(|| device.lack_of(wish.features));
             let opened = obstacle.map_or_else(|| open(&device), Err);
-            let exact = |opened: Device| match opened.caveats().into_iter().next() {
+            let exact = |opened: Device| match opened.caveats().first() {
                 Some(caveat) if !wish.fast_math => Err(Diagnostic::new(format!(
                     "{} may give other bits: {caveat}",
                     opened.name()
