@@ -101,9 +101,5 @@ fn a_constant_divisor_needs_no_estimate_and_rounds_the_same() {
     let command = ["compile", "-", "--emit=ptx", "--domain=1x1x1"];
     let ptx = halocline(&command, &program).success();
     assert!(!ptx.contains("rcp.approx"), "{ptx}");
-    assert_eq!(
-        ptx.matches("div.rn").count(),
-        divisors.len(),
-        "only the slow path divides"
-    );
+    assert_eq!(ptx.matches("div.rn").count(), 1, "the slow path is shared");
 }

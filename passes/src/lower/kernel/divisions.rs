@@ -20,7 +20,10 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::intrinsics::{call, likely, upper_word};
+use super::{
+    intrinsics::{call, likely, upper_word},
+    subroutines,
+};
 use crate::{
     manager::{Options, Pass},
     rewrite::fast_math,
@@ -161,7 +164,17 @@ fn expand<'a>(
     let all_easy = at.all(tests).expect("a group has a division");
     let (choice, [easy, hard]) = at.scf_if(likely(at, all_easy), &types);
     easy.scf_yield(&quotients);
-    let exact = (group.iter()).map(|division| hard.compute("arith.divf", &division.operands()));
+    // The assembler leaves the rare side amid the common path, where it would crowd the cache.
+    let exact = group.iter().map(|division| {
+        let name = format!("halocline_divide_{}", division.result(0).ty());
+        subroutines::call(
+            rewriter,
+            hard,
+            &name,
+            &division.operands(),
+            |at, operands| at.compute("arith.divf", operands),
+        )
+    });
     hard.scf_yield(&exact.collect_vec());
     for (&division, quotient) in group.iter().zip(choice.results()) {
         rewriter.replace(division, &[quotient]);

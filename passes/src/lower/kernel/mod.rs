@@ -20,6 +20,7 @@ pub(crate) mod merge_loops;
 mod parallel;
 mod registers;
 mod stray;
+mod subroutines;
 mod teams;
 
 use halocline_dialects::{
