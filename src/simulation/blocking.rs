@@ -1,6 +1,6 @@
 //! How many steps to make in one pass over memory.
 
-use halocline_dialects::{diagnostic::Result, geometry::Bounds};
+use halocline_dialects::{diagnostic::Result, geometry::Bounds, stencil::Stage};
 use halocline_passes::{pipeline::Machine, plan::Workload};
 
 use super::{Grid, step::Step, stride::Stride};
@@ -14,6 +14,9 @@ const MARGIN: f64 = 0.03;
 
 /// One choice that gains nothing may lie between plain tiles and marching warps, but no more.
 const MAX_MISSES: usize = 2;
+
+/// Each choice is planned in full, so none may have more stages than this. `tune` tries longer passes.
+const MAX_STAGES: u64 = 320;
 
 /// A CPU's caches hold arrays of this size from step to step, and more steps only compute more.
 const CACHED_BYTES: u64 = 32 << 20;
@@ -67,7 +70,9 @@ impl Step<'_> {
         };
         let single = single.seconds(&hardware);
         let (mut best, mut misses) = ((1, length as f64 * single), 0);
-        for steps in CHOICES.into_iter().skip(1).filter(|&steps| steps <= length) {
+        let stages = Stage::all_in(self.program.module().root()).len() as u64;
+        let most = length.min(MAX_STAGES / stages.max(1));
+        for steps in CHOICES.into_iter().skip(1).filter(|&steps| steps <= most) {
             let Some(pass) = estimate(steps) else { break };
             let total = (length / steps) as f64 * pass.seconds(&hardware)
                 + (length % steps) as f64 * single;
