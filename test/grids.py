@@ -176,7 +176,7 @@ def test_a_boundary_lies_at_the_ends_of_its_array():
     write(U=("west_east_stag", u), T=("west_east", t))
     head = "stencil s(in U[i], in T[i], out r[i]) { boundary periodic i"
     out = run(head + "\n r = (U[i+1] - U) * T[i-1] }")
-    expect(out["r"], "west_east_stag", (np.roll(u[:4], -1) - u[:4]) * np.roll(t, 1), (0, 1))
+    expect(out["r"], "west_east", (np.roll(u[:4], -1) - u[:4]) * np.roll(t, 1))
     program = head + " for T\n r = (U[i-1] + U[i+1]) * (T[i-1] + T) }"
     refused(program, "the boundary of `T` along i would lie inside its array", "--origin")
 
@@ -201,8 +201,12 @@ def test_origins_hold_in_our_own_outputs_too():
     a, program = RANDOM.random(5), "stencil s(in a[i], in b[i], out r[i]) { r = a - b }"
     write(a=("x", a), b=("x", 2 * a))
     run(program)
-    attempt(program, "--inputs out.nc --origin a=i:1 --origin b=i:0 --outputs again.npz", 0)
-    assert_array_equal(np.load("again.npz")["r"][:4], a[1:] - 2 * a[:4])
+    attempt(
+        program,
+        "--inputs out.nc --origin a=i:1 --origin r=i:1 --origin b=i:0 --outputs again.npz",
+        0,
+    )
+    assert_array_equal(np.load("again.npz")["r"][1:], a[1:] - 2 * a[:4])
 
 
 def test_axes_are_found_or_stated_and_the_odd_array_is_blamed():
