@@ -103,10 +103,11 @@ def test_bench_replays_it(tmp_path: Path) -> None:
 
 def test_an_exception_ends_it_and_keeps_the_old_recording(tmp_path: Path) -> None:
     path = tmp_path / "a.recording"
-    path.write_text("old")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("recording.json", '"old"')
     with pytest.raises(KeyError), halocline.Profile(path):
         raise KeyError
-    assert path.read_text() == "old"
+    assert index_of(path) == "old"
     with halocline.Profile() as profile:
         pass
     assert profile.rows() == []
