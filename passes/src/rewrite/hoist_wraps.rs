@@ -202,6 +202,7 @@ impl<'a> Hoister<'_, 'a> {
         let is_wrap = |user: &Op<'a>| {
             user.block() == producer.block()
                 && Wrap::of(*user, self.domain).is_some_and(|wrap| wrap.axes == axes)
+                && is_replaceable(user.result(0))
         };
         if let Some(wrap) = temp.users().into_iter().find(is_wrap) {
             rewriter.move_to(wrap, at);
