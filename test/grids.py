@@ -179,6 +179,8 @@ def test_a_boundary_lies_at_the_ends_of_its_array():
     expect(out["r"], "west_east", (np.roll(u[:4], -1) - u[:4]) * np.roll(t, 1))
     program = head + " for T\n r = (U[i-1] + U[i+1]) * (T[i-1] + T) }"
     refused(program, "the boundary of `T` along i would lie inside its array", "--origin")
+    overruled = program.replace("boundary", "boundary fixed i for T\n boundary")
+    refused(overruled, "the boundary of `T` along i would lie inside its array")
 
 
 def test_levels_and_records_of_two_dimensions_must_agree():

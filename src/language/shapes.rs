@@ -167,11 +167,12 @@ fn given<'s>(stencil: &'s Stencil, shapes: Shapes) -> Result<Vec<Given<'s>>> {
     Ok(given)
 }
 
-/// A rule that names the field wins over one for all.
+/// The last rule that applies wins, as it does when the program is checked.
 fn beyond(stencil: &Stencil, field: &str, axis: usize) -> Beyond {
-    let mut rules = (stencil.boundaries.iter()).filter(|rule| rule.axes.contains(&axis));
-    let own = (rules.clone()).find(|rule| rule.fields.iter().any(|name| name.text == field));
-    let rule = own.or_else(|| rules.find(|rule| rule.fields.is_empty()));
+    let rule = stencil.boundaries.iter().rfind(|rule| {
+        rule.axes.contains(&axis)
+            && (rule.fields.is_empty() || rule.fields.iter().any(|name| name.text == field))
+    });
     match rule.map(|rule| rule.boundary) {
         None | Some(Boundary::Fixed) => Beyond::Array,
         Some(Boundary::Periodic) => Beyond::Period,
