@@ -14,9 +14,10 @@ fn hunt(arguments: &[&str]) -> (Finished, Vec<String>, tempfile::TempDir) {
     (finished, texts.collect(), folder)
 }
 
-#[test]
-fn random_programs_agree_with_the_interpreter() {
-    let (finished, findings, _) = hunt(&["--count", "40", "--targets", &targets().join(",")]);
+/// Runs a hunt on all targets, which must find nothing, and have each phrase in its summary.
+fn hunt_in_vain(arguments: &[&str], phrases: &[&str]) {
+    let targets = targets().join(",");
+    let (finished, findings, _) = hunt(&[arguments, &["--targets", &targets]].concat());
     assert!(
         findings.is_empty(),
         "{}\n{}",
@@ -24,42 +25,33 @@ fn random_programs_agree_with_the_interpreter() {
         findings.join("\n")
     );
     let summary = finished.success();
-    for phrase in [
-        "40 of 40 programs",
-        "0 findings",
-        " sweeps ",
-        " stencil.combine ",
-        " stencil-inlining ",
-    ] {
+    for phrase in phrases {
         assert!(summary.contains(phrase), "no `{phrase}` in\n{summary}");
     }
 }
 
 #[test]
+fn random_programs_agree_with_the_interpreter() {
+    let phrases = [
+        "40 of 40 programs",
+        "0 findings",
+        " sweeps ",
+        " stencil.combine ",
+        " stencil-inlining ",
+    ];
+    hunt_in_vain(&["--count", "40"], &phrases);
+}
+
+#[test]
 fn random_source_means_what_the_manual_says() {
-    let (finished, findings, _) = hunt(&[
-        "--source",
-        "--count",
-        "30",
-        "--targets",
-        &targets().join(","),
-    ]);
-    assert!(
-        findings.is_empty(),
-        "{}\n{}",
-        finished.stdout,
-        findings.join("\n")
-    );
-    let summary = finished.success();
-    for phrase in [
+    let phrases = [
         "30 of 30 programs",
         " zero_gradient ",
         " periodic ",
         " nearest ",
         " sweeps ",
-    ] {
-        assert!(summary.contains(phrase), "no `{phrase}` in\n{summary}");
-    }
+    ];
+    hunt_in_vain(&["--source", "--count", "30"], &phrases);
 }
 
 #[test]
