@@ -8,7 +8,11 @@ use halocline_passes::{
     plan::hardware::{Descriptions, Hardware},
 };
 
-use crate::{Source, runtime::cuda::Cuda};
+use crate::{
+    Source,
+    emit::CpuArch,
+    runtime::{cuda::Cuda, host},
+};
 
 /// Names a file whose figures win over all others.
 const VARIABLE: &str = "HALOCLINE_HARDWARE";
@@ -22,10 +26,16 @@ pub(crate) fn file() -> Option<PathBuf> {
     )
 }
 
-/// The built-in descriptions, amended by the NVIDIA card at hand if `machine` is one, and then by
-/// the user's file.
+/// The built-in descriptions, amended by the processor or the NVIDIA card at hand, and then by the
+/// user's file.
 pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
     let mut all = Descriptions::default();
+    if machine == Machine::Cpu {
+        let cpu = &mut all.cpu.datasheet;
+        cpu.vector_bytes = CpuArch::at_hand().vector_bytes().into();
+        cpu.core_cache_bytes =
+            host::core_cache_bytes().map_or(cpu.core_cache_bytes, |bytes| bytes as f64);
+    }
     if machine == Machine::Cuda
         && let Some(datasheet) = Cuda::datasheet_at_hand()
     {

@@ -71,8 +71,10 @@ pub(crate) const PASSES: &[Pass] = &[
     rewrite::fast_math::PASS,
     lower::bufferize::PASS,
     plan::launches::PASS,
+    plan::sliding::PASS,
     lower::loops::PASS,
     // Loops level and below.
+    lower::vector::PASS,
     lower::kernel::loops_to_cpu::PASS,
     lower::kernel::merge_loops::PASS,
     lower::kernel::loops_to_gpu::PASS,
@@ -217,19 +219,16 @@ impl Recipe {
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
         let is_cuda = self.machine == Machine::Cuda;
-        let launches = match self.machine.is_gpu() {
-            true => "stencil-group-launches, ",
-            false => "",
-        };
+        let launches = self.machine.last_stencil_pass();
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
-             stencil-pin-fields, stencil-raise, stencil-bufferize, {launches}\
+             stencil-pin-fields, stencil-raise, stencil-bufferize, {launches}, \
              convert-stencil-to-loops{{warps={is_cuda} sectors={is_cuda}}}, cse",
             self.machine.name(),
         );
         let to_kernels = match self.machine {
-            Machine::Cpu => "convert-loops-to-cpu",
+            Machine::Cpu => "vectorize-cpu-loops, convert-loops-to-cpu",
             Machine::Cuda | Machine::Vulkan(_) => {
                 "merge-gpu-loops, convert-loops-to-gpu, gpu-kernel-outlining"
             }
@@ -237,9 +236,7 @@ impl Recipe {
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
         let to_llvm = match self.machine {
             Machine::Vulkan(_) => "lower-affine, flatten-kernel-accesses, convert-kernels-to-spirv",
-            Machine::Cpu => {
-                "lower-affine, group-gpu-divisions, flatten-kernel-accesses, convert-kernels-to-llvm"
-            }
+            Machine::Cpu => "lower-affine, flatten-kernel-accesses, convert-kernels-to-llvm",
             Machine::Cuda => {
                 "lower-affine, select-gpu-branches, group-gpu-divisions, \
                  flatten-kernel-accesses, rematerialise-gpu-addresses, convert-kernels-to-llvm"
@@ -284,7 +281,7 @@ impl Machine {
     pub fn last_stencil_pass(self) -> &'static str {
         match self.is_gpu() {
             true => plan::launches::PASS.name,
-            false => lower::bufferize::PASS.name,
+            false => plan::sliding::PASS.name,
         }
     }
 

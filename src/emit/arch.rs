@@ -80,6 +80,15 @@ impl CpuArch {
         Self(1 + runs.count() as u32)
     }
 
+    /// The size of its vector registers.
+    pub fn vector_bytes(self) -> u32 {
+        match self.0 {
+            4 => 64,
+            3 => 32,
+            _ => 16,
+        }
+    }
+
     /// The N of `x86-64-vN`.
     pub fn level(self) -> u32 {
         self.0

@@ -184,7 +184,7 @@ impl<'c> Kernels<'c> {
     fn optimise(&self) -> Result<()> {
         let on_cpu = self.machine == Machine::Cpu;
         let options = PassBuilderOptions::create();
-        options.set_loop_vectorization(on_cpu);
+        options.set_loop_vectorization(false);
         options.set_loop_interleaving(false);
         // Unrolled levels of a column keep more loads in flight; a CPU runs ahead by itself.
         options.set_loop_unrolling(!on_cpu);

@@ -109,7 +109,9 @@ impl Snapshots {
                 self.pending.get_or_insert_with(|| module.clone());
             }
             "stencil-fusion" if self.planned.is_none() => self.planned = self.pending.take(),
-            "stencil-bufferize" | "stencil-group-launches" if !stages().is_empty() => {
+            "stencil-bufferize" | "stencil-group-launches" | "stencil-plan-sliding"
+                if !stages().is_empty() =>
+            {
                 self.bufferized = Some(module.clone())
             }
             _ => {}

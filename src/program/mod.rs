@@ -324,7 +324,14 @@ impl Program {
         settings: &Settings,
         observer: &mut Observer,
     ) -> Result<Plan> {
-        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine)?);
+        let (module, mut recipe, arch) = (
+            self.pinned(settings)?,
+            settings.recipe(machine)?,
+            arch.into(),
+        );
+        if let Some(cpu) = arch.cpu {
+            recipe.hardware.datasheet.vector_bytes = cpu.vector_bytes().into();
+        }
         compile::plan(module, &self.signature, &recipe, arch, observer)
     }
 

@@ -1,16 +1,14 @@
 //! Runs kernels on all cores of the host.
 
-use std::{convert::Infallible, mem::transmute, time::Instant};
+use std::{convert::Infallible, mem::transmute, ops::Range, time::Instant};
 
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Backend, Clock, host, jit::Library};
-use crate::plan::{ALIGNMENT, Code, Extent, Launch, Plan};
-
-/// More shares than threads, so that a core that falls behind holds up little.
-const SHARES_PER_THREAD: u64 = 4;
+pub(crate) use super::host_buffer::Buffer;
+use super::{Backend, Clock, host, jit::Library, partition::share_out};
+use crate::plan::{Code, Extent, Launch, Plan};
 
 /// Fewer take about as long on one thread as waking the others does.
 const FEW_POINTS: i64 = 1 << 14;
@@ -20,14 +18,6 @@ type Kernel = unsafe extern "C" fn(begin: u64, end: u64, arguments: *const u64);
 /// The host's processor.
 pub(crate) struct Cpu {
     name: String,
-}
-
-/// Aligned bytes, within a larger allocation whose pages stay untouched until they are used.
-pub(crate) struct Buffer {
-    storage: Vec<u8>,
-    start: usize,
-    /// The address of `storage[start]`, through which kernels write.
-    address: usize,
 }
 
 /// The functions of a library, which lives as long.
@@ -43,33 +33,6 @@ impl Cpu {
         let plural = if threads == 1 { "" } else { "s" };
         let name = format!("{model} ({threads} thread{plural})");
         Self { name }
-    }
-}
-
-impl Buffer {
-    pub fn zeros(bytes: usize) -> Result<Self> {
-        let mut storage: Vec<u8> = bytemuck::allocation::try_zeroed_vec(bytes + ALIGNMENT)
-            .map_err(|()| Diagnostic::new(format!("cannot allocate {bytes} bytes of memory")))?;
-        let first = storage.as_mut_ptr().expose_provenance();
-        let address = first.next_multiple_of(ALIGNMENT);
-        Ok(Self {
-            storage,
-            start: address - first,
-            address,
-        })
-    }
-
-    pub fn address(&self) -> u64 {
-        self.address as u64
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.storage[self.start..][..self.storage.len() - ALIGNMENT]
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        let length = self.storage.len() - ALIGNMENT;
-        &mut self.storage[self.start..][..length]
     }
 }
 
@@ -98,17 +61,14 @@ impl Kernels {
         let Extent::Tasks { begin, end } = launch.extent else {
             return Err(Diagnostic::new("the CPU cannot launch a grid"));
         };
-        let (kernel, tasks) = (self.functions[launch.kernel], end.saturating_sub(begin));
+        let kernel = self.functions[launch.kernel];
         // SAFETY: the caller's promise, and the tasks of a parallel loop are independent.
-        let run = |begin, end| unsafe { kernel(begin, end, words.as_ptr()) };
-        if threads == 1 && tasks > 0 {
-            run(begin, end);
-            return Ok(());
+        let run = |tasks: Range<u64>| unsafe { kernel(tasks.start, tasks.end, words.as_ptr()) };
+        match end.saturating_sub(begin) {
+            0 => {}
+            1.. if threads == 1 => run(begin..end),
+            _ => share_out(begin..end, run),
         }
-        let shares = tasks.min(SHARES_PER_THREAD * threads as u64);
-        let start = |share: u64| begin + share * (tasks / shares) + share.min(tasks % shares);
-        let all = (0..shares).into_par_iter();
-        all.for_each(|share| run(start(share), start(share + 1)));
         Ok(())
     }
 }
@@ -135,6 +95,7 @@ impl Backend for Cpu {
     }
 
     fn overwrite(&self, buffer: &mut Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        buffer.spread();
         fill(buffer.bytes_mut());
         Ok(())
     }

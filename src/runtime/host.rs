@@ -43,6 +43,13 @@ pub fn processor() -> Option<String> {
     figure("/proc/cpuinfo", "model name")
 }
 
+/// The size of a core's L2 cache, if the C library knows it.
+pub fn core_cache_bytes() -> Option<usize> {
+    // SAFETY: this call has no conditions.
+    let bytes = unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) };
+    (bytes > 0).then_some(bytes as usize)
+}
+
 /// The value on the first line `key: value` of a file.
 fn figure(path: &str, key: &str) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;

@@ -4,9 +4,11 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod guarded;
 pub(crate) mod host;
+mod host_buffer;
 mod instance;
 mod jit;
 mod listing;
+mod partition;
 pub(crate) mod repack;
 mod vulkan;
 

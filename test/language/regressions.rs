@@ -303,3 +303,21 @@ fn a_field_along_j_keeps_its_origin() {
             .run();
     }
 }
+
+#[test]
+fn a_local_beyond_the_domain_sees_the_boundary_of_a_field_assigned_with_it() {
+    let text = "stencil s(in c, inout v, out r) {
+        boundary periodic j
+        t = c
+        at j in nj-1..nj { if v[j+1] < 0 { t += c } else { v = t[j-1] + v } }
+        if t >= 0 { t += v; v += c }
+        r = t[j+1]
+    }";
+    let (domain @ [_, nj, _], c) = ([3, 4, 2], |j: i64| j as f64);
+    let v = move |j: i64| 10.0 + if j == nj - 1 { c(j - 1) } else { 0.0 };
+    Experiment::new(text, domain)
+        .given_inside("c", |[_, j, _]| c(j))
+        .given_inside("v", |_| 10.0)
+        .gives_inside("r", |[_, j, _]| c((j + 1) % nj) + v((j + 1) % nj))
+        .run();
+}

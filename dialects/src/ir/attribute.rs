@@ -111,6 +111,19 @@ impl<'a> Attribute<'a> {
         narrow(self.0.is_float(), self.0).map(|float: FloatAttribute| float.value())
     }
 
+    /// The value of every element, if it is a dense vector whose elements are all equal.
+    pub fn as_splat(self) -> Option<Self> {
+        let raw = self.0.to_raw();
+        // SAFETY: each call is made only for the kind of attribute that it takes.
+        unsafe {
+            (self.0.is_dense_elements() && mlir_sys::mlirDenseElementsAttrIsSplat(raw)).then(|| {
+                Self(melior::ir::Attribute::from_raw(
+                    mlir_sys::mlirDenseElementsAttrGetSplatValue(raw),
+                ))
+            })
+        }
+    }
+
     /// Its values, if it is an `array<i64: ...>` or an `array<i32: ...>`.
     pub fn as_integers(self) -> Option<Vec<i64>> {
         let wide: Option<DenseI64ArrayAttribute> = narrow(self.0.is_dense_i64_array(), self.0);

@@ -196,6 +196,34 @@ impl<'a> Type<'a> {
         scalars.find(|&scalar| self.context().scalar(scalar) == self)
     }
 
+    /// The number of its lanes, if it is a vector of one dimension.
+    pub fn lanes(self) -> Option<usize> {
+        let raw = self.0.to_raw();
+        // SAFETY: a vector is a shaped type, and its dimension is asked for only if it has one.
+        unsafe {
+            (self.0.is_vector() && mlir_sys::mlirShapedTypeGetRank(raw) == 1)
+                .then(|| mlir_sys::mlirShapedTypeGetDimSize(raw, 0) as usize)
+        }
+    }
+
+    /// The scalar that it is, or that each of its lanes holds.
+    pub fn lane_scalar(self) -> Option<Scalar> {
+        let Some(_) = self.lanes() else {
+            return self.as_scalar();
+        };
+        // SAFETY: a vector is a shaped type.
+        let element = unsafe {
+            melior::ir::Type::from_raw(mlir_sys::mlirShapedTypeGetElementType(self.0.to_raw()))
+        };
+        Type(element).as_scalar()
+    }
+
+    /// `scalar`, or a vector of it with as many lanes as this type has.
+    pub fn with_scalar(self, scalar: Scalar) -> Self {
+        let context = self.context();
+        (self.lanes()).map_or_else(|| context.scalar(scalar), |n| context.vector(n, scalar))
+    }
+
     /// Whether it is a memref of any kind.
     pub fn is_memref(self) -> bool {
         self.0.is_mem_ref()

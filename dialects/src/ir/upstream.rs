@@ -112,9 +112,21 @@ impl<'a> Builder<'a> {
         self.op(name).operands(operands).value(operands[0].ty())
     }
 
-    /// An operation from one scalar type to another, such as `arith.sitofp`.
+    /// An operation from one scalar type to another, such as `arith.sitofp`; of a vector, lane by lane.
     pub fn convert(self, name: &str, value: Value<'a>, to: Scalar) -> Value<'a> {
-        self.op(name).operands(&[value]).value(self.ty(to))
+        let op = self.op(name).operands(&[value]);
+        op.value(value.ty().with_scalar(to))
+    }
+
+    /// A scalar in every lane of a vector that is as wide as `like`, or itself if that is a scalar.
+    pub fn broadcast(self, scalar: Value<'a>, like: Type<'a>) -> Value<'a> {
+        match like.lanes().and(scalar.ty().as_scalar()) {
+            Some(element) => self
+                .op("vector.broadcast")
+                .operands(&[scalar])
+                .value(like.with_scalar(element)),
+            None => scalar,
+        }
     }
 
     /// An `arith.cmpi` or `arith.cmpf` with MLIR's number for the predicate.
@@ -128,7 +140,7 @@ impl<'a> Builder<'a> {
         self.op(name)
             .operands(&[left, right])
             .attribute("predicate", self.context().integer(number, Scalar::I64))
-            .value(self.ty(Scalar::Bool))
+            .value(left.ty().with_scalar(Scalar::Bool))
     }
 
     /// A comparison of two integers or two floats.
@@ -141,7 +153,7 @@ impl<'a> Builder<'a> {
             Comparison::Gt => (4, 2),
             Comparison::Ge => (5, 3),
         };
-        match left.ty().as_scalar().is_some_and(Scalar::is_float) {
+        match left.ty().lane_scalar().is_some_and(Scalar::is_float) {
             true => self.predicate("arith.cmpf", float, left, right),
             false => self.predicate("arith.cmpi", integer, left, right),
         }

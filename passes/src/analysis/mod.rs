@@ -13,6 +13,7 @@ mod liveness;
 mod pressure;
 mod privacy;
 mod recurrence;
+mod shifts;
 mod signature;
 mod slice;
 mod support;
@@ -32,6 +33,7 @@ pub use interior::{Unwrapped, fixed_offset, interior, is_thin};
 pub use pressure::{DependenceGraph, peak_pressure};
 pub use privacy::{Lifetime, Private, private_states};
 pub use recurrence::{Origins, has_independent_levels, overlap, reads_before_writes, stored_to};
+pub use shifts::{Shifted, live_rows};
 pub use signature::{
     FieldParameter, Parameter, Signature, UNUSED_FIELD, domain, domain_sizes, written_range,
 };

@@ -4,3 +4,4 @@ pub(crate) mod bufferize;
 pub mod kernel;
 pub(crate) mod loops;
 pub mod spirv;
+pub(crate) mod vector;

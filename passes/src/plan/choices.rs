@@ -31,7 +31,8 @@ pub(crate) fn tilings(sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
     let shares = |&axis: &usize| breadth == Breadth::Many || sketch.reaches_along(axis);
     let axes = [1, 2].into_iter().filter(shares).collect_vec();
     let all = match sketch.machine {
-        Machine::Cpu => for_cpu(size, &axes),
+        Machine::Cpu if breadth == Breadth::Many => for_cpu(&axes),
+        Machine::Cpu => vec![Tiling::POINT],
         Machine::Cuda => for_gpu(sketch, &axes, breadth),
         // Vulkan has no prefetch, and does not promise which threads share a subgroup.
         Machine::Vulkan(_) => {
@@ -51,9 +52,9 @@ pub(crate) fn tilings(sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
     all.into_iter().filter(has_room).unique().collect()
 }
 
-/// LLVM vectorises along i, and only a loop without a branch for remainders.
-fn for_cpu(size: Point, axes: &[usize]) -> Vec<Tiling> {
-    let rows = iproduct!([2, 3, 4, 8], axes).filter(|&(rows, &axis)| size[axis] % rows == 0);
+/// A tile of several rows multiplies the streams that a core must prefetch, which seldom pays.
+fn for_cpu(axes: &[usize]) -> Vec<Tiling> {
+    let rows = iproduct!([2, 3, 4], axes);
     let tiles = rows.map(|(rows, &axis)| Tiling::of_tile(along(axis, rows)));
     [Tiling::POINT].into_iter().chain(tiles).collect()
 }

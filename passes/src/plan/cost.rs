@@ -127,7 +127,7 @@ pub(crate) fn sketch(machine: Machine, apply: Apply, bounds: Bounds) -> Result<S
 }
 
 /// The bytes that a stage reads, and those that it writes.
-fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
+pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     let mut moved = IndexMap::<(Value, bool), Vec<Bounds>>::new();
     for touch in touches(stage, bounds) {
         let key = (touch.reference.grid, touch.reference.written.is_some());

@@ -65,6 +65,10 @@ pub struct Datasheet {
     pub memory_bytes_per_second: f64,
     /// The size of the cache that all cores share.
     pub l2_bytes: f64,
+    /// The size of the largest cache that a core has to itself.
+    pub core_cache_bytes: f64,
+    /// The size of a CPU's vector registers, or of the widest load of a GPU's thread.
+    pub vector_bytes: f64,
     /// The most threads that a core holds at a time.
     pub threads_per_core: f64,
     /// The peak rate of `f32` arithmetic over that of `f64`.

@@ -7,11 +7,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    cpu::{BLOCK_ROWS, MAX_BLOCK_ROWS, MAX_VECTOR, STREAM, VECTOR},
     keep::{KEEP, KERNEL},
     schedule::{
         BLOCK, LOOKAHEAD, MARCH, MAX_LOOKAHEAD, MAX_REGISTERS, MAX_RESIDENT, ORDER, PREFETCH,
         REGISTERS, RESIDENT, SHARE, THREAD, THREAD_WORK, TILE, TRANSPOSE,
     },
+    sliding::{SLIDE, SLIDES},
     strips::{SPLIT, SPLITS},
     tiling::{MAX_PREFETCH, SHARES},
 };
@@ -33,6 +35,10 @@ pub const KEYS: &[Key] = &[
     Key::new(REGISTERS, Kind::Numbers(1, 0..=MAX_REGISTERS), Scope::Kernel, "the most registers that a GPU's thread may take; 0 for no limit"),
     Key::new(BLOCK, Kind::Numbers(3, 1..=1024), Scope::Kernel, "the threads in a GPU's block along i, j and k"),
     Key::new(ORDER, Kind::Axes, Scope::Kernel, "the axes along which a GPU's blocks follow one another, the fastest first"),
+    Key::new(VECTOR, Kind::PowerOfTwo(MAX_VECTOR), Scope::Kernel, "the points that a CPU computes in the lanes of one vector"),
+    Key::new(STREAM, Kind::Numbers(1, 0..=1), Scope::Kernel, "1 if a CPU stores past its caches the outputs that the kernel does not read"),
+    Key::new(BLOCK_ROWS, Kind::Numbers(1, 0..=MAX_BLOCK_ROWS), Scope::ParallelKernel, "the rows along j that a CPU takes through all levels before the next; 0 for all"),
+    Key::new(SLIDE, Kind::OneOf(&SLIDES), Scope::ParallelKernel, "the steps by which a CPU runs it in one loop with the kernels beside it, if at all"),
 ];
 
 /// One decision about a stage.
@@ -57,6 +63,8 @@ pub enum Kind {
     Name,
     /// So many whole numbers in a range. A single one stands without brackets, and is an `i64`.
     Numbers(usize, RangeInclusive<i64>),
+    /// A power of two up to this.
+    PowerOfTwo(i64),
     /// 0, 1 and 2 in any order.
     Axes,
 }
@@ -122,6 +130,9 @@ impl Key {
             (Kind::Numbers(1, range), Setting::Number(number)) => range.contains(number),
             (Kind::Numbers(count @ 2.., range), Setting::Numbers(numbers)) => {
                 numbers.len() == *count && numbers.iter().all(|number| range.contains(number))
+            }
+            (Kind::PowerOfTwo(most), Setting::Number(number)) => {
+                (1..=*most).contains(number) && number.count_ones() == 1
             }
             (Kind::Axes, Setting::Numbers(axes)) => axes.iter().copied().sorted().eq(0..3),
             _ => false,
@@ -191,6 +202,7 @@ impl fmt::Display for Kind {
                 let (least, most) = (range.start(), range.end());
                 write!(f, "{count} whole numbers from {least} to {most}")
             }
+            Self::PowerOfTwo(most) => write!(f, "a power of two from 1 to {most}"),
             Self::Axes => write!(f, "the axes 0, 1 and 2 in any order"),
         }
     }

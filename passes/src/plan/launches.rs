@@ -69,25 +69,34 @@ pub(super) fn is_launched(machine: Machine, stage: Stage) -> bool {
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
-        let blocks = Stage::all_in(root).into_iter().map(|stage| stage.block());
         let mut count = 0;
-        for block in blocks.unique() {
-            let ops = block.ops();
-            // Views and constants do nothing, so stages may pass them.
-            let is_passable = |op: &Op| match Stage::of(*op) {
-                Some(stage) => stage.writes_fields(),
-                None => op.is_pure() && op.region_count() == 0 || op.is("stencil.alloc"),
-            };
-            for run in ops.split(|op| !is_passable(op)) {
-                let stages = run.iter().filter_map(|&op| Stage::of(op)).collect_vec();
-                if let [_, .., last] = stages[..] {
-                    let kernels = stages.into_iter().map(Kernel::of).try_collect()?;
-                    arrange(rewriter, last, &group(kernels), &mut count);
-                }
+        for stages in adjacent_stages(root) {
+            if let [_, .., last] = stages[..] {
+                let kernels = stages.into_iter().map(Kernel::of).try_collect()?;
+                arrange(rewriter, last, &group(kernels), &mut count);
             }
         }
         Ok(())
     })
+}
+
+/// The runs of stages on fields with nothing between them but views and constants, which they may pass.
+pub(super) fn adjacent_stages(root: Op<'_>) -> Vec<Vec<Stage<'_>>> {
+    let is_passable = |op: &Op| match Stage::of(*op) {
+        Some(stage) => stage.writes_fields(),
+        None => op.is_pure() && op.region_count() == 0 || op.is("stencil.alloc"),
+    };
+    let mut runs = Vec::new();
+    for block in Stage::all_in(root)
+        .into_iter()
+        .map(|stage| stage.block())
+        .unique()
+    {
+        let ops = block.ops();
+        let stages = |run: &[_]| run.iter().copied().filter_map(Stage::of).collect_vec();
+        runs.extend(ops.split(|op| !is_passable(op)).map(stages));
+    }
+    runs
 }
 
 /// Keeps the order of large kernels, and so the lives of their temporaries.

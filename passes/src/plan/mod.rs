@@ -2,6 +2,7 @@
 
 mod choices;
 mod cost;
+pub mod cpu;
 pub mod fusion;
 pub mod hardware;
 pub mod keep;
@@ -14,6 +15,7 @@ mod residence;
 pub(crate) mod rows;
 pub mod schedule;
 mod sketch;
+pub mod sliding;
 pub mod strips;
 mod sweeps;
 pub(crate) mod tiling;

@@ -13,10 +13,12 @@ use itertools::Itertools;
 use super::{
     choices::{Breadth, tilings},
     cost::sketch,
+    cpu::{self, BLOCK_ROWS, CPU_KEYS, MAX_BLOCK_ROWS, STREAM, VECTOR},
     hardware::Hardware,
     keys::Key,
     rows::whole_rows,
     sketch::{Estimate, Sketch},
+    sliding::SLIDE,
     strips::STRIP_OF,
     sweeps::{self, Choice, Profile},
     tiling::Tiling,
@@ -123,6 +125,12 @@ pub(crate) const PASS: Pass = Pass::new(
     (
         "transpose",
         "1 for coalesced accesses in sweeps along i, or 0",
+    ),
+    ("vector", "the lanes of a CPU's vectors"),
+    ("stream", "1 for stores that bypass a CPU's caches, or 0"),
+    (
+        "block-rows",
+        "the rows along j of a CPU's cache blocks; 0 for all",
     ),
     ("registers", "the most registers of a thread"),
     ("dense", "leave the rows of the function's fields unpadded"),
@@ -240,6 +248,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     let of_sweeps = [LOOKAHEAD, TRANSPOSE];
     let of_sweeps = of_sweeps.map(|key| Ok((key, options.value(Key::short(key))?)));
     let of_sweeps = of_sweeps.into_iter().collect::<Result<Vec<_>>>()?;
+    let of_cpu = CPU_KEYS.map(|key| Ok((key, options.value(&Key::short(key).replace('_', "-"))?)));
+    let of_cpu = of_cpu.into_iter().collect::<Result<Vec<_>>>()?;
     let registers = options.value("registers")?;
     let thread: Option<String> = options.value("thread")?;
     let share: Option<String> = options.value("share")?;
@@ -253,14 +263,17 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         for function in Function::all_in(root).into_iter().filter(|_| is_dense) {
             rewriter.set_attribute(*function, DENSE, context.unit());
         }
-        let stages = Stage::all_in(root).into_iter();
-        for stage in stages.filter(|stage| stage.attribute(STRIP_OF).is_none()) {
+        for stage in Stage::all_in(root) {
             let form = Form {
                 rewriter,
                 stage,
                 machine,
                 limits,
             };
+            form.complete_for_cpu(&of_cpu)?;
+            if stage.attribute(STRIP_OF).is_some() {
+                continue;
+            }
             form.fill_point(BLOCK, block);
             form.fill_point(ORDER, axes);
             form.fill_number(PREFETCH, prefetch);
@@ -316,6 +329,31 @@ impl<'a> Form<'_, 'a> {
             )
         });
         self.fill_point(BLOCK, block);
+    }
+
+    /// `given` are the options of the pass. A GPU drops these keys, as its lowering would obey them.
+    fn complete_for_cpu(self, given: &[(&str, Option<i64>)]) -> Result<()> {
+        let (stage, bounds) = (self.stage, bounds(self.stage));
+        let is_apply = Apply::of(*stage).is_some();
+        for &(key, number) in given {
+            match self.on_gpu() {
+                true => self.rewriter.set_attribute(*stage, key, None),
+                false => self.fill_number(key, number.filter(|_| is_apply || key != BLOCK_ROWS)),
+            }
+        }
+        if self.on_gpu() {
+            self.rewriter.set_attribute(*stage, SLIDE, None);
+            return Ok(());
+        }
+        let hardware = Hardware::around(*stage, self.machine)?;
+        if stage.bounds().is_some() {
+            self.fill_number(STREAM, cpu::streams(stage, bounds, &hardware).then_some(1));
+            let rows = is_apply.then(|| cpu::block_rows(stage, bounds, &hardware));
+            self.fill_number(BLOCK_ROWS, rows.flatten());
+        }
+        self.fill_number(VECTOR, Some(cpu::lanes(*stage, &hardware, i64::MAX)?));
+        count(*stage, STREAM, 1)?;
+        count(*stage, BLOCK_ROWS, MAX_BLOCK_ROWS).map(drop)
     }
 
     fn complete_apply(self, apply: Apply<'a>) -> Result<()> {

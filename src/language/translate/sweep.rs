@@ -145,8 +145,7 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
     for slot in point.kept {
         let (user, inputs) = (**sweep, sweep.inputs().len());
         if let Some(state) = slots.iter().position(|&state| state == slot) {
-            let (operand, contents) = (inputs + state, values.contents(slot, end.before(user)));
-            let contents = values.extended(slot, contents, end.before(user));
+            let (operand, contents) = (inputs + state, values.previous(slot, end.before(user)));
             values.rewriter.replace_use(Use { user, operand }, contents);
         }
     }

@@ -109,8 +109,14 @@ impl<'a, 'p> Values<'a, 'p> {
         assigned.unwrap_or_else(|| self.undefined(slot, before))
     }
 
-    /// The temp whose values stay where an assignment's condition fails.
-    pub fn contents(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+    /// The temp whose values stay where an assignment's condition fails. It has its boundaries, since
+    /// a statement that also assigns a local may run beyond the domain.
+    pub fn previous(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let contents = self.contents(slot, before);
+        self.extended(slot, contents, before)
+    }
+
+    fn contents(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
         let history = self.history(slot, before);
         let contents = history.contents.or(history.assigned);
         contents.unwrap_or_else(|| self.undefined(slot, before))

@@ -4,7 +4,10 @@ use std::ffi::CStr;
 
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::plan::hardware::Datasheet;
+use halocline_passes::{
+    pipeline::Machine,
+    plan::hardware::{Datasheet, Hardware},
+};
 
 use super::driver::{self, Card, ask, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetName};
 use crate::emit::GpuArch;
@@ -74,5 +77,6 @@ pub fn datasheet(card: Card) -> Option<Datasheet> {
         l2_bytes: figure(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
         threads_per_core: figure(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
         f64_slowdown: figure(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+        ..Hardware::built_in(Machine::Cuda).datasheet
     })
 }

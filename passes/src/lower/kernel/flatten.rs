@@ -32,34 +32,46 @@ type Terms<'a> = Vec<(Value<'a>, i64)>;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
-        let mut flattener = Flattener {
-            rewriter,
-            views: HashMap::new(),
-            sums: HashMap::new(),
-        };
-        for op in root.descendants() {
-            let Some(buffer) = buffer_operand(op) else {
-                continue;
-            };
-            let layout = op.operand(buffer).ty().as_memref();
-            let is_column = op
-                .operand(buffer)
-                .producer()
-                .is_some_and(|op| op.is("memref.alloca"));
-            if let Some(layout) = layout.filter(|layout| !layout.strides.is_empty() && !is_column)
-                && is_in_kernel_module(op)
-            {
-                flattener.access(op, buffer, &layout);
-            }
-        }
+        let is_kernel = |op: &Op| op.name().ends_with(".func") && is_in_kernel_module(*op);
+        let kernels = root.descendants().into_iter().filter(is_kernel);
+        kernels.for_each(|kernel| flatten(kernel, rewriter));
         Ok(())
     })?;
     // The driver erases the indices that are no longer used.
     module.rewrite(&[])
 }
 
+/// Flattens the accesses within `scope`, through views that lie within it too.
+pub(crate) fn flatten<'a>(scope: Op<'a>, rewriter: &Rewriter<'a>) {
+    let mut flattener = Flattener {
+        rewriter,
+        scope,
+        views: HashMap::new(),
+        sums: HashMap::new(),
+    };
+    for op in scope.descendants() {
+        let Some(buffer) = buffer_operand(op) else {
+            continue;
+        };
+        let layout = op.operand(buffer).ty().as_memref();
+        let is_flat = |layout: &Memref| {
+            layout.strides.is_empty() || is_private(op.operand(buffer)) && layout.strides == [1]
+        };
+        if let Some(layout) = layout.filter(|layout| !is_flat(layout)) {
+            flattener.access(op, buffer, &layout);
+        }
+    }
+}
+
+/// Whether a buffer belongs to one thread.
+pub(crate) fn is_private(buffer: Value) -> bool {
+    buffer.producer().is_some_and(|op| {
+        op.is("memref.alloca") || op.is("memref.reinterpret_cast") && is_private(op.operand(0))
+    })
+}
+
 /// The position of the buffer among the operands of `op`, if it is an access.
-pub(super) fn buffer_operand(op: Op) -> Option<usize> {
+pub(crate) fn buffer_operand(op: Op) -> Option<usize> {
     match op.name() {
         "memref.load" | "vector.load" | "memref.prefetch" => Some(0),
         "memref.store" | "vector.store" => Some(1),
@@ -69,6 +81,7 @@ pub(super) fn buffer_operand(op: Op) -> Option<usize> {
 
 struct Flattener<'a, 'r> {
     rewriter: &'r Rewriter<'a>,
+    scope: Op<'a>,
     /// The view of each buffer as one row.
     views: HashMap<Value<'a>, Value<'a>>,
     /// The sums that earlier accesses have computed, each after the block that may use it.
@@ -109,6 +122,7 @@ impl<'a> Flattener<'a, '_> {
     fn view(&mut self, buffer: Value<'a>, layout: &Memref) -> Value<'a> {
         *self.views.entry(buffer).or_insert_with(|| {
             let at = match buffer.producer() {
+                _ if !buffer.is_inside(self.scope) => self.rewriter.at_start(self.scope.body()),
                 Some(producer) => self.rewriter.after(producer),
                 None => self.rewriter.at_start(buffer.block()),
             };

@@ -6,7 +6,7 @@ use halocline_dialects::ir::{
 };
 use itertools::{Itertools, chain};
 
-use super::{approximations, is_in_kernel_module};
+use super::{approximations, extrema, is_in_kernel_module};
 use crate::lower::loops::routines::{self, LIKELY};
 
 const INTRINSICS: [(&str, &str); 9] = [
@@ -21,23 +21,14 @@ const INTRINSICS: [(&str, &str); 9] = [
     ("math.fma", "llvm.fma"),
 ];
 
-/// The operation that passes NaN on, the one that drops it, and the intrinsic for both.
-///
-/// `llvm.minnum` would leave the order of the two zeros to the target. With AVX-512, LLVM 22
-/// mishandles a NaN beside an operand that it knows to be a number, so on the CPU we choose.
-const EXTREMA: [(&str, &str, &str); 2] = [
-    ("arith.minimumf", "arith.minnumf", "llvm.minimumnum"),
-    ("arith.maximumf", "arith.maxnumf", "llvm.maximumnum"),
-];
-
-/// MLIR's number for the comparison that holds if either side is NaN.
-const UNORDERED: i64 = 14;
-
 type Expansion = for<'a> fn(Builder<'a>, Value<'a>, Scalar) -> Value<'a>;
 
 const EXPANSIONS: [(&str, Expansion); 4] = [
     ("math.absi", |at, x, scalar| {
-        let negated = at.compute("arith.subi", &[at.integer(0, scalar), x]);
+        let negated = at.compute(
+            "arith.subi",
+            &[at.broadcast(at.integer(0, scalar), x.ty()), x],
+        );
         at.compute("arith.maxsi", &[x, negated])
     }),
     ("math.isnan", |at, x, _| at.compare(Comparison::Ne, x, x)),
@@ -68,17 +59,11 @@ pub(super) fn patterns() -> Vec<Pattern> {
             let scalar = op
                 .operand(0)
                 .ty()
-                .as_scalar()
-                .or_decline("it is a vector")?;
+                .lane_scalar()
+                .or_decline("it is no number")?;
             rewriter.replace(op, &[expand(rewriter.before(op), op.operand(0), scalar)]);
             Ok(())
         })
-    });
-    let extrema = EXTREMA.into_iter().flat_map(|(passes, drops, intrinsic)| {
-        [
-            passing_nan(passes, intrinsic),
-            dropping_nan(drops, intrinsic),
-        ]
     });
     // The first pattern that applies wins, so a GPU's approximations come before the exact forms.
     let estimates = routines::exact_estimates();
@@ -87,7 +72,7 @@ pub(super) fn patterns() -> Vec<Pattern> {
         estimates,
         calls,
         expansions,
-        extrema,
+        extrema::patterns(),
         [Pattern::new("scf.if", keep_branch)]
     )
     .collect()
@@ -96,10 +81,7 @@ pub(super) fn patterns() -> Vec<Pattern> {
 /// Without a hint, LLVM would compute a routine's rare cases at every point and select.
 fn keep_branch<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(branch.attribute(LIKELY).is_some(), "neither side is rare")?;
-    require(
-        is_on_gpu(branch),
-        "a vector unit computes both sides anyway",
-    )?;
+    require(is_on_gpu(branch), "a CPU tests a whole vector at once")?;
     rewriter.set_operands(
         branch,
         &[likely(rewriter.before(branch), branch.operand(0))],
@@ -137,60 +119,6 @@ pub(super) fn upper_word<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     at.convert("arith.trunci", bits, Scalar::I32)
 }
 
-fn passing_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
-    Pattern::new(name, move |op, rewriter| {
-        require(is_in_kernel_module(op), "the host is not compiled")?;
-        let scalar = op.result(0).ty().as_scalar().or_decline("it is a vector")?;
-        let (at, operands) = (rewriter.before(op), op.operands());
-        if is_on_gpu(op) {
-            require(scalar == Scalar::F64, "it is one instruction")?;
-            let is_maximum = name == "arith.maximumf";
-            let chosen = compared_extremum(at, is_maximum, operands[0], operands[1]);
-            rewriter.replace(op, &[chosen]);
-            return Ok(());
-        }
-        let has_nan = at.predicate("arith.cmpf", UNORDERED, operands[0], operands[1]);
-        let nan = at.float(f64::NAN, scalar);
-        let number = call(at, intrinsic, &operands, None);
-        rewriter.replace(op, &[at.select(has_nan, nan, number)]);
-        Ok(())
-    })
-}
-
-/// An `f64` extremum that passes NaN on, in five of a GPU's instructions. Its `max.f64` takes eleven.
-fn compared_extremum<'a>(
-    at: Builder<'a>,
-    is_maximum: bool,
-    x: Value<'a>,
-    y: Value<'a>,
-) -> Value<'a> {
-    // A tie of two zeros goes to `y`, so `x` lends its sign if that is the one that wins.
-    let (wins, isolate, mask, join) = match is_maximum {
-        true => (Comparison::Gt, "arith.ori", i64::MAX, "arith.andi"),
-        false => (Comparison::Lt, "arith.andi", i64::MIN, "arith.ori"),
-    };
-    let tests = [at.compare(wins, x, y), at.compare(Comparison::Ne, x, x)];
-    let chosen = at.select(at.compute("arith.ori", &tests), x, y);
-    let [chosen, x] = [chosen, x].map(|each| at.convert("arith.bitcast", each, Scalar::I64));
-    let sign = at.compute(isolate, &[x, at.integer(mask, Scalar::I64)]);
-    let bits = at.compute(join, &[chosen, sign]);
-    at.convert("arith.bitcast", bits, Scalar::F64)
-}
-
-fn dropping_nan(name: &'static str, intrinsic: &'static str) -> Pattern {
-    Pattern::new(name, move |op, rewriter| {
-        require(is_in_kernel_module(op), "the host is not compiled")?;
-        let (at, a, b) = (rewriter.before(op), op.operand(0), op.operand(1));
-        let number_or = |x, other| at.select(at.compare(Comparison::Ne, x, x), other, x);
-        let operands = match is_on_gpu(op) || a.ty().as_scalar().is_none() {
-            true => [a, b],
-            false => [number_or(a, b), number_or(b, a)],
-        };
-        rewriter.replace(op, &[call(at, intrinsic, &operands, fast_math_flags(op))]);
-        Ok(())
-    })
-}
-
 pub(super) fn is_on_gpu(op: Op) -> bool {
     op.ancestors().any(|outer| outer.is("gpu.module"))
 }
@@ -218,11 +146,12 @@ fn compare_with_infinity<'a>(
     scalar: Scalar,
 ) -> Value<'a> {
     let magnitude = at.compute("math.absf", &[x]);
-    at.compare(comparison, magnitude, at.float(f64::INFINITY, scalar))
+    let infinity = at.broadcast(at.float(f64::INFINITY, scalar), x.ty());
+    at.compare(comparison, magnitude, infinity)
 }
 
 /// The operation's flags in the `llvm` dialect, which spells them the same.
-fn fast_math_flags(op: Op) -> Option<Attribute> {
+pub(super) fn fast_math_flags(op: Op) -> Option<Attribute> {
     let flags = op.attribute("fastmath")?.to_string();
     Some(
         op.context()

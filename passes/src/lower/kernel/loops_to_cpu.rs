@@ -1,7 +1,7 @@
 //! Outlines each outermost `scf.parallel` into a kernel that runs a range of tasks.
 //!
-//! A task is a row along the first dimension, which LLVM vectorises, or a piece of a row where
-//! rows are few. The host asks for all tasks, and the runtime shares them among the cores.
+//! A task is a row along the first dimension, or a piece of a row where rows are few.
+//! The host asks for all tasks, and the runtime shares them among the cores.
 //!
 //! ```text
 //! scf.parallel (%i, %j) = (0, 0) to (64, 512)    call @f_kernel0(0, 512, %a)
@@ -18,7 +18,7 @@ use std::{
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Attribute, Block, Builder, Function, Module, Op, Rewriter, Scalar, Value},
+    ir::{Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Scalar, Value},
 };
 use itertools::Itertools;
 
@@ -27,7 +27,14 @@ use super::{
     parallel::{Dimension, ceil_div, digits, dissolve, is_outermost, scaled, with_constant},
     stray,
 };
-use crate::manager::{Options, Pass};
+use crate::{
+    lower::loops::is_streaming,
+    manager::{Options, Pass},
+    plan::{
+        cpu::{BLOCK_ROWS, MAX_BLOCK_ROWS, VECTOR},
+        schedule::count,
+    },
+};
 
 pub const PASS: Pass = Pass::new(
     "convert-loops-to-cpu",
@@ -38,8 +45,11 @@ pub const PASS: Pass = Pass::new(
 /// Rows are cut until there are this many tasks, which is enough for any number of cores.
 const ENOUGH_TASKS: i64 = 1024;
 
-/// The pieces of a row that is to be vectorised are multiples of this.
-const VECTOR_PIECE: i64 = 64;
+/// The pieces of a row are multiples of so many points, unless each of those holds a loop.
+const MIN_PIECE: i64 = 256;
+
+/// The number of that ordering in the `llvm` dialect.
+const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     super::require_loops(module)?;
@@ -111,7 +121,10 @@ impl<'a, 'r> Outliner<'a, 'r> {
         let (kernel, at) = module.function(&name, &[module.ty(Scalar::Index); 2]);
         let (range, one) = (kernel.body().arguments(), at.index(1));
         let (task, at) = at.serial_loop([range[0], range[1], one]);
-        let mut iterations = digits(at, task, &counts);
+        let (mut iterations, at) = match block_rows(parallel, &counts)? {
+            Some(rows) => in_blocks(at, task, &mut counts, rows),
+            None => (digits(at, task, &counts), at),
+        };
         let (first, end) = match counts[0] {
             1 => (iterations[0], at.index(row)),
             _ => {
@@ -126,6 +139,12 @@ impl<'a, 'r> Outliner<'a, 'r> {
         let counters = numbered.map(|(each, number)| each.counter(inside, number));
         dissolve(parallel, &counters.collect_vec(), inside, rewriter);
 
+        if kernel.descendants().into_iter().any(is_streaming) {
+            // Such stores are not ordered with the ones that tell other threads of the kernel's end.
+            let end = rewriter.before(kernel.body().terminator().expect("a function returns"));
+            let ordering = end.context().integer(SEQUENTIALLY_CONSISTENT, Scalar::I64);
+            end.op("llvm.fence").attribute("ordering", ordering).build();
+        }
         sink_scalars(*kernel, rewriter.at_start(kernel.body()), rewriter);
         let arguments = captured(*kernel);
         let parameters = arguments
@@ -228,11 +247,48 @@ fn append<'a>(at: Builder<'a>, kernel: Function<'a>, like: Value<'a>) -> Value<'
     at.insert_argument(kernel.body(), kernel.body().arguments().len(), like.ty())
 }
 
+/// The rows of a cache block, if the loop has several. Rows are its last dimension but one.
+fn block_rows(parallel: Op, counts: &[i64]) -> Result<Option<i64>> {
+    let stated = count(parallel, BLOCK_ROWS, MAX_BLOCK_ROWS)?;
+    Ok(stated.filter(|rows| matches!(counts, [.., all, _] if (1..*all).contains(rows))))
+}
+
+/// The digits of a task where each block of `rows` goes through all levels before the next, and the
+/// place for its code. The last block is padded with idle tasks, which `counts` then includes.
+fn in_blocks<'a>(
+    at: Builder<'a>,
+    task: Value<'a>,
+    counts: &mut Vec<i64>,
+    rows: i64,
+) -> (Vec<Value<'a>>, Builder<'a>) {
+    let (place, all) = (counts.len() - 2, counts[counts.len() - 2]);
+    let blocks = ceil_div(all, rows);
+    counts[place] = ceil_div(all, blocks);
+    counts.push(blocks);
+    let mut digits = digits(at, task, counts);
+    let first = scaled(
+        at,
+        digits.pop().expect("it has just been added"),
+        counts[place],
+    );
+    digits[place] = at.compute("arith.addi", &[first, digits[place]]);
+    let is_inside = at.compare(Comparison::Lt, digits[place], at.index(all));
+    (digits, at.when(is_inside))
+}
+
 /// The iterations of the first dimension that make one task.
 fn piece_length(parallel: Op, row: i64, rows: i64) -> i64 {
     let is_loop = |op: Op| matches!(op.name(), "scf.parallel" | "scf.for" | "scf.while");
     let has_inner_loop = parallel.descendants().into_iter().any(is_loop);
-    let unit = if has_inner_loop { 1 } else { VECTOR_PIECE };
+    let lanes = parallel
+        .attribute(VECTOR)
+        .and_then(Attribute::as_integer)
+        .unwrap_or(1);
+    let unit = if has_inner_loop {
+        1
+    } else {
+        MIN_PIECE / lanes.clamp(1, MIN_PIECE)
+    };
     let pieces = ceil_div(ENOUGH_TASKS, rows);
     ceil_div(ceil_div(row, pieces), unit).saturating_mul(unit)
 }

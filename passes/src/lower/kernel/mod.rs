@@ -9,6 +9,7 @@ pub(crate) mod branches;
 mod capture;
 pub(super) mod columns;
 pub(crate) mod divisions;
+mod extrema;
 pub(crate) mod flatten;
 mod grid;
 pub(super) mod integer;
@@ -17,7 +18,7 @@ pub(crate) mod kernels_to_llvm;
 pub(crate) mod loops_to_cpu;
 pub(crate) mod loops_to_gpu;
 pub(crate) mod merge_loops;
-mod parallel;
+pub(super) mod parallel;
 mod registers;
 mod stray;
 mod subroutines;
@@ -32,7 +33,7 @@ pub use grid::check_launch;
 pub use integer::fold_integer;
 
 /// Refuses a module that is still at the stencil level, on which a pass here would do nothing.
-pub(super) fn require_loops(module: &Module) -> Result<()> {
+pub(crate) fn require_loops(module: &Module) -> Result<()> {
     let mut functions = module.functions().into_iter();
     match functions.find(|&function| super::loops::is_stencil(function)) {
         Some(function) => {

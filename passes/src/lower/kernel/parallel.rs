@@ -10,9 +10,9 @@ use super::integer::constant_integer;
 
 /// One dimension of a parallel loop with constant bounds.
 #[derive(Clone, Copy)]
-pub(super) struct Dimension {
+pub(crate) struct Dimension {
     first: i64,
-    step: i64,
+    pub step: i64,
     /// The number of its iterations.
     pub count: i64,
 }
@@ -38,6 +38,15 @@ impl Dimension {
         dimensions.filter(countable).ok_or_else(|| {
             parallel.error("an outermost parallel loop needs constant bounds, within 64 bits")
         })
+    }
+
+    /// The first and the last value of the counter, if it had so many iterations.
+    pub fn span(self, count: i64) -> [i64; 2] {
+        [
+            self.first,
+            self.first
+                .saturating_add(self.step.saturating_mul(count - 1)),
+        ]
     }
 
     /// The loop's counter in the iteration of this number.
@@ -89,14 +98,14 @@ pub(super) fn digits<'a>(at: Builder<'a>, mut number: Value<'a>, counts: &[i64])
     counts.iter().enumerate().map(digit).collect()
 }
 
-pub(super) fn scaled<'a>(at: Builder<'a>, value: Value<'a>, factor: i64) -> Value<'a> {
+pub(crate) fn scaled<'a>(at: Builder<'a>, value: Value<'a>, factor: i64) -> Value<'a> {
     match factor {
         1 => value,
         _ => with_constant(at, "arith.muli", value, factor),
     }
 }
 
-pub(super) fn with_constant<'a>(
+pub(crate) fn with_constant<'a>(
     at: Builder<'a>,
     name: &str,
     left: Value<'a>,
@@ -106,6 +115,6 @@ pub(super) fn with_constant<'a>(
 }
 
 /// For numbers that are not negative.
-pub(super) fn ceil_div(a: i64, b: i64) -> i64 {
+pub(crate) fn ceil_div(a: i64, b: i64) -> i64 {
     (a as u64).div_ceil(b as u64) as i64
 }

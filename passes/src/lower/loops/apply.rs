@@ -5,7 +5,7 @@ use std::array;
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
-    ir::{Builder, Comparison, Rewriter, Value},
+    ir::{Builder, Comparison, Value},
     stencil::Apply,
 };
 use itertools::Itertools;
@@ -27,13 +27,14 @@ use crate::{
     },
 };
 
+/// Loops over `axes` at `builder`. Along the others, the apply runs on the tile that begins at `point`.
 pub fn lower<'a>(
-    rewriter: &Rewriter<'a>,
+    builder: Builder<'a>,
     apply: Apply<'a>,
+    (axes, mut point): (Axes, [Value<'a>; 3]),
     layouts: &Layouts<'a>,
     hardware: Hardware,
 ) -> Result<()> {
-    let builder = rewriter.before(**apply);
     let bounds = apply.bounds().expect("the `outs` form has bounds");
     let tiling = Tiling::of(apply)?;
     let parts = tile_parts(bounds, tiling.tile).into_iter();
@@ -45,11 +46,11 @@ pub fn lower<'a>(
         .and_then(|_| team(tiling, parts.iter().filter(is_wide)));
 
     // A team has an iteration for each thread, and all of those compute whole tiles.
-    let (mut point, mut span, mut space) = ([builder.index(0); 3], tiling.span(), bounds);
+    let (mut span, mut space) = (tiling.span(), bounds);
     if let Some(team) = team {
         (span[0], space) = (1, bounds.with_range(0, 0..team.threads(bounds.size()[0])));
     }
-    let body = parallel(builder, Axes::ALL, space, span, Some(**apply), &mut point)?;
+    let body = parallel(builder, axes, space, span, Some(**apply), &mut point)?;
     let member = team.map(|team| Member::new(body, team, bounds, point[0]));
     point[0] = member.map_or(point[0], |member| member.origin);
     let thread = Thread {

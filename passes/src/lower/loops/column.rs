@@ -14,11 +14,11 @@ use itertools::{Itertools, chain};
 
 use super::{
     layout::stored_as,
-    nest::{Intent, Nest, clamp, plus, prefetch},
+    nest::{Intent, Nest, clamp, plus, prefetch, private_buffer},
 };
 use crate::{
     analysis::Lifetime,
-    plan::{Resident, residents, schedule::RESIDENT},
+    plan::{Resident, residents},
     splice::Destination,
 };
 
@@ -28,8 +28,17 @@ pub struct Storage<'a> {
     axis: usize,
     /// By field. A window has a buffer for each level, so that LLVM can keep them in registers.
     states: IndexMap<Value<'a>, (Resident<'a>, Vec<Value<'a>>)>,
-    /// The first coordinate and the width of the row, if a thread has many columns.
-    row: Option<(Value<'a>, i64)>,
+    /// The columns of a thread that has many.
+    row: Option<Row<'a>>,
+}
+
+/// Columns that lie side by side, and go from level to level together.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub axis: usize,
+    /// The coordinate of the first.
+    pub first: Value<'a>,
+    pub width: i64,
 }
 
 /// Reads and writes go to the thread's storage, or else to the fields around `nest.point`.
@@ -47,11 +56,6 @@ pub struct Column<'l, 'a> {
     pub deferred: HashSet<Value<'a>>,
     /// The offset from a read at a computed level of the element that it asks the cache for.
     pub lookahead: i64,
-}
-
-/// The axis along which lies a row of the columns of a sweep along `axis`.
-pub fn row_axis(axis: usize) -> usize {
-    usize::from(axis == 0)
 }
 
 fn element(field: Value) -> Scalar {
@@ -85,23 +89,19 @@ impl<'a> Storage<'a> {
     }
 
     /// Makes room for one column of each, or for a row of columns.
-    pub fn allocate(&mut self, builder: Builder<'a>, row: Option<(Value<'a>, i64)>) {
-        let context = builder.context();
+    pub fn allocate(&mut self, builder: Builder<'a>, row: Option<Row<'a>>) {
         for (&field, (resident, buffers)) in &mut self.states {
             let (count, levels) = match resident.state.is_window() {
                 true => (resident.levels(), 1),
                 false => (1, resident.levels()),
             };
             let (size, element) = (
-                levels * row.map_or(1, |row| row.1),
+                levels * row.map_or(1, |row| row.width),
                 stored_as(element(field)),
             );
-            buffers.extend((0..count).map(|_| {
-                let op = builder.op("memref.alloca").segments(&[&[], &[]]);
-                op.attribute("alignment", row.map(|_| context.integer(64, Scalar::I64)))
-                    .attribute(RESIDENT, context.unit())
-                    .value(context.parse_type(&format!("memref<{size}x{element}>")))
-            }));
+            buffers.extend(
+                (0..count).map(|_| private_buffer(builder, &[size], element, row.is_some())),
+            );
         }
         self.row = row;
     }
@@ -336,13 +336,10 @@ impl<'l, 'a> Column<'l, 'a> {
 
     /// Where the thread's column has a level of a buffer.
     fn index(&self, builder: Builder<'a>, level: Value<'a>) -> Value<'a> {
-        let Some((first, width)) = self.storage.row else {
+        let Some(Row { axis, first, width }) = self.storage.row else {
             return level;
         };
-        let along = builder.compute(
-            "arith.subi",
-            &[self.nest.point[row_axis(self.storage.axis)], first],
-        );
+        let along = builder.compute("arith.subi", &[self.nest.point[axis], first]);
         let level = builder.compute("arith.muli", &[level, builder.index(width)]);
         builder.compute("arith.addi", &[level, along])
     }

@@ -1,7 +1,7 @@
 //! How fields lie in memory: as the function says of a caller's arrays. In all others i has unit
 //! stride and every row has one point aligned, unless the function asks for dense fields.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, rc::Rc};
 
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
@@ -13,12 +13,18 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    analysis::{ArrayLayout, Memory, UNUSED_FIELD, is_carried},
-    plan::schedule::{DENSE, VECTOR_BYTES},
+    analysis::{ArrayLayout, LAYOUTS, Memory, UNUSED_FIELD, is_carried},
+    plan::{
+        cpu::{VECTOR, is_streamed},
+        schedule::{DENSE, VECTOR_BYTES},
+    },
 };
 
 /// The bytes of a cache line on a GPU, to which rows are aligned unless they are short.
 const LINE_BYTES: usize = 128;
+
+/// The most outputs of a kernel that are streamed. A core has few buffers in which to gather lines.
+const MAX_STREAMED: usize = 8;
 
 /// No machine has this much memory, and no index overflows below it.
 const MAX_ELEMENTS: i64 = 1 << 52;
@@ -36,11 +42,25 @@ pub struct Layout<'a> {
     pub aligned: i64,
     /// The most elements to which it is aligned.
     pub alignment: i64,
+    /// If `base` is a sliding buffer, the rows that it holds of one level.
+    pub sliding_rows: Option<i64>,
+    /// Whether stores to it bypass the caches.
+    pub is_streamed: bool,
 }
 
-/// The memref type of each argument, allocation and carried field of a function, with the bytes to
-/// which its pointer is aligned.
-pub struct Layouts<'a>(IndexMap<Value<'a>, (Memref, usize)>);
+/// How the fields of a function lie in memory, as one kernel sees them.
+#[derive(Clone)]
+pub struct Layouts<'a> {
+    /// The memref type of each argument, allocation and carried field, with the bytes to which its
+    /// pointer is aligned.
+    memrefs: Rc<IndexMap<Value<'a>, (Memref, usize)>>,
+    /// The temporaries that a sliding buffer stands for, each with that buffer and its rows.
+    pub buffers: HashMap<Value<'a>, (Value<'a>, i64)>,
+    /// The outputs whose stores bypass the caches.
+    pub streamed: Vec<Value<'a>>,
+    /// Whether the loops will be vectorised, and so must access single elements.
+    pub is_vectorized: bool,
+}
 
 /// The type in which elements are kept: a boolean takes a byte.
 pub fn stored_as(element: Scalar) -> Scalar {
@@ -84,11 +104,35 @@ impl<'a> Layouts<'a> {
             };
             Ok((field, (memref.ok_or_else(too_large)?, alignment)))
         };
-        values
+        Ok(Self {
+            memrefs: Rc::new(values.into_iter().map(layout).try_collect()?),
+            buffers: HashMap::new(),
+            streamed: Vec::new(),
+            is_vectorized: false,
+        })
+    }
+
+    /// The same for a stage, in a kernel that reads the fields `read`.
+    pub fn within(&self, stage: Stage<'a>, read: &[Value<'a>]) -> Self {
+        let is_unread = |&output: &Value<'a>| {
+            let mut inputs = read.iter().filter(|input| input.ty().is_field());
+            !self.buffers.contains_key(&output)
+                && !inputs.any(|&input| Memory::of(input).may_alias(&Memory::of(output)))
+        };
+        // A caller's arrays often begin at one offset in their pages. Zen 3 then streams to several
+        // of them at a fifth of the speed, whereas our own buffers are staggered.
+        let has_own_buffers =
+            Function::around(*stage).is_some_and(|f| f.attribute(LAYOUTS).is_none());
+        let most = if has_own_buffers { MAX_STREAMED } else { 1 };
+        let outputs = stage
+            .destinations()
             .into_iter()
-            .map(layout)
-            .collect::<Result<_>>()
-            .map(Self)
+            .filter(|_| is_streamed(*stage));
+        Self {
+            streamed: outputs.filter(is_unread).take(most).collect(),
+            is_vectorized: stage.attribute(VECTOR).is_some(),
+            ..self.clone()
+        }
     }
 
     pub fn get(&self, field: Value<'a>) -> Layout<'a> {
@@ -97,17 +141,20 @@ impl<'a> Layouts<'a> {
             grid.bounds.unwrap_or(UNUSED_FIELD),
             grid.element.as_scalar(),
         );
-        let (memref, pointer) = &self.0[&base];
+        let (memref, pointer) = &self.memrefs[&base];
+        let buffer = self.buffers.get(&field);
         let mut dimensions = memref.sizes.iter().zip(&memref.strides).rev();
         let has_rows = dimensions.next().is_some_and(|(_, &stride)| stride == 1);
         let rows = dimensions.filter_map(|(&size, &stride)| (size > 1).then_some(stride));
         let start = (pointer / memref.element.bytes()) as i64;
         Layout {
-            alignment: match has_rows {
+            alignment: match has_rows && !self.is_vectorized {
                 true => 1 << rows.fold(start, |all, row| all | row).trailing_zeros(),
                 false => 1,
             },
-            base,
+            base: buffer.map_or(base, |buffer| buffer.0),
+            sliding_rows: buffer.map(|buffer| buffer.1),
+            is_streamed: self.streamed.contains(&field),
             component,
             bounds,
             element: element.unwrap_or(memref.element),
@@ -117,13 +164,13 @@ impl<'a> Layouts<'a> {
 
     /// The type of the memref that holds a field.
     pub fn memref(&self, field: Value<'a>) -> &Memref {
-        &self.0[&Memory::of(field).base].0
+        &self.memrefs[&Memory::of(field).base].0
     }
 
     /// Turns the fields into memrefs. Their grids cannot be read after this.
     pub fn retype(self, rewriter: &Rewriter<'a>) {
-        for (field, (memref, _)) in self.0 {
-            let ty = field.ty().context().memref(&memref);
+        for (&field, (memref, _)) in &*self.memrefs {
+            let ty = field.ty().context().memref(memref);
             rewriter.set_type(field, ty);
             if let Some(alloc) = field.producer().filter(|op| op.is("stencil.alloc")) {
                 // At the start, where it stays in the entry block once loops have become branches.
@@ -237,7 +284,7 @@ fn laid_out(grid: &Grid, is_temporary: bool, is_dense: bool) -> Option<Memref> {
     let mut sizes = [grid.axes.pick(bounds.size()), grid.data.clone()].concat();
     let row_bytes = bounds.size()[0] as usize * element.bytes();
     let alignment = match row_bytes {
-        _ if is_dense || !grid.axes.contains(0) => 1,
+        _ if is_dense || bounds.size()[0] == 1 => 1,
         bytes if bytes < 2 * LINE_BYTES => VECTOR_BYTES / element.bytes(),
         _ => LINE_BYTES / element.bytes(),
     } as i64;

@@ -15,6 +15,7 @@ mod pack;
 mod readiness;
 pub(super) mod routines;
 mod sectors;
+mod sliding;
 mod step;
 mod sweep;
 mod transpose;
@@ -22,12 +23,16 @@ mod warp;
 
 use halocline_dialects::{
     diagnostic::Result,
-    ir::{Function, Module, Op, Rewriter},
+    geometry::Axes,
+    ir::{Attribute, Function, Module, Op, Rewriter},
     stencil::{Apply, Stage, Sweep},
 };
 
 use self::layout::Layouts;
-use crate::manager::{Options, Pass};
+use crate::{
+    manager::{Options, Pass},
+    plan::sliding::FusedLoop,
+};
 
 pub const PASS: Pass = Pass::new(
     "convert-stencil-to-loops",
@@ -44,6 +49,9 @@ pub const PASS: Pass = Pass::new(
         "for cuda alone: fetch the sectors that a row fills only in part, before it is stored",
     ),
 ]);
+
+/// On a store: whether it bypasses the caches.
+pub(super) const NONTEMPORAL: &str = "nontemporal";
 
 /// What of an NVIDIA GPU the loops may count on.
 #[derive(Clone, Copy)]
@@ -66,6 +74,11 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.rewrite(&routines::patterns())
 }
 
+/// Whether `op` is a store that bypasses the caches.
+pub(super) fn is_streaming(op: Op) -> bool {
+    op.attribute(NONTEMPORAL).and_then(Attribute::as_integer) == Some(1)
+}
+
 /// Whether a function is still at the stencil level.
 pub fn is_stencil(function: Function) -> bool {
     function
@@ -82,11 +95,20 @@ fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware
     let ops = Stage::skeleton(*function);
     readiness::check(function)?;
     let layouts = Layouts::of(function)?;
-    for &op in &ops {
-        if let Some(apply) = Apply::of(op) {
-            apply::lower(rewriter, apply, &layouts, hardware)?;
-        } else if let Some(sweep) = Sweep::of(op) {
-            sweep::lower(rewriter, sweep, &layouts, hardware)?;
+    let mut stages = ops.iter().filter_map(|&op| Stage::of(op));
+    while let Some(stage) = stages.next() {
+        let builder = rewriter.before(*stage);
+        if let Some(fused) = FusedLoop::starting_at(*stage)? {
+            sliding::lower(builder, &fused, &layouts, hardware)?;
+            stages.by_ref().take(fused.members.len() - 1).for_each(drop);
+        } else if let Some(apply) = Apply::of(*stage) {
+            let (layouts, everywhere) = (
+                layouts.within(stage, &stage.inputs()),
+                (Axes::ALL, [builder.index(0); 3]),
+            );
+            apply::lower(builder, apply, everywhere, &layouts, hardware)?;
+        } else if let Some(sweep) = Sweep::of(*stage) {
+            sweep::lower(builder, sweep, &layouts, hardware)?;
         }
     }
     let replaced = |op: Op<'a>| {

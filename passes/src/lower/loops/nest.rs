@@ -5,16 +5,20 @@ use std::collections::HashMap;
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
-    ir::{Builder, Comparison, Op, Scalar, Value},
+    ir::{Attribute, Builder, Comparison, Op, Scalar, Value},
     stencil::{Position, Reference, State},
 };
 use itertools::Itertools;
 
-use super::layout::{Layouts, stored_as};
+use super::{
+    NONTEMPORAL,
+    layout::{Layout, Layouts, stored_as},
+};
 use crate::{
     plan::{
+        cpu::{BLOCK_ROWS, LINE_BYTES, VECTOR},
         launches::LAUNCH,
-        schedule::{self, BLOCK, ORDER, REGISTERS},
+        schedule::{self, BLOCK, ORDER, REGISTERS, RESIDENT},
     },
     splice::Destination,
 };
@@ -72,16 +76,24 @@ pub fn parallel<'a>(
             .chain(dimensions.rank() as i64..3)
             .collect_vec()
     });
-    let context = builder.context();
+    let (context, stated) = (builder.context(), |key| stage?.attribute(key));
+    // The loop's last two dimensions are then j and k.
+    let has_blocks = dimensions.contains(1) && dimensions.contains(2);
+    let block_rows = stated(BLOCK_ROWS)
+        .and_then(Attribute::as_integer)
+        .filter(|_| has_blocks);
+    let block_rows = block_rows.map(|rows| (rows + tile[1] - 1) / tile[1]);
     let op = builder
         .op("scf.parallel")
         .segments(&[&limits(&|_| 0), &limits(&count), &limits(&|_| 1), &[]])
         .attribute(BLOCK, block.map(|block| context.integers(&block)))
+        .attribute(REGISTERS, stated(REGISTERS))
+        .attribute(LAUNCH, stated(LAUNCH))
+        .attribute(VECTOR, stated(VECTOR))
         .attribute(
-            REGISTERS,
-            stage.and_then(|stage| stage.attribute(REGISTERS)),
+            BLOCK_ROWS,
+            block_rows.map(|tiles| context.integer(tiles, Scalar::I64)),
         )
-        .attribute(LAUNCH, stage.and_then(|stage| stage.attribute(LAUNCH)))
         .attribute(ORDER, order.map(|order| context.integers(&order)))
         .regions(1)
         .build();
@@ -99,6 +111,25 @@ pub fn parallel<'a>(
         point[axis] = plus(body, scaled, bounds.lo[axis]);
     }
     Ok(body)
+}
+
+/// Memory that belongs to one thread. One that holds rows begins at a cache line.
+pub fn private_buffer<'a>(
+    builder: Builder<'a>,
+    sizes: &[i64],
+    element: Scalar,
+    has_rows: bool,
+) -> Value<'a> {
+    let (context, op) = (
+        builder.context(),
+        builder.op("memref.alloca").segments(&[&[], &[]]),
+    );
+    op.attribute(
+        "alignment",
+        has_rows.then(|| context.integer(LINE_BYTES, Scalar::I64)),
+    )
+    .attribute(RESIDENT, context.unit())
+    .value(context.parse_type(&format!("memref<{}x{element}>", sizes.iter().join("x"))))
 }
 
 /// What a thread is going to do with an element.
@@ -207,6 +238,12 @@ impl<'l, 'a> Nest<'l, 'a> {
                 }
             }
         }
+        if let Some(rows) = layout.sliding_rows {
+            if rows < layout.bounds.size()[1] {
+                indices[1] = builder.compute("arith.andi", &[indices[1], builder.index(rows - 1)]);
+            }
+            indices[2] = builder.index(0);
+        }
         indices.extend(layout.component.iter().map(|&index| builder.index(index)));
         let data = reference.data.iter().zip(grid.data);
         indices.extend(data.map(|(&index, size)| {
@@ -250,7 +287,11 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
     }
 
     fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>> {
-        let element = self.layouts.get(reference.grid).element;
+        let Layout {
+            element,
+            is_streamed,
+            ..
+        } = self.layouts.get(reference.grid);
         let offset = reference.offset().filter(|_| reference.data.is_empty());
         let key = offset.map(|offset| (reference.grid, offset));
         if let Some(mut value) = reference.written {
@@ -262,6 +303,10 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
                 .op("memref.store")
                 .operands(&[value])
                 .operands(&address)
+                .attribute(
+                    NONTEMPORAL,
+                    is_streamed.then(|| builder.context().integer(1, Scalar::Bool)),
+                )
                 .build();
             return None;
         }

@@ -5,13 +5,14 @@ use std::ops::Range;
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::{Axes, Bounds, Point, add, step},
-    ir::{Builder, Comparison, Rewriter, Value},
+    ir::{Attribute, Builder, Comparison, Value},
     stencil::{Levels, Sweep},
 };
+use itertools::Itertools;
 
 use super::{
     Hardware,
-    column::{Column, Storage, row_axis},
+    column::{Column, Row, Storage},
     layout::Layouts,
     levels::Run,
     lookahead::Streams,
@@ -21,35 +22,40 @@ use crate::{
     analysis::has_independent_levels,
     flow::{Shares, Team},
     plan::{
+        cpu::{self, MAX_STACK_BYTES, VECTOR},
         schedule::{self, BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
         tiling::MAX_PREFETCH,
     },
     splice::Splicer,
 };
 
-/// The most bytes of a CPU's stack, and so of its cache, that the columns of one row take.
-/// `embed/stack.rs` and `library/runtime/stack.c` see to it that a thread has more.
-const MAX_ROW_BYTES: i64 = 384 << 10;
-
-/// The most columns of a row if each lies along i, and so is a stream of its own through the cache.
+/// The columns of a row if each lies along i, and so is a stream of its own through the cache.
 const MAX_STREAMS: i64 = 8;
 
+/// Long rows are cut until there are so many pieces, but into none of fewer columns than this.
+const ENOUGH_TASKS: i64 = 256;
+const MIN_PIECE: i64 = 256;
+
 pub fn lower<'a>(
-    rewriter: &Rewriter<'a>,
+    builder: Builder<'a>,
     sweep: Sweep<'a>,
     layouts: &Layouts<'a>,
     hardware: Hardware,
 ) -> Result<()> {
-    let builder = rewriter.before(**sweep);
     let bounds = sweep.bounds().expect("the `outs` form has bounds");
-    let nest = Nest::new(layouts, [builder.index(0); 3]);
-    let has_rows = bounds.size()[row_axis(sweep.axis())] > 1;
-    match sweep.attribute(ROWS) {
+    let references = sweep.references().into_iter().map(|(_, each)| each);
+    let read = references.filter(|each| each.written.is_none());
+    let read = read
+        .map(|each| sweep.operand(each.grid.position()))
+        .unique();
+    let layouts = layouts.within(*sweep, &read.collect_vec());
+    let nest = Nest::new(&layouts, [builder.index(0); 3]);
+    match sweep.attribute(ROWS).and(cpu::lane_axis(*sweep, bounds)) {
         _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),
+        Some(along) => row_by_row(builder, sweep, bounds, nest, along),
         _ if schedule::has_point_threads(**sweep)? && has_independent_levels(sweep) => {
             point_by_point(builder, sweep, bounds, nest)
         }
-        Some(_) if has_rows => row_by_row(builder, sweep, bounds, nest),
         _ => column_by_column(builder, sweep, bounds, nest, hardware),
     }
 }
@@ -134,46 +140,97 @@ fn row_by_row<'a>(
     sweep: Sweep<'a>,
     bounds: Bounds,
     mut nest: Nest<'_, 'a>,
+    along: usize,
 ) -> Result<()> {
     let mut storage = Storage::of(sweep, bounds)?;
-    let along = row_axis(sweep.axis());
-    let length = bounds.size()[along];
-    let pieces = (length.saturating_mul(storage.bytes()) + MAX_ROW_BYTES - 1) / MAX_ROW_BYTES;
-    let width = (length + pieces.max(1) - 1) / pieces.max(1);
-    let width = if along == 0 {
-        width
-    } else {
-        width.min(MAX_STREAMS)
-    };
-    let row = across(
+    let (length, width) = (
+        bounds.size()[along],
+        row_width(sweep, bounds, along, &storage),
+    );
+    let task = across(
         builder,
         sweep,
         bounds,
         add([1; 3], step(along, width - 1)),
         &mut nest,
     )?;
-    let first = nest.point[along];
-    let end = row.compute(
-        "arith.minsi",
-        &[plus(row, first, width), row.index(bounds.hi[along])],
+    // The last piece overlaps the one before, so that all have one width, and leaves that its columns.
+    let (due, is_ragged) = (nest.point[along], length % width != 0);
+    let last = task.index(bounds.hi[along] - width);
+    let first = if is_ragged {
+        task.compute("arith.minsi", &[due, last])
+    } else {
+        due
+    };
+    let each_column = |at: Builder<'a>, column: &mut Column<'_, 'a>| {
+        let (piece, mut lane) = (Bounds::new([0; 3], [width, 1, 1]), [first; 3]);
+        let body = parallel(
+            at,
+            Axes::leading(1),
+            piece,
+            [1; 3],
+            Some(**sweep),
+            &mut lane,
+        )?;
+        let own = body.compute("arith.addi", &[first, lane[0]]);
+        column.nest.point[along] = own;
+        Ok::<_, Diagnostic>(match is_ragged {
+            true => body.when(body.compare(Comparison::Ge, own, due)),
+            false => body,
+        })
+    };
+    storage.allocate(
+        task,
+        Some(Row {
+            axis: along,
+            first,
+            width,
+        }),
     );
-    storage.allocate(row, Some((first, width)));
     let mut column = Column::new(nest, storage);
+    let shares = Shares::of(*sweep, bounds);
+    let distance = schedule::count(**sweep, LOOKAHEAD, MAX_LOOKAHEAD)?.unwrap_or(0);
     for levels in runs(sweep) {
         if column.storage.has_gap_before(levels) {
-            let body;
-            (column.nest.point[along], body) = row.serial_loop([first, end, row.index(1)]);
+            let body = each_column(task, &mut column)?;
             column.close_gaps(body, levels);
         }
+        let streams = Streams::of(sweep, levels, &shares, distance);
         for piece in column.storage.pieces(levels) {
-            let (level, body);
-            (column.nest.point[sweep.axis()], level) = count(row, levels, piece.clone());
-            (column.nest.point[along], body) = level.serial_loop([first, end, level.index(1)]);
+            let level;
+            (column.nest.point[sweep.axis()], level) = count(task, levels, piece.clone());
+            let body = each_column(level, &mut column)?;
             column.piece = piece;
+            streams.request(body, &column, 1);
             copy(body, sweep, levels, column.clone())?;
         }
     }
     Ok(())
+}
+
+/// The columns of a piece of a row: whole vectors, and as many as the stack has room for.
+fn row_width(sweep: Sweep, bounds: Bounds, along: usize, storage: &Storage) -> i64 {
+    let length = bounds.size()[along];
+    let lanes = sweep
+        .attribute(VECTOR)
+        .and_then(Attribute::as_integer)
+        .unwrap_or(1)
+        .max(1);
+    let rows = bounds.with_range(sweep.axis(), 0..1).volume() / length;
+    let wanted = match sweep.axis() == 0 && bounds.size()[0] > 1 {
+        true => MAX_STREAMS.max(lanes),
+        false => (length * rows / ENOUGH_TASKS).max(MIN_PIECE),
+    };
+    let room = (MAX_STACK_BYTES / storage.bytes().max(1)).max(1);
+    let most = wanted.min(room);
+    if length <= most {
+        return length;
+    }
+    let unit = MIN_PIECE.min(1 << most.ilog2()).min(lanes.max(16));
+    let pieces = (length as u64).div_ceil((most / unit * unit) as u64);
+    (length as u64)
+        .div_ceil(pieces)
+        .next_multiple_of(unit as u64) as i64
 }
 
 /// A thread takes one column through all levels.

@@ -195,7 +195,7 @@ impl<'a, 'p, 'v> Point<'a, 'p, 'v> {
             return Ok(value);
         }
         self.kept.insert(slot);
-        Ok(at.access(self.grid(at, slot, Values::contents)?, [0; 3]))
+        Ok(at.access(self.grid(at, slot, Values::previous)?, [0; 3]))
     }
 
     /// The argument of the stage that holds a slot.

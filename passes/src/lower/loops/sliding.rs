@@ -1,0 +1,108 @@
+//! Applies that share a CPU's loop: in each step, every one of them does its part of a level or a row.
+//!
+//! ```text
+//! scf.parallel %k {
+//!   %t = alloca : 4 rows
+//!   scf.for %j { if %j in rows of t { scf.parallel %i ... };  if %j - 1 in rows of r { ... } }
+//! }
+//! ```
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Axes, Bounds, step},
+    ir::{Builder, Comparison, Value},
+};
+use itertools::Itertools;
+
+use super::{
+    Hardware, apply,
+    layout::{Layouts, stored_as},
+    nest::{parallel, plus, private_buffer},
+};
+use crate::{
+    analysis::Shifted,
+    plan::sliding::{FusedLoop, row_pitch},
+};
+
+pub fn lower<'a>(
+    builder: Builder<'a>,
+    fused: &FusedLoop<'a>,
+    layouts: &Layouts<'a>,
+    hardware: Hardware,
+) -> Result<()> {
+    let lag = |member: &Shifted| if fused.by_rows { member.lag } else { 0 };
+    let boxes = fused
+        .members
+        .iter()
+        .map(|each| each.bounds.shifted(step(1, lag(each))));
+    let steps = boxes.reduce(Bounds::hull).expect("a loop has members");
+    let outer: &[usize] = if fused.by_rows { &[1, 2] } else { &[2] };
+    let has_serial_rows = fused.by_rows && fused.crosses_rows();
+    let tasks = outer
+        .iter()
+        .copied()
+        .filter(|&axis| axis == 2 || !has_serial_rows);
+    let largest = fused.members.iter().max_by_key(|each| each.bounds.volume());
+    let (mut point, schedule) = ([builder.index(0); 3], largest.map(|each| **each.apply));
+    let mut task = parallel(
+        builder,
+        tasks.collect(),
+        steps,
+        [1; 3],
+        schedule,
+        &mut point,
+    )?;
+
+    let mut layouts = layouts.clone();
+    for (field, rows) in fused.buffers() {
+        let layout = layouts.get(field);
+        let pitch = row_pitch(field, layout.bounds.size()[0]);
+        let buffer = private_buffer(task, &[1, rows, pitch], stored_as(layout.element), true);
+        layouts.buffers.insert(field, (buffer, rows));
+    }
+    if has_serial_rows {
+        (point[1], task) = task.scf_for(steps.range(1));
+    }
+    let read = fused
+        .members
+        .iter()
+        .flat_map(|each| each.apply.inputs())
+        .unique()
+        .collect_vec();
+    let inner: Axes = (0..3).filter(|axis| !outer.contains(axis)).collect();
+    for member in &fused.members {
+        let at = task.at(member.apply.location());
+        let own = [point[0], plus(at, point[1], -lag(member)), point[2]];
+        let reached = steps.shifted(step(1, -lag(member)));
+        let tests = outer
+            .iter()
+            .flat_map(|&axis| is_due(at, member, axis, own[axis], reached));
+        let at = at.all(tests).map_or(at, |is_due| at.when(is_due));
+        let layouts = layouts.within(*member.apply, &read);
+        apply::lower(at, member.apply, (inner, own), &layouts, hardware)?;
+    }
+    Ok(())
+}
+
+/// The tests that a tile of `member` begins at a coordinate, which lies somewhere in `reached`.
+fn is_due<'a>(
+    at: Builder<'a>,
+    member: &Shifted,
+    axis: usize,
+    coordinate: Value<'a>,
+    reached: Bounds,
+) -> Vec<Value<'a>> {
+    let (own, mut tests) = (member.bounds.range(axis), Vec::new());
+    if own.start > reached.lo[axis] {
+        tests.push(at.compare(Comparison::Ge, coordinate, at.index(own.start)));
+    }
+    if own.end < reached.hi[axis] {
+        tests.push(at.compare(Comparison::Lt, coordinate, at.index(own.end)));
+    }
+    if axis == 1 && member.tile_rows > 1 {
+        let row = plus(at, coordinate, -own.start);
+        let phase = at.compute("arith.remui", &[row, at.index(member.tile_rows)]);
+        tests.push(at.compare(Comparison::Eq, phase, at.index(0)));
+    }
+    tests
+}

@@ -1,0 +1,185 @@
+//! The loads and stores of all lanes: one element, a row of elements, or a gather or a scatter.
+//!
+//! Accesses have been flattened, so each has one index. A load takes no mask if it is safe in every
+//! lane, since only AVX-512 masks for free.
+
+use halocline_dialects::ir::{Builder, Comparison, Memref, Op, OpBuilder, Scalar, Value};
+
+use super::lanes::{Lanes, Mask, Vectorizer};
+use crate::lower::{
+    kernel::{
+        flatten::is_private,
+        parallel::{scaled, with_constant},
+    },
+    loops::{NONTEMPORAL, is_streaming},
+};
+
+/// The alignment that a store needs to bypass the caches.
+const STREAM_ALIGNMENT: i64 = 16;
+
+/// Whether a buffer has a dimension for the lanes, and elements that lie in memory as in a vector.
+pub fn is_supported(buffer: Memref) -> bool {
+    !buffer.sizes.is_empty() && buffer.element != Scalar::Bool
+}
+
+impl<'a> Vectorizer<'_, 'a> {
+    pub fn load(&mut self, at: Builder<'a>, op: Op<'a>, mask: Option<Mask<'a>>) {
+        let (buffer, index, result) = (self.buffer(op.operand(0)), op.operand(1), op.result(0));
+        let (mask, ty) = (mask.filter(|_| !self.is_safe(op)), self.vector_type(result));
+        let lanes = match self.get(index) {
+            Lanes::Uniform(index) => Lanes::Uniform(at.copy(op, &[buffer, index]).result(0)),
+            Lanes::Linear { first, stride: 1 } => {
+                Lanes::Varying(self.load_row(at, op, first, mask))
+            }
+            Lanes::Ramp([first, last]) => {
+                let rise = at.compute("arith.subi", &[last, first]);
+                let is_row = at.compare(Comparison::Eq, rise, at.index(self.width - 1));
+                let (choice, [row, broken]) = at.scf_if(is_row, &[ty]);
+                row.scf_yield(&[self.load_row(row, op, first, mask)]);
+                broken.scf_yield(&[self.gather(broken, op, mask)]);
+                Lanes::Varying(choice.result(0))
+            }
+            _ => Lanes::Varying(self.gather(at, op, mask)),
+        };
+        self.define(result, lanes);
+    }
+
+    fn load_row(
+        &self,
+        at: Builder<'a>,
+        op: Op<'a>,
+        first: Value<'a>,
+        mask: Option<Mask<'a>>,
+    ) -> Value<'a> {
+        let address = [self.buffer(op.operand(0)), first];
+        let load = match mask {
+            None => at.op("vector.load").operands(&address),
+            Some(mask) => (at.op("vector.maskedload").operands(&address))
+                .operands(&[mask.active, self.zeros(at, &op.results())[0]]),
+        };
+        load.value(self.vector_type(op.result(0)))
+    }
+
+    fn gather(&mut self, at: Builder<'a>, op: Op<'a>, mask: Option<Mask<'a>>) -> Value<'a> {
+        let (gather, zeros) = (
+            self.indexed(at, "vector.gather", op, mask),
+            self.zeros(at, &op.results()),
+        );
+        gather.operands(&zeros).value(zeros[0].ty())
+    }
+
+    pub fn store(&mut self, at: Builder<'a>, op: Op<'a>, mask: Option<Mask<'a>>) {
+        if let Some(operands) = self.uniform(&op.operands()) {
+            at.copy(op, &operands);
+            return;
+        }
+        let (value, buffer) = (self.vector(at, op.operand(0)), self.buffer(op.operand(1)));
+        let Lanes::Linear { first, stride: 1 } = self.get(op.operand(2)) else {
+            let mut scatter = |at, mask| {
+                self.indexed(at, "vector.scatter", op, mask)
+                    .operands(&[value])
+                    .build();
+            };
+            let [full, partial] = by_fullness(at, mask);
+            full.inspect(|&at| scatter(at, None));
+            partial.inspect(|&at| scatter(at, mask));
+            return;
+        };
+        let address = [buffer, first];
+        if let Some(mask) = mask.filter(|_| is_private(buffer) && self.is_safe(op)) {
+            // No other thread sees the idle lanes, so they may be written back.
+            let old = at.op("vector.load").operands(&address).value(value.ty());
+            store_row(at, at.select(mask.active, value, old), address).build();
+            return;
+        }
+        let [full, partial] = by_fullness(at, mask);
+        if let Some(at) = full {
+            match is_streaming(op) {
+                true => stream_row(at, value, address),
+                false => drop(store_row(at, value, address).build()),
+            }
+        }
+        if let Some((at, mask)) = partial.zip(mask) {
+            let store = at.op("vector.maskedstore").operands(&address);
+            store.operands(&[mask.active, value]).build();
+        }
+    }
+
+    /// A prefetch is for a cache line, so one lane does it for its neighbours.
+    pub fn prefetch(&self, at: Builder<'a>, op: Op<'a>) {
+        if let Lanes::Uniform(first) | Lanes::Linear { first, .. } = self.get(op.operand(1)) {
+            at.copy(op, &[self.buffer(op.operand(0)), first]);
+        }
+    }
+
+    /// Starts a gather or a scatter in the place of `op`, with all operands but the last.
+    fn indexed(
+        &mut self,
+        at: Builder<'a>,
+        name: &str,
+        op: Op<'a>,
+        mask: Option<Mask<'a>>,
+    ) -> OpBuilder<'a> {
+        let [.., buffer, index] = op.operands()[..] else {
+            unreachable!("an access has a buffer and an index");
+        };
+        let (base, offsets) = match self.get(index) {
+            Lanes::Linear { first, stride } => (first, self.sequence(at, stride, Scalar::Index)),
+            _ => (at.index(0), self.vector(at, index)),
+        };
+        at.op(name)
+            .operands(&[self.buffer(buffer), base, offsets, self.active(at, mask)])
+    }
+
+    fn buffer(&self, old: Value<'a>) -> Value<'a> {
+        self.uniform(&[old]).expect("all lanes use one buffer")[0]
+    }
+
+    /// Whether an access stays within its buffer in all lanes. A uniform index does, since some lane runs.
+    fn is_safe(&self, access: Op<'a>) -> bool {
+        self.uniform(&self.unproven[&access]).is_some()
+    }
+}
+
+/// The places for code that runs in all lanes, and for code that needs the mask, as far as they occur.
+fn by_fullness<'a>(at: Builder<'a>, mask: Option<Mask<'a>>) -> [Option<Builder<'a>>; 2] {
+    match mask.map(|mask| mask.is_full) {
+        None => [Some(at), None],
+        Some(None) => [None, Some(at)],
+        Some(Some(is_full)) => sides(at, is_full).map(Some),
+    }
+}
+
+/// The places of the two sides of a branch without results.
+fn sides<'a>(at: Builder<'a>, condition: Value<'a>) -> [Builder<'a>; 2] {
+    let (_, sides) = at.scf_if(condition, &[]);
+    sides.map(|side| side.before(side.scf_yield(&[])))
+}
+
+fn store_row<'a>(at: Builder<'a>, value: Value<'a>, address: [Value<'a>; 2]) -> OpBuilder<'a> {
+    at.op("vector.store").operands(&[value]).operands(&address)
+}
+
+/// Stores past the caches if the address is aligned. LLVM drops the test where it knows the answer.
+fn stream_row<'a>(at: Builder<'a>, value: Value<'a>, address @ [buffer, first]: [Value<'a>; 2]) {
+    let (context, element) = (
+        at.context(),
+        value.ty().lane_scalar().map_or(1, Scalar::bytes),
+    );
+    let start = at
+        .op("memref.extract_aligned_pointer_as_index")
+        .operands(&[buffer]);
+    let parts = [start.value(first.ty()), scaled(at, first, element as i64)];
+    let phase = with_constant(
+        at,
+        "arith.andi",
+        at.compute("arith.addi", &parts),
+        STREAM_ALIGNMENT - 1,
+    );
+    let [aligned, unaligned] = sides(at, at.compare(Comparison::Eq, phase, at.index(0)));
+    store_row(aligned, value, address)
+        .attribute(NONTEMPORAL, context.integer(1, Scalar::Bool))
+        .attribute("alignment", context.integer(STREAM_ALIGNMENT, Scalar::I64))
+        .build();
+    store_row(unaligned, value, address).build();
+}

@@ -1,0 +1,127 @@
+//! Interval analysis of the indices in a loop. It tells which accesses are safe in every lane, and
+//! which clamps would needlessly turn a row of elements into a gather.
+
+use std::collections::HashMap;
+
+use halocline_dialects::ir::{Op, Rewriter, Scalar, Value};
+use itertools::{Itertools, iproduct};
+
+use crate::lower::kernel::flatten::buffer_operand;
+
+/// The least and the greatest value.
+type Interval = [i64; 2];
+
+const ANY: Interval = [i64::MIN, i64::MAX];
+
+/// What is known of the 64-bit integers in and around a loop, whatever branch is taken.
+pub struct Ranges<'a>(HashMap<Value<'a>, Interval>);
+
+/// Whether a value is an integer that wraps as addresses do.
+pub fn is_address(value: Value) -> bool {
+    matches!(value.ty().as_scalar(), Some(Scalar::Index | Scalar::I64))
+}
+
+impl<'a> Ranges<'a> {
+    /// Analyses a parallel loop whose first counter takes the values of `lanes`.
+    pub fn of(parallel: Op<'a>, lanes: Interval) -> Self {
+        let mut ranges = Self(HashMap::from([(parallel.body().argument(0), lanes)]));
+        // In order, so that the recursion stays shallow.
+        for op in parallel.descendants() {
+            for value in op.operands().into_iter().chain(op.results()) {
+                ranges.analyse(value);
+            }
+        }
+        ranges
+    }
+
+    /// Removes each minimum and maximum whose outcome is the same in all iterations.
+    pub fn drop_idle_clamps(&self, parallel: Op<'a>, rewriter: &Rewriter<'a>) {
+        for op in parallel.descendants() {
+            let [a, b] = op.operands()[..] else { continue };
+            let ([a_least, a_most], [b_least, b_most]) = (self.get(a), self.get(b));
+            let same = match op.name() {
+                "arith.minsi" if a_most <= b_least => a,
+                "arith.minsi" if b_most <= a_least => b,
+                "arith.maxsi" if a_least >= b_most => a,
+                "arith.maxsi" if b_least >= a_most => b,
+                _ => continue,
+            };
+            rewriter.replace_uses(op.result(0), same);
+        }
+    }
+
+    /// For each access, the indices that may lie outside its buffer where it does not run.
+    pub fn unproven_indices(&self, parallel: Op<'a>) -> HashMap<Op<'a>, Vec<Value<'a>>> {
+        let doubts = |op: Op<'a>| {
+            let operands = op.operands().split_off(buffer_operand(op)?);
+            let sizes = operands[0].ty().as_memref()?.sizes;
+            let indices = operands[1..].iter().zip(sizes).filter(|&(&index, size)| {
+                let [least, most] = self.get(index);
+                least < 0 || most >= size
+            });
+            Some((op, indices.map(|(&index, _)| index).collect()))
+        };
+        parallel
+            .descendants()
+            .into_iter()
+            .filter_map(doubts)
+            .collect()
+    }
+
+    /// Whether a value was computed without an overflow, as far as is known.
+    pub fn is_bounded(&self, value: Value<'a>) -> bool {
+        self.get(value) != ANY
+    }
+
+    fn get(&self, value: Value<'a>) -> Interval {
+        self.0.get(&value).copied().unwrap_or(ANY)
+    }
+
+    fn analyse(&mut self, value: Value<'a>) -> Interval {
+        if is_address(value) && !self.0.contains_key(&value) {
+            let interval = match value.producer() {
+                Some(op) => self.result(op),
+                None => self.counter(value),
+            };
+            self.0.insert(value, interval.unwrap_or(ANY));
+        }
+        self.get(value)
+    }
+
+    fn counter(&mut self, argument: Value<'a>) -> Option<Interval> {
+        let (op, position) = (argument.block().parent(), argument.position());
+        let (first, end) = match op.name() {
+            "scf.for" if position == 0 => (op.operand(0), op.operand(1)),
+            "scf.parallel" => (op.segment(0)[position], op.segment(1)[position]),
+            _ => return None,
+        };
+        let (least, end) = (self.analyse(first)[0], self.analyse(end)[1]);
+        Some([least, end.saturating_sub(1).max(least)])
+    }
+
+    fn result(&mut self, op: Op<'a>) -> Option<Interval> {
+        let name = op.name().strip_prefix("arith.")?;
+        let operands = op.operands().into_iter().map(|each| self.analyse(each));
+        let at_corners = |a: Interval, b: Interval, apply: fn(i64, i64) -> Option<i64>| {
+            let corners: Option<Vec<_>> = iproduct!(a, b).map(|(a, b)| apply(a, b)).collect();
+            corners?
+                .into_iter()
+                .minmax()
+                .into_option()
+                .map(Interval::from)
+        };
+        match (name, &operands.collect_vec()[..]) {
+            ("constant", _) => Some([op.result(0).constant()?.as_integer()?; 2]),
+            ("index_cast", &[x]) => Some(x),
+            ("addi", &[a, b]) => at_corners(a, b, i64::checked_add),
+            ("subi", &[a, b]) => at_corners(a, b, i64::checked_sub),
+            ("muli", &[a, b]) => at_corners(a, b, i64::checked_mul),
+            ("minsi", &[a, b]) => Some([a[0].min(b[0]), a[1].min(b[1])]),
+            ("maxsi", &[a, b]) => Some([a[0].max(b[0]), a[1].max(b[1])]),
+            ("remui", &[_, [least, most]]) if least > 0 => Some([0, most - 1]),
+            ("andi", &[_, [least, most]]) if least >= 0 => Some([0, most]),
+            ("select", &[_, a, b]) => Some([a[0].min(b[0]), a[1].max(b[1])]),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! How a stage is laid onto a CPU: the lanes of its vectors, and its use of the caches.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::Bounds,
+    ir::{Attribute, Op, Scalar},
+    stencil::{Stage, Sweep},
+};
+use itertools::chain;
+
+use super::{cost::traffic, hardware::Hardware, schedule::count};
+use crate::{analysis::touches, flow::element_bytes};
+
+/// On a stage, and then on its loops: the points that a CPU computes in the lanes of one vector.
+pub const VECTOR: &str = "stencil.vector";
+
+/// The most for [`VECTOR`].
+pub const MAX_VECTOR: i64 = 64;
+
+/// On a stage: 1 if a CPU stores past its caches the outputs that the stage does not read.
+pub const STREAM: &str = "stencil.stream";
+
+/// On an apply, and then on its loop: the rows along j that a CPU takes through all levels before it
+/// begins the next such block; 0 for all rows.
+pub const BLOCK_ROWS: &str = "stencil.block_rows";
+
+/// The most for [`BLOCK_ROWS`].
+pub const MAX_BLOCK_ROWS: i64 = 1 << 16;
+
+/// The keys with a number that only a CPU has use for.
+pub const CPU_KEYS: [&str; 3] = [VECTOR, STREAM, BLOCK_ROWS];
+
+/// The size of a cache line.
+pub const LINE_BYTES: i64 = 64;
+
+/// The share of a core's cache that a loop counts on. The rest is lost to conflicts.
+pub(super) const CACHE_SHARE: f64 = 0.5;
+
+/// The most bytes of a thread's stack that a kernel's buffers take. `embed/stack.rs` and
+/// `library/runtime/stack.c` see to it that a thread has more.
+pub const MAX_STACK_BYTES: i64 = 384 << 10;
+
+/// In rows of fewer bytes, too many cache lines would be streamed only in part.
+const MIN_STREAMED_ROW: i64 = 1024;
+
+/// A block has at least this many rows, as it loads its neighbours' outermost rows again.
+const MIN_BLOCK_ROWS: i64 = 8;
+
+/// The lanes of a stage or a loop whose rows have so many points: as stated, or else enough to fill a
+/// register with its widest floats; and no more than a row needs.
+pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> Result<i64> {
+    let stated = count(op, VECTOR, MAX_VECTOR)?;
+    if let Some(lanes) = stated.filter(|lanes| lanes.count_ones() != 1) {
+        return Err(op.error(format!("`{VECTOR}` needs a power of two, not {lanes}")));
+    }
+    let by_default = || {
+        let values = op.descendants().into_iter().flat_map(Op::results);
+        let floats = values.filter_map(|value| value.ty().as_scalar().filter(|s| s.is_float()));
+        let element = floats
+            .map(Scalar::bytes)
+            .max()
+            .unwrap_or(Scalar::F64.bytes());
+        // A cache line that is streamed piecemeal may leave for memory before it is full.
+        let line = if is_streamed(op) { LINE_BYTES } else { 0 };
+        let bytes = line.max(hardware.datasheet.vector_bytes as i64);
+        1 << (bytes / element as i64).clamp(1, MAX_VECTOR).ilog2()
+    };
+    let needed = (row.clamp(1, MAX_VECTOR) as u64).next_power_of_two() as i64;
+    Ok(stated.unwrap_or_else(by_default).min(needed))
+}
+
+/// Whether [`STREAM`] is set on a stage.
+pub fn is_streamed(stage: Op) -> bool {
+    stage.attribute(STREAM).and_then(Attribute::as_integer) == Some(1)
+}
+
+/// The axis along which lie the lanes of a stage: the first with several points that it does not sweep.
+pub fn lane_axis(stage: Stage, bounds: Bounds) -> Option<usize> {
+    let serial = Sweep::of(*stage).map(Sweep::axis);
+    (0..3).find(|&axis| Some(axis) != serial && bounds.size()[axis] > 1)
+}
+
+/// Whether the outputs would leave the shared cache before anything reads them.
+pub(super) fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool {
+    let mut outputs = chain(stage.results(), stage.destinations());
+    traffic(stage, bounds).iter().sum::<f64>() > hardware.datasheet.l2_bytes
+        && lane_axis(stage, bounds) == Some(0)
+        && outputs.all(|output| bounds.size()[0] * element_bytes(output) as i64 >= MIN_STREAMED_ROW)
+}
+
+/// The rows of a block that stay in a core's cache until the last level that reads them, if whole
+/// levels would not.
+pub(super) fn block_rows(stage: Stage, bounds: Bounds, hardware: &Hardware) -> Option<i64> {
+    let offsets = touches(stage, bounds)
+        .into_iter()
+        .filter_map(|touch| touch.reference.offset());
+    let (least, most) = offsets.fold((0, 0), |(least, most), [.., k]| (k.min(least), k.max(most)));
+    let [_, rows, levels] = bounds.size();
+    let row = traffic(stage, bounds).iter().sum::<f64>() / (rows * levels).max(1) as f64;
+    let room = CACHE_SHARE * hardware.datasheet.core_cache_bytes;
+    let fitting = ((room / (row * (most - least + 1) as f64)) as i64).max(MIN_BLOCK_ROWS);
+    (most > least && levels > 1 && fitting < rows).then(|| 1 << fitting.min(MAX_BLOCK_ROWS).ilog2())
+}

@@ -1,0 +1,274 @@
+//! Decides which applies a CPU runs in one loop, so that what they share stays in a core's cache.
+//!
+//! ```text
+//! apply outs(%t)          apply outs(%t)     {stencil.slide = "rows", stencil.launch = array<i64: 0, 0>}
+//! apply(%t) outs(%r)  ⇒   apply(%t) outs(%r) {stencil.slide = "rows", stencil.launch = array<i64: 0, 1>}
+//! ```
+//!
+//! They advance together by whole levels if those fit in the cache, and otherwise by rows. A temporary
+//! that only they use then becomes a sliding buffer on the thread's stack. Nothing is computed twice.
+
+use halocline_dialects::{
+    diagnostic::Result,
+    geometry::{Axes, Bounds},
+    ir::{Attribute, Module, Op, Rewriter, Value},
+    stencil::{Apply, Stage},
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    cpu::{CACHE_SHARE, LINE_BYTES, MAX_STACK_BYTES},
+    hardware::Hardware,
+    launches::{LAUNCH, adjacent_stages},
+    tiling::Tiling,
+};
+use crate::{
+    analysis::{Shifted, live_rows},
+    flow::element_bytes,
+    manager::{Options, Pass},
+    pipeline::Machine,
+};
+
+pub(crate) const PASS: Pass = Pass::new(
+    "stencil-plan-sliding",
+    "Lets applies share a CPU's loop over levels or rows, with sliding buffers between them",
+    run,
+)
+.with_options(&[(
+    "slide",
+    "none, levels or rows, for every apply that has no pin",
+)]);
+
+/// On an apply: whether a CPU runs it in one loop with the applies beside it, and by which steps.
+pub const SLIDE: &str = "stencil.slide";
+
+/// The values of [`SLIDE`].
+pub const SLIDES: [&str; 3] = ["none", "levels", "rows"];
+
+/// A fused loop has at least so many tasks of equal size for each core.
+const TASKS_PER_CORE: f64 = 4.0;
+
+/// Applies of fewer points together run on one thread anyway.
+const FEW_POINTS: i64 = 1 << 14;
+
+/// The most applies of one loop, and the most operations. LLVM's time grows faster than a function.
+const MAX_MEMBERS: usize = 128;
+const MAX_OPERATIONS: usize = 12_000;
+
+/// Applies that a CPU runs in one loop.
+pub struct FusedLoop<'a> {
+    /// The applies, in order.
+    pub members: Vec<Shifted<'a>>,
+    /// Whether a step is a row, and not a level.
+    pub by_rows: bool,
+}
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let known = |word: String| SLIDES.into_iter().find(|&known| known == word);
+    let given = options.value("slide")?.map(known);
+    let given =
+        given.map(|word| word.ok_or_else(|| options.refuse("slide", "none, levels or rows")));
+    let given = given.transpose()?;
+    module.edit(|root, rewriter| {
+        let planner = Planner {
+            hardware: Hardware::around(root, Machine::Cpu)?,
+            given,
+        };
+        let mut number = 0;
+        for stages in adjacent_stages(root) {
+            let mut members = Vec::new();
+            for stage in stages {
+                if !planner.join(&mut members, stage)? {
+                    planner.write(rewriter, &std::mem::take(&mut members), &mut number)?;
+                    planner.join(&mut members, stage)?;
+                }
+            }
+            planner.write(rewriter, &members, &mut number)?;
+        }
+        Ok(())
+    })
+}
+
+struct Planner {
+    hardware: Hardware,
+    /// The option `slide`.
+    given: Option<&'static str>,
+}
+
+impl<'a> Planner {
+    fn wish(&self, stage: Op<'a>) -> Result<Option<&'a str>> {
+        Ok(stated(stage)?.or(self.given))
+    }
+
+    /// Makes a stage the next of `members`, if it can be and that pays.
+    fn join(&self, members: &mut Vec<Shifted<'a>>, stage: Stage<'a>) -> Result<bool> {
+        let wish = self.wish(*stage)?;
+        let next =
+            Apply::of(*stage).filter(|_| wish != Some("none") && members.len() < MAX_MEMBERS);
+        let Some(next) = next
+            .map(|apply| shifted(members, apply))
+            .transpose()?
+            .flatten()
+        else {
+            return Ok(false);
+        };
+        members.push(next);
+        let operations = || {
+            members
+                .iter()
+                .map(|each| each.apply.descendants().len())
+                .sum::<usize>()
+        };
+        let pays =
+            || operations() <= MAX_OPERATIONS && self.has_tasks(members, !crosses_rows(members));
+        let joins = members.len() == 1 || wish.is_some() || pays();
+        members.truncate(members.len() - usize::from(!joins));
+        Ok(joins)
+    }
+
+    /// Whether the cores can share the work evenly, if a task is a row or else a level.
+    fn has_tasks(&self, members: &[Shifted], are_rows: bool) -> bool {
+        let boxes = members
+            .iter()
+            .map(|each| each.bounds.size().map(|size| size as f64));
+        let points: f64 = boxes.clone().map(|[i, j, k]| i * j * k).sum();
+        let task: f64 = boxes
+            .map(|[i, j, _]| if are_rows { i } else { i * j })
+            .sum();
+        points < FEW_POINTS as f64
+            || points >= task * TASKS_PER_CORE * self.hardware.datasheet.cores
+    }
+
+    /// Makes the members neighbours, and numbers their loop.
+    fn write(
+        &self,
+        rewriter: &Rewriter<'a>,
+        members: &[Shifted<'a>],
+        number: &mut i64,
+    ) -> Result<()> {
+        let [_, .., last] = members else {
+            return Ok(());
+        };
+        let wishes: Vec<_> = members
+            .iter()
+            .map(|each| self.wish(**each.apply))
+            .try_collect()?;
+        let room = CACHE_SHARE * self.hardware.datasheet.core_cache_bytes;
+        let suits_levels = level_bytes(members) <= room && self.has_tasks(members, false);
+        let by_rows =
+            wishes.contains(&Some("rows")) || !wishes.contains(&Some("levels")) && !suits_levels;
+        let (end, context) = (rewriter.after(**last.apply), last.apply.context());
+        for (position, member) in (0..).zip(members) {
+            let (op, step) = (**member.apply, if by_rows { "rows" } else { "levels" });
+            rewriter.set_attribute(op, SLIDE, context.string(step));
+            rewriter.set_attribute(op, LAUNCH, context.integers(&[*number, position]));
+            rewriter.move_to(op, end);
+        }
+        *number += 1;
+        Ok(())
+    }
+}
+
+/// What [`SLIDE`] says on a stage.
+fn stated(stage: Op<'_>) -> Result<Option<&str>> {
+    let read = |attribute| {
+        let word = Attribute::as_string(attribute).filter(|word| SLIDES.contains(word));
+        let needs = || format!("`{SLIDE}` needs \"none\", \"levels\" or \"rows\", not {attribute}");
+        word.ok_or_else(|| stage.error(needs()))
+    };
+    stage.attribute(SLIDE).map(read).transpose()
+}
+
+/// An apply as the next of `earlier`, if it can go level by level and row by row with them.
+fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shifted<'a>>> {
+    let tiling = Tiling::of(apply)?;
+    let is_plain =
+        apply.axes() == Axes::ALL && !apply.is_unrolled() && tiling.steps() * tiling.tile[2] == 1;
+    Ok(is_plain
+        .then(|| Shifted::after(earlier, apply, tiling.tile))
+        .flatten())
+}
+
+fn crosses_rows(members: &[Shifted]) -> bool {
+    members.iter().any(|each| each.crosses_rows)
+}
+
+/// The bytes that the members touch on one level.
+fn level_bytes(members: &[Shifted]) -> f64 {
+    let by_field = members
+        .iter()
+        .flat_map(Shifted::footprints)
+        .into_group_map_by(|each| each.0);
+    let bytes = by_field.into_iter().map(|(field, all)| {
+        let area = |footprint: Bounds| footprint.with_range(2, 0..1).volume();
+        let hull = all
+            .iter()
+            .map(|each| each.1)
+            .reduce(Bounds::hull)
+            .map_or(0, area);
+        hull.min(all.iter().map(|each| area(each.1)).sum()) * element_bytes(field) as i64
+    });
+    bytes.sum::<i64>() as f64
+}
+
+impl<'a> FusedLoop<'a> {
+    /// The loop that begins with `first`, if the plan has one.
+    pub fn starting_at(first: Op<'a>) -> Result<Option<Self>> {
+        let position = |op: Op| {
+            op.attribute(SLIDE)
+                .and(op.attribute(LAUNCH)?.as_integers()?.get(1).copied())
+        };
+        let ops = [first].into_iter().chain(first.following()).zip(0..);
+        let ops = ops.take_while(|&(op, number)| position(op) == Some(number));
+        let mut members = Vec::new();
+        for apply in ops.map_while(|(op, _)| Apply::of(op)) {
+            let cannot = || apply.error("this apply cannot share a loop with those before it");
+            members.push(shifted(&members, apply)?.ok_or_else(cannot)?);
+        }
+        let by_rows = stated(first)? == Some("rows");
+        Ok((!members.is_empty()).then_some(Self { members, by_rows }))
+    }
+
+    /// Whether a row needs what other rows have done, so that one thread takes a whole level.
+    pub fn crosses_rows(&self) -> bool {
+        crosses_rows(&self.members)
+    }
+
+    /// The temporaries that live in sliding buffers, each with the rows of that: all of a level, or
+    /// else a power of two. The smallest come first, as long as the stack has room.
+    pub fn buffers(&self) -> IndexMap<Value<'a>, i64> {
+        let is_member = |op: &Op<'a>| self.members.iter().any(|each| **each.apply == *op);
+        let outputs = self
+            .members
+            .iter()
+            .flat_map(|each| each.apply.destinations())
+            .unique();
+        let candidates = outputs.filter_map(|field| {
+            let is_own =
+                field.producer()?.is("stencil.alloc") && field.users().iter().all(is_member);
+            let [length, level, _] = field.grid().bounds.filter(|_| is_own)?.size();
+            let live = live_rows(&self.members, field).filter(|_| field.grid().data.is_empty())?;
+            let rows = match self.by_rows {
+                true => level.min((live as u64).next_power_of_two() as i64),
+                false => level,
+            };
+            Some((
+                field,
+                rows,
+                rows.saturating_mul(row_pitch(field, length)) * element_bytes(field) as i64,
+            ))
+        });
+        let mut room = MAX_STACK_BYTES;
+        let fitting = candidates.sorted_by_key(|each| each.2).take_while(|each| {
+            room -= each.2;
+            room >= 0
+        });
+        fitting.map(|(field, rows, _)| (field, rows)).collect()
+    }
+}
+
+/// The elements from row to row of a sliding buffer: whole cache lines.
+pub fn row_pitch(field: Value, length: i64) -> i64 {
+    (length as usize).next_multiple_of(LINE_BYTES as usize / element_bytes(field)) as i64
+}
