@@ -32,7 +32,7 @@ pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
     let mut all = Descriptions::default();
     if machine == Machine::Cpu {
         let cpu = &mut all.cpu.datasheet;
-        cpu.vector_bytes = CpuArch::at_hand().vector_bytes().into();
+        cpu.vector_bytes = CpuArch::at_hand().vector_bytes.into();
         cpu.core_cache_bytes =
             host::core_cache_bytes().map_or(cpu.core_cache_bytes, |bytes| bytes as f64);
     }

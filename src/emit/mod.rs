@@ -203,15 +203,9 @@ impl fmt::Display for Kernels<'_> {
 pub(crate) fn initialise_llvm() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        // LLVM 22's vectoriser can narrow a group of interleaved stores, and then resumes the
-        // scalar remainder of the loop at the wrong iteration.
-        // Its SLP vectoriser, which `default<O3>` turns on whatever the options say, narrows a
+        // LLVM 22's SLP vectoriser, which `default<O3>` turns on whatever the options say, narrows a
         // sign extension under `uitofp`.
-        let flags = [
-            c"halocline",
-            c"-enable-interleaved-mem-accesses=false",
-            c"-vectorize-slp=false",
-        ];
+        let flags = [c"halocline", c"-vectorize-slp=false"];
         let flags = flags.map(CStr::as_ptr);
         // SAFETY: the strings are static, and this runs once, before any pass of LLVM's.
         unsafe { LLVMParseCommandLineOptions(flags.len() as i32, flags.as_ptr(), c"".as_ptr()) };
@@ -250,7 +244,9 @@ pub(crate) fn portable_object(text: &str) -> Result<Vec<u8>> {
 fn target_machine(machine: Machine, arch: Architectures) -> Result<TargetMachine> {
     initialise_llvm();
     let triple = match machine {
-        Machine::Cpu => TargetMachine::get_default_triple(),
+        Machine::Cpu => (arch.cpu).map_or_else(TargetMachine::get_default_triple, |cpu| {
+            TargetTriple::create(cpu.triple)
+        }),
         Machine::Cuda => TargetTriple::create("nvptx64-nvidia-cuda"),
         Machine::Vulkan(_) => return Err(Diagnostic::new("the target `vulkan` has no LLVM IR")),
     };

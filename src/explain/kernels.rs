@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Bounds, Point, Region},
+    geometry::{AXIS_NAMES, Bounds, Point, Region},
     ir::{Attribute, Module, Value},
     stencil::{self, Apply, Sweep},
 };
@@ -13,10 +13,12 @@ use halocline_passes::{
     pipeline::Machine,
     plan::{
         self, Work,
+        cpu::Width,
         keep::NAME,
         keys::{Key, Pins, Scope, Setting, pins_of},
         launches::LAUNCH,
         pin::names,
+        sliding::FusedLoop,
         strips::STRIP_OF,
     },
 };
@@ -37,6 +39,10 @@ pub struct Kernel {
     /// How often time loops run it.
     pub runs: u64,
     pub schedule: Pins,
+    /// On a CPU, the lanes of its vectors; and their axis, or else why it has only one.
+    pub vector_lanes: Option<i64>,
+    pub vector_axis: Option<char>,
+    pub scalar_reason: Option<&'static str>,
     pub reads: Vec<Transfer>,
     pub writes: Vec<Transfer>,
     pub per_point: Cost,
@@ -200,6 +206,14 @@ pub fn all(
     if planned {
         temporaries.copied_to = ops.iter().copied().filter_map(copy).collect();
     }
+    let mut buffers = Vec::new();
+    for op in &ops {
+        buffers.extend(
+            FusedLoop::starting_at(**op)?
+                .into_iter()
+                .flat_map(|each| each.buffers().into_keys()),
+        );
+    }
     for (name, parts) in gathered(&ops, planned) {
         let (main, bounds) = parts[0];
         let resident = Sweep::of(*main).map(|sweep| plan::resident_fields(sweep, bounds));
@@ -211,7 +225,7 @@ pub fn all(
         let [reads, writes] = moved.map(|moved| {
             let moved = moved
                 .into_iter()
-                .filter(|(field, _)| !resident.contains(field));
+                .filter(|(field, _)| !resident.contains(field) && !buffers.contains(field));
             let transfer = |(field, points)| {
                 let own = argument_name(field);
                 Transfer {
@@ -230,7 +244,15 @@ pub fn all(
             predictions.push(plan::predict(machine, op, bounds)?);
         }
         let on_gpu = |figure: f64| machine.is_gpu().then_some(figure.round() as u64);
+        let (vector_lanes, vector_axis, scalar_reason) = match Width::of(main, bounds)? {
+            _ if machine.is_gpu() => (None, None, None),
+            Width::Vectors(lanes, axis) => (Some(lanes), Some(AXIS_NAMES[axis]), None),
+            Width::Scalar(reason) => (Some(1), None, Some(reason)),
+        };
         kernels.push(Kernel {
+            vector_lanes,
+            vector_axis,
+            scalar_reason,
             stages: members.get(&name).cloned().unwrap_or_default(),
             name,
             points: bounds.size(),

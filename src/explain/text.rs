@@ -141,9 +141,18 @@ fn facts(kernel: &Kernel) -> Vec<Vec<String>> {
     {
         predicted += &format!(", {registers} registers, {} spilled", size(spills as f64));
     }
+    let vectors = match (
+        kernel.vector_lanes.zip(kernel.vector_axis),
+        kernel.scalar_reason,
+    ) {
+        (Some((lanes, axis)), _) => format!("{lanes} lanes along {axis}"),
+        (_, Some(reason)) => format!("none, as {reason}"),
+        _ => String::new(),
+    };
     let mut rows = vec![
         row("points", points),
         row("schedule", kernel.pins().join(", ")),
+        row("vectors", vectors),
         row("reads", names(&kernel.reads)),
         row("writes", names(&kernel.writes)),
         row("per point", &kernel.per_point),

@@ -81,7 +81,7 @@ impl Experiment {
     }
 
     /// The program with every field an argument of ample bounds, to see what it touches of each.
-    fn probe(&self) -> Option<String> {
+    pub fn probe(&self) -> Option<String> {
         let mut tree = self.tree.clone();
         tree.fields
             .values_mut()
@@ -100,7 +100,7 @@ impl Experiment {
         }
     }
 
-    fn halos(&self, extents: &[Option<Bounds>]) -> Halos {
+    pub fn halos(&self, extents: &[Option<Bounds>]) -> Halos {
         let Tree {
             fields,
             shares_halos,

@@ -1,5 +1,7 @@
 //! Hunts miscompiles with random programs; `docs/fuzzing.md` tells how.
 
+#[cfg(test)]
+mod emulated;
 mod experiment;
 mod finding;
 mod generate;

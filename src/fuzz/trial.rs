@@ -7,12 +7,13 @@ use halocline_passes::{analysis::Demand, manager::Registry, rewrite::domain_spli
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, inputs::Inputs, layouts, parts, pins, steps};
+use super::{CRC, generate::Dice, inputs::Inputs, layouts, parts, pins, steps};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     accuracy::{ErrorBounds, Reference},
     array::Array,
     case::{compare, number::Number},
+    emit::CpuArch,
     interpreter,
     program::Settings,
     runtime::Device,
@@ -126,6 +127,12 @@ impl Trial {
         self.compare(&program, registry, device)
     }
 
+    /// For every other seed, one of the instruction sets that the host runs.
+    fn cpu_arch(&self) -> Option<CpuArch> {
+        let mut dice = Dice::new(self.inputs.seed.rotate_left(32));
+        dice.chance(0.5).then(|| dice.pick(CpuArch::runnable()))
+    }
+
     fn compare(
         &self,
         program: &Program,
@@ -167,6 +174,7 @@ impl Trial {
             pipeline: pipeline.map_err(Symptom::CompilerFailed.of())?,
             fast_math: self.fast_math,
             layouts,
+            cpu_arch: self.cpu_arch(),
             ..Settings::default()
         };
         let mut pinned = settings.clone();

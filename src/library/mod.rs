@@ -33,7 +33,7 @@ use self::{interface::Interface, names::Scope};
 use crate::{
     Program,
     embed::Layout,
-    emit::{Architectures, CpuArch, GpuArch, remove_atomics},
+    emit::{CpuArch, GpuArch, remove_atomics},
     output,
     plan::Plan,
     program::Settings,
@@ -84,13 +84,10 @@ impl Library {
         halo::widen(&mut signature, &program.touched(), halos)?;
         signature.parameters.iter().try_for_each(check_array)?;
         let function = self.function_name(&signature)?;
-        let (machine, arch, alignments) = match self.architecture {
+        let (machine, arch, cpu_arch, alignments) = match self.architecture {
             // A CPU's vectors need no alignment.
-            Architecture::Cpu(cpu) => {
-                let (gpu, cpu) = (GpuArch::default(), Some(cpu));
-                (Machine::Cpu, Architectures { gpu, cpu }, &[1][..])
-            }
-            Architecture::Cuda(gpu) => (Machine::Cuda, gpu.into(), &[VECTOR_BYTES, 1][..]),
+            Architecture::Cpu(cpu) => (Machine::Cpu, GpuArch::default(), Some(cpu), &[1][..]),
+            Architecture::Cuda(gpu) => (Machine::Cuda, gpu, None, &[VECTOR_BYTES, 1][..]),
         };
         // Kernels may read any point of a field's bounds, and `halos` can be narrower than those.
         if !halos.is_empty() {
@@ -100,7 +97,10 @@ impl Library {
         program.rename(&function);
         let variant = |&alignment: &usize| {
             let layouts = signature.parameters.iter();
-            let mut settings = settings.clone();
+            let mut settings = Settings {
+                cpu_arch,
+                ..settings.clone()
+            };
             settings.layouts = layouts.map(|each| layout(each, alignment)).collect();
             let mut plan = program.fresh_plan(machine, arch, &settings)?;
             // The last plan takes any arrays, so also outputs in the host's memory.

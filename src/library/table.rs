@@ -49,7 +49,7 @@ pub fn table_symbol(interface: &Interface) -> String {
 pub fn text(interface: &Interface, variants: &[Variant], architecture: Architecture) -> String {
     let mut constants = Constants::default();
     let (target, level) = match architecture {
-        Architecture::Cpu(arch) => (runtime_symbol("cpu"), arch.level()),
+        Architecture::Cpu(arch) => (runtime_symbol("cpu"), arch.level),
         Architecture::Cuda(arch) => (runtime_symbol("cuda"), arch.number()),
     };
     let parameters = &interface.signature.parameters;

@@ -33,7 +33,7 @@ use crate::{
     array::Array,
     case::{Case, Origin},
     compile::{self, Form},
-    emit::{Architectures, GpuArch},
+    emit::{Architectures, CpuArch, GpuArch},
     explain::Explanation,
     hardware, interpreter, netcdf,
     plan::Plan,
@@ -61,6 +61,8 @@ pub(crate) struct Settings {
     pub pipeline: Option<Pipeline>,
     /// In place of the architecture of the card at hand.
     pub arch: Option<GpuArch>,
+    /// In place of all that the host's processor has.
+    pub cpu_arch: Option<CpuArch>,
     /// Pins, which win over those of the source.
     pub schedule: Schedule,
     /// For each parameter, how the caller's array lies. Without any, buffers are our own.
@@ -71,9 +73,13 @@ pub(crate) struct Settings {
 
 impl Settings {
     fn recipe(&self, machine: Machine) -> Result<Recipe> {
+        let mut hardware = hardware::of(machine)?;
+        if let Some(cpu) = self.cpu_arch.filter(|_| machine == Machine::Cpu) {
+            hardware.datasheet.vector_bytes = cpu.vector_bytes.into();
+        }
         Ok(Recipe {
             machine,
-            hardware: hardware::of(machine)?,
+            hardware,
             fast_math: self.fast_math,
             custom: self.pipeline.clone(),
         })
@@ -310,7 +316,7 @@ impl Program {
     pub(crate) fn fresh_plan(
         &self,
         machine: Machine,
-        arch: impl Into<Architectures>,
+        arch: GpuArch,
         settings: &Settings,
     ) -> Result<Plan> {
         self.observed_plan(machine, arch, settings, &mut |_, _, _| ())
@@ -320,18 +326,15 @@ impl Program {
     pub(crate) fn observed_plan(
         &self,
         machine: Machine,
-        arch: impl Into<Architectures>,
+        arch: GpuArch,
         settings: &Settings,
         observer: &mut Observer,
     ) -> Result<Plan> {
-        let (module, mut recipe, arch) = (
-            self.pinned(settings)?,
-            settings.recipe(machine)?,
-            arch.into(),
-        );
-        if let Some(cpu) = arch.cpu {
-            recipe.hardware.datasheet.vector_bytes = cpu.vector_bytes().into();
-        }
+        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine)?);
+        let arch = Architectures {
+            gpu: arch,
+            cpu: settings.cpu_arch,
+        };
         compile::plan(module, &self.signature, &recipe, arch, observer)
     }
 

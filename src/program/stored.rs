@@ -100,6 +100,7 @@ impl Program {
             fast_math,
             pipeline,
             arch,
+            cpu_arch,
             schedule,
             layouts,
             is_cached,
@@ -122,7 +123,7 @@ impl Program {
         let program = self.key(*fast_math, device.name());
         let figures = hardware::of(device.machine()).ok()?;
         Some(Key::of(&(
-            program, locations, passes, schedule, layouts, processor, figures,
+            program, locations, passes, schedule, layouts, processor, cpu_arch, figures,
         )))
     }
 }

@@ -16,8 +16,9 @@ const PAGE_BYTES: usize = 4096;
 const LARGE_BYTES: usize = 4 << 20;
 
 /// Cache colouring: successive buffers begin this much further into their allocations, in so many
-/// steps. Else the same point of every field would compete for one set of each cache.
-const COLOUR_BYTES: usize = PAGE_BYTES + 5 * ALIGNMENT;
+/// steps. Else the same point of every field would compete for one set of each cache. A step a
+/// little over a page would slow the C library's copy, and so lower the floor of `bench`.
+const COLOUR_BYTES: usize = PAGE_BYTES - 5 * ALIGNMENT;
 const COLOURS: usize = 32;
 
 /// Aligned bytes, within a larger allocation whose pages stay untouched until they are used.

@@ -11,6 +11,7 @@ mod sweep_fusion;
 mod sweeps;
 mod teams;
 mod tuning;
+mod vectors;
 
 use std::fs;
 

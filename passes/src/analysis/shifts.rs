@@ -12,6 +12,7 @@ use halocline_dialects::{
     ir::Value,
     stencil::{Apply, Position},
 };
+use indexmap::{IndexMap, map::Entry};
 use itertools::{Itertools, iproduct};
 
 use super::{Memory, Touch, Unwrapped, touches};
@@ -68,13 +69,14 @@ impl<'a> Shifted<'a> {
             rows: widened([0; 2], 1),
             levels: widened([0; 2], 2),
         });
-        let accesses = reads
-            .chain(writes)
-            .into_group_map_by(|each| (each.field, each.writes));
-        let accesses = accesses
-            .into_values()
-            .filter_map(|all| all.into_iter().reduce(Access::hull));
-        let accesses = accesses.collect_vec();
+        let mut accesses = IndexMap::<_, Access>::new();
+        for access in reads.chain(writes) {
+            match accesses.entry((access.field, access.writes)) {
+                Entry::Occupied(known) => known.into_mut().include(&access),
+                Entry::Vacant(unknown) => drop(unknown.insert(access)),
+            }
+        }
+        let accesses = accesses.into_values().collect_vec();
 
         let (mut lag, mut crosses_rows) = (0, false);
         for (member, own) in iproduct!(earlier, &accesses) {
@@ -94,6 +96,21 @@ impl<'a> Shifted<'a> {
             crosses_rows,
             accesses,
         })
+    }
+
+    /// Whether it must stay on its side of another member.
+    pub fn conflicts(&self, other: &Self) -> bool {
+        iproduct!(&self.accesses, &other.accesses).any(|(own, other)| own.conflicts(other))
+    }
+
+    /// For each field that it touches close by, the offset of the furthest row and level that it does.
+    pub fn fronts(&self) -> impl Iterator<Item = (Value<'a>, Point)> + '_ {
+        let size = self.bounds.size();
+        let near = self
+            .accesses
+            .iter()
+            .filter(move |each| each.rows[1] < size[1] / 2 && each.levels[1] <= size[2] / 2);
+        near.map(|each| (each.field, [0, each.rows[1], each.levels[1]]))
     }
 
     /// The fields that it touches, each with the box around those elements and whether it writes them.
@@ -118,14 +135,10 @@ pub fn live_rows<'a>(members: &[Shifted<'a>], field: Value<'a>) -> Option<i64> {
 }
 
 impl Access<'_> {
-    fn hull(self, other: Self) -> Self {
+    fn include(&mut self, other: &Self) {
         let both = |a: Distances, b: Distances| [a[0].min(b[0]), a[1].max(b[1])];
-        Self {
-            footprint: self.footprint.hull(other.footprint),
-            rows: both(self.rows, other.rows),
-            levels: both(self.levels, other.levels),
-            ..self
-        }
+        self.footprint = self.footprint.hull(other.footprint);
+        (self.rows, self.levels) = (both(self.rows, other.rows), both(self.levels, other.levels));
     }
 
     /// Whether the two must keep their order.

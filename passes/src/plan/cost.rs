@@ -123,6 +123,7 @@ pub(crate) fn sketch(machine: Machine, apply: Apply, bounds: Bounds) -> Result<S
         alignment: rows::alignment(**apply),
         read,
         written,
+        buffered: 0.0,
     })
 }
 

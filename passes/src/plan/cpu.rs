@@ -4,12 +4,12 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::Bounds,
     ir::{Attribute, Op, Scalar},
-    stencil::{Stage, Sweep},
+    stencil::{Apply, Stage, Sweep},
 };
 use itertools::chain;
 
-use super::{cost::traffic, hardware::Hardware, schedule::count};
-use crate::{analysis::touches, flow::element_bytes};
+use super::{cost::traffic, hardware::Hardware, schedule::count, sliding, tiling::Tiling};
+use crate::{analysis::touches, flow::element_bytes, pipeline::Machine};
 
 /// On a stage, and then on its loops: the points that a CPU computes in the lanes of one vector.
 pub const VECTOR: &str = "stencil.vector";
@@ -45,6 +45,38 @@ const MIN_STREAMED_ROW: i64 = 1024;
 
 /// A block has at least this many rows, as it loads its neighbours' outermost rows again.
 const MIN_BLOCK_ROWS: i64 = 8;
+
+/// How a scheduled stage runs on a CPU.
+pub enum Width {
+    /// In vectors of so many lanes along an axis.
+    Vectors(i64, usize),
+    /// A point at a time, for this reason.
+    Scalar(&'static str),
+}
+
+impl Width {
+    /// That of a stage that runs on `bounds`, as the lowering will make it.
+    pub fn of(stage: Stage, bounds: Bounds) -> Result<Self> {
+        let (mut tiles, hardware) = (bounds, Hardware::around(*stage, Machine::Cpu)?);
+        if let Some(apply) = Apply::of(*stage) {
+            let span = Tiling::of(apply)?.span();
+            let count = |axis: usize| (bounds.size()[axis] + span[axis] - 1) / span[axis];
+            tiles = Bounds::new([0; 3], [0, 1, 2].map(count));
+        }
+        let own_axes = sliding::own_axes(*stage);
+        let Some(axis) = lane_axis(stage, tiles).filter(|&axis| own_axes.contains(axis)) else {
+            return Ok(Self::Scalar(match own_axes.rank() {
+                _ if Sweep::of(*stage).is_some() => "it has one column",
+                3 => "it has one point",
+                _ => "it has one point in each step of the loop that it shares",
+            }));
+        };
+        Ok(match lanes(*stage, &hardware, tiles.size()[axis])? {
+            1 => Self::Scalar("its schedule says so"),
+            lanes => Self::Vectors(lanes, axis),
+        })
+    }
+}
 
 /// The lanes of a stage or a loop whose rows have so many points: as stated, or else enough to fill a
 /// register with its widest floats; and no more than a row needs.

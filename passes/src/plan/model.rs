@@ -17,6 +17,8 @@ pub struct Features {
     pub read: f64,
     /// The bytes that it writes there.
     pub written: f64,
+    /// The bytes that it writes to a CPU's sliding buffers.
+    pub buffered: f64,
     /// The steps of all threads.
     pub steps: f64,
     /// The steps of one thread; 0 for a boundary strip, which ends while its interior runs.
@@ -121,6 +123,7 @@ impl Hardware {
         let arithmetic_seconds = kernel.steps * issued / (fit.instructions_per_cycle * cycles);
         let l1_bytes = kernel.l1_bytes + fit.straddled_bytes * kernel.straddling_loads;
         let traffic = kernel.read + (1.0 + fit.write_allocation) * kernel.written;
+        let stored = kernel.written + kernel.buffered;
         let wait = match kernel.prefetches {
             true => fit.cache_latency,
             false => fit.memory_latency,
@@ -130,8 +133,8 @@ impl Hardware {
         let step = wait + stalls + issued * fit.instruction_latency;
         let bounds = [
             traffic / self.copy_rate() * (1.0 + self.memory_penalty(kernel, registers)),
-            (kernel.steps * kernel.l2_bytes + kernel.written) / l2,
-            (kernel.steps * l1_bytes + kernel.written) / l1,
+            (kernel.steps * kernel.l2_bytes + stored) / l2,
+            (kernel.steps * l1_bytes + stored) / l1,
             arithmetic_seconds,
             kernel.steps * (step / self.occupancy(registers) + fit.spill_bytes * spilled / l2),
         ];

@@ -47,6 +47,8 @@ pub(crate) struct Sketch {
     /// The bytes that it reads from main memory in all, and those that it writes.
     pub read: f64,
     pub written: f64,
+    /// The bytes that it writes to sliding buffers.
+    pub buffered: f64,
 }
 
 /// What tells one sketch for a target from another, with each float as its bits.
@@ -56,7 +58,7 @@ pub(crate) struct Fingerprint {
     nodes: Vec<(usize, Axes, Kind, Vec<Instance>)>,
     roots: Vec<Instance>,
     bounds: Bounds,
-    traffic: [u64; 2],
+    traffic: [u64; 3],
 }
 
 /// What a kernel costs under one tiling.
@@ -156,7 +158,7 @@ impl Sketch {
             nodes,
             roots: self.roots.clone(),
             bounds: self.bounds,
-            traffic: [self.read, self.written].map(f64::to_bits),
+            traffic: [self.read, self.written, self.buffered].map(f64::to_bits),
         }
     }
 
@@ -265,6 +267,7 @@ impl Sketch {
         let mut features = Features {
             read: self.read,
             written: self.written,
+            buffered: self.buffered,
             steps: repeats * self.bounds.volume() as f64 / lanes.volume() as f64,
             thread_steps: tiling.steps() as f64,
             instructions: work.effort - work.doubles,

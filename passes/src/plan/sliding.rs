@@ -8,9 +8,11 @@
 //! They advance together by whole levels if those fit in the cache, and otherwise by rows. A temporary
 //! that only they use then becomes a sliding buffer on the thread's stack. Nothing is computed twice.
 
+use std::cmp::{Reverse, max_by_key};
+
 use halocline_dialects::{
     diagnostic::Result,
-    geometry::{Axes, Bounds},
+    geometry::{Axes, Bounds, Point, add, step},
     ir::{Attribute, Module, Op, Rewriter, Value},
     stencil::{Apply, Stage},
 };
@@ -20,7 +22,9 @@ use itertools::Itertools;
 use super::{
     cpu::{CACHE_SHARE, LINE_BYTES, MAX_STACK_BYTES},
     hardware::Hardware,
+    keep::NAME,
     launches::{LAUNCH, adjacent_stages},
+    strips::STRIP_OF,
     tiling::Tiling,
 };
 use crate::{
@@ -136,8 +140,7 @@ impl<'a> Planner {
         let task: f64 = boxes
             .map(|[i, j, _]| if are_rows { i } else { i * j })
             .sum();
-        points < FEW_POINTS as f64
-            || points >= task * TASKS_PER_CORE * self.hardware.datasheet.cores
+        points < FEW_POINTS as f64 || points >= task * enough_tasks(&self.hardware)
     }
 
     /// Makes the members neighbours, and numbers their loop.
@@ -159,7 +162,7 @@ impl<'a> Planner {
         let by_rows =
             wishes.contains(&Some("rows")) || !wishes.contains(&Some("levels")) && !suits_levels;
         let (end, context) = (rewriter.after(**last.apply), last.apply.context());
-        for (position, member) in (0..).zip(members) {
+        for (position, member) in (0..).zip(interiors_first(members)) {
             let (op, step) = (**member.apply, if by_rows { "rows" } else { "levels" });
             rewriter.set_attribute(op, SLIDE, context.string(step));
             rewriter.set_attribute(op, LAUNCH, context.integers(&[*number, position]));
@@ -168,6 +171,21 @@ impl<'a> Planner {
         *number += 1;
         Ok(())
     }
+}
+
+/// The tasks of equal size that a fused loop needs, to keep all cores busy.
+pub(super) fn enough_tasks(hardware: &Hardware) -> f64 {
+    TASKS_PER_CORE * hardware.datasheet.cores
+}
+
+/// The axes along which a stage has loops of its own, inside any that it shares.
+pub fn own_axes(stage: Op) -> Axes {
+    let step = stage.attribute(LAUNCH).and(stage.attribute(SLIDE));
+    Axes::leading(match step.and_then(Attribute::as_string) {
+        Some("rows") => 1,
+        Some("levels") => 2,
+        _ => 3,
+    })
 }
 
 /// What [`SLIDE`] says on a stage.
@@ -188,6 +206,26 @@ fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shift
     Ok(is_plain
         .then(|| Shifted::after(earlier, apply, tiling.tile))
         .flatten())
+}
+
+/// The members with each interior before those of its strips that allow it. It then fetches their
+/// cache lines, in the order that the hardware foresees.
+fn interiors_first<'m, 'a>(members: &'m [Shifted<'a>]) -> Vec<&'m Shifted<'a>> {
+    let mut order: Vec<&Shifted> = Vec::new();
+    for member in members {
+        let is_passed = |earlier: &&&Shifted<'a>| {
+            !is_strip(member) && is_strip(earlier) && !member.conflicts(earlier)
+        };
+        let passed = order.iter().rev().take_while(is_passed);
+        let own = passed
+            .take_while(|strip| strip.apply.attribute(STRIP_OF) == member.apply.attribute(NAME));
+        order.insert(order.len() - own.count(), member);
+    }
+    order
+}
+
+fn is_strip(member: &Shifted) -> bool {
+    member.apply.attribute(STRIP_OF).is_some()
 }
 
 fn crosses_rows(members: &[Shifted]) -> bool {
@@ -226,13 +264,58 @@ impl<'a> FusedLoop<'a> {
             let cannot = || apply.error("this apply cannot share a loop with those before it");
             members.push(shifted(&members, apply)?.ok_or_else(cannot)?);
         }
-        let by_rows = stated(first)? == Some("rows");
+        let by_rows = !own_axes(first).contains(1);
         Ok((!members.is_empty()).then_some(Self { members, by_rows }))
     }
 
     /// Whether a row needs what other rows have done, so that one thread takes a whole level.
     pub fn crosses_rows(&self) -> bool {
         crosses_rows(&self.members)
+    }
+
+    /// For each member, the elements of `fields` that it asks the cache for, a step before their use.
+    /// Else memory would rest while the members that read only sliding buffers compute.
+    pub fn prefetches(
+        &self,
+        is_wanted: impl Fn(Value<'a>) -> bool,
+    ) -> Vec<Vec<(Value<'a>, Point)>> {
+        let mut lists = vec![Vec::new(); self.members.len()];
+        let most = self
+            .members
+            .iter()
+            .map(|each| each.bounds.volume())
+            .max()
+            .unwrap_or(0);
+        let large = self
+            .members
+            .iter()
+            .enumerate()
+            .filter(|(_, each)| 2 * each.bounds.volume() > most);
+        let lag = |member: &Shifted| if self.by_rows { member.lag } else { 0 };
+        let fronts = large.clone().flat_map(|(_, member)| {
+            member
+                .fronts()
+                .map(move |(field, front)| (field, add(front, step(1, -lag(member)))))
+        });
+        let mut foremost = IndexMap::new();
+        for (field, front) in fronts.filter(|&(field, _)| is_wanted(field)) {
+            let known: &mut Point = foremost.entry(field).or_insert(front);
+            *known = max_by_key(*known, front, |&[_, j, k]| (k, j));
+        }
+        if self.members.len() < 2 || large.clone().count() < 2 && self.by_rows {
+            return lists;
+        }
+        let busiest_first =
+            large.sorted_by_key(|(_, each)| Reverse(each.apply.descendants().len()));
+        for ((number, member), (field, [_, j, k])) in busiest_first.cycle().zip(foremost) {
+            let ahead = if self.by_rows {
+                [0, j + member.lag + 1, k]
+            } else {
+                [0, 0, k + 1]
+            };
+            lists[number].push((field, ahead));
+        }
+        lists
     }
 
     /// The temporaries that live in sliding buffers, each with the rows of that: all of a level, or

@@ -4,11 +4,12 @@ use halocline_dialects::{
     geometry::Point,
     stencil::{Apply, Stage, Sweep},
 };
-use itertools::{Itertools, iproduct};
+use itertools::{Itertools, chain, iproduct};
 
 use super::{
     choices::{Breadth, tilings},
     cost::sketch,
+    cpu::{BLOCK_ROWS, STREAM, VECTOR},
     keys::{Key, Pins, Setting},
     residence::private_bytes,
     schedule::{BLOCK, LOOKAHEAD, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
@@ -28,6 +29,8 @@ const BLOCKS: [Point; 9] = [
     [64, 1, 2],
 ];
 const REGISTER_CAPS: [i64; 4] = [128, 64, 168, 96];
+const LANES: [i64; 3] = [4, 8, 16];
+const CACHE_BLOCKS: [i64; 3] = [0, 8, 32];
 const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 
 /// What to try for one kernel.
@@ -35,7 +38,7 @@ const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 pub struct Trials {
     /// What a thread does, the most promising first.
     pub threads: Vec<Pins>,
-    /// How threads are grouped, and how many fit on a multiprocessor.
+    /// How a GPU's threads are grouped, or how a CPU uses its vectors and caches.
     /// Each is to be tried with the best of the above.
     pub blocks: Vec<Pins>,
 }
@@ -126,6 +129,18 @@ impl Trials {
             trials
                 .blocks
                 .extend(widths.map(|width| pins([(BLOCK, numbers([width, 1, 1]))])));
+        }
+        if !on_gpu {
+            let widths = LANES.map(|lanes| pins([(VECTOR, Setting::Number(lanes))]));
+            let streams = [0, 1].map(|flag| pins([(STREAM, Setting::Number(flag))]));
+            trials.blocks.extend(chain(widths, streams));
+            let rows = CACHE_BLOCKS
+                .into_iter()
+                .filter(|_| Apply::of(*stage).is_some());
+            let rows = rows.filter(|&rows| rows < bounds.size()[1] && bounds.size()[2] > 1);
+            trials
+                .blocks
+                .extend(rows.map(|rows| pins([(BLOCK_ROWS, Setting::Number(rows))])));
         }
         trials
     }

@@ -12,7 +12,7 @@ use std::{array, cmp::Reverse};
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
-    ir::{Block, Function, Module, Op, Rewriter, Scalar, Value},
+    ir::{Attribute, Block, Function, Module, Op, Rewriter, Scalar, Value},
     stencil::{Apply, Combine, DOMAIN_ATTRIBUTE, Index, Position, Reference, Stage, Store, Sweep},
 };
 use itertools::Itertools;
@@ -20,7 +20,7 @@ use itertools::Itertools;
 use crate::{
     analysis::{ArrayLayout, AxisOrder},
     manager::{Options, Pass},
-    plan::keys::{KEYS, Scope},
+    plan::schedule::{BLOCK, sizes},
 };
 
 pub const PASS: Pass = Pass::new(
@@ -159,15 +159,22 @@ impl<'r, 'a> Permutation<'r, 'a> {
             let stated = op.attribute("bounds").and(stage.bounds());
             attributes.push(("bounds", stated.map(|own| bounds(own, stage.axes()))));
             attributes.extend(Sweep::of(op).map(|sweep| dim(sweep.axis(), Scalar::I64)));
-            // The shape of a kernel was chosen for another order.
-            let shapes = KEYS.iter().filter(|key| key.scope != Scope::Stage);
-            attributes.extend(shapes.map(|key| (key.attribute, None)));
+            attributes.extend(Sweep::of(op).and_then(|sweep| self.block_across(sweep)));
         }
         Some(Box::new(move || {
             for (name, value) in attributes {
                 rewriter.set_attribute(op, name, value);
             }
         }))
+    }
+
+    /// Pins count from the fastest axis, whichever that is. So a sweep's block keeps its sizes across
+    /// the columns, in their order.
+    fn block_across(self, sweep: Sweep<'a>) -> Option<(&'static str, Option<Attribute<'a>>)> {
+        let mut sizes = sizes(**sweep, BLOCK).ok()??.to_vec();
+        let along = sizes.remove(sweep.axis());
+        sizes.insert(self.axis(sweep.axis()), along);
+        Some((BLOCK, Some(sweep.context().integers(&sizes))))
     }
 
     /// Lanes are listed in the order of the axes, so they change places.

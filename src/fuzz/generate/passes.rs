@@ -104,6 +104,9 @@ fn schedule(dice: &mut Dice) -> String {
         format!("thread={}", dice.pick(&["column", "point"])),
         format!("block={}", commas(block(dice))),
         format!("order={}", commas(order(dice))),
+        format!("vector={}", dice.pick(&[1, 2, 4, 8, 16])),
+        format!("stream={}", dice.pick(&[0, 1])),
+        format!("block-rows={}", dice.pick(&[0, 1, 2, 3])),
     ];
     options.retain(|_| dice.chance(0.6));
     format!(
@@ -127,10 +130,22 @@ fn unrolling(dice: &mut Dice, tile: Point) -> String {
     }
 }
 
+/// Makes the applies share loops wherever they can, as the planner does so only on large domains.
+fn sliding(dice: &mut Dice) -> String {
+    format!(
+        "stencil-pin-fields,stencil-raise,stencil-shape-inference,stencil-bufferize,\
+         stencil-plan-sliding{{slide={}}}",
+        dice.pick(&["rows", "rows", "levels"])
+    )
+}
+
 /// Goes some of the way down; the compiler does the rest.
 fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
     if dice.chance(0.6) {
         pieces.push(schedule(dice));
+    }
+    if target == Target::Cpu && dice.chance(0.3) {
+        pieces.push(sliding(dice));
     }
     if dice.chance(0.65) {
         return;
@@ -159,6 +174,7 @@ fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
             "convert-loops-to-gpu,gpu-kernel-outlining,convert-kernels-to-spirv{division sqrt fma}"
         }
         (Target::Cpu, 0) => "convert-loops-to-cpu,cse",
+        (Target::Cpu, 2) => "vectorize-cpu-loops,canonicalize,convert-loops-to-cpu",
         (Target::Cpu, 1) => "lower-affine,convert-scf-to-cf",
         _ => "",
     };

@@ -12,7 +12,8 @@
 // CPU:         llvm.func @exact_kernel0(%arg0: i64, %arg1: i64, %arg2: !llvm.ptr, %arg3: !llvm.ptr)
 // CHECK:         llvm.load %{{.*}} {alignment = 16 : i64} : !llvm.ptr -> vector<2xf64>
 // CHECK:         llvm.call_intrinsic "llvm.sqrt"
-// CHECK:         llvm.call_intrinsic "llvm.minimumnum"
+// GPU:           llvm.call_intrinsic "llvm.minimumnum"
+// CPU:           llvm.fcmp "olt"
 // CHECK:         llvm.store %{{.*}} {alignment = 16 : i64} : vector<2xf64>, !llvm.ptr
 // CHECK-NOT:   __nv_
 func.func @exact(%in: memref<64xf64>, %out: memref<64xf64>) {

@@ -30,9 +30,9 @@ func.func @rows(%out: memref<40x50x30xf64>, %scale: f64) {
 
 // One long row is cut into pieces, so that every core gets some.
 // CHECK-LABEL: func.func @line
-// CHECK:         call @line_kernel0(%c0, %c157,
+// CHECK:         call @line_kernel0(%c0, %c40,
 // CHECK:       scf.for %[[TASK:.*]] =
-// CHECK:         %[[FIRST:.*]] = arith.muli %[[TASK]], %c64
+// CHECK:         %[[FIRST:.*]] = arith.muli %[[TASK]], %c256
 // CHECK:         %[[LAST:.*]] = arith.minsi %{{.*}}, %c10000
 // CHECK-NEXT:    scf.for %{{.*}} = %[[FIRST]] to %[[LAST]]
 func.func @line(%out: memref<10000xf32>, %value: f32) {

@@ -9,7 +9,7 @@
 // CHECK-SAME: !stencil.field<[0,6]x[0,8]xf64, axes = {{.*}}j{{.*}}k
 // CHECK-SAME: stencil.axes = array<i64: 2, 1, 0>
 // CHECK-SAME: {strides = array<i64: 1, 4, 24>}, {strides = array<i64: 1, 6>}
-// CHECK-NOT: stencil.tile
+// CHECK: stencil.tile = array<i64: 2, 1, 1>
 // CHECK: stencil.access %{{.*}}[0, 0, -1]
 // CHECK: stencil.access %{{.*}}[_, 0, 0]
 // CHECK: stencil.index 0

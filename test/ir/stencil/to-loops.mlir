@@ -1,4 +1,4 @@
-// RUN: halocline opt %s --split-input-file --stencil-shape-inference --stencil-unrolling='unroll-index=0' --stencil-schedule -cse --convert-stencil-to-std -cse | FileCheck %s
+// RUN: halocline opt %s --split-input-file --stencil-shape-inference --stencil-unrolling='unroll-index=0' --stencil-schedule=target=cuda -cse --convert-stencil-to-std -cse | FileCheck %s
 // RUN: halocline opt %s --split-input-file --stencil-shape-inference --convert-stencil-to-std | mlir-opt --split-input-file > /dev/null
 // RUN: not halocline opt %s --split-input-file --convert-stencil-to-loops 2>&1 | FileCheck %s --check-prefix=EARLY
 

@@ -6,14 +6,14 @@ use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
     ir::{Builder, Comparison, Value},
-    stencil::Apply,
+    stencil::{Apply, Reference},
 };
 use itertools::Itertools;
 
 use super::{
     Hardware,
     layout::Layouts,
-    nest::{Nest, parallel, plus},
+    nest::{Intent, Nest, parallel, plus, prefetch},
     pack::Tiles,
     step::{Copies, Step},
     warp::Member,
@@ -27,11 +27,24 @@ use crate::{
     },
 };
 
-/// Loops over `axes` at `builder`. Along the others, the apply runs on the tile that begins at `point`.
+/// The part of an apply that is to run in one place.
+pub struct Extent<'p, 'a> {
+    /// The axes to loop over.
+    pub axes: Axes,
+    /// Along the others, the first point of its tile.
+    pub point: [Value<'a>; 3],
+    /// The elements that each point asks the cache for, by field and offset.
+    pub prefetches: &'p [(Value<'a>, Point)],
+}
+
 pub fn lower<'a>(
     builder: Builder<'a>,
     apply: Apply<'a>,
-    (axes, mut point): (Axes, [Value<'a>; 3]),
+    Extent {
+        axes,
+        mut point,
+        prefetches,
+    }: Extent<'_, 'a>,
     layouts: &Layouts<'a>,
     hardware: Hardware,
 ) -> Result<()> {
@@ -51,6 +64,11 @@ pub fn lower<'a>(
         (span[0], space) = (1, bounds.with_range(0, 0..team.threads(bounds.size()[0])));
     }
     let body = parallel(builder, axes, space, span, Some(**apply), &mut point)?;
+    for &(field, offset) in prefetches {
+        let address =
+            Nest::new(layouts, point).address(body, &Reference::at(field, offset), Some(bounds));
+        prefetch(body, &address, Intent::Read);
+    }
     let member = team.map(|team| Member::new(body, team, bounds, point[0]));
     point[0] = member.map_or(point[0], |member| member.origin);
     let thread = Thread {

@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use crate::{
     analysis::{ArrayLayout, LAYOUTS, Memory, UNUSED_FIELD, is_carried},
+    flow::element_bytes,
     plan::{
         cpu::{VECTOR, is_streamed},
         schedule::{DENSE, VECTOR_BYTES},
@@ -25,6 +26,9 @@ const LINE_BYTES: usize = 128;
 
 /// The most outputs of a kernel that are streamed. A core has few buffers in which to gather lines.
 const MAX_STREAMED: usize = 8;
+
+/// No narrower element can be stored past the caches.
+const LEAST_STREAMED_BYTES: usize = 4;
 
 /// No machine has this much memory, and no index overflows below it.
 const MAX_ELEMENTS: i64 = 1 << 52;
@@ -112,8 +116,8 @@ impl<'a> Layouts<'a> {
         })
     }
 
-    /// The same for a stage, in a kernel that reads the fields `read`.
-    pub fn within(&self, stage: Stage<'a>, read: &[Value<'a>]) -> Self {
+    /// The same for a kernel of these stages, which reads the fields `read`.
+    pub fn within(&self, stages: &[Stage<'a>], read: &[Value<'a>]) -> Self {
         let is_unread = |&output: &Value<'a>| {
             let mut inputs = read.iter().filter(|input| input.ty().is_field());
             !self.buffers.contains_key(&output)
@@ -122,15 +126,20 @@ impl<'a> Layouts<'a> {
         // A caller's arrays often begin at one offset in their pages. Zen 3 then streams to several
         // of them at a fifth of the speed, whereas our own buffers are staggered.
         let has_own_buffers =
-            Function::around(*stage).is_some_and(|f| f.attribute(LAYOUTS).is_none());
+            Function::around(*stages[0]).is_some_and(|f| f.attribute(LAYOUTS).is_none());
         let most = if has_own_buffers { MAX_STREAMED } else { 1 };
-        let outputs = stage
-            .destinations()
-            .into_iter()
-            .filter(|_| is_streamed(*stage));
+        let streaming = stages.iter().filter(|stage| is_streamed(***stage));
+        let outputs = streaming.flat_map(|stage| stage.destinations()).unique();
+        let outputs = outputs.filter(|&output| element_bytes(output) >= LEAST_STREAMED_BYTES);
+        // Boundary strips finish cache lines out of order, unless rows begin at whole lines as ours do.
+        let writers = stages
+            .iter()
+            .flat_map(|stage| stage.destinations())
+            .counts();
+        let outputs = outputs.filter(|output| has_own_buffers || writers[output] == 1);
         Self {
             streamed: outputs.filter(is_unread).take(most).collect(),
-            is_vectorized: stage.attribute(VECTOR).is_some(),
+            is_vectorized: stages[0].attribute(VECTOR).is_some(),
             ..self.clone()
         }
     }

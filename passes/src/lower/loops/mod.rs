@@ -28,7 +28,7 @@ use halocline_dialects::{
     stencil::{Apply, Stage, Sweep},
 };
 
-use self::layout::Layouts;
+use self::{apply::Extent, layout::Layouts};
 use crate::{
     manager::{Options, Pass},
     plan::sliding::FusedLoop,
@@ -102,10 +102,12 @@ fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware
             sliding::lower(builder, &fused, &layouts, hardware)?;
             stages.by_ref().take(fused.members.len() - 1).for_each(drop);
         } else if let Some(apply) = Apply::of(*stage) {
-            let (layouts, everywhere) = (
-                layouts.within(stage, &stage.inputs()),
-                (Axes::ALL, [builder.index(0); 3]),
-            );
+            let layouts = layouts.within(&[stage], &stage.inputs());
+            let everywhere = Extent {
+                axes: Axes::ALL,
+                point: [builder.index(0); 3],
+                prefetches: &[],
+            };
             apply::lower(builder, apply, everywhere, &layouts, hardware)?;
         } else if let Some(sweep) = Sweep::of(*stage) {
             sweep::lower(builder, sweep, &layouts, hardware)?;

@@ -15,7 +15,8 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    Hardware, apply,
+    Hardware,
+    apply::{self, Extent},
     layout::{Layouts, stored_as},
     nest::{parallel, plus, private_buffer},
 };
@@ -70,7 +71,12 @@ pub fn lower<'a>(
         .unique()
         .collect_vec();
     let inner: Axes = (0..3).filter(|axis| !outer.contains(axis)).collect();
-    for member in &fused.members {
+    let stages = fused.members.iter().map(|each| *each.apply).collect_vec();
+    let layouts = layouts.within(&stages, &read);
+    let is_cached =
+        |field| !layouts.buffers.contains_key(&field) && !layouts.streamed.contains(&field);
+    let prefetches = fused.prefetches(is_cached);
+    for (member, prefetches) in fused.members.iter().zip(&prefetches) {
         let at = task.at(member.apply.location());
         let own = [point[0], plus(at, point[1], -lag(member)), point[2]];
         let reached = steps.shifted(step(1, -lag(member)));
@@ -78,8 +84,12 @@ pub fn lower<'a>(
             .iter()
             .flat_map(|&axis| is_due(at, member, axis, own[axis], reached));
         let at = at.all(tests).map_or(at, |is_due| at.when(is_due));
-        let layouts = layouts.within(*member.apply, &read);
-        apply::lower(at, member.apply, (inner, own), &layouts, hardware)?;
+        let extent = Extent {
+            axes: inner,
+            point: own,
+            prefetches,
+        };
+        apply::lower(at, member.apply, extent, &layouts, hardware)?;
     }
     Ok(())
 }

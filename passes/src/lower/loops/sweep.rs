@@ -48,7 +48,7 @@ pub fn lower<'a>(
     let read = read
         .map(|each| sweep.operand(each.grid.position()))
         .unique();
-    let layouts = layouts.within(*sweep, &read.collect_vec());
+    let layouts = layouts.within(&[*sweep], &read.collect_vec());
     let nest = Nest::new(&layouts, [builder.index(0); 3]);
     match sweep.attribute(ROWS).and(cpu::lane_axis(*sweep, bounds)) {
         _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),

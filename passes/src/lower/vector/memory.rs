@@ -14,7 +14,7 @@ use crate::lower::{
     loops::{NONTEMPORAL, is_streaming},
 };
 
-/// The alignment that a store needs to bypass the caches.
+/// The alignment that a vector needs to bypass the caches.
 const STREAM_ALIGNMENT: i64 = 16;
 
 /// Whether a buffer has a dimension for the lanes, and elements that lie in memory as in a vector.
@@ -86,12 +86,6 @@ impl<'a> Vectorizer<'_, 'a> {
             return;
         };
         let address = [buffer, first];
-        if let Some(mask) = mask.filter(|_| is_private(buffer) && self.is_safe(op)) {
-            // No other thread sees the idle lanes, so they may be written back.
-            let old = at.op("vector.load").operands(&address).value(value.ty());
-            store_row(at, at.select(mask.active, value, old), address).build();
-            return;
-        }
         let [full, partial] = by_fullness(at, mask);
         if let Some(at) = full {
             match is_streaming(op) {
@@ -99,7 +93,26 @@ impl<'a> Vectorizer<'_, 'a> {
                 false => drop(store_row(at, value, address).build()),
             }
         }
-        if let Some((at, mask)) = partial.zip(mask) {
+        let Some((at, mask)) = partial.zip(mask) else {
+            return;
+        };
+        if is_private(buffer) && self.is_safe(op) {
+            // No other thread sees the idle lanes, so they may be written back.
+            let old = at.op("vector.load").operands(&address).value(value.ty());
+            store_row(at, at.select(mask.active, value, old), address).build();
+        } else if is_streaming(op) && mask.is_full.is_some() {
+            // A plain store to a cache line that is being streamed would wait for main memory.
+            let (lane, at) = at.scf_for(0..self.width);
+            let at = at.when(extract(at, mask.active, lane));
+            at.copy(
+                op,
+                &[
+                    extract(at, value, lane),
+                    buffer,
+                    at.compute("arith.addi", &[first, lane]),
+                ],
+            );
+        } else {
             let store = at.op("vector.maskedstore").operands(&address);
             store.operands(&[mask.active, value]).build();
         }
@@ -107,7 +120,9 @@ impl<'a> Vectorizer<'_, 'a> {
 
     /// A prefetch is for a cache line, so one lane does it for its neighbours.
     pub fn prefetch(&self, at: Builder<'a>, op: Op<'a>) {
-        if let Lanes::Uniform(first) | Lanes::Linear { first, .. } = self.get(op.operand(1)) {
+        if let Lanes::Uniform(first) | Lanes::Linear { first, .. } | Lanes::Ramp([first, _]) =
+            self.get(op.operand(1))
+        {
             at.copy(op, &[self.buffer(op.operand(0)), first]);
         }
     }
@@ -160,7 +175,20 @@ fn store_row<'a>(at: Builder<'a>, value: Value<'a>, address: [Value<'a>; 2]) -> 
     at.op("vector.store").operands(&[value]).operands(&address)
 }
 
-/// Stores past the caches if the address is aligned. LLVM drops the test where it knows the answer.
+fn extract<'a>(at: Builder<'a>, vector: Value<'a>, lane: Value<'a>) -> Value<'a> {
+    let (context, scalar) = (
+        at.context(),
+        vector.ty().lane_scalar().expect("it is a vector"),
+    );
+    // The least number stands for a position that is an operand.
+    at.op("vector.extract")
+        .operands(&[vector, lane])
+        .attribute("static_position", context.integers(&[i64::MIN]))
+        .value(at.ty(scalar))
+}
+
+/// Stores past the caches: in vectors if the address is aligned, and else element by element. LLVM
+/// drops the test where it knows the answer.
 fn stream_row<'a>(at: Builder<'a>, value: Value<'a>, address @ [buffer, first]: [Value<'a>; 2]) {
     let (context, element) = (
         at.context(),
@@ -176,10 +204,11 @@ fn stream_row<'a>(at: Builder<'a>, value: Value<'a>, address @ [buffer, first]: 
         at.compute("arith.addi", &parts),
         STREAM_ALIGNMENT - 1,
     );
-    let [aligned, unaligned] = sides(at, at.compare(Comparison::Eq, phase, at.index(0)));
-    store_row(aligned, value, address)
-        .attribute(NONTEMPORAL, context.integer(1, Scalar::Bool))
-        .attribute("alignment", context.integer(STREAM_ALIGNMENT, Scalar::I64))
-        .build();
-    store_row(unaligned, value, address).build();
+    let places = sides(at, at.compare(Comparison::Eq, phase, at.index(0)));
+    for (at, alignment) in places.into_iter().zip([STREAM_ALIGNMENT, element as i64]) {
+        store_row(at, value, address)
+            .attribute(NONTEMPORAL, context.integer(1, Scalar::Bool))
+            .attribute("alignment", context.integer(alignment, Scalar::I64))
+            .build();
+    }
 }

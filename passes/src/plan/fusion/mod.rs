@@ -7,6 +7,7 @@ mod change;
 mod graph;
 mod order;
 mod report;
+mod reuse;
 mod search;
 mod weigh;
 

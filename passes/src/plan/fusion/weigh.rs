@@ -13,7 +13,10 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::graph::{Graph, Read, StageId, TempId, View};
+use super::{
+    graph::{Graph, Read, StageId, TempId, View},
+    reuse::Reuse,
+};
 use crate::{
     device::Limits,
     flow::{Flow, Instance, Kind, Node, Shares, Window, Work},
@@ -84,6 +87,7 @@ pub struct Scales<'g, 'a> {
     graph: &'g Graph<'a>,
     machine: Machine,
     hardware: Hardware,
+    reuse: Reuse,
     budget: f64,
     /// The seconds that each kernel takes to start.
     launch: f64,
@@ -152,6 +156,10 @@ impl<'g, 'a> Scales<'g, 'a> {
             graph,
             machine,
             hardware,
+            reuse: match machine {
+                Machine::Cpu => Reuse::on_cpu(graph, &hardware),
+                _ => Reuse::default(),
+            },
             budget: budget as f64,
             alignment: (graph.stages.first()).map_or(1, |first| rows::alignment(*first.stage)),
             known: HashMap::new(),
@@ -197,10 +205,15 @@ impl<'g, 'a> Scales<'g, 'a> {
         let is_loose = |root| bounds.volume() as f64 > MAX_OVERHANG * extent(root).volume() as f64;
         let is_unwieldy = kernel.roots.len() > MAX_RESULTS || kernel.roots.iter().any(is_loose);
 
-        let written = kernel.roots.iter().map(|root| {
-            let stores = usize::from(root.1) + usize::from(stages[root.0].stored.is_some());
-            (stores.max(1) * stages[root.0].bytes) as f64 * extent(root).volume() as f64
-        });
+        let (mut written, mut buffered) = (0.0, 0.0);
+        for root @ &(stage, is_exported) in &kernel.roots {
+            let bytes = stages[stage].bytes as f64 * extent(root).volume() as f64;
+            let is_buffered = is_exported && self.reuse.is_buffered(stage);
+            let stores =
+                (usize::from(is_exported) + usize::from(stages[stage].stored.is_some())).max(1);
+            written += (stores - usize::from(is_buffered)) as f64 * bytes;
+            buffered += f64::from(is_buffered) * bytes;
+        }
         let sketch = Sketch {
             machine: self.machine,
             hardware: self.hardware,
@@ -209,7 +222,8 @@ impl<'g, 'a> Scales<'g, 'a> {
             bounds,
             alignment: self.alignment,
             read: self.bytes_read(kernel, view, bounds),
-            written: written.sum(),
+            written,
+            buffered,
         };
         let offsets = |member| {
             let node = draft.members[&member];
@@ -443,6 +457,7 @@ impl<'g, 'a> Scales<'g, 'a> {
                 for &read in scope.reads.iter().unique_by(|read| read.temp) {
                     *match kernel.computes(read) {
                         Some(producer) => computing.entry(producer).or_default(),
+                        None if self.reuse.is_cached(*member, read.temp) => continue,
                         None => loading.entry(read.temp).or_default(),
                     } += own * scope.share;
                 }
