@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cpu
 import gpu
+import host
 from dataflow import compulsory_elements
 from program import Vec, read
 
@@ -46,12 +47,13 @@ def grammar() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="peers", description=__doc__)
     modes, cores = parser.add_subparsers(required=True), len(os.sched_getaffinity(0))
     on_gpu = modes.add_parser("gpu", help="beside JAX, torch.compile, GT4Py and the paper's method")
-    on_cpu = modes.add_parser("cpu", help=f"beside GT4Py's {cpu.BACKEND}")
+    on_cpu = modes.add_parser("cpu", help="beside Devito, C loops and GT4Py")
     for mode, size in ((on_gpu, "512x512x80"), (on_cpu, "256x256x60")):
         mode.add_argument("--out", type=absolute, required=True, help="a folder for the results")
         mode.add_argument("--halocline", default="halocline", help="the compiler")
         mode.add_argument("--domain", type=domain, default=size, help="default: %(default)s")
         mode.add_argument("--precisions", nargs="+", choices=("f64", "f32"), default=["f64", "f32"])
+        mode.add_argument("--jobs", type=count, default=cores, help="builds at a time")
 
     on_gpu.set_defaults(compare=gpu.compare)
     add = on_gpu.add_argument
@@ -60,11 +62,14 @@ def grammar() -> argparse.ArgumentParser:
     add("--schedules", type=absolute, help="a folder of NAME.f64.toml; those it lacks are tuned")
     add("--tune-flags", default="", help="more flags for `halocline tune`")
     add("--plans", type=absolute, help="a folder of NAME.f64.json, for the entrant `halocline`")
-    add("--jobs", type=count, default=cores, help="builds at a time")
 
     on_cpu.set_defaults(compare=cpu.compare)
-    on_cpu.add_argument("--threads", type=count, default=cores)
-    on_cpu.add_argument("--rounds", type=count, default=3, help="timings of each side, in turns")
+    add = on_cpu.add_argument
+    add("programs", type=program, nargs="*", help="as for gpu; without any, two of our own")
+    add("--entrants", nargs="+", choices=cpu.ENTRANTS, default=["halocline", "devito", "c"])
+    add("--threads", type=count, default=cores)
+    add("--rounds", type=count, default=3, help="timings of each entrant, in turns")
+    add("--samples", type=count, default=host.SAMPLES, help="samples in each timing of a peer")
     return parser
 
 

@@ -1,157 +1,201 @@
-"""The comparison on the CPU: `halocline bench` beside GT4Py, which is timed in the same way."""
+"""The comparison on the CPU. All builds run side by side first, and then each timing runs alone."""
 
 from __future__ import annotations
 
-import json
-import math
-import os
+import importlib
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
+import traceback
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from os import environ
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import cpu_gtscript
+import peer_c
 import peer_gt4py
-from dataflow import Arrays
-from device import Instance, check
-from program import Box, Field, Vec
-from report import table
+from cpu_gtscript import BACKEND
+from dataflow import Array, Arrays, compulsory_elements
+from device import Instance
+from host import Host, Reference, bench, set_count, set_threads, view
+from inputs import Inputs
+from nests import layout
+from program import Program, read
+from report import Log, Record
 
-BACKEND = "gt:cpu_ifirst"
-PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
-
-# The method of `halocline bench`, as docs/targets.md has it.
-SAMPLES = 31
-WARM_SECONDS = 0.1
-FLUSH_BYTES = 128 << 20
-ROTATION_BYTES = 600e6
-MAX_SETS = 8
-
-# Two of `benchmarks/programs` in GTScript, each with the same arithmetic.
-GTSCRIPT = {
-    "limited_diffusion": """\
-with computation(PARALLEL), interval(...):
-    lap = q[1, 0, 0] + q[-1, 0, 0] - 2.0 * q + north * (q[0, 1, 0] - q) + south * (q[0, -1, 0] - q)
-    raw_x = lap[1, 0, 0] - lap
-    fx = 0.0 if raw_x * (q[1, 0, 0] - q) > 0.0 else raw_x
-    raw_y = north * (lap[0, 1, 0] - lap)
-    fy = 0.0 if raw_y * (q[0, 1, 0] - q) > 0.0 else raw_y
-    next = q - strength * (fx - fx[-1, 0, 0] + fy - fy[0, -1, 0])
-""",
-    "tridiagonal": """\
-with computation(FORWARD):
-    with interval(0, 1):
-        upper = c / b
-        rhs = d / b
-    with interval(1, None):
-        pivot = b - a * upper[0, 0, -1]
-        upper = c / pivot
-        rhs = (d - a * rhs[0, 0, -1]) / pivot
-with computation(BACKWARD):
-    with interval(-1, None):
-        x = rhs
-    with interval(0, -1):
-        x = rhs - upper * x[0, 0, 1]
-""",
+VARIANTS = {
+    BACKEND: ("staged",),
+    "devito": ("staged", "inlined", "blocked"),
+    "c": ("staged", "inlined"),
 }
+ENTRANTS = ["halocline", *VARIANTS]
+CONTENDER = (
+    1.5  # a variant is dropped if it is this much slower than another, by the best of two samples
+)
+
+Builds = dict[tuple[str, str], Future[Any]]  # by entrant and variant
 
 
-def fields_of(name: str, domain: Vec) -> dict[str, Field]:
-    """The arguments of a program, with the output last. All have a halo of 2 along i and j."""
-    box = Box((-2, -2, 0), (domain[0] + 2, domain[1] + 2, domain[2]))
-    volume, row = Field((0, 1, 2), box), Field((1,), box)
-    if name == "tridiagonal":
-        return dict.fromkeys("abcdx", Field((0, 1, 2), Box((0, 0, 0), domain)))
-    return {"q": volume, "strength": volume, "north": row, "south": row, "next": volume}
+def peer_devito() -> Any:
+    """The module, which only those who have Devito can import."""
+    return importlib.import_module("peer_devito")
 
 
-def draw(fields: dict[str, Field], dtype: str) -> Arrays:
-    """Uniform in (-1, 1), but the diagonal `b` dominates its row."""
-    rng = np.random.default_rng(0)
-    return {
-        name: (rng.uniform(-1, 1, field.shape[::-1]) + 4 * (name == "b")).astype(dtype).T
-        for name, field in fields.items()
+def build(program: Program, dtype: str, entrant: str, variant: str, scratch: Path) -> Any:
+    """Runs in a process of its own. GT4Py leaves its result in its cache."""
+    if entrant == "c":
+        return peer_c.build(program, dtype, variant, Path(tempfile.mkdtemp(dir=scratch)))
+    if entrant == "devito":
+        return peer_devito().build(program, dtype, variant)
+    peer_gt4py.build(program, dtype, entrant)
+    return None
+
+
+class Case:
+    """One program in one precision, on sets of buffers that the C loops and Devito share."""
+
+    def __init__(
+        self, inputs: Inputs, dtype: str, host: Host, pool: ThreadPoolExecutor, folder: Path
+    ) -> None:
+        """Also writes the inputs to `folder`, for Halocline."""
+        program = self.program = inputs.program
+        self.dtype, self.host, self.layout = dtype, host, layout(program, dtype)
+        first = {name: host.allocate(field.shape, dtype) for name, field in self.layout.items()}
+
+        def draw(seed: int, name: str) -> Array:
+            values = inputs.draw(np.random.default_rng(seed).random, np, [name])[name]
+            view(first[name], self.layout[name], program.fields[name].box).T[...] = values.T
+            np.save(folder / f"{name}.npy", values.astype(dtype, copy=False))
+            return values
+
+        drawn = pool.map(draw, range(len(program.inputs)), program.inputs)
+        self.reference = Reference(program, dict(zip(program.inputs, drawn)), pool)
+        # The temporaries do not rotate, which can only help a peer.
+        self.sets = [first] + [
+            first
+            | {n: host.allocate(self.layout[n].shape, dtype, first[n]) for n in program.fields}
+            for _ in range(set_count(sum(first[n].nbytes for n in program.fields)) - 1)
+        ]
+
+    def instances(self, entrant: str, built: Any) -> list[Instance]:
+        """A peer on each set. The outputs of the last, which is to be checked, start as NaNs."""
+        program, last = self.program, self.sets[-1]
+        for name in last.keys() - program.inputs:
+            self.host.poison(last[name])
+        if entrant == BACKEND:
+            whole = {n: view(last[n], self.layout[n], f.box) for n, f in program.fields.items()}
+            bind_copy = peer_gt4py.build(program, self.dtype, entrant)
+            return [bind_copy(whole) for _ in self.sets]
+        bind = peer_c.bind if entrant == "c" else peer_devito().bind
+        return [Instance(bind(built, each), partial(self.outputs, each)) for each in self.sets]
+
+    def outputs(self, arrays: Arrays) -> Arrays:
+        return {n: view(arrays[n], self.layout[n], self.program.box) for n in self.program.stores}
+
+
+def measure(
+    options: Namespace, case: Case, builds: Builds, ours: Callable[[], float]
+) -> list[Record]:
+    """A record for each entrant, which is that of its fastest variant, and one for each failure."""
+    failures: list[Record] = []
+    passed: dict[tuple[str, str], Record] = {}
+    timers: dict[tuple[str, str], Callable[[], float]] = {}
+
+    @contextmanager
+    def recording_failure(*key: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # noqa: BLE001
+            failures.append({"entrant": " ".join(key).strip(), "failure": traceback.format_exc()})
+
+    if "halocline" in options.entrants:
+        passed["halocline", ""], timers["halocline", ""] = {"checked": True}, ours
+    for key, built in builds.items():
+        with recording_failure(*key):
+            instances = case.instances(key[0], built.result())
+            estimate = round(min(case.host.sample(instances) for _ in range(2)), 2)
+            verdict = case.reference.check(instances[-1].results(), case.dtype)
+            if verdict["checked"]:
+                passed[key] = verdict | {"choice": key[1], "microseconds": estimate}
+                timers[key] = partial(case.host.median_microseconds, instances, options.samples)
+            else:
+                failures.append(verdict | {"entrant": " ".join(key)})
+
+    def variants(entrant: str) -> dict[str, float]:
+        return {v: r.get("microseconds", 0.0) for (e, v), r in passed.items() if e == entrant}
+
+    times: dict[tuple[str, str], list[float]] = {
+        (entrant, variant): []
+        for entrant, variant in passed
+        if variants(entrant)[variant] <= CONTENDER * min(variants(entrant).values())
     }
-
-
-def median_microseconds(instances: list[Instance], threads: int) -> float:
-    """Each sample empties the caches, and takes the mean of a run on each set but the first."""
-    source = np.random.default_rng(0).random(FLUSH_BYTES // 8)
-    shares = [np.array_split(array, threads) for array in (np.empty_like(source), source)]
-    with ThreadPoolExecutor(threads) as pool:
-
-        def sample() -> float:
-            list(pool.map(np.copyto, *shares))
-            instances[0].call()
-            start = time.perf_counter()
-            for instance in instances[1:]:
-                instance.call()
-            return (time.perf_counter() - start) / (len(instances) - 1) * 1e6
-
-        end = time.perf_counter() + WARM_SECONDS
-        while time.perf_counter() < end:
-            sample()
-        return statistics.median(sample() for _ in range(SAMPLES))
-
-
-def measure(options: Namespace, name: str, precision: str, case: Path) -> dict[str, Any]:
-    dtype, box = f"float{precision[1:]}", Box((0, 0, 0), options.domain)
-    fields = fields_of(name, options.domain)
-    values, output = draw(fields, dtype), list(fields)[-1]
-    for field, array in values.items():
-        np.save(case / f"{field}.npy", array)
-
-    def halocline(command: str, *flags: object) -> str:
-        shared = ["--domain", "x".join(map(str, options.domain)), "--precision", precision]
-        words = [command, PROGRAMS / f"{name}.stencil", "--inputs", case, *shared, *flags]
-        return subprocess.check_output([options.halocline, *map(str, words)], text=True)
-
-    halocline("run", "--target", "interp", "--outputs", case / "expected")
-    expected = np.load(case / "expected" / f"{output}.npy")[box.within(fields[output].box)]
-    bind = peer_gt4py.build_text(name, GTSCRIPT[name], fields, box, dtype=dtype, backend=BACKEND)
-    size = sum(array.nbytes for array in values.values())
-    instances = [bind(values) for _ in range(min(2 + math.ceil(ROTATION_BYTES / size), MAX_SETS))]
-    # In turns, so that whatever else the machine does falls on both.
-    ours, theirs = [], []
+    # In turns, so that whatever else the machine does falls on all.
     for _ in range(options.rounds):
-        ours += json.loads(halocline("bench", "--target", "cpu", "--json"))
-        theirs.append(median_microseconds(instances, options.threads))
-    return {
-        "program": name,
-        "precision": precision,
-        "domain": options.domain,
-        "device": ours[0]["device"],
-        "halocline": [each["microseconds"] for each in ours],
-        BACKEND: theirs,
-        "checked": check(instances[-1].results(), {output: expected}, dtype)["checked"],
-    }
+        for key in list(times):
+            with recording_failure(*key):
+                times[key] = [*times.pop(key), timers[key]()]  # a failure leaves it out
+    for key, rounds in times.items():
+        passed[key] |= {"microseconds": round(statistics.median(rounds), 2), "rounds": rounds}
+    best: dict[str, Record] = {}
+    for key in sorted(times, key=lambda key: passed[key]["microseconds"]):
+        best.setdefault(key[0], passed[key] | {"entrant": key[0], "variants": variants(key[0])})
+    return [*best.values(), *failures]
+
+
+def build_all(options: Namespace, scratch: Path) -> list[tuple[Path, str, Future[Inputs], Builds]]:
+    """For each file and precision, the scales of its inputs and its peers."""
+    with ProcessPoolExecutor(options.jobs) as pool:
+        cases = []
+        for path in options.programs:
+            program = read(path).on(options.domain)
+            inputs = pool.submit(Inputs, program)
+            for precision in options.precisions:
+                dtype = f"float{precision[1:]}"
+                builds = {
+                    (entrant, variant): pool.submit(
+                        build, program, dtype, entrant, variant, scratch
+                    )
+                    for entrant, variants in VARIANTS.items()
+                    for variant in variants
+                    if entrant in options.entrants
+                }
+                cases.append((path, precision, inputs, builds))
+        return cases
 
 
 def compare(options: Namespace) -> bool:
-    """Whether GT4Py's results pass their check. `halocline bench` fails by itself."""
-    options.out.mkdir(parents=True, exist_ok=True)
-    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(options.threads)))
-    records, rows = [], []
+    """Whether every variant of every entrant ran and passed its check."""
+    set_threads(options.threads)
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.setdefault("GT_CACHE_ROOT", scratch)
-        for precision in options.precisions:
-            for name in GTSCRIPT:
-                record = measure(options, name, precision, Path(tempfile.mkdtemp(dir=scratch)))
-                records.append(record)
-                print(json.dumps(record), file=sys.stderr)
-                (options.out / "cpu.json").write_text(json.dumps(records, indent=2) + "\n")
-                theirs, ours = (statistics.median(record[e]) for e in (BACKEND, "halocline"))
-                speed_up = f"{theirs / ours:.2f}" if record["checked"] else "check failed"
-                rows.append([name, precision, f"{theirs:.0f}", f"{ours:.0f}", speed_up])
-    header = ["Program", "Precision", f"{BACKEND}/us", "halocline/us", "Speed-up"]
+        environ.setdefault("GT_CACHE_ROOT", scratch)
+        if not options.programs:
+            return cpu_gtscript.compare(options, Path(scratch))
+        return compare_programs(options, Path(scratch))
+
+
+def compare_programs(options: Namespace, scratch: Path) -> bool:
+    log, cases, host = Log(options.out), build_all(options, scratch), Host(scratch)
+    # Any run of `bench` measures the rate of a copy. One rate sets all floors.
+    probe = bench(options, options.programs[0], (8, 8, 8))
+    rate = probe["bytes"] / probe["floor_microseconds"] * 1e6
     domain = "x".join(map(str, options.domain))
-    page = f"{records[0]['device']} at {domain}.\n\n{table(header, rows)}"
-    (options.out / "cpu.md").write_text(page)
-    print(page, end="")
-    return all(record["checked"] for record in records)
+    log.add({"device": probe["device"], "bytes_per_second": rate, "domain": domain})
+
+    def enter(path: Path, precision: str, inputs: Inputs, builds: Builds) -> None:
+        with ThreadPoolExecutor(options.threads) as pool, tempfile.TemporaryDirectory() as folder:
+            case = Case(inputs, f"float{precision[1:]}", host, pool, Path(folder))
+            flags = ("--precision", precision, "--inputs", folder)
+            ours = partial(bench, options, path, options.domain, *flags)
+            traffic = compulsory_elements(case.program) * np.dtype(case.dtype).itemsize
+            for record in measure(options, case, builds, lambda: ours()["microseconds"]):
+                log.add({"program": path.stem, "precision": precision, "bytes": traffic} | record)
+
+    for path, precision, inputs, builds in cases:
+        enter(path, precision, inputs.result(), builds)
+    return log.finish()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from dataflow import Array, Arrays, Evaluator, Graph
-from program import Program, Vec
+from program import Field, Program, Vec
 
 RARE_BRANCH = 0.05  # the least share of points that each side of a comparison should get
 HIDDEN_TERM = 2.0  # the powers of ten by which the sides of a sum may differ at no cost
@@ -31,13 +31,16 @@ class Inputs:
         self.layered = {name for name, offset in graph.reads(roots) if offset[2]}
         self.exponents = self._search()
 
-    def draw(self, uniform: Callable[[Vec], Array], xp: Any) -> Arrays:
-        """Every field in f64. `uniform` gives an array of some shape with values in (0, 1)."""
-        return _scaled(self._unscaled(self.program, uniform, xp), self.exponents)
+    def draw(self, uniform: Callable[[Vec], Array], xp: Any, names: Collection[str] = ()) -> Arrays:
+        """These fields, or else all, in f64. `uniform` gives an array of a shape, within (0, 1)."""
+        fields = {n: f for n, f in self.program.fields.items() if n in names or not names}
+        return _scaled(self._unscaled(fields, uniform, xp), self.exponents)
 
-    def _unscaled(self, program: Program, uniform: Callable[[Vec], Array], xp: Any) -> Arrays:
+    def _unscaled(
+        self, wanted: dict[str, Field], uniform: Callable[[Vec], Array], xp: Any
+    ) -> Arrays:
         fields = {}
-        for name, field in program.fields.items():
+        for name, field in wanted.items():
             noise = uniform(field.shape[::-1])
             if name in self.divisors & self.layered:
                 levels = xp.arange(1.0, len(noise) + 1).reshape(-1, *[1] * (noise.ndim - 1))
@@ -49,7 +52,7 @@ class Inputs:
     def _search(self) -> dict[str, int]:
         probe = self.program.on(PROBE)
         evaluator = Evaluator(probe)
-        fields = self._unscaled(probe, np.random.default_rng(0).random, np)
+        fields = self._unscaled(probe.fields, np.random.default_rng(0).random, np)
         volumes = tuple(name for name in probe.inputs if len(probe.fields[name].dims) == 3)
         groups = [*((name,) for name in probe.inputs), volumes, *pairwise(probe.inputs)]
         best, cost = dict.fromkeys(probe.inputs, 0), _cost(evaluator, fields)

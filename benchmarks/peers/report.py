@@ -1,4 +1,4 @@
-"""The files of a comparison on a GPU, which are brought up to date with each result."""
+"""The files of a comparison, which are brought up to date with each result."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ WAIT = "first_result_seconds"
 
 
 class Log:
-    """The first record is of the card, and each of the others is of one entry."""
+    """The first record is of the device, and each of the others is of one entry."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,8 @@ def _outcome(record: Record) -> str:
         return "FAILED: " + str(record["failure"]).strip().rpartition("\n")[2]
     if not record["checked"]:
         return f"FAILED: {record['wrong_share']:.2g} of the points are wrong"
-    return f"{record['microseconds']:.1f} us"
+    choice = f" ({record['choice']})" if "choice" in record else ""
+    return f"{record['microseconds']:.1f} us{choice}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -86,6 +87,7 @@ def page(card: Record, records: list[Record]) -> str:
             if record["precision"] == precision:
                 programs.setdefault(record["program"], {})[record["entrant"]] = record
         parts += [f"## {precision}\n", _against_the_best(programs)]
+        parts += ["Microseconds:\n", _figures(programs, itemgetter("microseconds"), ".1f")]
         parts += ["Shares of the floor:\n", _figures(programs, _share, ".1%")]
         if waits := _having(programs, WAIT):
             title = "Seconds from GT4Py's decorator to the first result:\n"
