@@ -1,6 +1,6 @@
 //! Each operation at its edges, against values worked out by hand, on every target.
 
-use crate::support::{Element, Field, Trial};
+use crate::support::{Element, Field, Trial, halocline};
 
 /// Checks bodies that make `%r` of `%a` and `%b`, each with the results for all the `pairs`.
 fn check<T, R>(types: [&str; 2], pairs: &[(T, T)], cases: &[(&str, &[R])])
@@ -237,4 +237,20 @@ fn each_point_loops_as_often_as_it_needs() {
         &[(12i64, 18), (0, 5), (7, 0), (21, 13)],
         &cases,
     );
+}
+
+#[test]
+fn a_choice_between_minus_one_and_minus_zero_keeps_the_sign() {
+    let program = "stencil s(in a, out r) { r = if a > 0.5 then -1 else -0.0 }";
+    for precision in ["--precision=f32", "--precision=f64"] {
+        Trial::new(program)
+            .flags(&["--check", "--domain=9x3x2", precision])
+            .run();
+        let ptx = halocline(
+            &["compile", "-", "--target=cuda", "--emit=ptx", precision],
+            program,
+        )
+        .success();
+        assert!(ptx.contains("selp.b") && !ptx.contains("selp.f"));
+    }
 }

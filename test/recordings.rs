@@ -90,8 +90,9 @@ fn calls_are_checked_and_summed_by_stencil() {
             (&json!(5), &json!(5))
         );
         assert_eq!(smooth["floor_bytes"], 5 * (18 + 16) * 4 * 2 * 8);
-        // An update in place that reads its neighbours goes through a temporary.
-        assert!(row("in_place")["bytes"].as_u64() > row("in_place")["floor_bytes"].as_u64());
+        // An update in place that reads its neighbours goes through a temporary, which a CPU's cache holds.
+        let [moved, floor] = ["bytes", "floor_bytes"].map(|key| row("in_place")[key].as_u64());
+        assert_eq!(moved > floor, target == "cuda");
         assert_eq!(
             (&total["calls"], &total["checked"]),
             (&json!(6), &json!(true))

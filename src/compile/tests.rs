@@ -204,7 +204,7 @@ fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
     let signature = Signature::of(module.functions()[0]).unwrap();
     let recipe = Recipe {
         custom: Some(Pipeline::default()),
-        ..Recipe::new(Machine::Cpu)
+        ..Recipe::new(Machine::Cuda)
     };
     let arch = GpuArch::default();
     let plan = plan(module, &signature, &recipe, arch, &mut |_, _, _| ()).unwrap();

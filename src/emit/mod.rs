@@ -5,6 +5,7 @@ mod entry;
 mod parameters;
 mod prefetch;
 pub(crate) mod spirv;
+mod zeros;
 
 use std::{ffi::CStr, fmt, sync::Once};
 
@@ -111,7 +112,7 @@ impl<'c> Kernels<'c> {
             .map(|each| each.count_params())
             .max();
         match self.machine {
-            Machine::Cuda => parameters::make_room(text, most.unwrap_or(0)),
+            Machine::Cuda => parameters::make_room(zeros::keep_signs(&text), most.unwrap_or(0)),
             _ => Ok(text),
         }
     }

@@ -236,7 +236,7 @@ pub fn all(
             };
             merged(moved.map(transfer))
         });
-        let moved: f64 = chain(&reads, &writes).map(|each| each.bytes as f64).sum();
+        let moved = chain(&reads, &writes).fold(0.0, |sum, each| sum + each.bytes as f64);
         let points = parts.iter().map(|part| part.1.volume()).sum::<i64>().max(1) as f64;
         let (mut work, mut predictions) = (Work::default(), Vec::new());
         for &(op, bounds) in &parts {

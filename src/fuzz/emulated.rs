@@ -32,7 +32,7 @@ const EMULATOR: &str = "qemu-aarch64";
 const PHYSICS: &str = "stencil physics(in a, in b, out r, out s, out t) {
     r = exp(a) + log(b) + a ** b + sin(a) * cos(b) + tan(a) + atan2(a, b) + tanh(a) + erf(b) + cbrt(a)
     t = if a > b then sqrt(a) / b else min(a[i + i64(4 * b) within 0..=3], max(b[i-1], 0))
-    while t > 0.1 { t *= b / 2 }
+    while t > 0.1 and t < 1e6 { t /= 2 + b * b }
     forward { at k = 0 { s = a }; at k in 1.. { s = exp(-s[k-1]) / b } }
 }";
 

@@ -43,6 +43,10 @@ pub const MAX_STACK_BYTES: i64 = 384 << 10;
 /// In rows of fewer bytes, too many cache lines would be streamed only in part.
 const MIN_STREAMED_ROW: i64 = 1024;
 
+/// A sweep asks for about so many bytes of each field ahead, and for at most so many levels.
+const LOOKAHEAD_BYTES: i64 = 1536;
+const MAX_LOOKAHEAD: i64 = 8;
+
 /// A block has at least this many rows, as it loads its neighbours' outermost rows again.
 const MIN_BLOCK_ROWS: i64 = 8;
 
@@ -118,6 +122,14 @@ pub(super) fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool
     traffic(stage, bounds).iter().sum::<f64>() > hardware.datasheet.l2_bytes
         && lane_axis(stage, bounds) == Some(0)
         && outputs.all(|output| bounds.size()[0] * element_bytes(output) as i64 >= MIN_STREAMED_ROW)
+}
+
+/// The levels by which a sweep asks the cache ahead. The hardware follows a row only within a page,
+/// and finds the pattern too late in a short one.
+pub(super) fn lookahead(sweep: Sweep, bounds: Bounds) -> Option<i64> {
+    let row = bounds.size()[0] * size_of::<f64>() as i64;
+    (sweep.axis() != 0 && bounds.size()[0] > 1)
+        .then(|| (LOOKAHEAD_BYTES / row).clamp(1, MAX_LOOKAHEAD))
 }
 
 /// The rows of a block that stay in a core's cache until the last level that reads them, if whole

@@ -384,6 +384,7 @@ impl<'a> Form<'_, 'a> {
         if self.on_gpu() && sweep.attribute(ROWS).is_some() {
             self.rewriter.set_attribute(**sweep, ROWS, None);
             self.rewriter.set_attribute(**sweep, RESIDENT, None);
+            self.rewriter.set_attribute(**sweep, LOOKAHEAD, None);
         }
         self.fill_number(RESIDENT, resident);
         let is_parallel = self.on_gpu() && has_independent_levels(sweep);
@@ -398,6 +399,9 @@ impl<'a> Form<'_, 'a> {
                 Some(choice.lookahead).filter(|&levels| levels > 0),
             );
             self.fill_number(TRANSPOSE, (sweep.axis() == 0).then_some(1));
+        }
+        if let Some(bounds) = sweep.bounds().filter(|_| !self.on_gpu()) {
+            self.fill_number(LOOKAHEAD, cpu::lookahead(sweep, bounds));
         }
         let rows = (!self.on_gpu()).then(|| sweep.context().unit());
         fill(self.rewriter, **sweep, ROWS, rows);

@@ -24,6 +24,7 @@ use super::{
     hardware::Hardware,
     keep::NAME,
     launches::{LAUNCH, adjacent_stages},
+    schedule::fill,
     strips::STRIP_OF,
     tiling::Tiling,
 };
@@ -69,15 +70,22 @@ pub struct FusedLoop<'a> {
 }
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
-    let known = |word: String| SLIDES.into_iter().find(|&known| known == word);
-    let given = options.value("slide")?.map(known);
-    let given =
-        given.map(|word| word.ok_or_else(|| options.refuse("slide", "none, levels or rows")));
-    let given = given.transpose()?;
+    let given: Option<String> = options.value("slide")?;
     module.edit(|root, rewriter| {
+        for stage in Stage::all_in(root)
+            .into_iter()
+            .filter(|stage| Apply::of(**stage).is_some())
+        {
+            rewriter.set_attribute(*stage, LAUNCH, None);
+            fill(
+                rewriter,
+                *stage,
+                SLIDE,
+                given.as_ref().map(|word| root.context().string(word)),
+            );
+        }
         let planner = Planner {
             hardware: Hardware::around(root, Machine::Cpu)?,
-            given,
         };
         let mut number = 0;
         for stages in adjacent_stages(root) {
@@ -96,18 +104,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 
 struct Planner {
     hardware: Hardware,
-    /// The option `slide`.
-    given: Option<&'static str>,
 }
 
 impl<'a> Planner {
-    fn wish(&self, stage: Op<'a>) -> Result<Option<&'a str>> {
-        Ok(stated(stage)?.or(self.given))
-    }
-
     /// Makes a stage the next of `members`, if it can be and that pays.
     fn join(&self, members: &mut Vec<Shifted<'a>>, stage: Stage<'a>) -> Result<bool> {
-        let wish = self.wish(*stage)?;
+        let wish = stated(*stage)?;
         let next =
             Apply::of(*stage).filter(|_| wish != Some("none") && members.len() < MAX_MEMBERS);
         let Some(next) = next
@@ -155,7 +157,7 @@ impl<'a> Planner {
         };
         let wishes: Vec<_> = members
             .iter()
-            .map(|each| self.wish(**each.apply))
+            .map(|each| stated(**each.apply))
             .try_collect()?;
         let room = CACHE_SHARE * self.hardware.datasheet.core_cache_bytes;
         let suits_levels = level_bytes(members) <= room && self.has_tasks(members, false);
@@ -298,7 +300,9 @@ impl<'a> FusedLoop<'a> {
                 .map(move |(field, front)| (field, add(front, step(1, -lag(member)))))
         });
         let mut foremost = IndexMap::new();
-        for (field, front) in fronts.filter(|&(field, _)| is_wanted(field)) {
+        for (field, front) in
+            fronts.filter(|&(field, _)| is_wanted(field) && field.grid().data.is_empty())
+        {
             let known: &mut Point = foremost.entry(field).or_insert(front);
             *known = max_by_key(*known, front, |&[_, j, k]| (k, j));
         }

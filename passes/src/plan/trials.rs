@@ -107,7 +107,7 @@ impl Trials {
             } else {
                 &[0]
             };
-            let lookaheads: &[i64] = if machine == Machine::Cuda {
+            let lookaheads: &[i64] = if !matches!(machine, Machine::Vulkan(_)) {
                 &[0, 1, 4, 16]
             } else {
                 &[0]

@@ -1,4 +1,5 @@
 // RUN: halocline opt %s --split-input-file --stencil-shape-inference --stencil-unrolling='unroll-index=0' --stencil-schedule=target=cuda -cse --convert-stencil-to-std -cse | FileCheck %s
+// RUN: halocline opt %s --split-input-file --stencil-shape-inference --stencil-schedule --convert-stencil-to-std -cse | FileCheck %s --check-prefix=CPU
 // RUN: halocline opt %s --split-input-file --stencil-shape-inference --convert-stencil-to-std | mlir-opt --split-input-file > /dev/null
 // RUN: not halocline opt %s --split-input-file --convert-stencil-to-loops 2>&1 | FileCheck %s --check-prefix=EARLY
 
@@ -34,11 +35,12 @@ func.func @remainder(%a: !f, %b: !f) {
 
 // On the CPU a row of columns advances together.
 // CHECK-LABEL: @doubling
-// CHECK: scf.parallel
-// CHECK: scf.for %{{.*}} = %c1{{.*}} to %c8
-// CHECK: scf.for
-// CHECK: memref.load
-// CHECK: memref.store
+// CPU-LABEL: @doubling
+// CPU: scf.parallel
+// CPU: scf.for %{{.*}} = %c1{{.*}} to %c8
+// CPU: scf.parallel
+// CPU: memref.load
+// CPU: memref.store
 !g = !stencil.field<[0,4]x[0,4]x[0,8]xf64>
 !u = !stencil.temp<?x?x?xf64>
 

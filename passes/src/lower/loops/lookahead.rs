@@ -64,6 +64,23 @@ impl<'a> Streams<'a> {
         }
     }
 
+    /// The same and the fields that the run writes, as a CPU fetches a cache line before it stores there.
+    pub fn with_outputs(
+        mut self,
+        sweep: Sweep<'a>,
+        levels: Levels<'a>,
+        streamed: &[Value<'a>],
+    ) -> Self {
+        let references = levels.descendants().into_iter().filter_map(Reference::of);
+        for write in references.filter(|each| self.distance > 0 && each.written.is_some()) {
+            let (field, grid) = (sweep.operand(write.grid.position()), write.grid.grid());
+            if grid.axes.rank() == 3 && write.data.is_empty() && !streamed.contains(&field) {
+                self.heads.entry((field, [0; 3])).or_insert(0);
+            }
+        }
+        self
+    }
+
     /// Asks for what the `count` levels from the column's point on will need `distance` levels later.
     pub fn request(&self, builder: Builder<'a>, column: &Column<'_, 'a>, count: i64) {
         for (&(field, across), &head) in &self.heads {

@@ -196,6 +196,7 @@ fn row_by_row<'a>(
             column.close_gaps(body, levels);
         }
         let streams = Streams::of(sweep, levels, &shares, distance);
+        let streams = streams.with_outputs(sweep, levels, &column.nest.layouts.streamed);
         for piece in column.storage.pieces(levels) {
             let level;
             (column.nest.point[sweep.axis()], level) = count(task, levels, piece.clone());
