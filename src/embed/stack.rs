@@ -1,4 +1,5 @@
-//! Finds kernels a stack that is deep enough: a sweep keeps up to 400 KiB of columns there.
+//! Finds kernels a stack that is deep enough: a kernel keeps up to 384 KiB of buffers there, beside
+//! its spills.
 //! `library/runtime/stack.c` does the same for libraries of fixed sizes.
 
 use std::{mem::MaybeUninit, panic, ptr, thread};
@@ -6,7 +7,7 @@ use std::{mem::MaybeUninit, panic, ptr, thread};
 use halocline_dialects::diagnostic::{Diagnostic, Result};
 
 /// What a launch may take.
-const NEEDED_BYTES: usize = 512 << 10;
+const NEEDED_BYTES: usize = 1 << 20;
 
 /// The stack of our own threads. The program's thread-local variables lie in it too.
 pub const THREAD_BYTES: usize = 8 << 20;

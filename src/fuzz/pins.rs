@@ -18,6 +18,7 @@ const PINS: &[(&str, &str)] = &[
     ("kernel", "other"),
     ("split", "boundary"),
     ("split", "none"),
+    ("slide", "none"),
 ];
 
 const MAX_ATTEMPTS: i64 = 6;

@@ -95,7 +95,7 @@ impl Backend for Cpu {
     }
 
     fn overwrite(&self, buffer: &mut Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()> {
-        buffer.spread();
+        buffer.touch_first();
         fill(buffer.bytes_mut());
         Ok(())
     }

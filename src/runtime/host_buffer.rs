@@ -69,8 +69,8 @@ impl Buffer {
     }
 
     /// Has each thread write a first zero to the pages that its tasks will use, which then lie on its
-    /// NUMA node.
-    pub(super) fn spread(&mut self) {
+    /// NUMA node. The buffer must be filled afterwards.
+    pub(super) fn touch_first(&mut self) {
         if self.length < LARGE_BYTES {
             return;
         }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
+use rayon::prelude::*;
 
 /// The shares of each thread's part. A thread that falls behind holds the others up by one at most.
 const SHARES_PER_THREAD: u64 = 8;
@@ -28,8 +29,10 @@ pub(super) fn share_out(tasks: Range<u64>, run: impl Fn(Range<u64>) + Sync) {
     );
     let start = |share: u64| tasks.start + (count * u128::from(share) / u128::from(shares)) as u64;
     let parts = (0..threads).map(|_| Taken::default()).collect_vec();
-    rayon::broadcast(|thread| {
-        for part in (0..threads).map(|distance| (thread.index() + distance) % threads) {
+    // Unlike a broadcast, this does not wait for a thread that is busy elsewhere.
+    (0..threads).into_par_iter().with_max_len(1).for_each(|_| {
+        let thread = rayon::current_thread_index().unwrap_or(0);
+        for part in (0..threads).map(|distance| (thread + distance) % threads) {
             let take = |taken| (taken < SHARES_PER_THREAD).then_some(taken + 1);
             while let Ok(taken) = parts[part].0.fetch_update(Relaxed, Relaxed, take) {
                 let share = part as u64 * SHARES_PER_THREAD + taken;

@@ -152,3 +152,41 @@ fn blocks_of_rows_keep_neighbouring_levels_in_the_cache() {
         &["--pass-pipeline=stencil-optimize{block-rows=4}"],
     );
 }
+
+#[test]
+fn a_block_of_one_task_updates_each_point_once() {
+    check(
+        "stencil s(inout a) { @block_rows(1) a += 1 }",
+        "1x600x3",
+        &[],
+    );
+    check(
+        "stencil s(inout a) { @block_rows(1) @slide(rows) a += 1 }",
+        "8x6x3",
+        &[],
+    );
+}
+
+#[test]
+fn columns_along_j_keep_their_vectors() {
+    let program = "stencil s(in a, out r) { t = exp(a); u = log(t[j+1] + t); r = u[j-1] + u }";
+    let plan = explain(program, "1x16384x64", &[]);
+    assert!(
+        plan["kernels"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|kernel| kernel["vector_axis"] == "j")
+    );
+}
+
+#[test]
+fn a_pin_of_the_step_is_obeyed_or_refused() {
+    let program = |pins| format!("stencil s(in a, out r) {{ {pins} t = a * a; r = t[j+1] + t }}");
+    assert_eq!(
+        explain(&program("@slide(rows)"), "320x320x2", &[])["launches"],
+        1
+    );
+    let marching = program("@slide(rows) @march(1, 4, 1)");
+    halocline(&["explain", "-", "--target=cpu"], &marching).refusal(1, &["cannot obey `slide`"]);
+}

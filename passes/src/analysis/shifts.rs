@@ -104,7 +104,7 @@ impl<'a> Shifted<'a> {
     }
 
     /// For each field that it touches close by, the offset of the furthest row and level that it does.
-    pub fn fronts(&self) -> impl Iterator<Item = (Value<'a>, Point)> + '_ {
+    pub fn leading_offsets(&self) -> impl Iterator<Item = (Value<'a>, Point)> + '_ {
         let size = self.bounds.size();
         let near = self
             .accesses

@@ -31,21 +31,28 @@ pub const MAX_BLOCK_ROWS: i64 = 1 << 16;
 pub const CPU_KEYS: [&str; 3] = [VECTOR, STREAM, BLOCK_ROWS];
 
 /// The size of a cache line.
-pub const LINE_BYTES: i64 = 64;
+pub const CACHE_LINE_BYTES: i64 = 64;
 
 /// The share of a core's cache that a loop counts on. The rest is lost to conflicts.
 pub(super) const CACHE_SHARE: f64 = 0.5;
 
 /// The most bytes of a thread's stack that a kernel's buffers take. `embed/stack.rs` and
-/// `library/runtime/stack.c` see to it that a thread has more.
+/// `library/runtime/stack.c` see to it that a thread has room for those and for spills.
 pub const MAX_STACK_BYTES: i64 = 384 << 10;
 
 /// In rows of fewer bytes, too many cache lines would be streamed only in part.
 const MIN_STREAMED_ROW: i64 = 1024;
 
+/// The columns that a sweep takes together if each lies along i, and so is a stream of its own.
+const MAX_STREAMS: i64 = 8;
+
+/// A sweep's rows are cut until there are so many tasks, but into none of fewer columns than this.
+const SWEEP_TASKS: i64 = 256;
+const MIN_ROW_WIDTH: i64 = 256;
+
 /// A sweep asks for about so many bytes of each field ahead, and for at most so many levels.
 const LOOKAHEAD_BYTES: i64 = 1536;
-const MAX_LOOKAHEAD: i64 = 8;
+const LOOKAHEAD_LEVELS: i64 = 8;
 
 /// A block has at least this many rows, as it loads its neighbours' outermost rows again.
 const MIN_BLOCK_ROWS: i64 = 8;
@@ -97,7 +104,7 @@ pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> Result<i64> {
             .max()
             .unwrap_or(Scalar::F64.bytes());
         // A cache line that is streamed piecemeal may leave for memory before it is full.
-        let line = if is_streamed(op) { LINE_BYTES } else { 0 };
+        let line = if is_streamed(op) { CACHE_LINE_BYTES } else { 0 };
         let bytes = line.max(hardware.datasheet.vector_bytes as i64);
         1 << (bytes / element as i64).clamp(1, MAX_VECTOR).ilog2()
     };
@@ -124,12 +131,34 @@ pub(super) fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool
         && outputs.all(|output| bounds.size()[0] * element_bytes(output) as i64 >= MIN_STREAMED_ROW)
 }
 
+/// The columns that go from level to level together, of a sweep that keeps `column_bytes` of each on
+/// the stack: a row along `axis`, or a piece of one in whole vectors.
+pub fn row_width(sweep: Sweep, bounds: Bounds, axis: usize, column_bytes: i64) -> i64 {
+    let lanes = sweep.attribute(VECTOR).and_then(Attribute::as_integer);
+    let (length, lanes) = (bounds.size()[axis], lanes.unwrap_or(1).clamp(1, MAX_VECTOR));
+    let columns = bounds.with_range(sweep.axis(), 0..1).volume();
+    let wanted = match sweep.axis() == 0 && bounds.size()[0] > 1 {
+        true => MAX_STREAMS.max(lanes),
+        false => (columns / SWEEP_TASKS).max(MIN_ROW_WIDTH),
+    };
+    let most = wanted.min(MAX_STACK_BYTES / column_bytes.max(1)).max(1);
+    if length <= most {
+        return length;
+    }
+    // 16 columns are whole cache lines in either precision.
+    let unit = (1 << most.ilog2()).min(lanes.max(16));
+    let pieces = (length as u64).div_ceil((most / unit * unit) as u64);
+    (length as u64)
+        .div_ceil(pieces)
+        .next_multiple_of(unit as u64) as i64
+}
+
 /// The levels by which a sweep asks the cache ahead. The hardware follows a row only within a page,
 /// and finds the pattern too late in a short one.
 pub(super) fn lookahead(sweep: Sweep, bounds: Bounds) -> Option<i64> {
     let row = bounds.size()[0] * size_of::<f64>() as i64;
     (sweep.axis() != 0 && bounds.size()[0] > 1)
-        .then(|| (LOOKAHEAD_BYTES / row).clamp(1, MAX_LOOKAHEAD))
+        .then(|| (LOOKAHEAD_BYTES / row).clamp(1, LOOKAHEAD_LEVELS))
 }
 
 /// The rows of a block that stay in a core's cache until the last level that reads them, if whole

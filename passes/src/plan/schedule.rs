@@ -348,8 +348,6 @@ impl<'a> Form<'_, 'a> {
         let hardware = Hardware::around(*stage, self.machine)?;
         if stage.bounds().is_some() {
             self.fill_number(STREAM, cpu::streams(stage, bounds, &hardware).then_some(1));
-            let rows = is_apply.then(|| cpu::block_rows(stage, bounds, &hardware));
-            self.fill_number(BLOCK_ROWS, rows.flatten());
         }
         self.fill_number(VECTOR, Some(cpu::lanes(*stage, &hardware, i64::MAX)?));
         count(*stage, STREAM, 1)?;

@@ -7,22 +7,24 @@
 //!
 //! They advance together by whole levels if those fit in the cache, and otherwise by rows. A temporary
 //! that only they use then becomes a sliding buffer on the thread's stack. Nothing is computed twice.
+//! Where rows are independent tasks, the pass also chooses their cache blocks.
 
 use std::cmp::{Reverse, max_by_key};
 
 use halocline_dialects::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point, add, step},
-    ir::{Attribute, Module, Op, Rewriter, Value},
+    ir::{Attribute, Module, Op, Rewriter, Scalar, Value},
     stencil::{Apply, Stage},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
-    cpu::{CACHE_SHARE, LINE_BYTES, MAX_STACK_BYTES},
+    cpu::{BLOCK_ROWS, CACHE_LINE_BYTES, CACHE_SHARE, MAX_STACK_BYTES, block_rows},
     hardware::Hardware,
     keep::NAME,
+    keys::Key,
     launches::{LAUNCH, adjacent_stages},
     schedule::fill,
     strips::STRIP_OF,
@@ -72,17 +74,24 @@ pub struct FusedLoop<'a> {
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let given: Option<String> = options.value("slide")?;
     module.edit(|root, rewriter| {
-        for stage in Stage::all_in(root)
+        for apply in Stage::all_in(root)
             .into_iter()
-            .filter(|stage| Apply::of(**stage).is_some())
+            .filter_map(|stage| Apply::of(*stage))
         {
-            rewriter.set_attribute(*stage, LAUNCH, None);
-            fill(
-                rewriter,
-                *stage,
-                SLIDE,
-                given.as_ref().map(|word| root.context().string(word)),
-            );
+            rewriter.set_attribute(**apply, LAUNCH, None);
+            if can_slide(apply)? {
+                fill(
+                    rewriter,
+                    **apply,
+                    SLIDE,
+                    given.as_ref().map(|word| root.context().string(word)),
+                );
+            } else if pinned_step(**apply)?.is_some() {
+                let error = apply.error(format!("this kernel cannot obey `{}`", Key::short(SLIDE)));
+                return Err(
+                    error.note("it needs all three axes, no march, and a tile of one level")
+                );
+            }
         }
         let planner = Planner {
             hardware: Hardware::around(root, Machine::Cpu)?,
@@ -93,7 +102,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             for stage in stages {
                 if !planner.join(&mut members, stage)? {
                     planner.write(rewriter, &std::mem::take(&mut members), &mut number)?;
-                    planner.join(&mut members, stage)?;
+                    let alone = (!planner.join(&mut members, stage)?).then(|| Apply::of(*stage));
+                    alone
+                        .flatten()
+                        .inspect(|&apply| planner.choose_blocks(rewriter, apply));
                 }
             }
             planner.write(rewriter, &members, &mut number)?;
@@ -107,12 +119,11 @@ struct Planner {
 }
 
 impl<'a> Planner {
-    /// Makes a stage the next of `members`, if it can be and that pays.
+    /// Makes a stage the next of `members`, if it can be, and a pin asks for that or it pays.
     fn join(&self, members: &mut Vec<Shifted<'a>>, stage: Stage<'a>) -> Result<bool> {
-        let wish = stated(*stage)?;
-        let next =
-            Apply::of(*stage).filter(|_| wish != Some("none") && members.len() < MAX_MEMBERS);
-        let Some(next) = next
+        let is_willing = stated(*stage)? != Some("none") && members.len() < MAX_MEMBERS;
+        let apply = Apply::of(*stage).filter(|_| is_willing);
+        let Some(next) = apply
             .map(|apply| shifted(members, apply))
             .transpose()?
             .flatten()
@@ -120,17 +131,38 @@ impl<'a> Planner {
             return Ok(false);
         };
         members.push(next);
-        let operations = || {
-            members
-                .iter()
-                .map(|each| each.apply.descendants().len())
-                .sum::<usize>()
-        };
-        let pays =
-            || operations() <= MAX_OPERATIONS && self.has_tasks(members, !crosses_rows(members));
-        let joins = members.len() == 1 || wish.is_some() || pays();
+        let operations = members.iter().map(|each| each.apply.descendants().len());
+        let joins = members.len() == 1
+            || operations.sum::<usize>() <= MAX_OPERATIONS && self.step(members)?.is_some();
         members.truncate(members.len() - usize::from(!joins));
         Ok(joins)
+    }
+
+    /// The step by which the members are to share a loop, if they are.
+    fn step(&self, members: &[Shifted<'a>]) -> Result<Option<&'static str>> {
+        let pins: Vec<_> = members
+            .iter()
+            .map(|each| pinned_step(**each.apply))
+            .try_collect()?;
+        match pins.into_iter().flatten().all_equal_value() {
+            Ok(pin) => return Ok(Some(pin)),
+            Err(None) if members.len() > 1 => {}
+            Err(_) => return Ok(None),
+        }
+        let has_blocks = members
+            .iter()
+            .any(|each| each.apply.attribute(BLOCK_ROWS).is_some());
+        let room = CACHE_SHARE * self.hardware.datasheet.core_cache_bytes;
+        if !has_blocks && level_bytes(members) <= room && self.has_tasks(members, false) {
+            return Ok(Some("levels"));
+        }
+        // Rows of one point would leave no axis for the lanes of a vector.
+        let has_rows = largest(members).bounds.size()[0] > 1;
+        let are_tasks = !crosses_rows(members);
+        Ok(
+            (has_rows && (are_tasks || !has_blocks) && self.has_tasks(members, are_tasks))
+                .then_some("rows"),
+        )
     }
 
     /// Whether the cores can share the work evenly, if a task is a row or else a level.
@@ -152,26 +184,34 @@ impl<'a> Planner {
         members: &[Shifted<'a>],
         number: &mut i64,
     ) -> Result<()> {
-        let [_, .., last] = members else {
+        let Some(last) = members.last() else {
             return Ok(());
         };
-        let wishes: Vec<_> = members
-            .iter()
-            .map(|each| stated(**each.apply))
-            .try_collect()?;
-        let room = CACHE_SHARE * self.hardware.datasheet.core_cache_bytes;
-        let suits_levels = level_bytes(members) <= room && self.has_tasks(members, false);
-        let by_rows =
-            wishes.contains(&Some("rows")) || !wishes.contains(&Some("levels")) && !suits_levels;
+        let step = self.step(members)?;
+        if step.is_none_or(|step| step == "rows" && !crosses_rows(members)) {
+            self.choose_blocks(rewriter, largest(members).apply);
+        }
+        let Some(step) = step else {
+            return Ok(());
+        };
         let (end, context) = (rewriter.after(**last.apply), last.apply.context());
         for (position, member) in (0..).zip(interiors_first(members)) {
-            let (op, step) = (**member.apply, if by_rows { "rows" } else { "levels" });
+            let op = **member.apply;
             rewriter.set_attribute(op, SLIDE, context.string(step));
             rewriter.set_attribute(op, LAUNCH, context.integers(&[*number, position]));
             rewriter.move_to(op, end);
         }
         *number += 1;
         Ok(())
+    }
+
+    /// Gives cache blocks to an apply whose rows are tasks, if it needs them.
+    fn choose_blocks(&self, rewriter: &Rewriter<'a>, apply: Apply<'a>) {
+        let rows = apply
+            .bounds()
+            .and_then(|bounds| block_rows(*apply, bounds, &self.hardware));
+        let rows = rows.map(|rows| apply.context().integer(rows, Scalar::I64));
+        fill(rewriter, **apply, BLOCK_ROWS, rows);
     }
 }
 
@@ -191,23 +231,45 @@ pub fn own_axes(stage: Op) -> Axes {
 }
 
 /// What [`SLIDE`] says on a stage.
-fn stated(stage: Op<'_>) -> Result<Option<&str>> {
+fn stated(stage: Op) -> Result<Option<&'static str>> {
     let read = |attribute| {
-        let word = Attribute::as_string(attribute).filter(|word| SLIDES.contains(word));
+        let word = SLIDES
+            .into_iter()
+            .find(|&word| Attribute::as_string(attribute) == Some(word));
         let needs = || format!("`{SLIDE}` needs \"none\", \"levels\" or \"rows\", not {attribute}");
         word.ok_or_else(|| stage.error(needs()))
     };
     stage.attribute(SLIDE).map(read).transpose()
 }
 
-/// An apply as the next of `earlier`, if it can go level by level and row by row with them.
-fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shifted<'a>>> {
+/// The step that a pin gives a stage.
+fn pinned_step(stage: Op) -> Result<Option<&'static str>> {
+    Ok(stated(stage)?.filter(|&word| word != "none"))
+}
+
+/// Whether an apply can go level by level and row by row.
+fn can_slide(apply: Apply) -> Result<bool> {
     let tiling = Tiling::of(apply)?;
-    let is_plain =
-        apply.axes() == Axes::ALL && !apply.is_unrolled() && tiling.steps() * tiling.tile[2] == 1;
-    Ok(is_plain
-        .then(|| Shifted::after(earlier, apply, tiling.tile))
+    Ok(apply.axes() == Axes::ALL && !apply.is_unrolled() && tiling.steps() * tiling.tile[2] == 1)
+}
+
+/// An apply as the next of `earlier`, if it can share their loop.
+fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shifted<'a>>> {
+    let tile = Tiling::of(apply)?.tile;
+    Ok(can_slide(apply)?
+        .then(|| Shifted::after(earlier, apply, tile))
         .flatten())
+}
+
+/// The member whose schedule the loop takes: one with cache blocks, or else that with the most points.
+pub fn largest<'m, 'a>(members: &'m [Shifted<'a>]) -> &'m Shifted<'a> {
+    let rank = |each: &&Shifted| {
+        (
+            each.apply.attribute(BLOCK_ROWS).is_some(),
+            each.bounds.volume(),
+        )
+    };
+    members.iter().max_by_key(rank).expect("a loop has members")
 }
 
 /// The members with each interior before those of its strips that allow it. It then fetches their
@@ -294,14 +356,14 @@ impl<'a> FusedLoop<'a> {
             .enumerate()
             .filter(|(_, each)| 2 * each.bounds.volume() > most);
         let lag = |member: &Shifted| if self.by_rows { member.lag } else { 0 };
-        let fronts = large.clone().flat_map(|(_, member)| {
+        let leading_offsets = large.clone().flat_map(|(_, member)| {
             member
-                .fronts()
+                .leading_offsets()
                 .map(move |(field, front)| (field, add(front, step(1, -lag(member)))))
         });
         let mut foremost = IndexMap::new();
         for (field, front) in
-            fronts.filter(|&(field, _)| is_wanted(field) && field.grid().data.is_empty())
+            leading_offsets.filter(|&(field, _)| is_wanted(field) && field.grid().data.is_empty())
         {
             let known: &mut Point = foremost.entry(field).or_insert(front);
             *known = max_by_key(*known, front, |&[_, j, k]| (k, j));
@@ -357,5 +419,5 @@ impl<'a> FusedLoop<'a> {
 
 /// The elements from row to row of a sliding buffer: whole cache lines.
 pub fn row_pitch(field: Value, length: i64) -> i64 {
-    (length as usize).next_multiple_of(LINE_BYTES as usize / element_bytes(field)) as i64
+    (length as usize).next_multiple_of(CACHE_LINE_BYTES as usize / element_bytes(field)) as i64
 }

@@ -1,4 +1,5 @@
-// Finds kernels a stack that is deep enough: a sweep keeps up to 400 KiB of columns there.
+// Finds kernels a stack that is deep enough: a kernel keeps up to 384 KiB of buffers there, beside
+// its spills.
 
 #include <pthread.h>
 #include <signal.h>
@@ -7,7 +8,7 @@
 
 enum {
     // What a launch may take.
-    NEEDED_BYTES = 512 << 10,
+    NEEDED_BYTES = 1 << 20,
     // The least stack of our own threads. The program's thread-local variables lie in it too.
     THREAD_BYTES = 8 << 20,
 };

@@ -73,3 +73,24 @@ func.func @wrapped(%in: memref<12xf64>, %out: memref<12xf64>) {
   } {stencil.vector = 4}
   return
 }
+
+// -----
+
+// A lane that has left a loop goes on loading, so its counter is reset to a value that is safe.
+// CHECK-LABEL: @uneven_loop
+// CHECK:       scf.while
+// CHECK:       ^bb0(%[[ACTIVE:.*]]: vector<4xi1>, %[[COUNTER:[^:]*]]: vector<4xindex>
+// CHECK:         %[[SAFE:.*]] = arith.select %[[ACTIVE]], %[[COUNTER]],
+// CHECK:         vector.gather %{{.*}} [%[[SAFE]]]
+func.func @uneven_loop(%in: memref<8xf64>, %out: memref<8xf64>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  scf.parallel (%i) = (%c0) to (%c8) step (%c1) {
+    scf.for %n = %i to %c8 step %c1 {
+      %x = memref.load %in[%n] : memref<8xf64>
+      memref.store %x, %out[%i] : memref<8xf64>
+    }
+  } {stencil.vector = 4}
+  return
+}

@@ -26,10 +26,13 @@ pub(super) fn redirect<'a>(
     }
 }
 
-/// Recomputes at `entry`, inside `kernel`, the constants and pure scalars that it captures, so that
+/// Recomputes at `entry`, inside `kernel`, the constants, pure scalars and views that it captures, so that
 /// it is passed only buffers, parameters and loop counters.
 pub(super) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Rewriter<'a>) {
-    let is_scalar = |op: Op| op.is_pure() && !op.results().iter().any(|v| v.ty().is_memref());
+    let is_scalar = |op: Op| {
+        op.is("memref.reinterpret_cast")
+            || op.is_pure() && !op.results().iter().any(|v| v.ty().is_memref())
+    };
     let mut copies = HashMap::new();
     for op in in_order(captured(kernel), is_scalar) {
         copies.extend(op.results().into_iter().zip(entry.deep_copy(op).results()));

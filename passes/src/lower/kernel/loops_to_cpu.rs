@@ -31,7 +31,7 @@ use crate::{
     lower::loops::is_streaming,
     manager::{Options, Pass},
     plan::{
-        cpu::{BLOCK_ROWS, MAX_BLOCK_ROWS, VECTOR},
+        cpu::{BLOCK_ROWS, MAX_BLOCK_ROWS, MAX_VECTOR, VECTOR},
         schedule::count,
     },
 };
@@ -46,7 +46,7 @@ pub const PASS: Pass = Pass::new(
 const ENOUGH_TASKS: i64 = 1024;
 
 /// The pieces of a row are multiples of so many points, unless each of those holds a loop.
-const MIN_PIECE: i64 = 256;
+const PIECE_POINTS: i64 = 256;
 
 /// The number of that ordering in the `llvm` dialect.
 const SEQUENTIALLY_CONSISTENT: i64 = 7;
@@ -121,13 +121,14 @@ impl<'a, 'r> Outliner<'a, 'r> {
         let (kernel, at) = module.function(&name, &[module.ty(Scalar::Index); 2]);
         let (range, one) = (kernel.body().arguments(), at.index(1));
         let (task, at) = at.serial_loop([range[0], range[1], one]);
-        let (mut iterations, at) = match block_rows(parallel, &counts)? {
+        let is_row_whole = counts[0] == 1;
+        let (mut iterations, at) = match block_tasks(parallel, &counts, piece)? {
             Some(rows) => in_blocks(at, task, &mut counts, rows),
             None => (digits(at, task, &counts), at),
         };
-        let (first, end) = match counts[0] {
-            1 => (iterations[0], at.index(row)),
-            _ => {
+        let (first, end) = match is_row_whole {
+            true => (iterations[0], at.index(row)),
+            false => {
                 let first = scaled(at, iterations[0], piece);
                 let end = with_constant(at, "arith.addi", first, piece);
                 (first, with_constant(at, "arith.minsi", end, row))
@@ -247,10 +248,28 @@ fn append<'a>(at: Builder<'a>, kernel: Function<'a>, like: Value<'a>) -> Value<'
     at.insert_argument(kernel.body(), kernel.body().arguments().len(), like.ty())
 }
 
-/// The rows of a cache block, if the loop has several. Rows are its last dimension but one.
-fn block_rows(parallel: Op, counts: &[i64]) -> Result<Option<i64>> {
-    let stated = count(parallel, BLOCK_ROWS, MAX_BLOCK_ROWS)?;
-    Ok(stated.filter(|rows| matches!(counts, [.., all, _] if (1..*all).contains(rows))))
+/// The tasks of a cache block along j, which is the last dimension but one, if the loop has several.
+fn block_tasks(parallel: Op, counts: &[i64], piece: i64) -> Result<Option<i64>> {
+    let rows_per_task = if counts.len() == 2 {
+        piece * lanes(parallel)
+    } else {
+        1
+    };
+    let tasks =
+        count(parallel, BLOCK_ROWS, MAX_BLOCK_ROWS)?.map(|rows| ceil_div(rows, rows_per_task));
+    Ok(tasks.filter(|tasks| matches!(counts, [.., all, _] if (1..*all).contains(tasks))))
+}
+
+/// The points of one iteration along the first dimension.
+fn lanes(parallel: Op) -> i64 {
+    let lanes = parallel.attribute(VECTOR).and_then(Attribute::as_integer);
+    let is_vectorized = !parallel
+        .descendants()
+        .iter()
+        .any(|op| op.is("scf.parallel"));
+    lanes
+        .filter(|_| is_vectorized)
+        .map_or(1, |lanes| lanes.clamp(1, MAX_VECTOR))
 }
 
 /// The digits of a task where each block of `rows` goes through all levels before the next, and the
@@ -280,14 +299,10 @@ fn in_blocks<'a>(
 fn piece_length(parallel: Op, row: i64, rows: i64) -> i64 {
     let is_loop = |op: Op| matches!(op.name(), "scf.parallel" | "scf.for" | "scf.while");
     let has_inner_loop = parallel.descendants().into_iter().any(is_loop);
-    let lanes = parallel
-        .attribute(VECTOR)
-        .and_then(Attribute::as_integer)
-        .unwrap_or(1);
     let unit = if has_inner_loop {
         1
     } else {
-        MIN_PIECE / lanes.clamp(1, MIN_PIECE)
+        PIECE_POINTS / lanes(parallel)
     };
     let pieces = ceil_div(ENOUGH_TASKS, rows);
     ceil_div(ceil_div(row, pieces), unit).saturating_mul(unit)

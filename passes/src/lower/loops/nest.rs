@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     plan::{
-        cpu::{BLOCK_ROWS, LINE_BYTES, VECTOR},
+        cpu::{BLOCK_ROWS, CACHE_LINE_BYTES, VECTOR},
         launches::LAUNCH,
         schedule::{self, BLOCK, ORDER, REGISTERS, RESIDENT},
     },
@@ -126,7 +126,7 @@ pub fn private_buffer<'a>(
     );
     op.attribute(
         "alignment",
-        has_rows.then(|| context.integer(LINE_BYTES, Scalar::I64)),
+        has_rows.then(|| context.integer(CACHE_LINE_BYTES, Scalar::I64)),
     )
     .attribute(RESIDENT, context.unit())
     .value(context.parse_type(&format!("memref<{}x{element}>", sizes.iter().join("x"))))

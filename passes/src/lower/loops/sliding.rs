@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     analysis::Shifted,
-    plan::sliding::{FusedLoop, row_pitch},
+    plan::sliding::{FusedLoop, largest, row_pitch},
 };
 
 pub fn lower<'a>(
@@ -43,8 +43,7 @@ pub fn lower<'a>(
         .iter()
         .copied()
         .filter(|&axis| axis == 2 || !has_serial_rows);
-    let largest = fused.members.iter().max_by_key(|each| each.bounds.volume());
-    let (mut point, schedule) = ([builder.index(0); 3], largest.map(|each| **each.apply));
+    let (mut point, schedule) = ([builder.index(0); 3], Some(**largest(&fused.members).apply));
     let mut task = parallel(
         builder,
         tasks.collect(),
@@ -82,8 +81,8 @@ pub fn lower<'a>(
         let reached = steps.shifted(step(1, -lag(member)));
         let tests = outer
             .iter()
-            .flat_map(|&axis| is_due(at, member, axis, own[axis], reached));
-        let at = at.all(tests).map_or(at, |is_due| at.when(is_due));
+            .flat_map(|&axis| is_reached(at, member, axis, own[axis], reached));
+        let at = at.all(tests).map_or(at, |is_reached| at.when(is_reached));
         let extent = Extent {
             axes: inner,
             point: own,
@@ -95,7 +94,7 @@ pub fn lower<'a>(
 }
 
 /// The tests that a tile of `member` begins at a coordinate, which lies somewhere in `reached`.
-fn is_due<'a>(
+fn is_reached<'a>(
     at: Builder<'a>,
     member: &Shifted,
     axis: usize,

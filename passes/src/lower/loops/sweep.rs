@@ -5,7 +5,7 @@ use std::ops::Range;
 use halocline_dialects::{
     diagnostic::{Diagnostic, Result},
     geometry::{Axes, Bounds, Point, add, step},
-    ir::{Attribute, Builder, Comparison, Value},
+    ir::{Builder, Comparison, Value},
     stencil::{Levels, Sweep},
 };
 use itertools::Itertools;
@@ -22,19 +22,12 @@ use crate::{
     analysis::has_independent_levels,
     flow::{Shares, Team},
     plan::{
-        cpu::{self, MAX_STACK_BYTES, VECTOR},
+        cpu,
         schedule::{self, BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
         tiling::MAX_PREFETCH,
     },
     splice::Splicer,
 };
-
-/// The columns of a row if each lies along i, and so is a stream of its own through the cache.
-const MAX_STREAMS: i64 = 8;
-
-/// Long rows are cut until there are so many pieces, but into none of fewer columns than this.
-const ENOUGH_TASKS: i64 = 256;
-const MIN_PIECE: i64 = 256;
 
 pub fn lower<'a>(
     builder: Builder<'a>,
@@ -145,7 +138,7 @@ fn row_by_row<'a>(
     let mut storage = Storage::of(sweep, bounds)?;
     let (length, width) = (
         bounds.size()[along],
-        row_width(sweep, bounds, along, &storage),
+        cpu::row_width(sweep, bounds, along, storage.bytes()),
     );
     let task = across(
         builder,
@@ -155,12 +148,12 @@ fn row_by_row<'a>(
         &mut nest,
     )?;
     // The last piece overlaps the one before, so that all have one width, and leaves that its columns.
-    let (due, is_ragged) = (nest.point[along], length % width != 0);
+    let (nominal, is_ragged) = (nest.point[along], length % width != 0);
     let last = task.index(bounds.hi[along] - width);
     let first = if is_ragged {
-        task.compute("arith.minsi", &[due, last])
+        task.compute("arith.minsi", &[nominal, last])
     } else {
-        due
+        nominal
     };
     let each_column = |at: Builder<'a>, column: &mut Column<'_, 'a>| {
         let (piece, mut lane) = (Bounds::new([0; 3], [width, 1, 1]), [first; 3]);
@@ -175,7 +168,7 @@ fn row_by_row<'a>(
         let own = body.compute("arith.addi", &[first, lane[0]]);
         column.nest.point[along] = own;
         Ok::<_, Diagnostic>(match is_ragged {
-            true => body.when(body.compare(Comparison::Ge, own, due)),
+            true => body.when(body.compare(Comparison::Ge, own, nominal)),
             false => body,
         })
     };
@@ -207,31 +200,6 @@ fn row_by_row<'a>(
         }
     }
     Ok(())
-}
-
-/// The columns of a piece of a row: whole vectors, and as many as the stack has room for.
-fn row_width(sweep: Sweep, bounds: Bounds, along: usize, storage: &Storage) -> i64 {
-    let length = bounds.size()[along];
-    let lanes = sweep
-        .attribute(VECTOR)
-        .and_then(Attribute::as_integer)
-        .unwrap_or(1)
-        .max(1);
-    let rows = bounds.with_range(sweep.axis(), 0..1).volume() / length;
-    let wanted = match sweep.axis() == 0 && bounds.size()[0] > 1 {
-        true => MAX_STREAMS.max(lanes),
-        false => (length * rows / ENOUGH_TASKS).max(MIN_PIECE),
-    };
-    let room = (MAX_STACK_BYTES / storage.bytes().max(1)).max(1);
-    let most = wanted.min(room);
-    if length <= most {
-        return length;
-    }
-    let unit = MIN_PIECE.min(1 << most.ilog2()).min(lanes.max(16));
-    let pieces = (length as u64).div_ceil((most / unit * unit) as u64);
-    (length as u64)
-        .div_ceil(pieces)
-        .next_multiple_of(unit as u64) as i64
 }
 
 /// A thread takes one column through all levels.

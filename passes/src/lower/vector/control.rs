@@ -7,7 +7,7 @@
 use halocline_dialects::ir::{Block, Builder, Comparison, Op, Scalar, Value};
 use itertools::{Itertools, chain, izip};
 
-use super::lanes::{Lanes, Mask, Vectorizer, may_trap};
+use super::lanes::{Mask, Shape, Vectorizer, may_trap};
 use crate::{flow::Work, lower::loops::routines::LIKELY};
 
 /// The most [`Work::effort`] of a side that is computed without a test for whether a lane takes it.
@@ -95,7 +95,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
             self.rewriter.set_type(new, yields[0][old.position()].ty());
             self.define(
                 old,
-                scalars.map_or(Lanes::Varying(new), |_| Lanes::Uniform(new)),
+                scalars.map_or(Shape::Varying(new), |_| Shape::Uniform(new)),
             );
         }
         for ((inside, _), values) in sides.into_iter().zip(yields) {
@@ -115,12 +115,14 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
                 )
                 .collect()
             };
-            let turn: Region = &|own, at, state, mask| {
-                let carried = own.region(at, body, state, mask);
+            let advance: Region = &|own, at, state, mask| {
+                // Idle lanes load too, so their counters must stay where `Ranges` expects them.
+                let counter = at.select(mask.active, state[0], limits[0]);
+                let carried = own.region(at, body, &[&[counter], &state[1..]].concat(), mask);
                 chain([at.compute("arith.addi", &[state[0], limits[2]])], carried).collect()
             };
             let starts = [&limits[..1], &starts].concat();
-            let results = self.masked_loop(at, &starts, &body.arguments(), mask, [test, turn]);
+            let results = self.masked_loop(at, &starts, &body.arguments(), mask, [test, advance]);
             return self.define_all(&op.results(), &results[1..]);
         };
         let copy = at.copy(op, &[&limits[..], &starts].concat());
@@ -129,7 +131,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
             .collect_vec();
         let inside = at.add_block(copy, 0, &types);
         let arguments = copy.body().arguments();
-        self.define(body.argument(0), Lanes::Uniform(arguments[0]));
+        self.define(body.argument(0), Shape::Uniform(arguments[0]));
         self.define_all(&body.arguments()[1..], &arguments[1..]);
         self.block(inside, body, mask);
         inside.scf_yield(&self.vectors(inside, &body.yielded()));
@@ -142,8 +144,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
     pub fn while_loop(&mut self, at: Builder<'a>, op: Op<'a>, mask: Option<Mask<'a>>) {
         let (starts, blocks) = (self.vectors(at, &op.operands()), op.blocks());
         let test: Region = &|own, at, state, mask| own.region(at, blocks[0], state, mask);
-        let turn: Region = &|own, at, state, mask| own.region(at, blocks[1], state, mask);
-        let results = self.masked_loop(at, &starts, &op.results(), mask, [test, turn]);
+        let advance: Region = &|own, at, state, mask| own.region(at, blocks[1], state, mask);
+        let results = self.masked_loop(at, &starts, &op.results(), mask, [test, advance]);
         self.define_all(&op.results(), &results);
     }
 
@@ -154,7 +156,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         starts: &[Value<'a>],
         results: &[Value<'a>],
         mask: Option<Mask<'a>>,
-        [test, turn]: [Region<'_, 'r, 'a>; 2],
+        [test, advance]: [Region<'_, 'r, 'a>; 2],
     ) -> Vec<Value<'a>> {
         let types = |values: &[Value<'a>]| values.iter().map(|each| each.ty()).collect_vec();
         let running = |active| Mask {
@@ -184,7 +186,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
 
         let after = at.add_block(op, 1, &types(&ended));
         let arguments = after.block().arguments();
-        let state = turn(self, after, &arguments[1..], running(arguments[0]));
+        let state = advance(self, after, &arguments[1..], running(arguments[0]));
         after.scf_yield(&[arguments, state].concat());
         op.results().split_off(1)
     }
@@ -237,7 +239,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
 
     /// Whether a condition compares coordinates, so that the lanes of most vectors agree on it.
     fn is_positional(&self, condition: Value<'a>) -> bool {
-        let is_position = |value| !matches!(self.get(value), Lanes::Varying(_));
+        let is_position = |value| !matches!(self.get(value), Shape::Varying(_));
         let mut pending = vec![condition];
         while let Some(flag) = pending.pop() {
             match flag.producer().map(|op| (op.name(), op.operands())) {

@@ -23,14 +23,14 @@ const DIVISIONS: [&str; 7] = [
 
 /// The values of one scalar in all lanes.
 #[derive(Clone, Copy)]
-pub enum Lanes<'a> {
+pub enum Shape<'a> {
     /// One scalar for all.
     Uniform(Value<'a>),
     /// Lane `n` has `first + n * stride`.
     Linear { first: Value<'a>, stride: i64 },
     /// An index that rises by at most 1 from lane to lane, as a clamped or wrapped coordinate does.
     /// The scalars of the first and the last lane tell whether it rises by 1 throughout.
-    Ramp([Value<'a>; 2]),
+    Piecewise([Value<'a>; 2]),
     /// A vector.
     Varying(Value<'a>),
 }
@@ -50,7 +50,7 @@ pub struct Vectorizer<'r, 'a> {
     scope: Op<'a>,
     pub width: i64,
     /// By scalar of the old body. What is defined outside that is uniform.
-    lanes: HashMap<Value<'a>, Lanes<'a>>,
+    lanes: HashMap<Value<'a>, Shape<'a>>,
     /// The vector of each uniform or linear value that has needed one.
     expanded: HashMap<(Value<'a>, i64), Value<'a>>,
     ranges: Ranges<'a>,
@@ -77,27 +77,27 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         }
     }
 
-    pub fn define(&mut self, scalar: Value<'a>, lanes: Lanes<'a>) {
+    pub fn define(&mut self, scalar: Value<'a>, lanes: Shape<'a>) {
         self.lanes.insert(scalar, lanes);
     }
 
     /// Gives each scalar its vector.
     pub fn define_all(&mut self, scalars: &[Value<'a>], vectors: &[Value<'a>]) {
-        let vectors = vectors.iter().copied().map(Lanes::Varying);
+        let vectors = vectors.iter().copied().map(Shape::Varying);
         self.lanes.extend(scalars.iter().copied().zip(vectors));
     }
 
-    pub fn get(&self, scalar: Value<'a>) -> Lanes<'a> {
+    pub fn get(&self, scalar: Value<'a>) -> Shape<'a> {
         self.lanes
             .get(&scalar)
             .copied()
-            .unwrap_or(Lanes::Uniform(scalar))
+            .unwrap_or(Shape::Uniform(scalar))
     }
 
     /// The scalars that stand for `values`, if all of those are uniform.
     pub fn uniform(&self, values: &[Value<'a>]) -> Option<Vec<Value<'a>>> {
         let scalar = |&value| match self.get(value) {
-            Lanes::Uniform(scalar) => Some(scalar),
+            Shape::Uniform(scalar) => Some(scalar),
             _ => None,
         };
         values.iter().map(scalar).collect()
@@ -113,12 +113,12 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
     /// The vector of a scalar, for use at `at`.
     pub fn vector(&mut self, at: Builder<'a>, scalar: Value<'a>) -> Value<'a> {
         match self.get(scalar) {
-            Lanes::Varying(vector) => vector,
-            Lanes::Uniform(first) => self.expand(first, 0),
-            Lanes::Linear { first, stride } => self.expand(first, stride),
-            // Computed at each use, since most run only where the ramp has a break.
-            Lanes::Ramp(_) => {
-                let op = scalar.producer().expect("an operation made the ramp");
+            Shape::Varying(vector) => vector,
+            Shape::Uniform(first) => self.expand(first, 0),
+            Shape::Linear { first, stride } => self.expand(first, stride),
+            // Computed at each use, since most run only where the index has a break.
+            Shape::Piecewise(_) => {
+                let op = scalar.producer().expect("an operation made the index");
                 self.lane_by_lane(at, op, None).result(0)
             }
         }
@@ -163,8 +163,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         if let Some(operands) = self.uniform(&op.operands()) {
             let copies = at.copy(op, &operands).results().into_iter();
             self.lanes
-                .extend(op.results().into_iter().zip(copies.map(Lanes::Uniform)));
-        } else if let Some(index) = self.linear(at, op).or_else(|| self.ramp(at, op)) {
+                .extend(op.results().into_iter().zip(copies.map(Shape::Uniform)));
+        } else if let Some(index) = self.linear(at, op).or_else(|| self.piecewise(at, op)) {
             self.define(op.result(0), index);
         } else {
             let copy = self.lane_by_lane(at, op, mask);
@@ -186,10 +186,10 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
     }
 
     /// The result of an operation that keeps its operands linear.
-    fn linear(&self, at: Builder<'a>, op: Op<'a>) -> Option<Lanes<'a>> {
+    fn linear(&self, at: Builder<'a>, op: Op<'a>) -> Option<Shape<'a>> {
         let line = |value| match self.get(value) {
-            Lanes::Uniform(first) => Some((first, 0)),
-            Lanes::Linear { first, stride } => Some((first, stride)),
+            Shape::Uniform(first) => Some((first, 0)),
+            Shape::Linear { first, stride } => Some((first, stride)),
             _ => None,
         };
         let lines: Option<Vec<_>> = op.operands().into_iter().map(line).collect();
@@ -205,43 +205,43 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         };
         let first = at.copy(op, &firsts).result(0);
         Some(match stride {
-            0 => Lanes::Uniform(first),
-            _ => Lanes::Linear { first, stride },
+            0 => Shape::Uniform(first),
+            _ => Shape::Linear { first, stride },
         })
     }
 
     /// The result of an operation that shifts, clamps or wraps an index that rises by 1.
-    fn ramp(&self, at: Builder<'a>, op: Op<'a>) -> Option<Lanes<'a>> {
+    fn piecewise(&self, at: Builder<'a>, op: Op<'a>) -> Option<Shape<'a>> {
         let operands = op.operands();
-        let is_uniform = |&value: &Value<'a>| matches!(self.get(value), Lanes::Uniform(_));
+        let is_uniform = |&value: &Value<'a>| matches!(self.get(value), Shape::Uniform(_));
         let position = operands
             .iter()
             .positions(|each| !is_uniform(each))
             .exactly_one()
             .ok()?;
         let index = self.get(operands[position]);
-        let keeps_ramp = match op.name() {
+        let stays_piecewise = match op.name() {
             "arith.addi" | "arith.index_cast" => true,
             "arith.subi" => position == 0,
-            // Where a ramp falls, its remainder may jump up, and so may a sum that overflows.
+            // Where an index falls, its remainder may jump up, and so may a sum that overflows.
             "arith.minsi" | "arith.maxsi" => {
-                matches!(index, Lanes::Linear { .. }) || self.ranges.is_bounded(operands[position])
+                matches!(index, Shape::Linear { .. }) || self.ranges.is_bounded(operands[position])
             }
-            "arith.remui" => matches!(index, Lanes::Linear { .. }) && !may_trap(op),
+            "arith.remui" => matches!(index, Shape::Linear { .. }) && !may_trap(op),
             _ => false,
         };
         let ends = match index {
-            _ if !keeps_ramp || !is_address(op.result(0)) => return None,
-            Lanes::Linear { first, stride: 1 } => {
+            _ if !stays_piecewise || !is_address(op.result(0)) => return None,
+            Shape::Linear { first, stride: 1 } => {
                 let distance = at.integer(self.width - 1, first.ty().as_scalar()?);
                 [first, at.compute("arith.addi", &[first, distance])]
             }
-            Lanes::Ramp(ends) => ends,
+            Shape::Piecewise(ends) => ends,
             _ => return None,
         };
-        Some(Lanes::Ramp(ends.map(|end| {
+        Some(Shape::Piecewise(ends.map(|end| {
             let scalar = |&value| match self.get(value) {
-                Lanes::Uniform(scalar) => scalar,
+                Shape::Uniform(scalar) => scalar,
                 _ => end,
             };
             at.copy(op, &operands.iter().map(scalar).collect_vec())

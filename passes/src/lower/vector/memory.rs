@@ -5,7 +5,7 @@
 
 use halocline_dialects::ir::{Builder, Comparison, Memref, Op, OpBuilder, Scalar, Value};
 
-use super::lanes::{Lanes, Mask, Vectorizer};
+use super::lanes::{Mask, Shape, Vectorizer};
 use crate::lower::{
     kernel::{
         flatten::is_private,
@@ -27,19 +27,19 @@ impl<'a> Vectorizer<'_, 'a> {
         let (buffer, index, result) = (self.buffer(op.operand(0)), op.operand(1), op.result(0));
         let (mask, ty) = (mask.filter(|_| !self.is_safe(op)), self.vector_type(result));
         let lanes = match self.get(index) {
-            Lanes::Uniform(index) => Lanes::Uniform(at.copy(op, &[buffer, index]).result(0)),
-            Lanes::Linear { first, stride: 1 } => {
-                Lanes::Varying(self.load_row(at, op, first, mask))
+            Shape::Uniform(index) => Shape::Uniform(at.copy(op, &[buffer, index]).result(0)),
+            Shape::Linear { first, stride: 1 } => {
+                Shape::Varying(self.load_row(at, op, first, mask))
             }
-            Lanes::Ramp([first, last]) => {
+            Shape::Piecewise([first, last]) => {
                 let rise = at.compute("arith.subi", &[last, first]);
                 let is_row = at.compare(Comparison::Eq, rise, at.index(self.width - 1));
                 let (choice, [row, broken]) = at.scf_if(is_row, &[ty]);
                 row.scf_yield(&[self.load_row(row, op, first, mask)]);
                 broken.scf_yield(&[self.gather(broken, op, mask)]);
-                Lanes::Varying(choice.result(0))
+                Shape::Varying(choice.result(0))
             }
-            _ => Lanes::Varying(self.gather(at, op, mask)),
+            _ => Shape::Varying(self.gather(at, op, mask)),
         };
         self.define(result, lanes);
     }
@@ -74,7 +74,7 @@ impl<'a> Vectorizer<'_, 'a> {
             return;
         }
         let (value, buffer) = (self.vector(at, op.operand(0)), self.buffer(op.operand(1)));
-        let Lanes::Linear { first, stride: 1 } = self.get(op.operand(2)) else {
+        let Shape::Linear { first, stride: 1 } = self.get(op.operand(2)) else {
             let mut scatter = |at, mask| {
                 self.indexed(at, "vector.scatter", op, mask)
                     .operands(&[value])
@@ -120,7 +120,7 @@ impl<'a> Vectorizer<'_, 'a> {
 
     /// A prefetch is for a cache line, so one lane does it for its neighbours.
     pub fn prefetch(&self, at: Builder<'a>, op: Op<'a>) {
-        if let Lanes::Uniform(first) | Lanes::Linear { first, .. } | Lanes::Ramp([first, _]) =
+        if let Shape::Uniform(first) | Shape::Linear { first, .. } | Shape::Piecewise([first, _]) =
             self.get(op.operand(1))
         {
             at.copy(op, &[self.buffer(op.operand(0)), first]);
@@ -139,7 +139,7 @@ impl<'a> Vectorizer<'_, 'a> {
             unreachable!("an access has a buffer and an index");
         };
         let (base, offsets) = match self.get(index) {
-            Lanes::Linear { first, stride } => (first, self.sequence(at, stride, Scalar::Index)),
+            Shape::Linear { first, stride } => (first, self.sequence(at, stride, Scalar::Index)),
             _ => (at.index(0), self.vector(at, index)),
         };
         at.op(name)

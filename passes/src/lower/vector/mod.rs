@@ -25,7 +25,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use self::{
-    lanes::{Lanes, Mask, Vectorizer},
+    lanes::{Mask, Shape, Vectorizer},
     ranges::Ranges,
 };
 use super::{
@@ -127,32 +127,32 @@ fn vectorize<'a>(rewriter: &Rewriter<'a>, parallel: Op<'a>, row: Dimension, widt
     let at = at.before(at.op("scf.reduce").build());
 
     let mut vectorizer = Vectorizer::new(rewriter, vectors, width, ranges, unproven);
-    let (due, is_ragged) = (
+    let (nominal, is_ragged) = (
         scaled(at, vectors.body().argument(0), width),
         row.count % width != 0,
     );
     let start = match is_ragged {
-        true => with_constant(at, "arith.minsi", due, (row.count - width).max(0)),
-        false => due,
+        true => with_constant(at, "arith.minsi", nominal, (row.count - width).max(0)),
+        false => nominal,
     };
     let first = row.counter(at, start);
     vectorizer.define(
         counters[0],
-        Lanes::Linear {
+        Shape::Linear {
             first,
             stride: row.step,
         },
     );
     for (&old, new) in counters.iter().zip(vectors.body().arguments()).skip(1) {
-        vectorizer.define(old, Lanes::Uniform(new));
+        vectorizer.define(old, Shape::Uniform(new));
     }
     let mask = is_ragged.then(|| {
         let numbers = vectorizer.sequence(at, 1, Scalar::Index);
         let (test, limit, is_full) = match row.count > width {
             true => (
                 Comparison::Ge,
-                at.compute("arith.subi", &[due, start]),
-                Some(at.compare(Comparison::Eq, due, start)),
+                at.compute("arith.subi", &[nominal, start]),
+                Some(at.compare(Comparison::Eq, nominal, start)),
             ),
             false => (Comparison::Lt, at.index(row.count), None),
         };

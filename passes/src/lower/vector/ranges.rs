@@ -1,5 +1,5 @@
 //! Interval analysis of the indices in a loop. It tells which accesses are safe in every lane, and
-//! which clamps would needlessly turn a row of elements into a gather.
+//! which clamps would needlessly advance a row of elements into a gather.
 
 use std::collections::HashMap;
 
@@ -52,7 +52,7 @@ impl<'a> Ranges<'a> {
 
     /// For each access, the indices that may lie outside its buffer where it does not run.
     pub fn unproven_indices(&self, parallel: Op<'a>) -> HashMap<Op<'a>, Vec<Value<'a>>> {
-        let doubts = |op: Op<'a>| {
+        let unproven = |op: Op<'a>| {
             let operands = op.operands().split_off(buffer_operand(op)?);
             let sizes = operands[0].ty().as_memref()?.sizes;
             let indices = operands[1..].iter().zip(sizes).filter(|&(&index, size)| {
@@ -64,7 +64,7 @@ impl<'a> Ranges<'a> {
         parallel
             .descendants()
             .into_iter()
-            .filter_map(doubts)
+            .filter_map(unproven)
             .collect()
     }
 
@@ -95,8 +95,9 @@ impl<'a> Ranges<'a> {
             "scf.parallel" => (op.segment(0)[position], op.segment(1)[position]),
             _ => return None,
         };
-        let (least, end) = (self.analyse(first)[0], self.analyse(end)[1]);
-        Some([least, end.saturating_sub(1).max(least)])
+        // A lane that is idle in a turn has its first value, which may lie past the end.
+        let ([least, most], end) = (self.analyse(first), self.analyse(end)[1]);
+        Some([least, end.saturating_sub(1).max(most)])
     }
 
     fn result(&mut self, op: Op<'a>) -> Option<Interval> {
