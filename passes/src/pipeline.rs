@@ -229,9 +229,9 @@ impl Recipe {
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "vectorize-cpu-loops, convert-loops-to-cpu",
-            Machine::Cuda | Machine::Vulkan(_) => {
-                "merge-gpu-loops, convert-loops-to-gpu, gpu-kernel-outlining"
-            }
+            Machine::Cuda => "merge-gpu-loops, convert-loops-to-gpu, gpu-kernel-outlining",
+            // NVIDIA's Vulkan driver gives wrong results for some merged loops.
+            Machine::Vulkan(_) => "convert-loops-to-gpu, gpu-kernel-outlining",
         };
         // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
         let to_llvm = match self.machine {

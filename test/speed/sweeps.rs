@@ -44,7 +44,7 @@ fn a_solver_needs_no_temporary_in_main_memory() {
             let path = format!("benchmarks/programs/{program}.stencil");
             let text = loops(&path, &[target, "--domain=512x512x80"]);
             assert!(!text.contains("memref.alloc()"), "{text}");
-            assert_eq!(text.matches("scf.parallel").count(), 1, "{text}");
+            assert_eq!(text.matches("\n    scf.parallel").count(), 1, "{text}");
         }
     }
 }

@@ -54,7 +54,7 @@ pub(crate) fn tilings(sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
 
 /// A tile of several rows multiplies the streams that a core must prefetch, which seldom pays.
 fn for_cpu(axes: &[usize]) -> Vec<Tiling> {
-    let rows = iproduct!([2, 3, 4], axes);
+    let rows = iproduct!([2, 3, 4, 8], axes);
     let tiles = rows.map(|(rows, &axis)| Tiling::of_tile(along(axis, rows)));
     [Tiling::POINT].into_iter().chain(tiles).collect()
 }

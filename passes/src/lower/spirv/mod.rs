@@ -16,6 +16,7 @@ mod memory;
 mod number;
 mod requirements;
 mod routines;
+mod signs;
 mod subnormals;
 mod zeros;
 
@@ -90,6 +91,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             }
             routines::provide(nested, profile.features, rewriter);
         }
+        Ok(())
+    })?;
+    module.edit(|root, rewriter| {
+        let has_subnormals = profile.features.contains(Features::SUBNORMALS_32);
+        let kernels = root.descendants().into_iter().filter(|&op| is_kernel(op));
+        kernels.for_each(|kernel| signs::hide(kernel, has_subnormals, rewriter));
         Ok(())
     })?;
     let mut patterns = arithmetic::patterns();

@@ -1,0 +1,53 @@
+//! Hides the sign bit from a driver that would see floating-point arithmetic in it.
+//!
+//! NVIDIA's turns a choice between -1 and -0 into a conversion from integers, which gives +0. And its
+//! negation of an `f32` takes a subnormal number for zero, even when that is written on the bits.
+
+use halocline_dialects::ir::{Attribute, Comparison, Op, Rewriter, Scalar};
+
+use super::number::Number;
+
+/// `has_subnormals` is whether the device can be asked to keep subnormal `f32` numbers.
+pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter<'a>) {
+    let is_negative_zero = |op: Op| {
+        let constant = op.result(0).constant().and_then(Attribute::as_float);
+        constant.is_some_and(|constant| constant == 0.0 && constant.is_sign_negative())
+    };
+    let mut ops = kernel.descendants();
+    ops.retain(|&op| match op.name() {
+        "arith.constant" => is_negative_zero(op),
+        "arith.negf" | "math.absf" => {
+            !has_subnormals && op.result(0).ty().as_scalar() == Some(Scalar::F32)
+        }
+        _ => false,
+    });
+    if ops.is_empty() {
+        return;
+    }
+    let entry = rewriter.at_start(kernel.body());
+    let [block, blocks] = ["gpu.block_id", "gpu.grid_dim"].map(|name| {
+        let z = entry.context().parse_attribute("#gpu<dim z>");
+        entry
+            .op(name)
+            .attribute("dimension", z)
+            .value(entry.ty(Scalar::Index))
+    });
+    // This always holds, but no driver knows.
+    let is_launched = entry.compare(Comparison::Ne, block, blocks);
+    let [narrow, wide] = [Scalar::I32, Scalar::I64].map(|bits| {
+        let [sign, none] = [1 << (bits.bits() - 1), 0].map(|number| entry.integer(number, bits));
+        entry.select(is_launched, sign, none)
+    });
+    for op in ops {
+        let at = rewriter.before(op);
+        let is_narrow = op.result(0).ty().as_scalar() == Some(Scalar::F32);
+        let sign = Number::new(at, if is_narrow { narrow } else { wide });
+        let operand = || Number::new(at, op.operand(0)).bitcast();
+        let bits = match op.name() {
+            "arith.negf" => operand() ^ sign,
+            "math.absf" => operand() & (sign ^ -1),
+            _ => sign,
+        };
+        rewriter.replace(op, &[bits.bitcast().value]);
+    }
+}
