@@ -6,14 +6,19 @@ use halocline_dialects::{diagnostic::Result, geometry::Bounds, ir::Scalar};
 
 use crate::{Program, ReadOptions, Source, program::Settings, runtime::Device};
 
-/// Eight independent chains fill any pipeline. Each stays between -1 and 1.
+/// Independent chains, short enough for a CPU to overlap several. Each stays between -1 and 1.
 const CHAINS: &str = "
-    fn chain(x, c) { y = x; for n in 0..32 { y = y * y - c }; return y }
     stencil peak(in x, out r) {
-        r = chain(x, 0.1) + chain(x, 0.2) + chain(x, 0.3) + chain(x, 0.4)
-          + chain(x, 0.5) + chain(x, 0.6) + chain(x, 0.7) + chain(x, 0.8)
+        sum = x
+        for m in 1..=64 {
+            const c = m / 100
+            y = x - c
+            for n in 0..3 { y = y * y - c }
+            sum += y
+        }
+        r = sum
     }";
-const OPERATIONS: f64 = 8.0 * 32.0 * 2.0;
+const OPERATIONS: f64 = 64.0 * (1.0 + 3.0 * 2.0 + 1.0);
 
 /// The additions and multiplications of this type that the device makes in a second. In fast mode
 /// a fused multiply-add counts as two.
