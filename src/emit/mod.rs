@@ -165,6 +165,10 @@ impl<'c> Kernels<'c> {
         // A sweep's frame spans many pages, and must not reach past the guard at a stack's end.
         let probes = context.create_string_attribute("probe-stack", "inline-asm");
         kernel.add_attribute(AttributeLoc::Function, probes);
+        // Only with a frame pointer does LLVM align the spills of vectors. One that straddles two pages
+        // waits for all streaming stores, which made a kernel five times slower.
+        let frame = context.create_string_attribute("frame-pointer", "all");
+        kernel.add_attribute(AttributeLoc::Function, frame);
         // In fast mode x86 would estimate `1 / sqrt(x)`, and get NaN for zero and for infinity.
         let estimates = context.create_string_attribute("reciprocal-estimates", "none");
         kernel.add_attribute(AttributeLoc::Function, estimates);
