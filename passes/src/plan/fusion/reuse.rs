@@ -1,4 +1,4 @@
-//! What a CPU will find in its cache, because neighbouring applies share a loop (`plan/sliding.rs`).
+//! What a CPU will find in its cache, because neighbouring applies share a loop (`plan/sliding`).
 
 use std::collections::{HashMap, HashSet};
 
