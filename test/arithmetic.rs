@@ -254,3 +254,13 @@ fn a_choice_between_minus_one_and_minus_zero_keeps_the_sign() {
         assert!(ptx.contains("selp.b") && !ptx.contains("selp.f"));
     }
 }
+
+#[test]
+fn a_choice_between_minus_one_and_zero_gains_no_sign() {
+    let program = "stencil s(in a, out r) { r = if a > 0.5 then -1 else 0 }";
+    for precision in ["--precision=f32", "--precision=f64"] {
+        Trial::new(program)
+            .flags(&["--check", "--domain=9x3x2", precision])
+            .run();
+    }
+}

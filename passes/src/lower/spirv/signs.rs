@@ -1,7 +1,8 @@
 //! Hides the sign bit from a driver that would see floating-point arithmetic in it.
 //!
-//! NVIDIA's turns a choice between -1 and -0 into a conversion from integers, which gives +0. And its
-//! negation of an `f32` takes a subnormal number for zero, even when that is written on the bits.
+//! NVIDIA's turns a choice between -1 and -0 into a conversion from integers, which gives +0, and Mesa's
+//! turns one between -1 and +0 into a negation, which gives -0. NVIDIA's negation of an `f32` also takes
+//! a subnormal number for zero, even when that is written on the bits.
 
 use halocline_dialects::ir::{Attribute, Comparison, Op, Rewriter, Scalar};
 
@@ -9,13 +10,13 @@ use super::number::Number;
 
 /// `has_subnormals` is whether the device can be asked to keep subnormal `f32` numbers.
 pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter<'a>) {
-    let is_negative_zero = |op: Op| {
-        let constant = op.result(0).constant().and_then(Attribute::as_float);
-        constant.is_some_and(|constant| constant == 0.0 && constant.is_sign_negative())
+    let magnitude = |op: Op| {
+        let constant = op.result(0).constant().and_then(Attribute::as_float)?;
+        (constant.is_sign_negative() && [0.0, -1.0].contains(&constant)).then_some(-constant)
     };
     let mut ops = kernel.descendants();
     ops.retain(|&op| match op.name() {
-        "arith.constant" => is_negative_zero(op),
+        "arith.constant" => magnitude(op).is_some(),
         "arith.negf" | "math.absf" => {
             !has_subnormals && op.result(0).ty().as_scalar() == Some(Scalar::F32)
         }
@@ -46,7 +47,11 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
         let bits = match op.name() {
             "arith.negf" => operand() ^ sign,
             "math.absf" => operand() & (sign ^ -1),
-            _ => sign,
+            _ => {
+                let scalar = if is_narrow { Scalar::F32 } else { Scalar::F64 };
+                let positive = at.float(magnitude(op).expect("it is such a constant"), scalar);
+                Number::new(at, positive).bitcast() | sign
+            }
         };
         rewriter.replace(op, &[bits.bitcast().value]);
     }
