@@ -17,6 +17,8 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
     let mut ops = kernel.descendants();
     ops.retain(|&op| match op.name() {
         "arith.constant" => magnitude(op).is_some(),
+        // This is a choice between -1 and 0 too.
+        "arith.sitofp" => op.operand(0).ty().as_scalar() == Some(Scalar::Bool),
         "arith.negf" | "math.absf" => {
             !has_subnormals && op.result(0).ty().as_scalar() == Some(Scalar::F32)
         }
@@ -42,13 +44,20 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
     for op in ops {
         let at = rewriter.before(op);
         let is_narrow = op.result(0).ty().as_scalar() == Some(Scalar::F32);
+        let scalar = if is_narrow { Scalar::F32 } else { Scalar::F64 };
         let sign = Number::new(at, if is_narrow { narrow } else { wide });
         let operand = || Number::new(at, op.operand(0)).bitcast();
         let bits = match op.name() {
             "arith.negf" => operand() ^ sign,
             "math.absf" => operand() & (sign ^ -1),
+            "arith.sitofp" => {
+                let minus_one = Number::new(at, at.float(1.0, scalar)).bitcast() | sign;
+                Number::new(
+                    at,
+                    at.select(op.operand(0), minus_one.value, sign.like(0).value),
+                )
+            }
             _ => {
-                let scalar = if is_narrow { Scalar::F32 } else { Scalar::F64 };
                 let positive = at.float(magnitude(op).expect("it is such a constant"), scalar);
                 Number::new(at, positive).bitcast() | sign
             }
