@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const RUNTIME: &str = "src/library/runtime";
+const RUNTIME: &str = "src/codegen/library/runtime";
 
 fn main() {
     println!("cargo::rerun-if-changed={RUNTIME}");

@@ -17,51 +17,31 @@
 //! To add a pass, write a [`Pass`] with [`ir`] and [`stencil`], put it in a [`Registry`], and hand
 //! that to [`cli::main_with`].
 
-mod accuracy;
-mod array;
-mod bench;
-mod cache;
-mod case;
 pub mod cli;
-mod compile;
-#[doc(hidden)]
-pub mod embed;
-mod emit;
-mod explain;
-mod fit;
-mod fuzz;
-mod hardware;
+mod codegen;
+mod driver;
+mod frontend;
 mod interpreter;
-mod language;
-mod library;
+mod io;
 mod mpi;
-#[cfg(test)]
-mod mutation;
-mod netcdf;
-mod output;
-mod plan;
-mod program;
-mod read;
-mod record;
-mod recording;
 mod runtime;
-mod schedule;
-mod simulation;
-mod source;
-mod tune;
+mod tools;
 
-pub use halocline_dialects::{
+pub use halocline_core::{
     diagnostic::{Diagnostic, Place},
-    geometry, ir, stencil,
+    geometry,
+    source::Source,
 };
+pub use halocline_dialects::{ir, stencil};
 pub use halocline_passes::manager::{Options, Pass, Registry};
 
-pub use self::{
-    case::{
+#[doc(hidden)]
+pub use self::driver::embed;
+pub use crate::{
+    driver::program::{Executable, Program, Target},
+    frontend::ReadOptions,
+    io::case::{
         Case,
         binding::{Binding, Origins, Role},
     },
-    program::{Executable, Program, Target},
-    read::ReadOptions,
-    source::Source,
 };

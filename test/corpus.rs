@@ -9,9 +9,10 @@ use std::{
     process::Command,
 };
 
+use halocline_core::target::Machine;
 use halocline_passes::{
     manager::Observer,
-    pipeline::{Level, Machine, Recipe, prepare},
+    pipeline::{Level, Recipe, prepare},
 };
 use rayon::prelude::*;
 

@@ -3,8 +3,6 @@
 //! This crate knows what the ops are and mean, and nothing of passes or targets. Only what the
 //! `halocline` crate re-exports from it is stable.
 
-pub mod diagnostic;
-pub mod geometry;
 pub mod ir;
 pub mod math;
 pub mod stencil;

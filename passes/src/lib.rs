@@ -4,12 +4,12 @@
 //! re-exports from it is stable.
 
 pub mod analysis;
-pub mod device;
+pub mod autoschedule;
 mod flow;
 pub mod lower;
 pub mod manager;
 pub mod pipeline;
-pub mod plan;
-pub mod rewrite;
 mod simplify;
 mod splice;
+pub mod target;
+pub mod transform;

@@ -1,19 +1,15 @@
 //! Every pass, and the default order in which they run.
 
-use std::str::FromStr;
-
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
-    ir::{Module, Op},
+    target::{Hardware, Machine},
 };
+use halocline_dialects::ir::{Module, Op};
 
 use crate::{
-    analysis,
-    device::Profile,
-    lower,
+    analysis, autoschedule, lower,
     manager::{Observer, Pass, Pipeline, Registry, Verify},
-    plan::{self, hardware::Hardware},
-    rewrite, simplify,
+    simplify, target, transform,
 };
 
 /// The default optimisations. A user's pipeline takes their place.
@@ -39,39 +35,39 @@ const TO_LOOPS: &str =
 /// Halocline's passes, from the top level down.
 pub(crate) const PASSES: &[Pass] = &[
     // Stencil level.
-    rewrite::pin_fields::PASS,
-    rewrite::raise::PASS,
-    rewrite::unroll_time::PASS,
-    rewrite::forward_stores::PASS,
-    rewrite::permute_axes::PASS,
-    rewrite::canonicalize::PASS,
-    rewrite::shape_inference::PASS,
-    rewrite::shape_overlap::PASS,
-    rewrite::domain_split::PASS,
-    rewrite::combine_to_ifelse::PASS,
-    plan::pin::PASS,
-    rewrite::hoist_wraps::PASS,
-    rewrite::forward_reads::PASS,
-    rewrite::merge_regions::PASS,
+    transform::pin_fields::PASS,
+    transform::raise::PASS,
+    transform::unroll_time::PASS,
+    transform::forward_stores::PASS,
+    transform::permute_axes::PASS,
+    transform::canonicalize::PASS,
+    transform::shape_inference::PASS,
+    transform::shape_overlap::PASS,
+    transform::domain_split::PASS,
+    transform::combine_to_ifelse::PASS,
+    autoschedule::pin::PASS,
+    transform::hoist_wraps::PASS,
+    transform::forward_reads::PASS,
+    transform::merge_regions::PASS,
     simplify::PASS,
-    rewrite::merge_sweeps::PASS,
-    rewrite::fuse_levels::PASS,
-    rewrite::hoist_reads::PASS,
-    plan::fusion::PASS,
-    rewrite::fusion::PASS,
-    rewrite::split::PASS,
-    rewrite::split_levels::PASS,
-    rewrite::forward_states::PASS,
-    rewrite::order_operations::PASS,
-    rewrite::storage_materialization::PASS,
-    rewrite::inlining::PASS,
-    plan::schedule::PASS,
-    rewrite::unrolling::PASS,
-    rewrite::peeling::PASS,
-    rewrite::fast_math::PASS,
+    transform::merge_sweeps::PASS,
+    transform::fuse_levels::PASS,
+    transform::hoist_reads::PASS,
+    autoschedule::fusion::PASS,
+    transform::fusion::PASS,
+    transform::split::PASS,
+    transform::split_levels::PASS,
+    transform::forward_states::PASS,
+    transform::order_operations::PASS,
+    transform::storage_materialization::PASS,
+    transform::inlining::PASS,
+    autoschedule::schedule::PASS,
+    transform::unrolling::PASS,
+    transform::peeling::PASS,
+    transform::fast_math::PASS,
     lower::bufferize::PASS,
-    plan::launches::PASS,
-    plan::sliding::PASS,
+    autoschedule::launches::PASS,
+    autoschedule::sliding::PASS,
     lower::loops::PASS,
     // Loops level and below.
     lower::vector::PASS,
@@ -117,17 +113,6 @@ pub(crate) const RETIRED: &[(&str, &str)] = &[
         "there is no ROCm target; use `halocline compile --target vulkan --emit spirv`",
     ),
 ];
-
-/// The kind of machine that kernels are made for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Machine {
-    /// All cores of the host.
-    Cpu,
-    /// An NVIDIA GPU.
-    Cuda,
-    /// A Vulkan device.
-    Vulkan(Profile),
-}
 
 /// How far a module has been lowered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -196,14 +181,14 @@ impl Recipe {
             Machine::Vulkan(profile) => Some(profile),
             _ => None,
         };
-        Profile::attach(profile, module)?;
-        self.hardware.attach(self.machine, module)?;
+        target::set_vulkan_profile(profile, module)?;
+        target::set_hardware(self.hardware, self.machine, module)?;
         if self.fast_math {
             run("stencil-fast-math", module, observer)?;
         }
         match &self.custom {
             Some(pipeline) => {
-                plan::pin::prepare_for(pipeline, module, observer)?;
+                autoschedule::pin::prepare_for(pipeline, module, observer)?;
                 pipeline.aimed_at(self.machine).run(module, observer)?;
             }
             None => run(&optimize, module, observer)?,
@@ -219,7 +204,7 @@ impl Recipe {
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
         let is_cuda = self.machine == Machine::Cuda;
-        let launches = self.machine.last_stencil_pass();
+        let launches = last_stencil_pass(self.machine);
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
@@ -267,36 +252,10 @@ impl Level {
     }
 }
 
-impl Machine {
-    /// Its name in the option `target` of a pass.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Cuda => "cuda",
-            Self::Vulkan(_) => "vulkan",
-        }
-    }
-
-    /// The lowering's last pass within the stencil level, which leaves a stage for each kernel.
-    pub fn last_stencil_pass(self) -> &'static str {
-        match self.is_gpu() {
-            true => plan::launches::PASS.name,
-            false => plan::sliding::PASS.name,
-        }
-    }
-
-    /// Whether it runs a thread for each tile.
-    pub fn is_gpu(self) -> bool {
-        self != Self::Cpu
-    }
-}
-
-impl FromStr for Machine {
-    type Err = ();
-    fn from_str(name: &str) -> std::result::Result<Self, ()> {
-        [Self::Cpu, Self::Cuda, Self::Vulkan(Profile::PORTABLE)]
-            .into_iter()
-            .find(|machine| machine.name() == name)
-            .ok_or(())
+/// The lowering's last pass within the stencil level, which leaves a stage for each kernel.
+pub fn last_stencil_pass(machine: Machine) -> &'static str {
+    match machine.is_gpu() {
+        true => autoschedule::launches::PASS.name,
+        false => autoschedule::sliding::PASS.name,
     }
 }

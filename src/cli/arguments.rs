@@ -3,25 +3,27 @@
 use std::{path::PathBuf, rc::Rc};
 
 use clap::{Args, ValueEnum};
-use halocline_dialects::{diagnostic::Diagnostic, geometry::Point, ir::Scalar};
-use halocline_passes::{
-    analysis::{ArrayLayout, Parameter, Signature},
-    device::Profile,
-    manager::Registry,
-    pipeline::Machine,
-    plan::schedule::VECTOR_BYTES,
+use halocline_core::{
+    diagnostic::Diagnostic,
+    element::Scalar,
+    geometry::Point,
+    layout::{ArrayLayout, VECTOR_BYTES},
+    signature::{Parameter, Signature},
+    target::{GpuArch, Machine, Profile},
 };
+use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
 use super::{Failure, Outcome, remark};
 use crate::{
     Program, Source, Target,
-    emit::GpuArch,
+    driver::{
+        program::{Settings, Wish},
+        schedule::Schedule,
+    },
+    frontend::{MAX_EXTENT, ReadOptions},
     mpi::World,
-    program::{Settings, Wish},
-    read::{MAX_EXTENT, ReadOptions},
     runtime::Device,
-    schedule::Schedule,
 };
 
 /// Which program to read, and for what domain.

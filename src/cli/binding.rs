@@ -4,7 +4,7 @@ use std::{fmt::Display, str::FromStr};
 
 use clap::Args;
 
-use crate::case::binding::{Binding, Origins, Role};
+use crate::io::case::binding::{Binding, Origins, Role};
 
 #[derive(Args)]
 

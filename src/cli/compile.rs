@@ -6,11 +6,11 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use halocline_dialects::diagnostic::Diagnostic;
-use halocline_passes::{
-    manager::Registry,
-    pipeline::{Level, Machine},
+use halocline_core::{
+    diagnostic::Diagnostic,
+    target::{GpuArch, Machine},
 };
+use halocline_passes::{manager::Registry, pipeline::Level};
 
 use super::{
     Failure, Outcome,
@@ -21,10 +21,9 @@ use super::{
 };
 use crate::{
     Source, Target,
-    compile::Form,
-    emit::{GpuArch, spirv},
-    output,
-    program::Settings,
+    codegen::{Form, emit::spirv},
+    driver::program::Settings,
+    io::output,
 };
 
 /// Compile a program and print it at one level, or make a library

@@ -1,16 +1,15 @@
 //! `halocline devices`: lists what each target can run on.
 
 use clap::Args;
-use halocline_dialects::ir::Scalar;
-use halocline_passes::{
-    device::{Features, Profile},
-    pipeline::Machine,
+use halocline_core::{
+    element::Scalar,
+    target::{Features, Machine, Profile},
 };
 use itertools::{Itertools, iproduct};
 use serde::Serialize;
 
 use super::{Outcome, deliver};
-use crate::{Target, program, runtime::Listed};
+use crate::{Target, driver::program, runtime::Listed};
 
 /// The version of what `--json` prints. New keys do not change it.
 const FORMAT: u32 = 1;

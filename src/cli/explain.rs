@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use halocline_dialects::diagnostic::Diagnostic;
+use halocline_core::diagnostic::Diagnostic;
 use halocline_passes::manager::Registry;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     deliver, read_program,
     stepping::Stepping,
 };
-use crate::{Source, explain::picture};
+use crate::{Source, tools::explain::picture};
 
 /// Show a program's halos and kernels, what they cost, and why they are so
 #[derive(Args)]

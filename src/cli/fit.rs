@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use halocline_dialects::diagnostic::Diagnostic;
-use halocline_passes::{manager::Registry, pipeline::Machine, plan::hardware::Hardware};
+use halocline_core::{
+    diagnostic::Diagnostic,
+    target::{Hardware, Machine},
+};
+use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
 use super::{
@@ -16,10 +19,10 @@ use super::{
 };
 use crate::{
     Source,
-    fit::{Sample, Score, Timings, cross_validate, fit, median},
-    hardware, output,
-    program::Settings,
+    driver::{hardware, program::Settings},
+    io::output,
     runtime::Device,
+    tools::fit::{Sample, Score, Timings, cross_validate, fit, median},
 };
 
 /// Time schedules of programs on the device at hand, and fit the cost model to them

@@ -7,8 +7,8 @@ use std::{
 };
 
 use clap::{Args, value_parser};
-use halocline_dialects::diagnostic::Diagnostic;
-use halocline_passes::{manager::Registry, pipeline::Machine};
+use halocline_core::{diagnostic::Diagnostic, target::Machine};
+use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
 use super::{
@@ -18,8 +18,11 @@ use super::{
 };
 use crate::{
     Source, Target,
-    fuzz::{self, Campaign, Tally, Values},
-    output,
+    io::output,
+    tools::{
+        fuzz,
+        fuzz::{Campaign, Tally, Values},
+    },
 };
 
 /// Returns to the start of a terminal's line, and clears it.

@@ -1,14 +1,13 @@
 //! Makes a fault of Halocline's own, or of LLVM, end in one message and the status 1.
 
 use std::{
-    any::Any,
     ffi::{CStr, c_char},
     io::{self, Write},
     panic::{self, AssertUnwindSafe},
     sync::{Mutex, PoisonError},
 };
 
-use halocline_dialects::diagnostic::Diagnostic;
+use halocline_core::diagnostic::internal_error;
 
 use super::{Outcome, out_of_memory};
 use crate::Source;
@@ -42,20 +41,4 @@ extern "C" fn give_up(reason: *const c_char) {
     let _ = writeln!(io::stderr(), "{text}");
     // SAFETY: LLVM cannot go on, nor can its destructors safely run.
     unsafe { libc::_exit(1) }
-}
-
-/// The error for a panic that was caught.
-pub(crate) fn panicked(panic: &dyn Any) -> Diagnostic {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied());
-    internal_error(text.unwrap_or("a panic"))
-}
-
-/// The error for a fault of our own.
-fn internal_error(cause: &str) -> Diagnostic {
-    Diagnostic::new(format!(
-        "internal error: {}",
-        cause.trim().replace('\n', " ")
-    ))
-    .note("this is a bug in Halocline or in a pass; please report it, with the input")
 }

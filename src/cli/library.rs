@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use halocline_dialects::diagnostic::Diagnostic;
-use halocline_passes::pipeline::Machine;
+use halocline_core::{diagnostic::Diagnostic, target::Machine};
 use itertools::Itertools;
 
 use super::{Failure, Outcome, arguments::Compiling, read_program, remark};
 use crate::{
     Program, ReadOptions, Source, Target,
-    emit::CpuArch,
-    library::{Architecture, Halo, Library, identifier},
-    program::Settings,
-    read,
+    codegen::{
+        emit::CpuArch,
+        library::{Architecture, Halo, Library, identifier},
+    },
+    driver::program::Settings,
+    frontend,
     runtime::Device,
 };
 
@@ -78,7 +79,7 @@ impl Packaging {
         let mut programs = Vec::new();
         for source in &sources {
             let mut options = options.clone();
-            for entry in read::entries(source, &options).map_err(Failure::within(source))? {
+            for entry in frontend::entries(source, &options).map_err(Failure::within(source))? {
                 options.entry = entry;
                 programs.push((source, read_program(source, &options)?));
             }

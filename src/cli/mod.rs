@@ -32,21 +32,12 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use halocline_dialects::diagnostic::Diagnostic;
+use halocline_core::{diagnostic::Diagnostic, os::stack::STACK_BYTES};
 use halocline_passes::manager::Registry;
 use itertools::Itertools;
 
-use crate::{
-    Program, ReadOptions, Source,
-    mpi::{self, World},
-    output,
-};
-
-pub(crate) use self::last_resort::panicked;
 pub use self::out_of_memory::Allocator;
-
-/// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
-pub(crate) const STACK_BYTES: usize = 512 << 20;
+use crate::{Program, ReadOptions, Source, io::output, mpi, mpi::World};
 
 /// Most errors are the same on all ranks. The others wait so long for rank 0 to stop the job with one.
 const RANK_PATIENCE: Duration = Duration::from_secs(1);

@@ -3,16 +3,14 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::Args;
-use halocline_dialects::{
-    diagnostic::{Diagnostic, Result},
-    ir::Module,
-};
+use halocline_core::diagnostic::{Diagnostic, Result};
+use halocline_dialects::ir::Module;
 use halocline_passes::manager::{Pipeline, Registry};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Failure, Outcome, arguments::Reading, deliver, remark};
-use crate::{Source, read};
+use crate::{Source, frontend};
 
 /// The line between the chunks of a file that is split.
 const SEPARATOR: &str = "// -----";
@@ -130,7 +128,7 @@ impl Opt {
         pipelines: &[Pipeline],
         times: &mut IndexMap<String, Duration>,
     ) -> Result<Module> {
-        let mut module = read::whole(source, &self.reading.options())?;
+        let mut module = frontend::whole(source, &self.reading.options())?;
         let mut observer = |pass: &str, module: &Module, time| {
             *times.entry(pass.to_owned()).or_default() += time;
             if self.print_ir_after_all {

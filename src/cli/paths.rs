@@ -7,10 +7,13 @@ use std::{
 };
 
 use clap::ArgMatches;
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::diagnostic::{Diagnostic, Result};
 use itertools::Itertools;
 
-use crate::{hardware, netcdf, output};
+use crate::{
+    driver::hardware,
+    io::{netcdf, output},
+};
 
 /// The arguments, of all commands, that name something to read.
 const SOURCES: [&str; 3] = ["file", "files", "schedule"];

@@ -6,7 +6,7 @@ use clap::Args;
 use indexmap::IndexMap;
 
 use super::binding::pair;
-use crate::record::Request;
+use crate::io::record::Request;
 
 #[derive(Args)]
 pub struct Recording {

@@ -6,11 +6,12 @@ use std::{
 };
 
 use clap::{Args, value_parser};
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
     geometry::AXIS_NAMES,
+    signature::Signature,
 };
-use halocline_passes::{analysis::Signature, manager::Registry};
+use halocline_passes::manager::Registry;
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
@@ -24,8 +25,12 @@ use super::{
     stepping::{Stepping, simulation},
 };
 use crate::{
-    Binding, Program, ReadOptions, Source, case::inputs::Gaps, language, mpi::World, netcdf,
-    program::Settings, record::Recorder, runtime::Device, simulation::Watch,
+    Binding, Program, ReadOptions, Source,
+    driver::{program::Settings, simulation::Watch},
+    frontend::language,
+    io::{case::inputs::Gaps, netcdf, record::Recorder},
+    mpi::World,
+    runtime::Device,
 };
 
 /// Compile a program, and run it once or step after step
@@ -89,7 +94,7 @@ impl Run {
         }
         let device = self.compiling.device_for(world, [&program])?;
         let recorder = (world.rank == 0).then(|| {
-            let recorder = Recorder::create(&program, &request, self.every.is_some())?;
+            let recorder = Recorder::new(program.subject(), &request, self.every.is_some())?;
             program
                 .input_remarks()?
                 .iter()

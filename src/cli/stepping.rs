@@ -3,16 +3,18 @@
 use std::rc::Rc;
 
 use clap::{Args, value_parser};
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::rewrite::MAX_STEPS;
+use halocline_core::diagnostic::{Diagnostic, Result};
+use halocline_passes::transform::MAX_STEPS;
 
 use super::{Failure, Outcome, remark};
 use crate::{
     Program,
+    driver::{
+        program::Settings,
+        simulation::{Simulation, Step},
+    },
     mpi::World,
-    program::Settings,
     runtime::Device,
-    simulation::{Simulation, Step},
 };
 
 #[derive(Args)]

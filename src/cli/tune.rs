@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
-use halocline_dialects::diagnostic::Diagnostic;
+use halocline_core::diagnostic::Diagnostic;
 use halocline_passes::manager::Registry;
 use itertools::Itertools;
 use serde_json::json;
@@ -17,12 +17,14 @@ use super::{
 };
 use crate::{
     Program, ReadOptions, Source,
+    driver::{
+        program::Settings,
+        simulation::{Simulation, Step},
+    },
+    io::output,
     mpi::World,
-    output,
-    program::Settings,
     runtime::Device,
-    simulation::{Simulation, Step},
-    tune::{Tuned, Tuner},
+    tools::tune::{Tuned, Tuner},
 };
 
 /// The version of what `--json` prints. New keys do not change it.

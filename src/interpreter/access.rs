@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Place, Result},
     geometry::{Axes, Bounds, Point},
 };

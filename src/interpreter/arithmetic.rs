@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
+use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Attribute, Op, Scalar},
+    ir::{Attribute, Op},
     stencil::Routine,
 };
 

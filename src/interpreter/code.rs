@@ -1,6 +1,6 @@
 //! A body as plain instructions on registers, and how they run.
 
-use halocline_dialects::diagnostic::Result;
+use halocline_core::diagnostic::Result;
 
 use super::{
     access::Access,

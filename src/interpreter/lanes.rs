@@ -4,9 +4,7 @@
 
 use std::{array, iter::successors};
 
-use halocline_dialects::{geometry::Point, ir::Scalar};
-
-use crate::array::Array;
+use halocline_core::{array::Array, element::Scalar, geometry::Point};
 
 /// The most points in a run: as many as a [`Mask`] has bits.
 pub const RUN: usize = 64;

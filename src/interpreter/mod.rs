@@ -5,6 +5,7 @@
 //! once, and then evaluated on runs of points, with a mask for the points that take a branch.
 
 mod access;
+pub mod accuracy;
 mod arithmetic;
 mod code;
 mod lanes;
@@ -14,10 +15,14 @@ mod translate;
 
 use std::{collections::HashMap, mem::replace, sync::Arc};
 
-use halocline_dialects::{
+use halocline_core::{
+    array::Array,
     diagnostic::{Diagnostic, Result},
+    element::Scalar,
     geometry::Bounds,
-    ir::{Block, Module, Op, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Block, Module, Op, Value},
     stencil::{Apply, Combine, Component, Stage, Store, Sweep},
 };
 use halocline_passes::analysis::{Memory, touches, written};
@@ -29,7 +34,6 @@ use self::{
     stage::Bindings,
     storage::{Layout, Snapshot, State},
 };
-use crate::array::Array;
 
 /// Runs the function of a prepared module on one array for each of its arguments.
 pub fn run(module: &Module, arrays: &mut [Array]) -> Result<()> {

@@ -2,10 +2,14 @@
 
 use std::{array, collections::HashMap, sync::Arc};
 
-use halocline_dialects::{
+use halocline_core::{
+    array::Array,
     diagnostic::{Diagnostic, Result},
+    element::Scalar,
     geometry::{Bounds, Point, step},
-    ir::{Scalar, Value},
+};
+use halocline_dialects::{
+    ir::Value,
     stencil::{Apply, Levels, Sweep},
 };
 use itertools::Itertools;
@@ -18,7 +22,6 @@ use super::{
     storage::{Layout, Snapshot, State},
     translate::translate,
 };
-use crate::array::Array;
 
 pub type Bindings<'a, 's> = HashMap<Value<'a>, Binding<'s>>;
 

@@ -5,17 +5,18 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use halocline_dialects::{
+use halocline_core::{
+    array::Array,
     diagnostic::{Diagnostic, Result},
+    element::Scalar,
     geometry::{Axes, Bounds, Point},
-    ir::Scalar,
-    stencil::Grid,
+    os::host::require_host_memory,
 };
+use halocline_dialects::stencil::Grid;
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::lanes::{RUN, gather, scatter};
-use crate::{array::Array, runtime::require_host_memory};
 
 /// How a box of points lies in an array: i runs fastest, and the data dimensions come last.
 #[derive(Clone, Debug)]

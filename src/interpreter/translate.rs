@@ -6,9 +6,12 @@ use std::{
     mem::{replace, take},
 };
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
-    ir::{Block, Op, Scalar, Value},
+    element::Scalar,
+};
+use halocline_dialects::{
+    ir::{Block, Op, Value},
     stencil::{Index, Position, Reference},
 };
 use itertools::Itertools;

@@ -5,7 +5,7 @@ use std::{
     ptr,
 };
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::diagnostic::{Diagnostic, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 /// A pointer in Open MPI and in the standard ABI. MPICH has an `int`, which travels in the low bits

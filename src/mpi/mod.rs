@@ -5,12 +5,14 @@ mod library;
 
 use std::{cell::Cell, env, fs};
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    os::host,
+};
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
 use self::{launcher::Launcher, library::Mpi};
-use crate::runtime::host;
 
 /// Names the library, or is `off`.
 const SETTING: &str = "HALOCLINE_MPI";

@@ -2,13 +2,16 @@
 
 use std::{convert::Infallible, mem::transmute, ops::Range, time::Instant};
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    os::host,
+    plan::{Code, Extent, Launch, Plan},
+};
 use itertools::Itertools;
 use rayon::prelude::*;
 
 pub(crate) use super::host_buffer::Buffer;
-use super::{Backend, Clock, host, jit::Library, partition::share_out};
-use crate::plan::{Code, Extent, Launch, Plan};
+use super::{Backend, Clock, jit::Library, partition::share_out};
 
 /// Fewer take about as long on one thread as waking the others does.
 const FEW_POINTS: i64 = 1 << 14;

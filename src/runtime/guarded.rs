@@ -4,14 +4,14 @@
 //! the padding between rows, and all of each temporary. A stray read then spoils the results, and a
 //! stray write is found afterwards.
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    plan::{ALIGNMENT, Argument, Plan, buffer_bytes},
+};
 use itertools::{Itertools, izip};
 
 use super::{Backend, Loaded, repack};
-use crate::{
-    array::Array,
-    plan::{ALIGNMENT, Argument, Plan, buffer_bytes},
-};
 
 const ZONE: usize = 64 * ALIGNMENT;
 

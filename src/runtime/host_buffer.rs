@@ -5,10 +5,12 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::ALIGNMENT,
+};
 
 use super::partition::share_out;
-use crate::plan::ALIGNMENT;
 
 const PAGE_BYTES: usize = 4096;
 

@@ -1,14 +1,14 @@
 //! One set of buffers for a plan.
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::analysis::Parameter;
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    plan::{Argument, Plan, buffer_bytes},
+    signature::Parameter,
+};
 use itertools::{Itertools, izip};
 
 use super::{Backend, Loaded, repack, require_memory};
-use crate::{
-    array::Array,
-    plan::{Argument, Plan, buffer_bytes},
-};
 
 /// A plan of more launches takes longer to record than that saves.
 const MAX_RECORDED_LAUNCHES: usize = 4096;

@@ -5,7 +5,7 @@ use std::{
     ptr::null_mut,
 };
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::diagnostic::{Diagnostic, Result};
 use inkwell::llvm_sys::{
     core::LLVMCreateMemoryBufferWithMemoryRangeCopy,
     error::{LLVMConsumeError, LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage},
@@ -20,7 +20,7 @@ pub(super) struct Library(LLVMOrcLLJITRef);
 
 impl Library {
     pub fn load(object: &[u8]) -> Result<Self> {
-        crate::emit::initialise_llvm();
+        crate::codegen::emit::initialise_llvm();
         let mut jit = null_mut();
         // SAFETY: a null builder asks for the defaults.
         check(unsafe { LLVMOrcCreateLLJIT(&raw mut jit, null_mut()) })?;

@@ -1,7 +1,9 @@
 //! The devices of this machine, before any is opened.
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::device::Features;
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    target::Features,
+};
 
 use super::{
     Device,

@@ -3,7 +3,6 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod guarded;
-pub(crate) mod host;
 mod host_buffer;
 mod instance;
 mod jit;
@@ -14,18 +13,15 @@ mod vulkan;
 
 use std::time::Duration;
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::pipeline::Machine;
-
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    plan::{Argument, FORMAT, Launch, Plan},
+    target::{GpuArch, Machine},
+};
 pub(crate) use instance::{Arguments, Instance};
 pub(crate) use listing::Listed;
 pub(crate) use vulkan::Vulkan;
-
-use crate::{
-    array::Array,
-    emit::GpuArch,
-    plan::{Argument, FORMAT, Launch, Plan},
-};
 
 const WARM_UP: Duration = Duration::from_millis(100);
 
@@ -38,7 +34,7 @@ pub(crate) enum Device {
 
 /// What running and timing need of a device. Work happens in the order asked for, but maybe later.
 pub(crate) trait Backend {
-    /// Memory that starts at a multiple of [`crate::plan::ALIGNMENT`].
+    /// Memory that starts at a multiple of [`halocline_core::plan::ALIGNMENT`].
     type Buffer;
     /// The code of a plan, ready to launch.
     type Kernels;
@@ -249,24 +245,9 @@ pub(crate) fn staging(bytes: usize) -> Result<Vec<u8>> {
 
 /// Refuses to go on unless the device has this much memory left.
 pub(crate) fn require_memory(backend: &impl Backend, needed: usize) -> Result<()> {
-    require_bytes(needed as u128, backend.available_bytes()?, backend.name())
-}
-
-fn require_bytes(needed: u128, available: usize, name: &str) -> Result<()> {
-    if needed <= available as u128 {
-        return Ok(());
-    }
-    let message = format!("{needed} bytes of memory are needed, but {name} has {available} free");
-    Err(Diagnostic::new(message).note("use a smaller domain, or f32"))
-}
-
-/// Refuses to go on unless the host has this much memory left. The system grants more than it has,
-/// and kills the process that uses it.
-pub(crate) fn require_host_memory(needed: u128) -> Result<()> {
-    /// Less than this is not worth the time that it takes to ask.
-    const LARGE_BYTES: u128 = 64 << 20;
-    match needed > LARGE_BYTES {
-        true => require_bytes(needed, host::available_bytes(), "the host"),
-        false => Ok(()),
-    }
+    halocline_core::os::host::require_bytes(
+        needed as u128,
+        backend.available_bytes()?,
+        backend.name(),
+    )
 }

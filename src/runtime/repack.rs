@@ -2,10 +2,8 @@
 
 use std::cmp::Reverse;
 
-use halocline_dialects::ir::Memref;
+use halocline_core::{array::SHARE_BYTES, layout::Memref};
 use rayon::prelude::*;
-
-use crate::array::SHARE_BYTES;
 
 /// One dimension of a copy, with its strides in bytes.
 #[derive(Clone, Copy)]
@@ -87,7 +85,7 @@ fn copy(
 
 #[cfg(test)]
 mod tests {
-    use halocline_dialects::ir::Scalar;
+    use halocline_core::element::Scalar;
 
     use super::*;
 

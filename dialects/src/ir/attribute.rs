@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use halocline_core::element::Scalar;
 use itertools::Itertools;
 use melior::ir::{
     AttributeLike, Identifier,
@@ -11,7 +12,7 @@ use melior::ir::{
     },
 };
 
-use super::{Context, Scalar, Type, narrow};
+use super::{Context, Type, narrow};
 
 /// An attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ use std::{
     iter::successors,
 };
 
+use halocline_core::diagnostic::{Diagnostic, Place};
 use melior::ir::{
     AttributeLike, BlockLike, BlockRef, OperationRef, RegionLike, TypeLike, ValueLike,
     block::BlockArgument,
@@ -13,10 +14,7 @@ use melior::ir::{
 };
 
 use super::{Attribute, Context, Type, narrow};
-use crate::{
-    diagnostic::{Diagnostic, Place},
-    stencil::ffi,
-};
+use crate::stencil::ffi;
 
 /// An operation.
 #[derive(Clone, Copy)]

@@ -14,13 +14,13 @@ mod upstream;
 
 pub use attribute::Attribute;
 pub use builder::{Builder, OpBuilder};
+pub use halocline_core::{element::Scalar, layout::Memref};
 pub use handle::{Block, Location, Op, Use, Value};
 pub use module::{Module, Remark, is_upstream_pass};
-pub use rewrite::{OrDecline, Outcome, Pattern, Refusal, Rewriter, require};
-pub use types::{Context, Memref, Scalar, Type};
-pub use upstream::{Comparison, Function};
-
 pub(crate) use rewrite::catch_panic;
+pub use rewrite::{OrDecline, Outcome, Pattern, Refusal, Rewriter, require};
+pub use types::{Context, Type};
+pub use upstream::{Comparison, Function};
 
 /// melior's conversion of `value`, if it `fits`. A failing one prints the value, which is slow.
 fn narrow<T: TryFrom<U>, U>(fits: bool, value: U) -> Option<T> {

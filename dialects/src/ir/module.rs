@@ -10,6 +10,7 @@ use std::{
     sync::LazyLock,
 };
 
+use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use melior::{
     GreedyRewriteDriverConfig, GreedySimplifyRegionLevel, IrRewriter, PatternRewriter,
     RewritePattern, StringRef, create_op_rewrite_pattern,
@@ -26,10 +27,7 @@ use melior::{
 use super::{
     Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, parsable::check_parsable,
 };
-use crate::{
-    diagnostic::{Diagnostic, Place, Result},
-    stencil::{Stage, ffi},
-};
+use crate::stencil::{Stage, ffi};
 
 /// Dialects whose ops we build by name; others load when the parser or a pass asks for them.
 const BUILT_DIALECTS: [&str; 9] = [

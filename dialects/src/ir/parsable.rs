@@ -1,6 +1,6 @@
 //! What MLIR's parser takes on trust, and so must be checked before it runs.
 
-use crate::diagnostic::{Diagnostic, Place, Result};
+use halocline_core::diagnostic::{Diagnostic, Place, Result};
 
 /// MLIR's parser recurses, so deeper brackets are refused before it runs.
 const MAX_NESTING: usize = 200;

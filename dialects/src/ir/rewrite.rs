@@ -8,6 +8,7 @@ use std::{
     rc::Rc,
 };
 
+use halocline_core::diagnostic::{Diagnostic, Result};
 use itertools::Itertools;
 use melior::{
     RewriterBase,
@@ -18,7 +19,6 @@ use super::{
     Attribute, Block, Builder, Op, Type, Use, Value,
     builder::{bare, mutable},
 };
-use crate::diagnostic::{Diagnostic, Result};
 
 /// Why a pattern left the IR as it was.
 #[derive(Debug)]

@@ -2,15 +2,14 @@
 
 use std::fmt;
 
+use halocline_core::{diagnostic::Place, element::Scalar, layout::Memref};
 use itertools::Itertools;
 use melior::{
     ContextRef,
     ir::{TypeLike, r#type::FunctionType},
 };
-use serde::{Deserialize, Serialize};
 
 use super::Location;
-use crate::diagnostic::Place;
 
 /// The maker of types, attributes and locations.
 #[derive(Clone, Copy)]
@@ -19,104 +18,6 @@ pub struct Context<'a>(pub(crate) ContextRef<'a>);
 /// A type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Type<'a>(pub(crate) melior::ir::Type<'a>);
-
-/// The types of a field's elements and of scalars.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Scalar {
-    /// `i1`, stored as one byte that is 0 or 1.
-    Bool,
-    /// `i8`.
-    I8,
-    /// `i16`.
-    I16,
-    /// `i32`.
-    I32,
-    /// `i64`.
-    I64,
-    /// `index`, of 64 bits on every target.
-    Index,
-    /// `f32`.
-    F32,
-    /// `f64`.
-    F64,
-}
-
-/// A memref of static shape and layout.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Memref {
-    /// The type of its elements.
-    pub element: Scalar,
-    /// The size of each dimension.
-    pub sizes: Vec<i64>,
-    /// The distance, in elements, between neighbours in each dimension.
-    pub strides: Vec<i64>,
-    /// The position of the first element.
-    pub offset: i64,
-}
-
-impl Scalar {
-    /// Its name in MLIR.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bool => "i1",
-            Self::I8 => "i8",
-            Self::I16 => "i16",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::Index => "index",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-        }
-    }
-
-    /// Its name in the `.stencil` language, and in what is said about a user's data.
-    pub fn plain_name(self) -> &'static str {
-        match self {
-            Self::Bool => "bool",
-            _ => self.name(),
-        }
-    }
-
-    /// The bits of a value.
-    pub fn bits(self) -> u32 {
-        match self {
-            Self::Bool => 1,
-            Self::I8 => 8,
-            Self::I16 => 16,
-            Self::I32 | Self::F32 => 32,
-            Self::I64 | Self::Index | Self::F64 => 64,
-        }
-    }
-
-    /// The bytes of an element in memory.
-    pub fn bytes(self) -> usize {
-        self.bits().div_ceil(8) as usize
-    }
-
-    /// Whether it is `f32` or `f64`.
-    pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
-    }
-}
-
-impl fmt::Display for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl Memref {
-    /// The elements from the start of its allocation to just past its last one.
-    pub fn span(&self) -> i64 {
-        let dimensions = self.sizes.iter().zip(&self.strides);
-        let last: i64 = dimensions
-            .map(|(size, stride)| (size - 1) * stride.max(&0))
-            .sum();
-        self.offset + last + 1
-    }
-}
 
 impl<'a> Context<'a> {
     /// Lends melior's view of the context. (`ContextRef::to_ref` borrows from `self` in truth.)

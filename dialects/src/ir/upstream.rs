@@ -2,9 +2,10 @@
 
 use std::ops::{Deref, Range};
 
+use halocline_core::element::Scalar;
 use itertools::Itertools;
 
-use super::{Attribute, Builder, Op, Rewriter, Scalar, Type, Value};
+use super::{Attribute, Builder, Op, Rewriter, Type, Value};
 
 /// A `func.func` that has a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,13 @@
 //! The operations that carry fields and temps between stages.
 
+use halocline_core::{
+    element::Scalar,
+    geometry::{Bounds, FAR},
+};
 use itertools::{Itertools, chain};
 
 use super::{Grid, view};
-use crate::{
-    geometry::{Bounds, FAR},
-    ir::{Builder, Op, Scalar, Value},
-};
+use crate::ir::{Builder, Op, Value};
 
 view! {
     /// A `stencil.load`.

@@ -2,14 +2,12 @@
 
 use std::mem::MaybeUninit;
 
+use halocline_core::geometry::{Axes, Bounds};
 use itertools::Itertools;
 use melior::ir::{AttributeLike, TypeLike};
 
 use super::ffi::{self, GridParts, Integers};
-use crate::{
-    geometry::{Axes, Bounds},
-    ir::{Attribute, Context, Op, Type, Value},
-};
+use crate::ir::{Attribute, Context, Op, Type, Value};
 
 /// The parts of a `!stencil.field` or a `!stencil.temp`.
 #[derive(Clone, Debug, PartialEq, Eq)]

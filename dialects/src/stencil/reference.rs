@@ -2,12 +2,15 @@
 
 use std::array;
 
+use halocline_core::{
+    element::Scalar,
+    geometry::{Axes, Bounds, Point, add},
+};
 use itertools::Itertools;
 
 use super::{Stage, view};
 use crate::{
-    geometry::{Axes, Bounds, Point, add},
-    ir::{Builder, Op, Scalar, Value},
+    ir::{Builder, Op, Value},
     math,
 };
 

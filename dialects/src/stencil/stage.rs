@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use halocline_core::{
+    element::Scalar,
+    geometry::{Axes, Bounds, Point},
+};
 use itertools::Itertools;
 
 use super::{Grid, Reference, view};
-use crate::{
-    geometry::{Axes, Bounds, Point},
-    ir::{Block, Builder, Op, OpBuilder, Rewriter, Scalar, Type, Value},
-};
+use crate::ir::{Block, Builder, Op, OpBuilder, Rewriter, Type, Value};
 
 view! {
     /// An apply or a sweep.

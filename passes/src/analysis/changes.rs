@@ -5,8 +5,8 @@
 
 use std::collections::HashMap;
 
+use halocline_core::geometry::{Bounds, Region};
 use halocline_dialects::{
-    geometry::{Bounds, Region},
     ir::{Op, Value},
     stencil::{Apply, Reference},
 };

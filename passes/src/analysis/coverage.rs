@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
     geometry::{AXIS_NAMES, Bounds, Region},
+};
+use halocline_dialects::{
     ir::{Function, Value},
     stencil::{Buffer, Combine, Load, Position, Reference, Stage},
 };
-
 use itertools::Itertools;
 
 use super::{Demand, Memory, demand::Claim, signature::domain};

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    geometry::Bounds,
     ir::{Function, Op, Value},
     stencil::{Apply, Buffer, Combine, Load, Stage, Store, Sweep},
 };

@@ -2,8 +2,8 @@
 
 use std::array;
 
+use halocline_core::geometry::{Bounds, FAR, Point, Region, step};
 use halocline_dialects::{
-    geometry::{Bounds, FAR, Point, Region, step},
     ir::Value,
     stencil::{Levels, Sweep},
 };

@@ -1,7 +1,7 @@
 //! Which memory a field stands for.
 
+use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    diagnostic::Result,
     ir::{Function, Op, Value},
     stencil::{Component, Grid, NAME_ATTRIBUTE, Stage},
 };

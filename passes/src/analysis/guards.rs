@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, ops::Range};
 
+use halocline_core::geometry::{Bounds, FAR, Region};
 use halocline_dialects::{
-    geometry::{Bounds, FAR, Region},
     ir::{Op, Value},
     stencil::Index,
 };

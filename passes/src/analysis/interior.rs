@@ -3,9 +3,12 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use halocline_dialects::{
+use halocline_core::{
+    element::Scalar,
     geometry::{Bounds, FAR, Point, Region},
-    ir::{Block, Op, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Block, Op, Value},
     stencil::{Position, Reference, Stage},
 };
 use itertools::{Itertools, iproduct};

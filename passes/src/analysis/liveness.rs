@@ -5,10 +5,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
-    geometry::{Bounds, Region},
-    ir::{Block, Op, Value},
-};
+use halocline_core::geometry::{Bounds, Region};
+use halocline_dialects::ir::{Block, Op, Value};
 
 use super::Guards;
 

@@ -21,7 +21,7 @@ mod time_loop;
 mod touches;
 mod traffic;
 
-pub use arrays::{AXIS_ORDER, ArrayLayout, AxisOrder, LAYOUTS};
+pub use arrays::{AXIS_ORDER, AxisOrder, LAYOUTS, array_layouts, set_array_layouts};
 pub use changes::{Changes, Outcome};
 pub use coverage::{check_definitions, check_halos, pieces};
 pub use demand::Demand;
@@ -34,9 +34,7 @@ pub use pressure::{DependenceGraph, peak_pressure};
 pub use privacy::{Lifetime, Private, private_states};
 pub use recurrence::{Origins, has_independent_levels, overlap, reads_before_writes, stored_to};
 pub use shifts::{Shifted, live_rows};
-pub use signature::{
-    FieldParameter, Parameter, Signature, UNUSED_FIELD, domain, domain_sizes, written_range,
-};
+pub use signature::{domain, domain_sizes, signature, written_range};
 pub use slice::Slice;
 pub use support::check_support;
 pub use time_loop::TimeLoop;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    geometry::Bounds,
     ir::Value,
     stencil::{Levels, State, Sweep},
 };

@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, ops::Range, rc::Rc};
 
+use halocline_core::geometry::{Bounds, Region};
 use halocline_dialects::{
-    geometry::{Bounds, Region},
     ir::{Op, Value},
     stencil::{Apply, Levels, Load, Reference, Store, Sweep},
 };

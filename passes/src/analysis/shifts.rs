@@ -7,8 +7,8 @@
 //!
 //! There `r` lags by one row, and only three rows of `t` are alive at a time.
 
+use halocline_core::geometry::{Axes, Bounds, FAR, Point};
 use halocline_dialects::{
-    geometry::{Axes, Bounds, FAR, Point},
     ir::Value,
     stencil::{Apply, Position},
 };

@@ -1,68 +1,28 @@
 //! What a program takes and gives.
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point, Region},
-    ir::{Function, Op, Scalar, Value},
+    signature::{FieldParameter, Parameter, Signature, UNUSED_FIELD},
+};
+use halocline_dialects::{
+    ir::{Function, Op, Value},
     stencil::{DOMAIN_ATTRIBUTE, Stage, Store},
 };
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use super::{Demand, Memory, declared_grid};
 
-/// The bounds of an argument that no cast gives any, and that therefore nothing uses.
-pub const UNUSED_FIELD: Bounds = Bounds::new([0; 3], [1; 3]);
-
-/// The interface of a program.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signature {
-    /// The name of its function.
-    pub name: String,
-    /// The number of points along i, j and k.
-    pub domain: Point,
-    /// Its arguments, in order.
-    pub parameters: Vec<Parameter>,
-}
-
-/// One argument of a program.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parameter {
-    /// Its name in a case folder.
-    pub name: String,
-    /// The type of the scalar, or of the field's elements.
-    pub element: Scalar,
-    /// What kind of field it is; a scalar has none.
-    pub field: Option<FieldParameter>,
-}
-
-/// The shape and the use of a field that is an argument.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FieldParameter {
-    /// The axes along which it varies.
-    pub axes: Axes,
-    /// Its points, halo included.
-    pub bounds: Bounds,
-    /// The sizes of its data dimensions.
-    pub data: Vec<i64>,
-    /// Whether some result depends on what it holds at the start.
-    pub read: bool,
-    /// Whether the program stores to it.
-    pub written: bool,
-}
-
-impl Signature {
-    /// The signature of a function at the stencil level.
-    pub fn of(function: Function) -> Result<Self> {
-        let demand = Demand::of(function);
-        let arguments = function.body().arguments().into_iter();
-        let parameters = arguments.map(|argument| Parameter::of(function, &demand, argument));
-        Ok(Self {
-            name: function.symbol().to_owned(),
-            domain: domain(function),
-            parameters: parameters.try_collect()?,
-        })
-    }
+/// The signature of a function at the stencil level.
+pub fn signature(function: Function) -> Result<Signature> {
+    let demand = Demand::of(function);
+    let arguments = function.body().arguments().into_iter();
+    let parameters = arguments.map(|argument| parameter(function, &demand, argument));
+    Ok(Signature {
+        name: function.symbol().to_owned(),
+        domain: domain(function),
+        parameters: parameters.try_collect()?,
+    })
 }
 
 /// The domain that a function states, or else the smallest upper bound of any of its stores.
@@ -105,42 +65,32 @@ fn is_read<'a>(demand: &Demand<'a>, argument: Value<'a>) -> bool {
     })
 }
 
-impl Parameter {
-    fn of<'a>(function: Function<'a>, demand: &Demand<'a>, argument: Value<'a>) -> Result<Self> {
-        let (name, grid) = (
-            Memory::of(argument).name(),
-            declared_grid(function, argument)?,
-        );
-        let element = grid.as_ref().map_or(argument.ty(), |grid| grid.element);
-        let Some(element) = element.as_scalar() else {
-            let ty = argument.ty();
-            return Err(function.error(format!(
-                "`{name}` is a {ty}, which nothing makes a field of"
-            )));
-        };
-        let field = grid.map(|grid| FieldParameter {
-            axes: grid.axes,
-            bounds: grid.bounds.unwrap_or(UNUSED_FIELD),
-            data: grid.data,
-            read: is_read(demand, argument),
-            written: demand.field_claims(argument).any(|claim| claim.writes),
-        });
-        Ok(Self {
-            name,
-            element,
-            field,
-        })
-    }
-
-    /// The shape of its array: the sizes along its axes, then its data dimensions.
-    pub fn shape(&self) -> Vec<usize> {
-        let sizes = |field: &FieldParameter| {
-            [field.axes.pick(field.bounds.size()), field.data.clone()].concat()
-        };
-        self.field
-            .iter()
-            .flat_map(sizes)
-            .map(|size| size as usize)
-            .collect()
-    }
+fn parameter<'a>(
+    function: Function<'a>,
+    demand: &Demand<'a>,
+    argument: Value<'a>,
+) -> Result<Parameter> {
+    let (name, grid) = (
+        Memory::of(argument).name(),
+        declared_grid(function, argument)?,
+    );
+    let element = grid.as_ref().map_or(argument.ty(), |grid| grid.element);
+    let Some(element) = element.as_scalar() else {
+        let ty = argument.ty();
+        return Err(function.error(format!(
+            "`{name}` is a {ty}, which nothing makes a field of"
+        )));
+    };
+    let field = grid.map(|grid| FieldParameter {
+        axes: grid.axes,
+        bounds: grid.bounds.unwrap_or(UNUSED_FIELD),
+        data: grid.data,
+        read: is_read(demand, argument),
+        written: demand.field_claims(argument).any(|claim| claim.writes),
+    });
+    Ok(Parameter {
+        name,
+        element,
+        field,
+    })
 }

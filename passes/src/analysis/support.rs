@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, iter::successors};
 
+use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    diagnostic::Result,
     ir::{Function, Op, Type, Value},
     stencil::Stage,
 };

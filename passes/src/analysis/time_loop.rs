@@ -1,7 +1,8 @@
 //! Loops over time steps, and how they pass their fields on.
 
+use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Function, Op, Rewriter, Scalar, Use, Value},
+    ir::{Function, Op, Rewriter, Use, Value},
     stencil::{Load, Stage, Store},
 };
 use itertools::Itertools;

@@ -1,7 +1,7 @@
 //! The points at which each read and write of a stage happens.
 
+use halocline_core::geometry::{Bounds, Point, Region};
 use halocline_dialects::{
-    geometry::{Bounds, Point, Region},
     ir::{Block, Op, Value},
     stencil::{Apply, Levels, Reference, Stage, Sweep},
 };

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Bounds, Region},
+};
+use halocline_dialects::{
     ir::{Function, Value},
     stencil::{Apply, Load, Stage, Store, Sweep},
 };

@@ -2,8 +2,8 @@
 
 use std::{array, collections::HashMap};
 
+use halocline_core::geometry::{Axes, Bounds, Point};
 use halocline_dialects::{
-    geometry::{Axes, Bounds, Point},
     ir::{Op, Value},
     stencil::{Apply, Index, Position, Reference},
 };

@@ -11,9 +11,8 @@ mod team;
 mod window;
 mod work;
 
-use halocline_dialects::geometry::{Axes, Point, add};
-
 pub use body::{BodyFlow, Origin};
+use halocline_core::geometry::{Axes, Point, add};
 pub use liveness::EARLY_LOADS;
 pub use run_up::RunUp;
 pub use team::Team;

@@ -6,7 +6,7 @@
 //!           ghost | stores its tile        | ghost     the next warp starts 30 tiles further on
 //! ```
 
-use halocline_dialects::geometry::{add, step};
+use halocline_core::geometry::{add, step};
 
 use super::{Flow, Instance, Kind};
 

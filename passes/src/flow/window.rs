@@ -7,7 +7,7 @@
 
 use std::{collections::BTreeSet, mem::take};
 
-use halocline_dialects::geometry::{Point, add, step};
+use halocline_core::geometry::{Point, add, step};
 use itertools::Itertools;
 
 use super::{Flow, Instance, Kind, Team};
@@ -146,7 +146,7 @@ fn savings(flow: &Flow) -> Vec<f64> {
 
 #[cfg(test)]
 mod tests {
-    use halocline_dialects::geometry::Axes;
+    use halocline_core::geometry::Axes;
 
     use super::*;
     use crate::flow::{Node, Work};

@@ -6,9 +6,12 @@ use std::{
     ops::{Add, Mul},
 };
 
-use halocline_dialects::{
+use halocline_core::{
+    element::Scalar,
     geometry::{Bounds, Region},
-    ir::{Block, Op, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Block, Op, Value},
     stencil::{Levels, Reference, Stage, Sweep},
 };
 use serde::Serialize;

@@ -2,10 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use halocline_dialects::{
-    diagnostic::{Diagnostic, Result},
-    ir::Module,
-};
+use halocline_core::diagnostic::{Diagnostic, Result};
+use halocline_dialects::ir::Module;
 use itertools::Itertools;
 
 /// A transformation that a pipeline can name.

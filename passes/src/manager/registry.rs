@@ -5,14 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
-    ir::{Module, is_upstream_pass},
+    target::Machine,
 };
+use halocline_dialects::ir::{Module, is_upstream_pass};
 use itertools::Itertools;
 
 use super::{Options, Pass, text};
-use crate::pipeline::{ALIASES, Machine, PASSES, RETIRED};
+use crate::pipeline::{ALIASES, PASSES, RETIRED};
 
 /// Upstream passes that run only on these are nested in them, as `mlir-opt`'s flags would be.
 const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];

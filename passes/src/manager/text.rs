@@ -1,6 +1,6 @@
 //! MLIR's syntax for pipelines. We read it ourselves, as MLIR cannot name a pass written in Rust.
 
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::diagnostic::{Diagnostic, Result};
 
 const MAX_ANCHORS: usize = 16;
 

@@ -9,8 +9,9 @@
 
 use std::collections::HashMap;
 
+use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Attribute, Block, Comparison, Op, Rewriter, Scalar, Value},
+    ir::{Attribute, Block, Comparison, Op, Rewriter, Value},
     stencil::{Apply, Reference, Stage},
 };
 use itertools::{Itertools, izip};
@@ -23,7 +24,7 @@ use super::{
     range::Range,
     rules::{self, Fired, Rule},
 };
-use crate::plan::pin::is_pinned;
+use crate::autoschedule::pin::is_pinned;
 
 /// The range of each result of the applies that have been folded.
 pub type TempRanges<'a> = HashMap<Value<'a>, Range>;

@@ -4,7 +4,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Value};
 use itertools::Itertools;
 
 use super::{

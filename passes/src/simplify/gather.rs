@@ -7,16 +7,18 @@
 //!
 //! It takes only producers that one apply reads, at its own point, so it repeats no work.
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Point, add},
+};
+use halocline_dialects::{
     ir::{Op, Rewriter, Value},
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
 
 use crate::{
-    plan::pin::is_pinned,
+    autoschedule::pin::is_pinned,
     splice::{StageBody, movable_producer},
 };
 

@@ -1,6 +1,7 @@
 //! What is known of the values at one place in a stage, from their operations and the conditions around.
 
-use halocline_dialects::ir::{Op, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Op, Value};
 use itertools::Itertools;
 
 use super::{

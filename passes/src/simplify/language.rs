@@ -4,7 +4,7 @@ use egg::{
     Analysis, DidMerge, ENodeOrVar, FromOp, FromOpError, Id, Language, Pattern, PatternAst,
     merge_max, merge_option,
 };
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 use itertools::Itertools;
 
 use super::{operator::Operator, rules::Rule, terms::Term};

@@ -31,9 +31,9 @@ mod unify;
 
 use std::{iter::repeat_n, sync::LazyLock};
 
+use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Attribute, Module, Op, Pattern, Remark, Rewriter, Scalar},
+    ir::{Attribute, Module, Op, Pattern, Remark, Rewriter},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
@@ -51,7 +51,7 @@ use self::{
 };
 use crate::{
     manager::{Options, Pass},
-    rewrite::{canonicalize::drop_spare_inputs, fast_math},
+    transform::{canonicalize::drop_spare_inputs, fast_math},
 };
 
 const NAME: &str = "stencil-simplify";

@@ -8,8 +8,8 @@
 
 use std::collections::HashMap;
 
+use halocline_core::geometry::Point;
 use halocline_dialects::{
-    geometry::Point,
     ir::{Op, Value},
     stencil::{Reference, Stage, Sweep},
 };

@@ -2,14 +2,15 @@
 
 use std::cmp::{max_by, min_by};
 
+use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Attribute, Builder, Op, Scalar, Value},
+    ir::{Attribute, Builder, Op, Value},
     math::Function,
     stencil::Routine,
 };
 use itertools::Itertools;
 
-use crate::rewrite::fast_math;
+use crate::transform::fast_math;
 
 /// The cost of an addition.
 pub const ADDITION: u32 = 8;

@@ -11,7 +11,7 @@ use std::{
     f64::consts::LOG2_E,
 };
 
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 use itertools::Itertools;
 
 use super::{

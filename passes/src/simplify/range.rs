@@ -2,7 +2,7 @@
 //!
 //! Rounding is monotonic, so an operation on the ends of its operands' ranges gives the ends of its own.
 
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 use itertools::iproduct;
 
 use super::operator::Operator;

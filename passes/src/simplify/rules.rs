@@ -3,7 +3,7 @@
 //! A rule matches with the operands of `+`, `*`, `min` and `max` in either order. None may drop
 //! an operand unless it leaves another as the result: `x - x` and `0 * x` are NaN for an infinity.
 
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 
 use super::operator::rounded;
 

@@ -9,16 +9,19 @@
 
 use std::{array, collections::BTreeMap};
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
+    element::Scalar,
     geometry::{Bounds, Point},
-    ir::{Op, Rewriter, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Op, Rewriter, Value},
     stencil::{Apply, Grid},
 };
 use itertools::Itertools;
 
 use super::terms::{Term, Terms};
-use crate::{plan::keep::NAME, splice::StageBody};
+use crate::{autoschedule::keep::NAME, splice::StageBody};
 
 const MAX_NEW_STAGES: usize = 16;
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use halocline_dialects::{geometry::step, ir::Scalar};
+use halocline_core::{element::Scalar, geometry::step};
 use itertools::Itertools;
 
 use super::{

@@ -4,9 +4,9 @@
 
 use std::{array, collections::HashMap};
 
+use halocline_core::{element::Scalar, geometry::Point};
 use halocline_dialects::{
-    geometry::Point,
-    ir::{Block, Op, Scalar, Value},
+    ir::{Block, Op, Value},
     stencil::{Buffer, Combine, Reference, Routine, Stage},
 };
 use indexmap::IndexMap;

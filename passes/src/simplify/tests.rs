@@ -1,7 +1,7 @@
 //! Each rule, and the arithmetic of ranges, on numbers.
 
 use egg::{ENodeOrVar, PatternAst, Var};
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 use itertools::{Itertools, iproduct};
 
 use super::{

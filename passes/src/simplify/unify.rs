@@ -8,7 +8,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_dialects::ir::{Op, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Op, Value};
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 

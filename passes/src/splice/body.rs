@@ -2,9 +2,11 @@
 
 use std::{array, collections::HashMap};
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Bounds, Point},
+};
+use halocline_dialects::{
     ir::{Builder, Op, Rewriter, Value},
     stencil::{Apply, Reference, Stage, State, Sweep},
 };

@@ -9,14 +9,15 @@ mod produced;
 
 use std::{collections::HashMap, rc::Rc};
 
-use halocline_dialects::{
+pub use body::{StageBody, apply_like, rebuilt, sweep_like};
+use halocline_core::{
     diagnostic::Result,
     geometry::{Bounds, Point, Region},
+};
+use halocline_dialects::{
     ir::{Builder, Op, Value},
     stencil::{Apply, Reference, Stage, State, Sweep},
 };
-
-pub use body::{StageBody, apply_like, rebuilt, sweep_like};
 pub use produced::{Presence, Produced, zero};
 
 use crate::analysis::{Guards, Slice};

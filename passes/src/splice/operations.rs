@@ -1,9 +1,12 @@
 //! How each kind of operation is copied.
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
+    element::Scalar,
     geometry::{Point, Region, add},
-    ir::{Block, Op, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Block, Op, Value},
     stencil::{Index, Reference},
 };
 use itertools::{Itertools, izip};

@@ -1,9 +1,10 @@
 //! A `!stencil.result`, taken apart.
 
-use halocline_dialects::{
+use halocline_core::{
+    element::Scalar,
     geometry::{Bounds, Point},
-    ir::{Builder, Comparison, Scalar, Type, Value},
 };
+use halocline_dialects::ir::{Builder, Comparison, Type, Value};
 
 /// A number, and whether it is to be stored. Where it is not, it is zero.
 #[derive(Clone, Copy)]

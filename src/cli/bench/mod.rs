@@ -15,11 +15,12 @@ use std::{
 };
 
 use clap::Args;
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
-    ir::Scalar,
+    element::Scalar,
+    signature::Signature,
 };
-use halocline_passes::{analysis::Signature, manager::Registry, plan::compulsory_operations};
+use halocline_passes::{autoschedule::compulsory_operations, manager::Registry};
 use itertools::Itertools;
 
 use self::{
@@ -36,12 +37,10 @@ use super::{
 };
 use crate::{
     Program, ReadOptions, Source,
-    bench::{self, Times},
+    driver::{program::Settings, schedule::Schedule},
     mpi::World,
-    program::Settings,
-    recording,
     runtime::Device,
-    schedule::Schedule,
+    tools::{bench, bench::Times, recording},
 };
 
 /// Time programs or a recording of a model, and check the results of the timed runs

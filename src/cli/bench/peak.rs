@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use halocline_dialects::{diagnostic::Result, geometry::Bounds, ir::Scalar};
+use halocline_core::{diagnostic::Result, element::Scalar, geometry::Bounds};
 
-use crate::{Program, ReadOptions, Source, program::Settings, runtime::Device};
+use crate::{Program, ReadOptions, Source, driver::program::Settings, runtime::Device};
 
 /// Independent chains, short enough for a CPU to overlap several. Each stays between -1 and 1.
 const CHAINS: &str = "

@@ -2,21 +2,20 @@
 
 use std::path::Path;
 
-use halocline_dialects::diagnostic::Diagnostic;
+use halocline_core::diagnostic::Diagnostic;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::report::{FORMAT, heading};
-use crate::cli::table::aligned;
 use crate::{
-    cli::{Failure, Outcome},
-    program::Settings,
-    recording::{
+    cli::{Failure, Outcome, table::aligned},
+    driver::program::Settings,
+    runtime::Device,
+    tools::recording::{
         Recording,
         replay::{Replayed, replay},
     },
-    runtime::Device,
 };
 
 /// The figures of one recording.

@@ -1,6 +1,6 @@
 //! What `bench` has measured, as JSON and as a table.
 
-use halocline_dialects::{geometry::Point, ir::Scalar};
+use halocline_core::{element::Scalar, geometry::Point};
 use itertools::Itertools;
 use serde::Serialize;
 

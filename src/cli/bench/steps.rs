@@ -2,10 +2,14 @@
 
 use std::time::Instant;
 
-use halocline_dialects::diagnostic::Result;
+use halocline_core::diagnostic::Result;
 
 use super::{Rig, Timing};
-use crate::{bench::Times, cli::stepping::simulation, program::Settings, simulation::Step};
+use crate::{
+    cli::stepping::simulation,
+    driver::{program::Settings, simulation::Step},
+    tools::bench::Times,
+};
 
 /// The runs that are timed, and those before them that are not.
 const RUNS: usize = 7;

@@ -3,14 +3,12 @@
 use std::ffi::CStr;
 
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::{
-    pipeline::Machine,
-    plan::hardware::{Datasheet, Hardware},
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    target::{Datasheet, GpuArch, Hardware, Machine},
 };
 
 use super::driver::{self, Card, ask, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetName};
-use crate::emit::GpuArch;
 
 /// The card of this number, from 0 on.
 pub fn numbered(number: i32) -> Result<Card> {

@@ -13,7 +13,7 @@ use cudarc::driver::sys::{
     CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUjit_option, CUmemPool_attribute,
     CUmemPoolProps, CUpointer_attribute, CUresult, CUstream_flags, CUstreamCaptureMode,
 };
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::diagnostic::{Diagnostic, Result};
 use libloading::Library;
 
 // SAFETY: we must trust its initialisers.

@@ -1,7 +1,7 @@
 //! Points in a stream, which any thread may wait for.
 
 use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureMode};
-use halocline_dialects::diagnostic::Result;
+use halocline_core::diagnostic::Result;
 
 use super::driver::*;
 

@@ -8,10 +8,12 @@ use std::{
 use cudarc::driver::sys::CUjit_option::{
     CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
 };
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::Extent,
+};
 
 use super::driver::{Handle, ask, cuLaunchKernel, cuModuleGetFunction, cuModuleLoadDataEx};
-use crate::plan::Extent;
 
 /// Room for the first few of the assembler's errors.
 const LOG_BYTES: usize = 2048;

@@ -11,16 +11,15 @@ use cudarc::driver::sys::{
     CUfunction_attribute::{CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, CU_FUNC_ATTRIBUTE_NUM_REGS},
     CUstream_flags, CUstreamCaptureMode,
 };
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::plan::hardware::Datasheet;
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::{Code, Launch, Plan},
+    target::{Datasheet, GpuArch},
+};
 
 pub(crate) use self::driver::is_installed;
 use self::{driver::*, event::Event};
 use super::{Backend, Clock, staging};
-use crate::{
-    emit::GpuArch,
-    plan::{Code, Launch, Plan},
-};
 
 /// A card that is open.
 pub(crate) struct Cuda {

@@ -6,10 +6,12 @@ use std::{
 };
 
 use ash::vk::{self, MemoryPropertyFlags as Kind};
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::ALIGNMENT,
+};
 
 use super::{failed, queue::Queue};
-use crate::plan::ALIGNMENT;
 
 /// A buffer with an allocation of its own.
 pub struct Buffer {

@@ -3,11 +3,10 @@
 use std::{ffi::CString, sync::Arc};
 
 use ash::vk;
-use halocline_dialects::diagnostic::Result;
+use halocline_core::{diagnostic::Result, plan::Shader};
 use halocline_passes::lower::spirv::ENTRY;
 
 use super::{failed, queue::Queue};
-use crate::plan::Shader;
 
 pub struct Kernel {
     queue: Arc<Queue>,

@@ -13,8 +13,11 @@ use std::{
 };
 
 use ash::vk;
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::{device::Profile, pipeline::Machine};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::{ALIGNMENT, Code, Extent, Launch, Plan},
+    target::{Machine, Profile},
+};
 
 pub(super) use self::physical::Physical;
 use self::{
@@ -24,7 +27,6 @@ use self::{
     timestamp::Timestamp,
 };
 use super::{Backend, Clock, WARM_UP, cpu::Cpu, staging};
-use crate::plan::{ALIGNMENT, Code, Extent, Launch, Plan};
 
 /// The bytes that pass between the host and the device at a time.
 const WINDOW_BYTES: usize = 8 << 20;

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use ash::vk;
-use halocline_dialects::diagnostic::{Diagnostic, Result};
-use halocline_passes::device::{Features, Limits, Profile};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    target::{Features, Limits, Profile},
+};
 
 use super::failed;
 

@@ -6,8 +6,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError, atomic::AtomicU64};
 
 use ash::{prelude::VkResult, vk};
-use halocline_dialects::diagnostic::Result;
-use halocline_passes::device::Features;
+use halocline_core::{diagnostic::Result, target::Features};
 
 use super::{
     failed,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ash::vk;
-use halocline_dialects::diagnostic::{Diagnostic, Result};
+use halocline_core::diagnostic::{Diagnostic, Result};
 
 use super::{failed, queue::Queue};
 

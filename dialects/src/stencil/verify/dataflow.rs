@@ -1,8 +1,9 @@
 //! The rules of the operations between stages.
 
+use halocline_core::geometry::Bounds;
+
 use super::{Verdict, coordinate, dimension, ensure, fits, same_kind, sized, stated_bounds};
 use crate::{
-    geometry::Bounds,
     ir::Op,
     stencil::{Combine, Component, Grid, Stage},
 };

@@ -8,13 +8,11 @@ mod stage;
 
 use std::ffi::CString;
 
+use halocline_core::geometry::{Axes, Bounds};
 use melior::ir::OperationRef;
 
 use super::Grid;
-use crate::{
-    geometry::{Axes, Bounds},
-    ir::{Op, catch_panic},
-};
+use crate::ir::{Op, catch_panic};
 
 /// Nothing, or the rule that is broken.
 type Verdict<T = ()> = Result<T, String>;

@@ -1,10 +1,10 @@
 //! The rules of the operations at one point.
 
+use halocline_core::geometry::Axes;
 use itertools::Itertools;
 
 use super::{Verdict, dimension, ensure, stage::no_race};
 use crate::{
-    geometry::Axes,
     ir::Op,
     math::Function,
     stencil::{Levels, Position, Reference, Stage, Sweep},

@@ -1,10 +1,10 @@
 //! The rules of applies, sweeps and reductions.
 
+use halocline_core::geometry::{Axes, Bounds};
 use itertools::{Itertools, iproduct};
 
 use super::{Verdict, coordinate, dimension, ensure, fits, same_kind, sized, stated_bounds};
 use crate::{
-    geometry::{Axes, Bounds},
     ir::{Op, Value},
     stencil::{Apply, Levels, Reference, Stage, Sweep},
 };

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    geometry::Bounds,
     ir::{Op, Value},
     stencil::{Apply, Load, Reference},
 };

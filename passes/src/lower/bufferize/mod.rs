@@ -11,22 +11,20 @@ mod hazards;
 mod placement;
 mod planner;
 
+use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    diagnostic::Result,
-    geometry::Bounds,
     ir::{Builder, Function, Module, Op, Rewriter, Value},
     stencil::{Apply, Stage, Sweep},
 };
-use itertools::Itertools;
-
 pub use hazards::reads_own_tile;
+use itertools::Itertools;
 use placement::{FieldCopy, Placement};
 
 use crate::{
     analysis::{Demand, check_halos, check_support},
     manager::{Options, Pass},
-    rewrite::shape_inference::check_shapes,
     splice::{Presence, Produced, Splicer, StageBody, zero},
+    transform::shape_inference::check_shapes,
 };
 
 pub const PASS: Pass = Pass::new(

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
-    geometry::Bounds,
-    ir::{Builder, Op, Value},
-};
+use halocline_core::geometry::Bounds;
+use halocline_dialects::ir::{Builder, Op, Value};
 
 use crate::splice::Produced;
 

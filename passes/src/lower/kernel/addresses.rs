@@ -11,10 +11,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Module, Op, Rewriter, Scalar, Use, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Module, Op, Rewriter, Use, Value};
 use itertools::Itertools;
 
 use super::{flatten::buffer_operand, intrinsics::call, parallel::with_constant};

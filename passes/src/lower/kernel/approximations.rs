@@ -9,16 +9,16 @@
 
 use std::f64::consts::{LN_2, LOG2_E, LOG10_2};
 
+use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Builder, Comparison, Op, Outcome, Pattern, Rewriter, Scalar, Value, require},
+    ir::{Builder, Comparison, Op, Outcome, Pattern, Rewriter, Value, require},
     math::Function,
 };
 
 use super::intrinsics::{call, is_on_gpu, upper_word};
 use crate::{
     lower::loops::routines::{ESTIMATES, IN_RANGE, is_estimate},
-    rewrite::fast_math::{self, is_relaxed},
+    transform::{fast_math, fast_math::is_relaxed},
 };
 
 /// The exponent's bits in the upper word of an `f64`, and so that word of infinity.

@@ -10,10 +10,8 @@
 
 use std::collections::HashSet;
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require},
-};
+use halocline_core::diagnostic::Result;
+use halocline_dialects::ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require};
 use itertools::{Itertools, izip};
 
 use crate::{

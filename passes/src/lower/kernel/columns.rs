@@ -1,14 +1,12 @@
 //! Gives the columns that a thread keeps for itself their memory: workgroup memory on a GPU, where
 //! it has room, and otherwise one place on the stack for all of a kernel's iterations.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Attribute, Builder, Memref, Op, Rewriter, Scalar, Use, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar, layout::Memref};
+use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Use, Value};
 use itertools::Itertools;
 
 use super::{is_in_kernel_module, parallel::scaled};
-use crate::{device::Limits, plan::schedule::RESIDENT};
+use crate::{autoschedule::schedule::RESIDENT, target};
 
 pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let is_column = |op: &Op| op.is("memref.alloca") && op.attribute(RESIDENT).is_some();
@@ -21,7 +19,7 @@ pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         let block = kernel
             .attribute("known_block_size")
             .and_then(Attribute::as_integers);
-        let mut room = Limits::around(root)?.workgroup_bytes;
+        let mut room = target::limits(root)?.workgroup_bytes;
         for column in columns {
             let (entry, layout) = (
                 rewriter.at_start(kernel.body()),

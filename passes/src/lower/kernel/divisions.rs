@@ -14,10 +14,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Block, Builder, Comparison, Module, Op, Rewriter, Scalar, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Block, Builder, Comparison, Module, Op, Rewriter, Value};
 use itertools::Itertools;
 
 use super::{
@@ -26,7 +24,7 @@ use super::{
 };
 use crate::{
     manager::{Options, Pass},
-    rewrite::fast_math,
+    transform::fast_math,
 };
 
 pub const PASS: Pass = Pass::new(

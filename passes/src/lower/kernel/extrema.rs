@@ -3,8 +3,9 @@
 //! `llvm.minnum` would leave the order of the two zeros to the target, and with AVX-512 LLVM 22's
 //! `llvm.minimumnum` mishandles a NaN beside a known number. So a CPU compares and selects.
 
+use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value, require,
+    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
 };
 
 use super::{

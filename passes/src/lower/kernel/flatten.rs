@@ -10,10 +10,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Block, Builder, Memref, Module, Op, Rewriter, Value},
-};
+use halocline_core::{diagnostic::Result, layout::Memref};
+use halocline_dialects::ir::{Block, Builder, Module, Op, Rewriter, Value};
 
 use super::{
     is_in_kernel_module,

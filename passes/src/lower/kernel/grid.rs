@@ -1,15 +1,13 @@
 //! The shape of a GPU launch, and the device's limits on it.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Builder, Op, Value},
-};
+use halocline_core::{diagnostic::Result, target::Limits};
+use halocline_dialects::ir::{Builder, Op, Value};
 use itertools::Itertools;
 
 use super::parallel::{Dimension, ceil_div, digits, scaled};
 use crate::{
-    device::{Limits, Profile},
-    plan::schedule::{self, BLOCK},
+    autoschedule::{schedule, schedule::BLOCK},
+    target,
 };
 
 /// The threads of a block where a user's pass has dropped the schedule, and the most of them along x.
@@ -31,7 +29,7 @@ pub(super) struct Grid {
 impl Grid {
     /// The grid that a loop's `stencil.block` and `stencil.order` ask for.
     pub fn of(parallel: Op, dimensions: &[Dimension]) -> Result<Self> {
-        let (rank, limits) = (dimensions.len(), Limits::around(parallel)?);
+        let (rank, limits) = (dimensions.len(), target::limits(parallel)?);
         let stated = schedule::sizes(parallel, BLOCK)?;
         let mut threads = stated.unwrap_or_else(|| default_block(dimensions, limits));
         threads[rank.min(3)..].fill(1);
@@ -154,9 +152,9 @@ fn default_block(dimensions: &[Dimension], limits: Limits) -> [i64; 3] {
 
 /// Refuses a launch that the GPU does not take.
 pub fn check_launch(op: Op, blocks: [i64; 3], threads: [i64; 3]) -> Result<()> {
-    let limits = Limits::around(op)?;
+    let limits = target::limits(op)?;
     let refuse = |message: String, most: String, names: &str| {
-        Err(op.error(message).note(match Profile::around(op)? {
+        Err(op.error(message).note(match target::vulkan_profile(op)? {
             Some(_) => format!("the device allows at most {most} ({names})"),
             None => format!("CUDA allows at most {most}"),
         }))

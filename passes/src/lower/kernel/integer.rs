@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::ir::{Op, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Op, Value};
 
 /// The result of an integer operation, if `known` has its operands. An `i1` is 0 or 1.
 pub fn fold_integer<'a>(op: Op<'a>, known: impl FnMut(Value<'a>) -> Option<i64>) -> Option<i64> {

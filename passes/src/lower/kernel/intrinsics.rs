@@ -1,8 +1,8 @@
 //! Exact maths as LLVM intrinsics. Upstream would call NVIDIA's libdevice, which we do not have.
 
+use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value,
-    require,
+    Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
 };
 use itertools::{Itertools, chain};
 

@@ -2,10 +2,8 @@
 //!
 //! A kernel takes each buffer as one pointer, since shapes and strides are constants.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Module, Op, Outcome, Pattern, Rewriter, require},
-};
+use halocline_core::diagnostic::Result;
+use halocline_dialects::ir::{Module, Op, Outcome, Pattern, Rewriter, require};
 
 use super::{
     approximations, columns, intrinsics, is_in_kernel_module, parallel::dissolve, registers, teams,

@@ -16,9 +16,9 @@ use std::{
     ops::RangeFrom,
 };
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Scalar, Value},
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{
+    Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Value,
 };
 use itertools::Itertools;
 
@@ -28,12 +28,12 @@ use super::{
     stray,
 };
 use crate::{
-    lower::loops::is_streaming,
-    manager::{Options, Pass},
-    plan::{
+    autoschedule::{
         cpu::{BLOCK_ROWS, MAX_BLOCK_ROWS, MAX_VECTOR, VECTOR},
         schedule::count,
     },
+    lower::loops::is_streaming,
+    manager::{Options, Pass},
 };
 
 pub const PASS: Pass = Pass::new(

@@ -7,10 +7,8 @@
 //!                                                }
 //! ```
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Builder, Function, Module, Op, Rewriter, Scalar, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Builder, Function, Module, Op, Rewriter, Value};
 
 use super::{
     capture::sink_scalars,

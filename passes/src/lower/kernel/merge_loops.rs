@@ -10,10 +10,8 @@
 //! other loop has a few slots in each layer. So a boundary strip runs while the rows that it shares
 //! with the interior are in the cache.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Builder, Module, Op, Rewriter, Scalar, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Builder, Module, Op, Rewriter, Value};
 use itertools::Itertools;
 
 use super::{
@@ -21,12 +19,12 @@ use super::{
     parallel::{Dimension, ceil_div, digits, dissolve, is_outermost, scaled, with_constant},
 };
 use crate::{
-    device::Limits,
-    manager::{Options, Pass},
-    plan::{
+    autoschedule::{
         launches::LAUNCH,
         schedule::{BLOCK, ORDER, REGISTERS},
     },
+    manager::{Options, Pass},
+    target,
 };
 
 pub const PASS: Pass = Pass::new(
@@ -77,7 +75,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
     let threads = own_threads.map(|grid| grid.threads.iter().product()).max();
     let threads = threads.unwrap_or(DEFAULT_THREADS);
     let has_none = |member: &Member| member.iterations() == 0;
-    if members.iter().any(has_none) || !Limits::around(last)?.allow_block([threads, 1, 1]) {
+    if members.iter().any(has_none) || !target::limits(last)?.allow_block([threads, 1, 1]) {
         return Ok(());
     }
     members.sort_by_key(|member| member.blocks(threads));

@@ -24,12 +24,9 @@ mod stray;
 mod subroutines;
 mod teams;
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Module, Op},
-};
-
 pub use grid::check_launch;
+use halocline_core::diagnostic::Result;
+use halocline_dialects::ir::{Module, Op};
 pub use integer::fold_integer;
 
 /// Refuses a module that is still at the stencil level, on which a pass here would do nothing.

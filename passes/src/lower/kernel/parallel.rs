@@ -1,9 +1,7 @@
 //! Taking `scf.parallel` apart.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Builder, Op, Rewriter, Value},
-};
+use halocline_core::diagnostic::Result;
+use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
 use itertools::{Itertools, izip};
 
 use super::integer::constant_integer;

@@ -2,13 +2,14 @@
 //!
 //! Upstream's outlining keeps no attribute of a launch, so this one travels on a store inside it.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Op, Rewriter, Scalar},
-};
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Op, Rewriter};
 
 use super::parallel::ceil_div;
-use crate::plan::schedule::{self, MAX_REGISTERS, REGISTERS};
+use crate::autoschedule::{
+    schedule,
+    schedule::{MAX_REGISTERS, REGISTERS},
+};
 
 /// The assembler takes no limit below this.
 const MIN_REGISTERS: i64 = 24;

@@ -3,10 +3,8 @@
 
 use std::collections::HashSet;
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Block, Function, Op, Rewriter, Scalar, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Block, Function, Op, Rewriter, Value};
 use itertools::Itertools;
 
 const LAUNCHES: [&str; 4] = ["scf.parallel", "gpu.launch", "gpu.launch_func", "func.call"];

@@ -2,15 +2,13 @@
 //!
 //! Their shuffles bear `stencil.share` until that is certain, as other passes may deal them out otherwise.
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Op, Rewriter},
-};
+use halocline_core::diagnostic::Result;
+use halocline_dialects::ir::{Op, Rewriter};
 
 use super::grid::Grid;
 use crate::{
+    autoschedule::schedule::{BLOCK, SHARE},
     flow::Team,
-    plan::schedule::{BLOCK, SHARE},
 };
 
 fn unsettled(outer: Op<'_>) -> impl Iterator<Item = Op<'_>> {

@@ -2,9 +2,11 @@
 
 use std::array;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Axes, Bounds, Point},
+};
+use halocline_dialects::{
     ir::{Builder, Comparison, Value},
     stencil::{Apply, Reference},
 };
@@ -20,11 +22,12 @@ use super::{
 };
 use crate::{
     analysis::{TilePart, tile_parts},
-    flow::{BodyFlow, Instance, March, RunUp, Team, Window},
-    plan::{
-        schedule::{self, BLOCK},
+    autoschedule::{
+        schedule,
+        schedule::BLOCK,
         tiling::{Lanes, Tiling},
     },
+    flow::{BodyFlow, Instance, March, RunUp, Team, Window},
 };
 
 /// The part of an apply that is to run in one place.

@@ -1,9 +1,10 @@
 //! Spells out the cases that `arith` leaves undefined, so that nothing is left to the target.
 
+use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
     Builder,
     Comparison::{Eq, Ge, Lt, Ne},
-    Op, Rewriter, Scalar, Value,
+    Op, Rewriter, Value,
 };
 
 /// Replaces `op`, if it has such cases, by operations that never meet them.

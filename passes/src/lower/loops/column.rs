@@ -3,10 +3,13 @@
 
 use std::{collections::HashSet, ops::Range, rc::Rc};
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
+    element::Scalar,
     geometry::{Bounds, Point},
-    ir::{Builder, Comparison, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Builder, Comparison, Value},
     stencil::{Levels, Position, Reference, State, Sweep},
 };
 use indexmap::IndexMap;
@@ -18,7 +21,7 @@ use super::{
 };
 use crate::{
     analysis::Lifetime,
-    plan::{Resident, residents},
+    autoschedule::{Resident, residents},
     splice::Destination,
 };
 

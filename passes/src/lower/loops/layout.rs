@@ -3,22 +3,27 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
+    element::Scalar,
     geometry::{Axes, Bounds},
-    ir::{Function, Memref, Op, Rewriter, Scalar, Value},
+    layout::{ArrayLayout, Memref, VECTOR_BYTES},
+    signature::UNUSED_FIELD,
+};
+use halocline_dialects::{
+    ir::{Function, Op, Rewriter, Value},
     stencil::{Grid, Stage, Sweep},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    analysis::{ArrayLayout, LAYOUTS, Memory, UNUSED_FIELD, is_carried},
-    flow::element_bytes,
-    plan::{
+    analysis::{LAYOUTS, Memory, array_layouts, is_carried},
+    autoschedule::{
         cpu::{VECTOR, is_streamed},
-        schedule::{DENSE, VECTOR_BYTES},
+        schedule::DENSE,
     },
+    flow::element_bytes,
 };
 
 /// The bytes of a cache line on a GPU, to which rows are aligned unless they are short.
@@ -224,7 +229,7 @@ fn given<'a>(
 ) -> Result<HashMap<Value<'a>, ArrayLayout>> {
     let arguments = function.body().arguments().into_iter();
     let mut given = HashMap::new();
-    for (argument, layout) in arguments.zip(ArrayLayout::all_of(function)?) {
+    for (argument, layout) in arguments.zip(array_layouts(function)?) {
         let Some((grid, layout)) = argument.ty().as_grid().zip(layout) else {
             continue;
         };

@@ -7,9 +7,11 @@
 
 use std::{collections::HashSet, ops::Range};
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Bounds, Point, Region, add, step},
+};
+use halocline_dialects::{
     ir::{Builder, Value},
     stencil::{Levels, Reference, Sweep},
 };

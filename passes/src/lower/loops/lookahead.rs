@@ -1,8 +1,8 @@
 //! Asks the cache for the levels that a sweep will read later. This takes no registers, so it
 //! serves bodies too large for batches, and columns that leave room for few threads.
 
+use halocline_core::geometry::{Bounds, Point, add, step};
 use halocline_dialects::{
-    geometry::{Bounds, Point, add, step},
     ir::{Builder, Value},
     stencil::{Levels, Reference, Sweep},
 };

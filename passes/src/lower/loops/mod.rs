@@ -21,17 +21,16 @@ mod sweep;
 mod transpose;
 mod warp;
 
+use halocline_core::{diagnostic::Result, geometry::Axes};
 use halocline_dialects::{
-    diagnostic::Result,
-    geometry::Axes,
     ir::{Attribute, Function, Module, Op, Rewriter},
     stencil::{Apply, Stage, Sweep},
 };
 
 use self::{apply::Extent, layout::Layouts};
 use crate::{
+    autoschedule::sliding::FusedLoop,
     manager::{Options, Pass},
-    plan::sliding::FusedLoop,
 };
 
 pub const PASS: Pass = Pass::new(

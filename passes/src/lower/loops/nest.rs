@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
+    element::Scalar,
     geometry::{Axes, Bounds, Point},
-    ir::{Attribute, Builder, Comparison, Op, Scalar, Value},
+};
+use halocline_dialects::{
+    ir::{Attribute, Builder, Comparison, Op, Value},
     stencil::{Position, Reference, State},
 };
 use itertools::Itertools;
@@ -15,10 +18,11 @@ use super::{
     layout::{Layout, Layouts, stored_as},
 };
 use crate::{
-    plan::{
+    autoschedule::{
         cpu::{BLOCK_ROWS, CACHE_LINE_BYTES, VECTOR},
         launches::LAUNCH,
-        schedule::{self, BLOCK, ORDER, REGISTERS, RESIDENT},
+        schedule,
+        schedule::{BLOCK, ORDER, REGISTERS, RESIDENT},
     },
     splice::Destination,
 };

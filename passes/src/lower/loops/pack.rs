@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
+use halocline_core::{
+    element::Scalar,
     geometry::{Bounds, Point, add, step},
-    ir::{Builder, OpBuilder, Scalar, Type, Value},
+    layout::VECTOR_BYTES,
+};
+use halocline_dialects::{
+    ir::{Builder, OpBuilder, Type, Value},
     stencil::Reference,
 };
 use itertools::Itertools;
 
 use super::nest::{Nest, clamp};
-use crate::{
-    plan::schedule::VECTOR_BYTES,
-    splice::{Destination, Presence, Produced},
-};
+use crate::splice::{Destination, Presence, Produced};
 
 /// Tiles of one shape.
 #[derive(Clone, Copy)]

@@ -1,8 +1,10 @@
 //! What must hold before stages become loops. Each refusal names the pass that is missing.
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Bounds, Region},
+};
+use halocline_dialects::{
     ir::{Block, Function, Op},
     stencil::{Apply, Stage, Sweep},
 };

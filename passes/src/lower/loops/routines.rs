@@ -5,17 +5,18 @@
 
 use std::{array, cell::Cell};
 
+use halocline_core::element::Scalar;
 use halocline_dialects::{
     ir::{
-        Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value,
-        require,
+        Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
     },
-    math::{self, BinaryOp, Estimator, Function, IntegerOp, Machine, Precision, UnaryOp},
+    math,
+    math::{BinaryOp, Estimator, Function, IntegerOp, Machine, Precision, UnaryOp},
     stencil::Routine,
 };
 use itertools::Itertools;
 
-use crate::rewrite::fast_math;
+use crate::transform::fast_math;
 
 /// On a routine's `math.fma` or `arith.divf`: what it gives at the ends of the range does not matter.
 pub(crate) const IN_RANGE: &str = "stencil.in_range";

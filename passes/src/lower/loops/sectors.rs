@@ -4,9 +4,13 @@
 //! reads the rest as it writes the line back, which holds up all other traffic. Short rows between
 //! halos, such as columns in C order, end in two such sectors each.
 
-use halocline_dialects::{
+use halocline_core::{
+    element::Scalar,
     geometry::{Bounds, Point},
-    ir::{Builder, Comparison, Scalar, Value},
+    layout::VECTOR_BYTES,
+};
+use halocline_dialects::{
+    ir::{Builder, Comparison, Value},
     stencil::Reference,
 };
 use itertools::{Itertools, iproduct};
@@ -15,7 +19,6 @@ use super::{
     layout::Layouts,
     nest::{Intent, Nest, prefetch},
 };
-use crate::plan::schedule::VECTOR_BYTES;
 
 /// The bytes that the cache fetches for one request.
 pub(super) const SECTOR_BYTES: i64 = 32;

@@ -7,11 +7,11 @@
 //! }
 //! ```
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Axes, Bounds, step},
-    ir::{Builder, Comparison, Value},
 };
+use halocline_dialects::ir::{Builder, Comparison, Value};
 use itertools::Itertools;
 
 use super::{
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     analysis::Shifted,
-    plan::sliding::{FusedLoop, largest, row_pitch},
+    autoschedule::sliding::{FusedLoop, largest, row_pitch},
 };
 
 pub fn lower<'a>(

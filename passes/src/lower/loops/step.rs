@@ -5,9 +5,11 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::{Bounds, Point},
+};
+use halocline_dialects::{
     ir::{Builder, Value},
     stencil::{Apply, Reference},
 };

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::{Diagnostic, Result},
     geometry::{Axes, Bounds, Point, add, step},
+};
+use halocline_dialects::{
     ir::{Builder, Comparison, Value},
     stencil::{Levels, Sweep},
 };
@@ -20,12 +22,12 @@ use super::{
 };
 use crate::{
     analysis::has_independent_levels,
-    flow::{Shares, Team},
-    plan::{
-        cpu,
-        schedule::{self, BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
+    autoschedule::{
+        cpu, schedule,
+        schedule::{BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
         tiling::MAX_PREFETCH,
     },
+    flow::{Shares, Team},
     splice::Splicer,
 };
 

@@ -6,8 +6,8 @@
 //! thread r loads (column s, level r) for each s   ⇒ transpose ⇒   it has (column r, level s)
 //! ```
 
+use halocline_core::geometry::{Bounds, Point, add, step};
 use halocline_dialects::{
-    geometry::{Bounds, Point, add, step},
     ir::{Builder, Comparison, Value},
     stencil::Reference,
 };

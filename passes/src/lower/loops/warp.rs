@@ -1,12 +1,10 @@
 //! The code by which the threads of a [`Team`] find their tiles and pass values.
 
-use halocline_dialects::{
-    geometry::Bounds,
-    ir::{Builder, Comparison, Scalar, Value},
-};
+use halocline_core::{element::Scalar, geometry::Bounds};
+use halocline_dialects::ir::{Builder, Comparison, Value};
 
 use super::{nest::plus, pack::Tiles};
-use crate::{analysis::tile_parts, flow::Team, plan::schedule::SHARE};
+use crate::{analysis::tile_parts, autoschedule::schedule::SHARE, flow::Team};
 
 /// One thread of a team.
 #[derive(Clone, Copy)]

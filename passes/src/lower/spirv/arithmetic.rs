@@ -1,12 +1,13 @@
 //! Spells out the arithmetic that SPIR-V lacks, that Vulkan leaves open, or that upstream gets wrong.
 
+use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value, require,
+    Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
 };
 use itertools::{Itertools, chain};
 
 use super::number::{Number, power_of_two};
-use crate::{lower::kernel::is_in_kernel_module, rewrite::fast_math};
+use crate::{lower::kernel::is_in_kernel_module, transform::fast_math};
 
 /// Operations that a driver may fuse or reorder, unless they are marked.
 const FRAGILE: [(&str, &str); 8] = [

@@ -2,17 +2,18 @@
 //!
 //! A buffer is its device address, so neither the count nor the range of descriptors limits it.
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
-    ir::{Attribute, Builder, Op, Rewriter, Scalar, Value},
+    element::Scalar,
+    target::{Features, Profile},
 };
+use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Value};
 use itertools::Itertools;
 
 use super::{
     memory::{self, Buffers},
     number::Number,
 };
-use crate::device::{Features, Profile};
 
 /// The name of every module's entry point.
 pub const ENTRY: &str = "main";

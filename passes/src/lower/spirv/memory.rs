@@ -4,10 +4,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Attribute, Builder, Memref, Op, OpBuilder, Rewriter, Scalar, Type, Value},
-};
+use halocline_core::{diagnostic::Result, element::Scalar, layout::Memref};
+use halocline_dialects::ir::{Attribute, Builder, Op, OpBuilder, Rewriter, Type, Value};
 use itertools::Itertools;
 
 use super::number::Number;

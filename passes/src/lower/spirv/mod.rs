@@ -22,11 +22,12 @@ mod zeros;
 
 use std::collections::HashMap;
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
     geometry::Point,
-    ir::{Attribute, Module, Op, Pattern, Rewriter, Value},
+    target::{Features, Profile},
 };
+use halocline_dialects::ir::{Attribute, Module, Op, Pattern, Rewriter, Value};
 use itertools::Itertools;
 
 pub use self::entry::{ENTRY, Interface};
@@ -35,8 +36,8 @@ use super::{
     loops,
 };
 use crate::{
-    device::{Features, Profile},
     manager::{Options, Pass},
+    target,
 };
 
 pub(crate) const PASS: Pass = Pass::new(
@@ -67,7 +68,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     if !module.root().descendants().into_iter().any(is_kernel) {
         return Ok(());
     }
-    let mut profile = Profile::settle(module)?;
+    let mut profile = target::ensure_vulkan_profile(module)?;
     for (name, feature) in Features::REPLACEABLE {
         if options.flag(name)? {
             profile.features -= feature;

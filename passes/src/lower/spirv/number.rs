@@ -2,7 +2,8 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Neg, Shl, Shr, Sub};
 
-use halocline_dialects::ir::{Builder, Comparison, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Builder, Comparison, Value};
 
 /// A scalar, and the place for what is computed from it. Integers wrap, and `>>` fills with zeros.
 #[derive(Clone, Copy)]

@@ -1,13 +1,14 @@
 //! What a module needs of its device: refused by name if it is missing, and declared if not.
 
-use halocline_dialects::{
+use halocline_core::{
     diagnostic::Result,
-    ir::{Op, Rewriter, Scalar},
+    element::Scalar,
+    target::{Features, Profile},
 };
+use halocline_dialects::ir::{Op, Rewriter};
 use itertools::{Itertools, iproduct};
 
 use super::ENTRY;
-use crate::device::{Features, Profile};
 
 /// A type that not every device has.
 struct Optional {

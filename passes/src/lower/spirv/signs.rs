@@ -4,7 +4,8 @@
 //! turns one between -1 and +0 into a negation, which gives -0. NVIDIA's negation of an `f32` also takes
 //! a subnormal number for zero, even when that is written on the bits.
 
-use halocline_dialects::ir::{Attribute, Comparison, Op, Rewriter, Scalar};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Attribute, Comparison, Op, Rewriter};
 
 use super::number::Number;
 

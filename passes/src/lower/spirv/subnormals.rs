@@ -3,8 +3,9 @@
 //! Such a device may keep them in sums and products, and still take them for zero when it compares
 //! or converts them. All of that can be done on their bits.
 
+use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Attribute, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Scalar, Value, require,
+    Attribute, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
 };
 
 use super::{

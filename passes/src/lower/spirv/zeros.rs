@@ -3,7 +3,8 @@
 //! It may find a zero behind any constants, so every operand that could be one is mixed with a zero
 //! that is not known before the launch.
 
-use halocline_dialects::ir::{Op, Rewriter, Scalar, Use, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Op, Rewriter, Use, Value};
 
 use super::number::Number;
 

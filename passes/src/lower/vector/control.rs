@@ -4,7 +4,8 @@
 //! some lane takes it: so a costly branch is free where no point needs it, and code under a mask may
 //! do whatever is safe for one of its lanes.
 
-use halocline_dialects::ir::{Block, Builder, Comparison, Op, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Block, Builder, Comparison, Op, Value};
 use itertools::{Itertools, chain, izip};
 
 use super::lanes::{Mask, Shape, Vectorizer, may_trap};

@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::ir::{Block, Builder, Op, Rewriter, Scalar, Type, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Block, Builder, Op, Rewriter, Type, Value};
 use itertools::Itertools;
 
 use super::ranges::{Ranges, is_address};

@@ -3,7 +3,8 @@
 //! Accesses have been flattened, so each has one index. A load takes no mask if it is safe in every
 //! lane, since only AVX-512 masks for free.
 
-use halocline_dialects::ir::{Builder, Comparison, Memref, Op, OpBuilder, Scalar, Value};
+use halocline_core::{element::Scalar, layout::Memref};
+use halocline_dialects::ir::{Builder, Comparison, Op, OpBuilder, Value};
 
 use super::lanes::{Mask, Shape, Vectorizer};
 use crate::lower::{

@@ -18,10 +18,8 @@ mod lanes;
 mod memory;
 mod ranges;
 
-use halocline_dialects::{
-    diagnostic::Result,
-    ir::{Comparison, Module, Op, Rewriter, Scalar},
-};
+use halocline_core::{diagnostic::Result, element::Scalar, target::Machine};
+use halocline_dialects::ir::{Comparison, Module, Op, Rewriter};
 use itertools::Itertools;
 
 use self::{
@@ -37,9 +35,9 @@ use super::{
     loops::routines,
 };
 use crate::{
+    autoschedule::cpu,
     manager::{Options, Pass},
-    pipeline::Machine,
-    plan::{cpu, hardware::Hardware},
+    target,
 };
 
 pub const PASS: Pass = Pass::new(
@@ -65,7 +63,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     require_loops(module)?;
     module.rewrite(&routines::exact_estimates())?;
     module.edit(|root, rewriter| {
-        let hardware = Hardware::around(root, Machine::Cpu)?;
+        let hardware = target::hardware(root, Machine::Cpu)?;
         let mut loops = root.descendants();
         loops.retain(|&op| op.is("scf.parallel") && is_vectorizable(op));
         for parallel in loops {

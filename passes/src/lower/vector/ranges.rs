@@ -3,7 +3,8 @@
 
 use std::collections::HashMap;
 
-use halocline_dialects::ir::{Op, Rewriter, Scalar, Value};
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Op, Rewriter, Value};
 use itertools::{Itertools, iproduct};
 
 use crate::lower::kernel::flatten::buffer_operand;

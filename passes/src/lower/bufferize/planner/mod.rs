@@ -4,9 +4,9 @@ mod states;
 
 use std::collections::{HashMap, HashSet};
 
+use halocline_core::{element::Scalar, geometry::Bounds};
 use halocline_dialects::{
-    geometry::Bounds,
-    ir::{Builder, Function, Op, Rewriter, Scalar, Value},
+    ir::{Builder, Function, Op, Rewriter, Value},
     stencil::{Apply, Grid, Load, Reference, Stage, Store, Sweep},
 };
 use indexmap::IndexMap;

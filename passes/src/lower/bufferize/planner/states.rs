@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    geometry::Bounds,
     ir::Value,
     stencil::{Load, State, Sweep},
 };

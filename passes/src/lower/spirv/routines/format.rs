@@ -1,6 +1,6 @@
 //! Floats as integers: taken apart, and put together with one rounding.
 
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 
 use super::Number;
 

@@ -7,11 +7,12 @@ mod format;
 mod multiply_add;
 mod quotient;
 
-use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Scalar, Value};
+use halocline_core::{element::Scalar, target::Features};
+use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Value};
 use itertools::{Itertools, iproduct};
 
 use super::number::{Number, power_of_two};
-use crate::{device::Features, lower::loops::routines::IN_RANGE};
+use crate::lower::loops::routines::IN_RANGE;
 
 struct Routine {
     op: &'static str,

@@ -3,7 +3,7 @@
 //! Newton's method brings the digits within a few units. Their remainder is then small enough to be
 //! exact in wrapping integers, and tells the rest.
 
-use halocline_dialects::ir::Scalar;
+use halocline_core::element::Scalar;
 
 use super::{Number, format::Format, power_of_two};
 

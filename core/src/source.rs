@@ -1,0 +1,102 @@
+//! A program's text, and how errors in it are shown.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Read},
+    ops::Range,
+    path::Path,
+};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use crate::diagnostic::{Diagnostic, Place, Result};
+
+/// The size of a file of text.
+const MAX_MEBIBYTES: u64 = 64;
+
+/// The text of a program, and the name by which messages call it.
+#[derive(Clone, Debug)]
+pub struct Source {
+    #[doc(hidden)]
+    pub name: String,
+    #[doc(hidden)]
+    pub text: String,
+}
+
+impl Source {
+    /// A program given as text. If `name` ends in neither `.mlir` nor `.stencil`, the text tells
+    /// which it is.
+    pub fn new(name: impl Into<String>, text: &str) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Self {
+            name: name.into(),
+            text: text.replace("\r\n", "\n").replace('\r', "\n"),
+        }
+    }
+
+    /// Reads a file; `-` is standard input.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (name, bytes) = match path == Path::new("-") {
+            true => ("<stdin>".to_owned(), read_text(io::stdin())),
+            false => (
+                path.display().to_string(),
+                File::open(path).and_then(read_text),
+            ),
+        };
+        let bytes = bytes.map_err(|why| cannot_read(&name, &why))?;
+        if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err(Diagnostic::new(format!("{name} is in UTF-16")).note("save it as UTF-8"));
+        }
+        // Only comments may hold more than ASCII, so their encoding does not matter.
+        Ok(Self::new(name, &String::from_utf8_lossy(&bytes)))
+    }
+
+    /// An error as the command line shows it: with file, line, column and the source line.
+    pub fn render(&self, error: &Diagnostic) -> String {
+        let snippet = |place: Option<Place>| {
+            let span = self.span(place?)?;
+            let snippet = Snippet::source(&self.text).path(&self.name);
+            Some(snippet.annotation(AnnotationKind::Primary.span(span)))
+        };
+        let title = Level::ERROR.primary_title(&error.message);
+        let mut groups = vec![Group::with_title(title).elements(snippet(error.place))];
+        for (note, place) in &error.notes {
+            match snippet(*place) {
+                Some(snippet) => groups.push(Level::NOTE.secondary_title(note).element(snippet)),
+                None => groups[0] = groups[0].clone().element(Level::NOTE.message(note)),
+            }
+        }
+        Renderer::plain().render(&groups)
+    }
+
+    /// The bytes of the word at `place`.
+    fn span(&self, place: Place) -> Option<Range<usize>> {
+        let mut lines = self.text.split('\n');
+        let before = lines.by_ref().take(place.line.checked_sub(1)?);
+        let offset: usize = before.map(|line| line.len() + 1).sum();
+        let line = lines.next()?;
+        let start = line.floor_char_boundary(place.column.saturating_sub(1));
+        let rest = &line[start..];
+        let ends_word = |c: char| !c.is_alphanumeric() && !"_.%@!#\"".contains(c);
+        let word = rest.find(ends_word).unwrap_or(rest.len());
+        Some(offset + start..offset + start + rest.ceil_char_boundary(word.max(1).min(rest.len())))
+    }
+}
+
+/// All of a file of text, unless it is too large or has no end.
+pub fn read_text(file: impl Read) -> io::Result<Vec<u8>> {
+    let (mut bytes, most) = (Vec::new(), MAX_MEBIBYTES << 20);
+    match file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        true => Err(io::Error::other(format!(
+            "it is larger than the limit of {MAX_MEBIBYTES} MiB"
+        ))),
+        false => Ok(bytes),
+    }
+}
+
+/// The error for a file that cannot be read.
+pub fn cannot_read(name: impl Display, why: &impl Display) -> Diagnostic {
+    Diagnostic::new(format!("cannot read {name}: {why}"))
+}

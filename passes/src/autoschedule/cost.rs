@@ -1,0 +1,159 @@
+//! The work, the bytes and the predicted time of stages that exist.
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+    target::{Hardware, Machine},
+};
+use halocline_dialects::{
+    ir::{Function, Op, Value},
+    stencil::{Apply, Stage, Sweep},
+};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    launches::{SMALL_POINTS, is_launched},
+    model,
+    model::{Features, Prediction},
+    rows,
+    schedule::{MAX_REGISTERS, MAX_RESIDENT, REGISTERS, RESIDENT, count},
+    sketch::{Sketch, Steps},
+    strips::STRIP_OF,
+    sweeps::Profile,
+    tiling::{Lanes, Tiling},
+};
+use crate::{
+    analysis::touches,
+    flow::{BodyFlow, Shares, Work, element_bytes},
+    target,
+};
+
+/// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
+pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
+    let Some(apply) = Apply::of(*stage) else {
+        let (shares, ops) = (Shares::of(stage, bounds), stage.descendants());
+        return Ok(ops.into_iter().map(|op| shares.work(op)).sum());
+    };
+    let tiling = Tiling::of(apply)?;
+    let lanes = Lanes::of(apply, tiling.tile);
+    let body = BodyFlow::of(apply, bounds, &lanes.values());
+    let steps = Steps::of(&body.flow, &lanes.instances(&body), tiling, bounds);
+    let stores = Work::ACCESS * apply.outputs().len() as f64;
+    Ok(steps.work * (steps.repeats / tiling.tile.iter().product::<i64>() as f64) + stores)
+}
+
+/// The kernels of a function that has no sweep, as the cost model sees them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workload {
+    /// Each kernel, with how often it runs.
+    pub kernels: Vec<(Features, f64)>,
+    /// The launches that they take.
+    pub launches: f64,
+}
+
+impl Workload {
+    /// That of a function whose applies are scheduled.
+    pub fn of(machine: Machine, function: Function) -> Option<Self> {
+        let (mut kernels, mut launches) = (Vec::new(), 0.0);
+        for stage in Stage::all_in(*function) {
+            let (apply, runs) = (Apply::of(*stage)?, runs(stage) as f64);
+            kernels.push((features(machine, apply, stage.bounds()?).ok()?, runs));
+            launches += runs * f64::from(is_launched(machine, stage));
+        }
+        Some(Self { kernels, launches })
+    }
+
+    /// Its predicted time.
+    pub fn seconds(&self, hardware: &Hardware) -> f64 {
+        let kernels = self.kernels.iter();
+        let times = kernels.map(|(kernel, runs)| runs * model::predict(hardware, kernel).seconds);
+        times.sum::<f64>() + self.launches * hardware.fitted.launch_seconds
+    }
+}
+
+/// How often the time loops around a stage run it.
+pub fn runs(stage: Stage) -> u64 {
+    let turns = |op: Op| {
+        let constant = |operand| {
+            op.is("scf.for")
+                .then(|| op.operand(operand).constant()?.as_integer())?
+        };
+        let (span, step) = (constant(1)?.saturating_sub(constant(0)?), constant(2)?);
+        Some((span.max(0) as u64).div_ceil(step.max(1) as u64))
+    };
+    let loops = stage.ancestors().filter_map(turns);
+    loops.fold(1, u64::saturating_mul)
+}
+
+/// What the model expects of one run of a scheduled stage on `bounds`.
+pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Prediction> {
+    let hardware = target::hardware(*stage, machine)?;
+    let Some(sweep) = Sweep::of(*stage) else {
+        let apply = Apply::of(*stage).expect("a stage is an apply or a sweep");
+        return Ok(model::predict(
+            &hardware,
+            &features(machine, apply, bounds)?,
+        ));
+    };
+    let resident = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
+    let profile = Profile::of(sweep, bounds, hardware);
+    Ok(profile.predict(machine, resident, target::limits(**sweep)?))
+}
+
+fn features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Features> {
+    let estimate = sketch(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
+    let cap = count(**apply, REGISTERS, MAX_REGISTERS)?.filter(|&cap| cap > 0);
+    // A small kernel ends while the others of its launch run.
+    let is_hidden = apply.attribute(STRIP_OF).is_some()
+        || !is_launched(machine, *apply) && bounds.volume() <= SMALL_POINTS;
+    Ok(Features {
+        register_cap: cap.map(|cap| cap as f64),
+        thread_steps: estimate.features.thread_steps * f64::from(!is_hidden),
+        ..estimate.features
+    })
+}
+
+/// The model's view of an apply.
+pub(crate) fn sketch(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Sketch> {
+    let lanes = Lanes::of(apply, apply.tile());
+    let body = BodyFlow::of(apply, bounds, &lanes.values());
+    let [read, written] = traffic(*apply, bounds);
+    Ok(Sketch {
+        machine,
+        hardware: target::hardware(**apply, machine)?,
+        roots: lanes.instances(&body),
+        flow: body.flow,
+        bounds,
+        alignment: rows::alignment(**apply),
+        read,
+        written,
+        buffered: 0.0,
+    })
+}
+
+/// The bytes that a stage reads, and those that it writes.
+pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
+    let mut moved = IndexMap::<(Value, bool), Vec<Bounds>>::new();
+    for touch in touches(stage, bounds) {
+        let key = (touch.reference.grid, touch.reference.written.is_some());
+        moved
+            .entry(key)
+            .or_default()
+            .extend(touch.footprint().hull());
+    }
+    for output in Apply::of(*stage)
+        .into_iter()
+        .flat_map(|apply| apply.outputs())
+    {
+        moved.insert((output, true), vec![bounds]);
+    }
+    let mut bytes = [0.0; 2];
+    for ((grid, is_written), boxes) in moved {
+        // A read at a computed position may reach anywhere, but takes one element for each point.
+        let most = bounds.volume().saturating_mul(boxes.len() as i64);
+        let points = Region::from_iter(boxes).volume().min(most) as f64;
+        bytes[usize::from(is_written)] += points * element_bytes(grid) as f64;
+    }
+    bytes
+}

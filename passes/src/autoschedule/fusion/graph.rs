@@ -1,0 +1,344 @@
+//! What the planner knows of the stages of one block.
+
+use std::collections::HashMap;
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::{Axes, Bounds, Point},
+};
+use halocline_dialects::{
+    ir::{Attribute, Block, Op, Use, Value},
+    stencil::{Apply, Load, Reference, Stage, Store, Sweep},
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::{
+    analysis::{Demand, Memory, fixed_offset, interior, peak_pressure, pieces},
+    autoschedule::{
+        keep::{KERNEL, Keep},
+        keys::{KEYS, Scope},
+        residence::private_bytes,
+        strips,
+    },
+    flow::{Shares, Work, element_bytes},
+    splice::{inlinable, movable_producer},
+    transform::{
+        fusion::{can_overrun, stored_extents},
+        is_replaceable,
+    },
+};
+
+/// The position of a stage in [`Graph::stages`], which is the order written.
+pub type StageId = usize;
+
+/// The position of a temp in [`Graph::temps`].
+pub type TempId = usize;
+
+/// The stages of a block that something needs, and the temps between them.
+pub struct Graph<'a> {
+    pub block: Block<'a>,
+    pub stages: Vec<StageNode<'a>>,
+    pub temps: IndexMap<Value<'a>, Temp>,
+}
+
+pub struct StageNode<'a> {
+    pub stage: Stage<'a>,
+    pub name: String,
+    pub bounds: Bounds,
+    pub axes: Axes,
+    /// What it does on all its points.
+    pub whole: Body,
+    /// What it does in its interior, if it has boundary strips.
+    pub interior: Option<Body>,
+    /// The share of its points that lies in those strips.
+    pub boundary_share: f64,
+    /// The bytes of its results at a point.
+    pub bytes: usize,
+    /// If it is a sweep, the bytes of a column of each state that nothing else sees.
+    pub private: Vec<i64>,
+    /// If it is a sweep, the most 32-bit words that are live at once in a level.
+    pub pressure: i64,
+    /// The stages that read it.
+    pub readers: Vec<StageId>,
+    /// Why it must be in memory, if it must.
+    pub stored: Option<&'static str>,
+    /// The box around what other operations than stages take of it, unless a stage outside the graph reads it.
+    pub extent: Option<Bounds>,
+    /// The points that all fields that it is stored to have.
+    pub room: Option<Bounds>,
+    /// Whether it can share a kernel with others, and whether also with one of wider bounds.
+    pub can_merge: bool,
+    pub can_overrun: bool,
+    pub pins: Pinned<'a>,
+}
+
+/// What a stage does at some of its points.
+pub struct Body {
+    /// The work of a point, but for its reads of temps.
+    pub work: Work,
+    /// Its reads: first those that all points make, then those of each guarded block.
+    pub scopes: Vec<Reads>,
+}
+
+/// The points for which a kernel is weighed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    Whole,
+    /// Its boundary strips will be compiled apart.
+    Interior,
+}
+
+/// The decisions that a stage has already.
+pub struct Pinned<'a> {
+    pub keep: Option<Keep>,
+    pub kernel: Option<&'a str>,
+    /// Whether its kernel is split.
+    pub split: Option<bool>,
+    /// Each attribute that shapes a kernel.
+    pub shape: Vec<Option<Attribute<'a>>>,
+}
+
+/// The reads in one block of a stage, and how many of its points run that.
+pub struct Reads {
+    pub share: f64,
+    pub reads: Vec<Read>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Read {
+    pub temp: TempId,
+    pub offset: Point,
+    /// The stage whose body could take the place of this read.
+    pub producer: Option<StageId>,
+}
+
+pub struct Temp {
+    pub axes: Axes,
+    pub bytes: usize,
+    /// The points at which it is needed.
+    pub volume: f64,
+    /// The stage that makes it.
+    pub maker: Option<StageId>,
+    /// If it is a load, the stage whose result then goes into its field.
+    pub successor: Option<StageId>,
+}
+
+impl StageNode<'_> {
+    pub fn body(&self, view: View) -> &Body {
+        let interior = self.interior.as_ref().filter(|_| view == View::Interior);
+        interior.unwrap_or(&self.whole)
+    }
+}
+
+impl Body {
+    pub fn reads(&self) -> impl Iterator<Item = Read> + '_ {
+        let scopes = self.scopes.iter();
+        scopes.flat_map(|scope| scope.reads.iter().copied())
+    }
+}
+
+impl Pinned<'_> {
+    /// Whether the readers must compute the stage for themselves.
+    pub fn inlines(&self) -> bool {
+        self.keep.is_some_and(|keep| keep != Keep::Memory)
+    }
+}
+
+impl<'a> Graph<'a> {
+    pub fn of(
+        block: Block<'a>,
+        demand: &Demand<'a>,
+        names: &HashMap<Stage<'a>, String>,
+    ) -> Result<Self> {
+        let stages = block.ops().into_iter().filter_map(Stage::of);
+        let live = stages
+            .filter(|stage| !stage.writes_fields())
+            .filter_map(|stage| Some((stage, demand.stage(stage)?)))
+            .collect_vec();
+        let ids: HashMap<Op, StageId> = live.iter().map(|each| *each.0).zip(0..).collect();
+        let extents = stored_extents(demand);
+        let mut graph = Self {
+            block,
+            stages: Vec::new(),
+            temps: IndexMap::new(),
+        };
+        for (stage, bounds) in live {
+            let whole = graph.read_body(stage, bounds, View::Whole, demand, &ids);
+            let inside = Apply::of(*stage).map(|_| interior(stage, bounds, &[]));
+            let inside = inside.filter(|&inside| inside != bounds);
+            let interior =
+                inside.map(|inside| graph.read_body(stage, inside, View::Interior, demand, &ids));
+            let results = stage.results();
+            let users = results
+                .iter()
+                .flat_map(|result| result.users())
+                .collect_vec();
+            let targets = users
+                .iter()
+                .filter_map(|&user| Store::of(user)?.field().grid().bounds);
+            let is_outside = |user: &Op| Stage::of(*user).is_some() && !ids.contains_key(user);
+            let has_outside_reader = users.iter().any(is_outside);
+            let shape = KEYS.iter().filter(|key| key.scope != Scope::Stage);
+            graph.stages.push(StageNode {
+                stage,
+                name: names[&stage].clone(),
+                bounds,
+                axes: stage.axes(),
+                whole,
+                interior,
+                boundary_share: inside
+                    .map_or(0.0, |it| 1.0 - it.volume() as f64 / bounds.volume() as f64),
+                bytes: results
+                    .iter()
+                    .copied()
+                    .filter(|result| result.is_used())
+                    .map(element_bytes)
+                    .sum(),
+                private: Sweep::of(*stage).map_or(Vec::new(), |sweep| private_bytes(sweep, bounds)),
+                pressure: Sweep::of(*stage).map_or(0, |_| peak_pressure(stage)),
+                readers: users
+                    .iter()
+                    .filter_map(|user| ids.get(user).copied())
+                    .sorted()
+                    .dedup()
+                    .collect(),
+                stored: why_stored(stage, demand),
+                extent: extents.get(&stage).copied().filter(|_| !has_outside_reader),
+                room: targets.reduce(|a, b| a.intersection(b).unwrap_or(a)),
+                can_merge: movable_producer(results[0]).is_some()
+                    && results.iter().all(|&each| is_replaceable(each)),
+                can_overrun: can_overrun(stage),
+                pins: Pinned {
+                    keep: Keep::of(*stage)?,
+                    kernel: stage.attribute(KERNEL).and_then(Attribute::as_string),
+                    split: strips::pinned(*stage)?,
+                    shape: shape.map(|key| stage.attribute(key.attribute)).collect(),
+                },
+            });
+        }
+        graph.note_successors(&ids);
+        Ok(graph)
+    }
+
+    /// Every read of a stage.
+    pub fn reads(&self, stage: StageId) -> impl Iterator<Item = Read> + '_ {
+        self.stages[stage].whole.reads()
+    }
+
+    fn read_body(
+        &mut self,
+        stage: Stage<'a>,
+        bounds: Bounds,
+        view: View,
+        demand: &Demand<'a>,
+        ids: &HashMap<Op<'a>, StageId>,
+    ) -> Body {
+        let (mut shares, inputs) = (Shares::of(stage, bounds), stage.inputs());
+        let (mut work, mut scopes) = (Work::default(), IndexMap::new());
+        scopes.insert(None, (1.0, Vec::new()));
+        for op in stage.descendants() {
+            if view == View::Interior && shares.share(op) == 0.0 {
+                continue;
+            }
+            let read =
+                Reference::of(op).and_then(|read| Some((*inputs.get(read.grid.position())?, read)));
+            let Some((input, read)) = read else {
+                work = work + shares.work(op);
+                continue;
+            };
+            let (entry, id) = (self.temps.entry(input), |op: Op| ids.get(&op).copied());
+            let temp = entry.index();
+            entry.or_insert_with(|| Temp {
+                axes: input.grid().axes,
+                bytes: element_bytes(input),
+                volume: demand.needed(input).map_or(0, Bounds::volume) as f64,
+                maker: input.producer().and_then(id),
+                successor: None,
+            });
+            let (scope, offset) = match view {
+                View::Whole => (shares.confinement(op), read.offset()),
+                View::Interior => {
+                    let fixed = fixed_offset(&read).map(|(offset, _)| offset);
+                    (shares.narrowing(op), read.offset().or(fixed))
+                }
+            };
+            let share = scope.map_or(1.0, |block| shares.of_block(block).min(1.0));
+            scopes
+                .entry(scope)
+                .or_insert((share, Vec::new()))
+                .1
+                .push(Read {
+                    temp,
+                    offset: offset.unwrap_or([0; 3]),
+                    producer: inlinable(input, &read).and_then(|(apply, _)| id(**apply)),
+                });
+        }
+        let scopes = scopes.into_values().map(|(share, reads)| Reads {
+            share,
+            reads: reads.into_iter().unique().collect(),
+        });
+        Body {
+            work,
+            scopes: scopes.collect(),
+        }
+    }
+
+    /// Finds the updates in place.
+    fn note_successors(&mut self, ids: &HashMap<Op<'a>, StageId>) {
+        let stores = self.block.ops().into_iter().filter_map(Store::of);
+        let stores = stores.into_group_map_by(|store| Memory::of(store.field()).base);
+        for (&value, temp) in &mut self.temps {
+            let Some(load) = Load::defining(value) else {
+                continue;
+            };
+            let memory = Memory::of(load.field());
+            let overwrites = |store: &&Store<'a>| {
+                load.is_before(***store) && Memory::of(store.field()).may_alias(&memory)
+            };
+            let store = stores
+                .get(&memory.base)
+                .and_then(|all| all.iter().find(overwrites));
+            let parts = store
+                .into_iter()
+                .flat_map(|store| pieces(store.temp(), store.range()));
+            let largest = parts.max_by_key(|(_, part)| part.volume());
+            temp.successor = largest.and_then(|(source, _)| ids.get(&source.producer()?).copied());
+        }
+    }
+}
+
+/// Why the results of a stage must be in memory, if they must.
+fn why_stored<'a>(stage: Stage<'a>, demand: &Demand<'a>) -> Option<&'static str> {
+    if Apply::of(*stage).is_none() {
+        return Some("a sweep is a kernel of its own");
+    }
+    if movable_producer(stage.result(0)).is_none() {
+        return Some("it is unrolled, or reads a field directly");
+    }
+    let why = |Use { user, operand }: Use<'a>| {
+        let Some(reader) = Stage::of(user) else {
+            return Some(match user.name() {
+                "stencil.buffer" => "the program buffers it",
+                _ => "the program stores it",
+            });
+        };
+        demand.stage(reader)?;
+        if operand >= reader.inputs().len() {
+            return Some("a sweep starts from it");
+        }
+        if user.block() != stage.block() || reader.writes_fields() {
+            return Some("it is read in a time loop, or by a stage that has its memory");
+        }
+        let reads = reader.body().argument(operand).users().into_iter();
+        let is_computed = reads
+            .filter_map(Reference::of)
+            .any(|read| read.offset().is_none());
+        is_computed.then_some("it is read at computed positions")
+    };
+    stage
+        .results()
+        .into_iter()
+        .flat_map(Value::uses)
+        .find_map(why)
+}

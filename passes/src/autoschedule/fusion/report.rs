@@ -1,0 +1,136 @@
+//! What a finished search has decided about each stage, and why.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_core::geometry::Point;
+use itertools::Itertools;
+
+use super::{
+    change::Change,
+    graph::StageId,
+    search::{KernelId, Search},
+    weigh::{Obstacle, Weight},
+};
+use crate::autoschedule::{choices::Breadth, keep::Keep};
+
+/// A message names no more kernels than this.
+const MAX_LISTED: usize = 3;
+
+pub struct Decision {
+    pub keep: Keep,
+    /// The kernel that stores it.
+    pub kernel: Option<String>,
+    /// How that kernel must march, if pins tell.
+    pub march: Option<Point>,
+    /// Whether the plan counts on that kernel being split.
+    pub is_split: bool,
+    pub why: String,
+}
+
+type Names = HashMap<KernelId, String>;
+type Weights = HashMap<KernelId, Weight>;
+
+fn listed(names: &Names, kernels: impl IntoIterator<Item = KernelId>) -> String {
+    let all = kernels
+        .into_iter()
+        .map(|id| format!("`{}`", names[&id]))
+        .collect_vec();
+    match all.len() > MAX_LISTED {
+        true => format!("{} kernels", all.len()),
+        false => all.join(" and "),
+    }
+}
+
+impl Search<'_, '_> {
+    /// The decision about each stage of the graph.
+    pub fn decisions(&mut self) -> Vec<Decision> {
+        let (names, count) = (self.kernel_names(), self.graph.stages.len());
+        let weigh = |(&id, kernel)| Some((id, self.scales.measure(kernel, Breadth::Some)?));
+        let weights: Weights = self.kernels.iter().filter_map(weigh).collect();
+        let decide = |stage: StageId| {
+            let (home, pinned) = (self.homes[stage], self.graph.stages[stage].pins.keep);
+            let (keep, why) = match home {
+                Some(home) => (Keep::Memory, self.why_in_memory(stage, home, &names)),
+                None => self.why_inlined(stage, &names, &weights),
+            };
+            Decision {
+                keep: pinned.unwrap_or(keep),
+                kernel: home.map(|home| names[&home].clone()),
+                march: home.and_then(|home| weights.get(&home)?.march),
+                is_split: home.is_some_and(|home| weights.get(&home).is_some_and(|w| w.is_split)),
+                why: pinned.map_or(why, |_| "it is pinned".to_owned()),
+            }
+        };
+        (0..count).map(decide).collect()
+    }
+
+    /// A kernel has the name that is pinned, or else that of its last stage.
+    fn kernel_names(&self) -> Names {
+        let stages = &self.graph.stages;
+        let pinned: HashSet<&str> = stages
+            .iter()
+            .filter_map(|stage| stage.pins.kernel)
+            .collect();
+        let name = |roots: Vec<StageId>| {
+            let mut own = stages[roots[roots.len() - 1]].name.clone();
+            while pinned.contains(own.as_str()) {
+                own.push('_');
+            }
+            let stated = roots.iter().find_map(|&root| stages[root].pins.kernel);
+            stated.map_or(own, str::to_owned)
+        };
+        let kernels = self.kernels.iter();
+        kernels
+            .map(|(&id, kernel)| (id, name(kernel.root_ids().collect())))
+            .collect()
+    }
+
+    fn why_in_memory(&mut self, stage: StageId, home: KernelId, names: &Names) -> String {
+        if let Some(why) = self.graph.stages[stage].stored {
+            return why.to_owned();
+        }
+        let Some(outcome) = self.outcome(Change::Inline(stage)) else {
+            return "it is pinned".to_owned();
+        };
+        let readers = listed(
+            names,
+            self.readers(stage).into_iter().filter(|&id| id != home),
+        );
+        let result = match self.seconds(&outcome) {
+            Ok((before, after)) if after < 1.005 * before => "would gain nothing".to_owned(),
+            Ok((before, after)) => {
+                format!("would take {:.0}% longer", 100.0 * (after / before - 1.0))
+            }
+            Err(Obstacle::Budget) => "would pass the budget for computing values again".to_owned(),
+            Err(Obstacle::Shapes) => "would join results of unlike shapes".to_owned(),
+        };
+        format!("computing it in {readers} {result}")
+    }
+
+    fn why_inlined(&self, stage: StageId, names: &Names, weights: &Weights) -> (Keep, String) {
+        let (mut shared, mut apart) = (0.0, 0);
+        for host in &self.hosts[stage] {
+            let weight = weights.get(host);
+            let copies = weight.map_or((1.0, 1), |weight| weight.copies[&stage]);
+            // What stands only under guards is in no window.
+            let copies = if copies.1 == 0 { (1.0, 1) } else { copies };
+            (shared, apart) = (shared + copies.0, apart + copies.1);
+        }
+        let hosts = listed(names, self.hosts[stage].iter().copied());
+        if apart <= 1 {
+            (Keep::Chip, format!("{hosts} uses it where it is computed"))
+        } else if shared < apart as f64 {
+            let times = format!("about {shared:.1} times a point, not {apart}");
+            (
+                Keep::Chip,
+                format!("neighbours in {hosts} share it, and compute it {times}"),
+            )
+        } else {
+            let cost = format!("computing it {apart} times a point in {hosts}");
+            (
+                Keep::Recompute,
+                format!("{cost} is cheaper than storing it"),
+            )
+        }
+    }
+}

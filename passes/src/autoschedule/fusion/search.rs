@@ -1,0 +1,268 @@
+//! Starts with a kernel for each stage, and makes the change that saves most until none saves any.
+
+use std::collections::{BTreeSet, BinaryHeap};
+
+use halocline_core::diagnostic::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    change::{Change, Outcome},
+    graph::{Graph, StageId},
+    order::Order,
+    weigh::{Kernel, Obstacle, Scales},
+};
+use crate::autoschedule::keep::Keep;
+
+/// Each round lists the changes anew. Later ones seldom find any.
+const MAX_ROUNDS: usize = 6;
+
+/// A kernel, by the stage that it began with.
+pub type KernelId = usize;
+
+/// A plan, and the means to change it.
+pub struct Search<'g, 'a> {
+    pub graph: &'g Graph<'a>,
+    pub scales: Scales<'g, 'a>,
+    order: Order,
+    pub kernels: IndexMap<KernelId, Kernel>,
+    /// The kernel that stores each stage, if one does.
+    pub homes: Vec<Option<KernelId>>,
+    /// The kernels that compute each stage.
+    pub hosts: Vec<BTreeSet<KernelId>>,
+}
+
+impl<'g, 'a> Search<'g, 'a> {
+    /// The plan that has only the fusions that the pins ask for, and those that cost nothing.
+    pub fn new(graph: &'g Graph<'a>, scales: Scales<'g, 'a>) -> Result<Self> {
+        let count = graph.stages.len();
+        let mut search = Self {
+            graph,
+            scales,
+            order: Order::of(graph),
+            kernels: IndexMap::new(),
+            homes: vec![None; count],
+            hosts: vec![BTreeSet::new(); count],
+        };
+        let mut is_in_step = vec![false; count];
+        for (id, node) in graph.stages.iter().enumerate().rev() {
+            let readers = search.readers(id);
+            let is_free = search.is_optional(id)
+                && readers.len() == 1
+                && search.is_read_in_step(id, &is_in_step);
+            if node.pins.inlines() || is_free {
+                search.check_inlinable(id)?;
+                search.hosts[id] = readers;
+            }
+            if is_free || node.pins.inlines() && search.is_optional(id) {
+                search.order.dissolve(id);
+            } else {
+                search.homes[id] = Some(id);
+                search.hosts[id].insert(id);
+            }
+            is_in_step[id] = is_free || !node.pins.inlines();
+        }
+        let members =
+            (0..count).flat_map(|id| search.hosts[id].iter().map(move |&host| (host, id)));
+        for (id, members) in members.into_group_map().into_iter().sorted() {
+            let roots = vec![(id, search.is_exported(id, &[id]))];
+            search.kernels.insert(id, Kernel { roots, members });
+        }
+        search.merge_pinned()?;
+        Ok(search)
+    }
+
+    pub fn improve(&mut self) {
+        for _ in 0..MAX_ROUNDS {
+            // Gains are not negative, so their bits are in the same order as they are.
+            let mut queue: BinaryHeap<(u64, Change)> = (self.changes().into_iter())
+                .filter_map(|change| Some((self.gain(change)?.0.to_bits(), change)))
+                .collect();
+            let mut has_changed = false;
+            while let Some((_, change)) = queue.pop() {
+                let Some((gain, outcome)) = self.gain(change) else {
+                    continue;
+                };
+                if queue.peek().is_some_and(|next| next.0 > gain.to_bits()) {
+                    queue.push((gain.to_bits(), change));
+                } else if self.is_in_order(change) {
+                    self.apply(change, outcome);
+                    has_changed = true;
+                }
+            }
+            if !has_changed {
+                break;
+            }
+        }
+    }
+
+    /// The kernels that compute a reader of `stage`.
+    pub fn readers(&self, stage: StageId) -> BTreeSet<KernelId> {
+        let readers = self.graph.stages[stage].readers.iter();
+        readers
+            .flat_map(|&reader| self.hosts[reader].iter().copied())
+            .collect()
+    }
+
+    /// Whether the plan is free not to store `stage`.
+    pub fn is_optional(&self, stage: StageId) -> bool {
+        let node = &self.graph.stages[stage];
+        node.stored.is_none()
+            && node.pins.keep != Some(Keep::Memory)
+            && node.pins.kernel.is_none()
+            && (node.pins.inlines() || node.pins.shape.iter().all(Option::is_none))
+    }
+
+    /// Whether a kernel other than `these` loads `stage`.
+    pub fn is_exported(&self, stage: StageId, these: &[KernelId]) -> bool {
+        let mut readers = self.readers(stage).into_iter();
+        !self.graph.stages[stage].pins.inlines() && readers.any(|reader| !these.contains(&reader))
+    }
+
+    /// Whether all reads of `stage` are at the point that their kernel stores, outside any guard.
+    fn is_read_in_step(&self, stage: StageId, is_in_step: &[bool]) -> bool {
+        let node = &self.graph.stages[stage];
+        node.readers.iter().all(|&reader| {
+            let other = &self.graph.stages[reader];
+            let mut scopes = other.whole.scopes.iter().enumerate();
+            is_in_step[reader]
+                && other.axes == node.axes
+                && scopes.all(|(number, scope)| {
+                    let mut own = scope
+                        .reads
+                        .iter()
+                        .filter(|read| read.producer == Some(stage));
+                    own.all(|read| number == 0 && read.offset == [0; 3])
+                })
+        })
+    }
+
+    /// Whether the body of `stage` can stand in for every read of it by these readers.
+    pub fn can_inline(&self, stage: StageId, mut readers: impl Iterator<Item = StageId>) -> bool {
+        readers.all(|reader| {
+            let mut reads = self.graph.reads(reader);
+            reads.all(|read| {
+                read.producer.is_some() || self.graph.temps[read.temp].maker != Some(stage)
+            })
+        })
+    }
+
+    fn check_inlinable(&self, stage: StageId) -> Result<()> {
+        let node = &self.graph.stages[stage];
+        let is_sweep = node.stage.is("stencil.sweep");
+        match node
+            .stored
+            .filter(|_| is_sweep || !self.can_inline(stage, node.readers.iter().copied()))
+        {
+            Some(why) => Err(node
+                .stage
+                .error(format!("`{}` must be kept in memory, as {why}", node.name))),
+            None => Ok(()),
+        }
+    }
+
+    fn merge_pinned(&mut self) -> Result<()> {
+        let mut firsts = IndexMap::new();
+        for (id, node) in self.graph.stages.iter().enumerate() {
+            let Some(name) = node.pins.kernel else {
+                continue;
+            };
+            let first = *firsts.entry(name).or_insert(id);
+            if first == id {
+                continue;
+            }
+            let (change, other) = (Change::Merge(first, id), &self.graph.stages[first].name);
+            let refuse = |why: &str| {
+                let message = format!(
+                    "`{other}` and `{}` cannot share the kernel `{name}`",
+                    node.name
+                );
+                node.stage.error(message).note(why)
+            };
+            let unlike =
+                "that takes applies with the same axes and pins, and fixed offsets between them";
+            let outcome = self.outcome(change).ok_or_else(|| refuse(unlike))?;
+            let mut kernels = outcome.iter().flat_map(|(_, kernel)| kernel);
+            if !kernels.all(|kernel| self.scales.weigh(kernel).is_some()) {
+                return Err(refuse(
+                    "their bounds differ, and a stage with a loop, or with a read at a fixed or computed position, cannot run beyond its own",
+                ));
+            }
+            if !self.is_in_order(change) {
+                return Err(refuse("something else must run between them"));
+            }
+            self.apply(change, outcome);
+        }
+        Ok(())
+    }
+
+    /// The kernel that stores a stage, or else the first that computes it.
+    pub fn kernel_of(&self, stage: StageId) -> Option<KernelId> {
+        self.homes[stage].or(self.hosts[stage].first().copied())
+    }
+
+    fn is_in_order(&self, change: Change) -> bool {
+        let root = |stage| Some(self.kernels[&self.kernel_of(stage)?].roots[0].0);
+        match change {
+            Change::Inline(_) => true,
+            Change::Merge(a, b) => root(a)
+                .zip(root(b))
+                .is_some_and(|(a, b)| !self.order.separates(a, b)),
+        }
+    }
+
+    /// The seconds that a change saves, if it can be made and saves any.
+    fn gain(&mut self, change: Change) -> Option<(f64, Outcome)> {
+        let outcome = self.outcome(change)?;
+        let (before, after) = self.seconds(&outcome).ok()?;
+        (after < before).then_some((before - after, outcome))
+    }
+
+    /// The seconds of the kernels that an outcome touches, before it and after.
+    pub fn seconds(&mut self, outcome: &Outcome) -> std::result::Result<(f64, f64), Obstacle> {
+        let (mut before, mut after) = (0.0, 0.0);
+        for (id, kernel) in outcome {
+            let old = self.scales.weigh(&self.kernels[id]);
+            before += old.map_or(0.0, |weight| weight.seconds);
+            if let Some(kernel) = kernel {
+                let new = self.scales.weigh(kernel).ok_or(Obstacle::Shapes)?;
+                after += new.excess.map_or(Ok(new.seconds), Err)?;
+            }
+        }
+        Ok((before, after))
+    }
+
+    fn apply(&mut self, change: Change, outcome: Outcome) {
+        let old = outcome
+            .iter()
+            .filter_map(|(id, _)| Some((*id, self.kernels.swap_remove(id)?)));
+        let old = old.collect_vec();
+        match change {
+            Change::Merge(..) => self
+                .order
+                .merge(&old.iter().flat_map(|each| each.1.root_ids()).collect_vec()),
+            Change::Inline(stage) if outcome.iter().any(|each| each.1.is_none()) => {
+                self.order.dissolve(stage)
+            }
+            Change::Inline(_) => {}
+        }
+        for (id, kernel) in old {
+            kernel.root_ids().for_each(|root| self.homes[root] = None);
+            for member in kernel.members {
+                self.hosts[member].remove(&id);
+            }
+        }
+        for (id, kernel) in outcome
+            .into_iter()
+            .filter_map(|(id, kernel)| Some((id, kernel?)))
+        {
+            kernel
+                .root_ids()
+                .for_each(|root| self.homes[root] = Some(id));
+            for &member in &kernel.members {
+                self.hosts[member].insert(id);
+            }
+            self.kernels.insert(id, kernel);
+        }
+    }
+}

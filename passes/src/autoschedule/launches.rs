@@ -1,0 +1,205 @@
+//! Decides which kernels share a launch on a GPU, and makes them neighbours.
+//!
+//! ```text
+//! apply outs(%q) on 0..1       apply outs(%q) on 0..1  {stencil.launch = array<i64: 0, 0>}
+//! apply outs(%q) on 1..64  ⇒   apply outs(%q) on 1..64 {stencil.launch = array<i64: 0, 1>}
+//! ```
+//!
+//! A launch costs microseconds however few points it has. So a small apply joins another, if
+//! neither writes an element that the other touches. `merge-gpu-loops` obeys.
+
+use halocline_core::{diagnostic::Result, geometry::Region, target::Machine};
+use halocline_dialects::{
+    ir::{Attribute, Module, Op, Rewriter},
+    stencil::{Apply, Stage, Sweep},
+};
+use itertools::{Itertools, chain, iproduct};
+
+use super::{
+    schedule::{BLOCK, REGISTERS, sizes},
+    strips::STRIP_OF,
+    tiling::Tiling,
+};
+use crate::{
+    analysis::{Changes, Memory, Outcome, touches},
+    manager::{Options, Pass},
+};
+
+pub(crate) const PASS: Pass = Pass::new(
+    "stencil-group-launches",
+    "Lets small applies share a GPU's launch with others that they do not depend on",
+    run,
+);
+
+/// On a stage, and then on its loop: the number of its launch, and its position in that.
+pub const LAUNCH: &str = "stencil.launch";
+
+/// An apply of up to so many points takes no longer to run than to launch.
+pub(super) const SMALL_POINTS: i64 = 1 << 18;
+
+/// A small apply looks back over so many launches for one to join.
+const MAX_LOOKBACK: usize = 16;
+
+/// The most kernels of one launch.
+const MAX_MEMBERS: usize = 128;
+
+/// A stage on fields, and the elements that it touches.
+struct Kernel<'a> {
+    stage: Stage<'a>,
+    reads: Vec<(Memory<'a>, Region)>,
+    writes: Vec<(Memory<'a>, Region)>,
+    /// Whether it can run in the blocks of another kernel, and with that one's registers.
+    is_small: bool,
+    /// The threads of its blocks; 0 if it has no schedule, and so fits any block.
+    threads: i64,
+}
+
+/// The kernels of one launch. At most one is not small.
+struct Launch<'a>(Vec<Kernel<'a>>);
+
+/// Whether a stage begins a launch. Until launches are grouped, a GPU's strips are taken to join one.
+pub(super) fn is_launched(machine: Machine, stage: Stage) -> bool {
+    match stage.attribute(LAUNCH).and_then(Attribute::as_integers) {
+        Some(place) => place.get(1) == Some(&0),
+        None => !machine.is_gpu() || stage.attribute(STRIP_OF).is_none(),
+    }
+}
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let mut count = 0;
+        for stages in adjacent_stages(root) {
+            if let [_, .., last] = stages[..] {
+                let kernels = stages.into_iter().map(Kernel::of).try_collect()?;
+                arrange(rewriter, last, &group(kernels), &mut count);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The runs of stages on fields with nothing between them but views and constants, which they may pass.
+pub(super) fn adjacent_stages(root: Op<'_>) -> Vec<Vec<Stage<'_>>> {
+    let is_passable = |op: &Op| match Stage::of(*op) {
+        Some(stage) => stage.writes_fields(),
+        None => op.is_pure() && op.region_count() == 0 || op.is("stencil.alloc"),
+    };
+    let mut runs = Vec::new();
+    for block in Stage::all_in(root)
+        .into_iter()
+        .map(|stage| stage.block())
+        .unique()
+    {
+        let ops = block.ops();
+        let stages = |run: &[_]| run.iter().copied().filter_map(Stage::of).collect_vec();
+        runs.extend(ops.split(|op| !is_passable(op)).map(stages));
+    }
+    runs
+}
+
+/// Keeps the order of large kernels, and so the lives of their temporaries.
+fn group(kernels: Vec<Kernel<'_>>) -> Vec<Launch<'_>> {
+    // Strips come just before their interior, and share its launch rather than an earlier one.
+    let mut runs: Vec<Launch> = Vec::new();
+    for kernel in kernels {
+        match runs.last_mut() {
+            Some(last) if last.is_small() && last.takes(&kernel) && !last.conflicts(&kernel) => {
+                last.0.push(kernel);
+            }
+            _ => runs.push(Launch(vec![kernel])),
+        }
+    }
+    let mut launches: Vec<Launch> = Vec::new();
+    for mut run in runs {
+        for kernel in std::mem::take(&mut run.0)
+            .into_iter()
+            .sorted_by_key(|each| each.is_small)
+        {
+            let earlier = launches.iter_mut().rev().take(MAX_LOOKBACK);
+            let passed = earlier.take_while(|launch| !launch.conflicts(&kernel));
+            let host = passed.filter(|launch| launch.takes(&kernel)).last();
+            match host.filter(|_| kernel.is_small && run.is_small()) {
+                Some(host) => host.0.push(kernel),
+                None => run.0.push(kernel),
+            }
+        }
+        launches.extend((!run.0.is_empty()).then_some(run));
+    }
+    launches
+}
+
+/// Moves all stages to the place of the `last`, and numbers the launches that are shared.
+fn arrange<'a>(rewriter: &Rewriter<'a>, last: Stage<'a>, launches: &[Launch<'a>], count: &mut i64) {
+    let end = rewriter.after(*last);
+    for Launch(kernels) in launches {
+        for (position, kernel) in (0..).zip(kernels) {
+            let place = (kernels.len() > 1).then(|| last.context().integers(&[*count, position]));
+            rewriter.set_attribute(*kernel.stage, LAUNCH, place);
+            rewriter.move_to(*kernel.stage, end);
+        }
+        *count += 1;
+    }
+}
+
+impl<'a> Kernel<'a> {
+    fn of(stage: Stage<'a>) -> Result<Self> {
+        let bounds = stage.bounds().expect("the `outs` form has bounds");
+        let fields = chain(stage.inputs(), stage.destinations()).collect_vec();
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        let touches = touches(stage, bounds).into_iter();
+        let by_field = touches.into_group_map_by(|touch| {
+            let reference = &touch.reference;
+            (reference.grid.position(), reference.written.is_some())
+        });
+        for ((field, is_written), touches) in by_field {
+            let boxes = touches.iter().filter_map(|touch| touch.footprint().hull());
+            let touched = (Memory::of(fields[field]), boxes.collect());
+            if is_written { &mut writes } else { &mut reads }.push(touched);
+        }
+        let mut is_small = false;
+        if let Some(apply) = Apply::of(*stage) {
+            for (output, field) in apply.destinations().into_iter().enumerate() {
+                let points = Changes::of(apply, output).region(|each| each != Outcome::Empty);
+                writes.push((Memory::of(field), points.intersection(&bounds.into())));
+            }
+            is_small = (bounds.volume() <= SMALL_POINTS || apply.attribute(STRIP_OF).is_some())
+                && apply.attribute(REGISTERS).is_none()
+                && !Tiling::of(apply)?.is_shared;
+        }
+        Ok(Self {
+            stage,
+            reads,
+            writes,
+            is_small,
+            threads: sizes(*stage, BLOCK)?.map_or(0, |block| block.iter().product()),
+        })
+    }
+
+    /// Whether it writes an element that `other` reads or writes.
+    fn disturbs(&self, other: &Self) -> bool {
+        let touched = chain(&other.reads, &other.writes);
+        iproduct!(&self.writes, touched).any(|((a, written), (b, touched))| {
+            a.may_alias(b) && !written.intersection(touched).is_empty()
+        })
+    }
+}
+
+impl<'a> Launch<'a> {
+    fn is_small(&self) -> bool {
+        self.0.iter().all(|kernel| kernel.is_small)
+    }
+
+    fn conflicts(&self, kernel: &Kernel<'a>) -> bool {
+        (self.0.iter()).any(|own| own.disturbs(kernel) || kernel.disturbs(own))
+    }
+
+    /// Whether all would fit the blocks of the large kernel, if there is one. A sweep's blocks have
+    /// memory of their own, so it shares no launch.
+    fn takes(&self, kernel: &Kernel<'a>) -> bool {
+        let all = || chain(&self.0, [kernel]);
+        let most = all().map(|each| each.threads).max().unwrap_or(0);
+        self.0.len() < MAX_MEMBERS
+            && all().all(|each| Sweep::of(*each.stage).is_none())
+            && all().all(|each| each.is_small || each.threads == most || each.threads == 0)
+    }
+}

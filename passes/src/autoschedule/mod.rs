@@ -1,0 +1,27 @@
+//! Passes that decide, and write their decisions into the IR for the others to obey.
+
+mod choices;
+mod cost;
+pub mod cpu;
+pub mod fusion;
+pub mod keep;
+pub mod keys;
+pub mod launches;
+pub mod model;
+mod operations;
+pub mod pin;
+mod residence;
+pub(crate) mod rows;
+pub mod schedule;
+mod sketch;
+pub mod sliding;
+pub mod strips;
+mod sweeps;
+pub(crate) mod tiling;
+pub mod trials;
+
+pub use cost::{Workload, predict, runs, work_per_point};
+pub use operations::compulsory_operations;
+pub use residence::{Resident, resident_fields, residents};
+
+pub use crate::flow::Work;

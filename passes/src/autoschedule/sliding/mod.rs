@@ -1,0 +1,312 @@
+//! Decides which applies a CPU runs in one loop, so that what they share stays in a core's cache.
+//!
+//! ```text
+//! apply outs(%t)          apply outs(%t)     {stencil.slide = "rows", stencil.launch = array<i64: 0, 0>}
+//! apply(%t) outs(%r)  ⇒   apply(%t) outs(%r) {stencil.slide = "rows", stencil.launch = array<i64: 0, 1>}
+//! ```
+//!
+//! They advance together by whole levels if those fit in the cache, and otherwise by rows. A temporary
+//! that only they use then becomes a sliding buffer on the thread's stack. Nothing is computed twice.
+//! Where rows are independent tasks, the pass also chooses their cache blocks.
+
+mod fused_loop;
+
+use halocline_core::{
+    diagnostic::Result,
+    element::Scalar,
+    geometry::{Axes, Bounds},
+    target::{Hardware, Machine},
+};
+use halocline_dialects::{
+    ir::{Attribute, Module, Op, Rewriter},
+    stencil::{Apply, Stage},
+};
+use itertools::Itertools;
+
+pub use self::fused_loop::{FusedLoop, row_pitch};
+use super::{
+    cpu::{BLOCK_ROWS, CACHE_SHARE, block_rows},
+    keep::NAME,
+    keys::Key,
+    launches::{LAUNCH, adjacent_stages},
+    schedule::fill,
+    strips::STRIP_OF,
+    tiling::Tiling,
+};
+use crate::{
+    analysis::Shifted,
+    flow::element_bytes,
+    manager::{Options, Pass},
+    target,
+};
+
+pub(crate) const PASS: Pass = Pass::new(
+    "stencil-plan-sliding",
+    "Lets applies share a CPU's loop over levels or rows, with sliding buffers between them",
+    run,
+)
+.with_options(&[(
+    "slide",
+    "none, levels or rows, for every apply that has no pin",
+)]);
+
+/// On an apply: whether a CPU runs it in one loop with the applies beside it, and by which steps.
+pub const SLIDE: &str = "stencil.slide";
+
+/// The values of [`SLIDE`].
+pub const SLIDES: [&str; 3] = ["none", "levels", "rows"];
+
+/// A fused loop has at least so many tasks of equal size for each core.
+const TASKS_PER_CORE: f64 = 4.0;
+
+/// Applies of fewer points together run on one thread anyway.
+const FEW_POINTS: i64 = 1 << 14;
+
+/// The most applies of one loop, and the most operations. LLVM's time grows faster than a function.
+const MAX_MEMBERS: usize = 128;
+const MAX_OPERATIONS: usize = 12_000;
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let given: Option<String> = options.value("slide")?;
+    module.edit(|root, rewriter| {
+        for apply in Stage::all_in(root)
+            .into_iter()
+            .filter_map(|stage| Apply::of(*stage))
+        {
+            rewriter.set_attribute(**apply, LAUNCH, None);
+            if can_slide(apply)? {
+                fill(
+                    rewriter,
+                    **apply,
+                    SLIDE,
+                    given.as_ref().map(|word| root.context().string(word)),
+                );
+            } else if pinned_step(**apply)?.is_some() {
+                let error = apply.error(format!("this kernel cannot obey `{}`", Key::short(SLIDE)));
+                return Err(
+                    error.note("it needs all three axes, no march, and a tile of one level")
+                );
+            }
+        }
+        let planner = Planner {
+            hardware: target::hardware(root, Machine::Cpu)?,
+        };
+        let mut number = 0;
+        for stages in adjacent_stages(root) {
+            let mut members = Vec::new();
+            for stage in stages {
+                if planner.join(&mut members, stage)? {
+                    continue;
+                }
+                planner.write(rewriter, &std::mem::take(&mut members), &mut number)?;
+                if !planner.join(&mut members, stage)?
+                    && let Some(apply) = Apply::of(*stage)
+                {
+                    planner.choose_blocks(rewriter, apply);
+                }
+            }
+            planner.write(rewriter, &members, &mut number)?;
+        }
+        Ok(())
+    })
+}
+
+struct Planner {
+    hardware: Hardware,
+}
+
+impl<'a> Planner {
+    /// Makes a stage the next of `members`, if it can be, and a pin asks for that or it pays.
+    fn join(&self, members: &mut Vec<Shifted<'a>>, stage: Stage<'a>) -> Result<bool> {
+        let is_willing = stated(*stage)? != Some("none") && members.len() < MAX_MEMBERS;
+        let apply = Apply::of(*stage).filter(|_| is_willing);
+        let Some(next) = apply
+            .map(|apply| shifted(members, apply))
+            .transpose()?
+            .flatten()
+        else {
+            return Ok(false);
+        };
+        members.push(next);
+        let operations = members.iter().map(|each| each.apply.descendants().len());
+        let joins = members.len() == 1
+            || operations.sum::<usize>() <= MAX_OPERATIONS && self.step(members)?.is_some();
+        members.truncate(members.len() - usize::from(!joins));
+        Ok(joins)
+    }
+
+    /// The step by which the members are to share a loop, if they are.
+    fn step(&self, members: &[Shifted<'a>]) -> Result<Option<&'static str>> {
+        let pins: Vec<_> = members
+            .iter()
+            .map(|each| pinned_step(**each.apply))
+            .try_collect()?;
+        match pins.into_iter().flatten().all_equal_value() {
+            Ok(pin) => return Ok(Some(pin)),
+            Err(None) if members.len() > 1 => {}
+            Err(_) => return Ok(None),
+        }
+        let has_blocks = members
+            .iter()
+            .any(|each| each.apply.attribute(BLOCK_ROWS).is_some());
+        let room = CACHE_SHARE * self.hardware.datasheet.core_cache_bytes;
+        if !has_blocks && level_bytes(members) <= room && self.has_tasks(members, false) {
+            return Ok(Some("levels"));
+        }
+        // Rows of one point would leave no axis for the lanes of a vector.
+        let has_rows = largest(members).bounds.size()[0] > 1;
+        let are_tasks = !crosses_rows(members);
+        Ok(
+            (has_rows && (are_tasks || !has_blocks) && self.has_tasks(members, are_tasks))
+                .then_some("rows"),
+        )
+    }
+
+    /// Whether the cores can share the work evenly, if a task is a row or else a level.
+    fn has_tasks(&self, members: &[Shifted], are_rows: bool) -> bool {
+        let boxes = members
+            .iter()
+            .map(|each| each.bounds.size().map(|size| size as f64));
+        let points: f64 = boxes.clone().map(|[i, j, k]| i * j * k).sum();
+        let task: f64 = boxes
+            .map(|[i, j, _]| if are_rows { i } else { i * j })
+            .sum();
+        points < FEW_POINTS as f64 || points >= task * enough_tasks(&self.hardware)
+    }
+
+    /// Makes the members neighbours, and numbers their loop.
+    fn write(
+        &self,
+        rewriter: &Rewriter<'a>,
+        members: &[Shifted<'a>],
+        number: &mut i64,
+    ) -> Result<()> {
+        let Some(last) = members.last() else {
+            return Ok(());
+        };
+        let step = self.step(members)?;
+        if step.is_none_or(|step| step == "rows" && !crosses_rows(members)) {
+            self.choose_blocks(rewriter, largest(members).apply);
+        }
+        let Some(step) = step else {
+            return Ok(());
+        };
+        let (end, context) = (rewriter.after(**last.apply), last.apply.context());
+        for (position, member) in (0..).zip(interiors_first(members)) {
+            let op = **member.apply;
+            rewriter.set_attribute(op, SLIDE, context.string(step));
+            rewriter.set_attribute(op, LAUNCH, context.integers(&[*number, position]));
+            rewriter.move_to(op, end);
+        }
+        *number += 1;
+        Ok(())
+    }
+
+    /// Gives cache blocks to an apply whose rows are tasks, if it needs them.
+    fn choose_blocks(&self, rewriter: &Rewriter<'a>, apply: Apply<'a>) {
+        let rows = apply
+            .bounds()
+            .and_then(|bounds| block_rows(*apply, bounds, &self.hardware));
+        let rows = rows.map(|rows| apply.context().integer(rows, Scalar::I64));
+        fill(rewriter, **apply, BLOCK_ROWS, rows);
+    }
+}
+
+/// The tasks of equal size that a fused loop needs, to keep all cores busy.
+pub(super) fn enough_tasks(hardware: &Hardware) -> f64 {
+    TASKS_PER_CORE * hardware.datasheet.cores
+}
+
+/// The axes along which a stage has loops of its own, inside any that it shares.
+pub fn own_axes(stage: Op) -> Axes {
+    let step = stage.attribute(LAUNCH).and(stage.attribute(SLIDE));
+    Axes::leading(match step.and_then(Attribute::as_string) {
+        Some("rows") => 1,
+        Some("levels") => 2,
+        _ => 3,
+    })
+}
+
+/// What [`SLIDE`] says on a stage.
+fn stated(stage: Op) -> Result<Option<&'static str>> {
+    let read = |attribute| {
+        let word = SLIDES
+            .into_iter()
+            .find(|&word| Attribute::as_string(attribute) == Some(word));
+        let needs = || format!("`{SLIDE}` needs \"none\", \"levels\" or \"rows\", not {attribute}");
+        word.ok_or_else(|| stage.error(needs()))
+    };
+    stage.attribute(SLIDE).map(read).transpose()
+}
+
+/// The step that a pin gives a stage.
+fn pinned_step(stage: Op) -> Result<Option<&'static str>> {
+    Ok(stated(stage)?.filter(|&word| word != "none"))
+}
+
+/// Whether an apply can go level by level and row by row.
+fn can_slide(apply: Apply) -> Result<bool> {
+    let tiling = Tiling::of(apply)?;
+    Ok(apply.axes() == Axes::ALL && !apply.is_unrolled() && tiling.steps() * tiling.tile[2] == 1)
+}
+
+/// An apply as the next of `earlier`, if it can share their loop.
+fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shifted<'a>>> {
+    let tile = Tiling::of(apply)?.tile;
+    Ok(can_slide(apply)?
+        .then(|| Shifted::after(earlier, apply, tile))
+        .flatten())
+}
+
+/// The member whose schedule the loop takes: one with cache blocks, or else that with the most points.
+pub fn largest<'m, 'a>(members: &'m [Shifted<'a>]) -> &'m Shifted<'a> {
+    let rank = |each: &&Shifted| {
+        (
+            each.apply.attribute(BLOCK_ROWS).is_some(),
+            each.bounds.volume(),
+        )
+    };
+    members.iter().max_by_key(rank).expect("a loop has members")
+}
+
+/// The members with each interior before those of its strips that allow it. It then fetches their
+/// cache lines, in the order that the hardware foresees.
+fn interiors_first<'m, 'a>(members: &'m [Shifted<'a>]) -> Vec<&'m Shifted<'a>> {
+    let mut order: Vec<&Shifted> = Vec::new();
+    for member in members {
+        let is_passed = |earlier: &&&Shifted<'a>| {
+            !is_strip(member) && is_strip(earlier) && !member.conflicts(earlier)
+        };
+        let passed = order.iter().rev().take_while(is_passed);
+        let own = passed
+            .take_while(|strip| strip.apply.attribute(STRIP_OF) == member.apply.attribute(NAME));
+        order.insert(order.len() - own.count(), member);
+    }
+    order
+}
+
+fn is_strip(member: &Shifted) -> bool {
+    member.apply.attribute(STRIP_OF).is_some()
+}
+
+fn crosses_rows(members: &[Shifted]) -> bool {
+    members.iter().any(|each| each.crosses_rows)
+}
+
+/// The bytes that the members touch on one level.
+fn level_bytes(members: &[Shifted]) -> f64 {
+    let by_field = members
+        .iter()
+        .flat_map(Shifted::footprints)
+        .into_group_map_by(|each| each.0);
+    let bytes = by_field.into_iter().map(|(field, all)| {
+        let area = |footprint: Bounds| footprint.with_range(2, 0..1).volume();
+        let hull = all
+            .iter()
+            .map(|each| each.1)
+            .reduce(Bounds::hull)
+            .map_or(0, area);
+        hull.min(all.iter().map(|each| area(each.1)).sum()) * element_bytes(field) as i64
+    });
+    bytes.sum::<i64>() as f64
+}

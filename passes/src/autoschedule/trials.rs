@@ -1,0 +1,148 @@
+//! The schedules that are worth timing for a kernel.
+
+use halocline_core::{
+    geometry::Point,
+    target::{Limits, Machine},
+};
+use halocline_dialects::stencil::{Apply, Stage, Sweep};
+use itertools::{Itertools, chain, iproduct};
+
+use super::{
+    choices::{Breadth, tilings},
+    cost::sketch,
+    cpu::{BLOCK_ROWS, STREAM, VECTOR},
+    keys::{Key, Pins, Setting},
+    residence::private_bytes,
+    schedule::{BLOCK, LOOKAHEAD, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
+    sweeps::{CPU_COLUMN_BYTES, totals},
+};
+use crate::target;
+
+const BLOCKS: [Point; 9] = [
+    [32, 4, 1],
+    [128, 1, 1],
+    [64, 2, 1],
+    [256, 1, 1],
+    [32, 8, 1],
+    [64, 4, 1],
+    [32, 2, 1],
+    [32, 2, 4],
+    [64, 1, 2],
+];
+const REGISTER_CAPS: [i64; 4] = [128, 64, 168, 96];
+const LANES: [i64; 3] = [4, 8, 16];
+const CACHE_BLOCKS: [i64; 3] = [0, 8, 32];
+const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
+
+/// What to try for one kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Trials {
+    /// What a thread does, the most promising first.
+    pub threads: Vec<Pins>,
+    /// How a GPU's threads are grouped, or how a CPU uses its vectors and caches.
+    /// Each is to be tried with the best of the above.
+    pub blocks: Vec<Pins>,
+}
+
+fn pins<const N: usize>(settings: [(&str, Setting); N]) -> Pins {
+    let named = settings.map(|(attribute, setting)| (Key::short(attribute).to_owned(), setting));
+    named.into()
+}
+
+fn numbers(point: Point) -> Setting {
+    Setting::Numbers(point.to_vec())
+}
+
+impl Trials {
+    /// The trials for a stage whose shapes are known.
+    pub fn of(machine: Machine, stage: Stage) -> Self {
+        let (Some(bounds), on_gpu) = (stage.bounds(), machine.is_gpu()) else {
+            return Self::default();
+        };
+        let (mut trials, limits) = (
+            Self::default(),
+            target::limits(*stage).unwrap_or(Limits::CUDA),
+        );
+        if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled())
+            && let Ok(sketch) = sketch(machine, apply, bounds)
+        {
+            let all = tilings(&sketch, Breadth::Many).into_iter();
+            let estimates = all.map(|tiling| (sketch.estimate(tiling).seconds, tiling));
+            let sorted = estimates.sorted_by(|a, b| a.0.total_cmp(&b.0));
+            trials.threads.extend(sorted.map(|(_, tiling)| {
+                pins([
+                    (TILE, numbers(tiling.tile)),
+                    (MARCH, numbers(tiling.march)),
+                    (SHARE, Setting::Word(tiling.share().to_owned())),
+                    (PREFETCH, Setting::Number(tiling.prefetch)),
+                ])
+            }));
+            if sketch.outgrows_cache() {
+                // Threads of one point may be quick enough to find the last level in the cache.
+                let point = [(TILE, [1; 3]), (MARCH, [1; 3]), (ORDER, ORDERS[0])];
+                let point = point.map(|(key, sizes)| (key, numbers(sizes)));
+                trials.threads.insert(0, pins(point));
+            }
+            let caps = REGISTER_CAPS
+                .into_iter()
+                .filter(|_| machine == Machine::Cuda);
+            trials
+                .blocks
+                .extend(caps.map(|cap| pins([(REGISTERS, Setting::Number(cap))])));
+            let groups =
+                iproduct!(BLOCKS, ORDERS).filter(|&(block, _)| on_gpu && limits.allow_block(block));
+            trials
+                .blocks
+                .extend(groups.map(|(block, order)| {
+                    pins([(BLOCK, numbers(block)), (ORDER, numbers(order))])
+                }));
+        } else if let Some(sweep) = Sweep::of(*stage) {
+            let room = if on_gpu {
+                limits.workgroup_bytes / limits.row()
+            } else {
+                CPU_COLUMN_BYTES
+            };
+            let totals = totals(&private_bytes(sweep, bounds), room);
+            let batches: &[i64] = if on_gpu {
+                &[8, 12, 4, 10, 6, 2, 1, 0]
+            } else {
+                &[0]
+            };
+            let lookaheads: &[i64] = if !matches!(machine, Machine::Vulkan(_)) {
+                &[0, 1, 4, 16]
+            } else {
+                &[0]
+            };
+            let all = iproduct!(lookaheads, batches, totals.into_iter().rev());
+            let all = all.filter(|&(&lookahead, &batch, _)| lookahead == 0 || lookahead > batch);
+            trials
+                .threads
+                .extend(all.map(|(&lookahead, &batch, resident)| {
+                    pins([
+                        (LOOKAHEAD, Setting::Number(lookahead)),
+                        (RESIDENT, Setting::Number(resident)),
+                        (PREFETCH, Setting::Number(batch)),
+                    ])
+                }));
+            let widths = [32, 64, 128, 256]
+                .into_iter()
+                .filter(|&width| on_gpu && limits.allow_block([width, 1, 1]));
+            trials
+                .blocks
+                .extend(widths.map(|width| pins([(BLOCK, numbers([width, 1, 1]))])));
+        }
+        if !on_gpu {
+            let widths = LANES.map(|lanes| pins([(VECTOR, Setting::Number(lanes))]));
+            let streams = [0, 1].map(|flag| pins([(STREAM, Setting::Number(flag))]));
+            trials.blocks.extend(chain(widths, streams));
+            let rows = CACHE_BLOCKS
+                .into_iter()
+                .filter(|_| Apply::of(*stage).is_some());
+            let rows = rows.filter(|&rows| rows < bounds.size()[1] && bounds.size()[2] > 1);
+            trials
+                .blocks
+                .extend(rows.map(|rows| pins([(BLOCK_ROWS, Setting::Number(rows))])));
+        }
+        trials
+    }
+}

@@ -1,0 +1,121 @@
+//! The target that a module is compiled for, which passes read from the module's attributes.
+//!
+//! Without them, the GPU is CUDA's, and the cost model's figures are the built-in ones.
+
+use bitflags::parser;
+use halocline_core::{
+    diagnostic::Result,
+    element::Scalar,
+    geometry::Point,
+    target::{Hardware, Limits, Machine, Profile},
+};
+use halocline_dialects::ir::{Attribute, Context, Module, Op};
+use itertools::Itertools;
+
+/// On a module: the Vulkan device that it is compiled for.
+const VULKAN: &str = "stencil.vulkan";
+
+/// On a module: the figures of the target that it is compiled for, if they are not the built-in ones.
+const HARDWARE: &str = "stencil.hardware";
+
+/// The limits of the GPU that `op` is compiled for.
+pub fn limits(op: Op) -> Result<Limits> {
+    Ok(vulkan_profile(op)?.map_or(Limits::CUDA, |profile| profile.limits))
+}
+
+/// The target that `op` is compiled for.
+pub fn hardware(op: Op, machine: Machine) -> Result<Hardware> {
+    let (root, built_in) = (
+        op.ancestors().last().unwrap_or(op),
+        Hardware::built_in(machine),
+    );
+    let Some(stated) = root.attribute(HARDWARE) else {
+        return Ok(built_in);
+    };
+    let names = built_in.figures();
+    let figures = names.iter().filter_map(|(name, _)| {
+        let value = stated.entry(name)?.as_float();
+        Some((name.as_str(), value.unwrap_or(f64::NAN)))
+    });
+    built_in
+        .with(figures)
+        .map_err(|why| root.error(why.message))
+}
+
+/// Makes the module name the figures in which it differs from the built-in description.
+pub(crate) fn set_hardware(
+    hardware: Hardware,
+    machine: Machine,
+    module: &mut Module,
+) -> Result<()> {
+    let built_in = Hardware::built_in(machine).figures();
+    let mut own = hardware.figures();
+    own.retain(|figure| !built_in.contains(figure));
+    module.edit(|root, rewriter| {
+        let context = root.context();
+        let entries = own.iter();
+        let entries = entries.map(|(name, value)| (&**name, context.float(*value, Scalar::F64)));
+        let attribute = (!own.is_empty()).then(|| context.dictionary(&entries.collect_vec()));
+        rewriter.set_attribute(root, HARDWARE, attribute);
+        Ok(())
+    })
+}
+
+/// The device that `op` is compiled for, if its module names one.
+pub fn vulkan_profile(op: Op) -> Result<Option<Profile>> {
+    let root = op.ancestors().last().unwrap_or(op);
+    let complaint = || root.error(format!("`{VULKAN}` does not describe a device"));
+    let read = |attribute| read_profile(attribute).ok_or_else(complaint);
+    root.attribute(VULKAN).map(read).transpose()
+}
+
+/// Makes the module name this device, or none.
+pub(crate) fn set_vulkan_profile(profile: Option<Profile>, module: &mut Module) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let attribute = profile.map(|profile| write_profile(profile, root.context()));
+        rewriter.set_attribute(root, VULKAN, attribute);
+        Ok(())
+    })
+}
+
+/// The device that the module names, which is the portable one from now on if it named none.
+pub(crate) fn ensure_vulkan_profile(module: &mut Module) -> Result<Profile> {
+    let profile = vulkan_profile(module.root())?.unwrap_or(Profile::PORTABLE);
+    set_vulkan_profile(Some(profile), module).map(|()| profile)
+}
+
+fn read_profile(attribute: Attribute) -> Option<Profile> {
+    let is_size = |size: &i64| (1..=i64::from(u32::MAX)).contains(size);
+    let number = |name| attribute.entry(name)?.as_integer().filter(is_size);
+    let point = |name| {
+        let sizes = Point::try_from(attribute.entry(name)?.as_integers()?).ok();
+        sizes.filter(|sizes| sizes.iter().all(is_size))
+    };
+    Some(Profile {
+        limits: Limits {
+            block: point("block")?,
+            block_size: number("block_size")?,
+            grid: point("grid")?,
+            workgroup_bytes: number("workgroup_bytes")?,
+            chip_bytes: number("workgroup_bytes")?,
+            subgroup: number("subgroup")?,
+        },
+        push_bytes: number("push_bytes")?,
+        features: parser::from_str_strict(attribute.entry("features")?.as_string()?).ok()?,
+    })
+}
+
+fn write_profile(profile: Profile, context: Context) -> Attribute {
+    let number = |number| context.integer(number, Scalar::I64);
+    let mut features = String::new();
+    parser::to_writer_strict(&profile.features, &mut features).expect("a string takes any text");
+    context.dictionary(&[
+        ("block", context.integers(&profile.limits.block)),
+        ("block_size", number(profile.limits.block_size)),
+        ("features", context.string(&features)),
+        ("grid", context.integers(&profile.limits.grid)),
+        ("push_bytes", number(profile.push_bytes)),
+        ("subgroup", number(profile.limits.subgroup)),
+        ("workgroup_bytes", number(profile.limits.workgroup_bytes)),
+    ])
+}

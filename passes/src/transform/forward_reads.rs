@@ -1,0 +1,77 @@
+//! Makes a read pass over the updates that cannot have changed the points that it reads.
+//!
+//! ```text
+//! %b = apply { if i == 0 { f(%a) } else { %a } }
+//! %c = apply { if i == 1 { %b[4] } else { %b } }   ⇒   %c = apply { if i == 1 { %a[4] } else { %b } }
+//! ```
+//!
+//! A run of updates to a few points each, as at the corners of a cubed sphere, is then no chain of
+//! stencils, and can be one kernel.
+
+use std::collections::HashMap;
+
+use halocline_core::{diagnostic::Result, geometry::Region};
+use halocline_dialects::{
+    ir::{Function, Module, Pattern, Rewriter, Value},
+    stencil::{Apply, Reference, Stage},
+};
+
+use super::canonicalize::drop_spare_inputs;
+use crate::{
+    analysis::{Changes, Demand, Outcome, touches},
+    autoschedule::pin::is_pinned,
+    manager::{Options, Pass},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-forward-reads",
+    "Makes a read pass over the updates that cannot have changed the points that it reads",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit_functions(forward_reads)?;
+    module.rewrite(&[
+        Pattern::new("stencil.apply", drop_spare_inputs),
+        Pattern::new("stencil.sweep", drop_spare_inputs),
+    ])
+}
+
+fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let (demand, mut changes) = (Demand::of(function), HashMap::new());
+    let mut origin = |mut temp: Value<'a>, points: &Region| {
+        while let Some(apply) = Apply::defining(temp).filter(|apply| !is_pinned(***apply)) {
+            let analyse = || Changes::of(apply, temp.position());
+            match changes.entry(temp).or_insert_with(analyse).on(points) {
+                Some(Outcome::Copy(earlier)) => temp = earlier,
+                _ => break,
+            }
+        }
+        temp
+    };
+    let mut forwarded = Vec::new();
+    for stage in Stage::all_in(*function) {
+        let is_unrolled = Apply::of(*stage).is_some_and(Apply::is_unrolled);
+        let Some(bounds) = demand.stage(stage).filter(|_| !is_unrolled) else {
+            continue;
+        };
+        let inputs = stage.inputs();
+        for touch in touches(stage, bounds) {
+            if let Some(&temp) = inputs.get(touch.reference.grid.position()) {
+                let earlier = origin(temp, &touch.footprint());
+                forwarded.extend((earlier != temp).then_some((stage, touch, earlier)));
+            }
+        }
+    }
+    for (stage, touch, earlier) in forwarded {
+        let read = Reference {
+            grid: stage.bind(rewriter, earlier),
+            ..Reference::of(touch.op).expect("a touch is a reference")
+        };
+        rewriter.replace(
+            touch.op,
+            &rewriter.before(touch.op).reference(&read).results(),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! Reads what was stored from the temp, not from the field, and drops the stores that later ones cover.
+//!
+//! ```text
+//! store %t to %f on R; %u = load %f   ⇒   %old = load %f; store %t to %f on R
+//!                                         %u = apply { if in R { %t } else { %old } }
+//! ```
+//!
+//! The steps of an unrolled time loop then are one chain of stages, which the planner can fuse.
+
+use std::iter::successors;
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+};
+use halocline_dialects::{
+    ir::{Block, Builder, Comparison, Module, Op, Rewriter, Value},
+    stencil::{Buffer, Load, Stage, Store},
+};
+use itertools::chain;
+
+use super::{forward, is_replaceable, shape_inference};
+use crate::{
+    analysis::{Fill, Memory, TimeLoop, pieces},
+    manager::{Options, Pass},
+    splice::{StageBody, movable_producer},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-forward-stores",
+    "Makes a load after a store read the stored temp, and drops stores that later ones cover",
+    run,
+);
+
+/// What one field holds at some place in a block.
+struct Contents<'a> {
+    memory: Memory<'a>,
+    /// The points that it has.
+    whole: Bounds,
+    /// All of it, before the stores of `layers`.
+    old: Value<'a>,
+    layers: Vec<(Value<'a>, Bounds)>,
+    /// The stores that nothing has read from memory, each with its points.
+    unread: Vec<(Store<'a>, Region)>,
+}
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit_functions(|function, rewriter| {
+        let loops = TimeLoop::all_in(*function).into_iter();
+        for block in chain([function.body()], loops.map(|each| each.op.body())) {
+            forward_in(block, rewriter)?;
+        }
+        Ok(())
+    })?;
+    module.edit_functions(shape_inference::infer)?;
+    module.rewrite(&[])
+}
+
+/// The boxes that a store writes, if it writes them whatever the data.
+pub fn certain_boxes(store: Store) -> Option<Vec<Bounds>> {
+    let all = pieces(store.temp(), store.range()).into_iter();
+    all.map(|(temp, points)| is_full(temp).then_some(points))
+        .collect()
+}
+
+fn is_full(temp: Value) -> bool {
+    Fill::of_temp(temp) == Fill::Full
+}
+
+/// What a store lays on its field, if a stage can tell where it has values.
+fn layers<'a>(store: Store<'a>) -> Option<Vec<(Value<'a>, Bounds)>> {
+    // What is buffered may be used only through its buffer.
+    let buffer = |temp: &Value<'a>| Some(temp.users().into_iter().find_map(Buffer::of)?.result(0));
+    let layer = |(temp, points)| match is_full(temp) {
+        true => Some((successors(Some(temp), buffer).last()?, points)),
+        false => movable_producer(temp).map(|_| (temp, points)),
+    };
+    pieces(store.temp(), store.range())
+        .into_iter()
+        .map(layer)
+        .collect()
+}
+
+fn forward_in<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let mut known: Vec<Contents> = Vec::new();
+    for op in block.ops() {
+        let (load, store) = (Load::of(op), Store::of(op));
+        let Some(field) = load.map(Load::field).or(store.map(Store::field)) else {
+            if !op.is_pure() && op.captures().iter().any(|value| value.ty().is_field()) {
+                known.clear();
+            }
+            continue;
+        };
+        let memory = Memory::of(field);
+        let own = known.iter().position(|each| each.memory == memory);
+        let own = own.map(|position| known.swap_remove(position));
+        known.retain(|other| !other.memory.may_alias(&memory));
+        let Some(whole) = field.grid().bounds.filter(|_| field.grid().data.is_empty()) else {
+            continue;
+        };
+        let holding = |old| Contents {
+            memory,
+            whole,
+            old,
+            layers: Vec::new(),
+            unread: Vec::new(),
+        };
+        match (store, own) {
+            (Some(store), own) => {
+                let Some(layers) = layers(store) else {
+                    continue;
+                };
+                let mut own = own.unwrap_or_else(|| holding(rewriter.before(op).load(field)));
+                own.store(rewriter, store, layers)?;
+                known.push(own);
+            }
+            (None, _) if !is_replaceable(op.result(0)) => {}
+            (None, None) => known.push(holding(op.result(0))),
+            (None, Some(mut own)) => {
+                forward(rewriter, op.result(0), own.current(rewriter, op)?);
+                rewriter.erase(op);
+                known.push(own);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Contents<'a> {
+    fn store(
+        &mut self,
+        rewriter: &Rewriter<'a>,
+        store: Store<'a>,
+        layers: Vec<(Value<'a>, Bounds)>,
+    ) -> Result<()> {
+        let (full, partial): (Vec<_>, Vec<_>) = layers.iter().partition(|layer| is_full(layer.0));
+        if !partial.is_empty() {
+            // What shows through their empty points is then just `old`.
+            self.current(rewriter, *store)?;
+        }
+        let covered: Region = full.iter().map(|layer: &&(_, Bounds)| layer.1).collect();
+        let is_covered = |earlier: &mut (Store, Region)| earlier.1.without(&covered).is_empty();
+        for (earlier, _) in self.unread.extract_if(.., is_covered) {
+            rewriter.erase(*earlier);
+        }
+        self.unread
+            .push((store, layers.iter().map(|layer| layer.1).collect()));
+        self.layers.extend(layers);
+        Ok(())
+    }
+
+    /// A temp of all that the field holds before `op`.
+    fn current(&mut self, rewriter: &Rewriter<'a>, op: Op<'a>) -> Result<Value<'a>> {
+        self.old = match self.layers.last() {
+            None => self.old,
+            Some(&(temp, points)) if points.includes(self.whole) && is_full(temp) => temp,
+            Some(_) => {
+                let ty = self.old.grid().with_bounds(None).ty();
+                let (patch, body) = rewriter.before(op).apply(&[ty]);
+                let value = self.topmost(rewriter, (*patch, body), &self.layers)?;
+                body.stencil_return(&[value], [1; 3]);
+                patch.result(0)
+            }
+        };
+        self.layers.clear();
+        Ok(self.old)
+    }
+
+    /// Reads the last of `layers` that has the point.
+    fn topmost(
+        &self,
+        rewriter: &Rewriter<'a>,
+        (patch, at): (Stage<'a>, Builder<'a>),
+        layers: &[(Value<'a>, Bounds)],
+    ) -> Result<Value<'a>> {
+        let Some((&(temp, points), earlier)) = layers.split_last() else {
+            return self.read(rewriter, (patch, at), self.old);
+        };
+        let test = |comparison, axis, limit| {
+            at.compare(comparison, at.coordinate(axis, [0; 3]), at.index(limit))
+        };
+        let along = |axis: usize| {
+            let (lo, hi) = (points.lo[axis], points.hi[axis]);
+            at.all(chain(
+                (lo > self.whole.lo[axis]).then(|| test(Comparison::Ge, axis, lo)),
+                (hi < self.whole.hi[axis]).then(|| test(Comparison::Lt, axis, hi)),
+            ))
+        };
+        let Some(is_inside) = at.all(patch.axes().iter().filter_map(along)) else {
+            return self.read(rewriter, (patch, at), temp);
+        };
+        let (choice, [inside, outside]) = at.scf_if(is_inside, &[temp.grid().element]);
+        inside.scf_yield(&[self.read(rewriter, (patch, inside), temp)?]);
+        outside.scf_yield(&[self.topmost(rewriter, (patch, outside), earlier)?]);
+        Ok(choice.result(0))
+    }
+
+    /// Reads a temp. Only its producer knows where it is empty, so one that may be is computed again.
+    fn read(
+        &self,
+        rewriter: &Rewriter<'a>,
+        (patch, at): (Stage<'a>, Builder<'a>),
+        temp: Value<'a>,
+    ) -> Result<Value<'a>> {
+        let access = |temp| at.access(patch.bind(rewriter, temp), [0; 3]);
+        let Some(producer) = movable_producer(temp).filter(|_| !is_full(temp)) else {
+            return Ok(access(temp));
+        };
+        let returned = &producer.returned()[temp.position()];
+        let mut splicer = StageBody::splicer(rewriter, patch, *patch);
+        let new = splicer.within(at, |splicer| splicer.evaluate(producer, returned, [0; 3]))?[0];
+        Ok(at.select(new.presence.flag(at), new.value, access(self.old)))
+    }
+}

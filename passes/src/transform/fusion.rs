@@ -1,0 +1,230 @@
+//! Makes one stage of each kernel that `stencil-plan-fusion` has planned.
+//!
+//! ```text
+//! %t = apply { f(%a) } {keep = "chip"}
+//! %u = apply { %t[1] } {kernel = "k"}    ⇒   %u, %v = apply { f(%a[1]), g(f(%a)) } {name = "k"}
+//! %v = apply { g(%t) } {kernel = "k"}
+//! ```
+//!
+//! A kernel runs on the box around its results. Where that takes a read beyond what its temp was
+//! needed for, the read is guarded, and nothing stores what comes of it.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_core::{diagnostic::Result, geometry::Bounds};
+use halocline_dialects::{
+    ir::{Attribute, Block, Function, Module, Op, Rewriter, Value},
+    stencil::{Apply, Reference, Stage},
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    canonicalize::order::{dependences, in_order},
+    forward, is_replaceable,
+};
+use crate::{
+    analysis::{Demand, touches},
+    autoschedule::keep::{KEEP, KERNEL, Keep, NAME},
+    manager::{Options, Pass},
+    splice::{Presence, StageBody, movable_producer, rebuilt, zero},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-fusion",
+    "Inlines and merges stages as their `stencil.keep` and `stencil.kernel` say",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.edit_functions(fuse)?;
+    // The driver erases the stages that were inlined.
+    module.rewrite(&[])?;
+    module.edit(|root, rewriter| {
+        let blocks = Stage::all_in(root).into_iter().map(|stage| stage.block());
+        blocks
+            .unique()
+            .try_for_each(|block| restore_order(block, rewriter))
+    })
+}
+
+/// A merged stage stands where its last part did, which may be after a use of the first.
+pub(super) fn restore_order<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let mut ops = block.ops();
+    let Some(end) = ops.pop() else { return Ok(()) };
+    let sorted = in_order(&ops, &dependences(&ops));
+    if sorted.len() < ops.len() {
+        return Err(block
+            .parent()
+            .error("two kernels would each have to run before the other"));
+    }
+    sorted
+        .into_iter()
+        .for_each(|op| rewriter.move_to(op, rewriter.before(end)));
+    Ok(())
+}
+
+/// For each stage, the box around what other operations than the bodies of stages take of it.
+pub fn stored_extents<'a>(demand: &Demand<'a>) -> HashMap<Stage<'a>, Bounds> {
+    let claims = demand
+        .claims()
+        .iter()
+        .filter(|claim| Reference::of(claim.by).is_none());
+    let boxes = claims.filter_map(|claim| Some((Stage::defining(claim.grid)?, claim.bounds)));
+    boxes
+        .into_grouping_map()
+        .reduce(|all, _, one| all.hull(one))
+}
+
+/// Whether a stage may run beyond its bounds, on zeros for what it cannot read there.
+pub fn can_overrun(stage: Stage) -> bool {
+    let is_whole = |input: &Value| {
+        let producer = input.producer().filter(|_| input.ty().is_temp());
+        producer.is_none_or(|op| op.is("stencil.load") || Stage::of(op).is_some())
+    };
+    let is_harmless = |op: Op| match Reference::of(op) {
+        Some(read) => read.offset().is_some(),
+        None => op.region_count() == 0 || op.is("scf.if"),
+    };
+    stage.inputs().iter().all(is_whole) && stage.descendants().into_iter().all(is_harmless)
+}
+
+fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+    let demand = Demand::of(function);
+    let mut kernels = IndexMap::<_, Vec<Stage>>::new();
+    for stage in Stage::all_in(*function) {
+        Keep::of(*stage)?;
+        let name = stage.attribute(KERNEL).and_then(Attribute::as_string);
+        if let Some(name) = name.filter(|_| demand.stage(stage).is_some() && !stage.writes_fields())
+        {
+            kernels
+                .entry((stage.block(), name))
+                .or_default()
+                .push(stage);
+        }
+    }
+    let fused = kernels
+        .values()
+        .map(|roots| build(rewriter, roots, &demand));
+    let fused: Vec<Stage> = fused.try_collect()?;
+
+    let loaded: HashSet<Value> = fused.iter().flat_map(|stage| stage.inputs()).collect();
+    let extents = stored_extents(&demand);
+    for (roots, &stage) in kernels
+        .values()
+        .zip(&fused)
+        .filter(|(roots, _)| roots.len() > 1)
+    {
+        let extent = |root: &Stage<'a>| {
+            let is_loaded = root.results().iter().any(|result| loaded.contains(result));
+            extents
+                .get(root)
+                .copied()
+                .filter(|_| !is_loaded)
+                .or(demand.stage(*root))
+        };
+        if let Some(bounds) = roots.iter().filter_map(extent).reduce(Bounds::hull) {
+            guard_reads(rewriter, stage, bounds, &demand);
+            for result in stage
+                .results()
+                .into_iter()
+                .filter(|_| stage.bounds().is_some())
+            {
+                rewriter.set_type(result, result.grid().with_bounds(bounds).ty());
+            }
+        }
+    }
+    for (((_, name), roots), stage) in kernels.into_iter().zip(fused) {
+        let results = roots.iter().flat_map(|root| root.results());
+        for (old, new) in results.zip(stage.results()) {
+            forward(rewriter, old, new);
+        }
+        roots.into_iter().for_each(|root| rewriter.erase(*root));
+        rewriter.set_attribute(*stage, NAME, stage.context().string(name));
+        rewriter.set_attribute(*stage, KEEP, None);
+        rewriter.set_attribute(*stage, KERNEL, None);
+    }
+    Ok(())
+}
+
+/// A stage with the results of all `roots`, before the last of them.
+fn build<'a>(
+    rewriter: &Rewriter<'a>,
+    roots: &[Stage<'a>],
+    demand: &Demand<'a>,
+) -> Result<Stage<'a>> {
+    let (own, last) = (roots.to_vec(), roots[roots.len() - 1]);
+    let inlines = move |producer: Apply<'a>| {
+        let keep = Keep::of(**producer).ok().flatten();
+        own.contains(&producer) || keep.is_some_and(|keep| keep != Keep::Memory)
+    };
+    if roots.len() == 1 {
+        return rebuilt(rewriter, last, inlines);
+    }
+    let results = roots.iter().flat_map(|root| root.results()).collect_vec();
+    let as_apply = |&root: &Stage<'a>| {
+        let fits = root.axes() == last.axes() && root.results().into_iter().all(is_replaceable);
+        let refusal =
+            || root.error("this stage cannot share a kernel; run `stencil-plan-fusion` first");
+        movable_producer(root.result(0))
+            .filter(|_| fits)
+            .ok_or_else(refusal)
+    };
+    let applies: Vec<Apply> = roots.iter().map(as_apply).try_collect()?;
+    let hull = roots
+        .iter()
+        .filter_map(|&root| demand.stage(root))
+        .reduce(Bounds::hull);
+    let types = results
+        .iter()
+        .map(|result| result.grid().with_bounds(last.bounds().and(hull)).ty());
+    let (merged, builder) = rewriter.before(*last).apply(&types.collect_vec());
+    for (name, value) in roots.iter().flat_map(|root| root.annotations()) {
+        rewriter.set_attribute(**merged, &name, value);
+    }
+    let mut splicer = StageBody::splicer(rewriter, *merged, *last).inlining(inlines);
+    let mut returned = Vec::new();
+    for apply in applies {
+        let originals = apply.body().yielded();
+        let copies = splicer.evaluate(apply, &originals, [0; 3])?.into_iter();
+        returned.extend(
+            copies
+                .zip(originals)
+                .map(|(copy, original)| copy.like(builder, original)),
+        );
+    }
+    builder.stencil_return(&returned, [1; 3]);
+    Ok(*merged)
+}
+
+/// All reads of one temp get the same guard, so that they stay shifts of one another.
+fn guard_reads<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, bounds: Bounds, demand: &Demand<'a>) {
+    let mut reads = touches(stage, bounds)
+        .into_iter()
+        .into_group_map_by(|touch| touch.reference.grid);
+    for (parameter, input) in stage.bindings() {
+        let own = reads.remove(&parameter).unwrap_or_default();
+        let Some(touched) = own
+            .iter()
+            .filter_map(|read| read.footprint().hull())
+            .reduce(Bounds::hull)
+        else {
+            continue;
+        };
+        let needed = demand
+            .needed(input)
+            .unwrap_or(Bounds::new(touched.hi, touched.hi));
+        for (op, offset) in own
+            .iter()
+            .filter_map(|read| Some((read.op, read.reference.offset()?)))
+        {
+            let (builder, element) = (rewriter.before(op), op.result(0).ty());
+            if let Presence::When(inside) = Presence::inside(builder, needed, touched, offset) {
+                let (guard, [then, otherwise]) = builder.scf_if(inside, &[element]);
+                then.scf_yield(&then.deep_copy(op).results());
+                otherwise.scf_yield(&[zero(otherwise, element)]);
+                rewriter.replace(op, &guard.results());
+            }
+        }
+    }
+}

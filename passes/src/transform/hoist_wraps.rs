@@ -1,0 +1,249 @@
+//! Moves periodic wraps from computed temps to the temps that those are computed from.
+//!
+//! ```text
+//! %t = apply { f(%a) }              %p = apply { %a[i mod ni] }
+//! %u = apply { %t[i mod ni] }   ⇒   %t = apply { f(%p) }
+//! %v = apply { %u[-1] }             %v = apply { %t[-1] }
+//! ```
+//!
+//! A temp that is read through a wrap must be in memory. After this pass it is computed a little
+//! beyond the domain instead, so a chain of periodic stencils can be one kernel.
+
+use std::collections::HashMap;
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::{Axes, Bounds, Point},
+};
+use halocline_dialects::{
+    ir::{Attribute, Function, Module, Op, Rewriter, Value},
+    stencil::{Apply, Stage},
+};
+use itertools::Itertools;
+
+use super::{
+    forward, infer_shapes, is_replaceable,
+    periodic::{Wrap, extend, wrap_coordinates},
+};
+use crate::{
+    analysis::{Demand, Fill, Guards, domain},
+    autoschedule::{
+        keep::NAME,
+        pin::{has_own_kernel, is_pinned},
+    },
+    flow::Work,
+    manager::{Options, Pass},
+    splice::movable_producer,
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-hoist-wraps",
+    "Moves periodic wraps from computed temps to their inputs, so that those temps can be fused",
+    run,
+)
+.with_options(&[(
+    "growth",
+    "the most points that a stage may gain beyond the domain, in percent (10)",
+)]);
+
+const DEFAULT_GROWTH: u32 = 10;
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let growth = options.value("growth")?.unwrap_or(DEFAULT_GROWTH);
+    module.edit(|root, rewriter| {
+        let mut functions = Function::all_in(root).into_iter();
+        functions.try_for_each(|function| hoist_all(function, rewriter, growth))
+    })
+}
+
+fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -> Result<()> {
+    let (domain, ops) = (domain(function), Stage::skeleton(*function));
+    let wraps = ops.into_iter().rev();
+    let wraps = wraps.filter_map(|op| Some((op, Wrap::of(op, domain)?)));
+    let wraps = wraps.collect_vec();
+    if wraps.is_empty() {
+        return Ok(());
+    }
+    let mut hoister = Hoister {
+        rewriter,
+        demand: Demand::of(function),
+        domain,
+        most_points: 1.0 + f64::from(growth) / 100.0,
+        halos: HashMap::new(),
+        periodic: HashMap::new(),
+    };
+    // The last come first, as they widen the halos of all before them.
+    let mut has_changed = false;
+    for (op, Wrap { input, axes }) in wraps {
+        let halo = hoister.halo(op.result(0), axes);
+        if !is_pinned(op)
+            && is_replaceable(op.result(0))
+            && hoister.make_periodic(input, axes, halo)
+        {
+            forward(rewriter, op.result(0), input);
+            rewriter.erase(op);
+            has_changed = true;
+        }
+    }
+    match has_changed {
+        true => infer_shapes(function, rewriter),
+        false => Ok(()),
+    }
+}
+
+struct Hoister<'r, 'a> {
+    rewriter: &'r Rewriter<'a>,
+    /// The bounds before any wrap was moved.
+    demand: Demand<'a>,
+    domain: Point,
+    /// The most points of a stage, over those of the domain.
+    most_points: f64,
+    /// How far beyond the domain stages that now repeat themselves read each temp.
+    halos: HashMap<Value<'a>, i64>,
+    /// The stages that now repeat themselves, each with the axes along which it does.
+    periodic: HashMap<Op<'a>, Axes>,
+}
+
+impl<'a> Hoister<'_, 'a> {
+    /// How far beyond the domain a temp is read along any of `axes`.
+    fn halo(&self, temp: Value<'a>, axes: Axes) -> i64 {
+        let needed = self.demand.needed(temp).into_iter().cartesian_product(0..3);
+        let overhangs = (needed.filter(|&(_, axis)| axes.contains(axis)))
+            .map(|(bounds, axis)| (-bounds.lo[axis]).max(bounds.hi[axis] - self.domain[axis]));
+        let widened = self.halos.get(&temp).copied();
+        overhangs.chain(widened).fold(0, i64::max)
+    }
+
+    /// The axes along which a temp repeats itself.
+    fn periods(&self, temp: Value<'a>) -> Option<Axes> {
+        let producer = temp.producer()?;
+        let wrap = || Some(Wrap::of(producer, self.domain)?.axes);
+        self.periodic.get(&producer).copied().or_else(wrap)
+    }
+
+    /// Whether a value needs no wrap along `axes`: it repeats itself, or is the same all along them.
+    fn repeats(&self, value: Value<'a>, axes: Axes) -> bool {
+        let wanted = wrapped_axes(value, axes);
+        wanted.rank() == 0 || self.periods(value).is_some_and(|own| own.includes(wanted))
+    }
+
+    /// Makes the producer of `temp` repeat itself along `axes`, if it can and stays small enough.
+    fn make_periodic(&mut self, temp: Value<'a>, axes: Axes, halo: i64) -> bool {
+        let Some(apply) = movable_producer(temp) else {
+            return false;
+        };
+        if let Some(own) = self.periodic.get(&**apply) {
+            return own.includes(axes);
+        }
+        let growth = axes
+            .iter()
+            .map(|axis| 1.0 + 2.0 * halo as f64 / self.domain[axis] as f64);
+        if growth.product::<f64>() > self.most_points || !self.can_repeat(apply, axes) {
+            return false;
+        }
+        let (mut operands, reads) = (apply.operands(), apply.references());
+        for (position, input) in apply.inputs().into_iter().enumerate() {
+            let own = reads
+                .iter()
+                .filter(|(_, read)| read.grid.position() == position);
+            let offsets = own.filter_map(|(_, read)| read.offset());
+            let reach = offsets
+                .flat_map(|offset| axes.pick(offset))
+                .map(i64::abs)
+                .max();
+            let halo = halo + reach.unwrap_or(0);
+            let wanted = wrapped_axes(input, axes);
+            if !self.repeats(input, axes) && !self.make_periodic(input, wanted, halo) {
+                operands[position] = self.wrap(input, wanted);
+            }
+            let known = self.halos.entry(operands[position]).or_default();
+            *known = halo.max(*known);
+        }
+        self.rewriter.set_operands(**apply, &operands);
+        apply.refresh_types(self.rewriter);
+        wrap_coordinates(self.rewriter, *apply, axes, self.domain);
+        self.periodic.insert(**apply, axes);
+        true
+    }
+
+    /// Whether an apply can run beyond the domain along `axes` with no change to its values within.
+    fn can_repeat(&self, apply: Apply<'a>, axes: Axes) -> bool {
+        let Some(bounds) = self.demand.stage(*apply) else {
+            return false;
+        };
+        let spans_domain =
+            |bounds: Bounds| (axes.iter()).all(|axis| bounds.range(axis) == (0..self.domain[axis]));
+        // A stored temp would outgrow its field, and need a copy.
+        let is_only_read = |temp: Value<'a>| {
+            let mut users = temp.users().into_iter();
+            users.all(|user| Stage::of(user).is_some()) && Fill::of_temp(temp) == Fill::Full
+        };
+        let inputs = apply.inputs();
+        let reads_fit = apply.references().into_iter().all(|(_, read)| {
+            let input = inputs[read.grid.position()];
+            let stays = |offset: Point| axes.iter().all(|axis| offset[axis] == 0);
+            // A wrap needs its input in memory, which a pin may forbid.
+            let may_store = |producer| !is_pinned(producer) || has_own_kernel(producer);
+            let can_wrap =
+                || input.grid().data.is_empty() && input.producer().is_some_and(may_store);
+            (read.offset())
+                .is_some_and(|offset| self.repeats(input, axes) || stays(offset) && can_wrap())
+        });
+        // Tests of wrapped coordinates would hide an edge from `stencil-split-index-sets`.
+        spans_domain(bounds)
+            && apply.results().into_iter().all(is_only_read)
+            && reads_fit
+            && !tests_position(apply, axes)
+            && !is_serial(apply)
+    }
+
+    /// A wrap of `temp`: one that is there, or else a new one.
+    fn wrap(&self, temp: Value<'a>, axes: Axes) -> Value<'a> {
+        let producer = temp.producer().expect("`can_repeat` has checked that");
+        let (rewriter, at) = (self.rewriter, self.rewriter.after(producer));
+        let is_wrap = |user: &Op<'a>| {
+            user.block() == producer.block()
+                && Wrap::of(*user, self.domain).is_some_and(|wrap| wrap.axes == axes)
+                && is_replaceable(user.result(0))
+        };
+        if let Some(wrap) = temp.users().into_iter().find(is_wrap) {
+            rewriter.move_to(wrap, at);
+            return wrap.result(0);
+        }
+        let wrap = extend(rewriter, at, temp, (axes, self.domain), true);
+        let stem = producer.attribute(NAME).and_then(Attribute::as_string);
+        let stem = stem.map(str::to_owned).or(producer.location().name());
+        let name = format!("{}.wrapped", stem.as_deref().unwrap_or("input"));
+        rewriter.set_attribute(**wrap, NAME, wrap.context().string(&name));
+        wrap.result(0)
+    }
+}
+
+/// Those of `axes` along which a value varies.
+fn wrapped_axes(value: Value, axes: Axes) -> Axes {
+    let own = value.ty().as_grid().map(|grid| grid.axes);
+    let has = |&axis: &usize| own.is_some_and(|own| own.contains(axis));
+    axes.iter().filter(has).collect()
+}
+
+/// Whether an apply has a loop, or a costly operation in a branch. Its copies would run one after the
+/// other, so fusing it does not pay for the points beyond the domain.
+fn is_serial(apply: Apply) -> bool {
+    let mut ops = apply.descendants().into_iter();
+    ops.any(|op| {
+        Work::of_op(op).loops > 0.0 || Work::of_op(op).fences > 0.0 && op.block() != apply.body()
+    })
+}
+
+/// Whether an apply has a guard that depends on a coordinate along one of `axes`.
+fn tests_position(apply: Apply, axes: Axes) -> bool {
+    let mut guards = Guards::default();
+    let mut tests = apply.descendants();
+    tests.retain(|op| op.is("scf.if") || op.is("arith.select"));
+    tests.into_iter().any(|op| {
+        let split = guards.split(op.operand(0));
+        let mut boxes = split.holds.boxes().chain(split.fails.boxes());
+        let everywhere = |axis| Bounds::EVERYWHERE.range(axis);
+        boxes.any(|part| axes.iter().any(|axis| part.range(axis) != everywhere(axis)))
+    })
+}

@@ -1,0 +1,322 @@
+//! Which stages may become one sweep.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_core::geometry::{Axes, Bounds};
+use halocline_dialects::{
+    ir::{Op, Value},
+    stencil::{Apply, Load, Reference, Stage, Store, Sweep},
+};
+use itertools::Itertools;
+
+use crate::{
+    analysis::{Demand, Fill, Memory, stored_to},
+    autoschedule::{
+        keys::KEYS,
+        pin::{consumers, is_pinned},
+    },
+    flow::Work,
+    splice::movable_producer,
+    transform::{canonicalize::order::dependences, is_replaceable},
+};
+
+/// So few levels have no parallelism to lose.
+pub const FEW_LEVELS: i64 = 3;
+
+/// The most effort of an apply that waits for memory, and not for arithmetic that more threads
+/// would share. One call of a maths routine is more.
+const LIGHT_EFFORT: f64 = 90.0;
+
+/// The merged sweep may run on this many times the columns of its widest part.
+const MAX_OVERHANG: f64 = 1.5;
+
+/// Stages that one sweep can compute, a column at a time.
+pub struct Group<'a> {
+    /// In the order written.
+    pub members: Vec<Stage<'a>>,
+    pub axis: usize,
+    /// The box around the points of all members.
+    pub bounds: Bounds,
+}
+
+/// The operations of a block, and the order that they must keep.
+struct Neighbourhood<'d, 'a> {
+    ops: Vec<Op<'a>>,
+    /// Pairs of positions in `ops`, the earlier one first, sorted.
+    edges: Vec<(usize, usize)>,
+    /// The stages that could be members, by their positions.
+    eligible: HashMap<usize, Stage<'a>>,
+    axis: usize,
+    demand: &'d Demand<'a>,
+}
+
+impl<'a> Group<'a> {
+    /// The largest group that grows from `seed` without the stages that are `done`; none if the
+    /// seed must stay as it is.
+    pub fn around(seed: Sweep<'a>, demand: &Demand<'a>, done: &HashSet<usize>) -> Option<Self> {
+        let axis = seed.axis();
+        if !is_eligible(*seed, axis, demand) {
+            return None;
+        }
+        let ops = seed.block().ops();
+        let stages = ops.iter().enumerate();
+        let stages = stages.filter_map(|(position, &op)| Some((position, Stage::of(op)?)));
+        let eligible = stages.filter(|&(_, stage)| {
+            !done.contains(&stage.identity()) && is_eligible(stage, axis, demand)
+        });
+        let edges = [dependences(&ops), overwrites(&ops)].concat();
+        let around = Neighbourhood {
+            eligible: eligible.collect(),
+            edges: edges.into_iter().sorted().dedup().collect(),
+            ops,
+            axis,
+            demand,
+        };
+        let mut positions = vec![around.ops.iter().position(|&op| op == **seed)?];
+        let mut candidates = around.candidates();
+        loop {
+            let known = positions.len();
+            for &candidate in &candidates {
+                if let Some(wider) = around.with(&positions, candidate) {
+                    positions = wider;
+                }
+            }
+            if positions.len() == known {
+                break;
+            }
+            candidates.retain(|candidate| !positions.contains(candidate));
+        }
+        let members = around.stages(&positions)?;
+        let boxes = members.iter().filter_map(|&member| demand.stage(member));
+        let bounds = boxes.reduce(Bounds::hull)?;
+        Some(Self {
+            members,
+            axis,
+            bounds,
+        })
+    }
+
+    /// Whether `op` is a member, or stands in one.
+    pub fn holds(&self, op: Op<'a>) -> bool {
+        Stage::at(op).is_some_and(|stage| self.members.contains(&stage))
+    }
+
+    /// Whether a member computes `temp`.
+    pub fn makes(&self, temp: Value<'a>) -> bool {
+        Stage::defining(temp).is_some_and(|stage| self.members.contains(&stage))
+    }
+}
+
+impl<'a> Neighbourhood<'_, 'a> {
+    /// The stages that are worth a place for their own sake: sweeps, and then the applies that
+    /// would need a kernel but gain little from more threads.
+    fn candidates(&self) -> Vec<usize> {
+        let is_worth = |stage: Stage<'a>| {
+            let Some(apply) = Apply::of(*stage) else {
+                return true;
+            };
+            let bounds = self.demand.stage(stage);
+            let is_thin = bounds.is_some_and(|bounds| bounds.size()[self.axis] <= FEW_LEVELS);
+            !stores(stage).is_empty() && (is_thin || is_light(apply, self.axis))
+        };
+        let worth = self.eligible.iter().filter(|(_, stage)| is_worth(**stage));
+        let keys = worth.map(|(&position, stage)| (stage.is("stencil.apply"), position));
+        keys.sorted().map(|(_, position)| position).collect()
+    }
+
+    fn stages(&self, positions: &[usize]) -> Option<Vec<Stage<'a>>> {
+        let stage = |position| self.eligible.get(position).copied();
+        positions.iter().map(stage).collect()
+    }
+
+    /// The group with `candidate` and all that must run between the two, if that is a group.
+    fn with(&self, positions: &[usize], candidate: usize) -> Option<Vec<usize>> {
+        if positions.contains(&candidate) {
+            return None;
+        }
+        let mut after = vec![false; self.ops.len()];
+        for &position in positions.iter().chain([&candidate]) {
+            after[position] = true;
+        }
+        let mut before = after.clone();
+        for &(first, second) in &self.edges {
+            after[second] |= after[first];
+        }
+        for &(first, second) in self.edges.iter().rev() {
+            before[first] |= before[second];
+        }
+        let wider = (0..self.ops.len()).filter(|&n| after[n] && before[n]);
+        let wider = wider.collect_vec();
+        let members = self.stages(&wider)?;
+        let has_link = wider.len() > positions.len() + 1 || {
+            let mut known = positions.iter().map(|position| self.eligible[position]);
+            known.any(|member| share_data(member, self.eligible[&candidate]))
+        };
+        let fits = has_link
+            && pins_agree(&members)
+            && self.share_columns(&members)
+            && self.stay_in_column(&members);
+        fits.then_some(wider)
+    }
+
+    fn share_columns(&self, members: &[Stage<'a>]) -> bool {
+        let columns = |stage: &Stage<'a>| {
+            let bounds = self.demand.stage(*stage)?;
+            Some(bounds.with_range(self.axis, 0..1))
+        };
+        let hull = members.iter().filter_map(columns).reduce(Bounds::hull);
+        let sweeps = members.iter().filter(|stage| stage.is("stencil.sweep"));
+        let widest = sweeps.filter_map(columns).map(Bounds::volume).max();
+        hull.zip(widest)
+            .is_some_and(|(hull, widest)| hull.volume() as f64 <= MAX_OVERHANG * widest as f64)
+    }
+
+    /// Whether no member reads in another column what a member computes, or a field that it updates.
+    fn stay_in_column(&self, members: &[Stage<'a>]) -> bool {
+        let results = members.iter().flat_map(|member| member.results());
+        let updated = results.flat_map(stored_to).collect_vec();
+        let is_shared = |input: Value<'a>| match Load::defining(input) {
+            Some(load) => {
+                let memory = Memory::of(load.field());
+                updated.iter().any(|other| other.may_alias(&memory))
+            }
+            None => Stage::defining(input).is_some_and(|maker| members.contains(&maker)),
+        };
+        let bindings = members.iter().flat_map(|member| member.bindings());
+        let mut shared = bindings.filter(|&(_, input)| is_shared(input));
+        shared.all(|(parameter, _)| is_read_in_column(parameter, self.axis))
+    }
+}
+
+fn is_read_in_column(parameter: Value, axis: usize) -> bool {
+    parameter.users().into_iter().all(|user| {
+        Reference::of(user).is_some_and(|read| {
+            read.stays_in_column(axis) && (read.offset().is_some() || read.is_computed())
+        })
+    })
+}
+
+/// Whether a stage can be a part of a sweep along `axis` whose states are renamed.
+fn is_eligible<'a>(stage: Stage<'a>, axis: usize, demand: &Demand<'a>) -> bool {
+    let across: Axes = (0..3).filter(|&other| other != axis).collect();
+    let is_plain = |result: &Value| {
+        let grid = result.grid();
+        grid.axes.includes(across) && grid.data.is_empty() && is_replaceable(*result)
+    };
+    if stage.writes_fields()
+        || demand.stage(stage).is_none()
+        || stage.inputs().iter().any(|input| input.ty().is_field())
+        || !stage.results().iter().all(is_plain)
+    {
+        return false;
+    }
+    let Some(sweep) = Sweep::of(*stage) else {
+        // A state has no empty points, which a store would have to skip.
+        let is_full = |result: Value| Fill::of_temp(result) == Fill::Full;
+        return movable_producer(stage.result(0)).is_some()
+            && !is_pinned(*stage)
+            && (stores(stage).is_empty() || stage.results().into_iter().all(is_full));
+    };
+    let is_fixed = |user: Op| {
+        Reference::of(user)
+            .is_some_and(|each| each.offset().is_some() && each.stays_in_column(axis))
+    };
+    let mut users = sweep
+        .states()
+        .into_iter()
+        .flat_map(|state| state.parameter.users());
+    sweep.axis() == axis && !sweep.levels().is_empty() && users.all(is_fixed)
+}
+
+/// The stores that take a result of `stage`.
+fn stores(stage: Stage<'_>) -> Vec<Store<'_>> {
+    let users = consumers(stage).into_iter();
+    users.filter_map(|each| Store::of(each.user)).collect()
+}
+
+/// Whether an apply, together with those that it would inline, is cheap and stays in its column.
+fn is_light(apply: Apply, axis: usize) -> bool {
+    let (mut pending, mut seen, mut work) = (vec![apply], vec![apply], Work::default());
+    while let Some(apply) = pending.pop() {
+        work = work + apply.descendants().into_iter().map(Work::of_op).sum();
+        let mut grids = apply.bindings();
+        grids.retain(|(_, input)| input.ty().is_temp());
+        if work.effort > LIGHT_EFFORT
+            || work.loops > 0.0
+            || !grids
+                .iter()
+                .all(|&(parameter, _)| is_read_in_column(parameter, axis))
+        {
+            return false;
+        }
+        for producer in grids
+            .into_iter()
+            .filter_map(|(_, input)| Apply::defining(input))
+        {
+            if !seen.contains(&producer) {
+                seen.push(producer);
+                pending.push(producer);
+            }
+        }
+    }
+    true
+}
+
+/// Whether one stage reads the other, both go to one store, or both are sweeps that share an input.
+fn share_data<'a>(a: Stage<'a>, b: Stage<'a>) -> bool {
+    let reads = |reader: Stage<'a>, maker: Stage<'a>| {
+        let mut operands = reader.operands().into_iter();
+        operands.any(|operand| operand.producer() == Some(*maker))
+    };
+    let have_common_input = || {
+        let others = b.operands();
+        let mut operands = a.operands().into_iter();
+        operands.any(|operand| operand.ty().is_temp() && others.contains(&operand))
+    };
+    let have_common_store = || {
+        let others = stores(b);
+        stores(a).iter().any(|store| others.contains(store))
+    };
+    reads(a, b)
+        || reads(b, a)
+        || a.is("stencil.sweep") && b.is("stencil.sweep") && have_common_input()
+        || have_common_store()
+}
+
+/// Whether no two members pin one key to different values.
+fn pins_agree(members: &[Stage]) -> bool {
+    KEYS.iter().all(|key| {
+        let stated = members.iter();
+        stated
+            .filter_map(|member| member.attribute(key.attribute))
+            .all_equal()
+    })
+}
+
+/// Pairs of a stage that reads a field and a later one whose result replaces that. If they changed
+/// places, the result would have to wait in a temporary.
+fn overwrites(ops: &[Op<'_>]) -> Vec<(usize, usize)> {
+    let (mut readers, mut pairs) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+    for (position, &op) in ops
+        .iter()
+        .enumerate()
+        .filter(|(_, op)| Stage::of(**op).is_some())
+    {
+        for memory in op.results().into_iter().flat_map(stored_to) {
+            let earlier = readers.get(&memory.base).into_iter().flatten();
+            let aliases = earlier.filter(|(_, read)| memory.may_alias(read));
+            pairs.extend(aliases.map(|&(reader, _)| (reader, position)));
+        }
+        // An apply that is not stored runs when its readers do.
+        if Stage::of(op).is_some_and(|stage| op.is("stencil.sweep") || !stores(stage).is_empty()) {
+            for load in op.operands().into_iter().filter_map(Load::defining) {
+                let memory = Memory::of(load.field());
+                readers
+                    .entry(memory.base)
+                    .or_default()
+                    .push((position, memory));
+            }
+        }
+    }
+    pairs
+}

@@ -1,0 +1,93 @@
+//! Makes one sweep of the sweeps and applies that work on the same columns.
+//!
+//! ```text
+//! %s = sweep { forward { s = s[-1] + %a } }      %x = sweep {
+//! %t = apply { 2 * %s }                     ⇒      forward  { s = s[-1] + %a }
+//! %r = sweep { backward { r = r[1] + %t } }        forward  { t = 2 * s }
+//!                                                  backward { r = r[1] + t }
+//!                                                  backward { x = r }
+//!                                                }
+//! ```
+//!
+//! The states are renamed on the way, so that each serves one purpose. A variable gets a state for
+//! each direction in which it is assigned, initial values are copied in where they are first read,
+//! and results are copied out to states that nothing reads. `stencil-fuse-levels` then folds the
+//! copies into their neighbours, and most states come to live in registers.
+
+mod build;
+mod group;
+mod outputs;
+mod versions;
+
+use std::collections::HashSet;
+
+use halocline_core::diagnostic::Result;
+use halocline_dialects::{
+    ir::{Function, Module},
+    stencil::{Stage, Sweep},
+};
+
+use self::{group::Group, outputs::Outputs, versions::Program};
+use super::{fusion::restore_order, infer_shapes};
+use crate::{
+    analysis::Demand,
+    manager::{Options, Pass},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-merge-sweeps",
+    "Makes one sweep of the sweeps on the same columns, and of the applies between and beside them",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    // One group at a time: two groups that are each acyclic may form a cycle with one another.
+    let mut done = HashSet::new();
+    while let Some(merged) = merge_next(module, &done)? {
+        done.insert(merged);
+        module.edit(|root, rewriter| {
+            let mut stages = Stage::all_in(root).into_iter();
+            let merged = stages.find(|stage| stage.identity() == merged);
+            merged.map_or(Ok(()), |stage| restore_order(stage.block(), rewriter))
+        })?;
+    }
+    if done.is_empty() {
+        return Ok(());
+    }
+    module.edit_functions(|function, rewriter| {
+        // The first values of states that are assigned before they are read.
+        for stage in Stage::all_in(*function).into_iter().rev() {
+            let is_unused = stage.results().iter().all(|temp| temp.users().is_empty());
+            if is_unused && !stage.writes_fields() {
+                rewriter.erase(*stage);
+            }
+        }
+        infer_shapes(function, rewriter)
+    })
+}
+
+/// Merges the group of the first sweep that is not `done`, and returns the identity of the result.
+fn merge_next(module: &mut Module, done: &HashSet<usize>) -> Result<Option<usize>> {
+    module.edit(|root, rewriter| {
+        for function in Function::all_in(root) {
+            let stages = Stage::all_in(*function).into_iter();
+            let sweeps = stages.filter_map(|stage| Sweep::of(*stage));
+            let mut open = sweeps
+                .filter(|sweep| !done.contains(&sweep.identity()))
+                .peekable();
+            if open.peek().is_none() {
+                continue;
+            }
+            let demand = Demand::of(function);
+            if let Some(group) = open.find_map(|sweep| Group::around(sweep, &demand, done)) {
+                let mut program = Program::of(&group, &demand);
+                let outputs = Outputs::of(&group, &demand, &mut program);
+                let merged = build::sweep(rewriter, &group, &program)?;
+                outputs.connect(rewriter, merged);
+                group.members.iter().for_each(|&old| rewriter.erase(*old));
+                return Ok(Some(merged.identity()));
+            }
+        }
+        Ok(None)
+    })
+}

@@ -1,0 +1,88 @@
+//! The boxes into which an apply is cut.
+
+use halocline_core::geometry::{Bounds, Region};
+use halocline_dialects::{
+    ir::{Builder, Value},
+    stencil::Apply,
+};
+use itertools::Itertools;
+
+use super::Need;
+use crate::{analysis::interior, autoschedule::rows::aligned_within};
+
+/// The most boxes of one apply. Each is a copy of its code.
+const MAX_BOXES: usize = 64;
+
+/// An interior, and the slabs that were peeled off around it.
+pub(super) struct Partition {
+    interior: Bounds,
+    /// From the inside out: each with its axis, and whether it lies above the interior.
+    slabs: Vec<(Bounds, usize, bool)>,
+    /// The parts of those at which something is computed.
+    boxes: Vec<Bounds>,
+}
+
+impl Partition {
+    /// Without `peels`, it only leaves out the points that nothing needs.
+    pub fn of(apply: Apply, bounds: Bounds, needs: &[Need], peels: bool) -> Self {
+        let windows = needs.iter().map(Need::points).collect_vec();
+        let wanted: Region = windows.iter().flat_map(Region::boxes).collect();
+        let hull = wanted.hull().unwrap_or(bounds);
+        let interior = match peels {
+            true => aligned_within(**apply, interior(*apply, hull, &windows), hull),
+            false => hull,
+        };
+        let slabs = slabs(interior, hull);
+        let read = needs.iter().filter(|need| matches!(need, Need::Read(_)));
+        let read: Region = read.flat_map(|need| need.points().hull()).collect();
+        let cells = slabs.iter().map(|slab| slab.0).chain([interior]);
+        let cells = cells.map(|cell| match read.intersection(&cell.into()).is_empty() {
+            true => wanted.intersection(&cell.into()).coalesced(),
+            false => cell.into(),
+        });
+        let cells = cells.collect_vec();
+        let exact = cells.iter().flat_map(Region::boxes).collect_vec();
+        Self {
+            interior,
+            slabs,
+            boxes: match exact.len() <= MAX_BOXES {
+                true => exact,
+                false => cells.iter().filter_map(Region::hull).collect(),
+            },
+        }
+    }
+
+    pub fn boxes(&self) -> impl Iterator<Item = Bounds> + '_ {
+        self.boxes.iter().copied()
+    }
+
+    /// The temp that has the values of all `parts`. A slab that no stage reads may be missing.
+    pub fn reassemble<'a>(&self, at: Builder<'a>, parts: &[(Bounds, Value<'a>)]) -> Value<'a> {
+        let temp = |cell: Bounds| Some(parts.iter().find(|part| part.0 == cell)?.1);
+        let (mut whole, mut bounds) = (temp(self.interior), self.interior);
+        for &(slab, axis, is_above) in &self.slabs {
+            let (sides, split) = match is_above {
+                true => ([whole, temp(slab)], slab.lo[axis]),
+                false => ([temp(slab), whole], slab.hi[axis]),
+            };
+            bounds = bounds.hull(slab);
+            if sides != [None; 2] {
+                whole = Some(at.combine(axis, split, &[sides], Some(bounds))[0]);
+            }
+        }
+        whole.unwrap_or(parts[0].1)
+    }
+}
+
+/// The slabs between `interior` and `hull`. Those along j and k have whole rows.
+fn slabs(interior: Bounds, hull: Bounds) -> Vec<(Bounds, usize, bool)> {
+    let (mut inside, mut slabs) = (interior, Vec::new());
+    for axis in 0..3 {
+        let below = inside.with_range(axis, hull.lo[axis]..inside.lo[axis]);
+        let above = inside.with_range(axis, inside.hi[axis]..hull.hi[axis]);
+        slabs.extend([(below, axis, false), (above, axis, true)]);
+        inside = inside.with_range(axis, hull.range(axis));
+    }
+    slabs.retain(|slab| !slab.0.is_empty());
+    slabs
+}

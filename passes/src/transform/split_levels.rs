@@ -1,0 +1,165 @@
+//! Index-set splitting along a sweep: its conditions on the level become ranges of levels.
+//!
+//! ```text
+//! forward 0 to 9 { if k < 1 { A } else { B }; C }   ⇒   forward 0 to 1 { A; C }
+//!                                                       forward 1 to 9 { B; C }
+//! ```
+//!
+//! The comparisons become constants, and `canonicalize` removes the branches. Where the copies
+//! would be too much code, the shortest ranges stay together and keep their conditions.
+
+use std::ops::Range;
+
+use halocline_core::{
+    diagnostic::Result,
+    element::Scalar,
+    geometry::{Bounds, Region},
+};
+use halocline_dialects::{
+    ir::{Block, Module, Op, Rewriter},
+    stencil::{Levels, Stage, Sweep},
+};
+use itertools::{Itertools, chain};
+
+use crate::{
+    analysis::Guards,
+    flow::Work,
+    manager::{Options, Pass},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-split-levels",
+    "Cuts the runs of levels of a sweep where their conditions on the level change",
+    run,
+)
+.with_options(&[(
+    "growth",
+    "operations by which a run may grow, beyond a third of its size (600)",
+)]);
+
+const DEFAULT_GROWTH: usize = 600;
+
+/// The share of its own size by which a run may grow in any case.
+const RELATIVE_GROWTH: f64 = 1.0 / 3.0;
+
+/// Runs with more cuts than this keep their conditions: they would take long to weigh.
+const MAX_CUTS: usize = 64;
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let growth = options.value("growth")?.unwrap_or(DEFAULT_GROWTH);
+    module.edit(|root, rewriter| {
+        let stages = Stage::all_in(root).into_iter();
+        for sweep in stages.filter_map(|stage| Sweep::of(*stage)) {
+            for levels in sweep.levels() {
+                split(rewriter, levels, sweep.axis(), growth as f64);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f64) {
+    let (range, mut guards) = (levels.range(), Guards::default());
+    let slab = |levels| Region::from(Bounds::EVERYWHERE.with_range(axis, levels));
+    let tests = comparisons(*levels)
+        .into_iter()
+        .map(|op| guards.split(op.result(0)));
+    let tests = tests.collect_vec();
+    let ends = tests.iter().flat_map(|test| test.holds.boxes());
+    let ends = ends.flat_map(|part| [part.lo[axis], part.hi[axis]]);
+    let inner = ends.filter(|&end| range.start < end && end < range.end);
+    let mut cuts = chain([range.start, range.end], inner)
+        .sorted()
+        .dedup()
+        .collect_vec();
+    if range.is_empty() || cuts.len() > MAX_CUTS {
+        return;
+    }
+
+    let mut blocks = Vec::new();
+    for phase in levels.phases() {
+        weigh(phase, &slab(range.clone()), &mut guards, &mut blocks);
+    }
+    let code = |levels: Range<i64>| -> f64 {
+        let points = slab(levels);
+        let reached = blocks
+            .iter()
+            .filter(|(own, _)| !own.intersection(&points).is_empty());
+        reached.map(|(_, code)| code).sum()
+    };
+    let budget = code(range) * (1.0 + RELATIVE_GROWTH) + growth;
+    while cuts
+        .iter()
+        .tuple_windows()
+        .map(|(&a, &b)| code(a..b))
+        .sum::<f64>()
+        > budget
+    {
+        // The cut that saves the most code for each level that gets a condition back.
+        let gains = cuts
+            .iter()
+            .tuple_windows()
+            .map(|(&a, &b, &c)| (code(a..b) + code(b..c) - code(a..c)) / (c - a) as f64);
+        let Some(best) = gains.position_max_by(f64::total_cmp) else {
+            break;
+        };
+        cuts.remove(best + 1);
+    }
+
+    let mut pieces = cuts
+        .into_iter()
+        .tuple_windows()
+        .map(|(a, b)| a..b)
+        .collect_vec();
+    if levels.is_backward() {
+        pieces.reverse();
+    }
+    for (number, piece) in pieces.iter().enumerate() {
+        let op = match number + 1 == pieces.len() {
+            true => *levels,
+            false => rewriter.before(*levels).deep_copy(*levels),
+        };
+        for (name, end) in [("lower", piece.start), ("upper", piece.end)] {
+            rewriter.set_attribute(op, name, op.context().integer(end, Scalar::I64));
+        }
+        let points = slab(piece.clone());
+        for (comparison, test) in comparisons(op).into_iter().zip(&tests) {
+            let [holds, fails] =
+                [&test.holds, &test.fails].map(|side| !side.intersection(&points).is_empty());
+            if holds != fails {
+                let constant = rewriter
+                    .before(comparison)
+                    .integer(holds.into(), Scalar::Bool);
+                rewriter.replace(comparison, &[constant]);
+            }
+        }
+    }
+}
+
+fn comparisons(op: Op<'_>) -> Vec<Op<'_>> {
+    let mut all = op.descendants();
+    all.retain(|op| op.is("arith.cmpi") && op.result(0).ty().as_scalar().is_some());
+    all
+}
+
+/// Lists `block` and the blocks in it, each as the points that reach it and the size of its code.
+fn weigh<'a>(
+    block: Block<'a>,
+    points: &Region,
+    guards: &mut Guards<'a>,
+    found: &mut Vec<(Region, f64)>,
+) {
+    let ops = block.ops();
+    let code = ops.iter().map(|&op| Work::of_op(op).code).sum();
+    found.push((points.clone(), code));
+    for op in ops.into_iter().filter(|op| op.region_count() > 0) {
+        let split = op.is("scf.if").then(|| guards.split(op.operand(0)));
+        for (side, inner) in op.blocks().into_iter().enumerate() {
+            let reached = match &split {
+                Some(split) => points.intersection([&split.holds, &split.fails][side]),
+                None => points.clone(),
+            };
+            weigh(inner, &reached, guards, found);
+        }
+    }
+}

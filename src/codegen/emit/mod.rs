@@ -1,0 +1,308 @@
+//! From kernels in the `llvm` dialect to PTX, or to an object file for the host. SPIR-V needs no LLVM.
+
+mod arch;
+mod entry;
+mod parameters;
+mod prefetch;
+pub(crate) mod spirv;
+mod zeros;
+
+use std::{ffi::CStr, fmt, sync::Once};
+
+pub(crate) use arch::{Architectures, CpuArch};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::Code,
+    target::{GpuArch, Machine},
+};
+use halocline_dialects::{ir, ir::Op};
+use indexmap::IndexMap;
+use inkwell::{
+    OptimizationLevel,
+    attributes::{Attribute, AttributeLoc},
+    context::Context,
+    llvm_sys::support::LLVMParseCommandLineOptions,
+    memory_buffer::MemoryBuffer,
+    module::Module,
+    passes::PassBuilderOptions,
+    targets::{
+        CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple,
+    },
+    values::FunctionValue,
+};
+use itertools::Itertools;
+pub(crate) use prefetch::remove_atomics;
+
+use super::extract::{Host, KernelSymbol, KernelUse};
+
+/// All kernels of a program in one optimised LLVM module. It displays as LLVM IR.
+pub(crate) struct Kernels<'c> {
+    module: Module<'c>,
+    target: TargetMachine,
+    machine: Machine,
+    arch: GpuArch,
+}
+
+impl<'c> Kernels<'c> {
+    /// Translates and optimises the kernels of `source` that `host` launches.
+    pub fn new(
+        context: &'c Context,
+        source: &ir::Module,
+        host: &Host,
+        machine: Machine,
+        arch: Architectures,
+    ) -> Result<Self> {
+        let kernels = Self {
+            module: context.create_module("kernels"),
+            target: target_machine(machine, arch)?,
+            machine,
+            arch: arch.gpu,
+        };
+        kernels.aim(&kernels.module);
+        let named = host.kernels.iter().zip(host.kernel_names());
+        let mut by_module: IndexMap<Op, Vec<_>> = IndexMap::new();
+        for ((symbol, used), name) in named {
+            by_module
+                .entry(symbol.module)
+                .or_default()
+                .push((symbol, used, name));
+        }
+        let parts = by_module.into_iter().map(|(nested, launched)| {
+            let part = translate(context, source, nested)?;
+            kernels.aim(&part);
+            for (symbol, used, name) in launched {
+                let kernel = kernels.find(&part, symbol, used.arguments)?;
+                describe_pointers(context, kernel, used);
+                kernels.export(context, &part, kernel, &name)?;
+            }
+            Ok(part)
+        });
+        // In pairs, since each link walks all that its destination already holds.
+        if let Some(all) = parts.tree_reduce(|first, second| link(first?, second?)) {
+            kernels.module.link_in_module(all?).map_err(failed)?;
+        }
+        kernels.refuse_external_calls()?;
+        kernels.optimise()?;
+        if machine == Machine::Cuda {
+            prefetch::spell(context, &kernels.module);
+        }
+        Ok(kernels)
+    }
+
+    /// The code that a plan holds.
+    pub fn code(&self) -> Result<Code> {
+        Ok(match self.machine {
+            Machine::Cpu => Code::Object(self.write(FileType::Object)?.as_slice().to_vec()),
+            _ => Code::Ptx {
+                arch: self.arch,
+                text: self.assembly()?,
+            },
+        })
+    }
+
+    /// The assembly text, which on a GPU is PTX.
+    pub fn assembly(&self) -> Result<String> {
+        let buffer = self.write(FileType::Assembly)?;
+        let text = String::from_utf8_lossy(buffer.as_slice());
+        let text = text.trim_end_matches('\0').to_owned();
+        let most = self
+            .module
+            .get_functions()
+            .map(|each| each.count_params())
+            .max();
+        match self.machine {
+            Machine::Cuda => parameters::make_room(zeros::keep_signs(&text), most.unwrap_or(0)),
+            _ => Ok(text),
+        }
+    }
+
+    fn write(&self, kind: FileType) -> Result<MemoryBuffer<'_>> {
+        let written = self.target.write_to_memory_buffer(&self.module, kind);
+        written.map_err(failed)
+    }
+
+    fn aim(&self, module: &Module) {
+        module.set_triple(&self.target.get_triple());
+        module.set_data_layout(&self.target.get_target_data().get_data_layout());
+    }
+
+    /// The kernel's function, which must take one argument for each that it is launched with.
+    fn find(
+        &self,
+        part: &Module<'c>,
+        symbol: &KernelSymbol,
+        arguments: usize,
+    ) -> Result<FunctionValue<'c>> {
+        let expected = match self.machine {
+            Machine::Cpu => entry::RANGE_ARGUMENTS + arguments,
+            _ => arguments,
+        };
+        let kernel = part.get_function(symbol.name);
+        let kernel = kernel.filter(|kernel| kernel.count_params() as usize == expected);
+        kernel.ok_or_else(|| {
+            let name = symbol.name;
+            Diagnostic::new(format!("the kernel `{name}` does not take plain pointers"))
+                .note("lower it with `convert-kernels-to-llvm`")
+        })
+    }
+
+    /// Makes the kernel callable by the runtime under `name`.
+    fn export(
+        &self,
+        context: &Context,
+        part: &Module<'c>,
+        kernel: FunctionValue<'c>,
+        name: &str,
+    ) -> Result<()> {
+        if self.machine == Machine::Cuda {
+            kernel.as_global_value().set_name(name);
+            return Ok(());
+        }
+        kernel.as_global_value().set_name(&format!("{name}.body"));
+        // Inlining would trade `noalias` for metadata that is quadratic in the number of buffers.
+        kernel.add_attribute(AttributeLoc::Function, attribute(context, "noinline", 0));
+        // A sweep's frame spans many pages, and must not reach past the guard at a stack's end.
+        let probes = context.create_string_attribute("probe-stack", "inline-asm");
+        kernel.add_attribute(AttributeLoc::Function, probes);
+        // Only with a frame pointer does LLVM align the spills of vectors. One that straddles two pages
+        // waits for all streaming stores, which made a kernel five times slower.
+        let frame = context.create_string_attribute("frame-pointer", "all");
+        kernel.add_attribute(AttributeLoc::Function, frame);
+        // In fast mode x86 would estimate `1 / sqrt(x)`, and get NaN for zero and for infinity.
+        let estimates = context.create_string_attribute("reciprocal-estimates", "none");
+        kernel.add_attribute(AttributeLoc::Function, estimates);
+        entry::add(part, kernel, name).map_err(failed)
+    }
+
+    fn refuse_external_calls(&self) -> Result<()> {
+        let is_external = |f: &FunctionValue| f.count_basic_blocks() + f.get_intrinsic_id() == 0;
+        let Some(external) = self.module.get_functions().find(is_external) else {
+            return Ok(());
+        };
+        let name = external.get_name().to_string_lossy();
+        let message = format!("a kernel calls `{name}`, but kernels are linked with no library");
+        Err(Diagnostic::new(message).note("lower the kernels with `convert-kernels-to-llvm`"))
+    }
+
+    /// LLVM fuses and reorders arithmetic only where an operation's own flags allow it.
+    fn optimise(&self) -> Result<()> {
+        let on_cpu = self.machine == Machine::Cpu;
+        let options = PassBuilderOptions::create();
+        options.set_loop_vectorization(false);
+        options.set_loop_interleaving(false);
+        // Unrolled levels of a column keep more loads in flight; a CPU runs ahead by itself.
+        options.set_loop_unrolling(!on_cpu);
+        let outcome = self.module.run_passes("default<O3>", &self.target, options);
+        outcome.map_err(failed)
+    }
+}
+
+impl fmt::Display for Kernels<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.module.to_string())
+    }
+}
+
+/// Registers the code generators, which the JIT needs as well.
+pub(crate) fn initialise_llvm() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // LLVM 22's SLP vectoriser, which `default<O3>` turns on whatever the options say, narrows a
+        // sign extension under `uitofp`.
+        let flags = [c"halocline", c"-vectorize-slp=false"];
+        let flags = flags.map(CStr::as_ptr);
+        // SAFETY: the strings are static, and this runs once, before any pass of LLVM's.
+        unsafe { LLVMParseCommandLineOptions(flags.len() as i32, flags.as_ptr(), c"".as_ptr()) };
+        let everything = InitializationConfig::default();
+        Target::initialize_nvptx(&everything);
+        Target::initialize_x86(&everything);
+        Target::initialize_aarch64(&everything);
+    });
+}
+
+/// The name and the features of the processor that code is made for.
+pub(crate) fn processor(machine: Machine, arch: GpuArch) -> (String, String) {
+    match machine {
+        Machine::Cpu => (
+            TargetMachine::get_host_cpu_name().to_string(),
+            TargetMachine::get_host_cpu_features().to_string(),
+        ),
+        Machine::Cuda => (arch.to_string(), String::new()),
+        Machine::Vulkan(profile) => ("spirv".to_owned(), format!("{profile:?}")),
+    }
+}
+
+/// An object file of LLVM IR, for every processor of the host's family.
+pub(crate) fn portable_object(text: &str) -> Result<Vec<u8>> {
+    let (gpu, cpu) = (GpuArch::default(), Some(CpuArch::OLDEST));
+    let target = target_machine(Machine::Cpu, Architectures { gpu, cpu })?;
+    let context = Context::create();
+    let text = MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "halocline");
+    let module = context.create_module_from_ir(text).map_err(failed)?;
+    module.set_triple(&target.get_triple());
+    module.verify().map_err(failed)?;
+    let object = target.write_to_memory_buffer(&module, FileType::Object);
+    Ok(object.map_err(failed)?.as_slice().to_vec())
+}
+
+fn target_machine(machine: Machine, arch: Architectures) -> Result<TargetMachine> {
+    initialise_llvm();
+    let triple = match machine {
+        Machine::Cpu => (arch.cpu).map_or_else(TargetMachine::get_default_triple, |cpu| {
+            TargetTriple::create(cpu.triple)
+        }),
+        Machine::Cuda => TargetTriple::create("nvptx64-nvidia-cuda"),
+        Machine::Vulkan(_) => return Err(Diagnostic::new("the target `vulkan` has no LLVM IR")),
+    };
+    let (processor, features) = match (machine, arch.cpu) {
+        (Machine::Cpu, Some(cpu)) => (cpu.to_string(), String::new()),
+        _ => processor(machine, arch.gpu),
+    };
+    let created = Target::from_triple(&triple)
+        .map_err(failed)?
+        .create_target_machine(
+            &triple,
+            &processor,
+            &features,
+            OptimizationLevel::Aggressive,
+            RelocMode::PIC,
+            CodeModel::Small,
+        );
+    created.ok_or_else(|| failed(format!("it has no code generator for {processor}")))
+}
+
+fn translate<'c>(context: &'c Context, source: &ir::Module, nested: Op) -> Result<Module<'c>> {
+    // SAFETY: the context is alive, and the result is a new module of it that nothing else owns.
+    unsafe {
+        let raw = source.translate_to_llvm(nested, context.raw().cast())?;
+        Ok(Module::new(raw.cast()))
+    }
+}
+
+fn link<'c>(first: Module<'c>, second: Module<'c>) -> Result<Module<'c>> {
+    first.link_in_module(second).map_err(failed)?;
+    Ok(first)
+}
+
+/// From these LLVM infers `readonly`, and with that the GPU loads through its read-only cache.
+fn describe_pointers(context: &Context, kernel: FunctionValue, used: &KernelUse) {
+    // On the CPU, the range of tasks comes before the arguments.
+    let last_first = (0..kernel.count_params()).zip(kernel.get_params()).rev();
+    for ((position, parameter), &alignment) in last_first.zip(used.alignments.iter().rev()) {
+        if parameter.is_pointer_value() {
+            let place = AttributeLoc::Param(position);
+            kernel.add_attribute(place, attribute(context, "align", alignment as u64));
+            if !used.aliased {
+                kernel.add_attribute(place, attribute(context, "noalias", 0));
+            }
+        }
+    }
+}
+
+fn attribute(context: &Context, name: &str, value: u64) -> Attribute {
+    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value)
+}
+
+fn failed(reason: impl ToString) -> Diagnostic {
+    Diagnostic::new(format!("LLVM failed: {}", reason.to_string()))
+}

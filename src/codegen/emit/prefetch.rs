@@ -1,0 +1,57 @@
+//! NVPTX drops `llvm.prefetch`, so assembly takes its place.
+
+use std::iter;
+
+use halocline_core::plan::Code;
+use inkwell::{
+    context::Context,
+    module::Module,
+    values::{AnyValueEnum, BasicValue, InstructionValue},
+};
+
+const FOR_READING: &str = "prefetch.L2 [$0];";
+
+/// It changes no bit, and on an H100 it gains more than `prefetch` or a load does.
+const FOR_WRITING: &str =
+    "{ .reg .u64 own; cvta.to.global.u64 own, $0; red.global.or.b32 [own], 0; }";
+
+/// The part of that which touches memory.
+const FOR_WRITING_ATOMIC: &str = "red.global.or.b32 [own], 0;";
+
+/// Takes the prefetches for writing out of PTX, for outputs on which atomics may be undefined: the
+/// host's memory, and a mapped file above all.
+pub fn remove_atomics(code: &mut Code) {
+    if let Code::Ptx { text, .. } = code {
+        *text = text.replace(FOR_WRITING_ATOMIC, "");
+    }
+}
+
+/// The operands of a call that say what it is for, and what it calls.
+const IS_WRITE: u32 = 1;
+const CALLEE: u32 = 4;
+
+/// It must follow the optimiser, from which assembly would hide that inputs are only read.
+pub fn spell<'c>(context: &'c Context, module: &Module<'c>) {
+    let Some(intrinsic) = module.get_function("llvm.prefetch.p0") else {
+        return;
+    };
+    let assembly = |text: &str| {
+        let (ty, operands) = (intrinsic.get_type(), "l,r,r,r".to_owned());
+        context.create_inline_asm(ty, text.to_owned(), operands, true, false, None, false)
+    };
+    let callee = intrinsic.as_global_value().as_pointer_value();
+    let uses = iter::successors(callee.get_first_use(), |used| used.get_next_use());
+    let calls = uses.filter_map(|used| match used.get_user() {
+        AnyValueEnum::InstructionValue(call) => Some(call),
+        _ => None,
+    });
+    for call in calls.filter(is_write).collect::<Vec<_>>() {
+        call.set_operand(CALLEE, assembly(FOR_WRITING));
+    }
+    callee.replace_all_uses_with(assembly(FOR_READING));
+}
+
+fn is_write(call: &InstructionValue) -> bool {
+    let flag = call.get_operand(IS_WRITE).and_then(|flag| flag.value());
+    flag.is_some_and(|flag| !flag.into_int_value().is_null())
+}

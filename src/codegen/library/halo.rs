@@ -1,0 +1,68 @@
+//! `--halo`: arrays that are wider than a program needs.
+
+use std::str::FromStr;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    geometry::{AXIS_NAMES, Bounds},
+    signature::Signature,
+};
+use itertools::Itertools;
+
+use crate::frontend::MAX_EXTENT;
+
+/// The points on each side of the domain, in one field or in all.
+#[derive(Clone)]
+pub struct Halo {
+    pub field: Option<String>,
+    /// Along i and j, and maybe k.
+    widths: Vec<i64>,
+}
+
+impl FromStr for Halo {
+    type Err = &'static str;
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let (field, widths) = match text.rsplit_once('=') {
+            Some((field, widths)) => (Some(field.to_owned()), widths),
+            None => (None, text),
+        };
+        let width = |text: &str| text.parse().ok().filter(|n| (0..MAX_EXTENT).contains(n));
+        let widths: Option<Vec<_>> = widths.split(['x', 'X', ',']).map(width).collect();
+        let widths = widths.filter(|widths| matches!(widths.len(), 2 | 3));
+        let widths = widths.ok_or("expected two or three widths, as in 3x3, 3x3x0 or u=4x4")?;
+        Ok(Self { field, widths })
+    }
+}
+
+/// Gives each field the last halo that names it, or else the last that names none. That must hold
+/// what the program has `touched` of it.
+pub fn widen(signature: &mut Signature, touched: &[Option<Bounds>], halos: &[Halo]) -> Result<()> {
+    let domain = signature.domain;
+    for (parameter, touched) in signature.parameters.iter_mut().zip(touched) {
+        let last = |field| halos.iter().rfind(|halo| halo.field.as_ref() == field);
+        let halo = last(Some(&parameter.name)).or_else(|| last(None));
+        let (Some(halo), Some(field)) = (halo, &mut parameter.field) else {
+            continue;
+        };
+        for axis in field
+            .axes
+            .iter()
+            .take_while(|&axis| axis < halo.widths.len())
+        {
+            let width = halo.widths[axis];
+            field.bounds = field.bounds.with_range(axis, -width..domain[axis] + width);
+            let needs = |box_: Bounds| [-box_.lo[axis], box_.hi[axis] - domain[axis]];
+            let [below, above] = touched.map_or([0, 0], needs).map(|points| points.max(0));
+            if below.max(above) > width {
+                let (name, axis) = (&parameter.name, AXIS_NAMES[axis]);
+                return Err(Diagnostic::new(format!(
+                    "`{name}` needs a halo of {below} below and {above} above along {axis}, \
+                     which `--halo {}` does not give",
+                    halo.widths.iter().join("x")
+                ))
+                .note(format!("`--halo {name}=...` sets that of one field")));
+            }
+        }
+    }
+    Ok(())
+}

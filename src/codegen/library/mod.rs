@@ -1,0 +1,195 @@
+//! `compile --emit library`: stencils of fixed sizes as a static library for C and Fortran.
+//!
+//! ```text
+//! NAME.f90 ─► NAME.h ─► entry ─► runtime/*.c ─► kernels, or the CUDA driver
+//!                                   └─ walks the table of each stencil's plans
+//! ```
+
+mod archive;
+mod entry;
+mod fortran;
+mod halo;
+mod header;
+mod interface;
+mod names;
+mod table;
+
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    layout::VECTOR_BYTES,
+    plan::Plan,
+    signature::{Parameter, Signature},
+    target::{GpuArch, Machine},
+};
+use itertools::Itertools;
+
+pub use self::{halo::Halo, names::identifier};
+use self::{interface::Interface, names::Scope};
+use super::emit::{CpuArch, remove_atomics};
+use crate::{
+    Program,
+    driver::{embed::Layout, program::Settings},
+    io::output,
+};
+
+/// Marks the texts of a library, which a later one may replace.
+const AUTHORSHIP: &str = "Written by Halocline";
+
+/// The oldest processor that a library runs on.
+#[derive(Clone, Copy)]
+pub enum Architecture {
+    Cpu(CpuArch),
+    Cuda(GpuArch),
+}
+
+/// A library, as it is put together.
+pub struct Library {
+    name: String,
+    architecture: Architecture,
+    functions: Scope,
+    stencils: Vec<(Interface, Vec<Variant>)>,
+}
+
+/// A plan for arrays that start at a multiple of `alignment` bytes, and of their element's.
+struct Variant {
+    alignment: usize,
+    plan: Plan,
+}
+
+impl Library {
+    pub fn new(name: &str, architecture: Architecture) -> Result<Self> {
+        names::check_library(name)?;
+        let mut functions = Scope::beside([]);
+        for own in ["error", "release"] {
+            functions.global(format!("{name}_{own}"))?;
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            architecture,
+            functions,
+            stencils: Vec::new(),
+        })
+    }
+
+    /// Compiles a program into one more function.
+    pub fn add(&mut self, mut program: Program, settings: &Settings, halos: &[Halo]) -> Result<()> {
+        let mut signature = program.signature().clone();
+        halo::widen(&mut signature, &program.touched(), halos)?;
+        signature.parameters.iter().try_for_each(check_array)?;
+        let function = self.function_name(&signature)?;
+        let (machine, arch, cpu_arch, alignments) = match self.architecture {
+            // A CPU's vectors need no alignment.
+            Architecture::Cpu(cpu) => (Machine::Cpu, GpuArch::default(), Some(cpu), &[1][..]),
+            Architecture::Cuda(gpu) => (Machine::Cuda, gpu, None, &[VECTOR_BYTES, 1][..]),
+        };
+        // Kernels may read any point of a field's bounds, and `halos` can be narrower than those.
+        if !halos.is_empty() {
+            program = program.trimmed(&[])?;
+        }
+        // Kernels are named after the program, and their names are symbols of the library.
+        program.rename(&function);
+        let variant = |&alignment: &usize| {
+            let layouts = signature.parameters.iter();
+            let mut settings = Settings {
+                cpu_arch,
+                ..settings.clone()
+            };
+            settings.layouts = layouts.map(|each| layout(each, alignment)).collect();
+            let mut plan = program.fresh_plan(machine, arch, &settings)?;
+            // The last plan takes any arrays, so also outputs in the host's memory.
+            if alignments.last() == Some(&alignment) {
+                remove_atomics(&mut plan.code);
+            }
+            Result::Ok(Variant { alignment, plan })
+        };
+        let variants = alignments.iter().map(variant).try_collect()?;
+        let interface = Interface::new(&self.name, function, signature, machine == Machine::Cuda);
+        self.stencils.push((interface, variants));
+        Ok(())
+    }
+
+    /// `LIBRARY_STENCIL`, or `LIBRARY_run` if the library is named after the stencil.
+    fn function_name(&mut self, signature: &Signature) -> Result<String> {
+        let (library, stencil) = (&self.name, names::spelt_plainly(&signature.name));
+        let is_namesake =
+            |other: &Interface| names::spelt_plainly(&other.signature.name) == stencil;
+        if self.interfaces().any(is_namesake) {
+            return Err(Diagnostic::new(format!(
+                "two stencils are named `{stencil}`"
+            )));
+        }
+        let is_own = identifier(&stencil) == *library;
+        let name = format!("{library}_{}", if is_own { "run" } else { &stencil });
+        let way_out = "rename the stencil, or the library with `--name NAME`";
+        let taken = self.functions.global(name);
+        taken.map_err(|error| error.note(way_out))
+    }
+
+    /// Gives `folder` all files of the library, or none.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let name = &self.name;
+        let package = self.notice("#") + &include_str!("Config.cmake.in").replace("@NAME@", name);
+        let (names, contents): (Vec<_>, Vec<Vec<u8>>) = [
+            (format!("lib{name}.a"), archive::bytes(self)?),
+            (format!("{name}.h"), header::text(self).into()),
+            (format!("{name}.f90"), fortran::text(self).into()),
+            (format!("{name}Config.cmake"), package.into()),
+        ]
+        .into_iter()
+        .unzip();
+        // A header or a module of that name may well be the user's own.
+        let is_foreign = |path: &PathBuf| {
+            fs::read(path).is_ok_and(|bytes| !String::from_utf8_lossy(&bytes).contains(AUTHORSHIP))
+        };
+        if let Some(path) = names[1..]
+            .iter()
+            .map(|name| folder.join(name))
+            .find(is_foreign)
+        {
+            return Err(output::foreign(&path, "not written by Halocline"));
+        }
+        output::write_folder(folder, &names, |n, draft| draft.write_all(&contents[n]))
+    }
+
+    fn interfaces(&self) -> impl Iterator<Item = &Interface> {
+        self.stencils.iter().map(|(interface, _)| interface)
+    }
+
+    /// The comment with which each file begins.
+    fn notice(&self, comment: &str) -> String {
+        let target = match self.architecture {
+            Architecture::Cpu(arch) => format!("the CPU ({arch})"),
+            Architecture::Cuda(arch) => format!("CUDA ({arch}): arrays are the GPU's memory"),
+        };
+        let version = env!("CARGO_PKG_VERSION");
+        format!("{comment} {AUTHORSHIP} {version} for {target}.\n{comment}\n")
+    }
+}
+
+fn layout(parameter: &Parameter, alignment: usize) -> Option<Layout> {
+    let origin = interface::origin(parameter) * parameter.element.bytes() as i64;
+    parameter.field.is_some().then(|| Layout {
+        strides: interface::strides(parameter),
+        phase: (alignment > 1).then(|| origin.rem_euclid(alignment as i64) as usize),
+    })
+}
+
+fn check_array(parameter: &Parameter) -> Result<()> {
+    /// No machine has this much memory, and no index overflows below it.
+    const MAX_BYTES: u128 = 1 << 55;
+    let (name, shape) = (&parameter.name, parameter.shape());
+    let reason = if shape.len() > fortran::MAX_RANK {
+        format!("has more than Fortran's {} dimensions", fortran::MAX_RANK)
+    } else if halocline_core::array::Array::size(parameter.element, &shape) > MAX_BYTES {
+        "is too large for any memory".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Diagnostic::new(format!("`{name}` {reason}")))
+}

@@ -1,0 +1,222 @@
+//! A stencil's plans as constants in LLVM IR, laid out as the structs of `runtime/runtime.h`.
+
+use halocline_core::{
+    plan::{Argument, Code, Extent, Launch, Plan},
+    signature::{Parameter, UNUSED_FIELD},
+};
+use indexmap::IndexSet;
+use itertools::{Itertools, chain};
+
+use super::{
+    Architecture, Variant,
+    interface::{Interface, origin},
+};
+
+/// `enum role`.
+enum Role {
+    Scalar,
+    UnusedField,
+    ReadField,
+    WrittenField,
+}
+
+/// `enum source`.
+enum Source {
+    Parameter,
+    Temporary,
+    Constant,
+}
+
+/// A member of a struct: its type and its value.
+struct Word(&'static str, String);
+
+/// The constants that a table points to. Equal ones are one, as the launches of a time loop are.
+#[derive(Default)]
+struct Constants {
+    values: IndexSet<String>,
+    declarations: String,
+}
+
+/// The symbol of one of the runtime's functions or targets.
+pub fn runtime_symbol(name: &str) -> String {
+    format!("@halocline_{}_{name}", env!("HALOCLINE_RUNTIME_VERSION"))
+}
+
+/// The symbol of a stencil's table.
+pub fn table_symbol(interface: &Interface) -> String {
+    format!("@{}.table", interface.function)
+}
+
+/// Defines the `struct stencil`.
+pub fn text(interface: &Interface, variants: &[Variant], architecture: Architecture) -> String {
+    let mut constants = Constants::default();
+    let (target, level) = match architecture {
+        Architecture::Cpu(arch) => (runtime_symbol("cpu"), arch.level),
+        Architecture::Cuda(arch) => (runtime_symbol("cuda"), arch.number()),
+    };
+    let parameters = &interface.signature.parameters;
+    let described = parameters.iter().flat_map(|each| constants.parameter(each));
+    let described = described.collect_vec();
+    let plans = variants.iter().map(|each| constants.plan(each, parameters));
+    let plans = plans.collect_vec();
+    let workspace = |each: &Variant| each.plan.temporaries.iter().sum::<usize>();
+    let table = structure([
+        constants.string(&interface.function),
+        pointer(&target),
+        number(level as usize),
+        pointer("@.state"),
+        number(variants.iter().map(workspace).max().unwrap_or(0)),
+        number(parameters.len()),
+        constants.list(described),
+        number(plans.len()),
+        constants.list(plans),
+    ]);
+    let define = |(n, value)| format!("@.{n} = private constant {value}, align 8\n");
+    let definitions = constants.values.iter().enumerate().map(define).join("");
+    let (symbol, declarations) = (table_symbol(interface), constants.declarations);
+    format!(
+        "{target} = external hidden constant i8
+        @.state = private global ptr null
+        {symbol} = hidden constant {table}
+        {declarations}{definitions}"
+    )
+}
+
+impl Constants {
+    /// A `struct parameter`.
+    fn parameter(&mut self, parameter: &Parameter) -> [Word; 7] {
+        let role = match &parameter.field {
+            None => Role::Scalar,
+            Some(field) if field.written => Role::WrittenField,
+            Some(field) if !field.read && field.bounds == UNUSED_FIELD => Role::UnusedField,
+            Some(_) => Role::ReadField,
+        };
+        let (shape, element_bytes) = (parameter.shape(), parameter.element.bytes());
+        [
+            self.string(&parameter.name),
+            number(role as usize),
+            number(element_bytes),
+            number(element_bytes * shape.iter().product::<usize>()),
+            number(shape.len()),
+            self.list(shape.into_iter().map(number)),
+            signed(origin(parameter)),
+        ]
+    }
+
+    /// A pointer to a `struct plan`.
+    fn plan(&mut self, variant: &Variant, parameters: &[Parameter]) -> Word {
+        let plan = &variant.plan;
+        let (ptx, kernels) = match &plan.code {
+            Code::Ptx { text, .. } => {
+                let names = plan.kernels.iter().map(|name| self.string(name));
+                let names = names.collect_vec();
+                (self.string(text), names)
+            }
+            _ => {
+                let functions = plan.kernels.iter().map(|name| self.function(name));
+                (pointer("null"), functions.collect())
+            }
+        };
+        let places = Places::of(plan, parameters);
+        let launches = plan
+            .launches
+            .iter()
+            .map(|each| self.list(places.launch(each)));
+        let launches = launches.collect_vec();
+        let members = [
+            number(variant.alignment),
+            ptx,
+            number(kernels.len()),
+            self.list(kernels),
+            number(launches.len()),
+            self.list(launches),
+        ];
+        self.list(members)
+    }
+
+    /// A pointer to a kernel. Being hidden here hides it in the object file that defines it, too.
+    fn function(&mut self, name: &str) -> Word {
+        self.declarations += &format!("declare hidden void @{name}(i64, i64, ptr)\n");
+        pointer(&format!("@{name}"))
+    }
+
+    fn string(&mut self, text: &str) -> Word {
+        let escape = |byte: u8| match byte {
+            b'"' | b'\\' | ..b' ' | b'\x7f'.. => format!("\\{byte:02x}"),
+            _ => char::from(byte).to_string(),
+        };
+        let (length, escaped) = (text.len() + 1, text.bytes().map(escape).join(""));
+        self.constant(format!("[{length} x i8] c\"{escaped}\\00\""))
+    }
+
+    fn list(&mut self, words: impl IntoIterator<Item = Word>) -> Word {
+        self.constant(structure(words))
+    }
+
+    fn constant(&mut self, value: String) -> Word {
+        pointer(&format!("@.{}", self.values.insert_full(value).0))
+    }
+}
+
+/// Where the buffers of a plan begin.
+struct Places {
+    /// For each parameter, the bytes from the start of the caller's array.
+    fields: Vec<i64>,
+    /// For each temporary, the bytes from the start of the workspace.
+    temporaries: Vec<usize>,
+}
+
+impl Places {
+    fn of(plan: &Plan, parameters: &[Parameter]) -> Self {
+        let field = |(n, parameter): (usize, &Parameter)| match parameter.field {
+            Some(_) => origin(parameter) * parameter.element.bytes() as i64 - plan.origin_bytes(n),
+            None => 0,
+        };
+        let place = |end: &mut usize, bytes| Some(std::mem::replace(end, *end + bytes));
+        Self {
+            fields: parameters.iter().enumerate().map(field).collect(),
+            temporaries: plan.temporaries.iter().scan(0, place).collect(),
+        }
+    }
+
+    /// A `struct launch`.
+    fn launch(&self, launch: &Launch) -> impl Iterator<Item = Word> {
+        let extent = match launch.extent {
+            Extent::Tasks { begin, end } => [[begin, end, 0], [0; 3]],
+            Extent::Grid { blocks, threads } => [blocks.map(u64::from), threads.map(u64::from)],
+        };
+        let argument = |argument: &Argument| {
+            let (source, parameter, offset) = match *argument {
+                Argument::Parameter(n) => (Source::Parameter, n, self.fields[n]),
+                Argument::Temporary(n) => (Source::Temporary, 0, self.temporaries[n] as i64),
+                Argument::Constant(bits) => (Source::Constant, 0, bits as i64),
+            };
+            [number(source as usize), number(parameter), signed(offset)]
+        };
+        chain!(
+            [number(launch.kernel)],
+            extent.into_iter().flatten().map(|n| signed(n as i64)),
+            [number(launch.arguments.len())],
+            launch.arguments.iter().flat_map(argument),
+        )
+    }
+}
+
+fn structure(words: impl IntoIterator<Item = Word>) -> String {
+    let words = words.into_iter().collect_vec();
+    let types = words.iter().map(|Word(ty, _)| ty).join(", ");
+    let values = words.iter().map(|Word(ty, value)| format!("{ty} {value}"));
+    format!("{{{types}}} {{{}}}", values.format(", "))
+}
+
+fn number(value: usize) -> Word {
+    signed(value as i64)
+}
+
+fn signed(value: i64) -> Word {
+    Word("i64", value.to_string())
+}
+
+fn pointer(symbol: &str) -> Word {
+    Word("ptr", symbol.to_owned())
+}

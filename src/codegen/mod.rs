@@ -1,0 +1,95 @@
+//! From a prepared module to a plan, or to the text of one level.
+
+pub mod emit;
+pub mod extract;
+pub mod library;
+mod temporaries;
+#[cfg(test)]
+mod tests;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::Plan,
+    signature::Signature,
+    target::{GpuArch, Machine},
+};
+use halocline_dialects::ir::Module;
+use halocline_passes::{
+    manager::{Observer, Registry},
+    pipeline::{Level, Recipe},
+};
+use inkwell::context::Context;
+
+use self::{
+    emit::{Architectures, Kernels, spirv},
+    extract::Host,
+};
+
+/// A form in which a program can be printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// MLIR, lowered as far as this.
+    Mlir(Level),
+    /// The kernels in LLVM IR, optimised.
+    Llvm,
+    /// The kernels in PTX.
+    Ptx,
+    /// The plan in JSON.
+    Plan,
+}
+
+/// Runs passes of our own.
+pub(crate) fn rewrite(module: &mut Module, passes: &str) -> Result<()> {
+    Registry::default()
+        .pipeline(passes)?
+        .run(module, &mut |_, _, _| ())
+}
+
+/// Compiles a prepared module of one function.
+pub(crate) fn plan(
+    mut module: Module,
+    signature: &Signature,
+    recipe: &Recipe,
+    arch: impl Into<Architectures>,
+    observer: &mut Observer,
+) -> Result<Plan> {
+    recipe.lower(&mut module, Level::Llvm, observer)?;
+    let host = Host::of(&module, signature, recipe.machine)?;
+    let code = match recipe.machine {
+        Machine::Vulkan(_) => spirv::code(&module, &host)?,
+        machine => {
+            Kernels::new(&Context::create(), &module, &host, machine, arch.into())?.code()?
+        }
+    };
+    Ok(host.with_code(code))
+}
+
+/// Compiles as [`plan`] does, but only as far as `form`.
+pub(crate) fn text(
+    mut module: Module,
+    signature: &Signature,
+    recipe: &Recipe,
+    arch: GpuArch,
+    form: Form,
+    observer: &mut Observer,
+) -> Result<String> {
+    if let Form::Mlir(level) = form {
+        recipe.lower(&mut module, level, observer)?;
+        return Ok(module.to_string());
+    }
+    if form == Form::Plan {
+        let plan = plan(module, signature, recipe, arch, observer)?;
+        return Ok(serde_json::to_string(&plan).expect("it is plain data") + "\n");
+    }
+    if form == Form::Ptx && recipe.machine != Machine::Cuda {
+        return Err(Diagnostic::new("only the target `cuda` has PTX"));
+    }
+    recipe.lower(&mut module, Level::Llvm, observer)?;
+    let host = Host::of(&module, signature, recipe.machine)?;
+    let context = Context::create();
+    let kernels = Kernels::new(&context, &module, &host, recipe.machine, arch.into())?;
+    match form {
+        Form::Ptx => kernels.assembly(),
+        _ => Ok(kernels.to_string()),
+    }
+}

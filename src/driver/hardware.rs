@@ -1,0 +1,51 @@
+//! Which description of a target the cost model gets.
+
+use std::{env, path::PathBuf};
+
+use halocline_core::{
+    diagnostic::Result,
+    os::host,
+    target::{Descriptions, Hardware, Machine},
+};
+
+use crate::{Source, codegen::emit::CpuArch, runtime::cuda::Cuda};
+
+/// Names a file whose figures win over all others.
+const VARIABLE: &str = "HALOCLINE_HARDWARE";
+
+/// The user's description, if there is one.
+pub(crate) fn file() -> Option<PathBuf> {
+    Some(
+        env::var_os(VARIABLE)
+            .filter(|path| !path.is_empty())?
+            .into(),
+    )
+}
+
+/// The built-in descriptions, amended by the processor or the NVIDIA card at hand, and then by the
+/// user's file.
+pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
+    let mut all = Descriptions::default();
+    if machine == Machine::Cpu {
+        let cpu = &mut all.cpu.datasheet;
+        cpu.vector_bytes = CpuArch::at_hand().vector_bytes.into();
+        cpu.core_cache_bytes =
+            host::core_cache_bytes().map_or(cpu.core_cache_bytes, |bytes| bytes as f64);
+    }
+    if machine == Machine::Cuda
+        && let Some(datasheet) = Cuda::datasheet_at_hand()
+    {
+        all.gpu.datasheet = datasheet;
+    }
+    let Some(path) = file() else {
+        return Ok(all);
+    };
+    let origin = format!("`{VARIABLE}` names {}", path.display());
+    let amended = Source::read(&path).and_then(|file| all.amended(&file.text));
+    amended.map_err(|error| error.note(origin))
+}
+
+/// The one of [`descriptions`] that is for `machine`.
+pub(crate) fn of(machine: Machine) -> Result<Hardware> {
+    Ok(*descriptions(machine)?.of(machine))
+}

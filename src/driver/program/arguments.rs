@@ -1,0 +1,146 @@
+//! The values that a program starts from.
+
+use halocline_core::{
+    array::Array, diagnostic::Result, os::host::require_host_memory, signature::Parameter,
+};
+use halocline_dialects::ir::Op;
+use itertools::Itertools;
+
+use super::Program;
+use crate::io::{
+    case::{
+        Case, Window,
+        inputs::{Gaps, Inputs},
+        random, window,
+    },
+    netcdf,
+    record::Subject,
+};
+
+impl Program {
+    /// Its arguments: those in [`crate::ReadOptions::inputs`], or else random ones, the same every time.
+    pub fn case(&self) -> Result<Case> {
+        Ok(self.case_with_gaps()?.0)
+    }
+
+    /// The same, with the missing values of each.
+    pub(crate) fn case_with_gaps(&self) -> Result<(Case, Vec<Gaps>)> {
+        require_host_memory(self.case_bytes())?;
+        let (arrays, gaps) = self.inputs(&window::all(&self.signature))?;
+        let case = Case {
+            signature: self.signature.clone(),
+            arrays,
+            results: self.results.clone(),
+            outputs: self.outputs.clone(),
+            origin: self.origin.clone(),
+            steps: self.loop_steps().unwrap_or(1),
+        };
+        Ok((case, gaps))
+    }
+
+    /// One window of each of its arguments, and the missing values in it. Beyond those, only a piece at
+    /// a time is in memory.
+    pub(crate) fn inputs(&self, windows: &[Window]) -> Result<(Vec<Array>, Vec<Gaps>)> {
+        let parameters = &self.signature.parameters;
+        let Some(path) = &self.origin.inputs else {
+            let mut arrays = self.random_inputs(windows)?;
+            for (number, parameter) in self.subject().results() {
+                if self.origin.marks_missing && !self.needs_input(number) {
+                    arrays[number] = self.blank(parameter, &windows[number])?;
+                }
+            }
+            return Ok((arrays, vec![Gaps::default(); windows.len()]));
+        };
+        let mut inputs = Inputs::open(path, &self.origin.binding)?;
+        let may_round = self.origin.precision.is_some();
+        let read = |(number, (parameter, window))| match inputs.read(
+            parameter,
+            window,
+            !self.needs_input(number),
+            may_round,
+        )? {
+            Some(found) => Ok(found),
+            None => Ok((self.blank(parameter, window)?, Gaps::default())),
+        };
+        parameters
+            .iter()
+            .zip_eq(windows)
+            .enumerate()
+            .map(read)
+            .collect()
+    }
+
+    /// A window of each parameter, drawn at random. The floats of fields take both signs, so that upwind
+    /// branches go both ways, unless the program does something that negative numbers may make NaN.
+    pub(crate) fn random_inputs(&self, windows: &[Window]) -> Result<Vec<Array>> {
+        let mut ops = self.module.root().descendants().into_iter();
+        random::arrays(&self.signature, windows, !ops.any(prefers_positives))
+    }
+
+    /// Whether anything is computed from what a parameter holds at the start.
+    pub(crate) fn needs_input(&self, number: usize) -> bool {
+        let Parameter { name, field, .. } = &self.signature.parameters[number];
+        field.as_ref().is_none_or(|field| field.read) && !self.outputs.contains(name)
+    }
+
+    /// A window of a field that nothing has computed yet.
+    fn blank(&self, parameter: &Parameter, window: &Window) -> Result<Array> {
+        let mut array = Array::zeros(parameter.element, &window::sizes(window))?;
+        if self.origin.marks_missing {
+            let missing = netcdf::missing_value(parameter.element);
+            let elements = array.bytes_mut().chunks_exact_mut(missing.len());
+            elements.for_each(|element| element.copy_from_slice(&missing));
+        }
+        Ok(array)
+    }
+
+    /// The steps that were made before its inputs were written.
+    pub(crate) fn first_step(&self) -> u64 {
+        self.origin.first_step()
+    }
+
+    /// What a user should know of how the inputs are taken.
+    pub(crate) fn input_remarks(&self) -> Result<Vec<String>> {
+        if let Some(reader) = self.origin.netcdf()? {
+            return reader.remarks(&self.signature, &self.origin);
+        }
+        let drawn = (0..self.signature.parameters.len()).filter(|&number| self.needs_input(number));
+        let names = drawn
+            .map(|number| &self.signature.parameters[number].name)
+            .join("`, `");
+        let is_random = self.origin.inputs.is_none() && !names.is_empty();
+        let remark =
+            || format!("inputs: random values for `{names}` (`--inputs PATH` gives others)");
+        Ok(is_random.then(remark).into_iter().collect())
+    }
+
+    /// A warning for each parameter that has missing values.
+    pub(crate) fn gap_warnings(&self, gaps: &[Gaps]) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        if gaps.iter().any(|each| each.count > 0)
+            && let Some(reader) = self.origin.netcdf()?
+        {
+            for (parameter, &gaps) in self.signature.parameters.iter().zip(gaps) {
+                warnings.extend(reader.gap_warning(parameter, gaps)?);
+            }
+        }
+        Ok(warnings)
+    }
+
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        Subject {
+            signature: &self.signature,
+            results: &self.results,
+            outputs: &self.outputs,
+            origin: &self.origin,
+        }
+    }
+}
+
+fn prefers_positives(op: Op) -> bool {
+    match op.name() {
+        "math.sqrt" | "stencil.math" | "scf.while" => true,
+        "arith.divf" => op.operand(1).constant().is_none(),
+        _ => false,
+    }
+}

@@ -1,0 +1,384 @@
+//! A program that is read, compiled and run.
+
+mod arguments;
+mod executable;
+mod part;
+mod probe;
+mod restart;
+mod stored;
+mod target;
+mod trim;
+
+use std::rc::Rc;
+
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    element::Scalar,
+    geometry::Point,
+    layout::ArrayLayout,
+    os::host::require_host_memory,
+    plan::Plan,
+    signature::Signature,
+    target::{GpuArch, Machine},
+};
+use halocline_dialects::{
+    ir::{Function, Module, Op},
+    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
+};
+use halocline_passes::{
+    analysis,
+    analysis::{compulsory_bytes, set_array_layouts},
+    manager::{Observer, Pipeline},
+    pipeline::{Level, Recipe, prepare},
+};
+use itertools::Itertools;
+
+use self::executable::Engine;
+pub(crate) use self::target::{Wish, open};
+pub use self::{executable::Executable, target::Target};
+use super::{hardware, schedule::Schedule};
+use crate::{
+    ReadOptions, Source, codegen,
+    codegen::{
+        Form,
+        emit::{Architectures, CpuArch},
+    },
+    frontend, interpreter,
+    interpreter::accuracy::Reference,
+    io::{
+        case::{Case, Origin},
+        netcdf,
+    },
+    runtime::Device,
+    tools::explain::Explanation,
+};
+
+/// A stencil program on a fixed domain, known to be sound.
+pub struct Program {
+    module: Module,
+    signature: Signature,
+    origin: Origin,
+    /// The fields that a case folder may lack, whatever the program keeps of them.
+    outputs: Vec<String>,
+    results: Vec<String>,
+    pub(crate) domain_is_default: bool,
+}
+
+/// How to compile, whatever the target.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub fast_math: bool,
+    /// The user's passes, in place of the default optimisations.
+    pub pipeline: Option<Pipeline>,
+    /// In place of the architecture of the card at hand.
+    pub arch: Option<GpuArch>,
+    /// In place of all that the host's processor has.
+    pub cpu_arch: Option<CpuArch>,
+    /// Pins, which win over those of the source.
+    pub schedule: Schedule,
+    /// For each parameter, how the caller's array lies. Without any, buffers are our own.
+    pub layouts: Vec<Option<ArrayLayout>>,
+    /// Whether plans may come from the cache, and go there.
+    pub is_cached: bool,
+}
+
+impl Settings {
+    fn recipe(&self, machine: Machine) -> Result<Recipe> {
+        let mut hardware = hardware::of(machine)?;
+        if let Some(cpu) = self.cpu_arch.filter(|_| machine == Machine::Cpu) {
+            hardware.datasheet.vector_bytes = cpu.vector_bytes.into();
+        }
+        Ok(Recipe {
+            machine,
+            hardware,
+            fast_math: self.fast_math,
+            custom: self.pipeline.clone(),
+        })
+    }
+}
+
+impl Program {
+    /// Reads a program, and refuses it if it cannot be compiled or would read outside a field.
+    pub fn read(source: &Source, options: &ReadOptions) -> Result<Self> {
+        match options
+            .inputs
+            .as_deref()
+            .filter(|path| netcdf::recognises(path))
+        {
+            Some(path) => Self::read_for_netcdf(source, options, path),
+            None => {
+                let program = Self::read_as_told(source, options)?;
+                options
+                    .binding
+                    .check_without_netcdf(&program.signature)
+                    .map(|()| program)
+            }
+        }
+    }
+
+    fn read_as_told(source: &Source, options: &ReadOptions) -> Result<Self> {
+        let frontend::Entry {
+            mut module,
+            domain_is_default,
+            outputs,
+            results,
+        } = frontend::entry(source, options)?;
+        prepare(&mut module)?;
+        let signature = analysis::signature(module.functions()[0])?;
+        let footprints = frontend::footprints(module.functions()[0]);
+        Ok(Self {
+            module,
+            signature,
+            origin: Origin {
+                inputs: options.inputs.clone(),
+                binding: options.binding.clone(),
+                precision: options.precision,
+                fast_math: options.fast_math,
+                marks_missing: options.writes_netcdf,
+                digest: restart::digest(source),
+                footprints,
+                restart: None,
+            },
+            outputs,
+            results,
+            domain_is_default,
+        })
+    }
+
+    /// The same program, as `module` rewrites it.
+    pub(crate) fn with_module(&self, mut module: Module) -> Result<Self> {
+        prepare(&mut module)?;
+        Ok(Self {
+            signature: analysis::signature(module.functions()[0])?,
+            module,
+            origin: self.origin.clone(),
+            outputs: self.outputs.clone(),
+            results: self.results.clone(),
+            ..*self
+        })
+    }
+
+    /// The number of points along i, j and k.
+    pub fn domain(&self) -> Point {
+        self.signature.domain
+    }
+
+    fn case_bytes(&self) -> u128 {
+        let parameters = self.signature.parameters.iter();
+        let sizes = parameters.map(|each| Array::size(each.element, &each.shape()));
+        sizes.fold(0, u128::saturating_add)
+    }
+
+    /// Refuses a run whose arrays the host cannot hold, before any time goes into them.
+    pub(crate) fn require_memory(&self, device: Option<&Device>, checked: bool) -> Result<()> {
+        // The CPU has padded copies, and the interpreter has temps.
+        let on_host = device.is_none_or(|device| device.machine() == Machine::Cpu);
+        let copies = if checked { 3 } else { 1 + u128::from(on_host) };
+        require_host_memory(self.case_bytes().saturating_mul(copies))
+    }
+
+    /// Compiles it with the default passes and strict arithmetic.
+    ///
+    /// The result is kept in the user's cache folder, or in `$HALOCLINE_CACHE` unless that is `off`.
+    pub fn compile(&self, target: Target) -> Result<Executable> {
+        let settings = Settings {
+            is_cached: true,
+            ..Settings::default()
+        };
+        let wish = Wish {
+            features: self.features(),
+            ..Wish::ANY
+        };
+        let compiled = self.compile_tuned(target.choose(wish, &mut |_| ())?, &settings);
+        compiled.map(|(executable, _)| executable)
+    }
+
+    /// The same without the cache, for benchmarks.
+    #[doc(hidden)]
+    pub fn compile_afresh(&self, target: Target) -> Result<Executable> {
+        self.compile_for(target.open()?, &Settings::default())
+    }
+
+    pub(crate) fn compile_for(
+        &self,
+        device: Option<Rc<Device>>,
+        settings: &Settings,
+    ) -> Result<Executable> {
+        let signature = self.signature.clone();
+        let engine = match device {
+            None => Engine::Interpreter(self.interpretable(settings)?),
+            Some(device) => {
+                let plan = self.plan(&device, settings)?;
+                Engine::Compiled(device, Box::new(plan))
+            }
+        };
+        Ok(Executable { signature, engine })
+    }
+
+    fn plan(&self, device: &Device, settings: &Settings) -> Result<Plan> {
+        self.fresh_plan(
+            device.machine(),
+            settings.arch.unwrap_or(device.arch()),
+            settings,
+        )
+    }
+
+    /// The module that is to be lowered.
+    fn pinned(&self, settings: &Settings) -> Result<Module> {
+        let mut module = self.module.clone();
+        if !settings.layouts.is_empty() {
+            module.edit(|root, rewriter| {
+                set_array_layouts(rewriter, Function::all_in(root)[0], &settings.layouts);
+                Ok(())
+            })?;
+        }
+        settings.schedule.attach(&mut module).map(|()| module)
+    }
+
+    /// The module after the user's passes, if there are any.
+    fn interpretable(&self, settings: &Settings) -> Result<Module> {
+        let mut module = self.module.clone();
+        if let Some(pipeline) = &settings.pipeline {
+            if settings.fast_math {
+                codegen::rewrite(&mut module, "stencil-fast-math")?;
+            }
+            let was_stencil = Level::of(&module) == Level::Stencil;
+            pipeline.run(&mut module, &mut |_, _, _| ())?;
+            if was_stencil && Level::of(&module) != Level::Stencil && !self.is_emptied(&module) {
+                let error = Diagnostic::new("the interpreter runs only the stencil dialect");
+                return Err(error.note("this pipeline lowers it; use `--target cpu`"));
+            }
+            prepare(&mut module)?;
+        }
+        Ok(module)
+    }
+
+    /// Whether passes have left nothing of it but its arguments, which for memrefs is at no level.
+    fn is_emptied(&self, module: &Module) -> bool {
+        let types = |function: Function| {
+            let arguments = function.body().arguments().into_iter();
+            arguments
+                .map(|argument| argument.ty().to_string())
+                .collect_vec()
+        };
+        let own = types(self.module.functions()[0]);
+        let is_idle = |function: Function| function.descendants().into_iter().all(Op::is_pure);
+        (module.functions().into_iter()).all(|function| types(function) == own && is_idle(function))
+    }
+
+    /// The program in one form, for a machine or else for the interpreter.
+    pub(crate) fn text(
+        &self,
+        machine: Option<Machine>,
+        settings: &Settings,
+        form: Form,
+    ) -> Result<String> {
+        let mut module = match machine {
+            Some(_) => self.pinned(settings)?,
+            None => self.interpretable(settings)?,
+        };
+        if form == Form::Mlir(Level::Stencil) {
+            module.edit(|root, rewriter| {
+                let version = root.context().integer(FORMAT_VERSION, Scalar::I64);
+                rewriter.set_attribute(root, FORMAT_ATTRIBUTE, version);
+                Ok(())
+            })?;
+        }
+        let Some(machine) = machine else {
+            return Ok(module.to_string());
+        };
+        let (recipe, arch) = (settings.recipe(machine)?, settings.arch.unwrap_or_default());
+        codegen::text(
+            module,
+            &self.signature,
+            &recipe,
+            arch,
+            form,
+            &mut |_, _, _| (),
+        )
+    }
+
+    /// What compiling it for a machine comes to.
+    pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
+        Explanation::of(
+            self.pinned(settings)?,
+            &self.signature,
+            &settings.recipe(machine)?,
+        )
+    }
+
+    /// What the interpreter makes of a case.
+    pub(crate) fn reference(&self, mut case: Case) -> Result<Case> {
+        interpreter::run(&self.module, &mut case.arrays).map(|()| case)
+    }
+
+    /// Refuses `results` unless the interpreter makes the same of `inputs`.
+    pub(crate) fn check(&self, inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
+        let interpret = |module: &Module, arrays: &mut Vec<Array>| interpreter::run(module, arrays);
+        let reference = Reference {
+            signature: &self.signature,
+            module: &self.module,
+            run: &interpret,
+        };
+        reference.check(inputs.arrays, &results.arrays, fast_math)
+    }
+
+    /// Compiles it without a device, and whatever any cache holds.
+    pub(crate) fn fresh_plan(
+        &self,
+        machine: Machine,
+        arch: GpuArch,
+        settings: &Settings,
+    ) -> Result<Plan> {
+        self.observed_plan(machine, arch, settings, &mut |_, _, _| ())
+    }
+
+    /// The same, for `observer` to see each pass.
+    pub(crate) fn observed_plan(
+        &self,
+        machine: Machine,
+        arch: GpuArch,
+        settings: &Settings,
+        observer: &mut Observer,
+    ) -> Result<Plan> {
+        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine)?);
+        let arch = Architectures {
+            gpu: arch,
+            cpu: settings.cpu_arch,
+        };
+        codegen::plan(module, &self.signature, &recipe, arch, observer)
+    }
+
+    /// Runs the optimisations alone, for `observer` to see.
+    pub(crate) fn optimise(
+        &self,
+        machine: Machine,
+        settings: &Settings,
+        observer: &mut Observer,
+    ) -> Result<()> {
+        let mut module = self.pinned(settings)?;
+        settings
+            .recipe(machine)?
+            .lower(&mut module, Level::Stencil, observer)
+    }
+
+    /// Sets the name that its plans and their kernels bear.
+    pub(crate) fn rename(&mut self, name: &str) {
+        name.clone_into(&mut self.signature.name);
+    }
+
+    pub(crate) fn module(&self) -> &Module {
+        &self.module
+    }
+
+    pub(crate) fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// The bytes that any way of running it must read and write.
+    #[doc(hidden)]
+    pub fn compulsory_bytes(&self) -> Result<u64> {
+        compulsory_bytes(self.module.functions()[0])
+    }
+}

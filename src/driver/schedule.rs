@@ -1,0 +1,244 @@
+//! Schedule files, which `docs/schedules.md` describes.
+
+use std::{collections::BTreeMap, fmt, ops::Range};
+
+use halocline_core::diagnostic::{Diagnostic, Place, Result, suggest};
+use halocline_dialects::ir::Module;
+use halocline_passes::{
+    autoschedule::{
+        keys::{KEYS, Key, Pins, Setting},
+        pin,
+    },
+    transform::MAX_STEPS,
+};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use crate::Source;
+
+/// The version of the format. New keys do not change it.
+const VERSION: i64 = 1;
+
+/// The decisions that are pinned for a program. Serialised as TOML, it is a schedule file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    version: i64,
+    /// The steps of a simulation that one pass makes. The stages are then those of such a pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temporal_blocking: Option<u64>,
+    /// The pins of each stage, by its name.
+    #[serde(rename = "stage", default)]
+    pub stages: BTreeMap<String, Pins>,
+    /// The file, line and column at which a stage is named.
+    #[serde(skip)]
+    origins: BTreeMap<String, String>,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            temporal_blocking: None,
+            stages: BTreeMap::new(),
+            origins: BTreeMap::new(),
+        }
+    }
+}
+
+impl Schedule {
+    /// Reads a schedule file. The places of errors are in `source`.
+    pub fn read(source: &Source) -> Result<Self> {
+        let mut reader = Reader {
+            source,
+            lines: source
+                .text
+                .match_indices('\n')
+                .map(|(at, _)| at + 1)
+                .collect(),
+            schedule: Self::default(),
+        };
+        reader.file().map(|()| reader.schedule)
+    }
+
+    /// Whether it pins nothing.
+    pub fn is_empty(&self) -> bool {
+        self.temporal_blocking.is_none() && self.stages.is_empty()
+    }
+
+    /// Leaves the pins in a module, for its stages to get once they have their names.
+    pub fn attach(&self, module: &mut Module) -> Result<()> {
+        let entries = self.stages.iter().map(|(stage, pins)| {
+            let origin = self
+                .origins
+                .get(stage)
+                .map_or("the schedule", String::as_str);
+            (stage.as_str(), origin, pins)
+        });
+        pin::attach(module, &entries.collect_vec())
+    }
+}
+
+/// As a schedule file.
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&toml::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// The key of this name, in a file or in a program.
+pub fn key(name: &str, place: Place) -> Result<&'static Key> {
+    Key::named(name).ok_or_else(|| {
+        let error = Diagnostic::at(place, format!("`{name}` is nothing that can be pinned"));
+        let names = || KEYS.iter().map(Key::name);
+        suggest(error, name, names()).note(format!("the keys are {}", names().join(", ")))
+    })
+}
+
+/// Refuses a value that `key` cannot have, or the lack of one.
+pub fn accepted(key: &Key, setting: Option<Setting>, place: Place) -> Result<Setting> {
+    setting.filter(|each| key.accepts(each)).ok_or_else(|| {
+        let name = key.name();
+        Diagnostic::at(place, format!("`{name}` needs {}", key.kind))
+            .note(format!("`{name}`: {}", key.help))
+    })
+}
+
+struct Reader<'s> {
+    source: &'s Source,
+    /// Where each line but the first begins.
+    lines: Vec<usize>,
+    schedule: Schedule,
+}
+
+impl Reader<'_> {
+    fn place(&self, span: Range<usize>) -> Place {
+        let above = self.lines.partition_point(|&start| start <= span.start);
+        let start = above.checked_sub(1).map_or(0, |line| self.lines[line]);
+        Place {
+            line: above + 1,
+            column: span.start - start + 1,
+        }
+    }
+
+    fn file(&mut self) -> Result<()> {
+        let file = DeTable::parse(&self.source.text).map_err(|error| {
+            let place = self.place(error.span().unwrap_or_default());
+            Diagnostic::at(
+                place,
+                format!("the schedule is not TOML: {}", error.message()),
+            )
+        })?;
+        self.version(file.get_ref().get("version"))?;
+        for (name, value) in file.get_ref() {
+            let place = self.place(name.span());
+            match (name.get_ref().as_ref(), value.get_ref()) {
+                ("version", _) => {}
+                ("temporal_blocking", steps) => {
+                    let steps = number(steps).filter(|steps| (1..=MAX_STEPS).contains(steps));
+                    let needs = format!("`temporal_blocking` needs a number from 1 to {MAX_STEPS}");
+                    let steps =
+                        steps.ok_or_else(|| Diagnostic::at(self.place(value.span()), needs))?;
+                    self.schedule.temporal_blocking = Some(steps as u64);
+                }
+                ("stage", DeValue::Table(stages)) => self.stage(None, stages)?,
+                ("stage", _) => return Err(outside_a_stage("stage", place)),
+                (other, _) => {
+                    let error = outside_a_stage(other, place);
+                    return Err(suggest(error, other, ["stage", "temporal_blocking"]));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn version(&self, stated: Option<&Spanned<DeValue>>) -> Result<()> {
+        let Some(stated) = stated else {
+            let message = format!("a schedule begins with `version = {VERSION}`");
+            return Err(Diagnostic::at(self.place(0..0), message));
+        };
+        let error = Diagnostic::at(
+            self.place(stated.span()),
+            format!("expected version {VERSION}"),
+        );
+        match number(stated.get_ref()) {
+            Some(VERSION) => Ok(()),
+            Some(VERSION..) => Err(error.note("a later version needs a later Halocline")),
+            _ => Err(error),
+        }
+    }
+
+    /// A name with dots needs no quotes, so a table in a stage's table is another stage.
+    fn stage(&mut self, stage: Option<&str>, table: &DeTable) -> Result<()> {
+        for (name, value) in table {
+            let (place, name) = (self.place(name.span()), name.get_ref().as_ref());
+            if let DeValue::Table(inner) = value.get_ref() {
+                let whole = stage.into_iter().chain([name]).join(".");
+                let is_prefix = !inner.is_empty() && inner.values().all(|v| v.get_ref().is_table());
+                if !is_prefix {
+                    self.begin(&whole, place)?;
+                }
+                self.stage(Some(&whole), inner)?;
+                continue;
+            }
+            let stage = stage.ok_or_else(|| outside_a_stage(name, place))?;
+            let (key, place) = (key(name, place)?, self.place(value.span()));
+            let setting = accepted(key, setting(value.get_ref()), place)?;
+            let pins = self.schedule.stages.entry(stage.to_owned()).or_default();
+            pins.insert(name.to_owned(), setting);
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, stage: &str, place: Place) -> Result<()> {
+        let origin = format!("{}:{}:{}", self.source.name, place.line, place.column);
+        self.schedule.stages.entry(stage.to_owned()).or_default();
+        match self.schedule.origins.insert(stage.to_owned(), origin) {
+            None => Ok(()),
+            Some(other) => Err(Diagnostic::at(place, format!("`{stage}` has two tables"))
+                .note(format!("the other is at {other}"))),
+        }
+    }
+}
+
+fn outside_a_stage(name: &str, place: Place) -> Diagnostic {
+    Diagnostic::at(place, format!("`{name}` means nothing here"))
+        .note("a stage's pins stand under `[stage.NAME]`")
+}
+
+fn number(value: &DeValue) -> Option<i64> {
+    let integer = value.as_integer()?;
+    i64::from_str_radix(integer.as_str(), integer.radix()).ok()
+}
+
+fn setting(value: &DeValue) -> Option<Setting> {
+    match value {
+        DeValue::String(word) => Some(Setting::Word(word.to_string())),
+        DeValue::Array(items) => {
+            let numbers = items.iter().map(|item| number(item.get_ref()));
+            numbers.collect::<Option<_>>().map(Setting::Numbers)
+        }
+        _ => number(value).map(Setting::Number),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Schedule, Source};
+
+    #[test]
+    fn what_is_written_reads_back() {
+        let text = "version = 1\n[stage.lap]\nkeep = 'memory'\n[stage.lap.2]\ntile = [2, 2, 1]\n";
+        let schedule = Schedule::read(&Source::new("a.toml", text)).unwrap();
+        let written = toml::to_string(&schedule).unwrap();
+        assert_eq!(
+            written,
+            "version = 1\n\n[stage.lap]\nkeep = \"memory\"\n\n[stage.\"lap.2\"]\ntile = [2, 2, 1]\n"
+        );
+        let again = Schedule::read(&Source::new("b.toml", &written)).unwrap();
+        assert_eq!(again.stages, schedule.stages);
+    }
+}

@@ -1,0 +1,320 @@
+//! Runs a program step after step, on one rank or many, with its fields on the device throughout.
+//!
+//! ```text
+//! program ─step─► stride of several steps ─decomposition─► pieces ─compiled─► plans
+//!                                          state: exchange ‖ interior, rims, swap
+//! ```
+
+mod blocking;
+mod collect;
+mod compiled;
+mod decomposition;
+mod exchange;
+mod gather;
+mod state;
+mod step;
+mod stride;
+mod watch;
+
+use std::rc::Rc;
+
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    geometry::Bounds,
+    layout::Memref,
+    signature::{Parameter, Signature, UNUSED_FIELD},
+    target::Machine,
+};
+use indicatif::ProgressBar;
+use itertools::Itertools;
+
+pub(crate) use self::{blocking::CHOICES, state::State, step::Step, watch::Watch};
+use self::{
+    compiled::Compiled,
+    decomposition::Decomposition,
+    state::{Interpreted, OnDevice},
+};
+use super::program::Settings;
+use crate::{
+    Program,
+    io::case::{inputs::Gaps, window, window::Window},
+    mpi::World,
+    runtime::Device,
+    tools::explain::Explanation,
+};
+
+/// A program that is ready to make steps on this rank's part of its domain.
+pub(crate) struct Simulation<'p> {
+    pub step: Step<'p>,
+    grid: Grid,
+    /// The interpreter has none.
+    engine: Option<(Rc<Device>, Compiled)>,
+}
+
+/// The interpreter at the start of a run.
+pub(crate) struct Reference<'s>(Option<Interpreted<'s>>);
+
+/// The ranks, and their parts.
+#[derive(Clone, Copy)]
+struct Grid {
+    world: World,
+    decomposition: Decomposition,
+}
+
+impl Grid {
+    fn new(step: &Step, world: World) -> Result<Self> {
+        let decomposition = Decomposition::new(step.program.domain(), world.size)?;
+        Ok(Self {
+            world,
+            decomposition,
+        })
+    }
+
+    fn part(self) -> Bounds {
+        self.decomposition.part(self.world.rank)
+    }
+
+    /// For each parameter, the box around what this rank holds of it and what some passes need.
+    fn bounds<'n>(
+        self,
+        step: &Step,
+        needs: impl IntoIterator<Item = &'n Vec<Option<Bounds>>> + Clone,
+    ) -> Vec<Bounds> {
+        let parameters = step.program.signature().parameters.iter().enumerate();
+        let boxes = parameters.map(|(number, parameter)| {
+            let held = self
+                .decomposition
+                .held(self.world.rank, parameter.field.as_ref()?);
+            // Arrays that rotate must be alike.
+            let pairs = needs
+                .clone()
+                .into_iter()
+                .cartesian_product(step.cycle(number));
+            let needed = pairs.filter_map(|(needs, role)| needs[role]);
+            needed.chain(held).reduce(Bounds::hull)
+        });
+        boxes.map(|each| each.unwrap_or(UNUSED_FIELD)).collect()
+    }
+}
+
+impl Step<'_> {
+    /// What a single rank runs for a pass of so many steps.
+    pub fn pass(&self, steps: u64) -> Result<Program> {
+        self.pass_of(Grid::new(self, World::ALONE)?, steps)
+    }
+
+    /// The steps that a single rank makes in a pass.
+    pub fn planned_steps(&self, machine: Machine, settings: &Settings) -> Result<u64> {
+        let grid = Grid::new(self, World::ALONE)?;
+        Ok(self.steps_per_pass(grid, machine, settings, self.count))
+    }
+
+    /// What such a pass comes to.
+    pub fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
+        let steps = self.planned_steps(machine, settings)?;
+        let mut explanation = self.pass(steps)?.explain(machine, settings)?;
+        explanation.steps_per_pass = Some(steps);
+        Ok(explanation)
+    }
+}
+
+impl<'p> Simulation<'p> {
+    /// Compiles for runs of `length` steps between two looks at the state. All ranks do so together.
+    pub fn new(
+        step: Step<'p>,
+        world: World,
+        device: Option<Rc<Device>>,
+        settings: &Settings,
+        length: u64,
+    ) -> Result<Self> {
+        let grid = Grid::new(&step, world)?;
+        if device.is_none() && world.size > 1 {
+            let error = Diagnostic::new("the interpreter cannot be split among ranks");
+            return Err(error.note("use `--target cpu`"));
+        }
+        let compile = |device: Rc<Device>| {
+            let choose = || step.steps_per_pass(grid, device.machine(), settings, length);
+            let steps = world.all_gather(&[if world.rank == 0 { choose() } else { 0 }])?[0][0];
+            let compiled = Compiled::new(&step, grid, &device, settings, (steps, length));
+            compiled.map(|compiled| (device, compiled))
+        };
+        let engine = device.map(compile).transpose()?;
+        Ok(Self { step, grid, engine })
+    }
+
+    /// How the domain is split: `3 ranks: 1 x 3`.
+    pub fn split(&self) -> String {
+        self.grid.decomposition.to_string()
+    }
+
+    pub fn steps_per_pass(&self) -> u64 {
+        self.engine
+            .as_ref()
+            .map_or(1, |(_, compiled)| compiled.passes[0].steps)
+    }
+
+    /// Reads this rank's share of the inputs, and tells of the missing values in the shares of all.
+    pub fn inputs(&self) -> Result<(Vec<Array>, Vec<Gaps>)> {
+        let (world, parameters) = (self.grid.world, &self.signature().parameters);
+        let windows = (0..parameters.len()).map(|number| self.window(world.rank, number));
+        let (arrays, gaps) = self.step.program.inputs(&windows.collect_vec())?;
+        let total = |(own, parameter): (Gaps, &Parameter)| {
+            let ranks = world
+                .all_gather(&[own.count, own.first])?
+                .into_iter()
+                .enumerate();
+            // Ranks hold the same points of a field that lacks the axis along which they differ.
+            let is_distinct = |rank| {
+                parameter
+                    .field
+                    .iter()
+                    .any(|field| self.grid.decomposition.are_partners([0, rank], field))
+            };
+            let shares = ranks
+                .filter(|(rank, _)| is_distinct(*rank))
+                .map(|(_, share)| Gaps {
+                    count: share[0],
+                    first: share[1],
+                });
+            Ok(shares.fold(Gaps::default(), Gaps::merged))
+        };
+        Ok((
+            arrays,
+            gaps.into_iter()
+                .zip(parameters)
+                .map(total)
+                .collect::<Result<_>>()?,
+        ))
+    }
+
+    /// Starts from the inputs. All ranks do so together.
+    pub fn start(&self) -> Result<Box<dyn State + '_>> {
+        self.resume(self.inputs()?.0, self.step.program.first_step())
+    }
+
+    /// Starts from this rank's share of each parameter, as it is after `done` steps.
+    pub fn resume(&self, inputs: Vec<Array>, done: u64) -> Result<Box<dyn State + '_>> {
+        let Some((device, compiled)) = &self.engine else {
+            return Ok(Box::new(Interpreted {
+                step: &self.step,
+                arrays: inputs,
+                done,
+            }));
+        };
+        Ok(match &**device {
+            Device::Cpu(cpu) => {
+                Box::new(OnDevice::new(self, (cpu, device, compiled), inputs, done)?)
+            }
+            Device::Cuda(cuda) => {
+                Box::new(OnDevice::new(self, (cuda, device, compiled), inputs, done)?)
+            }
+            Device::Vulkan(vulkan) => Box::new(OnDevice::new(
+                self,
+                (&**vulkan, device, compiled),
+                inputs,
+                done,
+            )?),
+        })
+    }
+
+    fn interpreted(&self) -> Result<Interpreted<'_>> {
+        Ok(Interpreted {
+            step: &self.step,
+            arrays: self.step.program.case()?.arrays,
+            done: self.step.program.first_step(),
+        })
+    }
+
+    /// Reads the inputs for a check, before any output takes their place. Rank 0 takes the whole grid.
+    pub fn reference(&self) -> Result<Reference<'_>> {
+        let own = (self.grid.world.rank == 0).then(|| self.interpreted());
+        own.transpose().map(Reference)
+    }
+
+    /// On rank 0: why the state is not what the interpreter makes of the inputs in so many steps.
+    pub fn check(
+        &self,
+        state: &dyn State,
+        Reference(expected): Reference,
+        steps: u64,
+        fast_math: bool,
+    ) -> Result<Option<Diagnostic>> {
+        let mut verdict = None;
+        self.collect(state, |fetch| {
+            let Interpreted { step, arrays, done } = expected.expect("rank 0 has it");
+            let windows = window::all(self.signature());
+            let results = windows
+                .iter()
+                .enumerate()
+                .map(|(number, all)| fetch(number, all));
+            let results: Vec<_> = results.try_collect()?;
+            verdict = step
+                .check(done..done + steps, arrays, &results, fast_math)
+                .err();
+            Ok(())
+        })?;
+        Ok(verdict)
+    }
+
+    /// The fewest steps that run every kernel. The interpreter is slow, so checks stop there.
+    pub fn first_steps(&self) -> u64 {
+        self.step.count.min(self.steps_per_pass() + 1)
+    }
+
+    /// Starts, makes so many steps, and checks them.
+    pub fn start_checked(
+        &self,
+        steps: u64,
+        fast_math: bool,
+    ) -> Result<(Box<dyn State + '_>, Result<()>)> {
+        let mut state = self.start()?;
+        state.advance(steps, &ProgressBar::hidden())?;
+        let verdict = self.check(&*state, self.reference()?, steps, fast_math)?;
+        Ok((state, verdict.map_or(Ok(()), Err)))
+    }
+
+    fn signature(&self) -> &Signature {
+        self.step.program.signature()
+    }
+
+    /// The indices that a rank holds of a parameter's array.
+    fn window(&self, rank: usize, number: usize) -> Window {
+        let parameter = &self.signature().parameters[number];
+        let mut window = window::whole(&parameter.shape());
+        if let Some(field) = &parameter.field {
+            let held = self.grid.decomposition.held(rank, field);
+            for (range, axis) in window.iter_mut().zip(field.axes.iter()) {
+                let index = |coordinate: i64| (coordinate - field.bounds.lo[axis]) as usize;
+                *range = held.map_or(0..0, |held| index(held.lo[axis])..index(held.hi[axis]));
+            }
+        }
+        window
+    }
+
+    /// How a field lies in its buffers. All plans agree on that, as it follows from the bounds.
+    fn layout(&self, number: usize) -> Option<&Memref> {
+        self.engine.as_ref()?.1.passes[0].plans[0].layouts[number].as_ref()
+    }
+
+    /// Where some points of a field lie in its buffers.
+    fn view(&self, number: usize, points: Bounds) -> Memref {
+        let (_, compiled) = self.engine.as_ref().expect("only a device has buffers");
+        let field = self.signature().parameters[number].field.as_ref();
+        let (field, layout) = field.zip(self.layout(number)).expect("it is a field");
+        let mut view = layout.clone();
+        for (axis, dimension) in field.axes.iter().zip((0..view.sizes.len()).rev()) {
+            let skipped = points.lo[axis] - compiled.bounds[number].lo[axis];
+            view.offset += skipped * view.strides[dimension];
+            view.sizes[dimension] = points.size()[axis];
+        }
+        view
+    }
+
+    /// Where the points that this rank holds of a field lie in its buffers.
+    fn held_view(&self, number: usize) -> Option<Memref> {
+        let field = self.signature().parameters[number].field.as_ref()?;
+        let held = self.grid.decomposition.held(self.grid.world.rank, field)?;
+        Some(self.view(number, held))
+    }
+}

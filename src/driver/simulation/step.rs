@@ -1,0 +1,176 @@
+//! A program as the step of a simulation.
+
+use std::{iter::successors, ops::Range};
+
+use halocline_core::{array::Array, diagnostic::Result};
+use halocline_dialects::ir::{Function, Module};
+use halocline_passes::analysis::TimeLoop;
+use itertools::Itertools;
+
+use crate::{Program, codegen::rewrite, interpreter, interpreter::accuracy::Reference};
+
+/// What is done over and over: a whole program, or the body of its time loop.
+#[derive(Clone)]
+pub(crate) struct Step<'p> {
+    pub program: &'p Program,
+    /// How often it is to be done.
+    pub count: u64,
+    /// The time steps that it stands for, if it is a time loop that cannot be taken apart.
+    pub length: u64,
+    /// The function that does it once.
+    module: Module,
+    /// If that is a time loop: for each argument, the one whose array takes its part next.
+    rotation: Option<Vec<usize>>,
+}
+
+impl Program {
+    /// The steps of its time loops, if it has any.
+    pub(crate) fn loop_steps(&self) -> Option<u64> {
+        let loops = outer_loops(self.module().functions()[0]).into_iter();
+        loops.map(|each| each.steps as u64).sum1()
+    }
+}
+
+fn outer_loops(function: Function<'_>) -> Vec<TimeLoop<'_>> {
+    let ops = function.body().ops().into_iter();
+    ops.filter_map(TimeLoop::of).collect()
+}
+
+fn set_steps(module: &mut Module, steps: u64) -> Result<()> {
+    module.edit_functions(|function, rewriter| {
+        let time_loop = outer_loops(function)[0];
+        let refusal = || format!("the counter of this loop has no room for {steps} steps");
+        let set = i64::try_from(steps)
+            .ok()
+            .and_then(|n| time_loop.set_steps(rewriter, n));
+        set.ok_or_else(|| time_loop.op.error(refusal()))
+    })
+}
+
+impl<'p> Step<'p> {
+    /// The step of a program that is to make so many, or else as many as it says itself.
+    pub fn of(program: &'p Program, steps: Option<u64>) -> Result<Self> {
+        let mut raised = program.module().clone();
+        rewrite(&mut raised, "stencil-raise")?;
+        let function = raised.functions()[0];
+        let mut step = Self {
+            program,
+            count: 1,
+            length: 1,
+            module: program.module().clone(),
+            rotation: None,
+        };
+        match (&outer_loops(function)[..], steps) {
+            ([], _) => step.count = steps.unwrap_or(1),
+            ([only], _) if let Some(rotation) = only.rotation(function) => {
+                (step.count, step.rotation) = (steps.unwrap_or(only.steps as u64), Some(rotation));
+                set_steps(&mut step.module, 1)?;
+            }
+            ([_], Some(steps)) => {
+                set_steps(&mut step.module, steps)?;
+                step.module = program.with_module(step.module)?.module().clone();
+                step.length = steps;
+            }
+            ([_, second, ..], Some(_)) => {
+                return Err(second
+                    .op
+                    .error("`--steps` cannot count the steps of several time loops"));
+            }
+            (_, None) => step.length = program.loop_steps().unwrap_or(1),
+        }
+        Ok(step)
+    }
+
+    /// The function that does it so many times.
+    pub(super) fn repeated(&self, steps: u64) -> Result<Module> {
+        let mut module = self.module.clone();
+        if self.rotation.is_some() {
+            set_steps(&mut module, steps)?;
+        } else if steps > 1 {
+            module.edit_functions(|function, rewriter| {
+                let mut ops = function.body().ops();
+                let last = ops.pop().expect("a verified block has a terminator");
+                let (_, body) = rewriter.before(last).scf_for(0..steps as i64);
+                ops.into_iter().for_each(|op| rewriter.move_to(op, body));
+                Ok(())
+            })?;
+        }
+        Ok(module)
+    }
+
+    /// The parts that the array of an argument's part has had, step by step back in time.
+    pub(super) fn cycle(&self, role: usize) -> Vec<usize> {
+        let next = |&own: &usize| Some(self.rotation.as_ref()?[own]).filter(|&next| next != role);
+        successors(Some(role), next).collect()
+    }
+
+    /// For each argument, the one whose array has its part after so many steps.
+    pub(super) fn roles(&self, steps: u64) -> Vec<usize> {
+        let cycles = (0..self.program.signature().parameters.len()).map(|role| self.cycle(role));
+        cycles
+            .map(|cycle| cycle[(steps % cycle.len() as u64) as usize])
+            .collect()
+    }
+
+    /// Whether the array that has an argument's part may differ from one step to the next.
+    pub(super) fn changes(&self, role: usize) -> bool {
+        let field = self.program.signature().parameters[role].field.as_ref();
+        field.is_some_and(|field| field.written) || self.cycle(role).len() > 1
+    }
+
+    /// Whether it holds a time loop that runs from its start each time.
+    pub fn starts_anew(&self) -> bool {
+        self.rotation.is_none() && self.program.loop_steps().is_some()
+    }
+
+    /// Whether a step reads a field that an earlier one has changed.
+    pub fn has_state(&self) -> bool {
+        let fields = self
+            .program
+            .signature()
+            .parameters
+            .iter()
+            .map(|each| &each.field);
+        let mut read = fields.positions(|field| field.as_ref().is_some_and(|field| field.read));
+        read.any(|role| self.changes(role))
+    }
+
+    /// Refuses `results` unless the interpreter makes the same of `inputs` in these steps.
+    pub(super) fn check(
+        &self,
+        steps: Range<u64>,
+        inputs: Vec<Array>,
+        results: &[Array],
+        fast_math: bool,
+    ) -> Result<()> {
+        let run = |module: &Module, arrays: &mut Vec<Array>| {
+            let step = Self {
+                module: module.clone(),
+                rotation: self.rotation.clone(),
+                ..*self
+            };
+            (steps.clone()).try_for_each(|done| step.interpret(arrays, done))
+        };
+        let (signature, module) = (self.program.signature(), &self.module);
+        Reference {
+            signature,
+            module,
+            run: &run,
+        }
+        .check(inputs, results, fast_math)
+    }
+
+    /// Lets the interpreter make the step that follows `done` others.
+    pub(super) fn interpret(&self, arrays: &mut Vec<Array>, done: u64) -> Result<()> {
+        let roles = self.roles(done);
+        let parts = (0..roles.len()).sorted_by_key(|&role| roles[role]);
+        let sorted = |arrays: Vec<Array>, keys: Vec<usize>| {
+            let pairs = keys.into_iter().zip(arrays).sorted_by_key(|pair| pair.0);
+            pairs.map(|pair| pair.1).collect_vec()
+        };
+        let mut arguments = sorted(std::mem::take(arrays), parts.collect());
+        let outcome = interpreter::run(&self.module, &mut arguments);
+        *arrays = sorted(arguments, roles);
+        outcome
+    }
+}

@@ -1,0 +1,267 @@
+//! One or more steps as a function that loads, computes and then stores, so that any part of the
+//! domain can do them from halos that are filled beforehand.
+
+use std::iter::successors;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    geometry::{Axes, Bounds},
+};
+use halocline_dialects::{
+    ir::{Function, Module, Rewriter},
+    stencil::{DOMAIN_ATTRIBUTE, Load, NAME_ATTRIBUTE, Store},
+};
+use halocline_passes::{
+    analysis,
+    analysis::{Demand, Memory, TimeLoop},
+    transform::{MAX_STEPS, certain_boxes, hoist_all, infer_shapes, periodic},
+};
+use itertools::Itertools;
+
+use super::{decomposition::Decomposition, step::Step};
+use crate::{Program, codegen::rewrite, frontend::resize_fields};
+
+pub(super) struct Stride {
+    module: Module,
+    pub steps: u64,
+    /// The axes along which halos hold the far side.
+    pub wrapped: Axes,
+    /// The arguments that it reads, and whose new values it therefore stores to a second array.
+    /// Those arrays are further arguments, in this order.
+    pub doubled: Vec<usize>,
+    /// Whether it leaves out stores that the next step makes again, so that one must follow.
+    pub is_unfinished: bool,
+    /// Whether its parts may run one after the other on the same arrays.
+    pub is_divisible: bool,
+    /// Why it can run only on the whole domain, one step at a time.
+    pub obstacle: Option<Diagnostic>,
+}
+
+/// What a stride does for a part of the domain.
+pub(super) struct Piece {
+    module: Module,
+    pub part: Bounds,
+    /// For each parameter, the box around what is read of it.
+    pub needs: Vec<Option<Bounds>>,
+}
+
+fn stores(function: Function<'_>) -> Vec<Store<'_>> {
+    let ops = function.body().ops().into_iter();
+    ops.filter_map(Store::of).collect()
+}
+
+/// The argument that a store writes, if it is no allocation.
+fn target(store: Store) -> Option<usize> {
+    let base = Memory::of(store.field()).base;
+    base.producer().is_none().then(|| base.position())
+}
+
+/// So many steps with their time loops written out, if those are short.
+fn flattened(step: &Step, steps: u64) -> Result<Module> {
+    let mut module = step.repeated(steps)?;
+    loop {
+        let loops = TimeLoop::all_in(module.root());
+        let is_short = |&inner: &TimeLoop| {
+            let nest = successors(Some(inner), |each| TimeLoop::of(each.op.block().parent()));
+            nest.fold(1, |all: i64, each| all.saturating_mul(each.steps.max(1))) <= MAX_STEPS
+        };
+        if !loops.iter().all(is_short) {
+            return Ok(module);
+        }
+        rewrite(
+            &mut module,
+            &format!("stencil-temporal-blocking{{steps={MAX_STEPS}}}"),
+        )?;
+        if TimeLoop::all_in(module.root()).is_empty() {
+            return rewrite(&mut module, "canonicalize, stencil-shape-inference").map(|()| module);
+        }
+    }
+}
+
+fn obstacle(function: Function) -> Option<Diagnostic> {
+    if let Some(time_loop) = TimeLoop::all_in(*function).first() {
+        let error = time_loop
+            .op
+            .error("this time loop cannot be taken step by step");
+        return Some(error.note(format!(
+            "one of over {MAX_STEPS} steps must be the only one, have no stores outside it, and not use its counter"
+        )));
+    }
+    let stores = stores(function);
+    let follows_store = |load: &Load| {
+        let mut earlier = stores.iter().filter(|store| store.is_before(**load));
+        earlier.any(|store| Memory::of(store.field()).may_alias(&Memory::of(load.field())))
+    };
+    let mut loads = function.body().ops().into_iter().filter_map(Load::of);
+    let error = loads
+        .find(follows_store)?
+        .error("this reads back a field that was stored");
+    Some(error.note("a load is forwarded only if it has no data dimensions, and is not buffered"))
+}
+
+/// Whether every step writes the same points of an array, whatever its part and whatever the data.
+fn is_regular(step: &Step, single: Function) -> bool {
+    let shape = |store: Store| {
+        let shape = (Memory::of(store.field()).component, certain_boxes(store)?);
+        Some(target(store).map(|role| (role, shape)))
+    };
+    let Some(shapes) = stores(single)
+        .into_iter()
+        .map(shape)
+        .collect::<Option<Vec<_>>>()
+    else {
+        return false;
+    };
+    let shapes = shapes.into_iter().flatten().into_group_map();
+    let is_alike = |&role: &usize| {
+        let cycle = step.cycle(role).into_iter();
+        cycle.filter_map(|role| shapes.get(&role)).all_equal()
+    };
+    shapes.keys().all(is_alike)
+}
+
+impl Step<'_> {
+    /// Why so many steps cannot be one pass, or be split among ranks.
+    pub fn obstacle(&self, steps: u64) -> Result<Option<Diagnostic>> {
+        Ok(obstacle(flattened(self, steps)?.functions()[0]))
+    }
+}
+
+impl Stride {
+    /// So many steps. Unless it `is_last`, another step will follow it.
+    pub fn new(step: &Step, steps: u64, is_last: bool) -> Result<Self> {
+        let single = flattened(step, 1)?;
+        let once = analysis::signature(single.functions()[0])?;
+        let is_regular = is_regular(step, single.functions()[0]);
+        let module = if steps == 1 {
+            single
+        } else {
+            flattened(step, steps)?
+        };
+        let mut stride = Self {
+            obstacle: obstacle(module.functions()[0]),
+            module,
+            steps,
+            wrapped: Axes::leading(0),
+            doubled: Vec::new(),
+            is_unfinished: false,
+            is_divisible: false,
+        };
+        match &stride.obstacle {
+            Some(obstacle) if steps > 1 => {
+                return Err(obstacle.clone().note("so a pass can make only one step"));
+            }
+            Some(_) => return Ok(stride),
+            None => stride.is_divisible = is_regular,
+        }
+
+        let roles = step.roles(steps);
+        let is_stale = |&argument: &usize| {
+            let role = roles.iter().position(|&holder| holder == argument);
+            let field = role.and_then(|role| once.parameters[role].field.as_ref());
+            field.is_some_and(|field| field.written && !field.read)
+        };
+        let may_skip = is_regular && !is_last && step.has_state();
+        rewrite(
+            &mut stride.module,
+            "stencil-combine-to-ifelse{internal-only}",
+        )?;
+        stride.module.edit_functions(|function, rewriter| {
+            // The stores that are left may imply another domain, and so another period.
+            let domain = function
+                .context()
+                .integers(&step.program.domain().map(|size| size.max(1)));
+            rewriter.set_attribute(*function, DOMAIN_ATTRIBUTE, domain);
+            stride.wrapped = periodic::read_halos(function, rewriter)?;
+            for store in stores(function) {
+                let is_skipped = may_skip && target(store).is_some_and(|own| is_stale(&own));
+                stride.is_unfinished |= is_skipped;
+                if is_skipped || target(store).is_none() {
+                    rewriter.erase(*store);
+                }
+            }
+            Ok(())
+        })?;
+        stride.module.rewrite(&[])?;
+        stride.module.edit_functions(|function, rewriter| {
+            if steps > 1 {
+                hoist_all(function, rewriter);
+            }
+            if is_regular {
+                stride.doubled = double(function, rewriter);
+            }
+            Ok(())
+        })?;
+        Ok(stride)
+    }
+
+    /// What it does for a part of the domain.
+    pub fn piece(&self, decomposition: Decomposition, part: Bounds) -> Result<Piece> {
+        let mut module = self.module.clone();
+        module.edit_functions(|function, rewriter| {
+            for store in stores(function) {
+                let (temp, field) = (store.temp(), store.field());
+                if let Some(own) = decomposition.share(part, store.range(), field.grid().axes) {
+                    rewriter.before(*store).store(temp, field, own);
+                }
+                rewriter.erase(*store);
+            }
+            Ok(())
+        })?;
+        module.rewrite(&[])?;
+        let function = module.functions()[0];
+        let (demand, arguments) = (Demand::of(function), function.body().arguments());
+        let needs = arguments[..arguments.len() - self.doubled.len()]
+            .iter()
+            .map(|&argument| {
+                let reads = demand.field_claims(argument).filter(|claim| !claim.writes);
+                reads.map(|claim| claim.bounds).reduce(Bounds::hull)
+            });
+        let needs = needs.collect();
+        Ok(Piece {
+            module,
+            part,
+            needs,
+        })
+    }
+
+    /// The program of one of its pieces, on arrays that hold these points of each parameter.
+    pub fn program(&self, step: &Step, piece: Piece, bounds: &[Bounds]) -> Result<Program> {
+        let (mut module, doubled) = (piece.module, self.doubled.iter().map(|&role| bounds[role]));
+        resize_fields(
+            &mut module,
+            &bounds.iter().copied().chain(doubled).collect_vec(),
+        )?;
+        module.edit_functions(infer_shapes)?;
+        step.program.with_module(module)
+    }
+}
+
+/// Sends the stores to fields that are also read to further arguments, and returns those fields.
+fn double<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Vec<usize> {
+    let (body, demand, stores) = (function.body(), Demand::of(function), stores(function));
+    let is_read = |&role: &usize| {
+        demand
+            .field_claims(body.argument(role))
+            .any(|each| !each.writes)
+    };
+    let written = stores.iter().filter_map(|&store| target(store));
+    let doubled = written.sorted().dedup().filter(is_read).collect_vec();
+    let (context, stated) = (function.context(), function.attribute("arg_attrs"));
+    let none = || vec![context.dictionary(&[]); body.arguments().len()];
+    let mut attributes = stated.and_then(|list| list.as_list()).unwrap_or_else(none);
+    for &role in &doubled {
+        let (count, ty) = (body.arguments().len(), body.argument(role).ty());
+        let second = rewriter.at_start(body).insert_argument(body, count, ty);
+        for store in stores.iter().filter(|&&store| target(store) == Some(role)) {
+            let component = Memory::of(store.field()).component;
+            let field = rewriter.before(**store).component(second, &component);
+            rewriter.set_operands(**store, &[store.temp(), field]);
+        }
+        let name = context.string(&format!("new {}", Memory::of(body.argument(role)).name()));
+        attributes.push(context.dictionary(&[(NAME_ATTRIBUTE, name)]));
+    }
+    rewriter.set_attribute(*function, "arg_attrs", context.list(&attributes));
+    function.refresh_type(rewriter);
+    doubled
+}

@@ -1,0 +1,72 @@
+//! Which inputs each output of a program depends on, and at what offsets.
+
+use std::collections::HashMap;
+
+use halocline_core::geometry::{Bounds, add};
+use halocline_dialects::{
+    ir::{Function, Op, Value},
+    stencil::{Stage, Store},
+};
+use indexmap::IndexMap;
+
+use crate::io::case::origin::Footprint;
+
+/// The offset 0 alone.
+const HERE: Bounds = Bounds::new([0; 3], [1; 3]);
+
+/// The footprint of each argument. A read at a fixed or computed position, such as one across a
+/// periodic boundary, counts as one at the point itself.
+pub fn footprints(function: Function) -> Vec<Footprint> {
+    let arguments = function.body().arguments();
+    let itself = |(number, &argument)| (argument, IndexMap::from([(number, HERE)]));
+    let mut reads: HashMap<Value, _> = arguments.iter().enumerate().map(itself).collect();
+    let mut footprints = vec![Footprint::default(); arguments.len()];
+    for op in function.body().ops() {
+        if let Some(store) = Store::of(op) {
+            for &number in reads
+                .get(&store.field())
+                .into_iter()
+                .flat_map(IndexMap::keys)
+            {
+                let own: &mut Footprint = &mut footprints[number];
+                own.reads
+                    .extend(reads.get(&store.temp()).cloned().unwrap_or_default());
+                own.stored = Some(
+                    own.stored
+                        .map_or(store.range(), |all| all.hull(store.range())),
+                );
+            }
+        }
+        let mut all = IndexMap::<usize, Bounds>::new();
+        for (operand, offset) in accesses(op) {
+            for (&number, offsets) in reads.get(&operand).into_iter().flatten() {
+                let moved = Bounds::new(add(offsets.lo, offset), add(offsets.hi, offset));
+                all.entry(number)
+                    .and_modify(|all| *all = all.hull(moved))
+                    .or_insert(moved);
+            }
+        }
+        reads.extend(op.results().into_iter().map(|result| (result, all.clone())));
+    }
+    footprints
+}
+
+/// The operands that an operation reads, each with an offset at which it does.
+fn accesses(op: Op<'_>) -> Vec<(Value<'_>, [i64; 3])> {
+    let Some(stage) = Stage::of(op) else {
+        return op
+            .operands()
+            .into_iter()
+            .map(|operand| (operand, [0; 3]))
+            .collect();
+    };
+    let (inputs, references) = (stage.inputs(), stage.references().into_iter());
+    references
+        .filter_map(|(_, read)| {
+            Some((
+                *inputs.get(read.grid.position())?,
+                read.offset().unwrap_or_default(),
+            ))
+        })
+        .collect()
+}

@@ -1,0 +1,306 @@
+//! Syntax to a checked [`Program`], for one stencil, domain and precision.
+
+mod access;
+mod call;
+mod constant;
+mod expression;
+mod range;
+mod statement;
+mod stencil;
+mod time;
+mod types;
+mod unread;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Place, Result, suggest},
+    element::Scalar,
+    geometry::{Axes, Bounds, Point},
+};
+use indexmap::{IndexMap, IndexSet};
+use itertools::{Itertools, chain};
+
+use self::{range::Slope, types::Typed};
+use super::{
+    program::{Access, Boundary, Order, Program, Role, Variable},
+    syntax::{Declaration, File, Function, Name, Statement, Stencil, axis_named},
+};
+
+/// The names of the domain's sizes.
+const SIZES: [&str; 3] = ["ni", "nj", "nk"];
+
+/// The operations of a stencil, once its loops and calls are written out.
+const MAX_OPERATIONS: usize = 1_000_000;
+
+/// The components of a variable that can be assigned; each is compiled by itself.
+const MAX_COMPONENTS: i64 = 1024;
+
+struct Checker<'f> {
+    file: &'f File<'f>,
+    /// The type that `real` stands for.
+    real: Scalar,
+    /// The axes of a local that does not state its own: all that the parameters have.
+    axes: Axes,
+    program: Program,
+    /// The scopes of the stencil or, during a call, of the function; the innermost is last.
+    scopes: Vec<Scope<'f>>,
+    /// The functions and constants that are being worked out.
+    calls: Vec<Name<'f>>,
+    /// The stencils that are being written out in the program's own.
+    callees: Vec<&'f str>,
+    /// The stencils whose text has been checked as a whole.
+    vetted: IndexSet<&'f str>,
+    /// The constants of the file that have been worked out.
+    constants: IndexMap<&'f str, Typed>,
+    /// The slope of each `const`, by the line and column of its name.
+    slopes: IndexMap<(usize, usize), Option<Slope>>,
+    /// The functions that the stencil uses.
+    called: IndexMap<&'f str, &'f Function<'f>>,
+    region: Bounds,
+    order: Order,
+    /// The names that the current sweep assigns, which it may read at other levels before that.
+    recurrences: Vec<&'f str>,
+    /// The names that ended with their `if` or `while`.
+    expired: IndexMap<&'f str, Place>,
+    operations: usize,
+    height: usize,
+}
+
+#[derive(Default)]
+struct Scope<'f> {
+    names: IndexMap<&'f str, (Binding, Place)>,
+    /// The names that outlive it, because every branch of its `if` assigns them.
+    lasting: Vec<&'f str>,
+}
+
+#[derive(Clone)]
+enum Binding {
+    Constant(Typed),
+    Variable(usize),
+    /// A function's parameter: a variable of the caller, or one that holds the argument.
+    Argument {
+        access: Access,
+        on_grid: bool,
+    },
+    /// A field parameter of a stencil that is called, with the role that it has there.
+    Field {
+        access: Access,
+        role: Role,
+    },
+}
+
+pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Result<Program> {
+    distinct(file.constants.iter().map(|constant| constant.0))?;
+    distinct(chain(
+        file.functions.iter().map(|function| function.name),
+        file.stencils.iter().map(|stencil| stencil.name),
+    ))?;
+    let mut checker = Checker {
+        file,
+        real,
+        axes: stencil.axes(),
+        program: Program {
+            name: stencil.name.text.to_owned(),
+            place: stencil.name.place,
+            domain,
+            variables: Vec::new(),
+            computations: Vec::new(),
+        },
+        scopes: vec![Scope::default()],
+        calls: Vec::new(),
+        callees: Vec::new(),
+        vetted: IndexSet::new(),
+        constants: IndexMap::new(),
+        slopes: IndexMap::new(),
+        called: IndexMap::new(),
+        region: Bounds::EVERYWHERE,
+        order: Order::Parallel,
+        recurrences: Vec::new(),
+        expired: IndexMap::new(),
+        operations: 0,
+        height: 0,
+    };
+    for (name, _) in &file.constants {
+        unreserved(*name)?;
+    }
+    for (role, declaration) in &stencil.parameters {
+        checker.declare(declaration, *role, real)?;
+    }
+    checker.boundaries(&stencil.boundaries)?;
+    checker.body(stencil)?;
+    checker.check_boundaries()?;
+    checker
+        .called
+        .into_values()
+        .try_for_each(|function| unread::in_function(file, function))?;
+    Ok(checker.program)
+}
+
+/// Refuses a stencil that assigns nothing, or not all that it declares.
+fn check_outputs(file: &File, stencil: &Stencil) -> Result<()> {
+    let mut written = (stencil.parameters.iter()).filter(|p| p.0.is_assigned());
+    let calls = stencil.body.iter().flat_map(Statement::calls);
+    let passed = calls.flat_map(|call| file.arguments(call));
+    let assigned = stencil.body.iter().flat_map(|each| each.assigned(false));
+    let assigned = chain(assigned, passed.filter_map(|each| Some(each.1?.name.text))).collect_vec();
+    if written.clone().next().is_none() {
+        let message = format!("`{}` has no `out` or `inout` field", stencil.name.text);
+        return Err(Diagnostic::at(stencil.name.place, message));
+    }
+    if let Some((_, Declaration { name, .. })) =
+        written.find(|(_, field)| !assigned.contains(&field.name.text))
+    {
+        let error = Diagnostic::at(name.place, format!("`{}` is never assigned", name.text));
+        return Err(suggest(error, name.text, assigned));
+    }
+    Ok(())
+}
+
+fn distinct<'f>(names: impl Iterator<Item = Name<'f>>) -> Result<()> {
+    let mut seen = IndexMap::new();
+    for name in names {
+        if let Some(first) = seen.insert(name.text, name.place) {
+            return Err(defined_twice(name, first));
+        }
+    }
+    Ok(())
+}
+
+fn defined_twice(name: Name, other: Place) -> Diagnostic {
+    Diagnostic::at(name.place, format!("`{}` is defined twice", name.text))
+        .note_at(other, "the other definition is here")
+}
+
+fn unreserved(name: Name) -> Result<()> {
+    let meaning = match name.text {
+        text if axis_named(text).is_some() => "a coordinate",
+        text if SIZES.contains(&text) => "a size of the domain",
+        _ => return Ok(()),
+    };
+    let message = format!("`{}` is {meaning}, and cannot be given a value", name.text);
+    Err(Diagnostic::at(name.place, message))
+}
+
+impl<'f> Checker<'f> {
+    /// Adds the steps of a stencil whose parameters are bound.
+    fn body(&mut self, stencil: &'f Stencil) -> Result<()> {
+        self.statements(&stencil.body)?;
+        if self.vetted.insert(stencil.name.text) {
+            check_outputs(self.file, stencil)?;
+            unread::in_stencil(self.file, stencil)?;
+        }
+        Ok(())
+    }
+
+    /// A variable's name, after those of the calls that lead to it: `diffuse.lap`.
+    fn path(&self, name: Name) -> String {
+        chain(&self.callees, [&name.text]).join(".")
+    }
+
+    fn lookup(&self, name: &str) -> Option<&(Binding, Place)> {
+        self.scopes.iter().rev().find_map(|s| s.names.get(name))
+    }
+
+    /// Gives a name its meaning in one of the scopes.
+    fn bind(&mut self, name: Name<'f>, binding: Binding, scope: usize) -> Result<()> {
+        unreserved(name)?;
+        // The next turn of a `for` defines its names anew.
+        if let Some(&(_, other)) = self.lookup(name.text).filter(|b| b.1 != name.place) {
+            return Err(defined_twice(name, other));
+        }
+        let names = &mut self.scopes[scope].names;
+        names.insert(name.text, (binding, name.place));
+        Ok(())
+    }
+
+    fn in_function(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// Whether statements here run at each point on their own, and are no steps of the program.
+    fn is_pointwise(&self) -> bool {
+        self.in_function() || self.scopes.len() > 1
+    }
+
+    fn add_variable(&mut self, name: Name, role: Role, element: Scalar) -> usize {
+        self.program.variables.push(Variable {
+            name: self.path(name),
+            place: name.place,
+            role,
+            element,
+            axes: self.axes,
+            data: Vec::new(),
+            boundaries: [Boundary::Fixed; 3],
+        });
+        self.program.variables.len() - 1
+    }
+
+    /// Defines a local in one of the scopes.
+    fn define(&mut self, name: Name<'f>, element: Scalar, scope: usize) -> Result<usize> {
+        let role = match scope > 0 || self.in_function() {
+            true => Role::Scratch,
+            false => Role::Local,
+        };
+        let variable = self.add_variable(name, role, element);
+        self.bind(name, Binding::Variable(variable), scope)?;
+        Ok(variable)
+    }
+
+    /// Defines a parameter or a `var`, whose type is `element` unless it states another.
+    fn declare(&mut self, declared: &'f Declaration, role: Role, element: Scalar) -> Result<usize> {
+        let name = declared.name;
+        let refuse = |rule: &str| Diagnostic::at(name.place, format!("`{}` {rule}", name.text));
+        let element = match declared.element {
+            Some(stated) => self.element_named(stated)?,
+            None => element,
+        };
+        let sizes = declared.shape.iter().flat_map(|shape| &shape.1);
+        let data: Vec<i64> = sizes.map(|size| self.whole_number(size)).try_collect()?;
+        let components = data.iter().fold(1, |n, &size| size.saturating_mul(n));
+        let axes = match (role, &declared.shape) {
+            (Role::Local, None) => self.axes,
+            (Role::Scalar, Some(_)) => {
+                let error = refuse("is a scalar, so it has no axes");
+                return Err(error.note("a field begins with `in`, `out` or `inout`"));
+            }
+            (Role::Scalar, None) => Axes::leading(0),
+            _ => declared.axes(),
+        };
+        if data.iter().any(|&size| size < 1) {
+            return Err(refuse("needs data dimensions of at least 1"));
+        }
+        if components > i32::MAX.into() {
+            return Err(refuse("has too many components"));
+        }
+        if role != Role::In && components > MAX_COMPONENTS {
+            return Err(refuse(&format!(
+                "has {components} components, but only an `in` field may have more than \
+                 {MAX_COMPONENTS}"
+            )));
+        }
+        if axes.rank() == 0 && !matches!(role, Role::In | Role::Scalar) && !self.is_pointwise() {
+            return Err(refuse("has no axis, so it can only be an `in` table"));
+        }
+        let index = self.define(name, element, self.scopes.len() - 1)?;
+        let variable = &mut self.program.variables[index];
+        (variable.axes, variable.data) = (axes, data);
+        if role.is_parameter() {
+            variable.role = role;
+        }
+        Ok(index)
+    }
+
+    /// Counts work, so that no loop or nest of calls keeps the compiler busy for ever.
+    fn spend(&mut self, operations: usize, place: Place) -> Result<()> {
+        self.operations += operations;
+        if self.operations > MAX_OPERATIONS {
+            return Err(Diagnostic::at(
+                place,
+                format!(
+                    "the stencil has more than {MAX_OPERATIONS} operations once its loops and \
+                     calls are written out"
+                ),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! What makes a stencil a time step: boundaries, and fields that rotate.
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Place, Result},
+    geometry::AXIS_NAMES,
+};
+use itertools::{Itertools, chain};
+
+use super::{
+    Checker, MAX_COMPONENTS,
+    stencil::{form, is_like},
+};
+use crate::frontend::language::{
+    program::{Access, Boundary, Expr, ExprKind, Order, Role, Statement},
+    syntax::{BoundaryRule, Name},
+};
+
+impl<'f> Checker<'f> {
+    /// Gives the fields their boundaries. A later rule wins.
+    pub(super) fn boundaries(&mut self, rules: &[BoundaryRule]) -> Result<()> {
+        for rule in rules {
+            let named = rule.fields.iter().map(|&name| self.field_named(name));
+            let mut fields: Vec<usize> = named.try_collect()?;
+            if fields.is_empty() {
+                let all = self.program.variables.iter();
+                fields.extend(all.positions(|each| each.role.is_field()));
+            }
+            for &axis in &rule.axes {
+                let variables = &mut self.program.variables;
+                if fields.iter().all(|&n| !variables[n].axes.contains(axis)) {
+                    let message = format!("none of the fields has the axis {}", AXIS_NAMES[axis]);
+                    return Err(Diagnostic::at(rule.place, message));
+                }
+                for &field in &fields {
+                    variables[field].boundaries[axis] = rule.boundary;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn field_named(&self, name: Name) -> Result<usize> {
+        let (access, _) = self.variable(name).ok_or_else(|| self.unknown(name))?;
+        let scalar = format!("`{}` is a scalar, so it has no boundary", name.text);
+        match self.program.variables[access.variable].role.is_field() {
+            true => Ok(access.variable),
+            false => Err(Diagnostic::at(name.place, scalar)),
+        }
+    }
+
+    /// Refuses an assignment to points whose values a boundary gives.
+    pub(super) fn check_boundaries(&mut self) -> Result<()> {
+        let program = &mut self.program;
+        for step in program.computations.iter().flat_map(|each| &each.steps) {
+            let region = program.closed(step.region);
+            for target in step.statement.targets() {
+                let (variable, points) = (
+                    &program.variables[target.variable],
+                    target.footprint(region),
+                );
+                let leaves = |&axis: &usize| {
+                    variable.boundaries[axis] != Boundary::Fixed
+                        && (points.lo[axis] < 0 || points.hi[axis] > program.domain[axis])
+                };
+                if let Some(axis) = variable
+                    .axes
+                    .iter()
+                    .find(leaves)
+                    .filter(|_| !region.is_empty())
+                {
+                    let (name, axis) = (&variable.name, AXIS_NAMES[axis]);
+                    let message = format!(
+                        "`{name}` has a boundary along {axis}, so it has no halo there to assign"
+                    );
+                    return Err(Diagnostic::at(target.place, message));
+                }
+            }
+        }
+        // A boundary is that of one component, and only a field that may change is taken apart.
+        for variable in &mut program.variables {
+            let is_bounded = variable.axes_with(Boundary::Fixed) != variable.axes;
+            if variable.role == Role::In && is_bounded && !variable.data.is_empty() {
+                if variable.data.iter().product::<i64>() > MAX_COMPONENTS {
+                    let message = format!(
+                        "a field with a boundary may have at most {MAX_COMPONENTS} components"
+                    );
+                    return Err(Diagnostic::at(variable.place, message));
+                }
+                variable.role = Role::InOut;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each variable the values of the next, by way of a copy of the first.
+    pub(super) fn rotate(&mut self, names: &'f [Name], place: Place) -> Result<Vec<Statement>> {
+        if self.is_pointwise() || self.order != Order::Parallel {
+            let rule = "`rotate` cannot stand in a run-time `if`, a `while`, a sweep or a function";
+            return Err(Diagnostic::at(place, rule));
+        }
+        let mut ring = Vec::<Access>::new();
+        for &name in names {
+            self.check_assignable(name)?;
+            let (access, _) = self.variable(name).ok_or_else(|| self.unknown(name))?;
+            if ring.iter().any(|earlier| earlier.overlaps(&access)) {
+                let message = format!("`{}` is in this rotation twice", name.text);
+                return Err(Diagnostic::at(name.place, message));
+            }
+            let [first, own] = [ring.first().unwrap_or(&access), &access].map(|a| self.shape(a));
+            if !is_like(&first, &own) {
+                let (first, own) = (form(&first), form(&own));
+                let message = format!("`{}` has the form `{own}`, not `{first}`", name.text);
+                return Err(
+                    Diagnostic::at(name.place, message).note("fields that rotate are alike")
+                );
+            }
+            ring.push(access);
+        }
+        if ring.len() < 2 {
+            return Err(Diagnostic::at(place, "`rotate` needs two or more fields"));
+        }
+
+        let shape = self.shape(&ring[0]);
+        let components: i64 = shape.data.iter().product();
+        self.spend(ring.len() * components as usize, place)?;
+        let copy = Access::here(self.local_like(&shape), place);
+        let copies = chain!([&copy], &ring, [&copy]).tuple_windows();
+        let assign = |((to, from), component): ((&Access, &Access), i64)| {
+            let [to, from] = [to, from].map(|whole| {
+                let indices = Access::component(0, &shape.indices(component), place).data;
+                let data = [whole.data.clone(), indices].concat();
+                Access {
+                    data,
+                    ..whole.clone()
+                }
+            });
+            Statement::Assign(to, Expr::new(shape.element, ExprKind::Read(from)))
+        };
+        Ok(copies
+            .cartesian_product(0..components)
+            .map(assign)
+            .collect())
+    }
+}

@@ -1,0 +1,185 @@
+//! Types, and how values of different types meet.
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Place, Result, suggest},
+    element::Scalar,
+};
+
+use super::Checker;
+use crate::frontend::language::{
+    program::{Expr, ExprKind, Number},
+    syntax::Name,
+};
+
+/// The type of a value. Literals have none of their own until they meet one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    /// It may become any integer or float.
+    Whole,
+    /// It may become either float.
+    Real,
+    Known(Scalar),
+}
+
+/// An expression whose elements mean nothing until its type is known.
+#[derive(Clone, Debug)]
+pub struct Typed {
+    pub ty: Type,
+    pub expr: Expr,
+    pub place: Place,
+}
+
+pub const BOOL: Type = Type::Known(Scalar::Bool);
+
+pub const ELEMENTS: [&str; 8] = ["real", "f32", "f64", "i8", "i16", "i32", "i64", "bool"];
+
+impl Type {
+    pub fn is_float(self) -> bool {
+        self == Self::Real || matches!(self, Self::Known(element) if element.is_float())
+    }
+
+    /// The type in which two numbers are combined: a float before an integer, then the wider.
+    pub fn join(self, other: Self) -> Self {
+        let rank = |ty: &Self| match *ty {
+            Self::Whole | Self::Real => (ty.is_float(), 0),
+            Self::Known(element) => (element.is_float(), element.bits()),
+        };
+        std::cmp::max_by_key(self, other, rank)
+    }
+
+    /// Itself if it is known, or else `open`.
+    pub fn or(self, open: Scalar) -> Scalar {
+        match self {
+            Self::Known(element) => element,
+            _ => open,
+        }
+    }
+}
+
+impl Typed {
+    pub fn new(ty: Type, kind: ExprKind, place: Place) -> Self {
+        let open = match ty {
+            Type::Whole => Scalar::I64,
+            _ => Scalar::F64,
+        };
+        let expr = Expr::new(ty.or(open), kind);
+        Self { ty, expr, place }
+    }
+
+    pub fn literal(number: Number, place: Place) -> Self {
+        let ty = match number {
+            Number::Whole(_) => Type::Whole,
+            Number::Real(_) => Type::Real,
+        };
+        Self::new(ty, ExprKind::Number(number), place)
+    }
+
+    pub fn truth(value: bool, place: Place) -> Self {
+        Self::new(BOOL, ExprKind::Number(Number::Whole(value.into())), place)
+    }
+
+    /// Its value, if it is a constant that has not met a type, or a truth.
+    pub fn as_literal(&self) -> Option<Number> {
+        match (self.ty, &*self.expr.kind) {
+            (Type::Whole | Type::Real | BOOL, &ExprKind::Number(number)) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// Refuses a truth.
+    pub fn number(self) -> Result<Self> {
+        if self.ty == BOOL {
+            let error = Diagnostic::at(self.place, "expected a number, but this is a bool");
+            return Err(error.note("`real(...)` and `i32(...)` turn it into 0 or 1"));
+        }
+        Ok(self)
+    }
+
+    /// Refuses a number.
+    pub fn condition(self) -> Result<Self> {
+        if self.ty != BOOL {
+            let error = Diagnostic::at(self.place, "expected a bool, but this is a number");
+            return Err(error.note("compare it, as in `x != 0`"));
+        }
+        Ok(self)
+    }
+
+    /// Its value as an `i64`; it must be an integer.
+    pub fn index(self) -> Result<Expr> {
+        self.assigned_to(Scalar::I64)
+    }
+
+    /// Its value in a variable of this type. Only what loses no more than digits is implicit.
+    pub fn assigned_to(self, element: Scalar) -> Result<Expr> {
+        let target = Type::Known(element);
+        if target == BOOL {
+            return Ok(self.condition()?.expr);
+        }
+        if self.ty.is_float() && !element.is_float() {
+            let name = element.plain_name();
+            let error = Diagnostic::at(self.place, "expected an integer, but this is a float");
+            return Err(error.note(format!(
+                "`{name}(...)` cuts off the fraction; a local that counts is declared \
+                 `var n: {name} = 0`"
+            )));
+        }
+        self.number()?.converted(target)
+    }
+
+    /// Its value as another type, which is a float if its own is `Real`.
+    pub fn converted(mut self, ty: Type) -> Result<Expr> {
+        match (self.ty, ty) {
+            (Type::Whole | Type::Real, Type::Known(element)) => {
+                settle(&mut self.expr, element, self.place)?;
+            }
+            (Type::Known(_), _) if self.ty != ty => {
+                return Ok(Self::new(ty, ExprKind::Convert(self.expr), self.place).expr);
+            }
+            _ => {}
+        }
+        Ok(self.expr)
+    }
+}
+
+/// Gives its type to an expression that had none.
+fn settle(expr: &mut Expr, element: Scalar, place: Place) -> Result<()> {
+    expr.element = element;
+    let parts = match &mut *expr.kind {
+        &mut ExprKind::Number(Number::Whole(value)) if !element.is_float() => {
+            if !matches!(value >> (element.bits() - 1), 0 | -1) {
+                let message = format!("{value} does not fit in {element}");
+                return Err(Diagnostic::at(place, message));
+            }
+            &mut []
+        }
+        ExprKind::Operation(_, operands) => operands.as_mut_slice(),
+        ExprKind::Choice(parts) => &mut parts[1..],
+        ExprKind::Block(_, value) => std::slice::from_mut(value),
+        _ => &mut [],
+    };
+    parts
+        .iter_mut()
+        .try_for_each(|part| settle(part, element, place))
+}
+
+impl Checker<'_> {
+    pub(super) fn element_named(&self, name: Name) -> Result<Scalar> {
+        use Scalar::{Bool, F32, F64, I8, I16, I32, I64};
+        let elements = [self.real, F32, F64, I8, I16, I32, I64, Bool];
+        let position = ELEMENTS.iter().position(|&known| known == name.text);
+        position.map(|n| elements[n]).ok_or_else(|| {
+            let error = Diagnostic::at(name.place, format!("there is no type `{}`", name.text));
+            suggest(error, name.text, ELEMENTS)
+                .note(format!("the types are {}", ELEMENTS.join(", ")))
+        })
+    }
+
+    /// The type of a value that has to have one and meets none.
+    pub(super) fn exact(&self, ty: Type) -> Scalar {
+        ty.or(if ty.is_float() {
+            self.real
+        } else {
+            Scalar::I64
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Text to tokens.
+
+use halocline_core::diagnostic::{Diagnostic, Place, Result};
+use logos::Logos;
+
+/// The kinds of token. Words such as `out` and `forward` are names, which the parser tells by
+/// where they stand, so that a later keyword breaks no program.
+#[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
+#[logos(skip r"[ \t\r\u{feff}]+|#[^\n]*")]
+pub enum Kind {
+    #[regex("[A-Za-z_][A-Za-z0-9_]*")]
+    Name,
+    #[regex(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")]
+    Number,
+    #[regex("and|else|false|for|if|in|not|or|return|then|true|while")]
+    Keyword,
+    #[regex(r"[-+*/<>=!]=|\*\*|//|\.\.=?|[-+*/%<>=(){}\[\],:;@]")]
+    Symbol,
+    #[token("\n")]
+    Newline,
+    End,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Token<'s> {
+    pub kind: Kind,
+    pub text: &'s str,
+    pub place: Place,
+    pub starts_line: bool,
+}
+
+/// The tokens of `text`, without the line breaks, and with an `End` just after the last.
+pub fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
+    let mut tokens = Vec::<Token>::new();
+    let (mut line, mut line_start) = (1, 0);
+    for (kind, span) in Kind::lexer(text).spanned() {
+        let column = span.start - line_start + 1;
+        let place = Place { line, column };
+        match kind {
+            Ok(Kind::Newline) => (line, line_start) = (line + 1, span.end),
+            Ok(kind) => tokens.push(Token {
+                kind,
+                text: &text[span],
+                place,
+                starts_line: tokens.last().is_none_or(|last| last.place.line < line),
+            }),
+            Err(()) => return Err(stray(&text[span.start..], place)),
+        }
+    }
+    let after = |last: &Token| Place {
+        column: last.place.column + last.text.len(),
+        ..last.place
+    };
+    tokens.push(Token {
+        kind: Kind::End,
+        text: "",
+        place: tokens.last().map_or(Place { line: 1, column: 1 }, after),
+        starts_line: true,
+    });
+    Ok(tokens)
+}
+
+fn stray(rest: &str, place: Place) -> Diagnostic {
+    let character = rest.chars().next().unwrap_or_default();
+    let error = Diagnostic::at(place, format!("unexpected character {character:?}"));
+    match character {
+        '^' => error.note("a power is written `x ** 2`"),
+        '&' | '|' | '!' => error.note("conditions are joined by `and`, `or` and `not`"),
+        '?' => error.note("a choice is written `if condition then a else b`"),
+        '.' => error.note("a decimal point has a digit on each side: `0.5`, `2.0`"),
+        _ => error,
+    }
+}

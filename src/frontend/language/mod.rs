@@ -1,0 +1,123 @@
+//! The `.stencil` language, which `docs/language.md` describes.
+//!
+//! ```text
+//! text ─lexer─► tokens ─parser─► syntax ─check─► program ─translate─► stencil dialect ─shapes─►
+//! ```
+
+mod check;
+mod lexer;
+mod parser;
+mod program;
+mod shapes;
+mod syntax;
+mod translate;
+
+use std::{collections::HashSet, path::Path};
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result, suggest},
+    element::Scalar,
+};
+use itertools::Itertools;
+
+pub use self::shapes::{MAX_GUESSES, Shapes};
+use self::{
+    program::Role,
+    syntax::{Call, File, Stencil},
+};
+use super::Entry;
+use crate::{ReadOptions, Source};
+
+/// The most operations from the root of an expression to a leaf.
+const MAX_HEIGHT: usize = 500;
+
+/// The most calls that one error shows.
+const MAX_CALLS_SHOWN: usize = 4;
+
+/// Whether a source is in this language: by its name or, failing that, by its first word.
+pub fn recognises(source: &Source) -> bool {
+    let extension = Path::new(&source.name).extension();
+    let lines = source.text.trim_start_matches('\u{feff}').lines();
+    let code = lines.filter_map(|line| line.split('#').next());
+    let first = code.flat_map(str::split_whitespace).next();
+    extension.is_some_and(|extension| extension == "stencil")
+        || matches!(first, Some("version" | "stencil" | "fn" | "const"))
+}
+
+/// Translates the stencil that `options` pick, for arrays of the given shapes.
+pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Result<Entry> {
+    let file = parser::parse(&source.text)?;
+    let stencil = entry(&file, &source.name, options.entry.as_deref())?;
+    let real = options.precision.unwrap_or(Scalar::F64);
+    let build = |domain| translate::translate(check::check(&file, stencil, domain, real)?);
+    let fitted = shapes::fit(stencil, options.domain, shapes, build);
+    let (module, domain_is_default) = fitted.map_err(|error| with_calls(error, &file))?;
+    module.verify()?;
+    let names = |roles: &[Role]| {
+        let fields = stencil.parameters.iter().filter(|p| roles.contains(&p.0));
+        fields
+            .map(|(_, field)| field.name.text.to_owned())
+            .collect()
+    };
+    Ok(Entry {
+        module,
+        domain_is_default,
+        outputs: names(&[Role::Out]),
+        results: names(&[Role::Out, Role::InOut]),
+    })
+}
+
+/// The names of the stencils that no other calls.
+pub fn programs(source: &Source) -> Result<Vec<String>> {
+    let file = parser::parse(&source.text)?;
+    Ok(uncalled(&file).map(|s| s.name.text.to_owned()).collect())
+}
+
+fn uncalled<'f>(file: &'f File) -> impl Iterator<Item = &'f Stencil<'f>> {
+    let called: HashSet<_> = file.calls().map(|call| call.name.text).collect();
+    let stencils = file.stencils.iter();
+    stencils.filter(move |s| !called.contains(s.name.text))
+}
+
+fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f Stencil<'f>> {
+    let names = || file.stencils.iter().map(|stencil| stencil.name.text);
+    let all = names().join(", ");
+    match (name, &file.stencils[..]) {
+        (_, []) => Err(Diagnostic::new(format!("{file_name} holds no stencil"))),
+        (None, [only]) => Ok(only),
+        (None, _) => {
+            if let Ok(outermost) = uncalled(file).exactly_one() {
+                return Ok(outermost);
+            }
+            let error = Diagnostic::new(format!("{file_name} holds several stencils: {all}"));
+            Err(error.note("pick one with `--entry NAME`"))
+        }
+        (Some(name), stencils) => stencils
+            .iter()
+            .find(|s| s.name.text == name)
+            .ok_or_else(|| {
+                let message = format!("{file_name} holds no stencil `{name}`, only {all}");
+                suggest(Diagnostic::new(message), name, names())
+            }),
+    }
+}
+
+/// Calls are gone after the checker, so an error from later on gets all those of its stencil.
+fn with_calls(error: Diagnostic, file: &File) -> Diagnostic {
+    let shows = |call: &Call| error.notes.iter().any(|n| n.1 == Some(call.name.place));
+    let callee = error.place.and_then(|place| file.item_at(place));
+    let calls = file.calls().filter(|call| Some(call.name.text) == callee);
+    let calls = calls.collect_vec();
+    if calls.iter().any(|call| shows(call)) {
+        return error;
+    }
+    calls
+        .iter()
+        .take(MAX_CALLS_SHOWN)
+        .fold(error, |error, call| {
+            error.note_at(
+                call.name.place,
+                format!("`{}` is called here", call.name.text),
+            )
+        })
+}

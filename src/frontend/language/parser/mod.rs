@@ -1,0 +1,244 @@
+//! Tokens to syntax, by recursive descent. `docs/language.md` has the grammar.
+
+mod boundary;
+mod expression;
+mod pin;
+mod statement;
+
+use halocline_core::diagnostic::{Diagnostic, Result, suggest};
+
+use super::{
+    lexer::{Kind, Token, tokens},
+    program::Role,
+    syntax::{Declaration, Expr, File, Function, Name, Stencil, axis_named},
+};
+
+/// The version of the language.
+const VERSION: &str = "1";
+
+/// Everything after the parser recurses too, so it bounds the depth of the tree.
+const MAX_NESTING: usize = 64;
+
+struct Parser<'s> {
+    tokens: Vec<Token<'s>>,
+    next: usize,
+    nesting: usize,
+    /// The height of the tallest operand in the expression that is being read.
+    height: usize,
+}
+
+pub fn parse(text: &str) -> Result<File<'_>> {
+    let mut parser = Parser {
+        tokens: tokens(text)?,
+        next: 0,
+        nesting: 0,
+        height: 0,
+    };
+    parser.file()
+}
+
+impl<'s> Parser<'s> {
+    fn file(&mut self) -> Result<File<'s>> {
+        if self.eat("version") && !self.eat(VERSION) {
+            let error = self.expected(&format!("version {VERSION}"));
+            return Err(error.note("a later version of the language needs a later Halocline"));
+        }
+        let mut file = File::default();
+        while self.peek().kind != Kind::End {
+            if self.eat("stencil") {
+                file.stencils.push(self.stencil()?);
+            } else if self.eat("fn") {
+                file.functions.push(self.function()?);
+            } else if self.eat("const") {
+                file.constants.push(self.constant()?);
+            } else {
+                let items = ["stencil", "fn", "const"];
+                let error = self.expected("`stencil`, `fn` or `const`");
+                return Err(suggest(error, self.peek().text, items));
+            }
+            self.end_of_statement()?;
+        }
+        Ok(file)
+    }
+
+    fn constant(&mut self) -> Result<(Name<'s>, Expr<'s>)> {
+        let name = self.name()?;
+        self.expect("=")?;
+        Ok((name, self.expression()?))
+    }
+
+    fn function(&mut self) -> Result<Function<'s>> {
+        let name = self.name()?;
+        self.expect("(")?;
+        let parameters = self.list(")", Self::name)?;
+        let (body, result) = if self.eat("=") {
+            (Vec::new(), self.expression()?)
+        } else {
+            self.expect("{")?;
+            let body = self.statements()?;
+            self.expect("return")?;
+            let result = self.expression()?;
+            self.expect("}")?;
+            (body, result)
+        };
+        Ok(Function {
+            name,
+            parameters,
+            body,
+            result,
+        })
+    }
+
+    fn stencil(&mut self) -> Result<Stencil<'s>> {
+        let name = self.name()?;
+        self.expect("(")?;
+        let parameters = self.list(")", Self::parameter)?;
+        self.expect("{")?;
+        let (boundaries, body) = (self.boundaries()?, self.nested(Self::statements)?);
+        self.expect("}")?;
+        Ok(Stencil {
+            name,
+            parameters,
+            boundaries,
+            body,
+        })
+    }
+
+    fn parameter(&mut self) -> Result<(Role, Declaration<'s>)> {
+        let roles = [("in", Role::In), ("out", Role::Out), ("inout", Role::InOut)];
+        let role = match roles.into_iter().find(|(word, _)| self.sees(word)) {
+            Some((_, role)) => {
+                self.advance();
+                role
+            }
+            None if self.peek_second().kind == Kind::Name => {
+                let error = self.expected("`in`, `out` or `inout`");
+                return Err(suggest(error, self.peek().text, roles.map(|role| role.0)));
+            }
+            None => Role::Scalar,
+        };
+        Ok((role, self.declaration()?))
+    }
+
+    fn declaration(&mut self) -> Result<Declaration<'s>> {
+        let name = self.name()?;
+        let shape = self.eat("[").then(|| self.shape()).transpose()?;
+        let element = self.eat(":").then(|| self.name()).transpose()?;
+        Ok(Declaration {
+            name,
+            shape,
+            element,
+        })
+    }
+
+    fn shape(&mut self) -> Result<(Vec<usize>, Vec<Expr<'s>>)> {
+        let (mut axes, mut sizes) = (Vec::new(), Vec::new());
+        if self.sees("]") {
+            return Err(self.expected("an axis or a size"));
+        }
+        self.list("]", |parser| {
+            match axis_named(parser.peek().text) {
+                Some(axis) if sizes.is_empty() && axes.last() < Some(&axis) => {
+                    parser.advance();
+                    axes.push(axis);
+                }
+                Some(_) => {
+                    let rule = "axes come in the order i, j, k, and before the data dimensions";
+                    return Err(Diagnostic::at(parser.peek().place, rule));
+                }
+                None => sizes.push(parser.expression()?),
+            }
+            Ok(())
+        })?;
+        Ok((axes, sizes))
+    }
+
+    /// Items between commas, up to and with `close`.
+    fn list<T>(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.eat(close) {
+            items.push(item(self)?);
+            if !self.eat(",") && !self.sees(close) {
+                return Err(self.expected(&format!("`,` or `{close}`")));
+            }
+        }
+        Ok(items)
+    }
+
+    /// One or more items between commas.
+    fn several<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.nesting == MAX_NESTING {
+            let message = format!("this is nested more than {MAX_NESTING} deep");
+            return Err(Diagnostic::at(self.peek().place, message));
+        }
+        self.nesting += 1;
+        let parsed = inner(self);
+        self.nesting -= 1;
+        parsed
+    }
+
+    fn name(&mut self) -> Result<Name<'s>> {
+        if self.peek().kind != Kind::Name {
+            return Err(self.expected("a name"));
+        }
+        let Token { text, place, .. } = self.advance();
+        Ok(Name { text, place })
+    }
+
+    fn peek(&self) -> Token<'s> {
+        self.tokens[self.next]
+    }
+
+    fn peek_second(&self) -> Token<'s> {
+        *self.tokens.get(self.next + 1).unwrap_or(&self.peek())
+    }
+
+    fn advance(&mut self) -> Token<'s> {
+        let token = self.peek();
+        self.next += usize::from(token.kind != Kind::End);
+        token
+    }
+
+    fn sees(&self, text: &str) -> bool {
+        self.peek().text == text
+    }
+
+    fn eat(&mut self, text: &str) -> bool {
+        let found = self.sees(text);
+        self.next += usize::from(found);
+        found
+    }
+
+    fn expect(&mut self, text: &str) -> Result<()> {
+        match self.eat(text) {
+            true => Ok(()),
+            false => Err(self.expected(&format!("`{text}`"))),
+        }
+    }
+
+    fn expected(&self, what: &str) -> Diagnostic {
+        let token = self.peek();
+        let found = match token.kind {
+            Kind::End => "the end of the file".to_owned(),
+            _ => format!("`{}`", token.text),
+        };
+        let error = Diagnostic::at(token.place, format!("expected {what}, but found {found}"));
+        match token.text {
+            "//" => error.note("a comment begins with `#`"),
+            "return" => error.note("`return` stands only at the end of a function"),
+            _ => error,
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! A checked program: typed statements on regions of a known domain, with no trace of the syntax.
+//!
+//! Constants, loops with constant bounds and calls are gone by now. Any front end may build one.
+
+mod query;
+
+use std::ops::Range;
+
+use halocline_core::{
+    diagnostic::Place,
+    element::Scalar,
+    geometry::{Axes, Bounds, Point},
+};
+use halocline_dialects::{ir::Comparison, math};
+use halocline_passes::autoschedule::keys::{Key, Setting};
+
+/// The axis of sweeps.
+pub const VERTICAL: usize = 2;
+
+#[derive(Debug)]
+pub struct Program {
+    pub name: String,
+    pub place: Place,
+    pub domain: Point,
+    /// The parameters in their order, then everything else.
+    pub variables: Vec<Variable>,
+    pub computations: Vec<Computation>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub name: String,
+    pub place: Place,
+    pub role: Role,
+    pub element: Scalar,
+    pub axes: Axes,
+    /// The sizes of its data dimensions.
+    pub data: Vec<i64>,
+    /// What a field is beyond the domain, along each axis.
+    pub boundaries: [Boundary; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// Whatever its halo holds.
+    Fixed,
+    /// What it is at the far side.
+    Periodic,
+    /// Its mirror image in the wall: the points -1, -2, ... are the points 0, 1, ...
+    ZeroGradient,
+    /// What it is at the nearest point of the domain.
+    Nearest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Scalar,
+    In,
+    Out,
+    InOut,
+    /// It exists wherever it is needed, beyond the domain too.
+    Local,
+    /// A local that no other [`Step`] sees.
+    Scratch,
+}
+
+#[derive(Debug)]
+pub struct Computation {
+    pub order: Order,
+    pub steps: Vec<Step>,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Parallel,
+    Forward,
+    Backward,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// An end at `FAR` is open: fields and sweeps stop at the domain's edge, and locals go on.
+    pub region: Bounds,
+    pub statement: Statement,
+    /// What is decided for the stage that it becomes.
+    pub pins: Vec<Pin>,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin {
+    pub key: &'static Key,
+    pub setting: Setting,
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Assign(Access, Expr),
+    If(Expr, [Vec<Statement>; 2]),
+    While(Expr, Vec<Statement>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub variable: usize,
+    pub position: [Subscript; 3],
+    /// An `i64` for each data dimension. Constant ones lie inside it.
+    pub data: Vec<Expr>,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub enum Subscript {
+    Offset(i64),
+    /// An `i64` that is clamped to `reach`. Both are offsets, or else both are coordinates.
+    Computed {
+        index: Expr,
+        reach: Range<i64>,
+        absolute: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub element: Scalar,
+    pub kind: Box<ExprKind>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ExprKind {
+    Number(Number),
+    Coordinate(usize),
+    Read(Access),
+    Convert(Expr),
+    /// Its operands have one type.
+    Operation(Operation, Vec<Expr>),
+    /// A condition and two values, of which only the chosen one is worked out.
+    Choice([Expr; 3]),
+    /// The value after statements that assign only scratch variables of their own.
+    Block(Vec<Statement>, Expr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Whole(i64),
+    Real(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Modulo,
+    Negate,
+    /// A power by repeated squaring.
+    Raise(u32),
+    Min,
+    Max,
+    Abs,
+    Sqrt,
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
+    RoundAway,
+    CopySign,
+    Fma,
+    Routine(math::Function),
+    IsNan,
+    IsInf,
+    IsFinite,
+    Compare(Comparison),
+    Not,
+    /// The second operand is worked out only if it matters, as for `Or`.
+    And,
+    Or,
+}
+
+/// What has one number at a point: a variable, or one component of a variable with data
+/// dimensions. An `in` field is never taken apart, so that a table may be large.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub variable: usize,
+    pub component: i64,
+}
+
+impl Number {
+    pub fn real(self) -> f64 {
+        match self {
+            Self::Whole(value) => value as f64,
+            Self::Real(value) => value,
+        }
+    }
+}
+
+/// The multiplications that [`Operation::Raise`] stands for.
+pub fn raise<T: Copy>(base: T, exponent: u32, one: T, multiply: impl Fn(T, T) -> T) -> T {
+    let Some(highest) = exponent.checked_ilog2() else {
+        return one;
+    };
+    (0..highest).rev().fold(base, |power, bit| {
+        let square = multiply(power, power);
+        match exponent >> bit & 1 {
+            0 => square,
+            _ => multiply(square, base),
+        }
+    })
+}

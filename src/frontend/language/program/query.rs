@@ -1,0 +1,306 @@
+//! What the parts of a program read, assign and reach.
+
+use std::ops::Range;
+
+use halocline_core::{
+    diagnostic::Place,
+    element::Scalar,
+    geometry::{Axes, Bounds, FAR},
+};
+use itertools::{Itertools, chain};
+
+use super::{
+    Access, Boundary, Expr, ExprKind, Number, Program, Role, Slot, Statement, Step, Subscript,
+    VERTICAL, Variable,
+};
+
+impl Role {
+    pub fn is_field(self) -> bool {
+        matches!(self, Self::In | Self::Out | Self::InOut)
+    }
+
+    pub fn is_assigned(self) -> bool {
+        matches!(self, Self::Out | Self::InOut)
+    }
+
+    pub fn is_parameter(self) -> bool {
+        self.is_field() || self == Self::Scalar
+    }
+}
+
+impl Variable {
+    /// Those of its axes along which it has this boundary.
+    pub fn axes_with(&self, boundary: Boundary) -> Axes {
+        let has_it = |&axis: &usize| self.boundaries[axis] == boundary;
+        self.axes.iter().filter(has_it).collect()
+    }
+
+    /// The data indices of one of its components, of which the last changes fastest.
+    pub fn indices(&self, mut component: i64) -> Vec<i64> {
+        let mut indices = self.data.clone();
+        for index in indices.iter_mut().rev() {
+            (*index, component) = (component % *index, component / *index);
+        }
+        indices
+    }
+}
+
+impl Program {
+    pub fn role(&self, slot: Slot) -> Role {
+        self.variables[slot.variable].role
+    }
+
+    /// `region`, with its open ends at the edges of the domain.
+    pub fn closed(&self, mut region: Bounds) -> Bounds {
+        for axis in 0..3 {
+            if region.lo[axis] == -FAR {
+                region.lo[axis] = 0;
+            }
+            if region.hi[axis] == FAR {
+                region.hi[axis] = self.domain[axis];
+            }
+        }
+        region
+    }
+
+    /// The points of a region on which `slot` is assigned.
+    pub fn points(&self, region: Bounds, slot: Slot) -> Bounds {
+        match self.role(slot).is_field() {
+            true => self.closed(region),
+            false => region,
+        }
+    }
+
+    /// `None` if the expression itself has nothing to do with `axis`, else whether it varies along it.
+    pub fn varies_along(&self, expr: &Expr, axis: usize) -> Option<bool> {
+        match &*expr.kind {
+            &ExprKind::Coordinate(other) => (other == axis).then_some(true),
+            ExprKind::Read(read) => {
+                let Variable { role, axes, .. } = self.variables[read.variable];
+                let varies = !read.position[axis].is_absolute();
+                (role != Role::Scratch && axes.contains(axis)).then_some(varies)
+            }
+            _ => None,
+        }
+    }
+
+    /// The slots that an access may touch.
+    pub fn slots(&self, access: &Access) -> Vec<Slot> {
+        let Variable { role, data, .. } = &self.variables[access.variable];
+        let mut components = vec![0];
+        for (index, &size) in access.data.iter().zip(data).filter(|_| *role != Role::In) {
+            let indices = index.as_whole().map_or(0..size, |only| only..only + 1);
+            let pairs = components.into_iter().cartesian_product(indices);
+            components = pairs.map(|(outer, inner)| outer * size + inner).collect();
+        }
+        let slot = |component| Slot {
+            variable: access.variable,
+            component,
+        };
+        components.into_iter().map(slot).collect()
+    }
+
+    /// The slots that some path through the statements assigns.
+    pub fn assigned(&self, statements: &[Statement]) -> Vec<Slot> {
+        let targets = statements.iter().flat_map(Statement::targets);
+        targets.flat_map(|t| self.slots(t)).unique().collect()
+    }
+
+    /// Whether every path through the statements assigns `slot` at the point itself.
+    pub fn always_assigns(&self, statements: &[Statement], slot: Slot) -> bool {
+        statements.iter().any(|statement| match statement {
+            Statement::Assign(target, _) => target.is_here() && self.slots(target) == [slot],
+            Statement::If(_, branches) => branches.iter().all(|b| self.always_assigns(b, slot)),
+            Statement::While(..) => false,
+        })
+    }
+
+    /// The part of a statement on which some slots depend.
+    pub fn slice(&self, statement: &Statement, slots: &[Slot]) -> Option<Statement> {
+        let part = statement.filtered(&|t| self.slots(t).iter().any(|s| slots.contains(s)))?;
+        let read = part.reads().into_iter().flat_map(|read| self.slots(read));
+        let more = chain(slots.to_vec(), read).unique().collect_vec();
+        match more.len() > slots.len() {
+            true => self.slice(statement, &more),
+            false => Some(part),
+        }
+    }
+}
+
+impl Step {
+    pub fn assigns_any(&self, variables: &[usize]) -> bool {
+        let targets = self.statement.targets();
+        targets
+            .iter()
+            .any(|target| variables.contains(&target.variable))
+    }
+}
+
+impl Statement {
+    /// What it assigns, in the order written.
+    pub fn targets(&self) -> Vec<&Access> {
+        match self {
+            Self::Assign(target, _) => vec![target],
+            Self::If(_, branches) => branches.iter().flatten().flat_map(Self::targets).collect(),
+            Self::While(_, body) => body.iter().flat_map(Self::targets).collect(),
+        }
+    }
+
+    /// The same with only some of its assignments, if any are left.
+    fn filtered(&self, keep: &dyn Fn(&Access) -> bool) -> Option<Self> {
+        let filtered = |body: &Vec<Self>| body.iter().filter_map(|s| s.filtered(keep)).collect();
+        self.targets().into_iter().any(keep).then(|| match self {
+            Self::Assign(..) => self.clone(),
+            Self::If(condition, sides) => {
+                Self::If(condition.clone(), sides.each_ref().map(filtered))
+            }
+            Self::While(condition, body) => Self::While(condition.clone(), filtered(body)),
+        })
+    }
+
+    /// Every expression in it, however deep.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        let (own, inner): (Vec<&Expr>, Vec<&Self>) = match self {
+            Self::Assign(target, value) => (chain(target.indices(), [value]).collect(), vec![]),
+            Self::If(condition, branches) => (vec![condition], branches.iter().flatten().collect()),
+            Self::While(condition, body) => (vec![condition], body.iter().collect()),
+        };
+        let own = own.into_iter().flat_map(Expr::parts);
+        chain(own, inner.into_iter().flat_map(Self::expressions)).collect()
+    }
+
+    pub fn reads(&self) -> Vec<&Access> {
+        let expressions = self.expressions().into_iter();
+        expressions.filter_map(Expr::as_read).collect()
+    }
+}
+
+impl Access {
+    /// A variable at the point itself.
+    pub fn here(variable: usize, place: Place) -> Self {
+        Self::component(variable, &[], place)
+    }
+
+    /// One component of a variable, at the point itself.
+    pub fn component(variable: usize, indices: &[i64], place: Place) -> Self {
+        let index = |&index| Expr::whole(index, Scalar::I64);
+        Self {
+            variable,
+            position: [const { Subscript::Offset(0) }; 3],
+            data: indices.iter().map(index).collect(),
+            place,
+        }
+    }
+
+    pub fn is_here(&self) -> bool {
+        self.is_in_column() && self.position[VERTICAL].offset() == Some(0)
+    }
+
+    /// Whether it is at the point itself, with no computed data index.
+    pub fn is_fixed(&self) -> bool {
+        self.is_here() && self.data.iter().all(|index| index.as_whole().is_some())
+    }
+
+    /// Whether the two may touch the same component of one variable.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.variable == other.variable
+            && self.data.iter().zip(&other.data).all(|(a, b)| {
+                let constants = a.as_whole().zip(b.as_whole());
+                constants.is_none_or(|(a, b)| a == b)
+            })
+    }
+
+    pub fn is_in_column(&self) -> bool {
+        let across = &self.position[..VERTICAL];
+        across.iter().all(|subscript| subscript.offset() == Some(0))
+    }
+
+    /// The points that it may touch from `points`.
+    pub fn footprint(&self, points: Bounds) -> Bounds {
+        (0..3).fold(points, |footprint, axis| {
+            let (Range { start, end }, reach) = (points.range(axis), self.position[axis].reach());
+            match self.position[axis].is_absolute() {
+                true => footprint.with_range(axis, reach),
+                false => footprint.with_range(axis, start + reach.start..end + reach.end - 1),
+            }
+        })
+    }
+
+    fn indices(&self) -> impl Iterator<Item = &Expr> {
+        let computed = self.position.iter().filter_map(|each| match each {
+            Subscript::Offset(_) => None,
+            Subscript::Computed { index, .. } => Some(index),
+        });
+        computed.chain(&self.data)
+    }
+}
+
+impl Subscript {
+    pub fn offset(&self) -> Option<i64> {
+        match *self {
+            Self::Offset(offset) => Some(offset),
+            Self::Computed { .. } => None,
+        }
+    }
+
+    pub fn reach(&self) -> Range<i64> {
+        match self {
+            &Self::Offset(offset) => offset..offset + 1,
+            Self::Computed { reach, .. } => reach.clone(),
+        }
+    }
+
+    pub fn is_absolute(&self) -> bool {
+        matches!(self, Self::Computed { absolute: true, .. })
+    }
+}
+
+impl Expr {
+    pub fn new(element: Scalar, kind: ExprKind) -> Self {
+        let kind = Box::new(kind);
+        Self { element, kind }
+    }
+
+    pub fn whole(value: i64, element: Scalar) -> Self {
+        Self::new(element, ExprKind::Number(Number::Whole(value)))
+    }
+
+    /// Its value, if it is a constant of an integer type or of `bool`.
+    pub fn as_whole(&self) -> Option<i64> {
+        match *self.kind {
+            ExprKind::Number(Number::Whole(value)) if !self.element.is_float() => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn as_read(&self) -> Option<&Access> {
+        match &*self.kind {
+            ExprKind::Read(access) => Some(access),
+            _ => None,
+        }
+    }
+
+    /// Itself and every expression in it.
+    pub fn parts(&self) -> Vec<&Self> {
+        let (mut parts, mut pending) = (Vec::new(), vec![self]);
+        while let Some(part) = pending.pop() {
+            parts.push(part);
+            match &*part.kind {
+                ExprKind::Number(_) | ExprKind::Coordinate(_) => {}
+                ExprKind::Read(access) => pending.extend(access.indices()),
+                ExprKind::Convert(operand) => pending.push(operand),
+                ExprKind::Operation(_, operands) => pending.extend(operands),
+                ExprKind::Choice(operands) => pending.extend(operands),
+                ExprKind::Block(statements, value) => {
+                    parts.extend(statements.iter().flat_map(Statement::expressions));
+                    pending.push(value);
+                }
+            }
+        }
+        parts
+    }
+
+    pub fn reads(&self) -> Vec<&Access> {
+        self.parts().into_iter().filter_map(Self::as_read).collect()
+    }
+}

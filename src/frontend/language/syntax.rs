@@ -1,0 +1,266 @@
+//! A file as it was written, before names and types mean anything.
+
+use halocline_core::{
+    diagnostic::Place,
+    geometry::{AXIS_NAMES, Axes},
+};
+use halocline_dialects::ir::Comparison;
+
+use super::program::{Boundary, Number, Order, Pin, Role};
+
+/// The argument for an `out` field that the caller has no use for.
+pub const UNUSED: &str = "_";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'s> {
+    pub text: &'s str,
+    pub place: Place,
+}
+
+#[derive(Debug, Default)]
+pub struct File<'s> {
+    pub constants: Vec<(Name<'s>, Expr<'s>)>,
+    pub functions: Vec<Function<'s>>,
+    pub stencils: Vec<Stencil<'s>>,
+}
+
+#[derive(Debug)]
+pub struct Function<'s> {
+    pub name: Name<'s>,
+    pub parameters: Vec<Name<'s>>,
+    pub body: Vec<Statement<'s>>,
+    pub result: Expr<'s>,
+}
+
+#[derive(Debug)]
+pub struct Stencil<'s> {
+    pub name: Name<'s>,
+    pub parameters: Vec<(Role, Declaration<'s>)>,
+    pub boundaries: Vec<BoundaryRule<'s>>,
+    pub body: Vec<Statement<'s>>,
+}
+
+/// `boundary periodic i, j for h, u`
+#[derive(Debug)]
+pub struct BoundaryRule<'s> {
+    pub place: Place,
+    pub boundary: Boundary,
+    pub axes: Vec<usize>,
+    /// None stands for all.
+    pub fields: Vec<Name<'s>>,
+}
+
+/// `q[i, j, k, 4]: f32`
+#[derive(Debug)]
+pub struct Declaration<'s> {
+    pub name: Name<'s>,
+    /// The axes and the sizes of the data dimensions, if it has brackets.
+    pub shape: Option<(Vec<usize>, Vec<Expr<'s>>)>,
+    pub element: Option<Name<'s>>,
+}
+
+#[derive(Debug)]
+pub struct Statement<'s> {
+    pub place: Place,
+    pub pins: Vec<Pin>,
+    pub kind: StatementKind<'s>,
+}
+
+/// A call of a stencil. An argument may name its parameter.
+#[derive(Debug)]
+pub struct Call<'s> {
+    pub name: Name<'s>,
+    pub arguments: Vec<(Option<Name<'s>>, Expr<'s>)>,
+}
+
+#[derive(Debug)]
+pub enum StatementKind<'s> {
+    /// `target = value`, or `target += value` with its operator.
+    Assign(Reference<'s>, Option<Operator>, Expr<'s>),
+    Var(Declaration<'s>, Option<Expr<'s>>),
+    Const(Name<'s>, Expr<'s>),
+    Call(Call<'s>),
+    /// Each variable takes the values of the next, and the last those of the first.
+    Rotate(Vec<Name<'s>>),
+    If(Expr<'s>, [Vec<Statement<'s>>; 2]),
+    While(Expr<'s>, Vec<Statement<'s>>),
+    For(Name<'s>, Range<'s>, Vec<Statement<'s>>),
+    /// `at`, which has no order of its own, or a sweep; with the range of each axis named.
+    Region(Option<Order>, Vec<(usize, Range<'s>)>, Vec<Statement<'s>>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Range<'s> {
+    pub place: Place,
+    pub start: Option<Expr<'s>>,
+    pub end: Option<Expr<'s>>,
+    pub inclusive: bool,
+}
+
+/// A name, with any subscripts.
+#[derive(Clone, Debug)]
+pub struct Reference<'s> {
+    pub name: Name<'s>,
+    pub subscripts: Vec<Subscript<'s>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscript<'s> {
+    pub place: Place,
+    /// The axis whose name it begins with.
+    pub axis: Option<usize>,
+    /// Whether it is `k = index`, and not just `index`.
+    pub absolute: bool,
+    pub index: Expr<'s>,
+    pub reach: Option<Range<'s>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr<'s> {
+    pub place: Place,
+    pub kind: Box<ExprKind<'s>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ExprKind<'s> {
+    Number(Number),
+    Truth(bool),
+    Reference(Reference<'s>),
+    Call(Name<'s>, Vec<Expr<'s>>),
+    Negate(Expr<'s>),
+    Not(Expr<'s>),
+    Binary(Operator, Expr<'s>, Expr<'s>),
+    Choice([Expr<'s>; 3]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Or,
+    And,
+    Compare(Comparison),
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Modulo,
+    Power,
+}
+
+/// The axis of this name.
+pub fn axis_named(name: &str) -> Option<usize> {
+    AXIS_NAMES.iter().position(|&axis| name.chars().eq([axis]))
+}
+
+impl<'s> File<'s> {
+    pub fn stencil(&self, name: &str) -> Option<&Stencil<'s>> {
+        self.stencils.iter().find(|each| each.name.text == name)
+    }
+
+    /// Every call of a stencil by a stencil.
+    pub fn calls(&self) -> impl Iterator<Item = &Call<'s>> {
+        let statements = self.stencils.iter().flat_map(|stencil| &stencil.body);
+        statements.flat_map(Statement::calls)
+    }
+
+    /// Each argument of a call, and its reference if it is one that the callee assigns.
+    pub fn arguments<'c>(
+        &self,
+        call: &'c Call<'s>,
+    ) -> Vec<(&'c Expr<'s>, Option<&'c Reference<'s>>)> {
+        let callee = self.stencil(call.name.text);
+        let arguments = call.arguments.iter().enumerate();
+        let described = arguments.map(|(position, (label, value))| {
+            let role = callee.and_then(|s| Some(s.parameters[s.parameter(*label, position)?].0));
+            match &*value.kind {
+                ExprKind::Reference(target) if role.is_some_and(Role::is_assigned) => {
+                    (value, Some(target))
+                }
+                _ => (value, None),
+            }
+        });
+        described.collect()
+    }
+
+    /// The name of the stencil, function or constant whose text holds `place`.
+    pub fn item_at(&self, place: Place) -> Option<&'s str> {
+        let position = |place: Place| (place.line, place.column);
+        let names = (self.stencils.iter().map(|stencil| stencil.name))
+            .chain(self.functions.iter().map(|function| function.name))
+            .chain(self.constants.iter().map(|constant| constant.0));
+        let before = names.filter(|name| position(name.place) <= position(place));
+        Some(before.max_by_key(|name| position(name.place))?.text)
+    }
+}
+
+impl<'s> Statement<'s> {
+    /// The calls of stencils in it.
+    pub fn calls(&self) -> Vec<&Call<'s>> {
+        match &self.kind {
+            StatementKind::Call(call) => vec![call],
+            StatementKind::Assign(..)
+            | StatementKind::Var(..)
+            | StatementKind::Const(..)
+            | StatementKind::Rotate(_) => Vec::new(),
+            StatementKind::If(_, sides) => sides.iter().flatten().flat_map(Self::calls).collect(),
+            StatementKind::While(_, body)
+            | StatementKind::For(_, _, body)
+            | StatementKind::Region(_, _, body) => body.iter().flat_map(Self::calls).collect(),
+        }
+    }
+
+    /// The names that it assigns, other than by calls: on some path or, if `always`, on every path.
+    pub fn assigned(&self, always: bool) -> Vec<&'s str> {
+        let all = |body: &[Self]| -> Vec<_> {
+            body.iter().flat_map(|each| each.assigned(always)).collect()
+        };
+        match &self.kind {
+            StatementKind::Assign(target, ..) => vec![target.name.text],
+            StatementKind::Rotate(names) => names.iter().map(|name| name.text).collect(),
+            StatementKind::Var(..) | StatementKind::Const(..) | StatementKind::Call(_) => {
+                Vec::new()
+            }
+            StatementKind::If(_, [then, otherwise]) if always => {
+                let (mut both, otherwise) = (all(then), all(otherwise));
+                both.retain(|name| otherwise.contains(name));
+                both
+            }
+            StatementKind::If(_, [then, otherwise]) => [all(then), all(otherwise)].concat(),
+            StatementKind::While(..) if always => Vec::new(),
+            StatementKind::While(_, body)
+            | StatementKind::For(_, _, body)
+            | StatementKind::Region(_, _, body) => all(body),
+        }
+    }
+}
+
+impl Declaration<'_> {
+    /// The axes of the field that it declares.
+    pub fn axes(&self) -> Axes {
+        let stated = |shape: &(Vec<usize>, _)| shape.0.iter().copied().collect();
+        self.shape.as_ref().map_or(Axes::ALL, stated)
+    }
+}
+
+impl<'s> Stencil<'s> {
+    /// The parameter that an argument is for: by its label, or else by its position.
+    pub fn parameter(&self, label: Option<Name>, position: usize) -> Option<usize> {
+        match label {
+            Some(label) => self
+                .parameters
+                .iter()
+                .position(|p| p.1.name.text == label.text),
+            None => (position < self.parameters.len()).then_some(position),
+        }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Declaration<'s>> {
+        let fields = self.parameters.iter().filter(|(role, _)| role.is_field());
+        fields.map(|(_, declaration)| declaration)
+    }
+
+    /// The axes that any of its fields has.
+    pub fn axes(&self) -> Axes {
+        self.fields().flat_map(|f| f.axes().iter()).collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! A parallel step as an apply.
+
+use std::{collections::HashSet, slice};
+
+use halocline_core::diagnostic::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{point::Point, values::Values};
+use crate::frontend::language::program::{Role, Slot, Step};
+
+/// All results of an apply cover the same points, so an `if` or a `while` gets one for each
+/// local that is `displaced`, and one for the rest of each set of axes.
+pub fn translate(values: &mut Values, step: &Step, displaced: &HashSet<Slot>) -> Result<()> {
+    let program = values.program;
+    let mut groups = IndexMap::<_, Vec<Slot>>::new();
+    for slot in program.assigned(slice::from_ref(&step.statement)) {
+        if program.role(slot) != Role::Scratch {
+            let key = (program.variables[slot.variable].axes, displaced.get(&slot));
+            groups.entry(key).or_default().push(slot);
+        }
+    }
+    let mut results = Vec::new();
+    for slots in groups.into_values() {
+        let types = slots.iter().map(|&s| values.grid(s).ty()).collect_vec();
+        let end = values.end.at(values.location(slots[0], step.place));
+        let (apply, body) = end.apply(&types);
+        values.label(*apply, slots[0], &step.pins)?;
+        let mut point = Point::new(values, *apply);
+        point.statements(body, program.slice(&step.statement, &slots).as_slice())?;
+        let returned: Vec<_> = slots
+            .iter()
+            .map(|&s| point.current(body, s))
+            .try_collect()?;
+        body.stencil_return(&returned, [1; 3]);
+        results.extend(slots.into_iter().zip(apply.results()));
+    }
+    for (slot, temp) in results {
+        values.assign(slot, temp, program.points(step.region, slot), step.place);
+    }
+    Ok(())
+}

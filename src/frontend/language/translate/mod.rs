@@ -1,0 +1,93 @@
+//! A checked [`Program`] to the stencil dialect.
+//!
+//! Each variable has a current temp. A parallel step is an apply, a run of sweeps is one
+//! `stencil.sweep`, and each field is stored once, at the end. Optimising is left to the passes.
+
+mod apply;
+mod arithmetic;
+mod boundary;
+mod columns;
+mod point;
+mod split;
+mod steps;
+mod sweep;
+mod values;
+
+use halocline_core::{diagnostic::Result, geometry::Bounds};
+use halocline_dialects::{
+    ir::{Function, Module, Type},
+    stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE, Sweep},
+};
+use halocline_passes::analysis::{Demand, check_definitions};
+
+use self::values::{Values, is_undefined};
+use super::program::{Order, Program, Role, Variable};
+
+/// A module of one function, whose fields are as large as the domain and have no halos yet.
+pub fn translate(mut program: Program) -> Result<Module> {
+    steps::normalise(&mut program)?;
+    let (placed, displaced) = (columns::place(&program), columns::displaced(&program));
+    let mut module = Module::empty();
+    module.edit(|root, rewriter| {
+        let context = root.context();
+        let parameters = program.variables.iter().filter(|v| v.role.is_parameter());
+        let ty = |variable: &Variable| -> Type {
+            let (axes, element) = (variable.axes, context.scalar(variable.element));
+            let domain = Bounds::new([0; 3], program.domain).projected(axes, axes);
+            let data = variable.data.clone();
+            let grid = Grid {
+                data,
+                ..Grid::temp(axes, element)
+            };
+            match variable.role {
+                Role::Scalar => element,
+                _ => grid.with_bounds(domain).into_field().ty(),
+            }
+        };
+        let name = |v: &Variable| context.dictionary(&[(NAME_ATTRIBUTE, context.string(&v.name))]);
+        let (types, names): (Vec<_>, Vec<_>) = parameters.map(|v| (ty(v), name(v))).unzip();
+        let top = rewriter
+            .at_end(root.body())
+            .at(context.location(program.place));
+        let (function, body) = top.function(&program.name, &types);
+        rewriter.set_attribute(*function, "arg_attrs", context.list(&names));
+        rewriter.set_attribute(
+            *function,
+            DOMAIN_ATTRIBUTE,
+            context.integers(&program.domain),
+        );
+
+        let mut values = Values::new(&program, rewriter, body);
+        let mut pending = placed.as_slice();
+        while let Some(first) = pending.first() {
+            if first.order == Order::Parallel {
+                for (step, _) in &first.steps {
+                    apply::translate(&mut values, step, &displaced)?;
+                }
+                pending = &pending[1..];
+            } else {
+                let (run, rest) = pending.split_at(sweep::joinable(&program, pending));
+                sweep::translate(&mut values, run)?;
+                pending = rest;
+            }
+        }
+        values.store_fields();
+        Ok(())
+    })?;
+    Ok(module)
+}
+
+/// Refuses a read of a point that was never defined, then erases what only served to find one,
+/// and every other temp that nothing reads.
+pub fn finish(module: &mut Module) -> Result<()> {
+    boundary::settle(module)?;
+    module.edit(|root, rewriter| {
+        let function = Function::all_in(root)[0];
+        check_definitions(&Demand::of(function))?;
+        for sweep in function.body().ops().into_iter().filter_map(Sweep::of) {
+            sweep.retain_inits(rewriter, |init| !is_undefined(init));
+        }
+        Ok(())
+    })?;
+    module.rewrite(&[])
+}

@@ -1,0 +1,260 @@
+//! Makes each step atomic: a point can run it from start to end without waiting for another.
+//!
+//! Statements are complete everywhere before the next begins, under an `if` too. So an `if` that
+//! reads its own assignments at other points is cut into one `if` for each statement.
+
+use std::slice;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Place, Result},
+    geometry::{Axes, Bounds},
+};
+use itertools::{chain, iproduct};
+
+use crate::frontend::language::program::{
+    Access, Boundary, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL,
+    Variable,
+};
+
+/// Steps that are atomic, and together mean the same as `step`.
+pub fn atomic_steps(program: &mut Program, order: Order, step: Step) -> Result<Vec<Step>> {
+    let is_local = |target: &&Access| !program.variables[target.variable].role.is_field();
+    let points = match step.statement.targets().iter().any(is_local) {
+        true => step.region,
+        false => program.closed(step.region),
+    };
+    Splitter {
+        program,
+        order,
+        points,
+    }
+    .step(step)
+}
+
+struct Splitter<'p> {
+    program: &'p mut Program,
+    order: Order,
+    /// Where the step may assign what other points see.
+    points: Bounds,
+}
+
+impl Splitter<'_> {
+    fn step(&mut self, step: Step) -> Result<Vec<Step>> {
+        let (region, place, whole) = (step.region, step.place, slice::from_ref(&step.statement));
+        let accesses = chain(step.statement.reads(), step.statement.targets());
+        for access in accesses.filter(|access| !access.is_here()) {
+            self.keep(access.variable);
+        }
+        if self.is_atomic(&step.statement) {
+            return Ok(vec![step]);
+        }
+        // A piece keeps the old value where its condition fails, so there has to be one.
+        let mut blanks = self.program.assigned(whole);
+        blanks.retain(|&slot| {
+            (self.program.role(slot) == Role::Scratch || self.program.always_assigns(whole, slot))
+                && !self.reads_old(whole, slot)
+        });
+        for target in step.statement.targets() {
+            self.keep(target.variable);
+        }
+        let known = self.program.variables.len();
+        let pieces = self.split(step.statement, place)?;
+        blanks.extend((known..self.program.variables.len()).map(|variable| Slot {
+            variable,
+            component: 0,
+        }));
+        let blank = |slot: Slot| {
+            let variable = &self.program.variables[slot.variable];
+            let target = Access::component(slot.variable, &variable.indices(slot.component), place);
+            Statement::Assign(target, Expr::whole(0, variable.element))
+        };
+        let blanks = blanks.into_iter().map(|slot| (blank(slot), Vec::new()));
+        let pieces = pieces.into_iter().map(|piece| (piece, step.pins.clone()));
+        let step = |(statement, pins)| Step {
+            region,
+            statement,
+            pins,
+            place,
+        };
+        Ok(chain(blanks, pieces).map(step).collect())
+    }
+
+    /// Makes a scratch variable one that other points and steps can see.
+    fn keep(&mut self, variable: usize) {
+        let role = &mut self.program.variables[variable].role;
+        if *role == Role::Scratch {
+            *role = Role::Local;
+        }
+    }
+
+    fn split(&mut self, statement: Statement, place: Place) -> Result<Vec<Statement>> {
+        if self.is_atomic(&statement) {
+            return Ok(vec![statement]);
+        }
+        let (mut pieces, targets) = (Vec::new(), statement.targets());
+        match &statement {
+            Statement::Assign(target, value) => {
+                let name = self.program.variables[target.variable].name.clone();
+                let value = self.hold(name, value, Axes::ALL, place, &mut pieces);
+                pieces.push(Statement::Assign(target.clone(), value));
+            }
+            Statement::If(condition, branches) => {
+                let mut condition = condition.clone();
+                if iproduct!(condition.reads(), &targets).any(|(r, t)| r.overlaps(t)) {
+                    let parts = condition.parts();
+                    let has = |&axis: &usize| {
+                        parts
+                            .iter()
+                            .any(|e| self.program.varies_along(e, axis).is_some())
+                    };
+                    let axes = match self.order {
+                        Order::Parallel => (0..3).filter(has).collect(),
+                        _ => Axes::ALL,
+                    };
+                    condition =
+                        self.hold("the condition".into(), &condition, axes, place, &mut pieces);
+                }
+                for (side, branch) in branches.iter().enumerate() {
+                    for inner in branch {
+                        for piece in self.split(inner.clone(), place)? {
+                            let mut branches = [Vec::new(), Vec::new()];
+                            branches[side].push(piece);
+                            pieces.push(Statement::If(condition.clone(), branches));
+                        }
+                    }
+                }
+            }
+            Statement::While(..) => {
+                let mut pairs = iproduct!(statement.reads(), &targets);
+                match pairs.find(|(read, target)| self.races(read, target)) {
+                    Some((read, _)) => return Err(self.loop_reads_neighbour(read)),
+                    None => pieces.push(statement.clone()),
+                }
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn loop_reads_neighbour(&self, read: &Access) -> Diagnostic {
+        let name = &self.program.variables[read.variable].name;
+        let message = format!("a `while` that assigns `{name}` cannot read it at another point");
+        Diagnostic::at(read.place, message)
+            .note("each point loops on its own; copy the value to a local before the loop")
+    }
+
+    /// Assigns `value` to a new local, and returns a read of that.
+    fn hold(
+        &mut self,
+        name: String,
+        value: &Expr,
+        axes: Axes,
+        place: Place,
+        pieces: &mut Vec<Statement>,
+    ) -> Expr {
+        let element = value.element;
+        let access = Access::here(self.program.variables.len(), place);
+        self.program.variables.push(Variable {
+            name,
+            place,
+            role: Role::Local,
+            element,
+            axes,
+            data: Vec::new(),
+            boundaries: [Boundary::Fixed; 3],
+        });
+        pieces.push(Statement::Assign(access.clone(), value.clone()));
+        Expr::new(element, ExprKind::Read(access))
+    }
+
+    fn is_atomic(&self, statement: &Statement) -> bool {
+        let (reads, targets) = (statement.reads(), statement.targets());
+        let role = |access: &Access| self.program.variables[access.variable].role;
+        // A local may be needed beyond the domain, where a field keeps its old value.
+        let assigns_local = targets.iter().any(|target| role(target) == Role::Local);
+        let clash = |read: &Access, target: &Access| {
+            self.races(read, target)
+                || assigns_local && role(target).is_field() && read.overlaps(target)
+        };
+        // An apply reads old values until it is done; a sweep writes in place.
+        let in_place = self.order != Order::Parallel;
+        !(in_place && iproduct!(&reads, &targets).any(|(r, t)| self.races(r, t))
+            || reads_after_write(statement, &mut Vec::new(), &clash))
+    }
+
+    /// Whether `read` may see what `target` assigns at the same time for another point.
+    fn races(&self, read: &Access, target: &Access) -> bool {
+        let levels = read.position[VERTICAL]
+            .offset()
+            .zip(target.position[VERTICAL].offset());
+        read.overlaps(target)
+            && match self.order {
+                Order::Parallel => !read.is_here() && !self.lands_elsewhere(read),
+                _ => !read.is_in_column() && levels.is_none_or(|(a, b)| a == b),
+            }
+    }
+
+    /// Whether `read` lands on no point of the step, as `u[k-1]` does from a single level.
+    fn lands_elsewhere(&self, read: &Access) -> bool {
+        let variable = &self.program.variables[read.variable];
+        let (points, footprint) = (self.points, read.footprint(self.points));
+        // Any other boundary may lead the read back.
+        let mut axes = variable.axes_with(Boundary::Fixed).iter();
+        axes.any(|n| footprint.hi[n] <= points.lo[n] || points.hi[n] <= footprint.lo[n])
+    }
+
+    /// Whether the statements may read what `slot` held before them, on the level being assigned.
+    fn reads_old(&self, statements: &[Statement], slot: Slot) -> bool {
+        let on_level = |read: &Access| {
+            self.order == Order::Parallel || read.position[VERTICAL].offset().is_none_or(|k| k == 0)
+        };
+        let sees = |read: &&Access| on_level(read) && self.program.slots(read).contains(&slot);
+        let mut assigned = false;
+        statements.iter().any(|statement| {
+            let old = match statement {
+                _ if assigned => statement
+                    .reads()
+                    .into_iter()
+                    .filter(sees)
+                    .any(|r| !r.is_here()),
+                Statement::Assign(..) => statement.reads().iter().any(sees),
+                Statement::If(condition, branches) => {
+                    condition.reads().iter().any(sees)
+                        || branches.iter().any(|branch| self.reads_old(branch, slot))
+                }
+                Statement::While(condition, body) => {
+                    condition.reads().iter().any(sees) || self.reads_old(body, slot)
+                }
+            };
+            assigned |= self
+                .program
+                .always_assigns(slice::from_ref(statement), slot);
+            old
+        })
+    }
+}
+
+/// Whether a read clashes with an assignment that may run before it.
+fn reads_after_write<'s>(
+    statement: &'s Statement,
+    earlier: &mut Vec<&'s Access>,
+    clash: &dyn Fn(&Access, &Access) -> bool,
+) -> bool {
+    let any = |reads: Vec<&Access>, earlier: &[&Access]| {
+        iproduct!(reads, earlier).any(|(read, target)| clash(read, target))
+    };
+    match statement {
+        Statement::Assign(target, _) => {
+            let found = any(statement.reads(), earlier);
+            earlier.push(target);
+            found
+        }
+        Statement::If(condition, branches) => {
+            let mut inner = branches.iter().flatten();
+            any(condition.reads(), earlier) || inner.any(|s| reads_after_write(s, earlier, clash))
+        }
+        Statement::While(..) => {
+            earlier.extend(statement.targets());
+            any(statement.reads(), earlier)
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A run of `forward` and `backward` computations as one sweep.
+
+use std::slice;
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::{Bounds, Region},
+};
+use halocline_dialects::ir::{Builder, Use};
+use itertools::{Itertools, izip};
+
+use super::{
+    boundary,
+    columns::{Placed, flat},
+    point::{Point, inside},
+    values::Values,
+};
+use crate::frontend::language::program::{Order, Pin, Program, Role, Slot, Step, VERTICAL};
+
+fn steps_of(run: &[Placed]) -> Vec<&(Step, Bounds)> {
+    run.iter().flat_map(|each| &each.steps).collect()
+}
+
+fn states(program: &Program, step: &Step) -> Vec<Slot> {
+    let mut slots = program.assigned(slice::from_ref(&step.statement));
+    slots.retain(|&slot| program.role(slot) != Role::Scratch);
+    slots
+}
+
+/// Whether a column reads what another one assigns.
+fn is_coupled(program: &Program, run: &[Placed]) -> bool {
+    let steps = steps_of(run).into_iter().map(|(step, _)| step);
+    let assigned = steps
+        .clone()
+        .flat_map(|step| states(program, step))
+        .collect_vec();
+    let reads = steps.flat_map(|step| step.statement.reads());
+    let mut across = reads
+        .filter(|read| !read.is_in_column())
+        .flat_map(|r| program.slots(r));
+    across.any(|slot| assigned.contains(&slot))
+}
+
+/// Whether `sweep` may read, through a boundary, a field that the sweeps `before` it assign. The
+/// points beyond the domain get their values once, at the start of a run.
+fn needs_new_boundaries(program: &Program, before: &[Placed], sweep: &Placed) -> bool {
+    let before = steps_of(before);
+    sweep.steps.iter().any(|(step, columns)| {
+        let points = columns.with_range(VERTICAL, step.region.range(VERTICAL));
+        step.statement.reads().into_iter().any(|read| {
+            boundary::is_crossed(
+                &program.variables[read.variable],
+                read.footprint(points),
+                program.domain,
+            ) && before
+                .iter()
+                .any(|(earlier, _)| earlier.assigns_any(&[read.variable]))
+        })
+    })
+}
+
+fn pins(sweep: &Placed) -> Vec<Pin> {
+    let pins = sweep.steps.iter().flat_map(|(step, _)| &step.pins);
+    let distinct = pins.unique_by(|pin| pin.key.name());
+    distinct
+        .sorted_by_key(|pin| pin.key.name())
+        .cloned()
+        .collect()
+}
+
+/// How many of the first computations go into one sweep: all that have the same pins, leave its
+/// columns independent, and can share its boundaries.
+pub fn joinable(program: &Program, run: &[Placed]) -> usize {
+    let joins = |&n: &usize| {
+        run[n].order != Order::Parallel
+            && pins(&run[n]) == pins(&run[0])
+            && !is_coupled(program, &run[..=n])
+            && !needs_new_boundaries(program, &run[..n], &run[n])
+    };
+    1 + (1..run.len()).take_while(joins).count()
+}
+
+pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
+    let (program, steps) = (values.program, steps_of(run));
+    let Some(columns) = steps.iter().map(|step| step.1).reduce(Bounds::hull) else {
+        return Ok(());
+    };
+    let slots = steps.iter().flat_map(|(step, _)| states(program, step));
+    let (slots, place) = (slots.unique().collect_vec(), run[0].place);
+    let end = values.end.at(values.location(slots[0], place));
+    let written = slots
+        .iter()
+        .map(|&slot| written(program, &steps, slot))
+        .collect_vec();
+    let seed = |(&slot, written): (&Slot, &Region)| {
+        // The result is needed on one box, so the gaps in that must start as something.
+        let has_gaps = written
+            .hull()
+            .is_some_and(|hull| !Region::from(hull).without(written).is_empty());
+        let temp = if has_gaps {
+            let padded = values.padded(slot, end);
+            values.extended(slot, padded, end)
+        } else {
+            values.visible(slot, end)
+        };
+        (values.grid(slot), Some(temp))
+    };
+    let seeds = slots.iter().zip(&written).map(seed).collect_vec();
+    let coupled = is_coupled(program, run);
+    let (sweep, body) = end.sweep(VERTICAL, &seeds, coupled.then_some(columns));
+    // What a sweep assigns last is what it is for.
+    values.label(*sweep, slots[slots.len() - 1], &pins(&run[0]))?;
+
+    let mut point = Point::new(values, *sweep);
+    point.states = slots
+        .iter()
+        .copied()
+        .zip(sweep.body().arguments())
+        .collect();
+    for computation in run {
+        let steps = &computation.steps;
+        let backward = computation.order == Order::Backward;
+        let ends = steps
+            .iter()
+            .flat_map(|(step, _)| [step.region.lo, step.region.hi]);
+        let ends = ends.map(|end| end[VERTICAL]).sorted().dedup();
+        let mut intervals = ends.tuple_windows().map(|(lo, hi)| lo..hi).collect_vec();
+        if backward {
+            intervals.reverse();
+        }
+        for levels in intervals {
+            let runs = |step: &&(Step, _)| step.0.region.range(VERTICAL).contains(&levels.start);
+            let active = steps.iter().filter(runs).collect_vec();
+            if active.is_empty() {
+                continue;
+            }
+            let phases = body.levels(levels, backward, if coupled { active.len() } else { 1 });
+            for ((step, own), &phase) in active.into_iter().zip(phases.iter().cycle()) {
+                run_step(&mut point, inside(phase, *own, columns), step, *own)?;
+            }
+        }
+    }
+
+    // Where a field may keep its old value, it starts with all that it holds.
+    for slot in point.kept {
+        let (user, inputs) = (**sweep, sweep.inputs().len());
+        if let Some(state) = slots.iter().position(|&state| state == slot) {
+            let (operand, contents) = (inputs + state, values.previous(slot, end.before(user)));
+            values.rewriter.replace_use(Use { user, operand }, contents);
+        }
+    }
+    for (slot, result, written) in izip!(slots, sweep.results(), written) {
+        for points in written.boxes() {
+            values.assign(slot, result, points, place);
+        }
+    }
+    Ok(())
+}
+
+fn run_step<'a>(
+    point: &mut Point<'a, '_, '_>,
+    at: Builder<'a>,
+    step: &Step,
+    columns: Bounds,
+) -> Result<()> {
+    let program = point.values.program;
+    let slots = states(program, step);
+    let at = at.at(point.values.location(slots[0], step.place));
+    point.begin_step(&step.statement, columns, flat(program.closed(step.region)));
+    point.statements(at, slice::from_ref(&step.statement))?;
+    point.end_step(at, &slots);
+    Ok(())
+}
+
+/// The points of `slot` that the steps may assign.
+fn written(program: &Program, steps: &[&(Step, Bounds)], slot: Slot) -> Region {
+    let (axes, mut written) = (program.variables[slot.variable].axes, Region::default());
+    for (step, _) in steps {
+        let points = program.points(step.region, slot);
+        let targets = step.statement.targets().into_iter();
+        let own =
+            targets.filter(|target| !points.is_empty() && program.slots(target).contains(&slot));
+        written.extend(own.map(|target| target.footprint(points).projected(axes, axes)));
+    }
+    written
+}

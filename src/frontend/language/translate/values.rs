@@ -1,0 +1,223 @@
+//! The current temp of each variable.
+
+use halocline_core::{
+    diagnostic::{Place, Result},
+    geometry::Bounds,
+};
+use halocline_dialects::{
+    ir::{Builder, Location, Rewriter, Value},
+    stencil::{Combine, Grid, Stage},
+};
+use halocline_passes::autoschedule::{keep::NAME, pin::check_scope};
+use indexmap::IndexMap;
+
+use super::boundary;
+use crate::frontend::language::program::{Pin, Program, Role, Slot};
+
+/// A temp that is defined only below this coordinate is defined nowhere.
+const NOWHERE: i64 = i32::MIN as i64 + 1;
+
+pub struct Values<'a, 'p> {
+    pub program: &'p Program,
+    pub rewriter: &'p Rewriter<'a>,
+    /// The end of the function.
+    pub end: Builder<'a>,
+    histories: IndexMap<Slot, History<'a>>,
+}
+
+#[derive(Default)]
+struct History<'a> {
+    /// What has been assigned, unless it is an `inout` field.
+    assigned: Option<Value<'a>>,
+    /// For a field, that on top of what it held at the start.
+    contents: Option<Value<'a>>,
+    /// Each assignment and its points.
+    layers: Vec<(Value<'a>, Bounds)>,
+    /// What was last read of it, without its boundaries and with them.
+    extended: Option<[Value<'a>; 2]>,
+}
+
+impl<'a, 'p> Values<'a, 'p> {
+    pub fn new(program: &'p Program, rewriter: &'p Rewriter<'a>, end: Builder<'a>) -> Self {
+        Self {
+            program,
+            rewriter,
+            end,
+            histories: IndexMap::new(),
+        }
+    }
+
+    pub fn parameter(&self, variable: usize) -> Value<'a> {
+        self.end.block().argument(variable)
+    }
+
+    /// The type of a slot's temps.
+    pub fn grid(&self, slot: Slot) -> Grid<'a> {
+        let variable = &self.program.variables[slot.variable];
+        Grid::temp(variable.axes, self.end.ty(variable.element))
+    }
+
+    /// A location by which errors can name a slot's variable.
+    pub fn location(&self, slot: Slot, place: Place) -> Location<'a> {
+        let (context, name) = (
+            self.end.context(),
+            &self.program.variables[slot.variable].name,
+        );
+        context.named(name, context.location(place))
+    }
+
+    /// Names a stage after a slot that it assigns, and gives it its pins.
+    pub fn label(&self, stage: Stage<'a>, slot: Slot, pins: &[Pin]) -> Result<()> {
+        let context = stage.context();
+        // Messages call the variable that holds a condition "the condition".
+        let name = self.program.variables[slot.variable]
+            .name
+            .trim_start_matches("the ");
+        self.rewriter
+            .set_attribute(*stage, NAME, context.string(name));
+        for Pin { key, setting } in pins {
+            check_scope(key, stage, name)?;
+            self.rewriter
+                .set_attribute(*stage, key.attribute, setting.attribute(context));
+        }
+        Ok(())
+    }
+
+    /// The temp that the program reads. An `out` field has only what was assigned to it.
+    pub fn visible(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let bare = self.bare(slot, before);
+        let known = self.histories[&slot]
+            .extended
+            .filter(|each| each[0] == bare);
+        let extended = known.map_or_else(|| self.extended(slot, bare, before), |each| each[1]);
+        self.histories[&slot].extended = Some([bare, extended]);
+        extended
+    }
+
+    /// A temp of a slot, which goes on beyond the domain as the boundaries of its variable say.
+    pub fn extended(&self, slot: Slot, temp: Value<'a>, before: Builder<'a>) -> Value<'a> {
+        let (variable, at) = (
+            &self.program.variables[slot.variable],
+            self.declared(slot, before),
+        );
+        boundary::extend(self.rewriter, at, temp, variable, self.program.domain)
+    }
+
+    fn bare(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        if matches!(self.program.role(slot), Role::In | Role::InOut) {
+            return self.contents(slot, before);
+        }
+        let assigned = self.history(slot, before).assigned;
+        assigned.unwrap_or_else(|| self.undefined(slot, before))
+    }
+
+    /// The temp whose values stay where an assignment's condition fails. It has its boundaries, since
+    /// a statement that also assigns a local may run beyond the domain.
+    pub fn previous(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let contents = self.contents(slot, before);
+        self.extended(slot, contents, before)
+    }
+
+    fn contents(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let history = self.history(slot, before);
+        let contents = history.contents.or(history.assigned);
+        contents.unwrap_or_else(|| self.undefined(slot, before))
+    }
+
+    /// A temp that is defined everywhere: a local has zeros around what was assigned.
+    pub fn padded(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        if let Some(contents) = self.history(slot, before).contents {
+            return contents;
+        }
+        let layers = self.histories[&slot].layers.iter();
+        layers.fold(self.zeros(slot, before), |old, &(temp, points)| {
+            before.overlay(temp, points, Some(old), Bounds::EVERYWHERE)
+        })
+    }
+
+    /// Makes `temp` the value of `slot` on `points`.
+    pub fn assign(&mut self, slot: Slot, temp: Value<'a>, points: Bounds, place: Place) {
+        let (axes, end) = (temp.grid().axes, self.end.at(self.location(slot, place)));
+        let points = points.projected(axes, axes);
+        if points.is_empty() {
+            return;
+        }
+        let reads_contents = self.program.role(slot) == Role::InOut;
+        let window = boundary::window(&self.program.variables[slot.variable], self.program.domain);
+        let history = self.history(slot, end);
+        let onto = |old| end.overlay(temp, points, old, window);
+        history.assigned = (!reads_contents).then(|| onto(history.assigned));
+        history.contents = history.contents.map(|old| onto(Some(old)));
+        history.layers.push((temp, points));
+    }
+
+    /// Stores what was assigned to each field. The points between assignments stay empty.
+    pub fn store_fields(&self) {
+        let fields = self
+            .histories
+            .iter()
+            .filter(|(_, history)| history.contents.is_some());
+        for (&slot, History { layers, .. }) in fields {
+            let Some(hull) = layers.iter().map(|layer| layer.1).reduce(Bounds::hull) else {
+                continue;
+            };
+            let end = self.declared(slot, self.end);
+            let stack = |old, &(temp, points): &_| Some(end.overlay(temp, points, old, hull));
+            if let Some(temp) = layers.iter().fold(None, stack) {
+                end.store(temp, self.field(slot, end), hull);
+            }
+        }
+    }
+
+    fn history(&mut self, slot: Slot, before: Builder<'a>) -> &mut History<'a> {
+        if !self.histories.contains_key(&slot) {
+            let before = self.declared(slot, before);
+            let is_field = self.program.role(slot).is_field();
+            let history = History {
+                contents: is_field.then(|| before.load(self.field(slot, before))),
+                ..History::default()
+            };
+            self.histories.insert(slot, history);
+        }
+        &mut self.histories[&slot]
+    }
+
+    fn declared(&self, slot: Slot, builder: Builder<'a>) -> Builder<'a> {
+        builder.at(self.location(slot, self.program.variables[slot.variable].place))
+    }
+
+    fn field(&self, slot: Slot, builder: Builder<'a>) -> Value<'a> {
+        let (variable, whole) = (
+            &self.program.variables[slot.variable],
+            self.parameter(slot.variable),
+        );
+        match variable.role {
+            Role::In => whole,
+            _ => builder.component(whole, &variable.indices(slot.component)),
+        }
+    }
+
+    /// A temp of which shape inference refuses any read, by the variable's name.
+    fn undefined(&self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let (before, grid) = (self.declared(slot, before), self.grid(slot));
+        let axis = grid.axes.iter().last().unwrap_or(0);
+        before.combine(
+            axis,
+            NOWHERE,
+            &[[Some(self.zeros(slot, before)), None]],
+            None,
+        )[0]
+    }
+
+    fn zeros(&self, slot: Slot, before: Builder<'a>) -> Value<'a> {
+        let (apply, body) = before.apply(&[self.grid(slot).ty()]);
+        let zero = body.integer(0, self.program.variables[slot.variable].element);
+        body.stencil_return(&[zero], [1; 3]);
+        apply.result(0)
+    }
+}
+
+/// Whether a temp stands for a variable that has no value yet.
+pub fn is_undefined(temp: Value) -> bool {
+    Combine::defining(temp).is_some_and(|combine| combine.split() == NOWHERE)
+}

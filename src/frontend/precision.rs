@@ -1,0 +1,62 @@
+//! `--precision`: makes every float of a program one of the same width.
+
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::{
+    ir::{Block, Function, Module, Op, Rewriter, Type},
+    stencil::Grid,
+};
+
+/// Gives every float value, field and temp the type `float`, and rounds the constants to it.
+pub fn convert(module: &mut Module, float: Scalar) -> Result<()> {
+    module.edit(|root, rewriter| {
+        let ops = root.descendants();
+        for &op in &ops {
+            let arguments = op.blocks().into_iter().flat_map(Block::arguments);
+            for value in op.results().into_iter().chain(arguments) {
+                rewriter.set_type(value, converted(value.ty(), float));
+            }
+        }
+        ops.into_iter().try_for_each(|op| mend(op, rewriter, float))
+    })
+}
+
+fn converted(ty: Type, float: Scalar) -> Type {
+    let context = ty.context();
+    if let Some(grid) = ty.as_grid() {
+        let element = converted(grid.element, float);
+        Grid { element, ..grid }.ty()
+    } else if let Some(element) = ty.result_element() {
+        converted(element, float).into_result()
+    } else if ty.is_memref() {
+        let text = ty.to_string().replacen("xf32", "xf64", 1);
+        context.parse_type(&text.replacen("xf64", &format!("x{float}"), 1))
+    } else if ty.as_scalar().is_some_and(Scalar::is_float) {
+        context.scalar(float)
+    } else {
+        ty
+    }
+}
+
+/// Makes an operation agree with the new types of its values.
+fn mend<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, float: Scalar) -> Result<()> {
+    let bits = |ty: Type| ty.as_scalar().map(Scalar::bits);
+    match op.name() {
+        "arith.constant" if op.result(0).ty().as_scalar() == Some(float) => {
+            let value = op.attribute("value").and_then(|value| value.as_float());
+            let value = value.map(|value| op.context().float(value, float));
+            rewriter.set_attribute(op, "value", value);
+        }
+        "arith.extf" | "arith.truncf" if op.operand(0).ty() == op.result(0).ty() => {
+            rewriter.replace(op, &op.operands());
+        }
+        "arith.bitcast" if bits(op.operand(0).ty()) != bits(op.result(0).ty()) => {
+            return Err(op.error(format!(
+                "`--precision {float}` cannot change a float whose bits the program uses"
+            )));
+        }
+        _ => Function::of(op)
+            .into_iter()
+            .for_each(|f| f.refresh_type(rewriter)),
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Monte Carlo arithmetic: a program whose every rounding error is enlarged, and random.
+//!
+//! Its results stray from the true program's as far as rounding can move them, through divisions,
+//! functions and comparisons too, for which there is no bound.
+
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
+use rand::Rng;
+
+use super::ROUNDINGS;
+
+/// Reordering a sum can round a term that cancelled exactly, so these get noise on their operands.
+const SUMS: [&str; 3] = ["arith.addf", "arith.subf", "math.fma"];
+
+/// The other operations that round. They get noise on their results.
+const INEXACT: [&str; 5] = [
+    "arith.mulf",
+    "arith.divf",
+    "arith.truncf",
+    "math.sqrt",
+    "stencil.math",
+];
+
+/// Adds noise to an operation, if it rounds.
+pub fn perturb<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, random: &mut impl Rng) {
+    let at = rewriter.before(op);
+    if SUMS.contains(&op.name()) {
+        let operands = op.operands().into_iter().map(|x| noisy(at, x, random));
+        rewriter.set_operands(op, &operands.collect::<Vec<_>>());
+    } else if INEXACT.contains(&op.name()) {
+        rewriter.replace(op, &[noisy(at, at.deep_copy(op).result(0), random)]);
+    }
+}
+
+/// `x` with a relative error of up to [`ROUNDINGS`]. The error is a multiplicative hash of the bits
+/// of `x`, so it differs from point to point and from step to step.
+fn noisy<'a>(at: Builder<'a>, x: Value<'a>, random: &mut impl Rng) -> Value<'a> {
+    let (float, integer, digits) = match x.ty().as_scalar() {
+        Some(Scalar::F32) => (Scalar::F32, Scalar::I32, f32::MANTISSA_DIGITS),
+        _ => (Scalar::F64, Scalar::I64, f64::MANTISSA_DIGITS),
+    };
+    let mut word = || at.integer(random.random::<i64>() >> (64 - integer.bits()) | 1, integer);
+    let salted = at.compute(
+        "arith.addi",
+        &[at.convert("arith.bitcast", x, integer), word()],
+    );
+    let hash = at.convert(
+        "arith.sitofp",
+        at.compute("arith.muli", &[salted, word()]),
+        float,
+    );
+    let scale = ROUNDINGS * 0.5_f64.powi((digits + integer.bits() - 1) as i32);
+    let error = at.compute("arith.mulf", &[hash, at.float(scale, float)]);
+    let factor = at.compute("arith.addf", &[error, at.float(1.0, float)]);
+    at.compute("arith.mulf", &[x, factor])
+}

@@ -1,0 +1,252 @@
+//! NumPy's `.npy` files.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read, Seek, Write},
+};
+
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    signature::Parameter,
+    source::cannot_read,
+};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::{
+    encoding::{Encoding, Kind},
+    header::Header,
+    number::Number,
+    window::{self, Fetch, PIECE, Packed, Window},
+};
+
+/// A file whose header has been read.
+pub struct Npy<'r> {
+    name: String,
+    header: Header,
+    values: Values<'r>,
+    /// The bytes of values that have been read or passed over.
+    position: u64,
+}
+
+/// What follows the header.
+enum Values<'r> {
+    /// A file of this many bytes, in which what is not wanted is passed over.
+    File(BufReader<File>, u64),
+    Stream(Box<dyn Read + 'r>),
+}
+
+impl<'r> Npy<'r> {
+    /// Starts to read the file that messages call `name`.
+    pub fn open(name: String, file: File) -> Result<Self> {
+        let found = file.metadata().map_err(|why| cannot_read(&name, &why))?;
+        let mut file = BufReader::new(file);
+        if !found.is_file() {
+            return Self::stream(name, file);
+        }
+        let header = read_header(&name, &mut file)?;
+        let start = file
+            .stream_position()
+            .map_err(|why| cannot_read(&name, &why))?;
+        let values = Values::File(file, found.len().saturating_sub(start));
+        Ok(Self {
+            name,
+            header,
+            values,
+            position: 0,
+        })
+    }
+
+    /// The same, for one that can only be read from start to end.
+    pub fn stream(name: String, mut file: impl Read + 'r) -> Result<Self> {
+        let header = read_header(&name, &mut file)?;
+        let values = Values::Stream(Box::new(file));
+        Ok(Self {
+            name,
+            header,
+            values,
+            position: 0,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        self.header.shape.clone()
+    }
+
+    /// How it spells its numbers, if they are real ones.
+    pub fn encoding(&self) -> Option<Encoding> {
+        Encoding::of(&self.header.dtype)
+    }
+
+    /// The one number of an array of no dimensions.
+    pub fn number(&mut self) -> Result<Number> {
+        let encoding = self.encoding();
+        let Some(encoding) = encoding.filter(|_| self.header.shape.is_empty()) else {
+            let holds = self.contents();
+            let needed = "one real number, of shape (), is needed";
+            return Err(Diagnostic::new(format!("{holds}, but {needed}")));
+        };
+        let raw = &mut [0; 8][..encoding.bytes];
+        self.fill(0, raw, encoding)?;
+        self.finish(encoding).map(|()| encoding.decode(raw))
+    }
+
+    fn contents(&self) -> String {
+        let Header { dtype, shape, .. } = &self.header;
+        let dtype = Encoding::of(dtype).map_or(format!("the dtype {dtype}"), Encoding::name);
+        format!("{} holds {dtype} of shape {}", self.name, tuple(shape))
+    }
+
+    /// Its values in a window, if it suits the parameter. None may change, unless `may_round`.
+    /// Whether it is refused does not depend on the window.
+    pub fn read(
+        mut self,
+        parameter: &Parameter,
+        window: &Window,
+        may_round: bool,
+    ) -> Result<Array> {
+        let (element, shape) = (parameter.element, &parameter.shape()[..]);
+        let encoding = self.encoding();
+        let refusal = Diagnostic::new(format!(
+            "{}, but {} of shape {} is needed",
+            self.contents(),
+            Encoding::native(element).name(),
+            tuple(shape),
+        ));
+        let Some(encoding) = encoding.filter(|_| self.shape() == shape) else {
+            return Err(match encoding {
+                Some(_) => refusal.note("arrays are indexed [i, j, k] and include the halo"),
+                None => refusal,
+            });
+        };
+        let may_round = may_round && element.is_float();
+        if encoding.kind == Kind::Float && !element.is_float() {
+            return Err(refusal);
+        } else if encoding.kind == Kind::Float && encoding.bytes > element.bytes() && !may_round {
+            return Err(refusal.note(format!("`--precision {element}` rounds the inputs")));
+        }
+        let mut array = Array::zeros(element, &window::sizes(window))?;
+        let whole = window::whole(shape);
+        let is_verbatim = self.header.fortran && encoding.is_verbatim(element);
+        if is_verbatim && *window == whole {
+            self.fill(0, array.bytes_mut(), encoding)?;
+            return self.finish(encoding).map(|()| array);
+        }
+        let mut order = window::fortran_order(shape.len());
+        if !self.header.fortran {
+            order.reverse();
+        }
+        let is_safe = may_round || encoding.kind == Kind::Float || encoding.is_verbatim(element);
+        let is_inexact = |number: &Number| !number.fits(element);
+        let (file, width, mut raw) = (Packed::new(&whole, &order), encoding.bytes, Vec::new());
+        for piece in window::pieces(&whole, &order, PIECE) {
+            let part = window::overlap(&piece, window);
+            let from = Packed::new(&piece, &order);
+            let Some(needed) = (if is_safe { part.as_ref() } else { Some(&piece) }) else {
+                continue;
+            };
+            raw.resize(window::count(&piece) * width, 0);
+            let (start, span) = (file.span(needed).start, from.span(needed));
+            self.fill(
+                start,
+                &mut raw[span.start * width..span.end * width],
+                encoding,
+            )?;
+            let numbers = raw.par_chunks(width).map(|raw| encoding.decode(raw));
+            if !is_safe && let Some(number) = numbers.find_first(is_inexact) {
+                return Err(refusal.note(format!("its value {number} does not convert exactly")));
+            }
+            match part {
+                None => (),
+                Some(part) if is_verbatim => {
+                    let target = (array.bytes_mut(), &Packed::fortran(window));
+                    window::copy((&raw, &from), target, &part, width);
+                }
+                Some(part) if encoding.is_verbatim(element) => {
+                    window::convert(&from, (&mut array, window), &part, |n, bytes| {
+                        bytes.copy_from_slice(&raw[n * width..][..width]);
+                    });
+                }
+                Some(part) => window::convert(&from, (&mut array, window), &part, |n, bytes| {
+                    encoding.decode(&raw[n * width..]).store(element, bytes);
+                }),
+            }
+        }
+        self.finish(encoding).map(|()| array)
+    }
+
+    /// Reads from the element `start`, which has not been passed yet.
+    fn fill(&mut self, start: usize, mut bytes: &mut [u8], encoding: Encoding) -> Result<()> {
+        let failure = |why| cannot_read(&self.name, &why);
+        let (start, length) = ((start * encoding.bytes) as u64, bytes.len() as u64);
+        let gap = start - self.position;
+        let (passed, rest): (_, &mut dyn Read) = match &mut self.values {
+            Values::File(file, size) => {
+                let gap = gap.min(size.saturating_sub(self.position));
+                (file.seek_relative(gap as i64).map(|()| gap), file)
+            }
+            Values::Stream(rest) => (io::copy(&mut rest.take(gap), &mut io::sink()), rest),
+        };
+        self.position += passed.map_err(failure)?;
+        self.position += io::copy(&mut rest.take(length), &mut bytes).map_err(failure)?;
+        if self.position < start + length {
+            return Err(Diagnostic::new(format!(
+                "{} is cut short: it holds {} bytes of values, but its shape needs {}",
+                self.name,
+                self.position,
+                self.count() * encoding.bytes,
+            )));
+        }
+        Ok(())
+    }
+
+    /// Makes sure that all the values are there.
+    fn finish(&mut self, encoding: Encoding) -> Result<()> {
+        self.fill(self.count(), &mut [], encoding)?;
+        // An archive compares its checksum only when a read meets the end.
+        if let Values::Stream(rest) = &mut self.values {
+            let end = rest.read(&mut [0]);
+            end.map_err(|why| cannot_read(&self.name, &why))?;
+        }
+        Ok(())
+    }
+
+    fn count(&self) -> usize {
+        self.header.shape.iter().product()
+    }
+}
+
+fn read_header(name: &str, file: &mut impl Read) -> Result<Header> {
+    Header::read(file)
+        .map_err(|why| Diagnostic::new(format!("{name} is not a valid .npy file: {why}")))
+}
+
+/// A shape as NumPy prints it.
+fn tuple(shape: &[usize]) -> String {
+    let comma = if shape.len() == 1 { "," } else { "" };
+    format!("({}{comma})", shape.iter().format(", "))
+}
+
+/// Writes the parameter of this number, in Fortran order.
+pub fn write(
+    file: &mut dyn Write,
+    (number, parameter): &(usize, Parameter),
+    fetch: &mut Fetch,
+) -> io::Result<()> {
+    let header = Header {
+        dtype: Encoding::native(parameter.element).dtype(),
+        fortran: true,
+        shape: parameter.shape(),
+    };
+    file.write_all(&header.to_bytes())?;
+    let order = window::fortran_order(header.shape.len());
+    for piece in window::pieces(&window::whole(&header.shape), &order, PIECE) {
+        file.write_all(fetch(*number, &piece).map_err(io::Error::other)?.bytes())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,286 @@
+//! The variables that go from the input to the output beside the fields: coordinates, the date, and all that
+//! attributes name.
+
+use halocline_core::diagnostic::Result;
+use itertools::Itertools;
+
+use super::Planner;
+use crate::io::netcdf::{
+    axes::{is_dated, is_geographic, is_time},
+    reader::Reader,
+    schema::{Attributes, Schema, Type, Variable, leaf},
+};
+
+/// Attributes that list other variables.
+const LISTS: [&str; 2] = ["coordinates", "ancillary_variables"];
+
+/// Attributes that name other variables, and mean nothing unless all of those are there.
+const REFERENCES: [&str; 5] = [
+    "grid_mapping",
+    "bounds",
+    "climatology",
+    "formula_terms",
+    "cell_measures",
+];
+
+/// WRF's dates, which no attribute need name.
+const WRF_DATES: [&str; 2] = ["Times", "XTIME"];
+
+/// A variable that is copied from the input.
+#[derive(Clone)]
+pub struct Companion {
+    /// Its names in the input and in the output.
+    pub source: String,
+    pub name: String,
+    /// For each of its dimensions in the input, the one record that is taken, if it is a time.
+    pub records: Vec<Option<usize>>,
+}
+
+impl Planner<'_> {
+    /// Declares the companions, and leaves no attribute naming one that cannot be carried.
+    pub(super) fn carry_companions(&mut self) -> Result<Vec<Companion>> {
+        let Some(input) = self.input else {
+            return Ok(Vec::new());
+        };
+        let (found, mut companions) = (&input.file.schema, Vec::<Companion>::new());
+        let dates = self.dates(found);
+        self.name_coordinates(found, &dates);
+        let mut wanted = dates;
+        wanted.extend(self.carried.values().cloned());
+        for variable in self.schema.variables.values() {
+            wanted.extend(references(&variable.attributes).filter_map(|name| resolve(found, name)));
+        }
+        while let Some(source) = wanted.pop() {
+            if let Some(companion) = self.carry_companion(input, &source)? {
+                let variable = &found.variables[&source];
+                wanted.extend(
+                    references(&variable.attributes).filter_map(|name| resolve(found, name)),
+                );
+                wanted.extend(variable.dimensions.iter().cloned());
+                companions.push(companion);
+            }
+        }
+        companions.extend(self.date_for_cdo(&companions));
+        self.drop_dangling_names();
+        Ok(companions)
+    }
+
+    /// A second copy of the date of a single state, since CDO finds it only under the name `time`.
+    fn date_for_cdo(&mut self, companions: &[Companion]) -> Option<Companion> {
+        let variables = companions
+            .iter()
+            .map(|each| (each, &self.schema.variables[&each.name]));
+        let mut dates =
+            variables.filter(|(_, each)| each.dimensions.is_empty() && is_dated(&each.attributes));
+        let (date, variable) = dates
+            .next()
+            .filter(|_| !self.is_series && !self.is_used("time"))?;
+        let copy = Companion {
+            name: "time".to_owned(),
+            ..date.clone()
+        };
+        self.schema
+            .variables
+            .insert(copy.name.clone(), variable.clone());
+        Some(copy)
+    }
+
+    /// The variables that date the records which are read.
+    fn dates(&self, found: &Schema) -> Vec<String> {
+        let is_date = |(name, variable): &(&String, &Variable)| {
+            WRF_DATES.contains(&name.as_str())
+                || match &variable.dimensions[..] {
+                    [] => is_dated(&variable.attributes),
+                    [time] => {
+                        self.records.contains_key(time)
+                            && (time == *name || is_dated(&variable.attributes))
+                    }
+                    _ => false,
+                }
+        };
+        found
+            .variables
+            .iter()
+            .filter(is_date)
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// Lists among each field's `coordinates` the date, and the input's coordinates that span its dimensions.
+    fn name_coordinates(&mut self, found: &Schema, dates: &[String]) {
+        let all = found
+            .variables
+            .values()
+            .map(|each| &each.attributes)
+            .chain([&found.attributes]);
+        let known = all
+            .flat_map(|attributes| names_in(attributes, "coordinates"))
+            .unique()
+            .collect_vec();
+        for parameter in self
+            .subject
+            .signature
+            .parameters
+            .iter()
+            .filter(|each| each.field.is_some())
+        {
+            let own = &mut self.schema.variables[&parameter.name];
+            let is_own = |theirs: &&String| {
+                own.dimensions
+                    .iter()
+                    .any(|each| self.carried.get(each) == Some(*theirs))
+            };
+            let is_coordinate = |(name, variable): &(&String, &Variable)| {
+                let on_grid = variable
+                    .dimensions
+                    .iter()
+                    .filter(|each| !is_time(found, each));
+                let is_place = (is_geographic(variable) || known.contains(&leaf(name)))
+                    && on_grid.clone().count() > 1
+                    && on_grid.clone().all(|each| is_own(&each));
+                is_place && **name != parameter.name
+                    || dates.contains(name) && variable.ty.encoding().is_some()
+            };
+            let added = found
+                .variables
+                .iter()
+                .filter(is_coordinate)
+                .map(|(name, _)| leaf(name));
+            let listed = own
+                .attributes
+                .text("coordinates")
+                .unwrap_or_default()
+                .split_whitespace();
+            let all = listed.chain(added).unique().join(" ");
+            own.attributes.set_text("coordinates", &all);
+        }
+    }
+
+    fn carry_companion(&mut self, input: &Reader, source: &str) -> Result<Option<Companion>> {
+        let (found, name) = (&input.file.schema, leaf(source));
+        let is_counter = input
+            .provenance()
+            .is_some_and(|earlier| earlier.steps == source);
+        let can_be_copied =
+            |each: &&Variable| each.ty.bytes().is_some() && !found.shape(each).contains(&0);
+        let is_new = !is_counter && !self.schema.variables.contains_key(name);
+        let Some(variable) = found
+            .variables
+            .get(source)
+            .filter(can_be_copied)
+            .filter(|_| is_new)
+        else {
+            return Ok(None);
+        };
+        let (mut dimensions, mut records) = (Vec::new(), Vec::new());
+        for dimension in &variable.dimensions {
+            let is_carried = self.carried.values().contains(dimension);
+            let record = match self.records.get(dimension) {
+                _ if is_carried => None,
+                None if is_time(found, dimension) => Some(input.record(None, dimension)?),
+                record => record.copied(),
+            };
+            dimensions.extend(record.is_none().then(|| self.carry_dimension(dimension)));
+            records.push(record);
+        }
+        // The library makes its own of the attributes that tell how a variable is stored.
+        let is_kept =
+            |name: &str| !name.starts_with('_') || matches!(name, "_FillValue" | "_Unsigned");
+        let attributes = variable.attributes.filtered(is_kept);
+        self.schema.variables.insert(
+            name.to_owned(),
+            Variable {
+                ty: variable.ty,
+                dimensions,
+                attributes,
+            },
+        );
+        Ok(Some(Companion {
+            source: source.to_owned(),
+            name: name.to_owned(),
+            records,
+        }))
+    }
+
+    fn drop_dangling_names(&mut self) {
+        let declared = self.schema.variables.clone();
+        // CF lets the measures of cells lie in another file.
+        let external = self
+            .input
+            .and_then(|input| input.file.schema.attributes.text("external_variables"));
+        let is_known = |name: &str| {
+            declared.contains_key(name)
+                || external
+                    .unwrap_or_default()
+                    .split_whitespace()
+                    .contains(&name)
+        };
+        for Variable {
+            attributes,
+            dimensions,
+            ..
+        } in self.schema.variables.values_mut()
+        {
+            // CDO skips a variable that lists one with a dimension which it lacks itself.
+            let is_within = |name: &str| {
+                declared.get(name).is_some_and(|other| {
+                    other.ty == Type::CHAR
+                        || other
+                            .dimensions
+                            .iter()
+                            .all(|each| dimensions.contains(each))
+                })
+            };
+            for list in LISTS {
+                let kept = names_in(attributes, list)
+                    .filter(|name| is_within(name))
+                    .join(" ");
+                match kept.is_empty() {
+                    true => drop(attributes.0.shift_remove(list)),
+                    false => attributes.set_text(list, &kept),
+                }
+            }
+            for reference in REFERENCES {
+                if !names_in(attributes, reference).all(is_known) {
+                    attributes.0.shift_remove(reference);
+                }
+            }
+        }
+    }
+}
+
+/// The variables that any attribute names.
+fn references(attributes: &Attributes) -> impl Iterator<Item = &str> {
+    LISTS
+        .into_iter()
+        .chain(REFERENCES)
+        .flat_map(|attribute| names_in(attributes, attribute))
+}
+
+/// The variables that one attribute names. In `crs: x y` of a grid mapping all three are; elsewhere a word
+/// before a colon is a key, as in `area: areacello`.
+fn names_in<'a>(
+    attributes: &'a Attributes,
+    attribute: &'static str,
+) -> impl Iterator<Item = &'a str> {
+    let words = attributes
+        .text(attribute)
+        .unwrap_or_default()
+        .split_whitespace();
+    words.filter_map(move |word| match word.strip_suffix(':') {
+        Some(mapping) => (attribute == "grid_mapping").then_some(mapping),
+        None => Some(word),
+    })
+}
+
+/// The variable that a name stands for: the one of that path, or else the only one so named in any group.
+fn resolve(found: &Schema, name: &str) -> Option<String> {
+    let (path, names) = (name.trim_start_matches('/'), found.variables.keys());
+    let in_groups = || names.filter(|each| leaf(each) == name).exactly_one().ok();
+    found
+        .variables
+        .get_key_value(path)
+        .map(|(name, _)| name)
+        .or_else(in_groups)
+        .cloned()
+}

@@ -1,0 +1,126 @@
+//! netCDF-C, loaded when first needed, so that all else works on a machine without it.
+
+use std::{
+    cell::Cell,
+    env,
+    ffi::{CStr, OsString, c_char, c_int, c_void},
+    ptr,
+    sync::{LazyLock, Mutex, PoisonError},
+};
+
+use halocline_core::diagnostic::{Diagnostic, Result};
+
+/// Names the library's file, in place of the search.
+const VARIABLE: &str = "HALOCLINE_NETCDF";
+
+/// Those of netCDF 4.4, the first with CDF-5, and later. The functions below are the same in all.
+const SONAME_VERSIONS: std::ops::RangeInclusive<u32> = 11..=26;
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        /// Functions of `netcdf.h`.
+        #[allow(non_snake_case, reason = "these are the names in C")]
+        pub struct Library {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
+            loaded: libloading::Library,
+        }
+
+        impl Library {
+            fn bind(loaded: libloading::Library) -> std::result::Result<Self, libloading::Error> {
+                Ok(Self {
+                    // SAFETY: each has this type in `netcdf.h`, and the library stays loaded.
+                    $($name: *unsafe { loaded.get(stringify!($name).as_bytes()) }?,)*
+                    loaded,
+                })
+            }
+        }
+    };
+}
+
+functions! {
+    nc_strerror(c_int) -> *const c_char;
+    nc__open(*const c_char, c_int, *mut usize, *mut c_int) -> c_int;
+    nc__create(*const c_char, c_int, usize, *mut usize, *mut c_int) -> c_int;
+    nc_set_fill(c_int, c_int, *mut c_int) -> c_int;
+    nc_enddef(c_int) -> c_int;
+    nc_sync(c_int) -> c_int;
+    nc_close(c_int) -> c_int;
+    nc_inq_dimids(c_int, *mut c_int, *mut c_int, c_int) -> c_int;
+    nc_inq_unlimdims(c_int, *mut c_int, *mut c_int) -> c_int;
+    nc_inq_dim(c_int, c_int, *mut c_char, *mut usize) -> c_int;
+    nc_inq_grps(c_int, *mut c_int, *mut c_int) -> c_int;
+    nc_inq_grpname(c_int, *mut c_char) -> c_int;
+    nc_inq_var_chunking(c_int, c_int, *mut c_int, *mut usize) -> c_int;
+    nc_inq_nvars(c_int, *mut c_int) -> c_int;
+    nc_inq_var(c_int, c_int, *mut c_char, *mut c_int, *mut c_int, *mut c_int, *mut c_int) -> c_int;
+    nc_inq_varnatts(c_int, c_int, *mut c_int) -> c_int;
+    nc_inq_attname(c_int, c_int, c_int, *mut c_char) -> c_int;
+    nc_inq_att(c_int, c_int, *const c_char, *mut c_int, *mut usize) -> c_int;
+    nc_get_att(c_int, c_int, *const c_char, *mut c_void) -> c_int;
+    nc_free_string(usize, *mut *mut c_char) -> c_int;
+    nc_def_dim(c_int, *const c_char, usize, *mut c_int) -> c_int;
+    nc_def_var(c_int, *const c_char, c_int, c_int, *const c_int, *mut c_int) -> c_int;
+    nc_put_att(c_int, c_int, *const c_char, c_int, usize, *const c_void) -> c_int;
+    nc_get_vara(c_int, c_int, *const usize, *const usize, *mut c_void) -> c_int;
+    nc_put_vara(c_int, c_int, *const usize, *const usize, *const c_void) -> c_int;
+}
+
+/// The library is not made for threads, so they take turns.
+static LIBRARY: LazyLock<Result<Mutex<Library>>> = LazyLock::new(|| load().map(Mutex::new));
+
+/// Makes one call. If its status is a failure, the error is `context` and the library's reason.
+pub fn call(context: &str, function: impl FnOnce(&Library) -> c_int) -> Result<()> {
+    let library = LIBRARY.as_ref().map_err(Diagnostic::clone)?;
+    let library = library.lock().unwrap_or_else(PoisonError::into_inner);
+    library.calm_hdf5();
+    let status = function(&library);
+    if status == 0 {
+        return Ok(());
+    }
+    // SAFETY: it gives a C string for any status.
+    let reason = unsafe { CStr::from_ptr((library.nc_strerror)(status)) }.to_string_lossy();
+    Err(Diagnostic::new(format!("{context}: {reason}")))
+}
+
+impl Library {
+    /// Keeps HDF5, if netCDF is built on it, from two habits. At exit it crashes on a file that met
+    /// a full disk. And on any thread but the first, it prints errors that netCDF expects.
+    fn calm_hdf5(&self) {
+        type SetPrinter = unsafe extern "C" fn(i64, *const c_void, *const c_void) -> c_int;
+        thread_local!(static IS_CALM: Cell<bool> = const { Cell::new(false) });
+        if IS_CALM.replace(true) {
+            return;
+        }
+        // SAFETY: these are the types in HDF5's headers. 0 is the thread's own stack of errors.
+        unsafe {
+            if let Ok(dont_atexit) = self
+                .loaded
+                .get::<unsafe extern "C" fn() -> c_int>(b"H5dont_atexit")
+            {
+                dont_atexit();
+            }
+            if let Ok(set_printer) = self.loaded.get::<SetPrinter>(b"H5Eset_auto2") {
+                set_printer(0, ptr::null(), ptr::null());
+            }
+        }
+    }
+}
+
+fn load() -> Result<Library> {
+    // SAFETY: netCDF's initialisers ask nothing of the process.
+    let open = |name: &OsString| unsafe { libloading::Library::new(name) }.and_then(Library::bind);
+    let found = match env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
+        Some(name) => open(&name),
+        None => open(&libloading::library_filename("netcdf")).or_else(|why| {
+            let mut names = SONAME_VERSIONS
+                .rev()
+                .map(|version| format!("libnetcdf.so.{version}"));
+            names.find_map(|name| open(&name.into()).ok()).ok_or(why)
+        }),
+    };
+    found.map_err(|why| {
+        Diagnostic::new(format!("NetCDF files need the netCDF-C library, which cannot be loaded: {why}"))
+            .note("install `libnetcdf19` or `libnetcdf-dev` with apt, `netcdf` with dnf, or `libnetcdf` with conda")
+            .note(format!("{VARIABLE} may name the file of a library in another place"))
+    })
+}

@@ -1,0 +1,263 @@
+//! What the stored values of a variable stand for: CF's packing, and missing values.
+
+use bytemuck::Pod;
+use halocline_core::{
+    array::{Array, SHARE_BYTES},
+    diagnostic,
+    element::Scalar,
+};
+use rayon::prelude::*;
+
+use super::schema::{Type, Variable};
+use crate::io::case::{
+    encoding::{Encoding, Kind},
+    inputs::Gaps,
+    number::Number,
+};
+
+const EVERYTHING: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
+
+pub struct Packing {
+    /// The variable's type, as `_Unsigned` has it.
+    encoding: Encoding,
+    /// The stored values that stand for none.
+    fills: Vec<Number>,
+    /// The least and the greatest value that is valid, as stored and as unpacked.
+    valid: [[f64; 2]; 2],
+    scale: Option<f64>,
+    offset: Option<f64>,
+    /// Whether it unpacks to `f32`, as CF has it where the attributes are of that type.
+    is_single: bool,
+}
+
+impl Packing {
+    /// In a variable that `is_ours`, every element was written, and a NaN is a result. The error
+    /// completes a sentence on the variable.
+    pub fn of(variable: &Variable, is_ours: bool) -> Result<Self, String> {
+        let attributes = &variable.attributes;
+        let stored = variable
+            .ty
+            .encoding()
+            .ok_or("holds no numbers, but text or a type of its own")?;
+        let unsigned = attributes.text("_Unsigned").map(str::to_lowercase);
+        let kind = match (stored.kind, unsigned.as_deref()) {
+            (Kind::Int, Some("true")) => Kind::Uint,
+            (Kind::Uint, Some("false")) => Kind::Int,
+            (kind, _) => kind,
+        };
+        let numbers = |name: &str| {
+            let parse = |text: &str| {
+                let words = text.split([',', ' ']).filter(|word| !word.is_empty());
+                words
+                    .map(|word| word.parse().ok().map(Number::Float))
+                    .collect()
+            };
+            match attributes
+                .numbers(name)
+                .or_else(|| parse(attributes.text(name)?))
+            {
+                None if attributes.0.contains_key(name) => {
+                    Err(format!("has a `{name}` that is no number"))
+                }
+                found => Ok(found.unwrap_or_default()),
+            }
+        };
+        let factor = |name: &str| match numbers(name)?[..] {
+            [] => Ok(None),
+            [number] if number.to_f64().is_finite() => Ok(Some(number.to_f64())),
+            _ => Err(format!("has a `{name}` that is not one finite number")),
+        };
+        let mut fills = numbers("_FillValue")?;
+        if fills.is_empty() && !is_ours && kind == stored.kind {
+            fills.extend(variable.ty.default_fill());
+        }
+        fills.extend(numbers("missing_value")?);
+        fills.retain(|fill| !(is_ours && fill.to_f64().is_nan()));
+        // An attribute may be of another type than its variable.
+        let as_stored = |fill: Number| match (variable.ty, fill) {
+            (Type::FLOAT, _) => Number::Float((fill.to_f64() as f32).into()),
+            (Type::DOUBLE, _) => Number::Float(fill.to_f64()),
+            (_, Number::Float(value)) if value.fract() == 0.0 => Number::Integer(value as i128),
+            _ => fill,
+        };
+        let as_meant = |number: Number| match (as_stored(number), 1 << (8 * stored.bytes)) {
+            (Number::Integer(n), all) if kind != stored.kind && kind == Kind::Uint && n < 0 => {
+                Number::Integer(n + all)
+            }
+            (Number::Integer(n), all)
+                if kind != stored.kind && kind == Kind::Int && n >= all / 2 =>
+            {
+                Number::Integer(n - all)
+            }
+            (number, _) => number,
+        };
+        let (scale, offset) = (factor("scale_factor")?, factor("add_offset")?);
+        let mut valid = [EVERYTHING; 2];
+        for (name, ends) in [
+            ("valid_min", 0..1),
+            ("valid_max", 1..2),
+            ("valid_range", 0..2),
+        ] {
+            let Some(ty) = attributes.0.get(name).map(|values| values.ty) else {
+                continue;
+            };
+            // CF asks for packed limits, but NCEP's files and others have floats that are unpacked.
+            let is_unpacked = scale.or(offset).is_some()
+                && kind != Kind::Float
+                && matches!(ty, Type::FLOAT | Type::DOUBLE);
+            let limit = |number| {
+                if is_unpacked {
+                    number
+                } else {
+                    as_meant(number)
+                }
+            };
+            let limits: Vec<_> = numbers(name)?
+                .into_iter()
+                .map(|number| limit(number).to_f64())
+                .collect();
+            if limits.len() != ends.len() || !limits.is_sorted() {
+                return Err(format!("has a `{name}` of {limits:?}, which is no limit"));
+            }
+            valid[usize::from(is_unpacked)][ends].copy_from_slice(&limits);
+        }
+        let factors = ["scale_factor", "add_offset"].into_iter();
+        let are_single = factors
+            .filter_map(|name| attributes.0.get(name))
+            .all(|each| each.ty == Type::FLOAT);
+        Ok(Self {
+            encoding: Encoding::host(kind, stored.bytes),
+            fills: fills.into_iter().map(as_meant).collect(),
+            valid,
+            scale,
+            offset,
+            is_single: are_single && (stored.bytes <= 2 || variable.ty == Type::FLOAT),
+        })
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.scale.is_some() || self.offset.is_some()
+    }
+
+    /// Takes every stored value for a number from now on.
+    pub fn forget_fills(&mut self) {
+        self.fills.clear();
+    }
+
+    /// The value with which `raw` starts, unless it is missing.
+    #[inline]
+    pub fn value(&self, raw: &[u8]) -> Option<Number> {
+        let stored = self.encoding.decode(raw);
+        let is_nan = |number: Number| matches!(number, Number::Float(value) if value.is_nan());
+        if self
+            .fills
+            .iter()
+            .any(|&fill| fill == stored || is_nan(fill) && is_nan(stored))
+        {
+            return None;
+        }
+        let value = self.valid_value(stored.to_f64())?;
+        Some(if self.is_packed() {
+            Number::Float(value)
+        } else {
+            stored
+        })
+    }
+
+    /// What the bytes `raw` stand for, as `element`s with NaN for each missing value, and where those are.
+    pub fn unpack(&self, raw: Array, element: Scalar) -> diagnostic::Result<(Array, Gaps)> {
+        let is_plain = self.fills.is_empty() && self.valid == [EVERYTHING; 2] && !self.is_packed();
+        if is_plain && self.encoding.is_verbatim(element) {
+            return Ok((raw, Gaps::default()));
+        }
+        let stored = raw.bytes().par_chunks(self.encoding.bytes);
+        let mut values = Array::zeros(element, &[stored.len()])?;
+        let count = match (self.encoding.kind, self.encoding.bytes, element.is_float()) {
+            (Kind::Float, 8, true) => self.unpack_floats::<f64>(&raw, &mut values),
+            (Kind::Float, 4, true) => self.unpack_floats::<f32>(&raw, &mut values),
+            (Kind::Int, 2, true) => self.unpack_floats::<i16>(&raw, &mut values),
+            _ => {
+                let pairs = stored
+                    .clone()
+                    .zip(values.bytes_mut().par_chunks_mut(element.bytes()));
+                let convert = |(raw, bytes)| {
+                    let value = self.value(raw);
+                    value
+                        .unwrap_or(Number::Float(f64::NAN))
+                        .store(element, bytes);
+                    usize::from(value.is_none())
+                };
+                pairs.map(convert).sum()
+            }
+        };
+        let first = (count > 0).then(|| stored.position_first(|raw| self.value(raw).is_none()));
+        Ok((
+            values,
+            Gaps {
+                count,
+                first: first.flatten().unwrap_or(0),
+            },
+        ))
+    }
+
+    /// The same as [`Self::value`] for the types of most large files, in a loop that knows them.
+    /// Counts the missing values.
+    fn unpack_floats<S: Pod + Into<f64> + Sync>(&self, raw: &Array, values: &mut Array) -> usize {
+        match values.element() {
+            Scalar::F32 => self.convert::<S, _>(raw, values, |value| value as f32),
+            _ => self.convert::<S, _>(raw, values, |value| value),
+        }
+    }
+
+    fn convert<S: Pod + Into<f64> + Sync, T: Pod + Send>(
+        &self,
+        raw: &Array,
+        values: &mut Array,
+        round: impl Fn(f64) -> T + Sync,
+    ) -> usize {
+        let fills: Vec<_> = self.fills.iter().map(|fill| fill.to_f64()).collect();
+        let has_nan = fills.iter().any(|fill| fill.is_nan());
+        let convert = |(stored, values): (&[S], &mut [T])| {
+            let mut gaps = 0;
+            for (&stored, target) in stored.iter().zip(values) {
+                let stored: f64 = stored.into();
+                let is_fill = fills.contains(&stored) || has_nan && stored.is_nan();
+                let value = self.valid_value(stored).filter(|_| !is_fill);
+                gaps += usize::from(value.is_none());
+                *target = round(value.unwrap_or(f64::NAN));
+            }
+            gaps
+        };
+        let (share, targets) = (
+            SHARE_BYTES / size_of::<T>(),
+            bytemuck::cast_slice_mut(values.bytes_mut()),
+        );
+        raw.elements()
+            .par_chunks(share)
+            .zip(targets.par_chunks_mut(share))
+            .map(convert)
+            .sum()
+    }
+
+    /// A stored value, unpacked, unless it lies outside the valid range.
+    #[inline]
+    fn valid_value(&self, stored: f64) -> Option<f64> {
+        // A product or a sum of two `f32`s, worked out in `f64`, rounds as it would in `f32`.
+        let round = |value: f64| {
+            if self.is_single {
+                (value as f32).into()
+            } else {
+                value
+            }
+        };
+        let scaled = self.scale.map_or(stored, |scale| round(stored * scale));
+        let value = self.offset.map_or(scaled, |offset| round(scaled + offset));
+        let is_outside =
+            |value: f64, [least, greatest]: [f64; 2]| value < least || value > greatest;
+        (!is_outside(stored, self.valid[0]) && !is_outside(value, self.valid[1])).then_some(value)
+    }
+}

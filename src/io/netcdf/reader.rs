@@ -1,0 +1,521 @@
+//! Reads fields and scalars from the variables of their names.
+
+use std::path::Path;
+
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result, suggest},
+    element::Scalar,
+    geometry::{AXIS_NAMES, Axes, Point},
+    signature::{Parameter, Signature},
+};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::{
+    axes::{Mapping, is_time},
+    file::File,
+    packing::Packing,
+    provenance::{Placement, Provenance},
+    schema::{Dimension, Variable},
+};
+use crate::io::case::{
+    binding::{Binding, Role},
+    encoding::Kind,
+    inputs::{Extent, Gaps},
+    number::Number,
+    scalars,
+    staggering::GridDimension,
+    window,
+    window::{Packed, Window},
+};
+
+/// Steps are stored as `f64`, which counts exactly up to here.
+const MAX_STEP: f64 = (1u64 << 53) as f64;
+
+pub struct Reader {
+    pub(super) name: String,
+    pub(super) file: File,
+    pub(super) binding: Binding,
+    provenance: Option<Provenance>,
+    /// In a file of ours, the steps of its complete records.
+    pub(super) steps: Vec<u64>,
+}
+
+/// A variable, as the source of a parameter.
+pub(super) struct Source<'r> {
+    pub name: &'r str,
+    pub variable: &'r Variable,
+    axes: Axes,
+    pub mapping: Mapping,
+    pub shape: Vec<usize>,
+    pub packing: Packing,
+    /// Where we placed it, unless its dimensions have been changed since.
+    pub placement: Option<Placement>,
+}
+
+impl Reader {
+    pub fn open(path: &Path, binding: &Binding) -> Result<Self> {
+        let (name, mut file) = (path.display().to_string(), File::open(path)?);
+        let provenance = Provenance::read(&file.schema.attributes)
+            .map_err(|why| Diagnostic::new(format!("{name} {why}")))?;
+        let reversed = binding
+            .roles
+            .iter()
+            .filter(|(_, role)| matches!(role, Role::Reversed(_)));
+        file.reversed = reversed.map(|(dimension, _)| dimension.clone()).collect();
+        let mut reader = Self {
+            name,
+            file,
+            binding: binding.clone(),
+            provenance,
+            steps: Vec::new(),
+        };
+        reader.steps = reader.complete_steps()?;
+        Ok(reader)
+    }
+
+    /// The run that wrote it, if one of ours did.
+    pub fn provenance(&self) -> Option<&Provenance> {
+        self.provenance.as_ref()
+    }
+
+    /// The number of the record that is read and its step, if one of our runs wrote it.
+    pub fn position(&self) -> Result<Option<(usize, u64)>> {
+        let Some(own) = self.provenance().filter(|_| !self.steps.is_empty()) else {
+            return Ok(None);
+        };
+        let record = self.pick(None, &own.steps, self.steps.len())?;
+        Ok(Some((record, self.steps[record])))
+    }
+
+    /// Whether it is a series of ours, or any other file with several records.
+    pub fn is_series(&self) -> bool {
+        let least = if self.provenance.is_some() { 1 } else { 2 };
+        let schema = &self.file.schema;
+        let is_series = |(name, each): (&String, &Dimension)| {
+            each.size >= least && is_time(schema, name) && (each.is_unlimited || each.size > 1)
+        };
+        schema.dimensions.iter().any(is_series)
+    }
+
+    /// Whether a program is the one that wrote it, with every field where it was and where it is said
+    /// to be.
+    pub fn is_continued_by(&self, signature: &Signature) -> bool {
+        let is_as_stated = |name: &str, source: &Source, own: Placement| {
+            source.on_grid().all(|(axis, position)| {
+                let dimension = source.variable.dimensions[position].as_str();
+                let stated = self
+                    .binding
+                    .origin((name, source.axes), Some(dimension), axis);
+                stated.is_none_or(|at| [own.bounds, own.frame].iter().any(|it| it.lo[axis] == -at))
+            })
+        };
+        let is_in_place = |parameter: &Parameter| match (&parameter.field, self.source(parameter)) {
+            (Some(field), Ok(Some(source))) => source.placement.is_some_and(|own| {
+                own.bounds == field.bounds && is_as_stated(&parameter.name, &source, own)
+            }),
+            (_, found) => found.is_ok(),
+        };
+        self.provenance()
+            .is_some_and(|earlier| earlier.program == signature.name)
+            && signature.parameters.iter().all(is_in_place)
+    }
+
+    /// The extent of a field's variable, if there is one, for a run on `domain`.
+    pub fn extent(
+        &self,
+        name: &str,
+        axes: Axes,
+        data_rank: usize,
+        domain: Option<Point>,
+    ) -> Result<Option<Extent>> {
+        let Some(mut source) = self.find(name, axes, data_rank)? else {
+            return Ok(None);
+        };
+        let mut extent = Extent::default();
+        let is_same_domain = self
+            .provenance()
+            .is_some_and(|earlier| Some(earlier.domain) == domain);
+        if let Some(placement) = source
+            .placement
+            .filter(|_| is_same_domain && self.binding.origins.is_empty())
+        {
+            source.drop_padding(placement);
+            extent.bounds = Some(placement.bounds);
+        } else {
+            for (axis, position) in source.on_grid() {
+                extent.dimensions[axis] =
+                    Some(self.grid_dimension(&source.variable.dimensions[position])?);
+            }
+            for axis in axes.iter() {
+                let dimension = extent.dimensions[axis]
+                    .as_ref()
+                    .map(|own| own.name.as_str());
+                extent.origins[axis] = self.binding.origin((name, axes), dimension, axis);
+            }
+        }
+        extent.shape = source.shape;
+        Ok(Some(extent))
+    }
+
+    /// A dimension with its coordinates.
+    pub(super) fn grid_dimension(&self, name: &str) -> Result<GridDimension> {
+        let (schema, mut coordinates) = (&self.file.schema, Vec::new());
+        let (size, variable) = (schema.dimensions[name].size, schema.coordinate(name));
+        if let Some(packing) = variable.and_then(|own| Packing::of(own, false).ok()) {
+            let raw = self.file.read(name, &window::whole(&[size]))?;
+            let values = raw
+                .bytes()
+                .chunks(packing.encoding().bytes)
+                .map(|raw| packing.value(raw));
+            coordinates.extend(values.map(|value| value.map_or(f64::NAN, Number::to_f64)));
+        }
+        let is_monotonic =
+            coordinates.is_sorted_by(|a, b| a < b) || coordinates.is_sorted_by(|a, b| a > b);
+        Ok(GridDimension {
+            name: name.to_owned(),
+            size: size as i64,
+            coordinates: (coordinates.len() > 1 && is_monotonic).then_some(coordinates),
+            units: variable
+                .and_then(|own| own.attributes.text("units"))
+                .map(str::to_owned),
+        })
+    }
+
+    /// A window of a field, if there is a variable for it. No value may change, unless `may_round`
+    /// or it is unpacked.
+    pub fn field(
+        &self,
+        parameter: &Parameter,
+        window: &Window,
+        may_round: bool,
+    ) -> Result<Option<(Array, Gaps)>> {
+        let Some(source) = self.source(parameter)? else {
+            return Ok(None);
+        };
+        let (element, packing) = (parameter.element, &source.packing);
+        let (encoding, order) = (packing.encoding(), source.mapping.order());
+        let may_round = element.is_float() && (may_round || packing.is_packed());
+        let is_float = encoding.kind == Kind::Float && element.is_float();
+        if is_float && encoding.bytes > element.bytes() && !may_round {
+            let error = self.fault(
+                source.name,
+                &format!("holds float64, but the field is {element}"),
+            );
+            return Err(error.note(format!("`--precision {element}` rounds the inputs")));
+        }
+        let is_unfit = |raw: &[u8]| {
+            packing
+                .value(raw)
+                .map_or(!element.is_float(), |n| !n.fits(element))
+        };
+        let mut array = Array::zeros(element, &window::sizes(window))?;
+        let (all, mut gaps) = (
+            Packed::new(&window::whole(&source.shape), &order),
+            Gaps::default(),
+        );
+        if window::count(window) == 0 {
+            return Ok(Some((array, gaps)));
+        }
+        for slab in self
+            .file
+            .pieces(source.name, &source.mapping.slab(window))?
+        {
+            let (raw, piece) = (
+                self.file.read(source.name, &slab)?,
+                source.mapping.window(&slab),
+            );
+            let (from, width) = (Packed::new(&piece, &order), encoding.bytes);
+            if !(is_float || may_round)
+                && let Some(n) = raw.bytes().par_chunks(width).position_first(is_unfit)
+            {
+                let value = packing.value(&raw.bytes()[n * width..]);
+                return Err(self.unfit(&source, &from.index(n), value, element));
+            }
+            let (values, Gaps { count, first }) = packing.unpack(raw, element)?;
+            let first = all.position(from.index(first).into_iter());
+            gaps = gaps.merged(Gaps { count, first });
+            let target = (array.bytes_mut(), &Packed::fortran(window));
+            window::copy((values.bytes(), &from), target, &piece, element.bytes());
+        }
+        Ok(Some((array, gaps)))
+    }
+
+    /// A scalar: a variable of one value, or else an attribute of the file.
+    pub fn scalar(&self, parameter: &Parameter) -> Result<Array> {
+        let attributes = &self.file.schema.attributes;
+        let name = self
+            .binding
+            .names
+            .get(&parameter.name)
+            .unwrap_or(&parameter.name);
+        let numbers = if let Some(source) = self.source(parameter)? {
+            let raw = self
+                .file
+                .read(source.name, &source.mapping.slab(&Window::new()))?;
+            let value = source.packing.value(raw.bytes());
+            vec![
+                value.ok_or_else(|| {
+                    self.fault(source.name, "holds a fill value, and so no number")
+                })?,
+            ]
+        } else if attributes.0.contains_key(name) {
+            attributes.numbers(name).unwrap_or_default()
+        } else {
+            return Err(Diagnostic::new(format!(
+                "the scalar `{name}` is missing: {} has no variable or global attribute of that name",
+                self.name
+            )));
+        };
+        let shown = match attributes.text(name).filter(|_| numbers.is_empty()) {
+            Some(text) => format!("{text:?}"),
+            None => numbers.iter().join(", "),
+        };
+        scalars::array(
+            parameter,
+            numbers.into_iter().exactly_one().ok(),
+            &self.name,
+            &shown,
+        )
+    }
+
+    /// The error for a field that has no variable.
+    pub fn missing(&self, name: &str) -> Diagnostic {
+        let names = || self.file.schema.variables.keys().map(String::as_str);
+        let message = format!(
+            "the input `{name}` is missing: {} has no variable of that name",
+            self.name
+        );
+        let listed = match names().join(", ") {
+            all if all.is_empty() => "it has no variables".to_owned(),
+            all => format!("its variables are {all}"),
+        };
+        suggest(Diagnostic::new(message), name, names())
+            .note(listed)
+            .note(format!(
+                "`--bind {name}=NAME` reads it from another variable"
+            ))
+    }
+
+    /// The variable of a parameter, if there is one. It is refused unless of the same shape.
+    pub(super) fn source(&self, parameter: &Parameter) -> Result<Option<Source<'_>>> {
+        let field = parameter.field.as_ref();
+        let (axes, data_rank) = field.map_or((Axes::leading(0), 0), |field| {
+            (field.axes, field.data.len())
+        });
+        let Some(mut source) = self.find(&parameter.name, axes, data_rank)? else {
+            return Ok(None);
+        };
+        if let Some(placement) = source
+            .placement
+            .filter(|own| Some(own.bounds) == field.map(|field| field.bounds))
+        {
+            source.drop_padding(placement);
+        }
+        if source.shape != parameter.shape() {
+            let fault = format!(
+                "has the shape {:?} with {}, but {:?} is needed",
+                source.shape,
+                source.describe(),
+                parameter.shape()
+            );
+            return Err(self
+                .fault(source.name, &fault)
+                .note("variables include the halo"));
+        }
+        Ok(Some(source))
+    }
+
+    /// The record to read of a dimension, for a parameter or else for all.
+    pub(super) fn record(&self, parameter: Option<&str>, dimension: &str) -> Result<usize> {
+        let is_steps = self.provenance().is_some_and(|own| own.steps == dimension);
+        let count = match is_steps && !self.steps.is_empty() {
+            true => self.steps.len(),
+            false => self.file.schema.dimensions[dimension].size,
+        };
+        self.pick(parameter, dimension, count)
+    }
+
+    fn pick(&self, parameter: Option<&str>, dimension: &str, count: usize) -> Result<usize> {
+        let own = parameter.and_then(|name| self.binding.records.get(name).copied());
+        let wanted = own.or(self.binding.record).unwrap_or(-1);
+        let record = usize::try_from(if wanted < 0 {
+            wanted + count as i64
+        } else {
+            wanted
+        });
+        record.ok().filter(|&record| record < count).ok_or_else(|| {
+            self.fault(
+                dimension,
+                &format!("has no record {wanted}, only 0 to {}", count as i64 - 1),
+            )
+        })
+    }
+
+    fn find(&self, parameter: &str, axes: Axes, data_rank: usize) -> Result<Option<Source<'_>>> {
+        let schema = &self.file.schema;
+        let stated = self
+            .binding
+            .names
+            .get(parameter)
+            .filter(|_| axes.rank() + data_rank == 0);
+        if stated.is_some_and(|name| {
+            schema.attributes.0.contains_key(name) && !schema.variables.contains_key(name)
+        }) {
+            return Ok(None);
+        }
+        let names = schema.variables.keys().map(String::as_str);
+        let Some(name) = self.binding.array_of(parameter, names, &self.name)? else {
+            return Ok(None);
+        };
+        let variable = &schema.variables[name];
+        let (sizes, placement) = (
+            schema.shape(variable),
+            Placement::read(&variable.attributes),
+        );
+        let packing = Packing::of(variable, self.provenance.is_some())
+            .map_err(|why| self.fault(name, &why))?;
+        if let Some(empty) = sizes.iter().position(|&size| size == 0) {
+            let fault = format!("is empty along `{}`", variable.dimensions[empty]);
+            return Err(self.fault(name, &fault));
+        }
+        let Some(mut mapping) =
+            Mapping::find(schema, variable, &self.binding.roles, axes, data_rank)
+        else {
+            let found = variable
+                .dimensions
+                .iter()
+                .zip(&sizes)
+                .map(|(name, size)| format!("{name}: {size}"))
+                .join(", ");
+            let needed = match (axes.rank(), data_rank) {
+                (0, 0) => "a scalar".to_owned(),
+                (_, 0) => format!("a field on {axes}"),
+                _ => format!("a field on {axes} with {data_rank} more for its data"),
+            };
+            let fault = format!("has the dimensions ({found}), but the program takes {needed}");
+            return Err(self
+                .fault(name, &fault)
+                .note("only time and dimensions of one point can be left over")
+                .note("`--axis DIMENSION=i`, or j, k or time, says what a dimension runs along"));
+        };
+        if let Some(time) = mapping.time {
+            mapping.corner[time] = self.record(Some(parameter), &variable.dimensions[time])?;
+        }
+        let shape = mapping.shape(&sizes);
+        let is_intact = |own: &Placement| {
+            let frame = axes
+                .pick(own.frame.size())
+                .into_iter()
+                .map(|size| size as usize);
+            frame.eq(shape[..axes.rank()].iter().copied())
+        };
+        let placement = placement.filter(is_intact);
+        Ok(Some(Source {
+            name,
+            variable,
+            axes,
+            mapping,
+            shape,
+            packing,
+            placement,
+        }))
+    }
+
+    /// A record's step is written last, so one whose step follows the one before is complete.
+    fn complete_steps(&self) -> Result<Vec<u64>> {
+        let schema = &self.file.schema;
+        let counter = self
+            .provenance()
+            .and_then(|own| schema.variables.get_key_value(&own.steps));
+        let Some((name, variable)) = counter.filter(|(_, each)| each.dimensions.len() <= 1) else {
+            return Ok(Vec::new());
+        };
+        let Some(encoding) = variable.ty.encoding() else {
+            return Ok(Vec::new());
+        };
+        let raw = self
+            .file
+            .read(name, &window::whole(&schema.shape(variable)))?;
+        let values = raw
+            .bytes()
+            .chunks(encoding.bytes)
+            .map(|raw| encoding.decode(raw).to_f64());
+        let counts = values.take_while(|step| (0.0..MAX_STEP).contains(step));
+        let mut steps = counts.map(|step| step as u64).collect_vec();
+        if matches!(steps[..], [.., before, last] if last <= before) {
+            steps.pop();
+        }
+        match steps.is_empty() {
+            true => Err(self.fault(name, "holds no count of steps")),
+            false => Ok(steps),
+        }
+    }
+
+    fn unfit(
+        &self,
+        source: &Source,
+        index: &[usize],
+        value: Option<Number>,
+        element: Scalar,
+    ) -> Diagnostic {
+        let (place, element) = (source.place(index), element.plain_name());
+        match value {
+            Some(value) => self.fault(source.name, &format!("is {value} at {place}, which does not convert exactly to {element}")),
+            None => self
+                .fault(source.name, &format!("has a fill value at {place}, which a field of {element} cannot stand for"))
+                .note("a field of floats takes it as NaN; or give those points a value, as with xarray's `fillna`"),
+        }
+    }
+
+    pub(super) fn fault(&self, variable: &str, fault: &str) -> Diagnostic {
+        Diagnostic::new(format!("`{variable}` in {} {fault}", self.name))
+    }
+}
+
+impl Source<'_> {
+    /// Each axis that the variable has, and the position of its dimension.
+    pub fn on_grid(&self) -> impl Iterator<Item = (usize, usize)> {
+        let axes = self.axes.iter().zip(&self.mapping.positions);
+        axes.filter_map(|(axis, &position)| Some((axis, position?)))
+    }
+
+    /// As `i = lon, j = lat`.
+    pub fn describe(&self) -> String {
+        let mut roles = self.axes.iter().map(|axis| AXIS_NAMES[axis].to_string());
+        let pair = |position: &Option<usize>| {
+            let role = roles.next().unwrap_or("data".to_owned());
+            format!(
+                "{role} = {}",
+                position.map_or("one point", |n| &self.variable.dimensions[n])
+            )
+        };
+        self.mapping.positions.iter().map(pair).join(", ")
+    }
+
+    /// An element of the array as the file knows it, as `[lat 2, lon 0]`.
+    pub fn place(&self, index: &[usize]) -> String {
+        let slab = self
+            .mapping
+            .slab(&index.iter().map(|&n| n..n + 1).collect());
+        let along = self.variable.dimensions.iter().zip(slab);
+        format!(
+            "[{}]",
+            along
+                .map(|(name, range)| format!("{name} {}", range.start))
+                .join(", ")
+        )
+    }
+
+    /// What is left was computed, even where it equals the fill value.
+    fn drop_padding(&mut self, Placement { bounds, frame }: Placement) {
+        self.packing.forget_fills();
+        for (n, axis) in self.axes.iter().enumerate() {
+            self.shape[n] = bounds.size()[axis] as usize;
+            if let Some(position) = self.mapping.positions[n] {
+                self.mapping.corner[position] = (bounds.lo[axis] - frame.lo[axis]) as usize;
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What a user is told of how a file is read, since none of it may happen silently.
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::AXIS_NAMES,
+    signature::{Parameter, Signature},
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::reader::{Reader, Source};
+use crate::io::case::{Origin, inputs::Gaps, window, window::Packed};
+
+impl Reader {
+    /// Lines on the run that goes on, on dimensions and records, and on the way that each axis runs.
+    pub fn remarks(&self, signature: &Signature, origin: &Origin) -> Result<Vec<String>> {
+        let (mut ways, mut starts) = (IndexMap::<String, Vec<String>>::new(), Vec::new());
+        for parameter in &signature.parameters {
+            let (Some(field), Some(source)) = (&parameter.field, self.source(parameter)?) else {
+                continue;
+            };
+            ways.entry(self.way(&source))
+                .or_default()
+                .push(match source.name == parameter.name {
+                    true => format!("`{}`", source.name),
+                    false => format!("`{}` (from `{}`)", parameter.name, source.name),
+                });
+            for (axis, position) in source.on_grid() {
+                let start = source.mapping.corner[position] as i64 - field.bounds.lo[axis];
+                starts.push((axis, &source.variable.dimensions[position], start));
+            }
+        }
+        let ways = ways
+            .iter()
+            .map(|(way, names)| format!("dimensions of {}: {way}", names.join(", ")));
+        let mut remarks = self
+            .continuation(signature, origin)
+            .into_iter()
+            .chain(ways)
+            .collect_vec();
+        for (axis, name, start) in starts.into_iter().unique().sorted_by_key(|each| each.0) {
+            let dimension = self.grid_dimension(name)?;
+            let backwards = if self.file.reversed.contains(name) {
+                "backwards "
+            } else {
+                ""
+            };
+            let course = dimension.coordinates.iter().map(|all| {
+                let way = if all[0] < all[1] { "rising" } else { "falling" };
+                format!(
+                    ", {way} from {} to {}",
+                    all[0] as f32,
+                    all[all.len() - 1] as f32
+                )
+            });
+            remarks.push(format!(
+                "{} runs {backwards}along {name}{}; the domain starts at its index {start}",
+                AXIS_NAMES[axis],
+                course.format("")
+            ));
+        }
+        Ok(remarks)
+    }
+
+    /// A warning of a field's missing values, if it has any.
+    pub fn gap_warning(&self, parameter: &Parameter, gaps: Gaps) -> Result<Option<String>> {
+        Ok(self.source(parameter)?.filter(|_| gaps.count > 0).map(|source| {
+            let whole = window::whole(&source.shape);
+            let first = Packed::new(&whole, &source.mapping.order()).index(gaps.first);
+            format!(
+                "warning: `{}` in {} has no valid value at {} of {} points, first at {}; they are read as NaN",
+                source.name, self.name, gaps.count, window::count(&whole), source.place(&first),
+            )
+        }))
+    }
+
+    fn continuation(&self, signature: &Signature, origin: &Origin) -> Option<String> {
+        let name = &self.name;
+        if let Some(step) = origin.restart {
+            let precision = origin
+                .precision
+                .map(|precision| format!(", in {precision}"));
+            return Some(format!(
+                "going on from step {step} of {name}{}",
+                precision.unwrap_or_default()
+            ));
+        }
+        let how = self.provenance()?.difference(&signature.name, origin)?;
+        Some(format!(
+            "{name} was written {how}, so this run is a new one and starts at step 0"
+        ))
+    }
+
+    fn way(&self, source: &Source) -> String {
+        let mut way = source.describe();
+        if let Some(time) = source.mapping.time {
+            let (name, record) = (
+                &source.variable.dimensions[time],
+                source.mapping.corner[time],
+            );
+            way += &match self.file.schema.dimensions[name].size {
+                count if count == record + 1 => format!("; the last record of {name}, of {count}"),
+                count => format!("; record {record} of {name}, of {count}"),
+            };
+        }
+        if source.packing.is_packed() {
+            way += "; unpacked";
+        }
+        way
+    }
+}

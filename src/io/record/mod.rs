@@ -1,0 +1,160 @@
+//! What is kept of a run: its outputs and its plot.
+//!
+//! The recorder asks for values a piece at a time, and never holds a whole field.
+
+mod picture;
+mod plot;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    signature::{Parameter, Signature},
+};
+
+use self::plot::Plot;
+use super::{
+    case::{Origin, outputs, window::Fetch},
+    netcdf, output,
+};
+
+/// What the user asks to keep.
+#[derive(Default)]
+pub struct Request<'r> {
+    pub outputs: Option<&'r Path>,
+    /// Whether a series that is there may be replaced.
+    pub overwrite: bool,
+    pub plot: Option<&'r Path>,
+    pub plot_field: Option<&'r str>,
+    pub level: Option<i64>,
+}
+
+/// What a recorder must know of a program.
+#[derive(Clone, Copy)]
+pub struct Subject<'s> {
+    pub signature: &'s Signature,
+    /// The fields that are results even if the program stores nothing to them.
+    pub results: &'s [String],
+    /// The fields that are declared `out`.
+    pub outputs: &'s [String],
+    pub origin: &'s Origin,
+}
+
+pub struct Recorder {
+    outputs: Option<Outputs>,
+    plot: Option<Plot>,
+    is_series: bool,
+}
+
+enum Outputs {
+    Numpy(outputs::Outputs),
+    Netcdf(Box<netcdf::Writer>),
+}
+
+impl<'s> Subject<'s> {
+    /// The fields that a run changes, each with its number among the parameters.
+    pub fn results(self) -> impl Iterator<Item = (usize, &'s Parameter)> {
+        self.signature
+            .parameters
+            .iter()
+            .enumerate()
+            .filter(move |(_, parameter)| {
+                let is_stored = parameter.field.as_ref().is_some_and(|field| field.written);
+                is_stored || self.results.contains(&parameter.name)
+            })
+    }
+}
+
+impl Recorder {
+    /// Refuses all that it can before the run, and writes nothing yet.
+    pub fn new(subject: Subject, request: &Request, is_series: bool) -> Result<Self> {
+        if is_series && !request.outputs.is_some_and(netcdf::is_name) {
+            let error = Diagnostic::new("only a NetCDF file can hold a series of steps");
+            return Err(error.note("give `--outputs` a path that ends in `.nc`"));
+        }
+        if !subject.origin.binding.dimensions.is_empty()
+            && !request.outputs.is_some_and(netcdf::is_name)
+        {
+            return Err(Diagnostic::new(
+                "`--dims` needs a NetCDF file as `--outputs`",
+            ));
+        }
+        if let Some(path) = request.plot.filter(|&path| {
+            [request.outputs, subject.origin.inputs.as_deref()].contains(&Some(path))
+        }) {
+            let message = format!("the plot would replace the data in {}", path.display());
+            return Err(Diagnostic::new(message));
+        }
+        // However the paths are spelled, a picture then cannot take the place of a data file.
+        if let Some(path) = request.plot.filter(|path| !output::is_named(path, "png")) {
+            let message = format!(
+                "a plot is a .png file, and {} is not named so",
+                path.display()
+            );
+            return Err(Diagnostic::new(message));
+        }
+        let outputs = request
+            .outputs
+            .map(|path| Outputs::new(path, subject, is_series, request.overwrite));
+        let plot = request.plot.map(|path| Plot::new(path, subject, request));
+        Ok(Self {
+            outputs: outputs.transpose()?,
+            plot: plot.transpose()?,
+            is_series,
+        })
+    }
+
+    /// Adds the state after `step` steps to a series. Otherwise only the last state is kept, and
+    /// this does nothing.
+    pub fn record(&mut self, step: u64, fetch: &mut Fetch) -> Result<()> {
+        match &mut self.outputs {
+            Some(Outputs::Netcdf(writer)) if self.is_series => writer.record(step, fetch),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes the last state, which a series may have already, and plots it.
+    pub fn finish(&mut self, step: u64, fetch: &mut Fetch) -> Result<()> {
+        match &mut self.outputs {
+            Some(Outputs::Numpy(outputs)) => outputs.write(fetch)?,
+            Some(Outputs::Netcdf(writer)) => writer.record(step, fetch)?,
+            None => (),
+        }
+        self.plot
+            .iter()
+            .try_for_each(|plot| plot.write(step, fetch))
+    }
+
+    /// What a user should know of how the outputs are laid out.
+    pub fn remarks(&self) -> &[String] {
+        match &self.outputs {
+            Some(Outputs::Netcdf(writer)) => writer.remarks(),
+            _ => &[],
+        }
+    }
+
+    /// Adds to the error that has ended a run what its outputs hold all the same.
+    pub fn with_what_is_kept(&self, error: Diagnostic) -> Diagnostic {
+        match &self.outputs {
+            Some(Outputs::Netcdf(writer)) => {
+                writer.kept().into_iter().fold(error, Diagnostic::note)
+            }
+            _ => error,
+        }
+    }
+}
+
+impl Outputs {
+    fn new(path: &Path, subject: Subject, is_series: bool, overwrite: bool) -> Result<Self> {
+        if netcdf::is_name(path) {
+            let writer = netcdf::Writer::new(path, subject, is_series, overwrite)?;
+            return Ok(Self::Netcdf(Box::new(writer)));
+        }
+        let results = subject
+            .results()
+            .map(|(number, each)| (number, each.clone()));
+        outputs::Outputs::new(path, results.collect(), subject.origin).map(Self::Numpy)
+    }
+}

@@ -1,0 +1,348 @@
+//! What each kernel moves and computes.
+
+use std::collections::HashMap;
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::{AXIS_NAMES, Bounds, Point, Region},
+    target::Machine,
+};
+use halocline_dialects::{
+    ir::{Attribute, Module, Value},
+    stencil,
+    stencil::{Apply, Sweep},
+};
+use halocline_passes::{
+    analysis::{Changes, Memory, Outcome, exposed, touches, written},
+    autoschedule,
+    autoschedule::{
+        Work,
+        cpu::Width,
+        keep::NAME,
+        keys::{Key, Pins, Scope, Setting, pins_of},
+        launches::LAUNCH,
+        pin::names,
+        sliding::FusedLoop,
+        strips::STRIP_OF,
+    },
+};
+use indexmap::IndexMap;
+use itertools::{Itertools, chain, iproduct};
+use serde::Serialize;
+
+use super::stages::{Stage, argument_name};
+
+#[derive(Serialize)]
+pub struct Kernel {
+    pub name: String,
+    pub stages: Vec<String>,
+    /// The size of the box on which it runs.
+    pub points: Point,
+    /// The sizes of the further boxes on which it runs, each with code of its own.
+    pub strips: Vec<Point>,
+    /// How often time loops run it.
+    pub runs: u64,
+    pub schedule: Pins,
+    /// On a CPU, the lanes of its vectors; and their axis, or else why it has only one.
+    pub vector_lanes: Option<i64>,
+    pub vector_axis: Option<char>,
+    pub scalar_reason: Option<&'static str>,
+    pub reads: Vec<Transfer>,
+    pub writes: Vec<Transfer>,
+    pub per_point: Cost,
+    /// The cost model's time for one run, without the launch.
+    pub predicted_microseconds: f64,
+    /// On a GPU, the registers that the model expects a thread to take, and the bytes that it spills.
+    pub predicted_registers: Option<u64>,
+    pub predicted_spill_bytes: Option<u64>,
+}
+
+/// The elements of one field that a run of a kernel reads or writes, each counted once.
+#[derive(Serialize)]
+pub struct Transfer {
+    pub name: String,
+    pub temporary: bool,
+    pub bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct Cost {
+    pub bytes: f64,
+    pub additions: f64,
+    pub multiplications: f64,
+    pub divisions: f64,
+    pub others: f64,
+}
+
+impl Cost {
+    /// That of all runs of all kernels, shared among `points`.
+    pub fn of_all(kernels: &[Kernel], points: f64) -> Self {
+        let share = |kernel: &Kernel| kernel.volume() / points * kernel.runs as f64;
+        let sum = |part: fn(&Self) -> f64| {
+            kernels.iter().fold(0.0, |sum, kernel| {
+                sum + part(&kernel.per_point) * share(kernel)
+            })
+        };
+        Self {
+            bytes: sum(|cost| cost.bytes),
+            additions: sum(|cost| cost.additions),
+            multiplications: sum(|cost| cost.multiplications),
+            divisions: sum(|cost| cost.divisions),
+            others: sum(|cost| cost.others),
+        }
+    }
+}
+
+impl Kernel {
+    /// The points of its box and of its strips.
+    fn volume(&self) -> f64 {
+        let sizes = chain([&self.points], &self.strips);
+        sizes
+            .map(|&size| Bounds::new([0; 3], size).volume() as f64)
+            .sum()
+    }
+
+    /// Whether it reads a field or a temporary that `other` writes.
+    pub fn reads_from(&self, other: &Self) -> bool {
+        iproduct!(&self.reads, &other.writes)
+            .any(|(a, b)| (&a.name, a.temporary) == (&b.name, b.temporary))
+    }
+
+    /// The bytes of all its runs.
+    pub fn bytes(&self) -> u64 {
+        let transfers = chain(&self.reads, &self.writes).map(|each| each.bytes);
+        transfers
+            .fold(0, u64::saturating_add)
+            .saturating_mul(self.runs)
+    }
+}
+
+/// A distinct name for each allocation.
+#[derive(Default)]
+struct Temporaries<'a> {
+    names: HashMap<Value<'a>, String>,
+    counts: HashMap<String, usize>,
+    copied_to: HashMap<Value<'a>, String>,
+}
+
+impl<'a> Temporaries<'a> {
+    /// That of the variable that it holds, or else of the field that it is copied to, or else of the
+    /// first kernel that uses it.
+    fn name(&mut self, field: Value<'a>, kernel: &str) -> String {
+        let base = Memory::of(field).base;
+        let fresh = || {
+            let stem = (base.location().name())
+                .or_else(|| self.copied_to.get(&base).cloned())
+                .unwrap_or(kernel.to_owned());
+            let count = self.counts.entry(stem.clone()).or_default();
+            *count += 1;
+            if *count == 1 {
+                stem
+            } else {
+                format!("{stem}#{count}")
+            }
+        };
+        self.names.entry(base).or_insert_with(fresh).clone()
+    }
+}
+
+/// The memory that a stage reads and the argument that it writes, if bufferisation added it as a copy.
+/// Fusion names every other stage of a plan after its kernel.
+fn copy(stage: stencil::Stage<'_>) -> Option<(Value<'_>, String)> {
+    match (
+        stage.attribute(NAME),
+        &*stage.inputs(),
+        &*stage.destinations(),
+    ) {
+        (None, &[from], &[to]) => Some((Memory::of(from).base, argument_name(to)?)),
+        _ => None,
+    }
+}
+
+/// The boxes of one kernel, each with its stage.
+type Parts<'a> = Vec<(stencil::Stage<'a>, Bounds)>;
+
+/// The name and the parts of each kernel, the largest part first. Index-set splitting gives a kernel
+/// several parts, and may cut a copy into some that share a launch.
+fn gathered<'a>(ops: &[stencil::Stage<'a>], planned: bool) -> Vec<(String, Parts<'a>)> {
+    let mut kernels = IndexMap::<_, Parts>::new();
+    for (position, (&op, own_name)) in ops.iter().zip(names(ops)).enumerate() {
+        let Some(bounds) = op.bounds() else { continue };
+        let stated = op.attribute(NAME).or(op.attribute(STRIP_OF));
+        let launch = op.attribute(LAUNCH).and_then(Attribute::as_integers);
+        let identity = match stated.and_then(Attribute::as_string) {
+            _ if !planned => (own_name, None),
+            Some(name) => (name.to_owned(), None),
+            None => {
+                let name = format!("copy to {}", copy(op).map_or(own_name, |(_, field)| field));
+                (name, Some(launch.map(|place| place[0]).ok_or(position)))
+            }
+        };
+        kernels.entry(identity).or_default().push((op, bounds));
+    }
+    let kernels = kernels.into_iter().map(|((name, _), parts)| (name, parts));
+    let rank = |&(op, bounds): &(stencil::Stage, Bounds)| {
+        (op.attribute(STRIP_OF).is_some(), -bounds.volume())
+    };
+    let kernels = kernels.update(|(_, parts)| parts.sort_by_key(rank));
+    let position: HashMap<_, _> = ops.iter().zip(0..).collect();
+    kernels
+        .sorted_by_key(|(_, parts)| position[&parts[0].0])
+        .collect()
+}
+
+/// The kernels of a bufferised module, in the order in which they run.
+pub fn all(
+    machine: Machine,
+    module: &Module,
+    stages: &[Stage],
+    planned: bool,
+) -> Result<Vec<Kernel>> {
+    let ops = stencil::Stage::all_in(module.root());
+    let members = stages.iter().flat_map(|stage| {
+        stage
+            .computed_in
+            .iter()
+            .map(|kernel| (kernel, stage.name.clone()))
+    });
+    let members = members.into_group_map();
+    let (mut temporaries, mut kernels) = (Temporaries::default(), Vec::new());
+    if planned {
+        temporaries.copied_to = ops.iter().copied().filter_map(copy).collect();
+    }
+    let mut buffers = Vec::new();
+    for op in &ops {
+        buffers.extend(
+            FusedLoop::starting_at(**op)?
+                .into_iter()
+                .flat_map(|each| each.buffers().into_keys()),
+        );
+    }
+    for (name, parts) in gathered(&ops, planned) {
+        let (main, bounds) = parts[0];
+        let resident = Sweep::of(*main).map(|sweep| autoschedule::resident_fields(sweep, bounds));
+        let resident = resident.transpose()?.unwrap_or_default();
+        let mut moved = Footprints::default();
+        for &(op, bounds) in &parts {
+            add_footprints(op, bounds, &mut moved);
+        }
+        let [reads, writes] = moved.map(|moved| {
+            let moved = moved
+                .into_iter()
+                .filter(|(field, _)| !resident.contains(field) && !buffers.contains(field));
+            let transfer = |(field, points)| {
+                let own = argument_name(field);
+                Transfer {
+                    temporary: own.is_none(),
+                    name: own.unwrap_or_else(|| temporaries.name(field, &name)),
+                    bytes: bytes(field, &points),
+                }
+            };
+            merged(moved.map(transfer))
+        });
+        let moved = chain(&reads, &writes).fold(0.0, |sum, each| sum + each.bytes as f64);
+        let points = parts.iter().map(|part| part.1.volume()).sum::<i64>().max(1) as f64;
+        let (mut work, mut predictions) = (Work::default(), Vec::new());
+        for &(op, bounds) in &parts {
+            work = work
+                + autoschedule::work_per_point(op, bounds)? * (bounds.volume() as f64 / points);
+            predictions.push(autoschedule::predict(machine, op, bounds)?);
+        }
+        let on_gpu = |figure: f64| machine.is_gpu().then_some(figure.round() as u64);
+        let (vector_lanes, vector_axis, scalar_reason) = match Width::of(main, bounds)? {
+            _ if machine.is_gpu() => (None, None, None),
+            Width::Vectors(lanes, axis) => (Some(lanes), Some(AXIS_NAMES[axis]), None),
+            Width::Scalar(reason) => (Some(1), None, Some(reason)),
+        };
+        kernels.push(Kernel {
+            vector_lanes,
+            vector_axis,
+            scalar_reason,
+            stages: members.get(&name).cloned().unwrap_or_default(),
+            name,
+            points: bounds.size(),
+            strips: parts[1..].iter().map(|part| part.1.size()).collect(),
+            runs: autoschedule::runs(main),
+            schedule: schedule(main),
+            reads,
+            writes,
+            per_point: Cost {
+                bytes: moved / points,
+                additions: work.additions,
+                multiplications: work.multiplications,
+                divisions: work.divisions,
+                others: work.others,
+            },
+            predicted_microseconds: predictions.iter().map(|each| each.seconds * 1e6).sum(),
+            predicted_registers: on_gpu(predictions[0].registers),
+            predicted_spill_bytes: on_gpu(predictions[0].spilled * size_of::<u32>() as f64),
+        });
+    }
+    Ok(kernels)
+}
+
+/// The points of each field that a kernel reads, and those that it writes.
+type Footprints<'a> = [IndexMap<Value<'a>, Region>; 2];
+
+fn add_footprints<'a>(
+    stage: stencil::Stage<'a>,
+    bounds: Bounds,
+    [reads, writes]: &mut Footprints<'a>,
+) {
+    let (inputs, touches) = (stage.inputs(), touches(stage, bounds));
+    for touch in &touches {
+        if let Some(&field) = inputs.get(touch.reference.grid.position()) {
+            reads
+                .entry(field)
+                .or_default()
+                .extend(touch.footprint().boxes());
+        }
+    }
+    if let Some(apply) = Apply::of(*stage) {
+        for (output, field) in apply.destinations().into_iter().enumerate() {
+            let filled = Changes::of(apply, output).region(|each| each != Outcome::Empty);
+            let filled = filled.intersection(&bounds.into());
+            writes.entry(field).or_default().extend(filled.boxes());
+        }
+    }
+    if let Some(sweep) = Sweep::of(*stage) {
+        for state in sweep.states() {
+            let seen = exposed(sweep, &touches, state.parameter, None);
+            reads.entry(state.output).or_default().extend(seen.boxes());
+            writes.insert(state.output, written(&touches, state.parameter));
+        }
+    }
+}
+
+fn bytes(field: Value, points: &Region) -> u64 {
+    let grid = field.grid();
+    let element = grid.element.as_scalar().map_or(0, |scalar| scalar.bytes());
+    let factors = chain(grid.data, [points.volume(), element as i64]);
+    factors.fold(1, |product, factor| product.saturating_mul(factor as u64))
+}
+
+/// One transfer for all components of a field, and none for nothing.
+fn merged(transfers: impl Iterator<Item = Transfer>) -> Vec<Transfer> {
+    let mut sums = IndexMap::<_, u64>::new();
+    for each in transfers.filter(|each| each.bytes > 0) {
+        let sum = sums.entry((each.name, each.temporary)).or_default();
+        *sum = sum.saturating_add(each.bytes);
+    }
+    let transfer = |((name, temporary), bytes)| Transfer {
+        name,
+        temporary,
+        bytes,
+    };
+    sums.into_iter().map(transfer).collect()
+}
+
+fn schedule(stage: stencil::Stage) -> Pins {
+    let mut pins = pins_of(*stage);
+    pins.retain(|name, _| Key::named(name).is_some_and(|key| key.scope != Scope::Stage));
+    // Unrolling takes the attribute away once it has obeyed it.
+    if let Some(apply) = Apply::of(*stage) {
+        pins.entry("tile".to_owned())
+            .or_insert(Setting::Numbers(apply.tile().into()));
+    }
+    pins
+}

@@ -1,0 +1,229 @@
+//! What the compiler made of a program, and why: as plain data, as text and as a picture.
+
+mod kernels;
+mod layout;
+pub mod picture;
+mod stages;
+mod text;
+
+use halocline_core::{
+    diagnostic::Result,
+    element::Scalar,
+    geometry::{AXIS_NAMES, Bounds, Point},
+    signature::{Parameter, Signature},
+};
+use halocline_dialects::{
+    ir::{Module, Remark},
+    stencil,
+};
+use halocline_passes::{
+    analysis::compulsory_bytes,
+    pipeline::{Level, Recipe},
+};
+use itertools::Itertools;
+use serde::Serialize;
+
+use self::{
+    kernels::{Cost, Kernel},
+    stages::Stage,
+};
+use crate::codegen::extract::Host;
+
+/// The version of what `--json` prints. New keys do not change it.
+const FORMAT: u32 = 1;
+
+const PLANNER: &str = "stencil-plan-fusion";
+const SIMPLIFIER: &str = "stencil-simplify";
+
+/// All that `halocline explain` tells; `docs/command-line.md` describes each field.
+#[derive(Serialize)]
+pub struct Explanation {
+    format: u32,
+    program: String,
+    target: &'static str,
+    math: &'static str,
+    domain: Point,
+    /// In a simulation, the time steps that the kernels make.
+    pub steps_per_pass: Option<u64>,
+    /// Whether the planner chose the kernels, and not a user's passes.
+    planned: bool,
+    fields: Vec<Field>,
+    stages: Vec<Stage>,
+    kernels: Vec<Kernel>,
+    /// The launches that a run takes. A kernel's strips, and small kernels, may share one.
+    launches: usize,
+    /// The cost model's time for a run, with its launches.
+    predicted_microseconds: f64,
+    /// All kernels, for each point of the domain.
+    per_point: Cost,
+    /// What all kernels read and write.
+    pub bytes: u64,
+    floor_bytes: u64,
+    temporaries: Temporaries,
+    rules: Vec<Rule>,
+}
+
+#[derive(Serialize)]
+struct Field {
+    name: String,
+    dtype: Scalar,
+    read: bool,
+    written: bool,
+    halo: Vec<Halo>,
+}
+
+/// The points that a field has beyond the domain, along one of its axes.
+#[derive(Serialize)]
+struct Halo {
+    axis: char,
+    below: i64,
+    above: i64,
+}
+
+/// The buffers beside the fields, once those whose lives do not overlap are one.
+#[derive(Serialize)]
+struct Temporaries {
+    buffers: usize,
+    bytes: usize,
+}
+
+#[derive(Serialize)]
+struct Rule {
+    name: String,
+    text: String,
+    count: usize,
+}
+
+/// The module at those points of its lowering that tell the most.
+#[derive(Default)]
+struct Snapshots {
+    /// With the planner's decisions, if fusion went on to obey them.
+    planned: Option<Module>,
+    /// With those that it has yet to obey.
+    pending: Option<Module>,
+    /// With a stage for each kernel.
+    bufferized: Option<Module>,
+}
+
+impl Snapshots {
+    fn observe(&mut self, pass: &str, module: &Module) {
+        let stages = || stencil::Stage::all_in(module.root());
+        match pass {
+            PLANNER if !stages().iter().any(|stage| stage.writes_fields()) => {
+                self.pending.get_or_insert_with(|| module.clone());
+            }
+            "stencil-fusion" if self.planned.is_none() => self.planned = self.pending.take(),
+            "stencil-bufferize" | "stencil-group-launches" | "stencil-plan-sliding"
+                if !stages().is_empty() =>
+            {
+                self.bufferized = Some(module.clone())
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Explanation {
+    /// Lowers a prepared module, and watches what the passes do.
+    pub fn of(mut module: Module, signature: &Signature, recipe: &Recipe) -> Result<Self> {
+        let floor_bytes = compulsory_bytes(module.functions()[0])?;
+        let mut seen = Snapshots::default();
+        recipe.lower(&mut module, Level::Llvm, &mut |pass, now, _| {
+            seen.observe(pass, now)
+        })?;
+        let host = Host::of(&module, signature, recipe.machine)?;
+
+        let planned = seen.planned.is_some();
+        let bufferized = seen.bufferized.unwrap_or_else(Module::empty);
+        let stages = match &seen.planned {
+            Some(planned) => stages::planned(planned, &module.remarks)?,
+            None => stages::unplanned(&bufferized),
+        };
+        let kernels = kernels::all(recipe.machine, &bufferized, &stages, planned)?;
+        let launches = host.launches.len();
+        let running = kernels
+            .iter()
+            .map(|each| each.predicted_microseconds * each.runs as f64);
+        let launching = launches as f64 * recipe.hardware.fitted.launch_seconds * 1e6;
+        let points = Bounds::new([0; 3], signature.domain).volume() as f64;
+        let fields = signature.parameters.iter();
+        Ok(Self {
+            format: FORMAT,
+            steps_per_pass: None,
+            program: signature.name.clone(),
+            target: recipe.machine.name(),
+            math: if recipe.fast_math { "fast" } else { "strict" },
+            domain: signature.domain,
+            planned,
+            fields: fields
+                .filter_map(|each| Field::of(each, signature.domain))
+                .collect(),
+            stages,
+            launches,
+            predicted_microseconds: launching + running.sum::<f64>(),
+            per_point: Cost::of_all(&kernels, points),
+            bytes: kernels
+                .iter()
+                .map(Kernel::bytes)
+                .fold(0, u64::saturating_add),
+            kernels,
+            floor_bytes,
+            temporaries: Temporaries {
+                buffers: host.temporaries.len(),
+                bytes: host
+                    .temporaries
+                    .iter()
+                    .copied()
+                    .fold(0, usize::saturating_add),
+            },
+            rules: rules(&module.remarks),
+        })
+    }
+
+    fn stage(&self, name: &str) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.name == name)
+    }
+
+    fn title(&self) -> String {
+        let Self {
+            program,
+            target,
+            math,
+            ..
+        } = self;
+        let domain = self.domain.iter().format("x");
+        format!("{program} on {domain}, for {target} with {math} math")
+    }
+}
+
+impl Field {
+    fn of(parameter: &Parameter, domain: Point) -> Option<Self> {
+        let field = parameter.field.as_ref()?;
+        let halo = |axis: usize| Halo {
+            axis: AXIS_NAMES[axis],
+            below: -field.bounds.lo[axis],
+            above: field.bounds.hi[axis] - domain[axis],
+        };
+        Some(Self {
+            name: parameter.name.clone(),
+            dtype: parameter.element,
+            read: field.read,
+            written: field.written,
+            halo: field.axes.iter().map(halo).collect(),
+        })
+    }
+}
+
+/// The rules that fired, the most frequent first.
+fn rules(remarks: &[Remark]) -> Vec<Rule> {
+    let fired = remarks.iter().filter(|remark| remark.pass == SIMPLIFIER);
+    let counts = fired.map(|remark| ((&remark.subject, &remark.text), remark.count));
+    let rules = counts.into_grouping_map().sum().into_iter();
+    let rules = rules.sorted_by_key(|&(rule, count)| (std::cmp::Reverse(count), rule));
+    let rule = |((name, text), count): ((&String, &String), usize)| Rule {
+        name: name.clone(),
+        text: text.clone(),
+        count,
+    };
+    rules.map(rule).collect()
+}

@@ -1,0 +1,191 @@
+//! Kernels for 64-bit Arm give the interpreter's bits under `qemu-aarch64`.
+//!
+//! `HALOCLINE_EMULATED=N` tries so many random programs.
+
+use std::{env, fs, process::Command};
+
+use halocline_core::{
+    array::Array,
+    element::Scalar,
+    plan::{Argument, Code, Extent, Plan, buffer_bytes},
+    target::{GpuArch, Machine},
+};
+use halocline_passes::manager::Registry;
+use itertools::{Itertools, izip};
+
+use super::{
+    experiment::Experiment,
+    generate::{self, Dice},
+    inputs::Inputs,
+    print, trial,
+};
+use crate::{
+    Program, ReadOptions, Source, Target, codegen::emit::CpuArch, driver::program::Settings,
+    interpreter, io::case::compare, runtime::repack,
+};
+
+const COMPILER: &str = "aarch64-linux-gnu-gcc";
+const EMULATOR: &str = "qemu-aarch64";
+
+/// Every maths routine, a branch, a loop, a gather and a sweep, on rows that end within a vector.
+const PHYSICS: &str = "stencil physics(in a, in b, out r, out s, out t) {
+    r = exp(a) + log(b) + a ** b + sin(a) * cos(b) + tan(a) + atan2(a, b) + tanh(a) + erf(b) + cbrt(a)
+    t = if a > b then sqrt(a) / b else min(a[i + i64(4 * b) within 0..=3], max(b[i-1], 0))
+    while t > 0.1 and t < 1e6 { t /= 2 + b * b }
+    forward { at k = 0 { s = a }; at k in 1.. { s = exp(-s[k-1]) / b } }
+}";
+
+#[test]
+fn arm_has_the_interpreters_bits() {
+    if [COMPILER, EMULATOR]
+        .iter()
+        .any(|tool| Command::new(tool).arg("--version").output().is_err())
+    {
+        let why = format!("{COMPILER} or {EMULATOR} is missing");
+        assert!(
+            env::var("HALOCLINE_REQUIRE_TOOLS").as_deref() != Ok("1"),
+            "{why}"
+        );
+        return eprintln!("SKIPPED kernels for Arm: {why}");
+    }
+    for (precision, lanes) in [Scalar::F32, Scalar::F64]
+        .into_iter()
+        .cartesian_product([1, 2, 4, 16])
+    {
+        let options = ReadOptions {
+            domain: Some([37, 3, 4]),
+            precision: Some(precision),
+            ..ReadOptions::default()
+        };
+        let program = Program::read(&Source::new("physics.stencil", PHYSICS), &options).unwrap();
+        let inputs = Inputs {
+            seed: lanes,
+            special: false,
+        };
+        check(&program, inputs, lanes);
+    }
+    let count = env::var("HALOCLINE_EMULATED").map_or(12, |count| count.parse().unwrap());
+    for seed in 0..count {
+        let mut dice = Dice::new(seed);
+        let experiment = Experiment {
+            tree: generate::program(&mut dice, false),
+            inputs: Inputs {
+                seed,
+                special: seed % 2 == 0,
+            },
+            target: Target::Cpu,
+            pipeline: None,
+            fast_math: false,
+        };
+        let extents = trial::extents(&experiment.probe().unwrap()).unwrap();
+        let text = print::text(&experiment.tree, &experiment.halos(&extents)).unwrap();
+        let program = Program::read(&Source::new("fuzz.mlir", &text), &ReadOptions::default());
+        check(&program.unwrap(), experiment.inputs, dice.pick(&[2, 4, 8]));
+    }
+}
+
+fn check(program: &Program, inputs: Inputs, lanes: u64) {
+    let passes = format!("stencil-optimize{{vector={lanes}}}");
+    let settings = Settings {
+        cpu_arch: Some(CpuArch::ARMV8),
+        pipeline: Some(Registry::default().pipeline(&passes).unwrap()),
+        ..Settings::default()
+    };
+    let plan = program
+        .fresh_plan(Machine::Cpu, GpuArch::default(), &settings)
+        .unwrap();
+    let parameters = plan.signature.parameters.iter();
+    let mut found = parameters
+        .map(|each| inputs.array(each).unwrap())
+        .collect_vec();
+    let mut expected = found.clone();
+    interpreter::run(program.module(), &mut expected).unwrap();
+    emulate(&plan, &mut found);
+    let verdict = compare::check(&plan.signature, &found, &expected, false);
+    verdict.unwrap_or_else(|error| panic!("seed {} with {lanes} lanes: {error}", inputs.seed));
+}
+
+/// Runs a plan through `emulated.c`.
+fn emulate(plan: &Plan, arrays: &mut [Array]) {
+    let Code::Object(object) = &plan.code else {
+        panic!("the plan is not for a CPU");
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    fs::write(path("kernels.o"), object).unwrap();
+    fs::write(path("main.c"), include_str!("emulated.c")).unwrap();
+    fs::write(path("input"), input(plan, arrays)).unwrap();
+    let kernels = plan
+        .kernels
+        .iter()
+        .map(|name| format!("KERNEL({name})"))
+        .join(" ");
+    let mut link = Command::new(COMPILER);
+    link.args([
+        "-static",
+        "main.c",
+        "kernels.o",
+        "-lm",
+        &format!("-DKERNELS={kernels}"),
+    ]);
+    assert!(link.current_dir(&folder).status().unwrap().success());
+
+    let input = fs::File::open(path("input")).unwrap();
+    let ended = Command::new(EMULATOR)
+        .arg(path("a.out"))
+        .stdin(input)
+        .output()
+        .unwrap();
+    assert!(ended.status.success(), "{}", ended.status);
+    let mut output = &ended.stdout[..];
+    for (layout, array) in izip!(&plan.layouts, arrays) {
+        if let Some(layout) = layout {
+            repack::unpad(
+                layout,
+                output.split_off(..buffer_bytes(layout)).unwrap(),
+                array.bytes_mut(),
+            );
+        }
+    }
+}
+
+/// A buffer for each parameter and each temporary, and the launches.
+fn input(plan: &Plan, arrays: &[Array]) -> Vec<u8> {
+    let parameters = izip!(&plan.layouts, arrays).map(|(layout, array)| {
+        let mut padded = vec![0; layout.as_ref().map_or(0, buffer_bytes)];
+        layout
+            .as_ref()
+            .inspect(|layout| repack::pad(layout, array.bytes(), &mut padded));
+        padded
+    });
+    let buffers = parameters.chain(plan.temporaries.iter().map(|&bytes| vec![0; bytes]));
+    let mut words = vec![(arrays.len() + plan.temporaries.len()) as u64];
+    for buffer in buffers {
+        words.push(buffer.len() as u64);
+        words.extend(bytemuck::pod_collect_to_vec::<u8, u64>(&buffer));
+    }
+    words.push(plan.launches.len() as u64);
+    for launch in &plan.launches {
+        let Extent::Tasks { begin, end } = launch.extent else {
+            panic!("the launch is not for a CPU");
+        };
+        words.extend([
+            launch.kernel as u64,
+            begin,
+            end,
+            launch.arguments.len() as u64,
+        ]);
+        words.extend(
+            launch
+                .arguments
+                .iter()
+                .flat_map(|&argument| match argument {
+                    Argument::Parameter(n) if plan.layouts[n].is_some() => [1, n as u64],
+                    Argument::Parameter(n) => [0, arrays[n].word()],
+                    Argument::Temporary(n) => [1, (arrays.len() + n) as u64],
+                    Argument::Constant(bits) => [0, bits],
+                }),
+        );
+    }
+    bytemuck::cast_slice(&words).to_vec()
+}

@@ -1,0 +1,236 @@
+//! Hunts miscompiles with random programs; `docs/fuzzing.md` tells how.
+
+#[cfg(test)]
+mod emulated;
+mod experiment;
+mod finding;
+mod generate;
+mod inputs;
+mod layouts;
+mod parts;
+mod pins;
+mod print;
+mod reduce;
+mod source;
+mod steps;
+mod tally;
+mod tree;
+mod trial;
+mod worker;
+
+use std::{
+    num::NonZero,
+    path::PathBuf,
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use crc::{CRC_64_XZ, Crc};
+use halocline_core::diagnostic::{Diagnostic, Result};
+use itertools::Itertools;
+
+use self::{
+    experiment::{Experiment, Outcome, difference},
+    generate::Dice,
+    inputs::Inputs,
+    source::SourceTrial,
+    trial::{Agreement, Trial},
+    worker::Worker,
+};
+pub use self::{tally::Tally, worker::serve};
+use crate::Target;
+
+static CRC: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
+
+/// What the fields hold at the start.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Values {
+    /// Numbers of moderate size
+    Ordinary,
+    /// Also zeros of both signs, subnormals, infinities and extreme integers
+    Special,
+    /// Special for every fourth seed
+    Mixed,
+}
+
+/// A run of programs with consecutive seeds.
+pub struct Campaign {
+    pub seed: u64,
+    pub count: u64,
+    pub targets: Vec<Target>,
+    /// The device of each of those that has GPUs.
+    pub device: Option<String>,
+    /// Whether the programs are `.stencil` text, and not MLIR.
+    pub is_source: bool,
+    /// In place of random pipelines.
+    pub pipeline: Option<String>,
+    pub values: Values,
+    /// Whether programs are compiled in fast mode, and checked within a bound.
+    pub fast_math: bool,
+    /// How long a trial may take before it counts as a hang.
+    pub patience: Duration,
+    pub max_findings: u64,
+    pub folder: PathBuf,
+}
+
+/// Hears of every program that is done, and of every finding, with its report. An error ends the
+/// campaign.
+pub type Listener<'l> = dyn Fn(&Tally, Option<&str>) -> Result<()> + Sync + 'l;
+
+/// What the threads of a campaign share.
+struct Hunt<'h> {
+    campaign: &'h Campaign,
+    listener: &'h Listener<'h>,
+    started: AtomicU64,
+    stopped: AtomicBool,
+    tally: Mutex<Tally>,
+}
+
+impl Campaign {
+    /// Tries its programs, on all cores.
+    pub fn run(&self, listener: &Listener) -> Result<Tally> {
+        let hunt = Hunt {
+            campaign: self,
+            listener,
+            started: AtomicU64::new(0),
+            stopped: AtomicBool::new(false),
+            tally: Mutex::default(),
+        };
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        thread::scope(|scope| {
+            let work = || {
+                hunt.work()
+                    .inspect_err(|_| hunt.stopped.store(true, Relaxed))
+            };
+            let threads = (0..cores).map(|_| scope.spawn(work)).collect_vec();
+            let mut ends = threads.into_iter().map(|thread| thread.join());
+            ends.try_for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        Ok(hunt
+            .tally
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Tries the program of a finding, or any other, on each target. A fault is an error.
+    pub fn repeat(&self, text: &str) -> Result<()> {
+        let mut worker = Worker::new(self);
+        for &target in &self.targets {
+            let mut first: Option<Agreement> = None;
+            for text in text.split(finding::SEPARATOR) {
+                let (text, pipeline) = (text.to_owned(), self.pipeline.clone());
+                let trial = Trial {
+                    text,
+                    inputs: self.inputs(self.seed),
+                    target,
+                    pipeline,
+                    fast_math: self.fast_math,
+                };
+                let fault = match (worker.run(trial)?, &first) {
+                    (Err(fault), _) => Some(fault),
+                    (Ok(agreement), Some(first)) => difference(first, &agreement),
+                    (Ok(agreement), None) => first.replace(agreement).and(None),
+                };
+                if let Some(fault) = fault {
+                    let symptom = fault.symptom.describe();
+                    return Err(
+                        Diagnostic::new(format!("on {target}: {symptom}")).note(fault.detail)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn inputs(&self, seed: u64) -> Inputs {
+        let special =
+            self.values == Values::Special || self.values == Values::Mixed && seed % 4 == 3;
+        Inputs { seed, special }
+    }
+}
+
+impl Hunt<'_> {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn work(&self) -> Result<()> {
+        let mut worker = Worker::new(self.campaign);
+        while !self.stopped.load(Relaxed) {
+            let number = self.started.fetch_add(1, Relaxed);
+            if number >= self.campaign.count {
+                break;
+            }
+            let seed = self.campaign.seed.wrapping_add(number);
+            match self.campaign.is_source {
+                true => self.try_source(seed, &mut worker)?,
+                false => self.try_seed(seed, &mut worker)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn try_source(&self, seed: u64, worker: &mut Worker) -> Result<()> {
+        self.tally().program(SourceTrial::features(seed));
+        for &target in &self.campaign.targets {
+            let trial = SourceTrial::new(seed, target);
+            match worker.run_source(trial.clone())? {
+                Ok(agreement) => self.tally().results(&agreement),
+                Err(fault) if self.admit_finding() => {
+                    let (trial, fault) = trial.reduce(fault, worker)?;
+                    let report = finding::record_source(&trial, &fault, self.campaign)?;
+                    return (self.listener)(&self.tally(), Some(&report));
+                }
+                Err(_) => break,
+            }
+        }
+        (self.listener)(&self.tally(), None)
+    }
+
+    fn try_seed(&self, seed: u64, worker: &mut Worker) -> Result<()> {
+        let (campaign, mut dice) = (self.campaign, Dice::new(seed));
+        let (tree, inputs) = (
+            generate::program(&mut dice, campaign.fast_math),
+            campaign.inputs(seed),
+        );
+        self.tally().program(dice.used);
+        for &target in &campaign.targets {
+            let pipeline = match &campaign.pipeline {
+                Some(text) => Some(vec![text.clone()]),
+                // Dice of its own, so that a seed means the same whatever the other targets are.
+                None => generate::pipeline(&mut Dice::new(!seed), target),
+            };
+            let experiment = Experiment {
+                tree: tree.clone(),
+                inputs,
+                target,
+                pipeline,
+                fast_math: campaign.fast_math,
+            };
+            match experiment.run(worker)? {
+                Outcome::Passed(trial, agreement) => self.tally().trial(&trial, &agreement),
+                Outcome::Unprintable => unreachable!("the generator defines all that it uses"),
+                Outcome::Failed(failure) if self.admit_finding() => {
+                    let reduced = reduce::reduce(experiment, failure, worker)?;
+                    let report = finding::record(&reduced, campaign)?;
+                    return (self.listener)(&self.tally(), Some(&report));
+                }
+                Outcome::Failed(_) => break,
+            }
+        }
+        (self.listener)(&self.tally(), None)
+    }
+
+    /// Counts a finding, unless there are enough already.
+    fn admit_finding(&self) -> bool {
+        let (mut tally, most) = (self.tally(), self.campaign.max_findings);
+        let is_wanted = tally.findings < most;
+        tally.findings += u64::from(is_wanted);
+        self.stopped.fetch_or(tally.findings == most, Relaxed);
+        is_wanted
+    }
+}

@@ -1,0 +1,90 @@
+//! Draws pins that force a fusion, as the planner on its own makes only those that pay.
+
+use halocline_core::target::Machine;
+use halocline_dialects::{ir::Module, stencil::Stage};
+use halocline_passes::autoschedule::{keys::Setting, pin};
+
+use super::generate::Dice;
+use crate::{
+    Program,
+    driver::{program::Settings, schedule::Schedule},
+};
+
+const PINS: &[(&str, &str)] = &[
+    ("keep", "recompute"),
+    ("keep", "chip"),
+    ("keep", "memory"),
+    ("kernel", "one"),
+    ("kernel", "one"),
+    ("kernel", "other"),
+    ("split", "boundary"),
+    ("split", "none"),
+    ("slide", "none"),
+];
+
+const MAX_ATTEMPTS: i64 = 6;
+
+/// Pins for the stages of `text`, each of which the planner accepts beside the others.
+pub fn draw(
+    seed: u64,
+    text: &str,
+    program: &Program,
+    machine: Machine,
+    base: &Settings,
+) -> Schedule {
+    let module = Module::parse(text).expect("the program was read from it");
+    let names = pin::names(&Stage::all_in(module.root()));
+    let (mut dice, mut accepted) = (Dice::new(seed), Schedule::default());
+    if names.is_empty() || dice.chance(0.4) {
+        return accepted;
+    }
+    for _ in 0..dice.within(1..=MAX_ATTEMPTS) {
+        let name = &names[dice.within(0..=names.len() - 1)];
+        let (key, word) = dice.pick(PINS);
+        let mut schedule = accepted.clone();
+        let pins = schedule.stages.entry(name.clone()).or_default();
+        pins.insert(key.to_owned(), Setting::Word(word.to_owned()));
+        let settings = Settings {
+            schedule,
+            ..base.clone()
+        };
+        // What fails after the planner is no refusal, and will fail again in the trial.
+        let mut is_planned = false;
+        let _ = program.optimise(machine, &settings, &mut |pass, _, _| {
+            is_planned |= pass == "stencil-plan-fusion";
+        });
+        if is_planned {
+            accepted = settings.schedule;
+        }
+    }
+    accepted
+}
+
+#[cfg(test)]
+mod tests {
+    use halocline_passes::pipeline::Level;
+
+    use super::*;
+    use crate::{ReadOptions, Source, codegen::Form};
+
+    #[test]
+    fn only_pins_that_can_be_obeyed_are_drawn() {
+        let source = "stencil s(in a, out r) {\n forward { at k = 0 { s = a }; at k in 1.. { s = s[k-1] + a } }\n t = s[i+1]\n r = t[i-1] + t\n}";
+        let program =
+            Program::read(&Source::new("s.stencil", source), &ReadOptions::default()).unwrap();
+        let plain = Settings::default();
+        let text = program
+            .text(None, &plain, Form::Mlir(Level::Stencil))
+            .unwrap();
+        let drawn: Vec<_> = (0..60)
+            .map(|seed| draw(seed, &text, &program, Machine::Cpu, &plain))
+            .collect();
+        let recomputes = |stage: &str| {
+            let keep = |schedule: &Schedule| schedule.stages.get(stage)?.get("keep").cloned();
+            drawn
+                .iter()
+                .any(|each| keep(each) == Some(Setting::Word("recompute".into())))
+        };
+        assert!(recomputes("t") && !recomputes("s"));
+    }
+}

@@ -1,0 +1,63 @@
+//! Runs a program as the step of a simulation, with and without temporal blocking.
+
+use std::rc::Rc;
+
+use halocline_passes::analysis::TimeLoop;
+
+use super::{
+    generate::Dice,
+    trial::{Fault, Symptom},
+};
+use crate::{
+    Program,
+    driver::{
+        program::Settings,
+        simulation::{Simulation, Step},
+    },
+    io::case::compare,
+    mpi::World,
+    runtime::Device,
+};
+
+/// The share of seeds whose programs are run so, too.
+const SHARE: f64 = 0.15;
+
+pub fn check(seed: u64, program: &Program, device: &Rc<Device>) -> Result<(), Fault> {
+    let mut dice = Dice::new(seed.rotate_left(48));
+    let has_one_loop = TimeLoop::all_in(program.module().root()).len() < 2;
+    if !dice.chance(SHARE) {
+        return Ok(());
+    }
+    let (count, mut steps) = (dice.within(2..=5), dice.within(1..=3));
+    let step = Step::of(program, has_one_loop.then_some(count));
+    let step = step.map_err(Symptom::Refused.of())?;
+    if step
+        .obstacle(steps)
+        .map_err(Symptom::CompilerFailed.of())?
+        .is_some()
+    {
+        steps = 1;
+    }
+    let mut settings = Settings::default();
+    settings.schedule.temporal_blocking = Some(steps);
+    let during = |fault: Fault| {
+        let detail = format!(
+            "{}\nwith `--steps {count} --temporal-blocking {steps}`, on random inputs",
+            fault.detail
+        );
+        fault.symptom.with(detail)
+    };
+    let simulation = Simulation::new(step, World::ALONE, Some(device.clone()), &settings, count);
+    let simulation = simulation
+        .map_err(Symptom::CompilerFailed.of())
+        .map_err(during)?;
+    let started = simulation.start_checked(simulation.step.count, false);
+    let (_, verdict) = started.map_err(Symptom::RunFailed.of()).map_err(during)?;
+    // A random program may well compute nothing but NaN.
+    let verdict = verdict
+        .err()
+        .filter(|error| !error.message.contains(compare::ONLY_NAN));
+    verdict.map_or(Ok(()), |error| {
+        Err(during(Symptom::WrongResult.of()(error)))
+    })
+}

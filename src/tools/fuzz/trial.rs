@@ -1,0 +1,307 @@
+//! What a worker does with the text of a program.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use halocline_core::{array::Array, diagnostic::Diagnostic, geometry::Bounds};
+use halocline_dialects::ir::Module;
+use halocline_passes::{analysis::Demand, manager::Registry, transform::domain_split};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{CRC, generate::Dice, inputs::Inputs, layouts, parts, pins, steps};
+use crate::{
+    Case, Program, ReadOptions, Source, Target,
+    codegen::emit::CpuArch,
+    driver::program::Settings,
+    interpreter,
+    interpreter::accuracy::{ErrorBounds, Reference},
+    io::case::{compare, number::Number},
+    runtime::Device,
+};
+
+/// One program, run in the interpreter and on one target.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub text: String,
+    pub inputs: Inputs,
+    pub target: Target,
+    pub pipeline: Option<String>,
+    pub fast_math: bool,
+}
+
+/// The results of a trial that went well.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Agreement {
+    /// The CRC-64 of each field that is written, by its name.
+    pub checksums: BTreeMap<String, u64>,
+    /// How many numbers the program changed, and how many of those are finite, or in fast
+    /// mode have a finite bound.
+    pub changed: u64,
+    pub finite: u64,
+}
+
+/// What went wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub symptom: Symptom,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Symptom {
+    Refused,
+    InterpreterFailed,
+    CompilerFailed,
+    RunFailed,
+    WrongResult,
+    VariantsDiffer,
+    Crash,
+    Hang,
+}
+
+impl Symptom {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Refused => "the program was refused",
+            Self::InterpreterFailed => "the interpreter failed",
+            Self::CompilerFailed => "compiling failed",
+            Self::RunFailed => "the run failed",
+            Self::WrongResult => "wrong results",
+            Self::VariantsDiffer => "code that never runs changed the results",
+            Self::Crash => "a crash",
+            Self::Hang => "a hang",
+        }
+    }
+
+    pub fn with(self, detail: impl ToString) -> Fault {
+        Fault {
+            symptom: self,
+            detail: detail.to_string(),
+        }
+    }
+
+    pub fn of(self) -> impl Fn(Diagnostic) -> Fault {
+        move |mut error| {
+            error.place = None;
+            self.with(error)
+        }
+    }
+}
+
+impl Fault {
+    /// What two faults of one cause are likely to share: the symptom, and the words of the error.
+    pub fn kind(&self) -> (Symptom, String) {
+        let words = self.detail.lines().next().unwrap_or_default().split(' ');
+        let plain = words.filter(|word| word.chars().all(char::is_alphabetic) && word.len() > 1);
+        match self.symptom {
+            Symptom::WrongResult | Symptom::VariantsDiffer => (self.symptom, String::new()),
+            symptom => (symptom, plain.take(8).join(" ")),
+        }
+    }
+}
+
+/// The box around what a program touches of each of its arguments.
+pub fn extents(text: &str) -> Result<Vec<Option<Bounds>>, Fault> {
+    let module = Module::parse(text).map_err(Symptom::Refused.of())?;
+    let function = module.functions()[0];
+    let demand = Demand::of(function);
+    let arguments = function.body().arguments().into_iter();
+    Ok(arguments.map(|field| demand.field_extent(field)).collect())
+}
+
+impl Trial {
+    pub fn run(&self, registry: &Registry, device: Option<Rc<Device>>) -> Result<Agreement, Fault> {
+        let source = Source::new("fuzz.mlir", &self.text);
+        let read = || Program::read(&source, &ReadOptions::default());
+        let program = read().map_err(Symptom::Refused.of())?;
+        if let Some(aliases) = layouts::aliases(self.inputs.seed, &program)
+            && !self.fast_math
+        {
+            let trimmed = read().and_then(|program| program.trimmed(&aliases));
+            let trimmed = trimmed.map_err(Symptom::Refused.of())?;
+            self.compare(&trimmed, registry, device.clone())?;
+        }
+        if let Some(device) = device.as_ref().filter(|_| !self.fast_math) {
+            steps::check(self.inputs.seed, &program, device)?;
+        }
+        self.compare(&program, registry, device)
+    }
+
+    /// For every other seed, one of the instruction sets that the host runs.
+    fn cpu_arch(&self) -> Option<CpuArch> {
+        let mut dice = Dice::new(self.inputs.seed.rotate_left(32));
+        dice.chance(0.5).then(|| dice.pick(CpuArch::runnable()))
+    }
+
+    fn compare(
+        &self,
+        program: &Program,
+        registry: &Registry,
+        device: Option<Rc<Device>>,
+    ) -> Result<Agreement, Fault> {
+        let signature = program.signature().clone();
+        let arrays = signature
+            .parameters
+            .iter()
+            .map(|each| self.inputs.array(each));
+        let mut arrays: Vec<_> = arrays.try_collect().map_err(Symptom::Refused.of())?;
+        let layouts = layouts::draw(self.inputs.seed, program);
+        for (array, layout) in arrays.iter_mut().zip(&layouts) {
+            layout
+                .as_ref()
+                .inspect(|each| layouts::broadcast(array, each));
+        }
+        let inputs = Case {
+            outputs: Vec::new(),
+            origin: Default::default(),
+            steps: 1,
+            signature,
+            arrays,
+            results: Vec::new(),
+        };
+
+        let (mut expected, mut found) = (inputs.clone(), inputs.clone());
+        let reference = program
+            .compile(Target::Interp)
+            .and_then(|each| each.run(&mut expected));
+        reference.map_err(Symptom::InterpreterFailed.of())?;
+        let pipeline = self
+            .pipeline
+            .as_ref()
+            .map(|text| registry.pipeline(text))
+            .transpose();
+        let settings = Settings {
+            pipeline: pipeline.map_err(Symptom::CompilerFailed.of())?,
+            fast_math: self.fast_math,
+            layouts,
+            cpu_arch: self.cpu_arch(),
+            ..Settings::default()
+        };
+        let mut pinned = settings.clone();
+        if let Some(device) = device.as_ref().filter(|_| self.pipeline.is_none()) {
+            let seed = self.inputs.seed;
+            pinned.schedule = pins::draw(seed, &self.text, program, device.machine(), &settings);
+        }
+        let executable = match program.compile_for(device.clone(), &pinned) {
+            // A random pipeline may meet a stated limit.
+            Err(error) if error.message.starts_with(domain_split::PAST_THE_LIMIT) => {
+                return Ok(Agreement::default());
+            }
+            compiled => compiled.map_err(Symptom::CompilerFailed.of())?,
+        };
+        executable
+            .run_guarded(&mut found)
+            .map_err(Symptom::RunFailed.of())?;
+
+        let mut agreement = Agreement::default();
+        if self.fast_math {
+            let reference = Reference {
+                signature: &inputs.signature,
+                module: program.module(),
+                run: &|module, arrays| interpreter::run(module, arrays),
+            };
+            let bounds =
+                ErrorBounds::of(reference, &inputs.arrays).map_err(Symptom::Refused.of())?;
+            let all = [&inputs, &found, &expected].map(|case| &case.arrays[..]);
+            let checked = bounds.check(&inputs.signature, all);
+            (agreement.changed, agreement.finite) = checked.map_err(Symptom::WrongResult.of())?;
+            return Ok(agreement);
+        }
+        for (number, parameter) in inputs.signature.parameters.iter().enumerate() {
+            let [wanted, got] = [&expected, &found].map(|case| checksum(&case.arrays[number]));
+            if wanted != got {
+                let name = &parameter.name;
+                let mut detail = format!("`{name}` has the CRC-64 {got:016x}, not {wanted:016x}");
+                if let Err(error) =
+                    compare::check(&inputs.signature, &found.arrays, &expected.arrays, false)
+                {
+                    detail += &format!("\n{error}");
+                }
+                return Err(Symptom::WrongResult.with(detail));
+            }
+            // A field that is only read may be broadcast in one variant alone.
+            if parameter.field.as_ref().is_some_and(|field| field.written) {
+                agreement.checksums.insert(parameter.name.clone(), got);
+            }
+            agreement.count(&inputs.arrays[number], &found.arrays[number]);
+        }
+        let part = parts::draw(self.inputs.seed, program.domain());
+        if let Some(part) = part.filter(|&part| program.check_part(part).is_ok()) {
+            parts::keep_only(part, &inputs, &mut expected);
+            let checked = check_part(program, part, (device, &settings), inputs, &expected);
+            checked
+                .map_err(|fault| fault.symptom.with(format!("{}\non {part:?}", fault.detail)))?;
+        }
+        Ok(agreement)
+    }
+}
+
+/// Runs a program on a part of its domain.
+fn check_part(
+    program: &Program,
+    part: Bounds,
+    (device, settings): (Option<Rc<Device>>, &Settings),
+    mut case: Case,
+    expected: &Case,
+) -> Result<(), Fault> {
+    let cut = program.cut_to(part).map_err(Symptom::CompilerFailed.of())?;
+    let executable = cut.compile_for(device, settings);
+    let executable = executable.map_err(Symptom::CompilerFailed.of())?;
+    case.signature = cut.signature().clone();
+    let ran = executable.run_guarded(&mut case);
+    ran.map_err(Symptom::RunFailed.of())?;
+    compare::check(&expected.signature, &case.arrays, &expected.arrays, false)
+        .map_err(Symptom::WrongResult.of())
+}
+
+impl Agreement {
+    fn count(&mut self, before: &Array, after: &Array) {
+        for (_, new) in elements(before)
+            .zip(elements(after))
+            .filter(|(old, new)| old != new)
+        {
+            self.changed += 1;
+            self.finite += u64::from(Number::load(after.element(), new).to_f64().is_finite());
+        }
+    }
+}
+
+fn elements(array: &Array) -> impl Iterator<Item = &[u8]> {
+    array.bytes().chunks_exact(array.element().bytes())
+}
+
+/// All NaNs count as one, since targets differ in their signs and payloads.
+fn checksum(array: &Array) -> u64 {
+    let mut digest = CRC.digest();
+    for bytes in elements(array) {
+        let is_nan = Number::load(array.element(), bytes).to_f64().is_nan();
+        digest.update(if is_nan {
+            &[0xff; 8][..bytes.len()]
+        } else {
+            bytes
+        });
+    }
+    digest.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use halocline_core::element::Scalar;
+
+    use super::*;
+
+    fn sum(values: [f64; 2]) -> u64 {
+        let mut array = Array::zeros(Scalar::F64, &[2]).unwrap();
+        array
+            .bytes_mut()
+            .copy_from_slice(bytemuck::cast_slice(&values));
+        checksum(&array)
+    }
+
+    #[test]
+    fn checksums_see_order_and_the_sign_of_zero_but_not_of_nan() {
+        assert_ne!(sum([1.0, 2.0]), sum([2.0, 1.0]));
+        assert_ne!(sum([1.0, 0.0]), sum([1.0, -0.0]));
+        assert_eq!(sum([1.0, f64::NAN]), sum([1.0, -f64::NAN]));
+    }
+}

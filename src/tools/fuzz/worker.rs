@@ -1,0 +1,210 @@
+//! Trials run in other processes, so that a crash or a hang ends only the trial.
+//!
+//! Requests and replies are lines of JSON on the worker's standard input and output.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    env,
+    io::{self, BufRead, BufReader, Read, Write},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    geometry::Bounds,
+};
+use halocline_passes::manager::Registry;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    Campaign,
+    source::SourceTrial,
+    trial::{self, Agreement, Fault, Symptom, Trial},
+};
+use crate::Target;
+
+/// Sets replies apart from whatever a user's pass prints.
+const REPLY: &str = "halocline-reply ";
+
+/// The lines of a dead worker's standard error that a finding quotes.
+const LAST_WORDS: usize = 6;
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Extents(String),
+    /// With the `--device` of its target.
+    Run(Trial, Option<String>),
+    RunSource(SourceTrial, Option<String>),
+}
+
+/// The outer error is the fuzzer's own; the inner one is a finding.
+pub type Verdict<T> = Result<std::result::Result<T, Fault>>;
+
+/// A worker, which is started again whenever it has died.
+pub struct Worker {
+    process: Option<Process>,
+    patience: Duration,
+    device: Option<String>,
+}
+
+struct Process {
+    child: Child,
+    replies: Receiver<String>,
+    errors: JoinHandle<Vec<u8>>,
+}
+
+/// Answers requests until standard input ends.
+pub fn serve(registry: &Registry) -> Result<()> {
+    let mut devices = HashMap::new();
+    let mut device = |target: Target, wanted: Option<String>| -> Result<_> {
+        Ok(match devices.entry(target) {
+            Entry::Occupied(known) => Option::clone(known.get()),
+            Entry::Vacant(new) => new.insert(target.open_device(wanted.as_deref())?).clone(),
+        })
+    };
+    for line in io::stdin().lines() {
+        let reply = match serde_json::from_str(&line.map_err(broken)?).map_err(broken)? {
+            Request::Extents(text) => serde_json::to_string(&trial::extents(&text)),
+            Request::Run(trial, wanted) => {
+                serde_json::to_string(&trial.run(registry, device(trial.target, wanted)?))
+            }
+            Request::RunSource(trial, wanted) => {
+                serde_json::to_string(&trial.run(device(trial.target, wanted)?))
+            }
+        };
+        writeln!(io::stdout(), "\n{REPLY}{}", reply.map_err(broken)?).map_err(broken)?;
+    }
+    Ok(())
+}
+
+fn broken(why: impl ToString) -> Diagnostic {
+    Diagnostic::new(format!(
+        "cannot work with another process: {}",
+        why.to_string()
+    ))
+}
+
+impl Worker {
+    pub fn new(campaign: &Campaign) -> Self {
+        Self {
+            process: None,
+            patience: campaign.patience,
+            device: campaign.device.clone(),
+        }
+    }
+
+    pub fn extents(&mut self, text: String) -> Verdict<Vec<Option<Bounds>>> {
+        self.ask(&Request::Extents(text))
+    }
+
+    pub fn run(&mut self, trial: Trial) -> Verdict<Agreement> {
+        let device = self.device.clone().filter(|_| trial.target.is_gpu());
+        self.attempt(&Request::Run(trial, device))
+    }
+
+    pub fn run_source(&mut self, trial: SourceTrial) -> Verdict<Agreement> {
+        let device = self.device.clone().filter(|_| trial.target.is_gpu());
+        self.attempt(&Request::RunSource(trial, device))
+    }
+
+    fn attempt(&mut self, request: &Request) -> Verdict<Agreement> {
+        let verdict = self.ask(request)?;
+        // Stray writes may have damaged the process, and on a GPU an error stays with it.
+        if verdict
+            .as_ref()
+            .is_err_and(|fault| fault.symptom == Symptom::RunFailed)
+        {
+            self.process.take().map(Process::end);
+        }
+        Ok(verdict)
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Verdict<T> {
+        let mut process = match self.process.take() {
+            Some(process) => process,
+            None => Process::start().map_err(broken)?,
+        };
+        let line = serde_json::to_string(request).map_err(broken)? + "\n";
+        // If it cannot be written, the worker is dead, which the lack of a reply tells.
+        let _ = process
+            .child
+            .stdin
+            .as_mut()
+            .map(|input| input.write_all(line.as_bytes()));
+        match process.replies.recv_timeout(self.patience) {
+            Ok(reply) => {
+                self.process = Some(process);
+                serde_json::from_str(&reply).map_err(broken)
+            }
+            Err(RecvTimeoutError::Disconnected) => Ok(Err(Symptom::Crash.with(process.end()))),
+            Err(RecvTimeoutError::Timeout) => {
+                process.end();
+                let seconds = self.patience.as_secs();
+                Ok(Err(
+                    Symptom::Hang.with(format!("no answer after {seconds} s"))
+                ))
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.process.take().map(Process::end);
+    }
+}
+
+impl Process {
+    fn start() -> io::Result<Self> {
+        let (output, output_end) = io::pipe()?;
+        let (mut errors, errors_end) = io::pipe()?;
+        let child = Command::new(env::current_exe()?)
+            .args(["fuzz", "--worker"])
+            // There is a worker for each core already.
+            .env("RAYON_NUM_THREADS", "1")
+            .env("RUST_BACKTRACE", "0")
+            .stdin(Stdio::piped())
+            .stdout(output_end)
+            .stderr(errors_end)
+            .spawn()?;
+        let (sender, replies) = mpsc::channel();
+        thread::spawn(move || {
+            let lines = BufReader::new(output)
+                .split(b'\n')
+                .map_while(io::Result::ok);
+            let reply =
+                |line: Vec<u8>| String::from_utf8(line.strip_prefix(REPLY.as_bytes())?.into()).ok();
+            lines
+                .filter_map(reply)
+                .try_for_each(|reply| sender.send(reply))
+        });
+        let errors = thread::spawn(move || {
+            let mut bytes = Vec::new();
+            let _ = errors.read_to_end(&mut bytes);
+            bytes
+        });
+        Ok(Self {
+            child,
+            replies,
+            errors,
+        })
+    }
+
+    /// Ends the process, and tells how it ended and what it said last.
+    fn end(mut self) -> String {
+        let _ = self.child.kill();
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|why| why.to_string(), |status| status.to_string());
+        let errors = self.errors.join().unwrap_or_default();
+        let errors = String::from_utf8_lossy(&errors);
+        let lines = errors.lines().filter(|line| !line.is_empty()).collect_vec();
+        let mut last = lines.into_iter().tail(LAST_WORDS).chain([&*status]);
+        last.join("\n")
+    }
+}

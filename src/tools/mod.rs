@@ -1,0 +1,10 @@
+//! What measures, searches, explains and tests the compiler's work.
+
+pub mod bench;
+pub mod explain;
+pub mod fit;
+pub mod fuzz;
+#[cfg(test)]
+mod mutation;
+pub mod recording;
+pub mod tune;

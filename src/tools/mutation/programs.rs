@@ -1,0 +1,196 @@
+//! Mutants of programs and pipelines, taken as far as they go.
+
+use std::{env, fs, path::Path};
+
+use halocline_core::{diagnostic::Result, element::Scalar, signature::Signature, target::Machine};
+use halocline_dialects::ir::Module;
+use halocline_passes::{
+    analysis,
+    analysis::compulsory_bytes,
+    manager::Registry,
+    pipeline::{Level, Recipe, prepare},
+};
+use itertools::Itertools;
+use rand::{Rng, seq::IndexedRandom};
+
+use super::{
+    Log, any_machine,
+    mutate::{Random, Text, word},
+};
+use crate::{ReadOptions, Source, frontend};
+
+/// Larger files take longer, and find no more.
+const MAX_SEED_BYTES: usize = 6000;
+
+/// A mutant that grows beyond this is only read, as it would take the time of thousands.
+const MAX_OPERATIONS: usize = 1000;
+
+const PASSES: &str = "stencil-pin-fields stencil-raise canonicalize cse stencil-shape-inference \
+    stencil-shape-inference stencil-shape-inference{extend-storage} stencil-shape-overlap \
+    stencil-domain-split stencil-combine-to-ifelse stencil-combine-to-ifelse{internal-only} \
+    stencil-pin-stages \
+    stencil-plan-fusion{budget=20} stencil-storage-materialization stencil-inlining \
+    stencil-inlining stencil-schedule{target=cuda} stencil-schedule{tile=2,1,2} \
+    stencil-schedule{block=32,4,1} stencil-schedule{order=0,2,1} stencil-unrolling{scheduled} \
+    stencil-unrolling{unroll-factor=3} stencil-unrolling{unroll-index=0} \
+    stencil-peel-odd-iterations stencil-fast-math stencil-bufferize convert-stencil-to-loops";
+
+/// The programs that are mutated, by their syntax.
+pub struct Seeds {
+    groups: Vec<(&'static str, Vec<Text>)>,
+    registry: Registry,
+}
+
+impl Seeds {
+    pub fn collect() -> Self {
+        let ours = ["examples", "benchmarks", "docs", "test"].map(Into::into);
+        let mut texts = Vec::new();
+        for folder in ours.into_iter().chain(env::var_os("HALOCLINE_CORPUS")) {
+            collect_texts(Path::new(&folder), &mut texts);
+        }
+        let mut seeds = Vec::new();
+        for text in texts {
+            let source = Source::new("", &text);
+            let module = frontend::whole(&source, &ReadOptions::default());
+            let syntax = match (text.contains("func @"), text.contains("func.func")) {
+                (_, true) => "mlir",
+                (true, _) => "oec",
+                _ if module.is_ok() => "stencil",
+                _ => continue,
+            };
+            if let Ok(module) = &module {
+                seeds.push(("generic", module.generic_form()));
+                seeds.extend((syntax != "mlir").then(|| ("mlir", module.to_string())));
+            }
+            seeds.push((syntax, text));
+        }
+        seeds.retain(|(_, text)| text.len() <= MAX_SEED_BYTES);
+        let groups = ["stencil", "mlir", "generic", "oec"].map(|syntax| {
+            let own = seeds.iter().filter(|seed| seed.0 == syntax);
+            (syntax, own.map(|seed| Text::new(seed.1.clone())).collect())
+        });
+        Self {
+            groups: groups.into(),
+            registry: Registry::default(),
+        }
+    }
+
+    /// Tries a mutant of a program.
+    pub fn try_program(&self, random: &mut Random, log: &mut Log) -> Result<()> {
+        let (syntax, seeds) = self.groups.choose(random).unwrap();
+        let mut pick = || seeds.choose(random).unwrap();
+        let seed = [pick(), pick()]
+            .into_iter()
+            .min_by_key(|seed| seed.text.len());
+        let donor = pick();
+        let mut text = seed.unwrap().mutated(donor, random);
+        while random.random_ratio(1, 3) {
+            text = Text::new(text).mutated(donor, random);
+        }
+        self.compile(syntax, &text, &passes(random), random, log)
+    }
+
+    /// Tries a mutant of a pipeline, on a program as it is.
+    pub fn try_pipeline(&self, random: &mut Random, log: &mut Log) -> Result<()> {
+        let [seed, donor] = [(); 2].map(|()| {
+            let (first, second) = (passes(random), passes(random));
+            Text::new(format!("builtin.module({first},func.func({second}))"))
+        });
+        let pipeline = seed.mutated(&donor, random);
+        log.begin("pipeline", pipeline.as_bytes());
+        self.registry.pipeline(&pipeline)?;
+        let program = self.groups[1].1.choose(random).unwrap();
+        self.compile("pipeline", &program.text, &pipeline, random, log)
+    }
+
+    fn compile(
+        &self,
+        kind: &'static str,
+        text: &str,
+        passes: &str,
+        random: &mut Random,
+        log: &mut Log,
+    ) -> Result<()> {
+        let mut options = ReadOptions::default();
+        let size = |random: &mut Random| *[1, 2, 7, 33, 64, 1 << 30].choose(random).unwrap();
+        options.domain = random
+            .random_ratio(1, 6)
+            .then(|| [(); 3].map(|()| size(random)));
+        options.precision = random.random_ratio(1, 10).then_some(Scalar::F32);
+        let (prepared, optimised) = (random.random(), random.random_ratio(1, 8));
+        let machine = any_machine(random);
+        let settings =
+            format!("{options:?} prepared={prepared} optimised={optimised} {machine:?} {passes}");
+        log.begin(kind, format!("// {settings}\n{text}").as_bytes());
+
+        let source = Source::new(
+            if kind == "stencil" {
+                "a.stencil"
+            } else {
+                "a.mlir"
+            },
+            text,
+        );
+        let mut steps = || {
+            let mut module = match prepared {
+                true => frontend::entry(&source, &options)?.module,
+                false => frontend::whole(&source, &options)?,
+            };
+            log.reach("read");
+            if module.root().descendants().len() > MAX_OPERATIONS {
+                log.reach("too large");
+                return Ok(());
+            }
+            if prepared {
+                prepare(&mut module)?;
+                analysis::signature(module.functions()[0])?;
+                compulsory_bytes(module.functions()[0])?;
+                log.reach("prepared");
+            }
+            let pipeline = self.registry.pipeline(passes)?;
+            if !optimised {
+                pipeline.run(&mut module, &mut |_, _, _| ())?;
+                log.reach("passes");
+            }
+            lower(&mut module, machine, optimised)?;
+            log.reach("loops");
+            Ok(())
+        };
+        steps().inspect_err(|error| drop(source.render(error)))
+    }
+}
+
+fn lower(module: &mut Module, machine: Machine, optimised: bool) -> Result<()> {
+    let recipe = Recipe {
+        custom: (!optimised).then(Default::default),
+        ..Recipe::new(machine)
+    };
+    recipe.lower(module, Level::Loops, &mut |_, _, _| ())
+}
+
+fn passes(random: &mut Random) -> String {
+    (0..random.random_range(1..=3))
+        .map(|_| word(random, PASSES))
+        .join(",")
+}
+
+/// The programs in these files, the parts of split files, and the examples of the manual.
+fn collect_texts(path: &Path, texts: &mut Vec<String>) {
+    if let Ok(entries) = fs::read_dir(path) {
+        let paths = entries.map(|entry| entry.unwrap().path()).sorted();
+        return paths.for_each(|path| collect_texts(&path, texts));
+    }
+    let (separator, comment) = match path.extension().and_then(|ending| ending.to_str()) {
+        Some("mlir") => ("// -----", "//"),
+        Some("stencil") => ("\0", "#"),
+        Some("md") => ("```", "#"),
+        _ => return,
+    };
+    for part in fs::read_to_string(path).unwrap().split(separator) {
+        let lines = part.trim_start_matches("stencil\n").lines();
+        let code = lines
+            .filter_map(|line| line.split(comment).next())
+            .map(str::trim);
+        texts.push(code.filter(|line| !line.is_empty()).join("\n"));
+    }
+}

@@ -1,0 +1,287 @@
+//! Finds a faster schedule by timing: first the fusion, then each kernel's threads and blocks.
+
+mod steps;
+mod survey;
+
+use std::time::{Duration, Instant};
+
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    os::stack::STACK_BYTES,
+    plan::Plan,
+    target::{GpuArch, Machine},
+};
+use halocline_passes::autoschedule::{Workload, keys::Pins};
+use indicatif::{ProgressBar, ProgressStyle};
+use itertools::{Itertools, iproduct};
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+use serde::Serialize;
+
+use self::survey::{Kernel, Survey};
+use super::bench::{Effort, Stopwatch};
+use crate::{
+    Program, ReadOptions, Source,
+    driver::{program::Settings, schedule::Schedule, simulation::Step},
+    runtime::{Backend, Clock, Device, Loaded},
+};
+
+/// The planner's budgets that are tried beside its own.
+const BUDGETS: [usize; 3] = [0, 250, 4000];
+
+/// How many of a kernel's best trials go on to be tried with other blocks.
+const SHORTLIST: usize = 3;
+
+/// How many trials of a round are timed again with care.
+const FINALISTS: usize = 3;
+
+/// A trial must save this share of the time to win, so that noise does not.
+const MARGIN: f64 = 0.002;
+
+/// What is to be tuned, and for how long.
+#[derive(Clone, Copy)]
+pub(crate) struct Tuner<'t> {
+    pub source: &'t Source,
+    pub options: &'t ReadOptions,
+    pub settings: &'t Settings,
+    /// The steps of a simulation, if what is tuned is a pass of one.
+    pub steps: Option<u64>,
+    /// The most tilings to try for one kernel.
+    pub breadth: usize,
+    /// No trials begin after this.
+    pub patience: Duration,
+    /// Whether the trials are to fit the cost model. They then tell their workloads, and keep the
+    /// usual blocks, of which the model knows nothing.
+    pub is_for_fit: bool,
+}
+
+/// One schedule, and the time that it took.
+#[derive(Clone, Serialize)]
+pub(crate) struct Trial {
+    pub schedule: Schedule,
+    pub microseconds: f64,
+    /// What the cost model sees of it, in a search for a fit.
+    #[serde(skip)]
+    pub workload: Option<Workload>,
+    /// The registers that each kernel asked for, if the device tells.
+    #[serde(skip)]
+    pub registers: Option<Vec<i32>>,
+}
+
+/// What a search has found.
+pub(crate) struct Tuned {
+    pub best: Trial,
+    pub untuned_microseconds: f64,
+    pub trials: Vec<Trial>,
+}
+
+struct Search<'t, B: Backend> {
+    tuner: &'t Tuner<'t>,
+    backend: &'t B,
+    machine: Machine,
+    arch: GpuArch,
+    /// Its threads have stacks for compiling.
+    pool: ThreadPool,
+    stopwatch: Stopwatch<'t, B>,
+    progress: ProgressBar,
+    found: Tuned,
+}
+
+impl Tuner<'_> {
+    /// Searches on the program's inputs.
+    pub fn run(&self, device: &Device, program: &Program) -> Result<Tuned> {
+        match self.steps {
+            Some(_) => self.run_steps(device, program),
+            None => self.run_on(device, &program.case()?.arrays),
+        }
+    }
+
+    /// Searches on `arrays`, one for each parameter of what is tuned.
+    fn run_on(&self, device: &Device, arrays: &[Array]) -> Result<Tuned> {
+        match device {
+            Device::Cpu(cpu) => self.search(cpu, device, arrays),
+            Device::Cuda(cuda) => self.search(cuda, device, arrays),
+            Device::Vulkan(vulkan) => self.search(&**vulkan, device, arrays),
+        }
+    }
+
+    fn search<B>(&self, backend: &B, device: &Device, arrays: &[Array]) -> Result<Tuned>
+    where
+        B: Backend<Kernels: Send> + Clock + Sync,
+    {
+        let (machine, arch) = (
+            device.machine(),
+            self.settings.arch.unwrap_or(device.arch()),
+        );
+        let survey = self.survey(machine, &self.settings.schedule, None)?;
+        let (plan, _) = self.plan(machine, arch, &self.settings.schedule)?;
+        let mut stopwatch = Stopwatch::new(backend, &plan, arrays)?;
+        let microseconds = 1e6 * stopwatch.time(&Loaded::new(backend, &plan)?, Effort::Careful)?;
+        let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} schedules, {msg}");
+        let mut search = Search {
+            tuner: self,
+            backend,
+            machine,
+            arch,
+            pool: pool.map_err(|why| Diagnostic::new(format!("cannot start threads: {why}")))?,
+            stopwatch,
+            progress: ProgressBar::new(0).with_style(style.expect("the template is valid")),
+            found: Tuned {
+                best: Trial {
+                    schedule: survey.schedule.clone(),
+                    microseconds,
+                    workload: None,
+                    registers: None,
+                },
+                untuned_microseconds: microseconds,
+                trials: Vec::new(),
+            },
+        };
+        let deadline = Instant::now() + self.patience;
+        let kernels = search.choose_fusion(survey, deadline)?;
+        for (done, kernel) in kernels.iter().enumerate() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            search.choose_shape(kernel, left / (kernels.len() - done) as u32)?;
+        }
+        search.progress.finish_and_clear();
+        Ok(search.found)
+    }
+
+    /// The program is read anew, as a module belongs to one thread.
+    fn program(&self, schedule: &Schedule) -> Result<(Program, Settings)> {
+        let settings = Settings {
+            schedule: schedule.clone(),
+            ..self.settings.clone()
+        };
+        let program = Program::read(self.source, self.options)?;
+        let Some(steps) = self.steps.and(schedule.temporal_blocking) else {
+            return Ok((program, settings));
+        };
+        Ok((Step::of(&program, self.steps)?.pass(steps)?, settings))
+    }
+
+    fn plan(
+        &self,
+        machine: Machine,
+        arch: GpuArch,
+        schedule: &Schedule,
+    ) -> Result<(Plan, Option<Workload>)> {
+        let (program, settings) = self.program(schedule)?;
+        let mut workload = None;
+        let plan = program.observed_plan(machine, arch, &settings, &mut |pass, module, _| {
+            if self.is_for_fit && pass == halocline_passes::pipeline::last_stencil_pass(machine) {
+                workload = Workload::of(machine, module.functions()[0]);
+            }
+        })?;
+        Ok((plan, workload))
+    }
+
+    fn survey(
+        &self,
+        machine: Machine,
+        schedule: &Schedule,
+        budget: Option<usize>,
+    ) -> Result<Survey> {
+        let (program, settings) = self.program(schedule)?;
+        Survey::of(&program, machine, settings, budget)
+    }
+}
+
+impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
+    /// The kernels of the fastest fusion.
+    fn choose_fusion(&mut self, own: Survey, deadline: Instant) -> Result<Vec<Kernel>> {
+        let (tuner, machine) = (self.tuner, self.machine);
+        let survey = |budget| {
+            tuner
+                .survey(machine, &tuner.settings.schedule, Some(budget))
+                .ok()
+        };
+        let others: Vec<Survey> = self
+            .pool
+            .install(|| BUDGETS.into_par_iter().filter_map(survey).collect());
+        let others = others
+            .into_iter()
+            .filter(|other| other.fusion != own.fusion);
+        let others = others.unique_by(|other| other.fusion.clone()).collect_vec();
+        self.round(
+            others.iter().map(|other| other.schedule.clone()).collect(),
+            deadline,
+        )?;
+        let has_won = |other: &Survey| other.schedule.stages == self.found.best.schedule.stages;
+        Ok(others.into_iter().find(has_won).unwrap_or(own).kernels)
+    }
+
+    fn choose_shape(&mut self, kernel: &Kernel, patience: Duration) -> Result<()> {
+        let (start, base) = (Instant::now(), self.found.best.schedule.clone());
+        let threads = kernel.trials.threads.iter().take(self.tuner.breadth);
+        let schedules = threads.map(|pins| kernel.reshaped(&base, pins)).collect();
+        if self.tuner.is_for_fit {
+            return self.round(schedules, start + patience).map(drop);
+        }
+        let timed = self.round(schedules, start + patience * 2 / 3)?;
+        let shortlist = timed
+            .iter()
+            .take(SHORTLIST)
+            .map(|trial| &trial.schedule.stages[&kernel.name]);
+        let schedules = iproduct!(shortlist, &kernel.trials.blocks).map(|(thread, block)| {
+            let pins: Pins = thread.clone().into_iter().chain(block.clone()).collect();
+            kernel.reshaped(&base, &pins)
+        });
+        self.round(schedules.collect(), start + patience).map(drop)
+    }
+
+    /// Times schedules, and keeps the best if it wins. Returns those that ran, the fastest first.
+    fn round(&mut self, schedules: Vec<Schedule>, deadline: Instant) -> Result<Vec<Trial>> {
+        self.progress.inc_length(schedules.len() as u64);
+        let mut timed = Vec::new();
+        for batch in schedules.chunks(2 * self.pool.current_num_threads()) {
+            if Instant::now() < deadline {
+                timed.extend(self.time(batch, Effort::Quick)?);
+            }
+            self.progress.inc(batch.len() as u64);
+        }
+        timed.sort_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
+        self.found.trials.extend(timed.iter().cloned());
+
+        let may_win = |trial: &&Trial| trial.microseconds < self.found.best.microseconds;
+        let finalists = timed.iter().take(FINALISTS).filter(may_win);
+        let finalists = finalists.map(|trial| trial.schedule.clone()).collect_vec();
+        for trial in self.time(&finalists, Effort::Careful)? {
+            if trial.microseconds < self.found.best.microseconds * (1.0 - MARGIN) {
+                self.found.best = trial;
+            }
+        }
+        let best = self.found.best.microseconds;
+        self.progress
+            .set_message(format!("the best takes {best:.1} us"));
+        Ok(timed)
+    }
+
+    /// Compiles all at once, then times one by one. A schedule that is refused is left out.
+    fn time(&mut self, schedules: &[Schedule], effort: Effort) -> Result<Vec<Trial>> {
+        let (tuner, backend, machine, arch) = (self.tuner, self.backend, self.machine, self.arch);
+        let compile = |schedule| Some((schedule, tuner.plan(machine, arch, schedule).ok()?));
+        let plans: Vec<_> = self
+            .pool
+            .install(|| schedules.par_iter().filter_map(compile).collect());
+        let loaded: Result<Vec<_>> = (self.pool).install(|| {
+            plans
+                .par_iter()
+                .map(|(_, (plan, _))| Loaded::new(backend, plan))
+                .collect()
+        });
+        let trials = plans
+            .iter()
+            .zip(loaded?)
+            .map(|((schedule, (_, workload)), loaded)| {
+                Ok(Trial {
+                    schedule: Schedule::clone(schedule),
+                    workload: workload.clone(),
+                    registers: backend.register_demands(&loaded.kernels),
+                    microseconds: 1e6 * self.stopwatch.time(&loaded, effort)?,
+                })
+            });
+        trials.collect()
+    }
+}
