@@ -38,8 +38,10 @@ pub use halocline_passes::manager::{Options, Pass, Registry};
 #[doc(hidden)]
 pub use self::driver::embed;
 pub use crate::{
-    driver::program::{Executable, Program, Target},
-    frontend::ReadOptions,
+    driver::{
+        program::{Executable, Program, Target},
+        read::ReadOptions,
+    },
     io::case::{
         Case,
         binding::{Binding, Origins, Role},

@@ -5,6 +5,7 @@
 pub mod array;
 pub mod diagnostic;
 pub mod element;
+pub mod fitting;
 pub mod geometry;
 pub mod layout;
 pub mod os;

@@ -19,9 +19,10 @@ use crate::{
     Program, Source, Target,
     driver::{
         program::{Settings, Wish},
+        read::ReadOptions,
         schedule::Schedule,
     },
-    frontend::{MAX_EXTENT, ReadOptions},
+    frontend::MAX_EXTENT,
     mpi::World,
     runtime::Device,
 };

@@ -13,8 +13,7 @@ use crate::{
         emit::CpuArch,
         library::{Architecture, Halo, Library, identifier},
     },
-    driver::program::Settings,
-    frontend,
+    driver::{program::Settings, read},
     runtime::Device,
 };
 
@@ -79,7 +78,7 @@ impl Packaging {
         let mut programs = Vec::new();
         for source in &sources {
             let mut options = options.clone();
-            for entry in frontend::entries(source, &options).map_err(Failure::within(source))? {
+            for entry in read::entries(source, &options).map_err(Failure::within(source))? {
                 options.entry = entry;
                 programs.push((source, read_program(source, &options)?));
             }

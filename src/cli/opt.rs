@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Failure, Outcome, arguments::Reading, deliver, remark};
-use crate::{Source, frontend};
+use crate::{Source, driver::read};
 
 /// The line between the chunks of a file that is split.
 const SEPARATOR: &str = "// -----";
@@ -128,7 +128,7 @@ impl Opt {
         pipelines: &[Pipeline],
         times: &mut IndexMap<String, Duration>,
     ) -> Result<Module> {
-        let mut module = frontend::whole(source, &self.reading.options())?;
+        let mut module = read::whole(source, &self.reading.options())?;
         let mut observer = |pass: &str, module: &Module, time| {
             *times.entry(pass.to_owned()).or_default() += time;
             if self.print_ir_after_all {

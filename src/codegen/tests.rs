@@ -16,7 +16,10 @@ use itertools::{Itertools, iproduct};
 
 use super::*;
 use crate::{
-    ReadOptions, Source, Target, driver::program, frontend, runtime::Device, tools::bench,
+    ReadOptions, Source, Target,
+    driver::{program, read},
+    runtime::Device,
+    tools::bench,
 };
 
 /// Three steps of `a = (left + right) * scale² + step`, through a temporary and between two fields.
@@ -200,7 +203,7 @@ fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
         "stencil chain(in t0, out r) {{\n{}r = t8\n}}",
         steps.format("")
     );
-    let entry = frontend::entry(
+    let entry = read::entry(
         &Source::new("chain.stencil", &text),
         &ReadOptions::default(),
     );

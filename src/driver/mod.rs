@@ -4,5 +4,6 @@ pub mod cache;
 pub mod embed;
 pub mod hardware;
 pub mod program;
+pub mod read;
 pub mod schedule;
 pub mod simulation;

@@ -6,7 +6,7 @@ use halocline_core::diagnostic::{Diagnostic, Place, Result, suggest};
 use halocline_dialects::ir::Module;
 use halocline_passes::{
     autoschedule::{
-        keys::{KEYS, Key, Pins, Setting},
+        keys::{Pins, Setting},
         pin,
     },
     transform::MAX_STEPS,
@@ -18,7 +18,10 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use crate::Source;
+use crate::{
+    Source,
+    frontend::program::pin::{accepted, key},
+};
 
 /// The version of the format. New keys do not change it.
 const VERSION: i64 = 1;
@@ -87,24 +90,6 @@ impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&toml::to_string(self).map_err(|_| fmt::Error)?)
     }
-}
-
-/// The key of this name, in a file or in a program.
-pub fn key(name: &str, place: Place) -> Result<&'static Key> {
-    Key::named(name).ok_or_else(|| {
-        let error = Diagnostic::at(place, format!("`{name}` is nothing that can be pinned"));
-        let names = || KEYS.iter().map(Key::name);
-        suggest(error, name, names()).note(format!("the keys are {}", names().join(", ")))
-    })
-}
-
-/// Refuses a value that `key` cannot have, or the lack of one.
-pub fn accepted(key: &Key, setting: Option<Setting>, place: Place) -> Result<Setting> {
-    setting.filter(|each| key.accepts(each)).ok_or_else(|| {
-        let name = key.name();
-        Diagnostic::at(place, format!("`{name}` needs {}", key.kind))
-            .note(format!("`{name}`: {}", key.help))
-    })
 }
 
 struct Reader<'s> {

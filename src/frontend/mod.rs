@@ -1,4 +1,11 @@
 //! From a source in any syntax to verified IR.
+//!
+//! ```text
+//! `.stencil` text ─language─► checked program ─program─► stencil dialect
+//! MLIR or OEC text ─mlir───────────────────────────────► stencil dialect
+//! ```
+//!
+//! The front end opens no data file. Its caller tells it the shapes of the arrays.
 
 mod domain;
 mod exact;
@@ -6,55 +13,41 @@ mod fields;
 mod footprints;
 pub mod language;
 mod limits;
-mod names;
-mod oec;
+mod mlir;
 mod precision;
-
-use std::path::PathBuf;
+pub mod program;
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
     element::Scalar,
-    geometry::Point,
+    geometry::{Axes, Point},
+    source::Source,
 };
-use halocline_dialects::{
-    ir::Module,
-    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
-};
-use halocline_passes::pipeline::Level;
-use itertools::Itertools;
+use halocline_dialects::ir::Module;
 
 pub use self::{fields::resize_fields, footprints::footprints};
-use crate::{
-    Source,
-    io::case::{binding::Binding, inputs::Inputs},
-};
+use crate::io::case::inputs::Extent;
 
 /// The most points along one axis, so that coordinates fit in 32 bits, halo included.
 pub const MAX_EXTENT: i64 = 1 << 30;
 
 /// Which program of a source to read, and for what domain and precision.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ReadOptions {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options<'a> {
     /// The name of the program, if the source holds several.
-    pub entry: Option<String>,
+    pub entry: Option<&'a str>,
     /// The number of points along i, j and k, in place of the source's own.
     pub domain: Option<Point>,
-    /// `F32` or `F64`: the type of every float in MLIR, and of `real` in a `.stencil` program.
+    /// The type of every float in MLIR, and of `real` in the language.
     pub precision: Option<Scalar>,
-    /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain and
-    /// halos to those arrays. A NetCDF file that the program wrote also tells the domain and precision.
-    pub inputs: Option<PathBuf>,
-    /// How the arrays of those inputs are bound to the fields, where the files leave that open.
-    pub binding: Binding,
-    /// Whether it will run in fast arithmetic. A run goes on only from one in the same.
-    pub(crate) fast_math: bool,
-    /// Whether its results will go to a NetCDF file, which has missing values.
-    pub(crate) writes_netcdf: bool,
 }
 
-impl ReadOptions {
+/// Looks up the array that is given for a field, if there is one. Its arguments are the field's
+/// name, its axes and the number of its data dimensions.
+pub type Shapes<'s> = &'s dyn Fn(&str, Axes, usize) -> Result<Option<Extent>>;
+
+impl Options<'_> {
+    /// Refuses a precision or a domain that no program can have.
     fn check(&self) -> Result<()> {
         if let Some(other) = self.precision.filter(|precision| !precision.is_float()) {
             return Err(Diagnostic::new(format!("{other} is no precision")));
@@ -79,156 +72,28 @@ pub struct Entry {
     pub results: Vec<String>,
 }
 
-/// The one program that is to be compiled.
-pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
+/// Reads the one program that is to be compiled. MLIR states its own shapes, and ignores `shapes`.
+pub fn entry(source: &Source, options: Options, shapes: Shapes) -> Result<Entry> {
     options.check()?;
-    if language::recognises(source) {
-        return translate(source, options);
+    if !language::recognises(source) {
+        return mlir::entry(source, options);
     }
-    if !options.binding.origins.is_empty() {
-        let error = Diagnostic::new("`--origin` is for `.stencil` programs");
-        return Err(error.note("in MLIR, the type of each field says where its array lies"));
-    }
-    let mut module = parse(source)?;
-    refuse_lowered(&module, source)?;
-    select(&mut module, source, options.entry.as_deref())?;
-    names::check(module.functions()[0])?;
-    exact::strip_flags(&mut module)?;
-    fields::forget_layouts(&mut module)?;
-    Ok(Entry {
-        module: adapt(module, options)?,
-        domain_is_default: false,
-        outputs: Vec::new(),
-        results: Vec::new(),
-    })
-}
-
-/// The entries that select each program of a source in turn, unless `options` name one.
-pub fn entries(source: &Source, options: &ReadOptions) -> Result<Vec<Option<String>>> {
-    let names = match options.entry {
-        Some(_) => Vec::new(),
-        None if language::recognises(source) => language::programs(source)?,
-        None => {
-            let module = parse(source)?;
-            let functions = module.functions().into_iter();
-            functions.map(|each| each.symbol().to_owned()).collect()
-        }
-    };
-    // Reading a source that holds none tells what is wrong with it.
-    Ok(match names.is_empty() {
-        true => vec![options.entry.clone()],
-        false => names.into_iter().map(Some).collect(),
-    })
-}
-
-/// All that a source holds, unless `options` name an entry.
-pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
-    options.check()?;
-    if language::recognises(source) {
-        return Ok(translate(source, options)?.module);
-    }
-    let mut module = parse(source)?;
-    if let Some(entry) = &options.entry {
-        select(&mut module, source, Some(entry))?;
-    }
-    adapt(module, options)
-}
-
-fn translate(source: &Source, options: &ReadOptions) -> Result<Entry> {
-    let shape = |name: &str, axes, data_rank| match &options.inputs {
-        Some(inputs) => {
-            Inputs::open(inputs, &options.binding)?.extent(name, axes, data_rank, options.domain)
-        }
-        None => Ok(None),
-    };
-    let entry = language::translate(source, options, &shape)?;
+    let entry = language::entry(source, options, shapes)?;
     limits::check(&entry.module).map(|()| entry)
 }
 
-fn parse(source: &Source) -> Result<Module> {
-    if oec::recognises(&source.text) {
-        return oec::module(&source.text);
-    }
-    // A later format may have a syntax that fails here, which would hide the true cause.
-    refuse_later_format(&source.text)?;
-    Module::parse(&source.text)
-}
-
-fn refuse_later_format(text: &str) -> Result<()> {
-    let code = text.lines().filter_map(|line| line.split("//").next());
-    let stated = code.filter_map(|line| {
-        let (_, rest) = line.split_once(FORMAT_ATTRIBUTE)?;
-        let value = rest.trim_start_matches(['"', ' ']).strip_prefix('=')?;
-        value.split([':', ',', '}']).next().map(str::trim)
-    });
-    let is_known = |version: &&str| {
-        version
-            .parse()
-            .is_ok_and(|n| (1..=FORMAT_VERSION).contains(&n))
-    };
-    match stated.into_iter().find(|version| !is_known(version)) {
-        None => Ok(()),
-        Some(version) => Err(Diagnostic::new(format!(
-            "the IR is of format {version}, but this Halocline reads formats up to {FORMAT_VERSION}"
-        ))
-        .note("use a newer Halocline")),
+/// Reads all that a source holds, unless `options` name an entry.
+pub fn whole(source: &Source, options: Options, shapes: Shapes) -> Result<Module> {
+    match language::recognises(source) {
+        true => Ok(entry(source, options, shapes)?.module),
+        false => options.check().and_then(|()| mlir::whole(source, options)),
     }
 }
 
-fn refuse_lowered(module: &Module, source: &Source) -> Result<()> {
-    let marks = ["scf.parallel", "gpu.module", "llvm.func"];
-    let ops = module.root().descendants();
-    if Level::of(module) == Level::Stencil || !ops.iter().any(|op| marks.contains(&op.name())) {
-        return Ok(());
+/// The names of the programs in a source, each of which can be its entry.
+pub fn programs(source: &Source) -> Result<Vec<String>> {
+    match language::recognises(source) {
+        true => language::programs(source),
+        false => mlir::functions(source),
     }
-    let message = format!(
-        "{} holds lowered IR, but only the stencil level can be compiled",
-        source.name
-    );
-    Err(Diagnostic::new(message).note("`--emit stencil` prints IR that can be read again"))
-}
-
-/// Erases all functions but the entry.
-fn select(module: &mut Module, source: &Source, entry: Option<&str>) -> Result<()> {
-    let functions = module.functions();
-    let names = functions.iter().map(|function| function.symbol());
-    let (file, all) = (&source.name, names.clone().join(", "));
-    let chosen = match (entry, &functions[..]) {
-        (_, []) => Err(Diagnostic::new(format!("{file} holds no function"))),
-        (None, [only]) => Ok(only.symbol()),
-        (None, _) => Err(
-            Diagnostic::new(format!("{file} holds several functions: {all}"))
-                .note("pick one with `--entry NAME`"),
-        ),
-        (Some(entry), _) => {
-            let entry = entry.trim_start_matches('@');
-            let missing = format!("{file} holds no function `{entry}`, only {all}");
-            let found = names.into_iter().find(|&name| name == entry);
-            found.ok_or_else(|| Diagnostic::new(missing))
-        }
-    }?
-    .to_owned();
-    module.edit(|root, rewriter| {
-        let functions = halocline_dialects::ir::Function::all_in(root);
-        let (entry, others): (Vec<_>, _) =
-            functions.into_iter().partition(|f| f.symbol() == chosen);
-        if let Some(call) = entry[0].descendants().iter().find(|op| op.is("func.call")) {
-            return Err(call.error("a program may not call functions"));
-        }
-        others.into_iter().for_each(|other| rewriter.erase(*other));
-        Ok(())
-    })
-}
-
-fn adapt(mut module: Module, options: &ReadOptions) -> Result<Module> {
-    limits::check(&module)?;
-    exact::use_own_routines(&mut module)?;
-    if let Some(float) = options.precision {
-        precision::convert(&mut module, float)?;
-    }
-    if let Some(domain) = options.domain {
-        domain::retarget(&mut module, domain)?;
-    }
-    module.verify()?;
-    Ok(module)
 }

@@ -20,7 +20,7 @@ mod variant;
 
 use std::{cell::Cell, fmt, sync::Arc};
 
-use halocline_core::{diagnostic::Diagnostic, geometry::Point};
+use halocline_core::{diagnostic::Diagnostic, fitting::fit_domain, geometry::Point};
 pub use halocline_core::{
     layout::ArrayLayout as Layout,
     os::floats::Standard as StandardFloats,
@@ -43,7 +43,7 @@ use self::{
     variant::{Variant, Workspace},
 };
 pub use crate::codegen::Form;
-use crate::{Source, codegen::emit, frontend::language::MAX_GUESSES, runtime::Device};
+use crate::{Source, codegen::emit, runtime::Device};
 
 /// The result of anything here.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -345,14 +345,11 @@ impl Stencil {
         let mut fitted = self.on(stated.unwrap_or(self.signature().domain))?;
         let is_fitted = stated.is_none() && self.compiler.fits_arrays();
         if is_fitted {
-            for _ in 0..MAX_GUESSES {
-                let signature = &fitted.outline.signature;
-                let fitting = arrays::largest_domain(signature, arguments);
-                if fitting == signature.domain {
-                    break;
-                }
-                fitted = self.on(fitting)?;
-            }
+            let largest = |_, fitted: &Arc<Fitted>| {
+                arrays::largest_domain(&fitted.outline.signature, arguments)
+            };
+            let guess = fitted.outline.signature.domain;
+            (_, fitted) = fit_domain(guess, fitted, largest, |domain| self.on(domain))?;
         }
         let bound = binding
             .fill(&fitted.outline, arguments, machine, !is_fitted)

@@ -37,7 +37,7 @@ use itertools::Itertools;
 use self::executable::Engine;
 pub(crate) use self::target::{Wish, open};
 pub use self::{executable::Executable, target::Target};
-use super::{hardware, schedule::Schedule};
+use super::{hardware, read, schedule::Schedule};
 use crate::{
     ReadOptions, Source, codegen,
     codegen::{
@@ -123,7 +123,7 @@ impl Program {
             domain_is_default,
             outputs,
             results,
-        } = frontend::entry(source, options)?;
+        } = read::entry(source, options)?;
         prepare(&mut module)?;
         let signature = analysis::signature(module.functions()[0])?;
         let footprints = frontend::footprints(module.functions()[0]);

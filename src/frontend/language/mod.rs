@@ -1,32 +1,25 @@
 //! The `.stencil` language, which `docs/language.md` describes.
 //!
 //! ```text
-//! text ─lexer─► tokens ─parser─► syntax ─check─► program ─translate─► stencil dialect ─shapes─►
+//! text ─lexer─► tokens ─parser─► syntax ─check─► checked program
 //! ```
 
 mod check;
 mod lexer;
 mod parser;
-mod program;
-mod shapes;
 mod syntax;
-mod translate;
 
 use std::{collections::HashSet, path::Path};
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result, suggest},
     element::Scalar,
+    source::Source,
 };
 use itertools::Itertools;
 
-pub use self::shapes::{MAX_GUESSES, Shapes};
-use self::{
-    program::Role,
-    syntax::{Call, File, Stencil},
-};
-use super::Entry;
-use crate::{ReadOptions, Source};
+use self::syntax::{Call, File, Stencil};
+use super::{Entry, Options, Shapes, program};
 
 /// The most operations from the root of an expression to a leaf.
 const MAX_HEIGHT: usize = 500;
@@ -44,27 +37,14 @@ pub fn recognises(source: &Source) -> bool {
         || matches!(first, Some("version" | "stencil" | "fn" | "const"))
 }
 
-/// Translates the stencil that `options` pick, for arrays of the given shapes.
-pub fn translate(source: &Source, options: &ReadOptions, shapes: Shapes) -> Result<Entry> {
+/// Reads the stencil that `options` pick, for arrays of the given shapes.
+pub fn entry(source: &Source, options: Options, shapes: Shapes) -> Result<Entry> {
     let file = parser::parse(&source.text)?;
-    let stencil = entry(&file, &source.name, options.entry.as_deref())?;
+    let stencil = select(&file, &source.name, options.entry)?;
     let real = options.precision.unwrap_or(Scalar::F64);
-    let build = |domain| translate::translate(check::check(&file, stencil, domain, real)?);
-    let fitted = shapes::fit(stencil, options.domain, shapes, build);
-    let (module, domain_is_default) = fitted.map_err(|error| with_calls(error, &file))?;
-    module.verify()?;
-    let names = |roles: &[Role]| {
-        let fields = stencil.parameters.iter().filter(|p| roles.contains(&p.0));
-        fields
-            .map(|(_, field)| field.name.text.to_owned())
-            .collect()
-    };
-    Ok(Entry {
-        module,
-        domain_is_default,
-        outputs: names(&[Role::Out]),
-        results: names(&[Role::Out, Role::InOut]),
-    })
+    let build = |domain| check::check(&file, stencil, domain, real);
+    let entry = program::to_entry(&stencil.interface(), options.domain, shapes, build);
+    entry.map_err(|error| with_calls(error, &file))
 }
 
 /// The names of the stencils that no other calls.
@@ -79,7 +59,7 @@ fn uncalled<'f>(file: &'f File) -> impl Iterator<Item = &'f Stencil<'f>> {
     stencils.filter(move |s| !called.contains(s.name.text))
 }
 
-fn entry<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f Stencil<'f>> {
+fn select<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f Stencil<'f>> {
     let names = || file.stencils.iter().map(|stencil| stencil.name.text);
     let all = names().join(", ");
     match (name, &file.stencils[..]) {

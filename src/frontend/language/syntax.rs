@@ -6,7 +6,7 @@ use halocline_core::{
 };
 use halocline_dialects::ir::Comparison;
 
-use super::program::{Boundary, Number, Order, Pin, Role};
+use crate::frontend::program::{Boundary, Number, Order, Parameter, Pin, Role};
 
 /// The argument for an `out` field that the caller has no use for.
 pub const UNUSED: &str = "_";
@@ -252,6 +252,28 @@ impl<'s> Stencil<'s> {
                 .position(|p| p.1.name.text == label.text),
             None => (position < self.parameters.len()).then_some(position),
         }
+    }
+
+    /// Its parameters, as far as they are known without the domain.
+    pub fn interface(&self) -> Vec<Parameter<'s>> {
+        let parameters = self.parameters.iter().map(|(role, declaration)| Parameter {
+            name: declaration.name.text,
+            place: declaration.name.place,
+            role: *role,
+            axes: declaration.axes(),
+            data_rank: declaration.shape.as_ref().map_or(0, |shape| shape.1.len()),
+            boundaries: [0, 1, 2].map(|axis| self.boundary(declaration.name.text, axis)),
+        });
+        parameters.collect()
+    }
+
+    /// The boundary of a field along an axis. The last rule that applies wins.
+    fn boundary(&self, field: &str, axis: usize) -> Boundary {
+        let rule = self.boundaries.iter().rfind(|rule| {
+            rule.axes.contains(&axis)
+                && (rule.fields.is_empty() || rule.fields.iter().any(|name| name.text == field))
+        });
+        rule.map_or(Boundary::Fixed, |rule| rule.boundary)
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &Declaration<'s>> {

@@ -17,7 +17,7 @@ use super::{
     Log, any_machine,
     mutate::{Random, Text, word},
 };
-use crate::{ReadOptions, Source, frontend};
+use crate::{ReadOptions, Source, driver::read};
 
 /// Larger files take longer, and find no more.
 const MAX_SEED_BYTES: usize = 6000;
@@ -51,7 +51,7 @@ impl Seeds {
         let mut seeds = Vec::new();
         for text in texts {
             let source = Source::new("", &text);
-            let module = frontend::whole(&source, &ReadOptions::default());
+            let module = read::whole(&source, &ReadOptions::default());
             let syntax = match (text.contains("func @"), text.contains("func.func")) {
                 (_, true) => "mlir",
                 (true, _) => "oec",
@@ -133,8 +133,8 @@ impl Seeds {
         );
         let mut steps = || {
             let mut module = match prepared {
-                true => frontend::entry(&source, &options)?.module,
-                false => frontend::whole(&source, &options)?,
+                true => read::entry(&source, &options)?.module,
+                false => read::whole(&source, &options)?,
             };
             log.reach("read");
             if module.root().descendants().len() > MAX_OPERATIONS {

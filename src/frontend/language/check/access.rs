@@ -14,11 +14,13 @@ use super::{
     constant::coordinate,
     types::{Type, Typed},
 };
-use crate::frontend::language::{
+use crate::frontend::{
+    language::{
+        syntax,
+        syntax::{Expr, Name, Operator, Reference, axis_named},
+    },
     program,
     program::{Access, ExprKind, Number, Role, Subscript, VERTICAL},
-    syntax,
-    syntax::{Expr, Name, Operator, Reference, axis_named},
 };
 
 const PREDEFINED: [(&str, f64); 3] = [("pi", PI), ("inf", f64::INFINITY), ("nan", f64::NAN)];

@@ -13,11 +13,13 @@ use super::{
     Binding, Checker, Scope,
     types::{BOOL, ELEMENTS, Type, Typed},
 };
-use crate::frontend::language::{
-    MAX_CALLS_SHOWN, program,
+use crate::frontend::{
+    language::{
+        MAX_CALLS_SHOWN, syntax,
+        syntax::{Expr, Function, Name},
+    },
+    program,
     program::{Access, ExprKind, Number, Operation, Role, Statement},
-    syntax,
-    syntax::{Expr, Function, Name},
 };
 
 /// The functions that need no routine, and how many arguments they take.

@@ -7,9 +7,9 @@ use halocline_dialects::{ir::Comparison, math};
 use itertools::Itertools;
 
 use super::{Checker, types::Typed};
-use crate::frontend::language::{
+use crate::frontend::{
+    language::syntax::{Expr, Name},
     program::{ExprKind, Number, Operation, raise},
-    syntax::{Expr, Name},
 };
 
 /// The largest size, offset or coordinate. Sums of many of them stay far from overflow.

@@ -9,10 +9,13 @@ use super::{
     constant::fold,
     types::{BOOL, Type, Typed},
 };
-use crate::frontend::language::{
-    MAX_HEIGHT, program,
+use crate::frontend::{
+    language::{
+        MAX_HEIGHT,
+        syntax::{Expr, ExprKind, Operator},
+    },
+    program,
     program::{Number, Operation},
-    syntax::{Expr, ExprKind, Operator},
 };
 
 /// The largest constant exponent that means multiplications.

@@ -20,10 +20,8 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
 
 use self::{range::Slope, types::Typed};
-use super::{
-    program::{Access, Boundary, Order, Program, Role, Variable},
-    syntax::{Declaration, File, Function, Name, Statement, Stencil, axis_named},
-};
+use super::syntax::{Declaration, File, Function, Name, Statement, Stencil, axis_named};
+use crate::frontend::program::{Access, Boundary, Order, Program, Role, Variable};
 
 /// The names of the domain's sizes.
 const SIZES: [&str; 3] = ["ni", "nj", "nk"];

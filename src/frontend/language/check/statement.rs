@@ -9,10 +9,12 @@ use halocline_core::{
 use itertools::Itertools;
 
 use super::{Binding, Checker, Scope, types::Typed, unreserved};
-use crate::frontend::language::{
+use crate::frontend::{
+    language::syntax::{
+        Declaration, Expr, Name, Operator, Range, Reference, Statement, StatementKind,
+    },
     program,
     program::{Access, Computation, Number, Order, Pin, Role, Step, VERTICAL},
-    syntax::{Declaration, Expr, Name, Operator, Range, Reference, Statement, StatementKind},
 };
 
 type Checked = Result<Vec<program::Statement>>;

@@ -16,11 +16,13 @@ use super::{
     statement::narrowed,
     types::{Type, Typed},
 };
-use crate::frontend::language::{
-    MAX_CALLS_SHOWN, program,
+use crate::frontend::{
+    language::{
+        MAX_CALLS_SHOWN, syntax,
+        syntax::{Call, Declaration, Expr, Name, Stencil},
+    },
+    program,
     program::{Access, Boundary, ExprKind, Order, Pin, Role, Statement, Variable},
-    syntax,
-    syntax::{Call, Declaration, Expr, Name, Stencil},
 };
 
 impl<'f> Checker<'f> {

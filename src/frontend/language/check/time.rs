@@ -10,9 +10,9 @@ use super::{
     Checker, MAX_COMPONENTS,
     stencil::{form, is_like},
 };
-use crate::frontend::language::{
+use crate::frontend::{
+    language::syntax::{BoundaryRule, Name},
     program::{Access, Boundary, Expr, ExprKind, Order, Role, Statement},
-    syntax::{BoundaryRule, Name},
 };
 
 impl<'f> Checker<'f> {

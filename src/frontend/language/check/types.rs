@@ -6,9 +6,9 @@ use halocline_core::{
 };
 
 use super::Checker;
-use crate::frontend::language::{
+use crate::frontend::{
+    language::syntax::Name,
     program::{Expr, ExprKind, Number},
-    syntax::Name,
 };
 
 /// The type of a value. Literals have none of their own until they meet one.

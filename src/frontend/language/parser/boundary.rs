@@ -3,10 +3,12 @@
 use halocline_core::diagnostic::{Result, suggest};
 
 use super::Parser;
-use crate::frontend::language::{
-    lexer::Kind,
+use crate::frontend::{
+    language::{
+        lexer::Kind,
+        syntax::{BoundaryRule, axis_named},
+    },
     program::Boundary,
-    syntax::{BoundaryRule, axis_named},
 };
 
 const BOUNDARIES: [(&str, Boundary); 4] = [

@@ -6,11 +6,13 @@ use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use halocline_dialects::ir::Comparison;
 
 use super::Parser;
-use crate::frontend::language::{
-    MAX_HEIGHT,
-    lexer::Kind,
+use crate::frontend::{
+    language::{
+        MAX_HEIGHT,
+        lexer::Kind,
+        syntax::{Expr, ExprKind, Operator, Reference, Subscript, axis_named},
+    },
     program::Number,
-    syntax::{Expr, ExprKind, Operator, Reference, Subscript, axis_named},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,9 +9,9 @@ use halocline_core::diagnostic::{Diagnostic, Result, suggest};
 
 use super::{
     lexer::{Kind, Token, tokens},
-    program::Role,
     syntax::{Declaration, Expr, File, Function, Name, Stencil, axis_named},
 };
+use crate::frontend::program::Role;
 
 /// The version of the language.
 const VERSION: &str = "1";

@@ -7,13 +7,12 @@ use halocline_passes::autoschedule::{
 };
 
 use super::Parser;
-use crate::{
-    driver::schedule,
-    frontend::language::{
+use crate::frontend::{
+    language::{
         lexer::{Kind, Token},
-        program::Pin,
         syntax::axis_named,
     },
+    program::{Pin, pin},
 };
 
 impl<'s> Parser<'s> {
@@ -21,7 +20,7 @@ impl<'s> Parser<'s> {
         let mut pins = Vec::<Pin>::new();
         while self.eat("@") {
             let name = self.name()?;
-            let key = schedule::key(name.text, name.place)?;
+            let key = pin::key(name.text, name.place)?;
             if pins.iter().any(|earlier| earlier.key == key) {
                 let message = format!("`{}` is pinned twice here", name.text);
                 return Err(Diagnostic::at(name.place, message));
@@ -32,7 +31,7 @@ impl<'s> Parser<'s> {
                 Kind::Name | Kind::Number => Ok(parser.advance()),
                 _ => Err(parser.expected(&key.kind.to_string())),
             })?;
-            let setting = schedule::accepted(key, setting(key, &words), place)?;
+            let setting = pin::accepted(key, setting(key, &words), place)?;
             pins.push(Pin { key, setting });
         }
         Ok(pins)

@@ -3,10 +3,12 @@
 use halocline_core::diagnostic::{Diagnostic, Result, suggest};
 
 use super::Parser;
-use crate::frontend::language::{
-    lexer::Kind,
+use crate::frontend::{
+    language::{
+        lexer::Kind,
+        syntax::{Call, Operator, Range, Statement, StatementKind, axis_named},
+    },
     program::Order,
-    syntax::{Call, Operator, Range, Statement, StatementKind, axis_named},
 };
 
 const ASSIGNMENTS: [(&str, Option<Operator>); 5] = [

@@ -8,7 +8,7 @@ use halocline_dialects::{
     math,
 };
 
-use crate::frontend::language::program::{Number, Operation, raise};
+use crate::frontend::program::{Number, Operation, raise};
 
 pub fn constant(at: Builder<'_>, number: Number, element: Scalar) -> Value<'_> {
     match number {

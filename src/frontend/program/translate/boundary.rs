@@ -19,7 +19,7 @@ use halocline_passes::{
 };
 use itertools::{Itertools, chain};
 
-use crate::frontend::language::program::{Boundary, Variable};
+use crate::frontend::program::{Boundary, Variable};
 
 /// Marks such a stage until it is settled. Its value says whether the stage is periodic.
 const EXTENSION: &str = "stencil.extension";

@@ -12,7 +12,7 @@ use halocline_passes::autoschedule::{keep::NAME, pin::check_scope};
 use indexmap::IndexMap;
 
 use super::boundary;
-use crate::frontend::language::program::{Pin, Program, Role, Slot};
+use crate::frontend::program::{Pin, Program, Role, Slot};
 
 /// A temp that is defined only below this coordinate is defined nowhere.
 const NOWHERE: i64 = i32::MIN as i64 + 1;

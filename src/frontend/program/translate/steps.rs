@@ -9,7 +9,7 @@ use halocline_core::{
 use itertools::Itertools;
 
 use super::split::atomic_steps;
-use crate::frontend::language::program::{
+use crate::frontend::program::{
     Access, Computation, Order, Program, Role, Statement, Step, VERTICAL, Variable,
 };
 

@@ -21,7 +21,7 @@ use halocline_dialects::{
 use halocline_passes::analysis::{Demand, check_definitions};
 
 use self::values::{Values, is_undefined};
-use super::program::{Order, Program, Role, Variable};
+use super::{Order, Program, Role, Variable};
 
 /// A module of one function, whose fields are as large as the domain and have no halos yet.
 pub fn translate(mut program: Program) -> Result<Module> {

@@ -14,8 +14,8 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{Point, reference};
-use crate::frontend::language::{
-    program::{Access, Expr, ExprKind, Operation, Role, Slot, Subscript},
+use crate::frontend::program::{
+    Access, Expr, ExprKind, Operation, Role, Slot, Subscript,
     translate::{arithmetic, values::Values},
 };
 

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{point::Point, values::Values};
-use crate::frontend::language::program::{Role, Slot, Step};
+use crate::frontend::program::{Role, Slot, Step};
 
 /// All results of an apply cover the same points, so an `if` or a `while` gets one for each
 /// local that is `displaced`, and one for the rest of each set of axes.

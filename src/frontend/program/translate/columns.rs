@@ -15,9 +15,7 @@ use halocline_core::{
 };
 use itertools::Itertools;
 
-use crate::frontend::language::program::{
-    Access, Computation, Order, Program, Role, Slot, Step, VERTICAL,
-};
+use crate::frontend::program::{Access, Computation, Order, Program, Role, Slot, Step, VERTICAL};
 
 /// A computation whose steps have their columns.
 pub struct Placed {

@@ -11,7 +11,7 @@ use halocline_core::{
 };
 use itertools::{chain, iproduct};
 
-use crate::frontend::language::program::{
+use crate::frontend::program::{
     Access, Boundary, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL,
     Variable,
 };

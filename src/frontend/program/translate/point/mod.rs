@@ -15,7 +15,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
 
 use super::values::Values;
-use crate::frontend::language::program::{Access, Expr, Role, Slot, Statement, VERTICAL};
+use crate::frontend::program::{Access, Expr, Role, Slot, Statement, VERTICAL};
 
 pub struct Point<'a, 'p, 'v> {
     pub values: &'v mut Values<'a, 'p>,

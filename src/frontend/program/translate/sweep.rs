@@ -15,7 +15,7 @@ use super::{
     point::{Point, inside},
     values::Values,
 };
-use crate::frontend::language::program::{Order, Pin, Program, Role, Slot, Step, VERTICAL};
+use crate::frontend::program::{Order, Pin, Program, Role, Slot, Step, VERTICAL};
 
 fn steps_of(run: &[Placed]) -> Vec<&(Step, Bounds)> {
     run.iter().flat_map(|each| &each.steps).collect()

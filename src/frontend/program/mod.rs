@@ -1,8 +1,13 @@
-//! A checked program: typed statements on regions of a known domain, with no trace of the syntax.
+//! The checked program that front ends build: typed statements on regions of a known domain.
 //!
-//! Constants, loops with constant bounds and calls are gone by now. Any front end may build one.
+//! It has no trace of any syntax: constants, loops with constant bounds and calls are gone. A front
+//! end declares its parameters and hands [`to_entry`] a function that builds the [`Program`] for a
+//! domain. That fits the domain to the arrays (`shapes`), and emits the stencil dialect (`translate`).
 
+pub mod pin;
 mod query;
+mod shapes;
+mod translate;
 
 use std::ops::Range;
 
@@ -12,7 +17,11 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{ir::Comparison, math};
-use halocline_passes::autoschedule::keys::{Key, Setting};
+
+pub use self::{
+    pin::Pin,
+    shapes::{Parameter, to_entry},
+};
 
 /// The axis of sweeps.
 pub const VERTICAL: usize = 2;
@@ -86,12 +95,6 @@ pub struct Step {
     /// What is decided for the stage that it becomes.
     pub pins: Vec<Pin>,
     pub place: Place,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pin {
-    pub key: &'static Key,
-    pub setting: Setting,
 }
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,87 @@
+//! Reads a source for a run: opens the inputs, and tells the front end their shapes.
+
+use std::path::PathBuf;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    element::Scalar,
+    geometry::{Axes, Point},
+    source::Source,
+};
+use halocline_dialects::ir::Module;
+
+use crate::{
+    frontend::{self, Entry, language},
+    io::case::{
+        binding::Binding,
+        inputs::{Extent, Inputs},
+    },
+};
+
+/// Which program of a source to read, and for what domain and precision.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The name of the program, if the source holds several.
+    pub entry: Option<String>,
+    /// The number of points along i, j and k, in place of the source's own.
+    pub domain: Option<Point>,
+    /// `F32` or `F64`: the type of every float in MLIR, and of `real` in a `.stencil` program.
+    pub precision: Option<Scalar>,
+    /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain and
+    /// halos to those arrays. A NetCDF file that the program wrote also tells the domain and precision.
+    pub inputs: Option<PathBuf>,
+    /// How the arrays of those inputs are bound to the fields, where the files leave that open.
+    pub binding: Binding,
+    /// Whether it will run in fast arithmetic. A run goes on only from one in the same.
+    pub(crate) fast_math: bool,
+    /// Whether its results will go to a NetCDF file, which has missing values.
+    pub(crate) writes_netcdf: bool,
+}
+
+impl ReadOptions {
+    fn for_frontend(&self) -> frontend::Options<'_> {
+        frontend::Options {
+            entry: self.entry.as_deref(),
+            domain: self.domain,
+            precision: self.precision,
+        }
+    }
+
+    /// The extent of the array that the inputs hold for a field.
+    fn extent(&self, name: &str, axes: Axes, data_rank: usize) -> Result<Option<Extent>> {
+        let Some(path) = &self.inputs else {
+            return Ok(None);
+        };
+        Inputs::open(path, &self.binding)?.extent(name, axes, data_rank, self.domain)
+    }
+}
+
+/// Reads the one program that is to be compiled.
+pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
+    if !options.binding.origins.is_empty() && !language::recognises(source) {
+        let error = Diagnostic::new("`--origin` is for `.stencil` programs");
+        return Err(error.note("in MLIR, the type of each field says where its array lies"));
+    }
+    let shapes = |name: &str, axes, data_rank| options.extent(name, axes, data_rank);
+    frontend::entry(source, options.for_frontend(), &shapes)
+}
+
+/// Reads all that a source holds, unless `options` name an entry.
+pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
+    let shapes = |name: &str, axes, data_rank| options.extent(name, axes, data_rank);
+    frontend::whole(source, options.for_frontend(), &shapes)
+}
+
+/// The entries that select each program of a source in turn, unless `options` name one.
+pub fn entries(source: &Source, options: &ReadOptions) -> Result<Vec<Option<String>>> {
+    let names = match options.entry {
+        Some(_) => Vec::new(),
+        None => frontend::programs(source)?,
+    };
+    // A source without programs still gets one entry, since reading it reports what is wrong.
+    Ok(match names.is_empty() {
+        true => vec![options.entry.clone()],
+        false => names.into_iter().map(Some).collect(),
+    })
+}

@@ -1,0 +1,137 @@
+//! Reads stencil IR from text: today's MLIR, or the Open Earth Compiler's older syntax.
+
+mod names;
+mod oec;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    source::Source,
+};
+use halocline_dialects::{
+    ir::Module,
+    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
+};
+use halocline_passes::pipeline::Level;
+use itertools::Itertools;
+
+use super::{Entry, Options, domain, exact, fields, limits, precision};
+
+/// Reads the one function that is to be compiled.
+pub fn entry(source: &Source, options: Options) -> Result<Entry> {
+    let mut module = parse(source)?;
+    refuse_lowered(&module, source)?;
+    select(&mut module, source, options.entry)?;
+    names::check(module.functions()[0])?;
+    exact::strip_flags(&mut module)?;
+    fields::forget_layouts(&mut module)?;
+    Ok(Entry {
+        module: adapt(module, options)?,
+        domain_is_default: false,
+        outputs: Vec::new(),
+        results: Vec::new(),
+    })
+}
+
+/// Reads every function, at whatever level of IR, unless `options` name one.
+pub fn whole(source: &Source, options: Options) -> Result<Module> {
+    let mut module = parse(source)?;
+    if options.entry.is_some() {
+        select(&mut module, source, options.entry)?;
+    }
+    adapt(module, options)
+}
+
+/// The names of the functions in a source.
+pub fn functions(source: &Source) -> Result<Vec<String>> {
+    let module = parse(source)?;
+    let functions = module.functions().into_iter();
+    Ok(functions.map(|each| each.symbol().to_owned()).collect())
+}
+
+fn parse(source: &Source) -> Result<Module> {
+    if oec::recognises(&source.text) {
+        return oec::module(&source.text);
+    }
+    // A later format may have a syntax that fails here, which would hide the true cause.
+    refuse_later_format(&source.text)?;
+    Module::parse(&source.text)
+}
+
+fn refuse_later_format(text: &str) -> Result<()> {
+    let code = text.lines().filter_map(|line| line.split("//").next());
+    let stated = code.filter_map(|line| {
+        let (_, rest) = line.split_once(FORMAT_ATTRIBUTE)?;
+        let value = rest.trim_start_matches(['"', ' ']).strip_prefix('=')?;
+        value.split([':', ',', '}']).next().map(str::trim)
+    });
+    let is_known = |version: &&str| {
+        version
+            .parse()
+            .is_ok_and(|n| (1..=FORMAT_VERSION).contains(&n))
+    };
+    match stated.into_iter().find(|version| !is_known(version)) {
+        None => Ok(()),
+        Some(version) => Err(Diagnostic::new(format!(
+            "the IR is of format {version}, but this Halocline reads formats up to {FORMAT_VERSION}"
+        ))
+        .note("use a newer Halocline")),
+    }
+}
+
+fn refuse_lowered(module: &Module, source: &Source) -> Result<()> {
+    let marks = ["scf.parallel", "gpu.module", "llvm.func"];
+    let ops = module.root().descendants();
+    if Level::of(module) == Level::Stencil || !ops.iter().any(|op| marks.contains(&op.name())) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} holds lowered IR, but only the stencil level can be compiled",
+        source.name
+    );
+    Err(Diagnostic::new(message).note("`--emit stencil` prints IR that can be read again"))
+}
+
+/// Erases all functions but the entry.
+fn select(module: &mut Module, source: &Source, entry: Option<&str>) -> Result<()> {
+    let functions = module.functions();
+    let names = functions.iter().map(|function| function.symbol());
+    let (file, all) = (&source.name, names.clone().join(", "));
+    let chosen = match (entry, &functions[..]) {
+        (_, []) => Err(Diagnostic::new(format!("{file} holds no function"))),
+        (None, [only]) => Ok(only.symbol()),
+        (None, _) => Err(
+            Diagnostic::new(format!("{file} holds several functions: {all}"))
+                .note("pick one with `--entry NAME`"),
+        ),
+        (Some(entry), _) => {
+            let entry = entry.trim_start_matches('@');
+            let missing = format!("{file} holds no function `{entry}`, only {all}");
+            let found = names.into_iter().find(|&name| name == entry);
+            found.ok_or_else(|| Diagnostic::new(missing))
+        }
+    }?
+    .to_owned();
+    module.edit(|root, rewriter| {
+        let functions = halocline_dialects::ir::Function::all_in(root);
+        let (entry, others): (Vec<_>, _) =
+            functions.into_iter().partition(|f| f.symbol() == chosen);
+        if let Some(call) = entry[0].descendants().iter().find(|op| op.is("func.call")) {
+            return Err(call.error("a program may not call functions"));
+        }
+        others.into_iter().for_each(|other| rewriter.erase(*other));
+        Ok(())
+    })
+}
+
+fn adapt(mut module: Module, options: Options) -> Result<Module> {
+    limits::check(&module)?;
+    exact::use_own_routines(&mut module)?;
+    if let Some(float) = options.precision {
+        precision::convert(&mut module, float)?;
+    }
+    if let Some(domain) = options.domain {
+        domain::retarget(&mut module, domain)?;
+    }
+    module.verify()?;
+    Ok(module)
+}
