@@ -12,7 +12,7 @@ use std::{
 use halocline_core::target::Machine;
 use halocline_passes::{
     manager::Observer,
-    pipeline::{Level, Recipe, prepare},
+    pipeline::{CompileOptions, Level, prepare},
 };
 use rayon::prelude::*;
 
@@ -108,8 +108,10 @@ fn the_ir_parses_again_after_every_pass() {
         for machine in [Machine::Cpu, Machine::Cuda] {
             let mut module = halocline::ir::Module::parse(&imported).unwrap();
             prepare(&mut module).unwrap();
-            let recipe = Recipe::new(machine);
-            recipe.lower(&mut module, Level::Llvm, observer).unwrap();
+            let compile_options = CompileOptions::new(machine);
+            compile_options
+                .lower(&mut module, Level::Llvm, observer)
+                .unwrap();
         }
         assert!(lowered.len() >= 6);
         if let Some(mlir_opt) = &mlir_opt {

@@ -5,11 +5,8 @@
 
 pub mod analysis;
 pub mod autoschedule;
-mod flow;
 pub mod lower;
 pub mod manager;
 pub mod pipeline;
 mod simplify;
-mod splice;
-pub mod target;
 pub mod transform;

@@ -7,9 +7,11 @@ use halocline_core::{
 use halocline_dialects::ir::{Module, Op};
 
 use crate::{
-    analysis, autoschedule, lower,
+    analysis,
+    analysis::target,
+    autoschedule, lower,
     manager::{Observer, Pass, Pipeline, Registry, Verify},
-    simplify, target, transform,
+    simplify, transform,
 };
 
 /// The default optimisations. A user's pipeline takes their place.
@@ -42,9 +44,9 @@ pub(crate) const PASSES: &[Pass] = &[
     transform::permute_axes::PASS,
     transform::canonicalize::PASS,
     transform::shape_inference::PASS,
-    transform::shape_overlap::PASS,
-    transform::domain_split::PASS,
-    transform::combine_to_ifelse::PASS,
+    transform::oec::shape_overlap::PASS,
+    transform::oec::domain_split::PASS,
+    transform::oec::combine_to_ifelse::PASS,
     autoschedule::pin::PASS,
     transform::hoist_wraps::PASS,
     transform::forward_reads::PASS,
@@ -59,26 +61,26 @@ pub(crate) const PASSES: &[Pass] = &[
     transform::split_levels::PASS,
     transform::forward_states::PASS,
     transform::order_operations::PASS,
-    transform::storage_materialization::PASS,
-    transform::inlining::PASS,
+    transform::oec::storage_materialization::PASS,
+    transform::oec::inlining::PASS,
     autoschedule::schedule::PASS,
-    transform::unrolling::PASS,
-    transform::peeling::PASS,
+    transform::oec::unrolling::PASS,
+    transform::oec::peeling::PASS,
     transform::fast_math::PASS,
     lower::bufferize::PASS,
     autoschedule::launches::PASS,
     autoschedule::sliding::PASS,
     lower::loops::PASS,
     // Loops level and below.
-    lower::vector::PASS,
-    lower::kernel::loops_to_cpu::PASS,
-    lower::kernel::merge_loops::PASS,
-    lower::kernel::loops_to_gpu::PASS,
-    lower::kernel::branches::PASS,
-    lower::kernel::divisions::PASS,
+    lower::cpu::vector::PASS,
+    lower::cpu::outline::PASS,
+    lower::gpu::merge_loops::PASS,
+    lower::gpu::launch::PASS,
+    lower::gpu::branches::PASS,
+    lower::nvvm::divisions::PASS,
     lower::kernel::flatten::PASS,
-    lower::kernel::addresses::PASS,
-    lower::kernel::kernels_to_llvm::PASS,
+    lower::nvvm::addresses::PASS,
+    lower::llvm::PASS,
     lower::spirv::PASS,
 ];
 
@@ -129,7 +131,7 @@ pub enum Level {
 
 /// What to compile for, and how.
 #[derive(Clone)]
-pub struct Recipe {
+pub struct CompileOptions {
     /// The machine.
     pub machine: Machine,
     /// The figures of the cost model.
@@ -144,16 +146,16 @@ pub struct Recipe {
 /// lowering start from what this leaves.
 pub fn prepare(module: &mut Module) -> Result<()> {
     for function in module.functions() {
-        analysis::check_support(function)?;
-        let demand = analysis::Demand::of(function);
-        analysis::check_halos(function, &demand)?;
-        analysis::check_definitions(&demand)?;
+        analysis::check_preconditions(function)?;
+        let inferred = analysis::InferredBounds::of(function);
+        analysis::check_halos(function, &inferred)?;
+        analysis::check_definitions(&inferred)?;
     }
     let passes = Registry::default().pipeline("stencil-pin-fields,stencil-shape-inference")?;
     passes.run(module, &mut |_, _, _| ())
 }
 
-impl Recipe {
+impl CompileOptions {
     /// The default passes and strict arithmetic, for the built-in description of a machine.
     pub fn new(machine: Machine) -> Self {
         Self {
@@ -168,7 +170,7 @@ impl Recipe {
     pub fn lower(&self, module: &mut Module, goal: Level, observer: &mut Observer) -> Result<()> {
         let registry = Registry::default();
         let optimize = format!("stencil-optimize{{target={}}}", self.machine.name());
-        // Verifying after each pass is dear, and the default pipeline is well tried.
+        // Verifying after each pass is expensive, and the default pipeline is well tried.
         let verify = match self.custom.is_some() || cfg!(debug_assertions) {
             true => Verify::EachPass,
             false => Verify::AtEnd,

@@ -41,8 +41,8 @@ impl Frozen {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>)> {
-        let recipe = (&self.program, &self.origins, self.domain);
-        Ok((py.get_type::<Self>(), recipe.into_pyobject(py)?))
+        let compile_options = (&self.program, &self.origins, self.domain);
+        Ok((py.get_type::<Self>(), compile_options.into_pyobject(py)?))
     }
 
     #[pyo3(signature = (*args, stream = None, **kwargs))]

@@ -34,7 +34,7 @@ type Description = (String, &'static str, Option<String>, Vec<i64>, bool, bool);
 struct Program {
     stencil: Stencil,
     /// The arguments that make it again. They hold the text, since its file may change.
-    recipe: Py<PyTuple>,
+    compile_options: Py<PyTuple>,
 }
 
 #[pymethods]
@@ -61,8 +61,8 @@ impl Program {
         let kept = text
             .map(str::to_owned)
             .or_else(|| Some(String::from_utf8_lossy(&reread()?).into_owned()));
-        let recipe = (&path, kept, &entry, domain, is_single, fast_math);
-        let recipe = recipe.into_pyobject(py)?.unbind();
+        let compile_options = (&path, kept, &entry, domain, is_single, fast_math);
+        let compile_options = compile_options.into_pyobject(py)?.unbind();
         let options = Options {
             entry,
             domain,
@@ -72,11 +72,14 @@ impl Program {
         };
         let stencil = forks::detach(py, || Stencil::new(source.clone(), options));
         let stencil = stencil.map_err(|error| raise(py, &source, error))?;
-        Ok(Self { stencil, recipe })
+        Ok(Self {
+            stencil,
+            compile_options,
+        })
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, Py<PyTuple>) {
-        (py.get_type::<Self>(), self.recipe.clone_ref(py))
+        (py.get_type::<Self>(), self.compile_options.clone_ref(py))
     }
 
     #[getter]

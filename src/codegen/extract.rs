@@ -13,7 +13,7 @@ use halocline_core::{
 use halocline_dialects::ir::{Attribute, Block, Module, Op, Value};
 use halocline_passes::{
     analysis::{AxisOrder, array_layouts},
-    lower::kernel::{check_launch, fold_integer},
+    lower::{gpu::check_launch, kernel::fold_integer},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;

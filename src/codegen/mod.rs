@@ -16,7 +16,7 @@ use halocline_core::{
 use halocline_dialects::ir::Module;
 use halocline_passes::{
     manager::{Observer, Registry},
-    pipeline::{Level, Recipe},
+    pipeline::{CompileOptions, Level},
 };
 use inkwell::context::Context;
 
@@ -49,13 +49,13 @@ pub(crate) fn rewrite(module: &mut Module, passes: &str) -> Result<()> {
 pub(crate) fn plan(
     mut module: Module,
     signature: &Signature,
-    recipe: &Recipe,
+    compile_options: &CompileOptions,
     arch: impl Into<Architectures>,
     observer: &mut Observer,
 ) -> Result<Plan> {
-    recipe.lower(&mut module, Level::Llvm, observer)?;
-    let host = Host::of(&module, signature, recipe.machine)?;
-    let code = match recipe.machine {
+    compile_options.lower(&mut module, Level::Llvm, observer)?;
+    let host = Host::of(&module, signature, compile_options.machine)?;
+    let code = match compile_options.machine {
         Machine::Vulkan(_) => spirv::code(&module, &host)?,
         machine => {
             Kernels::new(&Context::create(), &module, &host, machine, arch.into())?.code()?
@@ -68,26 +68,32 @@ pub(crate) fn plan(
 pub(crate) fn text(
     mut module: Module,
     signature: &Signature,
-    recipe: &Recipe,
+    compile_options: &CompileOptions,
     arch: GpuArch,
     form: Form,
     observer: &mut Observer,
 ) -> Result<String> {
     if let Form::Mlir(level) = form {
-        recipe.lower(&mut module, level, observer)?;
+        compile_options.lower(&mut module, level, observer)?;
         return Ok(module.to_string());
     }
     if form == Form::Plan {
-        let plan = plan(module, signature, recipe, arch, observer)?;
+        let plan = plan(module, signature, compile_options, arch, observer)?;
         return Ok(serde_json::to_string(&plan).expect("it is plain data") + "\n");
     }
-    if form == Form::Ptx && recipe.machine != Machine::Cuda {
+    if form == Form::Ptx && compile_options.machine != Machine::Cuda {
         return Err(Diagnostic::new("only the target `cuda` has PTX"));
     }
-    recipe.lower(&mut module, Level::Llvm, observer)?;
-    let host = Host::of(&module, signature, recipe.machine)?;
+    compile_options.lower(&mut module, Level::Llvm, observer)?;
+    let host = Host::of(&module, signature, compile_options.machine)?;
     let context = Context::create();
-    let kernels = Kernels::new(&context, &module, &host, recipe.machine, arch.into())?;
+    let kernels = Kernels::new(
+        &context,
+        &module,
+        &host,
+        compile_options.machine,
+        arch.into(),
+    )?;
     match form {
         Form::Ptx => kernels.assembly(),
         _ => Ok(kernels.to_string()),

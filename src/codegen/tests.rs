@@ -61,7 +61,7 @@ const SCALE: f64 = 0.7;
 struct Loops {
     module: Module,
     signature: Signature,
-    recipe: Recipe,
+    compile_options: CompileOptions,
 }
 
 impl Loops {
@@ -73,14 +73,14 @@ impl Loops {
             domain: [1; 3],
             parameters: arguments.into_iter().map(parameter).collect(),
         };
-        let recipe = Recipe {
+        let compile_options = CompileOptions {
             custom: Some(Registry::default().pipeline(passes).unwrap()),
-            ..Recipe::new(machine)
+            ..CompileOptions::new(machine)
         };
         Self {
             module,
             signature,
-            recipe,
+            compile_options,
         }
     }
 
@@ -89,7 +89,13 @@ impl Loops {
             "sm_70".parse::<GpuArch>().unwrap(),
             &mut |_: &str, _: &Module, _| (),
         );
-        plan(self.module, &self.signature, &self.recipe, arch, quiet)
+        plan(
+            self.module,
+            &self.signature,
+            &self.compile_options,
+            arch,
+            quiet,
+        )
     }
 
     fn text(self, form: Form) -> String {
@@ -97,7 +103,7 @@ impl Loops {
         text(
             self.module,
             &self.signature,
-            &self.recipe,
+            &self.compile_options,
             arch,
             form,
             quiet,
@@ -210,12 +216,19 @@ fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
     let mut module = entry.unwrap().module;
     prepare(&mut module).unwrap();
     let signature = analysis::signature(module.functions()[0]).unwrap();
-    let recipe = Recipe {
+    let compile_options = CompileOptions {
         custom: Some(Pipeline::default()),
-        ..Recipe::new(Machine::Cuda)
+        ..CompileOptions::new(Machine::Cuda)
     };
     let arch = GpuArch::default();
-    let plan = plan(module, &signature, &recipe, arch, &mut |_, _, _| ()).unwrap();
+    let plan = plan(
+        module,
+        &signature,
+        &compile_options,
+        arch,
+        &mut |_, _, _| (),
+    )
+    .unwrap();
     assert_eq!((plan.launches.len(), plan.temporaries.len()), (9, 2));
 }
 

@@ -25,7 +25,7 @@ use halocline_dialects::{
     ir::{Block, Module, Op, Value},
     stencil::{Apply, Combine, Component, Stage, Store, Sweep},
 };
-use halocline_passes::analysis::{Memory, touches, written};
+use halocline_passes::analysis::{Memory, access_footprints, written};
 use itertools::Itertools;
 
 use self::{
@@ -276,7 +276,10 @@ impl<'a> Frame<'a> {
             let is_same = |&other: &Value<'a>| Memory::of(other).may_alias(&Memory::of(field));
             // A later state of the same field must not undo an earlier one where it wrote nothing.
             let range = match Sweep::of(*stage).filter(|_| fields[..number].iter().any(is_same)) {
-                Some(sweep) => written(&touches(stage, bounds), sweep.states()[number].parameter),
+                Some(sweep) => written(
+                    &access_footprints(stage, bounds),
+                    sweep.states()[number].parameter,
+                ),
                 None => output.readable.into(),
             };
             for part in range.boxes() {

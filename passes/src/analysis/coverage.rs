@@ -12,7 +12,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{Demand, Memory, demand::Claim, signature::domain};
+use super::{InferredBounds, Memory, bounds_inference::RequiredRegion, signature::domain};
 
 /// The results of loads and stages that make up `temp` on `range`, each with its part of it.
 /// Parts on the missing side of a combine are left out.
@@ -38,29 +38,30 @@ pub fn pieces(temp: Value<'_>, range: Bounds) -> Vec<(Value<'_>, Bounds)> {
 }
 
 /// Refuses a read that may leave its field.
-pub fn check_halos<'a>(function: Function<'a>, demand: &Demand<'a>) -> Result<()> {
-    let fits = |claim: &Claim| {
-        let field = claim.grid.ty().as_grid().filter(|grid| grid.is_field);
+pub fn check_halos<'a>(function: Function<'a>, inferred: &InferredBounds<'a>) -> Result<()> {
+    let fits = |required: &RequiredRegion| {
+        let field = required.grid.ty().as_grid().filter(|grid| grid.is_field);
         field
             .and_then(|grid| grid.bounds)
-            .is_none_or(|whole| whole.includes(claim.bounds))
+            .is_none_or(|whole| whole.includes(required.bounds))
     };
-    if demand.claims().iter().all(fits) {
+    if inferred.required_regions().iter().all(fits) {
         return Ok(());
     }
     // A read in a stage tells the offset, so it is blamed before the combines and loads behind it.
-    let inner = |claim: &&Claim| Reference::of(claim.by).is_some();
-    let (reads, others): (Vec<&Claim>, Vec<&Claim>) = demand.claims().iter().partition(inner);
-    for claim in reads.into_iter().chain(others) {
-        for (source, part) in pieces(claim.grid, claim.bounds) {
+    let inner = |required: &&RequiredRegion| Reference::of(required.by).is_some();
+    let (reads, others): (Vec<&RequiredRegion>, Vec<&RequiredRegion>) =
+        inferred.required_regions().iter().partition(inner);
+    for required in reads.into_iter().chain(others) {
+        for (source, part) in pieces(required.grid, required.bounds) {
             let field = Load::defining(source).map_or(source, Load::field);
             let grid = field.ty().as_grid().filter(|grid| grid.is_field);
             if let Some(whole) = grid
                 .and_then(|grid| grid.bounds)
                 .filter(|whole| !whole.includes(part))
             {
-                let needed = demand.needed(source).map_or(part, |all| all.hull(part));
-                return Err(small_halo(function, claim, field, whole, part, needed));
+                let needed = inferred.needed(source).map_or(part, |all| all.hull(part));
+                return Err(small_halo(function, required, field, whole, part, needed));
             }
         }
     }
@@ -69,7 +70,7 @@ pub fn check_halos<'a>(function: Function<'a>, demand: &Demand<'a>) -> Result<()
 
 fn small_halo(
     function: Function,
-    claim: &Claim,
+    required: &RequiredRegion,
     field: Value,
     whole: Bounds,
     part: Bounds,
@@ -95,61 +96,61 @@ fn small_halo(
     let message = format!(
         "the halo of `{name}` is too small: {} reaches {along} = {reached}, \
          so it needs a halo of {halo} {side} in {along}, but has {has}",
-        describe(claim),
+        describe(required),
     );
     let extents = format!(
         "it holds {}, and {} is needed",
         whole.describe(axes),
         needed.describe(axes)
     );
-    claim
+    required
         .by
         .error(message)
         .note_at(field.location().place(), extents)
 }
 
-fn describe(claim: &Claim) -> String {
-    let verb = if claim.writes { "write" } else { "read" };
-    match Reference::of(claim.by).map(|reference| reference.position) {
+fn describe(required: &RequiredRegion) -> String {
+    let verb = if required.writes { "write" } else { "read" };
+    match Reference::of(required.by).map(|reference| reference.position) {
         Some(Position::Fixed { offset, along }) => {
             format!("the {verb} at offset {:?}", along.pick(offset))
         }
         Some(Position::Computed { .. }) => format!("the range of this {verb}"),
-        None if claim.by.is("stencil.sweep") => "this sweep".to_owned(),
-        None => format!("this `{}`", claim.by.name()),
+        None if required.by.is("stencil.sweep") => "this sweep".to_owned(),
+        None => format!("this `{}`", required.by.name()),
     }
 }
 
 /// Refuses a use of a temp outside the bounds in its type, and a read of a combine's missing side.
-pub fn check_definitions(demand: &Demand) -> Result<()> {
-    let gaps = gaps(demand);
-    for claim in demand
-        .claims()
+pub fn check_definitions(inferred: &InferredBounds) -> Result<()> {
+    let gaps = gaps(inferred);
+    for required in inferred
+        .required_regions()
         .iter()
-        .filter(|claim| claim.grid.ty().is_temp())
+        .filter(|required| required.grid.ty().is_temp())
     {
-        let grid = claim.grid.grid();
+        let grid = required.grid.grid();
         let mut undefined = Region::default();
         if let Some(stated) = grid.bounds {
-            undefined = Region::from(claim.bounds).without(&stated.into());
+            undefined = Region::from(required.bounds).without(&stated.into());
         }
         if let Some(gaps) = gaps
-            .get(&claim.grid)
-            .filter(|_| Stage::at(claim.by).is_some())
+            .get(&required.grid)
+            .filter(|_| Stage::at(required.by).is_some())
         {
-            undefined = undefined.union(&gaps.intersection(&claim.bounds.into()));
+            undefined = undefined.union(&gaps.intersection(&required.bounds.into()));
         }
         if let Some(part) = undefined.boxes().next() {
-            let location = claim.grid.location();
+            let location = required.grid.location();
             let name = location
                 .name()
                 .map_or("this temp".to_owned(), |name| format!("`{name}`"));
             let message = format!(
                 "{name} is not defined at {}, which {} needs",
                 part.describe(grid.axes),
-                describe(claim)
+                describe(required)
             );
-            return Err(claim
+            return Err(required
                 .by
                 .error(message)
                 .note_at(location.place(), "it is defined here"));
@@ -159,13 +160,13 @@ pub fn check_definitions(demand: &Demand) -> Result<()> {
 }
 
 /// The points at which the results of combines, and of buffers of them, have a missing side.
-fn gaps<'a>(demand: &Demand<'a>) -> HashMap<Value<'a>, Region> {
+fn gaps<'a>(inferred: &InferredBounds<'a>) -> HashMap<Value<'a>, Region> {
     let mut gaps: HashMap<Value, Region> = HashMap::new();
     // Claims come in the order of the program, so a combine follows those that it takes.
-    let claimed = demand
-        .claims()
+    let claimed = inferred
+        .required_regions()
         .iter()
-        .flat_map(|claim| claim.grid.producer());
+        .flat_map(|required| required.grid.producer());
     for op in claimed.unique() {
         let known = |temp| gaps.get(&temp).cloned().unwrap_or_default();
         let missing = |sides: [Option<Value<'a>>; 2], halves: [Bounds; 2]| {

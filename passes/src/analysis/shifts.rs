@@ -15,7 +15,7 @@ use halocline_dialects::{
 use indexmap::{IndexMap, map::Entry};
 use itertools::{Itertools, iproduct};
 
-use super::{Memory, Touch, Unwrapped, touches};
+use super::{AccessFootprint, Memory, Unwrapped, access_footprints};
 
 /// The least and the greatest distance along an axis from a tile's first point to an element.
 type Distances = [i64; 2];
@@ -50,17 +50,19 @@ impl<'a> Shifted<'a> {
     pub fn after(earlier: &[Self], apply: Apply<'a>, tile: Point) -> Option<Self> {
         let (bounds, inputs) = (apply.bounds()?, apply.inputs());
         let widened = |[least, most]: Distances, axis: usize| [least, most + tile[axis] - 1];
-        let reads = touches(*apply, bounds).into_iter().filter_map(|touch| {
-            let field = inputs[touch.reference.grid.position()];
-            Some(Access {
-                field,
-                memory: Memory::of(field),
-                writes: false,
-                footprint: touch.footprint().hull()?,
-                rows: widened(distances(&touch, 1), 1),
-                levels: widened(distances(&touch, 2), 2),
-            })
-        });
+        let reads = access_footprints(*apply, bounds)
+            .into_iter()
+            .filter_map(|access| {
+                let field = inputs[access.reference.grid.position()];
+                Some(Access {
+                    field,
+                    memory: Memory::of(field),
+                    writes: false,
+                    footprint: access.footprint().hull()?,
+                    rows: widened(distances(&access, 1), 1),
+                    levels: widened(distances(&access, 2), 2),
+                })
+            });
         let writes = apply.destinations().into_iter().map(|field| Access {
             field,
             memory: Memory::of(field),
@@ -150,10 +152,10 @@ impl Access<'_> {
 }
 
 /// How far along `axis` a read may lie from its point.
-fn distances(touch: &Touch, axis: usize) -> Distances {
+fn distances(access: &AccessFootprint, axis: usize) -> Distances {
     let (read, points) = (
-        &touch.reference,
-        touch.points.hull().unwrap_or(Bounds::EVERYWHERE),
+        &access.reference,
+        access.points.hull().unwrap_or(Bounds::EVERYWHERE),
     );
     match &read.position {
         _ if read.grid.grid().axes != Axes::ALL => [-FAR, FAR],

@@ -11,13 +11,13 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{Demand, Memory, declared_grid};
+use super::{InferredBounds, Memory, declared_grid};
 
 /// The signature of a function at the stencil level.
 pub fn signature(function: Function) -> Result<Signature> {
-    let demand = Demand::of(function);
+    let inferred = InferredBounds::of(function);
     let arguments = function.body().arguments().into_iter();
-    let parameters = arguments.map(|argument| parameter(function, &demand, argument));
+    let parameters = arguments.map(|argument| parameter(function, &inferred, argument));
     Ok(Signature {
         name: function.symbol().to_owned(),
         domain: domain(function),
@@ -54,20 +54,20 @@ pub fn written_range(op: Op) -> Option<(Bounds, Axes)> {
 }
 
 /// Whether some read of an argument may see what it held at the start.
-fn is_read<'a>(demand: &Demand<'a>, argument: Value<'a>) -> bool {
+fn is_read<'a>(inferred: &InferredBounds<'a>, argument: Value<'a>) -> bool {
     let whole = Memory::of(argument);
     let mut stored = Region::default();
-    demand.field_claims(argument).any(|claim| {
-        if claim.by.is("stencil.store") && Memory::of(claim.grid) == whole {
-            stored.insert(claim.bounds);
+    inferred.field_regions(argument).any(|required| {
+        if required.by.is("stencil.store") && Memory::of(required.grid) == whole {
+            stored.insert(required.bounds);
         }
-        !claim.writes && !Region::from(claim.bounds).without(&stored).is_empty()
+        !required.writes && !Region::from(required.bounds).without(&stored).is_empty()
     })
 }
 
 fn parameter<'a>(
     function: Function<'a>,
-    demand: &Demand<'a>,
+    inferred: &InferredBounds<'a>,
     argument: Value<'a>,
 ) -> Result<Parameter> {
     let (name, grid) = (
@@ -85,8 +85,10 @@ fn parameter<'a>(
         axes: grid.axes,
         bounds: grid.bounds.unwrap_or(UNUSED_FIELD),
         data: grid.data,
-        read: is_read(demand, argument),
-        written: demand.field_claims(argument).any(|claim| claim.writes),
+        read: is_read(inferred, argument),
+        written: inferred
+            .field_regions(argument)
+            .any(|required| required.writes),
     });
     Ok(Parameter {
         name,

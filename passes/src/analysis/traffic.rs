@@ -12,13 +12,13 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{Demand, Memory, Slice, exposed, pieces, touches, written};
+use super::{InferredBounds, Memory, Slice, access_footprints, pieces, upward_exposed, written};
 
 /// The bytes of the input elements that some output depends on, plus those of the output elements.
-/// Unlike [`Demand`], this counts exact sets of points, not the boxes around them.
+/// Unlike [`InferredBounds`], this counts exact sets of points, not the boxes around them.
 pub fn compulsory_bytes(function: Function) -> Result<u64> {
     let mut traffic = Traffic::default();
-    let demand = Demand::of(function);
+    let inferred = InferredBounds::of(function);
     for op in Stage::skeleton(*function).into_iter().rev() {
         if let Some(store) = Store::of(op) {
             for (source, part) in pieces(store.temp(), store.range()) {
@@ -35,7 +35,7 @@ pub fn compulsory_bytes(function: Function) -> Result<u64> {
         } else if let Some(apply) = Apply::of(op) {
             traffic.apply(apply);
         } else if let Some(sweep) = Sweep::of(op) {
-            demand
+            inferred
                 .stage(*sweep)
                 .into_iter()
                 .for_each(|bounds| traffic.sweep(sweep, bounds));
@@ -99,7 +99,9 @@ impl<'a> Traffic<'a> {
                 self.moves(output, true, &points);
             }
             let slice = Slice::of(&lanes);
-            let reads = points.boxes().flat_map(|bounds| touches(*apply, bounds));
+            let reads = points
+                .boxes()
+                .flat_map(|bounds| access_footprints(*apply, bounds));
             for read in reads.filter(|read| slice.needs(read.op)).collect_vec() {
                 self.needs(inputs[read.reference.grid.position()], &read.footprint());
             }
@@ -107,22 +109,22 @@ impl<'a> Traffic<'a> {
     }
 
     fn sweep(&mut self, sweep: Sweep<'a>, bounds: Bounds) {
-        let (inputs, touches) = (sweep.inputs(), touches(*sweep, bounds));
-        for touch in &touches {
-            if let Some(&input) = inputs.get(touch.reference.grid.position()) {
-                self.needs(input, &touch.footprint());
+        let (inputs, footprints) = (sweep.inputs(), access_footprints(*sweep, bounds));
+        for access in &footprints {
+            if let Some(&input) = inputs.get(access.reference.grid.position()) {
+                self.needs(input, &access.footprint());
             }
         }
         for state in sweep.states() {
-            let seen = exposed(
+            let seen = upward_exposed(
                 sweep,
-                &touches,
+                &footprints,
                 state.parameter,
                 self.needed(state.output).hull(),
             );
             if sweep.writes_fields() {
                 self.moves(state.output, false, &seen);
-                self.moves(state.output, true, &written(&touches, state.parameter));
+                self.moves(state.output, true, &written(&footprints, state.parameter));
             } else if let Some(init) = state.init {
                 self.needs(init, &seen);
             }

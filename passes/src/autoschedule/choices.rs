@@ -3,7 +3,8 @@
 use halocline_core::{geometry::Point, target::Machine};
 use itertools::{Itertools, chain, iproduct};
 
-use super::{sketch::Sketch, tiling::Tiling};
+use super::features::KernelFeatures;
+use crate::analysis::tiling::Tiling;
 
 /// No larger tile has won on a GPU.
 const MAX_TILE: i64 = 16;
@@ -25,17 +26,17 @@ fn along(axis: usize, size: i64) -> Point {
 }
 
 /// The tilings for a kernel, the usual ones first.
-pub(crate) fn tilings(sketch: &Sketch, breadth: Breadth) -> Vec<Tiling> {
-    let size = sketch.bounds.size();
-    let shares = |&axis: &usize| breadth == Breadth::Many || sketch.reaches_along(axis);
+pub(crate) fn tilings(features: &KernelFeatures, breadth: Breadth) -> Vec<Tiling> {
+    let size = features.bounds.size();
+    let shares = |&axis: &usize| breadth == Breadth::Many || features.reaches_along(axis);
     let axes = [1, 2].into_iter().filter(shares).collect_vec();
-    let all = match sketch.machine {
+    let all = match features.machine {
         Machine::Cpu if breadth == Breadth::Many => for_cpu(&axes),
         Machine::Cpu => vec![Tiling::POINT],
-        Machine::Cuda => for_gpu(sketch, &axes, breadth),
+        Machine::Cuda => for_gpu(features, &axes, breadth),
         // Vulkan has no prefetch, and does not promise which threads share a subgroup.
         Machine::Vulkan(_) => {
-            let all = for_gpu(sketch, &axes, breadth).into_iter();
+            let all = for_gpu(features, &axes, breadth).into_iter();
             let all = all.filter(|tiling| !tiling.is_shared);
             all.map(|tiling| Tiling {
                 prefetch: 0,
@@ -58,17 +59,17 @@ fn for_cpu(axes: &[usize]) -> Vec<Tiling> {
     [Tiling::POINT].into_iter().chain(tiles).collect()
 }
 
-fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
-    let is_ragged = sketch.has_ragged_rows();
-    let vector = match sketch.vector() {
-        vector if sketch.bounds.size()[0] < 4 * vector => 1,
+fn for_gpu(features: &KernelFeatures, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
+    let is_ragged = features.has_ragged_rows();
+    let vector = match features.vector() {
+        vector if features.bounds.size()[0] < 4 * vector => 1,
         // In a wider tile, each load and store would take a part of every sector of a warp.
-        vector if is_ragged => vector.min(sketch.alignment),
+        vector if is_ragged => vector.min(features.alignment),
         vector => vector,
     };
     let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
         Breadth::Few => (vec![vector], &[2, 4], &[2], &[4]),
-        // Single elements are dear there, and whole vectors or 8 rows may take too many registers.
+        // Single elements are expensive there, and whole vectors or 8 rows may take too many registers.
         Breadth::Some if is_ragged => {
             (vec![vector, (vector + 1) / 2, 1], &[2, 4], &[1, 2], &[4, 8])
         }
@@ -86,7 +87,7 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
         let tiles = iproduct!(rows, axes).map(|(&rows, &axis)| tile(axis, rows));
         let tiles = tiles.filter(|tile| tile.iter().product::<i64>() <= MAX_TILE);
         for flat in chain([along(0, width)], tiles).map(Tiling::of_tile) {
-            let usual = sketch.prefetch(flat);
+            let usual = features.prefetch(flat);
             let prefetches = match breadth {
                 Breadth::Few => vec![usual],
                 Breadth::Some => vec![0, usual],
@@ -105,15 +106,15 @@ fn for_gpu(sketch: &Sketch, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
             });
         }
     }
-    if sketch.reaches_along(0) {
-        all.extend(for_teams(sketch, vector, breadth));
+    if features.reaches_along(0) {
+        all.extend(for_warp_tiles(features, vector, breadth));
     }
     all.push(Tiling::POINT);
     all
 }
 
-/// Teams win by much only where they march, through many stages. Those take many steps to run up.
-fn for_teams(sketch: &Sketch, vector: i64, breadth: Breadth) -> Vec<Tiling> {
+/// Warp tiles win by much only where they march, through many stages. Those have a long pipeline prologue.
+fn for_warp_tiles(features: &KernelFeatures, vector: i64, breadth: Breadth) -> Vec<Tiling> {
     let (rows, spans): (&[i64], &[i64]) = match breadth {
         Breadth::Few => (&[4], &[64]),
         Breadth::Some => (&[2, 4], &[32, 64, 128]),
@@ -125,9 +126,9 @@ fn for_teams(sketch: &Sketch, vector: i64, breadth: Breadth) -> Vec<Tiling> {
             is_shared: true,
             ..Tiling::of_tile([vector, rows, 1])
         };
-        let prefetch = sketch.prefetch(flat);
+        let prefetch = features.prefetch(flat);
         all.extend((breadth == Breadth::Many).then_some(Tiling { prefetch, ..flat }));
-        let spans = spans.iter().filter(|_| sketch.reaches_along(1));
+        let spans = spans.iter().filter(|_| features.reaches_along(1));
         all.extend(spans.map(|span| Tiling {
             march: along(1, span / rows),
             prefetch: 1,

@@ -13,32 +13,34 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    features::{KernelFeatures, StepCost},
     launches::{SMALL_POINTS, is_launched},
     model,
-    model::{Features, Prediction},
+    model::{Prediction, TiledFeatures},
     rows,
     schedule::{MAX_REGISTERS, MAX_RESIDENT, REGISTERS, RESIDENT, count},
-    sketch::{Sketch, Steps},
-    strips::STRIP_OF,
     sweeps::Profile,
-    tiling::{Lanes, Tiling},
 };
 use crate::{
-    analysis::touches,
-    flow::{BodyFlow, Shares, Work, element_bytes},
-    target,
+    analysis::{
+        access_footprints,
+        flow::{BlockFrequencies, BodyFlow, Work, element_bytes},
+        target,
+        tiling::{Lanes, Tiling},
+    },
+    transform::split::strips::STRIP_OF,
 };
 
 /// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
 pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
     let Some(apply) = Apply::of(*stage) else {
-        let (shares, ops) = (Shares::of(stage, bounds), stage.descendants());
-        return Ok(ops.into_iter().map(|op| shares.work(op)).sum());
+        let (frequencies, ops) = (BlockFrequencies::of(stage, bounds), stage.descendants());
+        return Ok(ops.into_iter().map(|op| frequencies.work(op)).sum());
     };
     let tiling = Tiling::of(apply)?;
     let lanes = Lanes::of(apply, tiling.tile);
     let body = BodyFlow::of(apply, bounds, &lanes.values());
-    let steps = Steps::of(&body.flow, &lanes.instances(&body), tiling, bounds);
+    let steps = StepCost::of(&body.flow, &lanes.instances(&body), tiling, bounds);
     let stores = Work::ACCESS * apply.outputs().len() as f64;
     Ok(steps.work * (steps.repeats / tiling.tile.iter().product::<i64>() as f64) + stores)
 }
@@ -47,7 +49,7 @@ pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workload {
     /// Each kernel, with how often it runs.
-    pub kernels: Vec<(Features, f64)>,
+    pub kernels: Vec<(TiledFeatures, f64)>,
     /// The launches that they take.
     pub launches: f64,
 }
@@ -58,7 +60,7 @@ impl Workload {
         let (mut kernels, mut launches) = (Vec::new(), 0.0);
         for stage in Stage::all_in(*function) {
             let (apply, runs) = (Apply::of(*stage)?, runs(stage) as f64);
-            kernels.push((features(machine, apply, stage.bounds()?).ok()?, runs));
+            kernels.push((tiled_features(machine, apply, stage.bounds()?).ok()?, runs));
             launches += runs * f64::from(is_launched(machine, stage));
         }
         Some(Self { kernels, launches })
@@ -93,7 +95,7 @@ pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Predict
         let apply = Apply::of(*stage).expect("a stage is an apply or a sweep");
         return Ok(model::predict(
             &hardware,
-            &features(machine, apply, bounds)?,
+            &tiled_features(machine, apply, bounds)?,
         ));
     };
     let resident = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
@@ -101,13 +103,13 @@ pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Predict
     Ok(profile.predict(machine, resident, target::limits(**sweep)?))
 }
 
-fn features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Features> {
-    let estimate = sketch(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
+fn tiled_features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<TiledFeatures> {
+    let estimate = kernel_features(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
     let cap = count(**apply, REGISTERS, MAX_REGISTERS)?.filter(|&cap| cap > 0);
     // A small kernel ends while the others of its launch run.
     let is_hidden = apply.attribute(STRIP_OF).is_some()
         || !is_launched(machine, *apply) && bounds.volume() <= SMALL_POINTS;
-    Ok(Features {
+    Ok(TiledFeatures {
         register_cap: cap.map(|cap| cap as f64),
         thread_steps: estimate.features.thread_steps * f64::from(!is_hidden),
         ..estimate.features
@@ -115,11 +117,15 @@ fn features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Features> 
 }
 
 /// The model's view of an apply.
-pub(crate) fn sketch(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Sketch> {
+pub(crate) fn kernel_features(
+    machine: Machine,
+    apply: Apply,
+    bounds: Bounds,
+) -> Result<KernelFeatures> {
     let lanes = Lanes::of(apply, apply.tile());
     let body = BodyFlow::of(apply, bounds, &lanes.values());
     let [read, written] = traffic(*apply, bounds);
-    Ok(Sketch {
+    Ok(KernelFeatures {
         machine,
         hardware: target::hardware(**apply, machine)?,
         roots: lanes.instances(&body),
@@ -135,12 +141,12 @@ pub(crate) fn sketch(machine: Machine, apply: Apply, bounds: Bounds) -> Result<S
 /// The bytes that a stage reads, and those that it writes.
 pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     let mut moved = IndexMap::<(Value, bool), Vec<Bounds>>::new();
-    for touch in touches(stage, bounds) {
-        let key = (touch.reference.grid, touch.reference.written.is_some());
+    for access in access_footprints(stage, bounds) {
+        let key = (access.reference.grid, access.reference.written.is_some());
         moved
             .entry(key)
             .or_default()
-            .extend(touch.footprint().hull());
+            .extend(access.footprint().hull());
     }
     for output in Apply::of(*stage)
         .into_iter()

@@ -12,8 +12,8 @@ use halocline_dialects::{
 };
 use itertools::chain;
 
-use super::{cost::traffic, schedule::count, sliding, tiling::Tiling};
-use crate::{analysis::touches, flow::element_bytes, target};
+use super::{cost::traffic, schedule::count, sliding};
+use crate::analysis::{access_footprints, flow::element_bytes, target, tiling::Tiling};
 
 /// On a stage, and then on its loops: the points that a CPU computes in the lanes of one vector.
 pub const VECTOR: &str = "stencil.vector";
@@ -168,9 +168,9 @@ pub(super) fn lookahead(sweep: Sweep, bounds: Bounds) -> Option<i64> {
 /// The rows of a block that stay in a core's cache until the last level that reads them, if whole
 /// levels would not.
 pub(super) fn block_rows(stage: Stage, bounds: Bounds, hardware: &Hardware) -> Option<i64> {
-    let offsets = touches(stage, bounds)
+    let offsets = access_footprints(stage, bounds)
         .into_iter()
-        .filter_map(|touch| touch.reference.offset());
+        .filter_map(|access| access.reference.offset());
     let (least, most) = offsets.fold((0, 0), |(least, most), [.., k]| (k.min(least), k.max(most)));
     let [_, rows, levels] = bounds.size();
     let row = traffic(stage, bounds).iter().sum::<f64>() / (rows * levels).max(1) as f64;

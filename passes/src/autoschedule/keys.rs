@@ -15,8 +15,10 @@ use super::{
         REGISTERS, RESIDENT, SHARE, THREAD, THREAD_WORK, TILE, TRANSPOSE,
     },
     sliding::{SLIDE, SLIDES},
-    strips::{SPLIT, SPLITS},
-    tiling::{MAX_PREFETCH, SHARES},
+};
+use crate::{
+    analysis::tiling::{MAX_PREFETCH, SHARES},
+    transform::split::strips::{SPLIT, SPLITS},
 };
 
 /// Every key of a schedule file, which is also a pin of the language.

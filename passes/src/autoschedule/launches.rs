@@ -15,14 +15,11 @@ use halocline_dialects::{
 };
 use itertools::{Itertools, chain, iproduct};
 
-use super::{
-    schedule::{BLOCK, REGISTERS, sizes},
-    strips::STRIP_OF,
-    tiling::Tiling,
-};
+use super::schedule::{BLOCK, REGISTERS, sizes};
 use crate::{
-    analysis::{Changes, Memory, Outcome, touches},
+    analysis::{Changes, Memory, Outcome, access_footprints, tiling::Tiling},
     manager::{Options, Pass},
+    transform::split::strips::STRIP_OF,
 };
 
 pub(crate) const PASS: Pass = Pass::new(
@@ -44,7 +41,7 @@ const MAX_LOOKBACK: usize = 16;
 const MAX_MEMBERS: usize = 128;
 
 /// A stage on fields, and the elements that it touches.
-struct Kernel<'a> {
+struct LaunchMember<'a> {
     stage: Stage<'a>,
     reads: Vec<(Memory<'a>, Region)>,
     writes: Vec<(Memory<'a>, Region)>,
@@ -55,7 +52,7 @@ struct Kernel<'a> {
 }
 
 /// The kernels of one launch. At most one is not small.
-struct Launch<'a>(Vec<Kernel<'a>>);
+struct Launch<'a>(Vec<LaunchMember<'a>>);
 
 /// Whether a stage begins a launch. Until launches are grouped, a GPU's strips are taken to join one.
 pub(super) fn is_launched(machine: Machine, stage: Stage) -> bool {
@@ -70,7 +67,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         let mut count = 0;
         for stages in adjacent_stages(root) {
             if let [_, .., last] = stages[..] {
-                let kernels = stages.into_iter().map(Kernel::of).try_collect()?;
+                let kernels = stages.into_iter().map(LaunchMember::of).try_collect()?;
                 arrange(rewriter, last, &group(kernels), &mut count);
             }
         }
@@ -98,7 +95,7 @@ pub(super) fn adjacent_stages(root: Op<'_>) -> Vec<Vec<Stage<'_>>> {
 }
 
 /// Keeps the order of large kernels, and so the lives of their temporaries.
-fn group(kernels: Vec<Kernel<'_>>) -> Vec<Launch<'_>> {
+fn group(kernels: Vec<LaunchMember<'_>>) -> Vec<Launch<'_>> {
     // Strips come just before their interior, and share its launch rather than an earlier one.
     let mut runs: Vec<Launch> = Vec::new();
     for kernel in kernels {
@@ -141,18 +138,20 @@ fn arrange<'a>(rewriter: &Rewriter<'a>, last: Stage<'a>, launches: &[Launch<'a>]
     }
 }
 
-impl<'a> Kernel<'a> {
+impl<'a> LaunchMember<'a> {
     fn of(stage: Stage<'a>) -> Result<Self> {
         let bounds = stage.bounds().expect("the `outs` form has bounds");
         let fields = chain(stage.inputs(), stage.destinations()).collect_vec();
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
-        let touches = touches(stage, bounds).into_iter();
-        let by_field = touches.into_group_map_by(|touch| {
-            let reference = &touch.reference;
+        let footprints = access_footprints(stage, bounds).into_iter();
+        let by_field = footprints.into_group_map_by(|access| {
+            let reference = &access.reference;
             (reference.grid.position(), reference.written.is_some())
         });
-        for ((field, is_written), touches) in by_field {
-            let boxes = touches.iter().filter_map(|touch| touch.footprint().hull());
+        for ((field, is_written), footprints) in by_field {
+            let boxes = footprints
+                .iter()
+                .filter_map(|access| access.footprint().hull());
             let touched = (Memory::of(fields[field]), boxes.collect());
             if is_written { &mut writes } else { &mut reads }.push(touched);
         }
@@ -189,13 +188,13 @@ impl<'a> Launch<'a> {
         self.0.iter().all(|kernel| kernel.is_small)
     }
 
-    fn conflicts(&self, kernel: &Kernel<'a>) -> bool {
+    fn conflicts(&self, kernel: &LaunchMember<'a>) -> bool {
         (self.0.iter()).any(|own| own.disturbs(kernel) || kernel.disturbs(own))
     }
 
     /// Whether all would fit the blocks of the large kernel, if there is one. A sweep's blocks have
     /// memory of their own, so it shares no launch.
-    fn takes(&self, kernel: &Kernel<'a>) -> bool {
+    fn takes(&self, kernel: &LaunchMember<'a>) -> bool {
         let all = || chain(&self.0, [kernel]);
         let most = all().map(|each| each.threads).max().unwrap_or(0);
         self.0.len() < MAX_MEMBERS

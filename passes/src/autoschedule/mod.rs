@@ -3,6 +3,7 @@
 mod choices;
 mod cost;
 pub mod cpu;
+mod features;
 pub mod fusion;
 pub mod keep;
 pub mod keys;
@@ -13,15 +14,10 @@ pub mod pin;
 mod residence;
 pub(crate) mod rows;
 pub mod schedule;
-mod sketch;
 pub mod sliding;
-pub mod strips;
 mod sweeps;
-pub(crate) mod tiling;
 pub mod trials;
 
 pub use cost::{Workload, predict, runs, work_per_point};
 pub use operations::compulsory_operations;
 pub use residence::{Resident, resident_fields, residents};
-
-pub use crate::flow::Work;

@@ -13,7 +13,7 @@ const MAX_HOISTED: f64 = 160.0;
 
 /// What a kernel does under one tiling. A step is what one thread does for one tile.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Features {
+pub struct TiledFeatures {
     /// The bytes that it reads from main memory.
     pub read: f64,
     /// The bytes that it writes there.
@@ -45,7 +45,8 @@ pub struct Features {
     /// Whether a tile has several rows.
     pub has_rows: bool,
     /// Whether warps march together.
-    pub is_team: bool,
+    #[serde(rename = "is_team")]
+    pub is_warp_tile: bool,
     /// Whether blocks go along k first, with tiles of one level.
     pub is_single_level: bool,
     /// Whether its loads are prefetched.
@@ -79,7 +80,7 @@ pub(super) fn overlapped(times: &[f64]) -> f64 {
     sum.sqrt().sqrt()
 }
 
-impl Features {
+impl TiledFeatures {
     fn is_fenced(&self) -> bool {
         self.fences >= 1.0
     }
@@ -92,25 +93,25 @@ pub(super) fn occupancy(hardware: &Hardware, registers: f64) -> f64 {
 }
 
 /// The registers that a thread would take if it had no limit.
-pub fn register_demand(hardware: &Hardware, kernel: &Features) -> f64 {
+pub fn register_demand(hardware: &Hardware, kernel: &TiledFeatures) -> f64 {
     let fit = &hardware.fitted;
-    // Without fences the assembler finds an order of its own, which needs fewer. What a team
+    // Without fences the assembler finds an order of its own, which needs fewer. What a warp tile
     // computes then takes the place of what it carried.
-    let per_live = match (kernel.is_fenced(), kernel.is_team) {
+    let per_live = match (kernel.is_fenced(), kernel.is_warp_tile) {
         (true, _) => fit.registers_per_fenced,
         (false, false) => fit.registers_per_live,
         (false, true) => 0.0,
     };
     fit.base_registers
         + fit.march_registers * f64::from(kernel.thread_steps > 1.0)
-        + fit.warp_tile_registers * f64::from(kernel.is_team)
+        + fit.warp_tile_registers * f64::from(kernel.is_warp_tile)
         + fit.registers_per_carried * kernel.carried
         + fit.registers_per_hoisted * (kernel.fences - kernel.stalls).min(MAX_HOISTED)
         + per_live * kernel.live
 }
 
 /// Predicts a kernel's time from what bounds it: memory, each cache, issue and latency.
-pub fn predict(hardware: &Hardware, kernel: &Features) -> Prediction {
+pub fn predict(hardware: &Hardware, kernel: &TiledFeatures) -> Prediction {
     let (device, fit) = (&hardware.datasheet, &hardware.fitted);
     let demand = register_demand(hardware, kernel);
     let registers = demand.min(kernel.register_cap.unwrap_or(MAX_REGISTERS as f64));
@@ -150,13 +151,13 @@ pub fn predict(hardware: &Hardware, kernel: &Features) -> Prediction {
 
 /// How much longer main memory takes than for a plain copy, whose threads each move one vector
 /// and all work in one place.
-fn memory_penalty(hardware: &Hardware, kernel: &Features, registers: f64) -> f64 {
+fn memory_penalty(hardware: &Hardware, kernel: &TiledFeatures, registers: f64) -> f64 {
     let fit = &hardware.fitted;
     fit.narrow_penalty * (1.0 / kernel.width - 1.0).max(0.0)
         + fit.wide_penalty * f64::from(kernel.width > 1.0)
         + fit.rows_penalty * f64::from(kernel.has_rows)
         + fit.march_penalty * kernel.thread_steps.max(1.0).log2()
         + fit.register_penalty * registers / MAX_REGISTERS as f64
-        + fit.warp_tile_penalty * f64::from(kernel.is_team)
+        + fit.warp_tile_penalty * f64::from(kernel.is_warp_tile)
         + fit.single_level_penalty * f64::from(kernel.is_single_level)
 }

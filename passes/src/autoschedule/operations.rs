@@ -6,7 +6,7 @@ use halocline_dialects::{
 };
 
 use super::cost::runs;
-use crate::{analysis::Demand, flow::Shares};
+use crate::analysis::{InferredBounds, flow::BlockFrequencies};
 
 /// The additions that a division or a square root counts for, and a maths routine.
 const DIVISION: f64 = 8.0;
@@ -14,10 +14,10 @@ const ROUTINE: f64 = 16.0;
 
 /// The additions and multiplications of a function, with each stage computed once where it is needed.
 pub fn compulsory_operations(function: Function) -> f64 {
-    let demand = Demand::of(function);
+    let inferred = InferredBounds::of(function);
     let of_stage = |stage: Stage| {
-        let bounds = demand.stage(stage)?;
-        let per_point = of_block(stage.body(), &Shares::of(stage, bounds));
+        let bounds = inferred.stage(stage)?;
+        let per_point = of_block(stage.body(), &BlockFrequencies::of(stage, bounds));
         Some(per_point * bounds.volume() as f64 * runs(stage) as f64)
     };
     let stages = Stage::all_in(*function).into_iter();
@@ -26,15 +26,21 @@ pub fn compulsory_operations(function: Function) -> f64 {
         .fold(0.0, |sum, each| sum + each)
 }
 
-fn of_block<'a>(block: Block<'a>, shares: &Shares<'a>) -> f64 {
-    block.ops().into_iter().map(|op| of_op(op, shares)).sum()
+fn of_block<'a>(block: Block<'a>, frequencies: &BlockFrequencies<'a>) -> f64 {
+    block
+        .ops()
+        .into_iter()
+        .map(|op| of_op(op, frequencies))
+        .sum()
 }
 
 /// A branch on data counts as its cheaper side, and a loop as nothing: it may make no turn.
-fn of_op<'a>(op: Op<'a>, shares: &Shares<'a>) -> f64 {
-    let (share, blocks) = (shares.share(op), op.blocks());
-    let inside = blocks.iter().map(|&block| of_block(block, shares));
-    let may_take_any = blocks.iter().all(|&side| shares.of_block(side) == share);
+fn of_op<'a>(op: Op<'a>, frequencies: &BlockFrequencies<'a>) -> f64 {
+    let (share, blocks) = (frequencies.of_op(op), op.blocks());
+    let inside = blocks.iter().map(|&block| of_block(block, frequencies));
+    let may_take_any = blocks
+        .iter()
+        .all(|&side| frequencies.of_block(side) == share);
     match op.name() {
         "arith.addf" | "arith.subf" | "arith.mulf" | "math.fma" => share,
         "arith.divf" | "math.sqrt" => DIVISION * share,

@@ -24,8 +24,7 @@ use super::{
 use crate::{
     analysis::Memory,
     manager::{Observer, Options, Pass, Pipeline, Registry},
-    splice::inlinable,
-    transform::keep_in_memory,
+    transform::{keep_in_memory, splice::inlinable},
 };
 
 pub(crate) const PASS: Pass = Pass::new(
@@ -107,7 +106,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         rewriter.set_attribute(root, SCHEDULE, later);
         stages.iter().try_for_each(|(name, stage)| {
             let origin = origins.get(name.as_str()).copied().flatten();
-            settle(rewriter, *stage, name).map_err(|error| blame(error, origin))
+            complete_pins(rewriter, *stage, name).map_err(|error| blame(error, origin))
         })
     })
 }
@@ -213,7 +212,7 @@ pub fn check_scope(key: &Key, stage: Stage, name: &str) -> Result<()> {
 }
 
 /// Refuses pins that cannot be obeyed, and adds what follows from them.
-fn settle<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> Result<()> {
+fn complete_pins<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> Result<()> {
     let keep = Keep::of(*stage)?;
     if keep == Some(Keep::Recompute) {
         check_recomputable(stage, name)?;

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::analysis::array_layouts;
 
-/// The rows of a large block, which finds most of their neighbours in the near cache, and the most
+/// The rows of a large block, which finds most of their neighbours in the L1 cache, and the most
 /// threads that it takes for them.
 const LARGE_ROWS: [i64; 2] = [4, 2];
 const LARGE_THREADS: i64 = 320;

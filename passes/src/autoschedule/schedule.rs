@@ -16,23 +16,20 @@ use itertools::Itertools;
 
 use super::{
     choices::{Breadth, tilings},
-    cost::sketch,
+    cost::kernel_features,
     cpu,
     cpu::{BLOCK_ROWS, CPU_KEYS, MAX_BLOCK_ROWS, STREAM, VECTOR},
+    features::{Estimate, KernelFeatures},
     keys::Key,
     rows::whole_rows,
-    sketch::{Estimate, Sketch},
     sliding::SLIDE,
-    strips::STRIP_OF,
     sweeps,
     sweeps::{Choice, Profile},
-    tiling::Tiling,
 };
 use crate::{
-    analysis::has_independent_levels,
-    flow::Team,
+    analysis::{flow::WarpTile, has_independent_levels, target, tiling::Tiling},
     manager::{Options, Pass},
-    target,
+    transform::split::strips::STRIP_OF,
 };
 
 /// The points that one thread computes, along i, j and k, in one step.
@@ -215,7 +212,7 @@ fn triple(op: Op, name: &str, valid: impl Fn(Point) -> bool, needs: &str) -> Res
 }
 
 /// Gives `op` an attribute, unless it has one of that name.
-pub(super) fn fill<'a>(
+pub(crate) fn fill<'a>(
     rewriter: &Rewriter<'a>,
     op: Op<'a>,
     name: &str,
@@ -359,9 +356,9 @@ impl<'a> Form<'_, 'a> {
         let is_open = apply.attribute(TILE).is_none() && !apply.is_unrolled();
         let mut may_be_large = false;
         if is_open || self.on_gpu() && apply.attribute(ORDER).is_none() {
-            let sketch = sketch(self.machine, apply, bounds(self.stage))?;
+            let features = kernel_features(self.machine, apply, bounds(self.stage))?;
             if is_open {
-                let best = best_tiling(apply, &sketch)?;
+                let best = best_tiling(apply, &features)?;
                 best.tiling.write(self.rewriter, apply);
                 self.fill_number(
                     REGISTERS,
@@ -370,9 +367,9 @@ impl<'a> Form<'_, 'a> {
                 );
                 // A cap is meant for the usual blocks, of which several fit a multiprocessor.
                 may_be_large =
-                    sketch.suits_large_blocks(&best) && apply.attribute(REGISTERS).is_none();
+                    features.suits_large_blocks(&best) && apply.attribute(REGISTERS).is_none();
             }
-            self.fill_point(ORDER, sketch.outgrows_cache().then_some([0, 2, 1]));
+            self.fill_point(ORDER, features.outgrows_cache().then_some([0, 2, 1]));
         }
         self.fill_block(Tiling::of(apply)?, THREADS, may_be_large);
         Ok(())
@@ -452,14 +449,14 @@ fn columns(machine: Machine, limits: Limits, sweep: Sweep) -> Result<(i64, Optio
 }
 
 /// The model's choice among the tilings that agree with what is stated.
-fn best_tiling(apply: Apply, sketch: &Sketch) -> Result<Estimate> {
+fn best_tiling(apply: Apply, features: &KernelFeatures) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
     let may_share = Tiling::may_share(apply)?;
     let obey = |mut tiling: Tiling| {
         if apply.attribute(MARCH).is_some() {
             tiling.march = stated.march;
             if !tiling.is_shared {
-                tiling.prefetch = tiling.prefetch.min(sketch.prefetch(tiling));
+                tiling.prefetch = tiling.prefetch.min(features.prefetch(tiling));
             }
         }
         if apply.attribute(PREFETCH).is_some() {
@@ -468,8 +465,8 @@ fn best_tiling(apply: Apply, sketch: &Sketch) -> Result<Estimate> {
         tiling.is_shared = may_share && (tiling.is_shared || stated.is_shared);
         tiling
     };
-    let choices = tilings(sketch, Breadth::Some).into_iter();
-    Ok(sketch.best(choices.map(obey).unique().collect()))
+    let choices = tilings(features, Breadth::Some).into_iter();
+    Ok(features.best(choices.map(obey).unique().collect()))
 }
 
 /// A subgroup along i, and the other threads along the next axes that have room for them.
@@ -494,7 +491,7 @@ fn thread_block(
         return block;
     }
     let width = match tiling.is_shared {
-        true => Team::THREADS,
+        true => WarpTile::THREADS,
         false => room[0].min(limits.row()),
     };
     let mut block = [width, 1, 1];

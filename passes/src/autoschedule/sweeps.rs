@@ -11,15 +11,15 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
+    features::PREFETCH_SHARE,
     model,
-    model::{Features, Prediction, overlapped},
+    model::{Prediction, TiledFeatures, overlapped},
     residence::{private, private_bytes},
     schedule::{MAX_LOOKAHEAD, MAX_REGISTERS},
-    sketch::PREFETCH_SHARE,
 };
-use crate::{
-    analysis::peak_pressure,
-    flow::{Shares, Work, element_bytes},
+use crate::analysis::{
+    flow::{BlockFrequencies, Work, element_bytes},
+    peak_pressure,
 };
 
 /// The bytes of a column that a CPU keeps in its cache.
@@ -83,14 +83,14 @@ pub fn most_threads(resident: i64, limits: Limits) -> i64 {
 
 impl Profile {
     pub fn of(sweep: Sweep, bounds: Bounds, hardware: Hardware) -> Self {
-        let (shares, ops, inputs) = (
-            Shares::of(*sweep, bounds),
+        let (frequencies, ops, inputs) = (
+            BlockFrequencies::of(*sweep, bounds),
             sweep.descendants(),
             sweep.inputs().len(),
         );
         let usual = ops
             .iter()
-            .filter(|&&op| shares.share(op) >= Shares::MOST / 2.0);
+            .filter(|&&op| frequencies.of_op(op) >= BlockFrequencies::MOST / 2.0);
         let reads = usual.clone().filter_map(|&op| Reference::of(op));
         let reads =
             reads.filter(|read| read.grid.position() < inputs && read.grid.grid().axes.rank() == 3);
@@ -112,7 +112,7 @@ impl Profile {
             hardware,
             bounds,
             axis: sweep.axis(),
-            work: usual.map(|&op| shares.work(op)).sum(),
+            work: usual.map(|&op| frequencies.work(op)).sum(),
             traffic: moved.map(|grid| bytes(grid) * points(grid)).sum(),
             loaded: rows.into_iter().map(bytes).sum(),
             private: private_bytes(sweep, bounds),
@@ -136,14 +136,14 @@ impl Profile {
     pub fn predict(&self, machine: Machine, resident: i64, limits: Limits) -> Prediction {
         let plain = model::predict(
             &self.hardware,
-            &Features {
+            &TiledFeatures {
                 read: self.traffic,
                 steps: self.bounds.volume() as f64,
-                instructions: self.work.effort - self.work.doubles,
+                instructions: self.work.issue_cost - self.work.doubles,
                 doubles: self.work.doubles,
                 width: 1.0,
                 prefetches: true,
-                ..Features::default()
+                ..TiledFeatures::default()
             },
         );
         if !machine.is_gpu() {
@@ -174,7 +174,8 @@ impl Profile {
         let columns = self.bounds.volume() as f64 / levels;
         let off_chip = (self.private.iter().sum::<i64>() - resident).max(0) as f64;
         let spilled = fit.spill_bytes * (register_demand - registers) * levels;
-        let level = self.work.effort * fit.recurrence_latency + fit.batch_latency / batch.max(0.7);
+        let level =
+            self.work.issue_cost * fit.recurrence_latency + fit.batch_latency / batch.max(0.7);
         let times = [
             (self.traffic + 2.0 * off_chip * columns) / self.hardware.copy_rate(),
             spilled * columns / self.hardware.l2_rate(),

@@ -9,14 +9,14 @@ use itertools::{Itertools, chain, iproduct};
 
 use super::{
     choices::{Breadth, tilings},
-    cost::sketch,
+    cost::kernel_features,
     cpu::{BLOCK_ROWS, STREAM, VECTOR},
     keys::{Key, Pins, Setting},
     residence::private_bytes,
     schedule::{BLOCK, LOOKAHEAD, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
     sweeps::{CPU_COLUMN_BYTES, totals},
 };
-use crate::target;
+use crate::analysis::target;
 
 const BLOCKS: [Point; 9] = [
     [32, 4, 1],
@@ -64,10 +64,10 @@ impl Trials {
             target::limits(*stage).unwrap_or(Limits::CUDA),
         );
         if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled())
-            && let Ok(sketch) = sketch(machine, apply, bounds)
+            && let Ok(features) = kernel_features(machine, apply, bounds)
         {
-            let all = tilings(&sketch, Breadth::Many).into_iter();
-            let estimates = all.map(|tiling| (sketch.estimate(tiling).seconds, tiling));
+            let all = tilings(&features, Breadth::Many).into_iter();
+            let estimates = all.map(|tiling| (features.estimate(tiling).seconds, tiling));
             let sorted = estimates.sorted_by(|a, b| a.0.total_cmp(&b.0));
             trials.threads.extend(sorted.map(|(_, tiling)| {
                 pins([
@@ -77,7 +77,7 @@ impl Trials {
                     (PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));
-            if sketch.outgrows_cache() {
+            if features.outgrows_cache() {
                 // Threads of one point may be quick enough to find the last level in the cache.
                 let point = [(TILE, [1; 3]), (MARCH, [1; 3]), (ORDER, ORDERS[0])];
                 let point = point.map(|(key, sizes)| (key, numbers(sizes)));

@@ -33,7 +33,7 @@ pub struct Registry {
 /// Passes to run in order.
 #[derive(Clone, Default)]
 pub struct Pipeline {
-    steps: Vec<Step>,
+    steps: Vec<Invocation>,
 }
 
 /// When a pipeline verifies the module.
@@ -44,7 +44,7 @@ pub(crate) enum Verify {
 }
 
 #[derive(Clone)]
-enum Step {
+enum Invocation {
     Ours(Pass, Options),
     Upstream {
         name: String,
@@ -83,7 +83,7 @@ impl Registry {
         } in text::parse(text)?
         {
             if let Some(pass) = self.passes.iter().find(|pass| pass.name == name) {
-                steps.push(Step::Ours(*pass, Options::parse(pass, options)?));
+                steps.push(Invocation::Ours(*pass, Options::parse(pass, options)?));
             } else if let Some((_, meaning)) = ALIASES.iter().find(|alias| alias.0 == name) {
                 if !options.is_empty() && !meaning.contains("{..}") {
                     return Err(Diagnostic::new(format!("`{name}` takes no options")));
@@ -95,7 +95,7 @@ impl Registry {
                     .iter()
                     .rfold(call, |inner, anchor| format!("{anchor}({inner})"));
                 let (name, nested) = (name.to_owned(), !anchors.is_empty());
-                steps.push(Step::Upstream { name, text, nested });
+                steps.push(Invocation::Upstream { name, text, nested });
             } else {
                 return Err(self.unknown(name));
             }
@@ -165,7 +165,7 @@ impl Pipeline {
     pub(crate) fn aimed_at(&self, machine: Machine) -> Self {
         let mut aimed = self.clone();
         for step in &mut aimed.steps {
-            if let Step::Ours(pass, options) = step
+            if let Invocation::Ours(pass, options) = step
                 && PASSES.iter().any(|own| own.name == pass.name)
                 && pass.options.iter().any(|option| option.0 == "target")
             {
@@ -177,16 +177,17 @@ impl Pipeline {
 
     /// Whether it runs this one of our passes.
     pub(crate) fn has(&self, name: &str) -> bool {
-        let is_named = |step: &Step| matches!(step, Step::Ours(pass, _) if pass.name == name);
+        let is_named =
+            |step: &Invocation| matches!(step, Invocation::Ours(pass, _) if pass.name == name);
         self.steps.iter().any(is_named)
     }
 
     /// A text for each step that, within one build, tells what it does to a module. A user's pass
     /// has none, as it may read files or the environment; nor have most of upstream's.
     pub fn fingerprint(&self) -> Option<Vec<String>> {
-        let describe = |step: &Step| match step {
-            Step::Ours(pass, options) => (!pass.is_added).then(|| format!("{options:?}")),
-            Step::Upstream { name, text, .. } => {
+        let describe = |step: &Invocation| match step {
+            Invocation::Ours(pass, options) => (!pass.is_added).then(|| format!("{options:?}")),
+            Invocation::Upstream { name, text, .. } => {
                 PURE_UPSTREAM.contains(&name.as_str()).then(|| text.clone())
             }
         };
@@ -207,8 +208,10 @@ impl Pipeline {
         for (number, step) in (1..).zip(&self.steps) {
             let start = Instant::now();
             let name = match step {
-                Step::Ours(pass, options) => (pass.run)(module, options).map(|()| pass.name)?,
-                Step::Upstream { name, text, nested } => {
+                Invocation::Ours(pass, options) => {
+                    (pass.run)(module, options).map(|()| pass.name)?
+                }
+                Invocation::Upstream { name, text, nested } => {
                     run_upstream(module, text, *nested)?;
                     name
                 }

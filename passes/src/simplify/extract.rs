@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use egg::Id;
 use itertools::Itertools;
 
-use super::language::{Graph, Kind};
+use super::language::{Graph, Symbol};
 
 const MAX_PASSES: usize = 4;
 
@@ -30,7 +30,7 @@ impl<'g> Selection<'g> {
             cost: 0,
         };
         // The oldest node of a class has older operands, so these choices hold no cycle.
-        let is_number = |node: &&Id| matches!(graph.id_to_node(**node).kind, Kind::Number(_));
+        let is_number = |node: &&Id| matches!(graph.id_to_node(**node).kind, Symbol::Number(_));
         for &node in nodes.iter().rev().chain(nodes.iter().filter(is_number)) {
             let class = selection.class(node);
             selection.choices[class] = node;
@@ -67,7 +67,7 @@ impl<'g> Selection<'g> {
 
     fn price(&self, node: Id) -> u32 {
         match self.graph.id_to_node(node).kind {
-            Kind::Operator(operator) => operator.cost(self.graph[node].data.is_uniform),
+            Symbol::Operator(operator) => operator.cost(self.graph[node].data.is_uniform),
             _ => 0,
         }
     }

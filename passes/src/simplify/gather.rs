@@ -19,7 +19,7 @@ use itertools::Itertools;
 
 use crate::{
     autoschedule::pin::is_pinned,
-    splice::{StageBody, movable_producer},
+    transform::splice::{StageBody, movable_producer},
 };
 
 /// A chain of statements is copied once for each, so it must end somewhere.

@@ -13,12 +13,12 @@ pub type Graph = egg::EGraph<Node, Folding>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Node {
-    pub kind: Kind,
+    pub kind: Symbol,
     pub operands: Vec<Id>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
+pub enum Symbol {
     /// The bits of an `f64`, so that -0 is not 0.
     Number(u64),
     /// An access, or anything else that rules do not look into, at its shift.
@@ -30,16 +30,16 @@ pub enum Kind {
 }
 
 impl Node {
-    pub fn leaf(kind: Kind) -> Self {
+    pub fn leaf(kind: Symbol) -> Self {
         let operands = Vec::new();
         Self { kind, operands }
     }
 }
 
 impl Language for Node {
-    type Discriminant = Kind;
+    type Discriminant = Symbol;
 
-    fn discriminant(&self) -> Kind {
+    fn discriminant(&self) -> Symbol {
         self.kind
     }
 
@@ -60,9 +60,9 @@ impl FromOp for Node {
     type Error = FromOpError;
 
     fn from_op(symbol: &str, operands: Vec<Id>) -> Result<Self, FromOpError> {
-        let number = || Some(Kind::Number(symbol.parse::<f64>().ok()?.to_bits()));
+        let number = || Some(Symbol::Number(symbol.parse::<f64>().ok()?.to_bits()));
         match Operator::from_symbol(symbol)
-            .map(Kind::Operator)
+            .map(Symbol::Operator)
             .or_else(number)
         {
             Some(kind) => Ok(Self { kind, operands }),
@@ -87,9 +87,9 @@ impl Analysis<Node> for Folding {
     fn make(graph: &mut Graph, node: &Node, _: Id) -> Known {
         let operands = || node.operands.iter().map(|&operand| &graph[operand].data);
         let (number, is_uniform) = match node.kind {
-            Kind::Number(bits) => (Some(f64::from_bits(bits)), true),
-            Kind::Input { is_uniform, .. } => (None, is_uniform),
-            Kind::Operator(operator) => {
+            Symbol::Number(bits) => (Some(f64::from_bits(bits)), true),
+            Symbol::Input { is_uniform, .. } => (None, is_uniform),
+            Symbol::Operator(operator) => {
                 let numbers: Option<Vec<f64>> = operands().map(|known| known.number).collect();
                 let number = numbers.map(|numbers| operator.evaluate(graph.analysis.0, &numbers));
                 (number, operands().all(|known| known.is_uniform))
@@ -107,7 +107,7 @@ impl Analysis<Node> for Folding {
 
     fn modify(graph: &mut Graph, class: Id) {
         if let Some(number) = graph[class].data.number {
-            let constant = graph.add(Node::leaf(Kind::Number(number.to_bits())));
+            let constant = graph.add(Node::leaf(Symbol::Number(number.to_bits())));
             graph.union(class, constant);
         }
     }
@@ -128,7 +128,7 @@ impl Rewrite {
             [from, to].map(|side| side.parse::<PatternAst<Node>>().expect("it is a pattern"));
         let orders = from.iter().map(|node| match node {
             ENodeOrVar::ENode(Node {
-                kind: Kind::Operator(operator),
+                kind: Symbol::Operator(operator),
                 ..
             }) if operator.commutes() => {
                 let mut swapped = node.clone();

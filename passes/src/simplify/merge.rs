@@ -219,9 +219,9 @@ impl<'a> Merger<'_, 'a> {
     }
 }
 
-type Steps<'a> = [(Pair<'a>, Option<Vec<Pair<'a>>>)];
+type Matches<'a> = [(Pair<'a>, Option<Vec<Pair<'a>>>)];
 
-fn holes<'a>(steps: &Steps<'a>) -> Vec<Pair<'a>> {
+fn holes<'a>(steps: &Matches<'a>) -> Vec<Pair<'a>> {
     let holes = steps.iter().filter(|step| step.1.is_none());
     let pairs = holes.map(|step| step.0);
     pairs.filter(|pair| !pair.is_one_value()).collect()
@@ -230,7 +230,7 @@ fn holes<'a>(steps: &Steps<'a>) -> Vec<Pair<'a>> {
 /// Makes the merged operations, given the `values` of the holes, and returns those of the `roots`.
 fn compute<'a>(
     at: Builder<'a>,
-    steps: &Steps<'a>,
+    steps: &Matches<'a>,
     mut values: HashMap<Pair<'a>, Value<'a>>,
     roots: &[Pair<'a>],
 ) -> Vec<Value<'a>> {

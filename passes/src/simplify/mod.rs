@@ -100,7 +100,7 @@ struct Site<'s, 'a> {
 }
 
 /// Changes one stage.
-type Step = fn(Site) -> Result<Fired>;
+type StageRewrite = fn(Site) -> Result<Fired>;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     if options.value("simplify")? == Some(false) {
@@ -112,7 +112,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     let mut fired = Fired::new();
     // Each step takes all that it finds to be needed.
     tidy(module)?;
-    let steps: &[Step] = match options.flag("fused")? {
+    let steps: &[StageRewrite] = match options.flag("fused")? {
         true => &[fold, merge, reciprocals, simplify_in_order, extrema],
         false => &[
             gather,
@@ -120,7 +120,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             merge,
             reciprocals,
             simplify,
-            share,
+            shared_stages,
             fuse,
             extrema,
         ],
@@ -151,7 +151,7 @@ fn tidy(module: &mut Module) -> Result<()> {
 }
 
 /// An unrolled apply is left alone: which of its reads are made depends on the lane.
-fn each_stage(module: &mut Module, step: Step) -> Result<Fired> {
+fn each_stage(module: &mut Module, step: StageRewrite) -> Result<Fired> {
     module.edit(|root, rewriter| {
         let (flags, mut fired) = (fast_math::flags(root.context()), Fired::new());
         let mut temps = TempRanges::new();
@@ -203,7 +203,7 @@ fn merge(site: Site) -> Result<Fired> {
 }
 
 fn reciprocals(site: Site) -> Result<Fired> {
-    let share = |flags| reciprocal::share(site.stage, site.rewriter, flags);
+    let share = |flags| reciprocal::reuse_reciprocals(site.stage, site.rewriter, flags);
     Ok(repeat_n(&rules::OUTER_RECIPROCAL, site.fast.map_or(0, share)).collect())
 }
 
@@ -232,8 +232,9 @@ fn simplify_with(site: Site, regroup: fn(&mut Formula)) -> Result<Fired> {
     }))
 }
 
-fn share(site: Site) -> Result<Fired> {
-    let count = Apply::of(*site.stage).map_or(Ok(0), |apply| share::share(apply, site.rewriter))?;
+fn shared_stages(site: Site) -> Result<Fired> {
+    let count = Apply::of(*site.stage)
+        .map_or(Ok(0), |apply| share::extract_stages(apply, site.rewriter))?;
     Ok(repeat_n(&rules::SHARE, count).collect())
 }
 

@@ -18,7 +18,11 @@ use itertools::Itertools;
 use super::{knowledge::number, operator::Operator};
 
 /// Shares the reciprocals of a stage, and returns the number of divisions that this saves.
-pub fn share<'a>(stage: Stage<'a>, rewriter: &Rewriter<'a>, flags: Attribute<'a>) -> usize {
+pub fn reuse_reciprocals<'a>(
+    stage: Stage<'a>,
+    rewriter: &Rewriter<'a>,
+    flags: Attribute<'a>,
+) -> usize {
     let divisions = stage.descendants().into_iter();
     let divisions = divisions
         .filter(|&op| Operator::of(op) == Some(Operator::Div) && number(op.operand(1)).is_none())

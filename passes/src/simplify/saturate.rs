@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::{
     extract::Selection,
     formula::Formula,
-    language::{Folding, Graph, Kind, Node, Rewrite},
+    language::{Folding, Graph, Node, Rewrite, Symbol},
     rules::{Condition, FOLD, Rule},
     terms::Term,
 };
@@ -86,8 +86,8 @@ fn insert(formula: &Formula, graph: &mut Graph) -> (Vec<Id>, Vec<Id>) {
     let leaf = |term: Term| {
         let is_uniform = formula.terms.facts(term).is_uniform;
         Node::leaf(match formula.terms.as_number(term) {
-            Some(number) => Kind::Number(number.to_bits()),
-            None => Kind::Input { term, is_uniform },
+            Some(number) => Symbol::Number(number.to_bits()),
+            None => Symbol::Input { term, is_uniform },
         })
     };
     let (mut classes, mut operations) = (HashMap::new(), Vec::new());
@@ -96,7 +96,7 @@ fn insert(formula: &Formula, graph: &mut Graph) -> (Vec<Id>, Vec<Id>) {
             .into_iter()
             .map(|each| *classes.entry(each).or_insert_with(|| graph.add(leaf(each))))
             .collect();
-        let kind = Kind::Operator(operator);
+        let kind = Symbol::Operator(operator);
         let class = graph.add(Node { kind, operands });
         classes.insert(term, class);
         operations.push(class);
@@ -160,9 +160,9 @@ fn term(
     }
     let node = graph.id_to_node(id);
     let found = match node.kind {
-        Kind::Number(bits) => formula.terms.number(f64::from_bits(bits), formula.ty),
-        Kind::Input { term, .. } => term,
-        Kind::Operator(operator) => {
+        Symbol::Number(bits) => formula.terms.number(f64::from_bits(bits), formula.ty),
+        Symbol::Input { term, .. } => term,
+        Symbol::Operator(operator) => {
             let operands = node
                 .operands
                 .iter()

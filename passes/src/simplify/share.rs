@@ -21,12 +21,12 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::terms::{Term, Terms};
-use crate::{autoschedule::keep::NAME, splice::StageBody};
+use crate::{autoschedule::keep::NAME, transform::splice::StageBody};
 
 const MAX_NEW_STAGES: usize = 16;
 
 /// Shares what is worth it, and returns the number of new stages.
-pub fn share<'a>(apply: Apply<'a>, rewriter: &Rewriter<'a>) -> Result<usize> {
+pub fn extract_stages<'a>(apply: Apply<'a>, rewriter: &Rewriter<'a>) -> Result<usize> {
     let terms = Terms::of(*apply);
     let models = choose(apply, &terms);
     if models.is_empty() {

@@ -5,7 +5,7 @@ use halocline_core::element::Scalar;
 use itertools::{Itertools, iproduct};
 
 use super::{
-    language::{Kind, Node, Rewrite},
+    language::{Node, Rewrite, Symbol},
     operator::{Operator, rounded},
     range::{Outcomes, Range},
     rules::{FAST, FUSED, POWERS, Rule, STRICT},
@@ -71,12 +71,12 @@ fn evaluate(side: &PatternAst<Node>, ty: Scalar, variable: impl Fn(Var) -> f64) 
         values.push(match node {
             ENodeOrVar::Var(name) => variable(*name),
             ENodeOrVar::ENode(Node { kind, operands }) => match *kind {
-                Kind::Number(bits) => f64::from_bits(bits),
-                Kind::Operator(operator) => {
+                Symbol::Number(bits) => f64::from_bits(bits),
+                Symbol::Operator(operator) => {
                     let operands = operands.iter().map(|&each| values[usize::from(each)]);
                     operator.evaluate(ty, &operands.collect_vec())
                 }
-                Kind::Input { .. } => unreachable!("patterns have variables in their place"),
+                Symbol::Input { .. } => unreachable!("patterns have variables in their place"),
             },
         });
     }

@@ -18,7 +18,7 @@ use halocline_dialects::{
 
 use super::canonicalize::drop_spare_inputs;
 use crate::{
-    analysis::{Changes, Demand, Outcome, touches},
+    analysis::{Changes, InferredBounds, Outcome, access_footprints},
     autoschedule::pin::is_pinned,
     manager::{Options, Pass},
 };
@@ -38,7 +38,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 }
 
 fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let (demand, mut changes) = (Demand::of(function), HashMap::new());
+    let (inferred, mut changes) = (InferredBounds::of(function), HashMap::new());
     let mut origin = |mut temp: Value<'a>, points: &Region| {
         while let Some(apply) = Apply::defining(temp).filter(|apply| !is_pinned(***apply)) {
             let analyse = || Changes::of(apply, temp.position());
@@ -52,25 +52,25 @@ fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<
     let mut forwarded = Vec::new();
     for stage in Stage::all_in(*function) {
         let is_unrolled = Apply::of(*stage).is_some_and(Apply::is_unrolled);
-        let Some(bounds) = demand.stage(stage).filter(|_| !is_unrolled) else {
+        let Some(bounds) = inferred.stage(stage).filter(|_| !is_unrolled) else {
             continue;
         };
         let inputs = stage.inputs();
-        for touch in touches(stage, bounds) {
-            if let Some(&temp) = inputs.get(touch.reference.grid.position()) {
-                let earlier = origin(temp, &touch.footprint());
-                forwarded.extend((earlier != temp).then_some((stage, touch, earlier)));
+        for access in access_footprints(stage, bounds) {
+            if let Some(&temp) = inputs.get(access.reference.grid.position()) {
+                let earlier = origin(temp, &access.footprint());
+                forwarded.extend((earlier != temp).then_some((stage, access, earlier)));
             }
         }
     }
-    for (stage, touch, earlier) in forwarded {
+    for (stage, access, earlier) in forwarded {
         let read = Reference {
             grid: stage.bind(rewriter, earlier),
-            ..Reference::of(touch.op).expect("a touch is a reference")
+            ..Reference::of(access.op).expect("a touch is a reference")
         };
         rewriter.replace(
-            touch.op,
-            &rewriter.before(touch.op).reference(&read).results(),
+            access.op,
+            &rewriter.before(access.op).reference(&read).results(),
         );
     }
     Ok(())

@@ -19,11 +19,13 @@ use halocline_dialects::{
 };
 use itertools::chain;
 
-use super::{forward, is_replaceable, shape_inference};
+use super::{
+    forward, is_replaceable, shape_inference,
+    splice::{StageBody, movable_producer},
+};
 use crate::{
     analysis::{Fill, Memory, TimeLoop, pieces},
     manager::{Options, Pass},
-    splice::{StageBody, movable_producer},
 };
 
 pub const PASS: Pass = Pass::new(

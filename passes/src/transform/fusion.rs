@@ -22,12 +22,12 @@ use itertools::Itertools;
 use super::{
     canonicalize::order::{dependences, in_order},
     forward, is_replaceable,
+    splice::{Presence, StageBody, movable_producer, rebuilt, zero},
 };
 use crate::{
-    analysis::{Demand, touches},
+    analysis::{InferredBounds, access_footprints},
     autoschedule::keep::{KEEP, KERNEL, Keep, NAME},
     manager::{Options, Pass},
-    splice::{Presence, StageBody, movable_producer, rebuilt, zero},
 };
 
 pub const PASS: Pass = Pass::new(
@@ -65,12 +65,13 @@ pub(super) fn restore_order<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Re
 }
 
 /// For each stage, the box around what other operations than the bodies of stages take of it.
-pub fn stored_extents<'a>(demand: &Demand<'a>) -> HashMap<Stage<'a>, Bounds> {
-    let claims = demand
-        .claims()
+pub fn stored_extents<'a>(inferred: &InferredBounds<'a>) -> HashMap<Stage<'a>, Bounds> {
+    let required_regions = inferred
+        .required_regions()
         .iter()
-        .filter(|claim| Reference::of(claim.by).is_none());
-    let boxes = claims.filter_map(|claim| Some((Stage::defining(claim.grid)?, claim.bounds)));
+        .filter(|required| Reference::of(required.by).is_none());
+    let boxes = required_regions
+        .filter_map(|required| Some((Stage::defining(required.grid)?, required.bounds)));
     boxes
         .into_grouping_map()
         .reduce(|all, _, one| all.hull(one))
@@ -90,12 +91,13 @@ pub fn can_overrun(stage: Stage) -> bool {
 }
 
 fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let demand = Demand::of(function);
+    let inferred = InferredBounds::of(function);
     let mut kernels = IndexMap::<_, Vec<Stage>>::new();
     for stage in Stage::all_in(*function) {
         Keep::of(*stage)?;
         let name = stage.attribute(KERNEL).and_then(Attribute::as_string);
-        if let Some(name) = name.filter(|_| demand.stage(stage).is_some() && !stage.writes_fields())
+        if let Some(name) =
+            name.filter(|_| inferred.stage(stage).is_some() && !stage.writes_fields())
         {
             kernels
                 .entry((stage.block(), name))
@@ -105,11 +107,11 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     }
     let fused = kernels
         .values()
-        .map(|roots| build(rewriter, roots, &demand));
+        .map(|roots| build(rewriter, roots, &inferred));
     let fused: Vec<Stage> = fused.try_collect()?;
 
     let loaded: HashSet<Value> = fused.iter().flat_map(|stage| stage.inputs()).collect();
-    let extents = stored_extents(&demand);
+    let extents = stored_extents(&inferred);
     for (roots, &stage) in kernels
         .values()
         .zip(&fused)
@@ -121,10 +123,10 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
                 .get(root)
                 .copied()
                 .filter(|_| !is_loaded)
-                .or(demand.stage(*root))
+                .or(inferred.stage(*root))
         };
         if let Some(bounds) = roots.iter().filter_map(extent).reduce(Bounds::hull) {
-            guard_reads(rewriter, stage, bounds, &demand);
+            guard_reads(rewriter, stage, bounds, &inferred);
             for result in stage
                 .results()
                 .into_iter()
@@ -151,7 +153,7 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
 fn build<'a>(
     rewriter: &Rewriter<'a>,
     roots: &[Stage<'a>],
-    demand: &Demand<'a>,
+    inferred: &InferredBounds<'a>,
 ) -> Result<Stage<'a>> {
     let (own, last) = (roots.to_vec(), roots[roots.len() - 1]);
     let inlines = move |producer: Apply<'a>| {
@@ -173,7 +175,7 @@ fn build<'a>(
     let applies: Vec<Apply> = roots.iter().map(as_apply).try_collect()?;
     let hull = roots
         .iter()
-        .filter_map(|&root| demand.stage(root))
+        .filter_map(|&root| inferred.stage(root))
         .reduce(Bounds::hull);
     let types = results
         .iter()
@@ -198,10 +200,15 @@ fn build<'a>(
 }
 
 /// All reads of one temp get the same guard, so that they stay shifts of one another.
-fn guard_reads<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, bounds: Bounds, demand: &Demand<'a>) {
-    let mut reads = touches(stage, bounds)
+fn guard_reads<'a>(
+    rewriter: &Rewriter<'a>,
+    stage: Stage<'a>,
+    bounds: Bounds,
+    inferred: &InferredBounds<'a>,
+) {
+    let mut reads = access_footprints(stage, bounds)
         .into_iter()
-        .into_group_map_by(|touch| touch.reference.grid);
+        .into_group_map_by(|access| access.reference.grid);
     for (parameter, input) in stage.bindings() {
         let own = reads.remove(&parameter).unwrap_or_default();
         let Some(touched) = own
@@ -211,7 +218,7 @@ fn guard_reads<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, bounds: Bounds, de
         else {
             continue;
         };
-        let needed = demand
+        let needed = inferred
             .needed(input)
             .unwrap_or(Bounds::new(touched.hi, touched.hi));
         for (op, offset) in own

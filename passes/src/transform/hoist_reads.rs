@@ -12,11 +12,10 @@ use halocline_dialects::{
     stencil::{Apply, Levels, Load, Stage, Sweep},
 };
 
+use super::splice::inlinable;
 use crate::{
-    analysis::Demand,
-    flow::Shares,
+    analysis::{InferredBounds, flow::BlockFrequencies},
     manager::{Options, Pass},
-    splice::inlinable,
 };
 
 pub const PASS: Pass = Pass::new(
@@ -28,11 +27,11 @@ pub const PASS: Pass = Pass::new(
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         for function in Function::all_in(root) {
-            let demand = Demand::of(function);
+            let inferred = InferredBounds::of(function);
             for stage in Stage::all_in(*function) {
                 let is_unrolled = Apply::of(*stage).is_some_and(Apply::is_unrolled);
-                if let Some(bounds) = demand.stage(stage).filter(|_| !is_unrolled) {
-                    hoist(rewriter, stage, bounds, &demand);
+                if let Some(bounds) = inferred.stage(stage).filter(|_| !is_unrolled) {
+                    hoist(rewriter, stage, bounds, &inferred);
                 }
             }
         }
@@ -69,14 +68,19 @@ pub fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
     }
 }
 
-fn hoist<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, bounds: Bounds, demand: &Demand<'a>) {
-    let (shares, inputs) = (Shares::of(stage, bounds), stage.inputs());
+fn hoist<'a>(
+    rewriter: &Rewriter<'a>,
+    stage: Stage<'a>,
+    bounds: Bounds,
+    inferred: &InferredBounds<'a>,
+) {
+    let (frequencies, inputs) = (BlockFrequencies::of(stage, bounds), stage.inputs());
     let is_top =
         |op: &Op<'a>| op.block() == stage.body() || Levels::of(op.block().parent()).is_some();
     for (op, read) in stage.references().into_iter().filter(|(op, _)| !is_top(op)) {
         let input = inputs.get(read.grid.position());
         let producer = input.and_then(|&temp| inlinable(temp, &read));
-        let computed = producer.and_then(|(producer, _)| demand.stage(*producer));
+        let computed = producer.and_then(|(producer, _)| inferred.stage(*producer));
         let Some((computed, top)) = computed.zip(op.ancestors().find(is_top)) else {
             continue;
         };
@@ -84,7 +88,7 @@ fn hoist<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, bounds: Bounds, demand: 
         let points = levels.map_or(bounds, |(levels, sweep)| {
             bounds.with_range(sweep.axis(), levels.range())
         });
-        let is_usual = shares.share(op) > Shares::MOST * shares.share(top);
+        let is_usual = frequencies.of_op(op) > BlockFrequencies::MOST * frequencies.of_op(top);
         if is_usual && read.data.is_empty() && computed.includes(read.footprint(points)) {
             rewriter.move_to(op, rewriter.before(top));
         }

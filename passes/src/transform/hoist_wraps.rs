@@ -24,16 +24,15 @@ use itertools::Itertools;
 use super::{
     forward, infer_shapes, is_replaceable,
     periodic::{Wrap, extend, wrap_coordinates},
+    splice::movable_producer,
 };
 use crate::{
-    analysis::{Demand, Fill, Guards, domain},
+    analysis::{Fill, Guards, InferredBounds, domain, flow::Work},
     autoschedule::{
         keep::NAME,
         pin::{has_own_kernel, is_pinned},
     },
-    flow::Work,
     manager::{Options, Pass},
-    splice::movable_producer,
 };
 
 pub const PASS: Pass = Pass::new(
@@ -66,7 +65,7 @@ fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -
     }
     let mut hoister = Hoister {
         rewriter,
-        demand: Demand::of(function),
+        inferred: InferredBounds::of(function),
         domain,
         most_points: 1.0 + f64::from(growth) / 100.0,
         halos: HashMap::new(),
@@ -94,7 +93,7 @@ fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -
 struct Hoister<'r, 'a> {
     rewriter: &'r Rewriter<'a>,
     /// The bounds before any wrap was moved.
-    demand: Demand<'a>,
+    inferred: InferredBounds<'a>,
     domain: Point,
     /// The most points of a stage, over those of the domain.
     most_points: f64,
@@ -107,7 +106,11 @@ struct Hoister<'r, 'a> {
 impl<'a> Hoister<'_, 'a> {
     /// How far beyond the domain a temp is read along any of `axes`.
     fn halo(&self, temp: Value<'a>, axes: Axes) -> i64 {
-        let needed = self.demand.needed(temp).into_iter().cartesian_product(0..3);
+        let needed = self
+            .inferred
+            .needed(temp)
+            .into_iter()
+            .cartesian_product(0..3);
         let overhangs = (needed.filter(|&(_, axis)| axes.contains(axis)))
             .map(|(bounds, axis)| (-bounds.lo[axis]).max(bounds.hi[axis] - self.domain[axis]));
         let widened = self.halos.get(&temp).copied();
@@ -168,7 +171,7 @@ impl<'a> Hoister<'_, 'a> {
 
     /// Whether an apply can run beyond the domain along `axes` with no change to its values within.
     fn can_repeat(&self, apply: Apply<'a>, axes: Axes) -> bool {
-        let Some(bounds) = self.demand.stage(*apply) else {
+        let Some(bounds) = self.inferred.stage(*apply) else {
             return false;
         };
         let spans_domain =

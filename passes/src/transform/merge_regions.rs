@@ -22,7 +22,10 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::is_replaceable;
+use super::{
+    is_replaceable,
+    splice::{Presence, movable_producer},
+};
 use crate::{
     analysis::{Fill, is_thin, pieces},
     autoschedule::{
@@ -30,7 +33,6 @@ use crate::{
         pin::{consumers, has_own_kernel, is_awaited},
     },
     manager::{Options, Pass},
-    splice::{Presence, movable_producer},
 };
 
 pub const PASS: Pass = Pass::new(

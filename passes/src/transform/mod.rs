@@ -1,8 +1,6 @@
 //! Rewrites within the stencil level, one pass a file.
 
 pub(crate) mod canonicalize;
-pub(crate) mod combine_to_ifelse;
-pub mod domain_split;
 pub(crate) mod fast_math;
 pub(crate) mod forward_reads;
 pub(crate) mod forward_states;
@@ -11,22 +9,19 @@ pub(crate) mod fuse_levels;
 pub(crate) mod fusion;
 pub(crate) mod hoist_reads;
 pub(crate) mod hoist_wraps;
-pub(crate) mod inlining;
 pub(crate) mod merge_regions;
 pub(crate) mod merge_sweeps;
+pub mod oec;
 pub(crate) mod order_operations;
-pub(crate) mod peeling;
 pub mod periodic;
 pub(crate) mod permute_axes;
 pub(crate) mod pin_fields;
 pub(crate) mod raise;
 pub(crate) mod shape_inference;
-pub(crate) mod shape_overlap;
-pub(crate) mod split;
+pub(crate) mod splice;
+pub mod split;
 pub(crate) mod split_levels;
-pub(crate) mod storage_materialization;
 pub(crate) mod unroll_time;
-pub(crate) mod unrolling;
 
 use halocline_dialects::{
     ir::{Op, Rewriter, Value},

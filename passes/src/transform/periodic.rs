@@ -19,11 +19,11 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{forward, is_replaceable};
-use crate::{
-    analysis::{Demand, Memory, domain},
+use super::{
+    forward, is_replaceable,
     splice::{movable_producer, rebuilt},
 };
+use crate::analysis::{InferredBounds, Memory, domain};
 
 /// Periods added to an index before taking its remainder, so that it is never negative.
 const PERIODS: i64 = 1 << 31;
@@ -111,12 +111,12 @@ pub fn read_halos<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result
     let (domain, ops) = (domain(function), function.body().ops());
     let wraps = ops.iter().filter_map(|&op| Wrap::of(op, domain));
     let axes: Axes = wraps.flat_map(|wrap| wrap.axes.iter()).collect();
-    let (demand, mut repeating) = (Demand::of(function), Repeating::default());
+    let (inferred, mut repeating) = (InferredBounds::of(function), Repeating::default());
     for op in ops {
         let wrap = Wrap::of(op, domain);
         if let Some(wrap) = &wrap
             && is_replaceable(op.result(0))
-            && let Some(temp) = wrap.replacement(rewriter, &mut repeating, &demand, domain)?
+            && let Some(temp) = wrap.replacement(rewriter, &mut repeating, &inferred, domain)?
         {
             forward(rewriter, op.result(0), temp);
             rewriter.erase(op);
@@ -161,7 +161,7 @@ impl<'a> Wrap<'a> {
         &self,
         rewriter: &Rewriter<'a>,
         repeating: &mut Repeating<'a>,
-        demand: &Demand<'a>,
+        inferred: &InferredBounds<'a>,
         domain: Point,
     ) -> Result<Option<Value<'a>>> {
         let (input, axes) = (self.input, self.axes);
@@ -184,7 +184,7 @@ impl<'a> Wrap<'a> {
         repeating.0.extend(axes.iter().map(|axis| (temp, axis)));
         // Within the domain the two are the same, so only one need be computed.
         let is_within = |needed: Bounds| axes.iter().all(|axis| takes_images(needed, domain, axis));
-        if is_replaceable(input) && demand.needed(input).is_some_and(is_within) {
+        if is_replaceable(input) && inferred.needed(input).is_some_and(is_within) {
             forward(rewriter, input, temp);
         }
         Ok(Some(temp))

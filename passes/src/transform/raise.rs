@@ -13,10 +13,10 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
+use super::splice::{StageBody, zero};
 use crate::{
-    analysis::{touches, written},
+    analysis::{access_footprints, written},
     manager::{Options, Pass},
-    splice::{StageBody, zero},
 };
 
 pub const PASS: Pass = Pass::new(
@@ -94,9 +94,9 @@ fn store_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     });
     let (raised, _) = builder.sweep(sweep.axis(), &states.collect_vec(), Some(bounds));
     StageBody::splicer(rewriter, *raised, op).copy_all(*sweep)?;
-    let touches = touches(*sweep, bounds);
+    let footprints = access_footprints(*sweep, bounds);
     for (state, temp) in sweep.states().into_iter().zip(raised.results()) {
-        for range in written(&touches, state.parameter).boxes() {
+        for range in written(&footprints, state.parameter).boxes() {
             builder.store(temp, state.output, range);
         }
     }

@@ -14,7 +14,7 @@ use halocline_dialects::{
 };
 
 use crate::{
-    analysis::{Demand, check_halos, pieces},
+    analysis::{InferredBounds, check_halos, pieces},
     manager::{Options, Pass},
 };
 
@@ -45,8 +45,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 
 /// Infers the shapes in one function. Temps that nothing needs get unknown bounds.
 pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let demand = Demand::of(function);
-    check_halos(function, &demand)?;
+    let inferred = InferredBounds::of(function);
+    check_halos(function, &inferred)?;
     let ops = Stage::skeleton(*function).into_iter();
     for op in ops.filter(|op| op.name().starts_with("stencil.")) {
         for temp in op
@@ -58,14 +58,16 @@ pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
             let kept = Buffer::of(op).and_then(|buffer| buffer.temp().grid().bounds);
             rewriter.set_type(
                 temp,
-                temp.grid().with_bounds(demand.computed(temp).or(kept)).ty(),
+                temp.grid()
+                    .with_bounds(inferred.computed(temp).or(kept))
+                    .ty(),
             );
         }
         let Some(stage) = Stage::of(op) else { continue };
         stage.refresh_types(rewriter);
         if stage.is("stencil.apply") && !stage.writes_fields() {
             rewriter.set_attribute(op, "bounds", None);
-        } else if let Some(bounds) = demand.stage(stage).filter(|_| !stage.writes_fields()) {
+        } else if let Some(bounds) = inferred.stage(stage).filter(|_| !stage.writes_fields()) {
             rewriter.set_attribute(op, "bounds", op.context().bounds(bounds, Axes::ALL));
         }
     }
@@ -73,8 +75,11 @@ pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
 }
 
 /// Refuses a function in which a temp is needed but has no bounds.
-pub fn check_shapes(demand: &Demand) -> Result<()> {
-    let mut needed = demand.claims().iter().map(|claim| claim.grid);
+pub fn check_shapes(inferred: &InferredBounds) -> Result<()> {
+    let mut needed = inferred
+        .required_regions()
+        .iter()
+        .map(|required| required.grid);
     match needed.find(|grid| grid.ty().is_temp() && grid.grid().bounds.is_none()) {
         Some(temp) => Err(Diagnostic::at(
             temp.location().place(),

@@ -22,8 +22,7 @@ use halocline_dialects::{
 use itertools::{Itertools, chain};
 
 use crate::{
-    analysis::Guards,
-    flow::Work,
+    analysis::{Guards, flow::Work},
     manager::{Options, Pass},
 };
 
@@ -78,7 +77,7 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
 
     let mut blocks = Vec::new();
     for phase in levels.phases() {
-        weigh(phase, &slab(range.clone()), &mut guards, &mut blocks);
+        list_blocks(phase, &slab(range.clone()), &mut guards, &mut blocks);
     }
     let code = |levels: Range<i64>| -> f64 {
         let points = slab(levels);
@@ -143,7 +142,7 @@ fn comparisons(op: Op<'_>) -> Vec<Op<'_>> {
 }
 
 /// Lists `block` and the blocks in it, each as the points that reach it and the size of its code.
-fn weigh<'a>(
+fn list_blocks<'a>(
     block: Block<'a>,
     points: &Region,
     guards: &mut Guards<'a>,
@@ -159,7 +158,7 @@ fn weigh<'a>(
                 Some(split) => points.intersection([&split.holds, &split.fails][side]),
                 None => points.clone(),
             };
-            weigh(inner, &reached, guards, found);
+            list_blocks(inner, &reached, guards, found);
         }
     }
 }

@@ -30,7 +30,7 @@ use halocline_passes::{
     analysis,
     analysis::{compulsory_bytes, set_array_layouts},
     manager::{Observer, Pipeline},
-    pipeline::{Level, Recipe, prepare},
+    pipeline::{CompileOptions, Level, prepare},
 };
 use itertools::Itertools;
 
@@ -84,12 +84,12 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    fn recipe(&self, machine: Machine) -> Result<Recipe> {
+    fn compile_options(&self, machine: Machine) -> Result<CompileOptions> {
         let mut hardware = hardware::of(machine)?;
         if let Some(cpu) = self.cpu_arch.filter(|_| machine == Machine::Cpu) {
             hardware.datasheet.vector_bytes = cpu.vector_bytes.into();
         }
-        Ok(Recipe {
+        Ok(CompileOptions {
             machine,
             hardware,
             fast_math: self.fast_math,
@@ -288,11 +288,14 @@ impl Program {
         let Some(machine) = machine else {
             return Ok(module.to_string());
         };
-        let (recipe, arch) = (settings.recipe(machine)?, settings.arch.unwrap_or_default());
+        let (compile_options, arch) = (
+            settings.compile_options(machine)?,
+            settings.arch.unwrap_or_default(),
+        );
         codegen::text(
             module,
             &self.signature,
-            &recipe,
+            &compile_options,
             arch,
             form,
             &mut |_, _, _| (),
@@ -304,7 +307,7 @@ impl Program {
         Explanation::of(
             self.pinned(settings)?,
             &self.signature,
-            &settings.recipe(machine)?,
+            &settings.compile_options(machine)?,
         )
     }
 
@@ -342,12 +345,13 @@ impl Program {
         settings: &Settings,
         observer: &mut Observer,
     ) -> Result<Plan> {
-        let (module, recipe) = (self.pinned(settings)?, settings.recipe(machine)?);
+        let (module, compile_options) =
+            (self.pinned(settings)?, settings.compile_options(machine)?);
         let arch = Architectures {
             gpu: arch,
             cpu: settings.cpu_arch,
         };
-        codegen::plan(module, &self.signature, &recipe, arch, observer)
+        codegen::plan(module, &self.signature, &compile_options, arch, observer)
     }
 
     /// Runs the optimisations alone, for `observer` to see.
@@ -359,7 +363,7 @@ impl Program {
     ) -> Result<()> {
         let mut module = self.pinned(settings)?;
         settings
-            .recipe(machine)?
+            .compile_options(machine)?
             .lower(&mut module, Level::Stencil, observer)
     }
 

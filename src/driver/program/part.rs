@@ -10,7 +10,7 @@ use halocline_dialects::{
     ir::{Function, Op, Value},
     stencil::{DOMAIN_ATTRIBUTE, Store, Sweep},
 };
-use halocline_passes::analysis::{Demand, Memory};
+use halocline_passes::analysis::{InferredBounds, Memory};
 
 use super::Program;
 
@@ -46,20 +46,23 @@ impl Program {
     /// Refuses a part on which the program would not store what it does on the whole domain.
     pub(crate) fn check_part(&self, part: Bounds) -> Result<()> {
         let function = self.module.functions()[0];
-        let (demand, whole) = (Demand::of(function), Bounds::new([0; 3], self.domain()));
-        check_no_reading_back(function, &demand)?;
+        let (inferred, whole) = (
+            InferredBounds::of(function),
+            Bounds::new([0; 3], self.domain()),
+        );
+        check_no_reading_back(function, &inferred)?;
         let mut cut = (0..3).filter(|&axis| part.range(axis) != whole.range(axis));
-        cut.try_for_each(|axis| check_cut(function, &demand, axis))
+        cut.try_for_each(|axis| check_cut(function, &inferred, axis))
     }
 }
 
 /// Refuses a program that reads its results back, since it may need them beyond a part.
-fn check_no_reading_back<'a>(function: Function<'a>, demand: &Demand<'a>) -> Result<()> {
+fn check_no_reading_back<'a>(function: Function<'a>, inferred: &InferredBounds<'a>) -> Result<()> {
     let offender = |field| {
-        let claims = demand.field_claims(field);
-        let mut users = claims
-            .skip_while(|claim| !claim.writes)
-            .map(|claim| claim.by);
+        let required_regions = inferred.field_regions(field);
+        let mut users = required_regions
+            .skip_while(|required| !required.writes)
+            .map(|required| required.by);
         users.find(|op| !op.is("stencil.store"))
     };
     let is_stateful = |op: &Op| op.is("scf.for") || op.is("stencil.alloc");
@@ -74,16 +77,21 @@ fn check_no_reading_back<'a>(function: Function<'a>, demand: &Demand<'a>) -> Res
 
 /// Refuses a cut along `axis` if parts on both sides need old values of a field that one overwrites:
 /// each runs a sweep from its first level, and all share a field that lacks the axis.
-fn check_cut<'a>(function: Function<'a>, demand: &Demand<'a>, axis: usize) -> Result<()> {
+fn check_cut<'a>(function: Function<'a>, inferred: &InferredBounds<'a>, axis: usize) -> Result<()> {
     let has_axis = |field: Value| field.grid().axes.contains(axis);
     let is_along = |op: Op| Sweep::of(op).is_some_and(|sweep| sweep.axis() == axis);
     let along = AXIS_NAMES[axis];
     for field in function.body().arguments() {
-        let Some(written) = demand.field_claims(field).find(|claim| claim.writes) else {
+        let Some(written) = inferred
+            .field_regions(field)
+            .find(|required| required.writes)
+        else {
             continue;
         };
-        let reads = demand.field_claims(field).filter(|claim| !claim.writes);
-        for op in dependents(function, reads.map(|claim| claim.by)) {
+        let reads = inferred
+            .field_regions(field)
+            .filter(|required| !required.writes);
+        for op in dependents(function, reads.map(|required| required.by)) {
             let reason = if is_along(op) || op.descendants().into_iter().any(is_along) {
                 "each part would run this sweep from its first level"
             } else if !has_axis(written.grid)

@@ -8,7 +8,7 @@ use halocline_core::{
 use halocline_dialects::ir::{Function, Value};
 use halocline_passes::{
     analysis,
-    analysis::{Demand, is_carried},
+    analysis::{InferredBounds, is_carried},
     pipeline::prepare,
 };
 use itertools::Itertools;
@@ -20,11 +20,11 @@ impl Program {
     /// For each parameter that is a field in use, the box around all that is read or written of it.
     pub(crate) fn touched(&self) -> Vec<Option<Bounds>> {
         let function = self.module.functions()[0];
-        let demand = Demand::of(function);
+        let inferred = InferredBounds::of(function);
         let touched = |argument: Value| match is_carried(argument) {
             // Those that a time loop swaps must stay alike.
             true => argument.grid().bounds,
-            false => demand.field_extent(argument),
+            false => inferred.field_extent(argument),
         };
         let arguments = function.body().arguments();
         arguments.into_iter().map(touched).collect()

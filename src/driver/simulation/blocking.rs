@@ -84,7 +84,7 @@ impl Step<'_> {
                 true => ((steps, total), 0),
                 false => (best, misses + 1),
             };
-            let warps_march = pass.kernels.iter().any(|(kernel, _)| kernel.is_team);
+            let warps_march = pass.kernels.iter().any(|(kernel, _)| kernel.is_warp_tile);
             if misses == MAX_MISSES || misses > 0 && warps_march {
                 break;
             }

@@ -11,7 +11,7 @@ use halocline_core::{
     signature::{FieldParameter, Parameter, Signature},
 };
 use halocline_dialects::ir::Module;
-use halocline_passes::{manager::Registry, pipeline::Recipe};
+use halocline_passes::{manager::Registry, pipeline::CompileOptions};
 
 use crate::{
     codegen,
@@ -125,14 +125,14 @@ fn compile(device: &Device, width: usize, count: i64) -> Result<Plan> {
         domain: [count, 1, 1],
         parameters: [array, array, table, table].map(parameter).into(),
     };
-    let recipe = Recipe {
+    let compile_options = CompileOptions {
         custom: Some(Registry::default().pipeline("cse")?),
-        ..Recipe::new(device.machine())
+        ..CompileOptions::new(device.machine())
     };
     codegen::plan(
         module,
         &signature,
-        &recipe,
+        &compile_options,
         device.arch(),
         &mut |_, _, _| (),
     )

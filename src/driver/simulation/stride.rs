@@ -13,7 +13,7 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis,
-    analysis::{Demand, Memory, TimeLoop},
+    analysis::{InferredBounds, Memory, TimeLoop},
     transform::{MAX_STEPS, certain_boxes, hoist_all, infer_shapes, periodic},
 };
 use itertools::Itertools;
@@ -210,12 +210,14 @@ impl Stride {
         })?;
         module.rewrite(&[])?;
         let function = module.functions()[0];
-        let (demand, arguments) = (Demand::of(function), function.body().arguments());
+        let (inferred, arguments) = (InferredBounds::of(function), function.body().arguments());
         let needs = arguments[..arguments.len() - self.doubled.len()]
             .iter()
             .map(|&argument| {
-                let reads = demand.field_claims(argument).filter(|claim| !claim.writes);
-                reads.map(|claim| claim.bounds).reduce(Bounds::hull)
+                let reads = inferred
+                    .field_regions(argument)
+                    .filter(|required| !required.writes);
+                reads.map(|required| required.bounds).reduce(Bounds::hull)
             });
         let needs = needs.collect();
         Ok(Piece {
@@ -239,10 +241,14 @@ impl Stride {
 
 /// Sends the stores to fields that are also read to further arguments, and returns those fields.
 fn double<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Vec<usize> {
-    let (body, demand, stores) = (function.body(), Demand::of(function), stores(function));
+    let (body, inferred, stores) = (
+        function.body(),
+        InferredBounds::of(function),
+        stores(function),
+    );
     let is_read = |&role: &usize| {
-        demand
-            .field_claims(body.argument(role))
+        inferred
+            .field_regions(body.argument(role))
             .any(|each| !each.writes)
     };
     let written = stores.iter().filter_map(|&store| target(store));

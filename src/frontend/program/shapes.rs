@@ -8,7 +8,7 @@ use halocline_core::{
     geometry::{AXIS_NAMES, Axes, Bounds, Point},
 };
 use halocline_dialects::ir::{Module, Value};
-use halocline_passes::analysis::Demand;
+use halocline_passes::analysis::InferredBounds;
 use itertools::Itertools;
 
 use super::{Boundary, Program, Role, VERTICAL, translate};
@@ -184,10 +184,10 @@ impl Draft {
     fn new(program: Program) -> Result<Self> {
         let module = translate::translate(program)?;
         let function = module.functions()[0];
-        let (demand, arguments) = (Demand::of(function), function.body().arguments());
+        let (inferred, arguments) = (InferredBounds::of(function), function.body().arguments());
         let used = arguments
             .into_iter()
-            .map(|each| demand.field_extent(each))
+            .map(|each| inferred.field_extent(each))
             .collect();
         Ok(Self { module, used })
     }

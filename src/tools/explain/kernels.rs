@@ -13,18 +13,17 @@ use halocline_dialects::{
     stencil::{Apply, Sweep},
 };
 use halocline_passes::{
-    analysis::{Changes, Memory, Outcome, exposed, touches, written},
+    analysis::{Changes, Memory, Outcome, access_footprints, flow::Work, upward_exposed, written},
     autoschedule,
     autoschedule::{
-        Work,
         cpu::Width,
         keep::NAME,
         keys::{Key, Pins, Scope, Setting, pins_of},
         launches::LAUNCH,
         pin::names,
         sliding::FusedLoop,
-        strips::STRIP_OF,
     },
+    transform::split::strips::STRIP_OF,
 };
 use indexmap::IndexMap;
 use itertools::{Itertools, chain, iproduct};
@@ -33,7 +32,7 @@ use serde::Serialize;
 use super::stages::{Stage, argument_name};
 
 #[derive(Serialize)]
-pub struct Kernel {
+pub struct KernelReport {
     pub name: String,
     pub stages: Vec<String>,
     /// The size of the box on which it runs.
@@ -76,8 +75,8 @@ pub struct Cost {
 
 impl Cost {
     /// That of all runs of all kernels, shared among `points`.
-    pub fn of_all(kernels: &[Kernel], points: f64) -> Self {
-        let share = |kernel: &Kernel| kernel.volume() / points * kernel.runs as f64;
+    pub fn of_all(kernels: &[KernelReport], points: f64) -> Self {
+        let share = |kernel: &KernelReport| kernel.volume() / points * kernel.runs as f64;
         let sum = |part: fn(&Self) -> f64| {
             kernels.iter().fold(0.0, |sum, kernel| {
                 sum + part(&kernel.per_point) * share(kernel)
@@ -93,7 +92,7 @@ impl Cost {
     }
 }
 
-impl Kernel {
+impl KernelReport {
     /// The points of its box and of its strips.
     fn volume(&self) -> f64 {
         let sizes = chain([&self.points], &self.strips);
@@ -197,7 +196,7 @@ pub fn all(
     module: &Module,
     stages: &[Stage],
     planned: bool,
-) -> Result<Vec<Kernel>> {
+) -> Result<Vec<KernelReport>> {
     let ops = stencil::Stage::all_in(module.root());
     let members = stages.iter().flat_map(|stage| {
         stage
@@ -254,7 +253,7 @@ pub fn all(
             Width::Vectors(lanes, axis) => (Some(lanes), Some(AXIS_NAMES[axis]), None),
             Width::Scalar(reason) => (Some(1), None, Some(reason)),
         };
-        kernels.push(Kernel {
+        kernels.push(KernelReport {
             vector_lanes,
             vector_axis,
             scalar_reason,
@@ -289,13 +288,13 @@ fn add_footprints<'a>(
     bounds: Bounds,
     [reads, writes]: &mut Footprints<'a>,
 ) {
-    let (inputs, touches) = (stage.inputs(), touches(stage, bounds));
-    for touch in &touches {
-        if let Some(&field) = inputs.get(touch.reference.grid.position()) {
+    let (inputs, footprints) = (stage.inputs(), access_footprints(stage, bounds));
+    for access in &footprints {
+        if let Some(&field) = inputs.get(access.reference.grid.position()) {
             reads
                 .entry(field)
                 .or_default()
-                .extend(touch.footprint().boxes());
+                .extend(access.footprint().boxes());
         }
     }
     if let Some(apply) = Apply::of(*stage) {
@@ -307,9 +306,9 @@ fn add_footprints<'a>(
     }
     if let Some(sweep) = Sweep::of(*stage) {
         for state in sweep.states() {
-            let seen = exposed(sweep, &touches, state.parameter, None);
+            let seen = upward_exposed(sweep, &footprints, state.parameter, None);
             reads.entry(state.output).or_default().extend(seen.boxes());
-            writes.insert(state.output, written(&touches, state.parameter));
+            writes.insert(state.output, written(&footprints, state.parameter));
         }
     }
 }

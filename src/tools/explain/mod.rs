@@ -18,13 +18,13 @@ use halocline_dialects::{
 };
 use halocline_passes::{
     analysis::compulsory_bytes,
-    pipeline::{Level, Recipe},
+    pipeline::{CompileOptions, Level},
 };
 use itertools::Itertools;
 use serde::Serialize;
 
 use self::{
-    kernels::{Cost, Kernel},
+    kernels::{Cost, KernelReport},
     stages::Stage,
 };
 use crate::codegen::extract::Host;
@@ -49,7 +49,7 @@ pub struct Explanation {
     planned: bool,
     fields: Vec<Field>,
     stages: Vec<Stage>,
-    kernels: Vec<Kernel>,
+    kernels: Vec<KernelReport>,
     /// The launches that a run takes. A kernel's strips, and small kernels, may share one.
     launches: usize,
     /// The cost model's time for a run, with its launches.
@@ -125,13 +125,17 @@ impl Snapshots {
 
 impl Explanation {
     /// Lowers a prepared module, and watches what the passes do.
-    pub fn of(mut module: Module, signature: &Signature, recipe: &Recipe) -> Result<Self> {
+    pub fn of(
+        mut module: Module,
+        signature: &Signature,
+        compile_options: &CompileOptions,
+    ) -> Result<Self> {
         let floor_bytes = compulsory_bytes(module.functions()[0])?;
         let mut seen = Snapshots::default();
-        recipe.lower(&mut module, Level::Llvm, &mut |pass, now, _| {
+        compile_options.lower(&mut module, Level::Llvm, &mut |pass, now, _| {
             seen.observe(pass, now)
         })?;
-        let host = Host::of(&module, signature, recipe.machine)?;
+        let host = Host::of(&module, signature, compile_options.machine)?;
 
         let planned = seen.planned.is_some();
         let bufferized = seen.bufferized.unwrap_or_else(Module::empty);
@@ -139,20 +143,24 @@ impl Explanation {
             Some(planned) => stages::planned(planned, &module.remarks)?,
             None => stages::unplanned(&bufferized),
         };
-        let kernels = kernels::all(recipe.machine, &bufferized, &stages, planned)?;
+        let kernels = kernels::all(compile_options.machine, &bufferized, &stages, planned)?;
         let launches = host.launches.len();
         let running = kernels
             .iter()
             .map(|each| each.predicted_microseconds * each.runs as f64);
-        let launching = launches as f64 * recipe.hardware.fitted.launch_seconds * 1e6;
+        let launching = launches as f64 * compile_options.hardware.fitted.launch_seconds * 1e6;
         let points = Bounds::new([0; 3], signature.domain).volume() as f64;
         let fields = signature.parameters.iter();
         Ok(Self {
             format: FORMAT,
             steps_per_pass: None,
             program: signature.name.clone(),
-            target: recipe.machine.name(),
-            math: if recipe.fast_math { "fast" } else { "strict" },
+            target: compile_options.machine.name(),
+            math: if compile_options.fast_math {
+                "fast"
+            } else {
+                "strict"
+            },
             domain: signature.domain,
             planned,
             fields: fields
@@ -164,7 +172,7 @@ impl Explanation {
             per_point: Cost::of_all(&kernels, points),
             bytes: kernels
                 .iter()
-                .map(Kernel::bytes)
+                .map(KernelReport::bytes)
                 .fold(0, u64::saturating_add),
             kernels,
             floor_bytes,

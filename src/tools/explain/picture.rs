@@ -15,7 +15,7 @@ use svg::{
 
 use super::{
     Explanation,
-    kernels::Kernel,
+    kernels::KernelReport,
     layout::{Layout, Point},
     stages::Stage,
     text::counted,
@@ -114,7 +114,7 @@ fn dependences(explanation: &Explanation) -> Vec<(usize, usize)> {
     edges
 }
 
-fn frame(explanation: &Explanation, number: usize, kernel: &Kernel) -> Figure {
+fn frame(explanation: &Explanation, number: usize, kernel: &KernelReport) -> Figure {
     let (fill, outline) = COLOURS[number % COLOURS.len()];
     let stages = kernel
         .stages

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{
     Explanation, Field, Halo,
-    kernels::{Cost, Kernel, Transfer},
+    kernels::{Cost, KernelReport, Transfer},
 };
 
 impl Display for Explanation {
@@ -118,7 +118,7 @@ fn field(field: &Field) -> Vec<String> {
     ]
 }
 
-fn facts(kernel: &Kernel) -> Vec<Vec<String>> {
+fn facts(kernel: &KernelReport) -> Vec<Vec<String>> {
     let names = |transfers: &[Transfer]| {
         let (temporaries, fields): (Vec<_>, Vec<_>) =
             transfers.iter().partition(|each| each.temporary);
@@ -162,7 +162,7 @@ fn facts(kernel: &Kernel) -> Vec<Vec<String>> {
     rows
 }
 
-impl Kernel {
+impl KernelReport {
     /// Its schedule, in the words of a file.
     pub(super) fn pins(&self) -> impl Iterator<Item = String> {
         let pins = self.schedule.iter().rev();

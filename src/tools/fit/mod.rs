@@ -130,19 +130,19 @@ impl Score {
 #[cfg(test)]
 mod tests {
     use halocline_core::target::Machine;
-    use halocline_passes::autoschedule::{Workload, model::Features};
+    use halocline_passes::autoschedule::{Workload, model::TiledFeatures};
 
     use super::*;
 
     /// Schedules from memory-bound to arithmetic-bound, timed on an imaginary device.
     fn program(number: u32, device: &Hardware) -> Timings {
         let sample = |step: u32| {
-            let kernel = Features {
+            let kernel = TiledFeatures {
                 read: 1e8 * f64::from(1 + number),
                 steps: 1e7,
                 instructions: 40.0 * f64::from(step * step),
                 width: 1.0,
-                ..Features::default()
+                ..TiledFeatures::default()
             };
             let workload = Workload {
                 kernels: vec![(kernel, 1.0)],

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use halocline_core::{array::Array, diagnostic::Diagnostic, geometry::Bounds};
 use halocline_dialects::ir::Module;
-use halocline_passes::{analysis::Demand, manager::Registry, transform::domain_split};
+use halocline_passes::{analysis::InferredBounds, manager::Registry, transform::oec::domain_split};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -104,9 +104,11 @@ impl Fault {
 pub fn extents(text: &str) -> Result<Vec<Option<Bounds>>, Fault> {
     let module = Module::parse(text).map_err(Symptom::Refused.of())?;
     let function = module.functions()[0];
-    let demand = Demand::of(function);
+    let inferred = InferredBounds::of(function);
     let arguments = function.body().arguments().into_iter();
-    Ok(arguments.map(|field| demand.field_extent(field)).collect())
+    Ok(arguments
+        .map(|field| inferred.field_extent(field))
+        .collect())
 }
 
 impl Trial {

@@ -8,7 +8,7 @@ use halocline_passes::{
     analysis,
     analysis::compulsory_bytes,
     manager::Registry,
-    pipeline::{Level, Recipe, prepare},
+    pipeline::{CompileOptions, Level, prepare},
 };
 use itertools::Itertools;
 use rand::{Rng, seq::IndexedRandom};
@@ -161,11 +161,11 @@ impl Seeds {
 }
 
 fn lower(module: &mut Module, machine: Machine, optimised: bool) -> Result<()> {
-    let recipe = Recipe {
+    let compile_options = CompileOptions {
         custom: (!optimised).then(Default::default),
-        ..Recipe::new(machine)
+        ..CompileOptions::new(machine)
     };
-    recipe.lower(module, Level::Loops, &mut |_, _, _| ())
+    compile_options.lower(module, Level::Loops, &mut |_, _, _| ())
 }
 
 fn passes(random: &mut Random) -> String {

@@ -18,7 +18,7 @@ use itertools::{Itertools, iproduct};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use serde::Serialize;
 
-use self::survey::{Kernel, Survey};
+use self::survey::{Survey, TunableKernel};
 use super::bench::{Effort, Stopwatch};
 use crate::{
     Program, ReadOptions, Source,
@@ -190,7 +190,7 @@ impl Tuner<'_> {
 
 impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
     /// The kernels of the fastest fusion.
-    fn choose_fusion(&mut self, own: Survey, deadline: Instant) -> Result<Vec<Kernel>> {
+    fn choose_fusion(&mut self, own: Survey, deadline: Instant) -> Result<Vec<TunableKernel>> {
         let (tuner, machine) = (self.tuner, self.machine);
         let survey = |budget| {
             tuner
@@ -212,7 +212,7 @@ impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
         Ok(others.into_iter().find(has_won).unwrap_or(own).kernels)
     }
 
-    fn choose_shape(&mut self, kernel: &Kernel, patience: Duration) -> Result<()> {
+    fn choose_shape(&mut self, kernel: &TunableKernel, patience: Duration) -> Result<()> {
         let (start, base) = (Instant::now(), self.found.best.schedule.clone());
         let threads = kernel.trials.threads.iter().take(self.tuner.breadth);
         let schedules = threads.map(|pins| kernel.reshaped(&base, pins)).collect();

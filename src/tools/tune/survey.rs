@@ -26,10 +26,10 @@ pub struct Survey {
     pub schedule: Schedule,
     /// What the planner said of each stage.
     pub fusion: BTreeMap<String, Pins>,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<TunableKernel>,
 }
 
-pub struct Kernel {
+pub struct TunableKernel {
     /// A stage that it stores, by which a schedule reaches it.
     pub name: String,
     /// What the user has pinned of it.
@@ -129,7 +129,7 @@ impl Survey {
         }
         let own = roots.iter().filter_map(|&root| pinned.get(root)).flatten();
         let own = own.filter(|(key, _)| !is_about_fusion(key));
-        let kernel = Kernel {
+        let kernel = TunableKernel {
             name: name.clone(),
             pinned: own
                 .map(|(key, setting)| (key.clone(), setting.clone()))
@@ -141,7 +141,7 @@ impl Survey {
     }
 }
 
-impl Kernel {
+impl TunableKernel {
     /// `schedule`, with `shape` for this kernel as far as the user's pins allow.
     pub fn reshaped(&self, schedule: &Schedule, shape: &Pins) -> Schedule {
         let mut schedule = schedule.clone();

@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use itertools::{Itertools, chain};
 
 use super::{
+    estimate::PlannedKernel,
     graph::StageId,
     search::{KernelId, Search},
-    weigh::Kernel,
 };
 use crate::autoschedule::keep::Keep;
 
@@ -25,7 +25,7 @@ pub enum Change {
 }
 
 /// What becomes of each kernel that a change touches.
-pub type Outcome = Vec<(KernelId, Option<Kernel>)>;
+pub type Outcome = Vec<(KernelId, Option<PlannedKernel>)>;
 
 impl Search<'_, '_> {
     /// The changes that may pay: around each temp that a kernel loads.
@@ -107,7 +107,7 @@ impl Search<'_, '_> {
                 && x.pins.kernel.zip(y.pins.kernel).is_none_or(|(x, y)| x == y)
                 && shapes.all(|(x, y)| x.zip(*y).is_none_or(|(x, y)| x == y))
         };
-        let can_feed = |from: &Kernel, to: &Kernel| {
+        let can_feed = |from: &PlannedKernel, to: &PlannedKernel| {
             from.root_ids().all(|root| {
                 let node = &stages[root];
                 let mut readers = node
@@ -145,7 +145,7 @@ impl Search<'_, '_> {
         roots: Vec<(StageId, bool)>,
         these: &[KernelId],
         inlined: Option<StageId>,
-    ) -> Kernel {
+    ) -> PlannedKernel {
         let computes = |&stage: &StageId| {
             self.homes[stage].is_none_or(|home| these.contains(&home))
                 || Some(stage) == inlined
@@ -163,6 +163,6 @@ impl Search<'_, '_> {
             );
         }
         members.reverse();
-        Kernel { roots, members }
+        PlannedKernel { roots, members }
     }
 }

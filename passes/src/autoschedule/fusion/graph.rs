@@ -14,18 +14,21 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    analysis::{Demand, Memory, fixed_offset, interior, peak_pressure, pieces},
+    analysis::{
+        InferredBounds, Memory, fixed_offset,
+        flow::{BlockFrequencies, Work, element_bytes},
+        interior, peak_pressure, pieces,
+    },
     autoschedule::{
         keep::{KERNEL, Keep},
         keys::{KEYS, Scope},
         residence::private_bytes,
-        strips,
     },
-    flow::{Shares, Work, element_bytes},
-    splice::{inlinable, movable_producer},
     transform::{
         fusion::{can_overrun, stored_extents},
         is_replaceable,
+        splice::{inlinable, movable_producer},
+        split::strips,
     },
 };
 
@@ -148,27 +151,27 @@ impl Pinned<'_> {
 impl<'a> Graph<'a> {
     pub fn of(
         block: Block<'a>,
-        demand: &Demand<'a>,
+        inferred: &InferredBounds<'a>,
         names: &HashMap<Stage<'a>, String>,
     ) -> Result<Self> {
         let stages = block.ops().into_iter().filter_map(Stage::of);
         let live = stages
             .filter(|stage| !stage.writes_fields())
-            .filter_map(|stage| Some((stage, demand.stage(stage)?)))
+            .filter_map(|stage| Some((stage, inferred.stage(stage)?)))
             .collect_vec();
         let ids: HashMap<Op, StageId> = live.iter().map(|each| *each.0).zip(0..).collect();
-        let extents = stored_extents(demand);
+        let extents = stored_extents(inferred);
         let mut graph = Self {
             block,
             stages: Vec::new(),
             temps: IndexMap::new(),
         };
         for (stage, bounds) in live {
-            let whole = graph.read_body(stage, bounds, View::Whole, demand, &ids);
+            let whole = graph.read_body(stage, bounds, View::Whole, inferred, &ids);
             let inside = Apply::of(*stage).map(|_| interior(stage, bounds, &[]));
             let inside = inside.filter(|&inside| inside != bounds);
             let interior =
-                inside.map(|inside| graph.read_body(stage, inside, View::Interior, demand, &ids));
+                inside.map(|inside| graph.read_body(stage, inside, View::Interior, inferred, &ids));
             let results = stage.results();
             let users = results
                 .iter()
@@ -203,7 +206,7 @@ impl<'a> Graph<'a> {
                     .sorted()
                     .dedup()
                     .collect(),
-                stored: why_stored(stage, demand),
+                stored: why_stored(stage, inferred),
                 extent: extents.get(&stage).copied().filter(|_| !has_outside_reader),
                 room: targets.reduce(|a, b| a.intersection(b).unwrap_or(a)),
                 can_merge: movable_producer(results[0]).is_some()
@@ -231,20 +234,20 @@ impl<'a> Graph<'a> {
         stage: Stage<'a>,
         bounds: Bounds,
         view: View,
-        demand: &Demand<'a>,
+        inferred: &InferredBounds<'a>,
         ids: &HashMap<Op<'a>, StageId>,
     ) -> Body {
-        let (mut shares, inputs) = (Shares::of(stage, bounds), stage.inputs());
+        let (mut frequencies, inputs) = (BlockFrequencies::of(stage, bounds), stage.inputs());
         let (mut work, mut scopes) = (Work::default(), IndexMap::new());
         scopes.insert(None, (1.0, Vec::new()));
         for op in stage.descendants() {
-            if view == View::Interior && shares.share(op) == 0.0 {
+            if view == View::Interior && frequencies.of_op(op) == 0.0 {
                 continue;
             }
             let read =
                 Reference::of(op).and_then(|read| Some((*inputs.get(read.grid.position())?, read)));
             let Some((input, read)) = read else {
-                work = work + shares.work(op);
+                work = work + frequencies.work(op);
                 continue;
             };
             let (entry, id) = (self.temps.entry(input), |op: Op| ids.get(&op).copied());
@@ -252,18 +255,18 @@ impl<'a> Graph<'a> {
             entry.or_insert_with(|| Temp {
                 axes: input.grid().axes,
                 bytes: element_bytes(input),
-                volume: demand.needed(input).map_or(0, Bounds::volume) as f64,
+                volume: inferred.needed(input).map_or(0, Bounds::volume) as f64,
                 maker: input.producer().and_then(id),
                 successor: None,
             });
             let (scope, offset) = match view {
-                View::Whole => (shares.confinement(op), read.offset()),
+                View::Whole => (frequencies.confinement(op), read.offset()),
                 View::Interior => {
                     let fixed = fixed_offset(&read).map(|(offset, _)| offset);
-                    (shares.narrowing(op), read.offset().or(fixed))
+                    (frequencies.narrowing(op), read.offset().or(fixed))
                 }
             };
-            let share = scope.map_or(1.0, |block| shares.of_block(block).min(1.0));
+            let share = scope.map_or(1.0, |block| frequencies.of_block(block).min(1.0));
             scopes
                 .entry(scope)
                 .or_insert((share, Vec::new()))
@@ -309,7 +312,7 @@ impl<'a> Graph<'a> {
 }
 
 /// Why the results of a stage must be in memory, if they must.
-fn why_stored<'a>(stage: Stage<'a>, demand: &Demand<'a>) -> Option<&'static str> {
+fn why_stored<'a>(stage: Stage<'a>, inferred: &InferredBounds<'a>) -> Option<&'static str> {
     if Apply::of(*stage).is_none() {
         return Some("a sweep is a kernel of its own");
     }
@@ -323,7 +326,7 @@ fn why_stored<'a>(stage: Stage<'a>, demand: &Demand<'a>) -> Option<&'static str>
                 _ => "the program stores it",
             });
         };
-        demand.stage(reader)?;
+        inferred.stage(reader)?;
         if operand >= reader.inputs().len() {
             return Some("a sweep starts from it");
         }

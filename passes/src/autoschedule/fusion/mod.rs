@@ -4,12 +4,12 @@
 //! `stencil-fusion` obeys them. Those that are there already are pins, and stay.
 
 mod change;
+mod estimate;
 mod graph;
 mod order;
 mod report;
 mod reuse;
 mod search;
-mod weigh;
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
@@ -18,16 +18,15 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use self::{graph::Graph, search::Search, weigh::Scales};
+use self::{estimate::CostModel, graph::Graph, search::Search};
 use super::{
     keep::{KEEP, KERNEL},
     schedule::{MARCH, fill, target},
-    strips::{SPLIT, SPLITS},
 };
 use crate::{
-    analysis::Demand,
+    analysis::{InferredBounds, target},
     manager::{Options, Pass},
-    target,
+    transform::split::strips::{SPLIT, SPLITS},
 };
 
 const NAME: &str = "stencil-plan-fusion";
@@ -55,16 +54,16 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     let remarks = module.edit(|root, rewriter| {
         let (context, mut remarks) = (root.context(), Vec::new());
         for function in Function::all_in(root) {
-            let (demand, stages) = (Demand::of(function), Stage::all_in(*function));
+            let (inferred, stages) = (InferredBounds::of(function), Stage::all_in(*function));
             let names = stages
                 .iter()
                 .copied()
                 .zip(super::pin::names(&stages))
                 .collect();
             for block in stages.iter().map(|stage| stage.block()).unique() {
-                let graph = Graph::of(block, &demand, &names)?;
-                let scales = Scales::new(&graph, machine, hardware, budget);
-                let mut search = Search::new(&graph, scales)?;
+                let graph = Graph::of(block, &inferred, &names)?;
+                let model = CostModel::new(&graph, machine, hardware, budget);
+                let mut search = Search::new(&graph, model)?;
                 search.improve();
                 for (node, decision) in graph.stages.iter().zip(search.decisions()) {
                     let (op, kernel) = (*node.stage, decision.kernel.as_deref());

@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::{
     change::Change,
+    estimate::{KernelCost, Obstacle},
     graph::StageId,
     search::{KernelId, Search},
-    weigh::{Obstacle, Weight},
 };
 use crate::autoschedule::{choices::Breadth, keep::Keep};
 
@@ -28,7 +28,7 @@ pub struct Decision {
 }
 
 type Names = HashMap<KernelId, String>;
-type Weights = HashMap<KernelId, Weight>;
+type Costs = HashMap<KernelId, KernelCost>;
 
 fn listed(names: &Names, kernels: impl IntoIterator<Item = KernelId>) -> String {
     let all = kernels
@@ -45,19 +45,20 @@ impl Search<'_, '_> {
     /// The decision about each stage of the graph.
     pub fn decisions(&mut self) -> Vec<Decision> {
         let (names, count) = (self.kernel_names(), self.graph.stages.len());
-        let weigh = |(&id, kernel)| Some((id, self.scales.measure(kernel, Breadth::Some)?));
-        let weights: Weights = self.kernels.iter().filter_map(weigh).collect();
+        let estimate =
+            |(&id, kernel)| Some((id, self.model.estimate_among(kernel, Breadth::Some)?));
+        let costs: Costs = self.kernels.iter().filter_map(estimate).collect();
         let decide = |stage: StageId| {
             let (home, pinned) = (self.homes[stage], self.graph.stages[stage].pins.keep);
             let (keep, why) = match home {
                 Some(home) => (Keep::Memory, self.why_in_memory(stage, home, &names)),
-                None => self.why_inlined(stage, &names, &weights),
+                None => self.why_inlined(stage, &names, &costs),
             };
             Decision {
                 keep: pinned.unwrap_or(keep),
                 kernel: home.map(|home| names[&home].clone()),
-                march: home.and_then(|home| weights.get(&home)?.march),
-                is_split: home.is_some_and(|home| weights.get(&home).is_some_and(|w| w.is_split)),
+                march: home.and_then(|home| costs.get(&home)?.march),
+                is_split: home.is_some_and(|home| costs.get(&home).is_some_and(|w| w.is_split)),
                 why: pinned.map_or(why, |_| "it is pinned".to_owned()),
             }
         };
@@ -107,11 +108,11 @@ impl Search<'_, '_> {
         format!("computing it in {readers} {result}")
     }
 
-    fn why_inlined(&self, stage: StageId, names: &Names, weights: &Weights) -> (Keep, String) {
+    fn why_inlined(&self, stage: StageId, names: &Names, costs: &Costs) -> (Keep, String) {
         let (mut shared, mut apart) = (0.0, 0);
         for host in &self.hosts[stage] {
-            let weight = weights.get(host);
-            let copies = weight.map_or((1.0, 1), |weight| weight.copies[&stage]);
+            let cost = costs.get(host);
+            let copies = cost.map_or((1.0, 1), |cost| cost.copies[&stage]);
             // What stands only under guards is in no window.
             let copies = if copies.1 == 0 { (1.0, 1) } else { copies };
             (shared, apart) = (shared + copies.0, apart + copies.1);

@@ -1,4 +1,4 @@
-//! What a CPU will find in its cache, because neighbouring applies share a loop (`plan/sliding`).
+//! What a CPU will find in its cache, because neighbouring applies share a loop (`autoschedule/sliding`).
 
 use std::collections::{HashMap, HashSet};
 

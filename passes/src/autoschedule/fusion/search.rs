@@ -8,9 +8,9 @@ use itertools::Itertools;
 
 use super::{
     change::{Change, Outcome},
+    estimate::{CostModel, Obstacle, PlannedKernel},
     graph::{Graph, StageId},
     order::Order,
-    weigh::{Kernel, Obstacle, Scales},
 };
 use crate::autoschedule::keep::Keep;
 
@@ -23,9 +23,9 @@ pub type KernelId = usize;
 /// A plan, and the means to change it.
 pub struct Search<'g, 'a> {
     pub graph: &'g Graph<'a>,
-    pub scales: Scales<'g, 'a>,
+    pub model: CostModel<'g, 'a>,
     order: Order,
-    pub kernels: IndexMap<KernelId, Kernel>,
+    pub kernels: IndexMap<KernelId, PlannedKernel>,
     /// The kernel that stores each stage, if one does.
     pub homes: Vec<Option<KernelId>>,
     /// The kernels that compute each stage.
@@ -34,11 +34,11 @@ pub struct Search<'g, 'a> {
 
 impl<'g, 'a> Search<'g, 'a> {
     /// The plan that has only the fusions that the pins ask for, and those that cost nothing.
-    pub fn new(graph: &'g Graph<'a>, scales: Scales<'g, 'a>) -> Result<Self> {
+    pub fn new(graph: &'g Graph<'a>, model: CostModel<'g, 'a>) -> Result<Self> {
         let count = graph.stages.len();
         let mut search = Self {
             graph,
-            scales,
+            model,
             order: Order::of(graph),
             kernels: IndexMap::new(),
             homes: vec![None; count],
@@ -66,7 +66,7 @@ impl<'g, 'a> Search<'g, 'a> {
             (0..count).flat_map(|id| search.hosts[id].iter().map(move |&host| (host, id)));
         for (id, members) in members.into_group_map().into_iter().sorted() {
             let roots = vec![(id, search.is_exported(id, &[id]))];
-            search.kernels.insert(id, Kernel { roots, members });
+            search.kernels.insert(id, PlannedKernel { roots, members });
         }
         search.merge_pinned()?;
         Ok(search)
@@ -183,7 +183,7 @@ impl<'g, 'a> Search<'g, 'a> {
                 "that takes applies with the same axes and pins, and fixed offsets between them";
             let outcome = self.outcome(change).ok_or_else(|| refuse(unlike))?;
             let mut kernels = outcome.iter().flat_map(|(_, kernel)| kernel);
-            if !kernels.all(|kernel| self.scales.weigh(kernel).is_some()) {
+            if !kernels.all(|kernel| self.model.estimate(kernel).is_some()) {
                 return Err(refuse(
                     "their bounds differ, and a stage with a loop, or with a read at a fixed or computed position, cannot run beyond its own",
                 ));
@@ -222,10 +222,10 @@ impl<'g, 'a> Search<'g, 'a> {
     pub fn seconds(&mut self, outcome: &Outcome) -> std::result::Result<(f64, f64), Obstacle> {
         let (mut before, mut after) = (0.0, 0.0);
         for (id, kernel) in outcome {
-            let old = self.scales.weigh(&self.kernels[id]);
-            before += old.map_or(0.0, |weight| weight.seconds);
+            let old = self.model.estimate(&self.kernels[id]);
+            before += old.map_or(0.0, |cost| cost.seconds);
             if let Some(kernel) = kernel {
-                let new = self.scales.weigh(kernel).ok_or(Obstacle::Shapes)?;
+                let new = self.model.estimate(kernel).ok_or(Obstacle::Shapes)?;
                 after += new.excess.map_or(Ok(new.seconds), Err)?;
             }
         }

@@ -15,12 +15,11 @@ use itertools::Itertools;
 
 use super::{SLIDE, crosses_rows, own_axes, shifted};
 use crate::{
-    analysis::{Shifted, live_rows},
+    analysis::{Shifted, flow::element_bytes, live_rows},
     autoschedule::{
         cpu::{CACHE_LINE_BYTES, MAX_STACK_BYTES},
         launches::LAUNCH,
     },
-    flow::element_bytes,
 };
 
 /// Applies that a CPU runs in one loop.

@@ -30,14 +30,11 @@ use super::{
     keys::Key,
     launches::{LAUNCH, adjacent_stages},
     schedule::fill,
-    strips::STRIP_OF,
-    tiling::Tiling,
 };
 use crate::{
-    analysis::Shifted,
-    flow::element_bytes,
+    analysis::{Shifted, flow::element_bytes, target, tiling::Tiling},
     manager::{Options, Pass},
-    target,
+    transform::split::strips::STRIP_OF,
 };
 
 pub(crate) const PASS: Pass = Pass::new(

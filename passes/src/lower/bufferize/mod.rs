@@ -7,9 +7,9 @@
 //! A stage reads a loaded field in place and writes a stored field directly. Where either would
 //! change what some read sees, a scratch field and a copy come between.
 
+mod assignment;
 mod hazards;
 mod placement;
-mod planner;
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
@@ -21,10 +21,12 @@ use itertools::Itertools;
 use placement::{FieldCopy, Placement};
 
 use crate::{
-    analysis::{Demand, check_halos, check_support},
+    analysis::{InferredBounds, check_halos, check_preconditions},
     manager::{Options, Pass},
-    splice::{Presence, Produced, Splicer, StageBody, zero},
-    transform::shape_inference::check_shapes,
+    transform::{
+        shape_inference::check_shapes,
+        splice::{Presence, Produced, Splicer, StageBody, zero},
+    },
 };
 
 pub const PASS: Pass = Pass::new(
@@ -48,7 +50,7 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     if on_temps.is_empty() {
         return Ok(());
     }
-    check_support(function)?;
+    check_preconditions(function)?;
     let carries_fields = |name| {
         matches!(
             name,
@@ -62,16 +64,16 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
             "this works on fields directly; run `stencil-pin-fields` and `stencil-raise` first",
         ));
     }
-    let demand = Demand::of(function);
-    check_shapes(&demand)?;
-    check_halos(function, &demand)?;
+    let inferred = InferredBounds::of(function);
+    check_shapes(&inferred)?;
+    check_halos(function, &inferred)?;
 
-    let placement = planner::choose(function, &demand, rewriter);
+    let placement = assignment::choose(function, &inferred, rewriter);
     for op in on_temps {
         for copy in placement.copies_before(op) {
             emit_copy(rewriter, rewriter.before(op), copy);
         }
-        let bounds = Stage::of(op).and_then(|stage| demand.stage(stage));
+        let bounds = Stage::of(op).and_then(|stage| inferred.stage(stage));
         if let Some((apply, bounds)) = Apply::of(op).zip(bounds) {
             emit_apply(rewriter, apply, bounds, &placement)?;
         } else if let Some((sweep, bounds)) = Sweep::of(op).zip(bounds) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use halocline_core::geometry::Bounds;
 use halocline_dialects::ir::{Builder, Op, Value};
 
-use crate::splice::Produced;
+use crate::transform::splice::Produced;
 
 /// A field that an apply writes one of its results to.
 #[derive(Clone, Copy)]

@@ -6,13 +6,13 @@ use halocline_dialects::ir::{Builder, Op, Rewriter, Use, Value};
 use itertools::Itertools;
 
 /// The values that the regions of `op` use and do not define, in the order of their first uses.
-pub(super) fn captured(op: Op) -> Vec<Value> {
+pub(crate) fn captured(op: Op) -> Vec<Value> {
     let used = op.descendants().into_iter().flat_map(Op::operands).unique();
     used.filter(|value| !value.is_inside(op)).collect()
 }
 
 /// Makes the regions of `op` use other values.
-pub(super) fn redirect<'a>(
+pub(crate) fn redirect<'a>(
     op: Op<'a>,
     replacements: &HashMap<Value<'a>, Value<'a>>,
     rewriter: &Rewriter<'a>,
@@ -28,7 +28,7 @@ pub(super) fn redirect<'a>(
 
 /// Recomputes at `entry`, inside `kernel`, the constants, pure scalars and views that it captures, so that
 /// it is passed only buffers, parameters and loop counters.
-pub(super) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Rewriter<'a>) {
+pub(crate) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Rewriter<'a>) {
     let is_scalar = |op: Op| {
         op.is("memref.reinterpret_cast")
             || op.is_pure() && !op.results().iter().any(|v| v.ty().is_memref())
@@ -41,7 +41,7 @@ pub(super) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Re
 }
 
 /// The operations that `values` stem from, as far back as `follow` holds, producers first.
-pub(super) fn in_order<'a>(values: Vec<Value<'a>>, follow: impl Fn(Op<'a>) -> bool) -> Vec<Op<'a>> {
+pub(crate) fn in_order<'a>(values: Vec<Value<'a>>, follow: impl Fn(Op<'a>) -> bool) -> Vec<Op<'a>> {
     let unvisited = |values: Vec<Value<'a>>| {
         let producers = values.into_iter().rev().filter_map(Value::producer);
         producers.filter(|&op| follow(op)).map(|op| (op, false))

@@ -6,7 +6,7 @@ use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Use, Value};
 use itertools::Itertools;
 
 use super::{is_in_kernel_module, parallel::scaled};
-use crate::{autoschedule::schedule::RESIDENT, target};
+use crate::{analysis::target, autoschedule::schedule::RESIDENT};
 
 pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let is_column = |op: &Op| op.is("memref.alloca") && op.attribute(RESIDENT).is_some();

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Op, Value};
 
+use super::capture::in_order;
+
 /// The result of an integer operation, if `known` has its operands. An `i1` is 0 or 1.
 pub fn fold_integer<'a>(op: Op<'a>, known: impl FnMut(Value<'a>) -> Option<i64>) -> Option<i64> {
     let name = op.name().strip_prefix("arith.")?;
@@ -68,7 +70,7 @@ fn signed_binary(name: &str, a: i64, b: i64) -> Option<i64> {
 /// The value of an integer that is computed from constants alone.
 pub(crate) fn constant_integer(value: Value) -> Option<i64> {
     let mut known = HashMap::new();
-    for op in super::capture::in_order(vec![value], |op| op.name().starts_with("arith.")) {
+    for op in in_order(vec![value], |op| op.name().starts_with("arith.")) {
         let folded = fold_integer(op, |operand| known.get(&operand).copied())?;
         known.insert(op.result(0), folded);
     }

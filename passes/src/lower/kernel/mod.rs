@@ -1,30 +1,16 @@
-//! From parallel loops to kernels, and from kernels to the `llvm` dialect.
+//! What the lowerings from parallel loops to kernels share, whatever the target.
 //!
 //! Kernels live in nested modules. The host function stays above LLVM: it is never compiled, but
 //! evaluated into a list of launches.
 
-pub(crate) mod addresses;
-mod approximations;
-pub(crate) mod branches;
-mod capture;
+pub(super) mod calls;
+pub(super) mod capture;
 pub(super) mod columns;
-pub(crate) mod divisions;
-mod extrema;
 pub(crate) mod flatten;
-mod grid;
 pub(super) mod integer;
-mod intrinsics;
-pub(crate) mod kernels_to_llvm;
-pub(crate) mod loops_to_cpu;
-pub(crate) mod loops_to_gpu;
-pub(crate) mod merge_loops;
 pub(super) mod parallel;
-mod registers;
-mod stray;
-mod subroutines;
-mod teams;
+pub(super) mod stray;
 
-pub use grid::check_launch;
 use halocline_core::diagnostic::Result;
 use halocline_dialects::ir::{Module, Op};
 pub use integer::fold_integer;
@@ -42,7 +28,7 @@ pub(crate) fn require_loops(module: &Module) -> Result<()> {
 }
 
 /// Whether `op` lies in a module that is nested in the program's.
-pub(super) fn is_in_kernel_module(op: Op) -> bool {
+pub(crate) fn is_in_kernel_module(op: Op) -> bool {
     let is_module = |outer: &Op| outer.is("gpu.module") || outer.is("builtin.module");
     op.ancestors().filter(is_module).count() > 1
 }

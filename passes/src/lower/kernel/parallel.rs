@@ -1,10 +1,10 @@
 //! Taking `scf.parallel` apart.
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
+use halocline_dialects::ir::{Builder, Op, Outcome, Rewriter, Value, require};
 use itertools::{Itertools, izip};
 
-use super::integer::constant_integer;
+use super::{integer::constant_integer, is_in_kernel_module};
 
 /// One dimension of a parallel loop with constant bounds.
 #[derive(Clone, Copy)]
@@ -57,13 +57,13 @@ impl Dimension {
 }
 
 /// Whether `op` is a parallel loop that the host would run.
-pub(super) fn is_outermost(op: Op) -> bool {
+pub(crate) fn is_outermost(op: Op) -> bool {
     let is_parallel = |op: Op| op.is("scf.parallel") || op.is("gpu.launch");
-    op.is("scf.parallel") && !op.ancestors().any(is_parallel) && !super::is_in_kernel_module(op)
+    op.is("scf.parallel") && !op.ancestors().any(is_parallel) && !is_in_kernel_module(op)
 }
 
 /// Moves the body of a parallel loop to `at`, with these counters, and erases the loop.
-pub(super) fn dissolve<'a>(
+pub(crate) fn dissolve<'a>(
     parallel: Op<'a>,
     counters: &[Value<'a>],
     at: Builder<'a>,
@@ -79,8 +79,21 @@ pub(super) fn dissolve<'a>(
     rewriter.erase(parallel);
 }
 
+/// Upstream would make the first dimension the outermost loop, but it is the one of unit stride.
+pub(crate) fn serialise<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    require(is_in_kernel_module(parallel), "the host is not compiled")?;
+    require(parallel.results().is_empty(), "it reduces")?;
+    let limits = [0, 1, 2].map(|group| parallel.segment(group));
+    let (mut at, mut counters) = (rewriter.before(parallel), parallel.body().arguments());
+    for (dimension, counter) in counters.iter_mut().enumerate().rev() {
+        (*counter, at) = at.serial_loop(limits.each_ref().map(|group| group[dimension]));
+    }
+    dissolve(parallel, &counters, at, rewriter);
+    Ok(())
+}
+
 /// The digits of `number`, the lowest first, where digit `n` counts up to `counts[n]`.
-pub(super) fn digits<'a>(at: Builder<'a>, mut number: Value<'a>, counts: &[i64]) -> Vec<Value<'a>> {
+pub(crate) fn digits<'a>(at: Builder<'a>, mut number: Value<'a>, counts: &[i64]) -> Vec<Value<'a>> {
     let highest = counts.iter().rposition(|&count| count > 1);
     let digit = |(position, &count): (usize, &i64)| {
         if count == 1 {

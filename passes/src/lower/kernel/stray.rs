@@ -11,13 +11,13 @@ const LAUNCHES: [&str; 4] = ["scf.parallel", "gpu.launch", "gpu.launch_func", "f
 const ALLOCATIONS: [&str; 3] = ["memref.alloc", "memref.alloca", "memref.dealloc"];
 
 /// Whether the function accesses memory in loops that have become branches.
-pub(super) fn is_unstructured(function: Function) -> bool {
+pub(crate) fn is_unstructured(function: Function) -> bool {
     let blocks = function.blocks();
     blocks.len() > 1 && blocks.into_iter().flat_map(Block::ops).any(is_stray)
 }
 
 /// Puts each run of stray operations inside `outer` into a parallel loop of one iteration.
-pub(super) fn enclose<'a>(outer: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
+pub(crate) fn enclose<'a>(outer: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     for block in outer.blocks() {
         let (mut run, mut results) = (Vec::new(), HashSet::new());
         for op in block.ops() {

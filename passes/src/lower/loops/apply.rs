@@ -13,21 +13,21 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    Hardware,
-    layout::Layouts,
+    CudaFeatures,
+    layout::KernelLayouts,
     nest::{Intent, Nest, parallel, plus, prefetch},
     pack::Tiles,
-    step::{Copies, Step},
-    warp::Member,
+    tile::{Copies, TileEmitter},
+    warp::WarpThread,
 };
 use crate::{
-    analysis::{TilePart, tile_parts},
-    autoschedule::{
-        schedule,
-        schedule::BLOCK,
+    analysis::{
+        TilePart,
+        flow::{BodyFlow, Instance, March, Prologue, WarpTile, Window},
+        tile_parts,
         tiling::{Lanes, Tiling},
     },
-    flow::{BodyFlow, Instance, March, RunUp, Team, Window},
+    autoschedule::{schedule, schedule::BLOCK},
 };
 
 /// The part of an apply that is to run in one place.
@@ -48,8 +48,8 @@ pub fn lower<'a>(
         mut point,
         prefetches,
     }: Extent<'_, 'a>,
-    layouts: &Layouts<'a>,
-    hardware: Hardware,
+    layouts: &KernelLayouts<'a>,
+    cuda: CudaFeatures,
 ) -> Result<()> {
     let bounds = apply.bounds().expect("the `outs` form has bounds");
     let tiling = Tiling::of(apply)?;
@@ -57,14 +57,17 @@ pub fn lower<'a>(
     let parts = parts.map(|tiles| Part::of(apply, tiles)).collect_vec();
     let is_wide = |part: &&Part| part.tiles.lanes[0] == tiling.tile[0];
     let block = schedule::sizes(**apply, BLOCK)?;
-    let team = block
-        .filter(|block| hardware.has_warps && block[0] % Team::THREADS == 0)
-        .and_then(|_| team(tiling, parts.iter().filter(is_wide)));
+    let warp_tile = block
+        .filter(|block| cuda.has_warps && block[0] % WarpTile::THREADS == 0)
+        .and_then(|_| warp_tile(tiling, parts.iter().filter(is_wide)));
 
-    // A team has an iteration for each thread, and all of those compute whole tiles.
+    // A warp tile has an iteration for each thread, and all of those compute whole tiles.
     let (mut span, mut space) = (tiling.span(), bounds);
-    if let Some(team) = team {
-        (span[0], space) = (1, bounds.with_range(0, 0..team.threads(bounds.size()[0])));
+    if let Some(warp_tile) = warp_tile {
+        (span[0], space) = (
+            1,
+            bounds.with_range(0, 0..warp_tile.threads(bounds.size()[0])),
+        );
     }
     let body = parallel(builder, axes, space, span, Some(**apply), &mut point)?;
     for &(field, offset) in prefetches {
@@ -72,35 +75,40 @@ pub fn lower<'a>(
             Nest::new(layouts, point).address(body, &Reference::at(field, offset), Some(bounds));
         prefetch(body, &address, Intent::Read);
     }
-    let member = team.map(|team| Member::new(body, team, bounds, point[0]));
+    let member = warp_tile.map(|warp_tile| WarpThread::new(body, warp_tile, bounds, point[0]));
     point[0] = member.map_or(point[0], |member| member.origin);
     let thread = Thread {
         apply,
         layouts,
         tiling,
         march: tiling.marching(bounds),
-        // A team that marches loads ahead by itself.
+        // A warp tile that marches loads ahead by itself.
         ahead: layers_ahead(apply, tiling, bounds)?
-            .filter(|_| team.is_none() || tiling.steps() == 1),
-        // A team's rows are too long for their ends to matter.
-        claims_sectors: hardware.has_sectors && team.is_none(),
+            .filter(|_| warp_tile.is_none() || tiling.steps() == 1),
+        // A warp tile's rows are too long for their ends to matter.
+        claims_sectors: cuda.has_sectors && warp_tile.is_none(),
         bounds,
         point,
         member,
     };
-    let parts = parts.iter().filter(|part| team.is_none() || is_wide(part));
+    let parts = parts
+        .iter()
+        .filter(|part| warp_tile.is_none() || is_wide(part));
     thread.choose_part(body, &parts.collect_vec())
 }
 
-/// The team that the tiling asks for, with ghosts enough for each of `parts`.
-fn team<'p, 'a: 'p>(tiling: Tiling, parts: impl Iterator<Item = &'p Part<'a>>) -> Option<Team> {
-    let teams = parts.map(|part| tiling.team(&part.body.flow, &part.roots));
-    let widest = teams.reduce(|first, second| {
+/// The warp tile that the tiling asks for, with ghosts enough for each of `parts`.
+fn warp_tile<'p, 'a: 'p>(
+    tiling: Tiling,
+    parts: impl Iterator<Item = &'p Part<'a>>,
+) -> Option<WarpTile> {
+    let warp_tiles = parts.map(|part| tiling.warp_tile(&part.body.flow, &part.roots));
+    let widest = warp_tiles.reduce(|first, second| {
         let (first, second) = (first?, second?);
         let ghosts = [0, 1].map(|end| first.ghosts[end].max(second.ghosts[end]));
-        Some(Team { ghosts, ..first })
+        Some(WarpTile { ghosts, ..first })
     });
-    widest?.filter(|team| team.owners() > 0)
+    widest?.filter(|warp_tile| warp_tile.owners() > 0)
 }
 
 /// The axis and the distance of the tile whose inputs a thread asks the cache for. Blocks run
@@ -119,7 +127,7 @@ fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Result<Option<(
 #[derive(Clone, Copy)]
 struct Thread<'l, 'a> {
     apply: Apply<'a>,
-    layouts: &'l Layouts<'a>,
+    layouts: &'l KernelLayouts<'a>,
     tiling: Tiling,
     march: Option<March>,
     ahead: Option<(usize, i64)>,
@@ -127,7 +135,7 @@ struct Thread<'l, 'a> {
     bounds: Bounds,
     /// The first point of its first tile.
     point: [Value<'a>; 3],
-    member: Option<Member<'a>>,
+    member: Option<WarpThread<'a>>,
 }
 
 /// The tiles of one shape, and what each of them computes.
@@ -194,24 +202,25 @@ impl<'l, 'a> Thread<'l, 'a> {
             return self.finish(builder, &mut first, part, roots);
         };
         let (axis, start) = (march.axis, self.point[march.axis]);
-        let (window, run_up) = match self.member {
+        let (window, prologue) = match self.member {
             None => (Window::of(&body.flow, roots, Some(march), None), 0),
-            Some(Member { team, .. }) => {
-                let run_up = RunUp::of(&body.flow, roots, march, team, self.tiling.prefetch);
-                for &instance in &run_up.window.carried {
+            Some(WarpThread { warp_tile, .. }) => {
+                let prologue =
+                    Prologue::of(&body.flow, roots, march, warp_tile, self.tiling.prefetch);
+                for &instance in &prologue.window.carried {
                     first.give(instance, first.blank(instance));
                 }
-                (run_up.window, run_up.steps * march.stride)
+                (prologue.window, prologue.steps * march.stride)
             }
         };
         let Window { carried, fixed, .. } = window;
         first.compute(&[&carried[..], &fixed].concat())?;
 
-        tiles.origins.lo[axis] -= run_up;
+        tiles.origins.lo[axis] -= prologue;
         let end = plus(builder, start, self.tiling.span()[axis]);
         let end = builder.compute("arith.minsi", &[end, builder.index(origins.hi[axis])]);
         let limits = [
-            plus(builder, start, -run_up),
+            plus(builder, start, -prologue),
             end,
             builder.index(march.stride),
         ];
@@ -250,20 +259,20 @@ impl<'l, 'a> Thread<'l, 'a> {
         self.member.map_or(own, |member| member.tiles(own.origins))
     }
 
-    fn step(self, builder: Builder<'a>, part: &'l Part<'a>, tiles: Tiles) -> Step<'l, 'a> {
+    fn step(self, builder: Builder<'a>, part: &'l Part<'a>, tiles: Tiles) -> TileEmitter<'l, 'a> {
         let mut nest = Nest::new(self.layouts, self.point);
         let unit = self.apply.tile();
         let rest: Point = array::from_fn(|axis| part.tiles.lanes[axis] % unit[axis]);
         nest.cut = (rest != [0; 3] || tiles.overrun).then_some(tiles.origins);
-        let team = self.member.map(|member| member.team);
-        Step::new(builder, self.apply, &part.body, tiles, team, nest)
+        let warp_tile = self.member.map(|member| member.warp_tile);
+        TileEmitter::new(builder, self.apply, &part.body, tiles, warp_tile, nest)
     }
 
     /// All loads come before all stores, which is what makes an update in place safe.
     fn finish(
         self,
         builder: Builder<'a>,
-        step: &mut Step<'_, 'a>,
+        step: &mut TileEmitter<'_, 'a>,
         part: &Part<'a>,
         needed: &[Instance],
     ) -> Result<()> {
@@ -291,7 +300,7 @@ impl<'l, 'a> Thread<'l, 'a> {
 }
 
 /// The copies of `instances` in one list.
-fn values<'a>(step: &Step<'_, 'a>, instances: &[Instance]) -> Vec<Value<'a>> {
+fn values<'a>(step: &TileEmitter<'_, 'a>, instances: &[Instance]) -> Vec<Value<'a>> {
     let copies = instances.iter().flat_map(|&instance| step.get(instance));
     copies.flatten().map(|copy| copy.value).collect()
 }

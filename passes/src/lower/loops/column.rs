@@ -22,7 +22,7 @@ use super::{
 use crate::{
     analysis::Lifetime,
     autoschedule::{Resident, residents},
-    splice::Destination,
+    transform::splice::Destination,
 };
 
 /// The memory of the states that stay with a thread.

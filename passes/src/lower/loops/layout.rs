@@ -18,12 +18,11 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    analysis::{LAYOUTS, Memory, array_layouts, is_carried},
+    analysis::{LAYOUTS, Memory, array_layouts, flow::element_bytes, is_carried},
     autoschedule::{
         cpu::{VECTOR, is_streamed},
         schedule::DENSE,
     },
-    flow::element_bytes,
 };
 
 /// The bytes of a cache line on a GPU, to which rows are aligned unless they are short.
@@ -40,7 +39,7 @@ const MAX_ELEMENTS: i64 = 1 << 52;
 
 /// A field as the loops see it.
 #[derive(Clone)]
-pub struct Layout<'a> {
+pub struct FieldView<'a> {
     /// The value that becomes its memref.
     pub base: Value<'a>,
     /// Its data indices, if it is a component of that.
@@ -59,7 +58,7 @@ pub struct Layout<'a> {
 
 /// How the fields of a function lie in memory, as one kernel sees them.
 #[derive(Clone)]
-pub struct Layouts<'a> {
+pub struct KernelLayouts<'a> {
     /// The memref type of each argument, allocation and carried field, with the bytes to which its
     /// pointer is aligned.
     memrefs: Rc<IndexMap<Value<'a>, (Memref, usize)>>,
@@ -80,7 +79,7 @@ pub fn stored_as(element: Scalar) -> Scalar {
     }
 }
 
-impl<'a> Layouts<'a> {
+impl<'a> KernelLayouts<'a> {
     pub fn of(function: Function<'a>) -> Result<Self> {
         let mut values = function.body().arguments();
         for op in Stage::skeleton(*function) {
@@ -149,7 +148,7 @@ impl<'a> Layouts<'a> {
         }
     }
 
-    pub fn get(&self, field: Value<'a>) -> Layout<'a> {
+    pub fn get(&self, field: Value<'a>) -> FieldView<'a> {
         let (Memory { base, component }, grid) = (Memory::of(field), field.grid());
         let (bounds, element) = (
             grid.bounds.unwrap_or(UNUSED_FIELD),
@@ -161,7 +160,7 @@ impl<'a> Layouts<'a> {
         let has_rows = dimensions.next().is_some_and(|(_, &stride)| stride == 1);
         let rows = dimensions.filter_map(|(&size, &stride)| (size > 1).then_some(stride));
         let start = (pointer / memref.element.bytes()) as i64;
-        Layout {
+        FieldView {
             alignment: match has_rows && !self.is_vectorized {
                 true => 1 << rows.fold(start, |all, row| all | row).trailing_zeros(),
                 false => 1,

@@ -24,9 +24,8 @@ use super::{
     transpose::{Square, transpose},
 };
 use crate::{
-    analysis::{Memory, touches},
-    flow::Shares,
-    splice::Splicer,
+    analysis::{Memory, access_footprints, flow::BlockFrequencies},
+    transform::splice::Splicer,
 };
 
 /// An element of a field, at an offset from the first level of a batch.
@@ -132,7 +131,7 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
     pub fn of(
         sweep: Sweep<'a>,
         levels: Levels<'a>,
-        shares: &Shares<'a>,
+        frequencies: &BlockFrequencies<'a>,
         column: &'r Column<'l, 'a>,
         streams: &'r Streams<'a>,
         rank: Option<Value<'a>>,
@@ -150,7 +149,9 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
             let (writes, phase) = (reference.written.is_some(), levels.phases()[0]);
             let is_regular = match writes {
                 true => op.block().parent() == *levels,
-                false => shares.share(op) >= Shares::MOST * shares.of_block(phase),
+                false => {
+                    frequencies.of_op(op) >= BlockFrequencies::MOST * frequencies.of_block(phase)
+                }
             };
             match offset.filter(|_| is_regular) {
                 Some(offset) => accesses.push(((field, offset), writes)),
@@ -308,17 +309,19 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
     fn is_written_once(&self, field: Value<'a>) -> bool {
         let (memory, first_state) = (Memory::of(field), self.sweep.input_count());
         let mut written = Region::default();
-        touches(*self.sweep, self.bounds).into_iter().all(|touch| {
-            let position = touch.reference.grid.position();
-            if position < first_state
-                || !memory.may_alias(&Memory::of(self.sweep.operand(position)))
-            {
-                return true;
-            }
-            let is_new = written.intersection(&touch.footprint()).is_empty();
-            written = written.union(&touch.footprint());
-            is_new && touch.reference.written.is_some()
-        })
+        access_footprints(*self.sweep, self.bounds)
+            .into_iter()
+            .all(|access| {
+                let position = access.reference.grid.position();
+                if position < first_state
+                    || !memory.may_alias(&Memory::of(self.sweep.operand(position)))
+                {
+                    return true;
+                }
+                let is_new = written.intersection(&access.footprint()).is_empty();
+                written = written.union(&access.footprint());
+                is_new && access.reference.written.is_some()
+            })
     }
 
     /// The code for the batches of these numbers, whose first level is `level`.

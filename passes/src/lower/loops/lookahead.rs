@@ -12,7 +12,7 @@ use super::{
     column::Column,
     nest::{Intent, prefetch},
 };
-use crate::flow::{Shares, element_bytes};
+use crate::analysis::flow::{BlockFrequencies, element_bytes};
 
 /// The fields that a run of levels reads level by level.
 pub struct Streams<'a> {
@@ -26,9 +26,14 @@ pub struct Streams<'a> {
 }
 
 impl<'a> Streams<'a> {
-    pub fn of(sweep: Sweep<'a>, levels: Levels<'a>, shares: &Shares<'a>, distance: i64) -> Self {
+    pub fn of(
+        sweep: Sweep<'a>,
+        levels: Levels<'a>,
+        frequencies: &BlockFrequencies<'a>,
+        distance: i64,
+    ) -> Self {
         let (axis, direction) = (sweep.axis(), levels.direction());
-        let usual = Shares::MOST * shares.of_block(levels.phases()[0]);
+        let usual = BlockFrequencies::MOST * frequencies.of_block(levels.phases()[0]);
         let ops = levels.descendants().into_iter().filter(|_| distance > 0);
         let (mut heads, mut written) = (IndexMap::new(), Vec::new());
         for (op, reference) in ops.filter_map(|op| Some((op, Reference::of(op)?))) {
@@ -43,7 +48,7 @@ impl<'a> Streams<'a> {
             offset[axis] = 0;
             if reference.written.is_some() {
                 written.push((field, level));
-            } else if shares.share(op) >= usual {
+            } else if frequencies.of_op(op) >= usual {
                 let head = heads.entry((field, offset)).or_insert(level);
                 *head = level.max(*head);
             }

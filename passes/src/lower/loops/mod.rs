@@ -8,16 +8,16 @@ mod apply;
 mod arithmetic;
 mod column;
 mod layout;
+mod legality;
 mod levels;
 mod lookahead;
 mod nest;
 mod pack;
-mod readiness;
 pub(super) mod routines;
 mod sectors;
 mod sliding;
-mod step;
 mod sweep;
+mod tile;
 mod transpose;
 mod warp;
 
@@ -27,7 +27,7 @@ use halocline_dialects::{
     stencil::{Apply, Stage, Sweep},
 };
 
-use self::{apply::Extent, layout::Layouts};
+use self::{apply::Extent, layout::KernelLayouts};
 use crate::{
     autoschedule::sliding::FusedLoop,
     manager::{Options, Pass},
@@ -54,13 +54,13 @@ pub(super) const NONTEMPORAL: &str = "nontemporal";
 
 /// What of an NVIDIA GPU the loops may count on.
 #[derive(Clone, Copy)]
-struct Hardware {
+struct CudaFeatures {
     has_warps: bool,
     has_sectors: bool,
 }
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
-    let hardware = Hardware {
+    let cuda = CudaFeatures {
         has_warps: options.flag("warps")?,
         has_sectors: options.flag("sectors")?,
     };
@@ -68,7 +68,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         let mut functions = Function::all_in(root)
             .into_iter()
             .filter(|&function| is_stencil(function));
-        functions.try_for_each(|function| lower(function, rewriter, hardware))
+        functions.try_for_each(|function| lower(function, rewriter, cuda))
     })?;
     module.rewrite(&routines::patterns())
 }
@@ -90,15 +90,15 @@ pub fn is_stencil(function: Function) -> bool {
             .any(|op| op.name().starts_with("stencil."))
 }
 
-fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware) -> Result<()> {
+fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, cuda: CudaFeatures) -> Result<()> {
     let ops = Stage::skeleton(*function);
-    readiness::check(function)?;
-    let layouts = Layouts::of(function)?;
+    legality::check(function)?;
+    let layouts = KernelLayouts::of(function)?;
     let mut stages = ops.iter().filter_map(|&op| Stage::of(op));
     while let Some(stage) = stages.next() {
         let builder = rewriter.before(*stage);
         if let Some(fused) = FusedLoop::starting_at(*stage)? {
-            sliding::lower(builder, &fused, &layouts, hardware)?;
+            sliding::lower(builder, &fused, &layouts, cuda)?;
             stages.by_ref().take(fused.members.len() - 1).for_each(drop);
         } else if let Some(apply) = Apply::of(*stage) {
             let layouts = layouts.within(&[stage], &stage.inputs());
@@ -107,9 +107,9 @@ fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, hardware: Hardware
                 point: [builder.index(0); 3],
                 prefetches: &[],
             };
-            apply::lower(builder, apply, everywhere, &layouts, hardware)?;
+            apply::lower(builder, apply, everywhere, &layouts, cuda)?;
         } else if let Some(sweep) = Sweep::of(*stage) {
-            sweep::lower(builder, sweep, &layouts, hardware)?;
+            sweep::lower(builder, sweep, &layouts, cuda)?;
         }
     }
     let replaced = |op: Op<'a>| {

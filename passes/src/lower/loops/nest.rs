@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::{
     NONTEMPORAL,
-    layout::{Layout, Layouts, stored_as},
+    layout::{FieldView, KernelLayouts, stored_as},
 };
 use crate::{
     autoschedule::{
@@ -24,13 +24,13 @@ use crate::{
         schedule,
         schedule::{BLOCK, ORDER, REGISTERS, RESIDENT},
     },
-    splice::Destination,
+    transform::splice::Destination,
 };
 
 /// Reads and writes become loads and stores around `point`.
 #[derive(Clone)]
 pub struct Nest<'l, 'a> {
-    pub layouts: &'l Layouts<'a>,
+    pub layouts: &'l KernelLayouts<'a>,
     /// The coordinates of the point, or of the first one in its tile.
     pub point: [Value<'a>; 3],
     /// What has been read ahead, by field and offset.
@@ -178,7 +178,7 @@ pub fn clamp<'a>(
 }
 
 impl<'l, 'a> Nest<'l, 'a> {
-    pub fn new(layouts: &'l Layouts<'a>, point: [Value<'a>; 3]) -> Self {
+    pub fn new(layouts: &'l KernelLayouts<'a>, point: [Value<'a>; 3]) -> Self {
         Self {
             layouts,
             point,
@@ -291,7 +291,7 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
     }
 
     fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>> {
-        let Layout {
+        let FieldView {
             element,
             is_streamed,
             ..

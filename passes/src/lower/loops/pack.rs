@@ -14,7 +14,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::nest::{Nest, clamp};
-use crate::splice::{Destination, Presence, Produced};
+use crate::transform::splice::{Destination, Presence, Produced};
 
 /// Tiles of one shape.
 #[derive(Clone, Copy)]

@@ -16,7 +16,7 @@ use halocline_dialects::{
 use itertools::{Itertools, iproduct};
 
 use super::{
-    layout::Layouts,
+    layout::KernelLayouts,
     nest::{Intent, Nest, prefetch},
 };
 
@@ -51,7 +51,7 @@ pub fn claim<'a>(
 
     for (field, offset) in claims {
         let address = nest.address(builder, &Reference::at(field, offset), None);
-        // A needless fetch is dear, and only a launch knows where a caller's array starts.
+        // A needless fetch is expensive, and only a launch knows where a caller's array starts.
         let bytes = layouts.memref(field).element.bytes() as i64;
         let element = byte_address(builder, layouts, field, &address);
         let edge = builder.compute("arith.addi", &[element, either(0, bytes)]);
@@ -62,7 +62,7 @@ pub fn claim<'a>(
 }
 
 /// Whether the rows of `field` have no gaps, and elements that [`Intent::Write`] may name.
-fn has_rows_of_words<'a>(layouts: &Layouts<'a>, field: Value<'a>) -> bool {
+fn has_rows_of_words<'a>(layouts: &KernelLayouts<'a>, field: Value<'a>) -> bool {
     let memref = layouts.memref(field);
     field.grid().axes.contains(0)
         && memref.strides.last() == Some(&1)
@@ -70,13 +70,17 @@ fn has_rows_of_words<'a>(layouts: &Layouts<'a>, field: Value<'a>) -> bool {
 }
 
 /// The elements of `field` between two rows of `bounds`, if it has several.
-fn between_rows<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bounds) -> Option<i64> {
+fn between_rows<'a>(layouts: &KernelLayouts<'a>, field: Value<'a>, bounds: Bounds) -> Option<i64> {
     let pitch = layouts.memref(field).strides.iter().nth_back(1)?;
     Some(pitch - bounds.size()[0])
 }
 
 /// Whether the rows of `bounds` begin and end with a sector of `field`. A wrong guess costs only time.
-fn seems_to_fill_sectors<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bounds) -> bool {
+fn seems_to_fill_sectors<'a>(
+    layouts: &KernelLayouts<'a>,
+    field: Value<'a>,
+    bounds: Bounds,
+) -> bool {
     let (layout, memref) = (layouts.get(field), layouts.memref(field));
     let elements = |bytes: i64| bytes / memref.element.bytes() as i64;
     let (sector, length) = (elements(SECTOR_BYTES), bounds.size()[0]);
@@ -93,7 +97,7 @@ fn seems_to_fill_sectors<'a>(layouts: &Layouts<'a>, field: Value<'a>, bounds: Bo
 /// Where the element at the `address` of [`Nest::address`] begins in the machine's memory.
 fn byte_address<'a>(
     builder: Builder<'a>,
-    layouts: &Layouts<'a>,
+    layouts: &KernelLayouts<'a>,
     field: Value<'a>,
     address: &[Value<'a>],
 ) -> Value<'a> {

@@ -15,9 +15,9 @@ use halocline_dialects::ir::{Builder, Comparison, Value};
 use itertools::Itertools;
 
 use super::{
-    Hardware,
+    CudaFeatures,
     apply::{self, Extent},
-    layout::{Layouts, stored_as},
+    layout::{KernelLayouts, stored_as},
     nest::{parallel, plus, private_buffer},
 };
 use crate::{
@@ -28,8 +28,8 @@ use crate::{
 pub fn lower<'a>(
     builder: Builder<'a>,
     fused: &FusedLoop<'a>,
-    layouts: &Layouts<'a>,
-    hardware: Hardware,
+    layouts: &KernelLayouts<'a>,
+    cuda: CudaFeatures,
 ) -> Result<()> {
     let lag = |member: &Shifted| if fused.by_rows { member.lag } else { 0 };
     let boxes = fused
@@ -88,7 +88,7 @@ pub fn lower<'a>(
             point: own,
             prefetches,
         };
-        apply::lower(at, member.apply, extent, &layouts, hardware)?;
+        apply::lower(at, member.apply, extent, &layouts, cuda)?;
     }
     Ok(())
 }

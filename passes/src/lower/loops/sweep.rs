@@ -13,29 +13,31 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    Hardware,
+    CudaFeatures,
     column::{Column, Row, Storage},
-    layout::Layouts,
+    layout::KernelLayouts,
     levels::Run,
     lookahead::Streams,
     nest::{Nest, parallel, plus},
 };
 use crate::{
-    analysis::has_independent_levels,
+    analysis::{
+        flow::{BlockFrequencies, WarpTile},
+        has_independent_levels,
+        tiling::MAX_PREFETCH,
+    },
     autoschedule::{
         cpu, schedule,
         schedule::{BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
-        tiling::MAX_PREFETCH,
     },
-    flow::{Shares, Team},
-    splice::Splicer,
+    transform::splice::Splicer,
 };
 
 pub fn lower<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
-    layouts: &Layouts<'a>,
-    hardware: Hardware,
+    layouts: &KernelLayouts<'a>,
+    cuda: CudaFeatures,
 ) -> Result<()> {
     let bounds = sweep.bounds().expect("the `outs` form has bounds");
     let references = sweep.references().into_iter().map(|(_, each)| each);
@@ -51,7 +53,7 @@ pub fn lower<'a>(
         _ if schedule::has_point_threads(**sweep)? && has_independent_levels(sweep) => {
             point_by_point(builder, sweep, bounds, nest)
         }
-        _ => column_by_column(builder, sweep, bounds, nest, hardware),
+        _ => column_by_column(builder, sweep, bounds, nest, cuda),
     }
 }
 
@@ -183,14 +185,14 @@ fn row_by_row<'a>(
         }),
     );
     let mut column = Column::new(nest, storage);
-    let shares = Shares::of(*sweep, bounds);
+    let frequencies = BlockFrequencies::of(*sweep, bounds);
     let distance = schedule::count(**sweep, LOOKAHEAD, MAX_LOOKAHEAD)?.unwrap_or(0);
     for levels in runs(sweep) {
         if column.storage.has_gap_before(levels) {
             let body = each_column(task, &mut column)?;
             column.close_gaps(body, levels);
         }
-        let streams = Streams::of(sweep, levels, &shares, distance);
+        let streams = Streams::of(sweep, levels, &frequencies, distance);
         let streams = streams.with_outputs(sweep, levels, &column.nest.layouts.streamed);
         for piece in column.storage.pieces(levels) {
             let level;
@@ -210,7 +212,7 @@ fn column_by_column<'a>(
     sweep: Sweep<'a>,
     bounds: Bounds,
     mut nest: Nest<'_, 'a>,
-    hardware: Hardware,
+    cuda: CudaFeatures,
 ) -> Result<()> {
     let thread = across(builder, sweep, bounds, [1; 3], &mut nest)?;
     let mut storage = Storage::of(sweep, bounds)?;
@@ -219,18 +221,18 @@ fn column_by_column<'a>(
     let number = |key, most| Ok::<_, Diagnostic>(schedule::count(**sweep, key, most)?.unwrap_or(0));
     let descent = Descent {
         sweep,
-        shares: Shares::of(*sweep, bounds),
+        frequencies: BlockFrequencies::of(*sweep, bounds),
         batch: number(PREFETCH, MAX_PREFETCH)?,
         distance: number(LOOKAHEAD, MAX_LOOKAHEAD)?,
     };
 
     // Only whole warps transpose. The columns that are left over at the end of a row go alone.
     let width = schedule::sizes(**sweep, BLOCK)?.map_or(1, |block| block[1]);
-    let whole = bounds.size()[1] / Team::THREADS * Team::THREADS;
+    let whole = bounds.size()[1] / WarpTile::THREADS * WarpTile::THREADS;
     let transposes = number(TRANSPOSE, 1)? == 1
-        && hardware.has_warps
+        && cuda.has_warps
         && sweep.axis() == 0
-        && width % Team::THREADS == 0
+        && width % WarpTile::THREADS == 0
         && whole > 0
         && descent.batch > 1
         && descent.batch.count_ones() == 1;
@@ -254,7 +256,7 @@ fn column_by_column<'a>(
 /// How a thread goes through its column.
 struct Descent<'a> {
     sweep: Sweep<'a>,
-    shares: Shares<'a>,
+    frequencies: BlockFrequencies<'a>,
     /// The levels of a batch, or 0 for a plain loop.
     batch: i64,
     /// The levels by which requests to the cache run ahead.
@@ -272,7 +274,7 @@ impl<'a> Descent<'a> {
         let (sweep, mut before) = (self.sweep, None);
         for levels in runs(sweep) {
             column.close_gaps(thread, levels);
-            let streams = Streams::of(sweep, levels, &self.shares, self.distance);
+            let streams = Streams::of(sweep, levels, &self.frequencies, self.distance);
             let pieces = column.storage.pieces(levels);
             column.nest.point[sweep.axis()] = thread.index(levels.first());
             column.piece = pieces[0].clone();
@@ -281,7 +283,7 @@ impl<'a> Descent<'a> {
             for piece in pieces {
                 column.piece = piece.clone();
                 if self.batch > 0 {
-                    Run::of(sweep, levels, &self.shares, &column, &streams, rank)
+                    Run::of(sweep, levels, &self.frequencies, &column, &streams, rank)
                         .lower(thread, self.batch)?;
                     continue;
                 }

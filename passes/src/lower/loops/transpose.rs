@@ -14,7 +14,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{nest::Nest, warp::swap};
-use crate::splice::Destination;
+use crate::transform::splice::Destination;
 
 /// The levels of one field that a batch reads or writes, for a group of columns.
 #[derive(Clone, Copy)]

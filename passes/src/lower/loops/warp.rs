@@ -1,16 +1,19 @@
-//! The code by which the threads of a [`Team`] find their tiles and pass values.
+//! The code by which the threads of a [`WarpTile`] find their tiles and pass values.
 
 use halocline_core::{element::Scalar, geometry::Bounds};
 use halocline_dialects::ir::{Builder, Comparison, Value};
 
 use super::{nest::plus, pack::Tiles};
-use crate::{analysis::tile_parts, autoschedule::schedule::SHARE, flow::Team};
+use crate::{
+    analysis::{flow::WarpTile, tile_parts},
+    autoschedule::schedule::SHARE,
+};
 
-/// One thread of a team.
+/// One thread of a warp tile.
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
-    pub team: Team,
-    /// The points that all teams together store.
+pub struct WarpThread<'a> {
+    pub warp_tile: WarpTile,
+    /// The points that all warp tiles together store.
     bounds: Bounds,
     /// The i of its tile.
     pub origin: Value<'a>,
@@ -18,20 +21,29 @@ pub struct Member<'a> {
     is_owner: Value<'a>,
 }
 
-impl<'a> Member<'a> {
+impl<'a> WarpThread<'a> {
     /// The thread of this number, among those along a row of `bounds`.
-    pub fn new(builder: Builder<'a>, team: Team, bounds: Bounds, number: Value<'a>) -> Self {
+    pub fn new(
+        builder: Builder<'a>,
+        warp_tile: WarpTile,
+        bounds: Bounds,
+        number: Value<'a>,
+    ) -> Self {
         let with = |name, value, constant| builder.compute(name, &[value, builder.index(constant)]);
-        let rank = with("arith.remui", number, Team::THREADS);
-        let rank = plus(builder, rank, -team.ghosts[0]);
-        let teams = with("arith.divui", number, Team::THREADS);
-        let first = with("arith.muli", teams, team.owners());
+        let rank = with("arith.remui", number, WarpTile::THREADS);
+        let rank = plus(builder, rank, -warp_tile.ghosts[0]);
+        let warp_tiles = with("arith.divui", number, WarpTile::THREADS);
+        let first = with("arith.muli", warp_tiles, warp_tile.owners());
         let tile = builder.compute("arith.addi", &[first, rank]);
         Self {
-            team,
+            warp_tile,
             bounds,
-            origin: plus(builder, with("arith.muli", tile, team.width), bounds.lo[0]),
-            is_owner: builder.unsigned_less(rank, builder.index(team.owners())),
+            origin: plus(
+                builder,
+                with("arith.muli", tile, warp_tile.width),
+                bounds.lo[0],
+            ),
+            is_owner: builder.unsigned_less(rank, builder.index(warp_tile.owners())),
         }
     }
 
@@ -43,9 +55,12 @@ impl<'a> Member<'a> {
 
     /// The tiles of all threads in the rows of `origins`, those of ghosts too.
     pub fn tiles(self, origins: Bounds) -> Tiles {
-        let Team { width, ghosts } = self.team;
-        let teams = self.team.threads(self.bounds.size()[0]) / Team::THREADS;
-        let (first, last) = (-ghosts[0], teams * self.team.owners() + ghosts[1] - 1);
+        let WarpTile { width, ghosts } = self.warp_tile;
+        let warp_tiles = self.warp_tile.threads(self.bounds.size()[0]) / WarpTile::THREADS;
+        let (first, last) = (
+            -ghosts[0],
+            warp_tiles * self.warp_tile.owners() + ghosts[1] - 1,
+        );
         let [first, last] = [first, last].map(|tile| self.bounds.lo[0] + tile * width);
         Tiles {
             origins: origins.with_range(0, first..last + 1),
@@ -57,7 +72,7 @@ impl<'a> Member<'a> {
     /// For whole tiles, and for a last one that is cut short: the place that only their owners
     /// reach, those tiles in the rows of `origins`, and the points that each has along i.
     pub fn stores(self, builder: Builder<'a>, origins: Bounds) -> Vec<(Builder<'a>, Tiles, i64)> {
-        let parts = tile_parts(self.bounds, [self.team.width, 1, 1]).into_iter();
+        let parts = tile_parts(self.bounds, [self.warp_tile.width, 1, 1]).into_iter();
         let stores = parts.map(|part| {
             let range = part.origins.range(0);
             let from = builder.compare(Comparison::Ge, self.origin, builder.index(range.start));
@@ -66,7 +81,7 @@ impl<'a> Member<'a> {
             let place = builder.when(is_stored.expect("there are conditions"));
             let tiles = Tiles {
                 origins: origins.with_range(0, range),
-                pitch: self.team.width,
+                pitch: self.warp_tile.width,
                 overrun: false,
             };
             (place, tiles, part.lanes[0])
@@ -99,7 +114,7 @@ fn shuffle_by<'a>(builder: Builder<'a>, value: Value<'a>, mode: &str, distance: 
     };
     let context = builder.context();
     let [distance, threads] =
-        [distance, Team::THREADS].map(|count| builder.integer(count, Scalar::I32));
+        [distance, WarpTile::THREADS].map(|count| builder.integer(count, Scalar::I32));
     let op = builder
         .op("gpu.shuffle")
         .operands(&[convert(there, value, carrier), distance, threads])

@@ -32,12 +32,13 @@ use itertools::Itertools;
 
 pub use self::entry::{ENTRY, Interface};
 use super::{
-    kernel::{self, columns, integer::constant_integer, kernels_to_llvm::serialise},
+    kernel::{self, columns, integer::constant_integer, parallel::serialise},
     loops,
 };
 use crate::{
+    analysis::target,
+    lower::gpu::check_launch,
     manager::{Options, Pass},
-    target,
 };
 
 pub(crate) const PASS: Pass = Pass::new(
@@ -150,7 +151,7 @@ fn fix_blocks<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
             let message = "Vulkan needs one kernel in a module, with a constant size of block";
             return Err(launches[0].error(message));
         };
-        kernel::check_launch(launches[0], [1; 3], block)?;
+        check_launch(launches[0], [1; 3], block)?;
         let block = format!("array<i32: {}>", block.iter().format(", "));
         let block = root.context().parse_attribute(&block);
         rewriter.set_attribute(kernel, "known_block_size", block);

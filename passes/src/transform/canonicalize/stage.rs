@@ -6,7 +6,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::splice::{StageBody, apply_like, rebuilt};
+use crate::transform::splice::{StageBody, apply_like, rebuilt};
 
 pub fn drop_unused_results<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let apply = Apply::of(op).or_decline("not an apply")?;

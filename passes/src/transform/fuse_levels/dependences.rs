@@ -9,7 +9,7 @@ use halocline_dialects::{
 };
 use itertools::{Itertools, iproduct};
 
-use crate::analysis::{Memory, Origins, overlap, stored_to, touches};
+use crate::analysis::{Memory, Origins, access_footprints, overlap, stored_to};
 
 /// A dependence through so few elements is at a boundary, and says nothing of the steady state.
 const BOUNDARY_ELEMENTS: i64 = 2;
@@ -23,14 +23,14 @@ pub struct Run<'a> {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Access {
-    kind: Kind,
+    kind: AccessKind,
     place: Place,
     /// The levels at which it happens.
     levels: Range<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+enum AccessKind {
     Read,
     Write,
     /// A read of the field that the state will be stored to. If all those come before the state's
@@ -65,8 +65,8 @@ impl Access {
 
     fn conflicts_with(&self, later: &Self) -> bool {
         let is_ordered = match (self.kind, later.kind) {
-            (Kind::Write, Kind::ReadOld) => false,
-            (first, second) => first == Kind::Write || second == Kind::Write,
+            (AccessKind::Write, AccessKind::ReadOld) => false,
+            (first, second) => first == AccessKind::Write || second == AccessKind::Write,
         };
         is_ordered && overlap(&self.elements(), &later.elements())
     }
@@ -99,9 +99,9 @@ impl<'a> Run<'a> {
         });
         let (targets, mut origins) = (targets.collect_vec(), Origins::along(axis));
         let mut accesses = HashMap::<Levels, HashMap<Value, Vec<Access>>>::new();
-        for touch in touches(*sweep, Bounds::EVERYWHERE) {
-            let run = touch.op.ancestor_in(sweep.body()).and_then(Levels::of);
-            let Some((run, points)) = run.zip(touch.points.hull()) else {
+        for access in access_footprints(*sweep, Bounds::EVERYWHERE) {
+            let run = access.op.ancestor_in(sweep.body()).and_then(Levels::of);
+            let Some((run, points)) = run.zip(access.points.hull()) else {
                 continue;
             };
             let mut note = |state: Value<'a>, kind, offset: Option<i64>| {
@@ -120,9 +120,11 @@ impl<'a> Run<'a> {
                     known.push(access);
                 }
             };
-            let reference = &touch.reference;
+            let reference = &access.reference;
             let Some(&input) = inputs.get(reference.grid.position()) else {
-                let kind = reference.written.map_or(Kind::Read, |_| Kind::Write);
+                let kind = reference
+                    .written
+                    .map_or(AccessKind::Read, |_| AccessKind::Write);
                 note(
                     reference.grid,
                     kind,
@@ -133,8 +135,8 @@ impl<'a> Run<'a> {
             for (field, offsets) in origins.of_read(input, reference) {
                 let field = Memory::of(field);
                 for (_, state) in targets.iter().filter(|target| target.0 == field) {
-                    note(*state, Kind::ReadOld, Some(offsets.start));
-                    note(*state, Kind::ReadOld, Some(offsets.end - 1));
+                    note(*state, AccessKind::ReadOld, Some(offsets.start));
+                    note(*state, AccessKind::ReadOld, Some(offsets.end - 1));
                 }
             }
         }

@@ -22,11 +22,11 @@ use halocline_dialects::{
 };
 
 use self::loops::Loop;
-use super::forward;
-use crate::{
-    manager::{Options, Pass},
+use super::{
+    forward,
     splice::{Presence, StageBody, sweep_like},
 };
+use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
     "stencil-fuse-levels",

@@ -11,7 +11,7 @@ use super::{
     group::Group,
     versions::{Action, Program, Source, Sources},
 };
-use crate::splice::{Presence, Splicer, StageBody, zero};
+use crate::transform::splice::{Presence, Splicer, StageBody, zero};
 
 struct Writer<'r, 'g, 'a> {
     group: &'g Group<'a>,

@@ -10,14 +10,12 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use crate::{
-    analysis::{Demand, Fill, Memory, stored_to},
+    analysis::{Fill, InferredBounds, Memory, flow::Work, stored_to},
     autoschedule::{
         keys::KEYS,
         pin::{consumers, is_pinned},
     },
-    flow::Work,
-    splice::movable_producer,
-    transform::{canonicalize::order::dependences, is_replaceable},
+    transform::{canonicalize::order::dependences, is_replaceable, splice::movable_producer},
 };
 
 /// So few levels have no parallelism to lose.
@@ -47,22 +45,26 @@ struct Neighbourhood<'d, 'a> {
     /// The stages that could be members, by their positions.
     eligible: HashMap<usize, Stage<'a>>,
     axis: usize,
-    demand: &'d Demand<'a>,
+    inferred: &'d InferredBounds<'a>,
 }
 
 impl<'a> Group<'a> {
     /// The largest group that grows from `seed` without the stages that are `done`; none if the
     /// seed must stay as it is.
-    pub fn around(seed: Sweep<'a>, demand: &Demand<'a>, done: &HashSet<usize>) -> Option<Self> {
+    pub fn around(
+        seed: Sweep<'a>,
+        inferred: &InferredBounds<'a>,
+        done: &HashSet<usize>,
+    ) -> Option<Self> {
         let axis = seed.axis();
-        if !is_eligible(*seed, axis, demand) {
+        if !is_eligible(*seed, axis, inferred) {
             return None;
         }
         let ops = seed.block().ops();
         let stages = ops.iter().enumerate();
         let stages = stages.filter_map(|(position, &op)| Some((position, Stage::of(op)?)));
         let eligible = stages.filter(|&(_, stage)| {
-            !done.contains(&stage.identity()) && is_eligible(stage, axis, demand)
+            !done.contains(&stage.identity()) && is_eligible(stage, axis, inferred)
         });
         let edges = [dependences(&ops), overwrites(&ops)].concat();
         let around = Neighbourhood {
@@ -70,7 +72,7 @@ impl<'a> Group<'a> {
             edges: edges.into_iter().sorted().dedup().collect(),
             ops,
             axis,
-            demand,
+            inferred,
         };
         let mut positions = vec![around.ops.iter().position(|&op| op == **seed)?];
         let mut candidates = around.candidates();
@@ -87,7 +89,7 @@ impl<'a> Group<'a> {
             candidates.retain(|candidate| !positions.contains(candidate));
         }
         let members = around.stages(&positions)?;
-        let boxes = members.iter().filter_map(|&member| demand.stage(member));
+        let boxes = members.iter().filter_map(|&member| inferred.stage(member));
         let bounds = boxes.reduce(Bounds::hull)?;
         Some(Self {
             members,
@@ -115,7 +117,7 @@ impl<'a> Neighbourhood<'_, 'a> {
             let Some(apply) = Apply::of(*stage) else {
                 return true;
             };
-            let bounds = self.demand.stage(stage);
+            let bounds = self.inferred.stage(stage);
             let is_thin = bounds.is_some_and(|bounds| bounds.size()[self.axis] <= FEW_LEVELS);
             !stores(stage).is_empty() && (is_thin || is_light(apply, self.axis))
         };
@@ -161,7 +163,7 @@ impl<'a> Neighbourhood<'_, 'a> {
 
     fn share_columns(&self, members: &[Stage<'a>]) -> bool {
         let columns = |stage: &Stage<'a>| {
-            let bounds = self.demand.stage(*stage)?;
+            let bounds = self.inferred.stage(*stage)?;
             Some(bounds.with_range(self.axis, 0..1))
         };
         let hull = members.iter().filter_map(columns).reduce(Bounds::hull);
@@ -197,14 +199,14 @@ fn is_read_in_column(parameter: Value, axis: usize) -> bool {
 }
 
 /// Whether a stage can be a part of a sweep along `axis` whose states are renamed.
-fn is_eligible<'a>(stage: Stage<'a>, axis: usize, demand: &Demand<'a>) -> bool {
+fn is_eligible<'a>(stage: Stage<'a>, axis: usize, inferred: &InferredBounds<'a>) -> bool {
     let across: Axes = (0..3).filter(|&other| other != axis).collect();
     let is_plain = |result: &Value| {
         let grid = result.grid();
         grid.axes.includes(across) && grid.data.is_empty() && is_replaceable(*result)
     };
     if stage.writes_fields()
-        || demand.stage(stage).is_none()
+        || inferred.stage(stage).is_none()
         || stage.inputs().iter().any(|input| input.ty().is_field())
         || !stage.results().iter().all(is_plain)
     {
@@ -241,7 +243,7 @@ fn is_light(apply: Apply, axis: usize) -> bool {
         work = work + apply.descendants().into_iter().map(Work::of_op).sum();
         let mut grids = apply.bindings();
         grids.retain(|(_, input)| input.ty().is_temp());
-        if work.effort > LIGHT_EFFORT
+        if work.issue_cost > LIGHT_EFFORT
             || work.loops > 0.0
             || !grids
                 .iter()

@@ -30,7 +30,7 @@ use halocline_dialects::{
 use self::{group::Group, outputs::Outputs, versions::Program};
 use super::{fusion::restore_order, infer_shapes};
 use crate::{
-    analysis::Demand,
+    analysis::InferredBounds,
     manager::{Options, Pass},
 };
 
@@ -78,10 +78,10 @@ fn merge_next(module: &mut Module, done: &HashSet<usize>) -> Result<Option<usize
             if open.peek().is_none() {
                 continue;
             }
-            let demand = Demand::of(function);
-            if let Some(group) = open.find_map(|sweep| Group::around(sweep, &demand, done)) {
-                let mut program = Program::of(&group, &demand);
-                let outputs = Outputs::of(&group, &demand, &mut program);
+            let inferred = InferredBounds::of(function);
+            if let Some(group) = open.find_map(|sweep| Group::around(sweep, &inferred, done)) {
+                let mut program = Program::of(&group, &inferred);
+                let outputs = Outputs::of(&group, &inferred, &mut program);
                 let merged = build::sweep(rewriter, &group, &program)?;
                 outputs.connect(rewriter, merged);
                 group.members.iter().for_each(|&old| rewriter.erase(*old));

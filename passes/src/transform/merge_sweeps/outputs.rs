@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::{group::Group, versions::Program};
 use crate::{
-    analysis::{Demand, Memory, pieces, stored_to},
+    analysis::{InferredBounds, Memory, pieces, stored_to},
     autoschedule::pin::consumers,
     transform::{forward, is_replaceable},
 };
@@ -36,7 +36,7 @@ struct Assembled<'a> {
 
 impl<'a> Outputs<'a> {
     /// Adds the states and their copies to `program`.
-    pub fn of(group: &Group<'a>, demand: &Demand<'a>, program: &mut Program<'a>) -> Self {
+    pub fn of(group: &Group<'a>, inferred: &InferredBounds<'a>, program: &mut Program<'a>) -> Self {
         let uses = group.members.iter().flat_map(|&member| consumers(member));
         let stores = uses.filter_map(|each| Store::of(each.user)).unique();
         let assembled = stores.filter_map(|store| Assembled::of(store, group, program));
@@ -65,10 +65,11 @@ impl<'a> Outputs<'a> {
         }
 
         let stays = |user: Op<'a>| !gone.contains(&user) && !group.holds(user);
-        let claims = demand.claims().iter();
-        let claims = claims.filter(|claim| group.makes(claim.grid) && stays(claim.by));
-        let needed: HashMap<Value, Bounds> = claims
-            .map(|claim| (claim.grid, claim.bounds))
+        let required_regions = inferred.required_regions().iter();
+        let required_regions =
+            required_regions.filter(|required| group.makes(required.grid) && stays(required.by));
+        let needed: HashMap<Value, Bounds> = required_regions
+            .map(|required| (required.grid, required.bounds))
             .into_grouping_map()
             .reduce(|all, _, one| all.hull(one));
         let results = group.members.iter().flat_map(|member| member.results());

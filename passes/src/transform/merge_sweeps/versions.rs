@@ -11,7 +11,10 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::group::{FEW_LEVELS, Group};
-use crate::analysis::{Demand, Memory, Origins, Touch, exposed, overlap, touches, written};
+use crate::analysis::{
+    AccessFootprint, InferredBounds, Memory, Origins, access_footprints, overlap, upward_exposed,
+    written,
+};
 
 /// Where some points of a variable are to be found.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,7 +106,7 @@ impl<'a> Variable<'a> {
 
 impl<'a> Program<'a> {
     /// The runs of all members in order, with the copies that they need before them.
-    pub fn of(group: &Group<'a>, demand: &Demand<'a>) -> Self {
+    pub fn of(group: &Group<'a>, inferred: &InferredBounds<'a>) -> Self {
         let mut program = Self {
             states: Vec::new(),
             runs: Vec::new(),
@@ -112,9 +115,9 @@ impl<'a> Program<'a> {
             axis: group.axis,
         };
         for (number, &member) in group.members.iter().enumerate() {
-            let bounds = demand.stage(member).expect("members are needed");
+            let bounds = inferred.stage(member).expect("members are needed");
             if let Some(sweep) = Sweep::of(*member) {
-                program.add_sweep(sweep, bounds, demand);
+                program.add_sweep(sweep, bounds, inferred);
             } else if let Some(apply) = Apply::of(*member) {
                 let later = group.members[number..].iter();
                 let mut runs = later.filter_map(|m| Sweep::of(**m)).flat_map(Sweep::levels);
@@ -162,10 +165,10 @@ impl<'a> Program<'a> {
         }
     }
 
-    fn add_sweep(&mut self, sweep: Sweep<'a>, bounds: Bounds, demand: &Demand<'a>) {
-        let (all, states) = (touches(*sweep, bounds), sweep.states());
+    fn add_sweep(&mut self, sweep: Sweep<'a>, bounds: Bounds, inferred: &InferredBounds<'a>) {
+        let (all, states) = (access_footprints(*sweep, bounds), sweep.states());
         for state in &states {
-            let seen = exposed(sweep, &all, state.parameter, demand.needed(state.output));
+            let seen = upward_exposed(sweep, &all, state.parameter, inferred.needed(state.output));
             let pieces = match state.init.map(|init| (init, self.variables.get(&init))) {
                 Some((_, Some(earlier))) => earlier.sources(&seen),
                 Some((init, None)) => vec![(seen, Source::Temp(init))],
@@ -177,7 +180,7 @@ impl<'a> Program<'a> {
         // What stands beside the runs is computed again in each of them.
         let mut by_run = all
             .into_iter()
-            .into_group_map_by(|touch| touch.op.ancestor_in(sweep.body()).and_then(Levels::of));
+            .into_group_map_by(|access| access.op.ancestor_in(sweep.body()).and_then(Levels::of));
         let beside = by_run.remove(&None).unwrap_or_default();
         for levels in sweep.levels() {
             let (points, is_backward) = (
@@ -187,28 +190,28 @@ impl<'a> Program<'a> {
             let own = by_run.remove(&Some(levels)).unwrap_or_default();
             let (of_inputs, of_states): (Vec<_>, Vec<_>) = own
                 .into_iter()
-                .partition(|touch| touch.reference.grid.position() < inputs.len());
+                .partition(|access| access.reference.grid.position() < inputs.len());
             let reads = beside.iter().chain(&of_inputs).collect_vec();
             let (mut sources, mut fields) = self.read_inputs(&inputs, &reads, is_backward);
-            let mut by_state = IndexMap::<_, Vec<Touch>>::new();
-            for touch in of_states {
+            let mut by_state = IndexMap::<_, Vec<AccessFootprint>>::new();
+            for access in of_states {
                 by_state
-                    .entry(touch.reference.grid)
+                    .entry(access.reference.grid)
                     .or_default()
-                    .push(touch);
+                    .push(access);
             }
             let mut writes = Vec::new();
             for (parameter, own) in by_state {
                 let result = states[parameter.position() - inputs.len()].output;
                 let (read, changed) = (
-                    exposed(sweep, &own, parameter, None),
+                    upward_exposed(sweep, &own, parameter, None),
                     written(&own, parameter),
                 );
                 if changed.is_empty() {
                     let source = self.read(result, &read, is_backward);
                     if let Source::Temp(temp) = source {
-                        fields.extend(own.iter().flat_map(|touch| {
-                            self.fields_behind(temp, &touch.reference, &touch.points)
+                        fields.extend(own.iter().flat_map(|access| {
+                            self.fields_behind(temp, &access.reference, &access.points)
                         }));
                     }
                     self.variable(result).lent.extend(read.boxes());
@@ -220,7 +223,9 @@ impl<'a> Program<'a> {
                 if !variable.lent.intersection(&changed).is_empty() {
                     (variable.current, variable.lent) = (None, Region::default());
                 }
-                let overwrites = own.iter().filter(|touch| touch.reference.written.is_some());
+                let overwrites = own
+                    .iter()
+                    .filter(|access| access.reference.written.is_some());
                 let certain = overwrites.fold(Region::default(), |all, write| {
                     all.union(
                         &write
@@ -241,8 +246,8 @@ impl<'a> Program<'a> {
 
     /// An apply runs in the direction of the sweep whose states it reads, or else of the `next`.
     fn add_apply(&mut self, apply: Apply<'a>, points: Bounds, next: Option<bool>) {
-        let (reads, inputs) = (touches(*apply, points), apply.inputs());
-        let is_deep_state = |read: &Touch<'a>| {
+        let (reads, inputs) = (access_footprints(*apply, points), apply.inputs());
+        let is_deep_state = |read: &AccessFootprint<'a>| {
             let levels = read.points.hull().map_or(0, |hull| hull.size()[self.axis]);
             let input = inputs[read.reference.grid.position()];
             levels > FEW_LEVELS
@@ -277,7 +282,7 @@ impl<'a> Program<'a> {
     fn read_inputs(
         &mut self,
         inputs: &[Value<'a>],
-        reads: &[&Touch<'a>],
+        reads: &[&AccessFootprint<'a>],
         is_backward: bool,
     ) -> (Sources<'a>, Vec<FieldRead<'a>>) {
         let (mut wanted, mut fields) = (IndexMap::<_, Region>::new(), Vec::new());

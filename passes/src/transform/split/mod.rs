@@ -13,6 +13,7 @@
 
 mod partition;
 mod specialise;
+pub mod strips;
 
 use halocline_core::{
     diagnostic::Result,
@@ -24,20 +25,21 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use self::{partition::Partition, specialise::specialise};
-use super::{canonicalize::order::is_undisturbed, forward, is_replaceable};
+use self::{
+    partition::Partition,
+    specialise::specialise,
+    strips::{STRIP_OF, may_split},
+};
+use super::{
+    canonicalize::order::is_undisturbed, forward, is_replaceable, splice::movable_producer,
+};
 use crate::{
-    analysis::{Changes, Demand, Memory, Outcome, is_thin},
-    autoschedule::{
-        keep::NAME,
-        keys::KEYS,
-        strips::{STRIP_OF, may_split},
-    },
+    analysis::{Changes, InferredBounds, Memory, Outcome, is_thin},
+    autoschedule::{keep::NAME, keys::KEYS},
     manager::{Options, Pass},
-    splice::movable_producer,
 };
 
-pub const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::new(
     "stencil-split-index-sets",
     "Cuts each apply into its interior and its boundary strips, without the points that it does not change",
     run,
@@ -57,7 +59,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 }
 
 fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let demand = Demand::of(function);
+    let inferred = InferredBounds::of(function);
     let applies = Stage::all_in(*function).into_iter();
     let applies = applies
         .filter_map(|stage| Apply::of(*stage))
@@ -70,9 +72,11 @@ fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     // All are analysed first, as a split changes the uses that the analysis follows.
     let mut plans = Vec::new();
     for apply in applies {
-        if let Some(bounds) = demand.stage(*apply) {
+        if let Some(bounds) = inferred.stage(*apply) {
             let needs = apply.results().into_iter();
-            let needs = needs.map(|result| Need::of(result, &demand)).collect_vec();
+            let needs = needs
+                .map(|result| Need::of(result, &inferred))
+                .collect_vec();
             let partition = Partition::of(apply, bounds, &needs, may_split(apply, bounds)?);
             // A reader that never runs still needs a temp.
             let is_read = needs.iter().any(|need| matches!(need, Need::Read(_)));
@@ -97,10 +101,14 @@ fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
 }
 
 impl<'a> Need<'a> {
-    fn of(result: Value<'a>, demand: &Demand<'a>) -> Self {
+    fn of(result: Value<'a>, inferred: &InferredBounds<'a>) -> Self {
         let stores: Option<Vec<Store>> = result.users().into_iter().map(Store::of).collect();
         let Some(stores) = stores else {
-            return Self::Read(demand.needed(result).unwrap_or(Bounds::new([0; 3], [0; 3])));
+            return Self::Read(
+                inferred
+                    .needed(result)
+                    .unwrap_or(Bounds::new([0; 3], [0; 3])),
+            );
         };
         let apply = Apply::defining(result).expect("it is the result of an apply");
         let changes = Changes::of(apply, result.position());

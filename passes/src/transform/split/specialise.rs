@@ -10,10 +10,8 @@ use halocline_dialects::{
     stencil::{Apply, Reference},
 };
 
-use crate::{
-    analysis::{Guards, Unwrapped, fixed_offset, interior},
-    autoschedule::strips::is_marginal,
-};
+use super::strips::is_marginal;
+use crate::analysis::{Guards, Unwrapped, fixed_offset, interior};
 
 pub(super) fn specialise<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, bounds: Bounds) {
     // Settling a test at some offsets only would keep neighbours from sharing what lies behind it.
@@ -37,7 +35,7 @@ impl<'a> Walk<'_, 'a> {
         let Some(hull) = points.hull() else { return };
         for op in block.ops() {
             let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
-            self.settle_conditions(op, points);
+            self.fold_conditions(op, points);
             self.fix_index(op, hull);
             for (side, inner) in op.blocks().into_iter().enumerate() {
                 match &split {
@@ -52,7 +50,7 @@ impl<'a> Walk<'_, 'a> {
     }
 
     /// Replaces each operand of `op` that is true at all of `points`, or false at all.
-    fn settle_conditions(&mut self, op: Op<'a>, points: &Region) {
+    fn fold_conditions(&mut self, op: Op<'a>, points: &Region) {
         for (operand, value) in op.operands().into_iter().enumerate() {
             if value.ty().as_scalar() != Some(Scalar::Bool) || value.constant().is_some() {
                 continue;

@@ -14,7 +14,7 @@ use halocline_dialects::{
     stencil::{Apply, Index, Position, Stage},
 };
 use halocline_passes::{
-    analysis::{Demand, domain},
+    analysis::{InferredBounds, domain},
     transform::{forward, periodic},
 };
 use itertools::{Itertools, chain};
@@ -112,7 +112,7 @@ pub fn settle(module: &mut Module) -> Result<()> {
 }
 
 fn settle_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let (demand, domain) = (Demand::of(function), domain(function));
+    let (inferred, domain) = (InferredBounds::of(function), domain(function));
     for apply in function.body().ops().into_iter().filter_map(Apply::of) {
         let Some(kind) = apply.attribute(EXTENSION) else {
             continue;
@@ -128,7 +128,7 @@ fn settle_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()>
         rewriter.set_attribute(**apply, MIRRORED, None);
         let (bare, extended, inside) =
             (apply.operand(0), apply.result(0), within(absolute, domain));
-        if demand
+        if inferred
             .needed(extended)
             .is_none_or(|needed| inside.includes(needed))
         {
@@ -136,7 +136,7 @@ fn settle_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()>
         } else if kind.as_integers() == Some(vec![0]) {
             let readers = extended.users().into_iter().filter_map(Stage::of);
             let readers = readers.unique();
-            for (reader, points) in readers.filter_map(|each| Some((each, demand.stage(each)?))) {
+            for (reader, points) in readers.filter_map(|each| Some((each, inferred.stage(each)?))) {
                 let walls = Walls {
                     inside,
                     mirrored,

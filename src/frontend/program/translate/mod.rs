@@ -18,7 +18,7 @@ use halocline_dialects::{
     ir::{Function, Module, Type},
     stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE, Sweep},
 };
-use halocline_passes::analysis::{Demand, check_definitions};
+use halocline_passes::analysis::{InferredBounds, check_definitions};
 
 use self::values::{Values, is_undefined};
 use super::{Order, Program, Role, Variable};
@@ -83,7 +83,7 @@ pub fn finish(module: &mut Module) -> Result<()> {
     boundary::settle(module)?;
     module.edit(|root, rewriter| {
         let function = Function::all_in(root)[0];
-        check_definitions(&Demand::of(function))?;
+        check_definitions(&InferredBounds::of(function))?;
         for sweep in function.body().ops().into_iter().filter_map(Sweep::of) {
             sweep.retain_inits(rewriter, |init| !is_undefined(init));
         }

@@ -1,0 +1,269 @@
+//! How much work operations are, and how many of a stage's points do them.
+
+use std::{
+    collections::HashMap,
+    iter::Sum,
+    ops::{Add, Mul},
+};
+
+use halocline_core::{
+    element::Scalar,
+    geometry::{Bounds, Region},
+};
+use halocline_dialects::{
+    ir::{Block, Op, Value},
+    stencil::{Levels, Reference, Stage, Sweep},
+};
+use serde::Serialize;
+
+use crate::analysis::Guards;
+
+/// The turns that a loop of unknown length is taken to make.
+const TURNS: f64 = 4.0;
+
+const FENCES: [&str; 5] = [
+    "arith.divf",
+    "math.sqrt",
+    "stencil.math",
+    "scf.for",
+    "scf.while",
+];
+
+/// Counts of operations, which are fractions where points share them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Work {
+    /// Floating-point additions and subtractions, fused ones too.
+    pub additions: f64,
+    /// Floating-point multiplications, fused ones too.
+    pub multiplications: f64,
+    /// Floating-point divisions.
+    pub divisions: f64,
+    /// All other arithmetic: comparisons, selects, roots, maths routines, integers.
+    pub others: f64,
+    /// Elements loaded or stored.
+    pub accesses: f64,
+    /// The time of all these, in additions of `f32`.
+    pub issue_cost: f64,
+    /// The instructions among these that compute in `f64`. Each counts twice in the issue cost.
+    #[serde(skip)]
+    pub doubles: f64,
+    /// The operations that hold a branch: divisions, roots, maths routines and loops. A GPU's
+    /// assembler moves nothing past one.
+    #[serde(skip)]
+    pub fences: f64,
+    /// The fences that a thread waits at. Divisions outside branches go in groups, and overlap.
+    #[serde(skip)]
+    pub stalls: f64,
+    /// The operations in the code, however seldom they run.
+    #[serde(skip)]
+    pub code: f64,
+    /// The loops among those.
+    #[serde(skip)]
+    pub loops: f64,
+}
+
+impl Work {
+    /// One load or store.
+    pub const ACCESS: Self = Self {
+        additions: 0.0,
+        multiplications: 0.0,
+        divisions: 0.0,
+        others: 0.0,
+        accesses: 1.0,
+        issue_cost: 1.0,
+        doubles: 0.0,
+        fences: 0.0,
+        stalls: 0.0,
+        code: 1.0,
+        loops: 0.0,
+    };
+
+    /// One word that goes to another register, or to another thread.
+    pub const MOVE: Self = Self {
+        accesses: 0.0,
+        ..Self::ACCESS
+    };
+
+    /// The work of one operation, without what it holds.
+    pub fn of_op(op: Op) -> Self {
+        let fences = f64::from(FENCES.contains(&op.name()));
+        let is_grouped = op.is("arith.divf") && !op.block().parent().is("scf.if");
+        let mut work = Self {
+            code: 1.0,
+            fences,
+            stalls: fences * f64::from(!is_grouped),
+            loops: f64::from(op.is("scf.for") || op.is("scf.while")),
+            ..Self::default()
+        };
+        let is_wide = |value: Value| value.ty().as_scalar() == Some(Scalar::F64);
+        let width = 1.0 + f64::from(op.operands().into_iter().any(is_wide));
+        let (count, issue_cost) = match op.name() {
+            "arith.constant"
+            | "stencil.index"
+            | "arith.index_cast"
+            | "stencil.store_result"
+            | "stencil.return"
+            | "stencil.levels"
+            | "scf.yield"
+            | "scf.condition"
+            | "scf.if" => {
+                return work;
+            }
+            _ if Reference::of(op).is_some() => return Self::ACCESS,
+            "arith.addf" | "arith.subf" => (&mut work.additions, width),
+            "arith.mulf" => (&mut work.multiplications, width),
+            "math.fma" => {
+                work.additions = 1.0;
+                (&mut work.multiplications, width)
+            }
+            "arith.divf" => (&mut work.divisions, 11.0 * width),
+            "math.sqrt" => (&mut work.others, 12.0 * width),
+            "arith.negf" | "math.absf" => (&mut work.others, 0.5),
+            "arith.minimumf" | "arith.maximumf" => (&mut work.others, 2.0 * width),
+            "arith.divsi" | "arith.remsi" | "arith.floordivsi" => (&mut work.others, 25.0),
+            "stencil.math" => {
+                work.code = 80.0;
+                (&mut work.others, 50.0 * width)
+            }
+            _ => (&mut work.others, width),
+        };
+        *count = 1.0;
+        let doubles = issue_cost * (width - 1.0) / 2.0;
+        Self {
+            issue_cost,
+            doubles,
+            ..work
+        }
+    }
+
+    /// The same work, in the same code, done by this share of the points.
+    #[must_use]
+    pub fn for_share(self, share: f64) -> Self {
+        Self {
+            code: self.code,
+            loops: self.loops,
+            ..self * share
+        }
+    }
+
+    fn combine(self, other: Self, join: impl Fn(f64, f64) -> f64) -> Self {
+        Self {
+            additions: join(self.additions, other.additions),
+            multiplications: join(self.multiplications, other.multiplications),
+            divisions: join(self.divisions, other.divisions),
+            others: join(self.others, other.others),
+            accesses: join(self.accesses, other.accesses),
+            issue_cost: join(self.issue_cost, other.issue_cost),
+            doubles: join(self.doubles, other.doubles),
+            fences: join(self.fences, other.fences),
+            stalls: join(self.stalls, other.stalls),
+            code: join(self.code, other.code),
+            loops: join(self.loops, other.loops),
+        }
+    }
+}
+
+impl Add for Work {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        self.combine(other, |a, b| a + b)
+    }
+}
+
+impl Mul<f64> for Work {
+    type Output = Self;
+    fn mul(self, factor: f64) -> Self {
+        self.combine(self, |count, _| count * factor)
+    }
+}
+
+impl Sum for Work {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Add::add)
+    }
+}
+
+/// How often each block of a stage runs, for each of the stage's points. Both sides of a branch on
+/// data count in full, as neighbouring points run in lockstep.
+pub struct BlockFrequencies<'a> {
+    blocks: HashMap<Block<'a>, f64>,
+    guards: Guards<'a>,
+}
+
+impl<'a> BlockFrequencies<'a> {
+    /// A block that runs at least this often is treated as if it always did.
+    pub const MOST: f64 = 0.5;
+
+    /// The shares in a stage that runs on `bounds`.
+    pub fn of(stage: Stage<'a>, bounds: Bounds) -> Self {
+        let mut frequencies = Self {
+            blocks: HashMap::new(),
+            guards: Guards::default(),
+        };
+        let axis = Sweep::of(*stage).map_or(0, Sweep::axis);
+        let each = 1.0 / bounds.volume().max(1) as f64;
+        frequencies.visit(stage.body(), &bounds.into(), each, axis);
+        frequencies
+    }
+
+    /// How often `op` runs.
+    pub fn of_op(&self, op: Op<'a>) -> f64 {
+        self.of_block(op.block())
+    }
+
+    /// How often `block` runs.
+    pub fn of_block(&self, block: Block<'a>) -> f64 {
+        self.blocks[&block]
+    }
+
+    /// The work of `op` for each point, without what it holds.
+    pub fn work(&self, op: Op<'a>) -> Work {
+        Work::of_op(op).for_share(self.of_op(op))
+    }
+
+    /// The innermost block around `op` that only some points enter, judging by their position.
+    pub fn confinement(&mut self, op: Op<'a>) -> Option<Block<'a>> {
+        let outwards = [op].into_iter().chain(op.ancestors());
+        let mut blocks = outwards
+            .take_while(|&inner| Stage::of(inner).is_none())
+            .map(Op::block);
+        blocks.find(|block| self.guards.confines(block.parent()))
+    }
+
+    /// The innermost branch around `op` that some of the points before it do not enter.
+    pub fn narrowing(&self, op: Op<'a>) -> Option<Block<'a>> {
+        let outwards = [op].into_iter().chain(op.ancestors());
+        let mut blocks = outwards
+            .take_while(|&inner| Stage::of(inner).is_none())
+            .map(Op::block);
+        blocks.find(|&block| {
+            block.parent().is("scf.if") && self.of_block(block) < self.of_op(block.parent())
+        })
+    }
+
+    fn visit(&mut self, block: Block<'a>, points: &Region, each: f64, sweep_axis: usize) {
+        self.blocks.insert(block, points.volume() as f64 * each);
+        for op in block.ops().into_iter().filter(|op| op.region_count() > 0) {
+            let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
+            for (side, inner) in op.blocks().into_iter().enumerate() {
+                let (reached, turns) = match (&split, Levels::of(op)) {
+                    (Some(split), _) => {
+                        (points.intersection([&split.holds, &split.fails][side]), 1.0)
+                    }
+                    (_, Some(levels)) => {
+                        let columns = |all: Bounds| all.with_range(sweep_axis, levels.range());
+                        (points.map(columns), 1.0)
+                    }
+                    _ => (points.clone(), TURNS),
+                };
+                self.visit(inner, &reached, each * turns, sweep_axis);
+            }
+        }
+    }
+}
+
+/// The bytes of one element of a field or a temp.
+pub fn element_bytes(grid: Value) -> usize {
+    let element = grid.grid().element.as_scalar();
+    element.map_or(8, Scalar::bytes)
+}

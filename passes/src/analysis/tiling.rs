@@ -1,0 +1,187 @@
+//! The points that one thread computes: a tile, or a row of tiles along which it marches.
+
+use std::array;
+
+use halocline_core::{
+    diagnostic::Result,
+    element::Scalar,
+    geometry::{Bounds, Point},
+};
+use halocline_dialects::{
+    ir::{Rewriter, Value},
+    stencil::Apply,
+};
+use itertools::Itertools;
+
+use super::flow::{BodyFlow, Flow, Instance, March, WarpTile};
+use crate::autoschedule::schedule::{BLOCK, MARCH, PREFETCH, SHARE, TILE, count, fill, sizes};
+
+/// The most points in a tile.
+pub(crate) const MAX_LANES: i64 = 1024;
+
+/// The most layers or levels by which loads may run ahead.
+pub const MAX_PREFETCH: i64 = 16;
+
+/// The values of [`SHARE`]: for threads that work alone, and for those that pass values.
+pub const SHARES: [&str; 2] = ["thread", "warp"];
+
+/// The points that one thread computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    /// The points of one step.
+    pub tile: Point,
+    /// The number of steps along each axis, which is 1 along all but one.
+    pub march: Point,
+    /// How many layers of blocks ahead it asks the cache for its inputs.
+    pub prefetch: i64,
+    /// Whether the threads of a warp are to pass values to one another.
+    pub is_shared: bool,
+}
+
+impl Tiling {
+    /// One point.
+    pub const POINT: Self = Self::of_tile([1; 3]);
+
+    /// One tile.
+    pub const fn of_tile(tile: Point) -> Self {
+        Self {
+            tile,
+            march: [1; 3],
+            prefetch: 0,
+            is_shared: false,
+        }
+    }
+
+    /// What the attributes of an apply say.
+    pub fn of(apply: Apply) -> Result<Self> {
+        let (op, own, axes) = (**apply, apply.tile(), apply.axes());
+        let on_axes = |sizes: Point| axes.spread(&axes.pick(sizes), 1);
+        let tile = sizes(op, TILE)?.map_or(own, on_axes);
+        let fits = (0..3).all(|axis| tile[axis] % own[axis] == 0);
+        if !fits || Bounds::new([0; 3], tile).volume() > MAX_LANES {
+            return Err(op.error(format!(
+                "a tile must be a multiple of {own:?} with at most {MAX_LANES} points, not {tile:?}"
+            )));
+        }
+        let march = sizes(op, MARCH)?.unwrap_or([1; 3]);
+        if march.iter().filter(|&&steps| steps > 1).count() > 1 {
+            let message = format!("a thread marches along one axis, not by {march:?} steps");
+            return Err(op.error(message));
+        }
+        let share = op.attribute(SHARE).map(|attribute| {
+            let share = attribute.as_string().filter(|share| SHARES.contains(share));
+            let needs = || format!("`{SHARE}` needs \"thread\" or \"warp\", not {attribute}");
+            share.ok_or_else(|| op.error(needs()))
+        });
+        Ok(Self {
+            is_shared: share.transpose()? == Some(SHARES[1]),
+            tile,
+            march: on_axes(march),
+            prefetch: count(op, PREFETCH, MAX_PREFETCH)?.unwrap_or(0),
+        })
+    }
+
+    /// Whether the attributes of an apply leave room for a warp tile.
+    pub(crate) fn may_share(apply: Apply) -> Result<bool> {
+        let (stated, has) = (Self::of(apply)?, |name| apply.attribute(name).is_some());
+        let is_open = !has(SHARE) && !has(TILE) && !apply.is_unrolled();
+        let has_warps =
+            sizes(**apply, BLOCK)?.is_none_or(|block| block[0] % WarpTile::THREADS == 0);
+        Ok((is_open || stated.is_shared) && has_warps && stated.march[0] == 1)
+    }
+
+    /// Writes it on an apply, where that has no say of its own.
+    pub(crate) fn write<'a>(self, rewriter: &Rewriter<'a>, apply: Apply<'a>) {
+        let context = apply.context();
+        let prefetch = context.integer(self.prefetch, Scalar::I64);
+        let attributes = [
+            (TILE, Some(context.integers(&self.tile))),
+            (
+                MARCH,
+                (self.march != [1; 3]).then(|| context.integers(&self.march)),
+            ),
+            (PREFETCH, (self.prefetch > 0).then_some(prefetch)),
+            (SHARE, self.is_shared.then(|| context.string(self.share()))),
+        ];
+        for (name, value) in attributes {
+            fill(rewriter, **apply, name, value);
+        }
+    }
+
+    /// Its value of [`SHARE`].
+    pub fn share(self) -> &'static str {
+        SHARES[usize::from(self.is_shared)]
+    }
+
+    /// The points of all steps, along each axis.
+    pub fn span(self) -> Point {
+        array::from_fn(|axis| self.tile[axis] * self.march[axis])
+    }
+
+    /// The number of steps.
+    pub fn steps(self) -> i64 {
+        self.march.iter().product()
+    }
+
+    /// How it goes from tile to tile in a kernel on `bounds`, if it does.
+    pub(crate) fn marching(self, bounds: Bounds) -> Option<March> {
+        let axis = (0..3).find(|&axis| self.march[axis] > 1)?;
+        Some(March {
+            axis,
+            stride: self.tile[axis],
+            tiles: bounds.size()[axis] / self.tile[axis],
+        })
+    }
+
+    /// The warp tile that it asks for, if threads that compute `roots` can form one.
+    pub(crate) fn warp_tile(self, flow: &Flow, roots: &[Instance]) -> Option<WarpTile> {
+        (self.is_shared && self.march[0] == 1).then(|| WarpTile::of(flow, roots, self.tile[0]))?
+    }
+}
+
+/// For each output of an apply, the lanes of a tile: each with the value of the body that it gets,
+/// and the offset at which the body runs for that.
+pub(crate) struct Lanes<'a>(pub Vec<Vec<(Point, Value<'a>, Point)>>);
+
+impl<'a> Lanes<'a> {
+    /// The lanes of a tile of this size.
+    pub fn of(apply: Apply<'a>, size: Point) -> Self {
+        let unit = apply.tile();
+        let lanes = |returned: Vec<Value<'a>>| {
+            let lane = |lane: Point| {
+                let own: Point = array::from_fn(|axis| lane[axis] % unit[axis]);
+                let number = (own[0] * unit[1] + own[1]) * unit[2] + own[2];
+                let offset = array::from_fn(|axis| lane[axis] - own[axis]);
+                (lane, returned[number as usize], offset)
+            };
+            // Row by row, so that the lanes of one vector are ready together.
+            let points = Bounds::new([0; 3], size).points();
+            points
+                .sorted_by_key(|&[i, j, k]| (k, j, i))
+                .map(lane)
+                .collect()
+        };
+        Self(apply.returned().into_iter().map(lanes).collect())
+    }
+
+    /// The values of the body that some lane gets.
+    pub fn values(&self) -> Vec<Value<'a>> {
+        self.0
+            .iter()
+            .flatten()
+            .map(|lane| lane.1)
+            .unique()
+            .collect()
+    }
+
+    /// What the lanes get, lane by lane.
+    pub fn instances(&self, body: &BodyFlow<'a>) -> Vec<Instance> {
+        let all = self
+            .0
+            .iter()
+            .flatten()
+            .sorted_by_key(|&&([i, j, k], ..)| (k, j, i));
+        all.filter_map(|&(_, value, offset)| body.instance(value, offset))
+            .collect()
+    }
+}

@@ -1,0 +1,343 @@
+//! Chooses the memory of each temp, and the copies that remain.
+
+mod states;
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_core::{element::Scalar, geometry::Bounds};
+use halocline_dialects::{
+    ir::{Builder, Function, Op, Rewriter, Value},
+    stencil::{Apply, Grid, Load, Reference, Stage, Store, Sweep},
+};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    hazards::{Beside, Hazards, Read, Write, reads_own_tile},
+    placement::{Content, FieldCopy, Placement, Sink},
+};
+use crate::analysis::{Fill, InferredBounds, Memory, pieces, reads_before_writes};
+
+/// The result of a load or a stage must be in a part of a field by the time that `at` runs.
+#[derive(Clone, Copy)]
+struct Transfer<'a> {
+    source: Value<'a>,
+    field: Value<'a>,
+    window: Bounds,
+    at: Op<'a>,
+}
+
+impl<'a> Transfer<'a> {
+    fn of(
+        temp: Value<'a>,
+        range: Bounds,
+        field: Value<'a>,
+        at: Op<'a>,
+    ) -> impl Iterator<Item = Self> {
+        pieces(temp, range)
+            .into_iter()
+            .map(move |(source, window)| Self {
+                source,
+                field,
+                window,
+                at,
+            })
+    }
+
+    fn as_write(self) -> Write<'a> {
+        Write {
+            memory: Memory::of(self.field),
+            at: self.at,
+            window: self.window,
+        }
+    }
+
+    /// The load, if this brings a field's values back to where they came from.
+    fn round_trip(self) -> Option<Load<'a>> {
+        Load::defining(self.source)
+            .filter(|load| Memory::of(load.field()) == Memory::of(self.field))
+    }
+}
+
+/// Decides, and allocates the scratch fields at the start of the function.
+pub fn choose<'a>(
+    function: Function<'a>,
+    inferred: &InferredBounds<'a>,
+    rewriter: &Rewriter<'a>,
+) -> Placement<'a> {
+    let ops = Stage::skeleton(*function);
+    let stores = ops.iter().filter_map(|&op| Store::of(op));
+    let mut transfers = stores
+        .flat_map(|store| Transfer::of(store.temp(), store.range(), store.field(), *store))
+        .collect_vec();
+    let hazards_of = |stores: &[Transfer<'a>]| {
+        Hazards::new(&ops, stores.iter().map(|store| store.as_write()).collect())
+    };
+    let every_store = hazards_of(&transfers);
+    transfers.retain(|store| {
+        store
+            .round_trip()
+            .is_none_or(|load| every_store.is_stale(load, store.at, store.window))
+    });
+    let mut assigner = BufferAssigner {
+        inferred,
+        allocator: rewriter.at_start(function.body()),
+        hazards: hazards_of(&transfers),
+        transfers,
+        inputs: IndexMap::new(),
+        masks: HashMap::new(),
+        placement: Placement::default(),
+    };
+    assigner.plan(&ops);
+    assigner.placement
+}
+
+struct BufferAssigner<'d, 'a> {
+    inferred: &'d InferredBounds<'a>,
+    allocator: Builder<'a>,
+    hazards: Hazards<'a>,
+    transfers: Vec<Transfer<'a>>,
+    /// The temps that stages read, each with the one result that it consists of, if so.
+    inputs: IndexMap<Value<'a>, Option<Value<'a>>>,
+    masks: HashMap<Value<'a>, Value<'a>>,
+    placement: Placement<'a>,
+}
+
+impl<'a> BufferAssigner<'_, 'a> {
+    fn plan(&mut self, ops: &[Op<'a>]) {
+        let sweeps = ops.iter().filter_map(|&op| Sweep::of(op));
+        let sweeps = sweeps
+            .filter_map(|sweep| Some((sweep, self.inferred.stage(*sweep)?)))
+            .collect_vec();
+        self.note_inputs();
+        self.note_copied_loads(&sweeps);
+        let mut done = HashSet::new();
+        for &(sweep, bounds) in &sweeps {
+            self.place_states(sweep, bounds, &mut done);
+        }
+        for (number, transfer) in self.transfers.clone().into_iter().enumerate() {
+            if !done.contains(&number) {
+                self.carry_out(transfer);
+            }
+        }
+        for (temp, source) in self.inputs.clone() {
+            if let Some(source) = source {
+                let home = self.home(source);
+                self.placement.homes.insert(temp, home);
+            }
+        }
+    }
+
+    /// Finds what stages read. A temp of several pieces is gathered in a field of its own.
+    fn note_inputs(&mut self) {
+        let mut heirs = HashMap::new();
+        for required in self.inferred.required_regions() {
+            let Some((read, stage)) = Reference::of(required.by).zip(Stage::around(required.by))
+            else {
+                continue;
+            };
+            if !self.inputs.contains_key(&required.grid) {
+                let source = self.gather(required.grid);
+                self.inputs.insert(required.grid, source);
+            }
+            if let Some(load) = self.inputs[&required.grid].and_then(Load::defining) {
+                let own_tile = Apply::of(*stage).is_some_and(|apply| reads_own_tile(apply, &read));
+                let own_state = Sweep::of(*stage).and_then(|sweep| {
+                    let heir = heirs.entry((sweep, required.grid));
+                    let state = (*heir.or_insert_with(|| self.heir(sweep, required.grid, load)))?;
+                    reads_before_writes(sweep, required.by, state.parameter).then_some(state.output)
+                });
+                let beside = match own_tile {
+                    true => Beside::Results,
+                    false => own_state.map_or(Beside::Nothing, Beside::State),
+                };
+                self.hazards.add(Read {
+                    load,
+                    at: *stage,
+                    bounds: required.bounds,
+                    beside,
+                });
+            }
+        }
+    }
+
+    fn gather(&mut self, temp: Value<'a>) -> Option<Value<'a>> {
+        let needed = self.inferred.needed(temp)?;
+        if let [(source, _)] = pieces(temp, needed)[..] {
+            return Some(source);
+        }
+        let field = self.scratch(temp.grid(), needed);
+        self.transfers
+            .extend(Transfer::of(temp, needed, field, temp.producer()?));
+        self.placement.homes.insert(temp, field);
+        None
+    }
+
+    /// Notes the reads of loads that are stored, gathered, or the start of a state.
+    fn note_copied_loads(&mut self, sweeps: &[(Sweep<'a>, Bounds)]) {
+        let mut uses = self
+            .transfers
+            .iter()
+            .map(|each| (each.source, each.window, each.at, Beside::Nothing))
+            .collect_vec();
+        for &(sweep, bounds) in sweeps {
+            for (state, seen) in sweep
+                .states()
+                .into_iter()
+                .zip(self.exposed_boxes(sweep, bounds))
+            {
+                let parts = state
+                    .init
+                    .zip(seen)
+                    .into_iter()
+                    .flat_map(|(init, seen)| pieces(init, seen));
+                uses.extend(
+                    parts
+                        .map(|(source, part)| (source, part, **sweep, Beside::State(state.output))),
+                );
+            }
+        }
+        for (source, bounds, at, beside) in uses {
+            if let Some(load) = Load::defining(source) {
+                self.hazards.add(Read {
+                    load,
+                    at,
+                    bounds,
+                    beside,
+                });
+            }
+        }
+    }
+
+    fn can_write_early(&self, transfer: Transfer<'a>) -> bool {
+        let Some(stage) = transfer
+            .source
+            .producer()
+            .filter(|stage| stage.block() == transfer.at.block())
+        else {
+            return false;
+        };
+        let exists = transfer
+            .field
+            .producer()
+            .is_none_or(|definition| self.hazards.precedes(definition, stage));
+        exists
+            && self
+                .hazards
+                .allow_early(&transfer.as_write(), transfer.source, stage)
+    }
+
+    fn carry_out(&mut self, transfer: Transfer<'a>) {
+        let Transfer {
+            source,
+            field,
+            window,
+            at,
+        } = transfer;
+        match Apply::defining(source)
+            .filter(|&apply| self.can_write_early(transfer) && self.tiles_fit(apply, field))
+        {
+            Some(_) => self.add_sink(
+                source,
+                field,
+                window,
+                if at.is("stencil.store") {
+                    Content::Stored
+                } else {
+                    Content::Filled
+                },
+            ),
+            None => self.copy(transfer),
+        }
+    }
+
+    /// An apply's bounds must lie in each field that it writes, even where it writes only a part.
+    fn tiles_fit(&self, apply: Apply<'a>, field: Value<'a>) -> bool {
+        let bounds = self.inferred.stage(*apply).zip(field.grid().bounds);
+        bounds.is_some_and(|(bounds, whole)| whole.includes(bounds))
+    }
+
+    fn copy(
+        &mut self,
+        Transfer {
+            source,
+            field,
+            window,
+            at,
+        }: Transfer<'a>,
+    ) {
+        let masked = at.is("stencil.store") && Fill::of_temp(source) != Fill::Full;
+        let copy = FieldCopy {
+            from: Some(self.home(source)),
+            to: field,
+            window,
+            mask: masked.then(|| self.mask(source)),
+        };
+        self.add_copy(at, copy);
+    }
+
+    /// The field that holds the result of a load or a stage. It is made on first use.
+    fn home(&mut self, source: Value<'a>) -> Value<'a> {
+        if let Some(home) = self.placement.home(source) {
+            return home;
+        }
+        let home = match Load::defining(source) {
+            Some(load) if !self.hazards.needs_snapshot(load) => load.field(),
+            Some(load) => {
+                let window = self.extent(source);
+                let to = self.scratch(source.grid(), window);
+                self.add_copy(
+                    *load,
+                    FieldCopy {
+                        from: Some(load.field()),
+                        to,
+                        window,
+                        mask: None,
+                    },
+                );
+                to
+            }
+            None => self.scratch_sink(source, source.grid(), Content::Filled),
+        };
+        self.placement.homes.insert(source, home);
+        home
+    }
+
+    fn mask(&mut self, source: Value<'a>) -> Value<'a> {
+        if !self.masks.contains_key(&source) {
+            let grid = Grid::temp(source.grid().axes, self.allocator.ty(Scalar::Bool));
+            let mask = self.scratch_sink(source, grid, Content::Mask);
+            self.masks.insert(source, mask);
+        }
+        self.masks[&source]
+    }
+
+    fn scratch_sink(&mut self, source: Value<'a>, grid: Grid<'a>, content: Content) -> Value<'a> {
+        let field = self.scratch(grid, self.extent(source));
+        self.add_sink(source, field, self.extent(source), content);
+        field
+    }
+
+    fn extent(&self, source: Value<'a>) -> Bounds {
+        self.inferred
+            .computed(source)
+            .expect("what is read is needed")
+    }
+
+    fn scratch(&self, grid: Grid<'a>, bounds: Bounds) -> Value<'a> {
+        self.allocator.scratch(grid.with_bounds(bounds))
+    }
+
+    fn add_sink(&mut self, temp: Value<'a>, field: Value<'a>, window: Bounds, content: Content) {
+        self.placement.sinks.entry(temp).or_default().push(Sink {
+            temp,
+            field,
+            window,
+            content,
+        });
+    }
+
+    fn add_copy(&mut self, at: Op<'a>, copy: FieldCopy<'a>) {
+        self.placement.copies.entry(at).or_default().push(copy);
+    }
+}

@@ -1,0 +1,142 @@
+//! Chooses the memory of the states of a sweep, and how it gets their initial values.
+
+use std::collections::HashSet;
+
+use halocline_core::geometry::Bounds;
+use halocline_dialects::{
+    ir::Value,
+    stencil::{Load, State, Sweep},
+};
+use itertools::Itertools;
+
+use super::{BufferAssigner, FieldCopy, Transfer};
+use crate::analysis::{Memory, access_footprints, upward_exposed, written};
+
+impl<'a> BufferAssigner<'_, 'a> {
+    /// For each state, the box around the points whose initial value matters.
+    pub(super) fn exposed_boxes(&self, sweep: Sweep<'a>, bounds: Bounds) -> Vec<Option<Bounds>> {
+        let footprints = access_footprints(*sweep, bounds);
+        let states = sweep.states().into_iter();
+        states
+            .map(|state| {
+                upward_exposed(
+                    sweep,
+                    &footprints,
+                    state.parameter,
+                    self.inferred.needed(state.output),
+                )
+                .hull()
+            })
+            .collect()
+    }
+
+    /// The state that could take the field of `load`, which `temp` consists of, without changing it
+    /// before the sweep begins: one that starts as that load, or whose initial values do not matter.
+    pub(super) fn heir(
+        &self,
+        sweep: Sweep<'a>,
+        temp: Value<'a>,
+        load: Load<'a>,
+    ) -> Option<State<'a>> {
+        let (states, memory) = (sweep.states(), Memory::of(load.field()));
+        let starts_so = |state: &&State<'a>| state.init == Some(temp) && temp == load.result(0);
+        let is_stored = |state: &&State<'a>| {
+            let mut all = self.transfers.iter();
+            all.any(|each| each.source == state.output && Memory::of(each.field) == memory)
+        };
+        let is_fresh = |state: &&State<'a>| {
+            let footprints = self
+                .inferred
+                .stage(*sweep)
+                .map(|bounds| access_footprints(*sweep, bounds));
+            let needed = self.inferred.needed(state.output);
+            footprints
+                .is_some_and(|all| upward_exposed(sweep, &all, state.parameter, needed).is_empty())
+        };
+        let fresh = || states.iter().filter(is_stored).find(is_fresh);
+        states.iter().find(starts_so).or_else(fresh).copied()
+    }
+
+    /// Keeps each state in a field that it is stored to, if it can, and else in scratch.
+    pub(super) fn place_states(
+        &mut self,
+        sweep: Sweep<'a>,
+        bounds: Bounds,
+        done: &mut HashSet<usize>,
+    ) {
+        let footprints = access_footprints(*sweep, bounds);
+        for (state, seen) in sweep
+            .states()
+            .into_iter()
+            .zip(self.exposed_boxes(sweep, bounds))
+        {
+            let (temp, extent) = (
+                state.output,
+                self.inferred.computed(state.output).unwrap_or(bounds),
+            );
+            let seeds = |field| {
+                state
+                    .init
+                    .zip(seen)
+                    .into_iter()
+                    .flat_map(move |(init, seen)| Transfer::of(init, seen, field, **sweep))
+            };
+            let in_place = |seed: &Transfer<'a>| {
+                seed.round_trip()
+                    .is_some_and(|load| !self.hazards.needs_snapshot(load))
+            };
+            let changed = written(&footprints, state.parameter)
+                .hull()
+                .into_iter()
+                .chain(seen.filter(|_| state.init.is_none()))
+                .collect_vec();
+            let suits = |store: &Transfer<'a>| {
+                let seeded = seeds(store.field)
+                    .filter(|seed| !in_place(seed))
+                    .map(|seed| seed.window);
+                store.source == temp
+                    && store.at.is("stencil.store")
+                    && store
+                        .field
+                        .grid()
+                        .bounds
+                        .is_some_and(|whole| whole.includes(extent))
+                    && changed
+                        .iter()
+                        .copied()
+                        .chain(seeded)
+                        .all(|part| store.window.includes(part))
+                    && self.can_write_early(*store)
+                    && (temp.uses().len() == 1 && temp.users()[0] == store.at
+                        || !self.hazards.is_contested(&store.as_write(), extent))
+            };
+            let direct = self.transfers.iter().position(suits);
+            let field = direct.map_or_else(
+                || self.scratch(temp.grid(), extent),
+                |number| self.transfers[number].field,
+            );
+            let seeds = seeds(field).filter(|seed| !in_place(seed)).collect_vec();
+            done.extend(direct);
+            self.placement.homes.insert(temp, field);
+            for seed in seeds {
+                // Only scratch is free to be written before the sweep begins.
+                if direct.is_some() {
+                    self.copy(seed)
+                } else {
+                    self.carry_out(seed)
+                }
+            }
+            if let Some(window) = seen.filter(|_| state.init.is_none()) {
+                self.add_copy(
+                    **sweep,
+                    FieldCopy {
+                        from: None,
+                        to: field,
+                        window,
+                        mask: None,
+                    },
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Turns a GPU's short branches on data into selects.
+//!
+//! The threads of a warp that disagree take both sides anyway, one after the other, and no other
+//! work can pass a branch. LLVM does this only for sides of an operation or two.
+//!
+//! ```text
+//! %r = if %u > 0 { %u * %a } else { %u * %b }   ⇒   %x = %u * %a; %y = %u * %b
+//!                                                   %r = select %u > 0, %x, %y
+//! ```
+
+use std::collections::HashSet;
+
+use halocline_core::diagnostic::Result;
+use halocline_dialects::ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require};
+use itertools::{Itertools, izip};
+
+use crate::{
+    lower::loops::routines::LIKELY,
+    manager::{Options, Pass},
+};
+
+pub const PASS: Pass = Pass::new(
+    "select-gpu-branches",
+    "Computes both sides of short branches on data in GPU kernels, and selects the result",
+    run,
+);
+
+/// The most operations of both sides together. Warps that agree would have skipped one side.
+const MAX_OPERATIONS: usize = 32;
+
+/// Operations that take an instruction or two, and are harmless on any operands.
+const CHEAP: [&str; 13] = [
+    "arith.addf",
+    "arith.subf",
+    "arith.mulf",
+    "arith.negf",
+    "arith.minimumf",
+    "arith.maximumf",
+    "arith.cmpf",
+    "arith.select",
+    "arith.andi",
+    "arith.ori",
+    "arith.xori",
+    "math.absf",
+    "math.fma",
+];
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
+    module.rewrite(&[Pattern::new("scf.if", select)])
+}
+
+fn select<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    let is_on_gpu = branch.ancestors().any(|outer| outer.is("gpu.module"));
+    require(is_on_gpu, "it is in no GPU's kernel")?;
+    require(!branch.results().is_empty(), "it chooses no value")?;
+    require(branch.attribute(LIKELY).is_none(), "one side is rare")?;
+    require(is_on_data(branch.operand(0)), "it compares no floats")?;
+    require(is_short(branch), "its sides are expensive, or touch memory")?;
+
+    let at = rewriter.before(branch);
+    for op in contents(branch).collect_vec() {
+        rewriter.move_to(op, at);
+    }
+    let [then, otherwise] = [0, 1].map(|side| branch.blocks()[side].yielded());
+    let chosen = izip!(then, otherwise).map(|(a, b)| at.select(branch.operand(0), a, b));
+    rewriter.replace(branch, &chosen.collect_vec());
+    Ok(())
+}
+
+/// What its sides compute, without their terminators.
+fn contents(branch: Op<'_>) -> impl Iterator<Item = Op<'_>> {
+    let ops = branch.blocks().into_iter().flat_map(|side| side.ops());
+    ops.filter(|op| !op.is("scf.yield"))
+}
+
+fn is_short(branch: Op) -> bool {
+    let work = contents(branch).filter(|op| !op.is("arith.constant"));
+    let work = work.collect_vec();
+    work.len() <= MAX_OPERATIONS && work.iter().all(|op| CHEAP.contains(&op.name()))
+}
+
+/// Whether it comes from comparing floats. On a position, nearly all warps agree.
+fn is_on_data(condition: Value) -> bool {
+    let (mut pending, mut seen) = (vec![condition], HashSet::new());
+    while let Some(flag) = pending.pop() {
+        match flag.producer().filter(|&op| seen.insert(op)) {
+            Some(op) if op.is("arith.cmpf") => return true,
+            Some(op) if CHEAP.contains(&op.name()) => {
+                pending.extend(
+                    op.operands()
+                        .into_iter()
+                        .filter(|each| each.ty() == flag.ty()),
+                );
+            }
+            _ => {}
+        }
+    }
+    false
+}

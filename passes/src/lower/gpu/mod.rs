@@ -1,0 +1,10 @@
+//! A GPU's parallel loops become launches, on CUDA and on Vulkan alike.
+
+pub(crate) mod branches;
+mod grid;
+pub(crate) mod launch;
+pub(crate) mod merge_loops;
+pub(super) mod registers;
+pub(super) mod shuffles;
+
+pub use grid::check_launch;

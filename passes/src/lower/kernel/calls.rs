@@ -1,0 +1,46 @@
+//! Calls of LLVM's intrinsics, and other helpers that the `llvm` and `nvvm` lowerings share.
+
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Attribute, Builder, Op, Value};
+
+/// The condition, with the hint that it nearly always holds.
+pub(crate) fn likely<'a>(at: Builder<'a>, condition: Value<'a>) -> Value<'a> {
+    let operands = [condition, at.integer(1, Scalar::Bool)];
+    call(at, "llvm.expect", &operands, None)
+}
+
+/// The upper 32 bits of an `f64`: its sign, its exponent and 20 digits. A GPU has them in a register.
+pub(crate) fn upper_word<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
+    let bits = at.convert("arith.bitcast", x, Scalar::I64);
+    let bits = at.compute("arith.shrui", &[bits, at.integer(32, Scalar::I64)]);
+    at.convert("arith.trunci", bits, Scalar::I32)
+}
+
+pub(crate) fn is_on_gpu(op: Op) -> bool {
+    op.ancestors().any(|outer| outer.is("gpu.module"))
+}
+
+/// Calls an intrinsic whose result has the type of its first operand.
+pub(crate) fn call<'a>(
+    at: Builder<'a>,
+    intrinsic: &str,
+    operands: &[Value<'a>],
+    flags: Option<Attribute<'a>>,
+) -> Value<'a> {
+    let context = at.context();
+    at.op("llvm.call_intrinsic")
+        .segments(&[operands, &[]])
+        .attribute("intrin", context.string(intrinsic))
+        .attribute("op_bundle_sizes", context.parse_attribute("array<i32>"))
+        .attribute("fastmathFlags", flags)
+        .value(operands[0].ty())
+}
+
+/// The operation's flags in the `llvm` dialect, which spells them the same.
+pub(crate) fn fast_math_flags(op: Op) -> Option<Attribute> {
+    let flags = op.attribute("fastmath")?.to_string();
+    Some(
+        op.context()
+            .parse_attribute(&flags.replace("#arith.", "#llvm.")),
+    )
+}

@@ -1,0 +1,125 @@
+//! Exact maths as LLVM intrinsics. Upstream would call NVIDIA's libdevice, which we do not have.
+
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{
+    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
+};
+use itertools::{Itertools, chain};
+
+use super::extrema;
+use crate::lower::{
+    kernel::{
+        calls::{call, fast_math_flags, is_on_gpu, likely},
+        is_in_kernel_module,
+    },
+    loops::routines::{self, LIKELY},
+    nvvm::approximations,
+};
+
+const INTRINSICS: [(&str, &str); 9] = [
+    ("math.absf", "llvm.fabs"),
+    ("math.sqrt", "llvm.sqrt"),
+    ("math.floor", "llvm.floor"),
+    ("math.ceil", "llvm.ceil"),
+    ("math.trunc", "llvm.trunc"),
+    ("math.round", "llvm.round"),
+    ("math.roundeven", "llvm.roundeven"),
+    ("math.copysign", "llvm.copysign"),
+    ("math.fma", "llvm.fma"),
+];
+
+type Expansion = for<'a> fn(Builder<'a>, Value<'a>, Scalar) -> Value<'a>;
+
+const EXPANSIONS: [(&str, Expansion); 4] = [
+    ("math.absi", |at, x, scalar| {
+        let negated = at.compute(
+            "arith.subi",
+            &[at.broadcast(at.integer(0, scalar), x.ty()), x],
+        );
+        at.compute("arith.maxsi", &[x, negated])
+    }),
+    ("math.isnan", |at, x, _| at.compare(Comparison::Ne, x, x)),
+    ("math.isinf", |at, x, scalar| {
+        compare_with_infinity(at, Comparison::Eq, x, scalar)
+    }),
+    ("math.isfinite", |at, x, scalar| {
+        compare_with_infinity(at, Comparison::Lt, x, scalar)
+    }),
+];
+
+/// Patterns that leave no exact `math` operation and no estimate in a kernel.
+pub(crate) fn patterns() -> Vec<Pattern> {
+    let calls = INTRINSICS.map(|(name, intrinsic)| {
+        Pattern::new(name, move |op, rewriter| {
+            require(is_in_kernel_module(op), "the host is not compiled")?;
+            let flags = fast_math_flags(op);
+            rewriter.replace(
+                op,
+                &[call(rewriter.before(op), intrinsic, &op.operands(), flags)],
+            );
+            Ok(())
+        })
+    });
+    let expansions = EXPANSIONS.map(|(name, expand)| {
+        Pattern::new(name, move |op, rewriter| {
+            require(is_in_kernel_module(op), "the host is not compiled")?;
+            let scalar = op
+                .operand(0)
+                .ty()
+                .lane_scalar()
+                .or_decline("it is no number")?;
+            rewriter.replace(op, &[expand(rewriter.before(op), op.operand(0), scalar)]);
+            Ok(())
+        })
+    });
+    // The first pattern that applies wins, so a GPU's approximations come before the exact forms.
+    let estimates = routines::exact_estimates();
+    chain!(
+        approximations::patterns(),
+        estimates,
+        calls,
+        expansions,
+        extrema::patterns(),
+        [Pattern::new("scf.if", keep_branch)]
+    )
+    .collect()
+}
+
+/// Without a hint, LLVM would compute a routine's rare cases at every point and select.
+fn keep_branch<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    require(branch.attribute(LIKELY).is_some(), "neither side is rare")?;
+    require(is_on_gpu(branch), "a CPU tests a whole vector at once")?;
+    rewriter.set_operands(
+        branch,
+        &[likely(rewriter.before(branch), branch.operand(0))],
+    );
+    rewriter.set_attribute(branch, LIKELY, None);
+    // LLVM hoists cheap operations whatever the hint, but not past a copy that it cannot see through.
+    let rare = branch.blocks()[1];
+    for value in branch.captures().into_iter().unique() {
+        let copy = match value.ty().as_scalar() {
+            _ if value.constant().is_some() => continue,
+            Some(Scalar::F32) => "llvm.nvvm.move.float",
+            Some(Scalar::F64) => "llvm.nvvm.move.double",
+            _ => continue,
+        };
+        let mut uses = value.uses();
+        uses.retain(|each| each.user.ancestor_in(rare).is_some());
+        let copy = call(rewriter.at_start(rare), copy, &[value], None);
+        for each in uses {
+            rewriter.replace_use(each, copy);
+        }
+    }
+    Ok(())
+}
+
+fn compare_with_infinity<'a>(
+    at: Builder<'a>,
+    comparison: Comparison,
+    x: Value<'a>,
+    scalar: Scalar,
+) -> Value<'a> {
+    let magnitude = at.compute("math.absf", &[x]);
+    let infinity = at.broadcast(at.float(f64::INFINITY, scalar), x.ty());
+    at.compare(comparison, magnitude, infinity)
+}

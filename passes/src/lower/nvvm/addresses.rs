@@ -1,0 +1,92 @@
+//! Rematerialises the addresses of a CUDA kernel that loops over many fields.
+//!
+//! LLVM's strength reduction keeps an address for each field in registers all through a loop: 120
+//! registers for 60 fields. Behind an opaque copy of the index that they share, each access adds
+//! that index to the kernel's argument instead, which takes no register.
+//!
+//! ```text
+//! for %k { %n = %k * 64 + %i        ⇒   for %k { %n = opaque(%k * 64 + %i)
+//!          load %a[%n + 1]; ... }                load %a[%n + 1]; ... }
+//! ```
+
+use std::collections::HashMap;
+
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Module, Op, Rewriter, Use, Value};
+use itertools::Itertools;
+
+use crate::{
+    lower::kernel::{calls::call, flatten::buffer_operand, parallel::with_constant},
+    manager::{Options, Pass},
+};
+
+pub const PASS: Pass = Pass::new(
+    "rematerialise-gpu-addresses",
+    "Keeps one index in registers, and not an address for each field, in CUDA loops over many fields",
+    run,
+)
+.with_options(&[(
+    "fields",
+    "the most fields of a loop whose addresses are left in registers (12)",
+)]);
+
+const DEFAULT_FIELDS: usize = 12;
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let most = options.value("fields")?.unwrap_or(DEFAULT_FIELDS);
+    module.edit(|root, rewriter| {
+        let mut kernels = root.descendants();
+        kernels.retain(|&op| op.is("gpu.func") && has_crowded_loop(op, most));
+        for kernel in kernels {
+            rematerialise(rewriter, kernel);
+        }
+        Ok(())
+    })
+}
+
+/// The field that `op` accesses, and the position of its index, once accesses are flat.
+fn access(op: Op<'_>) -> Option<(Value<'_>, usize)> {
+    let position = buffer_operand(op)?;
+    let view = op.operand(position).producer()?;
+    let field = view
+        .is("memref.reinterpret_cast")
+        .then(|| view.operand(0))?;
+    field.producer().is_none().then_some((field, position + 1))
+}
+
+fn has_crowded_loop(kernel: Op, most_fields: usize) -> bool {
+    let mut loops = kernel.descendants();
+    loops.retain(|op| op.is("scf.for"));
+    loops.into_iter().any(|each| {
+        let accesses = each.descendants().into_iter().filter_map(access);
+        accesses.map(|(field, _)| field).unique().count() > most_fields
+    })
+}
+
+/// The code before, in and after each loop gets copies of its own, so that no address outlives it.
+fn rematerialise<'a>(rewriter: &Rewriter<'a>, kernel: Op<'a>) {
+    let mut copies = HashMap::<Value, Value>::new();
+    for op in kernel.descendants() {
+        if op.is("scf.for") {
+            copies.clear();
+        }
+        let Some((_, operand)) = access(op) else {
+            continue;
+        };
+        let (index, at) = (op.operand(operand), rewriter.before(op));
+        let sum = index.producer().filter(|sum| sum.is("arith.addi"));
+        let parts =
+            sum.and_then(|sum| Some((sum.operand(0), sum.operand(1).constant()?.as_integer()?)));
+        let (shared, distance) = parts.unwrap_or((index, 0));
+        let known = copies.get(&shared).copied();
+        let known = known.filter(|copy| op.ancestor_in(copy.block()).is_some());
+        let copy = known.unwrap_or_else(|| {
+            let word = at.convert("arith.index_cast", shared, Scalar::I64);
+            let word = call(at, "llvm.nvvm.move.i64", &[word], None);
+            at.convert("arith.index_cast", word, Scalar::Index)
+        });
+        copies.insert(shared, copy);
+        let index = with_constant(at, "arith.addi", copy, distance);
+        rewriter.replace_use(Use { user: op, operand }, index);
+    }
+}

@@ -1,0 +1,42 @@
+//! Functions that a GPU's kernel calls, so that long code is there once and not at each use.
+
+use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
+use itertools::Itertools;
+
+/// Calls the function `name` of the kernel's module, which `body` defines if it is the first call.
+///
+/// The result has the type of the first argument. The assembler allocates the registers of both
+/// sides together, so a call costs a few moves and needs no stack.
+pub(crate) fn call<'a>(
+    rewriter: &Rewriter<'a>,
+    at: Builder<'a>,
+    name: &str,
+    arguments: &[Value<'a>],
+    body: impl FnOnce(Builder<'a>, &[Value<'a>]) -> Value<'a>,
+) -> Value<'a> {
+    let (context, inside) = (at.context(), at.block().parent());
+    let module = inside.ancestors().find(|outer| outer.is("gpu.module"));
+    let functions = module.expect("it is in a GPU's kernel").body();
+    let symbol = context.string(name);
+    let is_defined = |op: &Op<'a>| op.attribute("sym_name") == Some(symbol);
+    if !functions.ops().iter().any(is_defined) {
+        let types = arguments.iter().map(|each| each.ty()).collect_vec();
+        let signature = format!("({}) -> {}", types.iter().join(", "), types[0]);
+        let attribute = |text| context.parse_attribute(text);
+        let outside = rewriter.at_start(functions).at(at.location());
+        let function = outside
+            .op("func.func")
+            .attribute("sym_name", symbol)
+            .attribute("function_type", attribute(&signature))
+            .attribute("llvm.linkage", attribute("#llvm.linkage<internal>"))
+            .attribute("passthrough", attribute(r#"["noinline"]"#))
+            .regions(1)
+            .build();
+        let within = outside.add_block(function, 0, &types);
+        let result = body(within, &within.block().arguments());
+        within.op("func.return").operands(&[result]).build();
+    }
+    let callee = context.parse_attribute(&format!("@{name}"));
+    let call = at.op("func.call").operands(arguments);
+    call.attribute("callee", callee).value(arguments[0].ty())
+}
