@@ -7,7 +7,7 @@ use logos::Logos;
 /// where they stand, so that a later keyword breaks no program.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\u{feff}]+|#[^\n]*")]
-pub enum Kind {
+pub enum TokenKind {
     #[regex("[A-Za-z_][A-Za-z0-9_]*")]
     Name,
     #[regex(r"[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")]
@@ -23,7 +23,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'s> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub text: &'s str,
     pub place: Place,
     pub starts_line: bool,
@@ -33,11 +33,11 @@ pub struct Token<'s> {
 pub fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
     let mut tokens = Vec::<Token>::new();
     let (mut line, mut line_start) = (1, 0);
-    for (kind, span) in Kind::lexer(text).spanned() {
+    for (kind, span) in TokenKind::lexer(text).spanned() {
         let column = span.start - line_start + 1;
         let place = Place { line, column };
         match kind {
-            Ok(Kind::Newline) => (line, line_start) = (line + 1, span.end),
+            Ok(TokenKind::Newline) => (line, line_start) = (line + 1, span.end),
             Ok(kind) => tokens.push(Token {
                 kind,
                 text: &text[span],
@@ -52,7 +52,7 @@ pub fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
         ..last.place
     };
     tokens.push(Token {
-        kind: Kind::End,
+        kind: TokenKind::End,
         text: "",
         place: tokens.last().map_or(Place { line: 1, column: 1 }, after),
         starts_line: true,

@@ -2,7 +2,8 @@
 //!
 //! It has no trace of any syntax: constants, loops with constant bounds and calls are gone. A front
 //! end declares its parameters and hands [`to_entry`] a function that builds the [`Program`] for a
-//! domain. That fits the domain to the arrays (`shapes`), and emits the stencil dialect (`translate`).
+//! domain. That fits the domain to the arrays (`shapes`), and emits the stencil dialect
+//! (`translate`).
 
 pub mod pin;
 mod query;
@@ -51,13 +52,13 @@ pub struct Variable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Boundary {
-    /// Whatever its halo holds.
+    /// The field's halo holds the values.
     Fixed,
-    /// What it is at the far side.
+    /// The values wrap around to the opposite side.
     Periodic,
-    /// Its mirror image in the wall: the points -1, -2, ... are the points 0, 1, ...
+    /// The values are mirrored in the wall: the points -1, -2, ... are the points 0, 1, ...
     ZeroGradient,
-    /// What it is at the nearest point of the domain.
+    /// The value of the nearest point of the domain.
     Nearest,
 }
 
@@ -67,16 +68,17 @@ pub enum Role {
     In,
     Out,
     InOut,
-    /// It exists wherever it is needed, beyond the domain too.
+    /// A variable of the program itself. It is computed wherever it is needed, beyond the domain too.
     Local,
-    /// A local that no other [`Step`] sees.
+    /// A local that no other [`LoopNest`] sees.
     Scratch,
 }
 
+/// Loop nests that run one after the other: on all levels at once, or level by level in a sweep.
 #[derive(Debug)]
 pub struct Computation {
     pub order: Order,
-    pub steps: Vec<Step>,
+    pub nests: Vec<LoopNest>,
     pub place: Place,
 }
 
@@ -87,12 +89,14 @@ pub enum Order {
     Backward,
 }
 
+/// A statement with the points that it runs on. It is complete on all of them before the next nest
+/// begins or, in a sweep, on all those of the current level.
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct LoopNest {
     /// An end at `FAR` is open: fields and sweeps stop at the domain's edge, and locals go on.
     pub region: Bounds,
     pub statement: Statement,
-    /// What is decided for the stage that it becomes.
+    /// The schedule keys that the user fixed for the stage that it becomes.
     pub pins: Vec<Pin>,
     pub place: Place,
 }
@@ -138,7 +142,7 @@ pub enum ExprKind {
     Convert(Expr),
     /// Its operands have one type.
     Operation(Operation, Vec<Expr>),
-    /// A condition and two values, of which only the chosen one is worked out.
+    /// A condition and two values, of which only the chosen one is evaluated.
     Choice([Expr; 3]),
     /// The value after statements that assign only scratch variables of their own.
     Block(Vec<Statement>, Expr),
@@ -178,13 +182,13 @@ pub enum Operation {
     IsFinite,
     Compare(Comparison),
     Not,
-    /// The second operand is worked out only if it matters, as for `Or`.
+    /// The second operand is evaluated only if it matters, as for `Or`.
     And,
     Or,
 }
 
-/// What has one number at a point: a variable, or one component of a variable with data
-/// dimensions. An `in` field is never taken apart, so that a table may be large.
+/// The unit that gets a temp of its own, with one number a point: a variable, or one component of a
+/// variable with data dimensions. An `in` field is never taken apart, so that a table may be large.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub variable: usize,

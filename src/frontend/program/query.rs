@@ -10,7 +10,7 @@ use halocline_core::{
 use itertools::{Itertools, chain};
 
 use super::{
-    Access, Boundary, Expr, ExprKind, Number, Program, Role, Slot, Statement, Step, Subscript,
+    Access, Boundary, Expr, ExprKind, LoopNest, Number, Program, Role, Slot, Statement, Subscript,
     VERTICAL, Variable,
 };
 
@@ -71,7 +71,8 @@ impl Program {
         }
     }
 
-    /// `None` if the expression itself has nothing to do with `axis`, else whether it varies along it.
+    /// `None` if the expression itself has nothing to do with `axis`, else whether it varies along
+    /// it.
     pub fn varies_along(&self, expr: &Expr, axis: usize) -> Option<bool> {
         match &*expr.kind {
             &ExprKind::Coordinate(other) => (other == axis).then_some(true),
@@ -115,7 +116,7 @@ impl Program {
         })
     }
 
-    /// The part of a statement on which some slots depend.
+    /// The backward slice of a statement: the part of it on which `slots` depend.
     pub fn slice(&self, statement: &Statement, slots: &[Slot]) -> Option<Statement> {
         let part = statement.filtered(&|t| self.slots(t).iter().any(|s| slots.contains(s)))?;
         let read = part.reads().into_iter().flat_map(|read| self.slots(read));
@@ -127,7 +128,7 @@ impl Program {
     }
 }
 
-impl Step {
+impl LoopNest {
     pub fn assigns_any(&self, variables: &[usize]) -> bool {
         let targets = self.statement.targets();
         targets
@@ -146,7 +147,7 @@ impl Statement {
         }
     }
 
-    /// The same with only some of its assignments, if any are left.
+    /// The statement with only the assignments whose targets `keep` accepts, if any are left.
     fn filtered(&self, keep: &dyn Fn(&Access) -> bool) -> Option<Self> {
         let filtered = |body: &Vec<Self>| body.iter().filter_map(|s| s.filtered(keep)).collect();
         self.targets().into_iter().any(keep).then(|| match self {

@@ -90,7 +90,7 @@ pub fn to_entry(
     let draft = |domain| Draft::new(build(domain)?);
     let (domain, Draft { mut module, used }) = fit_domain(guess, draft(guess)?, largest, draft)?;
     let mut bounds = with_domain(&module, &used);
-    // An undefined read is a truer cause than the shape that it makes an array miss.
+    // An undefined read may widen a halo, so it is reported before an array is found too small.
     translate::finish(&mut module).map_err(|error| advise_on_output(error, parameters))?;
     let is_far = |n: &i64| i32::try_from(*n).is_err();
     for (field, Bounds { lo, hi }) in parameters.iter().zip(&bounds) {
@@ -206,7 +206,7 @@ fn with_domain(module: &Module, used: &[Option<Bounds>]) -> Vec<Bounds> {
 }
 
 impl Given<'_> {
-    /// Refuses a dimension that is another axis in each, as one of them is then transposed.
+    /// Refuses two arrays that share a dimension but use it for different axes: one is transposed.
     fn agrees_with(&self, other: &Self) -> Result<()> {
         let are_planes = self.field.axes.rank().min(other.field.axes.rank()) > 1;
         for (own, theirs) in itertools::iproduct!(0..3, 0..3).filter(|(a, b)| are_planes && a != b)
@@ -229,7 +229,7 @@ impl Given<'_> {
         Some(&self.extent.dimensions[axis].as_ref()?.name)
     }
 
-    /// The array along an axis, if these points of it are used.
+    /// Describes the array along one axis, given the points of the field that the program uses.
     fn span(&self, axis: usize, used: Option<Bounds>, domain: Point) -> Span<'_> {
         let reach = used.map_or([0, 0], |used| {
             [-used.lo[axis], used.hi[axis] - domain[axis]]

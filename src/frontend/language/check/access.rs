@@ -65,7 +65,7 @@ impl<'f> Checker<'f> {
             let message = format!("`{}` is not a field, so it takes no subscripts", name.text);
             return Err(Diagnostic::at(name.place, message));
         }
-        self.spend(value.expr.parts().len(), name.place)?;
+        self.count_operations(value.expr.parts().len(), name.place)?;
         let place = name.place;
         Ok(Typed { place, ..value })
     }
@@ -94,7 +94,7 @@ impl<'f> Checker<'f> {
         }
         if let Some((name, value)) = self.file.constants.iter().find(|c| c.0.text == text) {
             if !self.constants.contains_key(text) {
-                let value = self.apart(*name, |checker| checker.constant(*name, value))?;
+                let value = self.in_own_scope(*name, |checker| checker.constant(*name, value))?;
                 self.constants.insert(name.text, value);
             }
             return Ok(self.constants[text].clone());
@@ -241,7 +241,7 @@ impl<'f> Checker<'f> {
                 Ok(Typed::literal(Number::Whole(0), expr.place))
             }
             syntax::ExprKind::Binary(sign @ (Operator::Add | Operator::Subtract), left, right) => {
-                let left = self.deeper(1, expr.place, |checker| checker.offset(left, axis))?;
+                let left = self.nested(1, expr.place, |checker| checker.offset(left, axis))?;
                 self.binary(*sign, left, right, expr.place)
             }
             _ => {

@@ -1,4 +1,4 @@
-//! Calls: of casts, of the built-in functions, and of the file's own, which are written out.
+//! Calls: of casts, of the built-in functions, and of the file's own, which are inlined.
 
 use std::mem;
 
@@ -65,7 +65,7 @@ impl<'f> Checker<'f> {
         let functions = &self.file.functions;
         if let Some(function) = functions.iter().find(|f| f.name.text == name.text) {
             takes(name, function.parameters.len(), arguments)?;
-            return self.write_out(function, name, arguments);
+            return self.inline_function(function, name, arguments);
         }
         if ELEMENTS.contains(&name.text) {
             takes(name, 1, arguments)?;
@@ -82,7 +82,7 @@ impl<'f> Checker<'f> {
         let first = first.iter().map(|each| self.expression(each));
         let first = first.try_collect()?;
         let first = self.operation(operation, first, name.place)?;
-        self.deeper(rest.len(), name.place, |checker| {
+        self.nested(rest.len(), name.place, |checker| {
             rest.iter().try_fold(first, |value, next| {
                 let operands = vec![value, checker.expression(next)?];
                 checker.operation(operation, operands, name.place)
@@ -132,7 +132,7 @@ impl<'f> Checker<'f> {
         Ok(Typed { ty, expr, place })
     }
 
-    fn write_out(
+    fn inline_function(
         &mut self,
         function: &'f Function,
         call: Name<'f>,
@@ -144,7 +144,7 @@ impl<'f> Checker<'f> {
         let bindings: Vec<_> = pairs
             .map(|(&parameter, argument)| self.argument(parameter, argument, &mut statements))
             .try_collect()?;
-        let result = self.apart(function.name, |checker| {
+        let result = self.in_own_scope(function.name, |checker| {
             for (&parameter, binding) in function.parameters.iter().zip(bindings) {
                 checker.bind(parameter, binding, 0)?;
             }
@@ -162,8 +162,8 @@ impl<'f> Checker<'f> {
         })
     }
 
-    /// Works out a function or a constant of the file, which sees none of the names here.
-    pub(super) fn apart(
+    /// Checks a function or a constant of the file, which sees none of its user's names.
+    pub(super) fn in_own_scope(
         &mut self,
         name: Name<'f>,
         inner: impl FnOnce(&mut Self) -> Result<Typed>,
@@ -175,14 +175,14 @@ impl<'f> Checker<'f> {
         self.calls.push(name);
         let scopes = mem::replace(&mut self.scopes, vec![Scope::default()]);
         let expired = mem::take(&mut self.expired);
-        let result = self.deeper(8, name.place, inner);
+        let result = self.nested(8, name.place, inner);
         (self.scopes, self.expired) = (scopes, expired);
         self.calls.pop();
         result
     }
 
     /// A variable is passed as it is, so that the function may read its neighbours. Any other
-    /// value is worked out once, by a statement that joins `statements`.
+    /// value is evaluated once, by a statement that joins `statements`.
     fn argument(
         &mut self,
         parameter: Name,

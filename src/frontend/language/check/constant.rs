@@ -1,4 +1,4 @@
-//! Constants, which are worked out here: whole ones exactly, and the others in f64.
+//! Constant folding: integers exactly, and all other numbers in f64.
 
 use std::{cmp::Ordering, ops};
 

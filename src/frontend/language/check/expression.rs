@@ -24,7 +24,7 @@ const MAX_EXPONENT: f64 = 64.0;
 impl<'f> Checker<'f> {
     pub(super) fn expression(&mut self, expr: &'f Expr) -> Result<Typed> {
         let place = expr.place;
-        self.deeper(1, place, |checker| match &*expr.kind {
+        self.nested(1, place, |checker| match &*expr.kind {
             ExprKind::Binary(operator, left, right) => {
                 let left = checker.expression(left)?;
                 checker.binary(*operator, left, right, place)
@@ -34,13 +34,13 @@ impl<'f> Checker<'f> {
     }
 
     /// Bounds the recursion, which calls could take beyond what the parser allows.
-    pub(super) fn deeper<T>(
+    pub(super) fn nested<T>(
         &mut self,
         levels: usize,
         place: Place,
         inner: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        self.spend(1, place)?;
+        self.count_operations(1, place)?;
         if self.height > 2 * MAX_HEIGHT {
             return Err(Diagnostic::at(place, "calls are nested too deeply here"));
         }
@@ -54,7 +54,7 @@ impl<'f> Checker<'f> {
     #[inline(never)]
     fn operand(&mut self, expr: &'f Expr) -> Result<Typed> {
         let place = expr.place;
-        self.deeper(4, place, |checker| match &*expr.kind {
+        self.nested(4, place, |checker| match &*expr.kind {
             &ExprKind::Number(number) => Ok(Typed::literal(number, place)),
             &ExprKind::Truth(value) => Ok(Typed::truth(value, place)),
             ExprKind::Reference(reference) => checker.read(reference),
@@ -111,7 +111,7 @@ impl<'f> Checker<'f> {
             Operator::Modulo => Operation::Modulo,
             Operator::Power => return self.power(left, right, place),
         };
-        let right = self.deeper(2, place, |checker| checker.expression(right))?;
+        let right = self.nested(2, place, |checker| checker.expression(right))?;
         self.operation(operation, vec![left, right], place)
     }
 
@@ -133,7 +133,7 @@ impl<'f> Checker<'f> {
         }
     }
 
-    /// Brings the operands to one type, and works the result out if they are constants.
+    /// Brings the operands to one type, and folds the operation if they are constants.
     pub(super) fn operation(
         &self,
         operation: Operation,
@@ -146,12 +146,12 @@ impl<'f> Checker<'f> {
             Compare(Comparison::Eq | Comparison::Ne) => operands[0].ty == BOOL,
             _ => false,
         };
-        let vet = if logical {
+        let require = if logical {
             Typed::condition
         } else {
             Typed::number
         };
-        let operands: Vec<Typed> = operands.into_iter().map(vet).try_collect()?;
+        let operands: Vec<Typed> = operands.into_iter().map(require).try_collect()?;
         let literals: Option<Vec<_>> = operands.iter().map(Typed::as_literal).collect();
         if let Some(literals) = literals {
             return Ok(fold(operation, &literals, place));

@@ -26,7 +26,7 @@ use crate::frontend::program::{Access, Boundary, Order, Program, Role, Variable}
 /// The names of the domain's sizes.
 const SIZES: [&str; 3] = ["ni", "nj", "nk"];
 
-/// The operations of a stencil, once its loops and calls are written out.
+/// The operations of a stencil, once its loops are unrolled and its calls inlined.
 const MAX_OPERATIONS: usize = 1_000_000;
 
 /// The components of a variable that can be assigned; each is compiled by itself.
@@ -41,13 +41,13 @@ struct Checker<'f> {
     program: Program,
     /// The scopes of the stencil or, during a call, of the function; the innermost is last.
     scopes: Vec<Scope<'f>>,
-    /// The functions and constants that are being worked out.
+    /// The stack of functions being inlined and constants being evaluated.
     calls: Vec<Name<'f>>,
-    /// The stencils that are being written out in the program's own.
+    /// The stack of stencils being inlined.
     callees: Vec<&'f str>,
     /// The stencils whose text has been checked as a whole.
-    vetted: IndexSet<&'f str>,
-    /// The constants of the file that have been worked out.
+    checked_stencils: IndexSet<&'f str>,
+    /// The constants of the file that have been evaluated.
     constants: IndexMap<&'f str, Typed>,
     /// The slope of each `const`, by the line and column of its name.
     slopes: IndexMap<(usize, usize), Option<Slope>>,
@@ -57,7 +57,7 @@ struct Checker<'f> {
     order: Order,
     /// The names that the current sweep assigns, which it may read at other levels before that.
     recurrences: Vec<&'f str>,
-    /// The names that ended with their `if` or `while`.
+    /// The names whose `if` or `while` has ended, which get a better message than unknown ones.
     expired: IndexMap<&'f str, Place>,
     operations: usize,
     height: usize,
@@ -106,7 +106,7 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
         scopes: vec![Scope::default()],
         calls: Vec::new(),
         callees: Vec::new(),
-        vetted: IndexSet::new(),
+        checked_stencils: IndexSet::new(),
         constants: IndexMap::new(),
         slopes: IndexMap::new(),
         called: IndexMap::new(),
@@ -179,10 +179,10 @@ fn unreserved(name: Name) -> Result<()> {
 }
 
 impl<'f> Checker<'f> {
-    /// Adds the steps of a stencil whose parameters are bound.
+    /// Adds the loop nests of a stencil whose parameters are bound.
     fn body(&mut self, stencil: &'f Stencil) -> Result<()> {
         self.statements(&stencil.body)?;
-        if self.vetted.insert(stencil.name.text) {
+        if self.checked_stencils.insert(stencil.name.text) {
             check_outputs(self.file, stencil)?;
             unread::in_stencil(self.file, stencil)?;
         }
@@ -198,10 +198,10 @@ impl<'f> Checker<'f> {
         self.scopes.iter().rev().find_map(|s| s.names.get(name))
     }
 
-    /// Gives a name its meaning in one of the scopes.
+    /// Binds a name in one of the scopes.
     fn bind(&mut self, name: Name<'f>, binding: Binding, scope: usize) -> Result<()> {
         unreserved(name)?;
-        // The next turn of a `for` defines its names anew.
+        // The next iteration of a `for` defines its names anew.
         if let Some(&(_, other)) = self.lookup(name.text).filter(|b| b.1 != name.place) {
             return Err(defined_twice(name, other));
         }
@@ -214,7 +214,7 @@ impl<'f> Checker<'f> {
         !self.calls.is_empty()
     }
 
-    /// Whether statements here run at each point on their own, and are no steps of the program.
+    /// Whether statements here run at each point on their own, and are no loop nests of the program.
     fn is_pointwise(&self) -> bool {
         self.in_function() || self.scopes.len() > 1
     }
@@ -288,7 +288,7 @@ impl<'f> Checker<'f> {
     }
 
     /// Counts work, so that no loop or nest of calls keeps the compiler busy for ever.
-    fn spend(&mut self, operations: usize, place: Place) -> Result<()> {
+    fn count_operations(&mut self, operations: usize, place: Place) -> Result<()> {
         self.operations += operations;
         if self.operations > MAX_OPERATIONS {
             return Err(Diagnostic::at(

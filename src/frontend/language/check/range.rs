@@ -61,8 +61,8 @@ impl<'f> Checker<'f> {
             )))
     }
 
-    /// The slope of a sum of sizes, numbers and `const`s that has been worked out. A counter or an
-    /// argument has none, since it differs from one time to the next.
+    /// The slope of a sum of sizes, numbers and `const`s that has been checked. A counter or an
+    /// argument has none, since it differs between iterations or calls.
     pub(super) fn slope(&self, expr: &Expr) -> Option<Slope> {
         match &*expr.kind {
             ExprKind::Number(_) => Some(FLAT),

@@ -14,16 +14,16 @@ use crate::frontend::{
         Declaration, Expr, Name, Operator, Range, Reference, Statement, StatementKind,
     },
     program,
-    program::{Access, Computation, Number, Order, Pin, Role, Step, VERTICAL},
+    program::{Access, Computation, LoopNest, Number, Order, Pin, Role, VERTICAL},
 };
 
 type Checked = Result<Vec<program::Statement>>;
 
-/// A position among the steps of the program.
+/// A position among the loop nests of the program.
 #[derive(Clone, Copy)]
 pub struct Mark {
     computation: usize,
-    step: usize,
+    nest: usize,
 }
 
 /// The part of `region` that lies in `range` along `axis`.
@@ -33,17 +33,18 @@ pub fn narrowed(region: Bounds, axis: usize, range: ops::Range<i64>) -> Bounds {
 }
 
 impl<'f> Checker<'f> {
-    /// Returns statements that run at each point on their own; others become steps of the program.
+    /// Returns statements that run at each point on their own; others become loop nests of the
+    /// program.
     pub(super) fn statements(&mut self, body: &'f [Statement]) -> Checked {
         let mut checked = Vec::new();
         for statement in body {
             let (place, start) = (statement.place, self.mark());
             self.check_pinnable(statement)?;
-            checked.extend(self.deeper(4, place, |checker| checker.statement(statement))?);
+            checked.extend(self.nested(4, place, |checker| checker.statement(statement))?);
             if !self.is_pointwise() {
                 checked
                     .drain(..)
-                    .for_each(|each| self.add_step(each, place));
+                    .for_each(|each| self.add_nest(each, place));
             }
             if !matches!(statement.kind, StatementKind::Call(_)) {
                 self.pin(&statement.pins, start, |_| true);
@@ -70,12 +71,12 @@ impl<'f> Checker<'f> {
         Err(Diagnostic::at(statement.place, rule))
     }
 
-    /// Pins some of the latest steps. A pin further in wins.
-    pub(super) fn pin(&mut self, pins: &[Pin], start: Mark, is_meant: impl Fn(&Step) -> bool) {
+    /// Pins some of the latest loop nests. A pin further in wins.
+    pub(super) fn pin(&mut self, pins: &[Pin], start: Mark, is_meant: impl Fn(&LoopNest) -> bool) {
         for pin in pins {
-            for step in self.steps_since(start).filter(|step| is_meant(step)) {
-                if step.pins.iter().all(|own| own.key != pin.key) {
-                    step.pins.push(pin.clone());
+            for nest in self.nests_since(start).filter(|nest| is_meant(nest)) {
+                if nest.pins.iter().all(|own| own.key != pin.key) {
+                    nest.pins.push(pin.clone());
                 }
             }
         }
@@ -86,31 +87,31 @@ impl<'f> Checker<'f> {
         let computations = &self.program.computations;
         Mark {
             computation: computations.len().saturating_sub(1),
-            step: computations.last().map_or(0, |last| last.steps.len()),
+            nest: computations.last().map_or(0, |last| last.nests.len()),
         }
     }
 
-    pub(super) fn steps_since(&mut self, mark: Mark) -> impl Iterator<Item = &mut Step> {
+    pub(super) fn nests_since(&mut self, mark: Mark) -> impl Iterator<Item = &mut LoopNest> {
         let computations = self.program.computations[mark.computation..].iter_mut();
-        let starts = iter::once(mark.step).chain(iter::repeat(0));
+        let starts = iter::once(mark.nest).chain(iter::repeat(0));
         computations
             .zip(starts)
-            .flat_map(|(each, start)| &mut each.steps[start..])
+            .flat_map(|(each, start)| &mut each.nests[start..])
     }
 
-    pub(super) fn add_step(&mut self, statement: program::Statement, place: Place) {
+    pub(super) fn add_nest(&mut self, statement: program::Statement, place: Place) {
         let (order, region) = (self.order, self.region);
-        let step = Step {
+        let nest = LoopNest {
             region,
             statement,
             pins: Vec::new(),
             place,
         };
         match self.program.computations.last_mut() {
-            Some(current) if current.order == order => current.steps.push(step),
+            Some(current) if current.order == order => current.nests.push(nest),
             _ => self.program.computations.push(Computation {
                 order,
-                steps: vec![step],
+                nests: vec![nest],
                 place,
             }),
         }
@@ -142,7 +143,7 @@ impl<'f> Checker<'f> {
                 let branches = [then, self.scoped(otherwise, lasting)?];
                 Ok(vec![program::Statement::If(condition, branches)])
             }
-            StatementKind::While(condition, body) => self.repetition(condition, body),
+            StatementKind::While(condition, body) => self.while_loop(condition, body),
             StatementKind::For(counter, range, body) => self.unrolled(*counter, range, body),
             StatementKind::Region(order, ranges, body) => self.region(*order, ranges, body, place),
         }
@@ -159,7 +160,7 @@ impl<'f> Checker<'f> {
         checked
     }
 
-    fn repetition(&mut self, condition: &'f Expr, body: &'f [Statement]) -> Checked {
+    fn while_loop(&mut self, condition: &'f Expr, body: &'f [Statement]) -> Checked {
         let place = condition.place;
         let condition = self.expression(condition)?.condition()?.expr;
         let body = self.scoped(body, Vec::new())?;
@@ -178,12 +179,13 @@ impl<'f> Checker<'f> {
     fn unrolled(&mut self, counter: Name<'f>, range: &'f Range, body: &'f [Statement]) -> Checked {
         let (scope, mut checked) = (self.scopes.len() - 1, Vec::new());
         for turn in self.closed_range(range)? {
-            self.spend(1, range.place)?;
+            self.count_operations(1, range.place)?;
             let value = Typed::literal(Number::Whole(turn), counter.place);
             self.bind(counter, Binding::Constant(value), scope)?;
             let outer = self.scopes[scope].names.len() - 1;
             checked.extend(self.statements(body)?);
-            // The counter ends with its turn, and so do the constants made from it.
+            // The counter goes out of scope after each iteration, and so do the constants made from
+            // it.
             let mut position = 0..;
             self.scopes[scope].names.retain(|_, (binding, _)| {
                 position.next() < Some(outer) || !matches!(binding, Binding::Constant(_))
@@ -215,10 +217,10 @@ impl<'f> Checker<'f> {
             }
             self.order = order;
             self.recurrences = body.iter().flat_map(|s| s.assigned(false)).collect();
-            let steps = Vec::new();
+            let nests = Vec::new();
             self.program.computations.push(Computation {
                 order,
-                steps,
+                nests,
                 place,
             });
         }
@@ -234,8 +236,8 @@ impl<'f> Checker<'f> {
     /// Refuses the latest sweep if it looks like a recurrence along i or j, which it would not be:
     /// `forward i in 1.. { c = c[i-1] + u }`.
     fn check_sweep_axis(&self, ranges: &[(usize, Range)], place: Place) -> Result<()> {
-        let steps = self.program.computations.last().into_iter();
-        let statements = steps.flat_map(|sweep| &sweep.steps).map(|s| &s.statement);
+        let nests = self.program.computations.last().into_iter();
+        let statements = nests.flat_map(|sweep| &sweep.nests).map(|s| &s.statement);
         let targets = statements.clone().flat_map(program::Statement::targets);
         let targets = targets.collect_vec();
         // Without a k axis, a sweep can only be meant to run along another.
@@ -275,7 +277,7 @@ impl<'f> Checker<'f> {
         };
         let (place, components) = (variable.place, variable.data.iter().product());
         let value = value.assigned_to(variable.element)?;
-        self.spend(value.parts().len() * components as usize, place)?;
+        self.count_operations(value.parts().len() * components as usize, place)?;
         let assign = |component| {
             let target = Access::component(index, &variable.indices(component), place);
             program::Statement::Assign(target, value.clone())

@@ -1,4 +1,4 @@
-//! Calls of other stencils, which are written out in the caller.
+//! Calls of other stencils, which are inlined.
 //!
 //! A callee assigns the caller's variables themselves, so a local that it is given is computed
 //! wherever it is needed, as any other.
@@ -26,7 +26,7 @@ use crate::frontend::{
 };
 
 impl<'f> Checker<'f> {
-    /// Adds the steps of the callee, and pins those that assign its arguments.
+    /// Adds the loop nests of the callee, and pins those that assign its arguments.
     pub(super) fn call_stencil(&mut self, call: &'f Call, pins: &[Pin]) -> Result<()> {
         let callee = self.callee(call.name)?;
         let arguments = arguments(call, callee)?;
@@ -49,22 +49,22 @@ impl<'f> Checker<'f> {
             for ((_, declaration), binding) in callee.parameters.iter().zip(bindings) {
                 checker.bind(declaration.name, binding, 0)?;
             }
-            checker.deeper(8, call.name.place, |checker| checker.body(callee))
+            checker.nested(8, call.name.place, |checker| checker.body(callee))
         })
         .map_err(in_call)?;
         self.region = region;
 
         // `at` limits what the caller sees. The callee's locals go on as far as that needs them.
         let outputs = outputs.iter().map(|output| output.variable).collect_vec();
-        for step in self
-            .steps_since(start)
-            .filter(|step| step.assigns_any(&outputs))
+        for nest in self
+            .nests_since(start)
+            .filter(|nest| nest.assigns_any(&outputs))
         {
-            step.region = (0..3).fold(step.region, |own, axis| {
+            nest.region = (0..3).fold(nest.region, |own, axis| {
                 narrowed(own, axis, region.range(axis))
             });
         }
-        self.pin(pins, start, |step| step.assigns_any(&outputs));
+        self.pin(pins, start, |nest| nest.assigns_any(&outputs));
         Ok(())
     }
 
@@ -98,7 +98,7 @@ impl<'f> Checker<'f> {
         Ok(callee)
     }
 
-    /// Goes into a stencil, which sees none of the names here.
+    /// Runs `inner` in the scope of a callee, which sees none of the caller's names.
     fn within<T>(&mut self, callee: &'f Stencil, inner: impl FnOnce(&mut Self) -> T) -> T {
         self.callees.push(callee.name.text);
         let scopes = mem::replace(&mut self.scopes, vec![Scope::default()]);
@@ -113,7 +113,7 @@ impl<'f> Checker<'f> {
     /// What a stencil declares, as variables that are no part of the program.
     fn parameters(&mut self, callee: &'f Stencil) -> Result<Vec<Variable>> {
         let parameter = |(role, declaration): &'f (Role, Declaration)| {
-            self.spend(1, declaration.name.place)?;
+            self.count_operations(1, declaration.name.place)?;
             let index = self.declare(declaration, *role, self.real)?;
             Ok(self.program.variables[index].clone())
         };
@@ -124,7 +124,8 @@ impl<'f> Checker<'f> {
         Ok(parameters)
     }
 
-    /// What each parameter stands for, and all that the callee may assign.
+    /// Binds the arguments. Returns each parameter's binding, and the variables that the callee
+    /// assigns.
     fn pass(
         &mut self,
         parameters: &[Variable],
@@ -190,7 +191,7 @@ impl<'f> Checker<'f> {
         Ok(access.filter(Access::is_fixed))
     }
 
-    /// What an access leaves of its variable: the data dimensions that it has no index for.
+    /// The variable of an access, with only the data dimensions that the access does not index.
     pub(super) fn shape(&self, access: &Access) -> Variable {
         let mut variable = self.program.variables[access.variable].clone();
         variable.data.drain(..access.data.len());
@@ -243,11 +244,11 @@ impl<'f> Checker<'f> {
                 );
             }
         };
-        self.spend(values.len(), place)?;
+        self.count_operations(values.len(), place)?;
         let copy = self.local_like(parameter);
         for (component, value) in (0..).zip(values) {
             let target = Access::component(copy, &parameter.indices(component), place);
-            self.add_step(Statement::Assign(target, value), place);
+            self.add_nest(Statement::Assign(target, value), place);
         }
         Ok(Access::here(copy, place))
     }

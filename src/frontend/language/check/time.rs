@@ -51,9 +51,9 @@ impl<'f> Checker<'f> {
     /// Refuses an assignment to points whose values a boundary gives.
     pub(super) fn check_boundaries(&mut self) -> Result<()> {
         let program = &mut self.program;
-        for step in program.computations.iter().flat_map(|each| &each.steps) {
-            let region = program.closed(step.region);
-            for target in step.statement.targets() {
+        for nest in program.computations.iter().flat_map(|each| &each.nests) {
+            let region = program.closed(nest.region);
+            for target in nest.statement.targets() {
                 let (variable, points) = (
                     &program.variables[target.variable],
                     target.footprint(region),
@@ -122,7 +122,7 @@ impl<'f> Checker<'f> {
 
         let shape = self.shape(&ring[0]);
         let components: i64 = shape.data.iter().product();
-        self.spend(ring.len() * components as usize, place)?;
+        self.count_operations(ring.len() * components as usize, place)?;
         let copy = Access::here(self.local_like(&shape), place);
         let copies = chain!([&copy], &ring, [&copy]).tuple_windows();
         let assign = |((to, from), component): ((&Access, &Access), i64)| {

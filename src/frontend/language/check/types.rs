@@ -1,4 +1,4 @@
-//! Types, and how values of different types meet.
+//! Types, and the conversions between them.
 
 use halocline_core::{
     diagnostic::{Diagnostic, Place, Result, suggest},
@@ -21,7 +21,7 @@ pub enum Type {
     Known(Scalar),
 }
 
-/// An expression whose elements mean nothing until its type is known.
+/// An expression with its type. Until that is `Known`, the `element`s in `expr` are placeholders.
 #[derive(Clone, Debug)]
 pub struct Typed {
     pub ty: Type,
@@ -78,7 +78,7 @@ impl Typed {
         Self::new(BOOL, ExprKind::Number(Number::Whole(value.into())), place)
     }
 
-    /// Its value, if it is a constant that has not met a type, or a truth.
+    /// Its value, if it is a constant that has no type yet, or a `bool` constant.
     pub fn as_literal(&self) -> Option<Number> {
         match (self.ty, &*self.expr.kind) {
             (Type::Whole | Type::Real | BOOL, &ExprKind::Number(number)) => Some(number),
@@ -86,7 +86,7 @@ impl Typed {
         }
     }
 
-    /// Refuses a truth.
+    /// Refuses a `bool`.
     pub fn number(self) -> Result<Self> {
         if self.ty == BOOL {
             let error = Diagnostic::at(self.place, "expected a number, but this is a bool");
@@ -109,7 +109,7 @@ impl Typed {
         self.assigned_to(Scalar::I64)
     }
 
-    /// Its value in a variable of this type. Only what loses no more than digits is implicit.
+    /// Its value in a variable of this type. From a float to an integer needs a cast.
     pub fn assigned_to(self, element: Scalar) -> Result<Expr> {
         let target = Type::Known(element);
         if target == BOOL {
@@ -130,7 +130,7 @@ impl Typed {
     pub fn converted(mut self, ty: Type) -> Result<Expr> {
         match (self.ty, ty) {
             (Type::Whole | Type::Real, Type::Known(element)) => {
-                settle(&mut self.expr, element, self.place)?;
+                assign_type(&mut self.expr, element, self.place)?;
             }
             (Type::Known(_), _) if self.ty != ty => {
                 return Ok(Self::new(ty, ExprKind::Convert(self.expr), self.place).expr);
@@ -142,7 +142,7 @@ impl Typed {
 }
 
 /// Gives its type to an expression that had none.
-fn settle(expr: &mut Expr, element: Scalar, place: Place) -> Result<()> {
+fn assign_type(expr: &mut Expr, element: Scalar, place: Place) -> Result<()> {
     expr.element = element;
     let parts = match &mut *expr.kind {
         &mut ExprKind::Number(Number::Whole(value)) if !element.is_float() => {
@@ -159,7 +159,7 @@ fn settle(expr: &mut Expr, element: Scalar, place: Place) -> Result<()> {
     };
     parts
         .iter_mut()
-        .try_for_each(|part| settle(part, element, place))
+        .try_for_each(|part| assign_type(part, element, place))
 }
 
 impl Checker<'_> {
@@ -174,7 +174,7 @@ impl Checker<'_> {
         })
     }
 
-    /// The type of a value that has to have one and meets none.
+    /// The default type of a literal that meets no typed value: `real` or `i64`.
     pub(super) fn exact(&self, ty: Type) -> Scalar {
         ty.or(if ty.is_float() {
             self.real

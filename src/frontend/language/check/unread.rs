@@ -22,14 +22,14 @@ pub fn in_stencil(file: &File, stencil: &Stencil) -> Result<()> {
     uses.live
         .extend(stencil.parameters.iter().map(|(_, each)| each.name.text));
     uses.statements(&stencil.body);
-    uses.verdict()
+    uses.refuse_unread()
 }
 
 pub fn in_function(file: &File, function: &Function) -> Result<()> {
     let mut uses = Uses::new(file);
     uses.statements(&function.body);
     uses.expression(&function.result);
-    uses.verdict()
+    uses.refuse_unread()
 }
 
 impl<'s> Uses<'s> {
@@ -41,7 +41,7 @@ impl<'s> Uses<'s> {
         }
     }
 
-    fn verdict(self) -> Result<()> {
+    fn refuse_unread(self) -> Result<()> {
         let Some(dead) = self.targets.iter().find(|t| !self.live.contains(t.text)) else {
             return Ok(());
         };

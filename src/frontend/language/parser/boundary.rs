@@ -5,7 +5,7 @@ use halocline_core::diagnostic::{Result, suggest};
 use super::Parser;
 use crate::frontend::{
     language::{
-        lexer::Kind,
+        lexer::TokenKind,
         syntax::{BoundaryRule, axis_named},
     },
     program::Boundary,
@@ -22,7 +22,7 @@ impl<'s> Parser<'s> {
     pub(super) fn boundaries(&mut self) -> Result<Vec<BoundaryRule<'s>>> {
         let mut rules = Vec::new();
         // Before anything but a name, it is a variable or a stencil.
-        while self.sees("boundary") && self.peek_second().kind == Kind::Name {
+        while self.sees("boundary") && self.peek_second().kind == TokenKind::Name {
             rules.push(self.boundary()?);
             self.end_of_statement()?;
         }

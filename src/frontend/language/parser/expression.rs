@@ -9,7 +9,7 @@ use super::Parser;
 use crate::frontend::{
     language::{
         MAX_HEIGHT,
-        lexer::Kind,
+        lexer::TokenKind,
         syntax::{Expr, ExprKind, Operator, Reference, Subscript, axis_named},
     },
     program::Number,
@@ -108,9 +108,9 @@ impl<'s> Parser<'s> {
             ExprKind::Choice([condition, then, self.expression()?])
         } else if self.eat("true") || self.eat("false") {
             ExprKind::Truth(token.text == "true")
-        } else if token.kind == Kind::Number {
+        } else if token.kind == TokenKind::Number {
             ExprKind::Number(self.number()?)
-        } else if token.kind != Kind::Name {
+        } else if token.kind != TokenKind::Name {
             return Err(self.expected("a value"));
         } else if self.peek_second().text == "(" {
             let name = self.name()?;

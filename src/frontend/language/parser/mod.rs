@@ -8,7 +8,7 @@ mod statement;
 use halocline_core::diagnostic::{Diagnostic, Result, suggest};
 
 use super::{
-    lexer::{Kind, Token, tokens},
+    lexer::{Token, TokenKind, tokens},
     syntax::{Declaration, Expr, File, Function, Name, Stencil, axis_named},
 };
 use crate::frontend::program::Role;
@@ -44,7 +44,7 @@ impl<'s> Parser<'s> {
             return Err(error.note("a later version of the language needs a later Halocline"));
         }
         let mut file = File::default();
-        while self.peek().kind != Kind::End {
+        while self.peek().kind != TokenKind::End {
             if self.eat("stencil") {
                 file.stencils.push(self.stencil()?);
             } else if self.eat("fn") {
@@ -111,7 +111,7 @@ impl<'s> Parser<'s> {
                 self.advance();
                 role
             }
-            None if self.peek_second().kind == Kind::Name => {
+            None if self.peek_second().kind == TokenKind::Name => {
                 let error = self.expected("`in`, `out` or `inout`");
                 return Err(suggest(error, self.peek().text, roles.map(|role| role.0)));
             }
@@ -190,7 +190,7 @@ impl<'s> Parser<'s> {
     }
 
     fn name(&mut self) -> Result<Name<'s>> {
-        if self.peek().kind != Kind::Name {
+        if self.peek().kind != TokenKind::Name {
             return Err(self.expected("a name"));
         }
         let Token { text, place, .. } = self.advance();
@@ -207,7 +207,7 @@ impl<'s> Parser<'s> {
 
     fn advance(&mut self) -> Token<'s> {
         let token = self.peek();
-        self.next += usize::from(token.kind != Kind::End);
+        self.next += usize::from(token.kind != TokenKind::End);
         token
     }
 
@@ -231,7 +231,7 @@ impl<'s> Parser<'s> {
     fn expected(&self, what: &str) -> Diagnostic {
         let token = self.peek();
         let found = match token.kind {
-            Kind::End => "the end of the file".to_owned(),
+            TokenKind::End => "the end of the file".to_owned(),
             _ => format!("`{}`", token.text),
         };
         let error = Diagnostic::at(token.place, format!("expected {what}, but found {found}"));

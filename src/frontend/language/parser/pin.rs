@@ -9,7 +9,7 @@ use halocline_passes::autoschedule::{
 use super::Parser;
 use crate::frontend::{
     language::{
-        lexer::{Kind, Token},
+        lexer::{Token, TokenKind},
         syntax::axis_named,
     },
     program::{Pin, pin},
@@ -28,7 +28,7 @@ impl<'s> Parser<'s> {
             self.expect("(")?;
             let place = self.peek().place;
             let words = self.list(")", |parser| match parser.peek().kind {
-                Kind::Name | Kind::Number => Ok(parser.advance()),
+                TokenKind::Name | TokenKind::Number => Ok(parser.advance()),
                 _ => Err(parser.expected(&key.kind.to_string())),
             })?;
             let setting = pin::accepted(key, setting(key, &words), place)?;
@@ -44,7 +44,7 @@ fn setting(key: &Key, words: &[Token]) -> Option<Setting> {
         axis.map(|axis| axis as i64).or(word.text.parse().ok())
     };
     match words {
-        [word] if word.kind == Kind::Name => Some(Setting::Word(word.text.to_owned())),
+        [word] if word.kind == TokenKind::Name => Some(Setting::Word(word.text.to_owned())),
         [word] => number(word).map(Setting::Number),
         _ => words
             .iter()

@@ -5,7 +5,7 @@ use halocline_core::diagnostic::{Diagnostic, Result, suggest};
 use super::Parser;
 use crate::frontend::{
     language::{
-        lexer::Kind,
+        lexer::TokenKind,
         syntax::{Call, Operator, Range, Statement, StatementKind, axis_named},
     },
     program::Order,
@@ -33,7 +33,7 @@ impl<'s> Parser<'s> {
 
     pub(super) fn statements(&mut self) -> Result<Vec<Statement<'s>>> {
         let mut body = Vec::new();
-        while !(self.sees("}") || self.sees("return") || self.peek().kind == Kind::End) {
+        while !(self.sees("}") || self.sees("return") || self.peek().kind == TokenKind::End) {
             body.push(self.statement()?);
             self.end_of_statement()?;
         }
@@ -51,7 +51,7 @@ impl<'s> Parser<'s> {
         let pins = self.pins()?;
         let (first, second) = (self.peek(), self.peek_second().text);
         let assigns = second == "[" || ASSIGNMENTS.iter().any(|(sign, _)| *sign == second);
-        let kind = if first.kind == Kind::Name && second == "(" {
+        let kind = if first.kind == TokenKind::Name && second == "(" {
             self.call()?
         } else if assigns || !OPENERS.contains(&first.text) {
             self.assignment()?
@@ -110,7 +110,7 @@ impl<'s> Parser<'s> {
     }
 
     fn assignment(&mut self) -> Result<StatementKind<'s>> {
-        if self.peek().kind != Kind::Name {
+        if self.peek().kind != TokenKind::Name {
             return Err(self.expected("a statement"));
         }
         let target = self.reference()?;

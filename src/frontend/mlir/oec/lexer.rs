@@ -6,7 +6,7 @@ use logos::Logos;
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\n\f]+")]
 #[logos(skip r"//[^\n]*")]
-pub enum Kind {
+pub enum TokenKind {
     #[regex(r"[A-Za-z_][A-Za-z0-9_$.]*")]
     Word,
     #[regex(r"%([0-9]+|[A-Za-z_$.\-][A-Za-z0-9_$.\-]*)(#[0-9]+)?")]
@@ -31,7 +31,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'t> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub text: &'t str,
     pub place: Place,
 }
@@ -47,13 +47,13 @@ impl<'t> Token<'t> {
     }
 }
 
-/// The tokens of `text`, and then [`Kind::End`].
+/// The tokens of `text`, and then [`TokenKind::End`].
 pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
     let end = text.trim_end().len();
-    let spans = Kind::lexer(text).spanned();
+    let spans = TokenKind::lexer(text).spanned();
     let (mut seen, mut line, mut line_start) = (0, 1, 0);
     spans
-        .chain([(Ok(Kind::End), end..end)])
+        .chain([(Ok(TokenKind::End), end..end)])
         .map(move |(kind, span)| {
             for (at, _) in text[seen..span.start.max(seen)].match_indices('\n') {
                 (line, line_start) = (line + 1, seen + at + 1);
@@ -61,7 +61,7 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
             seen = seen.max(span.start);
             let column = seen - line_start + 1;
             Token {
-                kind: kind.unwrap_or(Kind::Unknown),
+                kind: kind.unwrap_or(TokenKind::Unknown),
                 text: &text[span],
                 place: Place { line, column },
             }
@@ -115,7 +115,7 @@ impl<'t> Cursor<'t> {
     }
 
     /// The next token, which must be of this kind.
-    pub fn take(&mut self, kind: Kind, what: &str) -> Result<Token<'t>> {
+    pub fn take(&mut self, kind: TokenKind, what: &str) -> Result<Token<'t>> {
         match self.peek().kind == kind {
             true => Ok(self.advance()),
             false => Err(self.unexpected(what)),
@@ -125,7 +125,7 @@ impl<'t> Cursor<'t> {
     pub fn unexpected(&self, what: &str) -> Diagnostic {
         let token = self.peek();
         token.error(match token.kind {
-            Kind::End => format!("expected {what}, but the text ends"),
+            TokenKind::End => format!("expected {what}, but the text ends"),
             _ => format!("expected {what}, but found `{}`", token.text.escape_debug()),
         })
     }

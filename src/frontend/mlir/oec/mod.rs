@@ -11,12 +11,13 @@ use halocline_core::diagnostic::{Diagnostic, Result};
 use halocline_dialects::ir::Module;
 use itertools::Itertools;
 
-use self::{importer::Importer, lexer::Kind};
+use self::{importer::Importer, lexer::TokenKind};
 
 /// Whether the text defines a function as 2020's MLIR did: with `func`, not `func.func`.
 pub fn recognises(text: &str) -> bool {
     lexer::tokens(text).tuple_windows().any(|(first, second)| {
-        let names_it = second.kind == Kind::Symbol || ["private", "public"].contains(&second.text);
+        let names_it =
+            second.kind == TokenKind::Symbol || ["private", "public"].contains(&second.text);
         first.text == "func" && names_it || first.text == "\"func\"" && second.text == "("
     })
 }

@@ -3,7 +3,7 @@
 use halocline_core::{diagnostic::Result, element::Scalar};
 
 use super::{
-    lexer::{Cursor, Kind, Token},
+    lexer::{Cursor, Token, TokenKind},
     standard::successor,
     syntax::{Attribute, Operation, Region, Type},
 };
@@ -14,7 +14,7 @@ const MAX_NESTING: usize = 64;
 /// The operations at the top of a file.
 pub fn parse(text: &str) -> Result<Vec<Operation<'_>>> {
     let (mut cursor, mut operations) = (Cursor::new(text), Vec::new());
-    while cursor.peek().kind != Kind::End {
+    while cursor.peek().kind != TokenKind::End {
         operations.push(operation(&mut cursor, 0)?);
     }
     Ok(operations)
@@ -22,12 +22,16 @@ pub fn parse(text: &str) -> Result<Vec<Operation<'_>>> {
 
 fn operation<'t>(cursor: &mut Cursor<'t>, depth: usize) -> Result<Operation<'t>> {
     let mut results = Vec::new();
-    if cursor.peek().kind == Kind::Value {
+    if cursor.peek().kind == TokenKind::Value {
         results = cursor.several(result)?;
         cursor.expect("=")?;
     }
-    let is_generic = cursor.peek().kind == Kind::Text;
-    let kind = if is_generic { Kind::Text } else { Kind::Word };
+    let is_generic = cursor.peek().kind == TokenKind::Text;
+    let kind = if is_generic {
+        TokenKind::Text
+    } else {
+        TokenKind::Word
+    };
     let op = Operation {
         name: cursor.take(kind, "an operation")?,
         results,
@@ -59,7 +63,7 @@ fn result<'t>(cursor: &mut Cursor<'t>) -> Result<(Token<'t>, usize)> {
 }
 
 fn value<'t>(cursor: &mut Cursor<'t>) -> Result<Token<'t>> {
-    cursor.take(Kind::Value, "a value such as `%0`")
+    cursor.take(TokenKind::Value, "a value such as `%0`")
 }
 
 /// `%name : type`
@@ -106,7 +110,7 @@ impl<'t> Parser<'_, 't> {
             "module" => self.module(),
             "func" => self.function(),
             "call" => self.pieces("@callee ( %* ) {} : signature"),
-            "return" | "scf.yield" if self.cursor.peek().kind != Kind::Value => Ok(()),
+            "return" | "scf.yield" if self.cursor.peek().kind != TokenKind::Value => Ok(()),
             "return" | "scf.yield" => self.pieces("%* : operand-types"),
             "scf.if" => self.branch(),
             "scf.for" => self.counted_loop(),
@@ -139,7 +143,7 @@ impl<'t> Parser<'_, 't> {
             let (cursor, op) = (&mut *self.cursor, &mut self.op);
             match piece {
                 "%" => op.operands.push(value(cursor)?),
-                "%*" if cursor.peek().kind != Kind::Value => {}
+                "%*" if cursor.peek().kind != TokenKind::Value => {}
                 "%*" => op.operands.extend(cursor.several(value)?),
                 "type" => op.operand_types.push(cursor.ty()?),
                 "operand-types" => op.operand_types.extend(cursor.several(Cursor::ty)?),
@@ -158,7 +162,7 @@ impl<'t> Parser<'_, 't> {
                     ("#", name) => op.attributes.push((name, cursor.number()?)),
                     ("[", name) => op.attributes.push((name, cursor.integers()?)),
                     ("@", name) => {
-                        let symbol = cursor.take(Kind::Symbol, "a name such as `@main`")?;
+                        let symbol = cursor.take(TokenKind::Symbol, "a name such as `@main`")?;
                         op.attributes.push((name, Attribute::Text(symbol)));
                     }
                     _ => cursor.expect(piece)?,
@@ -181,7 +185,7 @@ impl<'t> Parser<'_, 't> {
             return Err(self.cursor.peek().error(reason));
         }
         self.cursor.expect("{")?;
-        if arguments.is_empty() && self.cursor.peek().kind == Kind::Label {
+        if arguments.is_empty() && self.cursor.peek().kind == TokenKind::Label {
             self.cursor.advance();
             if self.cursor.at("(") {
                 arguments = self.cursor.enclosed("()", argument)?;
@@ -190,7 +194,7 @@ impl<'t> Parser<'_, 't> {
         }
         let mut operations = Vec::new();
         while !self.cursor.eat("}") {
-            if self.cursor.peek().kind == Kind::End {
+            if self.cursor.peek().kind == TokenKind::End {
                 return Err(self.cursor.unexpected("`}`"));
             }
             operations.push(operation(self.cursor, self.depth + 1)?);
@@ -207,7 +211,7 @@ impl<'t> Parser<'_, 't> {
         let mut open = usize::from(self.cursor.eat("loc") && self.cursor.eat("("));
         while open > 0 {
             match self.cursor.peek() {
-                end if end.kind == Kind::End => return Err(self.cursor.unexpected("`)`")),
+                end if end.kind == TokenKind::End => return Err(self.cursor.unexpected("`)`")),
                 token => {
                     open = open + usize::from(token.text == "(") - usize::from(token.text == ")")
                 }
@@ -218,7 +222,7 @@ impl<'t> Parser<'_, 't> {
     }
 
     fn module(&mut self) -> Result<()> {
-        if self.cursor.peek().kind == Kind::Symbol {
+        if self.cursor.peek().kind == TokenKind::Symbol {
             self.cursor.advance();
         }
         self.pieces("attributes")?;
@@ -229,7 +233,7 @@ impl<'t> Parser<'_, 't> {
         let _ = self.cursor.eat("private") || self.cursor.eat("public");
         self.pieces("@sym_name")?;
         let (mut arguments, inputs) = (Vec::new(), &mut Vec::new());
-        if self.cursor.ahead(1).kind == Kind::Value {
+        if self.cursor.ahead(1).kind == TokenKind::Value {
             arguments = self.cursor.enclosed("()", argument)?;
             inputs.extend(arguments.iter().map(|argument| argument.1.clone()));
         } else {
@@ -286,8 +290,8 @@ impl<'t> Parser<'_, 't> {
 
     fn comparison(&mut self) -> Result<()> {
         let predicate = match self.cursor.peek().kind {
-            Kind::Text => self.cursor.advance(),
-            _ => self.cursor.take(Kind::Word, "a predicate")?,
+            TokenKind::Text => self.cursor.advance(),
+            _ => self.cursor.take(TokenKind::Word, "a predicate")?,
         };
         let predicate = ("predicate", Attribute::Text(predicate));
         self.op.attributes.push(predicate);

@@ -5,7 +5,7 @@ use halocline_core::{
     element::Scalar,
 };
 
-use super::lexer::{Cursor, Kind, Token};
+use super::lexer::{Cursor, Token, TokenKind};
 
 #[derive(Debug)]
 pub struct Operation<'t> {
@@ -140,7 +140,7 @@ impl<'t> Cursor<'t> {
     pub fn ty(&mut self) -> Result<Type> {
         let token = self.peek();
         let ty = match token.kind {
-            Kind::Shaped => shaped(token.text),
+            TokenKind::Shaped => shaped(token.text),
             _ => scalar(token.text).map(Type::Scalar),
         };
         let expected = "a type such as `f64`, `index` or `!stencil.temp<?x?x?xf64>`";
@@ -165,13 +165,14 @@ impl<'t> Cursor<'t> {
     }
 
     pub fn number(&mut self) -> Result<Attribute<'t>> {
-        self.take(Kind::Number, "a number").map(Attribute::Literal)
+        self.take(TokenKind::Number, "a number")
+            .map(Attribute::Literal)
     }
 
     /// `[1, -2, 3]`
     pub fn integers(&mut self) -> Result<Attribute<'t>> {
         let values = self.enclosed("[]", |cursor| {
-            let value = coordinate(cursor.take(Kind::Number, "a whole number")?)?;
+            let value = coordinate(cursor.take(TokenKind::Number, "a whole number")?)?;
             if cursor.eat(":") {
                 cursor.ty()?;
             }
@@ -184,8 +185,8 @@ impl<'t> Cursor<'t> {
     pub fn dictionary(&mut self) -> Result<Vec<(&'t str, Attribute<'t>)>> {
         self.enclosed("{}", |cursor| {
             let name = match cursor.peek().kind {
-                Kind::Text => cursor.advance(),
-                _ => cursor.take(Kind::Word, "the name of an attribute")?,
+                TokenKind::Text => cursor.advance(),
+                _ => cursor.take(TokenKind::Word, "the name of an attribute")?,
             };
             match cursor.eat("=") {
                 true => Ok((name.unquoted(), cursor.attribute()?)),
@@ -197,8 +198,8 @@ impl<'t> Cursor<'t> {
     fn attribute(&mut self) -> Result<Attribute<'t>> {
         let token = self.peek();
         let attribute = match (token.kind, token.text) {
-            (Kind::Number, _) | (_, "true" | "false") => Attribute::Literal(self.advance()),
-            (Kind::Text | Kind::Symbol, _) => Attribute::Text(self.advance()),
+            (TokenKind::Number, _) | (_, "true" | "false") => Attribute::Literal(self.advance()),
+            (TokenKind::Text | TokenKind::Symbol, _) => Attribute::Text(self.advance()),
             (_, "[") => self.integers()?,
             (_, "(") => {
                 let (inputs, results) = self.signature()?;
@@ -222,11 +223,12 @@ impl<'t> Cursor<'t> {
         self.expect("dense")?;
         self.expect("<")?;
         let values = match self.peek().kind {
-            Kind::Number => Attribute::Integers(vec![coordinate(self.advance())?; 4]),
+            TokenKind::Number => Attribute::Integers(vec![coordinate(self.advance())?; 4]),
             _ => self.integers()?,
         };
         self.expect(">")?;
         self.expect(":")?;
-        self.take(Kind::Shaped, "a vector type").map(|_| values)
+        self.take(TokenKind::Shaped, "a vector type")
+            .map(|_| values)
     }
 }

@@ -1,4 +1,4 @@
-//! A parallel step as an apply.
+//! A parallel loop nest as an apply.
 
 use std::{collections::HashSet, slice};
 
@@ -6,15 +6,15 @@ use halocline_core::diagnostic::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{point::Point, values::Values};
-use crate::frontend::program::{Role, Slot, Step};
+use super::{point::PointEmitter, values::Values};
+use crate::frontend::program::{LoopNest, Role, Slot};
 
 /// All results of an apply cover the same points, so an `if` or a `while` gets one for each
 /// local that is `displaced`, and one for the rest of each set of axes.
-pub fn translate(values: &mut Values, step: &Step, displaced: &HashSet<Slot>) -> Result<()> {
+pub fn translate(values: &mut Values, nest: &LoopNest, displaced: &HashSet<Slot>) -> Result<()> {
     let program = values.program;
     let mut groups = IndexMap::<_, Vec<Slot>>::new();
-    for slot in program.assigned(slice::from_ref(&step.statement)) {
+    for slot in program.assigned(slice::from_ref(&nest.statement)) {
         if program.role(slot) != Role::Scratch {
             let key = (program.variables[slot.variable].axes, displaced.get(&slot));
             groups.entry(key).or_default().push(slot);
@@ -23,11 +23,11 @@ pub fn translate(values: &mut Values, step: &Step, displaced: &HashSet<Slot>) ->
     let mut results = Vec::new();
     for slots in groups.into_values() {
         let types = slots.iter().map(|&s| values.grid(s).ty()).collect_vec();
-        let end = values.end.at(values.location(slots[0], step.place));
+        let end = values.end.at(values.location(slots[0], nest.place));
         let (apply, body) = end.apply(&types);
-        values.label(*apply, slots[0], &step.pins)?;
-        let mut point = Point::new(values, *apply);
-        point.statements(body, program.slice(&step.statement, &slots).as_slice())?;
+        values.label(*apply, slots[0], &nest.pins)?;
+        let mut point = PointEmitter::new(values, *apply);
+        point.statements(body, program.slice(&nest.statement, &slots).as_slice())?;
         let returned: Vec<_> = slots
             .iter()
             .map(|&s| point.current(body, s))
@@ -36,7 +36,7 @@ pub fn translate(values: &mut Values, step: &Step, displaced: &HashSet<Slot>) ->
         results.extend(slots.into_iter().zip(apply.results()));
     }
     for (slot, temp) in results {
-        values.assign(slot, temp, program.points(step.region, slot), step.place);
+        values.assign(slot, temp, program.points(nest.region, slot), nest.place);
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
-//! Which columns each step has to run on, at most.
+//! Which columns each loop nest has to run on, at most.
 //!
-//! Shape inference finds the exact points later, but it treats a sweep as a whole. The steps of one
-//! sweep may need different columns, and may need them of each other.
+//! Shape inference finds the exact points later, but it treats a sweep as a whole. The loop nests
+//! of one sweep may need different columns, and may need them of each other.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,19 +15,22 @@ use halocline_core::{
 };
 use itertools::Itertools;
 
-use crate::frontend::program::{Access, Computation, Order, Program, Role, Slot, Step, VERTICAL};
+use crate::frontend::program::{
+    Access, Computation, LoopNest, Order, Program, Role, Slot, VERTICAL,
+};
 
-/// A computation whose steps have their columns.
+/// A computation whose loop nests have their columns.
 pub struct Placed {
     pub order: Order,
-    pub steps: Vec<(Step, Bounds)>,
+    pub nests: Vec<(LoopNest, Bounds)>,
     pub place: Place,
 }
 
+/// For each local, the columns that later loop nests read.
 #[derive(Clone, Default, PartialEq)]
-struct Needs(HashMap<Slot, Bounds>);
+struct RequiredColumns(HashMap<Slot, Bounds>);
 
-impl Needs {
+impl RequiredColumns {
     fn add(&mut self, slot: Slot, columns: Bounds) {
         let known = self.0.entry(slot).or_insert(columns);
         *known = known.hull(columns);
@@ -47,14 +50,16 @@ pub fn flat(bounds: Bounds) -> Bounds {
     bounds.with_range(VERTICAL, 0..1)
 }
 
-/// The computations of a program, without the steps that nothing needs.
+/// The computations of a program, without the loop nests that nothing needs.
 pub fn place(program: &Program) -> Vec<Placed> {
-    let mut needs = Needs::default();
+    let mut needs = RequiredColumns::default();
     let place = |computation: &Computation| Placed {
         order: computation.order,
         place: computation.place,
-        steps: match computation.order {
-            Order::Parallel => go_back(program, &computation.steps, -FAR..FAR, &mut needs),
+        nests: match computation.order {
+            Order::Parallel => {
+                propagate_backward(program, &computation.nests, -FAR..FAR, &mut needs)
+            }
             _ => place_sweep(program, computation, &mut needs),
         },
     };
@@ -63,32 +68,36 @@ pub fn place(program: &Program) -> Vec<Placed> {
     placed
 }
 
-/// Goes back level by level, until a level needs no more of those before it than the last did.
-/// If that never happens, as with `t = t[i+1, k-1]`, each level gets columns of its own.
-fn place_sweep(program: &Program, sweep: &Computation, needs: &mut Needs) -> Vec<(Step, Bounds)> {
+/// Propagates the required columns from level to level, against the sweep, to a fixed point.
+/// If there is none, as with `t = t[i+1, k-1]`, each level gets columns of its own.
+fn place_sweep(
+    program: &Program,
+    sweep: &Computation,
+    needs: &mut RequiredColumns,
+) -> Vec<(LoopNest, Bounds)> {
     let all = sweep
-        .steps
+        .nests
         .iter()
-        .map(|step| step.region)
+        .map(|nest| nest.region)
         .reduce(Bounds::hull);
     let levels = all.map_or(0..0, |all| all.range(VERTICAL));
-    let scattered = scattered(&sweep.steps);
+    let scattered = scattered(&sweep.nests);
     let crosses_levels = |read: &&Access| {
         read.position[VERTICAL].offset() != Some(0)
             || !program.variables[read.variable].axes.contains(VERTICAL)
             || scattered.contains(&read.variable)
     };
-    let (mut placed, mut before) = (Vec::new(), Needs::default());
+    let (mut placed, mut before) = (Vec::new(), RequiredColumns::default());
     for count in 0..levels.end - levels.start {
         let known = needs.clone();
         before = needs.clone();
-        let steps = go_back(program, &sweep.steps, levels.clone(), &mut before);
-        for (step, columns) in &steps {
-            let reads = step.statement.reads().into_iter().filter(crosses_levels);
+        let nests = propagate_backward(program, &sweep.nests, levels.clone(), &mut before);
+        for (nest, columns) in &nests {
+            let reads = nest.statement.reads().into_iter().filter(crosses_levels);
             reads.for_each(|read| needs.add_read(program, read, *columns));
         }
         if *needs == known {
-            placed = steps;
+            placed = nests;
             break;
         }
         let level = match sweep.order {
@@ -96,9 +105,9 @@ fn place_sweep(program: &Program, sweep: &Computation, needs: &mut Needs) -> Vec
             _ => levels.end - 1 - count,
         };
         let only = Bounds::EVERYWHERE.with_range(VERTICAL, level..level + 1);
-        placed.extend(steps.into_iter().filter_map(|(step, columns)| {
-            let region = step.region.intersection(only)?;
-            Some((Step { region, ..step }, columns))
+        placed.extend(nests.into_iter().filter_map(|(nest, columns)| {
+            let region = nest.region.intersection(only)?;
+            Some((LoopNest { region, ..nest }, columns))
         }));
     }
     for (slot, columns) in before.0 {
@@ -107,22 +116,23 @@ fn place_sweep(program: &Program, sweep: &Computation, needs: &mut Needs) -> Vec
     placed
 }
 
-/// Takes `needs` from after the steps to before them, on any one of the `levels`.
-fn go_back(
+/// Backward data flow: takes `needs` from after the loop nests to before them, on any one of the
+/// `levels`.
+fn propagate_backward(
     program: &Program,
-    steps: &[Step],
+    nests: &[LoopNest],
     levels: Range<i64>,
-    needs: &mut Needs,
-) -> Vec<(Step, Bounds)> {
-    let (mut placed, scattered) = (Vec::new(), scattered(steps));
-    for step in steps.iter().rev() {
-        let Some(columns) = of_step(program, step, needs) else {
+    needs: &mut RequiredColumns,
+) -> Vec<(LoopNest, Bounds)> {
+    let (mut placed, scattered) = (Vec::new(), scattered(nests));
+    for nest in nests.iter().rev() {
+        let Some(columns) = of_nest(program, nest, needs) else {
             continue;
         };
-        // What it overwrites on every level, the steps before it need not make.
-        let statement = slice::from_ref(&step.statement);
+        // What it overwrites on every level, the loop nests before it need not make.
+        let statement = slice::from_ref(&nest.statement);
         let covers = |needed: &Bounds| {
-            step.region
+            nest.region
                 .includes(needed.with_range(VERTICAL, levels.clone()))
         };
         for slot in program.assigned(statement) {
@@ -133,30 +143,30 @@ fn go_back(
                 needs.0.remove(&slot);
             }
         }
-        for read in step.statement.reads() {
+        for read in nest.statement.reads() {
             needs.add_read(program, read, columns);
         }
-        placed.push((step.clone(), columns));
+        placed.push((nest.clone(), columns));
     }
     placed.reverse();
     placed
 }
 
-/// The variables that the steps assign on other levels than the current one.
-fn scattered(steps: &[Step]) -> Vec<usize> {
-    let targets = steps.iter().flat_map(|step| step.statement.targets());
+/// The variables that the loop nests assign on other levels than the current one.
+fn scattered(nests: &[LoopNest]) -> Vec<usize> {
+    let targets = nests.iter().flat_map(|nest| nest.statement.targets());
     targets
         .filter(|target| !target.is_here())
         .map(|target| target.variable)
         .collect()
 }
 
-fn of_step(program: &Program, step: &Step, needs: &Needs) -> Option<Bounds> {
-    let slots = program.assigned(slice::from_ref(&step.statement));
+fn of_nest(program: &Program, nest: &LoopNest, needs: &RequiredColumns) -> Option<Bounds> {
+    let slots = program.assigned(slice::from_ref(&nest.statement));
     let columns = |slot| {
         let (role, axes) = (program.role(slot), program.variables[slot.variable].axes);
         // Along an axis that a variable lacks, any one column stands for all.
-        let region = flat(step.region).projected(axes, axes);
+        let region = flat(nest.region).projected(axes, axes);
         match role {
             Role::Scratch => None,
             Role::Local => needs
@@ -176,11 +186,11 @@ pub fn displaced(program: &Program) -> HashSet<Slot> {
     let mut displaced = HashSet::new();
     loop {
         let known = displaced.len();
-        for step in program.computations.iter().flat_map(|c| &c.steps).rev() {
-            let assigned = program.assigned(slice::from_ref(&step.statement));
+        for nest in program.computations.iter().flat_map(|c| &c.nests).rev() {
+            let assigned = program.assigned(slice::from_ref(&nest.statement));
             let all = assigned.iter().any(|slot| displaced.contains(slot))
-                || !domain.includes(program.closed(step.region));
-            let reads = step.statement.reads().into_iter();
+                || !domain.includes(program.closed(nest.region));
+            let reads = nest.statement.reads().into_iter();
             let slots = reads
                 .filter(|read| all || !read.is_here())
                 .flat_map(|r| program.slots(r));

@@ -1,15 +1,15 @@
 //! A checked [`Program`] to the stencil dialect.
 //!
-//! Each variable has a current temp. A parallel step is an apply, a run of sweeps is one
+//! Each variable has a current temp. A parallel loop nest is an apply, a run of sweeps is one
 //! `stencil.sweep`, and each field is stored once, at the end. Optimising is left to the passes.
 
 mod apply;
 mod arithmetic;
 mod boundary;
 mod columns;
+mod nests;
 mod point;
 mod split;
-mod steps;
 mod sweep;
 mod values;
 
@@ -25,7 +25,7 @@ use super::{Order, Program, Role, Variable};
 
 /// A module of one function, whose fields are as large as the domain and have no halos yet.
 pub fn translate(mut program: Program) -> Result<Module> {
-    steps::normalise(&mut program)?;
+    nests::normalise(&mut program)?;
     let (placed, displaced) = (columns::place(&program), columns::displaced(&program));
     let mut module = Module::empty();
     module.edit(|root, rewriter| {
@@ -61,8 +61,8 @@ pub fn translate(mut program: Program) -> Result<Module> {
         let mut pending = placed.as_slice();
         while let Some(first) = pending.first() {
             if first.order == Order::Parallel {
-                for (step, _) in &first.steps {
-                    apply::translate(&mut values, step, &displaced)?;
+                for (nest, _) in &first.nests {
+                    apply::translate(&mut values, nest, &displaced)?;
                 }
                 pending = &pending[1..];
             } else {

@@ -1,4 +1,4 @@
-//! Makes each step atomic: a point can run it from start to end without waiting for another.
+//! Makes each loop nest atomic: a point can run it from start to end without waiting for another.
 //!
 //! Statements are complete everywhere before the next begins, under an `if` too. So an `if` that
 //! reads its own assignments at other points is cut into one `if` for each statement.
@@ -12,53 +12,53 @@ use halocline_core::{
 use itertools::{chain, iproduct};
 
 use crate::frontend::program::{
-    Access, Boundary, Expr, ExprKind, Order, Program, Role, Slot, Statement, Step, VERTICAL,
+    Access, Boundary, Expr, ExprKind, LoopNest, Order, Program, Role, Slot, Statement, VERTICAL,
     Variable,
 };
 
-/// Steps that are atomic, and together mean the same as `step`.
-pub fn atomic_steps(program: &mut Program, order: Order, step: Step) -> Result<Vec<Step>> {
+/// Loop nests that are atomic, and together mean the same as `nest`.
+pub fn atomic_nests(program: &mut Program, order: Order, nest: LoopNest) -> Result<Vec<LoopNest>> {
     let is_local = |target: &&Access| !program.variables[target.variable].role.is_field();
-    let points = match step.statement.targets().iter().any(is_local) {
-        true => step.region,
-        false => program.closed(step.region),
+    let points = match nest.statement.targets().iter().any(is_local) {
+        true => nest.region,
+        false => program.closed(nest.region),
     };
     Splitter {
         program,
         order,
         points,
     }
-    .step(step)
+    .nest(nest)
 }
 
 struct Splitter<'p> {
     program: &'p mut Program,
     order: Order,
-    /// Where the step may assign what other points see.
+    /// Where the loop nest may assign what other points see.
     points: Bounds,
 }
 
 impl Splitter<'_> {
-    fn step(&mut self, step: Step) -> Result<Vec<Step>> {
-        let (region, place, whole) = (step.region, step.place, slice::from_ref(&step.statement));
-        let accesses = chain(step.statement.reads(), step.statement.targets());
+    fn nest(&mut self, nest: LoopNest) -> Result<Vec<LoopNest>> {
+        let (region, place, whole) = (nest.region, nest.place, slice::from_ref(&nest.statement));
+        let accesses = chain(nest.statement.reads(), nest.statement.targets());
         for access in accesses.filter(|access| !access.is_here()) {
-            self.keep(access.variable);
+            self.promote_to_local(access.variable);
         }
-        if self.is_atomic(&step.statement) {
-            return Ok(vec![step]);
+        if self.is_atomic(&nest.statement) {
+            return Ok(vec![nest]);
         }
-        // A piece keeps the old value where its condition fails, so there has to be one.
+        // A piece keeps the old value where its condition fails, so its target is first set to 0.
         let mut blanks = self.program.assigned(whole);
         blanks.retain(|&slot| {
             (self.program.role(slot) == Role::Scratch || self.program.always_assigns(whole, slot))
                 && !self.reads_old(whole, slot)
         });
-        for target in step.statement.targets() {
-            self.keep(target.variable);
+        for target in nest.statement.targets() {
+            self.promote_to_local(target.variable);
         }
         let known = self.program.variables.len();
-        let pieces = self.split(step.statement, place)?;
+        let pieces = self.split(nest.statement, place)?;
         blanks.extend((known..self.program.variables.len()).map(|variable| Slot {
             variable,
             component: 0,
@@ -69,18 +69,18 @@ impl Splitter<'_> {
             Statement::Assign(target, Expr::whole(0, variable.element))
         };
         let blanks = blanks.into_iter().map(|slot| (blank(slot), Vec::new()));
-        let pieces = pieces.into_iter().map(|piece| (piece, step.pins.clone()));
-        let step = |(statement, pins)| Step {
+        let pieces = pieces.into_iter().map(|piece| (piece, nest.pins.clone()));
+        let nest = |(statement, pins)| LoopNest {
             region,
             statement,
             pins,
             place,
         };
-        Ok(chain(blanks, pieces).map(step).collect())
+        Ok(chain(blanks, pieces).map(nest).collect())
     }
 
-    /// Makes a scratch variable one that other points and steps can see.
-    fn keep(&mut self, variable: usize) {
+    /// Makes a scratch variable one that other points and loop nests can see.
+    fn promote_to_local(&mut self, variable: usize) {
         let role = &mut self.program.variables[variable].role;
         if *role == Role::Scratch {
             *role = Role::Local;
@@ -95,7 +95,7 @@ impl Splitter<'_> {
         match &statement {
             Statement::Assign(target, value) => {
                 let name = self.program.variables[target.variable].name.clone();
-                let value = self.hold(name, value, Axes::ALL, place, &mut pieces);
+                let value = self.store_in_local(name, value, Axes::ALL, place, &mut pieces);
                 pieces.push(Statement::Assign(target.clone(), value));
             }
             Statement::If(condition, branches) => {
@@ -111,8 +111,13 @@ impl Splitter<'_> {
                         Order::Parallel => (0..3).filter(has).collect(),
                         _ => Axes::ALL,
                     };
-                    condition =
-                        self.hold("the condition".into(), &condition, axes, place, &mut pieces);
+                    condition = self.store_in_local(
+                        "the condition".into(),
+                        &condition,
+                        axes,
+                        place,
+                        &mut pieces,
+                    );
                 }
                 for (side, branch) in branches.iter().enumerate() {
                     for inner in branch {
@@ -143,7 +148,7 @@ impl Splitter<'_> {
     }
 
     /// Assigns `value` to a new local, and returns a read of that.
-    fn hold(
+    fn store_in_local(
         &mut self,
         name: String,
         value: &Expr,
@@ -193,7 +198,7 @@ impl Splitter<'_> {
             }
     }
 
-    /// Whether `read` lands on no point of the step, as `u[k-1]` does from a single level.
+    /// Whether `read` lands on no point of the loop nest, as `u[k-1]` does from a single level.
     fn lands_elsewhere(&self, read: &Access) -> bool {
         let variable = &self.program.variables[read.variable];
         let (points, footprint) = (self.points, read.footprint(self.points));

@@ -12,29 +12,29 @@ use itertools::{Itertools, izip};
 use super::{
     boundary,
     columns::{Placed, flat},
-    point::{Point, inside},
+    point::{PointEmitter, inside},
     values::Values,
 };
-use crate::frontend::program::{Order, Pin, Program, Role, Slot, Step, VERTICAL};
+use crate::frontend::program::{LoopNest, Order, Pin, Program, Role, Slot, VERTICAL};
 
-fn steps_of(run: &[Placed]) -> Vec<&(Step, Bounds)> {
-    run.iter().flat_map(|each| &each.steps).collect()
+fn nests_of(run: &[Placed]) -> Vec<&(LoopNest, Bounds)> {
+    run.iter().flat_map(|each| &each.nests).collect()
 }
 
-fn states(program: &Program, step: &Step) -> Vec<Slot> {
-    let mut slots = program.assigned(slice::from_ref(&step.statement));
+fn states(program: &Program, nest: &LoopNest) -> Vec<Slot> {
+    let mut slots = program.assigned(slice::from_ref(&nest.statement));
     slots.retain(|&slot| program.role(slot) != Role::Scratch);
     slots
 }
 
 /// Whether a column reads what another one assigns.
 fn is_coupled(program: &Program, run: &[Placed]) -> bool {
-    let steps = steps_of(run).into_iter().map(|(step, _)| step);
-    let assigned = steps
+    let nests = nests_of(run).into_iter().map(|(nest, _)| nest);
+    let assigned = nests
         .clone()
-        .flat_map(|step| states(program, step))
+        .flat_map(|nest| states(program, nest))
         .collect_vec();
-    let reads = steps.flat_map(|step| step.statement.reads());
+    let reads = nests.flat_map(|nest| nest.statement.reads());
     let mut across = reads
         .filter(|read| !read.is_in_column())
         .flat_map(|r| program.slots(r));
@@ -44,10 +44,10 @@ fn is_coupled(program: &Program, run: &[Placed]) -> bool {
 /// Whether `sweep` may read, through a boundary, a field that the sweeps `before` it assign. The
 /// points beyond the domain get their values once, at the start of a run.
 fn needs_new_boundaries(program: &Program, before: &[Placed], sweep: &Placed) -> bool {
-    let before = steps_of(before);
-    sweep.steps.iter().any(|(step, columns)| {
-        let points = columns.with_range(VERTICAL, step.region.range(VERTICAL));
-        step.statement.reads().into_iter().any(|read| {
+    let before = nests_of(before);
+    sweep.nests.iter().any(|(nest, columns)| {
+        let points = columns.with_range(VERTICAL, nest.region.range(VERTICAL));
+        nest.statement.reads().into_iter().any(|read| {
             boundary::is_crossed(
                 &program.variables[read.variable],
                 read.footprint(points),
@@ -60,7 +60,7 @@ fn needs_new_boundaries(program: &Program, before: &[Placed], sweep: &Placed) ->
 }
 
 fn pins(sweep: &Placed) -> Vec<Pin> {
-    let pins = sweep.steps.iter().flat_map(|(step, _)| &step.pins);
+    let pins = sweep.nests.iter().flat_map(|(nest, _)| &nest.pins);
     let distinct = pins.unique_by(|pin| pin.key.name());
     distinct
         .sorted_by_key(|pin| pin.key.name())
@@ -81,19 +81,19 @@ pub fn joinable(program: &Program, run: &[Placed]) -> usize {
 }
 
 pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
-    let (program, steps) = (values.program, steps_of(run));
-    let Some(columns) = steps.iter().map(|step| step.1).reduce(Bounds::hull) else {
+    let (program, nests) = (values.program, nests_of(run));
+    let Some(columns) = nests.iter().map(|nest| nest.1).reduce(Bounds::hull) else {
         return Ok(());
     };
-    let slots = steps.iter().flat_map(|(step, _)| states(program, step));
+    let slots = nests.iter().flat_map(|(nest, _)| states(program, nest));
     let (slots, place) = (slots.unique().collect_vec(), run[0].place);
     let end = values.end.at(values.location(slots[0], place));
     let written = slots
         .iter()
-        .map(|&slot| written(program, &steps, slot))
+        .map(|&slot| written(program, &nests, slot))
         .collect_vec();
     let seed = |(&slot, written): (&Slot, &Region)| {
-        // The result is needed on one box, so the gaps in that must start as something.
+        // The result is needed on one box, so points in it that are never assigned need a value.
         let has_gaps = written
             .hull()
             .is_some_and(|hull| !Region::from(hull).without(written).is_empty());
@@ -108,35 +108,36 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
     let seeds = slots.iter().zip(&written).map(seed).collect_vec();
     let coupled = is_coupled(program, run);
     let (sweep, body) = end.sweep(VERTICAL, &seeds, coupled.then_some(columns));
-    // What a sweep assigns last is what it is for.
+    // A sweep is named after the variable that it assigns last, which is usually its result.
     values.label(*sweep, slots[slots.len() - 1], &pins(&run[0]))?;
 
-    let mut point = Point::new(values, *sweep);
+    let mut point = PointEmitter::new(values, *sweep);
     point.states = slots
         .iter()
         .copied()
         .zip(sweep.body().arguments())
         .collect();
     for computation in run {
-        let steps = &computation.steps;
+        let nests = &computation.nests;
         let backward = computation.order == Order::Backward;
-        let ends = steps
+        let ends = nests
             .iter()
-            .flat_map(|(step, _)| [step.region.lo, step.region.hi]);
+            .flat_map(|(nest, _)| [nest.region.lo, nest.region.hi]);
         let ends = ends.map(|end| end[VERTICAL]).sorted().dedup();
         let mut intervals = ends.tuple_windows().map(|(lo, hi)| lo..hi).collect_vec();
         if backward {
             intervals.reverse();
         }
         for levels in intervals {
-            let runs = |step: &&(Step, _)| step.0.region.range(VERTICAL).contains(&levels.start);
-            let active = steps.iter().filter(runs).collect_vec();
+            let runs =
+                |nest: &&(LoopNest, _)| nest.0.region.range(VERTICAL).contains(&levels.start);
+            let active = nests.iter().filter(runs).collect_vec();
             if active.is_empty() {
                 continue;
             }
             let phases = body.levels(levels, backward, if coupled { active.len() } else { 1 });
-            for ((step, own), &phase) in active.into_iter().zip(phases.iter().cycle()) {
-                run_step(&mut point, inside(phase, *own, columns), step, *own)?;
+            for ((nest, own), &phase) in active.into_iter().zip(phases.iter().cycle()) {
+                run_nest(&mut point, inside(phase, *own, columns), nest, *own)?;
             }
         }
     }
@@ -157,27 +158,27 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
     Ok(())
 }
 
-fn run_step<'a>(
-    point: &mut Point<'a, '_, '_>,
+fn run_nest<'a>(
+    point: &mut PointEmitter<'a, '_, '_>,
     at: Builder<'a>,
-    step: &Step,
+    nest: &LoopNest,
     columns: Bounds,
 ) -> Result<()> {
     let program = point.values.program;
-    let slots = states(program, step);
-    let at = at.at(point.values.location(slots[0], step.place));
-    point.begin_step(&step.statement, columns, flat(program.closed(step.region)));
-    point.statements(at, slice::from_ref(&step.statement))?;
-    point.end_step(at, &slots);
+    let slots = states(program, nest);
+    let at = at.at(point.values.location(slots[0], nest.place));
+    point.begin_nest(&nest.statement, columns, flat(program.closed(nest.region)));
+    point.statements(at, slice::from_ref(&nest.statement))?;
+    point.end_nest(at, &slots);
     Ok(())
 }
 
-/// The points of `slot` that the steps may assign.
-fn written(program: &Program, steps: &[&(Step, Bounds)], slot: Slot) -> Region {
+/// The points of `slot` that the loop nests may assign.
+fn written(program: &Program, nests: &[&(LoopNest, Bounds)], slot: Slot) -> Region {
     let (axes, mut written) = (program.variables[slot.variable].axes, Region::default());
-    for (step, _) in steps {
-        let points = program.points(step.region, slot);
-        let targets = step.statement.targets().into_iter();
+    for (nest, _) in nests {
+        let points = program.points(nest.region, slot);
+        let targets = nest.statement.targets().into_iter();
         let own =
             targets.filter(|target| !points.is_empty() && program.slots(target).contains(&slot));
         written.extend(own.map(|target| target.footprint(points).projected(axes, axes)));

@@ -27,13 +27,13 @@ pub struct Values<'a, 'p> {
 
 #[derive(Default)]
 struct History<'a> {
-    /// What has been assigned, unless it is an `inout` field.
+    /// The assigned values alone. An `inout` field has none, since it is read from `contents`.
     assigned: Option<Value<'a>>,
-    /// For a field, that on top of what it held at the start.
+    /// For a field, the assigned values laid over those that it held at the start.
     contents: Option<Value<'a>>,
     /// Each assignment and its points.
     layers: Vec<(Value<'a>, Bounds)>,
-    /// What was last read of it, without its boundaries and with them.
+    /// The temp that was last read, without its boundaries and with them.
     extended: Option<[Value<'a>; 2]>,
 }
 

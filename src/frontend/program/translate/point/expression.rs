@@ -13,13 +13,13 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use super::{Point, reference};
+use super::{PointEmitter, reference};
 use crate::frontend::program::{
     Access, Expr, ExprKind, Operation, Role, Slot, Subscript,
     translate::{arithmetic, values::Values},
 };
 
-impl<'a> Point<'a, '_, '_> {
+impl<'a> PointEmitter<'a, '_, '_> {
     pub(super) fn expression(&mut self, at: Builder<'a>, expr: &Expr) -> Result<Value<'a>> {
         match &*expr.kind {
             &ExprKind::Number(number) => Ok(arithmetic::constant(at, number, expr.element)),

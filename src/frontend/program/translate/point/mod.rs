@@ -17,22 +17,23 @@ use itertools::{Itertools, chain};
 use super::values::Values;
 use crate::frontend::program::{Access, Expr, Role, Slot, Statement, VERTICAL};
 
-pub struct Point<'a, 'p, 'v> {
+/// Emits the body of a stage, in which variables are SSA values.
+pub struct PointEmitter<'a, 'p, 'v> {
     pub values: &'v mut Values<'a, 'p>,
     stage: Stage<'a>,
     /// The states of a sweep.
     pub states: IndexMap<Slot, Value<'a>>,
     /// The slots of which some assignment may leave the old value.
     pub kept: IndexSet<Slot>,
-    /// What the step has assigned to the point so far.
+    /// What the loop nest has assigned to the point so far.
     known: IndexMap<Slot, Value<'a>>,
-    /// The variables that the step reaches at other levels, which go straight to the state.
+    /// The variables that the loop nest reaches at other levels, which go straight to the state.
     in_place: Vec<usize>,
-    /// The columns on which the step runs, and those of them on which it assigns fields.
+    /// The columns on which the loop nest runs, and those of them on which it assigns fields.
     columns: [Bounds; 2],
 }
 
-/// The place for what runs only on the columns `part`, given that all lie in `whole`.
+/// A builder inside a guard for the columns `part`, in a stage that runs on the columns `whole`.
 pub fn inside(at: Builder<'_>, part: Bounds, whole: Bounds) -> Builder<'_> {
     let test = |comparison, axis, limit| {
         at.compare(comparison, at.coordinate(axis, [0; 3]), at.index(limit))
@@ -47,7 +48,7 @@ pub fn inside(at: Builder<'_>, part: Bounds, whole: Bounds) -> Builder<'_> {
     at.all(tests).map_or(at, |condition| at.when(condition))
 }
 
-impl<'a, 'p, 'v> Point<'a, 'p, 'v> {
+impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
     pub fn new(values: &'v mut Values<'a, 'p>, stage: Stage<'a>) -> Self {
         Self {
             values,
@@ -60,20 +61,20 @@ impl<'a, 'p, 'v> Point<'a, 'p, 'v> {
         }
     }
 
-    /// Prepares for a step of a sweep.
-    pub fn begin_step(&mut self, statement: &Statement, columns: Bounds, of_fields: Bounds) {
+    /// Prepares for a loop nest of a sweep.
+    pub fn begin_nest(&mut self, statement: &Statement, columns: Bounds, of_fields: Bounds) {
         let (reads, targets) = (
             statement.reads().into_iter(),
             statement.targets().into_iter(),
         );
-        let roaming = reads.filter(|read| read.position[VERTICAL].offset().is_none());
-        let accesses = chain(roaming, targets.filter(|target| !target.is_here()));
+        let computed = reads.filter(|read| read.position[VERTICAL].offset().is_none());
+        let accesses = chain(computed, targets.filter(|target| !target.is_here()));
         self.in_place = accesses.map(|access| access.variable).collect();
         self.columns = [columns, of_fields];
     }
 
-    /// Writes what a step of a sweep has assigned to the states.
-    pub fn end_step(&mut self, at: Builder<'a>, slots: &[Slot]) {
+    /// Writes what a loop nest of a sweep has assigned to the states.
+    pub fn end_nest(&mut self, at: Builder<'a>, slots: &[Slot]) {
         for &slot in slots {
             if let Some(&value) = self.known.get(&slot) {
                 self.write_state(at, slot, value, Reference::at(self.states[&slot], [0; 3]));
@@ -86,7 +87,7 @@ impl<'a, 'p, 'v> Point<'a, 'p, 'v> {
         statements.iter().try_for_each(|each| match each {
             Statement::Assign(target, value) => self.assign(at, target, value),
             Statement::If(condition, branches) => self.branch(at, condition, branches),
-            Statement::While(condition, body) => self.repeat(at, condition, body),
+            Statement::While(condition, body) => self.while_loop(at, condition, body),
         })
     }
 
@@ -131,7 +132,7 @@ impl<'a, 'p, 'v> Point<'a, 'p, 'v> {
         Ok(())
     }
 
-    fn repeat(&mut self, at: Builder<'a>, condition: &Expr, body: &[Statement]) -> Result<()> {
+    fn while_loop(&mut self, at: Builder<'a>, condition: &Expr, body: &[Statement]) -> Result<()> {
         let slots = self.carried(body, |_| false);
         let initial = self.all_current(at, &slots)?;
         let types = initial.iter().map(|value| value.ty()).collect_vec();

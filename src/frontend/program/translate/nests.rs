@@ -1,4 +1,4 @@
-//! Brings the steps of a program into forms that an apply or a sweep can take.
+//! Brings the loop nests of a program into forms that an apply or a sweep can take.
 
 use std::{mem, slice};
 
@@ -8,28 +8,28 @@ use halocline_core::{
 };
 use itertools::Itertools;
 
-use super::split::atomic_steps;
+use super::split::atomic_nests;
 use crate::frontend::program::{
-    Access, Computation, Order, Program, Role, Statement, Step, VERTICAL, Variable,
+    Access, Computation, LoopNest, Order, Program, Role, Statement, VERTICAL, Variable,
 };
 
 pub fn normalise(program: &mut Program) -> Result<()> {
     for Computation {
         order,
-        steps,
+        nests,
         place,
     } in mem::take(&mut program.computations)
     {
-        let steps = steps
+        let nests = nests
             .into_iter()
-            .map(|step| atomic_steps(program, order, step));
-        let steps: Vec<Step> = steps.flatten_ok().try_collect()?;
+            .map(|nest| atomic_nests(program, order, nest));
+        let nests: Vec<LoopNest> = nests.flatten_ok().try_collect()?;
         if order != Order::Parallel {
-            add_sweep(program, order, steps, place)?;
+            add_sweep(program, order, nests, place)?;
             continue;
         }
-        for step in steps {
-            add_parallel(program, step)?;
+        for nest in nests {
+            add_parallel(program, nest)?;
         }
     }
     Ok(())
@@ -38,13 +38,13 @@ pub fn normalise(program: &mut Program) -> Result<()> {
 fn add_sweep(
     program: &mut Program,
     order: Order,
-    mut steps: Vec<Step>,
+    mut nests: Vec<LoopNest>,
     place: Place,
 ) -> Result<()> {
-    for step in &mut steps {
-        let levels = program.closed(step.region).range(VERTICAL);
-        step.region = step.region.with_range(VERTICAL, levels);
-        for target in step.statement.targets() {
+    for nest in &mut nests {
+        let levels = program.closed(nest.region).range(VERTICAL);
+        nest.region = nest.region.with_range(VERTICAL, levels);
+        for target in nest.statement.targets() {
             let Variable {
                 name, axes, role, ..
             } = &program.variables[target.variable];
@@ -56,10 +56,10 @@ fn add_sweep(
             }
         }
     }
-    steps.retain(|step| !step.region.is_empty());
+    nests.retain(|nest| !nest.region.is_empty());
     program.computations.push(Computation {
         order,
-        steps,
+        nests,
         place,
     });
     Ok(())
@@ -67,23 +67,23 @@ fn add_sweep(
 
 /// An apply reads nothing that has more axes than its results, so what goes from the volume to a
 /// surface is a sweep of one level.
-fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
-    let (place, mut needs_sweep) = (step.place, false);
-    for slot in program.assigned(slice::from_ref(&step.statement)) {
+fn add_parallel(program: &mut Program, mut nest: LoopNest) -> Result<()> {
+    let (place, mut needs_sweep) = (nest.place, false);
+    for slot in program.assigned(slice::from_ref(&nest.statement)) {
         let Variable {
             name, axes, role, ..
         } = &program.variables[slot.variable];
         if *role == Role::Scratch || *axes == Axes::ALL {
             continue;
         }
-        let part = program.slice(&step.statement, &[slot]);
+        let part = program.slice(&nest.statement, &[slot]);
         let expressions = part.iter().flat_map(Statement::expressions).collect_vec();
         for axis in (0..3).filter(|&axis| !axes.contains(axis)) {
             let uses = expressions
                 .iter()
                 .filter_map(|e| program.varies_along(e, axis));
             let Some(varies) = uses.max() else { continue };
-            let one_level = step.region.size()[axis] <= 1;
+            let one_level = nest.region.size()[axis] <= 1;
             if axis == VERTICAL && *axes == Axes::leading(2) && (one_level || !varies) {
                 needs_sweep = true;
                 continue;
@@ -96,14 +96,14 @@ fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
             ));
         }
     }
-    if step.region.is_empty() {
+    if nest.region.is_empty() {
         return Ok(());
     }
     if !needs_sweep {
-        let (order, steps) = (Order::Parallel, vec![step]);
+        let (order, nests) = (Order::Parallel, vec![nest]);
         program.computations.push(Computation {
             order,
-            steps,
+            nests,
             place,
         });
         return Ok(());
@@ -112,16 +112,16 @@ fn add_parallel(program: &mut Program, mut step: Step) -> Result<()> {
         let Variable { role, axes, .. } = program.variables[target.variable];
         role != Role::Scratch && axes.contains(VERTICAL)
     };
-    if step.region.size()[VERTICAL] > 1 {
-        if let Some(target) = step.statement.targets().into_iter().find(has_levels) {
+    if nest.region.size()[VERTICAL] > 1 {
+        if let Some(target) = nest.statement.targets().into_iter().find(has_levels) {
             let message =
                 "a volume and a surface that is taken from one need an `if` or `while` each";
             return Err(Diagnostic::at(target.place, message));
         }
-        let first = program.closed(step.region).lo[VERTICAL];
-        step.region = step.region.with_range(VERTICAL, first..first + 1);
+        let first = program.closed(nest.region).lo[VERTICAL];
+        nest.region = nest.region.with_range(VERTICAL, first..first + 1);
     }
     let order = Order::Forward;
-    let steps = atomic_steps(program, order, step)?;
-    add_sweep(program, order, steps, place)
+    let nests = atomic_nests(program, order, nest)?;
+    add_sweep(program, order, nests, place)
 }
