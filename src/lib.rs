@@ -23,8 +23,6 @@ mod driver;
 mod frontend;
 mod interpreter;
 mod io;
-mod mpi;
-mod runtime;
 mod tools;
 
 pub use halocline_core::{
@@ -35,11 +33,10 @@ pub use halocline_core::{
 pub use halocline_dialects::{ir, stencil};
 pub use halocline_passes::manager::{Options, Pass, Registry};
 
-#[doc(hidden)]
-pub use self::driver::embed;
 pub use crate::{
     driver::{
-        program::{Executable, Program, Target},
+        device::Target,
+        program::{Executable, Program},
         read::ReadOptions,
     },
     io::case::{
@@ -47,3 +44,15 @@ pub use crate::{
         binding::{Binding, Origins, Role},
     },
 };
+
+/// What the Python package and the C API are built on.
+#[doc(hidden)]
+pub mod embed {
+    pub use crate::{
+        driver::embed::*,
+        tools::{
+            profile::{Profile, ProfileRow},
+            tune::call::Tuning,
+        },
+    };
+}

@@ -8,6 +8,7 @@ module halocline
   private
   public :: halocline_stencil, halocline_argument, halocline_array, halocline_scalar
   public :: halocline_open, halocline_parse, halocline_halo, halocline_launch, halocline_compile
+  public :: halocline_explain
   public :: halocline_free, halocline_error, halocline_abi_version, halocline_module_abi_version
 
   ! HALOCLINE_ABI_VERSION, which `halocline_abi_version()` must equal.
@@ -92,6 +93,16 @@ module halocline
       integer(c_int32_t), value :: count
     end function
 
+    integer(c_int) function c_explain(stencil, domain, arguments, count, text) &
+        bind(c, name="halocline_explain")
+      import
+      type(c_ptr), value :: stencil
+      integer(c_int64_t), intent(in) :: domain(3)
+      type(c_argument), target :: arguments(*)
+      integer(c_int32_t), value :: count
+      type(c_ptr), intent(out) :: text
+    end function
+
     subroutine c_free(stencil) bind(c, name="halocline_free")
       import
       type(c_ptr), value :: stencil
@@ -154,6 +165,18 @@ contains
                        c_arguments(arguments), size(arguments, kind=c_int32_t))
   end function
 
+  integer function halocline_explain(stencil, domain, arguments, text) result(status)
+    type(halocline_stencil), intent(in) :: stencil
+    integer, intent(in) :: domain(3)
+    type(halocline_argument), intent(in), target :: arguments(:)
+    character(:), allocatable, intent(out) :: text
+    type(c_ptr) :: start
+    status = c_explain(stencil%handle, int(domain, c_int64_t), c_arguments(arguments), &
+                       size(arguments, kind=c_int32_t), start)
+    text = ""
+    if (status == 0) text = fortran_text(start)
+  end function
+
   subroutine halocline_free(stencil)
     type(halocline_stencil), intent(inout) :: stencil
     call c_free(stencil%handle)
@@ -162,9 +185,15 @@ contains
 
   function halocline_error() result(text)
     character(:), allocatable :: text
+    text = fortran_text(c_error())
+  end function
+
+  function fortran_text(start) result(text)
+    type(c_ptr), intent(in) :: start
+    character(:), allocatable :: text
     character(kind=c_char), pointer :: letters(:)
     integer :: length
-    call c_f_pointer(c_error(), letters, [huge(0)])
+    call c_f_pointer(start, letters, [huge(0)])
     length = 0
     do while (letters(length + 1) /= c_null_char)
       length = length + 1

@@ -54,7 +54,9 @@ typedef struct halocline_part {
 } halocline_part;
 
 // Reads a program from a file, or from its text. `options` may be null, or hold any of
-// `--target cpu|cuda`, `--precision f32|f64`, `--math strict|fast` and `--entry NAME`.
+// `--target cpu|cuda|vulkan`, `--precision f32|f64`, `--math strict|fast`, `--entry NAME`,
+// `--steps N`, `--schedule FILE` and `--pass-pipeline TEXT`, quoted as in a shell. Vulkan computes
+// on copies of the host's arrays. A schedule that `halocline tune` has saved is used by itself.
 int halocline_open(halocline_stencil **stencil, const char *path, const char *options);
 int halocline_parse(halocline_stencil **stencil, const char *text, const char *options);
 
@@ -73,6 +75,11 @@ int halocline_launch(const halocline_stencil *stencil, const int64_t domain[3],
 int halocline_compile(const halocline_stencil *stencil, const int64_t domain[3],
                       const halocline_part *part, const halocline_argument *arguments,
                       int32_t count);
+
+// Tells what `halocline explain` does, for such a launch on all of the domain. The text lasts until
+// this thread's next call of this function.
+int halocline_explain(const halocline_stencil *stencil, const int64_t domain[3],
+                      const halocline_argument *arguments, int32_t count, const char **text);
 
 // Frees a stencil that no other thread is using. Null does nothing.
 void halocline_free(halocline_stencil *stencil);

@@ -43,6 +43,15 @@ pub fn last_error() -> *const c_char {
     own.unwrap_or(c"".as_ptr())
 }
 
+/// A C string that lasts until this thread's next call of this function.
+pub fn lend(text: &str) -> *const c_char {
+    thread_local!(static LENT: RefCell<CString> = RefCell::default());
+    LENT.with_borrow_mut(|lent| {
+        *lent = CString::new(text.replace('\0', "")).unwrap_or_default();
+        lent.as_ptr()
+    })
+}
+
 /// What a pointer that must not be null leads to.
 pub fn required<T>(pointee: Option<T>, name: &str) -> Result<T> {
     pointee.ok_or_else(|| Failure(format!("`{name}` is a null pointer")))

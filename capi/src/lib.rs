@@ -140,6 +140,24 @@ pub unsafe extern "C" fn halocline_compile(
     })
 }
 
+/// Tells what the compiler makes of a launch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn halocline_explain(
+    stencil: Option<&Stencil>,
+    domain: Option<&Point>,
+    arguments: *const RawArgument,
+    count: i32,
+    text: Option<&mut *const c_char>,
+) -> c_int {
+    guard(|| {
+        let (stencil, domain) = (required(stencil, "stencil")?, *required(domain, "domain")?);
+        // SAFETY: there are `count` of them.
+        let arguments = unsafe { argument::read_all(stencil.signature(), arguments, count) }?;
+        *required(text, "text")? = border::lend(&stencil.explain(domain, &arguments)?);
+        Ok(())
+    })
+}
+
 fn bounds(&[begin, end]: &Part) -> Bounds {
     Bounds::new(begin, end)
 }

@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
+    path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use clap::{Parser, ValueEnum};
 use halocline::{
     Source,
-    embed::{self, Options, Place, Signature},
+    embed::{self, Argument, Options, Place, Signature},
     geometry::{Bounds, Point},
     ir::Scalar,
 };
@@ -36,17 +37,25 @@ struct Flags {
     math: String,
     #[arg(long)]
     entry: Option<String>,
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1 << 62))]
+    steps: Option<u64>,
+    #[arg(long)]
+    schedule: Option<PathBuf>,
+    #[arg(long)]
+    pass_pipeline: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Target {
     Cpu,
     Cuda,
+    Vulkan,
 }
 
 impl Stencil {
     pub fn new(source: Source, flags: &str) -> Result<Self> {
-        let flags = Flags::try_parse_from(flags.split_whitespace());
+        let unclosed = || Failure("the options have a quote that is not closed".to_owned());
+        let flags = Flags::try_parse_from(shlex::split(flags).ok_or_else(unclosed)?);
         let flags = flags.map_err(|error| without_title(&error.to_string()))?;
         let float = |name: String| {
             if name == "f32" {
@@ -59,6 +68,9 @@ impl Stencil {
             entry: flags.entry,
             precision: flags.precision.map(float),
             fast_math: flags.math == "fast",
+            steps: flags.steps,
+            pipeline: flags.pass_pipeline,
+            schedule: flags.schedule.map(Source::read).transpose()?,
             ..Options::default()
         };
         let whole = embed::Stencil::new(source.clone(), options.clone());
@@ -78,6 +90,7 @@ impl Stencil {
         let device = None;
         match self.target {
             Target::Cpu => Place::Cpu,
+            Target::Vulkan => Place::Vulkan,
             Target::Cuda => Place::Cuda { device, stream },
         }
     }
@@ -93,11 +106,17 @@ impl Stencil {
         let missing = || Failure(format!("`{}` has no field `{name}`", signature.name));
         let field = named.and_then(|each| each.field).ok_or_else(missing)?;
         let mut halo = [[0; 3]; 2];
-        for axis in field.axes.iter() {
-            halo[0][axis] = -field.bounds.lo[axis];
-            halo[1][axis] = field.bounds.hi[axis] - domain[axis];
+        for (axis, [below, above]) in field.halo(domain) {
+            (halo[0][axis], halo[1][axis]) = (below, above);
         }
         Ok(halo)
+    }
+
+    pub fn explain(&self, domain: Point, arguments: &[Argument]) -> Result<String> {
+        let text = self
+            .whole
+            .explain(self.place(0).machine(), Some(domain), Some(arguments));
+        text.map_err(within(self.whole.source()))
     }
 
     /// Does `work` with the program that stores only `part` of `domain`, unless that has no point.

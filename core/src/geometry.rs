@@ -7,6 +7,9 @@ use std::{array, fmt, ops::Range};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
+/// The most points along one axis, so that coordinates fit in 32 bits, halo included.
+pub const MAX_EXTENT: i64 = 1 << 30;
+
 /// A position or an offset, as `[i, j, k]`.
 pub type Point = [i64; 3];
 
@@ -98,6 +101,12 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// The points that it has below a domain along `axis`, and those above. A number is negative where it
+    /// stops short of the domain's edge.
+    pub fn halo(self, domain: Point, axis: usize) -> [i64; 2] {
+        [-self.lo[axis], self.hi[axis] - domain[axis]]
+    }
+
     /// The box that holds every point of every program.
     pub const EVERYWHERE: Self = Self::new([-FAR; 3], [FAR; 3]);
 

@@ -47,6 +47,15 @@ pub struct FieldParameter {
     pub written: bool,
 }
 
+impl FieldParameter {
+    /// For each of its axes, that axis and the halo that its bounds give it there.
+    pub fn halo(&self, domain: Point) -> impl Iterator<Item = (usize, [i64; 2])> {
+        self.axes
+            .iter()
+            .map(move |axis| (axis, self.bounds.halo(domain, axis)))
+    }
+}
+
 impl Parameter {
     /// The shape of its array: the sizes along its axes, then its data dimensions.
     pub fn shape(&self) -> Vec<usize> {
@@ -58,5 +67,26 @@ impl Parameter {
             .flat_map(sizes)
             .map(|size| size as usize)
             .collect()
+    }
+}
+
+/// What a program needs of a caller's arrays on one domain.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outline {
+    /// Its parameters, with the bounds that arrays have in a case folder.
+    pub signature: Signature,
+    /// For each field in use, the box around all that is read or written of it.
+    pub touched: Vec<Option<Bounds>>,
+}
+
+impl Outline {
+    /// The halo that a field in use needs along i, j and k, as [`Bounds::halo`] counts it.
+    pub fn halo(&self, parameter: usize) -> Option<[[i64; 2]; 3]> {
+        let touched = self.touched[parameter]?;
+        let axes = self.signature.parameters[parameter].field.as_ref()?.axes;
+        Some([0, 1, 2].map(|axis| match axes.contains(axis) {
+            true => touched.halo(self.signature.domain, axis),
+            false => [0, 0],
+        }))
     }
 }

@@ -4,7 +4,7 @@ from halocline._errors import ArgumentError, CompileError, DeviceError, Error
 from halocline._native import VERSION as __version__
 from halocline._native import Frozen
 from halocline._profile import Profile, ProfileRow
-from halocline._stencil import Parameter, Stencil, compile
+from halocline._stencil import Parameter, Stencil, Tuning, compile
 
 __all__ = [
     "ArgumentError",
@@ -16,6 +16,7 @@ __all__ = [
     "Profile",
     "ProfileRow",
     "Stencil",
+    "Tuning",
     "__version__",
     "compile",
 ]

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Self, final
 
 __all__ = ["VERSION", "Frozen", "Profiler", "Program", "compilations"]
@@ -16,6 +17,10 @@ class Program:
         domain: Sequence[int] | None,
         is_single: bool | None,
         fast_math: bool,
+        steps: int | None = None,
+        pipeline: str | None = None,
+        schedule: tuple[str, str] | None = None,
+        on_vulkan: bool = False,
     ) -> Self: ...
     @property
     def name(self) -> str: ...
@@ -39,6 +44,9 @@ class Frozen:
     def _text(
         self, level: str, on_gpu: bool | None, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> str: ...
+    def _tune(
+        self, seconds: float, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[str, float, float, int, Path | None]: ...
     def _explain(
         self, on_gpu: bool | None, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> str: ...

@@ -4,12 +4,15 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
 from typing import Literal
 
-from halocline._errors import ArgumentError
+from halocline._errors import ArgumentError, CompileError
 from halocline._native import Frozen, Program
 
 AXES = "ijk"
+MAX_STEPS = 2**62
 
 Domain = Sequence[int]
 Origin = Sequence[int] | Mapping[str, Sequence[int]]
@@ -28,6 +31,20 @@ class Parameter:
     """The sizes of the data dimensions, which follow the axes."""
     read: bool
     written: bool
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `Stencil.tune` has found."""
+
+    schedule: str
+    """The fastest schedule, as the text of a schedule file."""
+    microseconds: float
+    """The time of one step with it, from cold caches."""
+    untuned_microseconds: float
+    trials: int
+    path: Path | None
+    """Where it was saved for later calls, if it was."""
 
 
 class Stencil:
@@ -126,6 +143,22 @@ class Stencil:
         """What `halocline explain` tells of the program, compiled as for `ir`."""
         return self.freeze(origin=origin, domain=domain)._explain(_is_gpu(target), args, kwargs)
 
+    def tune(
+        self,
+        /,
+        *args: object,
+        seconds: float = 20.0,
+        origin: Origin | None = None,
+        domain: Domain | None = None,
+        **kwargs: object,
+    ) -> Tuning:
+        """Searches for the fastest schedule for such a call, on copies of the arrays.
+
+        Later calls on that device, with that domain and that order of dimensions in memory, use
+        it: in this process, and in others.
+        """
+        return Tuning(*self.freeze(origin=origin, domain=domain)._tune(seconds, args, kwargs))
+
     def _origins(self, origin: Origin | None) -> list[list[int] | None]:
         """That of each parameter, along i, j and k."""
         if not isinstance(origin, Mapping):
@@ -148,30 +181,65 @@ def compile(
     precision: Literal["f32", "f64"] | None = None,
     math: Literal["strict", "fast"] = "strict",
     name: str = "<string>",
+    steps: int | None = None,
+    schedule: str | os.PathLike[str] | None = None,
+    pipeline: str | None = None,
+    target: Literal["auto", "vulkan"] = "auto",
 ) -> Stencil:
     """Reads and checks a program in the `.stencil` language or in MLIR.
 
     `source` is a path, or the text itself if it is a `str` with a brace or a line break in it;
     messages then call it `name`. `entry` picks one of several programs. `domain` is that of calls
-    that state none. `precision` and `math` are as on the command line.
+    that state none. `precision`, `math`, `steps` and `pipeline` are as on the command line, and
+    so is `schedule`, which is a path or, with a line break in it, the text itself. A call runs
+    where its arrays are, unless `target` sends the host's arrays to a Vulkan device.
     """
     _require_choice("precision", precision, (None, "f32", "f64"))
     _require_choice("math", math, ("strict", "fast"))
+    _require_choice("target", target, ("auto", "vulkan"))
+    if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= MAX_STEPS):
+        raise ArgumentError(f"`steps` needs a whole number from 1 to 2**62, not {steps!r}")
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"`source` needs a `str` or a path, not a `{type(source).__name__}`")
-    for keyword, value in (("entry", "" if entry is None else entry), ("name", name)):
-        if not isinstance(value, str):
+    for keyword, value in (("entry", entry), ("pipeline", pipeline), ("name", name)):
+        if not isinstance(value, str) and (value is not None or keyword == "name"):
             raise ArgumentError(f"`{keyword}` needs a `str`, not {value!r}")
     text = source if isinstance(source, str) and ("{" in source or "\n" in source) else None
     is_single = None if precision is None else precision == "f32"
     path = source if text is None else name
     try:
-        stencil = Stencil(Program(path, text, entry, _domain(domain, 1), is_single, math == "fast"))
+        program = Program(
+            path,
+            text,
+            entry,
+            _domain(domain, 1),
+            is_single,
+            math == "fast",
+            steps,
+            pipeline,
+            _schedule(schedule),
+            target == "vulkan",
+        )
+        stencil = Stencil(program)
     except UnicodeError as error:
         raise ArgumentError(f"the text or a name is not Unicode: {error}") from None
     # Only now are the axes of its fields known.
     _domain(domain, stencil._rank)
     return stencil
+
+
+def _schedule(schedule: str | os.PathLike[str] | None) -> tuple[str, str] | None:
+    """The name and the text of a schedule."""
+    if schedule is None:
+        return None
+    if not isinstance(schedule, str | os.PathLike):
+        raise ArgumentError(f"`schedule` needs a `str` or a path, not {schedule!r}")
+    if isinstance(schedule, str) and "\n" in schedule:
+        return "<schedule>", schedule
+    try:
+        return os.fspath(schedule), Path(schedule).read_text("utf-8", "replace")
+    except OSError as error:
+        raise CompileError(f"cannot read {os.fspath(schedule)}: {error.strerror}") from None
 
 
 def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -1,7 +1,11 @@
 //! Calls a program with Python's arguments.
 
+use std::{path::PathBuf, time::Duration};
+
 use halocline::{
-    embed::{Argument, Form, Level, Machine, Parameter, Place, Stencil, View},
+    embed::{
+        self, Argument, Form, Level, Machine, Parameter, Place, Profile, Stencil, Tuning, View,
+    },
     geometry::Point,
 };
 use pyo3::{
@@ -54,12 +58,12 @@ impl Frozen {
     ) -> PyResult<()> {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), stream));
         let arguments = self.arguments(args, kwargs, &mut loans)?;
-        let place = loans.place.unwrap_or(Place::Cpu);
+        let place = self.place(py, &loans)?;
         let profile = profile::active(py);
         // SAFETY: `loans` keeps the arrays for as long as kernels use them. What other threads do to
         // them meanwhile is the caller's affair, as in NumPy.
         let outcome = forks::detach(py, || unsafe {
-            stencil.call_profiled(place, self.domain, &arguments, profile.as_deref())
+            self.call(place, &arguments, profile.as_deref())
         });
         let settled = loans.settle(outcome.is_ok());
         outcome
@@ -72,15 +76,13 @@ impl Frozen {
     fn _call_unless_twins(&self, args: &Bound<PyTuple>) -> PyResult<Vec<(usize, usize)>> {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
         let arguments = self.arguments(args, None, &mut loans)?;
-        let place = loans.place.unwrap_or(Place::Cpu);
+        let place = self.place(py, &loans)?;
         let profile = profile::active(py);
         let outcome = forks::detach(py, || {
             let twins = twins::find(stencil, self.domain, &arguments)?;
             if twins.is_empty() {
                 // SAFETY: as in `__call__`.
-                unsafe {
-                    stencil.call_profiled(place, self.domain, &arguments, profile.as_deref())
-                }?;
+                unsafe { self.call(place, &arguments, profile.as_deref()) }?;
             }
             Ok(twins)
         });
@@ -125,6 +127,36 @@ impl Frozen {
         text.map_err(|error| raise(py, stencil.source(), error))
     }
 
+    /// Tunes it for these arguments. It gives the schedule, its time and the planner's in microseconds, the
+    /// number of trials, and where the schedule was saved.
+    fn _tune<'py>(
+        &self,
+        seconds: f64,
+        args: &Bound<'py, PyTuple>,
+        kwargs: &Bound<'py, PyDict>,
+    ) -> PyResult<(String, f64, f64, usize, Option<PathBuf>)> {
+        let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
+        let patience = Duration::try_from_secs_f64(seconds)
+            .ok()
+            .filter(|_| seconds < 1e9);
+        let patience =
+            patience.ok_or_else(|| refuse(py, format!("`seconds` needs a time, not {seconds}")))?;
+        let arguments = self.arguments(args, Some(kwargs), &mut loans)?;
+        let place = self.place(py, &loans)?;
+        // SAFETY: `loans` keeps the arrays, which are only read, and only before this returns.
+        let tuning = forks::detach(py, || unsafe {
+            stencil.tune(place, self.domain, &arguments, patience)
+        });
+        let Tuning {
+            schedule,
+            microseconds,
+            untuned_microseconds,
+            trials,
+            path,
+        } = tuning.map_err(|error| raise(py, stencil.source(), error))?;
+        Ok((schedule, microseconds, untuned_microseconds, trials, path))
+    }
+
     /// What `halocline explain` tells: for these arguments, if there are any.
     fn _explain<'py>(
         &self,
@@ -136,6 +168,7 @@ impl Frozen {
         let arguments = self.any_arguments(args, kwargs, &mut loans)?;
         let machine = match on_gpu.unwrap_or(matches!(loans.place, Some(Place::Cuda { .. }))) {
             true => Machine::Cuda,
+            false if on_gpu.is_none() => self.place(py, &loans)?.machine(),
             false => Machine::Cpu,
         };
         let text = forks::detach(py, || {
@@ -148,6 +181,38 @@ impl Frozen {
 impl Frozen {
     fn stencil(&self) -> &Stencil {
         &self.program.get().stencil
+    }
+
+    /// Where a call on these arrays runs.
+    fn place(&self, py: Python, loans: &Loans) -> PyResult<Place> {
+        match (
+            loans.place.unwrap_or(Place::Cpu),
+            self.program.get().on_vulkan,
+        ) {
+            (place, false) => Ok(place),
+            (Place::Cpu, true) => Ok(Place::Vulkan),
+            (_, true) => Err(refuse(
+                py,
+                "the target 'vulkan' takes only the host's arrays".to_owned(),
+            )),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Stencil::call`].
+    unsafe fn call(
+        &self,
+        place: Place,
+        arguments: &[Argument],
+        profile: Option<&Profile>,
+    ) -> embed::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match profile {
+                Some(profile) => profile.call(self.stencil(), place, self.domain, arguments),
+                None => self.stencil().call(place, self.domain, arguments),
+            }
+        }
     }
 
     /// The same as [`Self::arguments`], unless none at all are given.

@@ -33,14 +33,22 @@ type Description = (String, &'static str, Option<String>, Vec<i64>, bool, bool);
 #[pyclass(frozen, module = "halocline._native")]
 struct Program {
     stencil: Stencil,
+    /// Whether calls on the host's arrays run on a Vulkan device.
+    on_vulkan: bool,
     /// The arguments that make it again. They hold the text, since its file may change.
-    compile_options: Py<PyTuple>,
+    constructor_arguments: Py<PyTuple>,
 }
 
 #[pymethods]
 impl Program {
-    /// Reads `text`, which messages call `path`; or, without a text, the file there.
+    /// Reads `text`, which messages call `path`; or, without a text, the file there. `schedule` is the name
+    /// and the text of a schedule file.
     #[new]
+    #[pyo3(signature = (path, text, entry, domain, is_single, fast_math, steps = None, pipeline = None, schedule = None, on_vulkan = false))]
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "they are those of `halocline.compile`"
+    )]
     fn new(
         py: Python,
         path: PathBuf,
@@ -49,6 +57,10 @@ impl Program {
         domain: Option<Point>,
         is_single: Option<bool>,
         fast_math: bool,
+        steps: Option<u64>,
+        pipeline: Option<String>,
+        schedule: Option<(String, String)>,
+        on_vulkan: bool,
     ) -> PyResult<Self> {
         let named = |text| Source::new(path.display().to_string(), text);
         let source = text.map_or_else(|| Source::read(&path), |text| Ok(named(text)));
@@ -61,25 +73,35 @@ impl Program {
         let kept = text
             .map(str::to_owned)
             .or_else(|| Some(String::from_utf8_lossy(&reread()?).into_owned()));
-        let compile_options = (&path, kept, &entry, domain, is_single, fast_math);
-        let compile_options = compile_options.into_pyobject(py)?.unbind();
+        let constructor_arguments = (
+            &path, kept, &entry, domain, is_single, fast_math, steps, &pipeline, &schedule,
+            on_vulkan,
+        );
+        let constructor_arguments = constructor_arguments.into_pyobject(py)?.unbind();
         let options = Options {
             entry,
             domain,
             precision: is_single.map(|single| if single { Scalar::F32 } else { Scalar::F64 }),
             fast_math,
             part: None,
+            steps,
+            pipeline,
+            schedule: schedule.map(|(name, text)| Source::new(name, &text)),
         };
         let stencil = forks::detach(py, || Stencil::new(source.clone(), options));
         let stencil = stencil.map_err(|error| raise(py, &source, error))?;
         Ok(Self {
             stencil,
-            compile_options,
+            on_vulkan,
+            constructor_arguments,
         })
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, Py<PyTuple>) {
-        (py.get_type::<Self>(), self.compile_options.clone_ref(py))
+        (
+            py.get_type::<Self>(),
+            self.constructor_arguments.clone_ref(py),
+        )
     }
 
     #[getter]

@@ -153,7 +153,7 @@ impl<'py> Loans<'py> {
         };
         self.place = Some(place);
         let (device, stream) = match place {
-            Place::Cpu => (None, None),
+            Place::Cpu | Place::Vulkan => (None, None),
             Place::Cuda { device, stream } => (device, Some(stream)),
         };
         if device == card {

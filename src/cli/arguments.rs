@@ -1,30 +1,24 @@
 //! The options that several commands share.
 
-use std::{path::PathBuf, rc::Rc};
+use std::{path::PathBuf, rc::Rc, sync::Arc};
 
 use clap::{Args, ValueEnum};
 use halocline_core::{
     diagnostic::Diagnostic,
     element::Scalar,
-    geometry::Point,
+    geometry::{MAX_EXTENT, Point},
     layout::{ArrayLayout, VECTOR_BYTES},
     signature::{Parameter, Signature},
     target::{GpuArch, Machine, Profile},
 };
 use halocline_passes::manager::Registry;
+use halocline_runtime::{Device, cuda::Cuda, mpi::World};
 use itertools::Itertools;
 
 use super::{Failure, Outcome, remark};
 use crate::{
     Program, Source, Target,
-    driver::{
-        program::{Settings, Wish},
-        read::ReadOptions,
-        schedule::Schedule,
-    },
-    frontend::MAX_EXTENT,
-    mpi::World,
-    runtime::Device,
+    driver::{device::Wish, read::ReadOptions, request::Settings, schedule::Schedule},
 };
 
 /// Which program to read, and for what domain.
@@ -155,7 +149,7 @@ impl Compiling {
     }
 
     /// Opens the target's device and, if the choice was ours, says which it is.
-    pub fn device(&self) -> Outcome<Option<Rc<Device>>> {
+    pub fn device(&self) -> Outcome<Option<Arc<Device>>> {
         self.device_for(World::ALONE, [])
     }
 
@@ -164,7 +158,7 @@ impl Compiling {
         &self,
         world: World,
         programs: impl IntoIterator<Item = &'p Program>,
-    ) -> Outcome<Option<Rc<Device>>> {
+    ) -> Outcome<Option<Arc<Device>>> {
         let wish = Wish {
             turn: world.local_rank,
             features: programs.into_iter().map(Program::features).collect(),
@@ -192,7 +186,7 @@ impl Compiling {
         }
     }
 
-    fn device_of(&self, target: Target, wish: Wish) -> Outcome<Option<Rc<Device>>> {
+    fn device_of(&self, target: Target, wish: Wish) -> Outcome<Option<Arc<Device>>> {
         let mut passed_over =
             |why: Diagnostic| remark(format!("passing over a GPU: {}", why.message));
         let device = target.choose(wish, &mut passed_over)?;
@@ -204,7 +198,7 @@ impl Compiling {
             ));
         }
         if let Some(device) = device.as_ref().filter(|_| self.math == Math::Strict) {
-            warn_of_caveats(device);
+            warn_of_caveats(&**device);
         }
         Ok(device)
     }
@@ -226,8 +220,8 @@ impl Compiling {
     /// The architecture of the NVIDIA card that was asked for, or else of the first.
     pub fn cuda_arch(&self) -> Option<GpuArch> {
         match &self.device {
-            Some(wanted) => Some(Target::Cuda.open_device(Some(wanted)).ok()??.arch()),
-            None => Device::cuda_arch(),
+            Some(wanted) => Target::Cuda.open_device(Some(wanted)).ok()??.arch(),
+            None => Cuda::arch_at_hand(),
         }
     }
 }

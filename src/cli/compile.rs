@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Source, Target,
     codegen::{Form, emit::spirv},
-    driver::program::Settings,
+    driver::request::Settings,
     io::output,
 };
 
@@ -151,7 +151,7 @@ impl Compile {
         let program = read_program(&source, &self.reading.options())?;
         settings.layouts = self.layout.of(program.signature());
         let plan = program
-            .fresh_plan(machine, GpuArch::default(), &settings)
+            .plan(&settings.request(machine))
             .map_err(Failure::within(&source))?;
         let (names, contents): (Vec<_>, Vec<_>) = spirv::files(&plan).into_iter().unzip();
         Ok(output::write_folder(folder, &names, |number, draft| {

@@ -5,11 +5,12 @@ use halocline_core::{
     element::Scalar,
     target::{Features, Machine, Profile},
 };
+use halocline_runtime::Listed;
 use itertools::{Itertools, iproduct};
 use serde::Serialize;
 
 use super::{Outcome, deliver};
-use crate::{Target, driver::program, runtime::Listed};
+use crate::{Target, driver::device};
 
 /// The version of what `--json` prints. New keys do not change it.
 const FORMAT: u32 = 1;
@@ -72,7 +73,7 @@ impl Entry {
             caveats: Vec::new(),
         };
         if let Some(buffer_bytes) = listed.buffer_bytes() {
-            match program::open(listed) {
+            match device::open(listed) {
                 Ok(device) => {
                     if let Machine::Vulkan(profile) = device.machine() {
                         entry.details = details(profile, buffer_bytes);

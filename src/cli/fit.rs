@@ -8,6 +8,7 @@ use halocline_core::{
     target::{Hardware, Machine},
 };
 use halocline_passes::manager::Registry;
+use halocline_runtime::Device;
 use itertools::Itertools;
 
 use super::{
@@ -19,9 +20,8 @@ use super::{
 };
 use crate::{
     Source,
-    driver::{hardware, program::Settings},
+    driver::{hardware, request::Settings},
     io::output,
-    runtime::Device,
     tools::fit::{Sample, Score, Timings, cross_validate, fit, median},
 };
 

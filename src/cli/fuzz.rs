@@ -128,7 +128,7 @@ impl Fuzz {
             let Some(device) = target.open_device(wanted)? else {
                 return Ok(target);
             };
-            warn_of_caveats(&device);
+            warn_of_caveats(&*device);
             Ok(match device.machine() {
                 Machine::Cpu => Target::Cpu,
                 Machine::Cuda => Target::Cuda,

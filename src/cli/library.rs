@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use halocline_core::{diagnostic::Diagnostic, target::Machine};
+use halocline_runtime::{Device, cuda::Cuda};
 use itertools::Itertools;
 
 use super::{Failure, Outcome, arguments::Compiling, read_program, remark};
@@ -13,8 +14,7 @@ use crate::{
         emit::CpuArch,
         library::{Architecture, Halo, Library, identifier},
     },
-    driver::{program::Settings, read},
-    runtime::Device,
+    driver::{read, request::Settings},
 };
 
 /// The options that only a library takes.
@@ -42,7 +42,7 @@ impl Packaging {
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
         let target = match compiling.target {
             Target::Auto => {
-                let target = Device::cuda_arch().map_or(Target::Cpu, |_| Target::Cuda);
+                let target = Cuda::arch_at_hand().map_or(Target::Cpu, |_| Target::Cuda);
                 remark(format!("target: {target}"));
                 target
             }
@@ -70,9 +70,13 @@ impl Packaging {
             let reason = "`--emit library` writes several files, and needs `-o FOLDER`";
             return Err(Failure::usage(Diagnostic::new(reason)));
         };
-        let architecture = match machine {
-            Some(Machine::Cpu) => Architecture::Cpu(self.cpu_arch.unwrap_or_else(CpuArch::at_hand)),
-            _ => Architecture::Cuda(settings.arch.unwrap_or_default()),
+        let mut request = settings.request(machine.unwrap_or(Machine::Cuda));
+        let architecture = match request.machine {
+            Machine::Cpu => {
+                let cpu = self.cpu_arch.unwrap_or_else(CpuArch::at_hand);
+                Architecture::Cpu(*request.settings.cpu_arch.insert(cpu))
+            }
+            _ => Architecture::Cuda(request.architectures().gpu),
         };
         let sources: Vec<_> = files.iter().map(Source::read).try_collect()?;
         let mut programs = Vec::new();
@@ -91,7 +95,7 @@ impl Packaging {
         let mut library = Library::new(&name, architecture)?;
         for (source, program) in programs {
             let context = format!("in `{}` of {}", program.signature().name, source.name);
-            let added = library.add(program, settings, &self.halo);
+            let added = program.add_to(&mut library, &request, &self.halo);
             added.map_err(|error| Failure::within(source)(error.note(context)))?;
         }
         Ok(library.write(folder)?)

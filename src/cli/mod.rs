@@ -34,10 +34,11 @@ use std::{
 use clap::{CommandFactory, FromArgMatches, Parser};
 use halocline_core::{diagnostic::Diagnostic, os::stack::STACK_BYTES};
 use halocline_passes::manager::Registry;
+use halocline_runtime::{mpi, mpi::World};
 use itertools::Itertools;
 
 pub use self::out_of_memory::Allocator;
-use crate::{Program, ReadOptions, Source, io::output, mpi, mpi::World};
+use crate::{Program, ReadOptions, Source, io::output};
 
 /// Most errors are the same on all ranks. The others wait so long for rank 0 to stop the job with one.
 const RANK_PATIENCE: Duration = Duration::from_secs(1);

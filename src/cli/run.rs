@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     rc::Rc,
+    sync::Arc,
 };
 
 use clap::{Args, value_parser};
@@ -12,6 +13,7 @@ use halocline_core::{
     signature::Signature,
 };
 use halocline_passes::manager::Registry;
+use halocline_runtime::{Device, mpi::World};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
@@ -26,11 +28,13 @@ use super::{
 };
 use crate::{
     Binding, Program, ReadOptions, Source,
-    driver::{program::Settings, simulation::Watch},
+    driver::{
+        request::Settings,
+        simulation::Watch,
+        tunings::{self, Use},
+    },
     frontend::language,
     io::{case::inputs::Gaps, netcdf, record::Recorder},
-    mpi::World,
-    runtime::Device,
 };
 
 /// Compile a program, and run it once or step after step
@@ -65,7 +69,7 @@ pub struct Run {
 /// What a run has at its start.
 struct Job<'p> {
     program: &'p Program,
-    device: Option<Rc<Device>>,
+    device: Option<Arc<Device>>,
     settings: Settings,
     /// Only rank 0 has one.
     recorder: Option<&'p mut Recorder>,
@@ -175,15 +179,12 @@ impl Run {
         let length = self.every.unwrap_or(count).min(count);
         let is_tunable = world.size == 1 && self.stepping.steps.is_some();
         let device = job.device.as_deref().filter(|_| is_tunable);
-        let tuned = device.and_then(|device| program.tuned(device, &job.settings, true));
-        let simulation = |settings: &Settings| {
-            simulation(step.clone(), world, job.device.clone(), settings, length)
-        };
-        // A saved schedule that no longer fits is passed over.
-        let tuned = tuned.and_then(|(settings, path)| Some((simulation(&settings).ok()?, path)));
-        announce_schedule(tuned.as_ref().map(|tuned| tuned.1.as_path()));
-        let simulation = tuned.map_or_else(|| simulation(&job.settings), |tuned| Ok(tuned.0))?;
-
+        let key = || Some(program.tuning_key(job.settings.fast_math, device?.name()));
+        let (simulation, tuned) =
+            tunings::with_saved(key, &job.settings, Use::Steps, |settings| {
+                simulation(step.clone(), world, job.device.clone(), settings, length)
+            })?;
+        announce_schedule(tuned.as_deref());
         let (inputs, gaps) = simulation.inputs()?;
         warn_of_gaps(program, &gaps)?;
         let is_watched = self.stepping.steps.is_some() && !self.allow_nan;
@@ -248,13 +249,12 @@ fn announce_halos(signature: &Signature) {
         let Some(field) = &parameter.field else {
             continue;
         };
-        let along = |axis: usize| {
-            let below = (-field.bounds.lo[axis]).max(0);
-            let above = (field.bounds.hi[axis] - signature.domain[axis]).max(0);
+        let along = |(axis, halo): (usize, [i64; 2])| {
+            let [below, above] = halo.map(|points| points.max(0));
             ((below, above) != (0, 0))
                 .then(|| format!("{below} below and {above} above along {}", AXIS_NAMES[axis]))
         };
-        let halo = field.axes.iter().filter_map(along).join(", ");
+        let halo = field.halo(signature.domain).filter_map(along).join(", ");
         if !halo.is_empty() {
             remark(format!("halo of `{}`: {halo}", parameter.name));
         }

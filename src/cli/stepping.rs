@@ -1,20 +1,19 @@
 //! The flags that make a program a simulation.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use clap::{Args, value_parser};
 use halocline_core::diagnostic::{Diagnostic, Result};
 use halocline_passes::transform::MAX_STEPS;
+use halocline_runtime::{Device, mpi::World};
 
 use super::{Failure, Outcome, remark};
 use crate::{
     Program,
     driver::{
-        program::Settings,
+        request::Settings,
         simulation::{Simulation, Step},
     },
-    mpi::World,
-    runtime::Device,
 };
 
 #[derive(Args)]
@@ -66,7 +65,7 @@ impl Stepping {
 pub fn simulation<'p>(
     step: Step<'p>,
     world: World,
-    device: Option<Rc<Device>>,
+    device: Option<Arc<Device>>,
     settings: &Settings,
     length: u64,
 ) -> Result<Simulation<'p>> {

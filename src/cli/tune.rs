@@ -5,6 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::Args;
 use halocline_core::diagnostic::Diagnostic;
 use halocline_passes::manager::Registry;
+use halocline_runtime::{Device, mpi::World};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -18,13 +19,12 @@ use super::{
 use crate::{
     Program, ReadOptions, Source,
     driver::{
-        program::Settings,
+        request::Settings,
         simulation::{Simulation, Step},
+        tunings::{self, Use},
     },
     io::output,
-    mpi::World,
-    runtime::Device,
-    tools::tune::{Tuned, Tuner},
+    tools::tune::{DEFAULT_SECONDS, DEFAULT_TILINGS, Tuned, Tuner},
 };
 
 /// The version of what `--json` prints. New keys do not change it.
@@ -63,10 +63,10 @@ pub struct Tune {
 #[derive(Args, Clone)]
 pub struct Searching {
     /// The time after which tuning tries no more schedules
-    #[arg(long, value_name = "N", default_value_t = 20)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SECONDS)]
     seconds: u32,
     /// The most tilings that tuning tries for each kernel
-    #[arg(long, value_name = "N", default_value_t = 64)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TILINGS)]
     tilings: usize,
     #[arg(skip)]
     pub is_for_fit: bool,
@@ -88,8 +88,7 @@ impl Searching {
             ));
         };
         let tuner = Tuner {
-            source,
-            options,
+            read: &|| Program::read(source, options),
             settings,
             steps,
             breadth: self.tilings,
@@ -124,8 +123,8 @@ impl Tune {
         )?;
         let count = tuned.trials.len();
         let (best, untuned) = (tuned.best.microseconds, tuned.untuned_microseconds);
-        // Pins or a layout that were given for this one search must not steer every later run.
-        let is_general = count > 0 && settings.schedule.is_empty() && self.layout == Layout::Padded;
+        // Pins that were given for this one search must not steer every later run.
+        let is_general = count > 0 && settings.schedule.is_empty();
         settings.schedule = tuned.best.schedule;
 
         let check = || {
@@ -162,10 +161,13 @@ impl Tune {
             device.name(),
             settings.schedule
         );
-        if let Some(path) = program
-            .tuned_path(&device, &settings, self.stepping.steps.is_some())
-            .filter(|_| is_general)
-        {
+        let usage = if self.stepping.steps.is_some() {
+            Use::Steps
+        } else {
+            Use::SingleRun
+        };
+        let key = program.tuning_key(settings.fast_math, device.name());
+        if let Some(path) = tunings::path(key, &settings, usage).filter(|_| is_general) {
             match output::write_file(&path, text.as_bytes()) {
                 Ok(()) => remark(format!("later runs will use {}", path.display())),
                 Err(error) => remark(error.message),

@@ -2,8 +2,9 @@
 
 pub mod emit;
 pub mod extract;
+pub mod jit;
+mod json;
 pub mod library;
-mod temporaries;
 #[cfg(test)]
 mod tests;
 
@@ -79,7 +80,7 @@ pub(crate) fn text(
     }
     if form == Form::Plan {
         let plan = plan(module, signature, compile_options, arch, observer)?;
-        return Ok(serde_json::to_string(&plan).expect("it is plain data") + "\n");
+        return Ok(json::text(&plan));
     }
     if form == Form::Ptx && compile_options.machine != Machine::Cuda {
         return Err(Diagnostic::new("only the target `cuda` has PTX"));

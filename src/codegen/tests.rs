@@ -1,9 +1,12 @@
 //! The way from loops to results, apart from every front end. A GPU takes part where there is one.
 
+use std::sync::Arc;
+
 use halocline_core::{
     array::Array,
     element::Scalar,
     geometry::{Axes, Bounds},
+    plan::Node,
     signature::{FieldParameter, Parameter},
 };
 use halocline_dialects::ir::Value;
@@ -12,13 +15,13 @@ use halocline_passes::{
     manager::{Pipeline, Registry},
     pipeline::prepare,
 };
+use halocline_runtime::{Device, Loaded};
 use itertools::{Itertools, iproduct};
 
 use super::*;
 use crate::{
     ReadOptions, Source, Target,
     driver::{program, read},
-    runtime::Device,
     tools::bench,
 };
 
@@ -131,9 +134,13 @@ fn parameter(argument: Value) -> Parameter {
     }
 }
 
-fn devices() -> impl Iterator<Item = Device> {
-    let first = |target: Target| program::open(target.devices().ok()?.first()?).ok();
+fn devices() -> impl Iterator<Item = Arc<Device>> {
+    let first = |target: Target| device::open(target.devices().ok()?.first()?).ok();
     Target::COMPILED.into_iter().filter_map(first)
+}
+
+fn run(device: &Device, plan: Plan, arrays: &mut [Array]) -> Result<()> {
+    halocline_runtime::run(device, &Loaded::new(device, plan)?, arrays)
 }
 
 fn array<T: bytemuck::Pod>(element: Scalar, shape: &[usize], values: &[T]) -> Array {
@@ -186,7 +193,7 @@ fn upstream_passes_keep_the_results() {
         for passes in common.into_iter().chain(own.iter().map(String::as_str)) {
             let plan = Loops::new(STEPS, device.machine(), passes).plan().unwrap();
             let [mut arrays, expected] = steps_case();
-            device.run(&plan, &mut arrays).unwrap();
+            run(&*device, plan, &mut arrays).unwrap();
             assert_eq!(arrays, expected, "`{passes}` on {}", device.name());
         }
     }
@@ -197,9 +204,74 @@ fn the_paper_pipeline_yields_the_same_launches() {
     let passes = "parallel-loop-tiling{parallel-loop-tile-sizes=16,2}, canonicalize, \
         gpu-map-parallel-loops, convert-parallel-loops-to-gpu, lower-affine, convert-scf-to-cf";
     let plan = Loops::new(STEPS, Machine::Cuda, passes).plan().unwrap();
-    let kernels = plan.launches.iter().map(|launch| launch.kernel);
+    let launches = Node::unrolled(&plan.body).unwrap();
+    let kernels = launches.iter().map(|launch| launch.kernel);
     assert_eq!(kernels.collect_vec(), [0, 1, 0, 1, 0, 1]);
     assert_eq!(plan.temporaries, [1664]);
+}
+
+#[test]
+fn a_time_loop_is_one_node_however_long() {
+    let text = STEPS.replace("%c3 = arith.constant 3", "%c3 = arith.constant 4000000001");
+    let plan = Loops::new(&text, Machine::Cuda, "").plan().unwrap();
+    let [
+        Node::Repeat {
+            count: 4_000_000_001,
+            body,
+        },
+        Node::Swap(_),
+    ] = &plan.body[..]
+    else {
+        panic!("{:?}", plan.body);
+    };
+    assert!(matches!(
+        body[..],
+        [Node::Launch(_), Node::Launch(_), Node::Swap(_)]
+    ));
+    for (text, format, key) in [(STEPS, 1, "launches"), (&text, 2, "body")] {
+        let json: serde_json::Value = Loops::new(text, Machine::Cuda, "")
+            .text(Form::Plan)
+            .parse()
+            .unwrap();
+        assert!(json["format"] == format && json[key].is_array(), "{json}");
+    }
+}
+
+#[test]
+fn kernels_run_for_as_long_as_a_flag_on_the_device_says() {
+    let text = "
+func.func @double(%x: memref<1xf64>, %limit: f64) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %flag = memref.alloc() : memref<i1>
+  scf.while : () -> () {
+    scf.parallel (%i) = (%c0) to (%c1) step (%c1) {
+      %value = memref.load %x[%i] : memref<1xf64>
+      %is_small = arith.cmpf olt, %value, %limit : f64
+      memref.store %is_small, %flag[] : memref<i1>
+    }
+    %goes_on = memref.load %flag[] : memref<i1>
+    scf.condition(%goes_on)
+  } do {
+    scf.parallel (%i) = (%c0) to (%c1) step (%c1) {
+      %value = memref.load %x[%i] : memref<1xf64>
+      %twice = arith.addf %value, %value : f64
+      memref.store %twice, %x[%i] : memref<1xf64>
+    }
+    scf.yield
+  }
+  return
+}";
+    for device in devices() {
+        let plan = Loops::new(text, device.machine(), "").plan().unwrap();
+        assert!(matches!(plan.body[..], [Node::While { .. }]));
+        let mut arrays = [
+            array(Scalar::F64, &[1], &[3.0]),
+            array(Scalar::F64, &[], &[100.0]),
+        ];
+        run(&*device, plan, &mut arrays).unwrap();
+        assert_eq!(arrays[0].elements::<f64>(), [192.0], "{}", device.name());
+    }
 }
 
 #[test]
@@ -229,7 +301,7 @@ fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
         &mut |_, _, _| (),
     )
     .unwrap();
-    assert_eq!((plan.launches.len(), plan.temporaries.len()), (9, 2));
+    assert_eq!((plan.launch_count(), plan.temporaries.len()), (9, 2));
 }
 
 #[test]
@@ -237,7 +309,7 @@ fn every_timed_run_starts_from_the_inputs() {
     for device in devices() {
         let plan = Loops::new(STEPS, device.machine(), "").plan().unwrap();
         let [mut arrays, expected] = steps_case();
-        bench::time(&device, &plan, &mut arrays).unwrap();
+        bench::time(&*device, &Loaded::new(&*device, plan).unwrap(), &mut arrays).unwrap();
         assert_eq!(arrays, expected);
     }
 }
@@ -359,7 +431,7 @@ fn on_all_pairs<T: bytemuck::Pod>(
     assert!(!ptx.contains("call") && !ptx.contains("approx"), "{ptx}");
     let plan = Loops::new(&text, device.machine(), "").plan().unwrap();
     let mut arrays = [&x, &y, &x].map(|values| array(element, &[count], values));
-    device.run(&plan, &mut arrays).unwrap();
+    run(&*device, plan, &mut arrays).unwrap();
     let results = bytemuck::cast_slice::<u8, T>(arrays[2].bytes());
     itertools::izip!(x, y, results.iter().copied()).collect()
 }

@@ -10,7 +10,10 @@ use std::{
     time::SystemTime,
 };
 
-use halocline_core::diagnostic::Result;
+use halocline_core::{
+    diagnostic::Result,
+    os::process::{file_size_limit, is_private, mapped_files},
+};
 use inkwell::llvm_sys::core::LLVMContextCreate;
 use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
@@ -29,19 +32,16 @@ const TRIMS_PER_CAPACITY: u64 = 16;
 const SUFFIX: &str = ".plan";
 
 /// The files of this compiler and of its LLVM, which may be one. Without them nothing is kept.
-static BUILD: LazyLock<Option<[String; 2]>> = LazyLock::new(|| {
-    let maps = fs::read_to_string("/proc/self/maps").ok()?;
-    let code = [folder as *const (), LLVMContextCreate as *const ()];
-    let [ours, llvm] = code.map(|function| file_behind(&maps, function.addr()));
-    Some([ours?, llvm?])
+static BUILD: LazyLock<Option<Vec<String>>> = LazyLock::new(|| {
+    mapped_files([folder as *const (), LLVMContextCreate as *const ()].map(<*const ()>::addr))
 });
 
 /// A SHA-256 of all that something depends on. It displays as the name of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, serde::Deserialize)]
 pub(crate) struct Key([u8; 32]);
 
 /// A folder of plans. Each file is a checksum of its key and its text, and then that text.
-pub(crate) struct Plans {
+pub(crate) struct Cache {
     folder: PathBuf,
     capacity: u64,
 }
@@ -94,27 +94,7 @@ pub(crate) fn folder(kind: &str) -> Option<PathBuf> {
     is_private(&found).then_some(folder)
 }
 
-fn is_private(found: &Metadata) -> bool {
-    // SAFETY: this call has no conditions.
-    found.uid() == unsafe { libc::geteuid() } && found.mode() & 0o022 == 0
-}
-
-/// What tells the file that is mapped at `address` from any other, and from itself once rebuilt.
-/// If it has been replaced while we run, its path ends in "(deleted)" and names nothing.
-fn file_behind(maps: &str, address: usize) -> Option<String> {
-    let line = maps.lines().find(|line| {
-        let ends = line.split(['-', ' ']).take(2);
-        let ends = ends.flat_map(|end| usize::from_str_radix(end, 16));
-        let range = ends.collect_tuple();
-        range.is_some_and(|(start, end)| (start..end).contains(&address))
-    })?;
-    let file = fs::metadata(&line[line.find('/')?..]).ok()?;
-    let (inode, bytes) = (file.ino(), file.len());
-    let changed = (file.ctime(), file.ctime_nsec());
-    Some(format!("{inode} {bytes} {changed:?}"))
-}
-
-impl Plans {
+impl Cache {
     /// The user's, unless there can be none.
     pub fn open() -> Option<Self> {
         BUILD.as_ref()?;
@@ -189,23 +169,12 @@ fn read<T: DeserializeOwned>(path: &Path, key: Key) -> Option<T> {
     serde_json::from_slice(text).ok()
 }
 
-/// A write past `ulimit -f` would end the process.
-fn file_size_limit() -> u64 {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: the pointer is to a live `rlimit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
-    limit.rlim_cur
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use halocline_core::{
-        plan::{Code, FORMAT, Plan},
+        plan::{Code, Plan},
         signature::Signature,
     };
 
@@ -213,7 +182,6 @@ mod tests {
 
     fn plan() -> Plan {
         Plan {
-            format: FORMAT,
             signature: Signature {
                 name: "nothing".to_owned(),
                 domain: [1; 3],
@@ -223,14 +191,15 @@ mod tests {
             temporaries: Vec::new(),
             code: Code::Object(vec![1, 2, 3]),
             kernels: Vec::new(),
-            launches: Vec::new(),
+            points: 1,
+            body: Vec::new(),
         }
     }
 
     #[test]
     fn the_plan_that_went_unused_the_longest_gives_way() {
         let folder = tempfile::tempdir().unwrap();
-        let plans = Plans {
+        let plans = Cache {
             folder: folder.path().to_owned(),
             capacity: 2 * LEAST_BYTES,
         };

@@ -7,8 +7,9 @@ use halocline_core::{
     os::host,
     target::{Descriptions, Hardware, Machine},
 };
+use halocline_runtime::cuda::Cuda;
 
-use crate::{Source, codegen::emit::CpuArch, runtime::cuda::Cuda};
+use crate::{Source, codegen::emit::CpuArch};
 
 /// Names a file whose figures win over all others.
 const VARIABLE: &str = "HALOCLINE_HARDWARE";

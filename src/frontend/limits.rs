@@ -1,12 +1,10 @@
 //! Sizes that valid IR may state, but that nothing after the readers need be ready for.
 
-use halocline_core::diagnostic::Result;
+use halocline_core::{diagnostic::Result, geometry::MAX_EXTENT};
 use halocline_dialects::{
     ir::{Block, Module, Op},
     stencil::DOMAIN_ATTRIBUTE,
 };
-
-use super::MAX_EXTENT;
 
 const MAX_DATA_DIMENSIONS: usize = 16;
 

@@ -20,16 +20,13 @@ pub mod program;
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
     element::Scalar,
-    geometry::{Axes, Point},
+    geometry::{Axes, MAX_EXTENT, Point},
     source::Source,
 };
 use halocline_dialects::ir::Module;
 
 pub use self::{fields::resize_fields, footprints::footprints};
 use crate::io::case::inputs::Extent;
-
-/// The most points along one axis, so that coordinates fit in 32 bits, halo included.
-pub const MAX_EXTENT: i64 = 1 << 30;
 
 /// Which program of a source to read, and for what domain and precision.
 #[derive(Clone, Copy, Debug, Default)]

@@ -8,12 +8,16 @@ use halocline_core::{
     plan::{Argument, Plan},
     target::{GpuArch, Machine},
 };
+use halocline_runtime::{Arguments, Buffer, Device, Instance, Loaded, Mark, Slots};
 use itertools::Itertools;
 
 use crate::{
     Program, ReadOptions, Source,
-    driver::program::Settings,
-    runtime::{Arguments, Backend, Clock, Device, Instance, Loaded, require_memory},
+    driver::{
+        program::executable::{Engine, Executable},
+        request::Settings,
+    },
+    io::case::Case,
 };
 
 /// How exact a time must be.
@@ -79,57 +83,65 @@ impl Times {
 ///
 /// A program's floor is its compulsory traffic divided by this.
 pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
-    match device {
-        Device::Cpu(cpu) => time_copy(cpu, CPU_COPY_BYTES),
-        Device::Cuda(cuda) => time_copy(cuda, GPU_COPY_BYTES),
-        Device::Vulkan(vulkan) if vulkan.is_software() => time_copy(&**vulkan, CPU_COPY_BYTES),
-        Device::Vulkan(vulkan) => {
-            time_copy(&**vulkan, GPU_COPY_BYTES.min(vulkan.buffer_bytes() / 2))
-        }
-    }
+    let wanted = if device.is_host() {
+        CPU_COPY_BYTES
+    } else {
+        GPU_COPY_BYTES
+    };
+    let bytes = wanted
+        .min(device.max_buffer_bytes() / 2)
+        .min(device.available_bytes()? / 3);
+    let bytes = (bytes / LEVEL_BYTES).max(1) * LEVEL_BYTES;
+    let mut copy = Transfer::new(device, bytes)?;
+    let times = sampled(device, Effort::Careful, || {
+        let start = device.mark()?;
+        copy.run(device)?;
+        Ok((start, device.mark()?))
+    })?;
+    Ok(2.0 * bytes as f64 / times.median)
 }
 
 /// The seconds of one run from cold caches.
 ///
 /// Every run starts from `arrays`, which afterwards hold the results of the last that was timed.
-pub(crate) fn time(device: &Device, plan: &Plan, arrays: &mut [Array]) -> Result<Times> {
-    match device {
-        Device::Cpu(cpu) => time_plan(cpu, plan, arrays),
-        Device::Cuda(cuda) => time_plan(cuda, plan, arrays),
-        Device::Vulkan(vulkan) => time_plan(&**vulkan, plan, arrays),
+pub(crate) fn time(device: &Device, loaded: &Loaded, arrays: &mut [Array]) -> Result<Times> {
+    let mut stopwatch = Stopwatch::new(device, &loaded.plan, arrays)?;
+    let times = stopwatch.times(loaded, Effort::Careful)?;
+    let last = stopwatch.sets.last().expect("there is a set");
+    last.read_back(device, &loaded.plan, arrays).map(|()| times)
+}
+
+impl Executable {
+    /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
+    #[doc(hidden)]
+    pub fn time(&self, case: &mut Case) -> Result<f64> {
+        self.times(case).map(|times| times.median)
+    }
+
+    /// The same, with the spread of the timings.
+    pub(crate) fn times(&self, case: &mut Case) -> Result<Times> {
+        match &self.engine {
+            Engine::Compiled(device, loaded) => time(&**device, loaded, self.arguments(case)?),
+            Engine::Interpreter(_) => {
+                let start = Instant::now();
+                self.run(case)?;
+                Ok(Times::of(vec![start.elapsed().as_secs_f64()]))
+            }
+        }
     }
 }
 
-fn time_copy<B: Backend + Clock>(backend: &B, bytes: usize) -> Result<f64> {
-    let bytes = bytes.min(backend.available_bytes()? / 3);
-    let bytes = (bytes / LEVEL_BYTES).max(1) * LEVEL_BYTES;
-    let mut copy = Transfer::new(backend, bytes)?;
-    let times = sampled(backend, Effort::Careful, || {
-        let start = backend.mark()?;
-        copy.run(backend)?;
-        Ok((start, backend.mark()?))
-    })?;
-    Ok(2.0 * bytes as f64 / times.median)
-}
-
-fn time_plan<B: Backend + Clock>(backend: &B, plan: &Plan, arrays: &mut [Array]) -> Result<Times> {
-    let mut stopwatch = Stopwatch::new(backend, plan, arrays)?;
-    let times = stopwatch.times(&Loaded::new(backend, plan)?, Effort::Careful)?;
-    let last = stopwatch.sets.last().expect("there is a set");
-    last.read_back(backend, plan, arrays).map(|()| times)
-}
-
 /// Times plans of one program, on buffers that it keeps from one to the next.
-pub(crate) struct Stopwatch<'b, B: Backend> {
-    backend: &'b B,
-    flush: Transfer<B>,
+pub(crate) struct Stopwatch<'b> {
+    device: &'b Device,
+    flush: Transfer,
     /// The values that each run starts from, if runs change their own inputs.
-    original: Option<Arguments<B>>,
-    sets: Vec<Arguments<B>>,
+    original: Option<Arguments>,
+    sets: Vec<Arguments>,
 }
 
-impl<'b, B: Backend + Clock> Stopwatch<'b, B> {
-    pub fn new(backend: &'b B, plan: &Plan, arrays: &[Array]) -> Result<Self> {
+impl<'b> Stopwatch<'b> {
+    pub fn new(device: &'b Device, plan: &Plan, arrays: &[Array]) -> Result<Self> {
         let mut fields = plan
             .signature
             .parameters
@@ -138,22 +150,18 @@ impl<'b, B: Backend + Clock> Stopwatch<'b, B> {
         let in_place = fields.any(|field| field.read && field.written);
         let bytes = plan.bytes().max(1);
         let least = bytes.saturating_mul(1 + usize::from(in_place));
-        require_memory(backend, least.saturating_add(2 * FLUSH_BYTES))?;
-        let flush = Transfer::new(backend, FLUSH_BYTES)?;
-        let first = Arguments::upload(backend, plan, arrays)?;
-        let original = in_place
-            .then(|| first.duplicate(backend, plan))
-            .transpose()?;
+        device.require_memory(least.saturating_add(2 * FLUSH_BYTES))?;
+        let flush = Transfer::new(device, FLUSH_BYTES)?;
+        let first = Arguments::upload(device, plan, arrays)?;
+        let original = in_place.then(|| first.duplicate(device)).transpose()?;
 
         // Several runs between two marks also spread the cost of the marks.
         let wanted = (2 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
-        let count = wanted.min(1 + backend.available_bytes()? / 2 / bytes);
-        let mut sets: Vec<_> = (1..count)
-            .map(|_| first.duplicate(backend, plan))
-            .try_collect()?;
+        let count = wanted.min(1 + device.available_bytes()? / 2 / bytes);
+        let mut sets: Vec<_> = (1..count).map(|_| first.duplicate(device)).try_collect()?;
         sets.push(first);
         Ok(Self {
-            backend,
+            device,
             flush,
             original,
             sets,
@@ -161,27 +169,30 @@ impl<'b, B: Backend + Clock> Stopwatch<'b, B> {
     }
 
     /// The median seconds of one run from cold caches.
-    pub fn time(&mut self, loaded: &Loaded<B>, effort: Effort) -> Result<f64> {
+    pub fn time(&mut self, loaded: &Loaded, effort: Effort) -> Result<f64> {
         self.times(loaded, effort).map(|times| times.median)
     }
 
-    fn times(&mut self, loaded: &Loaded<B>, effort: Effort) -> Result<Times> {
-        let (backend, count) = (self.backend, self.sets.len());
-        let sets = self.sets.drain(..).map(|set| Instance::new(loaded, set));
+    fn times(&mut self, loaded: &Loaded, effort: Effort) -> Result<Times> {
+        let (device, count) = (self.device, self.sets.len());
+        let sets = self
+            .sets
+            .drain(..)
+            .map(|set| Instance::new(device, loaded, set));
         let mut sets: Vec<_> = sets.try_collect()?;
-        let launches = count * loaded.plan.launches.len();
+        let launches = (loaded.plan.launch_count() as usize).saturating_mul(count);
         // One run that is not timed leaves the caches as a run does, not as the flush does.
         let untimed = usize::from(count > 1);
 
-        let times = sampled(backend, effort, || {
+        let times = sampled(device, effort, || {
             if let Some(original) = &self.original {
                 sets.iter_mut().try_for_each(|set| set.restore(original))?;
             }
-            self.flush.run_ahead_of(backend, launches)?;
+            self.flush.run_ahead_of(device, launches)?;
             sets[..untimed].iter_mut().try_for_each(Instance::run)?;
-            let start = backend.mark()?;
+            let start = device.mark()?;
             sets[untimed..].iter_mut().try_for_each(Instance::run)?;
-            Ok((start, backend.mark()?))
+            Ok((start, device.mark()?))
         })?;
         self.sets = sets.into_iter().map(Instance::finish).try_collect()?;
         Ok(times.per((count - untimed) as f64))
@@ -189,16 +200,16 @@ impl<'b, B: Backend + Clock> Stopwatch<'b, B> {
 }
 
 /// Times single runs of any work, each after the caches have been emptied.
-pub(crate) struct ColdTimer<'b, B: Backend> {
-    backend: &'b B,
-    flush: Transfer<B>,
+pub(crate) struct ColdTimer<'b> {
+    device: &'b Device,
+    flush: Transfer,
 }
 
-impl<'b, B: Backend + Clock> ColdTimer<'b, B> {
-    pub fn new(backend: &'b B) -> Result<Self> {
-        require_memory(backend, 2 * FLUSH_BYTES)?;
-        let flush = Transfer::new(backend, FLUSH_BYTES)?;
-        Ok(Self { backend, flush })
+impl<'b> ColdTimer<'b> {
+    pub fn new(device: &'b Device) -> Result<Self> {
+        device.require_memory(2 * FLUSH_BYTES)?;
+        let flush = Transfer::new(device, FLUSH_BYTES)?;
+        Ok(Self { device, flush })
     }
 
     /// Times `run`, which makes so many `launches`. Before each run, `reset` readies `subject`.
@@ -209,72 +220,74 @@ impl<'b, B: Backend + Clock> ColdTimer<'b, B> {
         reset: impl Fn(&mut T) -> Result<()>,
         run: impl Fn(&T) -> Result<()>,
     ) -> Result<Times> {
-        let backend = self.backend;
+        let device = self.device;
         let mut sample = || {
             reset(subject)?;
-            self.flush.run_ahead_of(backend, launches)?;
-            let start = backend.mark()?;
+            self.flush.run_ahead_of(device, launches)?;
+            let start = device.mark()?;
             run(subject)?;
-            Ok((start, backend.mark()?))
+            Ok((start, device.mark()?))
         };
         // The first run loads the code, and touches the pages of the outputs.
         sample()?;
-        timed(backend, COLD_RUNS, sample)
+        timed(device, COLD_RUNS, sample)
     }
 }
 
 /// Warms up, then queues all samples at once. `sample` marks the start and the end of its work.
-fn sampled<B: Backend + Clock>(
-    backend: &B,
+fn sampled(
+    device: &Device,
     effort: Effort,
-    mut sample: impl FnMut() -> Result<(B::Mark, B::Mark)>,
+    mut sample: impl FnMut() -> Result<(Box<dyn Mark>, Box<dyn Mark>)>,
 ) -> Result<Times> {
     let (warm_up, samples) = match effort {
         Effort::Quick => (Duration::ZERO, 5),
-        Effort::Careful => (backend.warm_up(), 31),
+        Effort::Careful => (device.warm_up(), 31),
     };
     let started = Instant::now();
     while started.elapsed() < warm_up {
         sample()?;
-        backend.synchronize()?;
+        device.synchronize()?;
     }
-    timed(backend, samples, sample)
+    timed(device, samples, sample)
 }
 
-fn timed<B: Clock>(
-    backend: &B,
+fn timed(
+    device: &Device,
     samples: usize,
-    mut sample: impl FnMut() -> Result<(B::Mark, B::Mark)>,
+    mut sample: impl FnMut() -> Result<(Box<dyn Mark>, Box<dyn Mark>)>,
 ) -> Result<Times> {
     let marks: Vec<_> = (0..samples).map(|_| sample()).try_collect()?;
-    let times = marks.iter().map(|(start, end)| backend.seconds(start, end));
+    let times = marks.iter().map(|(start, end)| end.seconds_since(&**start));
     times.try_collect().map(Times::of)
 }
 
 /// Two buffers to copy between. The data is irregular, as zeros may move faster.
-struct Transfer<B: Backend> {
-    from: B::Buffer,
-    to: B::Buffer,
+struct Transfer {
+    from: Buffer,
+    to: Buffer,
     /// The kernel that copies, unless the driver does.
-    kernel: Option<(B::Kernels, Plan)>,
+    kernel: Option<Loaded>,
 }
 
-impl<B: Backend + Clock> Transfer<B> {
+impl Transfer {
     /// `bytes` must be whole multiples of [`LEVEL_BYTES`].
-    fn new(backend: &B, bytes: usize) -> Result<Self> {
-        Self::by(backend, bytes, backend.slow_copier())
+    fn new(device: &Device, bytes: usize) -> Result<Self> {
+        // A GPU's Vulkan driver may copy with an engine that is made for the bus, and slower than memory.
+        let is_slow = matches!(device.machine(), Machine::Vulkan(_)) && !device.is_host();
+        Self::by(device, bytes, is_slow.then(|| device.machine()))
     }
 
-    fn by(backend: &B, bytes: usize, kernel_for: Option<Machine>) -> Result<Self> {
+    fn by(device: &Device, bytes: usize, kernel_for: Option<Machine>) -> Result<Self> {
         let kernel = kernel_for.map(|machine| {
             let options = ReadOptions {
                 domain: Some([LEVEL[0], LEVEL[1], (bytes / LEVEL_BYTES) as i64]),
                 ..ReadOptions::default()
             };
             let program = Program::read(&Source::new("copy.stencil", COPY), &options)?;
-            let plan = program.fresh_plan(machine, GpuArch::default(), &Settings::default())?;
+            let plan = program.plan(&Settings::default().request(machine))?;
             assert_eq!(plan.bytes(), 2 * bytes, "its rows need no padding");
-            Result::Ok((backend.load(&plan)?, plan))
+            Loaded::new(device, plan)
         });
         let scramble = |data: &mut [u8]| {
             for (number, word) in (0u64..).zip(data.as_chunks_mut().0) {
@@ -282,28 +295,33 @@ impl<B: Backend + Clock> Transfer<B> {
             }
         };
         Ok(Self {
-            from: backend.upload(bytes, scramble)?,
-            to: backend.allocate(bytes)?,
+            from: device.upload(bytes, scramble)?,
+            to: device.allocate(bytes)?,
             kernel: kernel.transpose()?,
         })
     }
 
     /// Copies for as long as the host needs to queue so many launches, so that no gaps are timed.
-    fn run_ahead_of(&mut self, backend: &B, launches: usize) -> Result<()> {
-        let copies = 1 + launches.min(B::QUEUE_DEPTH) / LAUNCHES_PER_FLUSH;
-        (0..copies).try_for_each(|_| self.run(backend))
+    fn run_ahead_of(&mut self, device: &Device, launches: usize) -> Result<()> {
+        let copies = 1 + launches.min(device.queue_depth()) / LAUNCHES_PER_FLUSH;
+        (0..copies).try_for_each(|_| self.run(device))
     }
 
-    fn run(&mut self, backend: &B) -> Result<()> {
-        let Some((kernels, plan)) = &self.kernel else {
-            return backend.copy(&self.from, &mut self.to);
+    fn run(&mut self, device: &Device) -> Result<()> {
+        let Some(loaded) = &self.kernel else {
+            return device.copy_buffer(&self.from, &mut self.to);
         };
-        let address = |argument| match argument {
-            Argument::Parameter(0) => backend.address(&self.from),
-            _ => backend.address(&self.to),
-        };
+        let parameters = vec![self.from.address(), self.to.address()];
         // SAFETY: the plan was made for two buffers of this size, which are ours alone.
-        unsafe { backend.launch_all(kernels, plan, None, address) }
+        unsafe {
+            loaded.run(
+                device,
+                &mut Slots {
+                    parameters,
+                    ..Slots::default()
+                },
+            )
+        }
     }
 }
 
@@ -324,10 +342,8 @@ mod tests {
         let Ok(Some(device)) = Target::Vulkan.open() else {
             return;
         };
-        let Device::Vulkan(vulkan) = &*device else {
-            unreachable!("it was asked for");
-        };
-        let mut copy = Transfer::by(&**vulkan, 3 * LEVEL_BYTES, Some(device.machine())).unwrap();
+        let vulkan = &*device;
+        let mut copy = Transfer::by(vulkan, 3 * LEVEL_BYTES, Some(device.machine())).unwrap();
         copy.run(vulkan).unwrap();
         let [from, to] = [&copy.from, &copy.to].map(|buffer| {
             let mut all = Vec::<u8>::new();

@@ -6,5 +6,6 @@ pub mod fit;
 pub mod fuzz;
 #[cfg(test)]
 mod mutation;
+pub mod profile;
 pub mod recording;
 pub mod tune;

@@ -118,7 +118,7 @@ fn the_driver_is_asked_for_what_each_call_needs() {
     let script = |arch| {
         format!(
             "{MODEL} --target cuda --gpu-arch {arch} --domain 64x8x8
-            gcc -shared -fPIC -I $ROOT/src/codegen/library/runtime driver.c -o libcuda.so.1
+            gcc -shared -fPIC -I $ROOT/runtime/c driver.c -o libcuda.so.1
             cc streams.c {LINK} -L . -l:libcuda.so.1
             LD_LIBRARY_PATH=. ./a.out"
         )

@@ -45,6 +45,11 @@ pub fn processor() -> Option<String> {
     figure("/proc/cpuinfo", "model name")
 }
 
+/// The name of this host, or nothing if the system does not tell.
+pub fn name() -> Vec<u8> {
+    fs::read("/proc/sys/kernel/hostname").unwrap_or_default()
+}
+
 /// The size of a core's L2 cache, if the C library knows it.
 pub fn core_cache_bytes() -> Option<usize> {
     // SAFETY: this call has no conditions.

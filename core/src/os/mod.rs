@@ -2,4 +2,6 @@
 
 pub mod floats;
 pub mod host;
+pub mod library;
+pub mod process;
 pub mod stack;

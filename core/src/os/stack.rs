@@ -1,7 +1,8 @@
-//! Finds kernels a stack that is deep enough: a kernel keeps up to 384 KiB of buffers there, beside
-//! its spills.
-//! `library/runtime/stack.c` does the same for libraries of fixed sizes.
+//! Stacks that are deep enough, for the compiler and for kernels. `runtime/c/stack.c` does the same for the
+//! kernels of static libraries.
 
+use super::floats;
+use crate::diagnostic::panicked;
 use std::{mem::MaybeUninit, panic, ptr, thread};
 
 use crate::diagnostic::{Diagnostic, Result};
@@ -9,11 +10,24 @@ use crate::diagnostic::{Diagnostic, Result};
 /// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
 pub const STACK_BYTES: usize = 512 << 20;
 
-/// What a launch may take.
+/// The stack that a launch may need: a kernel keeps up to 384 KiB of buffers there, beside its spills.
 const NEEDED_BYTES: usize = 1 << 20;
 
 /// The stack of our own threads. The program's thread-local variables lie in it too.
 pub const THREAD_BYTES: usize = 8 << 20;
+
+/// Runs compiler `work` on a thread of its own, since the caller's stack may be small and must see no panic.
+pub fn on_deep_stack<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
+    let _floats = floats::Standard::enter();
+    let outcome = thread::scope(|scope| {
+        let start = |bytes| thread::Builder::new().stack_size(bytes).spawn_scoped(scope, &work);
+        // A batch system may limit the address space.
+        let worker = start(STACK_BYTES).or_else(|_| start(STACK_BYTES / 32));
+        worker.map(|worker| worker.join())
+    });
+    let ended = outcome.map_err(|why| Diagnostic::new(format!("cannot start a thread: {why}")))?;
+    ended.unwrap_or_else(|panic| Err(panicked(&*panic)))
+}
 
 /// Works on this thread or, if too little of its stack is left, on a new one.
 pub fn with_room(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {

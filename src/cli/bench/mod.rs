@@ -11,6 +11,7 @@ use std::{
     collections::{HashMap, hash_map::Entry},
     path::{Path, PathBuf},
     rc::Rc,
+    sync::Arc,
     time::Instant,
 };
 
@@ -19,8 +20,10 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result},
     element::Scalar,
     signature::Signature,
+    target::Machine,
 };
 use halocline_passes::{autoschedule::compulsory_operations, manager::Registry};
+use halocline_runtime::{Device, mpi::World};
 use itertools::Itertools;
 
 use self::{
@@ -37,9 +40,7 @@ use super::{
 };
 use crate::{
     Program, ReadOptions, Source,
-    driver::{program::Settings, schedule::Schedule},
-    mpi::World,
-    runtime::Device,
+    driver::{device, request::Settings, schedule::Schedule},
     tools::{bench, bench::Times, recording},
 };
 
@@ -96,7 +97,7 @@ struct Subject {
 /// Where the programs are timed.
 struct Rig {
     /// The interpreter has none.
-    device: Option<Rc<Device>>,
+    device: Option<Arc<Device>>,
     name: String,
     /// Of all ranks together.
     bytes_per_second: f64,
@@ -194,9 +195,9 @@ impl Bench {
         let read = |file: &PathBuf| replay::read(file, options.entry.as_deref());
         let recordings: Vec<_> = self.files.iter().map(read).try_collect()?;
         let device = self.compiling.device()?;
-        let device = device.filter(|device| !matches!(**device, Device::Vulkan(_)));
+        let device = device.filter(|device| !matches!(device.machine(), Machine::Vulkan(_)));
         let device = device.ok_or_else(|| refuse(recording::replay::TARGETS.to_owned()))?;
-        let rig = (&*device, bench::copy_bandwidth(&device)?);
+        let rig = (&*device, bench::copy_bandwidth(&*device)?);
         let (mut summaries, mut errors) = (Vec::new(), Vec::new());
         for (file, recording) in self.files.iter().zip(&recordings) {
             summaries.push(Summary::of((file, recording), rig, &settings, &mut errors)?);
@@ -363,9 +364,9 @@ fn time_runs(
 }
 
 impl Rig {
-    fn new(device: Option<Rc<Device>>, world: World) -> Result<Self> {
-        let memory = device.clone().unwrap_or_else(|| Rc::new(Device::cpu()));
-        let rates = world.all_gather(&[bench::copy_bandwidth(&memory)?])?;
+    fn new(device: Option<Arc<Device>>, world: World) -> Result<Self> {
+        let memory = device.clone().unwrap_or_else(device::cpu);
+        let rates = world.all_gather(&[bench::copy_bandwidth(&*memory)?])?;
         Ok(Self {
             device,
             name: memory.name().to_owned(),
@@ -385,10 +386,7 @@ impl Rig {
         let peak = match peaks.entry((dtype, fast_math)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(unknown) => {
-                let device = self
-                    .device
-                    .clone()
-                    .unwrap_or_else(|| Rc::new(Device::cpu()));
+                let device = self.device.clone().unwrap_or_else(device::cpu);
                 let own = peak::operations_per_second(&device, dtype, fast_math)?;
                 *unknown.insert(self.world.all_gather(&[own])?.concat().iter().sum())
             }

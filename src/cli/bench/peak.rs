@@ -1,10 +1,11 @@
 //! The peak rate of a device's arithmetic, which sets the arithmetic floor.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use halocline_core::{diagnostic::Result, element::Scalar, geometry::Bounds};
+use halocline_runtime::Device;
 
-use crate::{Program, ReadOptions, Source, driver::program::Settings, runtime::Device};
+use crate::{Program, ReadOptions, Source, driver::request::Settings};
 
 /// Independent chains, short enough for a CPU to overlap several. Each stays between -1 and 1.
 const CHAINS: &str = "
@@ -23,14 +24,14 @@ const OPERATIONS: f64 = 64.0 * (1.0 + 3.0 * 2.0 + 1.0);
 /// The additions and multiplications of this type that the device makes in a second. In fast mode
 /// a fused multiply-add counts as two.
 pub(super) fn operations_per_second(
-    device: &Rc<Device>,
+    device: &Arc<Device>,
     dtype: Scalar,
     fast_math: bool,
 ) -> Result<f64> {
-    let domain = match &**device {
-        Device::Cpu(_) => [256, 16, 4],
-        Device::Vulkan(vulkan) if vulkan.is_software() => [256, 16, 4],
-        Device::Cuda(_) | Device::Vulkan(_) => [512, 512, 32],
+    let domain = if device.is_host() {
+        [256, 16, 4]
+    } else {
+        [512, 512, 32]
     };
     let options = ReadOptions {
         domain: Some(domain),

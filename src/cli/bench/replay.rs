@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use halocline_core::diagnostic::Diagnostic;
+use halocline_runtime::Device;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -10,8 +11,7 @@ use serde::Serialize;
 use super::report::{FORMAT, heading};
 use crate::{
     cli::{Failure, Outcome, table::aligned},
-    driver::program::Settings,
-    runtime::Device,
+    driver::request::Settings,
     tools::recording::{
         Recording,
         replay::{Replayed, replay},

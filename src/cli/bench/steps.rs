@@ -7,7 +7,7 @@ use halocline_core::diagnostic::Result;
 use super::{Rig, Timing};
 use crate::{
     cli::stepping::simulation,
-    driver::{program::Settings, simulation::Step},
+    driver::{request::Settings, simulation::Step},
     tools::bench::Times,
 };
 

@@ -9,10 +9,10 @@ use halocline_passes::lower::spirv::{ENTRY, Interface};
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::codegen::extract::{Host, KernelSymbol};
-
-/// The version of `plan.json`, which `docs/vulkan.md` describes. New keys do not change it.
-const FORMAT: u32 = 1;
+use crate::codegen::{
+    extract::{Host, KernelSymbol},
+    json::Control,
+};
 
 /// The kernels of `source` that `host` launches.
 pub(crate) fn code(source: &Module, host: &Host) -> Result<Code> {
@@ -54,15 +54,19 @@ pub(crate) fn files(plan: &Plan) -> Vec<(String, Vec<u8>)> {
         }));
         files.push((file, bytemuck::cast_slice(&shader.words).to_vec()));
     }
-    let description = json!({
-        "format": FORMAT,
+    let control = Control::of(plan);
+    let mut description = json!({
+        "format": control.format(),
         "target": "vulkan",
         "signature": plan.signature,
         "layouts": plan.layouts,
         "temporaries": plan.temporaries,
         "kernels": kernels,
-        "launches": plan.launches,
     });
+    match control {
+        Control::Unrolled(launches) => description["launches"] = json!(launches),
+        Control::Tree(body) => description["body"] = json!(body),
+    }
     files.push((
         "plan.json".to_owned(),
         format!("{description:#}\n").into_bytes(),

@@ -9,22 +9,13 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result},
     plan::Code,
 };
+use halocline_runtime::static_library;
 use itertools::Itertools;
 
 use super::{Architecture, Library, entry, table};
 use crate::codegen::emit;
 
 type Member<'a> = (String, Cow<'a, [u8]>);
-
-/// One file of `runtime/`, as `build.rs` has compiled it.
-macro_rules! runtime {
-    ($name:literal) => {
-        (
-            concat!("halocline.", $name, ".o").to_owned(),
-            Cow::from(&include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o"))[..]),
-        )
-    };
-}
 
 pub fn bytes(library: &Library) -> Result<Vec<u8>> {
     let members = members(library)?.into_iter();
@@ -44,7 +35,7 @@ fn members(library: &Library) -> Result<Vec<Member<'_>>> {
     let mut members = vec![compiled(&library.name, entry::library(library))?];
     for (interface, variants) in &library.stencils {
         let function = &interface.function;
-        let table = table::text(interface, variants, library.architecture);
+        let table = table::text(interface, variants, library.architecture)?;
         members.push(compiled(function, table + &entry::stencil(interface))?);
         members.push(compiled(
             &format!("{function}.memrefs"),
@@ -56,12 +47,14 @@ fn members(library: &Library) -> Result<Vec<Member<'_>>> {
             }
         }
     }
-    members.push(runtime!("call"));
-    match library.architecture {
-        Architecture::Cpu(_) => {
-            members.extend([runtime!("cpu"), runtime!("helpers"), runtime!("stack")])
-        }
-        Architecture::Cuda(_) => members.push(runtime!("cuda")),
-    }
+    let runtime = match library.architecture {
+        Architecture::Cpu(_) => static_library::FOR_CPU,
+        Architecture::Cuda(_) => static_library::FOR_CUDA,
+    };
+    members.extend(
+        runtime
+            .iter()
+            .map(|&(name, object)| (name.to_owned(), object.into())),
+    );
     Ok(members)
 }

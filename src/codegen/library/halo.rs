@@ -4,12 +4,10 @@ use std::str::FromStr;
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
-    geometry::{AXIS_NAMES, Bounds},
+    geometry::{AXIS_NAMES, Bounds, MAX_EXTENT},
     signature::Signature,
 };
 use itertools::Itertools;
-
-use crate::frontend::MAX_EXTENT;
 
 /// The points on each side of the domain, in one field or in all.
 #[derive(Clone)]
@@ -51,8 +49,9 @@ pub fn widen(signature: &mut Signature, touched: &[Option<Bounds>], halos: &[Hal
         {
             let width = halo.widths[axis];
             field.bounds = field.bounds.with_range(axis, -width..domain[axis] + width);
-            let needs = |box_: Bounds| [-box_.lo[axis], box_.hi[axis] - domain[axis]];
-            let [below, above] = touched.map_or([0, 0], needs).map(|points| points.max(0));
+            let [below, above] = touched
+                .map_or([0, 0], |used| used.halo(domain, axis))
+                .map(|points| points.max(0));
             if below.max(above) > width {
                 let (name, axis) = (&parameter.name, AXIS_NAMES[axis]);
                 return Err(Diagnostic::new(format!(

@@ -1,7 +1,7 @@
 //! `compile --emit library`: stencils of fixed sizes as a static library for C and Fortran.
 //!
 //! ```text
-//! NAME.f90 ─► NAME.h ─► entry ─► runtime/*.c ─► kernels, or the CUDA driver
+//! NAME.f90 ─► NAME.h ─► entry ─► runtime/c/* ─► kernels, or the CUDA driver
 //!                                   └─ walks the table of each stencil's plans
 //! ```
 
@@ -22,21 +22,20 @@ use std::{
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
-    layout::VECTOR_BYTES,
+    layout::{ArrayLayout, VECTOR_BYTES},
     plan::Plan,
     signature::{Parameter, Signature},
     target::{GpuArch, Machine},
 };
 use itertools::Itertools;
 
-pub use self::{halo::Halo, names::identifier};
+pub use self::{
+    halo::{Halo, widen},
+    names::identifier,
+};
 use self::{interface::Interface, names::Scope};
 use super::emit::{CpuArch, remove_atomics};
-use crate::{
-    Program,
-    driver::{embed::Layout, program::Settings},
-    io::output,
-};
+use crate::io::output;
 
 /// Marks the texts of a library, which a later one may replace.
 const AUTHORSHIP: &str = "Written by Halocline";
@@ -77,31 +76,27 @@ impl Library {
         })
     }
 
-    /// Compiles a program into one more function.
-    pub fn add(&mut self, mut program: Program, settings: &Settings, halos: &[Halo]) -> Result<()> {
-        let mut signature = program.signature().clone();
-        halo::widen(&mut signature, &program.touched(), halos)?;
+    /// Adds one more function. `compile` is given its name and a layout for each parameter, and gives a plan.
+    pub fn add(
+        &mut self,
+        signature: Signature,
+        mut compile: impl FnMut(&str, Vec<Option<ArrayLayout>>) -> Result<Plan>,
+    ) -> Result<()> {
         signature.parameters.iter().try_for_each(check_array)?;
         let function = self.function_name(&signature)?;
-        let (machine, arch, cpu_arch, alignments) = match self.architecture {
-            // A CPU's vectors need no alignment.
-            Architecture::Cpu(cpu) => (Machine::Cpu, GpuArch::default(), Some(cpu), &[1][..]),
-            Architecture::Cuda(gpu) => (Machine::Cuda, gpu, None, &[VECTOR_BYTES, 1][..]),
+        let is_cuda = matches!(self.architecture, Architecture::Cuda(_));
+        // A CPU's vectors need no alignment.
+        let alignments = if is_cuda {
+            &[VECTOR_BYTES, 1][..]
+        } else {
+            &[1]
         };
-        // Kernels may read any point of a field's bounds, and `halos` can be narrower than those.
-        if !halos.is_empty() {
-            program = program.trimmed(&[])?;
-        }
-        // Kernels are named after the program, and their names are symbols of the library.
-        program.rename(&function);
         let variant = |&alignment: &usize| {
-            let layouts = signature.parameters.iter();
-            let mut settings = Settings {
-                cpu_arch,
-                ..settings.clone()
-            };
-            settings.layouts = layouts.map(|each| layout(each, alignment)).collect();
-            let mut plan = program.fresh_plan(machine, arch, &settings)?;
+            let layouts = signature
+                .parameters
+                .iter()
+                .map(|each| layout(each, alignment));
+            let mut plan = compile(&function, layouts.collect())?;
             // The last plan takes any arrays, so also outputs in the host's memory.
             if alignments.last() == Some(&alignment) {
                 remove_atomics(&mut plan.code);
@@ -109,7 +104,7 @@ impl Library {
             Result::Ok(Variant { alignment, plan })
         };
         let variants = alignments.iter().map(variant).try_collect()?;
-        let interface = Interface::new(&self.name, function, signature, machine == Machine::Cuda);
+        let interface = Interface::new(&self.name, function, signature, is_cuda);
         self.stencils.push((interface, variants));
         Ok(())
     }
@@ -172,9 +167,9 @@ impl Library {
     }
 }
 
-fn layout(parameter: &Parameter, alignment: usize) -> Option<Layout> {
+fn layout(parameter: &Parameter, alignment: usize) -> Option<ArrayLayout> {
     let origin = interface::origin(parameter) * parameter.element.bytes() as i64;
-    parameter.field.is_some().then(|| Layout {
+    parameter.field.is_some().then(|| ArrayLayout {
         strides: interface::strides(parameter),
         phase: (alignment > 1).then(|| origin.rem_euclid(alignment as i64) as usize),
     })

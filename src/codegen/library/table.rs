@@ -1,9 +1,11 @@
-//! A stencil's plans as constants in LLVM IR, laid out as the structs of `runtime/runtime.h`.
+//! A stencil's plans as constants in LLVM IR, laid out as the structs of `runtime/c/runtime.h`.
 
 use halocline_core::{
-    plan::{Argument, Code, Extent, Launch, Plan},
+    diagnostic::{Diagnostic, Result},
+    plan::{Argument, Code, Extent, Launch, Node, Plan, Slot},
     signature::{Parameter, UNUSED_FIELD},
 };
+use halocline_runtime::static_library;
 use indexmap::IndexSet;
 use itertools::{Itertools, chain};
 
@@ -22,15 +24,22 @@ enum Role {
 
 /// `enum source`.
 enum Source {
-    Parameter,
-    Temporary,
+    Slot,
     Constant,
+    Counter,
+}
+
+/// `enum action`.
+enum Action {
+    Launch,
+    Repeat,
+    Swap,
 }
 
 /// A member of a struct: its type and its value.
 struct Word(&'static str, String);
 
-/// The constants that a table points to. Equal ones are one, as the launches of a time loop are.
+/// The constants that a table points to. Equal ones are one.
 #[derive(Default)]
 struct Constants {
     values: IndexSet<String>,
@@ -39,7 +48,7 @@ struct Constants {
 
 /// The symbol of one of the runtime's functions or targets.
 pub fn runtime_symbol(name: &str) -> String {
-    format!("@halocline_{}_{name}", env!("HALOCLINE_RUNTIME_VERSION"))
+    format!("@halocline_{}_{name}", static_library::VERSION)
 }
 
 /// The symbol of a stencil's table.
@@ -48,7 +57,11 @@ pub fn table_symbol(interface: &Interface) -> String {
 }
 
 /// Defines the `struct stencil`.
-pub fn text(interface: &Interface, variants: &[Variant], architecture: Architecture) -> String {
+pub fn text(
+    interface: &Interface,
+    variants: &[Variant],
+    architecture: Architecture,
+) -> Result<String> {
     let mut constants = Constants::default();
     let (target, level) = match architecture {
         Architecture::Cpu(arch) => (runtime_symbol("cpu"), arch.level),
@@ -58,7 +71,7 @@ pub fn text(interface: &Interface, variants: &[Variant], architecture: Architect
     let described = parameters.iter().flat_map(|each| constants.parameter(each));
     let described = described.collect_vec();
     let plans = variants.iter().map(|each| constants.plan(each, parameters));
-    let plans = plans.collect_vec();
+    let plans: Vec<_> = plans.try_collect()?;
     let workspace = |each: &Variant| each.plan.temporaries.iter().sum::<usize>();
     let table = structure([
         constants.string(&interface.function),
@@ -74,12 +87,12 @@ pub fn text(interface: &Interface, variants: &[Variant], architecture: Architect
     let define = |(n, value)| format!("@.{n} = private constant {value}, align 8\n");
     let definitions = constants.values.iter().enumerate().map(define).join("");
     let (symbol, declarations) = (table_symbol(interface), constants.declarations);
-    format!(
+    Ok(format!(
         "{target} = external hidden constant i8
         @.state = private global ptr null
         {symbol} = hidden constant {table}
         {declarations}{definitions}"
-    )
+    ))
 }
 
 impl Constants {
@@ -104,7 +117,7 @@ impl Constants {
     }
 
     /// A pointer to a `struct plan`.
-    fn plan(&mut self, variant: &Variant, parameters: &[Parameter]) -> Word {
+    fn plan(&mut self, variant: &Variant, parameters: &[Parameter]) -> Result<Word> {
         let plan = &variant.plan;
         let (ptx, kernels) = match &plan.code {
             Code::Ptx { text, .. } => {
@@ -117,21 +130,46 @@ impl Constants {
                 (pointer("null"), functions.collect())
             }
         };
-        let places = Places::of(plan, parameters);
-        let launches = plan
-            .launches
-            .iter()
-            .map(|each| self.list(places.launch(each)));
-        let launches = launches.collect_vec();
+        let offsets = slot_offsets(plan, parameters);
         let members = [
             number(variant.alignment),
             ptx,
             number(kernels.len()),
             self.list(kernels),
-            number(launches.len()),
-            self.list(launches),
+            number(offsets.len()),
+            self.list(offsets.into_iter().map(signed)),
+            signed(plan.launch_count().min(i64::MAX as u64) as i64),
+            self.nodes(&plan.body, parameters.len())?,
         ];
-        self.list(members)
+        Ok(self.list(members))
+    }
+
+    /// A pointer to a list of pointers to `struct node`, which ends with a null one.
+    fn nodes(&mut self, nodes: &[Node], parameters: usize) -> Result<Word> {
+        let mut pointers = Vec::new();
+        for node in nodes {
+            let members = match node {
+                Node::Launch(own) => launch(own, parameters).collect(),
+                Node::Repeat { count, body } => {
+                    vec![
+                        number(Action::Repeat as usize),
+                        signed(*count as i64),
+                        self.nodes(body, parameters)?,
+                    ]
+                }
+                Node::Swap(slots) => {
+                    let [a, b] = slots.map(|slot| position(slot, parameters));
+                    vec![number(Action::Swap as usize), a, b]
+                }
+                Node::While { .. } | Node::Exchange(_) => {
+                    return Err(Diagnostic::new(
+                        "a static library can hold only counted loops around its kernels",
+                    ));
+                }
+            };
+            pointers.push(self.list(members));
+        }
+        Ok(self.list(pointers.into_iter().chain([pointer("null")])))
     }
 
     /// A pointer to a kernel. Being hidden here hides it in the object file that defines it, too.
@@ -158,48 +196,52 @@ impl Constants {
     }
 }
 
-/// Where the buffers of a plan begin.
-struct Places {
-    /// For each parameter, the bytes from the start of the caller's array.
-    fields: Vec<i64>,
-    /// For each temporary, the bytes from the start of the workspace.
-    temporaries: Vec<usize>,
+/// For each slot, the bytes from the start of the caller's array or of the workspace to its buffer.
+fn slot_offsets(plan: &Plan, parameters: &[Parameter]) -> Vec<i64> {
+    let field = |(n, parameter): (usize, &Parameter)| match parameter.field {
+        Some(_) => origin(parameter) * parameter.element.bytes() as i64 - plan.origin_bytes(n),
+        None => 0,
+    };
+    let place = |end: &mut i64, &bytes| Some(std::mem::replace(end, *end + bytes as i64));
+    chain!(
+        parameters.iter().enumerate().map(field),
+        plan.temporaries.iter().scan(0, place)
+    )
+    .collect()
 }
 
-impl Places {
-    fn of(plan: &Plan, parameters: &[Parameter]) -> Self {
-        let field = |(n, parameter): (usize, &Parameter)| match parameter.field {
-            Some(_) => origin(parameter) * parameter.element.bytes() as i64 - plan.origin_bytes(n),
-            None => 0,
-        };
-        let place = |end: &mut usize, bytes| Some(std::mem::replace(end, *end + bytes));
-        Self {
-            fields: parameters.iter().enumerate().map(field).collect(),
-            temporaries: plan.temporaries.iter().scan(0, place).collect(),
-        }
-    }
+/// The number of a slot: those of the temporaries follow those of the `parameters`.
+fn position(slot: Slot, parameters: usize) -> Word {
+    number(match slot {
+        Slot::Parameter(n) => n,
+        Slot::Temporary(n) => parameters + n,
+    })
+}
 
-    /// A `struct launch`.
-    fn launch(&self, launch: &Launch) -> impl Iterator<Item = Word> {
-        let extent = match launch.extent {
-            Extent::Tasks { begin, end } => [[begin, end, 0], [0; 3]],
-            Extent::Grid { blocks, threads } => [blocks.map(u64::from), threads.map(u64::from)],
+/// The members of the `struct node` of a launch.
+fn launch(launch: &Launch, parameters: usize) -> impl Iterator<Item = Word> {
+    let extent = match launch.extent {
+        Extent::Tasks { begin, end } => [[begin, end, 0], [0; 3]],
+        Extent::Grid { blocks, threads } => [blocks.map(u64::from), threads.map(u64::from)],
+    };
+    let argument = move |argument: &Argument| {
+        let (source, which, value, step) = match *argument {
+            Argument::Slot(slot) => (Source::Slot, position(slot, parameters), 0, 0),
+            Argument::Constant(bits) => (Source::Constant, number(0), bits as i64, 0),
+            Argument::Counter {
+                outward,
+                first,
+                step,
+            } => (Source::Counter, number(outward), first, step),
         };
-        let argument = |argument: &Argument| {
-            let (source, parameter, offset) = match *argument {
-                Argument::Parameter(n) => (Source::Parameter, n, self.fields[n]),
-                Argument::Temporary(n) => (Source::Temporary, 0, self.temporaries[n] as i64),
-                Argument::Constant(bits) => (Source::Constant, 0, bits as i64),
-            };
-            [number(source as usize), number(parameter), signed(offset)]
-        };
-        chain!(
-            [number(launch.kernel)],
-            extent.into_iter().flatten().map(|n| signed(n as i64)),
-            [number(launch.arguments.len())],
-            launch.arguments.iter().flat_map(argument),
-        )
-    }
+        [number(source as usize), which, signed(value), signed(step)]
+    };
+    chain!(
+        [number(Action::Launch as usize), number(launch.kernel)],
+        extent.into_iter().flatten().map(|n| signed(n as i64)),
+        [number(launch.arguments.len())],
+        launch.arguments.iter().flat_map(argument),
+    )
 }
 
 fn structure(words: impl IntoIterator<Item = Word>) -> String {

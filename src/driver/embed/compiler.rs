@@ -1,37 +1,40 @@
-//! The part of embedding that needs MLIR. Its results are plain data, and are kept on disk by the
-//! text of the source, so that a later process does not even parse it.
+//! The part of embedding that needs MLIR. Its results are plain data, and are kept on disk by the text of
+//! the source, so that a later process does not even parse it.
 
 use std::{
+    path::PathBuf,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
-    thread,
 };
 
 use halocline_core::{
-    diagnostic::{Diagnostic, Result, panicked},
+    diagnostic::{Diagnostic, Result},
     element::Scalar,
     geometry::{Bounds, Point},
-    layout::ArrayLayout,
-    os::{floats::Standard, stack::STACK_BYTES},
+    os::stack::on_deep_stack,
     plan::Plan,
-    signature::Signature,
-    target::{GpuArch, Machine},
+    signature::Outline,
+    source::Source,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use halocline_passes::manager::Registry;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Program, ReadOptions, Source,
-    codegen::{Form, emit},
     driver::{
-        cache::{Key, Plans},
-        program::Settings,
+        cache::{Cache, Key},
+        program::Program,
+        read::ReadOptions,
+        request::{Request, Settings},
+        schedule::Schedule,
+        simulation::Step,
+        tunings::{self, Use},
     },
     frontend::language,
 };
 
 static COMPILATIONS: AtomicU64 = AtomicU64::new(0);
 
-/// Which program of a source to take, and how it is to compute.
-#[derive(Clone, Debug, Default, Serialize)]
+/// Which program of a source to take, and how to compile it. They mean what they do on the command line.
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// As in [`ReadOptions`].
     pub entry: Option<String>,
@@ -43,60 +46,137 @@ pub struct Options {
     pub fast_math: bool,
     /// The only points to store. Regions and intervals still count from the whole domain.
     pub part: Option<Bounds>,
+    /// The time steps that one call makes.
+    pub steps: Option<u64>,
+    /// Passes in MLIR's syntax, in place of the default optimisations.
+    pub pipeline: Option<String>,
+    /// A schedule file, in place of any that `tune` has saved.
+    pub schedule: Option<Source>,
 }
 
-/// What a program needs of its arguments on one domain.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outline {
-    /// Its parameters, with the bounds that arrays have in a case folder.
-    pub signature: Signature,
-    /// For each field in use, the box around all that is read or written of it.
-    pub touched: Vec<Option<Bounds>>,
-}
-
-/// All that a plan depends on beside the source.
-pub struct Request {
+/// What one variant of a program is compiled for.
+#[derive(Clone)]
+pub(crate) struct Specialisation {
     /// In place of the source's own.
     pub domain: Option<Point>,
-    pub machine: Machine,
-    pub arch: GpuArch,
-    pub layouts: Vec<Option<ArrayLayout>>,
-    /// Each input that is the very array of an output, with that output.
-    pub aliases: Vec<(usize, usize)>,
+    /// For a caller's arrays: each input that is the very array of an output, with that output.
+    pub aliases: Option<Vec<(usize, usize)>>,
+    pub request: Request,
+    /// The model of the device, whose saved tunings apply.
+    pub device: Option<String>,
 }
 
 #[derive(Clone)]
-pub struct Compiler {
+pub(crate) struct Compiler {
     pub source: Source,
     /// Whether the source is in the `.stencil` language, which states no domain and no halos.
     pub is_language: bool,
     pub options: Options,
-    /// Of the source and the options.
+    pub settings: Settings,
+    /// Of the source and all options.
     pub key: Key,
 }
 
-impl Outline {
-    /// The points that a field needs below and above the domain, along i, j and k. They are
-    /// negative where it needs less than all of the domain. What is not in use has no halo.
-    pub fn halo(&self, parameter: usize) -> Option<[[i64; 2]; 3]> {
-        let Bounds { lo, hi } = self.touched[parameter]?;
-        let axes = self.signature.parameters[parameter].field.as_ref()?.axes;
-        Some([0, 1, 2].map(|axis| match axes.contains(axis) {
-            true => [-lo[axis], hi[axis] - self.signature.domain[axis]],
-            false => [0, 0],
-        }))
+impl Options {
+    /// Those of them that a request holds.
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let read = |file: &Source| {
+            Schedule::read(file).map_err(|mut error| {
+                // A place would be shown in the program's source.
+                if let Some(place) = error.place.take() {
+                    error.message = format!(
+                        "{}:{}:{}: {}",
+                        file.name, place.line, place.column, error.message
+                    );
+                }
+                error
+            })
+        };
+        let schedule = self
+            .schedule
+            .as_ref()
+            .map(read)
+            .transpose()?
+            .unwrap_or_default();
+        if let Some(steps) = schedule.temporal_blocking
+            && !schedule.stages.is_empty()
+            && self.steps.is_none()
+        {
+            let error = Diagnostic::new(format!("the schedule is for passes of {steps} steps"));
+            return Err(error.note("give a number of steps"));
+        }
+        let pipeline = self
+            .pipeline
+            .as_ref()
+            .map(|text| Registry::default().pipeline(text));
+        Ok(Settings {
+            fast_math: self.fast_math,
+            pipeline: pipeline.transpose()?,
+            schedule,
+            is_cached: true,
+            ..Settings::default()
+        })
+    }
+
+    /// The program that one call runs, on `domain` or else on its own.
+    pub(crate) fn read(&self, source: &Source, domain: Option<Point>) -> Result<Program> {
+        let options = ReadOptions {
+            entry: self.entry.clone(),
+            domain: domain.or(self.domain),
+            precision: self.precision,
+            ..ReadOptions::default()
+        };
+        let mut program = Program::read(source, &options)?;
+        if let Some(steps) = self.steps {
+            let blocking = self.settings()?.schedule.temporal_blocking;
+            program = Step::of(&program, Some(steps))?.in_place(blocking.unwrap_or(1))?;
+        }
+        match self.part {
+            Some(part) => program.cut_to(part),
+            None => Ok(program),
+        }
     }
 }
 
 impl Compiler {
-    pub fn new(source: Source, options: Options) -> Self {
+    pub fn new(source: Source, options: Options) -> Result<Self> {
+        if options.steps == Some(0) {
+            return Err(Diagnostic::new("a call must make at least one step"));
+        }
         let is_language = language::recognises(&source);
-        Self {
-            key: Key::of(&(&source.text, is_language, &options)),
+        let settings = match options.pipeline {
+            Some(_) => on_deep_stack(|| options.settings()),
+            None => options.settings(),
+        }?;
+        // In full, so that a new option cannot be forgotten here.
+        let Options {
+            entry,
+            domain,
+            precision,
+            fast_math,
+            part,
+            steps,
+            pipeline,
+            schedule: _,
+        } = &options;
+        let all = (
+            entry,
+            domain,
+            precision,
+            fast_math,
+            part,
+            steps,
+            pipeline,
+            &settings.schedule,
+        );
+        let key = Key::of(&(&source.text, is_language, all));
+        Ok(Self {
             source,
             is_language,
             options,
-        }
+            settings,
+            key,
+        })
     }
 
     /// Whether the domain is left to the arrays.
@@ -105,8 +185,8 @@ impl Compiler {
     }
 
     pub fn outline(&self, domain: Option<Point>) -> Result<Outline> {
-        cached(Key::of(&(self.key, domain)), || {
-            let program = self.read(domain)?;
+        self.remembered(("outline", domain), || {
+            let program = self.options.read(&self.source, domain)?;
             Ok(Outline {
                 signature: program.signature().clone(),
                 touched: program.touched(),
@@ -114,72 +194,84 @@ impl Compiler {
         })
     }
 
-    pub fn plan(&self, request: &Request) -> Result<Plan> {
-        let Request {
-            domain,
-            machine,
-            arch,
-            layouts,
-            aliases,
-        } = request;
-        let processor = emit::processor(*machine, *arch);
-        let key = Key::of(&(self.key, domain, processor, layouts, aliases));
-        cached(key, || {
-            let (program, settings) = self.fitted(request)?;
-            program.fresh_plan(*machine, *arch, &settings)
-        })
+    pub fn plan(&self, variant: &Specialisation) -> Result<Plan> {
+        let planned = self.with_tuning(variant, |settings| {
+            let request = settings.request(variant.request.machine);
+            let program = || Key::of(&(self.key, variant.domain, &variant.aliases));
+            request.cached(program, || {
+                compile(|| self.program(variant)?.plan(&request))
+            })
+        });
+        planned.map(|(plan, _)| plan)
     }
 
-    pub fn text(&self, request: &Request, form: Form) -> Result<String> {
-        apart(|| {
-            let (program, settings) = self.fitted(request)?;
-            program.text(Some(request.machine), &settings, form)
-        })
-    }
-
-    pub fn explain(&self, request: &Request) -> Result<String> {
-        apart(|| {
-            let (program, settings) = self.fitted(request)?;
-            Ok(program.explain(request.machine, &settings)?.to_string())
+    /// Shows `look` the program and the settings of a variant, and tells the saved schedule that it got.
+    pub fn inspect<T: Send>(
+        &self,
+        variant: &Specialisation,
+        look: impl Fn(&Program, &Settings) -> Result<T> + Sync,
+    ) -> Result<(T, Option<PathBuf>)> {
+        self.with_tuning(variant, |settings| {
+            compile(|| look(&self.program(variant)?, settings))
         })
     }
 
     /// The bytes that any way of running it must read and write.
-    pub fn compulsory_bytes(&self, request: &Request) -> Result<u64> {
-        let key = Key::of(&(
-            self.key,
-            "compulsory bytes",
-            request.domain,
-            &request.aliases,
-        ));
-        cached(key, || self.fitted(request)?.0.compulsory_bytes())
+    pub fn compulsory_bytes(&self, variant: &Specialisation) -> Result<u64> {
+        let question = ("compulsory bytes", variant.domain, &variant.aliases);
+        self.remembered(question, || self.program(variant)?.compulsory_bytes())
     }
 
-    fn fitted(&self, request: &Request) -> Result<(Program, Settings)> {
-        let settings = Settings {
-            fast_math: self.options.fast_math,
-            arch: Some(request.arch),
-            layouts: request.layouts.clone(),
-            ..Settings::default()
+    /// The key of the program's saved tunings, which is the same as on the command line.
+    pub fn tuning_key(&self, domain: Option<Point>, device: &str) -> Result<Key> {
+        let once = Options {
+            steps: None,
+            ..self.options.clone()
         };
-        let program = self.read(request.domain)?;
-        match request.layouts.is_empty() {
-            true => Ok((program, settings)),
-            false => Ok((program.trimmed(&request.aliases)?, settings)),
-        }
+        self.remembered(("tuning key", domain, device), || {
+            Ok(once
+                .read(&self.source, domain)?
+                .tuning_key(once.fast_math, device))
+        })
     }
 
-    fn read(&self, domain: Option<Point>) -> Result<Program> {
-        let options = ReadOptions {
-            entry: self.options.entry.clone(),
-            domain: domain.or(self.options.domain),
-            precision: self.options.precision,
-            ..ReadOptions::default()
+    /// The program of a variant without its `steps`, all of which run the same kernels.
+    pub fn single_step(&self, variant: &Specialisation) -> Result<Program> {
+        let once = Options {
+            steps: None,
+            ..self.options.clone()
         };
-        let program = Program::read(&self.source, &options)?;
-        match self.options.part {
-            Some(part) => program.cut_to(part),
-            None => Ok(program),
+        fitted(once.read(&self.source, variant.domain)?, variant)
+    }
+
+    fn program(&self, variant: &Specialisation) -> Result<Program> {
+        fitted(self.options.read(&self.source, variant.domain)?, variant)
+    }
+
+    fn with_tuning<T>(
+        &self,
+        variant: &Specialisation,
+        work: impl FnMut(&Settings) -> Result<T>,
+    ) -> Result<(T, Option<PathBuf>)> {
+        let key = || {
+            self.tuning_key(variant.domain, variant.device.as_deref()?)
+                .ok()
+        };
+        tunings::with_saved(key, &variant.request.settings, Use::SingleRun, work)
+    }
+
+    /// The answer to a `question` about the program: from the cache, or else from `work`.
+    fn remembered<T>(
+        &self,
+        question: impl Serialize,
+        work: impl Fn() -> Result<T> + Sync,
+    ) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        match Cache::open() {
+            Some(cache) => cache.get_or(Key::of(&(self.key, question)), || compile(work)),
+            None => compile(work),
         }
     }
 }
@@ -189,29 +281,14 @@ pub fn compilations() -> u64 {
     COMPILATIONS.load(Relaxed)
 }
 
-fn cached<T>(key: Key, work: impl Fn() -> Result<T> + Sync) -> Result<T>
-where
-    T: Serialize + DeserializeOwned + Send,
-{
-    match Plans::open() {
-        Some(plans) => plans.get_or(key, || apart(work)),
-        None => apart(work),
+fn fitted(program: Program, variant: &Specialisation) -> Result<Program> {
+    match &variant.aliases {
+        Some(aliases) => program.trimmed(aliases),
+        None => Ok(program),
     }
 }
 
-/// Works on a thread of its own, since the caller's stack may be small and must see no panic.
-fn apart<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
+fn compile<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
     COMPILATIONS.fetch_add(1, Relaxed);
-    let _floats = Standard::enter();
-    let outcome = thread::scope(|scope| {
-        let start = |bytes| {
-            let worker = thread::Builder::new().stack_size(bytes);
-            worker.spawn_scoped(scope, &work)
-        };
-        // A batch system may limit the address space.
-        let worker = start(STACK_BYTES).or_else(|_| start(STACK_BYTES / 32));
-        worker.map(|worker| worker.join())
-    });
-    let ended = outcome.map_err(|why| Diagnostic::new(format!("cannot start a thread: {why}")))?;
-    ended.unwrap_or_else(|panic| Err(panicked(&*panic)))
+    on_deep_stack(work)
 }

@@ -1,49 +1,51 @@
 //! Runs programs on a caller's own memory. The Python package and the C API are built on this.
 //!
-//! A call finds where each field lies (`binding`) and which of them overlap (`overlap`). That picks
-//! a variant of the program, which `compiler` makes when it is first needed, and `cpu` or `cuda`
-//! launches. No IR outlives a compilation, so a [`Stencil`] may be shared among threads.
+//! A call binds its arrays (`halocline_runtime::binding`) and enters its device (`site`). That picks a
+//! variant of the program, which `compiler` makes when it is first needed, and the one executor runs. No IR
+//! outlives a compilation, so a [`Stencil`] may be shared among threads.
 
-mod arrays;
-mod binding;
 mod compiler;
-mod cpu;
-mod cuda;
-mod memo;
-mod overlap;
-mod placement;
-mod profile;
+mod site;
 mod streams;
 #[cfg(test)]
 mod tests;
-mod variant;
 
-use std::{cell::Cell, fmt, sync::Arc};
+use std::{cell::Cell, fmt, path::PathBuf, sync::Arc};
 
-use halocline_core::{diagnostic::Diagnostic, fitting::fit_domain, geometry::Point};
+use halocline_core::{
+    diagnostic::{self, Diagnostic},
+    fitting::fit_domain,
+    geometry::Point,
+};
 pub use halocline_core::{
-    layout::ArrayLayout as Layout,
     os::floats::Standard as StandardFloats,
-    signature::{FieldParameter, Parameter, Signature},
+    signature::{FieldParameter, Outline, Parameter, Signature},
     target::Machine,
 };
 pub use halocline_passes::pipeline::Level;
+pub use halocline_runtime::binding::{Argument, MAX_RANK, View};
+use halocline_runtime::{
+    Loaded, Memo,
+    binding::{self, Binding, placement},
+    cpu::Cpu,
+    cuda::Cuda,
+};
 
-pub(crate) use self::overlap::Lattice;
+pub(crate) use self::{
+    compiler::{Compiler, Specialisation},
+    site::Site,
+};
 pub use self::{
-    arrays::{Argument, MAX_RANK, View},
-    compiler::{Options, Outline, compilations},
-    profile::{Profile, ProfileRow},
+    compiler::{Options, compilations},
+    site::Place,
     streams::{Fence, Stream, card_of},
 };
-use self::{
-    binding::Binding,
-    compiler::{Compiler, Request},
-    memo::Memo,
-    variant::{Variant, Workspace},
+use super::{
+    program::Program,
+    request::{Request, Settings},
 };
 pub use crate::codegen::Form;
-use crate::{Source, codegen::emit, runtime::Device};
+use crate::{Source, codegen::emit};
 
 /// The result of anything here.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -68,21 +70,6 @@ pub enum Fault {
     Device,
 }
 
-/// Where the arrays of a call are, and so where it runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// On the host. The call returns when it is done.
-    Cpu,
-    /// In the thread's current CUDA context or, if there is none or it is not of `device`, in the
-    /// primary context of that card. The call returns when its work is in the stream.
-    Cuda {
-        /// The number of the card; without one, any will do.
-        device: Option<i32>,
-        /// A `CUstream`.
-        stream: usize,
-    },
-}
-
 /// A program that compiles itself for each new domain and layout that it is called with.
 pub struct Stencil {
     compiler: Compiler,
@@ -98,23 +85,21 @@ struct Fitted {
     variants: Memo<Vec<i64>, Variant>,
 }
 
-/// A call that has only to be launched.
-struct Ready {
-    fitted: Arc<Fitted>,
-    variant: Arc<Variant>,
-    /// On a GPU, the context, which is now current.
-    gpu: Option<cuda::Current>,
+/// A program on one domain, for one device and one set of layouts.
+pub(crate) struct Variant {
+    pub specialisation: Specialisation,
+    pub loaded: Loaded,
 }
 
-/// What a thread keeps from call to call, so that none but the first allocates.
-#[derive(Default)]
-struct Scratch {
-    binding: Binding,
-    workspace: Workspace,
+/// A call that has only to be launched.
+pub(crate) struct Ready {
+    fitted: Arc<Fitted>,
+    pub variant: Arc<Variant>,
+    pub site: Site,
 }
 
 impl Fault {
-    fn of(self) -> impl Fn(Diagnostic) -> Error {
+    pub(crate) fn of(self) -> impl Fn(Diagnostic) -> Error {
         move |diagnostic| Error {
             fault: self,
             diagnostic,
@@ -143,21 +128,29 @@ impl From<Outline> for Fitted {
     }
 }
 
-impl Scratch {
-    fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        thread_local!(static KEPT: Cell<Option<Scratch>> = const { Cell::new(None) });
-        // A thread that is ending may have dropped its own already.
-        let mut scratch = KEPT.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let result = work(&mut scratch);
-        let _ = KEPT.try_with(|kept| kept.set(Some(scratch)));
-        result
+impl Ready {
+    pub fn outline(&self) -> &Outline {
+        &self.fitted.outline
+    }
+
+    /// # Safety
+    /// `binding` must be the one that this was made with, and its arrays alive.
+    pub unsafe fn run(&self, binding: &mut Binding) -> diagnostic::Result<()> {
+        let (site, loaded) = (&self.site, &self.variant.loaded);
+        // SAFETY: the caller's promise, and the binding's key has picked the variant.
+        unsafe {
+            match site {
+                Site::Vulkan { .. } => binding.run_on_copies(site.memory(), site.device(), loaded),
+                _ => binding.run(site.device(), loaded),
+            }
+        }
     }
 }
 
 impl Stencil {
     /// Reads and checks a program.
     pub fn new(source: Source, options: Options) -> Result<Self> {
-        let compiler = Compiler::new(source, options);
+        let compiler = Compiler::new(source, options).map_err(Fault::Program.of())?;
         let outline = compiler.outline(None).map_err(Fault::Program.of())?;
         Ok(Self {
             compiler,
@@ -195,38 +188,30 @@ impl Stencil {
         arguments: &[Argument],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.call_profiled(place, domain, arguments, None) }
+        self.with_ready(place, domain, arguments, |ready, binding| unsafe {
+            ready.run(binding)
+        })
     }
 
-    /// The same, and counts the call in `profile` if there is one.
-    ///
-    /// # Safety
-    /// As for [`Self::call`]. On a GPU, the context must outlive the profile.
-    pub unsafe fn call_profiled(
+    /// Readies a call and hands it to `launch`, unless its domain has no points.
+    pub(crate) fn with_ready(
         &self,
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
-        profile: Option<&Profile>,
+        launch: impl FnOnce(&Ready, &mut Binding) -> diagnostic::Result<()>,
     ) -> Result<()> {
+        // A thread keeps its binding, so that only its first call allocates. One that is ending has none.
+        thread_local!(static KEPT: Cell<Binding> = Cell::default());
         if domain.is_some_and(|sizes| sizes.iter().min() == Some(&0)) {
             return Ok(());
         }
-        Scratch::with(|Scratch { binding, workspace }| {
-            let ready = self.ready(place, domain, arguments, binding)?;
-            let gpu = ready.gpu.as_ref();
-            // SAFETY: the caller's promise, and `binding` has shown that the variant fits.
-            let mut run = |binding: &mut _| unsafe { ready.variant.run(gpu, binding, workspace) };
-            let request = |binding: &_| self.request(&ready.fitted, binding, gpu);
-            let outcome = match profile {
-                None => run(binding),
-                // SAFETY: the caller's promise.
-                Some(profile) => unsafe {
-                    profile.observe(&self.compiler, &ready, binding, request, run)
-                },
-            };
-            outcome.map_err(Fault::Device.of())
-        })
+        let mut binding = KEPT.try_with(Cell::take).unwrap_or_default();
+        let ready = self.ready(place, domain, arguments, &mut binding);
+        let outcome =
+            ready.and_then(|ready| launch(&ready, &mut binding).map_err(Fault::Device.of()));
+        let _ = KEPT.try_with(|kept| kept.set(binding));
+        outcome
     }
 
     /// Does all that [`Self::call`] does but run, and tells the domain.
@@ -248,88 +233,124 @@ impl Stencil {
         domain: Option<Point>,
         arguments: Option<&[Argument]>,
     ) -> Result<String> {
-        let request = self.dry_request(machine, domain, arguments)?;
-        let text = self.compiler.text(&request, form);
-        text.map_err(Fault::Program.of())
+        let text =
+            |program: &Program, settings: &Settings| program.text(Some(machine), settings, form);
+        self.inspect(machine, domain, arguments, text)
+            .map(|(text, _)| text)
     }
 
-    /// What `halocline explain` tells of the program, compiled as for [`Self::text`].
-    pub fn explain(
+    /// Shows `look` what [`Self::text`] compiles, and tells the saved schedule that it got. No GPU is needed.
+    pub(crate) fn inspect<T: Send>(
         &self,
         machine: Machine,
         domain: Option<Point>,
         arguments: Option<&[Argument]>,
-    ) -> Result<String> {
-        let request = self.dry_request(machine, domain, arguments)?;
-        self.compiler.explain(&request).map_err(Fault::Program.of())
-    }
-
-    /// What to compile where nothing is to run, so that no GPU is needed.
-    fn dry_request(
-        &self,
-        machine: Machine,
-        domain: Option<Point>,
-        arguments: Option<&[Argument]>,
-    ) -> Result<Request> {
+        look: impl Fn(&Program, &Settings) -> diagnostic::Result<T> + Sync,
+    ) -> Result<(T, Option<PathBuf>)> {
         let mut binding = Binding::default();
         let domain = match arguments {
             Some(arguments) => {
-                let fitted = self.bind(machine, domain, arguments, &mut binding)?;
-                fitted.outline.signature.domain
+                self.bind(machine, domain, arguments, &mut binding)?
+                    .outline
+                    .signature
+                    .domain
             }
             None => domain.unwrap_or(self.signature().domain),
         };
-        let arch = (machine == Machine::Cuda).then(Device::cuda_arch).flatten();
-        Ok(binding.request(self.stated(domain), machine, arch.unwrap_or_default()))
+        let (device, arch) = match machine {
+            Machine::Cpu => (Some(Cpu::describe()), None),
+            Machine::Cuda => match Cuda::cards().into_iter().flatten().next() {
+                Some((name, arch)) => (Some(name), arch.ok()),
+                None => (None, None),
+            },
+            Machine::Vulkan(_) => (None, None),
+        };
+        let mut request = self.compiler.settings.request(machine);
+        request.settings.arch = arch;
+        let specialisation = self.specialise(domain, arguments.map(|_| &binding), request, device);
+        self.compiler
+            .inspect(&specialisation, look)
+            .map_err(Fault::Program.of())
     }
 
-    /// What to compile for a call on a GPU, or else on the CPU.
-    fn request(&self, fitted: &Fitted, binding: &Binding, gpu: Option<&cuda::Current>) -> Request {
-        let machine = gpu.map_or(Machine::Cpu, |_| Machine::Cuda);
-        let arch = gpu.map(cuda::Current::arch).unwrap_or_default();
-        binding.request(self.stated(fitted.outline.signature.domain), machine, arch)
+    /// What to compile for the arrays of `binding`, or else for our own buffers.
+    fn specialise(
+        &self,
+        domain: Point,
+        binding: Option<&Binding>,
+        mut request: Request,
+        device: Option<String>,
+    ) -> Specialisation {
+        // Vulkan runs on copies, which have our own layouts.
+        if let Some(binding) = binding
+            && !matches!(request.machine, Machine::Vulkan(_))
+        {
+            request.settings.layouts = binding.layouts();
+        }
+        let aliases = binding.map(|binding| binding.aliases().to_vec());
+        Specialisation {
+            domain: self.stated(domain),
+            aliases,
+            request,
+            device,
+        }
+    }
+
+    pub(crate) fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+
+    /// Makes later calls look for their plans anew, as they must once a schedule has been saved.
+    pub(crate) fn forget_variants(&self) {
+        self.own.variants.clear();
+        self.others.clear();
     }
 
     /// Binds the arguments of a call, and finds or compiles its variant.
-    fn ready(
+    pub(crate) fn ready(
         &self,
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
         binding: &mut Binding,
     ) -> Result<Ready> {
-        let machine = match place {
-            Place::Cpu => Machine::Cpu,
-            Place::Cuda { .. } => Machine::Cuda,
-        };
-        let fitted = self.bind(machine, domain, arguments, binding)?;
-        let gpu = match place {
-            Place::Cpu => None,
-            Place::Cuda { device, stream } => {
-                Some(cuda::Current::enter(device, stream).map_err(Fault::Device.of())?)
-            }
-        };
-        let are_atomics_safe = match &gpu {
-            Some(gpu) => binding
-                .check_reach(&fitted.outline, gpu)
+        let fitted = self.bind(place.machine(), domain, arguments, binding)?;
+        let (outline, site) = (&fitted.outline, place.enter().map_err(Fault::Device.of())?);
+        let are_atomics_safe = match &site {
+            Site::Cuda(stream) => binding
+                .check_reach(outline, stream)
                 .map_err(Fault::Arguments.of())?,
-            None => true,
+            _ => true,
         };
-        binding.write_key(gpu.as_ref().map(cuda::Current::number), are_atomics_safe);
+        binding.write_key(site.number(), are_atomics_safe);
         let variant = fitted.variants.get_or(&binding.key[..], || {
-            let checked = binding.check_outputs(&fitted.outline);
-            checked.map_err(Fault::Arguments.of())?;
-            let request = self.request(&fitted, binding, gpu.as_ref());
-            let mut plan = self.compiler.plan(&request).map_err(Fault::Program.of())?;
+            binding
+                .check_outputs(outline)
+                .map_err(Fault::Arguments.of())?;
+            let device = site.device();
+            let (request, name) = (
+                self.compiler.settings.request_on(device),
+                device.name().to_owned(),
+            );
+            let specialisation =
+                self.specialise(outline.signature.domain, Some(binding), request, Some(name));
+            let mut plan = self
+                .compiler
+                .plan(&specialisation)
+                .map_err(Fault::Program.of())?;
             if !are_atomics_safe {
                 emit::remove_atomics(&mut plan.code);
             }
-            Variant::load(plan, gpu.as_ref()).map_err(Fault::Device.of())
+            let loaded = Loaded::new(device, plan).map_err(Fault::Device.of())?;
+            Result::Ok(Variant {
+                specialisation,
+                loaded,
+            })
         })?;
         Ok(Ready {
             fitted,
             variant,
-            gpu,
+            site,
         })
     }
 
@@ -341,12 +362,12 @@ impl Stencil {
         arguments: &[Argument],
         binding: &mut Binding,
     ) -> Result<Arc<Fitted>> {
-        arrays::check_kinds(self.signature(), arguments).map_err(Fault::Arguments.of())?;
+        binding::check_kinds(self.signature(), arguments).map_err(Fault::Arguments.of())?;
         let mut fitted = self.on(stated.unwrap_or(self.signature().domain))?;
         let is_fitted = stated.is_none() && self.compiler.fits_arrays();
         if is_fitted {
             let largest = |_, fitted: &Arc<Fitted>| {
-                arrays::largest_domain(&fitted.outline.signature, arguments)
+                binding::largest_domain(&fitted.outline.signature, arguments)
             };
             let guess = fitted.outline.signature.domain;
             (_, fitted) = fit_domain(guess, fitted, largest, |domain| self.on(domain))?;

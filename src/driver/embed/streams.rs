@@ -1,7 +1,8 @@
 //! Orders a call on a GPU against what its caller does with the arrays before and after it.
 
-use super::{Fault, Result, cuda};
-use crate::runtime::cuda::event::Event;
+use halocline_runtime::cuda::{self, CallerStream, Event};
+
+use super::{Fault, Result};
 
 /// A stream of a card, in the context that a call on that card has.
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ impl Stream {
     /// # Safety
     /// The stream must be alive, and its context must outlive the fence.
     pub unsafe fn fence(self) -> Result<Option<Fence>> {
-        let fence = cuda::Current::enter(self.device, self.handle).and_then(|gpu| {
+        let fence = CallerStream::enter(self.device, self.handle).and_then(|gpu| {
             (!gpu.is_capturing()?)
                 .then(|| gpu.fence().map(Fence))
                 .transpose()
@@ -40,7 +41,7 @@ impl Stream {
     /// # Safety
     /// Both streams must be alive.
     pub unsafe fn precede(self, later: usize) -> Result<()> {
-        let gpu = cuda::Current::enter(self.device, self.handle);
+        let gpu = CallerStream::enter(self.device, self.handle);
         // SAFETY: the caller's promise.
         let ordered = gpu.and_then(|gpu| unsafe { gpu.fence()?.precede(later) });
         ordered.map_err(Fault::Device.of())

@@ -1,31 +1,26 @@
 //! A program that is ready to run.
 
-use std::{rc::Rc, time::Instant};
+use std::sync::Arc;
 
 use halocline_core::{
     array::Array,
     diagnostic::{Diagnostic, Result},
-    plan::Plan,
     signature::Signature,
 };
 use halocline_dialects::ir::Module;
+use halocline_runtime::{Device, Loaded, guarded};
 
-use crate::{
-    interpreter,
-    io::case::Case,
-    runtime::Device,
-    tools::{bench, bench::Times},
-};
+use crate::{interpreter, io::case::Case};
 
 /// A program that is ready to run on its target.
 pub struct Executable {
     pub(super) signature: Signature,
-    pub(super) engine: Engine,
+    pub(crate) engine: Engine,
 }
 
-pub(super) enum Engine {
+pub(crate) enum Engine {
     Interpreter(Module),
-    Compiled(Rc<Device>, Box<Plan>),
+    Compiled(Arc<Device>, Box<Loaded>),
 }
 
 impl Executable {
@@ -34,7 +29,7 @@ impl Executable {
         let arrays = self.arguments(case)?;
         match &self.engine {
             Engine::Interpreter(module) => interpreter::run(module, arrays),
-            Engine::Compiled(device, plan) => device.run(plan, arrays),
+            Engine::Compiled(device, loaded) => halocline_runtime::run(&**device, loaded, arrays),
         }
     }
 
@@ -49,30 +44,15 @@ impl Executable {
     /// Runs it with guard zones around every buffer.
     pub(crate) fn run_guarded(&self, case: &mut Case) -> Result<()> {
         match &self.engine {
-            Engine::Compiled(device, plan) => device.run_guarded(plan, self.arguments(case)?),
+            Engine::Compiled(device, loaded) => {
+                guarded::run(&**device, loaded, self.arguments(case)?)
+            }
             Engine::Interpreter(_) => self.run(case),
         }
     }
 
-    /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
-    #[doc(hidden)]
-    pub fn time(&self, case: &mut Case) -> Result<f64> {
-        self.times(case).map(|times| times.median)
-    }
-
-    /// The same, with the spread of the timings.
-    pub(crate) fn times(&self, case: &mut Case) -> Result<Times> {
-        match &self.engine {
-            Engine::Compiled(device, plan) => bench::time(device, plan, self.arguments(case)?),
-            Engine::Interpreter(_) => {
-                let start = Instant::now();
-                self.run(case)?;
-                Ok(Times::of(vec![start.elapsed().as_secs_f64()]))
-            }
-        }
-    }
-
-    fn arguments<'c>(&self, case: &'c mut Case) -> Result<&'c mut [Array]> {
+    /// The arrays of `case`, if it is one of this program.
+    pub(crate) fn arguments<'c>(&self, case: &'c mut Case) -> Result<&'c mut [Array]> {
         match case.signature == self.signature {
             true => Ok(&mut case.arrays),
             false => Err(Diagnostic::new("the case is that of another program")),

@@ -1,15 +1,13 @@
 //! A program that is read, compiled and run.
 
 mod arguments;
-mod executable;
+pub(crate) mod executable;
 mod part;
-mod probe;
 mod restart;
 mod stored;
-mod target;
 mod trim;
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use halocline_core::{
     array::Array,
@@ -32,12 +30,17 @@ use halocline_passes::{
     manager::{Observer, Pipeline},
     pipeline::{CompileOptions, Level, prepare},
 };
+use halocline_runtime::{Device, Loaded};
 use itertools::Itertools;
 
 use self::executable::Engine;
-pub(crate) use self::target::{Wish, open};
-pub use self::{executable::Executable, target::Target};
-use super::{hardware, read, schedule::Schedule};
+pub use self::executable::Executable;
+use super::{
+    device::{Target, Wish},
+    hardware, read,
+    request::{Request, Settings},
+    schedule::Schedule,
+};
 use crate::{
     ReadOptions, Source, codegen,
     codegen::{
@@ -50,8 +53,6 @@ use crate::{
         case::{Case, Origin},
         netcdf,
     },
-    runtime::Device,
-    tools::explain::Explanation,
 };
 
 /// A stencil program on a fixed domain, known to be sound.
@@ -63,39 +64,6 @@ pub struct Program {
     outputs: Vec<String>,
     results: Vec<String>,
     pub(crate) domain_is_default: bool,
-}
-
-/// How to compile, whatever the target.
-#[derive(Clone, Default)]
-pub(crate) struct Settings {
-    pub fast_math: bool,
-    /// The user's passes, in place of the default optimisations.
-    pub pipeline: Option<Pipeline>,
-    /// In place of the architecture of the card at hand.
-    pub arch: Option<GpuArch>,
-    /// In place of all that the host's processor has.
-    pub cpu_arch: Option<CpuArch>,
-    /// Pins, which win over those of the source.
-    pub schedule: Schedule,
-    /// For each parameter, how the caller's array lies. Without any, buffers are our own.
-    pub layouts: Vec<Option<ArrayLayout>>,
-    /// Whether plans may come from the cache, and go there.
-    pub is_cached: bool,
-}
-
-impl Settings {
-    fn compile_options(&self, machine: Machine) -> Result<CompileOptions> {
-        let mut hardware = hardware::of(machine)?;
-        if let Some(cpu) = self.cpu_arch.filter(|_| machine == Machine::Cpu) {
-            hardware.datasheet.vector_bytes = cpu.vector_bytes.into();
-        }
-        Ok(CompileOptions {
-            machine,
-            hardware,
-            fast_math: self.fast_math,
-            custom: self.pipeline.clone(),
-        })
-    }
 }
 
 impl Program {
@@ -202,30 +170,23 @@ impl Program {
 
     pub(crate) fn compile_for(
         &self,
-        device: Option<Rc<Device>>,
+        device: Option<Arc<Device>>,
         settings: &Settings,
     ) -> Result<Executable> {
         let signature = self.signature.clone();
         let engine = match device {
             None => Engine::Interpreter(self.interpretable(settings)?),
             Some(device) => {
-                let plan = self.plan(&device, settings)?;
-                Engine::Compiled(device, Box::new(plan))
+                let plan = self.cached_plan(&settings.request_on(&*device))?;
+                let loaded = Box::new(Loaded::new(&*device, plan)?);
+                Engine::Compiled(device, loaded)
             }
         };
         Ok(Executable { signature, engine })
     }
 
-    fn plan(&self, device: &Device, settings: &Settings) -> Result<Plan> {
-        self.fresh_plan(
-            device.machine(),
-            settings.arch.unwrap_or(device.arch()),
-            settings,
-        )
-    }
-
     /// The module that is to be lowered.
-    fn pinned(&self, settings: &Settings) -> Result<Module> {
+    pub(crate) fn pinned(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
         if !settings.layouts.is_empty() {
             module.edit(|root, rewriter| {
@@ -288,10 +249,8 @@ impl Program {
         let Some(machine) = machine else {
             return Ok(module.to_string());
         };
-        let (compile_options, arch) = (
-            settings.compile_options(machine)?,
-            settings.arch.unwrap_or_default(),
-        );
+        let request = settings.request(machine);
+        let (compile_options, arch) = (request.compile_options()?, request.architectures().gpu);
         codegen::text(
             module,
             &self.signature,
@@ -299,15 +258,6 @@ impl Program {
             arch,
             form,
             &mut |_, _, _| (),
-        )
-    }
-
-    /// What compiling it for a machine comes to.
-    pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
-        Explanation::of(
-            self.pinned(settings)?,
-            &self.signature,
-            &settings.compile_options(machine)?,
         )
     }
 
@@ -327,31 +277,21 @@ impl Program {
         reference.check(inputs.arrays, &results.arrays, fast_math)
     }
 
-    /// Compiles it without a device, and whatever any cache holds.
-    pub(crate) fn fresh_plan(
-        &self,
-        machine: Machine,
-        arch: GpuArch,
-        settings: &Settings,
-    ) -> Result<Plan> {
-        self.observed_plan(machine, arch, settings, &mut |_, _, _| ())
+    /// Compiles it, whatever any cache holds.
+    pub(crate) fn plan(&self, request: &Request) -> Result<Plan> {
+        self.observed_plan(request, &mut |_, _, _| ())
     }
 
     /// The same, for `observer` to see each pass.
-    pub(crate) fn observed_plan(
-        &self,
-        machine: Machine,
-        arch: GpuArch,
-        settings: &Settings,
-        observer: &mut Observer,
-    ) -> Result<Plan> {
-        let (module, compile_options) =
-            (self.pinned(settings)?, settings.compile_options(machine)?);
-        let arch = Architectures {
-            gpu: arch,
-            cpu: settings.cpu_arch,
-        };
-        codegen::plan(module, &self.signature, &compile_options, arch, observer)
+    pub(crate) fn observed_plan(&self, request: &Request, observer: &mut Observer) -> Result<Plan> {
+        let (module, options) = (self.pinned(&request.settings)?, request.compile_options()?);
+        codegen::plan(
+            module,
+            &self.signature,
+            &options,
+            request.architectures(),
+            observer,
+        )
     }
 
     /// Runs the optimisations alone, for `observer` to see.
@@ -363,7 +303,8 @@ impl Program {
     ) -> Result<()> {
         let mut module = self.pinned(settings)?;
         settings
-            .compile_options(machine)?
+            .request(machine)
+            .compile_options()?
             .lower(&mut module, Level::Stencil, observer)
     }
 

@@ -7,7 +7,7 @@ use halocline_passes::autoschedule::Workload;
 use super::{Grid, step::Step, stride::Stride};
 use crate::{
     Program,
-    driver::{hardware, program::Settings},
+    driver::{hardware, request::Settings},
 };
 
 /// The numbers of steps that are worth a try.

@@ -5,6 +5,7 @@ use halocline_core::{
     geometry::{Axes, Bounds},
     plan::Plan,
 };
+use halocline_runtime::Device;
 use itertools::Itertools;
 
 use super::{
@@ -12,10 +13,7 @@ use super::{
     step::Step,
     stride::{Piece, Stride},
 };
-use crate::{
-    driver::{program::Settings, schedule::Schedule},
-    runtime::Device,
-};
+use crate::driver::{request::Settings, schedule::Schedule};
 
 /// A stride for one rank.
 pub(super) struct Pass {
@@ -27,8 +25,6 @@ pub(super) struct Pass {
     pub needs: Vec<Option<Bounds>>,
     /// One for the rank's part; or one for its interior, which needs no message, and one for each rim.
     pub plans: Vec<Plan>,
-    /// The points that each of those computes.
-    pub points: Vec<i64>,
 }
 
 pub(super) struct Compiled {
@@ -73,18 +69,18 @@ impl Compiled {
                 true => overlapping(step, grid, &stride, &needs)?.unwrap_or(vec![whole]),
                 false => vec![whole],
             };
-            let points = pieces.iter().map(|piece| piece.part.volume()).collect();
             let plans = pieces
                 .into_iter()
                 .zip(&mut all_settings)
                 .map(|(piece, settings)| {
-                    stride
+                    let (points, request) = (piece.part.volume(), settings.request_on(device));
+                    let plan = stride
                         .program(step, piece, &bounds)?
-                        .cached_plan(device, settings)
+                        .cached_plan(&request)?;
+                    Result::Ok(Plan { points, ..plan })
                 });
             passes.push(Pass {
                 plans: plans.try_collect()?,
-                points,
                 steps: stride.steps,
                 wrapped: stride.wrapped,
                 doubled: stride.doubled,

@@ -8,15 +8,16 @@
 mod blocking;
 mod collect;
 mod compiled;
-mod decomposition;
 mod exchange;
 mod gather;
+mod in_place;
+mod linker;
 mod state;
 mod step;
 mod stride;
 mod watch;
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use halocline_core::{
     array::Array,
@@ -26,22 +27,19 @@ use halocline_core::{
     signature::{Parameter, Signature, UNUSED_FIELD},
     target::Machine,
 };
+use halocline_runtime::{Device, halo::Decomposition, mpi::World};
 use indicatif::ProgressBar;
 use itertools::Itertools;
 
 pub(crate) use self::{blocking::CHOICES, state::State, step::Step, watch::Watch};
 use self::{
     compiled::Compiled,
-    decomposition::Decomposition,
     state::{Interpreted, OnDevice},
 };
-use super::program::Settings;
+use super::request::Settings;
 use crate::{
     Program,
     io::case::{inputs::Gaps, window, window::Window},
-    mpi::World,
-    runtime::Device,
-    tools::explain::Explanation,
 };
 
 /// A program that is ready to make steps on this rank's part of its domain.
@@ -49,7 +47,7 @@ pub(crate) struct Simulation<'p> {
     pub step: Step<'p>,
     grid: Grid,
     /// The interpreter has none.
-    engine: Option<(Rc<Device>, Compiled)>,
+    engine: Option<(Arc<Device>, Compiled)>,
 }
 
 /// The interpreter at the start of a run.
@@ -109,14 +107,6 @@ impl Step<'_> {
         let grid = Grid::new(self, World::ALONE)?;
         Ok(self.steps_per_pass(grid, machine, settings, self.count))
     }
-
-    /// What such a pass comes to.
-    pub fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
-        let steps = self.planned_steps(machine, settings)?;
-        let mut explanation = self.pass(steps)?.explain(machine, settings)?;
-        explanation.steps_per_pass = Some(steps);
-        Ok(explanation)
-    }
 }
 
 impl<'p> Simulation<'p> {
@@ -124,7 +114,7 @@ impl<'p> Simulation<'p> {
     pub fn new(
         step: Step<'p>,
         world: World,
-        device: Option<Rc<Device>>,
+        device: Option<Arc<Device>>,
         settings: &Settings,
         length: u64,
     ) -> Result<Self> {
@@ -133,10 +123,10 @@ impl<'p> Simulation<'p> {
             let error = Diagnostic::new("the interpreter cannot be split among ranks");
             return Err(error.note("use `--target cpu`"));
         }
-        let compile = |device: Rc<Device>| {
+        let compile = |device: Arc<Device>| {
             let choose = || step.steps_per_pass(grid, device.machine(), settings, length);
             let steps = world.all_gather(&[if world.rank == 0 { choose() } else { 0 }])?[0][0];
-            let compiled = Compiled::new(&step, grid, &device, settings, (steps, length));
+            let compiled = Compiled::new(&step, grid, &*device, settings, (steps, length));
             compiled.map(|compiled| (device, compiled))
         };
         let engine = device.map(compile).transpose()?;
@@ -202,20 +192,9 @@ impl<'p> Simulation<'p> {
                 done,
             }));
         };
-        Ok(match &**device {
-            Device::Cpu(cpu) => {
-                Box::new(OnDevice::new(self, (cpu, device, compiled), inputs, done)?)
-            }
-            Device::Cuda(cuda) => {
-                Box::new(OnDevice::new(self, (cuda, device, compiled), inputs, done)?)
-            }
-            Device::Vulkan(vulkan) => Box::new(OnDevice::new(
-                self,
-                (&**vulkan, device, compiled),
-                inputs,
-                done,
-            )?),
-        })
+        Ok(Box::new(OnDevice::new(
+            self, &**device, compiled, inputs, done,
+        )?))
     }
 
     fn interpreted(&self) -> Result<Interpreted<'_>> {

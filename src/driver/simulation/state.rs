@@ -6,22 +6,19 @@ use halocline_core::{
     array::Array,
     diagnostic::Result,
     geometry::Bounds,
-    plan::{Argument, buffer_bytes},
+    plan::{Node, Slot, buffer_bytes},
 };
+use halocline_runtime::{Buffer, Device, Executor, Kernels, Slots, repack};
 use indicatif::ProgressBar;
 use itertools::{Itertools, izip};
 
 use super::{
     Simulation,
     compiled::{Compiled, Pass},
-    exchange::Exchange,
-    gather::Gathers,
+    linker::Linker,
     step::Step,
 };
-use crate::{
-    io::case::window,
-    runtime::{Backend, Device, repack, require_memory},
-};
+use crate::io::case::window;
 
 /// The passes after which the host waits for the device, so that the progress shown is true.
 const PASSES_AHEAD: u64 = 64;
@@ -65,117 +62,123 @@ impl State for Interpreted<'_> {
     }
 }
 
-pub(super) struct OnDevice<'s, B: Backend> {
+pub(super) struct OnDevice<'s> {
     simulation: &'s Simulation<'s>,
-    arrays: Arrays<'s, B>,
-    passes: Vec<Ready<'s, B>>,
+    device: &'s Device,
+    kernels: Kernels,
+    /// Each pass, with the tree that exchanges its halos, runs it, and swaps its buffers.
+    passes: Vec<(&'s Pass, Vec<Node>)>,
+    /// For each parameter.
+    held: Vec<Held>,
+    temporaries: Vec<Buffer>,
     done: u64,
 }
 
-struct Arrays<'s, B: Backend> {
-    backend: &'s B,
-    /// For each parameter.
-    held: Vec<Held<B::Buffer>>,
-    /// All plans share them.
-    temporaries: Vec<B::Buffer>,
-}
-
-enum Held<Buffer> {
+enum Held {
     Scalar(Array),
     /// Its buffer, and then perhaps a second, which differs only where steps store.
     Field(Vec<Buffer>),
 }
 
-struct Ready<'s, B: Backend> {
-    pass: &'s Pass,
-    kernels: Vec<B::Kernels>,
-    exchange: Exchange<B>,
-}
-
-impl<'s, B: Backend> OnDevice<'s, B> {
+impl<'s> OnDevice<'s> {
     /// Puts what this rank holds of each parameter on the device, as it is after `done` steps.
     pub fn new(
         simulation: &'s Simulation<'s>,
-        (backend, device, compiled): (&'s B, &'s Device, &'s Compiled),
+        device: &'s Device,
+        compiled: &'s Compiled,
         inputs: Vec<Array>,
         done: u64,
     ) -> Result<Self> {
-        let arrays = Arrays::upload(simulation, backend, compiled, inputs)?;
-        let (step, mut gathers) = (&simulation.step, Gathers::new(backend, device));
-        let mut ready = |pass: &'s Pass| {
-            let mut exchange = |changes: bool| {
-                let own = |(number, needs): (usize, &Option<Bounds>)| {
-                    needs.filter(|_| step.changes(number) == changes)
-                };
-                let needs = pass.needs.iter().enumerate().map(own).collect_vec();
-                Exchange::new(simulation, &mut gathers, &needs, pass.wrapped)
-            };
-            // SAFETY: the buffers have the simulation's layouts, and are ours alone.
-            unsafe { exchange(false)?.run(backend, |n| &arrays.buffers(n)[0], || Ok(())) }?;
-            let kernels = pass.plans.iter().map(|plan| backend.load(plan));
-            Ok(Ready {
-                pass,
-                kernels: kernels.try_collect()?,
-                exchange: exchange(true)?,
-            })
-        };
-        Ok(Self {
-            passes: compiled
-                .passes
-                .iter()
-                .map(&mut ready)
-                .collect::<Result<_>>()?,
+        let plans = compiled.passes.iter().flat_map(|pass| &pass.plans);
+        let temporaries = plans.fold(Vec::new(), |widest, plan| {
+            let pairs = widest
+                .into_iter()
+                .zip_longest(plan.temporaries.iter().copied());
+            pairs.map(|pair| pair.reduce(usize::max)).collect()
+        });
+        let held = upload(simulation, device, compiled, inputs, &temporaries)?;
+        let mut linker = Linker::new(device, &temporaries)?;
+        let (mut constant_halos, mut passes) = (Vec::new(), Vec::new());
+        for pass in &compiled.passes {
+            constant_halos.extend(simulation.exchange(
+                &mut linker,
+                &needs(simulation, pass, false),
+                pass.wrapped,
+                Vec::new(),
+            )?);
+            passes.push((pass, link(simulation, &mut linker, pass)?));
+        }
+        let (kernels, temporaries) = linker.finish()?;
+        let state = Self {
             simulation,
-            arrays,
+            device,
+            kernels,
+            passes,
+            held,
+            temporaries,
             done,
-        })
+        };
+        // SAFETY: the nodes were linked for these kernels and slots.
+        unsafe { state.executor().run(&constant_halos, 1, &mut state.slots()) }?;
+        Ok(state)
     }
 
-    fn run(&mut self, number: usize) -> Result<u64> {
-        let (arrays, roles) = (&self.arrays, self.simulation.step.roles(self.done));
-        let Ready {
-            pass,
-            kernels,
-            exchange,
-        } = &mut self.passes[number];
-        let launch = |piece: usize| {
-            let (plan, points) = (&pass.plans[piece], Some(pass.points[piece]));
-            let word = |argument| arrays.word(argument, &roles, &pass.doubled);
-            // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
-            unsafe {
-                arrays
-                    .backend
-                    .launch_all(&kernels[piece], plan, points, word)
-            }
-        };
-        let interior = usize::from(pass.plans.len() > 1);
-        let field = |role: usize| &arrays.buffers(roles[role])[0];
-        // SAFETY: the buffers have the simulation's layouts, and are ours alone.
-        unsafe { exchange.run(arrays.backend, field, || (0..interior).try_for_each(launch)) }?;
-        (interior..pass.plans.len()).try_for_each(launch)?;
-        for &role in &pass.doubled {
-            self.arrays.buffers_mut(roles[role]).swap(0, 1);
+    fn executor(&self) -> Executor<'_> {
+        Executor {
+            device: self.device,
+            kernels: &self.kernels,
+            world: self.simulation.grid.world,
         }
-        self.done += pass.steps;
-        Ok(pass.steps)
+    }
+
+    /// The slots of the parameters, each with the array that has that role now, and then as many again for
+    /// the second buffers.
+    fn slots(&self) -> Slots {
+        let roles = self.simulation.step.roles(self.done);
+        let word = |(copy, &array): (usize, &usize)| match &self.held[array] {
+            Held::Scalar(scalar) => scalar.word(),
+            Held::Field(buffers) => buffers.get(copy).map_or(0, Buffer::address),
+        };
+        Slots {
+            parameters: (0..2).cartesian_product(&roles).map(word).collect(),
+            temporaries: self.temporaries.iter().map(Buffer::address).collect(),
+        }
+    }
+
+    /// Runs one of the passes so many times, and waits for it now and then.
+    fn run(&mut self, number: usize, mut times: u64, progress: &ProgressBar) -> Result<()> {
+        while times > 0 {
+            let ((pass, body), mut slots, now) =
+                (&self.passes[number], self.slots(), times.min(PASSES_AHEAD));
+            // SAFETY: the nodes were linked for these kernels and slots, and the buffers are ours alone.
+            unsafe { self.executor().run(body, now, &mut slots) }?;
+            (self.done, times) = (self.done + now * pass.steps, times - now);
+            // The swaps have told which buffer of each array holds its values now.
+            for (array, current) in izip!(self.simulation.step.roles(self.done), slots.parameters) {
+                if let Held::Field(buffers) = &mut self.held[array] {
+                    buffers.sort_by_key(|buffer| buffer.address() != current);
+                }
+            }
+            if times > 0 {
+                self.device.synchronize()?;
+            }
+            progress.inc(now * pass.steps);
+        }
+        Ok(())
     }
 }
 
-impl<B: Backend> State for OnDevice<'_, B> {
+impl State for OnDevice<'_> {
     fn advance(&mut self, steps: u64, progress: &ProgressBar) -> Result<()> {
-        let (main, single) = (self.passes[0].pass, self.passes.len() - 1);
+        let (main, single) = (self.passes[0].0, self.passes.len() - 1);
         let whole = steps.saturating_sub(main.is_unfinished.into()) / main.steps;
-        for turn in 0..whole + (steps - whole * main.steps) {
-            progress.inc(self.run(if turn < whole { 0 } else { single })?);
-            if turn % PASSES_AHEAD == PASSES_AHEAD - 1 {
-                self.arrays.backend.synchronize()?;
-            }
-        }
-        self.arrays.backend.synchronize()
+        self.run(0, whole, progress)?;
+        self.run(single, steps - whole * main.steps, progress)?;
+        self.device.synchronize()
     }
 
     fn held(&self, parameter: usize) -> Result<Array> {
-        let (simulation, buffer) = match &self.arrays.held[parameter] {
+        let (simulation, buffer) = match &self.held[parameter] {
             Held::Scalar(scalar) => return Ok(scalar.clone()),
             Held::Field(buffers) => (self.simulation, &buffers[0]),
         };
@@ -185,27 +188,30 @@ impl<B: Backend> State for OnDevice<'_, B> {
         );
         let mut array = Array::zeros(element, &window::sizes(&simulation.window(rank, parameter)))?;
         if let Some(view) = simulation.held_view(parameter) {
-            let read = |padded: &[u8]| repack::unpad(&view, padded, array.bytes_mut());
-            self.arrays.backend.download(buffer, read)?;
+            self.device.download(buffer, |padded| {
+                repack::unpad(&view, padded, array.bytes_mut())
+            })?;
         }
         Ok(array)
     }
 
     fn time(&mut self, steps: u64, runs: usize) -> Result<Vec<f64>> {
-        let (simulation, backend, done) = (self.simulation, self.arrays.backend, self.done);
-        let changing = (0..self.arrays.held.len()).filter(|&n| simulation.step.changes(n));
-        let keep = |number: usize| {
-            let mut copy = backend.allocate(simulation.layout(number).map_or(0, buffer_bytes))?;
-            backend.copy(&self.arrays.buffers(number)[0], &mut copy)?;
-            Ok((number, copy))
+        let (simulation, device, done) = (self.simulation, self.device, self.done);
+        let keep = |(number, held): (usize, &Held)| match held {
+            Held::Field(buffers) if simulation.step.changes(number) => {
+                device.duplicate(&buffers[0]).map(Some)
+            }
+            _ => Ok(None),
         };
-        let originals = changing.map(keep).collect::<Result<Vec<_>>>()?;
+        let originals: Vec<_> = self.held.iter().enumerate().map(keep).try_collect()?;
         let run = |_| {
             self.done = done;
-            for (number, original) in &originals {
-                backend.copy(original, &mut self.arrays.buffers_mut(*number)[0])?;
+            for pair in originals.iter().zip(&mut self.held) {
+                if let (Some(original), Held::Field(buffers)) = pair {
+                    device.copy_buffer(original, &mut buffers[0])?;
+                }
             }
-            backend.synchronize()?;
+            device.synchronize()?;
             // So that the ranks start together.
             simulation.grid.world.all_gather(&[0_u8])?;
             let start = Instant::now();
@@ -216,81 +222,91 @@ impl<B: Backend> State for OnDevice<'_, B> {
     }
 }
 
-impl<'s, B: Backend> Arrays<'s, B> {
-    fn upload(
-        simulation: &Simulation,
-        backend: &'s B,
-        compiled: &Compiled,
-        inputs: Vec<Array>,
-    ) -> Result<Self> {
-        let plans = compiled.passes.iter().flat_map(|pass| &pass.plans);
-        let temporaries = plans.fold(Vec::new(), |widest, plan| {
-            let pairs = widest
-                .into_iter()
-                .zip_longest(plan.temporaries.iter().copied());
-            pairs.map(|pair| pair.reduce(usize::max)).collect()
-        });
-        let copies = |number: usize| {
-            let mut doubled = compiled.passes.iter().flat_map(|pass| &pass.doubled);
-            1 + usize::from(doubled.any(|&role| simulation.step.cycle(role).contains(&number)))
-        };
-        let bytes = |number| simulation.layout(number).map_or(0, buffer_bytes);
-        let fields = (0..inputs.len()).map(|number| bytes(number).saturating_mul(copies(number)));
-        let all = fields.chain(temporaries.iter().copied());
-        require_memory(backend, all.fold(0, usize::saturating_add))?;
+/// What a pass needs of the parameters that steps change, or else of those that they do not.
+fn needs(simulation: &Simulation, pass: &Pass, changing: bool) -> Vec<Option<Bounds>> {
+    let own = |(number, needs): (usize, &Option<Bounds>)| {
+        needs.filter(|_| simulation.step.changes(number) == changing)
+    };
+    pass.needs.iter().enumerate().map(own).collect()
+}
 
-        let upload = |(number, array): (usize, Array)| {
-            if simulation.layout(number).is_none() {
-                return Ok(Held::Scalar(array));
-            }
-            let view = simulation.held_view(number);
-            let fill = |padded: &mut [u8]| {
-                view.iter()
-                    .for_each(|view| repack::pad(view, array.bytes(), padded));
-            };
-            let mut buffers = vec![backend.upload(bytes(number), fill)?];
-            for _ in 1..copies(number) {
-                let mut second = backend.allocate(bytes(number))?;
-                backend.copy(&buffers[0], &mut second)?;
-                buffers.push(second);
-            }
-            Ok(Held::Field(buffers))
-        };
-        Ok(Self {
-            backend,
-            held: izip!(0.., inputs).map(upload).collect::<Result<_>>()?,
-            temporaries: temporaries
-                .into_iter()
-                .map(|bytes| backend.allocate(bytes))
-                .try_collect()?,
-        })
+/// The tree of one pass, over [`OnDevice::slots`].
+fn link<'l>(simulation: &Simulation, linker: &mut Linker<'l>, pass: &'l Pass) -> Result<Vec<Node>> {
+    let count = simulation.signature().parameters.len();
+    // A plan's further parameters are the second buffers of the fields that it doubles.
+    let slot = |number: usize| {
+        Slot::Parameter(
+            number
+                .checked_sub(count)
+                .map_or(number, |further| count + pass.doubled[further]),
+        )
+    };
+    let mut bodies = pass
+        .plans
+        .iter()
+        .map(|plan| linker.add(plan, slot))
+        .collect_vec();
+    let interior = if bodies.len() > 1 {
+        bodies.remove(0)
+    } else {
+        Vec::new()
+    };
+    let mut nodes = simulation.exchange(
+        linker,
+        &needs(simulation, pass, true),
+        pass.wrapped,
+        interior,
+    )?;
+    nodes.extend(bodies.concat());
+    nodes.extend(
+        pass.doubled
+            .iter()
+            .map(|&role| Node::Swap([role, count + role].map(Slot::Parameter))),
+    );
+    for first in [0, count] {
+        let slots = (first..first + count).map(Slot::Parameter).collect_vec();
+        nodes.extend(Node::permutation(
+            &slots,
+            &simulation.step.roles(pass.steps),
+        ));
     }
+    Ok(nodes)
+}
 
-    fn buffers(&self, parameter: usize) -> &[B::Buffer] {
-        match &self.held[parameter] {
-            Held::Field(buffers) => buffers,
-            Held::Scalar(_) => &[],
+/// Puts the inputs on the device, if it has room for them and for these `temporaries`.
+fn upload(
+    simulation: &Simulation,
+    device: &Device,
+    compiled: &Compiled,
+    inputs: Vec<Array>,
+    temporaries: &[usize],
+) -> Result<Vec<Held>> {
+    let is_doubled = |number: usize| {
+        let mut doubled = compiled.passes.iter().flat_map(|pass| &pass.doubled);
+        doubled.any(|&role| simulation.step.cycle(role).contains(&number))
+    };
+    let bytes = |number| simulation.layout(number).map_or(0, buffer_bytes);
+    let fields = (0..inputs.len())
+        .map(|number| bytes(number).saturating_mul(1 + usize::from(is_doubled(number))));
+    device.require_memory(
+        fields
+            .chain(temporaries.iter().copied())
+            .fold(0, usize::saturating_add),
+    )?;
+    let upload = |(number, array): (usize, Array)| {
+        if simulation.layout(number).is_none() {
+            return Ok(Held::Scalar(array));
         }
-    }
-
-    fn buffers_mut(&mut self, parameter: usize) -> &mut [B::Buffer] {
-        match &mut self.held[parameter] {
-            Held::Field(buffers) => buffers,
-            Held::Scalar(_) => &mut [],
-        }
-    }
-
-    /// What a kernel is passed, while `roles` has the array for each parameter.
-    fn word(&self, argument: Argument, roles: &[usize], doubled: &[usize]) -> u64 {
-        let (role, copy) = match argument {
-            Argument::Constant(bits) => return bits,
-            Argument::Temporary(number) => return self.backend.address(&self.temporaries[number]),
-            Argument::Parameter(role) if role < roles.len() => (role, 0),
-            Argument::Parameter(further) => (doubled[further - roles.len()], 1),
+        let view = simulation.held_view(number);
+        let fill = |padded: &mut [u8]| {
+            view.iter()
+                .for_each(|view| repack::pad(view, array.bytes(), padded))
         };
-        match &self.held[roles[role]] {
-            Held::Scalar(scalar) => scalar.word(),
-            Held::Field(buffers) => self.backend.address(&buffers[copy]),
-        }
-    }
+        let first = device.upload(bytes(number), fill)?;
+        let second = is_doubled(number)
+            .then(|| device.duplicate(&first))
+            .transpose()?;
+        Ok(Held::Field([first].into_iter().chain(second).collect()))
+    };
+    izip!(0.., inputs).map(upload).collect()
 }

@@ -16,9 +16,10 @@ use halocline_passes::{
     analysis::{InferredBounds, Memory, TimeLoop},
     transform::{MAX_STEPS, certain_boxes, hoist_all, infer_shapes, periodic},
 };
+use halocline_runtime::halo::Decomposition;
 use itertools::Itertools;
 
-use super::{decomposition::Decomposition, step::Step};
+use super::step::Step;
 use crate::{Program, codegen::rewrite, frontend::resize_fields};
 
 pub(super) struct Stride {

@@ -231,9 +231,7 @@ impl Given<'_> {
 
     /// Describes the array along one axis, given the points of the field that the program uses.
     fn span(&self, axis: usize, used: Option<Bounds>, domain: Point) -> Span<'_> {
-        let reach = used.map_or([0, 0], |used| {
-            [-used.lo[axis], used.hi[axis] - domain[axis]]
-        });
+        let reach = used.map_or([0, 0], |used| used.halo(domain, axis));
         let earlier = self
             .extent
             .bounds

@@ -8,7 +8,10 @@ use std::{
     sync::{LazyLock, Mutex, PoisonError},
 };
 
-use halocline_core::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    os::library::{Visibility, load_first},
+};
 
 /// Names the library's file, in place of the search.
 const VARIABLE: &str = "HALOCLINE_NETCDF";
@@ -107,17 +110,18 @@ impl Library {
 }
 
 fn load() -> Result<Library> {
-    // SAFETY: netCDF's initialisers ask nothing of the process.
-    let open = |name: &OsString| unsafe { libloading::Library::new(name) }.and_then(Library::bind);
-    let found = match env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
-        Some(name) => open(&name),
-        None => open(&libloading::library_filename("netcdf")).or_else(|why| {
-            let mut names = SONAME_VERSIONS
-                .rev()
-                .map(|version| format!("libnetcdf.so.{version}"));
-            names.find_map(|name| open(&name.into()).ok()).ok_or(why)
-        }),
+    let versioned = SONAME_VERSIONS
+        .rev()
+        .map(|version| format!("libnetcdf.so.{version}").into());
+    let names = match env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
+        Some(name) => vec![name],
+        None => [OsString::from("libnetcdf.so")]
+            .into_iter()
+            .chain(versioned)
+            .collect(),
     };
+    let found = load_first(names, Visibility::Local)
+        .and_then(|(_, loaded)| Library::bind(loaded).map_err(|why| why.to_string()));
     found.map_err(|why| {
         Diagnostic::new(format!("NetCDF files need the netCDF-C library, which cannot be loaded: {why}"))
             .note("install `libnetcdf19` or `libnetcdf-dev` with apt, `netcdf` with dnf, or `libnetcdf` with conda")

@@ -4,12 +4,14 @@ mod kernels;
 mod layout;
 pub mod picture;
 mod stages;
+mod subjects;
 mod text;
 
 use halocline_core::{
     diagnostic::Result,
     element::Scalar,
     geometry::{AXIS_NAMES, Bounds, Point},
+    plan::Node,
     signature::{Parameter, Signature},
 };
 use halocline_dialects::{
@@ -144,7 +146,7 @@ impl Explanation {
             None => stages::unplanned(&bufferized),
         };
         let kernels = kernels::all(compile_options.machine, &bufferized, &stages, planned)?;
-        let launches = host.launches.len();
+        let launches = Node::launch_count(&host.body) as usize;
         let running = kernels
             .iter()
             .map(|each| each.predicted_microseconds * each.runs as f64);
@@ -207,17 +209,17 @@ impl Explanation {
 impl Field {
     fn of(parameter: &Parameter, domain: Point) -> Option<Self> {
         let field = parameter.field.as_ref()?;
-        let halo = |axis: usize| Halo {
+        let halo = |(axis, [below, above]): (usize, [i64; 2])| Halo {
             axis: AXIS_NAMES[axis],
-            below: -field.bounds.lo[axis],
-            above: field.bounds.hi[axis] - domain[axis],
+            below,
+            above,
         };
         Some(Self {
             name: parameter.name.clone(),
             dtype: parameter.element,
             read: field.read,
             written: field.written,
-            halo: field.axes.iter().map(halo).collect(),
+            halo: field.halo(domain).map(halo).collect(),
         })
     }
 }

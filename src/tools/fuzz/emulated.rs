@@ -7,10 +7,11 @@ use std::{env, fs, process::Command};
 use halocline_core::{
     array::Array,
     element::Scalar,
-    plan::{Argument, Code, Extent, Plan, buffer_bytes},
+    plan::{Argument, Code, Extent, Node, Plan, Slot, buffer_bytes},
     target::{GpuArch, Machine},
 };
 use halocline_passes::manager::Registry;
+use halocline_runtime::repack;
 use itertools::{Itertools, izip};
 
 use super::{
@@ -20,8 +21,8 @@ use super::{
     print, trial,
 };
 use crate::{
-    Program, ReadOptions, Source, Target, codegen::emit::CpuArch, driver::program::Settings,
-    interpreter, io::case::compare, runtime::repack,
+    Program, ReadOptions, Source, Target, codegen::emit::CpuArch, driver::request::Settings,
+    interpreter, io::case::compare,
 };
 
 const COMPILER: &str = "aarch64-linux-gnu-gcc";
@@ -91,9 +92,7 @@ fn check(program: &Program, inputs: Inputs, lanes: u64) {
         pipeline: Some(Registry::default().pipeline(&passes).unwrap()),
         ..Settings::default()
     };
-    let plan = program
-        .fresh_plan(Machine::Cpu, GpuArch::default(), &settings)
-        .unwrap();
+    let plan = program.plan(&settings.request(Machine::Cpu)).unwrap();
     let parameters = plan.signature.parameters.iter();
     let mut found = parameters
         .map(|each| inputs.array(each).unwrap())
@@ -164,8 +163,9 @@ fn input(plan: &Plan, arrays: &[Array]) -> Vec<u8> {
         words.push(buffer.len() as u64);
         words.extend(bytemuck::pod_collect_to_vec::<u8, u64>(&buffer));
     }
-    words.push(plan.launches.len() as u64);
-    for launch in &plan.launches {
+    let launches = Node::unrolled(&plan.body).unwrap();
+    words.push(launches.len() as u64);
+    for launch in &launches {
         let Extent::Tasks { begin, end } = launch.extent else {
             panic!("the launch is not for a CPU");
         };
@@ -180,10 +180,13 @@ fn input(plan: &Plan, arrays: &[Array]) -> Vec<u8> {
                 .arguments
                 .iter()
                 .flat_map(|&argument| match argument {
-                    Argument::Parameter(n) if plan.layouts[n].is_some() => [1, n as u64],
-                    Argument::Parameter(n) => [0, arrays[n].word()],
-                    Argument::Temporary(n) => [1, (arrays.len() + n) as u64],
+                    Argument::Slot(Slot::Parameter(n)) if plan.layouts[n].is_some() => {
+                        [1, n as u64]
+                    }
+                    Argument::Slot(Slot::Parameter(n)) => [0, arrays[n].word()],
+                    Argument::Slot(Slot::Temporary(n)) => [1, (arrays.len() + n) as u64],
                     Argument::Constant(bits) => [0, bits],
+                    Argument::Counter { .. } => unreachable!("the loops are unrolled"),
                 }),
         );
     }

@@ -7,7 +7,7 @@ use halocline_passes::autoschedule::{keys::Setting, pin};
 use super::generate::Dice;
 use crate::{
     Program,
-    driver::{program::Settings, schedule::Schedule},
+    driver::{request::Settings, schedule::Schedule},
 };
 
 const PINS: &[(&str, &str)] = &[

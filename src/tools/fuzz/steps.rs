@@ -1,8 +1,9 @@
 //! Runs a program as the step of a simulation, with and without temporal blocking.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use halocline_passes::analysis::TimeLoop;
+use halocline_runtime::{Device, mpi::World};
 
 use super::{
     generate::Dice,
@@ -11,18 +12,16 @@ use super::{
 use crate::{
     Program,
     driver::{
-        program::Settings,
+        request::Settings,
         simulation::{Simulation, Step},
     },
     io::case::compare,
-    mpi::World,
-    runtime::Device,
 };
 
 /// The share of seeds whose programs are run so, too.
 const SHARE: f64 = 0.15;
 
-pub fn check(seed: u64, program: &Program, device: &Rc<Device>) -> Result<(), Fault> {
+pub fn check(seed: u64, program: &Program, device: &Arc<Device>) -> Result<(), Fault> {
     let mut dice = Dice::new(seed.rotate_left(48));
     let has_one_loop = TimeLoop::all_in(program.module().root()).len() < 2;
     if !dice.chance(SHARE) {

@@ -1,10 +1,11 @@
 //! What a worker does with the text of a program.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use halocline_core::{array::Array, diagnostic::Diagnostic, geometry::Bounds};
 use halocline_dialects::ir::Module;
 use halocline_passes::{analysis::InferredBounds, manager::Registry, transform::oec::domain_split};
+use halocline_runtime::Device;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +13,10 @@ use super::{CRC, generate::Dice, inputs::Inputs, layouts, parts, pins, steps};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     codegen::emit::CpuArch,
-    driver::program::Settings,
+    driver::request::Settings,
     interpreter,
     interpreter::accuracy::{ErrorBounds, Reference},
     io::case::{compare, number::Number},
-    runtime::Device,
 };
 
 /// One program, run in the interpreter and on one target.
@@ -112,7 +112,11 @@ pub fn extents(text: &str) -> Result<Vec<Option<Bounds>>, Fault> {
 }
 
 impl Trial {
-    pub fn run(&self, registry: &Registry, device: Option<Rc<Device>>) -> Result<Agreement, Fault> {
+    pub fn run(
+        &self,
+        registry: &Registry,
+        device: Option<Arc<Device>>,
+    ) -> Result<Agreement, Fault> {
         let source = Source::new("fuzz.mlir", &self.text);
         let read = || Program::read(&source, &ReadOptions::default());
         let program = read().map_err(Symptom::Refused.of())?;
@@ -139,7 +143,7 @@ impl Trial {
         &self,
         program: &Program,
         registry: &Registry,
-        device: Option<Rc<Device>>,
+        device: Option<Arc<Device>>,
     ) -> Result<Agreement, Fault> {
         let signature = program.signature().clone();
         let arrays = signature
@@ -242,7 +246,7 @@ impl Trial {
 fn check_part(
     program: &Program,
     part: Bounds,
-    (device, settings): (Option<Rc<Device>>, &Settings),
+    (device, settings): (Option<Arc<Device>>, &Settings),
     mut case: Case,
     expected: &Case,
 ) -> Result<(), Fault> {

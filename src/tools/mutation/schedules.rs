@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Program, ReadOptions, Source,
-    driver::{program::Settings, schedule::Schedule},
+    driver::{request::Settings, schedule::Schedule},
     tools::explain::picture,
 };
 

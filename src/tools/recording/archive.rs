@@ -7,12 +7,14 @@ use std::{
     path::Path,
 };
 
-use halocline_core::{diagnostic::Result, os::host::require_host_memory, source::cannot_read};
+use halocline_core::{
+    diagnostic::Result, geometry::MAX_EXTENT, os::host::require_host_memory, source::cannot_read,
+};
 use serde::Deserialize;
 use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
 use super::{FORMAT, Recording};
-use crate::{frontend::MAX_EXTENT, io::output};
+use crate::io::output;
 
 const INDEX: &str = "recording.json";
 

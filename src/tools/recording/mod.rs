@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::archive::recognises;
 use self::sample::Sample;
-use crate::Source;
+use crate::{Source, driver::embed::Options};
 
 /// The version of the file. New keys do not change it.
 pub const FORMAT: u32 = 1;
@@ -40,6 +40,10 @@ pub struct Text {
     pub entry: Option<String>,
     pub precision: Option<Scalar>,
     pub fast_math: bool,
+    pub steps: Option<u64>,
+    pub pipeline: Option<String>,
+    /// The text of a schedule file.
+    pub schedule: Option<String>,
 }
 
 /// One call, which stands for `count` calls with the same domain and layouts.
@@ -77,6 +81,21 @@ pub struct Field {
 }
 
 impl Text {
+    pub fn options(&self) -> Options {
+        Options {
+            entry: self.entry.clone(),
+            precision: self.precision,
+            fast_math: self.fast_math,
+            steps: self.steps,
+            pipeline: self.pipeline.clone(),
+            schedule: self
+                .schedule
+                .as_ref()
+                .map(|text| Source::new("schedule.toml", text)),
+            ..Options::default()
+        }
+    }
+
     pub fn source(&self) -> Source {
         Source::new(&self.file, &self.text)
     }

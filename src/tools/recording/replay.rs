@@ -23,6 +23,7 @@ use halocline_core::{
     signature::Parameter,
     target::{GpuArch, Machine},
 };
+use halocline_runtime::{Buffer, Device, Loaded, Slots, repack};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -33,8 +34,7 @@ use super::{
     variant::{Inputs, Variant},
 };
 use crate::{
-    driver::program::Settings,
-    runtime::{Backend, Clock, Device, repack, require_memory},
+    driver::request::Settings,
     tools::bench::{ColdTimer, Times},
 };
 
@@ -59,9 +59,8 @@ pub struct Replayed {
 }
 
 /// What all calls of one variant share.
-struct Compiled<B: Backend> {
-    plan: Plan,
-    kernels: B::Kernels,
+struct Compiled {
+    loaded: Loaded,
     /// Those of the program as it was read, before aliases were joined.
     parameters: Vec<Parameter>,
     touched: Vec<Option<Bounds>>,
@@ -72,28 +71,26 @@ struct Compiled<B: Backend> {
 }
 
 /// A call with its arguments on the device.
-struct Staged<'a, B: Backend> {
+struct Staged<'a> {
     variant: &'a Variant,
-    compiled: &'a Compiled<B>,
+    compiled: &'a Compiled,
     inputs: Inputs<'a>,
-    fields: Vec<Option<Placed<B>>>,
-    temporaries: Vec<B::Buffer>,
+    fields: Vec<Option<Placed>>,
+    temporaries: Vec<Buffer>,
 }
 
 /// A field in a buffer.
-struct Placed<B: Backend> {
-    buffer: B::Buffer,
+struct Placed {
+    buffer: Buffer,
     /// The bytes before its layout starts, which give it the alignment that it had in the model.
     shift: usize,
     /// The values that each run starts from, if a run changes its own input.
-    original: Option<B::Buffer>,
+    original: Option<Buffer>,
 }
 
-struct Replay<'a, B> {
-    backend: &'a B,
+struct Replay<'a> {
+    device: &'a Device,
     recording: &'a Recording,
-    machine: Machine,
-    arch: GpuArch,
     settings: &'a Settings,
 }
 
@@ -103,37 +100,23 @@ pub fn replay(
     recording: &Recording,
     settings: &Settings,
 ) -> Result<Vec<Result<Replayed>>> {
-    let (machine, arch) = (device.machine(), settings.arch.unwrap_or(device.arch()));
-    match device {
-        Device::Cpu(backend) => Replay {
-            backend,
+    match device.machine() {
+        Machine::Vulkan(_) => Err(Diagnostic::new(TARGETS)),
+        _ => Replay {
+            device: device,
             recording,
-            machine,
-            arch,
             settings,
         }
         .all(),
-        Device::Cuda(backend) => Replay {
-            backend,
-            recording,
-            machine,
-            arch,
-            settings,
-        }
-        .all(),
-        Device::Vulkan(_) => Err(Diagnostic::new(TARGETS)),
     }
 }
 
-impl<B> Replay<'_, B>
-where
-    B: Backend<Buffer: Send + Sync, Kernels: Send + Sync> + Clock + Sync,
-{
+impl Replay<'_> {
     fn all(&self) -> Result<Vec<Result<Replayed>>> {
         let calls = &self.recording.calls;
         let mut first_calls = IndexMap::new();
         let number_of = |(number, call)| {
-            let entry = first_calls.entry(Variant::of(call, self.machine));
+            let entry = first_calls.entry(Variant::of(call, self.device.machine()));
             let index = entry.index();
             entry.or_insert(number);
             index
@@ -142,12 +125,12 @@ where
         let variants = first_calls.into_iter().collect_vec();
         let compiled = on_all_cores(&variants, |(variant, n)| self.compile(variant, &calls[*n]));
 
-        let mut timer = ColdTimer::new(self.backend)?;
-        let room = BATCH_BYTES.min(self.backend.available_bytes()? / 8);
+        let mut timer = ColdTimer::new(self.device)?;
+        let room = BATCH_BYTES.min(self.device.available_bytes()? / 8);
         let bytes = |call: usize| {
             compiled[numbers[call]]
                 .as_ref()
-                .map_or(0, |it| it.plan.bytes())
+                .map_or(0, |it| it.loaded.plan.bytes())
         };
         let mut outcomes = Vec::new();
         for batch in batches(calls.len(), room, bytes) {
@@ -157,12 +140,12 @@ where
             });
             let timed = staged.into_iter().zip(batch).map(|(staged, call)| {
                 let mut staged = staged?;
-                let launches = staged.compiled.plan.launches.len();
+                let launches = staged.compiled.loaded.plan.launch_count() as usize;
                 let times = timer.time(
                     launches,
                     &mut staged,
-                    |it| it.restore(self.backend),
-                    |it| it.launch(self.backend),
+                    |it| it.restore(self.device),
+                    |it| it.launch(self.device),
                 )?;
                 Ok((staged, times, variants[numbers[call]].1 == call))
             });
@@ -172,7 +155,7 @@ where
                 let compiled = staged.compiled;
                 Ok(Replayed {
                     times: *times,
-                    launches: compiled.plan.launches.len(),
+                    launches: compiled.loaded.plan.launch_count() as usize,
                     traffic_bytes: compiled.traffic_bytes,
                     floor_bytes: compiled.floor_bytes,
                     compile_seconds: if *is_first { compiled.seconds } else { 0.0 },
@@ -184,26 +167,32 @@ where
     }
 
     /// Compiles a variant, which `call` is of.
-    fn compile(&self, variant: &Variant, call: &Call) -> Result<Compiled<B>> {
+    fn compile(&self, variant: &Variant, call: &Call) -> Result<Compiled> {
         let start = Instant::now();
         let program = variant.read(self.recording)?;
         let (parameters, touched) = (program.signature().parameters.clone(), program.touched());
         Inputs::new(self.recording, call, &parameters, &touched)?;
+        let own = self.recording.programs[call.program].options().settings()?;
+        let is_overridden = self.settings.pipeline.is_some() || !self.settings.schedule.is_empty();
+        let Settings {
+            pipeline, schedule, ..
+        } = if is_overridden { self.settings } else { &own }.clone();
         let settings = Settings {
-            fast_math: self.settings.fast_math || self.recording.programs[call.program].fast_math,
+            fast_math: self.settings.fast_math || own.fast_math,
             layouts: variant.layouts(&touched),
+            pipeline,
+            schedule,
             ..self.settings.clone()
         };
         let program = program.trimmed(&variant.aliases)?;
-        let plan = program.fresh_plan(self.machine, self.arch, &settings)?;
+        let plan = program.plan(&settings.request_on(self.device))?;
         let seconds = start.elapsed().as_secs_f64();
         Ok(Compiled {
-            kernels: self.backend.load(&plan)?,
-            plan,
+            loaded: Loaded::new(self.device, plan)?,
             parameters,
             touched,
             fast_math: settings.fast_math,
-            traffic_bytes: program.explain(self.machine, &settings)?.bytes,
+            traffic_bytes: program.explain(self.device.machine(), &settings)?.bytes,
             floor_bytes: program.compulsory_bytes()?,
             seconds,
         })
@@ -212,17 +201,17 @@ where
     fn stage<'s>(
         &'s self,
         variant: &'s Variant,
-        compiled: &'s Compiled<B>,
+        compiled: &'s Compiled,
         call: &'s Call,
-    ) -> Result<Staged<'s, B>> {
-        let (backend, plan) = (self.backend, &compiled.plan);
+    ) -> Result<Staged<'s>> {
+        let (device, plan) = (self.device, &compiled.loaded.plan);
         let inputs = Inputs::new(
             self.recording,
             call,
             &compiled.parameters,
             &compiled.touched,
         )?;
-        require_memory(backend, plan.bytes())?;
+        device.require_memory(plan.bytes())?;
         let place = |(number, parameter): (usize, &Parameter)| {
             let (Some(field), Some(layout)) = (&parameter.field, &plan.layouts[number]) else {
                 return Ok(None);
@@ -236,19 +225,18 @@ where
                     % ALIGNMENT
             });
             let bytes = buffer_bytes(layout) + ALIGNMENT;
-            let mut buffer = backend.allocate(bytes)?;
-            if is_used && inputs.has_values(number) {
-                let values = inputs.array(number, parameter)?;
-                let fill =
-                    |padded: &mut [u8]| repack::pad(layout, values.bytes(), &mut padded[shift..]);
-                backend.overwrite(&mut buffer, fill)?;
-            }
-            let mut original = (field.read && field.written)
-                .then(|| backend.allocate(bytes))
+            let buffer = match is_used && inputs.has_values(number) {
+                true => {
+                    let values = inputs.array(number, parameter)?;
+                    device.upload(bytes, |padded| {
+                        repack::pad(layout, values.bytes(), &mut padded[shift..])
+                    })?
+                }
+                false => device.allocate(bytes)?,
+            };
+            let original = (field.read && field.written)
+                .then(|| device.duplicate(&buffer))
                 .transpose()?;
-            if let Some(original) = &mut original {
-                backend.copy(&buffer, original)?;
-            }
             Ok(Some(Placed {
                 buffer,
                 shift,
@@ -256,10 +244,7 @@ where
             }))
         };
         let fields = plan.signature.parameters.par_iter().enumerate().map(place);
-        let temporaries = plan
-            .temporaries
-            .iter()
-            .map(|&bytes| backend.allocate(bytes));
+        let temporaries = plan.temporaries.iter().map(|&bytes| device.allocate(bytes));
         Ok(Staged {
             variant,
             compiled,
@@ -269,10 +254,8 @@ where
         })
     }
 
-    fn check(&self, staged: &Staged<B>) -> Result<()> {
-        let Compiled {
-            plan, fast_math, ..
-        } = staged.compiled;
+    fn check(&self, staged: &Staged) -> Result<()> {
+        let (plan, fast_math) = (&staged.compiled.loaded.plan, &staged.compiled.fast_math);
         let fetch = |number: usize| {
             let parameter = &plan.signature.parameters[number];
             let mut array = Array::zeros(parameter.element, &parameter.shape())?;
@@ -283,7 +266,7 @@ where
                 let read = |padded: &[u8]| {
                     repack::unpad(layout, &padded[placed.shift..], array.bytes_mut())
                 };
-                self.backend.download(&placed.buffer, read)?;
+                self.device.download(&placed.buffer, read)?;
             }
             Ok(array)
         };
@@ -301,32 +284,29 @@ where
     }
 }
 
-impl<B: Backend> Staged<'_, B> {
+impl Staged<'_> {
     /// Undoes what a run does to its own inputs.
-    fn restore(&mut self, backend: &B) -> Result<()> {
+    fn restore(&mut self, device: &Device) -> Result<()> {
         let mut fields = self.fields.iter_mut().flatten();
         fields.try_for_each(|placed| match &placed.original {
-            Some(original) => backend.copy(original, &mut placed.buffer),
+            Some(original) => device.copy_buffer(original, &mut placed.buffer),
             None => Ok(()),
         })
     }
 
-    /// Makes the launches one by one, as a model's call does, and not as a graph.
-    fn launch(&self, backend: &B) -> Result<()> {
-        let word = |argument| match argument {
-            plan::Argument::Constant(bits) => bits,
-            plan::Argument::Temporary(number) => backend.address(&self.temporaries[number]),
-            plan::Argument::Parameter(n) => match (&self.fields[n], &self.inputs.call.arguments[n])
-            {
-                (Some(placed), _) => backend.address(&placed.buffer) + placed.shift as u64,
-                (None, &Argument::Scalar(bits)) => bits,
-                (None, _) => 0,
-            },
+    fn launch(&self, device: &Device) -> Result<()> {
+        let word = |pair: (&Option<Placed>, &Argument)| match pair {
+            (Some(Placed { buffer, shift, .. }), _) => buffer.address() + *shift as u64,
+            (None, &Argument::Scalar(bits)) => bits,
+            (None, _) => 0,
         };
-        let Compiled { kernels, plan, .. } = self.compiled;
-        let points = Bounds::new([0; 3], plan.signature.domain).volume();
-        // SAFETY: the kernels and the buffers were made for this plan, and are ours alone.
-        unsafe { backend.launch_all(kernels, plan, Some(points), word) }
+        let fields = self.fields.iter();
+        let mut slots = Slots {
+            parameters: fields.zip(&self.inputs.call.arguments).map(word).collect(),
+            temporaries: self.temporaries.iter().map(Buffer::address).collect(),
+        };
+        // SAFETY: the buffers were made for this plan, and are ours alone.
+        unsafe { self.compiled.loaded.run(device, &mut slots) }
     }
 }
 

@@ -12,10 +12,11 @@ use halocline_core::{
     signature::{FieldParameter, Parameter},
     target::Machine,
 };
+use halocline_runtime::binding::Lattice;
 use itertools::{Itertools, izip};
 
 use super::{Argument, Call, Field, Recording};
-use crate::{Program, ReadOptions, driver::embed::Lattice};
+use crate::{Program, ReadOptions};
 
 /// An address from which arrays of any real size reach neither end of memory.
 const MIDDLE_OF_MEMORY: usize = 1 << 60;
@@ -59,13 +60,7 @@ impl Variant {
     /// The program on the call's domain, with each field still apart from the others.
     pub fn read(&self, recording: &Recording) -> Result<Program> {
         let text = &recording.programs[self.program];
-        let options = ReadOptions {
-            entry: text.entry.clone(),
-            domain: Some(self.domain),
-            precision: text.precision,
-            ..ReadOptions::default()
-        };
-        Program::read(&text.source(), &options)
+        text.options().read(&text.source(), Some(self.domain))
     }
 
     /// The layout of each field in use.

@@ -1,5 +1,6 @@
 //! Finds a faster schedule by timing: first the fusion, then each kernel's threads and blocks.
 
+pub mod call;
 mod steps;
 mod survey;
 
@@ -13,6 +14,7 @@ use halocline_core::{
     target::{GpuArch, Machine},
 };
 use halocline_passes::autoschedule::{Workload, keys::Pins};
+use halocline_runtime::{Device, Loaded};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::{Itertools, iproduct};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
@@ -22,9 +24,13 @@ use self::survey::{Survey, TunableKernel};
 use super::bench::{Effort, Stopwatch};
 use crate::{
     Program, ReadOptions, Source,
-    driver::{program::Settings, schedule::Schedule, simulation::Step},
-    runtime::{Backend, Clock, Device, Loaded},
+    driver::{request::Settings, schedule::Schedule, simulation::Step},
 };
+
+/// The time after which a search tries no more schedules, and the most tilings that it tries for one
+/// kernel, unless the user says otherwise.
+pub(crate) const DEFAULT_SECONDS: u32 = 20;
+pub(crate) const DEFAULT_TILINGS: usize = 64;
 
 /// The planner's budgets that are tried beside its own.
 const BUDGETS: [usize; 3] = [0, 250, 4000];
@@ -41,8 +47,8 @@ const MARGIN: f64 = 0.002;
 /// What is to be tuned, and for how long.
 #[derive(Clone, Copy)]
 pub(crate) struct Tuner<'t> {
-    pub source: &'t Source,
-    pub options: &'t ReadOptions,
+    /// Reads the program, which each thread does for itself, as a module belongs to one thread.
+    pub read: &'t (dyn Fn() -> Result<Program> + Sync),
     pub settings: &'t Settings,
     /// The steps of a simulation, if what is tuned is a pass of one.
     pub steps: Option<u64>,
@@ -75,14 +81,12 @@ pub(crate) struct Tuned {
     pub trials: Vec<Trial>,
 }
 
-struct Search<'t, B: Backend> {
+struct Search<'t> {
     tuner: &'t Tuner<'t>,
-    backend: &'t B,
-    machine: Machine,
-    arch: GpuArch,
+    device: &'t Device,
     /// Its threads have stacks for compiling.
     pool: ThreadPool,
-    stopwatch: Stopwatch<'t, B>,
+    stopwatch: Stopwatch<'t>,
     progress: ProgressBar,
     found: Tuned,
 }
@@ -98,32 +102,15 @@ impl Tuner<'_> {
 
     /// Searches on `arrays`, one for each parameter of what is tuned.
     fn run_on(&self, device: &Device, arrays: &[Array]) -> Result<Tuned> {
-        match device {
-            Device::Cpu(cpu) => self.search(cpu, device, arrays),
-            Device::Cuda(cuda) => self.search(cuda, device, arrays),
-            Device::Vulkan(vulkan) => self.search(&**vulkan, device, arrays),
-        }
-    }
-
-    fn search<B>(&self, backend: &B, device: &Device, arrays: &[Array]) -> Result<Tuned>
-    where
-        B: Backend<Kernels: Send> + Clock + Sync,
-    {
-        let (machine, arch) = (
-            device.machine(),
-            self.settings.arch.unwrap_or(device.arch()),
-        );
-        let survey = self.survey(machine, &self.settings.schedule, None)?;
-        let (plan, _) = self.plan(machine, arch, &self.settings.schedule)?;
-        let mut stopwatch = Stopwatch::new(backend, &plan, arrays)?;
-        let microseconds = 1e6 * stopwatch.time(&Loaded::new(backend, &plan)?, Effort::Careful)?;
+        let survey = self.survey(device.machine(), &self.settings.schedule, None)?;
+        let (plan, _) = self.plan(device, &self.settings.schedule)?;
+        let mut stopwatch = Stopwatch::new(device, &plan, arrays)?;
+        let microseconds = 1e6 * stopwatch.time(&Loaded::new(device, plan)?, Effort::Careful)?;
         let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} schedules, {msg}");
         let mut search = Search {
             tuner: self,
-            backend,
-            machine,
-            arch,
+            device,
             pool: pool.map_err(|why| Diagnostic::new(format!("cannot start threads: {why}")))?,
             stopwatch,
             progress: ProgressBar::new(0).with_style(style.expect("the template is valid")),
@@ -148,32 +135,28 @@ impl Tuner<'_> {
         Ok(search.found)
     }
 
-    /// The program is read anew, as a module belongs to one thread.
     fn program(&self, schedule: &Schedule) -> Result<(Program, Settings)> {
         let settings = Settings {
             schedule: schedule.clone(),
             ..self.settings.clone()
         };
-        let program = Program::read(self.source, self.options)?;
+        let program = (self.read)()?;
         let Some(steps) = self.steps.and(schedule.temporal_blocking) else {
             return Ok((program, settings));
         };
         Ok((Step::of(&program, self.steps)?.pass(steps)?, settings))
     }
 
-    fn plan(
-        &self,
-        machine: Machine,
-        arch: GpuArch,
-        schedule: &Schedule,
-    ) -> Result<(Plan, Option<Workload>)> {
+    fn plan(&self, device: &Device, schedule: &Schedule) -> Result<(Plan, Option<Workload>)> {
         let (program, settings) = self.program(schedule)?;
-        let mut workload = None;
-        let plan = program.observed_plan(machine, arch, &settings, &mut |pass, module, _| {
-            if self.is_for_fit && pass == halocline_passes::pipeline::last_stencil_pass(machine) {
-                workload = Workload::of(machine, module.functions()[0]);
-            }
-        })?;
+        let (machine, mut workload) = (device.machine(), None);
+        let plan =
+            program.observed_plan(&settings.request_on(device), &mut |pass, module, _| {
+                if self.is_for_fit && pass == halocline_passes::pipeline::last_stencil_pass(machine)
+                {
+                    workload = Workload::of(machine, module.functions()[0]);
+                }
+            })?;
         Ok((plan, workload))
     }
 
@@ -188,10 +171,10 @@ impl Tuner<'_> {
     }
 }
 
-impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
+impl Search<'_> {
     /// The kernels of the fastest fusion.
     fn choose_fusion(&mut self, own: Survey, deadline: Instant) -> Result<Vec<TunableKernel>> {
-        let (tuner, machine) = (self.tuner, self.machine);
+        let (tuner, machine) = (self.tuner, self.device.machine());
         let survey = |budget| {
             tuner
                 .survey(machine, &tuner.settings.schedule, Some(budget))
@@ -260,28 +243,21 @@ impl<B: Backend<Kernels: Send> + Clock + Sync> Search<'_, B> {
 
     /// Compiles all at once, then times one by one. A schedule that is refused is left out.
     fn time(&mut self, schedules: &[Schedule], effort: Effort) -> Result<Vec<Trial>> {
-        let (tuner, backend, machine, arch) = (self.tuner, self.backend, self.machine, self.arch);
-        let compile = |schedule| Some((schedule, tuner.plan(machine, arch, schedule).ok()?));
-        let plans: Vec<_> = self
-            .pool
-            .install(|| schedules.par_iter().filter_map(compile).collect());
-        let loaded: Result<Vec<_>> = (self.pool).install(|| {
-            plans
-                .par_iter()
-                .map(|(_, (plan, _))| Loaded::new(backend, plan))
-                .collect()
+        let (tuner, device) = (self.tuner, self.device);
+        let compile = |schedule| {
+            let (plan, workload) = tuner.plan(device, schedule).ok()?;
+            Some(Loaded::new(device, plan).map(|loaded| (schedule, workload, loaded)))
+        };
+        let compiled: Result<Vec<_>> =
+            (self.pool).install(|| schedules.par_iter().filter_map(compile).collect());
+        let trials = compiled?.into_iter().map(|(schedule, workload, loaded)| {
+            Ok(Trial {
+                schedule: Schedule::clone(schedule),
+                workload,
+                registers: device.register_demands(&loaded.kernels),
+                microseconds: 1e6 * self.stopwatch.time(&loaded, effort)?,
+            })
         });
-        let trials = plans
-            .iter()
-            .zip(loaded?)
-            .map(|((schedule, (_, workload)), loaded)| {
-                Ok(Trial {
-                    schedule: Schedule::clone(schedule),
-                    workload: workload.clone(),
-                    registers: backend.register_demands(&loaded.kernels),
-                    microseconds: 1e6 * self.stopwatch.time(&loaded, effort)?,
-                })
-            });
         trials.collect()
     }
 }

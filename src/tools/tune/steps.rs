@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use halocline_core::diagnostic::Result;
+use halocline_runtime::Device;
 use itertools::Itertools;
 
 use super::{Tuned, Tuner};
@@ -10,7 +11,6 @@ use crate::{
     Program,
     driver::simulation::{CHOICES, Step},
     io::case::window,
-    runtime::Device,
 };
 
 /// How many numbers of steps go on to have their kernels tuned.

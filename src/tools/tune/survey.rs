@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use crate::{
     Program,
-    driver::{program::Settings, schedule::Schedule},
+    driver::{request::Settings, schedule::Schedule},
 };
 
 /// The decisions of one run of the optimisations.

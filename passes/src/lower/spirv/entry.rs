@@ -16,7 +16,7 @@ use super::{
 };
 
 /// The name of every module's entry point.
-pub const ENTRY: &str = "main";
+pub const ENTRY: &str = halocline_core::plan::Shader::ENTRY;
 
 const INDIRECT: &str = "stencil.indirect";
 const WATCHED: &str = "stencil.watched";

@@ -7,9 +7,10 @@ mod generate;
 mod model;
 mod print;
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use halocline_core::{diagnostic::Result, geometry::Point};
+use halocline_runtime::Device;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,7 @@ use super::{
     trial::{Agreement, Fault, Symptom},
     worker::Worker,
 };
-use crate::{Program, ReadOptions, Source, Target, driver::program::Settings, runtime::Device};
+use crate::{Program, ReadOptions, Source, Target, driver::request::Settings};
 
 /// The program of one seed, on one target.
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,7 +76,7 @@ impl SourceTrial {
     }
 
     /// Runs the program, and compares every element of its fields, halos included, bit for bit.
-    pub fn run(&self, device: Option<Rc<Device>>) -> std::result::Result<Agreement, Fault> {
+    pub fn run(&self, device: Option<Arc<Device>>) -> std::result::Result<Agreement, Fault> {
         let model = self.model();
         let options = ReadOptions {
             domain: Some(model.domain),

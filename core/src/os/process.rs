@@ -1,0 +1,43 @@
+//! This process: its user, its limits, and the files that its code comes from.
+
+use std::{fs::{self, Metadata}, os::unix::fs::MetadataExt};
+
+use itertools::Itertools;
+
+/// Whether a file belongs to this process's user, and nobody else may write it.
+pub fn is_private(file: &Metadata) -> bool {
+    // SAFETY: this call has no conditions.
+    file.uid() == unsafe { libc::geteuid() } && file.mode() & 0o022 == 0
+}
+
+/// The most bytes that a file may have. A write past `ulimit -f` would end the process.
+pub fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is to a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+    limit.rlim_cur
+}
+
+/// For each address of code, a text that identifies the file mapped there, and changes when that file is
+/// rebuilt. There is none for a file that has been replaced while we run.
+pub fn mapped_files<const N: usize>(addresses: [usize; N]) -> Option<Vec<String>> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    addresses.into_iter().map(|address| file_behind(&maps, address)).collect()
+}
+
+fn file_behind(maps: &str, address: usize) -> Option<String> {
+    let line = maps.lines().find(|line| {
+        let ends = line.split(['-', ' ']).take(2);
+        let ends = ends.flat_map(|end| usize::from_str_radix(end, 16));
+        let range = ends.collect_tuple();
+        range.is_some_and(|(start, end)| (start..end).contains(&address))
+    })?;
+    let file = fs::metadata(&line[line.find('/')?..]).ok()?;
+    let (inode, bytes) = (file.ino(), file.len());
+    let changed = (file.ctime(), file.ctime_nsec());
+    Some(format!("{inode} {bytes} {changed:?}"))
+}
+

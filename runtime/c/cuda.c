@@ -1,0 +1,365 @@
+// Runs a plan on an NVIDIA GPU, in the caller's context and on its stream.
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+#include "runtime.h"
+
+// A plan of more launches takes longer to make a graph of than that saves.
+enum { MAX_GRAPH_LAUNCHES = 4096 };
+
+// One launch in a graph, and the arguments that it now holds.
+struct graph_node {
+    CUgraphNode handle;
+    uint64_t *values;
+};
+
+// A plan in one context.
+struct loaded {
+    CUmodule module;
+    CUfunction *kernels;
+    // Only if it has several launches: their graph, and the call's words that its nodes now hold.
+    CUgraph graph;
+    CUgraphExec executable;
+    struct graph_node *nodes;
+    uint64_t *words;
+};
+
+// A stencil in one context. The stencil's state is the list of these.
+struct resident {
+    struct resident *next;
+    unsigned long long context;
+    pthread_mutex_t lock;
+    int reaches_host_memory;
+    // Calls take turns with the temporaries, whatever their streams: each waits for this event.
+    CUdeviceptr workspace;
+    CUevent workspace_free;
+    struct loaded plans[];
+};
+
+static struct driver cu;
+static char why_no_driver[512];
+static pthread_once_t first_call = PTHREAD_ONCE_INIT;
+// Calls share it. It is held alone to change a list of residents.
+static pthread_rwlock_t residents = PTHREAD_RWLOCK_INITIALIZER;
+
+static void load_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+#define FIND(name, ...) &&(*(void **)&cu.name = dlsym(library, #name))
+    if (library DRIVER_FUNCTIONS(FIND))
+        *(void **)&cu.cuCtxGetId = dlsym(library, "cuCtxGetId");
+    else
+        snprintf(why_no_driver, sizeof why_no_driver, "%s", dlerror());
+}
+
+static enum status check(const struct stencil *stencil, const char *action, CUresult result) {
+    if (result == 0) return DONE;
+    const char *reason = NULL;
+    cu.cuGetErrorString(result, &reason);
+    return fail(stencil, "the CUDA driver could not %s: %s (error %d)", action,
+                reason ? reason : "unknown error", result);
+}
+
+#define DRIVER(action, request) TRY(check(stencil, action, cu.request))
+
+static enum status check_allocation(const struct stencil *stencil, const void *memory) {
+    return memory ? DONE : fail(stencil, "the host is out of memory");
+}
+
+// ---- Contexts.
+
+// A thread without a context gets the primary one of its arrays' card, and keeps it.
+static enum status enter_primary_context(const struct call *call, CUcontext *context) {
+    const struct stencil *stencil = call->stencil;
+    DRIVER("find a GPU", cuInit(0));
+    int ordinal = 0;
+    for (uint64_t n = 0; n < stencil->parameter_count; n++)
+        if (stencil->parameters[n].role == WRITTEN_FIELD)
+            cu.cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, call->words[n]);
+    CUdevice card;
+    DRIVER("find a GPU", cuDeviceGet(&card, ordinal < 0 ? 0 : ordinal));
+    DRIVER("open the GPU", cuDevicePrimaryCtxRetain(context, card));
+    DRIVER("open the GPU", cuCtxSetCurrent(*context));
+    return DONE;
+}
+
+// A context that was reset or destroyed leaves its handle to another, but not its number.
+static enum status identify(const struct stencil *stencil, CUcontext context,
+                            unsigned long long *number) {
+    *number = (uintptr_t)context;
+    if (cu.cuCtxGetId) DRIVER("use the current context", cuCtxGetId(context, number));
+    return DONE;
+}
+
+// The link that leads to the resident of a context, or else the null one at the end.
+static struct resident **find(const struct stencil *stencil, unsigned long long context) {
+    struct resident **link = (struct resident **)stencil->state;
+    while (*link && (*link)->context != context) link = &(*link)->next;
+    return link;
+}
+
+// ---- Launches.
+
+// Where the launches of one walk go.
+struct delivery {
+    enum { TO_STREAM, TO_NEW_NODE, TO_OLD_NODE } kind;
+    const struct call *call;
+    struct loaded *loaded;
+    uint64_t position; // the launches so far
+};
+
+static enum status deliver_one(void *given, const struct launch *launch, uint64_t *values) {
+    struct delivery *delivery = given;
+    const struct stencil *stencil = delivery->call->stencil;
+    struct loaded *loaded = delivery->loaded;
+    uint64_t position = delivery->position++;
+
+    // The driver reads as many bytes as a parameter has, and the low ones come first.
+    void *arguments[launch->argument_count + 1];
+    for (uint64_t n = 0; n < launch->argument_count; n++) arguments[n] = &values[n];
+    const uint64_t *b = launch->blocks, *t = launch->threads;
+    CUDA_KERNEL_NODE_PARAMS kernel = {
+        loaded->kernels[launch->kernel], {b[0], b[1], b[2]}, {t[0], t[1], t[2]}, 0, arguments, NULL};
+
+    if (delivery->kind == TO_STREAM) {
+        DRIVER("launch a kernel", cuLaunchKernel(kernel.function, b[0], b[1], b[2], t[0], t[1], t[2],
+                                                 0, delivery->call->stream, arguments, NULL));
+        return DONE;
+    }
+    struct graph_node *node = &loaded->nodes[position];
+    size_t bytes = launch->argument_count * sizeof *values;
+    if (delivery->kind == TO_NEW_NODE) {
+        TRY(check_allocation(stencil, node->values = malloc(bytes + 1)));
+        CUgraphNode *before = position ? &node[-1].handle : NULL;
+        DRIVER("build a graph",
+               cuGraphAddKernelNode(&node->handle, loaded->graph, before, before != NULL, &kernel));
+    } else if (memcmp(node->values, values, bytes) != 0) {
+        DRIVER("update a graph",
+               cuGraphExecKernelNodeSetParams(loaded->executable, node->handle, &kernel));
+    }
+    memcpy(node->values, values, bytes);
+    return DONE;
+}
+
+static enum status deliver(const struct call *call, struct resident *resident, int kind) {
+    struct delivery delivery = {kind, call, &resident->plans[call->plan], 0};
+    return walk(call, resident->workspace, deliver_one, &delivery);
+}
+
+// An update changes no launch of the graph that is already queued.
+static enum status launch_graph(const struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    struct loaded *loaded = &resident->plans[call->plan];
+    size_t bytes = stencil->parameter_count * sizeof *call->words;
+    if (memcmp(loaded->words, call->words, bytes) != 0) {
+        if (deliver(call, resident, TO_OLD_NODE) != DONE) {
+            // A graph that is half updated is of no more use.
+            cu.cuGraphExecDestroy(loaded->executable);
+            loaded->executable = NULL;
+            return FAILED;
+        }
+        memcpy(loaded->words, call->words, bytes);
+    }
+    DRIVER("launch a graph", cuGraphLaunch(loaded->executable, call->stream));
+    return DONE;
+}
+
+static bool is_device_memory(CUdeviceptr address) {
+    unsigned type;
+    return cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) == 0 &&
+           type == CU_MEMORYTYPE_DEVICE;
+}
+
+// Another card's memory, without peer access, is out of reach even where the host's is not.
+static bool is_within_reach(const struct resident *resident, CUdeviceptr address) {
+    CUdeviceptr seen;
+    if (cu.cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address) == 0 &&
+        seen == address)
+        return true;
+    return resident->reaches_host_memory && !is_device_memory(address);
+}
+
+// A kernel that touched what it cannot reach would ruin the context, and be blamed only later.
+// Atomics may be undefined on the host's memory, so an output there takes the last plan, which has none.
+static enum status check_pointers(struct call *call, const struct resident *resident,
+                                  bool is_captured) {
+    const struct stencil *stencil = call->stencil;
+    for (uint64_t n = 0; n < stencil->parameter_count; n++) {
+        const struct parameter *each = &stencil->parameters[n];
+        if (each->role == SCALAR || each->role == UNUSED_FIELD) continue;
+        // What a graph itself allocates has no memory behind it until the graph runs.
+        if (!is_captured && !is_within_reach(resident, call->words[n]))
+            return fail(stencil, "`%s` is not memory that the GPU can reach", each->name);
+        if (each->role == WRITTEN_FIELD && !is_device_memory(call->words[n]))
+            call->plan = stencil->plan_count - 1;
+    }
+    return DONE;
+}
+
+static enum status enqueue(struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    int is_captured;
+    DRIVER("use the stream", cuStreamIsCapturing(call->stream, &is_captured));
+    TRY(check_pointers(call, resident, is_captured));
+    // The caller's own graph can hold neither ours nor a wait for what is outside it.
+    if (is_captured) return deliver(call, resident, TO_STREAM);
+
+    CUevent event = resident->workspace_free;
+    if (event) DRIVER("use the stream", cuStreamWaitEvent(call->stream, event, 0));
+    bool has_graph = resident->plans[call->plan].executable;
+    enum status status =
+        has_graph ? launch_graph(call, resident) : deliver(call, resident, TO_STREAM);
+    if (event) DRIVER("use the stream", cuEventRecord(event, call->stream));
+    return status;
+}
+
+// ---- Loading and unloading.
+
+static enum status assemble(const struct stencil *stencil, CUmodule *module, const void *ptx) {
+    char log[512] = "";
+    int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)(sizeof log - 1)};
+    CUresult result = cu.cuModuleLoadDataEx(module, ptx, 2, options, values);
+    if (result == 0 || !*log) return check(stencil, "assemble the kernels", result);
+    return fail(stencil, "the CUDA driver could not assemble the kernels (error %d): %s", result, log);
+}
+
+static enum status load_plan(const struct call *call, struct resident *resident) {
+    const struct stencil *stencil = call->stencil;
+    const struct plan *plan = stencil->plans[call->plan];
+    struct loaded *loaded = &resident->plans[call->plan];
+    if (plan->launch_count == 0) return DONE;
+    TRY(assemble(stencil, &loaded->module, plan->ptx));
+    TRY(check_allocation(stencil, loaded->kernels = calloc(plan->kernel_count, sizeof(CUfunction))));
+    for (uint64_t n = 0; n < plan->kernel_count; n++)
+        DRIVER("find a kernel",
+               cuModuleGetFunction(&loaded->kernels[n], loaded->module, plan->kernels[n].name));
+    if (plan->launch_count == 1 || plan->launch_count > MAX_GRAPH_LAUNCHES) return DONE;
+
+    size_t bytes = stencil->parameter_count * sizeof *call->words;
+    TRY(check_allocation(stencil, loaded->nodes = calloc(plan->launch_count, sizeof *loaded->nodes)));
+    TRY(check_allocation(stencil, loaded->words = malloc(bytes + 1)));
+    memcpy(loaded->words, call->words, bytes);
+    DRIVER("build a graph", cuGraphCreate(&loaded->graph, 0));
+    TRY(deliver(call, resident, TO_NEW_NODE));
+    DRIVER("build a graph", cuGraphInstantiateWithFlags(&loaded->executable, loaded->graph, 0));
+    return DONE;
+}
+
+// Every plan, so that a later call allocates nothing, whatever its alignment.
+static enum status load(struct call call, struct resident *resident) {
+    const struct stencil *stencil = call.stencil;
+    CUdevice card;
+    int major, minor;
+    DRIVER("use the current context", cuCtxGetDevice(&card));
+#define DESCRIBE(place, what) \
+    DRIVER("describe the GPU", cuDeviceGetAttribute(place, CU_DEVICE_ATTRIBUTE_##what, card))
+    DESCRIBE(&major, COMPUTE_CAPABILITY_MAJOR);
+    DESCRIBE(&minor, COMPUTE_CAPABILITY_MINOR);
+    DESCRIBE(&resident->reaches_host_memory, PAGEABLE_MEMORY_ACCESS);
+    if (10 * major + minor < (int)stencil->architecture)
+        return fail(stencil, "it was compiled for sm_%d, but the GPU is an sm_%d%d; see `--gpu-arch`",
+                    (int)stencil->architecture, major, minor);
+
+    if (stencil->workspace_bytes) {
+        DRIVER("allocate the temporaries",
+               cuMemAlloc_v2(&resident->workspace, stencil->workspace_bytes));
+        DRIVER("create an event", cuEventCreate(&resident->workspace_free, CU_EVENT_DISABLE_TIMING));
+    }
+    for (call.plan = 0; call.plan < stencil->plan_count; call.plan++) TRY(load_plan(&call, resident));
+    return DONE;
+}
+
+static void unload(const struct stencil *stencil, struct resident *resident) {
+    for (uint64_t n = 0; n < stencil->plan_count; n++) {
+        struct loaded *loaded = &resident->plans[n];
+        if (loaded->executable) cu.cuGraphExecDestroy(loaded->executable);
+        if (loaded->graph) cu.cuGraphDestroy(loaded->graph);
+        if (loaded->module) cu.cuModuleUnload(loaded->module);
+        free(loaded->kernels);
+        for (uint64_t m = 0; loaded->nodes && m < stencil->plans[n]->launch_count; m++)
+            free(loaded->nodes[m].values);
+        free(loaded->nodes);
+        free(loaded->words);
+    }
+    if (resident->workspace_free) cu.cuEventDestroy_v2(resident->workspace_free);
+    if (resident->workspace) cu.cuMemFree_v2(resident->workspace);
+    pthread_mutex_destroy(&resident->lock);
+    free(resident);
+}
+
+static enum status make_resident(const struct call *call, unsigned long long context) {
+    const struct stencil *stencil = call->stencil;
+    struct resident **link = find(stencil, context);
+    if (*link) return DONE;
+    struct resident *resident =
+        calloc(1, sizeof *resident + stencil->plan_count * sizeof(struct loaded));
+    TRY(check_allocation(stencil, resident));
+    resident->context = context;
+    pthread_mutex_init(&resident->lock, NULL);
+    if (load(*call, resident) != DONE) {
+        unload(stencil, resident);
+        return FAILED;
+    }
+    *link = resident;
+    return DONE;
+}
+
+// ---- The target.
+
+static enum status run_on_gpu(const struct call *call) {
+    const struct stencil *stencil = call->stencil;
+    pthread_once(&first_call, load_driver);
+    if (*why_no_driver)
+        return fail(stencil, "there is no CUDA driver of version 11.4 or later: %s", why_no_driver);
+    CUcontext current = NULL;
+    if (cu.cuCtxGetCurrent(&current) != 0 || !current) TRY(enter_primary_context(call, &current));
+    unsigned long long context;
+    TRY(identify(stencil, current, &context));
+
+    enum status status = DONE;
+    pthread_rwlock_rdlock(&residents);
+    if (!*find(stencil, context)) {
+        pthread_rwlock_unlock(&residents);
+        pthread_rwlock_wrlock(&residents);
+        status = make_resident(call, context);
+    }
+    if (status == DONE) {
+        struct resident *resident = *find(stencil, context);
+        pthread_mutex_lock(&resident->lock);
+        struct call own = *call;
+        status = enqueue(&own, resident);
+        pthread_mutex_unlock(&resident->lock);
+    }
+    pthread_rwlock_unlock(&residents);
+    return status;
+}
+
+static enum status wait_for_gpu(const struct stencil *stencil) {
+    DRIVER("finish its work", cuStreamSynchronize(NULL));
+    return DONE;
+}
+
+// Only in the current context, since another may be gone.
+static enum status release_on_gpu(const struct stencil *stencil) {
+    pthread_once(&first_call, load_driver);
+    CUcontext current = NULL;
+    if (*why_no_driver || cu.cuCtxGetCurrent(&current) != 0 || !current) return DONE;
+    unsigned long long context;
+    TRY(identify(stencil, current, &context));
+
+    pthread_rwlock_wrlock(&residents);
+    struct resident **link = find(stencil, context), *resident = *link;
+    if (resident) *link = resident->next;
+    pthread_rwlock_unlock(&residents);
+    if (!resident) return DONE;
+    enum status status = check(stencil, "finish its work", cu.cuCtxSynchronize());
+    unload(stencil, resident);
+    return status;
+}
+
+ONE_COPY const struct target cuda = {run_on_gpu, wait_for_gpu, release_on_gpu};

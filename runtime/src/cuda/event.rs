@@ -1,0 +1,113 @@
+//! Points in a stream, which any thread may wait for.
+
+use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureMode};
+use halocline_core::diagnostic::Result;
+
+use super::driver::*;
+use crate::backend::{Mark, own_mark};
+
+/// The point in a stream after some work. Its context must outlive it.
+pub struct Event {
+    context: Handle,
+    event: Handle,
+}
+
+/// Keeps a context current on this thread, and puts the one before it back at the end.
+pub struct Pushed(());
+
+impl Event {
+    /// The point after all that is in `stream` now, for timing.
+    ///
+    /// # Safety
+    /// `context` must be current, and `stream` one of its own.
+    pub(super) unsafe fn timed(context: Handle, stream: Handle) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::record(context, stream, CUevent_flags::CU_EVENT_DEFAULT) }
+    }
+
+    /// The same for waiting, which then takes no core.
+    ///
+    /// # Safety
+    /// As for [`Self::timed`].
+    pub(super) unsafe fn blocking(context: Handle, stream: Handle) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::record(context, stream, CUevent_flags::CU_EVENT_BLOCKING_SYNC) }
+    }
+
+    unsafe fn record(context: Handle, stream: Handle, flags: CUevent_flags) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let event = ask("create an event", |event| cuEventCreate(event, flags))?;
+            let own = Self { context, event };
+            cuEventRecord(event, stream)
+                .check("record an event")
+                .map(|()| own)
+        }
+    }
+
+    /// Waits until the work before it is done.
+    pub fn wait(&self) -> Result<()> {
+        let _pushed = self.enter()?;
+        // SAFETY: the event is ours.
+        beside_captures(|| unsafe { cuEventSynchronize(self.event) }).check("finish its work")
+    }
+
+    /// Makes what `stream` gets from now on wait for it.
+    ///
+    /// # Safety
+    /// The stream must be alive, and its context current.
+    pub unsafe fn precede(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { cuStreamWaitEvent(stream, self.event, 0) }.check("use a stream")
+    }
+
+    fn enter(&self) -> Result<Pushed> {
+        // SAFETY: the context outlives the event.
+        unsafe { Pushed::enter(self.context) }
+    }
+}
+
+impl Mark for Event {
+    fn is_reached(&self) -> bool {
+        // SAFETY: the event is ours.
+        (self.enter()).is_ok_and(|_pushed| unsafe { cuEventQuery(self.event) } == Status::SUCCESS)
+    }
+
+    fn seconds_since(&self, start: &dyn Mark) -> Result<f64> {
+        let start: &Self = own_mark(start)?;
+        self.wait()?;
+        let _pushed = self.enter()?;
+        // SAFETY: the events are ours, and have been recorded.
+        let elapsed = |time| unsafe { cuEventElapsedTime(time, start.event, self.event) };
+        Ok(f64::from(ask::<f32>("time its work", elapsed)?) / 1e3)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if let Ok(_pushed) = self.enter() {
+            // SAFETY: the event is ours. The driver keeps it for as long as a stream needs it.
+            let _ = unsafe { cuEventDestroy_v2(self.event) };
+        }
+    }
+}
+
+impl Pushed {
+    /// Makes a context current.
+    ///
+    /// # Safety
+    /// The context must be alive.
+    pub unsafe fn enter(context: Handle) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { cuCtxPushCurrent_v2(context) }
+            .check("enter a context")
+            .map(Self)
+    }
+}
+
+impl Drop for Pushed {
+    fn drop(&mut self) {
+        // SAFETY: the context on top of this thread's stack is the one that we pushed.
+        let _ = unsafe { cuCtxPopCurrent_v2(&mut 0) };
+    }
+}

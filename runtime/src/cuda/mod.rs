@@ -1,0 +1,350 @@
+//! Runs kernels on an NVIDIA GPU, through its driver alone, which is loaded at run time.
+
+mod caller;
+mod card;
+mod context;
+mod driver;
+mod event;
+mod graph;
+mod kernel;
+
+use std::{
+    ops::Range,
+    sync::{Arc, LazyLock, Mutex, PoisonError},
+};
+
+use cudarc::driver::sys::CUfunction_attribute::{
+    CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, CU_FUNC_ATTRIBUTE_NUM_REGS,
+};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    plan::{Code, Plan},
+    target::{Datasheet, GpuArch, Machine},
+};
+use sha2::{Digest, Sha256};
+
+pub use self::{
+    caller::{CallerStream, card_of},
+    driver::is_installed,
+    event::Event,
+};
+use self::{
+    context::{Context, Owner},
+    driver::*,
+    graph::Graphs,
+};
+use crate::backend::{Backend, Batch, Buffer, Kernels, Mark, staging};
+
+/// A stream of a card: our own, or a caller's.
+#[derive(Clone)]
+pub struct Cuda {
+    context: Arc<Context>,
+    stream: Handle,
+}
+
+/// Memory on the card. It is freed in the order of the stream, so after the kernels that use it.
+struct Allocation {
+    cuda: Cuda,
+    address: u64,
+    is_pooled: bool,
+}
+
+/// The kernels of some plans, with the modules that hold them and the graphs that launch them.
+struct Functions {
+    context: Arc<Context>,
+    handles: Vec<Handle>,
+    modules: Vec<Handle>,
+    graphs: Mutex<Graphs>,
+}
+
+impl Cuda {
+    /// The name of each card that the driver shows, and its architecture unless that is too old.
+    pub fn cards() -> Result<Vec<(String, Result<GpuArch>)>> {
+        driver::initialise()?;
+        // SAFETY: it only asks.
+        let count = ask("find a GPU", |count| unsafe { cuDeviceGetCount(count) })?;
+        let describe = |card| Ok((card::name(card)?, card::arch(card)));
+        (0..count)
+            .map(|number| describe(card::numbered(number)?))
+            .collect()
+    }
+
+    /// Opens one of [`Self::cards`], with a stream of our own. Each use makes its context the thread's.
+    pub fn open(number: usize) -> Result<Self> {
+        let (context, stream) = Context::open(card::numbered(number as i32)?)?;
+        Ok(Self {
+            context: context.into(),
+            stream,
+        })
+    }
+
+    /// The architecture of the first card, if there is one. Opening it takes longer than compiling.
+    pub fn arch_at_hand() -> Option<GpuArch> {
+        card::numbered(0).and_then(card::arch).ok()
+    }
+
+    /// What the driver reports of the first card, if there is one.
+    pub fn datasheet_at_hand() -> Option<Datasheet> {
+        static FIRST: LazyLock<Option<Datasheet>> =
+            LazyLock::new(|| card::datasheet(card::numbered(0).ok()?));
+        *FIRST
+    }
+
+    /// Whether the stream's work goes into a graph that its owner is capturing, and does not run.
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        let query = |status| unsafe { cuStreamIsCapturing(self.stream, status) };
+        ask("query a stream", query).map(|status| status != 0)
+    }
+
+    /// Makes the context current, and gives the stream.
+    fn enter(&self) -> Result<Handle> {
+        self.context.enter().map(|()| self.stream)
+    }
+
+    /// Memory whose contents are not defined.
+    fn reserve(&self, bytes: usize) -> Result<Allocation> {
+        // The driver has no allocations of 0 bytes.
+        let (stream, bytes, mut address) = (self.enter()?, bytes.max(1), 0);
+        // SAFETY: the context is current, and the stream and the pool are its own.
+        let (status, is_pooled) = unsafe {
+            match self.context.owner {
+                Owner::Caller {
+                    pool: Some(pool), ..
+                } => (
+                    cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream),
+                    true,
+                ),
+                Owner::Us {
+                    has_pools: true, ..
+                } => (cuMemAllocAsync(&mut address, bytes, stream), true),
+                _ => (cuMemAlloc_v2(&mut address, bytes), false),
+            }
+        };
+        if status != Status::SUCCESS {
+            status.check(&format!("allocate {bytes} bytes"))?;
+        }
+        Ok(Allocation {
+            cuda: self.clone(),
+            address,
+            is_pooled,
+        })
+    }
+
+    /// Assembles the PTX of each plan, and finds its kernels.
+    fn assemble(&self, plans: &[(&str, &[String])]) -> Result<Kernels> {
+        self.enter()?;
+        let mut functions = Functions {
+            context: self.context.clone(),
+            handles: Vec::new(),
+            modules: Vec::new(),
+            graphs: Mutex::default(),
+        };
+        for (text, names) in plans.iter().filter(|(_, names)| !names.is_empty()) {
+            let module = kernel::assemble(text)?;
+            functions.modules.push(module);
+            for name in *names {
+                // SAFETY: the module has just been loaded.
+                functions
+                    .handles
+                    .push(unsafe { kernel::find(module, name) }?);
+            }
+        }
+        Ok(Kernels::new(functions))
+    }
+
+    /// The PTX of a plan that this card can run.
+    fn ptx<'p>(&self, plan: &'p Plan) -> Result<&'p str> {
+        let Context {
+            name, arch: own, ..
+        } = &*self.context;
+        match &plan.code {
+            Code::Ptx { arch, text } if arch <= own => Ok(text),
+            Code::Ptx { arch, .. } => {
+                let error = Diagnostic::new(format!("code for {arch} does not run on {name}"));
+                Err(error.note(format!("compile for {own}")))
+            }
+            _ => Err(Diagnostic::new("the plan is not for a GPU")),
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: only work that is already in the stream uses the memory. If the driver fails here, it
+        // tells its next caller.
+        let _ = self.cuda.enter().map(|stream| unsafe {
+            if self.is_pooled {
+                return cuMemFreeAsync(self.address, stream);
+            }
+            let _ = cuStreamSynchronize(stream);
+            cuMemFree_v2(self.address)
+        });
+    }
+}
+
+impl Drop for Functions {
+    fn drop(&mut self) {
+        let _ = self.context.enter();
+        // The graphs name the kernels, and so go first.
+        self.graphs = Mutex::default();
+        for &module in &self.modules {
+            // SAFETY: the module is ours. The driver waits for the launches that still need it.
+            let _ = unsafe { cuModuleUnload(module) };
+        }
+    }
+}
+
+impl Backend for Cuda {
+    fn name(&self) -> &str {
+        &self.context.name
+    }
+
+    fn machine(&self) -> Machine {
+        Machine::Cuda
+    }
+
+    fn arch(&self) -> Option<GpuArch> {
+        Some(self.context.arch)
+    }
+
+    fn is_host(&self) -> bool {
+        false
+    }
+
+    fn available_bytes(&self) -> Result<usize> {
+        // Buffers are freed in the order of the stream, and count until it has caught up.
+        self.synchronize()?;
+        // SAFETY: it only asks.
+        ask("measure its memory", |free| unsafe {
+            cuMemGetInfo_v2(free, &mut 0)
+        })
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        let own = self.reserve(bytes)?;
+        // SAFETY: the allocation has this size.
+        unsafe { cuMemsetD8Async(own.address, 0, bytes, self.stream) }.check("clear its memory")?;
+        Ok(Buffer::new(own.address, bytes, own))
+    }
+
+    fn with_scratch(&self, bytes: usize, work: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
+        let scratch = (bytes > 0).then(|| self.reserve(bytes)).transpose()?;
+        work(scratch.as_ref().map_or(0, |own| own.address))
+    }
+
+    unsafe fn write(&self, addresses: Range<u64>, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        let mut staged = staging(&addresses)?;
+        fill(&mut staged);
+        // SAFETY: the caller's promise, and the copy is done before `staged` goes.
+        unsafe {
+            cuMemcpyHtoDAsync_v2(
+                addresses.start,
+                staged.as_ptr(),
+                staged.len(),
+                self.enter()?,
+            )
+        }
+        .check("copy to the GPU")?;
+        self.synchronize()
+    }
+
+    unsafe fn read(&self, addresses: Range<u64>, look: &mut dyn FnMut(&[u8])) -> Result<()> {
+        let mut staged = staging(&addresses)?;
+        // SAFETY: the caller's promise, and the copy is done before `staged` goes.
+        unsafe {
+            cuMemcpyDtoHAsync_v2(
+                staged.as_mut_ptr(),
+                addresses.start,
+                staged.len(),
+                self.enter()?,
+            )
+        }
+        .check("copy from the GPU")?;
+        self.synchronize().map(|()| look(&staged))
+    }
+
+    unsafe fn copy(&self, from: Range<u64>, to: u64) -> Result<()> {
+        let bytes = (from.end - from.start) as usize;
+        // SAFETY: the caller's promise.
+        unsafe { cuMemcpyDtoDAsync_v2(to, from.start, bytes, self.enter()?) }
+            .check("copy on the GPU")
+    }
+
+    fn load(&self, plans: &[&Plan]) -> Result<Kernels> {
+        let code = plans
+            .iter()
+            .map(|plan| Ok((self.ptx(plan)?, &plan.kernels[..])));
+        let code = code.collect::<Result<Vec<_>>>()?;
+        let Owner::Caller { kernels, .. } = &self.context.owner else {
+            return self.assemble(&code);
+        };
+        let hash = code
+            .iter()
+            .fold(Sha256::new(), |hash, (text, _)| hash.chain_update(text));
+        let kept = kernels.get_or(&hash.finalize()[..], || self.assemble(&code))?;
+        Ok(Kernels::clone(&kept))
+    }
+
+    fn register_demands(&self, kernels: &Kernels) -> Option<Vec<i32>> {
+        self.enter().ok()?;
+        let words = |&function: &Handle| {
+            let [registers, spilled] = [
+                CU_FUNC_ATTRIBUTE_NUM_REGS,
+                CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
+            ]
+            .map(|which| {
+                // SAFETY: the function's module is loaded.
+                ask("describe a kernel", |value| unsafe {
+                    cuFuncGetAttribute(value, which, function)
+                })
+                .ok()
+            });
+            Some(registers? + spilled? / size_of::<u32>() as i32)
+        };
+        kernels
+            .own::<Functions>()
+            .ok()?
+            .handles
+            .iter()
+            .map(words)
+            .collect()
+    }
+
+    unsafe fn submit(&self, kernels: &Kernels, batch: &Batch) -> Result<()> {
+        let (
+            Functions {
+                handles, graphs, ..
+            },
+            stream,
+        ) = (kernels.own()?, self.enter()?);
+        // A graph that the caller is capturing cannot hold one of ours.
+        if batch.launches.len() > 1 && !self.is_capturing()? {
+            let mut graphs = graphs.lock().unwrap_or_else(PoisonError::into_inner);
+            // SAFETY: the caller's promise.
+            return unsafe { graphs.launch(handles, batch, stream) };
+        }
+        batch.iter().try_for_each(|(number, extent, words)| {
+            // SAFETY: the caller's promise.
+            kernel::describe((handles[number], extent, words), |node| unsafe {
+                kernel::launch(node, stream)
+            })
+        })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { cuStreamSynchronize(self.enter()?) }.check("finish its work")
+    }
+
+    fn mark(&self) -> Result<Box<dyn Mark>> {
+        // SAFETY: the stream is alive, and its context is now current.
+        Ok(Box::new(unsafe {
+            Event::timed(self.context.raw, self.enter()?)
+        }?))
+    }
+
+    fn queue_depth(&self) -> usize {
+        1024
+    }
+}

@@ -1,0 +1,165 @@
+//! Which rank has which points.
+
+use std::fmt;
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    geometry::{Axes, Bounds, Point, Region},
+    signature::FieldParameter,
+};
+
+/// Rims of such widths leave whole vectors and whole tiles in the interior.
+const RIM_UNITS: Point = [16, 8, 1];
+
+/// A domain, cut along i and j into one part for each rank.
+#[derive(Clone, Copy)]
+pub struct Decomposition {
+    /// The number of points along i, j and k.
+    pub domain: Point,
+    /// The parts along each axis.
+    parts: Point,
+}
+
+/// Points of a field that one rank takes from another, or from itself.
+pub struct Route {
+    /// Where the sender has them.
+    pub from: Bounds,
+    /// Where the receiver needs them, which is whole periods away.
+    pub to: Bounds,
+}
+
+impl Decomposition {
+    /// The one with the shortest cuts. Those between rows win a tie, as rows lie whole in memory.
+    pub fn new(domain: Point, ranks: usize) -> Result<Self> {
+        // A program that stores only to halos has a domain of no points.
+        let domain = domain.map(|size| size.max(1));
+        let ([ni, nj, _], ranks) = (domain, ranks as i64);
+        let all = (1..=ranks)
+            .filter(|i| ranks % i == 0)
+            .map(|i| [i, ranks / i, 1]);
+        let fitting = all.filter(|&[i, j, _]| i <= ni && j <= nj);
+        let parts = fitting.min_by_key(|&[i, j, _]| (i - 1) * nj + (j - 1) * ni);
+        let too_many =
+            || Diagnostic::new(format!("{ranks} ranks cannot share {ni} x {nj} columns"));
+        Ok(Self {
+            domain,
+            parts: parts.ok_or_else(too_many)?,
+        })
+    }
+
+    fn ranks(self) -> usize {
+        (self.parts[0] * self.parts[1]) as usize
+    }
+
+    fn place(self, rank: usize) -> Point {
+        [rank as i64 % self.parts[0], rank as i64 / self.parts[0], 0]
+    }
+
+    /// The points of the domain that a rank computes.
+    pub fn part(self, rank: usize) -> Bounds {
+        let place = self.place(rank);
+        let corner = |past: i64| {
+            [0, 1, 2].map(|axis| (place[axis] + past) * self.domain[axis] / self.parts[axis])
+        };
+        Bounds::new(corner(0), corner(1))
+    }
+
+    /// Those of some `points` on `axes` that go with a part. One at an edge has all that lies beyond.
+    pub fn share(self, part: Bounds, points: Bounds, axes: Axes) -> Option<Bounds> {
+        let mut share = Bounds::EVERYWHERE;
+        for axis in axes.iter() {
+            if part.lo[axis] > 0 {
+                share.lo[axis] = part.lo[axis];
+            }
+            if part.hi[axis] < self.domain[axis] {
+                share.hi[axis] = part.hi[axis];
+            }
+        }
+        share.intersection(points)
+    }
+
+    /// The points of a field that a rank keeps. Ranks along an axis that it lacks keep the same.
+    pub fn held(self, rank: usize, field: &FieldParameter) -> Option<Bounds> {
+        self.share(self.part(rank), field.bounds, field.axes)
+    }
+
+    /// Whether two ranks share a field between them, and do not each have a copy.
+    pub fn are_partners(self, ranks: [usize; 2], field: &FieldParameter) -> bool {
+        let [one, other] = ranks.map(|rank| self.place(rank));
+        (0..3).all(|axis| field.axes.contains(axis) || one[axis] == other[axis])
+    }
+
+    /// What the receiver has to get from the sender of the points that it `needs`.
+    pub fn routes(
+        self,
+        [sender, receiver]: [usize; 2],
+        field: &FieldParameter,
+        needs: Bounds,
+        wrapped: Axes,
+    ) -> Vec<Route> {
+        let is_partner = self.are_partners([sender, receiver], field);
+        let Some(held) = self.held(sender, field).filter(|_| is_partner) else {
+            return Vec::new();
+        };
+        let wraps = |&axis: &usize| {
+            field.axes.contains(axis) && field.bounds.range(axis) == (0..self.domain[axis])
+        };
+        let images =
+            wrapped
+                .iter()
+                .filter(wraps)
+                .fold(Bounds::new([0; 3], [1; 3]), |images, axis| {
+                    let ends = [needs.lo[axis], needs.hi[axis] - 1];
+                    let [first, last] = ends.map(|end| end.div_euclid(self.domain[axis]));
+                    images.with_range(axis, first..last + 1)
+                });
+        let route = |image: Point| {
+            let shift = [0, 1, 2].map(|axis| image[axis] * self.domain[axis]);
+            let to = held.shifted(shift).intersection(needs)?;
+            let from = to.shifted(shift.map(|distance| -distance));
+            (sender != receiver || from != to).then_some(Route { from, to })
+        };
+        images.points().filter_map(route).collect()
+    }
+
+    /// A rank's part without the rims that reach other ranks, if the part as a whole reads `needs`;
+    /// and then those rims.
+    pub fn interior_and_rims(
+        self,
+        rank: usize,
+        needs: &[(Bounds, Axes)],
+        wrapped: Axes,
+    ) -> Option<Vec<Bounds>> {
+        let (part, mut interior) = (self.part(rank), self.part(rank));
+        for &(needs, axes) in needs {
+            for axis in axes.iter().filter(|&axis| self.parts[axis] > 1) {
+                let (own, wraps) = (part.range(axis), wrapped.contains(axis));
+                let unit = Some(RIM_UNITS[axis]).filter(|unit| 4 * unit <= own.end - own.start);
+                let rim = |reach: i64| {
+                    (reach.max(0) as u64).next_multiple_of(unit.unwrap_or(1) as u64) as i64
+                };
+                if wraps || own.start > 0 {
+                    interior.lo[axis] =
+                        interior.lo[axis].max(own.start + rim(own.start - needs.lo[axis]));
+                }
+                if wraps || own.end < self.domain[axis] {
+                    interior.hi[axis] =
+                        interior.hi[axis].min(own.end - rim(needs.hi[axis] - own.end));
+                }
+            }
+        }
+        let rims = Region::from(part).without(&interior.intersection(part)?.into());
+        Some([interior].into_iter().chain(rims.boxes()).collect())
+    }
+}
+
+impl fmt::Display for Decomposition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ([i, j, _], ranks) = (self.parts, self.ranks());
+        write!(
+            f,
+            "{ranks} rank{}: {i} x {j}",
+            if ranks == 1 { "" } else { "s" }
+        )
+    }
+}

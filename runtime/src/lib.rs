@@ -1,0 +1,30 @@
+//! Runs plans. This crate knows nothing of MLIR or LLVM.
+//!
+//! The [`Executor`] walks a plan's tree, and hands its launches to a [`Backend`]: the CPU, CUDA or Vulkan.
+//! It sees buffers only as addresses, so they may be our own (an [`Instance`]) or a caller's (a
+//! [`binding::Binding`]). The C in `c/` is the one other executor, which static libraries carry.
+//!
+//! Only what the `halocline` crate re-exports from it is stable.
+
+mod backend;
+pub mod binding;
+pub mod cpu;
+pub mod cuda;
+mod executor;
+pub mod guarded;
+pub mod halo;
+mod instance;
+mod listing;
+mod memo;
+pub mod mpi;
+pub mod repack;
+pub mod static_library;
+pub mod vulkan;
+
+pub use self::{
+    backend::{Backend, Batch, Buffer, Device, Kernels, Mark},
+    executor::{Executor, Loaded, Slots},
+    instance::{Arguments, Instance, run},
+    listing::Listed,
+    memo::Memo,
+};

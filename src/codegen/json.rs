@@ -1,0 +1,63 @@
+//! A plan as `--emit plan` and `--emit spirv` write it, which `docs/` describes. Halocline never reads it.
+
+use halocline_core::{
+    layout::Memref,
+    plan::{Code, Launch, Node, Plan},
+    signature::Signature,
+};
+use serde::Serialize;
+
+use super::extract::MAX_LAUNCHES;
+
+/// What a plan does, in the oldest format that can say it.
+#[derive(Serialize)]
+pub enum Control<'p> {
+    /// Format 1: every launch, with all loops unrolled.
+    #[serde(rename = "launches")]
+    Unrolled(Vec<Launch>),
+    /// Format 2: the tree.
+    #[serde(rename = "body")]
+    Tree(&'p [Node]),
+}
+
+#[derive(Serialize)]
+struct Document<'p> {
+    format: u32,
+    signature: &'p Signature,
+    layouts: &'p [Option<Memref>],
+    temporaries: &'p [usize],
+    code: &'p Code,
+    kernels: &'p [String],
+    #[serde(flatten)]
+    control: Control<'p>,
+}
+
+impl<'p> Control<'p> {
+    pub fn of(plan: &'p Plan) -> Self {
+        let is_short = plan.launch_count() <= MAX_LAUNCHES as u64;
+        let launches = is_short.then(|| Node::unrolled(&plan.body)).flatten();
+        launches.map_or(Self::Tree(&plan.body), Self::Unrolled)
+    }
+
+    pub fn format(&self) -> u32 {
+        match self {
+            Self::Unrolled(_) => 1,
+            Self::Tree(_) => 2,
+        }
+    }
+}
+
+/// The plan as one line.
+pub fn text(plan: &Plan) -> String {
+    let control = Control::of(plan);
+    let document = Document {
+        format: control.format(),
+        signature: &plan.signature,
+        layouts: &plan.layouts,
+        temporaries: &plan.temporaries,
+        code: &plan.code,
+        kernels: &plan.kernels,
+        control,
+    };
+    serde_json::to_string(&document).expect("it is plain data") + "\n"
+}

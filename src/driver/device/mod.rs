@@ -1,0 +1,257 @@
+//! Where a program runs, and the choice of a device for it.
+
+mod probe;
+
+use std::{fmt, rc::Rc, sync::Arc};
+
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    element::Scalar,
+    target::Features,
+};
+use halocline_dialects::{
+    ir::{Op, Value},
+    stencil::Routine,
+};
+use halocline_runtime::{Device, Listed, cpu::Cpu, cuda};
+
+use super::program::Program;
+use crate::codegen::jit;
+
+/// The maths routines that compute in f64 whatever their arguments are.
+const WIDE_ROUTINES: [&str; 4] = ["atan2", "erf", "erfc", "gamma"];
+
+/// Where a program runs.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Target {
+    /// An NVIDIA GPU if there is one, else a GPU through Vulkan, else the CPU
+    Auto,
+    /// The first NVIDIA GPU
+    Cuda,
+    /// All cores of the host
+    Cpu,
+    /// The interpreter, which is the reference for the others
+    Interp,
+    /// A GPU of any maker, or else a software device
+    Vulkan,
+}
+
+/// What decides among the devices of a target.
+#[derive(Clone, Copy)]
+pub(crate) struct Wish<'w> {
+    /// A device's number, or a part of its name.
+    pub name: Option<&'w str>,
+    /// The ranks of this host that have taken a device before.
+    pub turn: usize,
+    /// The optional types of Vulkan that the program needs.
+    pub features: Features,
+    /// Whether a device may give other bits than the interpreter.
+    pub fast_math: bool,
+}
+
+impl Wish<'_> {
+    pub const ANY: Self = Self {
+        name: None,
+        turn: 0,
+        features: Features::empty(),
+        fast_math: false,
+    };
+}
+
+impl Program {
+    /// The optional types that a Vulkan device needs to run it.
+    pub(crate) fn features(&self) -> Features {
+        let of_value = |value: Value| {
+            let stored = value
+                .ty()
+                .as_grid()
+                .and_then(|grid| grid.element.as_scalar());
+            match (stored, stored.or(value.ty().as_scalar())) {
+                (_, Some(Scalar::F64)) => Features::F64,
+                (_, Some(Scalar::I16)) => Features::I16,
+                (Some(Scalar::Bool), _) | (_, Some(Scalar::I8)) => Features::I8,
+                _ => Features::empty(),
+            }
+        };
+        let of_op = |op: Op| match Routine::of(op) {
+            Some(routine) if WIDE_ROUTINES.contains(&routine.function().name()) => Features::F64,
+            _ => op.results().into_iter().map(of_value).collect(),
+        };
+        self.module()
+            .root()
+            .descendants()
+            .into_iter()
+            .map(of_op)
+            .collect()
+    }
+}
+
+impl Target {
+    /// Those that have devices, in the order in which `auto` tries them.
+    pub(crate) const COMPILED: [Self; 3] = [Self::Cuda, Self::Vulkan, Self::Cpu];
+
+    /// Whether its devices are GPUs, or imitate them.
+    pub(crate) fn is_gpu(self) -> bool {
+        matches!(self, Self::Cuda | Self::Vulkan)
+    }
+
+    /// Its device; the interpreter needs none.
+    pub(crate) fn open(self) -> Result<Option<Arc<Device>>> {
+        self.open_device(None)
+    }
+
+    /// The same, or else the one that has this number, or this text in its name.
+    pub(crate) fn open_device(self, wanted: Option<&str>) -> Result<Option<Arc<Device>>> {
+        self.choose(
+            Wish {
+                name: wanted,
+                ..Wish::ANY
+            },
+            &mut |_| (),
+        )
+    }
+
+    /// Opens the device that suits `wish`. `passed_over` hears of each GPU that `auto` cannot use.
+    pub(crate) fn choose(
+        self,
+        wish: Wish,
+        passed_over: &mut dyn FnMut(Diagnostic),
+    ) -> Result<Option<Arc<Device>>> {
+        let device = match (self, wish.name) {
+            (Self::Interp, None) => return Ok(None),
+            (Self::Auto, _) => {
+                let mut targets = Self::COMPILED.into_iter();
+                let found = targets.find_map(|target| target.first_usable(wish, passed_over));
+                found.ok_or_else(|| self.lacks(wish.name))?
+            }
+            _ => {
+                let way_out = |error: Diagnostic| error.note("`--target cpu` needs no GPU");
+                let first = self.candidates(wish).map_err(way_out)?.into_iter().next();
+                let device = first.ok_or_else(|| self.lacks(wish.name))?;
+                device
+                    .obstacle
+                    .clone()
+                    .map_or_else(|| open(&device), |why| Err(way_out(why)))?
+            }
+        };
+        Ok(Some(device))
+    }
+
+    /// For `auto`: the first of its devices that opens, and can run the program to the bit.
+    fn first_usable(
+        self,
+        wish: Wish,
+        passed_over: &mut dyn FnMut(Diagnostic),
+    ) -> Option<Arc<Device>> {
+        // A machine without a driver has no card to speak of, but one whose driver fails may.
+        let has_driver = self == Self::Cuda && cuda::is_installed();
+        let report = |why| has_driver.then(|| passed_over(why));
+        let mut devices = self.candidates(wish).map_err(report).ok()?;
+        let is_named = wish.name.is_some_and(|name| name.parse::<usize>().is_err());
+        devices.retain(|device| is_named || !device.is_software());
+        devices.into_iter().find_map(|device| {
+            let obstacle = device
+                .obstacle
+                .clone()
+                .or_else(|| device.lack_of(wish.features));
+            let opened = obstacle.map_or_else(|| open(&device), Err);
+            let exact = |opened: Arc<Device>| match opened.caveats().first() {
+                Some(caveat) if !wish.fast_math => Err(Diagnostic::new(format!(
+                    "{} may give other bits: {caveat}",
+                    opened.name()
+                ))),
+                _ => Ok(opened),
+            };
+            opened.and_then(exact).map_err(&mut *passed_over).ok()
+        })
+    }
+
+    /// Its devices, the one that it takes by default first.
+    pub(crate) fn devices(self) -> Result<Vec<Listed>> {
+        match self {
+            Self::Cuda => Listed::cuda(),
+            Self::Vulkan => Listed::vulkan(),
+            Self::Cpu => Ok(vec![Listed::cpu()]),
+            Self::Auto | Self::Interp => Ok(Vec::new()),
+        }
+    }
+
+    /// Its devices that answer to the wish's name: the one whose turn it is first, the unusable last.
+    fn candidates(self, wish: Wish) -> Result<Vec<Listed>> {
+        let mut devices = self.devices()?;
+        devices.retain(|device| {
+            wish.name.is_none_or(|name| match name.parse::<usize>() {
+                Ok(number) => device.number == number,
+                Err(_) => device.name.to_lowercase().contains(&name.to_lowercase()),
+            })
+        });
+        let unfitness = |device: &Listed| {
+            let lacks = device.lack_of(wish.features).is_some();
+            (device.obstacle.is_some(), device.is_software(), lacks)
+        };
+        devices.sort_by_cached_key(unfitness);
+        let best = devices.first().map(unfitness);
+        let equals = devices.partition_point(|device| Some(unfitness(device)) == best);
+        devices[..equals].rotate_left(wish.turn.checked_rem(equals).unwrap_or(0));
+        Ok(devices)
+    }
+
+    fn lacks(self, wanted: Option<&str>) -> Diagnostic {
+        let name = wanted
+            .map(|wanted| format!(" `{wanted}`"))
+            .unwrap_or_default();
+        Diagnostic::new(format!("the target `{self}` has no device{name}"))
+            .note("`halocline devices` lists those that there are")
+    }
+}
+
+/// Opens a device, and finds out what it does not tell.
+pub(crate) fn open(listed: &Listed) -> Result<Arc<Device>> {
+    listed.open(jit::load, probe::examine)
+}
+
+/// All cores of the host.
+pub(crate) fn cpu() -> Arc<Device> {
+    Arc::new(Cpu::new(jit::load))
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = clap::ValueEnum::to_possible_value(self).ok_or(fmt::Error)?;
+        f.write_str(value.get_name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ReadOptions, Source};
+
+    #[test]
+    fn a_program_needs_the_types_that_it_uses() {
+        for (parameter, value, precision, expected) in [
+            ("u", "0.1 * u + i", Scalar::F64, Features::F64),
+            (
+                "u",
+                "if u > 0 then 0.1 * u + i else exp(u)",
+                Scalar::F32,
+                Features::empty(),
+            ),
+            ("u", "erf(u)", Scalar::F32, Features::F64),
+            ("u: bool", "real(u)", Scalar::F32, Features::I8),
+            ("u: i16", "u", Scalar::F32, Features::I16),
+        ] {
+            let text = format!("stencil s(in {parameter}, out r) {{ r = {value} }}");
+            let options = ReadOptions {
+                precision: Some(precision),
+                ..ReadOptions::default()
+            };
+            let program = Program::read(&Source::new("s.stencil", &text), &options).unwrap();
+            assert_eq!(program.features(), expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Finds out what a Vulkan device makes of arithmetic that the standard leaves open, by trying it.
+//!
+//! What comes out right on every hard case is used as it is. For the rest, kernels get routines of
+//! our own, or the user gets a warning.
+
+mod operands;
+
+use halocline_core::{
+    diagnostic::Result,
+    element::Scalar,
+    target::{Features, GpuArch, Machine, Profile},
+};
+use halocline_runtime::{Loaded, vulkan::Vulkan};
+use itertools::{Itertools, izip};
+
+use crate::{
+    Case, ReadOptions, Source,
+    driver::{program::Program, request::Settings},
+    io::case::number::Number,
+};
+
+const SOURCE: &str = "\
+stencil probe(in a, in b, in c, in turns,
+              out quotient, out root, out fused, out sum, out product, out least, out folded, out count) {
+    quotient = a / b
+    root = sqrt(c)
+    fused = fma(a, b, -(a * b))
+    sum = a + b
+    product = a * b
+    least = if a < b then a else b
+    folded = if a < b then a * 0.0 else a + 0.0
+    count = 0.0
+    while count < turns { count = count + 1.0 }
+}";
+
+/// More iterations than any device allows that limits them at all.
+const TURNS: f64 = 70_000.0;
+
+/// Completes the profile of a device, and notes where it cannot give the same bits.
+pub(super) fn examine(device: &mut Vulkan) -> Result<()> {
+    let claimed = device.profile;
+    let has_f64 = claimed.features.contains(Features::F64);
+    for float in [Scalar::F32]
+        .into_iter()
+        .chain(has_f64.then_some(Scalar::F64))
+    {
+        let outcome = Outcome::of(device, claimed, float)?;
+        let agree = |subnormal| {
+            let basics = ["sum", "product", "least"];
+            basics
+                .iter()
+                .all(|name| outcome.agrees(name, |has_subnormal| has_subnormal == subnormal))
+        };
+        let (keeps_subnormals, keeps_specials) = (agree(true), agree(false));
+        // The routines keep subnormal numbers, which is in vain where sums lose them.
+        let is_exact =
+            |name| outcome.agrees(name, |has_subnormal| keeps_subnormals || !has_subnormal);
+        let is_usually_exact = |name| outcome.agrees(name, |has_subnormal| !has_subnormal);
+        let findings = [
+            (Features::DIVISION.of_width(float), is_exact("quotient")),
+            (Features::SQRT.of_width(float), is_exact("root")),
+            (Features::FMA.of_width(float), is_exact("fused")),
+            (Features::FUSES.of_width(float), is_usually_exact("fused")),
+            (Features::FOLDS_ZEROS, !is_usually_exact("folded")),
+            (Features::CUTS_LOOPS, !is_usually_exact("count")),
+        ];
+        let found = findings.into_iter().filter(|(_, holds)| *holds);
+        device
+            .profile
+            .features
+            .extend(found.map(|(feature, _)| feature));
+        if !keeps_subnormals {
+            device
+                .caveats
+                .push(format!("it takes subnormal {float} numbers for zero"));
+        }
+        if !keeps_specials {
+            device.caveats.push(format!(
+                "its {float} sums and products are not those of IEEE 754"
+            ));
+        } else if !claimed
+            .features
+            .contains(Features::SPECIALS.of_width(float))
+        {
+            device.caveats.push(format!(
+                "it may lose signed zeros, infinities and NaN in {float}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// What the device and the interpreter made of the probe in one precision.
+struct Outcome {
+    float: Scalar,
+    found: Case,
+    expected: Case,
+}
+
+impl Outcome {
+    fn of(device: &Vulkan, mut profile: Profile, float: Scalar) -> Result<Self> {
+        let rows = operands::hard(float);
+        let options = ReadOptions {
+            domain: Some([rows.len() as i64, 1, 1]),
+            precision: Some(float),
+            ..ReadOptions::default()
+        };
+        let program = Program::read(&Source::new("probe.stencil", SOURCE), &options)?;
+        let mut found = program.case()?;
+        for (number, array) in found.arrays[..4].iter_mut().enumerate() {
+            let elements = array.bytes_mut().chunks_exact_mut(float.bytes());
+            for (point, bytes, &[a, b, c]) in izip!(0.., elements, &rows) {
+                let value = [a, b, c, if point == 0 { TURNS } else { 0.0 }][number];
+                Number::Float(value).store(float, bytes);
+            }
+        }
+        let expected = program.reference(found.clone())?;
+        profile.features |= Features::DIVISION | Features::SQRT | Features::FMA;
+        let plan = program.plan(&Settings::default().request(Machine::Vulkan(profile)))?;
+        halocline_runtime::run(device, &Loaded::new(device, plan)?, &mut found.arrays)?;
+        Ok(Self {
+            float,
+            found,
+            expected,
+        })
+    }
+
+    /// Whether a result has the right bits at every point that `counts`, which is told whether any
+    /// number there is subnormal.
+    fn agrees(&self, name: &str, counts: impl Fn(bool) -> bool) -> bool {
+        let least = match self.float {
+            Scalar::F32 => f64::from(f32::MIN_POSITIVE),
+            _ => f64::MIN_POSITIVE,
+        };
+        let column = |case: &Case, name: &str| {
+            let number = case
+                .signature
+                .parameters
+                .iter()
+                .position(|each| each.name == name);
+            let elements = case.arrays[number.expect("the probe has it")]
+                .bytes()
+                .chunks_exact(self.float.bytes());
+            elements
+                .map(|bytes| Number::load(self.float, bytes).to_f64())
+                .collect_vec()
+        };
+        let [a, b, c, product, expected] =
+            ["a", "b", "c", "product", name].map(|name| column(&self.expected, name));
+        izip!(a, b, c, product, expected, column(&self.found, name)).all(
+            |(a, b, c, product, expected, found)| {
+                let has_subnormal = [a, b, c, product, expected]
+                    .iter()
+                    .any(|x| *x != 0.0 && x.abs() < least);
+                !counts(has_subnormal)
+                    || found.to_bits() == expected.to_bits()
+                    || found.is_nan() && expected.is_nan()
+            },
+        )
+    }
+}

@@ -1,0 +1,132 @@
+//! Tunes a stencil for one call on a caller's arrays.
+
+use std::{path::PathBuf, time::Duration};
+
+use halocline_core::{
+    array::Array,
+    diagnostic::{Diagnostic, Result},
+    geometry::Point,
+    os::stack::on_deep_stack,
+};
+use halocline_runtime::{Loaded, binding::Binding};
+use itertools::Itertools;
+
+use super::{DEFAULT_TILINGS, Tuner};
+use crate::{
+    driver::{
+        embed::{self, Argument, Fault, Place, Specialisation, Stencil},
+        request::Settings,
+        tunings::{self, Use},
+    },
+    interpreter::{self, accuracy::Reference},
+    io::output,
+};
+
+/// What [`Stencil::tune`] has found.
+pub struct Tuning {
+    /// The fastest schedule, as the text of a schedule file.
+    pub schedule: String,
+    /// The time of one run with it, from cold caches.
+    pub microseconds: f64,
+    /// The same with the planner's own schedule.
+    pub untuned_microseconds: f64,
+    /// The number of schedules that were timed.
+    pub trials: usize,
+    /// Where it was saved for later calls, if it was.
+    pub path: Option<PathBuf>,
+}
+
+impl Stencil {
+    /// Searches for the fastest schedule for such a call, on copies of its arrays, and checks the results.
+    /// Later calls with that domain and that order of dimensions use it, in this process and in others.
+    ///
+    /// # Safety
+    /// As for [`Self::call`].
+    pub unsafe fn tune(
+        &self,
+        place: Place,
+        domain: Option<Point>,
+        arguments: &[Argument],
+        patience: Duration,
+    ) -> embed::Result<Tuning> {
+        if self.compiler().options.pipeline.is_some() {
+            return Err(Fault::Program.of()(Diagnostic::new(
+                "only the default pipeline can be tuned",
+            )));
+        }
+        let mut binding = Binding::default();
+        let ready = self.ready(place, domain, arguments, &mut binding)?;
+        let (specialisation, place) = (&ready.variant.specialisation, ready.site.place());
+        let single = || self.compiler().single_step(specialisation);
+        let signature =
+            on_deep_stack(|| Ok(single()?.signature().clone())).map_err(Fault::Program.of())?;
+        // SAFETY: the caller's promise, and the binding has shown that the arrays hold these bounds.
+        let arrays = unsafe { binding.snapshot(ready.site.memory(), &signature) };
+        let arrays = arrays.map_err(Fault::Device.of())?;
+        let tuning = on_deep_stack(|| self.search(place, specialisation, &arrays, patience));
+        self.forget_variants();
+        tuning.map_err(Fault::Device.of())
+    }
+
+    fn search(
+        &self,
+        place: Place,
+        specialisation: &Specialisation,
+        arrays: &[Array],
+        patience: Duration,
+    ) -> Result<Tuning> {
+        let (compiler, device) = (self.compiler(), place.open_own()?);
+        let settings = Settings {
+            is_cached: false,
+            ..specialisation.request.settings.clone()
+        };
+        let read = || compiler.single_step(specialisation);
+        let tuner = Tuner {
+            read: &read,
+            settings: &settings,
+            steps: None,
+            breadth: DEFAULT_TILINGS,
+            patience,
+            is_for_fit: false,
+        };
+        let tuned = tuner.run_on(&*device, arrays)?;
+
+        let (program, (plan, _)) = (read()?, tuner.plan(&*device, &tuned.best.schedule)?);
+        let copies = || {
+            arrays
+                .iter()
+                .map(Array::try_clone)
+                .collect::<Result<Vec<_>>>()
+        };
+        let mut results = copies()?;
+        halocline_runtime::run(&*device, &Loaded::new(&*device, plan)?, &mut results)?;
+        let run = &|module: &_, arrays: &mut Vec<Array>| interpreter::run(module, arrays);
+        let reference = Reference {
+            signature: program.signature(),
+            module: program.module(),
+            run,
+        };
+        reference.check(copies()?, &results, settings.fast_math)?;
+
+        let (domain, best) = (program.domain().iter().join("x"), &tuned.best);
+        let schedule = format!(
+            "# For {domain} on {}: {:.1} us.\n{}",
+            device.name(),
+            best.microseconds,
+            best.schedule
+        );
+        // Pins that were given for this one search must not steer every later call.
+        let is_general = !tuned.trials.is_empty() && settings.schedule.is_empty();
+        let key = compiler.tuning_key(specialisation.domain, device.name())?;
+        let path = tunings::path(key, &settings, Use::SingleRun).filter(|_| is_general);
+        path.iter()
+            .try_for_each(|path| output::write_file(path, schedule.as_bytes()))?;
+        Ok(Tuning {
+            schedule,
+            microseconds: best.microseconds,
+            untuned_microseconds: tuned.untuned_microseconds,
+            trials: tuned.trials.len(),
+            path,
+        })
+    }
+}
