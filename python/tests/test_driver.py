@@ -74,3 +74,15 @@ os.remove(os.environ["MOCK_BUSY"])
 print("afterwards:", freed.wait(30), file=sys.stderr)
 """
     assert run(script, MOCK_BUSY=str(busy)).endswith("while busy: False\nafterwards: True\n")
+
+
+def test_a_call_of_several_launches_is_one_graph_launch(run: Run) -> None:
+    script = """
+shift = halocline.compile("stencil s(inout u, c) { u = u[i+1, j+1, k+1] + c }", steps=3)
+for c in [0, 0, *range(1, 17)]:
+    shift(u, c)
+"""
+    build, launch, update = "build a graph", "launch a graph", "update a node"
+    # Each new scalar gets a graph until there are 16. Then the oldest has its three sums updated.
+    expected = [build, launch, launch, *[build, launch] * 15, *[update] * 3, launch]
+    assert run(script, MOCK_LAUNCHES="1").splitlines()[1:] == expected

@@ -21,7 +21,7 @@ use itertools::{Itertools, iproduct};
 use super::*;
 use crate::{
     ReadOptions, Source, Target,
-    driver::{program, read},
+    driver::{device, program, read},
     tools::bench,
 };
 
@@ -394,7 +394,7 @@ fn a_plan_beyond_the_memory_is_refused() {
     let huge = STEPS.replace("memref<5x39xf64>", "memref<5x4000000000000xf64>");
     for device in devices() {
         let plan = Loops::new(&huge, device.machine(), "").plan().unwrap();
-        let error = device.run(&plan, &mut steps_case()[0]).unwrap_err();
+        let error = run(&*device, plan, &mut steps_case()[0]).unwrap_err();
         assert!(
             error.message.starts_with("160000000005120 bytes"),
             "{error}"
@@ -507,7 +507,7 @@ macro_rules! exact_float_operations {
             let values = sizes.into_iter().flat_map(|x| [x, -x]).collect_vec();
             for device in devices() {
                 for (body, expected) in &cases {
-                    for (x, y, got) in on_all_pairs(&device, $scalar, &values, body) {
+                    for (x, y, got) in on_all_pairs(&*device, $scalar, &values, body) {
                         let want = expected(x, y);
                         let same = got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan();
                         assert!(same, "{body} of {x:?}, {y:?} on {}: {got:?}", device.name());
@@ -530,7 +530,7 @@ fn integer_operations_round_as_named() {
     ];
     for device in devices() {
         for (body, expected) in cases {
-            for (x, y, got) in on_all_pairs(&device, Scalar::I32, &[-7, -2, 1, 2, 7], body) {
+            for (x, y, got) in on_all_pairs(&*device, Scalar::I32, &[-7, -2, 1, 2, 7], body) {
                 assert_eq!(
                     got,
                     expected(x.into(), y.into()) as i32,

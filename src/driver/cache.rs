@@ -229,15 +229,4 @@ mod tests {
         let trims = (0..25_600).filter(|n| Key::of(n).is_among(LEAST_BYTES, interval));
         assert!((70..130).contains(&trims.count()));
     }
-
-    #[test]
-    fn a_rebuilt_compiler_is_another() {
-        let mut file = tempfile::NamedTempFile::new().unwrap();
-        let maps = format!("1000-2000 r-xp 0 08:01 7    {}", file.path().display());
-        let before = file_behind(&maps, 0x1800).unwrap();
-        file.write_all(b"new code").unwrap();
-        assert_ne!(file_behind(&maps, 0x1800).unwrap(), before);
-        assert_eq!(file_behind(&maps, 0x2000), None);
-        assert_eq!(file_behind(&(maps + " (deleted)"), 0x1800), None);
-    }
 }

@@ -1,9 +1,10 @@
 // Stands in for libcuda.so.1 under the program and the Python package. It runs no kernel, and prints
-// what it loads and how streams wait. Addresses from 0x1000000 on are the card's, and those from
-// 0x9000000 on are another card's. These variables change it:
+// what it loads, how streams wait and what graphs do. Addresses from 0x1000000 on are the card's,
+// and those from 0x9000000 on are another card's. These variables change it:
 //
 //   MOCK_MAJOR      the card's compute capability, in place of 8
 //   MOCK_PAGEABLE   the card reaches all of the host's memory
+//   MOCK_LAUNCHES   it also prints each launch of a kernel outside a graph
 //   MOCK_LOG        loading fails with this log
 //   MOCK_BUSY       events are not reached for as long as this file exists
 
@@ -25,7 +26,8 @@ QUIET(cuInit) QUIET(cuDeviceGet) QUIET(cuDevicePrimaryCtxRelease_v2)
 QUIET(cuCtxGetCurrent) QUIET(cuCtxSetCurrent) QUIET(cuCtxGetDevice)
 QUIET(cuCtxPushCurrent_v2) QUIET(cuCtxPopCurrent_v2)
 QUIET(cuMemFree_v2) QUIET(cuMemsetD8Async) QUIET(cuMemcpyHtoDAsync_v2) QUIET(cuMemcpyDtoHAsync_v2)
-QUIET(cuModuleGetFunction) QUIET(cuModuleUnload) QUIET(cuLaunchKernel)
+QUIET(cuModuleGetFunction) QUIET(cuModuleUnload)
+QUIET(cuGraphCreate) QUIET(cuGraphAddKernelNode) QUIET(cuGraphDestroy) QUIET(cuGraphExecDestroy)
 QUIET(cuStreamCreate) QUIET(cuStreamDestroy_v2) QUIET(cuStreamSynchronize) QUIET(cuStreamIsCapturing)
 QUIET(cuEventCreate) QUIET(cuEventDestroy_v2)
 
@@ -36,6 +38,10 @@ int cuDeviceGetName(char *name) ANSWER(strcpy(name, "Mock"))
 int cuDevicePrimaryCtxRetain(uintptr_t *context) ANSWER(*context = 1)
 int cuMemGetInfo_v2(size_t *free) ANSWER(*free = 1 << 30)
 int cuMemAlloc_v2(uint64_t *address) ANSWER(*address = 0x8000000)
+int cuLaunchKernel(void) ANSWER(if (getenv("MOCK_LAUNCHES")) SAY("launch a kernel\n"))
+int cuGraphInstantiateWithFlags(void) ANSWER(SAY("build a graph\n"))
+int cuGraphExecKernelNodeSetParams(void) ANSWER(SAY("update a node\n"))
+int cuGraphLaunch(void) ANSWER(SAY("launch a graph\n"))
 int cuEventRecord(void *event, uintptr_t stream) ANSWER(recorded = stream)
 int cuStreamWaitEvent(uintptr_t stream) ANSWER(SAY("stream %zu waits for %zu\n", stream, recorded))
 int cuEventSynchronize(void) ANSWER(while (getenv("MOCK_BUSY") && !access(getenv("MOCK_BUSY"), F_OK)) usleep(1000))

@@ -160,6 +160,21 @@ static void no_parts_if_results_are_read_back(void) {
     halocline_free(relay);
 }
 
+static void steps_and_explanations(void) {
+    halocline_stencil *many;
+    double q[NK][NJ][NI + 1] = {0};
+    halocline_argument arguments[] = {ARRAY(q, 3, NI + 1, NJ, NK), SCALAR(0.5)};
+    const char *text;
+    DONE(halocline_open(&many, "model.stencil", "--entry shift --steps 4 --pass-pipeline 'cse, cse'"));
+    DONE(halocline_launch(many, domain, NULL, arguments, 2, NULL));
+    EXPECT(q[0][0][0] == 2 && q[0][0][NI - 1] == 0.5);
+    DONE(halocline_explain(many, domain, arguments, 2, &text));
+    EXPECT(strstr(text, "shift on 9x6x5, for cpu"));
+    halocline_free(many);
+    REFUSED(halocline_open(&many, "model.stencil", "--schedule none.toml"), "cannot read none.toml");
+    REFUSED(halocline_open(&many, "model.stencil", "--entry 'shift"), "quote");
+}
+
 int main(int argc, char **argv) {
     EXPECT(halocline_abi_version() == HALOCLINE_ABI_VERSION);
     DONE(halocline_open(&shift, "model.stencil", "--entry shift"));
@@ -170,6 +185,7 @@ int main(int argc, char **argv) {
         bad_programs();
         bad_arguments();
         strides_and_mode();
+        steps_and_explanations();
         parts();
         parts_along_k();
         no_parts_if_results_are_read_back();

@@ -8,6 +8,7 @@ program shared
   real(c_float) :: first(8, 4, 2)
   type(halocline_stencil) :: scale
   type(halocline_argument) :: arguments(4)
+  character(:), allocatable :: text
   integer :: i
 
   if (halocline_abi_version() /= halocline_module_abi_version) error stop "another ABI"
@@ -19,6 +20,8 @@ program shared
   if (halocline_compile(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
   if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()
   print "(8i4)", int(b(:, 4, 2))
+  if (halocline_explain(scale, [8, 4, 2], arguments, text) /= 0) error stop halocline_error()
+  if (index(text, "scale on 8x4x2") == 0) error stop text
   first = b
   arguments(4) = halocline_scalar(.false.)
   if (halocline_launch(scale, [8, 4, 2], arguments) /= 0) error stop halocline_error()

@@ -1,6 +1,9 @@
 //! This process: its user, its limits, and the files that its code comes from.
 
-use std::{fs::{self, Metadata}, os::unix::fs::MetadataExt};
+use std::{
+    fs::{self, Metadata},
+    os::unix::fs::MetadataExt,
+};
 
 use itertools::Itertools;
 
@@ -25,7 +28,10 @@ pub fn file_size_limit() -> u64 {
 /// rebuilt. There is none for a file that has been replaced while we run.
 pub fn mapped_files<const N: usize>(addresses: [usize; N]) -> Option<Vec<String>> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
-    addresses.into_iter().map(|address| file_behind(&maps, address)).collect()
+    addresses
+        .into_iter()
+        .map(|address| file_behind(&maps, address))
+        .collect()
 }
 
 fn file_behind(maps: &str, address: usize) -> Option<String> {
@@ -41,3 +47,18 @@ fn file_behind(maps: &str, address: usize) -> Option<String> {
     Some(format!("{inode} {bytes} {changed:?}"))
 }
 
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rebuilt_compiler_is_another() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let maps = format!("1000-2000 r-xp 0 08:01 7    {}", file.path().display());
+        let before = file_behind(&maps, 0x1800).unwrap();
+        file.write_all(b"new code").unwrap();
+        assert_ne!(file_behind(&maps, 0x1800).unwrap(), before);
+        assert_eq!(file_behind(&maps, 0x2000), None);
+        assert_eq!(file_behind(&(maps + " (deleted)"), 0x1800), None);
+    }
+}
