@@ -2,7 +2,7 @@
 //!
 //! Everything is three-dimensional. A box on fewer axes spans `0..1` along those that it lacks.
 
-use std::{array, fmt, ops::Range};
+use std::{array, fmt, ops::Range, str::FromStr};
 
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
@@ -217,6 +217,28 @@ impl Bounds {
         let axis = differing.next().unwrap_or(0);
         let touch = self.lo[axis] <= other.hi[axis] && other.lo[axis] <= self.hi[axis];
         (touch && differing.next().is_none()).then(|| self.hull(other))
+    }
+}
+
+/// As the option of a pass: `-1..65,0..64,0..1`.
+impl fmt::Display for Bounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", (0..3).map(|axis| self.range(axis)).format(","))
+    }
+}
+
+/// Reads what `Display` writes. The axes that are left out span `0..1`.
+impl FromStr for Bounds {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let coordinate = |text: &str| text.parse().ok().filter(|n| (-FAR..=FAR).contains(n));
+        let mut ranges = text.split(',').enumerate();
+        let bounds = ranges.try_fold(Self::new([0; 3], [1; 3]), |bounds, (axis, range)| {
+            let (lo, hi) = range.split_once("..").filter(|_| axis < 3)?;
+            Some(bounds.with_range(axis, coordinate(lo)?..coordinate(hi)?))
+        });
+        bounds.ok_or(())
     }
 }
 

@@ -12,4 +12,5 @@ pub mod os;
 pub mod plan;
 pub mod signature;
 pub mod source;
+pub mod subdomain;
 pub mod target;

@@ -56,6 +56,15 @@ impl FieldParameter {
     }
 }
 
+/// What the values that a program stores to a field depend on.
+#[derive(Clone, Debug, Default)]
+pub struct Footprint {
+    /// The number of each parameter that a point depends on, and the box of the offsets at which it does.
+    pub reads: Vec<(usize, Bounds)>,
+    /// The points that are stored to.
+    pub stored: Option<Bounds>,
+}
+
 impl Parameter {
     /// The shape of its array: the sizes along its axes, then its data dimensions.
     pub fn shape(&self) -> Vec<usize> {

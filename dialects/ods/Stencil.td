@@ -165,6 +165,24 @@ def Stencil_CombineOp : Stencil_Op<"combine", [AttrSizedOperandSegments]> {
   }];
 }
 
+def Stencil_BoundaryOp : Stencil_Op<"boundary"> {
+  let summary = "A temp's values within the domain, and beyond it what the boundary conditions give";
+  let description = [{
+        %u = stencil.boundary %t size [64, 32] lower ["periodic", "nearest"]
+               upper ["periodic", "zero_gradient"] : !stencil.temp<?x?xf64> -> !stencil.temp<?x?xf64>
+
+    Each list has one entry for each axis of the temp, and the domain starts at 0. The rule "fixed"
+    keeps the temp's own values. "fixed" and "periodic" hold for both sides of an axis or for neither.
+  }];
+  let arguments = (ins Stencil_Temp:$temp, DenseI64ArrayAttr:$size,
+                       StrArrayAttr:$lower, StrArrayAttr:$upper);
+  let results = (outs Res<Stencil_Temp, "", [MemAlloc]>:$res);
+  let assemblyFormat = [{
+    $temp `size` $size `lower` $lower `upper` $upper attr-dict-with-keyword
+    `:` qualified(type($temp)) `->` qualified(type($res))
+  }];
+}
+
 def Stencil_ApplyOp : Stencil_Op<"apply", [AttrSizedOperandSegments, IsolatedFromAbove, OwnEffects]> {
   let summary = "Evaluates its body at every point, in no order";
   let description = [{

@@ -19,7 +19,8 @@ const OPTIMIZE: &str = "\
     stencil-pin-fields, stencil-raise, stencil-permute-axes, canonicalize, \
     stencil-shape-inference, \
     stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, \
-    stencil-hoist-wraps, stencil-forward-reads, stencil-merge-regions, stencil-simplify{..}, \
+    stencil-hoist-wraps, stencil-lower-boundaries, \
+    stencil-forward-reads, stencil-merge-regions, stencil-simplify{..}, \
     stencil-pin-stages, stencil-merge-sweeps, stencil-fuse-levels, \
     stencil-hoist-reads, stencil-plan-fusion{..}, stencil-fusion, \
     stencil-split-index-sets, stencil-split-levels{..}, canonicalize, cse, canonicalize, \
@@ -34,9 +35,34 @@ const TEMPORAL_BLOCKING: &str =
 const TO_LOOPS: &str =
     "stencil-pin-fields, stencil-raise, stencil-bufferize, convert-stencil-to-loops";
 
-/// Halocline's passes, from the top level down.
+/// Halocline's passes, from the top level down. Only those up to `stencil-lower-boundaries` know
+/// `stencil.boundary`; a user's pipeline runs that pass before any other that meets one.
 pub(crate) const PASSES: &[Pass] = &[
-    // Stencil level.
+    // Stencil level, with boundaries.
+    transform::adapt::select_entry::PASS,
+    transform::adapt::strip_flags::PASS,
+    transform::adapt::expand_math::PASS,
+    transform::adapt::set_precision::PASS,
+    transform::adapt::set_domain::PASS,
+    transform::boundary::raise::PASS,
+    transform::boundary::fold::PASS,
+    transform::adapt::drop_undefined_inits::PASS,
+    transform::adapt::alias_arguments::PASS,
+    transform::adapt::resize_fields::PASS,
+    transform::adapt::pin_domain::PASS,
+    transform::adapt::restrict_to_subdomain::PASS,
+    transform::adapt::set_layouts::PASS,
+    transform::adapt::attach_schedule::PASS,
+    transform::adapt::state_format::PASS,
+    transform::accuracy::take_magnitudes::PASS,
+    transform::accuracy::add_noise::PASS,
+    transform::time::set_steps::PASS,
+    transform::time::repeat::PASS,
+    transform::boundary::read_halos::PASS,
+    transform::time::drop_stores::PASS,
+    transform::time::speculate_reads::PASS,
+    transform::time::double_buffer::PASS,
+    transform::fast_math::PASS,
     transform::pin_fields::PASS,
     transform::raise::PASS,
     transform::unroll_time::PASS,
@@ -44,11 +70,13 @@ pub(crate) const PASSES: &[Pass] = &[
     transform::permute_axes::PASS,
     transform::canonicalize::PASS,
     transform::shape_inference::PASS,
-    transform::oec::shape_overlap::PASS,
-    transform::oec::domain_split::PASS,
     transform::oec::combine_to_ifelse::PASS,
     autoschedule::pin::PASS,
-    transform::hoist_wraps::PASS,
+    transform::boundary::hoist_wraps::PASS,
+    transform::boundary::lower::PASS,
+    // Stencil level, without boundaries.
+    transform::oec::shape_overlap::PASS,
+    transform::oec::domain_split::PASS,
     transform::forward_reads::PASS,
     transform::merge_regions::PASS,
     simplify::PASS,
@@ -66,7 +94,6 @@ pub(crate) const PASSES: &[Pass] = &[
     autoschedule::schedule::PASS,
     transform::oec::unrolling::PASS,
     transform::oec::peeling::PASS,
-    transform::fast_math::PASS,
     lower::bufferize::PASS,
     autoschedule::launches::PASS,
     autoschedule::sliding::PASS,
@@ -155,6 +182,24 @@ pub fn prepare(module: &mut Module) -> Result<()> {
     passes.run(module, &mut |_, _, _| ())
 }
 
+/// Runs some of Halocline's own passes, written as a pipeline.
+///
+/// Verifying is slow, so it is left to the caller, or to the [`prepare`] that follows.
+pub fn run_passes(module: &mut Module, passes: &str) -> Result<()> {
+    let passes = Registry::default().pipeline(passes)?;
+    passes.run_verifying(module, &mut |_, _, _| (), Verify::Never)
+}
+
+/// The same for one pass, with the names and the values of its options.
+pub fn run_pass<'n>(
+    module: &mut Module,
+    name: &str,
+    options: impl IntoIterator<Item = (&'n str, impl ToString)>,
+) -> Result<()> {
+    let pass = Registry::default().single(name, options)?;
+    pass.run_verifying(module, &mut |_, _, _| (), Verify::Never)
+}
+
 impl CompileOptions {
     /// The default passes and strict arithmetic, for the built-in description of a machine.
     pub fn new(machine: Machine) -> Self {
@@ -209,7 +254,8 @@ impl CompileOptions {
         let launches = last_stencil_pass(self.machine);
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
-            "stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
+            "stencil-lower-boundaries, \
+             stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
              stencil-pin-fields, stencil-raise, stencil-bufferize, {launches}, \
              convert-stencil-to-loops{{warps={is_cuda} sectors={is_cuda}}}, cse",
             self.machine.name(),

@@ -5,7 +5,10 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::Args;
 use halocline_core::diagnostic::{Diagnostic, Result};
 use halocline_dialects::ir::Module;
-use halocline_passes::manager::{Pipeline, Registry};
+use halocline_passes::{
+    manager::{Pipeline, Registry},
+    pipeline::run_passes,
+};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -138,6 +141,7 @@ impl Opt {
         for pipeline in pipelines {
             pipeline.run(&mut module, &mut observer)?;
         }
+        run_passes(&mut module, "stencil-state-format{if-needed}")?;
         Ok(module)
     }
 }

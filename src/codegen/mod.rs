@@ -16,7 +16,7 @@ use halocline_core::{
 };
 use halocline_dialects::ir::Module;
 use halocline_passes::{
-    manager::{Observer, Registry},
+    manager::Observer,
     pipeline::{CompileOptions, Level},
 };
 use inkwell::context::Context;
@@ -37,13 +37,6 @@ pub enum Form {
     Ptx,
     /// The plan in JSON.
     Plan,
-}
-
-/// Runs passes of our own.
-pub(crate) fn rewrite(module: &mut Module, passes: &str) -> Result<()> {
-    Registry::default()
-        .pipeline(passes)?
-        .run(module, &mut |_, _, _| ())
 }
 
 /// Compiles a prepared module of one function.

@@ -5,11 +5,9 @@ use std::{collections::BTreeMap, fmt, ops::Range};
 use halocline_core::diagnostic::{Diagnostic, Place, Result, suggest};
 use halocline_dialects::ir::Module;
 use halocline_passes::{
-    autoschedule::{
-        keys::{Pins, Setting},
-        pin,
-    },
-    transform::MAX_STEPS,
+    autoschedule::keys::{Pins, Setting},
+    pipeline::run_pass,
+    transform::{MAX_STEPS, pin_option},
 };
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -74,14 +72,20 @@ impl Schedule {
 
     /// Leaves the pins in a module, for its stages to get once they have their names.
     pub fn attach(&self, module: &mut Module) -> Result<()> {
-        let entries = self.stages.iter().map(|(stage, pins)| {
-            let origin = self
-                .origins
-                .get(stage)
-                .map_or("the schedule", String::as_str);
-            (stage.as_str(), origin, pins)
-        });
-        pin::attach(module, &entries.collect_vec())
+        let mut options = Vec::new();
+        for (stage, pins) in &self.stages {
+            options.push(("stage", stage.clone()));
+            options.extend(
+                self.origins
+                    .get(stage)
+                    .map(|origin| ("origin", origin.clone())),
+            );
+            options.extend(
+                pins.iter()
+                    .map(|(key, setting)| ("pin", pin_option(key, setting))),
+            );
+        }
+        run_pass(module, "stencil-attach-schedule", options)
     }
 }
 

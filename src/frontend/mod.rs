@@ -7,14 +7,9 @@
 //!
 //! The front end opens no data file. Its caller tells it the shapes of the arrays.
 
-mod domain;
-mod exact;
-mod fields;
-mod footprints;
 pub mod language;
 mod limits;
 mod mlir;
-mod precision;
 pub mod program;
 
 use halocline_core::{
@@ -25,7 +20,6 @@ use halocline_core::{
 };
 use halocline_dialects::ir::Module;
 
-pub use self::{fields::resize_fields, footprints::footprints};
 use crate::io::case::inputs::Extent;
 
 /// Which program of a source to read, and for what domain and precision.

@@ -7,6 +7,7 @@
 mod access;
 pub mod accuracy;
 mod arithmetic;
+mod boundary;
 mod code;
 mod lanes;
 mod stage;
@@ -23,7 +24,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Block, Module, Op, Value},
-    stencil::{Apply, Combine, Component, Stage, Store, Sweep},
+    stencil::{Apply, Boundary, Combine, Component, Stage, Store, Sweep},
 };
 use halocline_passes::analysis::{Memory, access_footprints, written};
 use itertools::Itertools;
@@ -135,6 +136,8 @@ impl<'a> Frame<'a> {
             vec![self.component(component)?]
         } else if let Some(combine) = Combine::of(op) {
             self.combine(combine)?
+        } else if let Some(boundary) = Boundary::of(op) {
+            vec![self.boundary(boundary)?]
         } else if let Some(stage) = Stage::of(op) {
             self.stage(stage)?
         } else {
@@ -262,6 +265,12 @@ impl<'a> Frame<'a> {
         };
         let results = combine.results().into_iter().zip(combine.sides());
         results.map(combined).collect()
+    }
+
+    fn boundary(&self, op: Boundary<'a>) -> Result<Known> {
+        let (layout, conditions) = (layout_of(op.result(0))?, op.conditions());
+        let source = self.covering(*op, op.temp(), conditions.footprint(layout.bounds))?;
+        boundary::extend(&source, conditions, layout).map(Known::Temp)
     }
 
     fn stage(&mut self, stage: Stage<'a>) -> Result<Vec<Known>> {

@@ -2,6 +2,7 @@
 //!
 //! Views assume verified IR. `ods/Stencil.td` declares the operations.
 
+mod boundary;
 mod dataflow;
 pub(crate) mod ffi;
 mod grid;
@@ -9,15 +10,17 @@ mod reference;
 mod stage;
 mod verify;
 
+pub use boundary::{Boundary, BoundaryConditions, BoundaryRule, is_stage_or_boundary};
 pub use dataflow::{Buffer, Combine, Component, Load, Store};
 pub use grid::Grid;
 pub use reference::{Index, Position, Reference, Routine};
 pub use stage::{Apply, Levels, Stage, State, Sweep};
 
-/// The version of the IR's text form. A module without [`FORMAT_ATTRIBUTE`] is of version 1.
-pub const FORMAT_VERSION: i64 = 1;
+/// The latest version of the IR's text form. Version 2 adds `stencil.boundary`. A module without
+/// [`FORMAT_ATTRIBUTE`] is of version 1.
+pub const FORMAT_VERSION: i64 = 2;
 
-/// The attribute of a module that holds its [`FORMAT_VERSION`].
+/// The attribute of a module that holds the version of its text form.
 pub const FORMAT_ATTRIBUTE: &str = "stencil.format";
 
 /// The attribute of a function's argument that holds its name in a case folder.

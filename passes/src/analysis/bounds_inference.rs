@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use halocline_core::geometry::Bounds;
 use halocline_dialects::{
     ir::{Function, Op, Value},
-    stencil::{Apply, Buffer, Combine, Load, Stage, Store, Sweep},
+    stencil::{Apply, Boundary, Buffer, Combine, Load, Stage, Store, Sweep},
 };
 
 use super::{AccessFootprint, Memory, access_footprints, upward_exposed};
@@ -117,6 +117,13 @@ impl<'a> InferredBounds<'a> {
             self.read(op, load.field(), self.results_hull(op));
         } else if let Some(buffer) = Buffer::of(op).filter(|_| op.result(0).ty().is_temp()) {
             self.read(op, buffer.temp(), self.results_hull(op));
+        } else if let Some(boundary) = Boundary::of(op) {
+            let needed = self.results_hull(op);
+            self.read(
+                op,
+                boundary.temp(),
+                needed.map(|points| boundary.conditions().footprint(points)),
+            );
         } else if let Some(combine) = Combine::of(op) {
             self.combine(combine);
         } else if let Some(apply) = Apply::of(op) {

@@ -8,7 +8,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Function, Value},
-    stencil::{Buffer, Combine, Load, Position, Reference, Stage},
+    stencil::{Boundary, Buffer, Combine, Load, Position, Reference, Stage},
 };
 use itertools::Itertools;
 
@@ -116,6 +116,7 @@ fn describe(required: &RequiredRegion) -> String {
             format!("the {verb} at offset {:?}", along.pick(offset))
         }
         Some(Position::Computed { .. }) => format!("the range of this {verb}"),
+        None if Boundary::of(required.by).is_some() => "its boundary".to_owned(),
         None if required.by.is("stencil.sweep") => "this sweep".to_owned(),
         None => format!("this `{}`", required.by.name()),
     }
@@ -136,7 +137,7 @@ pub fn check_definitions(inferred: &InferredBounds) -> Result<()> {
         }
         if let Some(gaps) = gaps
             .get(&required.grid)
-            .filter(|_| Stage::at(required.by).is_some())
+            .filter(|_| Stage::at(required.by).is_some() || Boundary::of(required.by).is_some())
         {
             undefined = undefined.union(&gaps.intersection(&required.bounds.into()));
         }

@@ -27,6 +27,12 @@ impl<'a> TimeLoop<'a> {
         ops.filter_map(Self::of).collect()
     }
 
+    /// Those of a function that stand in no other.
+    pub fn outermost(function: Function<'a>) -> Vec<Self> {
+        let ops = function.body().ops().into_iter();
+        ops.filter_map(Self::of).collect()
+    }
+
     /// The view of an operation between stages, if it is such a loop.
     pub fn of(op: Op<'a>) -> Option<Self> {
         op.is("scf.for").then_some(())?;

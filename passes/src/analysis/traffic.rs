@@ -8,7 +8,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Function, Value},
-    stencil::{Apply, Load, Stage, Store, Sweep},
+    stencil::{Apply, Boundary, Load, Stage, Store, Sweep},
 };
 use itertools::Itertools;
 
@@ -32,6 +32,12 @@ pub fn compulsory_bytes(function: Function) -> Result<u64> {
         } else if let Some(load) = Load::of(op) {
             let needed = traffic.needed(op.result(0));
             traffic.moves(load.field(), false, &needed);
+        } else if let Some(boundary) = Boundary::of(op) {
+            let (needed, conditions) = (traffic.needed(op.result(0)), boundary.conditions());
+            traffic.needs(
+                boundary.temp(),
+                &needed.map(|points| conditions.footprint(points)),
+            );
         } else if let Some(apply) = Apply::of(op) {
             traffic.apply(apply);
         } else if let Some(sweep) = Sweep::of(op) {

@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use halocline_dialects::{
     ir::{Attribute, Module, Op, Rewriter, Use, Value},
-    stencil::{Apply, Reference, Stage, Store, Sweep},
+    stencil::{Apply, Reference, Stage, Store, Sweep, is_stage_or_boundary},
 };
 use itertools::{Itertools, chain};
 
@@ -42,7 +42,7 @@ const SCHEDULE: &str = "stencil.schedule";
 
 /// Leaves pins in a module for the pass to apply. Each comes after the name of its stage and
 /// after where it was written, for messages.
-pub fn attach(module: &mut Module, schedule: &[(&str, &str, &Pins)]) -> Result<()> {
+pub(crate) fn attach(module: &mut Module, schedule: &[(&str, &str, &Pins)]) -> Result<()> {
     module.edit(|root, rewriter| {
         let context = root.context();
         let entries = schedule.iter().map(|&(stage, origin, pins)| {
@@ -84,11 +84,13 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         let mut stages = Vec::new();
         for function in root.body().ops() {
-            let own = Stage::all_in(function);
-            stages.extend(names(&own).into_iter().zip(own));
+            // A boundary becomes a stage, so it has a name and may have pins.
+            let mut own = Stage::skeleton(function);
+            own.retain(|&op| is_stage_or_boundary(op));
+            stages.extend(op_names(&own).into_iter().zip(own));
         }
         for (name, stage) in &stages {
-            rewriter.set_attribute(**stage, NAME, root.context().string(name));
+            rewriter.set_attribute(*stage, NAME, root.context().string(name));
         }
         let schedule = root.attribute(SCHEDULE).and_then(Attribute::as_list);
         let (mut origins, mut later) = (HashMap::new(), Vec::new());
@@ -106,7 +108,9 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         rewriter.set_attribute(root, SCHEDULE, later);
         stages.iter().try_for_each(|(name, stage)| {
             let origin = origins.get(name.as_str()).copied().flatten();
-            complete_pins(rewriter, *stage, name).map_err(|error| blame(error, origin))
+            Stage::of(*stage)
+                .map_or(Ok(()), |stage| complete_pins(rewriter, stage, name))
+                .map_err(|error| blame(error, origin))
         })
     })
 }
@@ -120,7 +124,11 @@ fn blame(error: Diagnostic, origin: Option<&str>) -> Diagnostic {
 
 /// A distinct name for each stage: `lap`, `lap.2` and so on. Names that are stated come first.
 pub fn names(stages: &[Stage]) -> Vec<String> {
-    let stated = |stage: &Stage| Some(stage.attribute(NAME)?.as_string()?.to_owned());
+    op_names(&stages.iter().map(|stage| **stage).collect_vec())
+}
+
+fn op_names(stages: &[Op]) -> Vec<String> {
+    let stated = |stage: &Op| Some(stage.attribute(NAME)?.as_string()?.to_owned());
     let mut taken = HashSet::new();
     let firsts = stages
         .iter()
@@ -138,17 +146,18 @@ pub fn names(stages: &[Stage]) -> Vec<String> {
             return name;
         }
     };
-    let name = |(stage, first): (&Stage, Option<String>)| {
+    let name = |(stage, first): (&Op, Option<String>)| {
         first.unwrap_or_else(|| fresh(stated(stage).unwrap_or_else(|| describe(*stage))))
     };
     stages.iter().zip(firsts).map(name).collect()
 }
 
 /// A name for a stage that states none.
-fn describe(stage: Stage) -> String {
-    let stores = consumers(stage).into_iter();
+fn describe(stage: Op) -> String {
+    let stores = op_consumers(stage).into_iter();
     let stored = stores.filter_map(|each| Some(Store::of(each.user)?.field()));
-    let fields = chain(stage.destinations(), stored).map(Memory::of);
+    let destinations = Stage::of(stage).into_iter().flat_map(Stage::destinations);
+    let fields = chain(destinations, stored).map(Memory::of);
     let arguments = fields.filter(|field| field.roots().iter().all(|r| r.producer().is_none()));
     let line = |place: Place| format!("line{}", place.line);
     let name = (arguments.map(|field| field.name()).min())
@@ -161,7 +170,11 @@ fn describe(stage: Stage) -> String {
 
 /// The uses of a stage's results, through any combines and buffers.
 pub fn consumers(stage: Stage<'_>) -> Vec<Use<'_>> {
-    let (mut pending, mut seen, mut found) = (vec![*stage], HashSet::new(), Vec::new());
+    op_consumers(*stage)
+}
+
+fn op_consumers(op: Op<'_>) -> Vec<Use<'_>> {
+    let (mut pending, mut seen, mut found) = (vec![op], HashSet::new(), Vec::new());
     while let Some(op) = pending.pop() {
         for each in op.results().into_iter().flat_map(Value::uses) {
             if !each.user.is("stencil.combine") && !each.user.is("stencil.buffer") {
@@ -178,7 +191,7 @@ fn apply<'a>(
     rewriter: &Rewriter<'a>,
     entry: Attribute<'a>,
     name: &str,
-    stages: &[(String, Stage<'a>)],
+    stages: &[(String, Op<'a>)],
 ) -> Result<()> {
     let Some(&(_, stage)) = stages.iter().find(|(own, _)| own == name) else {
         let error = Diagnostic::new(format!("the program has no stage `{name}`"));
@@ -195,15 +208,15 @@ fn apply<'a>(
     for key in KEYS {
         if let Some(value) = entry.entry(key.name()) {
             check_scope(key, stage, name)?;
-            rewriter.set_attribute(*stage, key.attribute, value);
+            rewriter.set_attribute(stage, key.attribute, value);
         }
     }
     Ok(())
 }
 
 /// Refuses a key that means nothing for this kind of stage.
-pub fn check_scope(key: &Key, stage: Stage, name: &str) -> Result<()> {
-    let kind = match (key.scope, Sweep::of(*stage)) {
+pub fn check_scope(key: &Key, stage: Op, name: &str) -> Result<()> {
+    let kind = match (key.scope, Sweep::of(stage)) {
         (Scope::ParallelKernel, Some(_)) => "a sweep, which",
         (Scope::SweepKernel, None) => "no sweep, so it",
         _ => return Ok(()),
@@ -222,7 +235,7 @@ fn complete_pins<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> R
     let Some(key) = KEYS.iter().find(shapes_kernel) else {
         return Ok(());
     };
-    let is_stored = |each: &Use| Stage::of(each.user).is_none();
+    let is_stored = |each: &Use| !is_stage_or_boundary(each.user);
     if Apply::of(*stage).is_none()
         || stage.writes_fields()
         || consumers(stage).iter().any(is_stored)
@@ -280,14 +293,16 @@ pub(crate) fn prepare_for(
     module: &mut Module,
     observer: &mut Observer,
 ) -> Result<()> {
-    let stages = Stage::all_in(module.root());
-    let has_pins =
-        module.root().attribute(SCHEDULE).is_some() || stages.iter().any(|s| is_pinned(**s));
+    let stages = Stage::skeleton(module.root());
+    let has_pins = module.root().attribute(SCHEDULE).is_some()
+        || stages
+            .iter()
+            .any(|&op| is_stage_or_boundary(op) && is_pinned(op));
     let plans = pipeline.has("stencil-plan-fusion") && pipeline.has("stencil-fusion");
     if !has_pins || plans && pipeline.has("stencil-pin-stages") {
         return Ok(());
     }
-    let pin = Registry::default().pipeline("stencil-pin-stages")?;
+    let pin = Registry::default().pipeline("stencil-lower-boundaries, stencil-pin-stages")?;
     pin.run(module, observer)?;
     if plans {
         return Ok(());

@@ -2,9 +2,15 @@
 
 use std::{fmt, str::FromStr};
 
-use halocline_core::diagnostic::{Diagnostic, Result};
+use halocline_core::{
+    diagnostic::{Diagnostic, Result},
+    geometry::{MAX_EXTENT, Point},
+};
 use halocline_dialects::ir::Module;
 use itertools::Itertools;
+
+/// What an option needs, if its text does not parse.
+const DESCRIBED: &str = "a value that `opt --help` describes";
 
 /// A transformation that a pipeline can name.
 #[derive(Clone, Copy)]
@@ -15,6 +21,8 @@ pub struct Pass {
     pub(super) run: fn(&mut Module, &Options) -> Result<()>,
     /// Whether a user's program registered it.
     pub(super) is_added: bool,
+    /// Whether it can run on a module that holds a `stencil.boundary`.
+    pub(super) knows_boundaries: bool,
 }
 
 impl Pass {
@@ -30,6 +38,7 @@ impl Pass {
             options: &[],
             run,
             is_added: false,
+            knows_boundaries: false,
         }
     }
 
@@ -49,10 +58,21 @@ pub struct Options {
 
 impl Options {
     pub(super) fn parse(pass: &Pass, text: &str) -> Result<Self> {
+        let values = text.split_whitespace().map(|word| {
+            let (name, value) = word.split_once('=').unwrap_or((word, "true"));
+            (name, value.trim_matches(['"', '\'', '{', '}']))
+        });
+        Self::new(pass, values)
+    }
+
+    /// Options from their names and values, which may hold any character.
+    pub(super) fn new<'n>(
+        pass: &Pass,
+        given: impl IntoIterator<Item = (&'n str, impl ToString)>,
+    ) -> Result<Self> {
         let known = || pass.options.iter().map(|option| option.0);
         let mut values = Vec::new();
-        for word in text.split_whitespace() {
-            let (name, value) = word.split_once('=').unwrap_or((word, "true"));
+        for (name, value) in given {
             if !known().contains(&name) {
                 let error = Diagnostic::new(format!("`{}` has no option `{name}`", pass.name));
                 return Err(error.note(match pass.options {
@@ -60,8 +80,7 @@ impl Options {
                     _ => format!("its options are {}", known().join(", ")),
                 }));
             }
-            let value = value.trim_matches(['"', '\'', '{', '}']);
-            values.push((name.to_owned(), value.to_owned()));
+            values.push((name.to_owned(), value.to_string()));
         }
         Ok(Self {
             pass: pass.name,
@@ -86,7 +105,7 @@ impl Options {
     /// The value of an option, if it was given.
     pub fn value<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         let parsed = self.text(name).map(str::parse).transpose();
-        parsed.map_err(|_| self.refuse(name, "a value that `opt --help` describes"))
+        parsed.map_err(|_| self.refuse(name, DESCRIBED))
     }
 
     /// The values of an option that lists whole numbers, as in `4,2,1`, if it was given.
@@ -96,12 +115,51 @@ impl Options {
         parsed.map_err(|_| self.refuse(name, "whole numbers with commas between them"))
     }
 
+    /// The value of an option that must be given.
+    pub(crate) fn required<T: FromStr>(&self, name: &str) -> Result<T> {
+        self.value(name)?.ok_or_else(|| self.missing(name))
+    }
+
+    /// Every value of an option that may be given several times, in order.
+    pub(crate) fn repeated<T: FromStr>(&self, name: &str) -> Result<Vec<T>> {
+        let parse = |(_, text): (_, &str)| {
+            text.parse()
+                .map_err(|_| self.refuse_value(name, text, DESCRIBED))
+        };
+        self.in_order()
+            .filter(|option| option.0 == name)
+            .map(parse)
+            .collect()
+    }
+
+    /// The size of a domain, from an option that must be given.
+    pub(crate) fn domain(&self, name: &str) -> Result<Point> {
+        let sizes = self.integers(name)?.ok_or_else(|| self.missing(name))?;
+        let fits = |sizes: &Point| sizes.iter().all(|size| (1..=MAX_EXTENT).contains(size));
+        let refusal = || self.refuse(name, &format!("three numbers from 1 to {MAX_EXTENT}"));
+        Point::try_from(sizes).ok().filter(fits).ok_or_else(refusal)
+    }
+
+    /// The name and the value of each option, in the order given.
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(name, value)| (&**name, &**value))
+    }
+
     /// The error for an option whose value is not what the pass `needs`.
     pub fn refuse(&self, name: &str, needs: &str) -> Diagnostic {
-        let (pass, value) = (self.pass, self.text(name).unwrap_or_default());
+        self.refuse_value(name, self.text(name).unwrap_or_default(), needs)
+    }
+
+    /// The same for one value of an option that is repeated.
+    pub(crate) fn refuse_value(&self, name: &str, value: &str, needs: &str) -> Diagnostic {
+        let pass = self.pass;
         Diagnostic::new(format!(
             "option `{name}` of `{pass}` needs {needs}, not `{value}`"
         ))
+    }
+
+    fn missing(&self, name: &str) -> Diagnostic {
+        Diagnostic::new(format!("`{}` needs the option `{name}`", self.pass))
     }
 
     fn text(&self, name: &str) -> Option<&str> {

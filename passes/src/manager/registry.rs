@@ -9,7 +9,10 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result},
     target::Machine,
 };
-use halocline_dialects::ir::{Module, is_upstream_pass};
+use halocline_dialects::{
+    ir::{Module, is_upstream_pass},
+    stencil::Boundary,
+};
 use itertools::Itertools;
 
 use super::{Options, Pass, text};
@@ -20,6 +23,9 @@ const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
 
 /// Upstream passes that are known to read and write nothing but the IR.
 const PURE_UPSTREAM: [&str; 3] = ["cse", "loop-invariant-code-motion", "sccp"];
+
+/// The pass that a user's pipeline runs by itself, before a pass that does not know boundaries.
+const LOWER_BOUNDARIES: &str = "stencil-lower-boundaries";
 
 /// Sees the module after each pass, with the name of the pass and the time that it took.
 pub type Observer<'o> = dyn FnMut(&str, &Module, Duration) + 'o;
@@ -34,6 +40,8 @@ pub struct Registry {
 #[derive(Clone, Default)]
 pub struct Pipeline {
     steps: Vec<Invocation>,
+    /// [`LOWER_BOUNDARIES`], from the registry that read the pipeline.
+    lower_boundaries: Option<Invocation>,
 }
 
 /// When a pipeline verifies the module.
@@ -41,6 +49,7 @@ pub struct Pipeline {
 pub(crate) enum Verify {
     EachPass,
     AtEnd,
+    Never,
 }
 
 #[derive(Clone)]
@@ -55,7 +64,14 @@ enum Invocation {
 
 impl Default for Registry {
     fn default() -> Self {
-        let passes = PASSES.to_vec();
+        let mut passes = PASSES.to_vec();
+        let count = passes
+            .iter()
+            .position(|pass| pass.name == LOWER_BOUNDARIES)
+            .map_or(0, |last| last + 1);
+        passes[..count]
+            .iter_mut()
+            .for_each(|pass| pass.knows_boundaries = true);
         Self { passes }
     }
 }
@@ -100,7 +116,33 @@ impl Registry {
                 return Err(self.unknown(name));
             }
         }
-        Ok(Pipeline { steps })
+        let lowering = self
+            .passes
+            .iter()
+            .find(|pass| pass.name == LOWER_BOUNDARIES);
+        let lowering =
+            lowering.map(|pass| Options::parse(pass, "").map(|none| Invocation::Ours(*pass, none)));
+        Ok(Pipeline {
+            steps,
+            lower_boundaries: lowering.transpose()?,
+        })
+    }
+
+    /// The pipeline of one of our passes, with the names and the values of its options.
+    pub(crate) fn single<'n>(
+        &self,
+        name: &str,
+        options: impl IntoIterator<Item = (&'n str, impl ToString)>,
+    ) -> Result<Pipeline> {
+        let pass = self
+            .passes
+            .iter()
+            .find(|pass| pass.name == name)
+            .ok_or_else(|| self.unknown(name))?;
+        Ok(Pipeline {
+            steps: vec![Invocation::Ours(*pass, Options::new(pass, options)?)],
+            lower_boundaries: None,
+        })
     }
 
     /// Every pass with its options, then every alias, as `opt` lists them.
@@ -194,11 +236,21 @@ impl Pipeline {
         self.steps.iter().map(describe).collect()
     }
 
-    /// Runs the passes, and verifies the module after each.
+    /// Runs the passes, and verifies the module after each. Boundaries are lowered before the first
+    /// pass that does not know them.
     pub fn run(&self, module: &mut Module, observer: &mut Observer) -> Result<()> {
-        self.run_verifying(module, observer, Verify::EachPass)
+        for step in &self.steps {
+            let knows = matches!(step, Invocation::Ours(pass, _) if pass.knows_boundaries);
+            let needs_lowering = !knows && !Boundary::all_in(module.root()).is_empty();
+            let lowering = self.lower_boundaries.as_ref().filter(|_| needs_lowering);
+            for step in lowering.into_iter().chain([step]) {
+                step.run(module, observer, Verify::EachPass)?;
+            }
+        }
+        Ok(())
     }
 
+    /// Runs exactly the passes that it names.
     pub(crate) fn run_verifying(
         &self,
         module: &mut Module,
@@ -206,28 +258,36 @@ impl Pipeline {
         verify: Verify,
     ) -> Result<()> {
         for (number, step) in (1..).zip(&self.steps) {
-            let start = Instant::now();
-            let name = match step {
-                Invocation::Ours(pass, options) => {
-                    (pass.run)(module, options).map(|()| pass.name)?
-                }
-                Invocation::Upstream { name, text, nested } => {
-                    run_upstream(module, text, *nested)?;
-                    name
-                }
+            let verify = match verify {
+                Verify::AtEnd if number < self.steps.len() => Verify::Never,
+                verify => verify,
             };
-            let culprit = match verify {
-                Verify::EachPass => Some(format!("`{name}`")),
-                Verify::AtEnd => {
-                    (number == self.steps.len()).then(|| format!("the passes up to `{name}`"))
-                }
-            };
-            if let Some(culprit) = culprit {
-                let blame = |error: Diagnostic| error.note(format!("{culprit} left the IR so"));
-                module.verify().map_err(blame)?;
-            }
-            observer(name, module, start.elapsed());
+            step.run(module, observer, verify)?;
         }
+        Ok(())
+    }
+}
+
+impl Invocation {
+    fn run(&self, module: &mut Module, observer: &mut Observer, verify: Verify) -> Result<()> {
+        let start = Instant::now();
+        let name = match self {
+            Self::Ours(pass, options) => (pass.run)(module, options).map(|()| pass.name)?,
+            Self::Upstream { name, text, nested } => {
+                run_upstream(module, text, *nested)?;
+                name
+            }
+        };
+        let culprit = match verify {
+            Verify::EachPass => Some(format!("`{name}`")),
+            Verify::AtEnd => Some(format!("the passes up to `{name}`")),
+            Verify::Never => None,
+        };
+        if let Some(culprit) = culprit {
+            let blame = |error: Diagnostic| error.note(format!("{culprit} left the IR so"));
+            module.verify().map_err(blame)?;
+        }
+        observer(name, module, start.elapsed());
         Ok(())
     }
 }

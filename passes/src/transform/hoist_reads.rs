@@ -9,7 +9,7 @@
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
     ir::{Function, Module, Op, Rewriter},
-    stencil::{Apply, Levels, Load, Stage, Sweep},
+    stencil::{Apply, Levels, Stage, Sweep},
 };
 
 use super::splice::inlinable;
@@ -37,35 +37,6 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         }
         Ok(())
     })
-}
-
-/// Takes reads out of all guards, so that a chain of stages shares everything. The temps grow, and so
-/// the fields need room. What is computed beyond a guard is made of anything, and never chosen.
-pub fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
-    let stages = Stage::all_in(*function);
-    // A loop may never end on such values, and the lanes of an unrolled apply must stay in place.
-    let cannot_grow = |stage: &Stage| {
-        let is_loop = |op: Op| op.is("scf.while") || op.is("scf.for");
-        Apply::of(**stage).is_none_or(Apply::is_unrolled)
-            || stage.descendants().into_iter().any(is_loop)
-    };
-    if stages.iter().any(cannot_grow) {
-        return;
-    }
-    for stage in stages {
-        let inputs = stage.inputs();
-        for (op, read) in stage.references() {
-            // A field that only one branch reads may stay in memory wherever it is not taken.
-            let input = inputs[read.grid.position()];
-            let is_rare = Load::defining(input).is_some()
-                && input.uses().len() == 1
-                && read.grid.uses().len() == 1;
-            let top = op.ancestor_in(stage.body()).filter(|&top| top != op);
-            if let Some(top) = top.filter(|_| !is_rare && op.operands().len() == 1) {
-                rewriter.move_to(op, rewriter.before(top));
-            }
-        }
-    }
 }
 
 fn hoist<'a>(

@@ -1,5 +1,8 @@
 //! Rewrites within the stencil level, one pass a file.
 
+pub(crate) mod accuracy;
+pub(crate) mod adapt;
+pub(crate) mod boundary;
 pub(crate) mod canonicalize;
 pub(crate) mod fast_math;
 pub(crate) mod forward_reads;
@@ -8,12 +11,10 @@ pub(crate) mod forward_stores;
 pub(crate) mod fuse_levels;
 pub(crate) mod fusion;
 pub(crate) mod hoist_reads;
-pub(crate) mod hoist_wraps;
 pub(crate) mod merge_regions;
 pub(crate) mod merge_sweeps;
 pub mod oec;
 pub(crate) mod order_operations;
-pub mod periodic;
 pub(crate) mod permute_axes;
 pub(crate) mod pin_fields;
 pub(crate) mod raise;
@@ -21,15 +22,20 @@ pub(crate) mod shape_inference;
 pub(crate) mod splice;
 pub mod split;
 pub(crate) mod split_levels;
+pub(crate) mod time;
 pub(crate) mod unroll_time;
 
 use halocline_dialects::{
     ir::{Op, Rewriter, Value},
-    stencil::Stage,
+    stencil::{Stage, is_stage_or_boundary},
 };
 
 pub use self::{
-    forward_stores::certain_boxes, hoist_reads::hoist_all, shape_inference::infer as infer_shapes,
+    adapt::{
+        attach_schedule::pin_option, drop_undefined_inits::NOWHERE, set_layouts::LayoutOption,
+    },
+    forward_stores::certain_boxes,
+    shape_inference::infer as infer_shapes,
     unroll_time::MAX_STEPS,
 };
 
@@ -41,10 +47,10 @@ pub fn forward<'a>(rewriter: &Rewriter<'a>, old: Value<'a>, new: Value<'a>) {
     }
 }
 
-/// Whether only stages, combines and stores use `temp`, so that any equal temp can take its place.
+/// Whether only stages, boundaries, combines and stores use `temp`, so that any equal temp can take its place.
 pub fn is_replaceable(temp: Value) -> bool {
     let flexible = |user: &Op| {
-        Stage::of(*user).is_some() || user.is("stencil.combine") || user.is("stencil.store")
+        is_stage_or_boundary(*user) || user.is("stencil.combine") || user.is("stencil.store")
     };
     temp.users().iter().all(flexible)
 }

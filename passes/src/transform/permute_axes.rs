@@ -17,7 +17,10 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Attribute, Block, Function, Module, Op, Rewriter, Value},
-    stencil::{Apply, Combine, DOMAIN_ATTRIBUTE, Index, Position, Reference, Stage, Store, Sweep},
+    stencil::{
+        Apply, Boundary, BoundaryConditions, Combine, DOMAIN_ATTRIBUTE, Index, Position, Reference,
+        Stage, Store, Sweep,
+    },
 };
 use itertools::Itertools;
 
@@ -155,6 +158,14 @@ impl<'r, 'a> Permutation<'r, 'a> {
             attributes.extend([dim(index.axis(), Scalar::Index), ("offset", Some(offset))]);
         } else if let Some(combine) = Combine::of(op) {
             attributes.push(dim(combine.axis(), Scalar::Index));
+        } else if let Some(boundary) = Boundary::of(op) {
+            let BoundaryConditions { size, rules } = boundary.conditions();
+            let conditions = BoundaryConditions {
+                size: self.point(size),
+                rules: self.order.0.map(|old| rules[old]),
+            };
+            let stated = conditions.attributes(context, self.axes(boundary.temp().grid().axes));
+            attributes.extend(stated.map(|(name, value)| (name, Some(value))));
         } else if let Some(store) = Store::of(op) {
             let range = bounds(store.range(), store.field().grid().axes);
             attributes.push(("bounds", Some(range)));

@@ -6,6 +6,7 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result},
     geometry::{Axes, Bounds, Point, Region},
     signature::FieldParameter,
+    subdomain::{Subdomain, has_periodic_halo},
 };
 
 /// Rims of such widths leave whole vectors and whole tiles in the interior.
@@ -64,23 +65,10 @@ impl Decomposition {
         Bounds::new(corner(0), corner(1))
     }
 
-    /// Those of some `points` on `axes` that go with a part. One at an edge has all that lies beyond.
-    pub fn share(self, part: Bounds, points: Bounds, axes: Axes) -> Option<Bounds> {
-        let mut share = Bounds::EVERYWHERE;
-        for axis in axes.iter() {
-            if part.lo[axis] > 0 {
-                share.lo[axis] = part.lo[axis];
-            }
-            if part.hi[axis] < self.domain[axis] {
-                share.hi[axis] = part.hi[axis];
-            }
-        }
-        share.intersection(points)
-    }
-
     /// The points of a field that a rank keeps. Ranks along an axis that it lacks keep the same.
     pub fn held(self, rank: usize, field: &FieldParameter) -> Option<Bounds> {
-        self.share(self.part(rank), field.bounds, field.axes)
+        let (bounds, domain) = (self.part(rank), self.domain);
+        Subdomain { bounds, domain }.owned(field.bounds, field.axes)
     }
 
     /// Whether two ranks share a field between them, and do not each have a copy.
@@ -102,7 +90,7 @@ impl Decomposition {
             return Vec::new();
         };
         let wraps = |&axis: &usize| {
-            field.axes.contains(axis) && field.bounds.range(axis) == (0..self.domain[axis])
+            field.axes.contains(axis) && has_periodic_halo(field.bounds, self.domain, axis)
         };
         let images =
             wrapped

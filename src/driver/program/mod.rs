@@ -12,7 +12,6 @@ use std::{rc::Rc, sync::Arc};
 use halocline_core::{
     array::Array,
     diagnostic::{Diagnostic, Result},
-    element::Scalar,
     geometry::Point,
     layout::ArrayLayout,
     os::host::require_host_memory,
@@ -20,15 +19,13 @@ use halocline_core::{
     signature::Signature,
     target::{GpuArch, Machine},
 };
-use halocline_dialects::{
-    ir::{Function, Module, Op},
-    stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
-};
+use halocline_dialects::ir::{Function, Module, Op};
 use halocline_passes::{
     analysis,
-    analysis::{compulsory_bytes, set_array_layouts},
+    analysis::compulsory_bytes,
     manager::{Observer, Pipeline},
-    pipeline::{CompileOptions, Level, prepare},
+    pipeline::{CompileOptions, Level, prepare, run_pass, run_passes},
+    transform::LayoutOption,
 };
 use halocline_runtime::{Device, Loaded};
 use itertools::Itertools;
@@ -94,7 +91,7 @@ impl Program {
         } = read::entry(source, options)?;
         prepare(&mut module)?;
         let signature = analysis::signature(module.functions()[0])?;
-        let footprints = frontend::footprints(module.functions()[0]);
+        let footprints = analysis::output_footprints(module.functions()[0]);
         Ok(Self {
             module,
             signature,
@@ -189,10 +186,11 @@ impl Program {
     pub(crate) fn pinned(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
         if !settings.layouts.is_empty() {
-            module.edit(|root, rewriter| {
-                set_array_layouts(rewriter, Function::all_in(root)[0], &settings.layouts);
-                Ok(())
-            })?;
+            let layouts = settings
+                .layouts
+                .iter()
+                .map(|each| ("layout", LayoutOption(each.clone())));
+            run_pass(&mut module, "stencil-set-layouts", layouts)?;
         }
         settings.schedule.attach(&mut module).map(|()| module)
     }
@@ -202,7 +200,7 @@ impl Program {
         let mut module = self.module.clone();
         if let Some(pipeline) = &settings.pipeline {
             if settings.fast_math {
-                codegen::rewrite(&mut module, "stencil-fast-math")?;
+                run_passes(&mut module, "stencil-fast-math")?;
             }
             let was_stencil = Level::of(&module) == Level::Stencil;
             pipeline.run(&mut module, &mut |_, _, _| ())?;
@@ -240,11 +238,16 @@ impl Program {
             None => self.interpretable(settings)?,
         };
         if form == Form::Mlir(Level::Stencil) {
-            module.edit(|root, rewriter| {
-                let version = root.context().integer(FORMAT_VERSION, Scalar::I64);
-                rewriter.set_attribute(root, FORMAT_ATTRIBUTE, version);
-                Ok(())
-            })?;
+            if let Some(machine) = machine {
+                let options = settings.request(machine).compile_options()?;
+                options.lower(&mut module, Level::Stencil, &mut |_, _, _| ())?;
+            }
+            // Without boundaries the text is of format 1, which every release reads.
+            run_passes(
+                &mut module,
+                "stencil-lower-boundaries, stencil-state-format",
+            )?;
+            return Ok(module.to_string());
         }
         let Some(machine) = machine else {
             return Ok(module.to_string());

@@ -1,7 +1,7 @@
 //! How many steps to make in one pass over memory.
 
 use halocline_core::{diagnostic::Result, geometry::Bounds, target::Machine};
-use halocline_dialects::stencil::Stage;
+use halocline_dialects::stencil::{Stage, is_stage_or_boundary};
 use halocline_passes::autoschedule::Workload;
 
 use super::{Grid, step::Step, stride::Stride};
@@ -29,7 +29,7 @@ impl Step<'_> {
     /// What one rank runs for a pass of so many steps, for the planner and the tuner to look at.
     pub(super) fn pass_of(&self, grid: Grid, steps: u64) -> Result<Program> {
         let stride = Stride::new(self, steps, false)?;
-        let piece = stride.piece(grid.decomposition, grid.part())?;
+        let piece = stride.piece(grid.part())?;
         let bounds: Vec<Bounds> = grid.bounds(self, [&piece.needs]);
         stride.program(self, piece, &bounds)
     }
@@ -74,7 +74,8 @@ impl Step<'_> {
         };
         let single = single.seconds(&hardware);
         let (mut best, mut misses) = ((1, length as f64 * single), 0);
-        let stages = Stage::all_in(self.program.module().root()).len() as u64;
+        let ops = Stage::skeleton(self.program.module().root()).into_iter();
+        let stages = ops.filter(|&op| is_stage_or_boundary(op)).count() as u64;
         let most = length.min(MAX_STAGES / stages.max(1));
         for steps in CHOICES.into_iter().skip(1).filter(|&steps| steps <= most) {
             let Some(pass) = estimate(steps) else { break };

@@ -50,9 +50,7 @@ impl Compiled {
         if steps > 1 || strides[0].is_unfinished {
             strides.push(Stride::new(step, 1, true)?);
         }
-        let wholes = strides
-            .iter()
-            .map(|each| each.piece(grid.decomposition, grid.part()));
+        let wholes = strides.iter().map(|each| each.piece(grid.part()));
         let wholes: Vec<Piece> = wholes.try_collect()?;
         let bounds = grid.bounds(step, wholes.iter().map(|whole| &whole.needs));
 
@@ -113,9 +111,7 @@ fn overlapping(
     let Some(parts) = parts.filter(|parts| parts.len() > 1 && stride.is_divisible) else {
         return Ok(None);
     };
-    let pieces = parts
-        .into_iter()
-        .map(|part| stride.piece(decomposition, part));
+    let pieces = parts.into_iter().map(|part| stride.piece(part));
     let pieces: Vec<Piece> = pieces.try_collect()?;
     // A read at a fixed position reaches as far from the interior as from a rim.
     let others = (0..grid.world.size).filter(|&other| other != rank);

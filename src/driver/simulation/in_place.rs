@@ -1,16 +1,17 @@
 //! Many steps as one program, for arrays that are a caller's and must stay where they are.
 
 use halocline_core::diagnostic::Result;
+use halocline_passes::pipeline::run_passes;
 
 use super::step::Step;
-use crate::{codegen::rewrite, driver::program::Program};
+use crate::driver::program::Program;
 
 impl Step<'_> {
     /// The program that makes all steps in one time loop, each trip of which makes `blocking` of them.
     pub(crate) fn in_place(&self, blocking: u64) -> Result<Program> {
         let mut module = self.repeated(self.count)?;
         if blocking > 1 && self.count > 1 {
-            rewrite(
+            run_passes(
                 &mut module,
                 &format!("stencil-temporal-blocking{{steps={blocking}}}"),
             )?;

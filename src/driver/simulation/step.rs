@@ -3,11 +3,14 @@
 use std::{iter::successors, ops::Range};
 
 use halocline_core::{array::Array, diagnostic::Result};
-use halocline_dialects::ir::{Function, Module};
-use halocline_passes::analysis::TimeLoop;
+use halocline_dialects::ir::Module;
+use halocline_passes::{
+    analysis::TimeLoop,
+    pipeline::{run_pass, run_passes},
+};
 use itertools::Itertools;
 
-use crate::{Program, codegen::rewrite, interpreter, interpreter::accuracy::Reference};
+use crate::{Program, interpreter, interpreter::accuracy::Reference};
 
 /// What is done over and over: a whole program, or the body of its time loop.
 #[derive(Clone)]
@@ -26,32 +29,20 @@ pub(crate) struct Step<'p> {
 impl Program {
     /// The steps of its time loops, if it has any.
     pub(crate) fn loop_steps(&self) -> Option<u64> {
-        let loops = outer_loops(self.module().functions()[0]).into_iter();
+        let loops = TimeLoop::outermost(self.module().functions()[0]).into_iter();
         loops.map(|each| each.steps as u64).sum1()
     }
 }
 
-fn outer_loops(function: Function<'_>) -> Vec<TimeLoop<'_>> {
-    let ops = function.body().ops().into_iter();
-    ops.filter_map(TimeLoop::of).collect()
-}
-
 fn set_steps(module: &mut Module, steps: u64) -> Result<()> {
-    module.edit_functions(|function, rewriter| {
-        let time_loop = outer_loops(function)[0];
-        let refusal = || format!("the counter of this loop has no room for {steps} steps");
-        let set = i64::try_from(steps)
-            .ok()
-            .and_then(|n| time_loop.set_steps(rewriter, n));
-        set.ok_or_else(|| time_loop.op.error(refusal()))
-    })
+    run_pass(module, "stencil-set-steps", [("steps", steps)])
 }
 
 impl<'p> Step<'p> {
     /// The step of a program that is to make so many, or else as many as it says itself.
     pub fn of(program: &'p Program, steps: Option<u64>) -> Result<Self> {
         let mut raised = program.module().clone();
-        rewrite(&mut raised, "stencil-raise")?;
+        run_passes(&mut raised, "stencil-raise")?;
         let function = raised.functions()[0];
         let mut step = Self {
             program,
@@ -60,21 +51,16 @@ impl<'p> Step<'p> {
             module: program.module().clone(),
             rotation: None,
         };
-        match (&outer_loops(function)[..], steps) {
+        match (&TimeLoop::outermost(function)[..], steps) {
             ([], _) => step.count = steps.unwrap_or(1),
             ([only], _) if let Some(rotation) = only.rotation(function) => {
                 (step.count, step.rotation) = (steps.unwrap_or(only.steps as u64), Some(rotation));
                 set_steps(&mut step.module, 1)?;
             }
-            ([_], Some(steps)) => {
+            (_, Some(steps)) => {
                 set_steps(&mut step.module, steps)?;
                 step.module = program.with_module(step.module)?.module().clone();
                 step.length = steps;
-            }
-            ([_, second, ..], Some(_)) => {
-                return Err(second
-                    .op
-                    .error("`--steps` cannot count the steps of several time loops"));
             }
             (_, None) => step.length = program.loop_steps().unwrap_or(1),
         }
@@ -87,13 +73,7 @@ impl<'p> Step<'p> {
         if self.rotation.is_some() {
             set_steps(&mut module, steps)?;
         } else if steps > 1 {
-            module.edit_functions(|function, rewriter| {
-                let mut ops = function.body().ops();
-                let last = ops.pop().expect("a verified block has a terminator");
-                let (_, body) = rewriter.before(last).scf_for(0..steps as i64);
-                ops.into_iter().for_each(|op| rewriter.move_to(op, body));
-                Ok(())
-            })?;
+            run_pass(&mut module, "stencil-repeat", [("steps", steps)])?;
         }
         Ok(module)
     }

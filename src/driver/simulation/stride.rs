@@ -8,19 +8,21 @@ use halocline_core::{
     geometry::{Axes, Bounds},
 };
 use halocline_dialects::{
-    ir::{Function, Module, Rewriter},
-    stencil::{DOMAIN_ATTRIBUTE, Load, NAME_ATTRIBUTE, Store},
+    ir::{Function, Module},
+    stencil::{Load, Store},
 };
 use halocline_passes::{
     analysis,
-    analysis::{InferredBounds, Memory, TimeLoop},
-    transform::{MAX_STEPS, certain_boxes, hoist_all, infer_shapes, periodic},
+    analysis::{
+        InferredBounds, Memory, TimeLoop, periodic_axes, stored_argument, stores, updated_in_place,
+    },
+    pipeline::{run_pass, run_passes},
+    transform::{MAX_STEPS, certain_boxes},
 };
-use halocline_runtime::halo::Decomposition;
 use itertools::Itertools;
 
 use super::step::Step;
-use crate::{Program, codegen::rewrite, frontend::resize_fields};
+use crate::Program;
 
 pub(super) struct Stride {
     module: Module,
@@ -46,17 +48,6 @@ pub(super) struct Piece {
     pub needs: Vec<Option<Bounds>>,
 }
 
-fn stores(function: Function<'_>) -> Vec<Store<'_>> {
-    let ops = function.body().ops().into_iter();
-    ops.filter_map(Store::of).collect()
-}
-
-/// The argument that a store writes, if it is no allocation.
-fn target(store: Store) -> Option<usize> {
-    let base = Memory::of(store.field()).base;
-    base.producer().is_none().then(|| base.position())
-}
-
 /// So many steps with their time loops written out, if those are short.
 fn flattened(step: &Step, steps: u64) -> Result<Module> {
     let mut module = step.repeated(steps)?;
@@ -69,12 +60,13 @@ fn flattened(step: &Step, steps: u64) -> Result<Module> {
         if !loops.iter().all(is_short) {
             return Ok(module);
         }
-        rewrite(
+        run_passes(
             &mut module,
             &format!("stencil-temporal-blocking{{steps={MAX_STEPS}}}"),
         )?;
         if TimeLoop::all_in(module.root()).is_empty() {
-            return rewrite(&mut module, "canonicalize, stencil-shape-inference").map(|()| module);
+            return run_passes(&mut module, "canonicalize, stencil-shape-inference")
+                .map(|()| module);
         }
     }
 }
@@ -104,7 +96,7 @@ fn obstacle(function: Function) -> Option<Diagnostic> {
 fn is_regular(step: &Step, single: Function) -> bool {
     let shape = |store: Store| {
         let shape = (Memory::of(store.field()).component, certain_boxes(store)?);
-        Some(target(store).map(|role| (role, shape)))
+        Some(stored_argument(store).map(|role| (role, shape)))
     };
     let Some(shapes) = stores(single)
         .into_iter()
@@ -134,11 +126,19 @@ impl Stride {
         let single = flattened(step, 1)?;
         let once = analysis::signature(single.functions()[0])?;
         let is_regular = is_regular(step, single.functions()[0]);
-        let module = if steps == 1 {
+        let mut module = if steps == 1 {
             single
         } else {
             flattened(step, steps)?
         };
+        // The remaining stores may imply another domain, and so another period.
+        let size = step
+            .program
+            .domain()
+            .map(|size| size.max(1))
+            .iter()
+            .join(",");
+        run_pass(&mut module, "stencil-pin-domain", [("size", size)])?;
         let mut stride = Self {
             obstacle: obstacle(module.functions()[0]),
             module,
@@ -163,53 +163,38 @@ impl Stride {
             field.is_some_and(|field| field.written && !field.read)
         };
         let may_skip = is_regular && !is_last && step.has_state();
-        rewrite(
-            &mut stride.module,
-            "stencil-combine-to-ifelse{internal-only}",
+        let module = &mut stride.module;
+        let written = stores(module.functions()[0])
+            .into_iter()
+            .filter_map(stored_argument);
+        let skipped = written
+            .filter(|each| may_skip && is_stale(each))
+            .collect_vec();
+        stride.is_unfinished = !skipped.is_empty();
+        run_passes(module, "stencil-combine-to-ifelse{internal-only}")?;
+        stride.wrapped = periodic_axes(module.functions()[0]);
+        run_passes(module, "stencil-read-halos")?;
+        run_pass(
+            module,
+            "stencil-drop-stores",
+            skipped.iter().map(|each| ("argument", each)),
         )?;
-        stride.module.edit_functions(|function, rewriter| {
-            // The stores that are left may imply another domain, and so another period.
-            let domain = function
-                .context()
-                .integers(&step.program.domain().map(|size| size.max(1)));
-            rewriter.set_attribute(*function, DOMAIN_ATTRIBUTE, domain);
-            stride.wrapped = periodic::read_halos(function, rewriter)?;
-            for store in stores(function) {
-                let is_skipped = may_skip && target(store).is_some_and(|own| is_stale(&own));
-                stride.is_unfinished |= is_skipped;
-                if is_skipped || target(store).is_none() {
-                    rewriter.erase(*store);
-                }
-            }
-            Ok(())
-        })?;
-        stride.module.rewrite(&[])?;
-        stride.module.edit_functions(|function, rewriter| {
-            if steps > 1 {
-                hoist_all(function, rewriter);
-            }
-            if is_regular {
-                stride.doubled = double(function, rewriter);
-            }
-            Ok(())
-        })?;
+        if steps > 1 {
+            run_passes(module, "stencil-speculate-reads")?;
+        }
+        if is_regular {
+            stride.doubled = updated_in_place(module.functions()[0]);
+            let doubled = stride.doubled.iter().map(|each| ("argument", each));
+            run_pass(module, "stencil-double-buffer", doubled)?;
+        }
         Ok(stride)
     }
 
     /// What it does for a part of the domain.
-    pub fn piece(&self, decomposition: Decomposition, part: Bounds) -> Result<Piece> {
+    pub fn piece(&self, part: Bounds) -> Result<Piece> {
         let mut module = self.module.clone();
-        module.edit_functions(|function, rewriter| {
-            for store in stores(function) {
-                let (temp, field) = (store.temp(), store.field());
-                if let Some(own) = decomposition.share(part, store.range(), field.grid().axes) {
-                    rewriter.before(*store).store(temp, field, own);
-                }
-                rewriter.erase(*store);
-            }
-            Ok(())
-        })?;
-        module.rewrite(&[])?;
+        let restrict = format!("stencil-restrict-to-subdomain{{bounds={part} distributed}}");
+        run_passes(&mut module, &restrict)?;
         let function = module.functions()[0];
         let (inferred, arguments) = (InferredBounds::of(function), function.body().arguments());
         let needs = arguments[..arguments.len() - self.doubled.len()]
@@ -231,44 +216,13 @@ impl Stride {
     /// The program of one of its pieces, on arrays that hold these points of each parameter.
     pub fn program(&self, step: &Step, piece: Piece, bounds: &[Bounds]) -> Result<Program> {
         let (mut module, doubled) = (piece.module, self.doubled.iter().map(|&role| bounds[role]));
-        resize_fields(
+        let bounds = bounds.iter().copied().chain(doubled);
+        run_pass(
             &mut module,
-            &bounds.iter().copied().chain(doubled).collect_vec(),
+            "stencil-resize-fields",
+            bounds.map(|each| ("bounds", each)),
         )?;
-        module.edit_functions(infer_shapes)?;
+        run_passes(&mut module, "stencil-shape-inference")?;
         step.program.with_module(module)
     }
-}
-
-/// Sends the stores to fields that are also read to further arguments, and returns those fields.
-fn double<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Vec<usize> {
-    let (body, inferred, stores) = (
-        function.body(),
-        InferredBounds::of(function),
-        stores(function),
-    );
-    let is_read = |&role: &usize| {
-        inferred
-            .field_regions(body.argument(role))
-            .any(|each| !each.writes)
-    };
-    let written = stores.iter().filter_map(|&store| target(store));
-    let doubled = written.sorted().dedup().filter(is_read).collect_vec();
-    let (context, stated) = (function.context(), function.attribute("arg_attrs"));
-    let none = || vec![context.dictionary(&[]); body.arguments().len()];
-    let mut attributes = stated.and_then(|list| list.as_list()).unwrap_or_else(none);
-    for &role in &doubled {
-        let (count, ty) = (body.arguments().len(), body.argument(role).ty());
-        let second = rewriter.at_start(body).insert_argument(body, count, ty);
-        for store in stores.iter().filter(|&&store| target(store) == Some(role)) {
-            let component = Memory::of(store.field()).component;
-            let field = rewriter.before(**store).component(second, &component);
-            rewriter.set_operands(**store, &[store.temp(), field]);
-        }
-        let name = context.string(&format!("new {}", Memory::of(body.argument(role)).name()));
-        attributes.push(context.dictionary(&[(NAME_ATTRIBUTE, name)]));
-    }
-    rewriter.set_attribute(*function, "arg_attrs", context.list(&attributes));
-    function.refresh_type(rewriter);
-    doubled
 }

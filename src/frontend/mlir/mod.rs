@@ -11,10 +11,10 @@ use halocline_dialects::{
     ir::Module,
     stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
 };
-use halocline_passes::pipeline::Level;
+use halocline_passes::pipeline::{Level, run_pass, run_passes};
 use itertools::Itertools;
 
-use super::{Entry, Options, domain, exact, fields, limits, precision};
+use super::{Entry, Options, limits};
 
 /// Reads the one function that is to be compiled.
 pub fn entry(source: &Source, options: Options) -> Result<Entry> {
@@ -22,8 +22,8 @@ pub fn entry(source: &Source, options: Options) -> Result<Entry> {
     refuse_lowered(&module, source)?;
     select(&mut module, source, options.entry)?;
     names::check(module.functions()[0])?;
-    exact::strip_flags(&mut module)?;
-    fields::forget_layouts(&mut module)?;
+    // The layout of arrays is for the caller to state, and not for the text.
+    run_passes(&mut module, "stencil-strip-flags, stencil-set-layouts")?;
     Ok(Entry {
         module: adapt(module, options)?,
         domain_is_default: false,
@@ -111,27 +111,23 @@ fn select(module: &mut Module, source: &Source, entry: Option<&str>) -> Result<(
         }
     }?
     .to_owned();
-    module.edit(|root, rewriter| {
-        let functions = halocline_dialects::ir::Function::all_in(root);
-        let (entry, others): (Vec<_>, _) =
-            functions.into_iter().partition(|f| f.symbol() == chosen);
-        if let Some(call) = entry[0].descendants().iter().find(|op| op.is("func.call")) {
-            return Err(call.error("a program may not call functions"));
-        }
-        others.into_iter().for_each(|other| rewriter.erase(*other));
-        Ok(())
-    })
+    run_pass(module, "stencil-select-entry", [("name", chosen)])
 }
 
 fn adapt(mut module: Module, options: Options) -> Result<Module> {
     limits::check(&module)?;
-    exact::use_own_routines(&mut module)?;
+    run_passes(&mut module, "stencil-expand-math")?;
     if let Some(float) = options.precision {
-        precision::convert(&mut module, float)?;
+        run_pass(&mut module, "stencil-set-precision", [("type", float)])?;
     }
     if let Some(domain) = options.domain {
-        domain::retarget(&mut module, domain)?;
+        run_pass(
+            &mut module,
+            "stencil-set-domain",
+            [("size", domain.iter().join(","))],
+        )?;
     }
     module.verify()?;
+    run_passes(&mut module, "stencil-raise-boundaries")?;
     Ok(module)
 }

@@ -8,12 +8,15 @@ use halocline_core::{
     geometry::{AXIS_NAMES, Axes, Bounds, Point},
 };
 use halocline_dialects::ir::{Module, Value};
-use halocline_passes::analysis::InferredBounds;
+use halocline_passes::{
+    analysis::InferredBounds,
+    pipeline::{run_pass, run_passes},
+};
 use itertools::Itertools;
 
 use super::{Boundary, Program, Role, VERTICAL, translate};
 use crate::{
-    frontend::{Entry, Shapes, resize_fields},
+    frontend::{Entry, Shapes},
     io::case::{
         alignment::{Alignment, Beyond, Span},
         inputs::Extent,
@@ -91,7 +94,11 @@ pub fn to_entry(
     let (domain, Draft { mut module, used }) = fit_domain(guess, draft(guess)?, largest, draft)?;
     let mut bounds = with_domain(&module, &used);
     // An undefined read may widen a halo, so it is reported before an array is found too small.
-    translate::finish(&mut module).map_err(|error| advise_on_output(error, parameters))?;
+    run_passes(
+        &mut module,
+        "stencil-fold-boundaries, stencil-drop-undefined-inits",
+    )
+    .map_err(|error| advise_on_output(error, parameters))?;
     let is_far = |n: &i64| i32::try_from(*n).is_err();
     for (field, Bounds { lo, hi }) in parameters.iter().zip(&bounds) {
         if field.role.is_field() && lo.iter().chain(hi).any(is_far) {
@@ -107,7 +114,8 @@ pub fn to_entry(
             bounds[each.parameter] = bounds[each.parameter].with_range(axis, range);
         }
     }
-    resize_fields(&mut module, &bounds)?;
+    let bounds = bounds.iter().map(|each| ("bounds", each));
+    run_pass(&mut module, "stencil-resize-fields", bounds)?;
     module.verify()?;
     let names = |wanted: fn(Role) -> bool| {
         let fields = parameters.iter().filter(|each| wanted(each.role));

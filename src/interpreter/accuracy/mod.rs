@@ -2,10 +2,9 @@
 //!
 //! Strict arithmetic must give the same bits. Fast arithmetic must lie within a plain tolerance or,
 //! where the program is ill-conditioned, within the rounding error of that very point: its `bound` if
-//! the program has one, and else what `noise` shows of it.
+//! the program has one, and else what runs with random noise show of it.
 
 mod bound;
-mod noise;
 
 use halocline_core::{
     array::Array,
@@ -13,15 +12,11 @@ use halocline_core::{
     signature::Signature,
 };
 use halocline_dialects::ir::Module;
+use halocline_passes::pipeline::run_pass;
 use itertools::{Itertools, izip};
-use rand::SeedableRng;
-use rand_pcg::Pcg64Mcg;
 
 pub use self::bound::ErrorBounds;
 use crate::io::case::compare;
-
-/// The roundings that each operation as written may stand for, in both results together.
-const ROUNDINGS: f64 = 256.0;
 
 /// Noisy runs end after so many in a row that explain nothing. Each flips a near tie half the time.
 const FRUITLESS_RUNS: usize = 8;
@@ -120,14 +115,11 @@ impl Reference<'_> {
                 !(bound.is_finite() && each.error <= bound)
             });
         }
-        let (mut random, mut fruitless) = (Pcg64Mcg::seed_from_u64(0), 0);
+        let (mut seed, mut fruitless) = (0, 0);
         while !outliers.is_empty() && fruitless < FRUITLESS_RUNS {
             let mut module = self.module.clone();
-            module.edit(|root, rewriter| {
-                (root.descendants().into_iter())
-                    .for_each(|op| noise::perturb(op, rewriter, &mut random));
-                Ok(())
-            })?;
+            run_pass(&mut module, "stencil-add-noise", [("seed", seed)])?;
+            seed += 1;
             let (noisy, before) = (self.results(&module, inputs)?, outliers.len());
             outliers.retain(|each| !each.is_explained(&noisy, expected));
             fruitless = if outliers.len() < before {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use halocline_core::{diagnostic::Result, element::Scalar, geometry::Bounds};
+use halocline_core::{diagnostic::Result, element::Scalar, signature::Footprint};
 
 use super::binding::Binding;
 use crate::io::netcdf;
@@ -22,15 +22,6 @@ pub struct Origin {
     pub marks_missing: bool,
     /// One for each parameter.
     pub footprints: Vec<Footprint>,
-}
-
-/// What the values that a program stores to a field are made of.
-#[derive(Clone, Default)]
-pub struct Footprint {
-    /// The number of each parameter that a point depends on, and the box of the offsets at which it does.
-    pub reads: Vec<(usize, Bounds)>,
-    /// The points that are stored to.
-    pub stored: Option<Bounds>,
 }
 
 impl Origin {

@@ -161,6 +161,7 @@ fn producers(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
                 .map(|result| Grid::Temp(result.0))
                 .exactly_one()
                 .ok(),
+            Step::Boundary(result, ..) => Some(Grid::Temp(*result)),
             _ => None,
         };
         if let Some(Grid::Temp(temp)) = sole
@@ -198,7 +199,7 @@ fn parts(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
                 .iter_mut()
                 .for_each(|state| cursor.set(&mut state.init, None));
         }
-        Step::Load(..) | Step::Store(..) => {}
+        Step::Load(..) | Step::Store(..) | Step::Boundary(..) => {}
     });
 }
 
@@ -277,6 +278,7 @@ fn temps(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
             .iter_mut()
             .flat_map(|state| &mut state.init)
             .for_each(&mut redirect),
+        Step::Boundary(_, operand, _) => redirect(operand),
         _ => {}
     });
     tree.visit_exprs(&mut |expr| {
@@ -313,7 +315,7 @@ fn details(Experiment { tree, inputs, .. }: &mut Experiment, cursor: &mut Cursor
         }
         Step::Store(_, _, area) => whole(area, cursor),
         Step::Loop(time_loop) => cursor.set(&mut time_loop.count, 1),
-        Step::Load(..) | Step::Combine(_) => {}
+        Step::Load(..) | Step::Combine(_) | Step::Boundary(..) => {}
     });
     tree.visit_exprs(&mut |expr| {
         if let Kind::Read(_, offset) = &mut expr.kind {

@@ -9,6 +9,7 @@ use halocline_core::{
     element::Scalar,
     geometry::{Axes, Bounds, Point},
 };
+use halocline_dialects::stencil::BoundaryRule;
 
 /// The name of a field, a scalar, a temp, a state or a variable.
 pub type Id = usize;
@@ -92,6 +93,8 @@ pub enum Step {
     Apply(Apply),
     Sweep(Sweep),
     Combine(Combine),
+    /// Its result, its operand, and the rules of the two sides of each axis.
+    Boundary(Id, Id, [[BoundaryRule; 2]; 3]),
     Loop(TimeLoop),
 }
 

@@ -1,11 +1,12 @@
 //! The rules of the operations between stages.
 
-use halocline_core::geometry::Bounds;
+use halocline_core::geometry::{AXIS_NAMES, Bounds};
+use itertools::Itertools;
 
 use super::{Verdict, coordinate, dimension, ensure, fits, same_kind, sized, stated_bounds};
 use crate::{
-    ir::Op,
-    stencil::{Combine, Component, Grid, Stage},
+    ir::{Attribute, Op},
+    stencil::{Boundary, BoundaryRule, Combine, Component, Grid, Stage, boundary::SIDES},
 };
 
 fn outside_stages(op: Op) -> Verdict {
@@ -106,7 +107,7 @@ pub fn buffer(op: Op) -> Verdict {
     ensure!(
         matches!(
             producer,
-            "stencil.apply" | "stencil.combine" | "stencil.sweep"
+            "stencil.apply" | "stencil.combine" | "stencil.sweep" | "stencil.boundary"
         ),
         "needs its operand to be a result of stencil.apply, stencil.combine or stencil.sweep, \
          but got {producer}"
@@ -146,4 +147,53 @@ pub fn combine(op: Op) -> Verdict {
         }
     }
     coordinate(op, "index")
+}
+
+pub fn boundary(op: Op) -> Verdict {
+    let (input, _) = ends(op)?;
+    ensure!(
+        input.data.is_empty(),
+        "needs a temp without data dimensions"
+    );
+    let rank = input.axes.rank();
+    let size = op.attribute("size").and_then(Attribute::as_integers);
+    let size = size.unwrap_or_default();
+    ensure!(
+        size.len() == rank && size.iter().all(|n| (1..=i32::MAX.into()).contains(n)),
+        "needs a positive 32-bit size for each of {rank} axes, but got {size:?}"
+    );
+    for side in SIDES {
+        let rules = op.attribute(side).and_then(Attribute::as_list);
+        let rules = rules.unwrap_or_default();
+        ensure!(
+            rules.len() == rank,
+            "needs a rule in `{side}` for each of {rank} axes, but got {}",
+            rules.len()
+        );
+        for rule in rules {
+            ensure!(
+                BoundaryRule::of(rule).is_some(),
+                "has no rule {rule}; the rules are {}",
+                BoundaryRule::ALL
+                    .map(BoundaryRule::name)
+                    .iter()
+                    .format(", ")
+            );
+        }
+    }
+    let conditions = Boundary::of(op).ok_or("is no boundary")?.conditions();
+    for ([lower, upper], axis) in conditions.rules.into_iter().zip(AXIS_NAMES) {
+        for rule in [BoundaryRule::Fixed, BoundaryRule::Periodic] {
+            ensure!(
+                (lower == rule) == (upper == rule),
+                "needs both sides along {axis} to be {}, or neither",
+                rule.name()
+            );
+        }
+    }
+    ensure!(
+        conditions.axes().rank() > 0,
+        "needs an axis that is not fixed"
+    );
+    Ok(())
 }

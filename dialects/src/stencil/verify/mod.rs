@@ -50,6 +50,7 @@ fn verify(op: Op) -> Verdict {
         "store" => dataflow::store(op),
         "buffer" => dataflow::buffer(op),
         "combine" => dataflow::combine(op),
+        "boundary" => dataflow::boundary(op),
         "apply" => stage::apply(op),
         "return" => stage::stencil_return(op),
         "sweep" => stage::sweep(op),

@@ -12,7 +12,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Comparison, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
-    stencil::{Apply, Combine, Grid, Stage},
+    stencil::{Apply, Combine, Grid, is_stage_or_boundary},
 };
 use itertools::Itertools;
 
@@ -47,12 +47,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 fn needs_values(user: Op) -> bool {
-    Stage::of(user).is_some() || user.is("stencil.buffer")
+    is_stage_or_boundary(user) || user.is("stencil.buffer")
 }
 
 /// To a stage an empty point is a zero, so only other users can tell the two apart.
 fn sees_gaps(user: Op) -> bool {
-    Stage::of(user).is_none() && !passes_on(user)
+    !is_stage_or_boundary(user) && !passes_on(user)
 }
 
 /// The identities of the combines and buffers for which [`leads_to`] holds.

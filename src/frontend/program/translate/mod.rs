@@ -15,12 +15,11 @@ mod values;
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Function, Module, Type},
-    stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE, Sweep},
+    ir::{Module, Type},
+    stencil::{DOMAIN_ATTRIBUTE, Grid, NAME_ATTRIBUTE},
 };
-use halocline_passes::analysis::{InferredBounds, check_definitions};
 
-use self::values::{Values, is_undefined};
+use self::values::Values;
 use super::{Order, Program, Role, Variable};
 
 /// A module of one function, whose fields are as large as the domain and have no halos yet.
@@ -75,19 +74,4 @@ pub fn translate(mut program: Program) -> Result<Module> {
         Ok(())
     })?;
     Ok(module)
-}
-
-/// Refuses a read of a point that was never defined, then erases what only served to find one,
-/// and every other temp that nothing reads.
-pub fn finish(module: &mut Module) -> Result<()> {
-    boundary::settle(module)?;
-    module.edit(|root, rewriter| {
-        let function = Function::all_in(root)[0];
-        check_definitions(&InferredBounds::of(function))?;
-        for sweep in function.body().ops().into_iter().filter_map(Sweep::of) {
-            sweep.retain_inits(rewriter, |init| !is_undefined(init));
-        }
-        Ok(())
-    })?;
-    module.rewrite(&[])
 }

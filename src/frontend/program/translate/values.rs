@@ -6,16 +6,16 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Builder, Location, Rewriter, Value},
-    stencil::{Combine, Grid, Stage},
+    stencil::{Grid, Stage},
 };
-use halocline_passes::autoschedule::{keep::NAME, pin::check_scope};
+use halocline_passes::{
+    autoschedule::{keep::NAME, pin::check_scope},
+    transform::NOWHERE,
+};
 use indexmap::IndexMap;
 
 use super::boundary;
 use crate::frontend::program::{Pin, Program, Role, Slot};
-
-/// A temp that is defined only below this coordinate is defined nowhere.
-const NOWHERE: i64 = i32::MIN as i64 + 1;
 
 pub struct Values<'a, 'p> {
     pub program: &'p Program,
@@ -76,7 +76,7 @@ impl<'a, 'p> Values<'a, 'p> {
         self.rewriter
             .set_attribute(*stage, NAME, context.string(name));
         for Pin { key, setting } in pins {
-            check_scope(key, stage, name)?;
+            check_scope(key, *stage, name)?;
             self.rewriter
                 .set_attribute(*stage, key.attribute, setting.attribute(context));
         }
@@ -100,7 +100,7 @@ impl<'a, 'p> Values<'a, 'p> {
             &self.program.variables[slot.variable],
             self.declared(slot, before),
         );
-        boundary::extend(self.rewriter, at, temp, variable, self.program.domain)
+        boundary::extend(at, temp, variable, self.program.domain)
     }
 
     fn bare(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
@@ -215,9 +215,4 @@ impl<'a, 'p> Values<'a, 'p> {
         body.stencil_return(&[zero], [1; 3]);
         apply.result(0)
     }
-}
-
-/// Whether a temp stands for a variable that has no value yet.
-pub fn is_undefined(temp: Value) -> bool {
-    Combine::defining(temp).is_some_and(|combine| combine.split() == NOWHERE)
 }

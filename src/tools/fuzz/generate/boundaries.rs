@@ -1,6 +1,7 @@
 //! Draws stages that treat the edges of the domain apart, on which index-set splitting acts.
 
 use halocline_core::{element::Scalar, geometry::Axes};
+use halocline_dialects::stencil::{BoundaryConditions, BoundaryRule};
 use itertools::Itertools;
 
 use super::{
@@ -41,7 +42,13 @@ impl Generator<'_> {
         let (shape, axes) = (self.plain_shape(Axes::ALL), self.some_of(Axes::ALL));
         let mut field = self.load(&shape);
         for _ in 0..self.dice.within(LIMITS.updates) {
-            let wrapped = self.statement(self.wrap(field, &shape, axes), &shape);
+            let wrapped = match self.dice.chance(0.5) {
+                true => self.statement(self.wrap(field, &shape, axes), &shape),
+                false => self.boundary(
+                    field,
+                    BoundaryConditions::periodic(axes, self.tree.domain).rules,
+                ),
+            };
             self.unused.retain(|temp| ![field, wrapped].contains(temp));
             let mut context = self.beside(wrapped, &shape);
             if self.dice.chance(0.5) {
@@ -55,6 +62,31 @@ impl Generator<'_> {
             });
             field = self.statement(value, &shape);
         }
+    }
+
+    /// Adds a boundary with any rules, on any temp, for later steps to use.
+    pub(super) fn any_boundary(&mut self) {
+        let known =
+            self.known_temp(|this, id, shape| shape.data.is_empty() && !this.partial.contains(&id));
+        let temp = known.unwrap_or_else(|| {
+            let shape = self.plain_shape(Axes::ALL);
+            self.load(&shape)
+        });
+        let mut rules = [[BoundaryRule::Fixed; 2]; 3];
+        for axis in self.some_of(self.tree.temps[&temp].shape.axes).iter() {
+            let walls = [BoundaryRule::Nearest, BoundaryRule::ZeroGradient];
+            rules[axis] = match self.dice.chance(0.3) {
+                true => [BoundaryRule::Periodic; 2],
+                false => [(); 2].map(|()| self.dice.pick(&walls)),
+            };
+        }
+        self.boundary(temp, rules);
+    }
+
+    fn boundary(&mut self, temp: Id, rules: [[BoundaryRule; 2]; 3]) -> Id {
+        let result = self.new_temp(self.tree.temps[&temp].shape.clone(), true);
+        self.push(Step::Boundary(result, temp, rules), [result]);
+        result
     }
 
     /// The context of a stage that reads `temp`, and one more input.
@@ -74,7 +106,7 @@ impl Generator<'_> {
         self.position_test(axis, predicate, mark)
     }
 
-    /// A read of `temp` as a periodic boundary along `axes` writes it.
+    /// A read of `temp` as a periodic boundary along `axes` is lowered, which the reader raises again.
     fn wrap(&self, temp: Id, shape: &Shape, axes: Axes) -> Expr {
         let (domain, number) = (self.tree.domain, |n| Expr::constant(Scalar::Index, n));
         let position = |axis: usize| match axes.contains(axis) {

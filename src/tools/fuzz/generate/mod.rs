@@ -130,6 +130,8 @@ impl Generator<'_> {
             self.edge_updates();
         } else if self.dice.feature("periodic chains", 0.1) {
             self.periodic_chain();
+        } else if self.dice.feature("boundaries", 0.1) {
+            self.any_boundary();
         } else if self.dice.feature("shifted statements", 0.15) {
             self.spread_statements();
         } else if self.dice.feature("plain copies", 0.08) {

@@ -9,7 +9,7 @@ use halocline_core::{
     element::Scalar,
     geometry::{AXIS_NAMES, Axes, Bounds},
 };
-use halocline_dialects::stencil::NAME_ATTRIBUTE;
+use halocline_dialects::stencil::{BoundaryRule, NAME_ATTRIBUTE};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
@@ -253,6 +253,7 @@ impl Printer<'_> {
             Step::Apply(apply) => self.apply(apply),
             Step::Sweep(sweep) => self.sweep(sweep),
             Step::Combine(combine) => self.combine(combine),
+            Step::Boundary(result, operand, rules) => self.boundary(*result, *operand, *rules),
             Step::Loop(time_loop) => self.time_loop(time_loop),
         })
     }
@@ -275,6 +276,27 @@ impl Printer<'_> {
             temp.name, field.name, temp.ty, field.ty
         ));
         Some(())
+    }
+
+    fn boundary(&mut self, id: Id, operand: Id, rules: [[BoundaryRule; 2]; 3]) -> Option<()> {
+        let (operand, result) = (self.temp(operand)?, self.declare(id)?);
+        let axes = self.tree.temps[&id].shape.axes;
+        let side = |side: usize| {
+            axes.iter()
+                .map(|axis| rules[axis][side].name())
+                .collect_vec()
+        };
+        self.lines.push(format!(
+            "{} = stencil.boundary {} size {} lower {:?} upper {:?} : {} -> {}",
+            result.name,
+            operand.name,
+            list(&axes.pick(self.tree.domain)),
+            side(0),
+            side(1),
+            operand.ty,
+            result.ty
+        ));
+        self.publish(id)
     }
 
     fn combine(&mut self, Combine { axis, at, results }: &Combine) -> Option<()> {

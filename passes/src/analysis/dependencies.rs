@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 
-use halocline_core::geometry::{Bounds, add};
+use halocline_core::{
+    geometry::{Bounds, add},
+    signature::Footprint,
+};
 use halocline_dialects::{
     ir::{Function, Op, Value},
     stencil::{Stage, Store},
 };
 use indexmap::IndexMap;
 
-use crate::io::case::origin::Footprint;
-
 /// The offset 0 alone.
 const HERE: Bounds = Bounds::new([0; 3], [1; 3]);
 
 /// The footprint of each argument. A read at a fixed or computed position, such as one across a
 /// periodic boundary, counts as one at the point itself.
-pub fn footprints(function: Function) -> Vec<Footprint> {
+pub fn output_footprints(function: Function) -> Vec<Footprint> {
     let arguments = function.body().arguments();
     let itself = |(number, &argument)| (argument, IndexMap::from([(number, HERE)]));
     let mut reads: HashMap<Value, _> = arguments.iter().enumerate().map(itself).collect();

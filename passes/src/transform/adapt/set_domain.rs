@@ -1,4 +1,8 @@
-//! `--domain`: moves a program to another domain.
+//! Moves a program to another domain, as `--domain` asks.
+//!
+//! ```text
+//! field<[-1,65]xf64>, store on [0,64]   ⇒   field<[-1,17]xf64>, store on [0,16]      size=16,1,1
+//! ```
 //!
 //! Every upper bound of a field or a store moves with the domain's top, so halos and overhangs
 //! keep their width. A position keeps its distance from the nearer end of the domain.
@@ -12,13 +16,26 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Block, Function, Module, Op, Rewriter, Value},
-    stencil::{Combine, DOMAIN_ATTRIBUTE, Index, Levels, Position, Reference, Stage, Sweep},
+    stencil::{
+        Boundary, Combine, DOMAIN_ATTRIBUTE, Index, Levels, Position, Reference, Stage, Sweep,
+    },
 };
-use halocline_passes::analysis::{domain_sizes, written_range};
 use itertools::Itertools;
 
-/// Moves every function that stores anything to `domain`.
-pub fn retarget(module: &mut Module, domain: Point) -> Result<()> {
+use crate::{
+    analysis::{domain_sizes, written_range},
+    manager::{Options, Pass},
+};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-set-domain",
+    "Moves every function that stores anything to another domain, with halos of the same width",
+    run,
+)
+.with_options(&[("size", "the points along i, j and k, as in 64,64,32")]);
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let domain = options.domain("size")?;
     module.edit(|root, rewriter| {
         for function in Function::all_in(root) {
             let old = domain_sizes(function);
@@ -49,7 +66,14 @@ fn origin(value: Value) -> Value {
     let source = match value.producer() {
         Some(op) if op.is("scf.for") => Some(op.operand(3 + value.position())),
         Some(op) => {
-            let views = ["cast", "component", "external_load", "load", "buffer"];
+            let views = [
+                "cast",
+                "component",
+                "external_load",
+                "load",
+                "buffer",
+                "boundary",
+            ];
             let name = op.name().trim_start_matches("stencil.");
             views.contains(&name).then(|| op.operand(0))
         }
@@ -110,6 +134,8 @@ impl<'a> Change<'_, 'a> {
             }
             if let Some(stage) = Stage::of(op) {
                 stage.refresh_types(self.rewriter);
+            } else if let Some(boundary) = Boundary::of(op) {
+                self.move_boundary(boundary, growth_of(boundary.temp()));
             }
         }
         for constant in constants {
@@ -184,6 +210,14 @@ impl<'a> Change<'_, 'a> {
             self.rewriter.set_attribute(op, "bounds", None);
         }
         Ok(())
+    }
+
+    fn move_boundary(&self, boundary: Boundary<'a>, growth: Point) {
+        let (mut conditions, axes) = (boundary.conditions(), boundary.temp().grid().axes);
+        conditions.size = add(conditions.size, growth);
+        for (name, value) in conditions.attributes(boundary.context(), axes) {
+            self.rewriter.set_attribute(*boundary, name, value);
+        }
     }
 
     fn move_positions(&self, op: Op<'a>, frame: [usize; 3]) {

@@ -1,4 +1,8 @@
-//! Takes from a program whatever would let upstream passes or the target change its bits.
+//! Expands upstream's inexact maths operations, whose bits would depend on the target and on folding.
+//!
+//! ```text
+//! math.exp %x   ⇒   stencil.math "exp"(%x)
+//! ```
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
@@ -7,8 +11,15 @@ use halocline_dialects::{
     stencil::Stage,
 };
 
-/// Turns inexact upstream operations into `stencil.math`, in the functions that hold stages.
-pub fn use_own_routines(module: &mut Module) -> Result<()> {
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-expand-math",
+    "Turns inexact operations of `math` into `stencil.math`, in the functions that hold stages",
+    run,
+);
+
+fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         let functions = root.body().ops().into_iter();
         let programs = functions.filter(|&function| !Stage::all_in(function).is_empty());
@@ -62,30 +73,5 @@ fn expansion<'a>(builder: Builder<'a>, op: Op<'a>) -> Option<Vec<Value<'a>>> {
             let function = Function::from_name(name).filter(|f| f.arity() == operands.len());
             vec![routine(function?)]
         }
-    })
-}
-
-/// Clears `fastmath` and overflow flags: `--math` alone says what may be reordered.
-pub fn strip_flags(module: &mut Module) -> Result<()> {
-    module.edit(|root, rewriter| {
-        let context = root.context();
-        let defaults = [
-            ("fastmath", Some("#arith.fastmath<none>")),
-            ("overflowFlags", Some("#arith.overflow<none>")),
-            ("isExact", None),
-        ];
-        let defaults =
-            defaults.map(|(name, text)| (name, text.map(|t| context.parse_attribute(t))));
-        for op in root.descendants() {
-            for (name, default) in defaults {
-                if op
-                    .attribute(name)
-                    .is_some_and(|flags| Some(flags) != default)
-                {
-                    rewriter.set_attribute(op, name, default);
-                }
-            }
-        }
-        Ok(())
     })
 }

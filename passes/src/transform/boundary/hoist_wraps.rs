@@ -1,9 +1,9 @@
-//! Moves periodic wraps from computed temps to the temps that those are computed from.
+//! Moves periodic boundaries, or wraps, from computed temps to the temps that those are computed from.
 //!
 //! ```text
-//! %t = apply { f(%a) }              %p = apply { %a[i mod ni] }
-//! %u = apply { %t[i mod ni] }   ⇒   %t = apply { f(%p) }
-//! %v = apply { %u[-1] }             %v = apply { %t[-1] }
+//! %t = apply { f(%a) }            %p = boundary %a periodic
+//! %u = boundary %t periodic   ⇒   %t = apply { f(%p) }
+//! %v = apply { %u[-1] }           %v = apply { %t[-1] }
 //! ```
 //!
 //! A temp that is read through a wrap must be in memory. After this pass it is computed a little
@@ -17,15 +17,11 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Attribute, Function, Module, Op, Rewriter, Value},
-    stencil::{Apply, Stage},
+    stencil::{Apply, Boundary, BoundaryConditions, is_stage_or_boundary},
 };
 use itertools::Itertools;
 
-use super::{
-    forward, infer_shapes, is_replaceable,
-    periodic::{Wrap, extend, wrap_coordinates},
-    splice::movable_producer,
-};
+use super::wrap::wrap_coordinates;
 use crate::{
     analysis::{Fill, Guards, InferredBounds, domain, flow::Work},
     autoschedule::{
@@ -33,6 +29,7 @@ use crate::{
         pin::{has_own_kernel, is_pinned},
     },
     manager::{Options, Pass},
+    transform::{forward, infer_shapes, is_replaceable, splice::movable_producer},
 };
 
 pub const PASS: Pass = Pass::new(
@@ -49,16 +46,13 @@ const DEFAULT_GROWTH: u32 = 10;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let growth = options.value("growth")?.unwrap_or(DEFAULT_GROWTH);
-    module.edit(|root, rewriter| {
-        let mut functions = Function::all_in(root).into_iter();
-        functions.try_for_each(|function| hoist_all(function, rewriter, growth))
-    })
+    module.edit_functions(|function, rewriter| hoist_all(function, rewriter, growth))
 }
 
 fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -> Result<()> {
-    let (domain, ops) = (domain(function), Stage::skeleton(*function));
-    let wraps = ops.into_iter().rev();
-    let wraps = wraps.filter_map(|op| Some((op, Wrap::of(op, domain)?)));
+    let domain = domain(function);
+    let wraps = Boundary::all_in(*function).into_iter().rev();
+    let wraps = wraps.filter_map(|wrap| Some((*wrap, wrap.temp(), wrap.wrapped_axes(domain)?)));
     let wraps = wraps.collect_vec();
     if wraps.is_empty() {
         return Ok(());
@@ -71,9 +65,9 @@ fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -
         halos: HashMap::new(),
         periodic: HashMap::new(),
     };
-    // The last come first, as they widen the halos of all before them.
+    // Later wraps are moved first, since each widens the halos of the stages before it.
     let mut has_changed = false;
-    for (op, Wrap { input, axes }) in wraps {
+    for (op, input, axes) in wraps {
         let halo = hoister.halo(op.result(0), axes);
         if !is_pinned(op)
             && is_replaceable(op.result(0))
@@ -95,11 +89,11 @@ struct Hoister<'r, 'a> {
     /// The bounds before any wrap was moved.
     inferred: InferredBounds<'a>,
     domain: Point,
-    /// The most points of a stage, over those of the domain.
+    /// Limit on the points of a stage, as a multiple of those of the domain.
     most_points: f64,
-    /// How far beyond the domain stages that now repeat themselves read each temp.
+    /// How far beyond the domain the stages that were made periodic read each temp.
     halos: HashMap<Value<'a>, i64>,
-    /// The stages that now repeat themselves, each with the axes along which it does.
+    /// The stages that were made periodic, each with its periodic axes.
     periodic: HashMap<Op<'a>, Axes>,
 }
 
@@ -117,20 +111,20 @@ impl<'a> Hoister<'_, 'a> {
         overhangs.chain(widened).fold(0, i64::max)
     }
 
-    /// The axes along which a temp repeats itself.
+    /// The axes along which a temp is periodic.
     fn periods(&self, temp: Value<'a>) -> Option<Axes> {
         let producer = temp.producer()?;
-        let wrap = || Some(Wrap::of(producer, self.domain)?.axes);
+        let wrap = || Boundary::of(producer)?.wrapped_axes(self.domain);
         self.periodic.get(&producer).copied().or_else(wrap)
     }
 
-    /// Whether a value needs no wrap along `axes`: it repeats itself, or is the same all along them.
+    /// Whether a value needs no wrap along `axes`: it is periodic, or constant along them.
     fn repeats(&self, value: Value<'a>, axes: Axes) -> bool {
         let wanted = wrapped_axes(value, axes);
         wanted.rank() == 0 || self.periods(value).is_some_and(|own| own.includes(wanted))
     }
 
-    /// Makes the producer of `temp` repeat itself along `axes`, if it can and stays small enough.
+    /// Makes the producer of `temp` periodic along `axes`, if it can and stays small enough.
     fn make_periodic(&mut self, temp: Value<'a>, axes: Axes, halo: i64) -> bool {
         let Some(apply) = movable_producer(temp) else {
             return false;
@@ -179,7 +173,7 @@ impl<'a> Hoister<'_, 'a> {
         // A stored temp would outgrow its field, and need a copy.
         let is_only_read = |temp: Value<'a>| {
             let mut users = temp.users().into_iter();
-            users.all(|user| Stage::of(user).is_some()) && Fill::of_temp(temp) == Fill::Full
+            users.all(is_stage_or_boundary) && Fill::of_temp(temp) == Fill::Full
         };
         let inputs = apply.inputs();
         let reads_fit = apply.references().into_iter().all(|(_, read)| {
@@ -206,18 +200,18 @@ impl<'a> Hoister<'_, 'a> {
         let (rewriter, at) = (self.rewriter, self.rewriter.after(producer));
         let is_wrap = |user: &Op<'a>| {
             user.block() == producer.block()
-                && Wrap::of(*user, self.domain).is_some_and(|wrap| wrap.axes == axes)
+                && Boundary::of(*user).and_then(|wrap| wrap.wrapped_axes(self.domain)) == Some(axes)
                 && is_replaceable(user.result(0))
         };
         if let Some(wrap) = temp.users().into_iter().find(is_wrap) {
             rewriter.move_to(wrap, at);
             return wrap.result(0);
         }
-        let wrap = extend(rewriter, at, temp, (axes, self.domain), true);
+        let wrap = at.boundary(temp, BoundaryConditions::periodic(axes, self.domain));
         let stem = producer.attribute(NAME).and_then(Attribute::as_string);
         let stem = stem.map(str::to_owned).or(producer.location().name());
         let name = format!("{}.wrapped", stem.as_deref().unwrap_or("input"));
-        rewriter.set_attribute(**wrap, NAME, wrap.context().string(&name));
+        rewriter.set_attribute(*wrap, NAME, wrap.context().string(&name));
         wrap.result(0)
     }
 }

@@ -1,4 +1,8 @@
-//! `--precision`: makes every float of a program one of the same width.
+//! Gives every float value, field and temp one type, as `--precision` asks, and rounds the constants to it.
+//!
+//! ```text
+//! field<[0,8]xf64>, arith.constant 0.1 : f64   ⇒   field<[0,8]xf32>, arith.constant 0.1 : f32
+//! ```
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
@@ -6,8 +10,21 @@ use halocline_dialects::{
     stencil::Grid,
 };
 
-/// Gives every float value, field and temp the type `float`, and rounds the constants to it.
-pub fn convert(module: &mut Module, float: Scalar) -> Result<()> {
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-set-precision",
+    "Gives every float of a program the same type",
+    run,
+)
+.with_options(&[("type", "f32 or f64")]);
+
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let float = match options.required::<String>("type")?.as_str() {
+        "f32" => Scalar::F32,
+        "f64" => Scalar::F64,
+        _ => return Err(options.refuse("type", "f32 or f64")),
+    };
     module.edit(|root, rewriter| {
         let ops = root.descendants();
         for &op in &ops {

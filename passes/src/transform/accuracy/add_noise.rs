@@ -3,11 +3,20 @@
 //! Its results stray from the true program's as far as rounding can move them, through divisions,
 //! functions and comparisons too, for which there is no bound.
 
-use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
-use rand::Rng;
+use halocline_core::{diagnostic::Result, element::Scalar};
+use halocline_dialects::ir::{Builder, Module, Op, Rewriter, Value};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
 
 use super::ROUNDINGS;
+use crate::manager::{Options, Pass};
+
+pub const PASS: Pass = Pass::new(
+    "stencil-add-noise",
+    "Adds a random error to each operation that rounds, for Monte Carlo arithmetic",
+    run,
+)
+.with_options(&[("seed", "the seed of the errors (0)")]);
 
 /// Reordering a sum can round a term that cancelled exactly, so these get noise on their operands.
 const SUMS: [&str; 3] = ["arith.addf", "arith.subf", "math.fma"];
@@ -21,8 +30,18 @@ const INEXACT: [&str; 5] = [
     "stencil.math",
 ];
 
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let mut random = Pcg64Mcg::seed_from_u64(options.value("seed")?.unwrap_or(0));
+    module.edit(|root, rewriter| {
+        for op in root.descendants() {
+            perturb(op, rewriter, &mut random);
+        }
+        Ok(())
+    })
+}
+
 /// Adds noise to an operation, if it rounds.
-pub fn perturb<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, random: &mut impl Rng) {
+fn perturb<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, random: &mut impl Rng) {
     let at = rewriter.before(op);
     if SUMS.contains(&op.name()) {
         let operands = op.operands().into_iter().map(|x| noisy(at, x, random));

@@ -1,0 +1,17 @@
+//! Passes that fit a program to one use of it: its entry, precision, domain, arrays and schedule.
+//!
+//! The front ends and the driver run them. Unlike optimisations, most change what the program computes.
+
+pub mod alias_arguments;
+pub mod attach_schedule;
+pub mod drop_undefined_inits;
+pub mod expand_math;
+pub mod pin_domain;
+pub mod resize_fields;
+pub mod restrict_to_subdomain;
+pub mod select_entry;
+pub mod set_domain;
+pub mod set_layouts;
+pub mod set_precision;
+pub mod state_format;
+pub mod strip_flags;

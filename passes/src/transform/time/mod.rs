@@ -1,0 +1,7 @@
+//! Passes that make a time block: some steps of a simulation as one function.
+
+pub mod double_buffer;
+pub mod drop_stores;
+pub mod repeat;
+pub mod set_steps;
+pub mod speculate_reads;
