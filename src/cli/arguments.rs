@@ -1,6 +1,6 @@
 //! The options that several commands share.
 
-use std::{path::PathBuf, rc::Rc, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use clap::{Args, ValueEnum};
 use halocline_core::{

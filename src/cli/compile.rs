@@ -6,10 +6,7 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use halocline_core::{
-    diagnostic::Diagnostic,
-    target::{GpuArch, Machine},
-};
+use halocline_core::{diagnostic::Diagnostic, target::Machine};
 use halocline_passes::{manager::Registry, pipeline::Level};
 
 use super::{

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use halocline_core::{diagnostic::Diagnostic, target::Machine};
-use halocline_runtime::{Device, cuda::Cuda};
+use halocline_runtime::cuda::Cuda;
 use itertools::Itertools;
 
 use super::{Failure, Outcome, arguments::Compiling, read_program, remark};

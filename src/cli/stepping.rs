@@ -1,6 +1,6 @@
 //! The flags that make a program a simulation.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use clap::{Args, value_parser};
 use halocline_core::diagnostic::{Diagnostic, Result};
@@ -12,7 +12,7 @@ use crate::{
     Program,
     driver::{
         request::Settings,
-        simulation::{Simulation, Step},
+        simulation::{Simulation, TimeStep},
     },
 };
 
@@ -50,8 +50,8 @@ impl Stepping {
     }
 
     /// The step of a program, with a warning if repeating it leads nowhere.
-    pub fn step<'p>(&self, program: &'p Program) -> Result<Step<'p>> {
-        let step = Step::of(program, self.steps)?;
+    pub fn step<'p>(&self, program: &'p Program) -> Result<TimeStep<'p>> {
+        let step = TimeStep::of(program, self.steps)?;
         if step.count > 1 && !step.has_state() {
             remark(
                 "warning: every step gives the same, as none reads what another writes; see `inout` and `rotate`",
@@ -63,7 +63,7 @@ impl Stepping {
 
 /// Compiles a simulation for runs of `length` steps, and says how it is to run.
 pub fn simulation<'p>(
-    step: Step<'p>,
+    step: TimeStep<'p>,
     world: World,
     device: Option<Arc<Device>>,
     settings: &Settings,

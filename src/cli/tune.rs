@@ -20,7 +20,7 @@ use crate::{
     Program, ReadOptions, Source,
     driver::{
         request::Settings,
-        simulation::{Simulation, Step},
+        simulation::{Simulation, TimeStep},
         tunings::{self, Use},
     },
     io::output,
@@ -129,7 +129,7 @@ impl Tune {
 
         let check = || {
             if let Some(steps) = self.stepping.steps {
-                let step = Step::of(&program, Some(steps))?;
+                let step = TimeStep::of(&program, Some(steps))?;
                 let simulation =
                     Simulation::new(step, World::ALONE, device.clone(), &settings, steps)?;
                 let (_, verdict) =

@@ -2,7 +2,7 @@
 
 use std::{
     env, fmt,
-    fs::{self, DirBuilder, File, Metadata},
+    fs::{self, DirBuilder, File},
     io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},

@@ -2,12 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use halocline_core::{
-    array::Array,
-    diagnostic::Result,
-    plan::{Argument, Plan},
-    target::{GpuArch, Machine},
-};
+use halocline_core::{array::Array, diagnostic::Result, plan::Plan, target::Machine};
 use halocline_runtime::{Arguments, Buffer, Device, Instance, Loaded, Mark, Slots};
 use itertools::Itertools;
 

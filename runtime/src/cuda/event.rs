@@ -1,6 +1,6 @@
 //! Points in a stream, which any thread may wait for.
 
-use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::CUevent_flags;
 use halocline_core::diagnostic::Result;
 
 use super::driver::*;

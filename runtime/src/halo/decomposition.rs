@@ -9,16 +9,16 @@ use halocline_core::{
     subdomain::{Subdomain, has_periodic_halo},
 };
 
-/// Rims of such widths leave whole vectors and whole tiles in the interior.
-const RIM_UNITS: Point = [16, 8, 1];
+/// Boundary strips whose widths are multiples of these leave whole vectors and whole tiles in the interior.
+const STRIP_UNITS: Point = [16, 8, 1];
 
-/// A domain, cut along i and j into one part for each rank.
+/// A domain, cut along i and j into one subdomain for each rank.
 #[derive(Clone, Copy)]
 pub struct Decomposition {
     /// The number of points along i, j and k.
     pub domain: Point,
-    /// The parts along each axis.
-    parts: Point,
+    /// The number of subdomains along each axis.
+    subdomains: Point,
 }
 
 /// Points of a field that one rank takes from another, or from itself.
@@ -39,35 +39,39 @@ impl Decomposition {
             .filter(|i| ranks % i == 0)
             .map(|i| [i, ranks / i, 1]);
         let fitting = all.filter(|&[i, j, _]| i <= ni && j <= nj);
-        let parts = fitting.min_by_key(|&[i, j, _]| (i - 1) * nj + (j - 1) * ni);
+        let subdomains = fitting.min_by_key(|&[i, j, _]| (i - 1) * nj + (j - 1) * ni);
         let too_many =
             || Diagnostic::new(format!("{ranks} ranks cannot share {ni} x {nj} columns"));
         Ok(Self {
             domain,
-            parts: parts.ok_or_else(too_many)?,
+            subdomains: subdomains.ok_or_else(too_many)?,
         })
     }
 
     fn ranks(self) -> usize {
-        (self.parts[0] * self.parts[1]) as usize
+        (self.subdomains[0] * self.subdomains[1]) as usize
     }
 
     fn place(self, rank: usize) -> Point {
-        [rank as i64 % self.parts[0], rank as i64 / self.parts[0], 0]
+        [
+            rank as i64 % self.subdomains[0],
+            rank as i64 / self.subdomains[0],
+            0,
+        ]
     }
 
     /// The points of the domain that a rank computes.
-    pub fn part(self, rank: usize) -> Bounds {
+    pub fn subdomain(self, rank: usize) -> Bounds {
         let place = self.place(rank);
         let corner = |past: i64| {
-            [0, 1, 2].map(|axis| (place[axis] + past) * self.domain[axis] / self.parts[axis])
+            [0, 1, 2].map(|axis| (place[axis] + past) * self.domain[axis] / self.subdomains[axis])
         };
         Bounds::new(corner(0), corner(1))
     }
 
     /// The points of a field that a rank keeps. Ranks along an axis that it lacks keep the same.
     pub fn held(self, rank: usize, field: &FieldParameter) -> Option<Bounds> {
-        let (bounds, domain) = (self.part(rank), self.domain);
+        let (bounds, domain) = (self.subdomain(rank), self.domain);
         Subdomain { bounds, domain }.owned(field.bounds, field.axes)
     }
 
@@ -110,40 +114,40 @@ impl Decomposition {
         images.points().filter_map(route).collect()
     }
 
-    /// A rank's part without the rims that reach other ranks, if the part as a whole reads `needs`;
-    /// and then those rims.
-    pub fn interior_and_rims(
+    /// The interior of a rank's subdomain, and then the boundary strips whose reads reach other ranks.
+    /// `needs` is what the whole subdomain reads.
+    pub fn interior_and_strips(
         self,
         rank: usize,
         needs: &[(Bounds, Axes)],
         wrapped: Axes,
     ) -> Option<Vec<Bounds>> {
-        let (part, mut interior) = (self.part(rank), self.part(rank));
+        let (subdomain, mut interior) = (self.subdomain(rank), self.subdomain(rank));
         for &(needs, axes) in needs {
-            for axis in axes.iter().filter(|&axis| self.parts[axis] > 1) {
-                let (own, wraps) = (part.range(axis), wrapped.contains(axis));
-                let unit = Some(RIM_UNITS[axis]).filter(|unit| 4 * unit <= own.end - own.start);
-                let rim = |reach: i64| {
+            for axis in axes.iter().filter(|&axis| self.subdomains[axis] > 1) {
+                let (own, wraps) = (subdomain.range(axis), wrapped.contains(axis));
+                let unit = Some(STRIP_UNITS[axis]).filter(|unit| 4 * unit <= own.end - own.start);
+                let width = |reach: i64| {
                     (reach.max(0) as u64).next_multiple_of(unit.unwrap_or(1) as u64) as i64
                 };
                 if wraps || own.start > 0 {
                     interior.lo[axis] =
-                        interior.lo[axis].max(own.start + rim(own.start - needs.lo[axis]));
+                        interior.lo[axis].max(own.start + width(own.start - needs.lo[axis]));
                 }
                 if wraps || own.end < self.domain[axis] {
                     interior.hi[axis] =
-                        interior.hi[axis].min(own.end - rim(needs.hi[axis] - own.end));
+                        interior.hi[axis].min(own.end - width(needs.hi[axis] - own.end));
                 }
             }
         }
-        let rims = Region::from(part).without(&interior.intersection(part)?.into());
-        Some([interior].into_iter().chain(rims.boxes()).collect())
+        let strips = Region::from(subdomain).without(&interior.intersection(subdomain)?.into());
+        Some([interior].into_iter().chain(strips.boxes()).collect())
     }
 }
 
 impl fmt::Display for Decomposition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ([i, j, _], ranks) = (self.parts, self.ranks());
+        let ([i, j, _], ranks) = (self.subdomains, self.ranks());
         write!(
             f,
             "{ranks} rank{}: {i} x {j}",

@@ -3,7 +3,7 @@
 mod launcher;
 mod library;
 
-use std::{cell::Cell, env, fs};
+use std::{cell::Cell, env};
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},

@@ -1,9 +1,6 @@
 //! Memory on a device, and memory through which the host reaches it.
 
-use std::{
-    slice,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{slice, sync::Arc};
 
 use ash::vk::{self, MemoryPropertyFlags as Kind};
 use halocline_core::{

@@ -10,7 +10,6 @@ use std::{
     cell::RefCell,
     collections::{HashMap, hash_map::Entry},
     path::{Path, PathBuf},
-    rc::Rc,
     sync::Arc,
     time::Instant,
 };

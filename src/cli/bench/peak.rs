@@ -1,6 +1,6 @@
 //! The peak rate of a device's arithmetic, which sets the arithmetic floor.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use halocline_core::{diagnostic::Result, element::Scalar, geometry::Bounds};
 use halocline_runtime::Device;

@@ -7,7 +7,7 @@ use halocline_core::diagnostic::Result;
 use super::{Rig, Timing};
 use crate::{
     cli::stepping::simulation,
-    driver::{request::Settings, simulation::Step},
+    driver::{request::Settings, simulation::TimeStep},
     tools::bench::Times,
 };
 
@@ -15,7 +15,7 @@ use crate::{
 const RUNS: usize = 7;
 const WARM_UP_RUNS: usize = 1;
 
-pub(super) fn time(step: &Step, rig: &Rig, settings: &Settings) -> Result<Timing> {
+pub(super) fn time(step: &TimeStep, rig: &Rig, settings: &Settings) -> Result<Timing> {
     let (start, world) = (Instant::now(), rig.world);
     let simulation = simulation(
         step.clone(),

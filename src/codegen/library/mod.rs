@@ -25,7 +25,7 @@ use halocline_core::{
     layout::{ArrayLayout, VECTOR_BYTES},
     plan::Plan,
     signature::{Parameter, Signature},
-    target::{GpuArch, Machine},
+    target::GpuArch,
 };
 use itertools::Itertools;
 

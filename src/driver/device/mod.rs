@@ -2,7 +2,7 @@
 
 mod probe;
 
-use std::{fmt, rc::Rc, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},

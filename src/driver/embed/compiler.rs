@@ -25,7 +25,7 @@ use crate::{
         read::ReadOptions,
         request::{Request, Settings},
         schedule::Schedule,
-        simulation::Step,
+        simulation::TimeStep,
         tunings::{self, Use},
     },
     frontend::language,
@@ -129,10 +129,10 @@ impl Options {
         let mut program = Program::read(source, &options)?;
         if let Some(steps) = self.steps {
             let blocking = self.settings()?.schedule.temporal_blocking;
-            program = Step::of(&program, Some(steps))?.in_place(blocking.unwrap_or(1))?;
+            program = TimeStep::of(&program, Some(steps))?.in_place(blocking.unwrap_or(1))?;
         }
         match self.part {
-            Some(part) => program.cut_to(part),
+            Some(part) => program.restricted_to(part),
             None => Ok(program),
         }
     }

@@ -2,29 +2,28 @@
 
 mod arguments;
 pub(crate) mod executable;
-mod part;
 mod restart;
 mod stored;
+mod subdomain;
 mod trim;
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use halocline_core::{
     array::Array,
     diagnostic::{Diagnostic, Result},
     geometry::Point,
-    layout::ArrayLayout,
     os::host::require_host_memory,
     plan::Plan,
     signature::Signature,
-    target::{GpuArch, Machine},
+    target::Machine,
 };
 use halocline_dialects::ir::{Function, Module, Op};
 use halocline_passes::{
     analysis,
     analysis::compulsory_bytes,
-    manager::{Observer, Pipeline},
-    pipeline::{CompileOptions, Level, prepare, run_pass, run_passes},
+    manager::Observer,
+    pipeline::{Level, prepare, run_pass, run_passes},
     transform::LayoutOption,
 };
 use halocline_runtime::{Device, Loaded};
@@ -34,16 +33,12 @@ use self::executable::Engine;
 pub use self::executable::Executable;
 use super::{
     device::{Target, Wish},
-    hardware, read,
+    read,
     request::{Request, Settings},
-    schedule::Schedule,
 };
 use crate::{
     ReadOptions, Source, codegen,
-    codegen::{
-        Form,
-        emit::{Architectures, CpuArch},
-    },
+    codegen::Form,
     frontend, interpreter,
     interpreter::accuracy::Reference,
     io::{

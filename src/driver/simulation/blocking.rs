@@ -4,7 +4,7 @@ use halocline_core::{diagnostic::Result, geometry::Bounds, target::Machine};
 use halocline_dialects::stencil::{Stage, is_stage_or_boundary};
 use halocline_passes::autoschedule::Workload;
 
-use super::{Grid, step::Step, stride::Stride};
+use super::{Grid, time_block::TimeBlock, time_step::TimeStep};
 use crate::{
     Program,
     driver::{hardware, request::Settings},
@@ -25,13 +25,13 @@ const MAX_STAGES: u64 = 320;
 /// A CPU's caches hold arrays of this size from step to step, and more steps only compute more.
 const CACHED_BYTES: u64 = 32 << 20;
 
-impl Step<'_> {
+impl TimeStep<'_> {
     /// What one rank runs for a pass of so many steps, for the planner and the tuner to look at.
     pub(super) fn pass_of(&self, grid: Grid, steps: u64) -> Result<Program> {
-        let stride = Stride::new(self, steps, false)?;
-        let piece = stride.piece(grid.part())?;
-        let bounds: Vec<Bounds> = grid.bounds(self, [&piece.needs]);
-        stride.program(self, piece, &bounds)
+        let block = TimeBlock::new(self, steps, false)?;
+        let local = block.restricted_to(grid.subdomain())?;
+        let bounds: Vec<Bounds> = grid.bounds(self, [&local.needs]);
+        block.program(self, local, &bounds)
     }
 
     /// The steps of a pass: those of the schedule, or else those that the cost model favours for

@@ -1,8 +1,6 @@
 //! Copies scattered elements on a device, by tables of their positions. One such kernel packs
 //! messages, unpacks them and fills periodic halos, corners and all.
 
-use std::{collections::HashMap, rc::Rc};
-
 use halocline_core::{
     diagnostic::Result,
     element::Scalar,

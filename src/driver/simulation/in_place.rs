@@ -3,10 +3,10 @@
 use halocline_core::diagnostic::Result;
 use halocline_passes::pipeline::run_passes;
 
-use super::step::Step;
+use super::time_step::TimeStep;
 use crate::driver::program::Program;
 
-impl Step<'_> {
+impl TimeStep<'_> {
     /// The program that makes all steps in one time loop, each trip of which makes `blocking` of them.
     pub(crate) fn in_place(&self, blocking: u64) -> Result<Program> {
         let mut module = self.repeated(self.count)?;

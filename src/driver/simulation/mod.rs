@@ -1,8 +1,8 @@
 //! Runs a program step after step, on one rank or many, with its fields on the device throughout.
 //!
 //! ```text
-//! program ─step─► stride of several steps ─decomposition─► pieces ─compiled─► plans
-//!                                          state: exchange ‖ interior, rims, swap
+//! program ─► time step ─► time block of several steps ─► one for each subdomain ─► plans
+//!                         state: exchange ‖ interior, boundary strips, swap
 //! ```
 
 mod blocking;
@@ -13,11 +13,11 @@ mod gather;
 mod in_place;
 mod linker;
 mod state;
-mod step;
-mod stride;
+mod time_block;
+mod time_step;
 mod watch;
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use halocline_core::{
     array::Array,
@@ -31,7 +31,7 @@ use halocline_runtime::{Device, halo::Decomposition, mpi::World};
 use indicatif::ProgressBar;
 use itertools::Itertools;
 
-pub(crate) use self::{blocking::CHOICES, state::State, step::Step, watch::Watch};
+pub(crate) use self::{blocking::CHOICES, state::State, time_step::TimeStep, watch::Watch};
 use self::{
     compiled::Compiled,
     state::{Interpreted, OnDevice},
@@ -42,9 +42,9 @@ use crate::{
     io::case::{inputs::Gaps, window, window::Window},
 };
 
-/// A program that is ready to make steps on this rank's part of its domain.
+/// A program that is ready to make steps on this rank's subdomain.
 pub(crate) struct Simulation<'p> {
-    pub step: Step<'p>,
+    pub step: TimeStep<'p>,
     grid: Grid,
     /// The interpreter has none.
     engine: Option<(Arc<Device>, Compiled)>,
@@ -53,7 +53,7 @@ pub(crate) struct Simulation<'p> {
 /// The interpreter at the start of a run.
 pub(crate) struct Reference<'s>(Option<Interpreted<'s>>);
 
-/// The ranks, and their parts.
+/// The ranks, and their subdomains.
 #[derive(Clone, Copy)]
 struct Grid {
     world: World,
@@ -61,7 +61,7 @@ struct Grid {
 }
 
 impl Grid {
-    fn new(step: &Step, world: World) -> Result<Self> {
+    fn new(step: &TimeStep, world: World) -> Result<Self> {
         let decomposition = Decomposition::new(step.program.domain(), world.size)?;
         Ok(Self {
             world,
@@ -69,14 +69,14 @@ impl Grid {
         })
     }
 
-    fn part(self) -> Bounds {
-        self.decomposition.part(self.world.rank)
+    fn subdomain(self) -> Bounds {
+        self.decomposition.subdomain(self.world.rank)
     }
 
     /// For each parameter, the box around what this rank holds of it and what some passes need.
     fn bounds<'n>(
         self,
-        step: &Step,
+        step: &TimeStep,
         needs: impl IntoIterator<Item = &'n Vec<Option<Bounds>>> + Clone,
     ) -> Vec<Bounds> {
         let parameters = step.program.signature().parameters.iter().enumerate();
@@ -96,7 +96,7 @@ impl Grid {
     }
 }
 
-impl Step<'_> {
+impl TimeStep<'_> {
     /// What a single rank runs for a pass of so many steps.
     pub fn pass(&self, steps: u64) -> Result<Program> {
         self.pass_of(Grid::new(self, World::ALONE)?, steps)
@@ -112,7 +112,7 @@ impl Step<'_> {
 impl<'p> Simulation<'p> {
     /// Compiles for runs of `length` steps between two looks at the state. All ranks do so together.
     pub fn new(
-        step: Step<'p>,
+        step: TimeStep<'p>,
         world: World,
         device: Option<Arc<Device>>,
         settings: &Settings,

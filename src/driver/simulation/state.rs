@@ -14,9 +14,9 @@ use itertools::{Itertools, izip};
 
 use super::{
     Simulation,
-    compiled::{Compiled, Pass},
+    compiled::{Compiled, CompiledBlock},
     linker::Linker,
-    step::Step,
+    time_step::TimeStep,
 };
 use crate::io::case::window;
 
@@ -35,7 +35,7 @@ pub(crate) trait State {
 }
 
 pub(super) struct Interpreted<'s> {
-    pub step: &'s Step<'s>,
+    pub step: &'s TimeStep<'s>,
     pub arrays: Vec<Array>,
     pub done: u64,
 }
@@ -67,7 +67,7 @@ pub(super) struct OnDevice<'s> {
     device: &'s Device,
     kernels: Kernels,
     /// Each pass, with the tree that exchanges its halos, runs it, and swaps its buffers.
-    passes: Vec<(&'s Pass, Vec<Node>)>,
+    passes: Vec<(&'s CompiledBlock, Vec<Node>)>,
     /// For each parameter.
     held: Vec<Held>,
     temporaries: Vec<Buffer>,
@@ -223,7 +223,7 @@ impl State for OnDevice<'_> {
 }
 
 /// What a pass needs of the parameters that steps change, or else of those that they do not.
-fn needs(simulation: &Simulation, pass: &Pass, changing: bool) -> Vec<Option<Bounds>> {
+fn needs(simulation: &Simulation, pass: &CompiledBlock, changing: bool) -> Vec<Option<Bounds>> {
     let own = |(number, needs): (usize, &Option<Bounds>)| {
         needs.filter(|_| simulation.step.changes(number) == changing)
     };
@@ -231,7 +231,11 @@ fn needs(simulation: &Simulation, pass: &Pass, changing: bool) -> Vec<Option<Bou
 }
 
 /// The tree of one pass, over [`OnDevice::slots`].
-fn link<'l>(simulation: &Simulation, linker: &mut Linker<'l>, pass: &'l Pass) -> Result<Vec<Node>> {
+fn link<'l>(
+    simulation: &Simulation,
+    linker: &mut Linker<'l>,
+    pass: &'l CompiledBlock,
+) -> Result<Vec<Node>> {
     let count = simulation.signature().parameters.len();
     // A plan's further parameters are the second buffers of the fields that it doubles.
     let slot = |number: usize| {

@@ -7,7 +7,7 @@ use crate::driver::{
     embed::{self, Argument, Stencil},
     program::Program,
     request::Settings,
-    simulation::Step,
+    simulation::TimeStep,
 };
 
 impl Program {
@@ -18,7 +18,7 @@ impl Program {
     }
 }
 
-impl Step<'_> {
+impl TimeStep<'_> {
     /// What the time block of a single rank comes to.
     pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
         let steps = self.planned_steps(machine, settings)?;

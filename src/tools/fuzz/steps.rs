@@ -1,6 +1,6 @@
 //! Runs a program as the step of a simulation, with and without temporal blocking.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use halocline_passes::analysis::TimeLoop;
 use halocline_runtime::{Device, mpi::World};
@@ -13,7 +13,7 @@ use crate::{
     Program,
     driver::{
         request::Settings,
-        simulation::{Simulation, Step},
+        simulation::{Simulation, TimeStep},
     },
     io::case::compare,
 };
@@ -28,7 +28,7 @@ pub fn check(seed: u64, program: &Program, device: &Arc<Device>) -> Result<(), F
         return Ok(());
     }
     let (count, mut steps) = (dice.within(2..=5), dice.within(1..=3));
-    let step = Step::of(program, has_one_loop.then_some(count));
+    let step = TimeStep::of(program, has_one_loop.then_some(count));
     let step = step.map_err(Symptom::Refused.of())?;
     if step
         .obstacle(steps)

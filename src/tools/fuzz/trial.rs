@@ -1,6 +1,6 @@
 //! What a worker does with the text of a program.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use halocline_core::{array::Array, diagnostic::Diagnostic, geometry::Bounds};
 use halocline_dialects::ir::Module;
@@ -232,7 +232,7 @@ impl Trial {
             agreement.count(&inputs.arrays[number], &found.arrays[number]);
         }
         let part = parts::draw(self.inputs.seed, program.domain());
-        if let Some(part) = part.filter(|&part| program.check_part(part).is_ok()) {
+        if let Some(part) = part.filter(|&part| program.check_subdomain(part).is_ok()) {
             parts::keep_only(part, &inputs, &mut expected);
             let checked = check_part(program, part, (device, &settings), inputs, &expected);
             checked
@@ -250,7 +250,9 @@ fn check_part(
     mut case: Case,
     expected: &Case,
 ) -> Result<(), Fault> {
-    let cut = program.cut_to(part).map_err(Symptom::CompilerFailed.of())?;
+    let cut = program
+        .restricted_to(part)
+        .map_err(Symptom::CompilerFailed.of())?;
     let executable = cut.compile_for(device, settings);
     let executable = executable.map_err(Symptom::CompilerFailed.of())?;
     case.signature = cut.signature().clone();

@@ -32,7 +32,7 @@ pub fn check(
     (planned, fast_math): (&Signature, bool),
     fetch: impl Fn(usize) -> Result<Array> + Sync,
 ) -> Result<()> {
-    let cut = |part| Some((program.cut_to(part).ok()?, part));
+    let cut = |part| Some((program.restricted_to(part).ok()?, part));
     let ends = ends(program.domain()).and_then(|ends| ends.into_iter().map(cut).collect());
     let parts: Vec<_> = ends.unwrap_or_else(|| vec![(program, Bounds::EVERYWHERE)]);
     let trimmed = |(program, part): (Program, _)| Ok((program.trimmed(aliases)?, part));

@@ -18,10 +18,9 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result, panicked},
     geometry::Bounds,
     os::stack::STACK_BYTES,
-    plan,
-    plan::{ALIGNMENT, Plan, buffer_bytes},
+    plan::{ALIGNMENT, buffer_bytes},
     signature::Parameter,
-    target::{GpuArch, Machine},
+    target::Machine,
 };
 use halocline_runtime::{Buffer, Device, Loaded, Slots, repack};
 use indexmap::IndexMap;

@@ -16,7 +16,7 @@ use halocline_runtime::binding::Lattice;
 use itertools::{Itertools, izip};
 
 use super::{Argument, Call, Field, Recording};
-use crate::{Program, ReadOptions};
+use crate::Program;
 
 /// An address from which arrays of any real size reach neither end of memory.
 const MIDDLE_OF_MEMORY: usize = 1 << 60;

@@ -11,7 +11,7 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result},
     os::stack::STACK_BYTES,
     plan::Plan,
-    target::{GpuArch, Machine},
+    target::Machine,
 };
 use halocline_passes::autoschedule::{Workload, keys::Pins};
 use halocline_runtime::{Device, Loaded};
@@ -23,8 +23,8 @@ use serde::Serialize;
 use self::survey::{Survey, TunableKernel};
 use super::bench::{Effort, Stopwatch};
 use crate::{
-    Program, ReadOptions, Source,
-    driver::{request::Settings, schedule::Schedule, simulation::Step},
+    Program,
+    driver::{request::Settings, schedule::Schedule, simulation::TimeStep},
 };
 
 /// The time after which a search tries no more schedules, and the most tilings that it tries for one
@@ -144,7 +144,7 @@ impl Tuner<'_> {
         let Some(steps) = self.steps.and(schedule.temporal_blocking) else {
             return Ok((program, settings));
         };
-        Ok((Step::of(&program, self.steps)?.pass(steps)?, settings))
+        Ok((TimeStep::of(&program, self.steps)?.pass(steps)?, settings))
     }
 
     fn plan(&self, device: &Device, schedule: &Schedule) -> Result<(Plan, Option<Workload>)> {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::{Tuned, Tuner};
 use crate::{
     Program,
-    driver::simulation::{CHOICES, Step},
+    driver::simulation::{CHOICES, TimeStep},
     io::case::window,
 };
 
@@ -22,7 +22,7 @@ const HOPELESS: f64 = 1.5;
 impl Tuner<'_> {
     /// All its times are those of one step.
     pub(super) fn run_steps(&self, device: &Device, program: &Program) -> Result<Tuned> {
-        let step = Step::of(program, self.steps)?;
+        let step = TimeStep::of(program, self.steps)?;
         let planned = step.planned_steps(device.machine(), self.settings)?;
         let tune = |steps: u64, patience| {
             let (mut settings, pass) = (self.settings.clone(), step.pass(steps)?);

@@ -8,7 +8,7 @@ mod operands;
 use halocline_core::{
     diagnostic::Result,
     element::Scalar,
-    target::{Features, GpuArch, Machine, Profile},
+    target::{Features, Machine, Profile},
 };
 use halocline_runtime::{Loaded, vulkan::Vulkan};
 use itertools::{Itertools, izip};

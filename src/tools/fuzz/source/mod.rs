@@ -7,7 +7,7 @@ mod generate;
 mod model;
 mod print;
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use halocline_core::{diagnostic::Result, geometry::Point};
 use halocline_runtime::Device;

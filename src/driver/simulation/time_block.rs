@@ -1,5 +1,5 @@
-//! One or more steps as a function that loads, computes and then stores, so that any part of the
-//! domain can do them from halos that are filled beforehand.
+//! A time block: one or more time steps as a function that loads, computes and then stores. Any
+//! subdomain can run it from halos that were filled beforehand.
 
 use std::iter::successors;
 
@@ -21,35 +21,35 @@ use halocline_passes::{
 };
 use itertools::Itertools;
 
-use super::step::Step;
+use super::time_step::TimeStep;
 use crate::Program;
 
-pub(super) struct Stride {
+pub(super) struct TimeBlock {
     module: Module,
     pub steps: u64,
-    /// The axes along which halos hold the far side.
+    /// The periodic axes, along which the runtime fills halos from the far side of the domain.
     pub wrapped: Axes,
-    /// The arguments that it reads, and whose new values it therefore stores to a second array.
+    /// The arguments that are both read and written, whose new values go to a second array.
     /// Those arrays are further arguments, in this order.
     pub doubled: Vec<usize>,
-    /// Whether it leaves out stores that the next step makes again, so that one must follow.
+    /// Whether the block omits stores that the next step would overwrite, so that a step must follow it.
     pub is_unfinished: bool,
-    /// Whether its parts may run one after the other on the same arrays.
+    /// Whether subdomains may run one after the other on the same arrays.
     pub is_divisible: bool,
-    /// Why it can run only on the whole domain, one step at a time.
+    /// Why the block can run only on the whole domain, one step at a time.
     pub obstacle: Option<Diagnostic>,
 }
 
-/// What a stride does for a part of the domain.
-pub(super) struct Piece {
+/// A time block that is restricted to a subdomain.
+pub(super) struct SubdomainBlock {
     module: Module,
-    pub part: Bounds,
+    pub subdomain: Bounds,
     /// For each parameter, the box around what is read of it.
     pub needs: Vec<Option<Bounds>>,
 }
 
-/// So many steps with their time loops written out, if those are short.
-fn flattened(step: &Step, steps: u64) -> Result<Module> {
+/// The function of `steps` steps, with its time loops fully unrolled if they are short enough.
+fn flattened(step: &TimeStep, steps: u64) -> Result<Module> {
     let mut module = step.repeated(steps)?;
     loop {
         let loops = TimeLoop::all_in(module.root());
@@ -92,8 +92,8 @@ fn obstacle(function: Function) -> Option<Diagnostic> {
     Some(error.note("a load is forwarded only if it has no data dimensions, and is not buffered"))
 }
 
-/// Whether every step writes the same points of an array, whatever its part and whatever the data.
-fn is_regular(step: &Step, single: Function) -> bool {
+/// Whether every step writes the same points of an array, whatever the array's role and whatever the data.
+fn is_regular(step: &TimeStep, single: Function) -> bool {
     let shape = |store: Store| {
         let shape = (Memory::of(store.field()).component, certain_boxes(store)?);
         Some(stored_argument(store).map(|role| (role, shape)))
@@ -113,16 +113,16 @@ fn is_regular(step: &Step, single: Function) -> bool {
     shapes.keys().all(is_alike)
 }
 
-impl Step<'_> {
-    /// Why so many steps cannot be one pass, or be split among ranks.
+impl TimeStep<'_> {
+    /// Why `steps` steps cannot be one time block, or be split among ranks.
     pub fn obstacle(&self, steps: u64) -> Result<Option<Diagnostic>> {
         Ok(obstacle(flattened(self, steps)?.functions()[0]))
     }
 }
 
-impl Stride {
-    /// So many steps. Unless it `is_last`, another step will follow it.
-    pub fn new(step: &Step, steps: u64, is_last: bool) -> Result<Self> {
+impl TimeBlock {
+    /// The block of `steps` steps. Unless it `is_last`, another step will follow it.
+    pub fn new(step: &TimeStep, steps: u64, is_last: bool) -> Result<Self> {
         let single = flattened(step, 1)?;
         let once = analysis::signature(single.functions()[0])?;
         let is_regular = is_regular(step, single.functions()[0]);
@@ -139,7 +139,7 @@ impl Stride {
             .iter()
             .join(",");
         run_pass(&mut module, "stencil-pin-domain", [("size", size)])?;
-        let mut stride = Self {
+        let mut block = Self {
             obstacle: obstacle(module.functions()[0]),
             module,
             steps,
@@ -148,12 +148,12 @@ impl Stride {
             is_unfinished: false,
             is_divisible: false,
         };
-        match &stride.obstacle {
+        match &block.obstacle {
             Some(obstacle) if steps > 1 => {
                 return Err(obstacle.clone().note("so a pass can make only one step"));
             }
-            Some(_) => return Ok(stride),
-            None => stride.is_divisible = is_regular,
+            Some(_) => return Ok(block),
+            None => block.is_divisible = is_regular,
         }
 
         let roles = step.roles(steps);
@@ -163,16 +163,16 @@ impl Stride {
             field.is_some_and(|field| field.written && !field.read)
         };
         let may_skip = is_regular && !is_last && step.has_state();
-        let module = &mut stride.module;
+        let module = &mut block.module;
         let written = stores(module.functions()[0])
             .into_iter()
             .filter_map(stored_argument);
         let skipped = written
             .filter(|each| may_skip && is_stale(each))
             .collect_vec();
-        stride.is_unfinished = !skipped.is_empty();
+        block.is_unfinished = !skipped.is_empty();
         run_passes(module, "stencil-combine-to-ifelse{internal-only}")?;
-        stride.wrapped = periodic_axes(module.functions()[0]);
+        block.wrapped = periodic_axes(module.functions()[0]);
         run_passes(module, "stencil-read-halos")?;
         run_pass(
             module,
@@ -183,17 +183,17 @@ impl Stride {
             run_passes(module, "stencil-speculate-reads")?;
         }
         if is_regular {
-            stride.doubled = updated_in_place(module.functions()[0]);
-            let doubled = stride.doubled.iter().map(|each| ("argument", each));
+            block.doubled = updated_in_place(module.functions()[0]);
+            let doubled = block.doubled.iter().map(|each| ("argument", each));
             run_pass(module, "stencil-double-buffer", doubled)?;
         }
-        Ok(stride)
+        Ok(block)
     }
 
-    /// What it does for a part of the domain.
-    pub fn piece(&self, part: Bounds) -> Result<Piece> {
+    /// The block on one subdomain.
+    pub fn restricted_to(&self, subdomain: Bounds) -> Result<SubdomainBlock> {
         let mut module = self.module.clone();
-        let restrict = format!("stencil-restrict-to-subdomain{{bounds={part} distributed}}");
+        let restrict = format!("stencil-restrict-to-subdomain{{bounds={subdomain} distributed}}");
         run_passes(&mut module, &restrict)?;
         let function = module.functions()[0];
         let (inferred, arguments) = (InferredBounds::of(function), function.body().arguments());
@@ -206,16 +206,21 @@ impl Stride {
                 reads.map(|required| required.bounds).reduce(Bounds::hull)
             });
         let needs = needs.collect();
-        Ok(Piece {
+        Ok(SubdomainBlock {
             module,
-            part,
+            subdomain,
             needs,
         })
     }
 
-    /// The program of one of its pieces, on arrays that hold these points of each parameter.
-    pub fn program(&self, step: &Step, piece: Piece, bounds: &[Bounds]) -> Result<Program> {
-        let (mut module, doubled) = (piece.module, self.doubled.iter().map(|&role| bounds[role]));
+    /// The program of the block on a subdomain, for arrays that hold `bounds` of each parameter.
+    pub fn program(
+        &self,
+        step: &TimeStep,
+        local: SubdomainBlock,
+        bounds: &[Bounds],
+    ) -> Result<Program> {
+        let (mut module, doubled) = (local.module, self.doubled.iter().map(|&role| bounds[role]));
         let bounds = bounds.iter().copied().chain(doubled);
         run_pass(
             &mut module,

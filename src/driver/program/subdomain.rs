@@ -7,7 +7,7 @@ use super::Program;
 
 impl Program {
     /// The program that stores what this one does within `subdomain`, and nothing else.
-    pub(crate) fn cut_to(&self, subdomain: Bounds) -> Result<Self> {
+    pub(crate) fn restricted_to(&self, subdomain: Bounds) -> Result<Self> {
         let mut module = self.module.clone();
         run_pass(
             &mut module,
@@ -18,7 +18,7 @@ impl Program {
     }
 
     /// Refuses a subdomain on which the program would not store what it does on the whole domain.
-    pub(crate) fn check_part(&self, subdomain: Bounds) -> Result<()> {
+    pub(crate) fn check_subdomain(&self, subdomain: Bounds) -> Result<()> {
         check_subdomain(self.module.functions()[0], subdomain)
     }
 }

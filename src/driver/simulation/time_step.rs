@@ -12,17 +12,19 @@ use itertools::Itertools;
 
 use crate::{Program, interpreter, interpreter::accuracy::Reference};
 
-/// What is done over and over: a whole program, or the body of its time loop.
+/// What a simulation repeats: a whole program, or the body of its time loop.
+///
+/// An array's *role* is the argument that it stands for in a step. A time loop may rotate the roles.
 #[derive(Clone)]
-pub(crate) struct Step<'p> {
+pub(crate) struct TimeStep<'p> {
     pub program: &'p Program,
-    /// How often it is to be done.
+    /// The number of repetitions.
     pub count: u64,
-    /// The time steps that it stands for, if it is a time loop that cannot be taken apart.
+    /// The time steps of one repetition: 1, unless the step is a whole time loop that cannot be taken apart.
     pub length: u64,
-    /// The function that does it once.
+    /// The function of one repetition.
     module: Module,
-    /// If that is a time loop: for each argument, the one whose array takes its part next.
+    /// If the function is a time loop: for each role, the role whose array takes it over in the next step.
     rotation: Option<Vec<usize>>,
 }
 
@@ -38,8 +40,8 @@ fn set_steps(module: &mut Module, steps: u64) -> Result<()> {
     run_pass(module, "stencil-set-steps", [("steps", steps)])
 }
 
-impl<'p> Step<'p> {
-    /// The step of a program that is to make so many, or else as many as it says itself.
+impl<'p> TimeStep<'p> {
+    /// The step of a program, to be repeated `steps` times, or else as often as the program's time loop says.
     pub fn of(program: &'p Program, steps: Option<u64>) -> Result<Self> {
         let mut raised = program.module().clone();
         run_passes(&mut raised, "stencil-raise")?;
@@ -67,7 +69,7 @@ impl<'p> Step<'p> {
         Ok(step)
     }
 
-    /// The function that does it so many times.
+    /// The function that makes `steps` steps.
     pub(super) fn repeated(&self, steps: u64) -> Result<Module> {
         let mut module = self.module.clone();
         if self.rotation.is_some() {
@@ -78,13 +80,13 @@ impl<'p> Step<'p> {
         Ok(module)
     }
 
-    /// The parts that the array of an argument's part has had, step by step back in time.
+    /// The roles that the array now in `role` has had, step by step back in time.
     pub(super) fn cycle(&self, role: usize) -> Vec<usize> {
         let next = |&own: &usize| Some(self.rotation.as_ref()?[own]).filter(|&next| next != role);
         successors(Some(role), next).collect()
     }
 
-    /// For each argument, the one whose array has its part after so many steps.
+    /// For each role, the argument whose array has it after `steps` steps.
     pub(super) fn roles(&self, steps: u64) -> Vec<usize> {
         let cycles = (0..self.program.signature().parameters.len()).map(|role| self.cycle(role));
         cycles
@@ -92,13 +94,13 @@ impl<'p> Step<'p> {
             .collect()
     }
 
-    /// Whether the array that has an argument's part may differ from one step to the next.
+    /// Whether the values in a role may differ from one step to the next.
     pub(super) fn changes(&self, role: usize) -> bool {
         let field = self.program.signature().parameters[role].field.as_ref();
         field.is_some_and(|field| field.written) || self.cycle(role).len() > 1
     }
 
-    /// Whether it holds a time loop that runs from its start each time.
+    /// Whether the step holds a time loop whose counter restarts at each repetition.
     pub fn starts_anew(&self) -> bool {
         self.rotation.is_none() && self.program.loop_steps().is_some()
     }
@@ -143,12 +145,12 @@ impl<'p> Step<'p> {
     /// Lets the interpreter make the step that follows `done` others.
     pub(super) fn interpret(&self, arrays: &mut Vec<Array>, done: u64) -> Result<()> {
         let roles = self.roles(done);
-        let parts = (0..roles.len()).sorted_by_key(|&role| roles[role]);
+        let holders = (0..roles.len()).sorted_by_key(|&role| roles[role]);
         let sorted = |arrays: Vec<Array>, keys: Vec<usize>| {
             let pairs = keys.into_iter().zip(arrays).sorted_by_key(|pair| pair.0);
             pairs.map(|pair| pair.1).collect_vec()
         };
-        let mut arguments = sorted(std::mem::take(arrays), parts.collect());
+        let mut arguments = sorted(std::mem::take(arrays), holders.collect());
         let outcome = interpreter::run(&self.module, &mut arguments);
         *arrays = sorted(arguments, roles);
         outcome
