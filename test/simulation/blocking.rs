@@ -113,15 +113,19 @@ fn a_series_goes_on_from_its_last_record() {
 
 #[test]
 fn a_forced_periodic_model_reads_only_its_neighbours() {
+    let source = Model::new(FORCED);
+    // Format 1 spells the boundary out as arithmetic.
+    let text = source
+        .halocline("compile --target interp --emit stencil --domain 64x64x1")
+        .success();
+    assert!(text.contains("arith.remui"), "{text}");
     let words = "explain --target cpu --json --domain 64x64x1 --steps 8 --temporal-blocking 2";
-    let plan: Value = Model::new(FORCED)
-        .halocline(words)
-        .success()
-        .parse()
-        .unwrap();
-    // With a stage that wraps, the field would have no halo, and each rank would need all of it.
-    let halo = &plan["fields"][0]["halo"][0];
-    assert_eq!([&halo["below"], &halo["above"]], [2, 2]);
+    for model in [source, Model::new(&text)] {
+        let plan: Value = model.halocline(words).success().parse().unwrap();
+        // With a stage that wraps, the field would have no halo, and each rank would need all of it.
+        let halo = &plan["fields"][0]["halo"][0];
+        assert_eq!([&halo["below"], &halo["above"]], [2, 2]);
+    }
 }
 
 #[test]
