@@ -49,6 +49,8 @@ fn file_behind(maps: &str, address: usize) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+use std::io::Write;
+
     use super::*;
 
     #[test]
