@@ -14,11 +14,11 @@ use pyo3::{
 };
 
 use crate::{
-    Program,
+    Program, aliases,
     errors::{blame, raise, refuse},
     forks,
     loans::Loans,
-    profile, scalars, twins,
+    profile, scalars,
 };
 
 /// A stencil with its origins and its domain settled. `Stencil.freeze` makes one.
@@ -71,24 +71,24 @@ impl Frozen {
             .and(settled)
     }
 
-    /// Runs it unless some fields are [`twins`], which it then returns. So the usual call borrows
+    /// Runs it unless some fields are [`aliases`], which it then returns. So the usual call borrows
     /// each array only once.
-    fn _call_unless_twins(&self, args: &Bound<PyTuple>) -> PyResult<Vec<(usize, usize)>> {
+    fn _call_unless_aliased(&self, args: &Bound<PyTuple>) -> PyResult<Vec<(usize, usize)>> {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
         let arguments = self.arguments(args, None, &mut loans)?;
         let place = self.place(py, &loans)?;
         let profile = profile::active(py);
         let outcome = forks::detach(py, || {
-            let twins = twins::find(stencil, self.domain, &arguments)?;
-            if twins.is_empty() {
+            let aliases = aliases::find(stencil, self.domain, &arguments)?;
+            if aliases.is_empty() {
                 // SAFETY: as in `__call__`.
                 unsafe { self.call(place, &arguments, profile.as_deref()) }?;
             }
-            Ok(twins)
+            Ok(aliases)
         });
         let settled = loans.settle(outcome.as_ref().is_ok_and(Vec::is_empty));
-        let twins = outcome.map_err(|error| raise(py, stencil.source(), error))?;
-        settled.map(|()| twins)
+        let aliases = outcome.map_err(|error| raise(py, stencil.source(), error))?;
+        settled.map(|()| aliases)
     }
 
     /// The program at a level: for these arguments, if there are any.

@@ -1,5 +1,6 @@
 //! `halocline._native`: programs, and calls on Python's arrays. The package around it is the API.
 
+mod aliases;
 mod arrays;
 mod call;
 mod dlpack;
@@ -8,7 +9,6 @@ mod forks;
 mod loans;
 mod profile;
 mod scalars;
-mod twins;
 
 use std::{fs, path::PathBuf};
 

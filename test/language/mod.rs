@@ -12,3 +12,4 @@ mod programs;
 mod regressions;
 mod shapes;
 mod sweeps;
+mod temporaries;

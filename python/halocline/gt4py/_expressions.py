@@ -6,17 +6,13 @@
 from __future__ import annotations
 
 import enum
-import itertools
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gt4py.cartesian.gtc import common, oir
 from gt4py.cartesian.gtc.common import DataType, NativeFunction
 
 import halocline
-
-from ._statements import Use
 
 TYPES = {
     DataType.BOOL: "bool",
@@ -87,19 +83,31 @@ BINDINGS |= dict.fromkeys("+-", Binding.SUM) | dict.fromkeys("*/", Binding.PRODU
 class Text(NamedTuple):
     text: str
     binding: Binding = Binding.ATOM
+    depth: int = 0
+    """How deeply its round brackets nest."""
 
-    def above(self, binding: int) -> str:
+    def above(self, binding: int) -> Text:
         """As an operand that must hold more tightly than `binding`."""
-        return self.text if self.binding > binding else f"({self.text})"
+        return self if self.binding > binding else applied("", self)
 
     def cast(self, dtype: DataType) -> Text:
-        return Text(f"{TYPES[dtype]}({self.text})")
+        return applied(TYPES[dtype], self)
 
-    def is_deep(self) -> bool:
-        steps = (1 if bracket == "(" else -1 for bracket in re.findall(r"[()]", self.text))
-        return (
-            self.text.count("(") > MAX_BRACKETS and max(itertools.accumulate(steps)) > MAX_BRACKETS
-        )
+
+def applied(function: str, *arguments: Text) -> Text:
+    listed = joined(", ", arguments)
+    return Text(f"{function}({listed.text})", depth=listed.depth + 1)
+
+
+def joined(separator: str, items: Sequence[Text], binding: Binding = Binding.ATOM) -> Text:
+    text = separator.join([each.text for each in items])
+    return Text(text, binding, max([each.depth for each in items]))
+
+
+def filled(form: str, *operands: Text, binding: Binding = Binding.ATOM) -> Text:
+    """`form` has a `{}` for each operand, and no round brackets."""
+    text = form.format(*[each.text for each in operands])
+    return Text(text, binding, max([each.depth for each in operands]))
 
 
 class Part(NamedTuple):
@@ -108,7 +116,6 @@ class Part(NamedTuple):
     name: str
     dtype: DataType
     text: str
-    reads: list[Use]
 
 
 class Names:
@@ -132,7 +139,7 @@ class Names:
 
 
 class Expressions:
-    """Writes expressions, and notes what they read."""
+    """Writes expressions, and notes what the text then has to declare."""
 
     def __init__(self, stencil: oir.Stencil) -> None:
         declarations = [*stencil.params, *stencil.declarations]
@@ -143,33 +150,30 @@ class Expressions:
         """For each field with computed levels, the constants that hold its array's k range."""
         self.clamps_offsets = False
         """Whether constant k offsets are clamped too, since their levels are not known yet."""
-        self.reads: list[Use] = []
+        self.mentioned: dict[str, None] = {}
+        """GT4Py's names of the variables that have been written out, in order."""
+        self.has_whole_power = False
         self.parts: list[Part] | None = None
         """`None` where no statement can stand before the expression."""
 
-    def take_reads(self) -> list[Use]:
-        reads, self.reads = self.reads, []
-        return reads
+    def variable(self, name: str) -> str:
+        self.mentioned[name] = None
+        return self.names[name]
 
     def value(self, node: Any) -> Text:
-        first = len(self.reads)
         text = self.whole(node)
-        if self.parts is None or not text.is_deep():
+        if self.parts is None or text.depth <= MAX_BRACKETS:
             return text
         name = self.names.fresh(f"part{len(self.names.taken)}")
-        self.parts.append(Part(name, node.dtype, text.text, self.reads[first:]))
-        self.reads[first:] = [Use(name, is_here=True)]
+        self.parts.append(Part(name, node.dtype, text.text))
         return Text(name)
 
     def whole(self, node: Any) -> Text:
         match node:
             case oir.FieldAccess():
-                text, use = self.access(node)
-                self.reads.append(use)
-                return Text(text)
+                return self.access(node)
             case oir.ScalarAccess():
-                self.reads.append(Use(node.name, is_here=True))
-                return Text(self.names[node.name])
+                return Text(self.variable(node.name))
             case oir.Literal():
                 return Text(literal(node)).cast(node.dtype)
             case oir.IteratorAccess():
@@ -183,9 +187,8 @@ class Expressions:
             case oir.BinaryOp():
                 return self.binary(node)
             case oir.TernaryOp():
-                parts = (self.value(part).text for part in (node.cond, node.true_expr))
-                text = "if {} then {} else {}".format(*parts, self.value(node.false_expr).text)
-                return Text(text, Binding.CHOICE)
+                operands = map(self.value, (node.cond, node.true_expr, node.false_expr))
+                return filled("if {} then {} else {}", *operands, binding=Binding.CHOICE)
             case oir.NativeFuncCall():
                 return self.call(node)
         raise halocline.CompileError(f"Halocline does not know GT4Py's {type(node).__name__}")
@@ -201,9 +204,9 @@ class Expressions:
         operand = self.value(node.expr)
         match node.op:
             case common.UnaryOperator.NOT:
-                return Text(f"not {operand.above(Binding.NOT)}", Binding.NOT)
+                return filled("not {}", operand.above(Binding.NOT), binding=Binding.NOT)
             case common.UnaryOperator.NEG:
-                return Text(f"-{operand.above(Binding.NEGATION)}", Binding.NEGATION)
+                return filled("-{}", operand.above(Binding.NEGATION), binding=Binding.NEGATION)
         return operand
 
     def binary(self, node: oir.BinaryOp) -> Text:
@@ -212,7 +215,7 @@ class Expressions:
         left, right = operand(node.left), operand(node.right)
         binding = BINDINGS.get(sign, Binding.COMPARISON)
         chains = binding != Binding.COMPARISON
-        return Text(f"{left.above(binding - chains)} {sign} {right.above(binding)}", binding)
+        return joined(f" {sign} ", (left.above(binding - chains), right.above(binding)), binding)
 
     def call(self, node: oir.NativeFuncCall) -> Text:
         first = node.args[0]
@@ -220,52 +223,52 @@ class Expressions:
             return self.converted(first, node.dtype)
         if node.func == NativeFunction.POW:
             return self.power(first, node.args[1], node.dtype)
-        arguments = ", ".join(self.number(each).text for each in node.args)
-        result = Text(f"{RENAMED.get(node.func, node.func.value)}({arguments})")
+        result = applied(RENAMED.get(node.func, node.func.value), *map(self.number, node.args))
         return result.cast(node.dtype) if first.dtype.isbool() else result
 
     def power(self, base: Any, exponent: Any, dtype: DataType) -> Text:
         """A whole exponent stays bare, so that it means multiplications."""
         left, constant = self.converted(base, dtype), constant_of(exponent)
         if isinstance(exponent, oir.Literal) and float(exponent.value) == 0.5:
-            return Text(f"sqrt({left.text})")  # as NumPy does
+            return applied("sqrt", left)  # as NumPy does
         if constant is not None and dtype.isfloat():
-            return Text(f"{left.above(Binding.POWER)} ** {constant!r}", Binding.POWER)
+            return joined(" ** ", (left.above(Binding.POWER), Text(repr(constant))), Binding.POWER)
         right = self.converted(exponent, dtype)
-        return Text(f"{'pow' if dtype.isfloat() else 'whole_power'}({left.text}, {right.text})")
+        self.has_whole_power |= not dtype.isfloat()
+        return applied("pow" if dtype.isfloat() else "whole_power", left, right)
 
-    def access(self, node: oir.FieldAccess) -> tuple[str, Use]:
+    def access(self, node: oir.FieldAccess) -> Text:
         has, offset = self.declarations[node.name].dimensions, node.offset
         subscripts = []
         if isinstance(offset, common.CartesianOffset):
             steps = zip("ijk", (offset.i, offset.j, offset.k), has, strict=True)
-            subscripts = [f"{axis}{step:+}" for axis, step, is_axis in steps if step and is_axis]
+            subscripts = [Text(f"{axis}{n:+}") for axis, n, is_axis in steps if n and is_axis]
             if self.clamps_offsets and offset.k and has[2]:
                 subscripts[-1] = self.clamped(node.name, subscripts[-1])
         elif has[2]:
             subscripts = [self.level(node.name, offset)]
-        use = Use(node.name, is_here=not subscripts)
-        subscripts += [self.index(each).text for each in node.data_index]
-        name = self.names[node.name]
-        return (f"{name}[{', '.join(subscripts)}]" if subscripts else name), use
+        subscripts += map(self.index, node.data_index)
+        name = Text(self.variable(node.name))
+        return filled("{}[{}]", name, joined(", ", subscripts)) if subscripts else name
 
     def index(self, node: Any) -> Text:
         constant = constant_of(node)
         return self.value(node) if constant is None else Text(str(constant))
 
-    def level(self, name: str, offset: Any) -> str:
+    def level(self, name: str, offset: Any) -> Text:
         if isinstance(offset, common.VariableKOffset):
-            return self.clamped(name, f"k + {self.index(offset.k).above(Binding.SUM)}")
-        level = str(offset.k) if isinstance(offset.k, int) else self.index(offset.k).text
-        return f"k = {level}" if level.isdigit() else self.clamped(name, level)
+            return self.clamped(name, filled("k + {}", self.index(offset.k).above(Binding.SUM)))
+        constant = offset.k if isinstance(offset.k, int) else constant_of(offset.k)
+        level = self.value(offset.k) if constant is None else Text(str(constant))
+        is_fixed = isinstance(constant, int) and constant >= 0
+        return filled("k = {}", level) if is_fixed else self.clamped(name, level)
 
-    def clamped(self, name: str, level: str) -> str:
+    def clamped(self, name: str, level: Text) -> Text:
         """As in GT4Py's `numpy` backend, a computed level stops at the ends of the array."""
-        if name not in self.parameters:
-            return f"k = {level} within 0..nk"
-        if name not in self.levels:
+        if name in self.parameters and name not in self.levels:
             self.levels[name] = self.names.fresh(f"{name}_lo"), self.names.fresh(f"{name}_hi")
-        return f"k = {level} within {'..'.join(self.levels[name])}"
+        first, end = self.levels.get(name, ("0", "nk"))
+        return filled("k = {} within {}..{}", level, Text(first), Text(end))
 
 
 def literal(node: oir.Literal) -> str:

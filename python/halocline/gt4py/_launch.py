@@ -41,9 +41,8 @@ class Template(NamedTuple):
     functions: str
 
     def text(self, levels: Mapping[str, range], same: Mapping[str, str]) -> str:
-        """`levels` has the k range of some arrays, and `same` the fields that are another one."""
+        """`levels` has the k range of some arrays, and `same` maps each alias to its field."""
         words = {each.name: each.word for each in self.parameters}
-        renamed = {words[name]: words[other] for name, other in same.items()}
         written = {same.get(each.name, each.name) for each in self.parameters if each.is_written}
         declarations, constants = [], []
         for each in self.parameters:
@@ -53,11 +52,10 @@ class Template(NamedTuple):
             if each.levels:
                 constants.append(f"const {each.levels[0]} = {levels[each.name].start}")
                 constants.append(f"const {each.levels[1]} = {levels[each.name].stop}")
-        body = self.body
-        if renamed:
-            body = re.sub(rf"\b({'|'.join(renamed)})\b", lambda word: renamed[word[0]], body)
         head = f"stencil {self.name}({', '.join(declarations)}) {{"
-        return "\n".join([head, body, "}", *constants, self.functions])
+        # Aliases share the head's line, so that the body always begins on line 2.
+        head += "".join(f" alias {words[name]} = {words[field]};" for name, field in same.items())
+        return "\n".join([head, self.body, "}", *constants, self.functions])
 
     def python_line(self, line: int | None) -> int:
         """The head, and whatever follows the body, stand for the function as a whole."""
@@ -71,7 +69,8 @@ class Launcher:
         self.template, self.math = template, math
         self.fields = [each for each in template.parameters if each.axes is not None]
         self.names = [each.name for each in self.fields]
-        self.roaming = [n for n, each in enumerate(self.fields) if each.levels]
+        self.clamped = [n for n, each in enumerate(self.fields) if each.levels]
+        """The positions of the fields whose computed levels stop at the ends of their arrays."""
         self.calls: dict[Hashable, halocline.Frozen] = {}
 
     def run(
@@ -85,7 +84,7 @@ class Launcher:
         key: list[Any] = [*domain]
         for name in self.names:
             key += origins[name]
-        for position in self.roaming:
+        for position in self.clamped:
             key.append(getattr(arrays[position], "shape", None))
         try:
             call = self.calls.get(found := tuple(key))
@@ -94,10 +93,10 @@ class Launcher:
                     return
                 call = self.calls[found] = self.specialise(domain, origins, arrays, {})
             values = arrays + scalars
-            if twins := call._call_unless_twins(values):
+            if aliases := call._call_unless_aliased(values):
                 # They become one field, so that each sees what the others are assigned.
-                same = dict(twins)
-                call = self.calls.get(found := (found, *twins))
+                same = dict(aliases)
+                call = self.calls.get(found := (found, *aliases))
                 if call is None:
                     call = self.calls[found] = self.specialise(domain, origins, arrays, same)
                 call(*[value for n, value in enumerate(values) if n not in same])
@@ -110,15 +109,15 @@ class Launcher:
         domain: Sequence[int],
         origins: Origins,
         arrays: tuple[Any, ...],
-        twins: Mapping[int, int],
+        aliases: Mapping[int, int],
     ) -> halocline.Frozen:
-        """`twins` has the position of each field that is to be another one, with that one's."""
+        """`aliases` maps the position of each alias to that of its field."""
         origins = {name: tuple(origins[name]) for name in self.names}
         levels = {
             self.names[n]: levels_of(self.fields[n], arrays[n], origins[self.names[n]])
-            for n in self.roaming
+            for n in self.clamped
         }
-        same = {self.names[twin]: self.names[other] for twin, other in twins.items()}
+        same = {self.names[alias]: self.names[other] for alias, other in aliases.items()}
         stencil = halocline.compile(self.template.text(levels, same), domain=domain, math=self.math)
         own = {each.word: origins[each.name] for each in self.fields if each.name not in same}
         return stencil.freeze(origin=own)

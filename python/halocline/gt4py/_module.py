@@ -81,7 +81,7 @@ class ModuleGenerator(BaseModuleGenerator):
 
     def generate_implementation(self) -> str:
         parameters = self.stencil.parameters
-        if not parameters:
+        if not any(each.is_written for each in parameters):
             return "\npass"
         fields = "".join(f"{each.name}, " for each in parameters if each.axes is not None)
         scalars = "".join(f"{each.name}, " for each in parameters if each.axes is None)

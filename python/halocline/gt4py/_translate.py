@@ -1,4 +1,8 @@
-"""A stencil's OIR, as GT4Py makes it before any optimisation, to the `.stencil` language."""
+"""A stencil's OIR, as GT4Py makes it before any optimisation, to the `.stencil` language.
+
+Each statement becomes one of the language, in the same order. Dead code, the scopes of temporaries
+and the fusion of sweeps are left to the compiler.
+"""
 
 # GT4Py annotates only some of its functions.
 # mypy: allow-untyped-calls
@@ -15,9 +19,9 @@ from gt4py.cartesian.gtc.passes.horizontal_masks import mask_overlap_with_extent
 
 import halocline
 
-from ._expressions import TYPES, WHOLE_POWER, Binding, Expressions, Part
+from ._expressions import TYPES, WHOLE_POWER, Binding, Expressions
 from ._launch import Parameter, Template
-from ._statements import Kind, Statement, Use, declared, lines, pruned, walk
+from ._statements import Statement, assignments, lines
 
 OPENERS = {
     common.LoopOrder.PARALLEL: "at",
@@ -35,9 +39,7 @@ def translate(stencil: oir.Stencil, extents: Mapping[int, Extent]) -> Template:
     expressions = translator.expressions
     sections = [(loop.loop_order, s) for loop in stencil.vertical_loops for s in loop.sections]
     block = [each for section in sections for each in translator.section(*section)]
-    block = pruned(block, expressions.parameters)
-    used = {name for statement in block for name in statement.names}
-    written = {statement.target.name for statement in walk(block) if statement.target}
+    written = {target for target, _ in assignments(block)}
 
     def parameter(declaration: Any) -> Parameter:
         name, is_field = str(declaration.name), isinstance(declaration, oir.FieldDecl)
@@ -50,27 +52,21 @@ def translate(stencil: oir.Stencil, extents: Mapping[int, Extent]) -> Template:
             levels=expressions.levels.get(name),
         )
 
-    def variable(declaration: oir.Temporary) -> str:
-        name = expressions.names[declaration.name]
-        return f"var {name}{type_of(declaration)} = {zero(declaration.dtype)}"
-
-    temporaries = {str(each.name): variable(each) for each in stencil.declarations}
-    volumes = {str(each.name) for each in stencil.declarations if all(each.dimensions)}
-    temporaries |= translator.bounds | translator.parts
-    body = list(lines(declared(block, temporaries, volumes | set(translator.parts))))
-    text = "\n".join(line for line, _ in body)
-    parameters = [parameter(each) for each in stencil.params if each.name in used]
+    temporaries = [
+        f"temporary {expressions.names[name]}{type_of(expressions.declarations[name])}"
+        for name in expressions.mentioned
+        if name not in expressions.parameters
+    ]
+    head = [Statement(text, line=1) for text in (*temporaries, *translator.locals)]
+    body = list(lines(head + block))
+    parameters = [parameter(each) for each in stencil.params if each.name in expressions.mentioned]
     return Template(
         name=expressions.names.fresh(re.sub(r"\W", "_", stencil.name.rpartition(".")[2])),
         parameters=tuple(sorted(parameters, key=lambda each: each.axes is None)),
-        body=text,
+        body="\n".join(line for line, _ in body),
         lines=tuple(line for _, line in body),
-        functions=WHOLE_POWER if "whole_power(" in text else "",
+        functions=WHOLE_POWER if expressions.has_whole_power else "",
     )
-
-
-def zero(dtype: common.DataType) -> str:
-    return "false" if dtype.isbool() else "0"
 
 
 def axes_of(field: oir.FieldDecl | gtir.FieldDecl) -> str:
@@ -91,10 +87,8 @@ class Translator:
         self.expressions = Expressions(stencil)
         self.extents = extents
         self.extent = Extent.zeros(ndims=2)
-        self.bounds: dict[str, str] = {}
-        """The declarations of the locals that hold the run-time ends of intervals."""
-        self.parts: dict[str, str] = {}
-        """The declarations of the locals that hold parts of deep expressions."""
+        self.locals: list[str] = []
+        """The declarations of our own locals: ends of intervals, and parts of deep expressions."""
 
     def section(self, order: common.LoopOrder, section: oir.VerticalLoopSection) -> list[Statement]:
         """An end that is known only at run time becomes a test at each level."""
@@ -104,79 +98,71 @@ class Translator:
             if isinstance(bound, common.AxisBound):
                 ends[side] = coordinate(bound, "k")
             else:
-                before.append(self.hold(bound, line))
-                tests.append(f"k {('>=', '<')[side]} {list(self.bounds)[-1]}")
+                name = self.expressions.names.fresh("interval_end")
+                before.append(self.copy_bound(bound, name, line))
+                tests.append(f"k {('>=', '<')[side]} {name}")
         self.expressions.clamps_offsets = bool(tests)
-        may_part = order == common.LoopOrder.PARALLEL and not tests
+        allows_at = order == common.LoopOrder.PARALLEL and not tests
         body: list[Statement] = []
         for execution in section.horizontal_executions:
             self.extent = self.extents[id(execution)]
-            body += self.statements(execution.body, may_part=may_part)
+            body += self.statements(execution.body, allows_at=allows_at)
         if tests:
-            reads = [Use(name, is_here=True) for name in list(self.bounds)[-len(tests) :]]
-            body = [Statement(Kind.IF, f"if {' and '.join(tests)}", line, reads, blocks=[body])]
+            body = [Statement(f"if {' and '.join(tests)}", line, blocks=[body])]
         opener = f"{OPENERS[order]} k in {ends[0]}..{ends[1]}"
-        return [*before, Statement(Kind.REGION, opener, line, blocks=[body])]
+        return [*before, Statement(opener, line, blocks=[body])]
 
-    def hold(self, bound: Any, line: int) -> Statement:
-        """Copies the end of an interval, which the statements in it may change."""
-        name = self.expressions.names.fresh("interval_end")
-        self.bounds[name] = f"var {name}[i, j]: i64"
-        text = f"at k = 0 {{ {name} = i64({self.expressions.value(bound.offset).text}) }}"
-        reads = self.expressions.take_reads()
-        return Statement(Kind.SIMPLE, text, line, reads, Use(name, is_here=True))
+    def copy_bound(self, bound: Any, name: str, line: int) -> Statement:
+        """Copies the end of an interval to a new local, since its statements may change it."""
+        self.locals.append(f"var {name}[i, j]: i64")
+        value = self.expressions.value(bound.offset).text
+        return Statement(f"at k = 0 {{ {name} = i64({value}) }}", line, name)
 
-    def statements(self, nodes: list[Any], *, may_part: bool = False) -> list[Statement]:
-        """`may_part` tells whether a region here can be a stage of its own."""
+    def statements(self, nodes: list[Any], *, allows_at: bool = False) -> list[Statement]:
+        """`allows_at` tells whether a horizontal region here can be written with `at`."""
         statements: list[Statement] = []
         for node, condition, otherwise in with_conditions(nodes):
             match node:
                 case oir.AssignStmt():
                     statements += self.assignment(node)
                 case oir.MaskStmt():
-                    statements.append(self.compound(Kind.IF, node, condition, node.body, otherwise))
+                    statements.append(self.compound("if", node, condition, node.body, otherwise))
                 case oir.While():
-                    statements.append(self.compound(Kind.WHILE, node, node.cond, node.body))
+                    statements.append(self.compound("while", node, node.cond, node.body))
                 case oir.HorizontalRestriction():
-                    statements += self.region(node, may_part=may_part)
+                    statements += self.region(node, allows_at=allows_at)
                 case _:
                     kind = type(node).__name__
                     raise halocline.CompileError(f"Halocline does not know GT4Py's {kind}")
         return statements
 
     def assignment(self, node: Any) -> list[Statement]:
-        left, target = self.expressions.access(node.left)
         parts = self.expressions.parts = []
-        text = f"{left} = {self.expressions.value(node.right).text}"
+        right = self.expressions.value(node.right).text
         self.expressions.parts = None
-        call = INLINED.search(target.name)
+        left, target = self.expressions.access(node.left).text, str(node.left.name)
+        call = INLINED.search(target)
         line = int(call[1]) if call else node.left.loc.line if node.left.loc else 1
-        before = [self.part(each, line) for each in parts]
-        return [*before, Statement(Kind.SIMPLE, text, line, self.expressions.take_reads(), target)]
+        self.locals += (f"temporary {each.name}[i, j, k]: {TYPES[each.dtype]}" for each in parts)
+        before = [Statement(f"{each.name} = {each.text}", line, each.name) for each in parts]
+        return [*before, Statement(f"{left} = {right}", line, target)]
 
-    def part(self, part: Part, line: int) -> Statement:
-        self.parts[part.name] = (
-            f"var {part.name}[i, j, k]: {TYPES[part.dtype]} = {zero(part.dtype)}"
-        )
-        target = Use(part.name, is_here=True)
-        return Statement(Kind.SIMPLE, f"{part.name} = {part.text}", line, part.reads, target)
-
-    def compound(self, kind: Kind, node: Any, condition: Any, *bodies: list[Any]) -> Statement:
-        text = f"{kind.name.lower()} {self.expressions.value(condition).above(Binding.CHOICE)}"
-        reads = self.expressions.take_reads()
+    def compound(self, word: str, node: Any, condition: Any, *bodies: list[Any]) -> Statement:
+        text = f"{word} {self.expressions.value(condition).above(Binding.CHOICE).text}"
         blocks = [self.statements(body) for body in bodies]
-        return Statement(kind, text, line_of(node, blocks), reads, blocks=blocks)
+        return Statement(text, line_of(node, blocks), blocks=blocks)
 
-    def region(self, node: oir.HorizontalRestriction, *, may_part: bool) -> list[Statement]:
+    def region(self, node: oir.HorizontalRestriction, *, allows_at: bool) -> list[Statement]:
         # GT4Py asks for no array that only such a region uses.
         if mask_overlap_with_extent(node.mask, self.extent) is None:
             return []
         body = self.statements(node.body)
         intervals = list(zip("ij", node.mask.intervals, strict=True))
-        targets = (each.target.name for each in walk(body) if each.target)
-        # An `if` fuses with its neighbours, but `at` touches no more of a field than it must.
-        if may_part and not self.expressions.parameters.isdisjoint(targets):
-            kind, text = Kind.REGION, f"at {', '.join(span(*each) for each in intervals)}"
+        targets = (target for target, _ in assignments(body))
+        # A field's array need hold no more than the region, and only `at` keeps within that.
+        # A temporary goes on beyond the domain, where `at` would cut the region off.
+        if allows_at and not self.expressions.parameters.isdisjoint(targets):
+            text = f"at {', '.join(span(*each) for each in intervals)}"
         else:
             tests = [
                 f"{axis} {sign} {coordinate(bound, axis)}"
@@ -184,8 +170,8 @@ class Translator:
                 for sign, bound in ((">=", interval.start), ("<", interval.end))
                 if bound is not None
             ]
-            kind, text = Kind.IF, f"if {' and '.join(tests) or 'true'}"
-        return [Statement(kind, text, line_of(node, [body]), blocks=[body])]
+            text = f"if {' and '.join(tests) or 'true'}"
+        return [Statement(text, line_of(node, [body]), blocks=[body])]
 
 
 def with_conditions(nodes: list[Any]) -> Iterator[tuple[Any, Any, list[Any]]]:
@@ -225,9 +211,9 @@ def is_else(mask: oir.MaskStmt, following: Any) -> bool:
 
 def line_of(node: Any, blocks: list[list[Statement]]) -> int:
     """The lines of an inlined function count from its own start, so its call stands for them."""
-    first = next((each for block in blocks for each in walk(block) if each.target), None)
-    if first and first.target and (node.loc is None or INLINED.search(first.target.name)):
-        return first.line
+    first = next((each for block in blocks for each in assignments(block)), None)
+    if first and (node.loc is None or INLINED.search(first[0])):
+        return first[1]
     return int(node.loc.line) if node.loc else 1
 
 

@@ -139,7 +139,7 @@ PAIRS = {
 
 @pytest.mark.filterwarnings("ignore:The layout of the field")
 @pytest.mark.parametrize("definition", [echo, both])
-def test_twins_are_told_by_their_memory(definition):
+def test_aliases_are_told_by_their_memory(definition):
     stencils = [gtscript.stencil(backend, definition) for backend in ("halocline:cpu", "numpy")]
     for name, pair in PAIRS.items():
         results = [np.arange(24.0).reshape(4, 3, 2) for _ in stencils]
@@ -150,7 +150,7 @@ def test_twins_are_told_by_their_memory(definition):
 
 
 @pytest.mark.filterwarnings("ignore:The layout of the field")
-def test_the_widest_array_serves_for_twins():
+def test_the_widest_array_serves_for_aliases():
     def cross(out: Real, a: Real, b: Real):
         with computation(PARALLEL), interval(...):
             out = a[1, 0, 0] + b[0, 1, 0]

@@ -37,6 +37,7 @@ pub struct Stencil<'s> {
     pub name: Name<'s>,
     pub parameters: Vec<(Role, Declaration<'s>)>,
     pub boundaries: Vec<BoundaryRule<'s>>,
+    pub aliases: Vec<Alias<'s>>,
     pub body: Vec<Statement<'s>>,
 }
 
@@ -48,6 +49,13 @@ pub struct BoundaryRule<'s> {
     pub axes: Vec<usize>,
     /// None stands for all.
     pub fields: Vec<Name<'s>>,
+}
+
+/// `alias name = field`
+#[derive(Debug)]
+pub struct Alias<'s> {
+    pub name: Name<'s>,
+    pub field: Name<'s>,
 }
 
 /// `q[i, j, k, 4]: f32`
@@ -78,6 +86,8 @@ pub enum StatementKind<'s> {
     /// `target = value`, or `target += value` with its operator.
     Assign(Reference<'s>, Option<Operator>, Expr<'s>),
     Var(Declaration<'s>, Option<Expr<'s>>),
+    /// A local that starts as 0 everywhere, and need not be read.
+    Temporary(Declaration<'s>),
     Const(Name<'s>, Expr<'s>),
     Call(Call<'s>),
     /// Each variable takes the values of the next, and the last those of the first.
@@ -200,6 +210,7 @@ impl<'s> Statement<'s> {
             StatementKind::Call(call) => vec![call],
             StatementKind::Assign(..)
             | StatementKind::Var(..)
+            | StatementKind::Temporary(_)
             | StatementKind::Const(..)
             | StatementKind::Rotate(_) => Vec::new(),
             StatementKind::If(_, sides) => sides.iter().flatten().flat_map(Self::calls).collect(),
@@ -217,9 +228,10 @@ impl<'s> Statement<'s> {
         match &self.kind {
             StatementKind::Assign(target, ..) => vec![target.name.text],
             StatementKind::Rotate(names) => names.iter().map(|name| name.text).collect(),
-            StatementKind::Var(..) | StatementKind::Const(..) | StatementKind::Call(_) => {
-                Vec::new()
-            }
+            StatementKind::Var(..)
+            | StatementKind::Temporary(_)
+            | StatementKind::Const(..)
+            | StatementKind::Call(_) => Vec::new(),
             StatementKind::If(_, [then, otherwise]) if always => {
                 let (mut both, otherwise) = (all(then), all(otherwise));
                 both.retain(|name| otherwise.contains(name));
@@ -274,6 +286,12 @@ impl<'s> Stencil<'s> {
                 && (rule.fields.is_empty() || rule.fields.iter().any(|name| name.text == field))
         });
         rule.map_or(Boundary::Fixed, |rule| rule.boundary)
+    }
+
+    /// The field for which `name` is an alias, or else `name` itself.
+    pub fn resolve(&self, name: &'s str) -> &'s str {
+        let alias = self.aliases.iter().find(|alias| alias.name.text == name);
+        alias.map_or(name, |alias| alias.field.text)
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &Declaration<'s>> {

@@ -2,12 +2,14 @@
 //!
 //! It has no trace of any syntax: constants, loops with constant bounds and calls are gone. A front
 //! end declares its parameters and hands [`to_entry`] a function that builds the [`Program`] for a
-//! domain. That fits the domain to the arrays (`shapes`), and emits the stencil dialect
-//! (`translate`).
+//! domain. That removes dead code (`dead_code`), initialises temporaries (`temporaries`), emits the
+//! stencil dialect (`translate`), and fits the domain and the halos to the arrays (`shapes`).
 
+mod dead_code;
 pub mod pin;
 mod query;
 mod shapes;
+mod temporaries;
 mod translate;
 
 use std::ops::Range;
@@ -34,6 +36,8 @@ pub struct Program {
     pub domain: Point,
     /// The parameters in their order, then everything else.
     pub variables: Vec<Variable>,
+    /// The locals that are 0 wherever nothing has been assigned to them, in ascending order.
+    pub temporaries: Vec<usize>,
     pub computations: Vec<Computation>,
 }
 

@@ -148,7 +148,7 @@ impl Statement {
     }
 
     /// The statement with only the assignments whose targets `keep` accepts, if any are left.
-    fn filtered(&self, keep: &dyn Fn(&Access) -> bool) -> Option<Self> {
+    pub fn filtered(&self, keep: &dyn Fn(&Access) -> bool) -> Option<Self> {
         let filtered = |body: &Vec<Self>| body.iter().filter_map(|s| s.filtered(keep)).collect();
         self.targets().into_iter().any(keep).then(|| match self {
             Self::Assign(..) => self.clone(),
@@ -168,6 +168,11 @@ impl Statement {
         };
         let own = own.into_iter().flat_map(Expr::parts);
         chain(own, inner.into_iter().flat_map(Self::expressions)).collect()
+    }
+
+    /// All that it reads or assigns.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        chain(self.reads(), self.targets())
     }
 
     pub fn reads(&self) -> Vec<&Access> {

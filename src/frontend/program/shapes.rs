@@ -14,7 +14,7 @@ use halocline_passes::{
 };
 use itertools::Itertools;
 
-use super::{Boundary, Program, Role, VERTICAL, translate};
+use super::{Boundary, Program, Role, VERTICAL, dead_code, temporaries, translate};
 use crate::{
     frontend::{Entry, Shapes},
     io::case::{
@@ -189,7 +189,10 @@ fn given<'s>(parameters: &'s [Parameter], shapes: Shapes) -> Result<Vec<Given<'s
 }
 
 impl Draft {
-    fn new(program: Program) -> Result<Self> {
+    fn new(mut program: Program) -> Result<Self> {
+        // A dead read must not keep a temporary from being declared further in.
+        dead_code::eliminate(&mut program);
+        temporaries::initialise(&mut program);
         let module = translate::translate(program)?;
         let function = module.functions()[0];
         let (inferred, arguments) = (InferredBounds::of(function), function.body().arguments());

@@ -20,7 +20,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, chain};
 
 use self::{range::Slope, types::Typed};
-use super::syntax::{Declaration, File, Function, Name, Statement, Stencil, axis_named};
+use super::syntax::{Alias, Declaration, File, Function, Name, Statement, Stencil, axis_named};
 use crate::frontend::program::{Access, Boundary, Order, Program, Role, Variable};
 
 /// The names of the domain's sizes.
@@ -101,6 +101,7 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
             place: stencil.name.place,
             domain,
             variables: Vec::new(),
+            temporaries: Vec::new(),
             computations: Vec::new(),
         },
         scopes: vec![Scope::default()],
@@ -139,7 +140,8 @@ fn check_outputs(file: &File, stencil: &Stencil) -> Result<()> {
     let calls = stencil.body.iter().flat_map(Statement::calls);
     let passed = calls.flat_map(|call| file.arguments(call));
     let assigned = stencil.body.iter().flat_map(|each| each.assigned(false));
-    let assigned = chain(assigned, passed.filter_map(|each| Some(each.1?.name.text))).collect_vec();
+    let assigned = chain(assigned, passed.filter_map(|each| Some(each.1?.name.text)));
+    let assigned = assigned.map(|name| stencil.resolve(name)).collect_vec();
     if written.clone().next().is_none() {
         let message = format!("`{}` has no `out` or `inout` field", stencil.name.text);
         return Err(Diagnostic::at(stencil.name.place, message));
@@ -181,6 +183,21 @@ fn unreserved(name: Name) -> Result<()> {
 impl<'f> Checker<'f> {
     /// Adds the loop nests of a stencil whose parameters are bound.
     fn body(&mut self, stencil: &'f Stencil) -> Result<()> {
+        for &Alias { name, field } in &stencil.aliases {
+            let fields = || stencil.fields().map(|each| each.name.text);
+            let found = self
+                .lookup(field.text)
+                .filter(|_| fields().contains(&field.text));
+            let Some((binding, _)) = found else {
+                let message = format!("`{}` is no field of `{}`", field.text, stencil.name.text);
+                return Err(suggest(
+                    Diagnostic::at(field.place, message),
+                    field.text,
+                    fields(),
+                ));
+            };
+            self.bind(name, binding.clone(), 0)?;
+        }
         self.statements(&stencil.body)?;
         if self.checked_stencils.insert(stencil.name.text) {
             check_outputs(self.file, stencil)?;

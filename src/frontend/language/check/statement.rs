@@ -63,9 +63,9 @@ impl<'f> Checker<'f> {
             _ if self.is_pointwise() => {
                 "the pins of an `if` or a `while` stand before the whole of it"
             }
-            StatementKind::Const(..) | StatementKind::Var(_, None) => {
-                "this assigns nothing, so it has no stage to pin"
-            }
+            StatementKind::Const(..)
+            | StatementKind::Var(_, None)
+            | StatementKind::Temporary(_) => "this assigns nothing, so it has no stage to pin",
             _ => return Ok(()),
         };
         Err(Diagnostic::at(statement.place, rule))
@@ -124,6 +124,17 @@ impl<'f> Checker<'f> {
                 Ok(vec![self.assignment(target, *operator, value, place)?])
             }
             StatementKind::Var(declaration, value) => self.var(declaration, value.as_ref()),
+            StatementKind::Temporary(_) if self.is_pointwise() => {
+                let rule = "`temporary` cannot stand in a run-time `if`, a `while` or a function";
+                Err(Diagnostic::at(place, rule).note("`var` declares a local there"))
+            }
+            StatementKind::Temporary(declaration) => {
+                let local = self.declare(declaration, Role::Local, self.real)?;
+                let components: i64 = self.program.variables[local].data.iter().product();
+                self.count_operations(components as usize, place)?;
+                self.program.temporaries.push(local);
+                Ok(Vec::new())
+            }
             StatementKind::Const(name, value) => {
                 let value = self.constant(*name, value)?;
                 self.bind(*name, Binding::Constant(value), self.scopes.len() - 1)?;

@@ -13,7 +13,7 @@ struct Uses<'s> {
     file: &'s File<'s>,
     /// The names that are assigned or declared.
     targets: Vec<Name<'s>>,
-    /// The names that are read, and the parameters.
+    /// The names that are read, and those that need not be: parameters, aliases and temporaries.
     live: IndexSet<&'s str>,
 }
 
@@ -21,6 +21,8 @@ pub fn in_stencil(file: &File, stencil: &Stencil) -> Result<()> {
     let mut uses = Uses::new(file);
     uses.live
         .extend(stencil.parameters.iter().map(|(_, each)| each.name.text));
+    uses.live
+        .extend(stencil.aliases.iter().map(|alias| alias.name.text));
     uses.statements(&stencil.body);
     uses.refuse_unread()
 }
@@ -65,6 +67,7 @@ impl<'s> Uses<'s> {
                     self.targets.push(declaration.name);
                     value.iter().for_each(|value| self.expression(value));
                 }
+                StatementKind::Temporary(declaration) => self.live.extend([declaration.name.text]),
                 StatementKind::Const(_, value) => self.expression(value),
                 StatementKind::Rotate(names) => self.live.extend(names.iter().map(|n| n.text)),
                 StatementKind::Call(call) => {

@@ -9,7 +9,7 @@ use halocline_core::diagnostic::{Diagnostic, Result, suggest};
 
 use super::{
     lexer::{Token, TokenKind, tokens},
-    syntax::{Declaration, Expr, File, Function, Name, Stencil, axis_named},
+    syntax::{Alias, Declaration, Expr, File, Function, Name, Stencil, axis_named},
 };
 use crate::frontend::program::Role;
 
@@ -94,14 +94,30 @@ impl<'s> Parser<'s> {
         self.expect("(")?;
         let parameters = self.list(")", Self::parameter)?;
         self.expect("{")?;
-        let (boundaries, body) = (self.boundaries()?, self.nested(Self::statements)?);
+        let (boundaries, aliases) = (self.boundaries()?, self.aliases()?);
+        let body = self.nested(Self::statements)?;
         self.expect("}")?;
         Ok(Stencil {
             name,
             parameters,
             boundaries,
+            aliases,
             body,
         })
+    }
+
+    fn aliases(&mut self) -> Result<Vec<Alias<'s>>> {
+        let mut aliases = Vec::new();
+        // Before anything but a name, `alias` is a variable or a stencil.
+        while self.sees("alias") && self.peek_second().kind == TokenKind::Name {
+            self.advance();
+            let name = self.name()?;
+            self.expect("=")?;
+            let field = self.name()?;
+            aliases.push(Alias { name, field });
+            self.end_of_statement()?;
+        }
+        Ok(aliases)
     }
 
     fn parameter(&mut self) -> Result<(Role, Declaration<'s>)> {

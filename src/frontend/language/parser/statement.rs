@@ -19,8 +19,19 @@ const ASSIGNMENTS: [(&str, Option<Operator>); 5] = [
     ("/=", Some(Operator::Divide)),
 ];
 
-const OPENERS: [&str; 10] = [
-    "at", "forward", "backward", "if", "while", "for", "var", "const", "rotate", "boundary",
+const OPENERS: [&str; 12] = [
+    "at",
+    "forward",
+    "backward",
+    "if",
+    "while",
+    "for",
+    "var",
+    "const",
+    "rotate",
+    "boundary",
+    "alias",
+    "temporary",
 ];
 
 impl<'s> Parser<'s> {
@@ -69,6 +80,7 @@ impl<'s> Parser<'s> {
                     let value = self.eat("=").then(|| self.expression()).transpose()?;
                     StatementKind::Var(declaration, value)
                 }
+                "temporary" => StatementKind::Temporary(self.declaration()?),
                 "const" => {
                     let (name, value) = self.constant()?;
                     StatementKind::Const(name, value)
@@ -76,6 +88,10 @@ impl<'s> Parser<'s> {
                 "rotate" => StatementKind::Rotate(self.several(Self::name)?),
                 "boundary" => {
                     let rule = "`boundary` stands at the start of a stencil, before its statements";
+                    return Err(Diagnostic::at(first.place, rule));
+                }
+                "alias" => {
+                    let rule = "`alias` stands at the start of a stencil, after any `boundary`";
                     return Err(Diagnostic::at(first.place, rule));
                 }
                 "forward" => self.region(Some(Order::Forward))?,

@@ -41,8 +41,7 @@ struct Splitter<'p> {
 impl Splitter<'_> {
     fn nest(&mut self, nest: LoopNest) -> Result<Vec<LoopNest>> {
         let (region, place, whole) = (nest.region, nest.place, slice::from_ref(&nest.statement));
-        let accesses = chain(nest.statement.reads(), nest.statement.targets());
-        for access in accesses.filter(|access| !access.is_here()) {
+        for access in nest.statement.accesses().filter(|access| !access.is_here()) {
             self.promote_to_local(access.variable);
         }
         if self.is_atomic(&nest.statement) {

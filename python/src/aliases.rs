@@ -1,4 +1,4 @@
-//! Finds twins: fields of one type whose every point is at the same address, and of which one is
+//! Finds aliases: fields of one type whose every point is at the same address, and of which one is
 //! written. GT4Py lets each see what the others are assigned, so its backend makes them one field.
 
 use halocline::{
@@ -14,12 +14,12 @@ struct Placed<'a> {
     field: &'a FieldParameter,
     view: &'a View,
     origin: Point,
-    /// That of the origin.
+    /// The address of the origin.
     address: usize,
 }
 
-/// The number of each twin, with that of the one whose array serves for it. If a twin's own array
-/// does not fit it there are none, so that the call says why.
+/// The parameter number of each alias, with that of the field whose array serves for it. If a field's
+/// own array does not fit it, none are returned, so that the call itself reports why.
 pub fn find(
     stencil: &Stencil,
     domain: Option<Point>,
@@ -27,8 +27,8 @@ pub fn find(
 ) -> embed::Result<Vec<(usize, usize)>> {
     let pairs = stencil.signature().parameters.iter().zip(arguments);
     let fields = Vec::from_iter(pairs.enumerate().filter_map(Placed::new));
-    let has_twin = |a: &Placed| fields.iter().any(|b| a.number != b.number && a.is_like(b));
-    if !fields.iter().any(|a| a.field.written && has_twin(a)) {
+    let has_alias = |a: &Placed| fields.iter().any(|b| a.number != b.number && a.is_like(b));
+    if !fields.iter().any(|a| a.field.written && has_alias(a)) {
         return Ok(Vec::new());
     }
     let touched = stencil.outline(domain)?.touched;
@@ -40,19 +40,22 @@ pub fn find(
         if !field.holds(bounds) || field.field.written && !field.view.is_writable {
             return Ok(Vec::new());
         }
-        let is_own = |group: &Vec<(&Placed, _)>| group.iter().all(|(twin, _)| twin.is_like(field));
+        let is_own =
+            |group: &Vec<(&Placed, _)>| group.iter().all(|(alias, _)| alias.is_like(field));
         match groups.iter().position(is_own) {
             Some(own) => groups[own].push((field, bounds)),
             None => groups.push(vec![(field, bounds)]),
         }
     }
-    groups.retain(|group| group.iter().any(|(twin, _)| twin.field.written));
-    let mut twins = Vec::new();
+    groups.retain(|group| group.iter().any(|(alias, _)| alias.field.written));
+    let mut aliases = Vec::new();
     for group in groups {
-        let members = || group.iter().map(|&(twin, _)| twin);
-        let holds_all = |twin: &Placed| group.iter().all(|&(_, bounds)| twin.holds(bounds));
-        let Some(widest) = members().find(|twin| twin.view.is_writable && holds_all(twin)) else {
-            let names = Vec::from_iter(members().map(|twin| format!("`{}`", twin.parameter.name)));
+        let members = || group.iter().map(|&(alias, _)| alias);
+        let holds_all = |alias: &Placed| group.iter().all(|&(_, bounds)| alias.holds(bounds));
+        let Some(widest) = members().find(|alias| alias.view.is_writable && holds_all(alias))
+        else {
+            let names =
+                Vec::from_iter(members().map(|alias| format!("`{}`", alias.parameter.name)));
             let diagnostic = Diagnostic::new(format!(
                 "{} are one field, but no writable one of their arrays holds all that they touch",
                 names.join(" and ")
@@ -60,10 +63,10 @@ pub fn find(
             let fault = Fault::Arguments;
             return Err(embed::Error { fault, diagnostic });
         };
-        let others = members().filter(|twin| twin.number != widest.number);
-        twins.extend(others.map(|twin| (twin.number, widest.number)));
+        let others = members().filter(|alias| alias.number != widest.number);
+        aliases.extend(others.map(|alias| (alias.number, widest.number)));
     }
-    Ok(twins)
+    Ok(aliases)
 }
 
 impl<'a> Placed<'a> {
