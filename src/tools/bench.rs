@@ -225,7 +225,7 @@ impl<'b> ColdTimer<'b> {
         };
         // The first run loads the code, and touches the pages of the outputs.
         sample()?;
-        timed(device, COLD_RUNS, sample)
+        timed(COLD_RUNS, sample)
     }
 }
 
@@ -244,11 +244,10 @@ fn sampled(
         sample()?;
         device.synchronize()?;
     }
-    timed(device, samples, sample)
+    timed(samples, sample)
 }
 
 fn timed(
-    device: &Device,
     samples: usize,
     mut sample: impl FnMut() -> Result<(Box<dyn Mark>, Box<dyn Mark>)>,
 ) -> Result<Times> {
