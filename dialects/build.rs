@@ -1,6 +1,10 @@
-//! Generates the stencil dialect from its ODS file, and compiles it.
+//! Generates the stencil dialect from its ODS file, and compiles it; and the schedule's constants.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, error::Error, fs, path::PathBuf, process::Command};
+
+use tblgen::{TableGenParser, record::Record};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() {
     println!("cargo::rerun-if-changed=ods");
@@ -9,10 +13,18 @@ fn main() {
     let headers = llvm.join("include");
     let generated = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
 
+    let schedule = schedule().expect("ods/Schedule.td is malformed");
+    fs::write(generated.join("schedule.rs"), schedule).expect("cargo makes OUT_DIR");
+
     for entity in ["dialect", "attrdef", "typedef", "op"] {
         for part in ["decls", "defs"] {
             let status = Command::new(llvm.join("bin/mlir-tblgen"))
-                .args([&format!("--gen-{entity}-{part}"), "ods/Stencil.td", "-I"])
+                .args([
+                    &format!("--gen-{entity}-{part}"),
+                    "ods/Stencil.td",
+                    "-Iods",
+                    "-I",
+                ])
                 .arg(&headers)
                 .arg("-o")
                 .arg(generated.join(format!("{entity}-{part}.inc")))
@@ -31,6 +43,79 @@ fn main() {
         .includes([headers, generated])
         .file("ods/Stencil.cpp")
         .compile("halocline_stencil");
+}
+
+/// The Rust for `ods/Schedule.td`: a constant for each attribute, and the lists of them.
+fn schedule() -> Result<String> {
+    let records = TableGenParser::new()
+        .add_source_file("ods/Schedule.td")
+        .parse()?;
+    let mut attributes: Vec<Record> = records.all_derived_definitions("ScheduleAttr").collect();
+    attributes.sort_by_key(|attribute| attribute.id());
+    let (mut code, mut keys, mut others) = (String::new(), String::new(), String::new());
+    for attribute in attributes {
+        let (name, values) = (attribute.name()?, attribute.def_value("values")?);
+        let (scope, help) = (
+            attribute.str_value("scope")?,
+            attribute.str_value("summary")?,
+        );
+        let (ty, full_name) = (
+            values.str_value("rustType")?,
+            format!("stencil.{}", name.to_lowercase()),
+        );
+        if values.subclass_of("Words") {
+            code += &format!("words! {{ {name}, {ty}: {} }}\n", variants(values)?);
+        }
+        code += &format!(
+            "#[doc = {doc:?}]
+            pub const {name}: Typed<{ty}> = Typed::new(Key {{
+                attribute: {full_name:?}, values: Values::{values}, scope: Scope::{scope}, help: {help:?},
+            }});\n",
+            doc = format!("`{full_name}`: {help}."),
+            values = accepted_values(values)?,
+        );
+        let list = if attribute.subclass_of("ScheduleKey") {
+            &mut keys
+        } else {
+            &mut others
+        };
+        *list += &format!("{name}.key, ");
+    }
+    Ok(format!(
+        "{code}
+        /// Every key of a schedule file, which is also a pin of the language.
+        pub const KEYS: &[Key] = &[{keys}];
+        const WRITTEN_BY_PASSES: &[Key] = &[{others}];"
+    ))
+}
+
+/// The variant of `schedule::Values` for a record of the class `Values`.
+fn accepted_values(values: Record) -> Result<String> {
+    let number = |field| values.int_value(field);
+    Ok(if values.subclass_of("Words") {
+        format!("OneOf({}::WORDS)", values.str_value("rustType")?)
+    } else if values.subclass_of("Numbers") {
+        let (count, least, most) = (number("count")?, number("least")?, number("most")?);
+        format!("Numbers {{ count: {count}, least: {least}, most: {most} }}")
+    } else if values.subclass_of("PowerOfTwo") {
+        format!("PowerOfTwo({})", number("most")?)
+    } else {
+        values.name()?.to_owned()
+    })
+}
+
+/// The variants of a record of the class `Words`, as the macro `words` takes them.
+fn variants(words: Record) -> Result<String> {
+    let variant = |record: Record| {
+        let (word, doc) = (record.str_value("word")?, record.str_value("summary")?);
+        let name = word[..1].to_uppercase() + &word[1..];
+        Ok(format!("{name} = {word:?} {doc:?},"))
+    };
+    words
+        .list_of_defs_value("words")?
+        .into_iter()
+        .map(variant)
+        .collect()
 }
 
 /// The LLVM that `mlir-sys` links: the one it is told of, or else the one on the path.

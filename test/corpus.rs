@@ -110,7 +110,7 @@ fn the_ir_parses_again_after_every_pass() {
             prepare(&mut module).unwrap();
             let compile_options = CompileOptions::new(machine);
             compile_options
-                .lower(&mut module, Level::Llvm, observer)
+                .lower_observed(&mut module, Level::Llvm, observer)
                 .unwrap();
         }
         assert!(lowered.len() >= 6);

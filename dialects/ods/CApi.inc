@@ -1,4 +1,4 @@
-// The dialect's types and attributes for Rust, mirrored in `src/stencil/ffi.rs`.
+// The dialect's types and attributes for Rust, mirrored in `src/ir/ffi.rs`.
 // A part of `Stencil.cpp`, so that MLIR's headers are compiled once.
 
 extern "C" {

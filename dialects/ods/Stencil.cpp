@@ -34,6 +34,7 @@ static Type elementOf(Type type) {
 #include "op-decls.inc"
 
 extern "C" bool haloclineVerify(MlirOperation op);
+extern "C" bool haloclineVerifySchedule(MlirOperation op, MlirStringRef attribute);
 
 namespace stencil {
 using Coordinates = SmallVector<int64_t>;
@@ -377,6 +378,11 @@ void stencil::StencilDialect::initialize() {
 #define GET_OP_LIST
 #include "op-defs.inc"
       >();
+}
+
+LogicalResult stencil::StencilDialect::verifyOperationAttribute(Operation *op,
+                                                                NamedAttribute attribute) {
+  return success(haloclineVerifySchedule(wrap(op), wrap(attribute.getName().getValue())));
 }
 
 #include "CApi.inc"

@@ -5,12 +5,15 @@ include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "Schedule.td"
 
 def Stencil_Dialect : Dialect {
   let name = "stencil";
   let cppNamespace = "::stencil";
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
+  // For the attributes of `Schedule.td`, which stand on stages and on the loops made from them.
+  let hasOperationAttrVerify = 1;
 }
 
 //===----------------------------------------------------------------------===//

@@ -5,4 +5,5 @@
 
 pub mod ir;
 pub mod math;
+pub mod schedule;
 pub mod stencil;

@@ -5,6 +5,7 @@
 
 pub mod analysis;
 pub mod autoschedule;
+pub mod decisions;
 pub mod lower;
 pub mod manager;
 pub mod pipeline;

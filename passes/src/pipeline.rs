@@ -9,7 +9,9 @@ use halocline_dialects::ir::{Module, Op};
 use crate::{
     analysis,
     analysis::target,
-    autoschedule, lower,
+    autoschedule,
+    decisions::Decisions,
+    lower,
     manager::{Observer, Pass, Pipeline, Registry, Verify},
     simplify, transform,
 };
@@ -37,7 +39,7 @@ const TO_LOOPS: &str =
 
 /// Halocline's passes, from the top level down. Only those up to `stencil-lower-boundaries` know
 /// `stencil.boundary`; a user's pipeline runs that pass before any other that meets one.
-pub(crate) const PASSES: &[Pass] = &[
+const PASSES: &[Pass] = &[
     // Stencil level, with boundaries.
     transform::adapt::select_entry::PASS,
     transform::adapt::strip_flags::PASS,
@@ -97,6 +99,7 @@ pub(crate) const PASSES: &[Pass] = &[
     lower::bufferize::PASS,
     autoschedule::launches::PASS,
     autoschedule::sliding::PASS,
+    autoschedule::lowering::PASS,
     lower::loops::PASS,
     // Loops level and below.
     lower::cpu::vector::PASS,
@@ -112,7 +115,7 @@ pub(crate) const PASSES: &[Pass] = &[
 ];
 
 /// Names for other passes or for runs of them. An alias's options go where `{..}` stands.
-pub(crate) const ALIASES: &[(&str, &str)] = &[
+const ALIASES: &[(&str, &str)] = &[
     ("stencil-optimize", OPTIMIZE),
     ("stencil-temporal-blocking", TEMPORAL_BLOCKING),
     // The names in the Open Earth Compiler's README.
@@ -126,7 +129,7 @@ pub(crate) const ALIASES: &[(&str, &str)] = &[
 ];
 
 /// Passes of the Open Earth Compiler and of xDSL that are not here, and what to do instead.
-pub(crate) const RETIRED: &[(&str, &str)] = &[
+const RETIRED: &[(&str, &str)] = &[
     ("shape-inference", "use `stencil-shape-inference`"),
     (
         "stencil-unroll",
@@ -142,6 +145,12 @@ pub(crate) const RETIRED: &[(&str, &str)] = &[
         "there is no ROCm target; use `halocline compile --target vulkan --emit spirv`",
     ),
 ];
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new(PASSES, &transform::boundary::lower::PASS, ALIASES, RETIRED)
+    }
+}
 
 /// How far a module has been lowered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -187,7 +196,7 @@ pub fn prepare(module: &mut Module) -> Result<()> {
 /// Verifying is slow, so it is left to the caller, or to the [`prepare`] that follows.
 pub fn run_passes(module: &mut Module, passes: &str) -> Result<()> {
     let passes = Registry::default().pipeline(passes)?;
-    passes.run_verifying(module, &mut |_, _, _| (), Verify::Never)
+    passes.run_verifying(module, &mut |_, _, _| (), None, Verify::Never)
 }
 
 /// The same for one pass, with the names and the values of its options.
@@ -197,7 +206,7 @@ pub fn run_pass<'n>(
     options: impl IntoIterator<Item = (&'n str, impl ToString)>,
 ) -> Result<()> {
     let pass = Registry::default().single(name, options)?;
-    pass.run_verifying(module, &mut |_, _, _| (), Verify::Never)
+    pass.run_verifying(module, &mut |_, _, _| (), None, Verify::Never)
 }
 
 impl CompileOptions {
@@ -212,17 +221,43 @@ impl CompileOptions {
     }
 
     /// Optimises the module, then lowers it from whatever level that leaves down to `goal`.
-    pub fn lower(&self, module: &mut Module, goal: Level, observer: &mut Observer) -> Result<()> {
+    pub fn lower(&self, module: &mut Module, goal: Level) -> Result<()> {
+        self.lower_observed(module, goal, &mut |_, _, _| ())
+    }
+
+    /// The same, for `observer` to see the module after each pass.
+    pub fn lower_observed(
+        &self,
+        module: &mut Module,
+        goal: Level,
+        observer: &mut Observer,
+    ) -> Result<()> {
+        self.run(module, goal, observer, None)
+    }
+
+    /// The same, and adds to `decisions` what the planners decide on the way.
+    pub fn lower_recording(
+        &self,
+        module: &mut Module,
+        goal: Level,
+        decisions: &mut Decisions,
+    ) -> Result<()> {
+        self.run(module, goal, &mut |_, _, _| (), Some(decisions))
+    }
+
+    fn run(
+        &self,
+        module: &mut Module,
+        goal: Level,
+        observer: &mut Observer,
+        mut decisions: Option<&mut Decisions>,
+    ) -> Result<()> {
         let registry = Registry::default();
         let optimize = format!("stencil-optimize{{target={}}}", self.machine.name());
         // Verifying after each pass is expensive, and the default pipeline is well tried.
         let verify = match self.custom.is_some() || cfg!(debug_assertions) {
             true => Verify::EachPass,
             false => Verify::AtEnd,
-        };
-        let run = |passes: &str, module: &mut Module, observer: &mut Observer| {
-            let passes = registry.pipeline(passes)?;
-            passes.run_verifying(module, observer, verify)
         };
         let profile = match self.machine {
             Machine::Vulkan(profile) => Some(profile),
@@ -231,18 +266,30 @@ impl CompileOptions {
         target::set_vulkan_profile(profile, module)?;
         target::set_hardware(self.hardware, self.machine, module)?;
         if self.fast_math {
-            run("stencil-fast-math", module, observer)?;
+            Pipeline::of(&[transform::fast_math::PASS])?
+                .run_verifying(module, observer, None, verify)?;
         }
         match &self.custom {
             Some(pipeline) => {
                 autoschedule::pin::prepare_for(pipeline, module, observer)?;
-                pipeline.aimed_at(self.machine).run(module, observer)?;
+                let aimed = pipeline.aimed_at(self.machine, PASSES);
+                aimed.run_recording(module, observer, decisions.as_deref_mut())?;
             }
-            None => run(&optimize, module, observer)?,
+            None => registry.pipeline(&optimize)?.run_verifying(
+                module,
+                observer,
+                decisions.as_deref_mut(),
+                verify,
+            )?,
         }
         for (level, passes) in self.lowerings() {
             if level < goal && Level::of(module) <= level {
-                run(&passes, module, observer)?;
+                registry.pipeline(&passes)?.run_verifying(
+                    module,
+                    observer,
+                    decisions.as_deref_mut(),
+                    verify,
+                )?;
             }
         }
         Ok(())
@@ -251,14 +298,18 @@ impl CompileOptions {
     /// The passes that lead on from each level.
     fn lowerings(&self) -> [(Level, String); 3] {
         let is_cuda = self.machine == Machine::Cuda;
-        let launches = last_stencil_pass(self.machine);
+        let target = self.machine.name();
+        let launches = match self.machine.is_gpu() {
+            true => "stencil-group-launches",
+            false => "stencil-plan-sliding",
+        };
         // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
         let to_loops = format!(
             "stencil-lower-boundaries, \
-             stencil-shape-inference, stencil-schedule{{target={} tile=1,1,1}}, \
+             stencil-shape-inference, stencil-schedule{{target={target} tile=1,1,1}}, \
              stencil-pin-fields, stencil-raise, stencil-bufferize, {launches}, \
-             convert-stencil-to-loops{{warps={is_cuda} sectors={is_cuda}}}, cse",
-            self.machine.name(),
+             stencil-plan-lowering{{target={target}}}, \
+             convert-stencil-to-loops{{warps={is_cuda} sectors={is_cuda}}}, cse"
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "vectorize-cpu-loops, convert-loops-to-cpu",
@@ -297,13 +348,5 @@ impl Level {
         } else {
             Self::Loops
         }
-    }
-}
-
-/// The lowering's last pass within the stencil level, which leaves a stage for each kernel.
-pub fn last_stencil_pass(machine: Machine) -> &'static str {
-    match machine.is_gpu() {
-        true => autoschedule::launches::PASS.name,
-        false => autoschedule::sliding::PASS.name,
     }
 }

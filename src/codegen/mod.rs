@@ -15,10 +15,7 @@ use halocline_core::{
     target::{GpuArch, Machine},
 };
 use halocline_dialects::ir::Module;
-use halocline_passes::{
-    manager::Observer,
-    pipeline::{CompileOptions, Level},
-};
+use halocline_passes::pipeline::{CompileOptions, Level};
 use inkwell::context::Context;
 
 use self::{
@@ -45,9 +42,8 @@ pub(crate) fn plan(
     signature: &Signature,
     compile_options: &CompileOptions,
     arch: impl Into<Architectures>,
-    observer: &mut Observer,
 ) -> Result<Plan> {
-    compile_options.lower(&mut module, Level::Llvm, observer)?;
+    compile_options.lower(&mut module, Level::Llvm)?;
     let host = Host::of(&module, signature, compile_options.machine)?;
     let code = match compile_options.machine {
         Machine::Vulkan(_) => spirv::code(&module, &host)?,
@@ -65,20 +61,19 @@ pub(crate) fn text(
     compile_options: &CompileOptions,
     arch: GpuArch,
     form: Form,
-    observer: &mut Observer,
 ) -> Result<String> {
     if let Form::Mlir(level) = form {
-        compile_options.lower(&mut module, level, observer)?;
+        compile_options.lower(&mut module, level)?;
         return Ok(module.to_string());
     }
     if form == Form::Plan {
-        let plan = plan(module, signature, compile_options, arch, observer)?;
+        let plan = plan(module, signature, compile_options, arch)?;
         return Ok(json::text(&plan));
     }
     if form == Form::Ptx && compile_options.machine != Machine::Cuda {
         return Err(Diagnostic::new("only the target `cuda` has PTX"));
     }
-    compile_options.lower(&mut module, Level::Llvm, observer)?;
+    compile_options.lower(&mut module, Level::Llvm)?;
     let host = Host::of(&module, signature, compile_options.machine)?;
     let context = Context::create();
     let kernels = Kernels::new(

@@ -88,28 +88,18 @@ impl Loops {
     }
 
     fn plan(self) -> Result<Plan> {
-        let (arch, quiet) = (
-            "sm_70".parse::<GpuArch>().unwrap(),
-            &mut |_: &str, _: &Module, _| (),
-        );
-        plan(
-            self.module,
-            &self.signature,
-            &self.compile_options,
-            arch,
-            quiet,
-        )
+        let arch = "sm_70".parse::<GpuArch>().unwrap();
+        plan(self.module, &self.signature, &self.compile_options, arch)
     }
 
     fn text(self, form: Form) -> String {
-        let (arch, quiet) = (GpuArch::default(), &mut |_: &str, _: &Module, _| ());
+        let arch = GpuArch::default();
         text(
             self.module,
             &self.signature,
             &self.compile_options,
             arch,
             form,
-            quiet,
         )
         .unwrap()
     }
@@ -293,14 +283,7 @@ fn a_chain_of_temporaries_with_shrinking_halos_shares_two_buffers() {
         ..CompileOptions::new(Machine::Cuda)
     };
     let arch = GpuArch::default();
-    let plan = plan(
-        module,
-        &signature,
-        &compile_options,
-        arch,
-        &mut |_, _, _| (),
-    )
-    .unwrap();
+    let plan = plan(module, &signature, &compile_options, arch).unwrap();
     assert_eq!((plan.launch_count(), plan.temporaries.len()), (9, 2));
 }
 

@@ -3,9 +3,11 @@
 use std::{collections::BTreeMap, fmt, ops::Range};
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result, suggest};
-use halocline_dialects::ir::Module;
+use halocline_dialects::{
+    ir::Module,
+    schedule::{Pins, Setting},
+};
 use halocline_passes::{
-    autoschedule::keys::{Pins, Setting},
     pipeline::run_pass,
     transform::{MAX_STEPS, pin_option},
 };

@@ -4,14 +4,15 @@ mod boundaries;
 mod branches;
 mod cost_model;
 mod divisions;
+mod lowering_keys;
 mod registers;
 mod rows;
 mod sectors;
 mod sweep_fusion;
 mod sweeps;
-mod teams;
 mod tuning;
 mod vectors;
+mod warp_tiles;
 
 use std::fs;
 

@@ -122,6 +122,10 @@ impl<'a> Builder<'a> {
 }
 
 impl<'a> OpBuilder<'a> {
+    pub(crate) fn context(&self) -> Context<'a> {
+        self.builder.context()
+    }
+
     /// Adds operands.
     pub fn operands(mut self, values: &[Value<'a>]) -> Self {
         self.state = self.state.add_operands(&bare(values));

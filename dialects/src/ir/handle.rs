@@ -1,6 +1,7 @@
 //! Read-only handles to operations, blocks, values and locations.
 
 use std::{
+    ffi::CString,
     fmt,
     hash::{Hash, Hasher},
     iter::successors,
@@ -13,8 +14,7 @@ use melior::ir::{
     operation::{OperationLike, OperationResult},
 };
 
-use super::{Attribute, Context, Type, narrow};
-use crate::stencil::ffi;
+use super::{Attribute, Context, Type, ffi, narrow};
 
 /// An operation.
 #[derive(Clone, Copy)]
@@ -96,6 +96,13 @@ impl<'a> Op<'a> {
     /// An error at this operation.
     pub fn error(self, message: impl Into<String>) -> Diagnostic {
         Diagnostic::at(self.location().place(), message)
+    }
+
+    /// Reports a broken rule to MLIR, for a verifier.
+    pub(crate) fn emit_error(self, message: &str) {
+        let message = CString::new(message).unwrap_or_default();
+        // SAFETY: the message outlives the call.
+        unsafe { mlir_sys::mlirEmitError(self.location().0.to_raw(), message.as_ptr()) };
     }
 
     /// Its operands.

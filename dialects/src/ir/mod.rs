@@ -5,6 +5,7 @@
 
 mod attribute;
 mod builder;
+pub(crate) mod ffi;
 mod handle;
 mod module;
 mod parsable;
@@ -16,7 +17,7 @@ pub use attribute::Attribute;
 pub use builder::{Builder, OpBuilder};
 pub use halocline_core::{element::Scalar, layout::Memref};
 pub use handle::{Block, Location, Op, Use, Value};
-pub use module::{Module, Remark, is_upstream_pass};
+pub use module::{Module, is_upstream_pass};
 pub(crate) use rewrite::catch_panic;
 pub use rewrite::{OrDecline, Outcome, Pattern, Refusal, Rewriter, require};
 pub use types::{Context, Type};

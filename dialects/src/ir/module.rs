@@ -25,9 +25,8 @@ use melior::{
 };
 
 use super::{
-    Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, parsable::check_parsable,
+    Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, ffi, parsable::check_parsable,
 };
-use crate::stencil::{Stage, ffi};
 
 /// Dialects whose ops we build by name; others load when the parser or a pass asks for them.
 const BUILT_DIALECTS: [&str; 9] = [
@@ -53,23 +52,6 @@ pub struct Module {
     // Fields drop in order, so the module goes before its context.
     module: melior::ir::Module<'static>,
     session: Rc<Session>,
-    /// What the passes have said of their work, in order.
-    #[doc(hidden)]
-    pub remarks: Vec<Remark>,
-}
-
-/// What a pass says of one thing that it did, for `halocline explain`.
-#[doc(hidden)]
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Remark {
-    /// The pass.
-    pub pass: &'static str,
-    /// What it is about, such as a stage or a rule, by name.
-    pub subject: String,
-    /// What was done, or why.
-    pub text: String,
-    /// How many times.
-    pub count: usize,
 }
 
 /// Whether MLIR has a pass or a pipeline of this name.
@@ -126,7 +108,6 @@ impl Session {
             // SAFETY: the new owner keeps the context alive for as long as the module.
             module: unsafe { melior::ir::Module::from_raw(raw) },
             session: self,
-            remarks: Vec::new(),
         }
     }
 }
@@ -171,7 +152,8 @@ impl Module {
     /// MLIR verifies stages after all that is around them, but people read from the top.
     fn earliest(&self, error: Diagnostic) -> Diagnostic {
         let line = |place: Option<Place>| place.map(|place| place.line);
-        let stages = Stage::all_in(self.root()).into_iter();
+        let is_stage = |op: &Op| op.is("stencil.apply") || op.is("stencil.sweep");
+        let stages = self.root().descendants().into_iter().filter(is_stage);
         let mut above = stages.filter(|stage| line(stage.location().place()) < line(error.place));
         match above.any(|stage| !stage.is_valid()) {
             true => self.session.failure(&error.message),

@@ -6,8 +6,10 @@ use halocline_core::geometry::{Axes, Bounds};
 use itertools::Itertools;
 use melior::ir::{AttributeLike, TypeLike};
 
-use super::ffi::{self, GridParts, Integers};
-use crate::ir::{Attribute, Context, Op, Type, Value};
+use crate::ir::{
+    Attribute, Context, Op, Type, Value, ffi,
+    ffi::{GridParts, Integers},
+};
 
 /// The parts of a `!stencil.field` or a `!stencil.temp`.
 #[derive(Clone, Debug, PartialEq, Eq)]

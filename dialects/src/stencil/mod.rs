@@ -4,7 +4,6 @@
 
 mod boundary;
 mod dataflow;
-pub(crate) mod ffi;
 mod grid;
 mod reference;
 mod stage;

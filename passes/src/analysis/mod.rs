@@ -3,14 +3,17 @@
 mod arrays;
 mod bounds_inference;
 mod changes;
+mod consumers;
 mod coverage;
 mod dependencies;
 mod emptiness;
 mod fields;
 pub mod flow;
 mod footprints;
+pub(crate) mod forms;
 mod guards;
 mod interior;
+mod layouts;
 mod liveness;
 mod preconditions;
 mod pressure;
@@ -27,9 +30,13 @@ mod time_loop;
 mod traffic;
 mod upward_exposed;
 
-pub use arrays::{AXIS_ORDER, AxisOrder, LAYOUTS, array_layouts, set_array_layouts};
+pub use arrays::{
+    AXIS_ORDER, AxisOrder, LAYOUTS, VECTOR_WORDS, array_layouts, dense_layouts, set_array_layouts,
+    states_layouts,
+};
 pub use bounds_inference::InferredBounds;
 pub use changes::{Changes, Outcome};
+pub use consumers::{consumers, op_consumers};
 pub use coverage::{check_definitions, check_halos, pieces};
 pub use dependencies::output_footprints;
 pub use emptiness::Fill;
@@ -37,6 +44,7 @@ pub use fields::{Memory, carried, declared_grid, is_carried};
 pub use footprints::{AccessFootprint, TilePart, access_footprints, tile_parts};
 pub use guards::Guards;
 pub use interior::{Unwrapped, fixed_offset, interior, is_thin};
+pub use layouts::{FieldLayouts, stored_as};
 pub use preconditions::check_preconditions;
 pub use pressure::{DependenceGraph, peak_pressure};
 pub use privatisation::{Lifetime, Private, private_states};

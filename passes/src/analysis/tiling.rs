@@ -4,26 +4,19 @@ use std::array;
 
 use halocline_core::{
     diagnostic::Result,
-    element::Scalar,
     geometry::{Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Rewriter, Value},
+    ir::Value,
+    schedule::{BLOCK, MARCH, PREFETCH, SHARE, Share, TILE},
     stencil::Apply,
 };
 use itertools::Itertools;
 
 use super::flow::{BodyFlow, Flow, Instance, March, WarpTile};
-use crate::autoschedule::schedule::{BLOCK, MARCH, PREFETCH, SHARE, TILE, count, fill, sizes};
 
 /// The most points in a tile.
 pub(crate) const MAX_LANES: i64 = 1024;
-
-/// The most layers or levels by which loads may run ahead.
-pub const MAX_PREFETCH: i64 = 16;
-
-/// The values of [`SHARE`]: for threads that work alone, and for those that pass values.
-pub const SHARES: [&str; 2] = ["thread", "warp"];
 
 /// The points that one thread computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,61 +49,43 @@ impl Tiling {
     pub fn of(apply: Apply) -> Result<Self> {
         let (op, own, axes) = (**apply, apply.tile(), apply.axes());
         let on_axes = |sizes: Point| axes.spread(&axes.pick(sizes), 1);
-        let tile = sizes(op, TILE)?.map_or(own, on_axes);
+        let tile = op.schedule().get(TILE).map_or(own, on_axes);
         let fits = (0..3).all(|axis| tile[axis] % own[axis] == 0);
         if !fits || Bounds::new([0; 3], tile).volume() > MAX_LANES {
             return Err(op.error(format!(
                 "a tile must be a multiple of {own:?} with at most {MAX_LANES} points, not {tile:?}"
             )));
         }
-        let march = sizes(op, MARCH)?.unwrap_or([1; 3]);
+        let march = op.schedule().get(MARCH).unwrap_or([1; 3]);
         if march.iter().filter(|&&steps| steps > 1).count() > 1 {
             let message = format!("a thread marches along one axis, not by {march:?} steps");
             return Err(op.error(message));
         }
-        let share = op.attribute(SHARE).map(|attribute| {
-            let share = attribute.as_string().filter(|share| SHARES.contains(share));
-            let needs = || format!("`{SHARE}` needs \"thread\" or \"warp\", not {attribute}");
-            share.ok_or_else(|| op.error(needs()))
-        });
         Ok(Self {
-            is_shared: share.transpose()? == Some(SHARES[1]),
+            is_shared: op.schedule().get(SHARE) == Some(Share::Warp),
             tile,
             march: on_axes(march),
-            prefetch: count(op, PREFETCH, MAX_PREFETCH)?.unwrap_or(0),
+            prefetch: op.schedule().get(PREFETCH).unwrap_or(0),
         })
     }
 
     /// Whether the attributes of an apply leave room for a warp tile.
     pub(crate) fn may_share(apply: Apply) -> Result<bool> {
-        let (stated, has) = (Self::of(apply)?, |name| apply.attribute(name).is_some());
-        let is_open = !has(SHARE) && !has(TILE) && !apply.is_unrolled();
-        let has_warps =
-            sizes(**apply, BLOCK)?.is_none_or(|block| block[0] % WarpTile::THREADS == 0);
+        let (stated, schedule) = (Self::of(apply)?, apply.schedule());
+        let is_open = !schedule.has(SHARE) && !schedule.has(TILE) && !apply.is_unrolled();
+        let has_warps = apply
+            .schedule()
+            .get(BLOCK)
+            .is_none_or(|block| block[0] % WarpTile::THREADS == 0);
         Ok((is_open || stated.is_shared) && has_warps && stated.march[0] == 1)
     }
 
-    /// Writes it on an apply, where that has no say of its own.
-    pub(crate) fn write<'a>(self, rewriter: &Rewriter<'a>, apply: Apply<'a>) {
-        let context = apply.context();
-        let prefetch = context.integer(self.prefetch, Scalar::I64);
-        let attributes = [
-            (TILE, Some(context.integers(&self.tile))),
-            (
-                MARCH,
-                (self.march != [1; 3]).then(|| context.integers(&self.march)),
-            ),
-            (PREFETCH, (self.prefetch > 0).then_some(prefetch)),
-            (SHARE, self.is_shared.then(|| context.string(self.share()))),
-        ];
-        for (name, value) in attributes {
-            fill(rewriter, **apply, name, value);
-        }
-    }
-
     /// Its value of [`SHARE`].
-    pub fn share(self) -> &'static str {
-        SHARES[usize::from(self.is_shared)]
+    pub fn sharing(self) -> Share {
+        match self.is_shared {
+            true => Share::Warp,
+            false => Share::Thread,
+        }
     }
 
     /// The points of all steps, along each axis.

@@ -7,6 +7,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Function, Op, Value},
+    schedule::{REGISTERS, RESIDENT, STRIP_OF},
     stencil::{Apply, Stage, Sweep},
 };
 use indexmap::IndexMap;
@@ -18,17 +19,13 @@ use super::{
     model,
     model::{Prediction, TiledFeatures},
     rows,
-    schedule::{MAX_REGISTERS, MAX_RESIDENT, REGISTERS, RESIDENT, count},
     sweeps::Profile,
 };
-use crate::{
-    analysis::{
-        access_footprints,
-        flow::{BlockFrequencies, BodyFlow, Work, element_bytes},
-        target,
-        tiling::{Lanes, Tiling},
-    },
-    transform::split::strips::STRIP_OF,
+use crate::analysis::{
+    access_footprints,
+    flow::{BlockFrequencies, BodyFlow, Work, element_bytes},
+    target,
+    tiling::{Lanes, Tiling},
 };
 
 /// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
@@ -98,16 +95,16 @@ pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Predict
             &tiled_features(machine, apply, bounds)?,
         ));
     };
-    let resident = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
+    let resident = sweep.schedule().get(RESIDENT).unwrap_or(0);
     let profile = Profile::of(sweep, bounds, hardware);
     Ok(profile.predict(machine, resident, target::limits(**sweep)?))
 }
 
 fn tiled_features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<TiledFeatures> {
     let estimate = kernel_features(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
-    let cap = count(**apply, REGISTERS, MAX_REGISTERS)?.filter(|&cap| cap > 0);
+    let cap = apply.schedule().get(REGISTERS).filter(|&cap| cap > 0);
     // A small kernel ends while the others of its launch run.
-    let is_hidden = apply.attribute(STRIP_OF).is_some()
+    let is_hidden = apply.schedule().has(STRIP_OF)
         || !is_launched(machine, *apply) && bounds.volume() <= SMALL_POINTS;
     Ok(TiledFeatures {
         register_cap: cap.map(|cap| cap as f64),
@@ -162,4 +159,11 @@ pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
         bytes[usize::from(is_written)] += points * element_bytes(grid) as f64;
     }
     bytes
+}
+
+/// The points of a stage, or a large box if they are not known yet.
+pub(super) fn assumed_bounds(stage: Stage) -> Bounds {
+    let large = Bounds::new([0; 3], [1 << 10; 3]);
+    let unknown = large.projected(stage.axes(), stage.axes());
+    stage.bounds().unwrap_or(unknown)
 }

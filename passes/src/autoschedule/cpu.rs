@@ -7,32 +7,19 @@ use halocline_core::{
     target::{Hardware, Machine},
 };
 use halocline_dialects::{
-    ir::{Attribute, Op},
+    ir::{Op, Rewriter},
+    schedule::{BLOCK_ROWS, LOOKAHEAD, RESIDENT, ROWS, SLIDE, STREAM, STREAM_OUTPUTS, VECTOR},
     stencil::{Apply, Stage, Sweep},
 };
 use itertools::chain;
 
-use super::{cost::traffic, schedule::count, sliding};
+use super::{
+    cost::traffic,
+    residence::private_bytes,
+    sliding,
+    sweeps::{CPU_COLUMN_BYTES, totals},
+};
 use crate::analysis::{access_footprints, flow::element_bytes, target, tiling::Tiling};
-
-/// On a stage, and then on its loops: the points that a CPU computes in the lanes of one vector.
-pub const VECTOR: &str = "stencil.vector";
-
-/// The most for [`VECTOR`].
-pub const MAX_VECTOR: i64 = 64;
-
-/// On a stage: 1 if a CPU stores past its caches the outputs that the stage does not read.
-pub const STREAM: &str = "stencil.stream";
-
-/// On an apply, and then on its loop: the rows along j that a CPU takes through all levels before it
-/// begins the next such block; 0 for all rows.
-pub const BLOCK_ROWS: &str = "stencil.block_rows";
-
-/// The most for [`BLOCK_ROWS`].
-pub const MAX_BLOCK_ROWS: i64 = 1 << 16;
-
-/// The keys with a number that only a CPU has use for.
-pub const CPU_KEYS: [&str; 3] = [VECTOR, STREAM, BLOCK_ROWS];
 
 /// The size of a cache line.
 pub const CACHE_LINE_BYTES: i64 = 64;
@@ -86,20 +73,48 @@ impl Width {
                 _ => "it has one point in each step of the loop that it shares",
             }));
         };
-        Ok(match lanes(*stage, &hardware, tiles.size()[axis])? {
+        Ok(match lanes(*stage, &hardware, tiles.size()[axis]) {
             1 => Self::Scalar("its schedule says so"),
             lanes => Self::Vectors(lanes, axis),
         })
     }
 }
 
+/// Fills in the keys that a CPU obeys. A GPU's are left as they are, as a CPU's lowering ignores them.
+pub(super) fn complete<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, hardware: &Hardware) {
+    let (schedule, bounds) = (stage.schedule(), stage.bounds());
+    let is_streamed = bounds.is_some_and(|bounds| streams(stage, bounds, hardware));
+    schedule.fill(rewriter, STREAM, is_streamed.then_some(true));
+    schedule.fill(rewriter, VECTOR, lanes(*stage, hardware, i64::MAX));
+    let Some(sweep) = Sweep::of(*stage) else {
+        return;
+    };
+    schedule.fill(rewriter, ROWS, ());
+    let Some(bounds) = bounds else { return };
+    schedule.fill(rewriter, LOOKAHEAD, lookahead(sweep, bounds));
+    if !sweep.is_coupled() {
+        let most = totals(&private_bytes(sweep, bounds), CPU_COLUMN_BYTES).pop();
+        schedule.fill(rewriter, RESIDENT, most.filter(|&bytes| bytes > 0));
+    }
+}
+
+/// Takes away what was planned for a CPU, as a GPU's lowering would obey it.
+pub(super) fn forget<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>) {
+    let schedule = stage.schedule();
+    for key in [*VECTOR, *STREAM, *STREAM_OUTPUTS, *BLOCK_ROWS, *SLIDE] {
+        schedule.remove(rewriter, key);
+    }
+    // What was planned for a CPU's rows is no pin for a GPU's columns.
+    if schedule.has(ROWS) {
+        for key in [*ROWS, *RESIDENT, *LOOKAHEAD] {
+            schedule.remove(rewriter, key);
+        }
+    }
+}
+
 /// The lanes of a stage or a loop whose rows have so many points: as stated, or else enough to fill a
 /// register with its widest floats; and no more than a row needs.
-pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> Result<i64> {
-    let stated = count(op, VECTOR, MAX_VECTOR)?;
-    if let Some(lanes) = stated.filter(|lanes| lanes.count_ones() != 1) {
-        return Err(op.error(format!("`{VECTOR}` needs a power of two, not {lanes}")));
-    }
+pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> i64 {
     let by_default = || {
         let values = op.descendants().into_iter().flat_map(Op::results);
         let floats = values.filter_map(|value| value.ty().as_scalar().filter(|s| s.is_float()));
@@ -108,17 +123,15 @@ pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> Result<i64> {
             .max()
             .unwrap_or(Scalar::F64.bytes());
         // A cache line that is streamed piecemeal may leave for memory before it is full.
-        let line = if is_streamed(op) { CACHE_LINE_BYTES } else { 0 };
+        let line = CACHE_LINE_BYTES * i64::from(op.schedule().get(STREAM) == Some(true));
         let bytes = line.max(hardware.datasheet.vector_bytes as i64);
-        1 << (bytes / element as i64).clamp(1, MAX_VECTOR).ilog2()
+        1 << (bytes / element as i64).clamp(1, VECTOR.most()).ilog2()
     };
-    let needed = (row.clamp(1, MAX_VECTOR) as u64).next_power_of_two() as i64;
-    Ok(stated.unwrap_or_else(by_default).min(needed))
-}
-
-/// Whether [`STREAM`] is set on a stage.
-pub fn is_streamed(stage: Op) -> bool {
-    stage.attribute(STREAM).and_then(Attribute::as_integer) == Some(1)
+    let needed = (row.clamp(1, VECTOR.most()) as u64).next_power_of_two() as i64;
+    op.schedule()
+        .get(VECTOR)
+        .unwrap_or_else(by_default)
+        .min(needed)
 }
 
 /// The axis along which lie the lanes of a stage: the first with several points that it does not sweep.
@@ -128,7 +141,7 @@ pub fn lane_axis(stage: Stage, bounds: Bounds) -> Option<usize> {
 }
 
 /// Whether the outputs would leave the shared cache before anything reads them.
-pub(super) fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool {
+fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool {
     let mut outputs = chain(stage.results(), stage.destinations());
     traffic(stage, bounds).iter().sum::<f64>() > hardware.datasheet.l2_bytes
         && lane_axis(stage, bounds) == Some(0)
@@ -138,8 +151,10 @@ pub(super) fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool
 /// The columns that go from level to level together, of a sweep that keeps `column_bytes` of each on
 /// the stack: a row along `axis`, or a piece of one in whole vectors.
 pub fn row_width(sweep: Sweep, bounds: Bounds, axis: usize, column_bytes: i64) -> i64 {
-    let lanes = sweep.attribute(VECTOR).and_then(Attribute::as_integer);
-    let (length, lanes) = (bounds.size()[axis], lanes.unwrap_or(1).clamp(1, MAX_VECTOR));
+    let (length, lanes) = (
+        bounds.size()[axis],
+        sweep.schedule().get(VECTOR).unwrap_or(1),
+    );
     let columns = bounds.with_range(sweep.axis(), 0..1).volume();
     let wanted = match sweep.axis() == 0 && bounds.size()[0] > 1 {
         true => MAX_STREAMS.max(lanes),
@@ -159,7 +174,7 @@ pub fn row_width(sweep: Sweep, bounds: Bounds, axis: usize, column_bytes: i64) -
 
 /// The levels by which a sweep asks the cache ahead. The hardware follows a row only within a page,
 /// and finds the pattern too late in a short one.
-pub(super) fn lookahead(sweep: Sweep, bounds: Bounds) -> Option<i64> {
+fn lookahead(sweep: Sweep, bounds: Bounds) -> Option<i64> {
     let row = bounds.size()[0] * size_of::<f64>() as i64;
     (sweep.axis() != 0 && bounds.size()[0] > 1)
         .then(|| (LOOKAHEAD_BYTES / row).clamp(1, LOOKAHEAD_LEVELS))
@@ -176,5 +191,6 @@ pub(super) fn block_rows(stage: Stage, bounds: Bounds, hardware: &Hardware) -> O
     let row = traffic(stage, bounds).iter().sum::<f64>() / (rows * levels).max(1) as f64;
     let room = CACHE_SHARE * hardware.datasheet.core_cache_bytes;
     let fitting = ((room / (row * (most - least + 1) as f64)) as i64).max(MIN_BLOCK_ROWS);
-    (most > least && levels > 1 && fitting < rows).then(|| 1 << fitting.min(MAX_BLOCK_ROWS).ilog2())
+    (most > least && levels > 1 && fitting < rows)
+        .then(|| 1 << fitting.min(BLOCK_ROWS.most()).ilog2())
 }

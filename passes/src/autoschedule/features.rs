@@ -5,6 +5,7 @@ use halocline_core::{
     layout::VECTOR_BYTES,
     target::{Hardware, Machine},
 };
+use halocline_dialects::schedule::PREFETCH;
 use itertools::{Itertools, chain};
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
 use crate::analysis::{
     flow::{EARLY_LOADS, Flow, Instance, Node, NodeKind, Prologue, WarpTile, Window, Work},
     tile_parts,
-    tiling::{MAX_PREFETCH, Tiling},
+    tiling::Tiling,
 };
 
 /// A thread with a few more registers than these would cost a multiprocessor a quarter of its threads.
@@ -232,7 +233,7 @@ impl KernelFeatures {
         let ahead = wanted.min((room * layers / self.read.max(1.0)).floor());
         let can_pay = tiling.steps() == 1 && !self.outgrows_cache() && 4.0 * wanted <= layers;
         if can_pay {
-            (ahead as i64).min(MAX_PREFETCH)
+            (ahead as i64).min(PREFETCH.most())
         } else {
             0
         }

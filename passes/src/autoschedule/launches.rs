@@ -10,26 +10,23 @@
 
 use halocline_core::{diagnostic::Result, geometry::Region, target::Machine};
 use halocline_dialects::{
-    ir::{Attribute, Module, Op, Rewriter},
+    ir::{Module, Op, Rewriter},
+    schedule::{BLOCK, LAUNCH, REGISTERS, STRIP_OF},
     stencil::{Apply, Stage, Sweep},
 };
 use itertools::{Itertools, chain, iproduct};
 
-use super::schedule::{BLOCK, REGISTERS, sizes};
 use crate::{
     analysis::{Changes, Memory, Outcome, access_footprints, tiling::Tiling},
+    decisions::Decisions,
     manager::{Options, Pass},
-    transform::split::strips::STRIP_OF,
 };
 
-pub(crate) const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::recording(
     "stencil-group-launches",
     "Lets small applies share a GPU's launch with others that they do not depend on",
     run,
 );
-
-/// On a stage, and then on its loop: the number of its launch, and its position in that.
-pub const LAUNCH: &str = "stencil.launch";
 
 /// An apply of up to so many points takes no longer to run than to launch.
 pub(super) const SMALL_POINTS: i64 = 1 << 18;
@@ -56,13 +53,13 @@ struct Launch<'a>(Vec<LaunchMember<'a>>);
 
 /// Whether a stage begins a launch. Until launches are grouped, a GPU's strips are taken to join one.
 pub(super) fn is_launched(machine: Machine, stage: Stage) -> bool {
-    match stage.attribute(LAUNCH).and_then(Attribute::as_integers) {
-        Some(place) => place.get(1) == Some(&0),
-        None => !machine.is_gpu() || stage.attribute(STRIP_OF).is_none(),
+    match stage.schedule().get(LAUNCH) {
+        Some([_, position]) => position == 0,
+        None => !machine.is_gpu() || !stage.schedule().has(STRIP_OF),
     }
 }
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
+fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
     module.edit(|root, rewriter| {
         let mut count = 0;
         for stages in adjacent_stages(root) {
@@ -72,7 +69,11 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
             }
         }
         Ok(())
-    })
+    })?;
+    if let Some(decisions) = decisions {
+        decisions.record_kernels(module);
+    }
+    Ok(())
 }
 
 /// The runs of stages on fields with nothing between them but views and constants, which they may pass.
@@ -130,8 +131,8 @@ fn arrange<'a>(rewriter: &Rewriter<'a>, last: Stage<'a>, launches: &[Launch<'a>]
     let end = rewriter.after(*last);
     for Launch(kernels) in launches {
         for (position, kernel) in (0..).zip(kernels) {
-            let place = (kernels.len() > 1).then(|| last.context().integers(&[*count, position]));
-            rewriter.set_attribute(*kernel.stage, LAUNCH, place);
+            let place = (kernels.len() > 1).then_some([*count, position]);
+            kernel.stage.schedule().set(rewriter, LAUNCH, place);
             rewriter.move_to(*kernel.stage, end);
         }
         *count += 1;
@@ -161,8 +162,8 @@ impl<'a> LaunchMember<'a> {
                 let points = Changes::of(apply, output).region(|each| each != Outcome::Empty);
                 writes.push((Memory::of(field), points.intersection(&bounds.into())));
             }
-            is_small = (bounds.volume() <= SMALL_POINTS || apply.attribute(STRIP_OF).is_some())
-                && apply.attribute(REGISTERS).is_none()
+            is_small = (bounds.volume() <= SMALL_POINTS || apply.schedule().has(STRIP_OF))
+                && !apply.schedule().has(REGISTERS)
                 && !Tiling::of(apply)?.is_shared;
         }
         Ok(Self {
@@ -170,7 +171,10 @@ impl<'a> LaunchMember<'a> {
             reads,
             writes,
             is_small,
-            threads: sizes(*stage, BLOCK)?.map_or(0, |block| block.iter().product()),
+            threads: stage
+                .schedule()
+                .get(BLOCK)
+                .map_or(0, |block| block.iter().product()),
         })
     }
 

@@ -1,9 +1,8 @@
 //! The cost model: the time and the registers of a kernel, from its features and the target's figures.
 
 use halocline_core::target::Hardware;
+use halocline_dialects::schedule::REGISTERS;
 use serde::{Deserialize, Serialize};
-
-use super::schedule::MAX_REGISTERS;
 
 /// The registers of a GPU's multiprocessor.
 const REGISTERS_PER_CORE: f64 = 65536.0;
@@ -114,7 +113,7 @@ pub fn register_demand(hardware: &Hardware, kernel: &TiledFeatures) -> f64 {
 pub fn predict(hardware: &Hardware, kernel: &TiledFeatures) -> Prediction {
     let (device, fit) = (&hardware.datasheet, &hardware.fitted);
     let demand = register_demand(hardware, kernel);
-    let registers = demand.min(kernel.register_cap.unwrap_or(MAX_REGISTERS as f64));
+    let registers = demand.min(kernel.register_cap.unwrap_or(REGISTERS.most() as f64));
     let spilled = demand - registers;
 
     let cycles = device.cores * device.clock_hertz;
@@ -157,7 +156,7 @@ fn memory_penalty(hardware: &Hardware, kernel: &TiledFeatures, registers: f64) -
         + fit.wide_penalty * f64::from(kernel.width > 1.0)
         + fit.rows_penalty * f64::from(kernel.has_rows)
         + fit.march_penalty * kernel.thread_steps.max(1.0).log2()
-        + fit.register_penalty * registers / MAX_REGISTERS as f64
+        + fit.register_penalty * registers / REGISTERS.most() as f64
         + fit.warp_tile_penalty * f64::from(kernel.is_warp_tile)
         + fit.single_level_penalty * f64::from(kernel.is_single_level)
 }

@@ -12,22 +12,22 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use halocline_dialects::{
-    ir::{Attribute, Module, Op, Rewriter, Use, Value},
+    ir::{Module, Op, Rewriter, Use, Value},
+    schedule::{KEEP, KERNEL, KEYS, Keep, Key, NAME, Pending, Scope, is_in_names},
     stencil::{Apply, Reference, Stage, Store, Sweep, is_stage_or_boundary},
 };
 use itertools::{Itertools, chain};
 
-use super::{
-    keep::{KEEP, KERNEL, Keep, NAME},
-    keys::{KEYS, Key, Pins, Scope, is_in_names},
-};
+use super::fusion;
 use crate::{
-    analysis::Memory,
-    manager::{Observer, Options, Pass, Pipeline, Registry},
-    transform::{keep_in_memory, splice::inlinable},
+    analysis::{Memory, consumers, op_consumers},
+    decisions::{Decisions, stage_pins},
+    manager::{Observer, Options, Pass, Pipeline},
+    transform,
+    transform::{keep_in_memory, oec::inlining, splice::inlinable},
 };
 
-pub(crate) const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::recording(
     "stencil-pin-stages",
     "Gives every stage a name of its own, and the pins that the module's schedule has for it",
     run,
@@ -37,49 +37,7 @@ pub(crate) const PASS: Pass = Pass::new(
     "leave the pins of stages that do not exist yet to a later run",
 )]);
 
-/// On a module: the pins that have yet to be put on its stages.
-const SCHEDULE: &str = "stencil.schedule";
-
-/// Leaves pins in a module for the pass to apply. Each comes after the name of its stage and
-/// after where it was written, for messages.
-pub(crate) fn attach(module: &mut Module, schedule: &[(&str, &str, &Pins)]) -> Result<()> {
-    module.edit(|root, rewriter| {
-        let context = root.context();
-        let entries = schedule.iter().map(|&(stage, origin, pins)| {
-            let about = [("stage", stage), ("origin", origin)];
-            let about = about.map(|(name, text)| (name, context.string(text)));
-            let pins = pins
-                .iter()
-                .map(|(key, setting)| (key.as_str(), setting.attribute(context)));
-            context.dictionary(&chain(about, pins).collect_vec())
-        });
-        let list = (!schedule.is_empty()).then(|| context.list(&entries.collect_vec()));
-        rewriter.set_attribute(root, SCHEDULE, list);
-        Ok(())
-    })
-}
-
-/// Whether any decision about a stage has been taken.
-pub fn is_pinned(stage: Op) -> bool {
-    KEYS.iter()
-        .any(|key| stage.attribute(key.attribute).is_some())
-}
-
-/// Whether the pins of a stage call for a kernel that stores it.
-pub(crate) fn has_own_kernel(stage: Op) -> bool {
-    let keep = Keep::of(stage).ok().flatten();
-    is_pinned(stage) && keep.is_none_or(|keep| keep == Keep::Memory)
-}
-
-/// Whether the schedule of the module around `op` pins a stage of this name that does not exist yet.
-pub(crate) fn is_awaited(op: Op, name: &str) -> bool {
-    let schedule = op.ancestors().find_map(|outer| outer.attribute(SCHEDULE));
-    let entries = schedule.and_then(Attribute::as_list).unwrap_or_default();
-    (entries.into_iter())
-        .any(|entry| entry.entry("stage").and_then(Attribute::as_string) == Some(name))
-}
-
-fn run(module: &mut Module, options: &Options) -> Result<()> {
+fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
     let is_early = options.flag("early")?;
     module.edit(|root, rewriter| {
         let mut stages = Vec::new();
@@ -90,13 +48,11 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             stages.extend(op_names(&own).into_iter().zip(own));
         }
         for (name, stage) in &stages {
-            rewriter.set_attribute(*stage, NAME, root.context().string(name));
+            stage.schedule().set(rewriter, NAME, name.as_str());
         }
-        let schedule = root.attribute(SCHEDULE).and_then(Attribute::as_list);
         let (mut origins, mut later) = (HashMap::new(), Vec::new());
-        for entry in schedule.unwrap_or_default() {
-            let text = |name| entry.entry(name).and_then(Attribute::as_string);
-            let (name, origin) = (text("stage").unwrap_or_default(), text("origin"));
+        for entry in Pending::all(root) {
+            let (name, origin) = (entry.stage(), entry.origin());
             if is_early && stages.iter().all(|(own, _)| own != name) {
                 later.push(entry);
                 continue;
@@ -104,15 +60,18 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             origins.insert(name, origin);
             apply(rewriter, entry, name, &stages).map_err(|error| blame(error, origin))?;
         }
-        let later = (!later.is_empty()).then(|| root.context().list(&later));
-        rewriter.set_attribute(root, SCHEDULE, later);
+        Pending::set_all(rewriter, root, &later);
         stages.iter().try_for_each(|(name, stage)| {
             let origin = origins.get(name.as_str()).copied().flatten();
             Stage::of(*stage)
                 .map_or(Ok(()), |stage| complete_pins(rewriter, stage, name))
                 .map_err(|error| blame(error, origin))
         })
-    })
+    })?;
+    if let Some(decisions) = decisions {
+        decisions.pinned = stage_pins(module);
+    }
+    Ok(())
 }
 
 fn blame(error: Diagnostic, origin: Option<&str>) -> Diagnostic {
@@ -128,7 +87,7 @@ pub fn names(stages: &[Stage]) -> Vec<String> {
 }
 
 fn op_names(stages: &[Op]) -> Vec<String> {
-    let stated = |stage: &Op| Some(stage.attribute(NAME)?.as_string()?.to_owned());
+    let stated = |stage: &Op| Some(stage.schedule().get(NAME)?.to_owned());
     let mut taken = HashSet::new();
     let firsts = stages
         .iter()
@@ -168,28 +127,9 @@ fn describe(stage: Op) -> String {
     })
 }
 
-/// The uses of a stage's results, through any combines and buffers.
-pub fn consumers(stage: Stage<'_>) -> Vec<Use<'_>> {
-    op_consumers(*stage)
-}
-
-fn op_consumers(op: Op<'_>) -> Vec<Use<'_>> {
-    let (mut pending, mut seen, mut found) = (vec![op], HashSet::new(), Vec::new());
-    while let Some(op) = pending.pop() {
-        for each in op.results().into_iter().flat_map(Value::uses) {
-            if !each.user.is("stencil.combine") && !each.user.is("stencil.buffer") {
-                found.push(each);
-            } else if seen.insert(each.user) {
-                pending.push(each.user);
-            }
-        }
-    }
-    found
-}
-
 fn apply<'a>(
     rewriter: &Rewriter<'a>,
-    entry: Attribute<'a>,
+    entry: Pending<'a>,
     name: &str,
     stages: &[(String, Op<'a>)],
 ) -> Result<()> {
@@ -206,9 +146,9 @@ fn apply<'a>(
         );
     };
     for key in KEYS {
-        if let Some(value) = entry.entry(key.name()) {
+        if let Some(setting) = entry.setting(key)? {
             check_scope(key, stage, name)?;
-            rewriter.set_attribute(stage, key.attribute, value);
+            stage.schedule().pin(rewriter, key, &setting);
         }
     }
     Ok(())
@@ -226,12 +166,11 @@ pub fn check_scope(key: &Key, stage: Op, name: &str) -> Result<()> {
 
 /// Refuses pins that cannot be obeyed, and adds what follows from them.
 fn complete_pins<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> Result<()> {
-    let keep = Keep::of(*stage)?;
+    let keep = stage.schedule().get(KEEP);
     if keep == Some(Keep::Recompute) {
         check_recomputable(stage, name)?;
     }
-    let shapes_kernel =
-        |key: &&Key| key.scope != Scope::Stage && stage.attribute(key.attribute).is_some();
+    let shapes_kernel = |key: &&Key| key.scope != Scope::Stage && stage.schedule().has(*key);
     let Some(key) = KEYS.iter().find(shapes_kernel) else {
         return Ok(());
     };
@@ -253,7 +192,7 @@ fn complete_pins<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> R
             .note("pin that on a reader, or keep this in memory"));
     }
     if keep.is_none() {
-        rewriter.set_attribute(*stage, KEEP, stage.context().string(Keep::Memory.name()));
+        stage.schedule().set(rewriter, KEEP, Keep::Memory);
     }
     Ok(())
 }
@@ -293,37 +232,34 @@ pub(crate) fn prepare_for(
     module: &mut Module,
     observer: &mut Observer,
 ) -> Result<()> {
-    let stages = Stage::skeleton(module.root());
-    let has_pins = module.root().attribute(SCHEDULE).is_some()
-        || stages
-            .iter()
-            .any(|&op| is_stage_or_boundary(op) && is_pinned(op));
-    let plans = pipeline.has("stencil-plan-fusion") && pipeline.has("stencil-fusion");
-    if !has_pins || plans && pipeline.has("stencil-pin-stages") {
+    let has_pins = |op: Op| is_stage_or_boundary(op) && op.schedule().is_pinned();
+    let has_pins = !Pending::all(module.root()).is_empty()
+        || Stage::skeleton(module.root()).into_iter().any(has_pins);
+    let plans = pipeline.has(&fusion::PASS) && pipeline.has(&transform::fusion::PASS);
+    if !has_pins || plans && pipeline.has(&PASS) {
         return Ok(());
     }
-    let pin = Registry::default().pipeline("stencil-lower-boundaries, stencil-pin-stages")?;
-    pin.run(module, observer)?;
+    Pipeline::of(&[transform::boundary::lower::PASS, PASS])?.run(module, observer)?;
     if plans {
         return Ok(());
     }
-    let inlines = pipeline.has("stencil-inlining") || pipeline.has("stencil-fusion");
+    let inlines = pipeline.has(&inlining::PASS) || pipeline.has(&transform::fusion::PASS);
     module.edit(|root, rewriter| {
         let mut kernels = HashSet::new();
         for stage in Stage::all_in(root) {
-            let kernel = stage.attribute(KERNEL).and_then(Attribute::as_string);
+            let kernel = stage.schedule().get(KERNEL);
             let is_shared = Apply::of(*stage)
                 .and(kernel)
                 .is_some_and(|k| !kernels.insert(k));
             let is_read = || consumers(stage).iter().any(|u| Stage::of(u.user).is_some());
-            let missing = match Keep::of(*stage)? {
+            let missing = match stage.schedule().get(KEEP) {
                 keep if is_shared || keep == Some(Keep::Chip) => {
-                    match pipeline.has("stencil-plan-fusion") {
-                        true => "stencil-fusion",
-                        false => "stencil-plan-fusion",
+                    match pipeline.has(&fusion::PASS) {
+                        true => &transform::fusion::PASS,
+                        false => &fusion::PASS,
                     }
                 }
-                Some(Keep::Recompute) if is_read() && !inlines => "stencil-inlining",
+                Some(Keep::Recompute) if is_read() && !inlines => &inlining::PASS,
                 Some(Keep::Memory) => {
                     buffer_reads(rewriter, stage);
                     continue;
@@ -332,7 +268,8 @@ pub(crate) fn prepare_for(
             };
             let name = &names(&[stage])[0];
             return Err(stage.error(format!(
-                "the pins of `{name}` need `{missing}`, which the pipeline lacks"
+                "the pins of `{name}` need `{}`, which the pipeline lacks",
+                missing.name
             )));
         }
         Ok(())

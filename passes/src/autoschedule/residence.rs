@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use halocline_core::{diagnostic::Result, geometry::Bounds};
-use halocline_dialects::{ir::Value, stencil::Sweep};
+use halocline_core::geometry::Bounds;
+use halocline_dialects::{ir::Value, schedule::RESIDENT, stencil::Sweep};
 
-use super::schedule::{MAX_RESIDENT, RESIDENT, count};
 use crate::analysis::{Lifetime, Private, private_states};
 
 /// A private state that is on the chip, at least in part.
@@ -50,11 +49,11 @@ pub fn private_bytes(sweep: Sweep, bounds: Bounds) -> Vec<i64> {
 }
 
 /// The fields of which a sweep in the `outs` form keeps nothing in main memory.
-pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<Value<'_>>> {
-    let whole = residents(sweep, bounds)?
+pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Value<'_>> {
+    let whole = residents(sweep, bounds)
         .into_iter()
         .filter(|each| each.part.is_none());
-    Ok(whole.map(|each| each.state.output).collect())
+    whole.map(|each| each.state.output).collect()
 }
 
 /// What a sweep in the `outs` form keeps on the chip: all windows, and as much of the other private
@@ -62,8 +61,8 @@ pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<Value<'_>
 ///
 /// Columns that do not fit keep the levels that live longest. The others are written just before
 /// the sweep turns and read just after, so that the cache may still have them.
-pub fn residents(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<Resident<'_>>> {
-    let mut room = count(**sweep, RESIDENT, MAX_RESIDENT)?.unwrap_or(0);
+pub fn residents(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Resident<'_>> {
+    let mut room = sweep.schedule().get(RESIDENT).unwrap_or(0);
     let all = private(sweep, bounds).into_iter();
     let (mut divisible, others): (Vec<_>, Vec<_>) = all.partition(|state| {
         matches!(state.lifetime, Lifetime::Column { .. }) && state.offsets.is_some()
@@ -98,5 +97,5 @@ pub fn residents(sweep: Sweep<'_>, bounds: Bounds) -> Result<Vec<Resident<'_>>> 
         most = most.or(part.is_some().then_some(levels));
         kept.extend((levels > 0).then_some(Resident { state, part }));
     }
-    Ok(kept)
+    kept
 }

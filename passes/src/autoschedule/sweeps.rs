@@ -6,6 +6,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::Value,
+    schedule::{LOOKAHEAD, REGISTERS},
     stencil::{Reference, Sweep},
 };
 use itertools::Itertools;
@@ -15,7 +16,6 @@ use super::{
     model,
     model::{Prediction, TiledFeatures, overlapped},
     residence::{private, private_bytes},
-    schedule::{MAX_LOOKAHEAD, MAX_REGISTERS},
 };
 use crate::analysis::{
     flow::{BlockFrequencies, Work, element_bytes},
@@ -150,7 +150,7 @@ impl Profile {
             return plain;
         }
         let choice = self.with(resident, limits);
-        let registers = choice.register_demand.min(MAX_REGISTERS as f64);
+        let registers = choice.register_demand.min(REGISTERS.most() as f64);
         Prediction {
             seconds: plain.seconds.max(choice.seconds),
             registers,
@@ -167,7 +167,7 @@ impl Profile {
         // One batch is being loaded while the other computes.
         let register_demand =
             fit.base_registers + self.pressure as f64 + 2.0 * batch * self.loaded / 4.0;
-        let registers = register_demand.min(MAX_REGISTERS as f64);
+        let registers = register_demand.min(REGISTERS.most() as f64);
         let threads = (device.cores * room).min(model::occupancy(&self.hardware, registers));
 
         let levels = self.bounds.size()[self.axis].max(1) as f64;
@@ -210,6 +210,10 @@ impl Profile {
         let levels = (room / (threads * self.loaded).max(1.0)).floor();
         let pays = self.axis != 0 && self.loaded > 0.0 && levels >= 2.0 * batch;
         let levels = levels.min(2.0 * batch + MIN_LOOKAHEAD) as i64;
-        if pays { levels.min(MAX_LOOKAHEAD) } else { 0 }
+        if pays {
+            levels.min(LOOKAHEAD.most())
+        } else {
+            0
+        }
     }
 }

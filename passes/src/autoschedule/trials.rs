@@ -4,16 +4,20 @@ use halocline_core::{
     geometry::Point,
     target::{Limits, Machine},
 };
-use halocline_dialects::stencil::{Apply, Stage, Sweep};
+use halocline_dialects::{
+    schedule::{
+        BLOCK, BLOCK_ROWS, DIVISIONS, Key, LOOKAHEAD, MARCH, ORDER, PREFETCH, Pins, REGISTERS,
+        RESIDENT, SECTORS, SELECT, SHARE, STREAM, STREAM_OUTPUTS, Sectors, Setting, TILE, VECTOR,
+    },
+    stencil::{Apply, Stage, Sweep},
+};
 use itertools::{Itertools, chain, iproduct};
 
 use super::{
     choices::{Breadth, tilings},
     cost::kernel_features,
-    cpu::{BLOCK_ROWS, STREAM, VECTOR},
-    keys::{Key, Pins, Setting},
+    lowering::{branches_on_data, divides},
     residence::private_bytes,
-    schedule::{BLOCK, LOOKAHEAD, MARCH, ORDER, PREFETCH, REGISTERS, RESIDENT, SHARE, TILE},
     sweeps::{CPU_COLUMN_BYTES, totals},
 };
 use crate::analysis::target;
@@ -30,6 +34,9 @@ const BLOCKS: [Point; 9] = [
     [64, 1, 2],
 ];
 const REGISTER_CAPS: [i64; 4] = [128, 64, 168, 96];
+const SELECT_LIMITS: [i64; 2] = [0, 128];
+const DIVISION_GROUPS: [i64; 3] = [0, 2, 8];
+const STREAMED_OUTPUTS: [i64; 3] = [1, 2, 4];
 const LANES: [i64; 3] = [4, 8, 16];
 const CACHE_BLOCKS: [i64; 3] = [0, 8, 32];
 const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
@@ -39,14 +46,15 @@ const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 pub struct Trials {
     /// What a thread does, the most promising first.
     pub threads: Vec<Pins>,
-    /// How a GPU's threads are grouped, or how a CPU uses its vectors and caches.
+    /// How a GPU's threads are grouped, how CUDA lowers it, or how a CPU uses its vectors and caches.
     /// Each is to be tried with the best of the above.
     pub blocks: Vec<Pins>,
 }
 
-fn pins<const N: usize>(settings: [(&str, Setting); N]) -> Pins {
-    let named = settings.map(|(attribute, setting)| (Key::short(attribute).to_owned(), setting));
-    named.into()
+fn pins<const N: usize>(settings: [(Key, Setting); N]) -> Pins {
+    settings
+        .map(|(key, setting)| (key.name().to_owned(), setting))
+        .into()
 }
 
 fn numbers(point: Point) -> Setting {
@@ -71,15 +79,15 @@ impl Trials {
             let sorted = estimates.sorted_by(|a, b| a.0.total_cmp(&b.0));
             trials.threads.extend(sorted.map(|(_, tiling)| {
                 pins([
-                    (TILE, numbers(tiling.tile)),
-                    (MARCH, numbers(tiling.march)),
-                    (SHARE, Setting::Word(tiling.share().to_owned())),
-                    (PREFETCH, Setting::Number(tiling.prefetch)),
+                    (*TILE, numbers(tiling.tile)),
+                    (*MARCH, numbers(tiling.march)),
+                    (*SHARE, Setting::Word(tiling.sharing().name().to_owned())),
+                    (*PREFETCH, Setting::Number(tiling.prefetch)),
                 ])
             }));
             if features.outgrows_cache() {
                 // Threads of one point may be quick enough to find the last level in the cache.
-                let point = [(TILE, [1; 3]), (MARCH, [1; 3]), (ORDER, ORDERS[0])];
+                let point = [(*TILE, [1; 3]), (*MARCH, [1; 3]), (*ORDER, ORDERS[0])];
                 let point = point.map(|(key, sizes)| (key, numbers(sizes)));
                 trials.threads.insert(0, pins(point));
             }
@@ -88,14 +96,14 @@ impl Trials {
                 .filter(|_| machine == Machine::Cuda);
             trials
                 .blocks
-                .extend(caps.map(|cap| pins([(REGISTERS, Setting::Number(cap))])));
+                .extend(caps.map(|cap| pins([(*REGISTERS, Setting::Number(cap))])));
             let groups =
                 iproduct!(BLOCKS, ORDERS).filter(|&(block, _)| on_gpu && limits.allow_block(block));
-            trials
-                .blocks
-                .extend(groups.map(|(block, order)| {
-                    pins([(BLOCK, numbers(block)), (ORDER, numbers(order))])
-                }));
+            trials.blocks.extend(
+                groups.map(|(block, order)| {
+                    pins([(*BLOCK, numbers(block)), (*ORDER, numbers(order))])
+                }),
+            );
         } else if let Some(sweep) = Sweep::of(*stage) {
             let room = if on_gpu {
                 limits.workgroup_bytes / limits.row()
@@ -119,9 +127,9 @@ impl Trials {
                 .threads
                 .extend(all.map(|(&lookahead, &batch, resident)| {
                     pins([
-                        (LOOKAHEAD, Setting::Number(lookahead)),
-                        (RESIDENT, Setting::Number(resident)),
-                        (PREFETCH, Setting::Number(batch)),
+                        (*LOOKAHEAD, Setting::Number(lookahead)),
+                        (*RESIDENT, Setting::Number(resident)),
+                        (*PREFETCH, Setting::Number(batch)),
                     ])
                 }));
             let widths = [32, 64, 128, 256]
@@ -129,20 +137,50 @@ impl Trials {
                 .filter(|&width| on_gpu && limits.allow_block([width, 1, 1]));
             trials
                 .blocks
-                .extend(widths.map(|width| pins([(BLOCK, numbers([width, 1, 1]))])));
+                .extend(widths.map(|width| pins([(*BLOCK, numbers([width, 1, 1]))])));
+        }
+        if machine == Machine::Cuda {
+            trials.blocks.extend(cuda_lowerings(stage));
         }
         if !on_gpu {
-            let widths = LANES.map(|lanes| pins([(VECTOR, Setting::Number(lanes))]));
-            let streams = [0, 1].map(|flag| pins([(STREAM, Setting::Number(flag))]));
+            let widths = LANES.map(|lanes| pins([(*VECTOR, Setting::Number(lanes))]));
+            let streams = [0, 1].map(|flag| pins([(*STREAM, Setting::Number(flag))]));
             trials.blocks.extend(chain(widths, streams));
+            let fewer = STREAMED_OUTPUTS
+                .into_iter()
+                .filter(|&most| most < stage.outputs().len() as i64);
+            trials.blocks.extend(fewer.map(|most| {
+                pins([
+                    (*STREAM, Setting::Number(1)),
+                    (*STREAM_OUTPUTS, Setting::Number(most)),
+                ])
+            }));
             let rows = CACHE_BLOCKS
                 .into_iter()
                 .filter(|_| Apply::of(*stage).is_some());
             let rows = rows.filter(|&rows| rows < bounds.size()[1] && bounds.size()[2] > 1);
             trials
                 .blocks
-                .extend(rows.map(|rows| pins([(BLOCK_ROWS, Setting::Number(rows))])));
+                .extend(rows.map(|rows| pins([(*BLOCK_ROWS, Setting::Number(rows))])));
         }
         trials
     }
+}
+
+/// Other ways for CUDA to lower the sectors, the branches and the divisions that a stage has.
+fn cuda_lowerings(stage: Stage) -> impl Iterator<Item = Pins> {
+    let sectors =
+        [Sectors::None, Sectors::All].map(|each| (*SECTORS, Setting::Word(each.name().to_owned())));
+    let selects = SELECT_LIMITS.map(|most| (*SELECT, Setting::Number(most)));
+    let divisions = DIVISION_GROUPS.map(|most| (*DIVISIONS, Setting::Number(most)));
+    let ops = stage.descendants();
+    let settings = chain!(
+        Apply::of(*stage).map(|_| sectors).into_iter().flatten(),
+        branches_on_data(&ops)
+            .then_some(selects)
+            .into_iter()
+            .flatten(),
+        divides(&ops).then_some(divisions).into_iter().flatten(),
+    );
+    settings.map(|setting| pins([setting]))
 }

@@ -9,6 +9,8 @@ use halocline_core::{
 use halocline_dialects::ir::Module;
 use itertools::Itertools;
 
+use crate::decisions::Decisions;
+
 /// What an option needs, if its text does not parse.
 const DESCRIBED: &str = "a value that `opt --help` describes";
 
@@ -18,11 +20,18 @@ pub struct Pass {
     pub(crate) name: &'static str,
     pub(super) summary: &'static str,
     pub(super) options: &'static [(&'static str, &'static str)],
-    pub(super) run: fn(&mut Module, &Options) -> Result<()>,
+    pub(super) body: Body,
     /// Whether a user's program registered it.
     pub(super) is_added: bool,
     /// Whether it can run on a module that holds a `stencil.boundary`.
     pub(super) knows_boundaries: bool,
+}
+
+/// What a pass runs.
+#[derive(Clone, Copy)]
+pub(super) enum Body {
+    Rewrite(fn(&mut Module, &Options) -> Result<()>),
+    Recording(fn(&mut Module, &Options, Option<&mut Decisions>) -> Result<()>),
 }
 
 impl Pass {
@@ -32,13 +41,38 @@ impl Pass {
         summary: &'static str,
         run: fn(&mut Module, &Options) -> Result<()>,
     ) -> Self {
+        Self::with_body(name, summary, Body::Rewrite(run))
+    }
+
+    /// A pass that also adds what it decides to the caller's [`Decisions`], if there are any.
+    pub(crate) const fn recording(
+        name: &'static str,
+        summary: &'static str,
+        run: fn(&mut Module, &Options, Option<&mut Decisions>) -> Result<()>,
+    ) -> Self {
+        Self::with_body(name, summary, Body::Recording(run))
+    }
+
+    const fn with_body(name: &'static str, summary: &'static str, body: Body) -> Self {
         Self {
             name,
             summary,
             options: &[],
-            run,
+            body,
             is_added: false,
             knows_boundaries: false,
+        }
+    }
+
+    pub(super) fn run(
+        &self,
+        module: &mut Module,
+        options: &Options,
+        decisions: Option<&mut Decisions>,
+    ) -> Result<()> {
+        match self.body {
+            Body::Rewrite(run) => run(module, options),
+            Body::Recording(run) => run(module, options, decisions),
         }
     }
 

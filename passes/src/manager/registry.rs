@@ -16,16 +16,13 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{Options, Pass, text};
-use crate::pipeline::{ALIASES, PASSES, RETIRED};
+use crate::decisions::Decisions;
 
 /// Upstream passes that run only on these are nested in them, as `mlir-opt`'s flags would be.
 const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
 
 /// Upstream passes that are known to read and write nothing but the IR.
 const PURE_UPSTREAM: [&str; 3] = ["cse", "loop-invariant-code-motion", "sccp"];
-
-/// The pass that a user's pipeline runs by itself, before a pass that does not know boundaries.
-const LOWER_BOUNDARIES: &str = "stencil-lower-boundaries";
 
 /// Sees the module after each pass, with the name of the pass and the time that it took.
 pub type Observer<'o> = dyn FnMut(&str, &Module, Duration) + 'o;
@@ -34,13 +31,19 @@ pub type Observer<'o> = dyn FnMut(&str, &Module, Duration) + 'o;
 #[derive(Clone)]
 pub struct Registry {
     passes: Vec<Pass>,
+    /// The pass that a user's pipeline runs by itself, before a pass that does not know boundaries.
+    lower_boundaries: &'static str,
+    /// Each name that stands for other passes, and those in a pipeline's syntax.
+    aliases: &'static [(&'static str, &'static str)],
+    /// Each name that is refused, and what to do instead.
+    retired: &'static [(&'static str, &'static str)],
 }
 
 /// Passes to run in order.
 #[derive(Clone, Default)]
 pub struct Pipeline {
     steps: Vec<Invocation>,
-    /// [`LOWER_BOUNDARIES`], from the registry that read the pipeline.
+    /// The pass that lowers boundaries, from the registry that read the pipeline.
     lower_boundaries: Option<Invocation>,
 }
 
@@ -62,21 +65,27 @@ enum Invocation {
     },
 }
 
-impl Default for Registry {
-    fn default() -> Self {
-        let mut passes = PASSES.to_vec();
-        let count = passes
-            .iter()
-            .position(|pass| pass.name == LOWER_BOUNDARIES)
-            .map_or(0, |last| last + 1);
-        passes[..count]
-            .iter_mut()
-            .for_each(|pass| pass.knows_boundaries = true);
-        Self { passes }
-    }
-}
-
 impl Registry {
+    /// Only the `passes` up to `lower_boundaries` know boundaries.
+    pub(crate) fn new(
+        passes: &[Pass],
+        lower_boundaries: &Pass,
+        aliases: &'static [(&'static str, &'static str)],
+        retired: &'static [(&'static str, &'static str)],
+    ) -> Self {
+        let (mut passes, lower_boundaries) = (passes.to_vec(), lower_boundaries.name);
+        let last = passes.iter().position(|pass| pass.name == lower_boundaries);
+        for pass in &mut passes[..last.map_or(0, |last| last + 1)] {
+            pass.knows_boundaries = true;
+        }
+        Self {
+            passes,
+            lower_boundaries,
+            aliases,
+            retired,
+        }
+    }
+
     /// Adds a pass. It hides any other of the same name.
     #[must_use]
     pub fn with(mut self, pass: Pass) -> Self {
@@ -100,7 +109,7 @@ impl Registry {
         {
             if let Some(pass) = self.passes.iter().find(|pass| pass.name == name) {
                 steps.push(Invocation::Ours(*pass, Options::parse(pass, options)?));
-            } else if let Some((_, meaning)) = ALIASES.iter().find(|alias| alias.0 == name) {
+            } else if let Some((_, meaning)) = self.aliases.iter().find(|alias| alias.0 == name) {
                 if !options.is_empty() && !meaning.contains("{..}") {
                     return Err(Diagnostic::new(format!("`{name}` takes no options")));
                 }
@@ -119,7 +128,7 @@ impl Registry {
         let lowering = self
             .passes
             .iter()
-            .find(|pass| pass.name == LOWER_BOUNDARIES);
+            .find(|pass| pass.name == self.lower_boundaries);
         let lowering =
             lowering.map(|pass| Options::parse(pass, "").map(|none| Invocation::Ours(*pass, none)));
         Ok(Pipeline {
@@ -156,7 +165,7 @@ impl Registry {
             }
         }
         text.push_str("\nAliases, whose options go where {..} stands:\n");
-        for (name, meaning) in ALIASES {
+        for (name, meaning) in self.aliases {
             let _ = writeln!(text, "  --{name}\n        {meaning}");
         }
         text + "\nEvery pass of upstream MLIR 22 works too; `mlir-opt --help` lists them.\n"
@@ -187,11 +196,11 @@ impl Registry {
 
     fn unknown(&self, name: &str) -> Diagnostic {
         let error = Diagnostic::new(format!("there is no pass `{name}`"));
-        if let Some((_, advice)) = RETIRED.iter().find(|retired| retired.0 == name) {
+        if let Some((_, advice)) = self.retired.iter().find(|retired| retired.0 == name) {
             return error.note(*advice);
         }
         let ours = self.passes.iter().map(|pass| pass.name);
-        let names = ours.chain(ALIASES.iter().map(|alias| alias.0));
+        let names = ours.chain(self.aliases.iter().map(|alias| alias.0));
         let nearest = names
             .map(|known| (strsim::levenshtein(name, known), known))
             .min();
@@ -203,12 +212,23 @@ impl Registry {
 }
 
 impl Pipeline {
-    /// The same, with `machine` as the `target` of each of our passes that is given none.
-    pub(crate) fn aimed_at(&self, machine: Machine) -> Self {
+    /// Just these passes, with no options.
+    pub(crate) fn of(passes: &[Pass]) -> Result<Self> {
+        let steps = passes
+            .iter()
+            .map(|pass| Options::parse(pass, "").map(|none| Invocation::Ours(*pass, none)));
+        Ok(Self {
+            steps: steps.try_collect()?,
+            lower_boundaries: None,
+        })
+    }
+
+    /// The same, with `machine` as the `target` of each of `passes` that is given none.
+    pub(crate) fn aimed_at(&self, machine: Machine, passes: &[Pass]) -> Self {
         let mut aimed = self.clone();
         for step in &mut aimed.steps {
             if let Invocation::Ours(pass, options) = step
-                && PASSES.iter().any(|own| own.name == pass.name)
+                && passes.iter().any(|own| own.name == pass.name)
                 && pass.options.iter().any(|option| option.0 == "target")
             {
                 options.set_default("target", machine.name());
@@ -218,9 +238,8 @@ impl Pipeline {
     }
 
     /// Whether it runs this one of our passes.
-    pub(crate) fn has(&self, name: &str) -> bool {
-        let is_named =
-            |step: &Invocation| matches!(step, Invocation::Ours(pass, _) if pass.name == name);
+    pub(crate) fn has(&self, wanted: &Pass) -> bool {
+        let is_named = |step: &Invocation| matches!(step, Invocation::Ours(pass, _) if pass.name == wanted.name);
         self.steps.iter().any(is_named)
     }
 
@@ -239,12 +258,22 @@ impl Pipeline {
     /// Runs the passes, and verifies the module after each. Boundaries are lowered before the first
     /// pass that does not know them.
     pub fn run(&self, module: &mut Module, observer: &mut Observer) -> Result<()> {
+        self.run_recording(module, observer, None)
+    }
+
+    /// The same, and adds to `decisions` what its planners decide.
+    pub(crate) fn run_recording(
+        &self,
+        module: &mut Module,
+        observer: &mut Observer,
+        mut decisions: Option<&mut Decisions>,
+    ) -> Result<()> {
         for step in &self.steps {
             let knows = matches!(step, Invocation::Ours(pass, _) if pass.knows_boundaries);
             let needs_lowering = !knows && !Boundary::all_in(module.root()).is_empty();
             let lowering = self.lower_boundaries.as_ref().filter(|_| needs_lowering);
             for step in lowering.into_iter().chain([step]) {
-                step.run(module, observer, Verify::EachPass)?;
+                step.run(module, observer, decisions.as_deref_mut(), Verify::EachPass)?;
             }
         }
         Ok(())
@@ -255,6 +284,7 @@ impl Pipeline {
         &self,
         module: &mut Module,
         observer: &mut Observer,
+        mut decisions: Option<&mut Decisions>,
         verify: Verify,
     ) -> Result<()> {
         for (number, step) in (1..).zip(&self.steps) {
@@ -262,17 +292,25 @@ impl Pipeline {
                 Verify::AtEnd if number < self.steps.len() => Verify::Never,
                 verify => verify,
             };
-            step.run(module, observer, verify)?;
+            step.run(module, observer, decisions.as_deref_mut(), verify)?;
         }
         Ok(())
     }
 }
 
 impl Invocation {
-    fn run(&self, module: &mut Module, observer: &mut Observer, verify: Verify) -> Result<()> {
+    fn run(
+        &self,
+        module: &mut Module,
+        observer: &mut Observer,
+        decisions: Option<&mut Decisions>,
+        verify: Verify,
+    ) -> Result<()> {
         let start = Instant::now();
         let name = match self {
-            Self::Ours(pass, options) => (pass.run)(module, options).map(|()| pass.name)?,
+            Self::Ours(pass, options) => {
+                pass.run(module, options, decisions).map(|()| pass.name)?
+            }
             Self::Upstream { name, text, nested } => {
                 run_upstream(module, text, *nested)?;
                 name

@@ -24,7 +24,6 @@ use super::{
     range::Range,
     rules::{self, Fired, Rule},
 };
-use crate::autoschedule::pin::is_pinned;
 
 /// The range of each result of the applies that have been folded.
 pub type TempRanges<'a> = HashMap<Value<'a>, Range>;
@@ -73,7 +72,7 @@ pub fn fold<'a>(
     };
     let ranges = folder.block(stage.body(), None);
     let fired = folder.fired;
-    if Apply::of(*stage).is_some() && !is_pinned(*stage) {
+    if Apply::of(*stage).is_some() && !stage.schedule().is_pinned() {
         temps.extend(stage.results().into_iter().zip(ranges));
     }
     fired

@@ -17,10 +17,7 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-use crate::{
-    autoschedule::pin::is_pinned,
-    transform::splice::{StageBody, movable_producer},
-};
+use crate::transform::splice::{StageBody, movable_producer};
 
 /// A chain of statements is copied once for each, so it must end somewhere.
 const MAX_OPERATIONS: usize = 500;
@@ -85,7 +82,7 @@ impl<'a> Statement<'a> {
                 && Reference::of(*access).and_then(|read| read.offset()) == Some([0; 3])
         };
         let is_private =
-            temp.uses().len() == 1 && apply.results().len() == 1 && !is_pinned(**apply);
+            temp.uses().len() == 1 && apply.results().len() == 1 && !apply.schedule().is_pinned();
         let is_alike = apply.axes() == reader.axes() && apply.block() == reader.block();
         let fits = is_private
             && is_alike

@@ -33,7 +33,7 @@ use std::{iter::repeat_n, sync::LazyLock};
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Attribute, Module, Op, Pattern, Remark, Rewriter},
+    ir::{Attribute, Module, Op, Pattern, Rewriter},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
@@ -50,14 +50,13 @@ use self::{
     terms::Terms,
 };
 use crate::{
+    decisions::{Decisions, FiredRule},
     manager::{Options, Pass},
     transform::{canonicalize::drop_spare_inputs, fast_math},
 };
 
-const NAME: &str = "stencil-simplify";
-
-pub(crate) const PASS: Pass = Pass::new(
-    NAME,
+pub(crate) const PASS: Pass = Pass::recording(
+    "stencil-simplify",
     "Simplifies arithmetic, and makes a stage of what is computed at several offsets",
     run,
 )
@@ -102,7 +101,7 @@ struct Site<'s, 'a> {
 /// Changes one stage.
 type StageRewrite = fn(Site) -> Result<Fired>;
 
-fn run(module: &mut Module, options: &Options) -> Result<()> {
+fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
     if options.value("simplify")? == Some(false) {
         return Ok(());
     }
@@ -132,14 +131,16 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         }
         fired.extend(fresh);
     }
-    let counts = fired.iter().counts();
-    let remarks = fired.iter().unique().map(|rule| Remark {
-        pass: NAME,
-        subject: rule.name.to_owned(),
-        text: rule.text(),
-        count: counts[rule],
-    });
-    module.remarks.extend(remarks);
+    if let Some(decisions) = decisions {
+        let counts = fired.iter().counts();
+        decisions
+            .rules
+            .extend(fired.iter().unique().map(|rule| FiredRule {
+                name: rule.name,
+                text: rule.text(),
+                count: counts[rule],
+            }));
+    }
     Ok(())
 }
 

@@ -16,12 +16,13 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Op, Rewriter, Value},
+    schedule::NAME,
     stencil::{Apply, Grid},
 };
 use itertools::Itertools;
 
 use super::terms::{Term, Terms};
-use crate::{autoschedule::keep::NAME, transform::splice::StageBody};
+use crate::transform::splice::StageBody;
 
 const MAX_NEW_STAGES: usize = 16;
 
@@ -43,12 +44,12 @@ pub fn extract_stages<'a>(apply: Apply<'a>, rewriter: &Rewriter<'a>) -> Result<u
             .iter()
             .map(|&copy| (copy, offset(copy)));
         let stage = split_off(apply, model, &copies.collect_vec(), rewriter)?;
-        if let Some(name) = apply.attribute(NAME).and_then(|name| name.as_string()) {
+        if let Some(name) = apply.schedule().get(NAME) {
             let name = match number {
                 1 => format!("{name}.shared"),
                 _ => format!("{name}.shared{number}"),
             };
-            rewriter.set_attribute(**stage, NAME, apply.context().string(&name));
+            stage.schedule().set(rewriter, NAME, name.as_str());
         }
     }
     Ok(models.len())

@@ -1,38 +1,22 @@
-//! Expressions as a form and a shift, so that one form stands for an expression at every offset.
+//! The expressions of a stage as [terms](crate::analysis::forms), with what the rules know of them.
 //!
 //! `a[i+1] * b[i+2]` and `b[i+1] * a` have one form, and lie one step apart.
 
-use std::{array, collections::HashMap};
+use std::collections::HashMap;
 
-use halocline_core::{element::Scalar, geometry::Point};
+use halocline_core::element::Scalar;
 use halocline_dialects::{
     ir::{Block, Op, Value},
     stencil::{Buffer, Combine, Reference, Routine, Stage},
 };
-use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::operator::{ADDITION, Operator, cost_of, rounded};
-use crate::analysis::Guards;
-
-/// An expression. Equal terms have equal values, and a term sorts after its operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Term {
-    pub form: usize,
-    /// The least offset of its reads, along each axis on which it has any.
-    pub at: [Option<i64>; 3],
-}
-
-impl Term {
-    pub fn shifted(self, by: Point) -> Self {
-        let at = array::from_fn(|axis| Some(self.at[axis]? + by[axis]));
-        Self { at, ..self }
-    }
-
-    pub fn offset(self) -> Point {
-        self.at.map(|at| at.unwrap_or(0))
-    }
-}
+pub use crate::analysis::forms::Term;
+use crate::analysis::{
+    Guards,
+    forms::{Anchor, Forms},
+};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Head {
@@ -45,14 +29,6 @@ enum Head {
     Input(usize),
     /// A value of which nothing is known.
     Unknown(usize),
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Form {
-    head: Head,
-    /// Its type, unless the operands tell it.
-    ty: Option<Scalar>,
-    operands: Vec<Term>,
 }
 
 /// What holds for a form at every offset.
@@ -74,16 +50,19 @@ impl Facts {
 }
 
 /// The terms of one stage.
-#[derive(Default)]
 pub struct Terms<'a> {
-    forms: IndexMap<Form, Facts>,
+    /// Each head comes with its type, unless the operands tell it.
+    forms: Forms<(Head, Option<Scalar>), usize, Facts>,
     values: HashMap<Value<'a>, Term>,
 }
 
 impl<'a> Terms<'a> {
     /// Gives a term to each value in a stage.
     pub fn of(stage: Stage<'a>) -> Self {
-        let mut terms = Self::default();
+        let mut terms = Self {
+            forms: Forms::new(Anchor::Least),
+            values: HashMap::new(),
+        };
         terms.visit(stage.body(), &stage.inputs(), &mut Guards::default());
         terms
     }
@@ -94,24 +73,22 @@ impl<'a> Terms<'a> {
     }
 
     pub fn facts(&self, term: Term) -> Facts {
-        self.forms[term.form]
+        *self.forms.facts(term.form)
     }
 
     /// Its value, if it is a constant.
     pub fn as_number(&self, term: Term) -> Option<f64> {
-        match self.form(term).head {
-            Head::Number(bits) => Some(f64::from_bits(bits)),
+        match *self.forms.get(term).0 {
+            (Head::Number(bits), _) => Some(f64::from_bits(bits)),
             _ => None,
         }
     }
 
     /// Its operator and operands, if rules know the operator.
     pub fn as_operation(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
-        let form = self.form(term);
-        let Head::Operator(operator) = form.head else {
+        let (&(Head::Operator(operator), _), operands) = self.forms.get(term) else {
             return None;
         };
-        let operands = form.operands.iter().map(|each| each.shifted(term.offset()));
         Some((operator, operands.collect()))
     }
 
@@ -134,15 +111,7 @@ impl<'a> Terms<'a> {
         )
     }
 
-    fn form(&self, term: Term) -> &Form {
-        self.forms
-            .get_index(term.form)
-            .expect("it is one of these")
-            .0
-    }
-
     fn intern(&mut self, head: Head, ty: Option<Scalar>, operands: Vec<Term>, cost: u32) -> Term {
-        let at = array::from_fn(|axis| operands.iter().filter_map(|each| each.at[axis]).min());
         let is_known = !matches!(head, Head::Unknown(_));
         let inner = || operands.iter().map(|&operand| self.facts(operand));
         let facts = Facts {
@@ -152,16 +121,11 @@ impl<'a> Terms<'a> {
                 .map(|facts| facts.work)
                 .fold(cost, u32::saturating_add),
         };
-        let back = at.map(|at| -at.unwrap_or(0));
-        let operands = operands.iter().map(|each| each.shifted(back)).collect();
-        let entry = self.forms.entry(Form { head, ty, operands });
-        let form = entry.index();
-        entry.or_insert(facts);
-        Term { form, at }
+        self.forms.intern((head, ty), operands, facts).0
     }
 
     fn unknown(&mut self) -> Term {
-        self.intern(Head::Unknown(self.forms.len()), None, Vec::new(), 0)
+        self.intern(Head::Unknown(self.forms.count()), None, Vec::new(), 0)
     }
 
     fn visit(&mut self, block: Block<'a>, inputs: &[Value<'a>], guards: &mut Guards<'a>) {
@@ -194,18 +158,14 @@ impl<'a> Terms<'a> {
         let read = Reference::of(op).filter(|read| read.data.is_empty())?;
         let (offset, grid, position) = (read.offset()?, read.grid.grid(), read.grid.position());
         let temp = *inputs.get(position).filter(|_| !grid.is_field)?;
-        let form = self
-            .intern(
-                Head::Input(position),
-                grid.element.as_scalar(),
-                Vec::new(),
-                0,
-            )
-            .form;
-        self.forms[form].is_uniform = false;
-        self.forms[form].is_movable = !may_have_gaps(temp);
-        let at = array::from_fn(|axis| grid.axes.contains(axis).then_some(offset[axis]));
-        Some(Term { form, at })
+        let facts = Facts {
+            is_uniform: false,
+            is_movable: !may_have_gaps(temp),
+            work: 0,
+        };
+        let head = (Head::Input(position), grid.element.as_scalar());
+        let (leaf, _) = self.forms.intern(head, Vec::new(), facts);
+        Some(Term::new(leaf.form, grid.axes, offset))
     }
 
     /// A branch is copied whole, so all that it yields is a part of each result.

@@ -19,7 +19,6 @@ use halocline_dialects::{
 use super::canonicalize::drop_spare_inputs;
 use crate::{
     analysis::{Changes, InferredBounds, Outcome, access_footprints},
-    autoschedule::pin::is_pinned,
     manager::{Options, Pass},
 };
 
@@ -40,7 +39,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let (inferred, mut changes) = (InferredBounds::of(function), HashMap::new());
     let mut origin = |mut temp: Value<'a>, points: &Region| {
-        while let Some(apply) = Apply::defining(temp).filter(|apply| !is_pinned(***apply)) {
+        while let Some(apply) = Apply::defining(temp).filter(|apply| !apply.schedule().is_pinned())
+        {
             let analyse = || Changes::of(apply, temp.position());
             match changes.entry(temp).or_insert_with(analyse).on(points) {
                 Some(Outcome::Copy(earlier)) => temp = earlier,

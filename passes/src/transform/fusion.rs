@@ -13,7 +13,8 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Attribute, Block, Function, Module, Op, Rewriter, Value},
+    ir::{Block, Function, Module, Op, Rewriter, Value},
+    schedule::{KEEP, KERNEL, Keep, NAME},
     stencil::{Apply, Reference, Stage},
 };
 use indexmap::IndexMap;
@@ -26,17 +27,20 @@ use super::{
 };
 use crate::{
     analysis::{InferredBounds, access_footprints},
-    autoschedule::keep::{KEEP, KERNEL, Keep, NAME},
+    decisions::Decisions,
     manager::{Options, Pass},
 };
 
-pub const PASS: Pass = Pass::new(
+pub const PASS: Pass = Pass::recording(
     "stencil-fusion",
     "Inlines and merges stages as their `stencil.keep` and `stencil.kernel` say",
     run,
 );
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
+fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
+    if let Some(plan) = decisions.and_then(|decisions| decisions.fusion.as_mut()) {
+        plan.is_applied |= plan.program.is_some();
+    }
     module.edit_functions(fuse)?;
     // The driver erases the stages that were inlined.
     module.rewrite(&[])?;
@@ -94,8 +98,7 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let inferred = InferredBounds::of(function);
     let mut kernels = IndexMap::<_, Vec<Stage>>::new();
     for stage in Stage::all_in(*function) {
-        Keep::of(*stage)?;
-        let name = stage.attribute(KERNEL).and_then(Attribute::as_string);
+        let name = stage.schedule().get(KERNEL);
         if let Some(name) =
             name.filter(|_| inferred.stage(stage).is_some() && !stage.writes_fields())
         {
@@ -142,9 +145,9 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
             forward(rewriter, old, new);
         }
         roots.into_iter().for_each(|root| rewriter.erase(*root));
-        rewriter.set_attribute(*stage, NAME, stage.context().string(name));
-        rewriter.set_attribute(*stage, KEEP, None);
-        rewriter.set_attribute(*stage, KERNEL, None);
+        stage.schedule().set(rewriter, NAME, name);
+        stage.schedule().remove(rewriter, KEEP);
+        stage.schedule().remove(rewriter, KERNEL);
     }
     Ok(())
 }
@@ -157,7 +160,7 @@ fn build<'a>(
 ) -> Result<Stage<'a>> {
     let (own, last) = (roots.to_vec(), roots[roots.len() - 1]);
     let inlines = move |producer: Apply<'a>| {
-        let keep = Keep::of(**producer).ok().flatten();
+        let keep = producer.schedule().get(KEEP);
         own.contains(&producer) || keep.is_some_and(|keep| keep != Keep::Memory)
     };
     if roots.len() == 1 {

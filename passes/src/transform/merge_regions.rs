@@ -16,7 +16,8 @@ use halocline_core::{
     geometry::{Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Attribute, Builder, Function, Module, Rewriter, Value},
+    ir::{Builder, Function, Module, Rewriter, Value},
+    schedule::{NAME, Pending},
     stencil::{Apply, Stage, Store},
 };
 use indexmap::IndexMap;
@@ -27,11 +28,7 @@ use super::{
     splice::{Presence, movable_producer},
 };
 use crate::{
-    analysis::{Fill, is_thin, pieces},
-    autoschedule::{
-        keep::NAME,
-        pin::{consumers, has_own_kernel, is_awaited},
-    },
+    analysis::{Fill, consumers, is_thin, pieces},
     manager::{Options, Pass},
 };
 
@@ -55,15 +52,15 @@ fn merge_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     let chosen = stores.filter_map(|store| {
         let regions = regions(store);
         let (main, _) = regions.last()?;
-        let name = main.producer()?.attribute(NAME);
-        let name = name.and_then(Attribute::as_string).unwrap_or("regions");
+        let name = main.producer()?.schedule().get(NAME);
+        let name = name.unwrap_or("regions");
         let name = format!("{name}.merged");
         is_worth_merging(store, &regions, &name).then_some((store, regions, name))
     });
     for (store, regions, name) in chosen.collect_vec() {
         let ty = store.temp().grid().with_bounds(store.range()).ty();
         let (apply, body) = rewriter.before(*store).apply(&[ty]);
-        rewriter.set_attribute(**apply, NAME, apply.context().string(&name));
+        apply.schedule().set(rewriter, NAME, name.as_str());
         let value = choose(rewriter, apply, body, &regions, store.range().into());
         body.stencil_return(&[value], [1; 3]);
         rewriter.set_operands(*store, &[apply.result(0), store.field()]);
@@ -99,7 +96,11 @@ fn is_worth_merging(store: Store, regions: &Regions, name: &str) -> bool {
     let (volumes, whole) = (regions.iter().map(|each| each.1.volume()), store.range());
     let (all, main) = (volumes.clone().sum::<i64>(), volumes.max().unwrap_or(0));
     let has_interior = is_thin(whole.volume() - main, whole) || is_thin(all, whole);
-    let is_free = is_awaited(*store, name) || !producers.iter().any(|each| has_own_kernel(***each));
+    let is_awaited = Pending::all(*store).iter().any(|pins| pins.stage() == name);
+    let is_free = is_awaited
+        || !producers
+            .iter()
+            .any(|each| each.schedule().has_own_kernel());
     regions.len() > 1 && has_interior && is_free && (has_holes || producers.iter().any(is_read))
 }
 

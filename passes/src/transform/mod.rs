@@ -20,7 +20,7 @@ pub(crate) mod pin_fields;
 pub(crate) mod raise;
 pub(crate) mod shape_inference;
 pub(crate) mod splice;
-pub mod split;
+pub(crate) mod split;
 pub(crate) mod split_levels;
 pub(crate) mod time;
 pub(crate) mod unroll_time;

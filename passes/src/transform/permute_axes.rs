@@ -17,6 +17,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Attribute, Block, Function, Module, Op, Rewriter, Value},
+    schedule::BLOCK,
     stencil::{
         Apply, Boundary, BoundaryConditions, Combine, DOMAIN_ATTRIBUTE, Index, Position, Reference,
         Stage, Store, Sweep,
@@ -26,7 +27,6 @@ use itertools::Itertools;
 
 use crate::{
     analysis::{AxisOrder, array_layouts, set_array_layouts},
-    autoschedule::schedule::{BLOCK, sizes},
     manager::{Options, Pass},
 };
 
@@ -186,10 +186,10 @@ impl<'r, 'a> Permutation<'r, 'a> {
     /// Pins count from the fastest axis, whichever that is. So a sweep's block keeps its sizes across
     /// the columns, in their order.
     fn block_across(self, sweep: Sweep<'a>) -> Option<(&'static str, Option<Attribute<'a>>)> {
-        let mut sizes = sizes(**sweep, BLOCK).ok()??.to_vec();
+        let mut sizes = sweep.schedule().get(BLOCK)?.to_vec();
         let along = sizes.remove(sweep.axis());
         sizes.insert(self.axis(sweep.axis()), along);
-        Some((BLOCK, Some(sweep.context().integers(&sizes))))
+        Some((BLOCK.attribute, Some(sweep.context().integers(&sizes))))
     }
 
     /// Lanes are listed in the order of the axes, so they change places.

@@ -22,7 +22,7 @@ use halocline_dialects::ir::{Function, Module, Op};
 use halocline_passes::{
     analysis,
     analysis::compulsory_bytes,
-    manager::Observer,
+    decisions::Decisions,
     pipeline::{Level, prepare, run_pass, run_passes},
     transform::LayoutOption,
 };
@@ -235,7 +235,7 @@ impl Program {
         if form == Form::Mlir(Level::Stencil) {
             if let Some(machine) = machine {
                 let options = settings.request(machine).compile_options()?;
-                options.lower(&mut module, Level::Stencil, &mut |_, _, _| ())?;
+                options.lower(&mut module, Level::Stencil)?;
             }
             // Without boundaries the text is of format 1, which every release reads.
             run_passes(
@@ -249,14 +249,7 @@ impl Program {
         };
         let request = settings.request(machine);
         let (compile_options, arch) = (request.compile_options()?, request.architectures().gpu);
-        codegen::text(
-            module,
-            &self.signature,
-            &compile_options,
-            arch,
-            form,
-            &mut |_, _, _| (),
-        )
+        codegen::text(module, &self.signature, &compile_options, arch, form)
     }
 
     /// What the interpreter makes of a case.
@@ -277,33 +270,27 @@ impl Program {
 
     /// Compiles it, whatever any cache holds.
     pub(crate) fn plan(&self, request: &Request) -> Result<Plan> {
-        self.observed_plan(request, &mut |_, _, _| ())
-    }
-
-    /// The same, for `observer` to see each pass.
-    pub(crate) fn observed_plan(&self, request: &Request, observer: &mut Observer) -> Result<Plan> {
         let (module, options) = (self.pinned(&request.settings)?, request.compile_options()?);
-        codegen::plan(
-            module,
-            &self.signature,
-            &options,
-            request.architectures(),
-            observer,
-        )
+        codegen::plan(module, &self.signature, &options, request.architectures())
     }
 
-    /// Runs the optimisations alone, for `observer` to see.
-    pub(crate) fn optimise(
+    /// Its module, optimised and lowered as far as `goal`. `decisions` get what the planners decide.
+    pub(crate) fn lowered(
         &self,
         machine: Machine,
         settings: &Settings,
-        observer: &mut Observer,
-    ) -> Result<()> {
-        let mut module = self.pinned(settings)?;
-        settings
-            .request(machine)
-            .compile_options()?
-            .lower(&mut module, Level::Stencil, observer)
+        goal: Level,
+        decisions: Option<&mut Decisions>,
+    ) -> Result<Module> {
+        let (mut module, options) = (
+            self.pinned(settings)?,
+            settings.request(machine).compile_options()?,
+        );
+        match decisions {
+            Some(decisions) => options.lower_recording(&mut module, goal, decisions)?,
+            None => options.lower(&mut module, goal)?,
+        }
+        Ok(module)
     }
 
     /// Sets the name that its plans and their kernels bear.

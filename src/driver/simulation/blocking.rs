@@ -2,7 +2,7 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds, target::Machine};
 use halocline_dialects::stencil::{Stage, is_stage_or_boundary};
-use halocline_passes::autoschedule::Workload;
+use halocline_passes::{autoschedule::Workload, pipeline::Level};
 
 use super::{Grid, time_block::TimeBlock, time_step::TimeStep};
 use crate::{
@@ -58,16 +58,12 @@ impl TimeStep<'_> {
             return 1;
         }
         let estimate = |steps| {
-            let (pass, mut workload) = (self.pass_of(grid, steps).ok()?, None);
+            let pass = self.pass_of(grid, steps).ok()?;
             if machine == Machine::Cpu && pass.compulsory_bytes().ok()? < CACHED_BYTES {
                 return None;
             }
-            let outcome = pass.optimise(machine, settings, &mut |name, module, _| {
-                if name == "stencil-schedule" {
-                    workload = Workload::of(machine, module.functions()[0]);
-                }
-            });
-            outcome.ok().and(workload)
+            let module = pass.lowered(machine, settings, Level::Stencil, None).ok()?;
+            Workload::of(machine, module.functions()[0])
         };
         let Some((single, hardware)) = estimate(1).zip(hardware::of(machine).ok()) else {
             return 1;

@@ -67,6 +67,5 @@ pub(super) fn compile(device: &Device, width: usize, count: i64) -> Result<Plan>
         &signature,
         &compile_options,
         device.arch().unwrap_or_default(),
-        &mut |_, _, _| (),
     )
 }

@@ -1,7 +1,7 @@
 //! Pinned schedule keys, and the checks that a program's pins share with those of a schedule file.
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result, suggest};
-use halocline_passes::autoschedule::keys::{KEYS, Key, Setting};
+use halocline_dialects::schedule::{KEYS, Key, Setting};
 use itertools::Itertools;
 
 /// A schedule key with the value that the user fixed for it.
@@ -24,7 +24,7 @@ pub fn key(name: &str, place: Place) -> Result<&'static Key> {
 pub fn accepted(key: &Key, setting: Option<Setting>, place: Place) -> Result<Setting> {
     setting.filter(|each| key.accepts(each)).ok_or_else(|| {
         let name = key.name();
-        Diagnostic::at(place, format!("`{name}` needs {}", key.kind))
+        Diagnostic::at(place, format!("`{name}` needs {}", key.values))
             .note(format!("`{name}`: {}", key.help))
     })
 }

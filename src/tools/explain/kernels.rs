@@ -8,22 +8,15 @@ use halocline_core::{
     target::Machine,
 };
 use halocline_dialects::{
-    ir::{Attribute, Module, Value},
+    ir::{Module, Value},
+    schedule::{Key, LAUNCH, NAME, Pins, STRIP_OF, Scope, Setting, TILE},
     stencil,
     stencil::{Apply, Sweep},
 };
 use halocline_passes::{
     analysis::{Changes, Memory, Outcome, access_footprints, flow::Work, upward_exposed, written},
     autoschedule,
-    autoschedule::{
-        cpu::Width,
-        keep::NAME,
-        keys::{Key, Pins, Scope, Setting, pins_of},
-        launches::LAUNCH,
-        pin::names,
-        sliding::FusedLoop,
-    },
-    transform::split::strips::STRIP_OF,
+    autoschedule::{cpu::Width, pin::names, sliding::FusedLoop},
 };
 use indexmap::IndexMap;
 use itertools::{Itertools, chain, iproduct};
@@ -149,7 +142,7 @@ impl<'a> Temporaries<'a> {
 /// Fusion names every other stage of a plan after its kernel.
 fn copy(stage: stencil::Stage<'_>) -> Option<(Value<'_>, String)> {
     match (
-        stage.attribute(NAME),
+        stage.schedule().get(NAME),
         &*stage.inputs(),
         &*stage.destinations(),
     ) {
@@ -167,9 +160,9 @@ fn gathered<'a>(ops: &[stencil::Stage<'a>], planned: bool) -> Vec<(String, Parts
     let mut kernels = IndexMap::<_, Parts>::new();
     for (position, (&op, own_name)) in ops.iter().zip(names(ops)).enumerate() {
         let Some(bounds) = op.bounds() else { continue };
-        let stated = op.attribute(NAME).or(op.attribute(STRIP_OF));
-        let launch = op.attribute(LAUNCH).and_then(Attribute::as_integers);
-        let identity = match stated.and_then(Attribute::as_string) {
+        let stated = op.schedule().get(NAME).or(op.schedule().get(STRIP_OF));
+        let launch = op.schedule().get(LAUNCH);
+        let identity = match stated {
             _ if !planned => (own_name, None),
             Some(name) => (name.to_owned(), None),
             None => {
@@ -180,9 +173,8 @@ fn gathered<'a>(ops: &[stencil::Stage<'a>], planned: bool) -> Vec<(String, Parts
         kernels.entry(identity).or_default().push((op, bounds));
     }
     let kernels = kernels.into_iter().map(|((name, _), parts)| (name, parts));
-    let rank = |&(op, bounds): &(stencil::Stage, Bounds)| {
-        (op.attribute(STRIP_OF).is_some(), -bounds.volume())
-    };
+    let rank =
+        |&(op, bounds): &(stencil::Stage, Bounds)| (op.schedule().has(STRIP_OF), -bounds.volume());
     let kernels = kernels.update(|(_, parts)| parts.sort_by_key(rank));
     let position: HashMap<_, _> = ops.iter().zip(0..).collect();
     kernels
@@ -220,7 +212,7 @@ pub fn all(
     for (name, parts) in gathered(&ops, planned) {
         let (main, bounds) = parts[0];
         let resident = Sweep::of(*main).map(|sweep| autoschedule::resident_fields(sweep, bounds));
-        let resident = resident.transpose()?.unwrap_or_default();
+        let resident = resident.unwrap_or_default();
         let mut moved = Footprints::default();
         for &(op, bounds) in &parts {
             add_footprints(op, bounds, &mut moved);
@@ -336,11 +328,11 @@ fn merged(transfers: impl Iterator<Item = Transfer>) -> Vec<Transfer> {
 }
 
 fn schedule(stage: stencil::Stage) -> Pins {
-    let mut pins = pins_of(*stage);
+    let mut pins = stage.schedule().pins();
     pins.retain(|name, _| Key::named(name).is_some_and(|key| key.scope != Scope::Stage));
     // Unrolling takes the attribute away once it has obeyed it.
     if let Some(apply) = Apply::of(*stage) {
-        pins.entry("tile".to_owned())
+        pins.entry(TILE.name().to_owned())
             .or_insert(Setting::Numbers(apply.tile().into()));
     }
     pins

@@ -14,12 +14,10 @@ use halocline_core::{
     plan::Node,
     signature::{Parameter, Signature},
 };
-use halocline_dialects::{
-    ir::{Module, Remark},
-    stencil,
-};
+use halocline_dialects::ir::Module;
 use halocline_passes::{
     analysis::compulsory_bytes,
+    decisions::{Decisions, FiredRule},
     pipeline::{CompileOptions, Level},
 };
 use itertools::Itertools;
@@ -33,9 +31,6 @@ use crate::codegen::extract::Host;
 
 /// The version of what `--json` prints. New keys do not change it.
 const FORMAT: u32 = 1;
-
-const PLANNER: &str = "stencil-plan-fusion";
-const SIMPLIFIER: &str = "stencil-simplify";
 
 /// All that `halocline explain` tells; `docs/command-line.md` describes each field.
 #[derive(Serialize)]
@@ -96,53 +91,26 @@ struct Rule {
     count: usize,
 }
 
-/// The module at those points of its lowering that tell the most.
-#[derive(Default)]
-struct Snapshots {
-    /// With the planner's decisions, if fusion went on to obey them.
-    planned: Option<Module>,
-    /// With those that it has yet to obey.
-    pending: Option<Module>,
-    /// With a stage for each kernel.
-    bufferized: Option<Module>,
-}
-
-impl Snapshots {
-    fn observe(&mut self, pass: &str, module: &Module) {
-        let stages = || stencil::Stage::all_in(module.root());
-        match pass {
-            PLANNER if !stages().iter().any(|stage| stage.writes_fields()) => {
-                self.pending.get_or_insert_with(|| module.clone());
-            }
-            "stencil-fusion" if self.planned.is_none() => self.planned = self.pending.take(),
-            "stencil-bufferize" | "stencil-group-launches" | "stencil-plan-sliding"
-                if !stages().is_empty() =>
-            {
-                self.bufferized = Some(module.clone())
-            }
-            _ => {}
-        }
-    }
-}
-
 impl Explanation {
-    /// Lowers a prepared module, and watches what the passes do.
+    /// Lowers a prepared module, and reports what the passes decide.
     pub fn of(
         mut module: Module,
         signature: &Signature,
         compile_options: &CompileOptions,
     ) -> Result<Self> {
         let floor_bytes = compulsory_bytes(module.functions()[0])?;
-        let mut seen = Snapshots::default();
-        compile_options.lower(&mut module, Level::Llvm, &mut |pass, now, _| {
-            seen.observe(pass, now)
-        })?;
+        let mut decisions = Decisions::default();
+        compile_options.lower_recording(&mut module, Level::Llvm, &mut decisions)?;
         let host = Host::of(&module, signature, compile_options.machine)?;
 
-        let planned = seen.planned.is_some();
-        let bufferized = seen.bufferized.unwrap_or_else(Module::empty);
-        let stages = match &seen.planned {
-            Some(planned) => stages::planned(planned, &module.remarks)?,
+        let fusion = decisions
+            .fusion
+            .filter(|plan| plan.is_applied)
+            .unwrap_or_default();
+        let planned = fusion.program.is_some();
+        let bufferized = decisions.kernels.unwrap_or_else(Module::empty);
+        let stages = match &fusion.program {
+            Some(program) => stages::planned(program, &fusion.reasons),
             None => stages::unplanned(&bufferized),
         };
         let kernels = kernels::all(compile_options.machine, &bufferized, &stages, planned)?;
@@ -186,7 +154,7 @@ impl Explanation {
                     .copied()
                     .fold(0, usize::saturating_add),
             },
-            rules: rules(&module.remarks),
+            rules: rules(&decisions.rules),
         })
     }
 
@@ -225,13 +193,14 @@ impl Field {
 }
 
 /// The rules that fired, the most frequent first.
-fn rules(remarks: &[Remark]) -> Vec<Rule> {
-    let fired = remarks.iter().filter(|remark| remark.pass == SIMPLIFIER);
-    let counts = fired.map(|remark| ((&remark.subject, &remark.text), remark.count));
+fn rules(fired: &[FiredRule]) -> Vec<Rule> {
+    let counts = fired
+        .iter()
+        .map(|rule| ((rule.name, &rule.text), rule.count));
     let rules = counts.into_grouping_map().sum().into_iter();
     let rules = rules.sorted_by_key(|&(rule, count)| (std::cmp::Reverse(count), rule));
-    let rule = |((name, text), count): ((&String, &String), usize)| Rule {
-        name: name.clone(),
+    let rule = |((name, text), count): ((&str, &String), usize)| Rule {
+        name: name.to_owned(),
         text: text.clone(),
         count,
     };

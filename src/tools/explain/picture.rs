@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use halocline_core::diagnostic::{Diagnostic, Result};
-use halocline_passes::autoschedule::keep::Keep;
+use halocline_dialects::schedule::Keep;
 use itertools::{Itertools, chain};
 use svg::{
     Document, Node,
@@ -185,7 +185,7 @@ fn card<'s>(
     let stores = stage.writes_fields.iter().filter(|_| writes);
     let lists = chain(list("reads", reads), list("stores", stores));
     text.extend(lists.map(|line| small(line, weak)));
-    let keep = stage.keep.parse().ok().filter(|_| !is_solid);
+    let keep = Keep::named(stage.keep).filter(|_| !is_solid);
     let mut figure = boxed(keep.unwrap_or(Keep::Memory), &text, colour);
     if let Some(why) = &stage.why {
         figure.group = Group::new().add(Title::new(why)).add(figure.group);

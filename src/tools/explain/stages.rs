@@ -2,23 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Attribute, Module, Remark, Value},
+    ir::{Module, Value},
+    schedule::{KEEP, KERNEL, Keep},
     stencil,
     stencil::{Store, Sweep},
 };
 use halocline_passes::{
-    analysis::Memory,
-    autoschedule::{
-        keep::{KERNEL, Keep},
-        pin::{consumers, names},
-    },
+    analysis::{Memory, consumers},
+    autoschedule::pin::names,
 };
 use itertools::{Itertools, chain};
 use serde::Serialize;
-
-use super::PLANNER;
 
 #[derive(Serialize)]
 pub struct Stage {
@@ -44,23 +39,17 @@ impl Stage {
 }
 
 /// The stages as the planner left them.
-pub fn planned(module: &Module, remarks: &[Remark]) -> Result<Vec<Stage>> {
+pub fn planned(module: &Module, reasons: &[(String, String)]) -> Vec<Stage> {
     let ops = stencil::Stage::all_in(module.root());
     let mut stages = graph(&ops);
-    let reasons = remarks.iter().filter(|remark| remark.pass == PLANNER);
-    let reasons = reasons
-        .map(|remark| (&remark.subject, &remark.text))
-        .into_group_map();
+    let reasons = reasons.iter().cloned().into_group_map();
     let mut of_readers = HashMap::<String, Vec<String>>::new();
     for (stage, op) in stages.iter_mut().zip(ops).rev() {
-        stage.keep = Keep::of(*op)?.unwrap_or(Keep::Memory).name();
+        stage.keep = op.schedule().get(KEEP).unwrap_or(Keep::Memory).name();
         stage.why = reasons
             .get(&stage.name)
             .map(|all| all.iter().unique().join("; "));
-        stage.kernel = op
-            .attribute(KERNEL)
-            .and_then(Attribute::as_string)
-            .map(str::to_owned);
+        stage.kernel = op.schedule().get(KERNEL).map(str::to_owned);
         let readers = of_readers
             .remove(&stage.name)
             .filter(|_| !stage.is_in_memory());
@@ -73,7 +62,7 @@ pub fn planned(module: &Module, remarks: &[Remark]) -> Result<Vec<Stage>> {
                 .extend(stage.computed_in.clone());
         }
     }
-    Ok(stages)
+    stages
 }
 
 /// The stages of a module in which each is a kernel.

@@ -1,8 +1,8 @@
 //! Draws pins that force a fusion, as the planner on its own makes only those that pay.
 
 use halocline_core::target::Machine;
-use halocline_dialects::{ir::Module, stencil::Stage};
-use halocline_passes::autoschedule::{keys::Setting, pin};
+use halocline_dialects::{ir::Module, schedule::Setting, stencil::Stage};
+use halocline_passes::{autoschedule::pin, decisions::Decisions, pipeline::Level};
 
 use super::generate::Dice;
 use crate::{
@@ -49,11 +49,9 @@ pub fn draw(
             ..base.clone()
         };
         // What fails after the planner is no refusal, and will fail again in the trial.
-        let mut is_planned = false;
-        let _ = program.optimise(machine, &settings, &mut |pass, _, _| {
-            is_planned |= pass == "stencil-plan-fusion";
-        });
-        if is_planned {
+        let mut decisions = Decisions::default();
+        let _ = program.lowered(machine, &settings, Level::Stencil, Some(&mut decisions));
+        if decisions.fusion.is_some() {
             accepted = settings.schedule;
         }
     }
@@ -62,8 +60,6 @@ pub fn draw(
 
 #[cfg(test)]
 mod tests {
-    use halocline_passes::pipeline::Level;
-
     use super::*;
     use crate::{ReadOptions, Source, codegen::Form};
 

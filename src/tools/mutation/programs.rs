@@ -165,7 +165,7 @@ fn lower(module: &mut Module, machine: Machine, optimised: bool) -> Result<()> {
         custom: (!optimised).then(Default::default),
         ..CompileOptions::new(machine)
     };
-    compile_options.lower(module, Level::Loops, &mut |_, _, _| ())
+    compile_options.lower(module, Level::Loops)
 }
 
 fn passes(random: &mut Random) -> String {

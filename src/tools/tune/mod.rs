@@ -13,7 +13,8 @@ use halocline_core::{
     plan::Plan,
     target::Machine,
 };
-use halocline_passes::autoschedule::{Workload, keys::Pins};
+use halocline_dialects::schedule::Pins;
+use halocline_passes::{autoschedule::Workload, decisions::Decisions, pipeline::Level};
 use halocline_runtime::{Device, Loaded};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::{Itertools, iproduct};
@@ -149,14 +150,13 @@ impl Tuner<'_> {
 
     fn plan(&self, device: &Device, schedule: &Schedule) -> Result<(Plan, Option<Workload>)> {
         let (program, settings) = self.program(schedule)?;
-        let (machine, mut workload) = (device.machine(), None);
-        let plan =
-            program.observed_plan(&settings.request_on(device), &mut |pass, module, _| {
-                if self.is_for_fit && pass == halocline_passes::pipeline::last_stencil_pass(machine)
-                {
-                    workload = Workload::of(machine, module.functions()[0]);
-                }
-            })?;
+        let (machine, mut decisions) = (device.machine(), Decisions::default());
+        if self.is_for_fit {
+            program.lowered(machine, &settings, Level::Loops, Some(&mut decisions))?;
+        }
+        let workload =
+            (decisions.kernels).and_then(|module| Workload::of(machine, module.functions()[0]));
+        let plan = program.plan(&settings.request_on(device))?;
         Ok((plan, workload))
     }
 

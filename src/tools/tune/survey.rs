@@ -1,17 +1,15 @@
 //! What the compiler decides by itself, as a schedule, and what else it could.
 
-use std::collections::BTreeMap;
-
 use halocline_core::{diagnostic::Result, target::Machine};
-use halocline_dialects::{ir::Module, stencil::Stage};
+use halocline_dialects::{
+    schedule::{KERNEL, Key, MARCH, NAME, Pins, Scope, Setting, TILE},
+    stencil::Stage,
+};
 use halocline_passes::{
-    autoschedule::{
-        keep::NAME,
-        keys::{Key, Pins, Scope, Setting, pins_of},
-        schedule::MARCH,
-        trials::Trials,
-    },
+    autoschedule::trials::Trials,
+    decisions::{Decisions, StagePins},
     manager::Registry,
+    pipeline::Level,
 };
 use itertools::Itertools;
 
@@ -25,7 +23,7 @@ pub struct Survey {
     /// A schedule that leads to the same kernels.
     pub schedule: Schedule,
     /// What the planner said of each stage.
-    pub fusion: BTreeMap<String, Pins>,
+    pub fusion: StagePins,
     pub kernels: Vec<TunableKernel>,
 }
 
@@ -35,17 +33,6 @@ pub struct TunableKernel {
     /// What the user has pinned of it.
     pinned: Pins,
     pub trials: Trials,
-}
-
-fn name(stage: Stage) -> Option<String> {
-    Some(stage.attribute(NAME)?.as_string()?.to_owned())
-}
-
-fn decisions(module: &Module) -> BTreeMap<String, Pins> {
-    let stages = Stage::all_in(module.root()).into_iter();
-    stages
-        .filter_map(|stage| Some((name(stage)?, pins_of(*stage))))
-        .collect()
 }
 
 fn is_about_fusion(key: &str) -> bool {
@@ -65,20 +52,15 @@ impl Survey {
                 Registry::default().pipeline(&format!("stencil-optimize{{budget={budget}}}"))?;
             settings.pipeline = Some(pipeline);
         }
-        let (mut pinned, mut fusion, mut shaped) = Default::default();
-        program.optimise(machine, &settings, &mut |pass, module, _| match pass {
-            "stencil-pin-stages" => pinned = decisions(module),
-            "stencil-plan-fusion" => fusion = decisions(module),
-            "stencil-schedule" => {
-                let stages = Stage::all_in(module.root()).into_iter();
-                let each =
-                    |stage| Some((name(stage)?, pins_of(*stage), Trials::of(machine, stage)));
-                shaped = (stages.filter_map(each))
-                    .unique_by(|kernel| kernel.0.clone())
-                    .collect_vec();
-            }
-            _ => {}
-        })?;
+        let mut decisions = Decisions::default();
+        let module = program.lowered(machine, &settings, Level::Stencil, Some(&mut decisions))?;
+        let (pinned, fusion) = (
+            decisions.pinned,
+            decisions.fusion.unwrap_or_default().stages,
+        );
+        let stages = Stage::all_in(module.root()).into_iter();
+        let named = stages.filter_map(|stage| Some((stage.schedule().get(NAME)?, stage)));
+        let shaped = named.unique_by(|kernel| kernel.0).collect_vec();
         let mut survey = Self {
             schedule: settings.schedule,
             fusion,
@@ -98,34 +80,31 @@ impl Survey {
                     .extend(pins.clone());
             }
         }
-        for (kernel, shape, trials) in shaped {
-            survey.add_kernel(&kernel, shape, trials, &pinned);
+        for (kernel, stage) in shaped {
+            survey.add_kernel(
+                kernel,
+                stage.schedule().pins(),
+                Trials::of(machine, stage),
+                &pinned,
+            );
         }
         Ok(survey)
     }
 
-    fn add_kernel(
-        &mut self,
-        kernel: &str,
-        mut shape: Pins,
-        trials: Trials,
-        pinned: &BTreeMap<String, Pins>,
-    ) {
+    fn add_kernel(&mut self, kernel: &str, mut shape: Pins, trials: Trials, pinned: &StagePins) {
         let word = Setting::Word(kernel.to_owned());
         let roots = self
             .fusion
             .iter()
-            .filter(|(_, pins)| pins.get("kernel") == Some(&word));
+            .filter(|(_, pins)| pins.get(KERNEL.name()) == Some(&word));
         let roots: Vec<&String> = roots.map(|(stage, _)| stage).collect();
         let Some(&name) = roots.iter().find(|&&root| root == kernel).or(roots.last()) else {
             return;
         };
         // Or else a stage that is pinned to the chip would make the kernel march.
-        if shape.contains_key("tile") {
+        if shape.contains_key(TILE.name()) {
             let still = || Setting::Numbers(vec![1; 3]);
-            shape
-                .entry(Key::short(MARCH).to_owned())
-                .or_insert_with(still);
+            shape.entry(MARCH.name().to_owned()).or_insert_with(still);
         }
         let own = roots.iter().filter_map(|&root| pinned.get(root)).flatten();
         let own = own.filter(|(key, _)| !is_about_fusion(key));

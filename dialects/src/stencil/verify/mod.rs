@@ -6,8 +6,6 @@ mod dataflow;
 mod point;
 mod stage;
 
-use std::ffi::CString;
-
 use halocline_core::geometry::{Axes, Bounds};
 use melior::ir::OperationRef;
 
@@ -33,9 +31,7 @@ extern "C" fn haloclineVerify(raw: mlir_sys::MlirOperation) -> bool {
     let op = Op(unsafe { OperationRef::from_raw(raw) });
     let verdict = catch_panic(|| verify(op)).unwrap_or_else(|panic| Err(panic.message));
     let Err(rule) = verdict else { return true };
-    let message = CString::new(format!("`{}` {rule}", op.name())).unwrap_or_default();
-    // SAFETY: the message outlives the call.
-    unsafe { mlir_sys::mlirEmitError(op.location().0.to_raw(), message.as_ptr()) };
+    op.emit_error(&format!("`{}` {rule}", op.name()));
     false
 }
 

@@ -1,6 +1,6 @@
 //! The flow of an apply's body: one node for all operations that differ only by a shift.
 
-use std::{array, collections::HashMap};
+use std::{collections::HashMap, mem::take};
 
 use halocline_core::geometry::{Axes, Bounds, Point};
 use halocline_dialects::{
@@ -10,7 +10,10 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{BlockFrequencies, Flow, Instance, Node, NodeKind, Work, element_bytes};
-use crate::analysis::Slice;
+use crate::analysis::{
+    Slice,
+    forms::{Anchor, Forms, Term},
+};
 
 /// A [`Flow`], with the operations behind it.
 pub struct BodyFlow<'a> {
@@ -50,6 +53,8 @@ enum Word<'a> {
     Local(usize),
     /// An input of the apply.
     Input(Value<'a>),
+    /// A plain read of an input, which is a node by itself.
+    Load(Value<'a>),
     /// A coordinate, or the axes of a read.
     Along(Axes),
     /// The range of a computed read.
@@ -64,8 +69,8 @@ enum Word<'a> {
 #[derive(Default)]
 struct Description<'a> {
     words: Vec<Word<'a>>,
-    /// The offset of each part that moves with the point, and the axes along which it does.
-    places: Vec<(Axes, Point)>,
+    /// Where each part lies that moves with the point. The words tell what it is.
+    places: Vec<Term<()>>,
     locals: HashMap<Value<'a>, usize>,
     captures: Vec<Value<'a>>,
     uses: Vec<Instance>,
@@ -78,8 +83,8 @@ struct Reader<'a> {
     inputs: Vec<Value<'a>>,
     bounds: Bounds,
     frequencies: BlockFrequencies<'a>,
-    loads: HashMap<Value<'a>, usize>,
-    classes: HashMap<(Vec<Word<'a>>, Vec<Point>), usize>,
+    /// The number of a form is that of its node.
+    forms: Forms<Vec<Word<'a>>, (), ()>,
 }
 
 impl<'a> BodyFlow<'a> {
@@ -96,8 +101,7 @@ impl<'a> BodyFlow<'a> {
             inputs: apply.inputs(),
             bounds,
             frequencies: BlockFrequencies::of(*apply, bounds),
-            loads: HashMap::new(),
-            classes: HashMap::new(),
+            forms: Forms::new(Anchor::First),
         };
         for op in apply.body().ops() {
             if reader.body.slice.needs(op) {
@@ -143,18 +147,11 @@ impl<'a> Reader<'a> {
         }
         let mut description = Description::default();
         self.describe(op, &mut description);
-        let Description { words, places, .. } = &mut description;
-        let first = |axis| places.iter().find(|place| place.0.contains(axis));
-        let axes: Axes = (0..3).filter(|&axis| first(axis).is_some()).collect();
-        let offset: Point = array::from_fn(|axis| first(axis).map_or(0, |place| place.1[axis]));
-        let relative = places.iter().map(|&(axes, at)| {
-            array::from_fn(|axis| i64::from(axes.contains(axis)) * (at[axis] - offset[axis]))
-        });
-        let key = (std::mem::take(words), relative.collect_vec());
-        let next = self.body.origins.len();
-        let node = *self.classes.entry(key).or_insert(next);
-        if node == next {
-            self.add(op, axes, offset, description);
+        let (words, places) = (take(&mut description.words), take(&mut description.places));
+        let (term, is_new) = self.forms.intern(words, places, ());
+        let (node, offset) = (term.form, term.offset());
+        if is_new {
+            self.add(op, term.axes(), offset, description);
         }
         Instance { node, offset }
     }
@@ -190,7 +187,9 @@ impl<'a> Reader<'a> {
 
     fn load(&mut self, parameter: Value<'a>, offset: Point) -> Instance {
         let input = self.inputs[parameter.position()];
-        let node = *self.loads.entry(input).or_insert_with(|| {
+        let (Term { form: node, .. }, is_new) =
+            self.forms.intern(vec![Word::Load(input)], Vec::new(), ());
+        if is_new {
             self.body.origins.push(Origin::Load(input));
             self.body.flow.push(Node {
                 work: Work::ACCESS,
@@ -198,8 +197,8 @@ impl<'a> Reader<'a> {
                 axes: input.grid().axes,
                 kind: NodeKind::Load,
                 uses: Vec::new(),
-            })
-        });
+            });
+        }
         Instance { node, offset }
     }
 
@@ -219,7 +218,7 @@ impl<'a> Reader<'a> {
         } else if let Some(index) = Index::of(op) {
             let along = Axes::from_iter([index.axis()]);
             into.words.push(Word::Along(along));
-            into.places.push((along, index.offset()));
+            into.places.push(Term::new((), along, index.offset()));
         } else {
             into.words.push(Word::Op(op.likeness()));
             into.work = into.work + self.frequencies.work(op);
@@ -263,7 +262,7 @@ impl<'a> Reader<'a> {
         if let Some(offset) = plain_offset(&read).filter(|_| self.is_early(op, &read)) {
             let load = self.load(read.grid, offset);
             into.words.push(Word::Early(load.node));
-            into.places.push((moving, offset));
+            into.places.push(Term::new((), moving, offset));
             into.uses.push(load);
             return;
         }
@@ -272,7 +271,7 @@ impl<'a> Reader<'a> {
             Position::Computed { reach, .. } => (moving, reach.lo),
         };
         into.words.push(Word::Along(along));
-        into.places.push((moving, at));
+        into.places.push(Term::new((), moving, at));
         into.work = into.work + self.frequencies.work(op);
         if let Position::Computed { reach, .. } = read.shifted(at.map(|n| -n)).position {
             into.words.push(Word::Reach(reach));
@@ -293,8 +292,11 @@ impl<'a> Reader<'a> {
                 node: used.node,
                 result: value.position(),
             });
-            into.places
-                .push((self.body.flow.nodes[used.node].axes, used.offset));
+            into.places.push(Term::new(
+                (),
+                self.body.flow.nodes[used.node].axes,
+                used.offset,
+            ));
             into.uses.push(used);
             into.captures.push(value);
         }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use halocline_dialects::schedule::Keep;
 use indexmap::IndexMap;
 use itertools::{Itertools, chain};
 
 use super::{
-    estimate::PlannedKernel,
     graph::StageId,
+    kernel::PlannedKernel,
     search::{KernelId, Search},
 };
-use crate::autoschedule::keep::Keep;
 
 /// Of the kernels that read one temp, each is paired with so many of the next.
 const SIBLINGS: usize = 3;
@@ -105,7 +105,7 @@ impl Search<'_, '_> {
                 && y.can_merge
                 && x.axes == y.axes
                 && x.pins.kernel.zip(y.pins.kernel).is_none_or(|(x, y)| x == y)
-                && shapes.all(|(x, y)| x.zip(*y).is_none_or(|(x, y)| x == y))
+                && shapes.all(|(x, y)| x.as_ref().zip(y.as_ref()).is_none_or(|(x, y)| x == y))
         };
         let can_feed = |from: &PlannedKernel, to: &PlannedKernel| {
             from.root_ids().all(|root| {

@@ -1,37 +1,36 @@
 //! The time of a kernel that does not exist yet.
 
-use std::{
-    cell::RefCell,
-    collections::{HashMap, HashSet},
-    rc::Rc,
-};
+use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use halocline_core::{
     geometry::{Bounds, Point},
     target::{Hardware, Limits, Machine},
 };
-use halocline_dialects::stencil::{Apply, Sweep};
-use indexmap::IndexMap;
+use halocline_dialects::{
+    schedule::Keep,
+    stencil::{Apply, Sweep},
+};
 use itertools::Itertools;
 
 use super::{
-    graph::{Graph, Read, StageId, TempId, View},
+    draft::Draft,
+    graph::{Graph, StageId, View},
+    kernel::PlannedKernel,
     reuse::Reuse,
+    traffic::{bytes_read, bytes_written, copied_results, stored_extent},
 };
 use crate::{
     analysis::{
-        flow::{BlockFrequencies, Flow, Instance, Node, NodeKind, Window, Work},
+        flow::{Instance, NodeKind},
         target,
         tiling::Tiling,
     },
     autoschedule::{
         choices::{Breadth, tilings},
         features::{Estimate, Fingerprint, KernelFeatures},
-        keep::Keep,
         rows,
         sweeps::Profile,
     },
-    transform::split::strips::{MAX_SPLIT_CODE, is_marginal},
 };
 
 /// The most results of one kernel. It bounds the time to plan.
@@ -43,23 +42,11 @@ const MAX_OVERHANG: f64 = 1.5;
 /// A kernel whose threads pass values may have this many budgets, as its copies never become machine code.
 const WARP_TILE_BUDGETS: f64 = 16.0;
 
-/// The most operations of a kernel that is split, with those of all its edges. Each strip has only some.
-const MAX_GUARDED_CODE: f64 = 16_000.0;
-
 /// A point of a boundary strip takes this much longer than one of the interior with nothing shared.
 const STRIP_PENALTY: f64 = 1.5;
 
 /// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
 const LAUNCH_POINTS: f64 = 4e6;
-
-/// The stages of a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PlannedKernel {
-    /// Those that it stores, in order, each with whether another kernel reads it.
-    pub roots: Vec<(StageId, bool)>,
-    /// All that it computes, in order.
-    pub members: Vec<StageId>,
-}
 
 /// Why some stages cannot be one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,52 +89,6 @@ pub struct CostModel<'g, 'a> {
 /// A kernel's features, the tilings to choose among, and how hard to look.
 type Question = (Fingerprint, Vec<Tiling>, Breadth);
 
-/// A kernel's flow, with a node for each member and for each temp that it loads.
-#[derive(Default)]
-struct Draft {
-    flow: Flow,
-    members: HashMap<StageId, usize>,
-    loads: IndexMap<TempId, usize>,
-}
-
-impl Draft {
-    fn roots(&self, kernel: &PlannedKernel) -> Vec<Instance> {
-        let root = |stage| Instance {
-            node: self.members[&stage],
-            offset: [0; 3],
-        };
-        kernel.root_ids().map(root).collect()
-    }
-
-    /// All that one point needs, with nothing shared among neighbours.
-    fn flat(&self, kernel: &PlannedKernel) -> Vec<Instance> {
-        Window::flat(&self.flow, &self.roots(kernel))
-    }
-
-    /// The operations in the code for one point.
-    fn code(&self, kernel: &PlannedKernel) -> f64 {
-        let nodes = self.flat(kernel).into_iter();
-        let nodes = nodes.map(|each| &self.flow.nodes[each.node]);
-        let computed = nodes.filter(|node| node.kind != NodeKind::Load);
-        computed.map(|node| node.work.code).sum()
-    }
-}
-
-impl PlannedKernel {
-    pub fn root_ids(&self) -> impl Iterator<Item = StageId> + '_ {
-        self.roots.iter().map(|root| root.0)
-    }
-
-    pub fn has(&self, stage: StageId) -> bool {
-        self.members.binary_search(&stage).is_ok()
-    }
-
-    /// The member that takes the place of a read, if one does.
-    fn computes(&self, read: Read) -> Option<StageId> {
-        read.producer.filter(|&producer| self.has(producer))
-    }
-}
-
 impl<'g, 'a> CostModel<'g, 'a> {
     pub fn new(graph: &'g Graph<'a>, machine: Machine, hardware: Hardware, budget: usize) -> Self {
         let points = graph.stages.iter().map(|stage| stage.bounds.volume()).max();
@@ -180,10 +121,7 @@ impl<'g, 'a> CostModel<'g, 'a> {
     /// The same, among more tilings or fewer.
     pub fn estimate_among(&self, kernel: &PlannedKernel, breadth: Breadth) -> Option<KernelCost> {
         let stages = &self.graph.stages;
-        let extent = |&(root, exported): &(StageId, bool)| {
-            let stored = stages[root].extent.filter(|_| !exported);
-            stored.unwrap_or(stages[root].bounds)
-        };
+        let extent = |root| stored_extent(self.graph, root);
         let bounds = kernel.roots.iter().map(extent).reduce(Bounds::hull)?;
         let overruns = kernel
             .root_ids()
@@ -197,7 +135,7 @@ impl<'g, 'a> CostModel<'g, 'a> {
             return None;
         }
 
-        let (view, draft) = self.view(kernel, bounds);
+        let (view, draft) = Draft::for_kernel(self.graph, kernel, bounds);
         let (roots, flat, code) = (draft.roots(kernel), draft.flat(kernel), draft.code(kernel));
         let members = kernel.members.iter();
         let own: f64 = members
@@ -206,15 +144,7 @@ impl<'g, 'a> CostModel<'g, 'a> {
         let is_loose = |root| bounds.volume() as f64 > MAX_OVERHANG * extent(root).volume() as f64;
         let is_unwieldy = kernel.roots.len() > MAX_RESULTS || kernel.roots.iter().any(is_loose);
 
-        let (mut written, mut buffered) = (0.0, 0.0);
-        for root @ &(stage, is_exported) in &kernel.roots {
-            let bytes = stages[stage].bytes as f64 * extent(root).volume() as f64;
-            let is_buffered = is_exported && self.reuse.is_buffered(stage);
-            let stores =
-                (usize::from(is_exported) + usize::from(stages[stage].stored.is_some())).max(1);
-            written += (stores - usize::from(is_buffered)) as f64 * bytes;
-            buffered += f64::from(is_buffered) * bytes;
-        }
+        let (written, buffered) = bytes_written(self.graph, &self.reuse, kernel);
         let features = KernelFeatures {
             machine: self.machine,
             hardware: self.hardware,
@@ -222,7 +152,7 @@ impl<'g, 'a> CostModel<'g, 'a> {
             roots,
             bounds,
             alignment: self.alignment,
-            read: self.bytes_read(kernel, view, bounds),
+            read: bytes_read(self.graph, &self.reuse, kernel, view, bounds),
             written,
             buffered,
         };
@@ -282,6 +212,16 @@ impl<'g, 'a> CostModel<'g, 'a> {
             _ => features.best(choices.clone()).into(),
         });
         estimate.clone()
+    }
+
+    /// The time of the copies that bufferisation would add for a kernel.
+    fn copying_seconds(&self, kernel: &PlannedKernel, view: View, bounds: Bounds) -> f64 {
+        let copied = copied_results(self.graph, kernel, view, bounds).into_iter();
+        let stages = copied.map(|stage| &self.graph.stages[stage]);
+        let bytes = stages.map(|stage| stage.bytes as f64 * stage.bounds.volume() as f64);
+        bytes
+            .map(|bytes| self.launch + 2.0 * bytes / self.hardware.copy_rate())
+            .sum()
     }
 
     /// The threads of a boundary strip share nothing, and use a part of each cache line.
@@ -369,150 +309,5 @@ impl<'g, 'a> CostModel<'g, 'a> {
             all.retain(holds);
         }
         (all, is_pinned)
-    }
-
-    /// A kernel is weighed by its interior, if it is to be split.
-    fn view(&self, kernel: &PlannedKernel, bounds: Bounds) -> (View, Draft) {
-        let (stages, whole) = (&self.graph.stages, self.draft(kernel, View::Whole));
-        let mut members = kernel.members.iter();
-        let root = Apply::of(*stages[kernel.roots[0].0].stage);
-        let Some(root) = root.filter(|_| members.any(|&each| stages[each].interior.is_some()))
-        else {
-            return (View::Whole, whole);
-        };
-        let interior = self.draft(kernel, View::Interior);
-        let pinned = kernel.root_ids().find_map(|root| stages[root].pins.split);
-        let by_default = || {
-            !is_marginal(root, bounds)
-                && interior.code(kernel) <= MAX_SPLIT_CODE
-                && whole.code(kernel) <= MAX_GUARDED_CODE
-        };
-        match pinned.unwrap_or_else(by_default) {
-            true => (View::Interior, interior),
-            false => (View::Whole, whole),
-        }
-    }
-
-    fn draft(&self, kernel: &PlannedKernel, view: View) -> Draft {
-        let mut draft = Draft::default();
-        for &member in &kernel.members {
-            let stage = &self.graph.stages[member];
-            let (mut work, mut uses) = (stage.body(view).work, Vec::new());
-            for (number, scope) in stage.body(view).scopes.iter().enumerate() {
-                let reads = scope
-                    .reads
-                    .iter()
-                    .map(|&read| self.instance(&mut draft, kernel, read));
-                let mut reads = reads.collect_vec();
-                if number == 0 {
-                    uses = reads;
-                    continue;
-                }
-                // What is inlined under a guard is shared with nothing outside it, but for loads.
-                if scope
-                    .reads
-                    .iter()
-                    .any(|&read| kernel.computes(read).is_some())
-                {
-                    reads = Window::flat(&draft.flow, &reads);
-                }
-                for each in reads {
-                    let node = &draft.flow.nodes[each.node];
-                    match node.kind == NodeKind::Load && scope.share >= BlockFrequencies::MOST {
-                        true => uses.push(each),
-                        false => work = work + node.work.for_share(scope.share),
-                    }
-                }
-            }
-            let node = draft.flow.push(Node {
-                work,
-                bytes: stage.bytes,
-                axes: stage.axes,
-                kind: NodeKind::Computed,
-                uses,
-            });
-            draft.members.insert(member, node);
-        }
-        draft
-    }
-
-    fn instance(&self, draft: &mut Draft, kernel: &PlannedKernel, read: Read) -> Instance {
-        let temp = &self.graph.temps[read.temp];
-        let load = || Node {
-            work: Work::ACCESS,
-            bytes: temp.bytes,
-            axes: temp.axes,
-            kind: NodeKind::Load,
-            uses: Vec::new(),
-        };
-        let node = match kernel.computes(read) {
-            Some(member) => draft.members[&member],
-            None => *draft
-                .loads
-                .entry(read.temp)
-                .or_insert_with(|| draft.flow.push(load())),
-        };
-        Instance {
-            node,
-            offset: read.offset,
-        }
-    }
-
-    /// Each temp that it loads counts once, for the points that get to a read of it.
-    fn bytes_read(&self, kernel: &PlannedKernel, view: View, bounds: Bounds) -> f64 {
-        let mut computing: HashMap<StageId, f64> =
-            kernel.root_ids().map(|root| (root, 1.0)).collect();
-        let mut loading = IndexMap::<TempId, f64>::new();
-        for member in kernel.members.iter().rev() {
-            let own = computing.get(member).map_or(0.0, |share| share.min(1.0));
-            for scope in &self.graph.stages[*member].body(view).scopes {
-                for &read in scope.reads.iter().unique_by(|read| read.temp) {
-                    *match kernel.computes(read) {
-                        Some(producer) => computing.entry(producer).or_default(),
-                        None if self.reuse.is_cached(*member, read.temp) => continue,
-                        None => loading.entry(read.temp).or_default(),
-                    } += own * scope.share;
-                }
-            }
-        }
-        let bytes = loading.into_iter().map(|(temp, share)| {
-            let temp = &self.graph.temps[temp];
-            temp.bytes as f64 * temp.volume.min(share.min(1.0) * bounds.volume() as f64)
-        });
-        bytes.sum()
-    }
-
-    /// A result takes a detour through a temporary if its field is too small for the kernel, or if
-    /// the old values are still to be read, by a later kernel or by a neighbour in the same.
-    fn copying_seconds(&self, kernel: &PlannedKernel, view: View, bounds: Bounds) -> f64 {
-        let stages = &self.graph.stages;
-        let last = kernel.roots[kernel.roots.len() - 1].0;
-        // A sweep may read all of its own column before it writes there.
-        let column = Sweep::of(*stages[last].stage).map(Sweep::axis);
-        let beside = |offset: Point| (0..3).any(|axis| offset[axis] != 0 && Some(axis) != column);
-        let mut displaced = HashSet::new();
-        let mut detours = Vec::new();
-        for &member in kernel.members.iter().rev() {
-            for read in stages[member].body(view).reads() {
-                let is_displaced = beside(read.offset) || displaced.contains(&member);
-                if let Some(producer) = kernel.computes(read) {
-                    displaced.extend(is_displaced.then_some(producer));
-                } else if let Some(writer) = self.graph.temps[read.temp].successor {
-                    let is_own = kernel.root_ids().contains(&writer);
-                    detours.extend(
-                        (if is_own { is_displaced } else { writer < last }).then_some(writer),
-                    );
-                }
-            }
-        }
-        let is_cramped =
-            |&root: &StageId| stages[root].room.is_some_and(|room| !room.includes(bounds));
-        detours.extend(kernel.root_ids().filter(is_cramped));
-        let bytes =
-            |stage: StageId| stages[stage].bytes as f64 * stages[stage].bounds.volume() as f64;
-        let detours = detours.into_iter().unique();
-        detours
-            .map(|stage| self.launch + 2.0 * bytes(stage) / self.hardware.copy_rate())
-            .sum()
     }
 }

@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use halocline_core::{
-    diagnostic::Result,
-    geometry::{Axes, Bounds, Point},
-};
+use halocline_core::geometry::{Axes, Bounds, Point};
 use halocline_dialects::{
-    ir::{Attribute, Block, Op, Use, Value},
+    ir::{Block, Op, Use, Value},
+    schedule::{KEEP, KERNEL, KEYS, Keep, SPLIT, Scope, Setting, Split},
     stencil::{Apply, Load, Reference, Stage, Store, Sweep},
 };
 use indexmap::IndexMap;
@@ -19,16 +17,11 @@ use crate::{
         flow::{BlockFrequencies, Work, element_bytes},
         interior, peak_pressure, pieces,
     },
-    autoschedule::{
-        keep::{KERNEL, Keep},
-        keys::{KEYS, Scope},
-        residence::private_bytes,
-    },
+    autoschedule::residence::private_bytes,
     transform::{
         fusion::{can_overrun, stored_extents},
         is_replaceable,
         splice::{inlinable, movable_producer},
-        split::strips,
     },
 };
 
@@ -99,7 +92,7 @@ pub struct Pinned<'a> {
     /// Whether its kernel is split.
     pub split: Option<bool>,
     /// Each attribute that shapes a kernel.
-    pub shape: Vec<Option<Attribute<'a>>>,
+    pub shape: Vec<Option<Setting>>,
 }
 
 /// The reads in one block of a stage, and how many of its points run that.
@@ -153,7 +146,7 @@ impl<'a> Graph<'a> {
         block: Block<'a>,
         inferred: &InferredBounds<'a>,
         names: &HashMap<Stage<'a>, String>,
-    ) -> Result<Self> {
+    ) -> Self {
         let stages = block.ops().into_iter().filter_map(Stage::of);
         let live = stages
             .filter(|stage| !stage.writes_fields())
@@ -213,15 +206,18 @@ impl<'a> Graph<'a> {
                     && results.iter().all(|&each| is_replaceable(each)),
                 can_overrun: can_overrun(stage),
                 pins: Pinned {
-                    keep: Keep::of(*stage)?,
-                    kernel: stage.attribute(KERNEL).and_then(Attribute::as_string),
-                    split: strips::pinned(*stage)?,
-                    shape: shape.map(|key| stage.attribute(key.attribute)).collect(),
+                    keep: stage.schedule().get(KEEP),
+                    kernel: stage.schedule().get(KERNEL),
+                    split: stage
+                        .schedule()
+                        .get(SPLIT)
+                        .map(|split| split == Split::Boundary),
+                    shape: shape.map(|key| stage.schedule().setting(key)).collect(),
                 },
             });
         }
         graph.note_successors(&ids);
-        Ok(graph)
+        graph
     }
 
     /// Every read of a stage.

@@ -4,35 +4,34 @@
 //! `stencil-fusion` obeys them. Those that are there already are pins, and stay.
 
 mod change;
+mod draft;
 mod estimate;
 mod graph;
+mod kernel;
 mod order;
 mod report;
 mod reuse;
 mod search;
+mod traffic;
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Function, Module, Remark},
+    ir::{Function, Module},
+    schedule::{KEEP, KERNEL, MARCH, SPLIT, Split},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
 
 use self::{estimate::CostModel, graph::Graph, search::Search};
-use super::{
-    keep::{KEEP, KERNEL},
-    schedule::{MARCH, fill, target},
-};
+use super::schedule::target;
 use crate::{
     analysis::{InferredBounds, target},
+    decisions::{Decisions, stage_pins},
     manager::{Options, Pass},
-    transform::split::strips::{SPLIT, SPLITS},
 };
 
-const NAME: &str = "stencil-plan-fusion";
-
-pub(crate) const PASS: Pass = Pass::new(
-    NAME,
+pub(crate) const PASS: Pass = Pass::recording(
+    "stencil-plan-fusion",
     "Chooses the kernels, and for each temp whether to compute it again, keep it on chip or store it",
     run,
 )
@@ -47,12 +46,12 @@ pub(crate) const PASS: Pass = Pass::new(
 /// The model seldom wants more, and it bounds the time to compile.
 const DEFAULT_BUDGET: usize = 1000;
 
-fn run(module: &mut Module, options: &Options) -> Result<()> {
+fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
     let budget = options.value("budget")?.unwrap_or(DEFAULT_BUDGET);
     let machine = target(options)?;
     let hardware = target::hardware(module.root(), machine)?;
-    let remarks = module.edit(|root, rewriter| {
-        let (context, mut remarks) = (root.context(), Vec::new());
+    let reasons = module.edit(|root, rewriter| {
+        let mut reasons = Vec::new();
         for function in Function::all_in(root) {
             let (inferred, stages) = (InferredBounds::of(function), Stage::all_in(*function));
             let names = stages
@@ -61,29 +60,37 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 .zip(super::pin::names(&stages))
                 .collect();
             for block in stages.iter().map(|stage| stage.block()).unique() {
-                let graph = Graph::of(block, &inferred, &names)?;
+                let graph = Graph::of(block, &inferred, &names);
                 let model = CostModel::new(&graph, machine, hardware, budget);
                 let mut search = Search::new(&graph, model)?;
                 search.improve();
                 for (node, decision) in graph.stages.iter().zip(search.decisions()) {
-                    let (op, kernel) = (*node.stage, decision.kernel.as_deref());
-                    rewriter.set_attribute(op, KEEP, context.string(decision.keep.name()));
-                    rewriter.set_attribute(op, KERNEL, kernel.map(|name| context.string(name)));
-                    let march = decision.march.filter(|_| Apply::of(op).is_some());
-                    fill(rewriter, op, MARCH, march.map(|it| context.integers(&it)));
-                    let split = decision.is_split.then(|| context.string(SPLITS[0]));
-                    fill(rewriter, op, SPLIT, split);
-                    remarks.push(Remark {
-                        pass: NAME,
-                        subject: node.name.clone(),
-                        text: decision.why,
-                        count: 1,
-                    });
+                    let schedule = node.stage.schedule();
+                    schedule.set(rewriter, KEEP, decision.keep);
+                    schedule.set(rewriter, KERNEL, decision.kernel.as_deref());
+                    let march = decision.march.filter(|_| Apply::of(*node.stage).is_some());
+                    schedule.fill(rewriter, MARCH, march);
+                    schedule.fill(
+                        rewriter,
+                        SPLIT,
+                        decision.is_split.then_some(Split::Boundary),
+                    );
+                    reasons.push((node.name.clone(), decision.why));
                 }
             }
         }
-        Ok(remarks)
+        Ok(reasons)
     })?;
-    module.remarks.extend(remarks);
+    if let Some(decisions) = decisions {
+        let plan = decisions.fusion.get_or_insert_default();
+        plan.stages = stage_pins(module);
+        plan.reasons.extend(reasons);
+        if !Stage::all_in(module.root())
+            .into_iter()
+            .any(Stage::writes_fields)
+        {
+            plan.program.get_or_insert_with(|| module.clone());
+        }
+    }
     Ok(())
 }

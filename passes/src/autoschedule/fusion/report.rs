@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use halocline_core::geometry::Point;
+use halocline_dialects::schedule::Keep;
 use itertools::Itertools;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     graph::StageId,
     search::{KernelId, Search},
 };
-use crate::autoschedule::{choices::Breadth, keep::Keep};
+use crate::autoschedule::choices::Breadth;
 
 /// A message names no more kernels than this.
 const MAX_LISTED: usize = 3;

@@ -3,16 +3,17 @@
 use std::collections::{BTreeSet, BinaryHeap};
 
 use halocline_core::diagnostic::Result;
+use halocline_dialects::schedule::Keep;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
     change::{Change, Outcome},
-    estimate::{CostModel, Obstacle, PlannedKernel},
+    estimate::{CostModel, Obstacle},
     graph::{Graph, StageId},
+    kernel::PlannedKernel,
     order::Order,
 };
-use crate::autoschedule::keep::Keep;
 
 /// Each round lists the changes anew. Later ones seldom find any.
 const MAX_ROUNDS: usize = 6;

@@ -8,18 +8,16 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Op, Value},
+    schedule::{LAUNCH, SLIDE},
     stencil::Apply,
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{SLIDE, crosses_rows, own_axes, shifted};
+use super::{crosses_rows, own_axes, shifted};
 use crate::{
     analysis::{Shifted, flow::element_bytes, live_rows},
-    autoschedule::{
-        cpu::{CACHE_LINE_BYTES, MAX_STACK_BYTES},
-        launches::LAUNCH,
-    },
+    autoschedule::cpu::{CACHE_LINE_BYTES, MAX_STACK_BYTES},
 };
 
 /// Applies that a CPU runs in one loop.
@@ -34,8 +32,8 @@ impl<'a> FusedLoop<'a> {
     /// The loop that begins with `first`, if the plan has one.
     pub fn starting_at(first: Op<'a>) -> Result<Option<Self>> {
         let position = |op: Op| {
-            op.attribute(SLIDE)
-                .and(op.attribute(LAUNCH)?.as_integers()?.get(1).copied())
+            let [_, position] = op.schedule().get(LAUNCH)?;
+            op.schedule().has(SLIDE).then_some(position)
         };
         let ops = [first].into_iter().chain(first.following()).zip(0..);
         let ops = ops.take_while(|&(op, number)| position(op) == Some(number));

@@ -13,31 +13,29 @@ mod fused_loop;
 
 use halocline_core::{
     diagnostic::Result,
-    element::Scalar,
     geometry::{Axes, Bounds},
     target::{Hardware, Machine},
 };
 use halocline_dialects::{
-    ir::{Attribute, Module, Op, Rewriter},
+    ir::{Module, Op, Rewriter},
+    schedule::{BLOCK_ROWS, LAUNCH, NAME, SLIDE, STRIP_OF, Slide},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
 
 pub use self::fused_loop::{FusedLoop, row_pitch};
 use super::{
-    cpu::{BLOCK_ROWS, CACHE_SHARE, block_rows},
-    keep::NAME,
-    keys::Key,
-    launches::{LAUNCH, adjacent_stages},
-    schedule::fill,
+    cpu::{CACHE_SHARE, block_rows},
+    launches::adjacent_stages,
+    schedule::option,
 };
 use crate::{
     analysis::{Shifted, flow::element_bytes, target, tiling::Tiling},
+    decisions::Decisions,
     manager::{Options, Pass},
-    transform::split::strips::STRIP_OF,
 };
 
-pub(crate) const PASS: Pass = Pass::new(
+pub(crate) const PASS: Pass = Pass::recording(
     "stencil-plan-sliding",
     "Lets applies share a CPU's loop over levels or rows, with sliding buffers between them",
     run,
@@ -46,12 +44,6 @@ pub(crate) const PASS: Pass = Pass::new(
     "slide",
     "none, levels or rows, for every apply that has no pin",
 )]);
-
-/// On an apply: whether a CPU runs it in one loop with the applies beside it, and by which steps.
-pub const SLIDE: &str = "stencil.slide";
-
-/// The values of [`SLIDE`].
-pub const SLIDES: [&str; 3] = ["none", "levels", "rows"];
 
 /// A fused loop has at least so many tasks of equal size for each core.
 const TASKS_PER_CORE: f64 = 4.0;
@@ -63,29 +55,26 @@ const FEW_POINTS: i64 = 1 << 14;
 const MAX_MEMBERS: usize = 128;
 const MAX_OPERATIONS: usize = 12_000;
 
-fn run(module: &mut Module, options: &Options) -> Result<()> {
-    let given: Option<String> = options.value("slide")?;
+fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
+    let given = option(options, &SLIDE)?;
     module.edit(|root, rewriter| {
         for apply in Stage::all_in(root)
             .into_iter()
             .filter_map(|stage| Apply::of(*stage))
         {
-            rewriter.set_attribute(**apply, LAUNCH, None);
+            apply.schedule().remove(rewriter, LAUNCH);
             if can_slide(apply)? {
-                fill(
-                    rewriter,
-                    **apply,
-                    SLIDE,
-                    given.as_ref().map(|word| root.context().string(word)),
-                );
-            } else if pinned_step(**apply)?.is_some() {
-                let error = apply.error(format!("this kernel cannot obey `{}`", Key::short(SLIDE)));
+                if let Some(step) = given.as_ref().filter(|_| !apply.schedule().has(SLIDE)) {
+                    apply.schedule().pin(rewriter, &SLIDE, step);
+                }
+            } else if pinned_step(**apply).is_some() {
+                let error = apply.error(format!("this kernel cannot obey `{}`", SLIDE.name()));
                 return Err(
                     error.note("it needs all three axes, no march, and a tile of one level")
                 );
             }
         }
-        let planner = Planner {
+        let planner = SlidingPlanner {
             hardware: target::hardware(root, Machine::Cpu)?,
         };
         let mut number = 0;
@@ -95,27 +84,32 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 if planner.join(&mut members, stage)? {
                     continue;
                 }
-                planner.write(rewriter, &std::mem::take(&mut members), &mut number)?;
+                planner.write(rewriter, &std::mem::take(&mut members), &mut number);
                 if !planner.join(&mut members, stage)?
                     && let Some(apply) = Apply::of(*stage)
                 {
                     planner.choose_blocks(rewriter, apply);
                 }
             }
-            planner.write(rewriter, &members, &mut number)?;
+            planner.write(rewriter, &members, &mut number);
         }
         Ok(())
-    })
+    })?;
+    if let Some(decisions) = decisions {
+        decisions.record_kernels(module);
+    }
+    Ok(())
 }
 
-struct Planner {
+struct SlidingPlanner {
     hardware: Hardware,
 }
 
-impl<'a> Planner {
+impl<'a> SlidingPlanner {
     /// Makes a stage the next of `members`, if it can be, and a pin asks for that or it pays.
     fn join(&self, members: &mut Vec<Shifted<'a>>, stage: Stage<'a>) -> Result<bool> {
-        let is_willing = stated(*stage)? != Some("none") && members.len() < MAX_MEMBERS;
+        let is_willing =
+            stage.schedule().get(SLIDE) != Some(Slide::None) && members.len() < MAX_MEMBERS;
         let apply = Apply::of(*stage).filter(|_| is_willing);
         let Some(next) = apply
             .map(|apply| shifted(members, apply))
@@ -127,36 +121,31 @@ impl<'a> Planner {
         members.push(next);
         let operations = members.iter().map(|each| each.apply.descendants().len());
         let joins = members.len() == 1
-            || operations.sum::<usize>() <= MAX_OPERATIONS && self.step(members)?.is_some();
+            || operations.sum::<usize>() <= MAX_OPERATIONS && self.step(members).is_some();
         members.truncate(members.len() - usize::from(!joins));
         Ok(joins)
     }
 
     /// The step by which the members are to share a loop, if they are.
-    fn step(&self, members: &[Shifted<'a>]) -> Result<Option<&'static str>> {
-        let pins: Vec<_> = members
-            .iter()
-            .map(|each| pinned_step(**each.apply))
-            .try_collect()?;
-        match pins.into_iter().flatten().all_equal_value() {
-            Ok(pin) => return Ok(Some(pin)),
+    fn step(&self, members: &[Shifted<'a>]) -> Option<Slide> {
+        let mut pins = members.iter().filter_map(|each| pinned_step(**each.apply));
+        match pins.all_equal_value() {
+            Ok(pin) => return Some(pin),
             Err(None) if members.len() > 1 => {}
-            Err(_) => return Ok(None),
+            Err(_) => return None,
         }
         let has_blocks = members
             .iter()
-            .any(|each| each.apply.attribute(BLOCK_ROWS).is_some());
+            .any(|each| each.apply.schedule().has(BLOCK_ROWS));
         let room = CACHE_SHARE * self.hardware.datasheet.core_cache_bytes;
         if !has_blocks && level_bytes(members) <= room && self.has_tasks(members, false) {
-            return Ok(Some("levels"));
+            return Some(Slide::Levels);
         }
         // Rows of one point would leave no axis for the lanes of a vector.
         let has_rows = largest(members).bounds.size()[0] > 1;
         let are_tasks = !crosses_rows(members);
-        Ok(
-            (has_rows && (are_tasks || !has_blocks) && self.has_tasks(members, are_tasks))
-                .then_some("rows"),
-        )
+        (has_rows && (are_tasks || !has_blocks) && self.has_tasks(members, are_tasks))
+            .then_some(Slide::Rows)
     }
 
     /// Whether the cores can share the work evenly, if a task is a row or else a level.
@@ -172,31 +161,25 @@ impl<'a> Planner {
     }
 
     /// Makes the members neighbours, and numbers their loop.
-    fn write(
-        &self,
-        rewriter: &Rewriter<'a>,
-        members: &[Shifted<'a>],
-        number: &mut i64,
-    ) -> Result<()> {
+    fn write(&self, rewriter: &Rewriter<'a>, members: &[Shifted<'a>], number: &mut i64) {
         let Some(last) = members.last() else {
-            return Ok(());
+            return;
         };
-        let step = self.step(members)?;
-        if step.is_none_or(|step| step == "rows" && !crosses_rows(members)) {
+        let step = self.step(members);
+        if step.is_none_or(|step| step == Slide::Rows && !crosses_rows(members)) {
             self.choose_blocks(rewriter, largest(members).apply);
         }
         let Some(step) = step else {
-            return Ok(());
+            return;
         };
-        let (end, context) = (rewriter.after(**last.apply), last.apply.context());
+        let end = rewriter.after(**last.apply);
         for (position, member) in (0..).zip(interiors_first(members)) {
             let op = **member.apply;
-            rewriter.set_attribute(op, SLIDE, context.string(step));
-            rewriter.set_attribute(op, LAUNCH, context.integers(&[*number, position]));
+            op.schedule().set(rewriter, SLIDE, step);
+            op.schedule().set(rewriter, LAUNCH, [*number, position]);
             rewriter.move_to(op, end);
         }
         *number += 1;
-        Ok(())
     }
 
     /// Gives cache blocks to an apply whose rows are tasks, if it needs them.
@@ -204,8 +187,7 @@ impl<'a> Planner {
         let rows = apply
             .bounds()
             .and_then(|bounds| block_rows(*apply, bounds, &self.hardware));
-        let rows = rows.map(|rows| apply.context().integer(rows, Scalar::I64));
-        fill(rewriter, **apply, BLOCK_ROWS, rows);
+        apply.schedule().fill(rewriter, BLOCK_ROWS, rows);
     }
 }
 
@@ -216,29 +198,20 @@ pub(super) fn enough_tasks(hardware: &Hardware) -> f64 {
 
 /// The axes along which a stage has loops of its own, inside any that it shares.
 pub fn own_axes(stage: Op) -> Axes {
-    let step = stage.attribute(LAUNCH).and(stage.attribute(SLIDE));
-    Axes::leading(match step.and_then(Attribute::as_string) {
-        Some("rows") => 1,
-        Some("levels") => 2,
+    let schedule = stage.schedule();
+    Axes::leading(match schedule.get(SLIDE).filter(|_| schedule.has(LAUNCH)) {
+        Some(Slide::Rows) => 1,
+        Some(Slide::Levels) => 2,
         _ => 3,
     })
 }
 
-/// What [`SLIDE`] says on a stage.
-fn stated(stage: Op) -> Result<Option<&'static str>> {
-    let read = |attribute| {
-        let word = SLIDES
-            .into_iter()
-            .find(|&word| Attribute::as_string(attribute) == Some(word));
-        let needs = || format!("`{SLIDE}` needs \"none\", \"levels\" or \"rows\", not {attribute}");
-        word.ok_or_else(|| stage.error(needs()))
-    };
-    stage.attribute(SLIDE).map(read).transpose()
-}
-
 /// The step that a pin gives a stage.
-fn pinned_step(stage: Op) -> Result<Option<&'static str>> {
-    Ok(stated(stage)?.filter(|&word| word != "none"))
+fn pinned_step(stage: Op) -> Option<Slide> {
+    stage
+        .schedule()
+        .get(SLIDE)
+        .filter(|&step| step != Slide::None)
 }
 
 /// Whether an apply can go level by level and row by row.
@@ -257,12 +230,7 @@ fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shift
 
 /// The member whose schedule the loop takes: one with cache blocks, or else that with the most points.
 pub fn largest<'m, 'a>(members: &'m [Shifted<'a>]) -> &'m Shifted<'a> {
-    let rank = |each: &&Shifted| {
-        (
-            each.apply.attribute(BLOCK_ROWS).is_some(),
-            each.bounds.volume(),
-        )
-    };
+    let rank = |each: &&Shifted| (each.apply.schedule().has(BLOCK_ROWS), each.bounds.volume());
     members.iter().max_by_key(rank).expect("a loop has members")
 }
 
@@ -275,15 +243,16 @@ fn interiors_first<'m, 'a>(members: &'m [Shifted<'a>]) -> Vec<&'m Shifted<'a>> {
             !is_strip(member) && is_strip(earlier) && !member.conflicts(earlier)
         };
         let passed = order.iter().rev().take_while(is_passed);
-        let own = passed
-            .take_while(|strip| strip.apply.attribute(STRIP_OF) == member.apply.attribute(NAME));
+        let own = passed.take_while(|strip| {
+            strip.apply.schedule().get(STRIP_OF) == member.apply.schedule().get(NAME)
+        });
         order.insert(order.len() - own.count(), member);
     }
     order
 }
 
 fn is_strip(member: &Shifted) -> bool {
-    member.apply.attribute(STRIP_OF).is_some()
+    member.apply.schedule().has(STRIP_OF)
 }
 
 fn crosses_rows(members: &[Shifted]) -> bool {

@@ -22,6 +22,7 @@ use placement::{FieldCopy, Placement};
 
 use crate::{
     analysis::{InferredBounds, check_halos, check_preconditions},
+    decisions::Decisions,
     manager::{Options, Pass},
     transform::{
         shape_inference::check_shapes,
@@ -29,14 +30,18 @@ use crate::{
     },
 };
 
-pub const PASS: Pass = Pass::new(
+pub const PASS: Pass = Pass::recording(
     "stencil-bufferize",
     "Gives temps memory, so that every stage reads fields and writes fields",
     run,
 );
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
-    module.edit_functions(bufferize)
+fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
+    module.edit_functions(bufferize)?;
+    if let Some(decisions) = decisions {
+        decisions.record_kernels(module);
+    }
+    Ok(())
 }
 
 fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {

@@ -17,16 +17,13 @@ use std::{
 };
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{
-    Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Value,
+use halocline_dialects::{
+    ir::{Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Value},
+    schedule::{BLOCK_ROWS, VECTOR},
 };
 use itertools::Itertools;
 
 use crate::{
-    autoschedule::{
-        cpu::{BLOCK_ROWS, MAX_BLOCK_ROWS, MAX_VECTOR, VECTOR},
-        schedule::count,
-    },
     lower::{
         kernel::{
             capture::{captured, redirect, sink_scalars},
@@ -126,7 +123,7 @@ impl<'a, 'r> Outliner<'a, 'r> {
         let (range, one) = (kernel.body().arguments(), at.index(1));
         let (task, at) = at.serial_loop([range[0], range[1], one]);
         let is_row_whole = counts[0] == 1;
-        let (mut iterations, at) = match block_tasks(parallel, &counts, piece)? {
+        let (mut iterations, at) = match block_tasks(parallel, &counts, piece) {
             Some(rows) => in_blocks(at, task, &mut counts, rows),
             None => (digits(at, task, &counts), at),
         };
@@ -253,27 +250,27 @@ fn append<'a>(at: Builder<'a>, kernel: Function<'a>, like: Value<'a>) -> Value<'
 }
 
 /// The tasks of a cache block along j, which is the last dimension but one, if the loop has several.
-fn block_tasks(parallel: Op, counts: &[i64], piece: i64) -> Result<Option<i64>> {
+fn block_tasks(parallel: Op, counts: &[i64], piece: i64) -> Option<i64> {
     let rows_per_task = if counts.len() == 2 {
         piece * lanes(parallel)
     } else {
         1
     };
-    let tasks =
-        count(parallel, BLOCK_ROWS, MAX_BLOCK_ROWS)?.map(|rows| ceil_div(rows, rows_per_task));
-    Ok(tasks.filter(|tasks| matches!(counts, [.., all, _] if (1..*all).contains(tasks))))
+    let tasks = parallel
+        .schedule()
+        .get(BLOCK_ROWS)
+        .map(|rows| ceil_div(rows, rows_per_task));
+    tasks.filter(|tasks| matches!(counts, [.., all, _] if (1..*all).contains(tasks)))
 }
 
 /// The points of one iteration along the first dimension.
 fn lanes(parallel: Op) -> i64 {
-    let lanes = parallel.attribute(VECTOR).and_then(Attribute::as_integer);
+    let lanes = parallel.schedule().get(VECTOR);
     let is_vectorized = !parallel
         .descendants()
         .iter()
         .any(|op| op.is("scf.parallel"));
-    lanes
-        .filter(|_| is_vectorized)
-        .map_or(1, |lanes| lanes.clamp(1, MAX_VECTOR))
+    lanes.filter(|_| is_vectorized).unwrap_or(1)
 }
 
 /// The digits of a task where each block of `rows` goes through all levels before the next, and the

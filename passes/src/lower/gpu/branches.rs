@@ -11,10 +11,14 @@
 use std::collections::HashSet;
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require};
+use halocline_dialects::{
+    ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require},
+    schedule::SELECT,
+};
 use itertools::{Itertools, izip};
 
 use crate::{
+    autoschedule::lowering::DEFAULT_SELECT,
     lower::loops::routines::LIKELY,
     manager::{Options, Pass},
 };
@@ -24,9 +28,6 @@ pub const PASS: Pass = Pass::new(
     "Computes both sides of short branches on data in GPU kernels, and selects the result",
     run,
 );
-
-/// The most operations of both sides together. Warps that agree would have skipped one side.
-const MAX_OPERATIONS: usize = 32;
 
 /// Operations that take an instruction or two, and are harmless on any operands.
 const CHEAP: [&str; 13] = [
@@ -73,10 +74,12 @@ fn contents(branch: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     ops.filter(|op| !op.is("scf.yield"))
 }
 
+/// Whether both sides together are cheap, and no longer than the schedule allows.
 fn is_short(branch: Op) -> bool {
     let work = contents(branch).filter(|op| !op.is("arith.constant"));
     let work = work.collect_vec();
-    work.len() <= MAX_OPERATIONS && work.iter().all(|op| CHEAP.contains(&op.name()))
+    let most = branch.schedule().get(SELECT).unwrap_or(DEFAULT_SELECT) as usize;
+    most > 0 && work.len() <= most && work.iter().all(|op| CHEAP.contains(&op.name()))
 }
 
 /// Whether it comes from comparing floats. On a position, nearly all warps agree.

@@ -1,12 +1,14 @@
 //! The shape of a GPU launch, and the device's limits on it.
 
 use halocline_core::{diagnostic::Result, target::Limits};
-use halocline_dialects::ir::{Builder, Op, Value};
+use halocline_dialects::{
+    ir::{Builder, Op, Value},
+    schedule::{BLOCK, ORDER},
+};
 use itertools::Itertools;
 
 use crate::{
     analysis::target,
-    autoschedule::{schedule, schedule::BLOCK},
     lower::kernel::parallel::{Dimension, ceil_div, digits, scaled},
 };
 
@@ -30,12 +32,12 @@ impl Grid {
     /// The grid that a loop's `stencil.block` and `stencil.order` ask for.
     pub fn of(parallel: Op, dimensions: &[Dimension]) -> Result<Self> {
         let (rank, limits) = (dimensions.len(), target::limits(parallel)?);
-        let stated = schedule::sizes(parallel, BLOCK)?;
+        let stated = parallel.schedule().get(BLOCK);
         let mut threads = stated.unwrap_or_else(|| default_block(dimensions, limits));
         threads[rank.min(3)..].fill(1);
         check_launch(parallel, [1; 3], threads)?;
 
-        let stated = schedule::order(parallel)?.into_iter().flatten();
+        let stated = parallel.schedule().get(ORDER).into_iter().flatten();
         let order = stated.map(|dimension| dimension as usize);
         let order = order
             .filter(|&d| d < rank)

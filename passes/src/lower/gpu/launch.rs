@@ -10,7 +10,7 @@
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::ir::{Builder, Function, Module, Op, Rewriter, Value};
 
-use super::{grid::Grid, registers, shuffles};
+use super::{grid::Grid, marks, registers, shuffles};
 use crate::{
     lower::kernel::{
         capture::sink_scalars,
@@ -61,7 +61,8 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         return Ok(());
     }
     let grid = Grid::of(parallel, &dimensions)?;
-    registers::entrust(parallel, grid.threads.iter().product(), rewriter)?;
+    registers::entrust(parallel, grid.threads.iter().product(), rewriter);
+    marks::hand_down(parallel, rewriter);
     shuffles::confirm(parallel, &grid, rewriter);
     let at = launch(rewriter.before(parallel), &grid);
     let ids = at.block().arguments();

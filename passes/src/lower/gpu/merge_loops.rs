@@ -11,16 +11,15 @@
 //! with the interior are in the cache.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Builder, Module, Op, Rewriter, Value};
+use halocline_dialects::{
+    ir::{Builder, Module, Op, Rewriter, Value},
+    schedule::{BLOCK, LAUNCH, ORDER, REGISTERS},
+};
 use itertools::Itertools;
 
-use super::grid::Grid;
+use super::{grid::Grid, marks};
 use crate::{
     analysis::target,
-    autoschedule::{
-        launches::LAUNCH,
-        schedule::{BLOCK, ORDER, REGISTERS},
-    },
     lower::kernel::parallel::{
         Dimension, ceil_div, digits, dissolve, is_outermost, scaled, with_constant,
     },
@@ -55,13 +54,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 
 /// Whether two loops are still the neighbours in one launch that they were made.
 fn is_followed_by<'a>(first: Op<'a>, second: Op<'a>) -> bool {
-    let place = |op: Op| {
-        op.attribute(LAUNCH)?
-            .as_integers()?
-            .into_iter()
-            .collect_tuple()
-    };
-    let is_next = |((a, m), (b, n)): ((i64, i64), (i64, i64))| a == b && m < n;
+    let place = |op: Op| op.schedule().get(LAUNCH);
+    let is_next = |([a, m], [b, n]): ([i64; 2], [i64; 2])| a == b && m < n;
     let mut between = first.following().take_while(|&op| op != second);
     place(first).zip(place(second)).is_some_and(is_next)
         && first.is_before(second)
@@ -84,16 +78,16 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
     let slots = |member: &Member| ceil_div(member.blocks(threads), layers);
     let counts = [threads, members.iter().map(slots).sum(), layers];
 
-    let (at, context) = (rewriter.before(last), last.context());
+    let at = rewriter.before(last);
     let [firsts, ends, steps] = [[0; 3], counts, [1; 3]].map(|all| all.map(|n| at.index(n)));
     let merged = at
         .op("scf.parallel")
         .segments(&[&firsts, &ends, &steps, &[]])
-        .attribute(BLOCK, context.integers(&[threads, 1, 1]))
-        .attribute(ORDER, context.integers(&[1, 2, 0]))
-        .attribute(
+        .scheduled(BLOCK, [threads, 1, 1])
+        .scheduled(ORDER, [1, 2, 0])
+        .scheduled(
             REGISTERS,
-            loops.iter().find_map(|op| op.attribute(REGISTERS)),
+            loops.iter().find_map(|op| op.schedule().get(REGISTERS)),
         )
         .regions(1)
         .build();
@@ -120,6 +114,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
         };
         let (counters, guards) = member.counters(own, &place);
         let inside = own.all(guards).map_or(own, |within| own.when(within));
+        marks::hand_down(member.op, rewriter);
         dissolve(member.op, &counters, inside, rewriter);
     }
     Ok(())
@@ -138,7 +133,7 @@ struct Place<'a> {
 impl<'a> Member<'a> {
     fn of(op: Op<'a>) -> Result<Self> {
         let dimensions = Dimension::all_of(op)?;
-        let has_grid = op.attribute(BLOCK).is_some() && dimensions.iter().all(|d| d.count > 0);
+        let has_grid = op.schedule().has(BLOCK) && dimensions.iter().all(|d| d.count > 0);
         Ok(Self {
             op,
             grid: has_grid.then(|| Grid::of(op, &dimensions)).transpose()?,

@@ -3,6 +3,7 @@
 pub(crate) mod branches;
 mod grid;
 pub(crate) mod launch;
+mod marks;
 pub(crate) mod merge_loops;
 pub(super) mod registers;
 pub(super) mod shuffles;

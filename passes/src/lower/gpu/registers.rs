@@ -3,15 +3,12 @@
 //! Upstream's outlining keeps no attribute of a launch, so this one travels on a store inside it.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Op, Rewriter};
-
-use crate::{
-    autoschedule::{
-        schedule,
-        schedule::{MAX_REGISTERS, REGISTERS},
-    },
-    lower::kernel::parallel::ceil_div,
+use halocline_dialects::{
+    ir::{Op, Rewriter},
+    schedule::REGISTERS,
 };
+
+use crate::lower::kernel::parallel::ceil_div;
 
 /// The assembler takes no limit below this.
 const MIN_REGISTERS: i64 = 24;
@@ -34,22 +31,20 @@ fn room(threads: i64) -> i64 {
 
 /// Hands the limit of a parallel loop to a store in it. The assembler would take a limit that is
 /// too high for the block at its word.
-pub(crate) fn entrust<'a>(parallel: Op<'a>, threads: i64, rewriter: &Rewriter<'a>) -> Result<()> {
-    if let Some(limit) = schedule::count(parallel, REGISTERS, MAX_REGISTERS)?
+pub(crate) fn entrust<'a>(parallel: Op<'a>, threads: i64, rewriter: &Rewriter<'a>) {
+    if let Some(limit) = parallel.schedule().get(REGISTERS)
         && let Some(store) = parallel.descendants().into_iter().find(is_store)
     {
-        let limit = parallel
-            .context()
-            .integer(limit.min(room(threads)), Scalar::I64);
-        rewriter.set_attribute(store, REGISTERS, limit);
+        store
+            .schedule()
+            .set(rewriter, REGISTERS, limit.min(room(threads)));
     }
-    Ok(())
 }
 
 /// Hands each such limit on to the kernel around it.
 pub(crate) fn declare<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     for store in root.descendants().into_iter().filter(is_store) {
-        let limit = schedule::count(store, REGISTERS, MAX_REGISTERS)?.filter(|&limit| limit > 0);
+        let limit = store.schedule().get(REGISTERS).filter(|&limit| limit > 0);
         if let Some(limit) = limit
             && let Some(kernel) = store.ancestors().find(|outer| outer.is("gpu.func"))
         {

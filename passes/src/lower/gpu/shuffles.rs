@@ -3,25 +3,25 @@
 //! Their shuffles bear `stencil.share` until that is certain, as other passes may deal them out otherwise.
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Op, Rewriter};
+use halocline_dialects::{
+    ir::{Op, Rewriter},
+    schedule::{BLOCK, SHARE},
+};
 
 use super::grid::Grid;
-use crate::{
-    analysis::flow::WarpTile,
-    autoschedule::schedule::{BLOCK, SHARE},
-};
+use crate::analysis::flow::WarpTile;
 
 fn unconfirmed(outer: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     let ops = outer.descendants().into_iter();
-    ops.filter(|op| op.is("gpu.shuffle") && op.attribute(SHARE).is_some())
+    ops.filter(|op| op.is("gpu.shuffle") && op.schedule().has(SHARE))
 }
 
 /// Confirms the shuffles of a loop that is launched on `grid`, if it still is as it was scheduled.
 pub(crate) fn confirm<'a>(parallel: Op<'a>, grid: &Grid, rewriter: &Rewriter<'a>) {
-    if parallel.attribute(BLOCK).is_some() && grid.threads[0] % WarpTile::THREADS == 0 {
+    if parallel.schedule().has(BLOCK) && grid.threads[0] % WarpTile::THREADS == 0 {
         let innermost = |op: &Op<'a>| op.ancestors().find(|outer| outer.is("scf.parallel"));
         for shuffle in unconfirmed(parallel).filter(|op| innermost(op) == Some(parallel)) {
-            rewriter.set_attribute(shuffle, SHARE, None);
+            shuffle.schedule().remove(rewriter, SHARE);
         }
     }
 }

@@ -2,14 +2,17 @@
 //! it has room, and otherwise one place on the stack for all of a kernel's iterations.
 
 use halocline_core::{diagnostic::Result, element::Scalar, layout::Memref};
-use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Use, Value};
+use halocline_dialects::{
+    ir::{Attribute, Builder, Op, Rewriter, Use, Value},
+    schedule::RESIDENT,
+};
 use itertools::Itertools;
 
 use super::{is_in_kernel_module, parallel::scaled};
-use crate::{analysis::target, autoschedule::schedule::RESIDENT};
+use crate::analysis::target;
 
 pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let is_column = |op: &Op| op.is("memref.alloca") && op.attribute(RESIDENT).is_some();
+    let is_column = |op: &Op| op.is("memref.alloca") && op.schedule().has(RESIDENT);
     let columns = root.descendants().into_iter().filter(is_column);
     let columns = columns.filter(|&op| is_in_kernel_module(op));
     let kernel = |op: &Op<'a>| op.ancestors().find(|outer| outer.name().ends_with(".func"));

@@ -8,6 +8,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Builder, Comparison, Value},
+    schedule::{BLOCK, ORDER},
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
@@ -20,14 +21,11 @@ use super::{
     tile::{Copies, TileEmitter},
     warp::WarpThread,
 };
-use crate::{
-    analysis::{
-        TilePart,
-        flow::{BodyFlow, Instance, March, Prologue, WarpTile, Window},
-        tile_parts,
-        tiling::{Lanes, Tiling},
-    },
-    autoschedule::{schedule, schedule::BLOCK},
+use crate::analysis::{
+    TilePart,
+    flow::{BodyFlow, Instance, March, Prologue, WarpTile, Window},
+    tile_parts,
+    tiling::{Lanes, Tiling},
 };
 
 /// The part of an apply that is to run in one place.
@@ -56,7 +54,7 @@ pub fn lower<'a>(
     let parts = tile_parts(bounds, tiling.tile).into_iter();
     let parts = parts.map(|tiles| Part::of(apply, tiles)).collect_vec();
     let is_wide = |part: &&Part| part.tiles.lanes[0] == tiling.tile[0];
-    let block = schedule::sizes(**apply, BLOCK)?;
+    let block = apply.schedule().get(BLOCK);
     let warp_tile = block
         .filter(|block| cuda.has_warps && block[0] % WarpTile::THREADS == 0)
         .and_then(|_| warp_tile(tiling, parts.iter().filter(is_wide)));
@@ -69,7 +67,7 @@ pub fn lower<'a>(
             bounds.with_range(0, 0..warp_tile.threads(bounds.size()[0])),
         );
     }
-    let body = parallel(builder, axes, space, span, Some(**apply), &mut point)?;
+    let body = parallel(builder, axes, space, span, Some(**apply), &mut point);
     for &(field, offset) in prefetches {
         let address =
             Nest::new(layouts, point).address(body, &Reference::at(field, offset), Some(bounds));
@@ -83,10 +81,10 @@ pub fn lower<'a>(
         tiling,
         march: tiling.marching(bounds),
         // A warp tile that marches loads ahead by itself.
-        ahead: layers_ahead(apply, tiling, bounds)?
+        ahead: layers_ahead(apply, tiling, bounds)
             .filter(|_| warp_tile.is_none() || tiling.steps() == 1),
-        // A warp tile's rows are too long for their ends to matter.
-        claims_sectors: cuda.has_sectors && warp_tile.is_none(),
+        // The ghosts and the prologue of a warp tile lie outside the rows, and must fetch nothing.
+        fetches_sectors: cuda.has_sectors && warp_tile.is_none(),
         bounds,
         point,
         member,
@@ -113,14 +111,14 @@ fn warp_tile<'p, 'a: 'p>(
 
 /// The axis and the distance of the tile whose inputs a thread asks the cache for. Blocks run
 /// layer by layer, along the last axis of their order.
-fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Result<Option<(usize, i64)>> {
-    let block = schedule::sizes(**apply, BLOCK)?.unwrap_or([1; 3]);
+fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Option<(usize, i64)> {
+    let block = apply.schedule().get(BLOCK).unwrap_or([1; 3]);
     let layer = |axis: usize| block[axis] * tiling.span()[axis];
-    let order = schedule::order(**apply)?.unwrap_or([0, 1, 2]);
+    let order = apply.schedule().get(ORDER).unwrap_or([0, 1, 2]);
     let axis = (order.into_iter().rev().map(|axis| axis as usize))
         .find(|&axis| bounds.size()[axis] > layer(axis));
     let axis = axis.filter(|_| tiling.prefetch > 0);
-    Ok(axis.map(|axis| (axis, tiling.prefetch * layer(axis))))
+    axis.map(|axis| (axis, tiling.prefetch * layer(axis)))
 }
 
 /// What one iteration of the parallel loop does.
@@ -131,7 +129,7 @@ struct Thread<'l, 'a> {
     tiling: Tiling,
     march: Option<March>,
     ahead: Option<(usize, i64)>,
-    claims_sectors: bool,
+    fetches_sectors: bool,
     bounds: Bounds,
     /// The first point of its first tile.
     point: [Value<'a>; 3],
@@ -281,8 +279,8 @@ impl<'l, 'a> Thread<'l, 'a> {
             step.prefetch(part.tiles.lanes, ahead, last);
         }
         // The rows that tiles leave over are too few to be worth the code.
-        if self.claims_sectors && part.tiles.lanes[1..] == self.tiling.tile[1..] {
-            step.claim_sectors(self.bounds, part.tiles.lanes);
+        if self.fetches_sectors && part.tiles.lanes[1..] == self.tiling.tile[1..] {
+            step.fetch_sectors(self.bounds, part.tiles.lanes);
         }
         step.compute(needed)?;
         let stores = match self.member {

@@ -4,7 +4,6 @@
 use std::{collections::HashSet, ops::Range, rc::Rc};
 
 use halocline_core::{
-    diagnostic::Result,
     element::Scalar,
     geometry::{Bounds, Point},
 };
@@ -15,12 +14,9 @@ use halocline_dialects::{
 use indexmap::IndexMap;
 use itertools::{Itertools, chain};
 
-use super::{
-    layout::stored_as,
-    nest::{Intent, Nest, clamp, plus, prefetch, private_buffer},
-};
+use super::nest::{Intent, Nest, clamp, plus, prefetch, private_buffer};
 use crate::{
-    analysis::Lifetime,
+    analysis::{Lifetime, stored_as},
     autoschedule::{Resident, residents},
     transform::splice::Destination,
 };
@@ -66,15 +62,15 @@ fn element(field: Value) -> Scalar {
 }
 
 impl<'a> Storage<'a> {
-    pub fn of(sweep: Sweep<'a>, bounds: Bounds) -> Result<Self> {
-        let all = residents(sweep, bounds)?.into_iter();
-        Ok(Self {
+    pub fn of(sweep: Sweep<'a>, bounds: Bounds) -> Self {
+        let all = residents(sweep, bounds).into_iter();
+        Self {
             axis: sweep.axis(),
             states: all
                 .map(|each| (each.state.output, (each, Vec::new())))
                 .collect(),
             row: None,
-        })
+        }
     }
 
     /// The bytes of one column of them all.

@@ -12,7 +12,10 @@ use super::{
     column::Column,
     nest::{Intent, prefetch},
 };
-use crate::analysis::flow::{BlockFrequencies, element_bytes};
+use crate::{
+    analysis::flow::{BlockFrequencies, element_bytes},
+    autoschedule::lowering::SECTOR_BYTES,
+};
 
 /// The fields that a run of levels reads level by level.
 pub struct Streams<'a> {
@@ -91,7 +94,7 @@ impl<'a> Streams<'a> {
         for (&(field, across), &head) in &self.heads {
             // Along i one request brings several levels.
             let stride = match self.axis {
-                0 => (super::sectors::SECTOR_BYTES as usize / element_bytes(field)).max(1),
+                0 => (SECTOR_BYTES as usize / element_bytes(field)).max(1),
                 _ => 1,
             };
             for level in (0..count).step_by(stride) {

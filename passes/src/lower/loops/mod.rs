@@ -45,7 +45,7 @@ pub const PASS: Pass = Pass::new(
     ),
     (
         "sectors",
-        "for cuda alone: fetch the sectors that a row fills only in part, before it is stored",
+        "for cuda alone: obey `stencil.sectors`, and fetch the sectors that a row fills only in part, before it is stored",
     ),
 ]);
 

@@ -3,28 +3,25 @@
 use std::collections::HashMap;
 
 use halocline_core::{
-    diagnostic::Result,
     element::Scalar,
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Attribute, Builder, Comparison, Op, Value},
+    ir::{Builder, Comparison, Op, Value},
+    schedule::{
+        BLOCK, BLOCK_ROWS, DIVISIONS, Encoding, LAUNCH, ORDER, REGISTERS, RESIDENT, SELECT,
+        Schedule, Typed, VECTOR,
+    },
     stencil::{Position, Reference, State},
 };
 use itertools::Itertools;
 
 use super::{
     NONTEMPORAL,
-    layout::{FieldView, KernelLayouts, stored_as},
+    layout::{FieldView, KernelLayouts},
 };
 use crate::{
-    autoschedule::{
-        cpu::{BLOCK_ROWS, CACHE_LINE_BYTES, VECTOR},
-        launches::LAUNCH,
-        schedule,
-        schedule::{BLOCK, ORDER, REGISTERS, RESIDENT},
-    },
-    transform::splice::Destination,
+    analysis::stored_as, autoschedule::cpu::CACHE_LINE_BYTES, transform::splice::Destination,
 };
 
 /// Reads and writes become loads and stores around `point`.
@@ -49,7 +46,7 @@ pub fn parallel<'a>(
     tile: Point,
     stage: Option<Op<'a>>,
     point: &mut [Value<'a>; 3],
-) -> Result<Builder<'a>> {
+) -> Builder<'a> {
     let count = |axis: usize| (bounds.size()[axis] + tile[axis] - 1) / tile[axis];
     // Upstream's canonicaliser would drop dimensions of one tile, and the schedule with them.
     let mut dimensions: Axes = axes.iter().filter(|&axis| count(axis) > 1).collect();
@@ -62,10 +59,8 @@ pub fn parallel<'a>(
             .map(|axis| builder.index(limit(axis)))
             .collect_vec()
     };
-    let (block, order) = match stage {
-        Some(stage) => (schedule::sizes(stage, BLOCK)?, schedule::order(stage)?),
-        None => (None, None),
-    };
+    let schedule = stage.map(Op::schedule);
+    let (block, order) = (stated(schedule, BLOCK), stated(schedule, ORDER));
     let block = block.map(|block| Axes::ALL.spread(&dimensions.pick(block), 1));
     let number = |axis: i64| {
         dimensions
@@ -78,27 +73,24 @@ pub fn parallel<'a>(
             .into_iter()
             .filter_map(number)
             .chain(dimensions.rank() as i64..3)
-            .collect_vec()
+            .collect_array()
+            .expect("it lists each dimension once")
     });
-    let (context, stated) = (builder.context(), |key| stage?.attribute(key));
     // The loop's last two dimensions are then j and k.
     let has_blocks = dimensions.contains(1) && dimensions.contains(2);
-    let block_rows = stated(BLOCK_ROWS)
-        .and_then(Attribute::as_integer)
-        .filter(|_| has_blocks);
+    let block_rows = stated(schedule, BLOCK_ROWS).filter(|_| has_blocks);
     let block_rows = block_rows.map(|rows| (rows + tile[1] - 1) / tile[1]);
     let op = builder
         .op("scf.parallel")
         .segments(&[&limits(&|_| 0), &limits(&count), &limits(&|_| 1), &[]])
-        .attribute(BLOCK, block.map(|block| context.integers(&block)))
-        .attribute(REGISTERS, stated(REGISTERS))
-        .attribute(LAUNCH, stated(LAUNCH))
-        .attribute(VECTOR, stated(VECTOR))
-        .attribute(
-            BLOCK_ROWS,
-            block_rows.map(|tiles| context.integer(tiles, Scalar::I64)),
-        )
-        .attribute(ORDER, order.map(|order| context.integers(&order)))
+        .scheduled(BLOCK, block)
+        .scheduled(ORDER, order)
+        .scheduled(BLOCK_ROWS, block_rows)
+        .scheduled(REGISTERS, stated(schedule, REGISTERS))
+        .scheduled(LAUNCH, stated(schedule, LAUNCH))
+        .scheduled(VECTOR, stated(schedule, VECTOR))
+        .scheduled(SELECT, stated(schedule, SELECT))
+        .scheduled(DIVISIONS, stated(schedule, DIVISIONS))
         .regions(1)
         .build();
     let body = builder.add_block(op, 0, &vec![builder.ty(Scalar::Index); dimensions.rank()]);
@@ -114,7 +106,11 @@ pub fn parallel<'a>(
         };
         point[axis] = plus(body, scaled, bounds.lo[axis]);
     }
-    Ok(body)
+    body
+}
+
+fn stated<T: Encoding>(schedule: Option<Schedule<'_>>, key: Typed<T>) -> Option<T::Value<'_>> {
+    schedule?.get(key)
 }
 
 /// Memory that belongs to one thread. One that holds rows begins at a cache line.
@@ -132,7 +128,7 @@ pub fn private_buffer<'a>(
         "alignment",
         has_rows.then(|| context.integer(CACHE_LINE_BYTES, Scalar::I64)),
     )
-    .attribute(RESIDENT, context.unit())
+    .marked(RESIDENT)
     .value(context.parse_type(&format!("memref<{}x{element}>", sizes.iter().join("x"))))
 }
 

@@ -7,7 +7,6 @@
 use halocline_core::{
     element::Scalar,
     geometry::{Bounds, Point},
-    layout::VECTOR_BYTES,
 };
 use halocline_dialects::{
     ir::{Builder, Comparison, Value},
@@ -19,13 +18,11 @@ use super::{
     layout::KernelLayouts,
     nest::{Intent, Nest, prefetch},
 };
-
-/// The bytes that the cache fetches for one request.
-pub(super) const SECTOR_BYTES: i64 = 32;
+use crate::autoschedule::lowering::SECTOR_BYTES;
 
 /// Lets the threads with the first and the last tile of a row of `bounds` fetch its ends in `fields`.
 /// Those must hold all of `bounds`, as the destinations of an apply do.
-pub fn claim<'a>(
+pub fn fetch_row_ends<'a>(
     builder: Builder<'a>,
     mut nest: Nest<'_, 'a>,
     fields: impl Iterator<Item = Value<'a>>,
@@ -33,14 +30,9 @@ pub fn claim<'a>(
     lanes: Point,
 ) {
     let (layouts, row) = (nest.layouts, bounds.range(0));
-    let fields = fields
-        .filter(|&field| has_rows_of_words(layouts, field))
-        // Where rows abut, the next one fills the sector.
-        .filter(|&field| between_rows(layouts, field, bounds) != Some(0))
-        .filter(|&field| !seems_to_fill_sectors(layouts, field, bounds));
     let rows = Bounds::new([0; 3], [1, lanes[1], lanes[2]]);
-    let claims = iproduct!(fields, rows.points().collect_vec()).collect_vec();
-    if claims.is_empty() {
+    let fetches = iproduct!(fields, rows.points().collect_vec()).collect_vec();
+    if fetches.is_empty() {
         return;
     }
     let is_at = |i| builder.compare(Comparison::Eq, nest.point[0], builder.index(i));
@@ -49,7 +41,7 @@ pub fn claim<'a>(
     let either = |first, last| builder.select(is_first, builder.index(first), builder.index(last));
     nest.point[0] = either(row.start, row.end - 1);
 
-    for (field, offset) in claims {
+    for (field, offset) in fetches {
         let address = nest.address(builder, &Reference::at(field, offset), None);
         // A needless fetch is expensive, and only a launch knows where a caller's array starts.
         let bytes = layouts.memref(field).element.bytes() as i64;
@@ -59,39 +51,6 @@ pub fn claim<'a>(
         let is_within = builder.compare(Comparison::Ne, rest, builder.index(0));
         prefetch(builder.when(is_within), &address, Intent::Write);
     }
-}
-
-/// Whether the rows of `field` have no gaps, and elements that [`Intent::Write`] may name.
-fn has_rows_of_words<'a>(layouts: &KernelLayouts<'a>, field: Value<'a>) -> bool {
-    let memref = layouts.memref(field);
-    field.grid().axes.contains(0)
-        && memref.strides.last() == Some(&1)
-        && memref.element.bits() >= 32
-}
-
-/// The elements of `field` between two rows of `bounds`, if it has several.
-fn between_rows<'a>(layouts: &KernelLayouts<'a>, field: Value<'a>, bounds: Bounds) -> Option<i64> {
-    let pitch = layouts.memref(field).strides.iter().nth_back(1)?;
-    Some(pitch - bounds.size()[0])
-}
-
-/// Whether the rows of `bounds` begin and end with a sector of `field`. A wrong guess costs only time.
-fn seems_to_fill_sectors<'a>(
-    layouts: &KernelLayouts<'a>,
-    field: Value<'a>,
-    bounds: Bounds,
-) -> bool {
-    let (layout, memref) = (layouts.get(field), layouts.memref(field));
-    let elements = |bytes: i64| bytes / memref.element.bytes() as i64;
-    let (sector, length) = (elements(SECTOR_BYTES), bounds.size()[0]);
-    let alignment = layout.alignment.min(sector);
-    // A caller's array is known to a vector's width at best. So take it to be the usual kind:
-    // it begins with a sector, and what lies between two rows is two equal halos.
-    let between = between_rows(layouts, field, bounds).unwrap_or(0);
-    let has_whole_halos = alignment >= elements(VECTOR_BYTES as i64) && between % (2 * sector) == 0;
-    (alignment == sector || has_whole_halos)
-        && (bounds.lo[0] - layout.aligned) % alignment == 0
-        && length % sector == 0
 }
 
 /// Where the element at the `address` of [`Nest::address`] begins in the machine's memory.

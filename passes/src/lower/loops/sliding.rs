@@ -15,13 +15,13 @@ use halocline_dialects::ir::{Builder, Comparison, Value};
 use itertools::Itertools;
 
 use super::{
-    CudaFeatures,
-    apply::{self, Extent},
-    layout::{KernelLayouts, stored_as},
+    CudaFeatures, apply,
+    apply::Extent,
+    layout::KernelLayouts,
     nest::{parallel, plus, private_buffer},
 };
 use crate::{
-    analysis::Shifted,
+    analysis::{Shifted, stored_as},
     autoschedule::sliding::{FusedLoop, largest, row_pitch},
 };
 
@@ -51,7 +51,7 @@ pub fn lower<'a>(
         [1; 3],
         schedule,
         &mut point,
-    )?;
+    );
 
     let mut layouts = layouts.clone();
     for (field, rows) in fused.buffers() {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use halocline_core::{
-    diagnostic::{Diagnostic, Result},
+    diagnostic::Result,
     geometry::{Axes, Bounds, Point, add, step},
 };
 use halocline_dialects::{
     ir::{Builder, Comparison, Value},
+    schedule::{BLOCK, LOOKAHEAD, PREFETCH, ROWS, THREAD, TRANSPOSE, ThreadWork},
     stencil::{Levels, Sweep},
 };
 use itertools::Itertools;
@@ -24,12 +25,8 @@ use crate::{
     analysis::{
         flow::{BlockFrequencies, WarpTile},
         has_independent_levels,
-        tiling::MAX_PREFETCH,
     },
-    autoschedule::{
-        cpu, schedule,
-        schedule::{BLOCK, LOOKAHEAD, MAX_LOOKAHEAD, PREFETCH, ROWS, TRANSPOSE},
-    },
+    autoschedule::cpu,
     transform::splice::Splicer,
 };
 
@@ -47,10 +44,16 @@ pub fn lower<'a>(
         .unique();
     let layouts = layouts.within(&[*sweep], &read.collect_vec());
     let nest = Nest::new(&layouts, [builder.index(0); 3]);
-    match sweep.attribute(ROWS).and(cpu::lane_axis(*sweep, bounds)) {
+    match sweep
+        .schedule()
+        .get(ROWS)
+        .and(cpu::lane_axis(*sweep, bounds))
+    {
         _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),
         Some(along) => row_by_row(builder, sweep, bounds, nest, along),
-        _ if schedule::has_point_threads(**sweep)? && has_independent_levels(sweep) => {
+        _ if sweep.schedule().get(THREAD) == Some(ThreadWork::Point)
+            && has_independent_levels(sweep) =>
+        {
             point_by_point(builder, sweep, bounds, nest)
         }
         _ => column_by_column(builder, sweep, bounds, nest, cuda),
@@ -64,7 +67,7 @@ fn across<'a>(
     bounds: Bounds,
     tile: Point,
     nest: &mut Nest<'_, 'a>,
-) -> Result<Builder<'a>> {
+) -> Builder<'a> {
     let axes: Axes = (0..3).filter(|&axis| axis != sweep.axis()).collect();
     parallel(builder, axes, bounds, tile, Some(**sweep), &mut nest.point)
 }
@@ -85,7 +88,7 @@ fn all_together<'a>(
         let body;
         (nest.point[sweep.axis()], body) = count(builder, levels, levels.range());
         for phase in levels.phases() {
-            let body = across(body, sweep, bounds, [1; 3], &mut nest)?;
+            let body = across(body, sweep, bounds, [1; 3], &mut nest);
             let ops = sweep.level_ops([phase]);
             Splicer::new(body, nest.clone()).copy(sweep, &ops, [0; 3])?;
         }
@@ -112,8 +115,8 @@ fn point_by_point<'a>(
         [1; 3],
         Some(**sweep),
         &mut nest.point,
-    )?;
-    let mut storage = Storage::of(sweep, bounds)?;
+    );
+    let mut storage = Storage::of(sweep, bounds);
     storage.allocate(thread, None);
     let mut column = Column::new(nest, storage);
     let level = column.nest.point[sweep.axis()];
@@ -139,7 +142,7 @@ fn row_by_row<'a>(
     mut nest: Nest<'_, 'a>,
     along: usize,
 ) -> Result<()> {
-    let mut storage = Storage::of(sweep, bounds)?;
+    let mut storage = Storage::of(sweep, bounds);
     let (length, width) = (
         bounds.size()[along],
         cpu::row_width(sweep, bounds, along, storage.bytes()),
@@ -150,7 +153,7 @@ fn row_by_row<'a>(
         bounds,
         add([1; 3], step(along, width - 1)),
         &mut nest,
-    )?;
+    );
     // The last piece overlaps the one before, so that all have one width, and leaves that its columns.
     let (nominal, is_ragged) = (nest.point[along], length % width != 0);
     let last = task.index(bounds.hi[along] - width);
@@ -168,13 +171,13 @@ fn row_by_row<'a>(
             [1; 3],
             Some(**sweep),
             &mut lane,
-        )?;
+        );
         let own = body.compute("arith.addi", &[first, lane[0]]);
         column.nest.point[along] = own;
-        Ok::<_, Diagnostic>(match is_ragged {
+        match is_ragged {
             true => body.when(body.compare(Comparison::Ge, own, nominal)),
             false => body,
-        })
+        }
     };
     storage.allocate(
         task,
@@ -186,10 +189,10 @@ fn row_by_row<'a>(
     );
     let mut column = Column::new(nest, storage);
     let frequencies = BlockFrequencies::of(*sweep, bounds);
-    let distance = schedule::count(**sweep, LOOKAHEAD, MAX_LOOKAHEAD)?.unwrap_or(0);
+    let distance = sweep.schedule().get(LOOKAHEAD).unwrap_or(0);
     for levels in runs(sweep) {
         if column.storage.has_gap_before(levels) {
-            let body = each_column(task, &mut column)?;
+            let body = each_column(task, &mut column);
             column.close_gaps(body, levels);
         }
         let streams = Streams::of(sweep, levels, &frequencies, distance);
@@ -197,7 +200,7 @@ fn row_by_row<'a>(
         for piece in column.storage.pieces(levels) {
             let level;
             (column.nest.point[sweep.axis()], level) = count(task, levels, piece.clone());
-            let body = each_column(level, &mut column)?;
+            let body = each_column(level, &mut column);
             column.piece = piece;
             streams.request(body, &column, 1);
             copy(body, sweep, levels, column.clone())?;
@@ -214,22 +217,22 @@ fn column_by_column<'a>(
     mut nest: Nest<'_, 'a>,
     cuda: CudaFeatures,
 ) -> Result<()> {
-    let thread = across(builder, sweep, bounds, [1; 3], &mut nest)?;
-    let mut storage = Storage::of(sweep, bounds)?;
+    let thread = across(builder, sweep, bounds, [1; 3], &mut nest);
+    let mut storage = Storage::of(sweep, bounds);
     storage.allocate(thread, None);
     let column = Column::new(nest, storage);
-    let number = |key, most| Ok::<_, Diagnostic>(schedule::count(**sweep, key, most)?.unwrap_or(0));
+    let schedule = sweep.schedule();
     let descent = Descent {
         sweep,
         frequencies: BlockFrequencies::of(*sweep, bounds),
-        batch: number(PREFETCH, MAX_PREFETCH)?,
-        distance: number(LOOKAHEAD, MAX_LOOKAHEAD)?,
+        batch: schedule.get(PREFETCH).unwrap_or(0),
+        distance: schedule.get(LOOKAHEAD).unwrap_or(0),
     };
 
     // Only whole warps transpose. The columns that are left over at the end of a row go alone.
-    let width = schedule::sizes(**sweep, BLOCK)?.map_or(1, |block| block[1]);
+    let width = sweep.schedule().get(BLOCK).map_or(1, |block| block[1]);
     let whole = bounds.size()[1] / WarpTile::THREADS * WarpTile::THREADS;
-    let transposes = number(TRANSPOSE, 1)? == 1
+    let transposes = schedule.get(TRANSPOSE) == Some(true)
         && cuda.has_warps
         && sweep.axis() == 0
         && width % WarpTile::THREADS == 0

@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     analysis::flow::{BodyFlow, EARLY_LOADS, Instance, Origin, WarpTile},
+    autoschedule::lowering::sector_outputs,
     transform::splice::{Produced, Splicer, zero},
 };
 
@@ -130,12 +131,12 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         }
     }
 
-    /// Fetches the ends of the rows of `bounds` in each output, unless its loads will do that.
-    pub fn claim_sectors(&self, bounds: Bounds, lanes: Point) {
+    /// Fetches the ends of the rows of `bounds` in the outputs that the schedule names, unless its loads will do that.
+    pub fn fetch_sectors(&self, bounds: Bounds, lanes: Point) {
         let (builder, nest) = (self.splicer.builder(), self.splicer.destination.clone());
-        let outputs = self.apply.destinations().into_iter();
+        let outputs = sector_outputs(self.apply, &nest.layouts.fields).into_iter();
         let outputs = outputs.filter(|output| !self.inputs().contains(output));
-        sectors::claim(builder, nest, outputs, bounds, lanes);
+        sectors::fetch_row_ends(builder, nest, outputs, bounds, lanes);
     }
 
     /// The fields that it loads.

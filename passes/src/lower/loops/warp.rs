@@ -1,13 +1,13 @@
 //! The code by which the threads of a [`WarpTile`] find their tiles and pass values.
 
 use halocline_core::{element::Scalar, geometry::Bounds};
-use halocline_dialects::ir::{Builder, Comparison, Value};
+use halocline_dialects::{
+    ir::{Builder, Comparison, Value},
+    schedule::SHARE,
+};
 
 use super::{nest::plus, pack::Tiles};
-use crate::{
-    analysis::{flow::WarpTile, tile_parts},
-    autoschedule::schedule::SHARE,
-};
+use crate::analysis::{flow::WarpTile, tile_parts};
 
 /// One thread of a warp tile.
 #[derive(Clone, Copy)]
@@ -122,7 +122,7 @@ fn shuffle_by<'a>(builder: Builder<'a>, value: Value<'a>, mode: &str, distance: 
             "mode",
             context.parse_attribute(&format!("#gpu<shuffle_mode {mode}>")),
         )
-        .attribute(SHARE, context.unit())
+        .marked(SHARE)
         .results(&[builder.ty(carrier), builder.ty(Scalar::Bool)])
         .build();
     convert(back, op.result(0), scalar)

@@ -15,11 +15,15 @@
 use std::collections::{HashMap, HashSet};
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Block, Builder, Comparison, Module, Op, Rewriter, Value};
+use halocline_dialects::{
+    ir::{Block, Builder, Comparison, Module, Op, Rewriter, Value},
+    schedule::DIVISIONS,
+};
 use itertools::Itertools;
 
 use super::subroutines;
 use crate::{
+    autoschedule::lowering::DEFAULT_DIVISIONS,
     lower::kernel::calls::{call, likely, upper_word},
     manager::{Options, Pass},
     transform::fast_math,
@@ -30,9 +34,6 @@ pub const PASS: Pass = Pass::new(
     "Lets independent divisions in GPU kernels share reciprocals and their test for hard cases",
     run,
 );
-
-/// The operands and the results of a group are all in registers at once.
-const MAX_GROUP: usize = 4;
 
 /// How many later divisions are asked to join one.
 const MAX_CANDIDATES: usize = 48;
@@ -59,10 +60,19 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
+/// The most divisions of a group that begins with this one, as the schedule says.
+fn most_in_group(division: Op) -> usize {
+    division
+        .schedule()
+        .get(DIVISIONS)
+        .unwrap_or(DEFAULT_DIVISIONS) as usize
+}
+
 /// LLVM multiplies by the reciprocal of a constant, if that is exact.
 fn is_division(op: Op) -> bool {
     let becomes_product = |divisor: f64| divisor.to_bits() << 12 == 0;
     op.is("arith.divf")
+        && most_in_group(op) > 0
         && !fast_math::is_relaxed(op)
         && op.result(0).ty().as_scalar().is_some()
         && !op
@@ -85,12 +95,10 @@ fn groups<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Vec<Vec<Op<'a>>> {
     let mut groups = Vec::new();
     for op in ops {
         if waiting.pop_if(|first| *first == op).is_some() {
-            let mut group = vec![op];
+            let (mut group, most) = (vec![op], most_in_group(op));
             let candidates = waiting.len().saturating_sub(MAX_CANDIDATES)..waiting.len();
             for number in candidates.rev() {
-                if let Some(needs) =
-                    needs(waiting[number], &ahead).filter(|_| group.len() < MAX_GROUP)
-                {
+                if let Some(needs) = needs(waiting[number], &ahead).filter(|_| group.len() < most) {
                     for moved in needs {
                         ahead.remove(&moved);
                         rewriter.move_to(moved, rewriter.before(op));

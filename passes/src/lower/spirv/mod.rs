@@ -14,6 +14,7 @@ mod arithmetic;
 mod entry;
 mod memory;
 mod number;
+mod opaque;
 mod requirements;
 mod routines;
 mod signs;

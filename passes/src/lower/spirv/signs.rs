@@ -5,9 +5,9 @@
 //! a subnormal number for zero, even when that is written on the bits.
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Attribute, Comparison, Op, Rewriter};
+use halocline_dialects::ir::{Attribute, Op, Rewriter};
 
-use super::number::Number;
+use super::{number::Number, opaque::Opaque};
 
 /// `has_subnormals` is whether the device can be asked to keep subnormal `f32` numbers.
 pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter<'a>) {
@@ -28,25 +28,12 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
     if ops.is_empty() {
         return;
     }
-    let entry = rewriter.at_start(kernel.body());
-    let [block, blocks] = ["gpu.block_id", "gpu.grid_dim"].map(|name| {
-        let z = entry.context().parse_attribute("#gpu<dim z>");
-        entry
-            .op(name)
-            .attribute("dimension", z)
-            .value(entry.ty(Scalar::Index))
-    });
-    // This always holds, but no driver knows.
-    let is_launched = entry.compare(Comparison::Ne, block, blocks);
-    let [narrow, wide] = [Scalar::I32, Scalar::I64].map(|bits| {
-        let [sign, none] = [1 << (bits.bits() - 1), 0].map(|number| entry.integer(number, bits));
-        entry.select(is_launched, sign, none)
-    });
+    let sign_bit = Opaque::sign_bit(kernel, rewriter);
     for op in ops {
         let at = rewriter.before(op);
         let is_narrow = op.result(0).ty().as_scalar() == Some(Scalar::F32);
         let scalar = if is_narrow { Scalar::F32 } else { Scalar::F64 };
-        let sign = Number::new(at, if is_narrow { narrow } else { wide });
+        let sign = sign_bit.bits(at, scalar);
         let operand = || Number::new(at, op.operand(0)).bitcast();
         let bits = match op.name() {
             "arith.negf" => operand() ^ sign,

@@ -3,10 +3,9 @@
 //! It may find a zero behind any constants, so every operand that could be one is mixed with a zero
 //! that is not known before the launch.
 
-use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Op, Rewriter, Use, Value};
 
-use super::number::Number;
+use super::{number::Number, opaque::Opaque};
 
 const FOLDED: [&str; 5] = [
     "arith.addf",
@@ -17,23 +16,15 @@ const FOLDED: [&str; 5] = [
 ];
 
 pub(super) fn hide<'a>(kernel: Op<'a>, rewriter: &Rewriter<'a>) {
-    let at = rewriter.at_start(kernel.body());
-    let z = at.context().parse_attribute("#gpu<dim z>");
-    let block = at
-        .op("gpu.block_id")
-        .attribute("dimension", z)
-        .value(at.ty(Scalar::Index));
-    let zero = Number::new(at, block) >> 31;
-    let [narrow, wide] = [Scalar::I32, Scalar::I64].map(|bits| zero.to("arith.index_cast", bits));
+    let zero = Opaque::zero(kernel, rewriter);
     let users = kernel.descendants().into_iter();
     for user in users.filter(|op| FOLDED.contains(&op.name())) {
         for (operand, value) in user.operands().into_iter().enumerate() {
-            let zero = match value.ty().as_scalar().filter(|_| may_be_known_zero(value)) {
-                Some(Scalar::F32) => narrow,
-                Some(_) => wide,
-                None => continue,
+            let Some(scalar) = value.ty().as_scalar().filter(|_| may_be_known_zero(value)) else {
+                continue;
             };
-            let hidden = (Number::new(rewriter.before(user), value).bitcast() ^ zero).bitcast();
+            let at = rewriter.before(user);
+            let hidden = (Number::new(at, value).bitcast() ^ zero.bits(at, scalar)).bitcast();
             rewriter.replace_use(Use { user, operand }, hidden.value);
         }
     }

@@ -6,16 +6,13 @@
 //! ```
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::Module;
+use halocline_dialects::{
+    ir::Module,
+    schedule::{Key, Pending, Pins, Setting},
+};
 use itertools::Itertools;
 
-use crate::{
-    autoschedule::{
-        keys::{Key, Pins, Setting},
-        pin,
-    },
-    manager::{Options, Pass},
-};
+use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
     "stencil-attach-schedule",
@@ -49,10 +46,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             }
         }
     }
-    let stages = stages
-        .iter()
-        .map(|(stage, origin, pins)| (*stage, *origin, pins));
-    pin::attach(module, &stages.collect_vec())
+    module.edit(|root, rewriter| {
+        let pending = (stages.iter())
+            .map(|(stage, origin, pins)| Pending::new(root.context(), stage, origin, pins));
+        Pending::set_all(rewriter, root, &pending.collect_vec());
+        Ok(())
+    })
 }
 
 /// The value of the option `pin` for one key.

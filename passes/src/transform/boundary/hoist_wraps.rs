@@ -16,7 +16,8 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Attribute, Function, Module, Op, Rewriter, Value},
+    ir::{Function, Module, Op, Rewriter, Value},
+    schedule::NAME,
     stencil::{Apply, Boundary, BoundaryConditions, is_stage_or_boundary},
 };
 use itertools::Itertools;
@@ -24,10 +25,6 @@ use itertools::Itertools;
 use super::wrap::wrap_coordinates;
 use crate::{
     analysis::{Fill, Guards, InferredBounds, domain, flow::Work},
-    autoschedule::{
-        keep::NAME,
-        pin::{has_own_kernel, is_pinned},
-    },
     manager::{Options, Pass},
     transform::{forward, infer_shapes, is_replaceable, splice::movable_producer},
 };
@@ -69,7 +66,7 @@ fn hoist_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, growth: u32) -
     let mut has_changed = false;
     for (op, input, axes) in wraps {
         let halo = hoister.halo(op.result(0), axes);
-        if !is_pinned(op)
+        if !op.schedule().is_pinned()
             && is_replaceable(op.result(0))
             && hoister.make_periodic(input, axes, halo)
         {
@@ -180,7 +177,9 @@ impl<'a> Hoister<'_, 'a> {
             let input = inputs[read.grid.position()];
             let stays = |offset: Point| axes.iter().all(|axis| offset[axis] == 0);
             // A wrap needs its input in memory, which a pin may forbid.
-            let may_store = |producer| !is_pinned(producer) || has_own_kernel(producer);
+            let may_store = |producer: Op| {
+                !producer.schedule().is_pinned() || producer.schedule().has_own_kernel()
+            };
             let can_wrap =
                 || input.grid().data.is_empty() && input.producer().is_some_and(may_store);
             (read.offset())
@@ -208,10 +207,10 @@ impl<'a> Hoister<'_, 'a> {
             return wrap.result(0);
         }
         let wrap = at.boundary(temp, BoundaryConditions::periodic(axes, self.domain));
-        let stem = producer.attribute(NAME).and_then(Attribute::as_string);
+        let stem = producer.schedule().get(NAME);
         let stem = stem.map(str::to_owned).or(producer.location().name());
         let name = format!("{}.wrapped", stem.as_deref().unwrap_or("input"));
-        rewriter.set_attribute(*wrap, NAME, wrap.context().string(&name));
+        wrap.schedule().set(rewriter, NAME, name.as_str());
         wrap.result(0)
     }
 }

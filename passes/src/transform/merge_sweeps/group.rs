@@ -5,16 +5,13 @@ use std::collections::{HashMap, HashSet};
 use halocline_core::geometry::{Axes, Bounds};
 use halocline_dialects::{
     ir::{Op, Value},
+    schedule::KEYS,
     stencil::{Apply, Load, Reference, Stage, Store, Sweep},
 };
 use itertools::Itertools;
 
 use crate::{
-    analysis::{Fill, InferredBounds, Memory, flow::Work, stored_to},
-    autoschedule::{
-        keys::KEYS,
-        pin::{consumers, is_pinned},
-    },
+    analysis::{Fill, InferredBounds, Memory, consumers, flow::Work, stored_to},
     transform::{canonicalize::order::dependences, is_replaceable, splice::movable_producer},
 };
 
@@ -216,7 +213,7 @@ fn is_eligible<'a>(stage: Stage<'a>, axis: usize, inferred: &InferredBounds<'a>)
         // A state has no empty points, which a store would have to skip.
         let is_full = |result: Value| Fill::of_temp(result) == Fill::Full;
         return movable_producer(stage.result(0)).is_some()
-            && !is_pinned(*stage)
+            && !stage.schedule().is_pinned()
             && (stores(stage).is_empty() || stage.results().into_iter().all(is_full));
     };
     let is_fixed = |user: Op| {
@@ -290,7 +287,7 @@ fn pins_agree(members: &[Stage]) -> bool {
     KEYS.iter().all(|key| {
         let stated = members.iter();
         stated
-            .filter_map(|member| member.attribute(key.attribute))
+            .filter_map(|member| member.schedule().setting(key))
             .all_equal()
     })
 }

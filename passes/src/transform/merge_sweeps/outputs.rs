@@ -11,8 +11,7 @@ use itertools::Itertools;
 
 use super::{group::Group, versions::Program};
 use crate::{
-    analysis::{InferredBounds, Memory, pieces, stored_to},
-    autoschedule::pin::consumers,
+    analysis::{InferredBounds, Memory, consumers, pieces, stored_to},
     transform::{forward, is_replaceable},
 };
 

@@ -12,13 +12,13 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Comparison, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
+    schedule::NAME,
     stencil::{Apply, Combine, Grid, is_stage_or_boundary},
 };
 use itertools::Itertools;
 
 use crate::{
     analysis::{Fill, pieces},
-    autoschedule::{keep::NAME, pin::is_pinned},
     manager::{Options, Pass},
     transform::splice::{Produced, StageBody, movable_producer},
 };
@@ -89,7 +89,7 @@ fn passes_on(op: Op) -> bool {
 /// else a run of partial updates would double in size with each; unless it is `stored`, and
 /// has empty points that a read would fill. One that is pinned stays a stage of its own.
 fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>, stored: bool) -> Option<Apply<'a>> {
-    let apply = movable_producer(temp).filter(|apply| !is_pinned(***apply))?;
+    let apply = movable_producer(temp).filter(|apply| !apply.schedule().is_pinned())?;
     let on_side = |side: usize| {
         combine
             .sides()
@@ -151,7 +151,11 @@ fn branch<'a>(op: Op<'a>, stored: bool, rewriter: &Rewriter<'a>) -> Outcome {
         .iter()
         .flatten()
         .filter_map(|side| (*side)?.producer());
-    rewriter.set_attribute(**apply, NAME, producers.find_map(|op| op.attribute(NAME)));
+    apply.schedule().set(
+        rewriter,
+        NAME,
+        producers.find_map(|op| op.schedule().get(NAME)),
+    );
     let mut splicer = StageBody::splicer(rewriter, *apply, op);
     let (position, split) = (
         builder.coordinate(combine.axis(), [0; 3]),

@@ -10,13 +10,13 @@
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
     ir::{Block, Function, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Use, Value, require},
+    schedule::{KEEP, Keep, NAME},
     stencil::{Apply, Reference, Stage},
 };
 use itertools::Itertools;
 
 use crate::{
     analysis::InferredBounds,
-    autoschedule::keep::{Keep, NAME},
     manager::{Options, Pass},
     transform::{
         forward, is_replaceable,
@@ -47,7 +47,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 }
 
 fn is_free(producer: Apply) -> bool {
-    Keep::of(**producer).ok().flatten() != Some(Keep::Memory)
+    producer.schedule().get(KEEP) != Some(Keep::Memory)
 }
 
 /// Whether this use of a temp is by a stage that can compute it instead.
@@ -133,7 +133,7 @@ fn can_join<'a>(group: &Siblings<'a>, (apply, bounds): (Apply<'a>, Bounds)) -> b
     };
     let decisions = |apply: Apply<'a>| {
         let mut annotations = apply.annotations();
-        annotations.retain(|(name, _)| name != NAME);
+        annotations.retain(|(name, _)| name != NAME.attribute);
         annotations
     };
     results.len() <= MAX_MERGED_RESULTS

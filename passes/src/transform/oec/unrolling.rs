@@ -14,13 +14,13 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, require},
+    schedule::TILE,
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
 
 use crate::{
     analysis::tiling::{MAX_LANES, Tiling},
-    autoschedule::schedule::TILE,
     manager::{Options, Pass},
     transform::splice::{StageBody, apply_like},
 };
@@ -73,10 +73,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             .into_iter()
             .filter_map(|stage| Apply::of(*stage))
         {
-            if asked || !scheduled && apply.attribute(TILE).is_none() {
+            if asked || !scheduled && !apply.schedule().has(TILE) {
                 let factors = factors_along(apply.axes(), &factors, axis);
                 let tile: Point = array::from_fn(|axis| apply.tile()[axis] * factors[axis]);
-                rewriter.set_attribute(**apply, TILE, root.context().integers(&tile));
+                apply.schedule().set(rewriter, TILE, tile);
             }
         }
         Ok(())
@@ -100,9 +100,9 @@ fn factors_along(axes: Axes, factors: &[i64], axis: usize) -> Point {
 
 fn unroll<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let apply = Apply::of(op).or_decline("not an apply")?;
-    require(op.attribute(TILE).is_some(), "no tile is asked for")?;
+    require(op.schedule().has(TILE), "no tile is asked for")?;
     let tile = Tiling::of(apply)?.tile;
-    rewriter.set_attribute(op, TILE, None);
+    op.schedule().remove(rewriter, TILE);
     if tile != apply.tile() {
         let outputs = (0..apply.outputs().len()).collect_vec();
         let unrolled = apply_like(rewriter, apply, &outputs);

@@ -13,7 +13,7 @@
 
 mod partition;
 mod specialise;
-pub mod strips;
+pub(crate) mod strips;
 
 use halocline_core::{
     diagnostic::Result,
@@ -21,21 +21,17 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Function, Module, Rewriter, Value},
+    schedule::{KEYS, NAME, STRIP_OF},
     stencil::{Apply, Load, Stage, Store},
 };
 use itertools::Itertools;
 
-use self::{
-    partition::Partition,
-    specialise::specialise,
-    strips::{STRIP_OF, may_split},
-};
+use self::{partition::Partition, specialise::specialise, strips::may_split};
 use super::{
     canonicalize::order::is_undisturbed, forward, is_replaceable, splice::movable_producer,
 };
 use crate::{
     analysis::{Changes, InferredBounds, Memory, Outcome, is_thin},
-    autoschedule::{keep::NAME, keys::KEYS},
     manager::{Options, Pass},
 };
 
@@ -77,7 +73,7 @@ fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
             let needs = needs
                 .map(|result| Need::of(result, &inferred))
                 .collect_vec();
-            let partition = Partition::of(apply, bounds, &needs, may_split(apply, bounds)?);
+            let partition = Partition::of(apply, bounds, &needs, may_split(apply, bounds));
             // A reader that never runs still needs a temp.
             let is_read = needs.iter().any(|need| matches!(need, Need::Read(_)));
             if !is_read || partition.boxes().next().is_some() {
@@ -187,10 +183,10 @@ fn copy_on<'a>(
         rewriter.set_type(result, result.grid().with_bounds(part).ty());
     }
     if is_strip {
-        let name = op.attribute(NAME).unwrap_or(op.context().string(""));
-        rewriter.set_attribute(op, STRIP_OF, name);
-        for attribute in KEYS.iter().map(|key| key.attribute).chain([NAME]) {
-            rewriter.set_attribute(op, attribute, None);
+        let schedule = op.schedule();
+        schedule.set(rewriter, STRIP_OF, schedule.get(NAME).unwrap_or_default());
+        for key in KEYS.iter().chain([&NAME.key]) {
+            schedule.remove(rewriter, key);
         }
     }
     specialise(rewriter, copy, part);

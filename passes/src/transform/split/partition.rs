@@ -2,13 +2,13 @@
 
 use halocline_core::geometry::{Bounds, Region};
 use halocline_dialects::{
-    ir::{Builder, Value},
+    ir::{Builder, Function, Op, Value},
     stencil::Apply,
 };
 use itertools::Itertools;
 
 use super::Need;
-use crate::{analysis::interior, autoschedule::rows::aligned_within};
+use crate::analysis::{VECTOR_WORDS, array_layouts, interior};
 
 /// The most boxes of one apply. Each is a copy of its code.
 const MAX_BOXES: usize = 64;
@@ -85,4 +85,31 @@ fn slabs(interior: Bounds, hull: Bounds) -> Vec<(Bounds, usize, bool)> {
     }
     slabs.retain(|slab| !slab.0.is_empty());
     slabs
+}
+
+/// An interior whose rows begin and end at whole vectors, where they were cut from those of `hull`.
+/// The strips at their ends take the rest. Short rows stay as they are.
+fn aligned_within(op: Op, mut interior: Bounds, hull: Bounds) -> Bounds {
+    if interior.size()[0] >= 16 * VECTOR_WORDS {
+        if interior.lo[0] > hull.lo[0] {
+            let aligned = Function::around(op).map_or(0, aligned_coordinate);
+            interior.lo[0] += (aligned - interior.lo[0]).rem_euclid(VECTOR_WORDS);
+        }
+        if interior.hi[0] < hull.hi[0] {
+            interior.hi[0] -= interior.size()[0] % VECTOR_WORDS;
+        }
+    }
+    interior
+}
+
+/// An i at which a vector begins in most of a caller's arrays. In our own fields that is 0.
+fn aligned_coordinate(function: Function) -> i64 {
+    let layouts = array_layouts(function).unwrap_or_default();
+    let arguments = function.body().arguments().into_iter().zip(layouts);
+    let coordinates = arguments.filter_map(|(field, layout)| {
+        let grid = field.ty().as_grid().filter(|grid| grid.axes.rank() == 3)?;
+        Some(-((layout?.phase? / grid.element.as_scalar()?.bytes()) as i64))
+    });
+    let commonest = coordinates.sorted().dedup_with_count().max();
+    commonest.map_or(0, |(_, coordinate)| coordinate)
 }

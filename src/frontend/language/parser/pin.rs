@@ -1,10 +1,7 @@
 //! The pins before a statement, such as `@keep(memory)` and `@tile(2, 2, 1)`.
 
 use halocline_core::diagnostic::{Diagnostic, Result};
-use halocline_passes::autoschedule::{
-    keys,
-    keys::{Key, Setting},
-};
+use halocline_dialects::schedule::{Key, Setting, Values};
 
 use super::Parser;
 use crate::frontend::{
@@ -29,7 +26,7 @@ impl<'s> Parser<'s> {
             let place = self.peek().place;
             let words = self.list(")", |parser| match parser.peek().kind {
                 TokenKind::Name | TokenKind::Number => Ok(parser.advance()),
-                _ => Err(parser.expected(&key.kind.to_string())),
+                _ => Err(parser.expected(&key.values.to_string())),
             })?;
             let setting = pin::accepted(key, setting(key, &words), place)?;
             pins.push(Pin { key, setting });
@@ -40,7 +37,7 @@ impl<'s> Parser<'s> {
 
 fn setting(key: &Key, words: &[Token]) -> Option<Setting> {
     let number = |word: &Token| {
-        let axis = axis_named(word.text).filter(|_| key.kind == keys::Kind::Axes);
+        let axis = axis_named(word.text).filter(|_| key.values == Values::Axes);
         axis.map(|axis| axis as i64).or(word.text.parse().ok())
     };
     match words {

@@ -6,12 +6,10 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Builder, Location, Rewriter, Value},
+    schedule::NAME,
     stencil::{Grid, Stage},
 };
-use halocline_passes::{
-    autoschedule::{keep::NAME, pin::check_scope},
-    transform::NOWHERE,
-};
+use halocline_passes::{autoschedule::pin::check_scope, transform::NOWHERE};
 use indexmap::IndexMap;
 
 use super::boundary;
@@ -68,17 +66,14 @@ impl<'a, 'p> Values<'a, 'p> {
 
     /// Names a stage after a slot that it assigns, and gives it its pins.
     pub fn label(&self, stage: Stage<'a>, slot: Slot, pins: &[Pin]) -> Result<()> {
-        let context = stage.context();
         // Messages call the variable that holds a condition "the condition".
         let name = self.program.variables[slot.variable]
             .name
             .trim_start_matches("the ");
-        self.rewriter
-            .set_attribute(*stage, NAME, context.string(name));
+        stage.schedule().set(self.rewriter, NAME, name);
         for Pin { key, setting } in pins {
             check_scope(key, *stage, name)?;
-            self.rewriter
-                .set_attribute(*stage, key.attribute, setting.attribute(context));
+            stage.schedule().pin(self.rewriter, key, setting);
         }
         Ok(())
     }

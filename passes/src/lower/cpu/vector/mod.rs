@@ -19,7 +19,10 @@ mod memory;
 mod ranges;
 
 use halocline_core::{diagnostic::Result, element::Scalar, target::Machine};
-use halocline_dialects::ir::{Comparison, Module, Op, Rewriter};
+use halocline_dialects::{
+    ir::{Comparison, Module, Op, Rewriter},
+    schedule::VECTOR,
+};
 use itertools::Itertools;
 
 use self::{
@@ -71,7 +74,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
             let Ok(dimensions) = Dimension::all_of(parallel) else {
                 continue;
             };
-            let width = cpu::lanes(parallel, &hardware, dimensions[0].count)?;
+            let width = cpu::lanes(parallel, &hardware, dimensions[0].count);
             if width > 1 {
                 vectorize(rewriter, parallel, dimensions[0], width);
             }
@@ -112,11 +115,7 @@ fn vectorize<'a>(rewriter: &Rewriter<'a>, parallel: Op<'a>, row: Dimension, widt
         limits[group * counters.len()] = before.index(limit);
     }
     let vectors = before.copy(parallel, &limits);
-    rewriter.set_attribute(
-        vectors,
-        cpu::VECTOR,
-        before.context().integer(width, Scalar::I64),
-    );
+    vectors.schedule().set(rewriter, VECTOR, width);
     let at = before.add_block(
         vectors,
         0,

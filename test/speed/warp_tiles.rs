@@ -97,7 +97,7 @@ fn loops_that_pass_values_are_refused_anywhere_but_on_a_warp() {
 
 /// The branches of `at k = 0` read what the thread also has from a neighbour, or from a step before.
 #[test]
-fn a_read_in_a_rare_branch_takes_nothing_that_a_team_made_up() {
+fn a_read_in_a_rare_branch_takes_nothing_that_a_warp_tile_made_up() {
     let ghost = "stencil s(in a, in b, out r) {
         t = b; at k = 0 { t = a[i+1] }
         @share(warp) @tile(1, 1, 1) @split(none) r = a[i+1] + t[i-1] + t[i+1]
@@ -139,7 +139,7 @@ fn a_read_in_a_rare_branch_takes_nothing_that_a_team_made_up() {
 }
 
 #[test]
-fn a_pin_that_rules_out_a_team_keeps_the_usual_budget() {
+fn a_pin_that_rules_out_a_warp_tile_keeps_the_usual_budget() {
     for pin in ["@block(16, 8, 1)", "@tile(2, 4, 1)", "@share(thread)"] {
         let program = neighbour_sums(12).replace("u12 =", &format!("{pin} u12 ="));
         let flags = [

@@ -1,0 +1,121 @@
+//! The schedule of a stage, or of a loop made from one: the attributes that `ods/Schedule.td` declares.
+//!
+//! ```text
+//! stencil.apply(...) attributes {stencil.tile = array<i64: 2, 2, 1>, stencil.keep = "memory"}
+//!
+//! apply.schedule().get(TILE) == Some([2, 2, 1])    apply.schedule().get(KEEP) == Some(Keep::Memory)
+//! ```
+//!
+//! The verifier checks each value against its declaration, so reading one cannot fail.
+
+mod key;
+mod pending;
+mod typed;
+mod verify;
+
+pub use key::{Key, Pins, Scope, Setting, Values, is_in_names};
+pub use pending::Pending;
+use typed::words;
+pub use typed::{Encoding, Text, Typed};
+
+use crate::ir::{Attribute, Context, Op, OpBuilder, Rewriter};
+
+include!(concat!(env!("OUT_DIR"), "/schedule.rs"));
+
+/// The typed view of an operation's schedule.
+#[derive(Clone, Copy)]
+pub struct Schedule<'a>(Op<'a>);
+
+impl<'a> Op<'a> {
+    /// Its schedule.
+    #[doc(hidden)]
+    pub fn schedule(self) -> Schedule<'a> {
+        Schedule(self)
+    }
+}
+
+impl<'a> OpBuilder<'a> {
+    /// Gives the operation a value for `key`, if there is one.
+    #[doc(hidden)]
+    pub fn scheduled<'v, T: Encoding>(
+        self,
+        key: Typed<T>,
+        value: impl Into<Option<T::Value<'v>>>,
+    ) -> Self {
+        let attribute = value.into().map(|value| T::encode(value, self.context()));
+        self.attribute(key.attribute, attribute)
+    }
+
+    /// Marks an operation inside a kernel as made for `key`, so that a later pass finds it by [`Schedule::has`].
+    #[doc(hidden)]
+    pub fn marked(self, key: impl Into<Key>) -> Self {
+        let unit = self.context().unit();
+        self.attribute(key.into().attribute, unit)
+    }
+}
+
+impl<'a> Schedule<'a> {
+    /// The value of `key`, if it has one.
+    pub fn get<T: Encoding>(self, key: Typed<T>) -> Option<T::Value<'a>> {
+        T::decode(self.0.attribute(key.attribute)?)
+    }
+
+    /// Whether `key` has a value, or marks the operation.
+    pub fn has(self, key: impl Into<Key>) -> bool {
+        self.0.attribute(key.into().attribute).is_some()
+    }
+
+    /// Gives `key` a value; `None` removes it.
+    pub fn set<'v, T: Encoding>(
+        self,
+        rewriter: &Rewriter<'a>,
+        key: Typed<T>,
+        value: impl Into<Option<T::Value<'v>>>,
+    ) {
+        let attribute = value.into().map(|value| T::encode(value, self.0.context()));
+        rewriter.set_attribute(self.0, key.attribute, attribute);
+    }
+
+    /// Gives `key` a value, unless it has one. Planners write their decisions so, and pins therefore win.
+    pub fn fill<'v, T: Encoding>(
+        self,
+        rewriter: &Rewriter<'a>,
+        key: Typed<T>,
+        value: impl Into<Option<T::Value<'v>>>,
+    ) {
+        if !self.has(key) {
+            self.set(rewriter, key, value);
+        }
+    }
+
+    /// Takes away the value of `key`.
+    pub fn remove(self, rewriter: &Rewriter<'a>, key: impl Into<Key>) {
+        rewriter.set_attribute(self.0, key.into().attribute, None);
+    }
+
+    /// The value of any key, as a schedule file has it.
+    pub fn setting(self, key: &Key) -> Option<Setting> {
+        Setting::of(self.0.attribute(key.attribute)?)
+    }
+
+    /// Gives any key a value that it [accepts](Key::accepts).
+    pub fn pin(self, rewriter: &Rewriter<'a>, key: &Key, setting: &Setting) {
+        rewriter.set_attribute(self.0, key.attribute, setting.attribute(self.0.context()));
+    }
+
+    /// The values of all [`KEYS`] that have one.
+    pub fn pins(self) -> Pins {
+        let pin = |key: &Key| Some((key.name().to_owned(), self.setting(key)?));
+        KEYS.iter().filter_map(pin).collect()
+    }
+
+    /// Whether any of the [`KEYS`] has a value.
+    pub fn is_pinned(self) -> bool {
+        KEYS.iter().any(|key| self.has(key))
+    }
+
+    /// Whether the pins of a stage call for a kernel that stores it.
+    pub fn has_own_kernel(self) -> bool {
+        self.is_pinned() && self.get(KEEP).is_none_or(|keep| keep == Keep::Memory)
+    }
+}

@@ -1,0 +1,28 @@
+//! The operations that take the results of a stage.
+
+use std::collections::HashSet;
+
+use halocline_dialects::{
+    ir::{Op, Use, Value},
+    stencil::Stage,
+};
+
+/// The uses of a stage's results, through any combines and buffers.
+pub fn consumers(stage: Stage<'_>) -> Vec<Use<'_>> {
+    op_consumers(*stage)
+}
+
+/// The same for any operation, such as a boundary.
+pub fn op_consumers(op: Op<'_>) -> Vec<Use<'_>> {
+    let (mut pending, mut seen, mut found) = (vec![op], HashSet::new(), Vec::new());
+    while let Some(op) = pending.pop() {
+        for each in op.results().into_iter().flat_map(Value::uses) {
+            if !each.user.is("stencil.combine") && !each.user.is("stencil.buffer") {
+                found.push(each);
+            } else if seen.insert(each.user) {
+                pending.push(each.user);
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,138 @@
+//! The flow graph that a planned kernel would have.
+
+use std::collections::HashMap;
+
+use halocline_core::geometry::Bounds;
+use halocline_dialects::stencil::Apply;
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    graph::{Graph, Read, StageId, TempId, View},
+    kernel::PlannedKernel,
+};
+use crate::{
+    analysis::flow::{BlockFrequencies, Flow, Instance, Node, NodeKind, Window, Work},
+    transform::split::strips::{MAX_SPLIT_CODE, is_marginal},
+};
+
+/// The most operations of a kernel that is split, with those of all its edges. Each strip has only some.
+const MAX_GUARDED_CODE: f64 = 16_000.0;
+
+/// A kernel's flow, with a node for each member and for each temp that it loads.
+#[derive(Default)]
+pub struct Draft {
+    pub flow: Flow,
+    pub members: HashMap<StageId, usize>,
+    loads: IndexMap<TempId, usize>,
+}
+
+impl Draft {
+    /// The draft by which a kernel on `bounds` is estimated: of its interior if it is to be split, or else of all its points.
+    pub fn for_kernel(graph: &Graph, kernel: &PlannedKernel, bounds: Bounds) -> (View, Self) {
+        let (stages, whole) = (&graph.stages, Self::of(graph, kernel, View::Whole));
+        let mut members = kernel.members.iter();
+        let root = Apply::of(*stages[kernel.roots[0].0].stage);
+        let Some(root) = root.filter(|_| members.any(|&each| stages[each].interior.is_some()))
+        else {
+            return (View::Whole, whole);
+        };
+        let interior = Self::of(graph, kernel, View::Interior);
+        let pinned = kernel.root_ids().find_map(|root| stages[root].pins.split);
+        let by_default = || {
+            !is_marginal(root, bounds)
+                && interior.code(kernel) <= MAX_SPLIT_CODE
+                && whole.code(kernel) <= MAX_GUARDED_CODE
+        };
+        match pinned.unwrap_or_else(by_default) {
+            true => (View::Interior, interior),
+            false => (View::Whole, whole),
+        }
+    }
+
+    fn of(graph: &Graph, kernel: &PlannedKernel, view: View) -> Self {
+        let mut draft = Self::default();
+        for &member in &kernel.members {
+            let stage = &graph.stages[member];
+            let (mut work, mut uses) = (stage.body(view).work, Vec::new());
+            for (number, scope) in stage.body(view).scopes.iter().enumerate() {
+                let reads = scope
+                    .reads
+                    .iter()
+                    .map(|&read| draft.instance(graph, kernel, read));
+                let mut reads = reads.collect_vec();
+                if number == 0 {
+                    uses = reads;
+                    continue;
+                }
+                // What is inlined under a guard is shared with nothing outside it, but for loads.
+                if scope
+                    .reads
+                    .iter()
+                    .any(|&read| kernel.computes(read).is_some())
+                {
+                    reads = Window::flat(&draft.flow, &reads);
+                }
+                for each in reads {
+                    let node = &draft.flow.nodes[each.node];
+                    match node.kind == NodeKind::Load && scope.share >= BlockFrequencies::MOST {
+                        true => uses.push(each),
+                        false => work = work + node.work.for_share(scope.share),
+                    }
+                }
+            }
+            let node = draft.flow.push(Node {
+                work,
+                bytes: stage.bytes,
+                axes: stage.axes,
+                kind: NodeKind::Computed,
+                uses,
+            });
+            draft.members.insert(member, node);
+        }
+        draft
+    }
+
+    fn instance(&mut self, graph: &Graph, kernel: &PlannedKernel, read: Read) -> Instance {
+        let temp = &graph.temps[read.temp];
+        let load = || Node {
+            work: Work::ACCESS,
+            bytes: temp.bytes,
+            axes: temp.axes,
+            kind: NodeKind::Load,
+            uses: Vec::new(),
+        };
+        let node = match kernel.computes(read) {
+            Some(member) => self.members[&member],
+            None => *self
+                .loads
+                .entry(read.temp)
+                .or_insert_with(|| self.flow.push(load())),
+        };
+        Instance {
+            node,
+            offset: read.offset,
+        }
+    }
+
+    pub fn roots(&self, kernel: &PlannedKernel) -> Vec<Instance> {
+        let root = |stage| Instance {
+            node: self.members[&stage],
+            offset: [0; 3],
+        };
+        kernel.root_ids().map(root).collect()
+    }
+
+    /// All that one point needs, with nothing shared among neighbours.
+    pub fn flat(&self, kernel: &PlannedKernel) -> Vec<Instance> {
+        Window::flat(&self.flow, &self.roots(kernel))
+    }
+
+    /// The operations in the code for one point.
+    pub fn code(&self, kernel: &PlannedKernel) -> f64 {
+        let nodes = self.flat(kernel).into_iter();
+        let nodes = nodes.map(|each| &self.flow.nodes[each.node]);
+        let computed = nodes.filter(|node| node.kind != NodeKind::Load);
+        computed.map(|node| node.work.code).sum()
+    }
+}

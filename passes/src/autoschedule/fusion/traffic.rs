@@ -1,0 +1,99 @@
+//! The bytes that a planned kernel would move.
+
+use std::collections::{HashMap, HashSet};
+
+use halocline_core::geometry::{Bounds, Point};
+use halocline_dialects::stencil::Sweep;
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{
+    graph::{Graph, StageId, TempId, View},
+    kernel::PlannedKernel,
+    reuse::Reuse,
+};
+
+/// The box on which a kernel stores one of its [roots](PlannedKernel::roots).
+pub fn stored_extent(graph: &Graph, &(root, is_exported): &(StageId, bool)) -> Bounds {
+    let stage = &graph.stages[root];
+    stage
+        .extent
+        .filter(|_| !is_exported)
+        .unwrap_or(stage.bounds)
+}
+
+/// The bytes that a kernel reads from main memory. Each temp that it loads counts once, for the points that get to a read of it.
+pub fn bytes_read(
+    graph: &Graph,
+    reuse: &Reuse,
+    kernel: &PlannedKernel,
+    view: View,
+    bounds: Bounds,
+) -> f64 {
+    let mut computing: HashMap<StageId, f64> = kernel.root_ids().map(|root| (root, 1.0)).collect();
+    let mut loading = IndexMap::<TempId, f64>::new();
+    for member in kernel.members.iter().rev() {
+        let own = computing.get(member).map_or(0.0, |share| share.min(1.0));
+        for scope in &graph.stages[*member].body(view).scopes {
+            for &read in scope.reads.iter().unique_by(|read| read.temp) {
+                *match kernel.computes(read) {
+                    Some(producer) => computing.entry(producer).or_default(),
+                    None if reuse.is_cached(*member, read.temp) => continue,
+                    None => loading.entry(read.temp).or_default(),
+                } += own * scope.share;
+            }
+        }
+    }
+    let bytes = loading.into_iter().map(|(temp, share)| {
+        let temp = &graph.temps[temp];
+        temp.bytes as f64 * temp.volume.min(share.min(1.0) * bounds.volume() as f64)
+    });
+    bytes.sum()
+}
+
+/// The bytes that a kernel writes to main memory, and those that it writes to sliding buffers.
+pub fn bytes_written(graph: &Graph, reuse: &Reuse, kernel: &PlannedKernel) -> (f64, f64) {
+    let stages = &graph.stages;
+    let (mut written, mut buffered) = (0.0, 0.0);
+    for root @ &(stage, is_exported) in &kernel.roots {
+        let bytes = stages[stage].bytes as f64 * stored_extent(graph, root).volume() as f64;
+        let is_buffered = is_exported && reuse.is_buffered(stage);
+        let stores =
+            (usize::from(is_exported) + usize::from(stages[stage].stored.is_some())).max(1);
+        written += (stores - usize::from(is_buffered)) as f64 * bytes;
+        buffered += f64::from(is_buffered) * bytes;
+    }
+    (written, buffered)
+}
+
+/// The stages whose results a kernel makes go through a temporary and a copy. A result does if its field is too small for the kernel, or if
+/// the old values are still to be read, by a later kernel or by a neighbour in the same.
+pub fn copied_results(
+    graph: &Graph,
+    kernel: &PlannedKernel,
+    view: View,
+    bounds: Bounds,
+) -> Vec<StageId> {
+    let stages = &graph.stages;
+    let last = kernel.roots[kernel.roots.len() - 1].0;
+    // A sweep may read all of its own column before it writes there.
+    let column = Sweep::of(*stages[last].stage).map(Sweep::axis);
+    let beside = |offset: Point| (0..3).any(|axis| offset[axis] != 0 && Some(axis) != column);
+    let mut displaced = HashSet::new();
+    let mut detours = Vec::new();
+    for &member in kernel.members.iter().rev() {
+        for read in stages[member].body(view).reads() {
+            let is_displaced = beside(read.offset) || displaced.contains(&member);
+            if let Some(producer) = kernel.computes(read) {
+                displaced.extend(is_displaced.then_some(producer));
+            } else if let Some(writer) = graph.temps[read.temp].successor {
+                let is_own = kernel.root_ids().contains(&writer);
+                detours
+                    .extend((if is_own { is_displaced } else { writer < last }).then_some(writer));
+            }
+        }
+    }
+    let is_cramped = |&root: &StageId| stages[root].room.is_some_and(|room| !room.includes(bounds));
+    detours.extend(kernel.root_ids().filter(is_cramped));
+    detours.into_iter().unique().collect()
+}

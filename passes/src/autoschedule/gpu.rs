@@ -1,0 +1,118 @@
+//! How a stage is laid onto a GPU: the threads of its blocks, and what a sweep's thread keeps and loads.
+
+use halocline_core::{
+    diagnostic::Result,
+    geometry::Point,
+    target::{Hardware, Limits, Machine},
+};
+use halocline_dialects::{
+    ir::Rewriter,
+    schedule::{BLOCK, LOOKAHEAD, PREFETCH, RESIDENT, THREAD, TRANSPOSE, ThreadWork},
+    stencil::{Stage, Sweep},
+};
+
+use super::{
+    cost::assumed_bounds,
+    rows::whole_rows,
+    sweeps::{Choice, Profile, most_threads},
+};
+use crate::analysis::{flow::WarpTile, has_independent_levels, tiling::Tiling};
+
+/// The threads of a usual block.
+pub(super) const THREADS: i64 = 128;
+
+/// Fills in the keys of a sweep.
+pub(super) fn complete_sweep<'a>(
+    rewriter: &Rewriter<'a>,
+    sweep: Sweep<'a>,
+    machine: Machine,
+    hardware: Hardware,
+    limits: Limits,
+) -> Result<()> {
+    let (schedule, is_parallel) = (sweep.schedule(), has_independent_levels(sweep));
+    schedule.fill(rewriter, THREAD, is_parallel.then_some(ThreadWork::Point));
+    if let Some(choice) = choose_columns(sweep, hardware, limits)? {
+        schedule.fill(
+            rewriter,
+            RESIDENT,
+            Some(choice.resident).filter(|&bytes| bytes > 0),
+        );
+        schedule.fill(rewriter, PREFETCH, choice.batch);
+        if machine == Machine::Cuda && !is_parallel {
+            schedule.fill(
+                rewriter,
+                LOOKAHEAD,
+                Some(choice.lookahead).filter(|&levels| levels > 0),
+            );
+            schedule.fill(rewriter, TRANSPOSE, (sweep.axis() == 0).then_some(true));
+        }
+    }
+    let threads = THREADS.min(most_threads(schedule.get(RESIDENT).unwrap_or(0), limits));
+    schedule.fill(
+        rewriter,
+        BLOCK,
+        thread_block(*sweep, Tiling::POINT, threads, false, limits),
+    );
+    Ok(())
+}
+
+/// What a sweep keeps of each column and how it loads, if its bounds are known and its columns are independent.
+fn choose_columns(sweep: Sweep, hardware: Hardware, limits: Limits) -> Result<Option<Choice>> {
+    let Some(bounds) = sweep.bounds().filter(|_| !sweep.is_coupled()) else {
+        return Ok(None);
+    };
+    let (schedule, profile) = (sweep.schedule(), Profile::of(sweep, bounds, hardware));
+    let across = |block: Point| block.iter().product::<i64>() / block[sweep.axis()];
+    let threads = schedule.get(BLOCK).map_or(limits.row(), across);
+    let choice = match schedule.get(RESIDENT) {
+        Some(bytes) => profile.with(bytes, limits),
+        None => profile.best(threads, limits),
+    };
+    let (bytes, room) = (choice.resident * threads, limits.workgroup_bytes);
+    if bytes > room {
+        let message = format!(
+            "the columns of a block would take {bytes} bytes, but it has {room} of workgroup memory"
+        );
+        return Err(sweep
+            .error(message)
+            .note("pin a smaller `resident`, or a smaller `block`"));
+    }
+    Ok(Some(choice))
+}
+
+/// A subgroup along i, and the other threads along the next axes that have room for them.
+pub(super) fn thread_block(
+    stage: Stage,
+    tiling: Tiling,
+    threads: i64,
+    may_be_large: bool,
+    limits: Limits,
+) -> Point {
+    let threads = threads.min(limits.block_size);
+    let serial = Sweep::of(*stage).map(Sweep::axis);
+    let counts = [0, 1, 2].map(|axis| match serial == Some(axis) {
+        true => 1,
+        false => (assumed_bounds(stage).size()[axis] as u64).div_ceil(tiling.span()[axis] as u64),
+    });
+    let room = counts.map(|count| count.next_power_of_two() as i64);
+    let mut whole = whole_rows(counts[0] as i64, threads, may_be_large, limits).into_iter();
+    if serial.is_none()
+        && !tiling.is_shared
+        && let Some(block) = whole.find(|&block| block[1] <= room[1] && limits.allow_block(block))
+    {
+        return block;
+    }
+    let width = match tiling.is_shared {
+        true => WarpTile::THREADS,
+        false => room[0].min(limits.row()),
+    };
+    let mut block = [width, 1, 1];
+    for axis in [1, 0, 2] {
+        let spare = threads / block.iter().product::<i64>();
+        block[axis] = (block[axis] * spare)
+            .min(room[axis])
+            .min(limits.block[axis])
+            .max(block[axis]);
+    }
+    block
+}

@@ -1,0 +1,44 @@
+//! Constants that a driver cannot know before the launch, and so cannot fold.
+
+use halocline_core::element::Scalar;
+use halocline_dialects::ir::{Builder, Comparison, Op, Rewriter, Value};
+
+use super::number::Number;
+
+/// One pattern of bits for `f32`, and one for `f64`, computed at the start of a kernel from the number of its block.
+#[derive(Clone, Copy)]
+pub(super) struct Opaque<'a>([Value<'a>; 2]);
+
+const WIDTHS: [Scalar; 2] = [Scalar::I32, Scalar::I64];
+
+impl<'a> Opaque<'a> {
+    /// No bit: the number of a block is below 2^31.
+    pub fn zero(kernel: Op<'a>, rewriter: &Rewriter<'a>) -> Self {
+        let at = rewriter.at_start(kernel.body());
+        let zero = Number::new(at, along_z(at, "gpu.block_id")) >> 31;
+        Self(WIDTHS.map(|bits| zero.to("arith.index_cast", bits).value))
+    }
+
+    /// The sign bit: the number of a block is never the count of blocks.
+    pub fn sign_bit(kernel: Op<'a>, rewriter: &Rewriter<'a>) -> Self {
+        let at = rewriter.at_start(kernel.body());
+        let [block, blocks] = ["gpu.block_id", "gpu.grid_dim"].map(|name| along_z(at, name));
+        let is_launched = at.compare(Comparison::Ne, block, blocks);
+        Self(WIDTHS.map(|bits| {
+            let [sign, none] = [1 << (bits.bits() - 1), 0].map(|number| at.integer(number, bits));
+            at.select(is_launched, sign, none)
+        }))
+    }
+
+    /// The bits that are as wide as `float`, to compute with at `at`.
+    pub fn bits(self, at: Builder<'a>, float: Scalar) -> Number<'a> {
+        Number::new(at, self.0[usize::from(float != Scalar::F32)])
+    }
+}
+
+fn along_z<'a>(at: Builder<'a>, name: &str) -> Value<'a> {
+    let z = at.context().parse_attribute("#gpu<dim z>");
+    at.op(name)
+        .attribute("dimension", z)
+        .value(at.ty(Scalar::Index))
+}
