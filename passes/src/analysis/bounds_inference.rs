@@ -10,7 +10,7 @@ use halocline_dialects::{
 
 use super::{AccessFootprint, Memory, access_footprints, upward_exposed};
 
-/// One operation's claim on a part of a temp or a field.
+/// The part of a temp or a field that one operation reads or writes.
 #[derive(Clone, Copy, Debug)]
 pub struct RequiredRegion<'a> {
     /// A read or a write inside a stage, or an operation between stages.
@@ -58,12 +58,12 @@ impl<'a> InferredBounds<'a> {
         self.stages.get(&stage).copied()
     }
 
-    /// Every claim, in the order of the stages.
+    /// Every required region, in the order of the stages.
     pub fn required_regions(&self) -> &[RequiredRegion<'a>] {
         &self.required_regions
     }
 
-    /// The claims on the memory of an argument or an allocation.
+    /// The required regions in the memory of an argument or an allocation.
     pub fn field_regions(&self, root: Value<'a>) -> impl Iterator<Item = &RequiredRegion<'a>> {
         let on_root =
             move |grid: Value<'a>| !grid.ty().is_temp() && Memory::of(grid).roots().contains(&root);

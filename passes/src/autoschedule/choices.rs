@@ -1,4 +1,4 @@
-//! The tilings that are worth weighing for a kernel.
+//! The tilings that are worth estimating for a kernel.
 
 use halocline_core::{geometry::Point, target::Machine};
 use itertools::{Itertools, chain, iproduct};
@@ -9,7 +9,7 @@ use crate::analysis::tiling::Tiling;
 /// No larger tile has won on a GPU.
 const MAX_TILE: i64 = 16;
 
-/// How many tilings to weigh.
+/// How many tilings to estimate.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Breadth {
     /// One of each kind, to tell whether a fusion pays.

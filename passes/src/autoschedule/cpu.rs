@@ -27,8 +27,8 @@ pub const CACHE_LINE_BYTES: i64 = 64;
 /// The share of a core's cache that a loop counts on. The rest is lost to conflicts.
 pub(super) const CACHE_SHARE: f64 = 0.5;
 
-/// The most bytes of a thread's stack that a kernel's buffers take. `embed/stack.rs` and
-/// `library/runtime/stack.c` see to it that a thread has room for those and for spills.
+/// The most bytes of a thread's stack that a kernel's buffers take. `core/src/os/stack.rs` and
+/// `runtime/c/stack.c` see to it that a thread has room for those and for spills.
 pub const MAX_STACK_BYTES: i64 = 384 << 10;
 
 /// In rows of fewer bytes, too many cache lines would be streamed only in part.

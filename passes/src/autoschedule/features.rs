@@ -31,7 +31,7 @@ const LEVEL_SHARE: f64 = 0.267;
 /// In a row of so many points, the warps at its ends hardly count.
 const LONG_ROW: i64 = 256;
 
-/// The planner weighs no more tilings once one takes less than this many times as long as a copy.
+/// The planner estimates no more tilings once one takes less than this many times as long as a copy.
 const FAST_ENOUGH: f64 = 1.1;
 
 /// Penalty for code size: a kernel with this many copied operations has its estimated time doubled.

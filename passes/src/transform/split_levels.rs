@@ -41,7 +41,7 @@ const DEFAULT_GROWTH: usize = 600;
 /// The share of its own size by which a run may grow in any case.
 const RELATIVE_GROWTH: f64 = 1.0 / 3.0;
 
-/// Runs with more cuts than this keep their conditions: they would take long to weigh.
+/// Runs with more cuts than this keep their conditions: they would take long to estimate.
 const MAX_CUTS: usize = 64;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {

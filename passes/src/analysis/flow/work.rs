@@ -14,7 +14,6 @@ use halocline_dialects::{
     ir::{Block, Op, Value},
     stencil::{Levels, Reference, Stage, Sweep},
 };
-use serde::Serialize;
 
 use crate::analysis::Guards;
 
@@ -30,7 +29,7 @@ const FENCES: [&str; 5] = [
 ];
 
 /// Counts of operations, which are fractions where points share them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
     /// Floating-point additions and subtractions, fused ones too.
     pub additions: f64,
@@ -45,20 +44,15 @@ pub struct Work {
     /// The time of all these, in additions of `f32`.
     pub issue_cost: f64,
     /// The instructions among these that compute in `f64`. Each counts twice in the issue cost.
-    #[serde(skip)]
     pub doubles: f64,
     /// The operations that hold a branch: divisions, roots, maths routines and loops. A GPU's
     /// assembler moves nothing past one.
-    #[serde(skip)]
     pub fences: f64,
     /// The fences that a thread waits at. Divisions outside branches go in groups, and overlap.
-    #[serde(skip)]
     pub stalls: f64,
     /// The operations in the code, however seldom they run.
-    #[serde(skip)]
     pub code: f64,
     /// The loops among those.
-    #[serde(skip)]
     pub loops: f64,
 }
 
@@ -194,7 +188,7 @@ impl<'a> BlockFrequencies<'a> {
     /// A block that runs at least this often is treated as if it always did.
     pub const MOST: f64 = 0.5;
 
-    /// The shares in a stage that runs on `bounds`.
+    /// The frequencies in a stage that runs on `bounds`.
     pub fn of(stage: Stage<'a>, bounds: Bounds) -> Self {
         let mut frequencies = Self {
             blocks: HashMap::new(),

@@ -67,7 +67,7 @@ pub struct KernelCost {
     pub copies: HashMap<StageId, (f64, usize)>,
     /// The march that the pins of its members call for.
     pub march: Option<Point>,
-    /// Whether it was weighed by its interior, and so must be split.
+    /// Whether it was estimated by its interior, and so must be split.
     pub is_split: bool,
 }
 

@@ -77,7 +77,7 @@ pub struct Body {
     pub scopes: Vec<Reads>,
 }
 
-/// The points for which a kernel is weighed.
+/// The points for which a kernel is estimated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum View {
     Whole,

@@ -10,7 +10,6 @@ use halocline_dialects::{
     schedule::VECTOR,
     stencil::Stage,
 };
-use itertools::Itertools;
 
 use crate::{
     analysis::{FieldLayouts, Memory},
