@@ -1,4 +1,4 @@
-//! Reads and writes at a run of points, each checked against the bounds of what it touches.
+//! Performs a stage's reads and writes for a run of points, with a bounds check on every access.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,27 +9,28 @@ use halocline_core::{
 
 use super::{
     lanes::{Lanes, Mask, RUN, Run, active, gather},
-    storage::{Layout, Snapshot, State},
+    storage::{GridLayout, Snapshot, State},
 };
 
-/// What an argument of a stage's body stands for.
+/// The run-time value bound to an argument of a stage's body.
 #[derive(Clone, Copy)]
 pub enum Binding<'s> {
     Number(u64),
     Input(&'s Snapshot),
     State(&'s State),
-    /// A temp that shape inference found no use for.
+    /// A temp that has no value, because shape inference found that nothing reads it.
     Unneeded,
 }
 
-/// How the coordinate along one axis of a grid follows from the point.
+/// How an access computes its coordinate along one axis of a grid (a field or a temp).
 #[derive(Clone, Copy)]
 pub enum Coordinate {
-    /// The grid lacks the axis.
+    /// The grid does not have this axis, so the coordinate is 0.
     Absent,
     /// The point's coordinate along `axis`, plus `offset`.
     Fixed { axis: usize, offset: i64 },
-    /// A register, clamped to `first..=last`; if `relative`, those count from the point.
+    /// The index held in `register`, clamped to `first..=last`. If `relative` is set, these two
+    /// limits are offsets from the current point.
     Computed {
         register: usize,
         first: i64,
@@ -38,11 +39,11 @@ pub enum Coordinate {
     },
 }
 
-/// One read or write of a body.
+/// One read or write of a grid in a stage's body.
 pub struct Access<'s> {
     pub grid: Binding<'s>,
     pub coordinates: [Coordinate; 3],
-    /// The registers of the data indices.
+    /// The registers that hold the indices into the grid's data dimensions.
     pub data: Vec<usize>,
     pub place: Option<Place>,
 }
@@ -57,7 +58,7 @@ impl Access<'_> {
             }
             Binding::Number(_) | Binding::Unneeded => {}
         };
-        if run.cut {
+        if run.in_partial_tile {
             for lane in active(mask) {
                 if let Ok(position) = self.locate(run, lane, registers) {
                     fetch(position, 0, &mut out[lane..=lane]);
@@ -91,8 +92,10 @@ impl Access<'_> {
         Ok(())
     }
 
-    /// At a fixed offset: the lanes from the first active one to the last, and their first position
-    /// and stride. Bounds are convex, so checking both ends checks all.
+    /// Fast path for an access at a fixed offset, whose elements are evenly spaced in memory.
+    /// Returns the range from the first active lane to the last, the array position for the first,
+    /// and the stride in elements; or `None` if any index is computed. The bounds are a box, so
+    /// checking both ends of the run checks every lane.
     fn line(
         &self,
         run: &Run,
@@ -110,7 +113,8 @@ impl Access<'_> {
         Ok(Some((first..last + 1, start, stride)))
     }
 
-    /// The position of the element that one lane touches.
+    /// Returns the array position of the element that `lane` accesses, or an error if it is out of
+    /// bounds.
     fn locate(&self, run: &Run, lane: usize, registers: &[Lanes]) -> Result<usize> {
         let point = run.point(lane);
         let index = |register: usize| registers[register][lane] as i64;
@@ -139,7 +143,7 @@ impl Access<'_> {
         }
     }
 
-    fn extent(&self) -> Option<(&Layout, Bounds)> {
+    fn extent(&self) -> Option<(&GridLayout, Bounds)> {
         match self.grid {
             Binding::Input(snapshot) => Some((&snapshot.layout, snapshot.readable)),
             Binding::State(state) => Some((&state.layout, state.layout.bounds)),

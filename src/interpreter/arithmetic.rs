@@ -10,11 +10,13 @@ use halocline_dialects::{
 
 use super::lanes::{Lane, Lanes, Mask, RUN, active};
 
-/// Fills a register from earlier ones. It may leave anything in the lanes outside the mask.
-pub type Kernel = Box<dyn Fn(&[Lanes], &mut Lanes, Mask) + Sync>;
+/// A closure that evaluates one operation in all lanes, from lower-numbered registers into the
+/// output register. Lanes outside the mask may be left holding any value.
+pub type LaneFn = Box<dyn Fn(&[Lanes], &mut Lanes, Mask) + Sync>;
 
-/// The kernel that evaluates `$body` in every lane, with `$name` taken from register `$at[n]`.
-macro_rules! kernel {
+/// Builds a [`LaneFn`] that evaluates `$body` in every lane, with the n-th `$name` read from
+/// register `$at[n]`. Returns `None` from the caller if the number of operands is wrong.
+macro_rules! lane_fn {
     ($at:expr, |$($name:ident: $ty:ty),+| $body:expr) => {{
         let &[$($name),+] = $at else { return None };
         Box::new(move |registers: &[Lanes], out: &mut Lanes, _| {
@@ -23,11 +25,11 @@ macro_rules! kernel {
                 $(let $name = <$ty>::from_lane($name[lane]);)+
                 out[lane] = $body.into_lane();
             }
-        }) as Kernel
+        }) as LaneFn
     }};
 }
 
-/// The lane that holds a constant.
+/// Encodes a constant attribute as a 64-bit lane value.
 pub fn constant(value: Attribute) -> Option<u64> {
     Some(match value.ty().as_scalar()? {
         Scalar::F64 => value.as_float()?.into_lane(),
@@ -36,12 +38,13 @@ pub fn constant(value: Attribute) -> Option<u64> {
     })
 }
 
-/// The kernel of an operation whose operands are in the registers `at`.
-pub fn kernel(op: Op, at: &[usize]) -> Option<Kernel> {
+/// Returns the closure that evaluates `op` on operands in the registers `at`, or `None` if the
+/// operation is not supported.
+pub fn lane_fn(op: Op, at: &[usize]) -> Option<LaneFn> {
     let from = op.operands().first()?.ty().as_scalar()?;
     let to = op.results().first()?.ty().as_scalar()?;
     if let Some(routine) = Routine::of(op) {
-        return Some(routine_kernel(routine, from, at));
+        return Some(routine_lane_fn(routine, from, at));
     }
     let (_, name) = op.name().split_once('.')?;
     let predicate = op.integer("predicate").unwrap_or(0);
@@ -53,11 +56,15 @@ pub fn kernel(op: Op, at: &[usize]) -> Option<Kernel> {
     }
 }
 
-pub fn select(at: &[usize]) -> Option<Kernel> {
-    Some(kernel!(at, |c: bool, a: i64, b: i64| if c { a } else { b }))
+pub fn select(at: &[usize]) -> Option<LaneFn> {
+    Some(lane_fn!(at, |c: bool, a: i64, b: i64| if c {
+        a
+    } else {
+        b
+    }))
 }
 
-fn routine_kernel(routine: Routine, float: Scalar, at: &[usize]) -> Kernel {
+fn routine_lane_fn(routine: Routine, float: Scalar, at: &[usize]) -> LaneFn {
     let (function, at) = (routine.function(), at.to_vec());
     match float {
         Scalar::F32 => in_active_lanes(at, move |x| function.evaluate_single(x)),
@@ -68,7 +75,7 @@ fn routine_kernel(routine: Routine, float: Scalar, at: &[usize]) -> Kernel {
 fn in_active_lanes<F: Lane + Copy + Default>(
     at: Vec<usize>,
     compute: impl Fn(&[F]) -> F + Sync + 'static,
-) -> Kernel {
+) -> LaneFn {
     Box::new(move |registers, out, mask| {
         let mut arguments = vec![F::default(); at.len()];
         for lane in active(mask) {
@@ -80,9 +87,10 @@ fn in_active_lanes<F: Lane + Copy + Default>(
     })
 }
 
-/// Whether a `cmpf` holds if its left side is less, equal, greater, or if they are unordered.
+/// The result of a `cmpf` predicate in each of four cases: less, equal, greater, unordered (NaN).
 fn float_outcomes(predicate: i64) -> [bool; 4] {
-    // false; oeq ogt oge olt ole one ord; the same with `u` up to une; uno; true.
+    // MLIR numbers the predicates: 0 false; 1-7 oeq ogt oge olt ole one ord; 8-13 ueq ugt uge ult
+    // ule une; 14 uno; 15 true. In 1-7, bit 0 means equal, bit 1 greater and bit 2 less.
     let ordered = match predicate {
         14 => 0,
         15 => 7,
@@ -95,11 +103,11 @@ fn float_outcomes(predicate: i64) -> [bool; 4] {
 
 macro_rules! floats {
     ($function:ident, $float:ty) => {
-        fn $function(name: &str, predicate: i64, to: Scalar, at: &[usize]) -> Option<Kernel> {
+        fn $function(name: &str, predicate: i64, to: Scalar, at: &[usize]) -> Option<LaneFn> {
             type F = $float;
             let [less, equal, greater, unordered] = float_outcomes(predicate);
             let to = Width(to.bits());
-            // The total order puts -0 below +0.
+            // `total_cmp` orders -0 below +0, which `<` does not.
             let lesser = |a: F, b: F| if a.total_cmp(&b).is_le() { a } else { b };
             let larger = |a: F, b: F| if a.total_cmp(&b).is_ge() { a } else { b };
             let nan_wins = |a: F, b: F, x: F| if a.is_nan() || b.is_nan() { F::NAN } else { x };
@@ -109,35 +117,35 @@ macro_rules! floats {
                 _ => x,
             };
             Some(match name {
-                "addf" => kernel!(at, |a: F, b: F| a + b),
-                "subf" => kernel!(at, |a: F, b: F| a - b),
-                "mulf" => kernel!(at, |a: F, b: F| a * b),
-                "divf" => kernel!(at, |a: F, b: F| a / b),
-                "negf" => kernel!(at, |a: F| -a),
-                "minimumf" => kernel!(at, |a: F, b: F| nan_wins(a, b, lesser(a, b))),
-                "maximumf" => kernel!(at, |a: F, b: F| nan_wins(a, b, larger(a, b))),
-                "minnumf" => kernel!(at, |a: F, b: F| nan_loses(a, b, lesser(a, b))),
-                "maxnumf" => kernel!(at, |a: F, b: F| nan_loses(a, b, larger(a, b))),
-                "cmpf" => kernel!(at, |a: F, b: F| (a < b) & less
+                "addf" => lane_fn!(at, |a: F, b: F| a + b),
+                "subf" => lane_fn!(at, |a: F, b: F| a - b),
+                "mulf" => lane_fn!(at, |a: F, b: F| a * b),
+                "divf" => lane_fn!(at, |a: F, b: F| a / b),
+                "negf" => lane_fn!(at, |a: F| -a),
+                "minimumf" => lane_fn!(at, |a: F, b: F| nan_wins(a, b, lesser(a, b))),
+                "maximumf" => lane_fn!(at, |a: F, b: F| nan_wins(a, b, larger(a, b))),
+                "minnumf" => lane_fn!(at, |a: F, b: F| nan_loses(a, b, lesser(a, b))),
+                "maxnumf" => lane_fn!(at, |a: F, b: F| nan_loses(a, b, larger(a, b))),
+                "cmpf" => lane_fn!(at, |a: F, b: F| (a < b) & less
                     | (a == b) & equal
                     | (a > b) & greater
                     | (a.is_nan() | b.is_nan()) & unordered),
-                "absf" => kernel!(at, |a: F| a.abs()),
-                "sqrt" => kernel!(at, |a: F| a.sqrt()),
-                "floor" => kernel!(at, |a: F| a.floor()),
-                "ceil" => kernel!(at, |a: F| a.ceil()),
-                "trunc" => kernel!(at, |a: F| a.trunc()),
-                "round" => kernel!(at, |a: F| a.round()),
-                "roundeven" => kernel!(at, |a: F| a.round_ties_even()),
-                "copysign" => kernel!(at, |a: F, b: F| a.copysign(b)),
-                "fma" => kernel!(at, |a: F, b: F, c: F| a.mul_add(b, c)),
-                "isnan" => kernel!(at, |a: F| a.is_nan()),
-                "isinf" => kernel!(at, |a: F| a.is_infinite()),
-                "isfinite" => kernel!(at, |a: F| a.is_finite()),
-                "extf" => kernel!(at, |a: F| a as f64),
-                "truncf" => kernel!(at, |a: F| a as f32),
-                "fptosi" => kernel!(at, |a: F| (a as i64).clamp(!to.max(), to.max())),
-                "fptoui" => kernel!(at, |a: F| to.wrap((a as u64).min(to.unsigned(-1)) as i64)),
+                "absf" => lane_fn!(at, |a: F| a.abs()),
+                "sqrt" => lane_fn!(at, |a: F| a.sqrt()),
+                "floor" => lane_fn!(at, |a: F| a.floor()),
+                "ceil" => lane_fn!(at, |a: F| a.ceil()),
+                "trunc" => lane_fn!(at, |a: F| a.trunc()),
+                "round" => lane_fn!(at, |a: F| a.round()),
+                "roundeven" => lane_fn!(at, |a: F| a.round_ties_even()),
+                "copysign" => lane_fn!(at, |a: F, b: F| a.copysign(b)),
+                "fma" => lane_fn!(at, |a: F, b: F, c: F| a.mul_add(b, c)),
+                "isnan" => lane_fn!(at, |a: F| a.is_nan()),
+                "isinf" => lane_fn!(at, |a: F| a.is_infinite()),
+                "isfinite" => lane_fn!(at, |a: F| a.is_finite()),
+                "extf" => lane_fn!(at, |a: F| a as f64),
+                "truncf" => lane_fn!(at, |a: F| a as f32),
+                "fptosi" => lane_fn!(at, |a: F| (a as i64).clamp(!to.max(), to.max())),
+                "fptoui" => lane_fn!(at, |a: F| to.wrap((a as u64).min(to.unsigned(-1)) as i64)),
                 _ => return None,
             })
         }
@@ -147,7 +155,7 @@ macro_rules! floats {
 floats!(single, f32);
 floats!(double, f64);
 
-/// The bits of an integer type.
+/// The width of an integer type, in bits.
 #[derive(Clone, Copy)]
 struct Width(u32);
 
@@ -167,20 +175,21 @@ impl Width {
     }
 }
 
-/// The kernel of an operation on integers. `predicate` counts only for `cmpi`.
+/// Returns the closure for the integer operation `name`, such as `addi`, with operands of type
+/// `from` and a result of type `to`. Only `cmpi` uses `predicate`.
 pub fn integer(
     name: &str,
     predicate: i64,
     from: Scalar,
     to: Scalar,
     at: &[usize],
-) -> Option<Kernel> {
+) -> Option<LaneFn> {
     let (width, result) = (Width(from.bits()), Width(to.bits()));
     let unsigned = move |value| width.unsigned(value);
-    // The result of `$body` wraps to the result's width.
+    // Defines a binary operation whose result wraps around at the width of the result type.
     macro_rules! binary {
         (|$a:ident, $b:ident| $body:expr) => {
-            kernel!(at, |$a: i64, $b: i64| result.wrap($body))
+            lane_fn!(at, |$a: i64, $b: i64| result.wrap($body))
         };
     }
     macro_rules! division {
@@ -214,9 +223,9 @@ pub fn integer(
         ("maxsi", _) => binary!(|a, b| a.max(b)),
         ("minui", _) => binary!(|a, b| unsigned(a).min(unsigned(b)) as i64),
         ("maxui", _) => binary!(|a, b| unsigned(a).max(unsigned(b)) as i64),
-        ("absi", _) => kernel!(at, |a: i64| result.wrap(a.wrapping_abs())),
+        ("absi", _) => lane_fn!(at, |a: i64| result.wrap(a.wrapping_abs())),
         ("cmpi", _) => {
-            // eq ne; slt sle sgt sge; ult ule ugt uge.
+            // MLIR numbers the predicates: 0-1 eq ne; 2-5 slt sle sgt sge; 6-9 ult ule ugt uge.
             let holds: [fn(Ordering) -> bool; 6] = [
                 Ordering::is_eq,
                 Ordering::is_ne,
@@ -226,18 +235,18 @@ pub fn integer(
                 Ordering::is_ge,
             ];
             match predicate as usize {
-                n @ ..6 => kernel!(at, |a: i64, b: i64| holds[n](a.cmp(&b))),
-                n => kernel!(at, |a: i64, b: i64| holds[n - 4](
+                n @ ..6 => lane_fn!(at, |a: i64, b: i64| holds[n](a.cmp(&b))),
+                n => lane_fn!(at, |a: i64, b: i64| holds[n - 4](
                     unsigned(a).cmp(&unsigned(b))
                 )),
             }
         }
-        ("extsi" | "trunci" | "index_cast", _) => kernel!(at, |a: i64| result.wrap(a)),
-        ("extui" | "index_castui", _) => kernel!(at, |a: i64| result.wrap(unsigned(a) as i64)),
-        ("sitofp", Scalar::F32) => kernel!(at, |a: i64| a as f32),
-        ("sitofp", _) => kernel!(at, |a: i64| a as f64),
-        ("uitofp", Scalar::F32) => kernel!(at, |a: i64| unsigned(a) as f32),
-        ("uitofp", _) => kernel!(at, |a: i64| unsigned(a) as f64),
+        ("extsi" | "trunci" | "index_cast", _) => lane_fn!(at, |a: i64| result.wrap(a)),
+        ("extui" | "index_castui", _) => lane_fn!(at, |a: i64| result.wrap(unsigned(a) as i64)),
+        ("sitofp", Scalar::F32) => lane_fn!(at, |a: i64| a as f32),
+        ("sitofp", _) => lane_fn!(at, |a: i64| a as f64),
+        ("uitofp", Scalar::F32) => lane_fn!(at, |a: i64| unsigned(a) as f32),
+        ("uitofp", _) => lane_fn!(at, |a: i64| unsigned(a) as f64),
         _ => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! Gives a temp its values beyond the domain.
+//! Interprets `stencil.boundary`, which fills a temp's halo according to boundary conditions.
 
 use std::sync::Arc;
 
@@ -6,13 +6,14 @@ use halocline_core::{array::Array, diagnostic::Result};
 use halocline_dialects::stencil::{BoundaryConditions, BoundaryRule};
 use itertools::{Itertools, iproduct};
 
-use super::storage::{Layout, Snapshot};
+use super::storage::{GridLayout, Snapshot};
 
-/// The temp of this `layout` that `conditions` make of `source`, which must cover their footprint.
+/// Builds a temp with the given `layout` by applying `conditions` to `source`. `source` must hold
+/// every point that the conditions read.
 pub fn extend(
     source: &Snapshot,
     conditions: BoundaryConditions,
-    layout: Layout,
+    layout: GridLayout,
 ) -> Result<Snapshot> {
     let mut values = Array::zeros(layout.element, &layout.shape())?;
     let [is, js, ks] = [0, 1, 2].map(|axis| {
@@ -27,9 +28,11 @@ pub fn extend(
     Ok(Snapshot::new(layout, Arc::new(values)))
 }
 
-/// The coordinate from which `coordinate` gets its value, along an axis of `size` points.
+/// Maps `coordinate` to the coordinate whose value it takes under the boundary rules, on an axis of
+/// `size` points. For example, -1 maps to `size - 1` if the axis is periodic.
 fn image([lower, upper]: [BoundaryRule; 2], size: i64, mut coordinate: i64) -> i64 {
-    // Two reflections are a shift by two domains, so far points need not take them one by one.
+    // Mirroring at both ends repeats with period `2 * size`. Reducing by that period first saves
+    // reflecting a distant point many times.
     if [lower, upper] == [BoundaryRule::ZeroGradient; 2] {
         coordinate %= 2 * size;
     }

@@ -1,22 +1,24 @@
-//! A body as plain instructions on registers, and how they run.
+//! The register-based instructions that a stage's body is translated to, and their execution.
 
 use halocline_core::diagnostic::Result;
 
 use super::{
     access::Access,
-    arithmetic::Kernel,
-    lanes::{Lanes, Mask, RUN, Run, active, holding},
+    arithmetic::LaneFn,
+    lanes::{Lanes, Mask, RUN, Run, active, true_lanes},
 };
 
-/// One step of a body. A register is named by its number.
+/// One instruction of a translated body. Registers are identified by their index.
 pub enum Instruction<'s> {
-    /// Sets a register from earlier ones.
-    Compute(usize, Kernel),
-    /// Sets a register to the coordinate along an axis, plus an offset.
+    /// `Compute(target, f)` sets register `target` by applying `f` to lower-numbered registers.
+    Compute(usize, LaneFn),
+    /// `Index(target, axis, offset)` sets register `target` to each point's coordinate along
+    /// `axis`, plus `offset`.
     Index(usize, usize, i64),
     Read(usize, Access<'s>),
     Write(usize, Access<'s>),
-    /// Copies the active lanes only, and so merges the values of branches and of rounds.
+    /// Copies only the active lanes. This merges values from the two sides of a branch, and from
+    /// the iterations of a loop.
     Move {
         to: usize,
         from: usize,
@@ -26,7 +28,8 @@ pub enum Instruction<'s> {
         then: Vec<Self>,
         otherwise: Vec<Self>,
     },
-    /// Runs `before`, then `after` at the lanes where the condition holds, until none is left.
+    /// A masked loop. Each iteration runs `before`, drops the lanes in which `condition` is false,
+    /// and runs `after`. It ends when no lane is active.
     While {
         before: Vec<Self>,
         condition: usize,
@@ -34,15 +37,15 @@ pub enum Instruction<'s> {
     },
 }
 
-/// A translated body.
+/// A stage's body, translated to instructions.
 pub struct Code<'s> {
     pub instructions: Vec<Instruction<'s>>,
-    /// What each register starts as. Nothing overwrites those that hold constants.
+    /// The initial value of each register. Registers that hold constants are never overwritten.
     pub initial: Vec<u64>,
 }
 
 impl Code<'_> {
-    /// The registers that one thread needs.
+    /// Allocates and initialises the register file for one thread.
     pub fn registers(&self) -> Vec<Lanes> {
         self.initial.iter().map(|&value| [value; RUN]).collect()
     }
@@ -60,9 +63,9 @@ fn execute(block: &[Instruction], run: &Run, mask: Mask, registers: &mut [Lanes]
     }
     for instruction in block {
         match instruction {
-            Instruction::Compute(target, kernel) => {
+            Instruction::Compute(target, lane_fn) => {
                 let (earlier, rest) = registers.split_at_mut(*target);
-                kernel(earlier, &mut rest[0], mask);
+                lane_fn(earlier, &mut rest[0], mask);
             }
             &Instruction::Index(target, axis, offset) => {
                 for (n, lane) in (0..).zip(&mut registers[target]) {
@@ -84,7 +87,7 @@ fn execute(block: &[Instruction], run: &Run, mask: Mask, registers: &mut [Lanes]
                 then,
                 otherwise,
             } => {
-                let taken = holding(&registers[*condition]);
+                let taken = true_lanes(&registers[*condition]);
                 execute(then, run, mask & taken, registers)?;
                 execute(otherwise, run, mask & !taken, registers)?;
             }
@@ -96,7 +99,7 @@ fn execute(block: &[Instruction], run: &Run, mask: Mask, registers: &mut [Lanes]
                 let mut going = mask;
                 while going != 0 {
                     execute(before, run, going, registers)?;
-                    going &= holding(&registers[*condition]);
+                    going &= true_lanes(&registers[*condition]);
                     execute(after, run, going, registers)?;
                 }
             }

@@ -1,43 +1,46 @@
-//! Values at a run of points: one 64-bit lane for each point.
+//! The interpreter's SIMD-style registers. A body is evaluated at a run of up to 64 points at once,
+//! and each register has one 64-bit lane per point.
 //!
-//! A float is held as its bits. An integer of any width is sign-extended, so `true` is -1.
+//! A lane holds a float as its bit pattern. Integers of any width are sign-extended, so `true` is
+//! -1.
 
 use std::{array, iter::successors};
 
 use halocline_core::{array::Array, element::Scalar, geometry::Point};
 
-/// The most points in a run: as many as a [`Mask`] has bits.
+/// The maximum number of points evaluated at once: one for each bit of a [`Mask`].
 pub const RUN: usize = 64;
 
-/// The values of one register.
+/// The contents of one register: a value for each point of a run.
 pub type Lanes = [u64; RUN];
 
-/// The lanes at which an instruction really runs, one bit each.
+/// An execution mask: bit `n` is set if lane `n` is active.
 pub type Mask = u64;
 
-/// The numbers of the lanes in a mask, rising.
+/// The indices of the active lanes in `mask`, in ascending order.
 pub fn active(mask: Mask) -> impl Iterator<Item = usize> {
     let nonzero = |mask: Mask| (mask != 0).then_some(mask);
     let remaining = successors(nonzero(mask), move |mask| nonzero(mask & (mask - 1)));
     remaining.map(|mask| mask.trailing_zeros() as usize)
 }
 
-/// The lanes that hold `true`.
-pub fn holding(condition: &Lanes) -> Mask {
+/// The mask of the lanes in which `condition` is true.
+pub fn true_lanes(condition: &Lanes) -> Mask {
     let bits = condition.iter().enumerate();
     bits.fold(0, |mask, (lane, value)| mask | (value & 1) << lane)
 }
 
-/// Evenly spaced points on a line.
+/// A run of evenly spaced points along a line, which are evaluated together, one per lane.
 #[derive(Clone, Copy)]
 pub struct Run {
     pub first: Point,
-    /// From one point to the next.
+    /// The offset from one point of the run to the next.
     pub step: Point,
     pub count: usize,
-    /// Whether the points begin tiles that the bounds cut. A read outside its grid may then be
-    /// one that only dropped lanes make use of, so it is no fault.
-    pub cut: bool,
+    /// Whether the points are origins of unrolled tiles that extend past the stage's bounds. An
+    /// out-of-bounds read may then feed only results that are discarded, so it is skipped instead
+    /// of being reported.
+    pub in_partial_tile: bool,
 }
 
 impl Run {
@@ -45,8 +48,9 @@ impl Run {
         array::from_fn(|axis| self.first[axis] + lane as i64 * self.step[axis])
     }
 
-    /// The same points, in parts that fit in a register.
-    pub fn parts(self) -> impl Iterator<Item = Self> {
+    /// Splits the run into consecutive runs of at most [`RUN`] points, so that each fits in a
+    /// register.
+    pub fn chunks(self) -> impl Iterator<Item = Self> {
         (0..self.count).step_by(RUN).map(move |done| Self {
             first: self.point(done),
             count: RUN.min(self.count - done),
@@ -105,7 +109,8 @@ pub fn gather(array: &Array, start: usize, stride: usize, lanes: &mut [u64]) {
     }
 }
 
-/// Writes `lanes` to elements `start`, `start + stride` and so on of a part of an array.
+/// Writes `lanes` to elements `start`, `start + stride` and so on of `bytes`, a slice of an array
+/// whose element type is `element`.
 pub fn scatter(element: Scalar, bytes: &mut [u8], start: usize, stride: usize, lanes: &[u64]) {
     macro_rules! write {
         ($ty:ty, $keep:expr) => {{

@@ -1,8 +1,10 @@
-//! The reference for what a stencil program means. It shares no code with the lowering, but for
-//! the analysis of what a sweep may write, where two of its states have the same field.
+//! The reference interpreter, which defines what a stencil program computes. To be an independent
+//! check it shares no code with the lowering, with one exception: when two states of a sweep are
+//! stored to the same field, it uses the access-footprint analysis to find what each may write.
 //!
-//! This file follows a function from one operation to the next. The body of a stage is translated
-//! once, and then evaluated on runs of points, with a mask for the points that take a branch.
+//! This file executes a function's operations in order. The body of a stage is translated to
+//! instructions once, and then evaluated on runs of up to 64 points, with a mask that selects the
+//! points that take each branch.
 
 mod access;
 pub mod accuracy;
@@ -33,10 +35,11 @@ use self::{
     access::Binding,
     lanes::{Run, gather},
     stage::Bindings,
-    storage::{Layout, Snapshot, State},
+    storage::{GridLayout, Snapshot, State},
 };
 
-/// Runs the function of a prepared module on one array for each of its arguments.
+/// Interprets the function of a module that has been through `prepare`. `arrays` holds one array
+/// per argument, and is updated in place.
 pub fn run(module: &Module, arrays: &mut [Array]) -> Result<()> {
     let [function] = module.functions()[..] else {
         return Err(Diagnostic::new("only one function can be interpreted"));
@@ -54,9 +57,9 @@ pub fn run(module: &Module, arrays: &mut [Array]) -> Result<()> {
         let mut lane = [0];
         let known = if argument.ty().as_scalar().is_some() {
             gather(&frame.memories[memory], 0, 1, &mut lane);
-            Known::Number(lane[0])
+            RuntimeValue::Number(lane[0])
         } else {
-            Known::Field(Field { memory, start: 0 })
+            RuntimeValue::Field(Field { memory, start: 0 })
         };
         frame.values.insert(argument, known);
     }
@@ -68,28 +71,31 @@ pub fn run(module: &Module, arrays: &mut [Array]) -> Result<()> {
     outcome
 }
 
-/// A part of one of the frame's memories. The type of a value says how to see it.
+/// A field at run time: an index into [`Frame::memories`], and the offset of its first element. Its
+/// bounds and element type come from the type of the IR value.
 #[derive(Clone, Copy, PartialEq)]
 struct Field {
     memory: usize,
     start: usize,
 }
 
-/// What is known of a value outside the stages. A temp that nothing needs has no entry.
+/// The run-time value of an SSA value defined outside the stages. Unused temps never get one.
 #[derive(Clone)]
-enum Known {
+enum RuntimeValue {
     Number(u64),
     Field(Field),
     Temp(Snapshot),
 }
 
 struct Frame<'a> {
-    /// Loads share these, so a store copies one only if such a temp is still in use.
+    /// The storage of all fields, copy-on-write: a load shares the array, and a store copies it
+    /// only if a temp loaded from it is still live.
     memories: Vec<Arc<Array>>,
-    values: HashMap<Value<'a>, Known>,
+    values: HashMap<Value<'a>, RuntimeValue>,
 }
 
-/// A memory to store to. The temps that were loaded from it keep its old values.
+/// Returns `memory` for writing. If temps loaded from it still share it, it is copied first, so
+/// that they keep the old values.
 fn unshared(memory: &mut Arc<Array>) -> Result<&mut Array> {
     if Arc::strong_count(memory) > 1 {
         *memory = Arc::new(memory.try_clone()?);
@@ -97,8 +103,8 @@ fn unshared(memory: &mut Arc<Array>) -> Result<&mut Array> {
     Ok(Arc::make_mut(memory))
 }
 
-fn layout_of(value: Value) -> Result<Layout> {
-    let layout = value.ty().as_grid().and_then(Layout::of);
+fn layout_of(value: Value) -> Result<GridLayout> {
+    let layout = value.ty().as_grid().and_then(GridLayout::of);
     let unknown = || format!("the bounds of a {} are not known", value.ty());
     layout.ok_or_else(|| Diagnostic::at(value.location().place(), unknown()))
 }
@@ -154,32 +160,32 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn known(&self, value: Value<'a>) -> Result<Known> {
+    fn known(&self, value: Value<'a>) -> Result<RuntimeValue> {
         let unknown = || Diagnostic::at(value.location().place(), "this value is never computed");
         self.values.get(&value).cloned().ok_or_else(unknown)
     }
 
     fn field(&self, value: Value<'a>) -> Result<Field> {
         match self.known(value)? {
-            Known::Field(field) => Ok(field),
+            RuntimeValue::Field(field) => Ok(field),
             _ => Err(Diagnostic::at(value.location().place(), "this is no field")),
         }
     }
 
-    /// A temp, or what a field holds now.
+    /// Returns the value of a temp, or the current contents of a field.
     fn snapshot(&self, value: Value<'a>) -> Result<Snapshot> {
-        if let Known::Temp(snapshot) = self.known(value)? {
+        if let RuntimeValue::Temp(snapshot) = self.known(value)? {
             return Ok(snapshot);
         }
         let Field { memory, start } = self.field(value)?;
-        let layout = Layout {
+        let layout = GridLayout {
             start,
             ..layout_of(value)?
         };
         Ok(Snapshot::new(layout, self.memories[memory].clone()))
     }
 
-    /// The same, of which `reader` is about to read `range`.
+    /// Like [`Self::snapshot`], but reports an error at `reader` unless all of `range` is readable.
     fn covering(&self, reader: Op, value: Value<'a>, range: Bounds) -> Result<Snapshot> {
         let snapshot = self.snapshot(value)?;
         let [range_text, known] =
@@ -198,34 +204,36 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn allocate(&mut self, field: Value<'a>) -> Result<Known> {
+    fn allocate(&mut self, field: Value<'a>) -> Result<RuntimeValue> {
         let layout = layout_of(field)?;
         let zeros = Arc::new(Array::zeros(layout.element, &layout.shape())?);
-        // In a time loop, the field of the step before is out of reach by now.
+        // Inside a time loop, reuse the slot of the previous iteration's allocation, which can no
+        // longer be reached.
         if let Ok(earlier) = self.field(field) {
             self.memories[earlier.memory] = zeros;
-            return Ok(Known::Field(earlier));
+            return Ok(RuntimeValue::Field(earlier));
         }
         self.memories.push(zeros);
         let memory = self.memories.len() - 1;
-        Ok(Known::Field(Field { memory, start: 0 }))
+        Ok(RuntimeValue::Field(Field { memory, start: 0 }))
     }
 
-    fn component(&self, component: Component<'a>) -> Result<Known> {
+    fn component(&self, component: Component<'a>) -> Result<RuntimeValue> {
         let whole = self.snapshot(component.field())?.layout;
         let number = whole.component(component.indices().into_iter());
-        Ok(Known::Field(Field {
+        Ok(RuntimeValue::Field(Field {
             start: whole.position(whole.bounds.lo, number),
             ..self.field(component.field())?
         }))
     }
 
-    /// A load or a buffer. Only a buffer that gives a field copies anything.
-    fn view(&mut self, op: Op<'a>) -> Result<Known> {
+    /// Interprets `stencil.load` or `stencil.buffer`. Data is copied only for a buffer whose result
+    /// is a field; a temp shares the memory of its operand.
+    fn view(&mut self, op: Op<'a>) -> Result<RuntimeValue> {
         let (result, readable) = (op.result(0), layout_of(op.result(0))?.bounds);
         let source = self.covering(op, op.operand(0), readable)?;
         if result.ty().is_temp() {
-            return Ok(Known::Temp(Snapshot { readable, ..source }));
+            return Ok(RuntimeValue::Temp(Snapshot { readable, ..source }));
         }
         let field = self.allocate(result)?;
         self.values.insert(result, field.clone());
@@ -236,7 +244,7 @@ impl<'a> Frame<'a> {
         let array = self.field(op.operand(1))?;
         if array != self.field(op.operand(0))? {
             let source = self.snapshot(op.operand(0))?;
-            let layout = Layout {
+            let layout = GridLayout {
                 start: array.start,
                 ..source.layout.clone()
             };
@@ -246,7 +254,7 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn combine(&self, combine: Combine<'a>) -> Result<Vec<Known>> {
+    fn combine(&self, combine: Combine<'a>) -> Result<Vec<RuntimeValue>> {
         let combined = |(result, sides): (Value<'a>, [Option<Value<'a>>; 2])| {
             let layout = layout_of(result)?;
             let mut values = Array::zeros(layout.element, &layout.shape())?;
@@ -258,7 +266,7 @@ impl<'a> Frame<'a> {
                     temp.mark_present(&mut present, &layout, part);
                 }
             }
-            Ok(Known::Temp(Snapshot {
+            Ok(RuntimeValue::Temp(Snapshot {
                 present: present.bytes().contains(&0).then(|| Arc::new(present)),
                 ..Snapshot::new(layout, Arc::new(values))
             }))
@@ -267,23 +275,24 @@ impl<'a> Frame<'a> {
         results.map(combined).collect()
     }
 
-    fn boundary(&self, op: Boundary<'a>) -> Result<Known> {
+    fn boundary(&self, op: Boundary<'a>) -> Result<RuntimeValue> {
         let (layout, conditions) = (layout_of(op.result(0))?, op.conditions());
         let source = self.covering(*op, op.temp(), conditions.footprint(layout.bounds))?;
-        boundary::extend(&source, conditions, layout).map(Known::Temp)
+        boundary::extend(&source, conditions, layout).map(RuntimeValue::Temp)
     }
 
-    fn stage(&mut self, stage: Stage<'a>) -> Result<Vec<Known>> {
+    fn stage(&mut self, stage: Stage<'a>) -> Result<Vec<RuntimeValue>> {
         let unknown = || stage.error("the bounds of this stage are not known");
         let bounds = stage.bounds().ok_or_else(unknown)?;
         let outputs = self.evaluate(stage, bounds)?;
         if !stage.writes_fields() {
-            return Ok(outputs.into_iter().map(Known::Temp).collect());
+            return Ok(outputs.into_iter().map(RuntimeValue::Temp).collect());
         }
         let fields = stage.destinations();
         for (number, (output, &field)) in outputs.iter().zip(&fields).enumerate() {
             let is_same = |&other: &Value<'a>| Memory::of(other).may_alias(&Memory::of(field));
-            // A later state of the same field must not undo an earlier one where it wrote nothing.
+            // If an earlier state was stored to the same field, store only the region that this
+            // state may have written. Storing all of it would undo the earlier state's writes.
             let range = match Sweep::of(*stage).filter(|_| fields[..number].iter().any(is_same)) {
                 Some(sweep) => written(
                     &access_footprints(stage, bounds),
@@ -298,14 +307,15 @@ impl<'a> Frame<'a> {
         Ok(Vec::new())
     }
 
-    /// The outputs of a stage, as temps. No field changes yet.
+    /// Evaluates a stage on `bounds` and returns its outputs as temps, without storing to any
+    /// field.
     fn evaluate(&self, stage: Stage<'a>, bounds: Bounds) -> Result<Vec<Snapshot>> {
         let inputs = stage.inputs().into_iter();
         let snapshots = inputs.map(|input| self.snapshot(input).ok()).collect_vec();
         let mut bindings = Bindings::new();
         for ((parameter, input), snapshot) in stage.bindings().into_iter().zip(&snapshots) {
             let binding = match (self.values.get(&input), snapshot) {
-                (Some(&Known::Number(lane)), _) => Binding::Number(lane),
+                (Some(&RuntimeValue::Number(lane)), _) => Binding::Number(lane),
                 (_, Some(snapshot)) => Binding::Input(snapshot),
                 _ => Binding::Unneeded,
             };
@@ -325,22 +335,24 @@ impl<'a> Frame<'a> {
         states.into_iter().map(State::finish).collect()
     }
 
-    fn time_loop(&mut self, op: Op<'a>) -> Result<Vec<Known>> {
-        let known = |frame: &Self, values: Vec<Value<'a>>| -> Result<Vec<Known>> {
+    fn time_loop(&mut self, op: Op<'a>) -> Result<Vec<RuntimeValue>> {
+        let known = |frame: &Self, values: Vec<Value<'a>>| -> Result<Vec<RuntimeValue>> {
             values.into_iter().map(|value| frame.known(value)).collect()
         };
         let mut operands = known(self, op.operands())?;
         let mut carried = operands.split_off(3);
         let [
-            Known::Number(first),
-            Known::Number(end),
-            Known::Number(step),
+            RuntimeValue::Number(first),
+            RuntimeValue::Number(end),
+            RuntimeValue::Number(step),
         ] = operands[..]
         else {
             return Err(op.error("a time loop counts in numbers"));
         };
         for time in (first as i64..end as i64).step_by(step.max(1) as usize) {
-            let arguments = [Known::Number(time as u64)].into_iter().chain(carried);
+            let arguments = [RuntimeValue::Number(time as u64)]
+                .into_iter()
+                .chain(carried);
             let parameters = op.body().arguments().into_iter();
             self.values.extend(parameters.zip(arguments));
             self.block(op.body())?;
@@ -349,10 +361,11 @@ impl<'a> Frame<'a> {
         Ok(carried)
     }
 
-    /// Arithmetic outside the stages: a body of one operation, at one point.
-    fn number(&self, op: Op<'a>) -> Result<Known> {
+    /// Evaluates a scalar operation outside the stages, by treating it as a one-operation body run
+    /// at a single point.
+    fn number(&self, op: Op<'a>) -> Result<RuntimeValue> {
         let number = |value| match self.values.get(&value) {
-            Some(&Known::Number(lane)) => Some((value, Binding::Number(lane))),
+            Some(&RuntimeValue::Number(lane)) => Some((value, Binding::Number(lane))),
             _ => None,
         };
         let bindings = op.operands().into_iter().filter_map(number).collect();
@@ -360,7 +373,7 @@ impl<'a> Frame<'a> {
         let (mut registers, first, step) = (code.registers(), [0; 3], [0; 3]);
         code.run(
             &Run {
-                cut: false,
+                in_partial_tile: false,
                 first,
                 step,
                 count: 1,
@@ -370,6 +383,6 @@ impl<'a> Frame<'a> {
         let result = results
             .first()
             .ok_or_else(|| op.error("this cannot be interpreted"))?;
-        Ok(Known::Number(registers[result[0]][0]))
+        Ok(RuntimeValue::Number(registers[result[0]][0]))
     }
 }

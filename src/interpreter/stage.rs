@@ -1,4 +1,4 @@
-//! Runs applies and sweeps, with the rows spread over all cores.
+//! Evaluates applies and sweeps, with their rows of points distributed over all cores.
 
 use std::{array, collections::HashMap, sync::Arc};
 
@@ -19,24 +19,24 @@ use super::{
     access::Binding,
     code::Code,
     lanes::{Lanes, Run, scatter},
-    storage::{Layout, Snapshot, State},
+    storage::{GridLayout, Snapshot, State},
     translate::translate,
 };
 
 pub type Bindings<'a, 's> = HashMap<Value<'a>, Binding<'s>>;
 
-/// The fewest points that are worth handing to another thread.
+/// The minimum number of points per parallel task, so that the work outweighs the scheduling cost.
 const GRAIN: usize = 2048;
 
-/// The part of an apply's body that gives one point of its tile.
+/// The slice of an unrolled apply's body that computes the point at `offset` within its tile.
 struct TilePoint<'s> {
     offset: Point,
     code: Code<'s>,
-    /// For each array to fill, the register that holds its values.
+    /// For each output array, the register that holds the values to store.
     sources: Vec<usize>,
 }
 
-/// The value of each output of an apply on `bounds`.
+/// Evaluates an apply on `bounds`, and returns one temp per output.
 pub fn apply<'a>(
     apply: Apply<'a>,
     bounds: Bounds,
@@ -46,7 +46,7 @@ pub fn apply<'a>(
     let may_be_empty = |lanes: &[Value]| lanes.iter().any(|v| v.ty().result_element().is_some());
     let mut outputs = Vec::new();
     for (output, lanes) in apply.outputs().into_iter().zip(&returned) {
-        let layout = Layout::of(output.grid().with_bounds(bounds));
+        let layout = GridLayout::of(output.grid().with_bounds(bounds));
         let layout = layout.ok_or_else(|| apply.error("this apply gives no numbers"))?;
         let values = Array::zeros(layout.element, &layout.shape())?;
         let present = may_be_empty(lanes).then(|| Array::zeros(Scalar::Bool, &layout.shape()));
@@ -86,7 +86,8 @@ pub fn apply<'a>(
     Ok(outputs.into_iter().map(finish).collect())
 }
 
-/// Fills arrays that cover `bounds`, each point by the code for its place in its tile.
+/// Fills `arrays`, each of which covers `bounds`. The bounds are divided into tiles of `size`
+/// points, and each point is computed by the entry of `tile` for its offset within its tile.
 fn fill(arrays: Vec<&mut Array>, bounds: Bounds, size: Point, tile: &[TilePoint]) -> Result<()> {
     let [length, width, height] = bounds.size().map(|size| size as usize);
     let elements = arrays.iter().map(|array| array.element()).collect_vec();
@@ -97,7 +98,8 @@ fn fill(arrays: Vec<&mut Array>, bounds: Bounds, size: Point, tile: &[TilePoint]
             array.bytes_mut().chunks_mut(bytes)
         })
         .collect_vec();
-    // The first row of every array, then the second of every array, and so on.
+    // Interleave the rows (row 0 of every array, then row 1 of every array, and so on), so that one
+    // chunk holds the same row of all outputs.
     let mut rows = Vec::new();
     for _ in 0..width * height {
         rows.extend(splitters.iter_mut().filter_map(Iterator::next));
@@ -115,15 +117,15 @@ fn fill(arrays: Vec<&mut Array>, bounds: Bounds, size: Point, tile: &[TilePoint]
                 first,
                 step: step(0, size[0]),
                 count: length / stride,
-                cut: (1..3).any(|axis| first[axis] + size[axis] > bounds.hi[axis]),
+                in_partial_tile: (1..3).any(|axis| first[axis] + size[axis] > bounds.hi[axis]),
             };
             let last = Run {
                 first: whole.point(whole.count),
                 count: usize::from(skipped < length % stride),
-                cut: true,
+                in_partial_tile: true,
                 ..whole
             };
-            for run in whole.parts().chain(last.parts()) {
+            for run in whole.chunks().chain(last.chunks()) {
                 part.code.run(&run, registers)?;
                 let start = (run.first[0] - bounds.lo[0]) as usize + skipped;
                 for ((row, &element), &source) in rows.iter_mut().zip(&elements).zip(&part.sources)
@@ -140,7 +142,8 @@ fn fill(arrays: Vec<&mut Array>, bounds: Bounds, size: Point, tile: &[TilePoint]
     first_failure(rows.map_init(registers, fill_row))
 }
 
-/// Runs a sweep on the columns of `bounds`. All columns end a phase before the next begins.
+/// Runs a sweep on the columns of `bounds`. At each level, all columns finish one phase before any
+/// starts the next, because a phase may read neighbouring columns.
 pub fn sweep<'a, 's>(
     sweep: Sweep<'a>,
     bounds: Bounds,
@@ -178,21 +181,22 @@ fn run_plane(code: &Code, bounds: Bounds, axis: usize, level: i64) -> Result<()>
         let mut first = bounds.lo;
         (first[axis], first[across]) = (level, first[across] + row as i64);
         let (step, count) = (step(along, 1), size[along]);
-        let mut parts = Run {
+        let mut chunks = Run {
             first,
             step,
             count,
-            cut: false,
+            in_partial_tile: false,
         }
-        .parts();
-        parts.try_for_each(|run| code.run(&run, registers))
+        .chunks();
+        chunks.try_for_each(|run| code.run(&run, registers))
     };
     let rows = (0..size[across]).into_par_iter();
     let rows = rows.with_min_len(GRAIN.div_ceil(size[along]));
     first_failure(rows.map_init(|| code.registers(), run_row))
 }
 
-/// The error of the earliest row that has one, so that it is the same in every run.
+/// Returns the error of the first row that failed, so that the message does not depend on thread
+/// timing.
 fn first_failure(rows: impl ParallelIterator<Item = Result<()>>) -> Result<()> {
     let failure: Option<Diagnostic> = rows.find_map_first(Result::err);
     failure.map_or(Ok(()), Err)

@@ -1,4 +1,4 @@
-//! Where the values of fields, temps and a sweep's states are kept.
+//! The interpreter's storage for fields, temps and the states of sweeps.
 
 use std::sync::{
     Arc,
@@ -18,19 +18,21 @@ use rayon::prelude::*;
 
 use super::lanes::{RUN, gather, scatter};
 
-/// How a box of points lies in an array: i runs fastest, and the data dimensions come last.
+/// The dense memory layout of a grid: i varies fastest, then j, k and the data dimensions.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct GridLayout {
     pub element: Scalar,
     pub axes: Axes,
     pub bounds: Bounds,
     pub data: Vec<i64>,
-    /// The position of the first element. Only a component does not start at 0.
+    /// The offset of the first element in the array. It is nonzero only for a `stencil.component`
+    /// view of a field.
     pub start: usize,
 }
 
-impl Layout {
-    /// That of a field or a temp of known bounds.
+impl GridLayout {
+    /// The layout of a field or temp of type `grid`, or `None` if its bounds are unknown or its
+    /// elements are not scalars.
     pub fn of(grid: Grid) -> Option<Self> {
         Some(Self {
             element: grid.element.as_scalar()?,
@@ -46,18 +48,18 @@ impl Layout {
         sizes.into_iter().map(|size| size as usize).collect()
     }
 
-    /// The number of values at each point.
+    /// The number of values at each point: the product of the data dimensions.
     fn components(&self) -> usize {
         self.data.iter().product::<i64>() as usize
     }
 
-    /// The number of the component at these data indices, each clamped to its dimension.
+    /// Flattens data indices to a component number, clamping each index to its dimension.
     pub fn component(&self, indices: impl DoubleEndedIterator<Item = i64>) -> usize {
         let outermost_first = indices.rev().zip(self.data.iter().rev());
         outermost_first.fold(0, |n, (index, size)| n * size + index.clamp(0, size - 1)) as usize
     }
 
-    /// The position in the array of one component of a point inside the bounds.
+    /// The array index of `component` at `point`, which must lie inside the bounds.
     #[inline]
     pub fn position(&self, point: Point, component: usize) -> usize {
         let Bounds { lo, hi } = self.bounds;
@@ -67,19 +69,21 @@ impl Layout {
     }
 }
 
-/// The value of a temp, or what a field holds at one time. Clones share their memory.
+/// An immutable grid of values: a temp, or the contents of a field at one moment. Clones share
+/// their memory.
 #[derive(Clone)]
 pub struct Snapshot {
-    pub layout: Layout,
+    pub layout: GridLayout,
     /// The part of the layout's bounds that may be read.
     pub readable: Bounds,
     pub values: Arc<Array>,
-    /// Which points are not empty, in the same layout; `None` if all. Empty points hold 0.
+    /// A mask, in the same layout, of the points that have a value; `None` if all do. A point is
+    /// empty, and holds 0, if an apply returned no result there or a combine lacks that side.
     pub present: Option<Arc<Array>>,
 }
 
 impl Snapshot {
-    pub fn new(layout: Layout, values: Arc<Array>) -> Self {
+    pub fn new(layout: GridLayout, values: Arc<Array>) -> Self {
         Self {
             readable: layout.bounds,
             layout,
@@ -88,8 +92,8 @@ impl Snapshot {
         }
     }
 
-    /// Copies the points of `range` that are not empty. `target` must hold that range.
-    pub fn copy_to(&self, target: &mut Array, layout: &Layout, range: Bounds) {
+    /// Copies the non-empty points of `range` into `target`, whose `layout` must cover `range`.
+    pub fn copy_to(&self, target: &mut Array, layout: &GridLayout, range: Bounds) {
         let width = layout.element.bytes();
         let (source, target) = (self.values.bytes(), target.bytes_mut());
         for (from, to, count) in self.rows(layout, range) {
@@ -105,8 +109,9 @@ impl Snapshot {
         }
     }
 
-    /// Notes in `target` which points of `range` are not empty.
-    pub fn mark_present(&self, target: &mut Array, layout: &Layout, range: Bounds) {
+    /// Sets the mask `target` to 1 at the points of `range` that have a value, and to 0 at the
+    /// empty ones.
+    pub fn mark_present(&self, target: &mut Array, layout: &GridLayout, range: Bounds) {
         for (from, to, count) in self.rows(layout, range) {
             let target = &mut target.bytes_mut()[to..][..count];
             match &self.present {
@@ -116,8 +121,13 @@ impl Snapshot {
         }
     }
 
-    /// Each row of `range`: where it starts here and in the other layout, and its length.
-    fn rows(&self, other: &Layout, range: Bounds) -> impl Iterator<Item = (usize, usize, usize)> {
+    /// For each row of `range` along i: its start in this snapshot, its start in the `other`
+    /// layout, and its length, all in elements.
+    fn rows(
+        &self,
+        other: &GridLayout,
+        range: Bounds,
+    ) -> impl Iterator<Item = (usize, usize, usize)> {
         let rows = itertools::iproduct!(0..other.components(), range.range(2), range.range(1));
         rows.map(move |(component, k, j)| {
             let [from, to] =
@@ -127,16 +137,17 @@ impl Snapshot {
     }
 }
 
-/// A sweep's state, as lanes. Threads work on columns of their own, so relaxed order will do.
+/// A mutable state of a sweep, with one 64-bit lane value per element. Each thread writes only its
+/// own columns, so relaxed atomics are sufficient.
 pub struct State {
-    pub layout: Layout,
+    pub layout: GridLayout,
     pub cells: Vec<AtomicU64>,
 }
 
 impl State {
-    /// A state that starts as `init`, where that has values, and as zeros elsewhere.
-    pub fn new(layout: Layout, init: Option<&Snapshot>) -> Result<Self> {
-        let layout = Layout { start: 0, ..layout };
+    /// Creates a state that holds the values of `init` where it has any, and zeros elsewhere.
+    pub fn new(layout: GridLayout, init: Option<&Snapshot>) -> Result<Self> {
+        let layout = GridLayout { start: 0, ..layout };
         require_host_memory(Array::size(Scalar::I64, &layout.shape()))?;
         let count = layout.shape().into_iter().product();
         let mut cells = Vec::new();

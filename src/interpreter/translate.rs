@@ -1,5 +1,5 @@
-//! From operations to instructions. Only what a result or a write depends on is translated, so
-//! the reads that nothing needs do not happen.
+//! Translates the MLIR operations of a body to interpreter instructions. Dead code is skipped, so a
+//! read that no result or write depends on is neither performed nor bounds-checked.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use super::{
     access::{Access, Binding, Coordinate},
-    arithmetic::{self, Kernel},
+    arithmetic::{self, LaneFn},
     code::{Code, Instruction},
     lanes::Lane,
 };
@@ -26,8 +26,8 @@ use super::{
 /// MLIR's numbers for the predicates `slt` and `ult`.
 const LESS: [i64; 2] = [2, 6];
 
-/// The code of `ops`, and the registers of each of `results`: one for a number, and for a
-/// `!stencil.result` a second that says whether it is there.
+/// Translates `ops`, and returns the code and the registers of each of `results`. A scalar has one
+/// register. A `!stencil.result` has two: its value, and a flag that says whether it is present.
 pub fn translate<'a, 's>(
     ops: &[Op<'a>],
     results: &[Value<'a>],
@@ -35,7 +35,7 @@ pub fn translate<'a, 's>(
 ) -> Result<(Code<'s>, Vec<Vec<usize>>)> {
     let mut translator = Translator {
         bindings,
-        needs: Needs::of(ops, results),
+        live: LiveSet::of(ops, results),
         registers: HashMap::new(),
         code: Code {
             instructions: Vec::new(),
@@ -48,22 +48,22 @@ pub fn translate<'a, 's>(
     Ok((translator.code, results))
 }
 
-/// The values and operations on which some results, and all writes, depend.
+/// The live values and operations: those on which a requested result or any write depends.
 #[derive(Default)]
-struct Needs<'a> {
+struct LiveSet<'a> {
     values: HashSet<Value<'a>>,
     ops: HashSet<Op<'a>>,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> LiveSet<'a> {
     fn of(ops: &[Op<'a>], results: &[Value<'a>]) -> Self {
-        let mut needs = Self::default();
-        needs.values.extend(results);
-        needs.visit(ops);
-        needs
+        let mut live = Self::default();
+        live.values.extend(results);
+        live.visit(ops);
+        live
     }
 
-    /// Uses come after definitions, so one walk backwards finds everything.
+    /// Marks what is live in `ops`. Uses follow their definitions, so one backward walk is enough.
     fn visit(&mut self, ops: &[Op<'a>]) {
         let writes = |op: &Op| op.is("stencil.write") || op.is("stencil.dyn_write");
         for &op in ops.iter().rev() {
@@ -90,7 +90,7 @@ impl<'a> Needs<'a> {
 
 struct Translator<'b, 'a, 's> {
     bindings: &'b HashMap<Value<'a>, Binding<'s>>,
-    needs: Needs<'a>,
+    live: LiveSet<'a>,
     registers: HashMap<Value<'a>, Vec<usize>>,
     code: Code<'s>,
 }
@@ -105,7 +105,7 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         self.code.initial.len() - 1
     }
 
-    /// The registers of a value. They are made when it is first named.
+    /// Returns the registers of `value`, allocating them on first use.
     fn registers(&mut self, value: Value<'a>) -> Vec<usize> {
         if !self.registers.contains_key(&value) {
             let registers = match self.bindings.get(&value) {
@@ -126,11 +126,11 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         self.code.instructions.push(instruction);
     }
 
-    fn compute(&mut self, op: Op, kernel: Option<Kernel>) -> Result<usize> {
+    fn compute(&mut self, op: Op, lane_fn: Option<LaneFn>) -> Result<usize> {
         let target = self.fresh(0);
         self.emit(Instruction::Compute(
             target,
-            kernel.ok_or_else(|| unsupported(op))?,
+            lane_fn.ok_or_else(|| unsupported(op))?,
         ));
         Ok(target)
     }
@@ -141,7 +141,8 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         }
     }
 
-    /// Gives `targets` the values of `sources` all at once: a loop may swap what it carries.
+    /// Emits a parallel copy from `sources` to `targets`. If they overlap, as when a loop swaps its
+    /// carried values, the copy goes through spare registers.
     fn assign(&mut self, targets: &[Value<'a>], sources: &[Value<'a>]) {
         let (to, from) = (self.all_registers(targets), self.all_registers(sources));
         if from.iter().any(|register| to.contains(register)) {
@@ -153,7 +154,8 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         }
     }
 
-    /// The instructions of a block, if there is one, and then those that `finish` emits.
+    /// Translates `block`, if any, into a separate instruction list. `finish` receives the block's
+    /// yielded values, and may append instructions to that list.
     fn nested(
         &mut self,
         block: Option<Block<'a>>,
@@ -168,7 +170,7 @@ impl<'a, 's> Translator<'_, 'a, 's> {
     fn ops(&mut self, ops: &[Op<'a>]) -> Result<()> {
         for &op in ops {
             match op.name() {
-                _ if !self.needs.ops.contains(&op) => {}
+                _ if !self.live.ops.contains(&op) => {}
                 "scf.if" => self.branch(op)?,
                 "scf.for" => self.counted_loop(op)?,
                 "scf.while" => self.while_loop(op)?,
@@ -184,7 +186,8 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         Ok(())
     }
 
-    /// The registers of the result of an operation that only computes.
+    /// Translates an operation that has no regions and accesses no grid, and returns the registers
+    /// of its result.
     fn value(&mut self, op: Op<'a>) -> Result<Vec<usize>> {
         let at = self.all_registers(&op.operands());
         if let Some(index) = Index::of(op) {
@@ -207,7 +210,7 @@ impl<'a, 's> Translator<'_, 'a, 's> {
                 let select = |(&a, &b)| self.compute(op, arithmetic::select(&[at[0], a, b]));
                 pairs.map(select).try_collect()?
             }
-            _ => vec![self.compute(op, arithmetic::kernel(op, &at))?],
+            _ => vec![self.compute(op, arithmetic::lane_fn(op, &at))?],
         })
     }
 
@@ -252,7 +255,7 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         let condition = self.registers(op.operand(0))[0];
         let merge = |this: &mut Self, yielded: Vec<Value<'a>>| {
             for (result, value) in op.results().into_iter().zip(yielded) {
-                if this.needs.values.contains(&result) {
+                if this.live.values.contains(&result) {
                     this.assign(&[result], &[value]);
                 }
             }

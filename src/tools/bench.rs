@@ -1,4 +1,5 @@
-//! Times plans, and the copy that sets their floor.
+//! Times executable plans, and measures the copy bandwidth from which their floor (the minimum time
+//! that memory traffic allows) is derived.
 
 use std::time::{Duration, Instant};
 
@@ -15,16 +16,16 @@ use crate::{
     io::case::Case,
 };
 
-/// How exact a time must be.
+/// How precisely to measure a time, which sets the warm-up and the number of samples.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Enough to rank schedules.
+    /// A few samples with no warm-up: precise enough to rank schedules.
     Quick,
-    /// Enough to report.
+    /// Many samples after a warm-up: precise enough to report.
     Careful,
 }
 
-/// The seconds that repeated runs took.
+/// Summary statistics of repeated timings, in seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Times {
     pub median: f64,
@@ -32,30 +33,34 @@ pub(crate) struct Times {
     pub spread: f64,
 }
 
-/// The size of the copy that measures a GPU's memory, and of that for a CPU's.
+/// The bytes copied to measure memory bandwidth, on a GPU and on a CPU.
 const GPU_COPY_BYTES: usize = 2 << 30;
 const CPU_COPY_BYTES: usize = 256 << 20;
 
-/// A copy as a kernel, and the points and the bytes of each of its levels.
+/// A stencil that copies a buffer, for devices whose driver copies slowly. `LEVEL` is the size of
+/// its domain along i and j, and `LEVEL_BYTES` the size of one k level.
 const COPY: &str = "stencil copy(in from: i64, out to: i64) { to = from }";
 const LEVEL: [i64; 2] = [512, 256];
 const LEVEL_BYTES: usize = (LEVEL[0] * LEVEL[1]) as usize * size_of::<i64>();
 
-/// The size of the copy that empties the caches before each sample.
+/// The bytes copied to flush the caches before each timing sample.
 const FLUSH_BYTES: usize = 128 << 20;
 
-/// A sample runs on sets of buffers in turn until it has touched this much, or run out of sets.
+/// To keep the caches cold, a timing sample runs the plan on several copies of its buffers in turn:
+/// enough copies to touch this many bytes, but at most `MAX_SETS`.
 const ROTATION_BYTES: usize = 600_000_000;
 const MAX_SETS: usize = 8;
 
-/// The launches that the host surely queues during one flush.
+/// A conservative count of the kernel launches that the host can enqueue while the device performs
+/// one cache flush.
 const LAUNCHES_PER_FLUSH: usize = 16;
 
-/// The runs that a [`ColdTimer`] times. A model has hundreds of calls, whose errors average out.
+/// The number of runs that a [`ColdTimer`] times. It can be small, because a model has hundreds of
+/// calls, whose timing errors average out.
 const COLD_RUNS: usize = 7;
 
 impl Times {
-    /// Summarises at least one timing.
+    /// Summarises timings in seconds, of which there must be at least one.
     pub fn of(mut seconds: Vec<f64>) -> Self {
         seconds.sort_by(f64::total_cmp);
         let (count, quarter) = (seconds.len(), seconds.len() / 4);
@@ -65,7 +70,8 @@ impl Times {
         }
     }
 
-    /// The same for a part of each run, of which a run has `parts`.
+    /// Divides the times by `parts`, for example to get the time per step from runs of several
+    /// steps.
     pub fn per(self, parts: f64) -> Self {
         Self {
             median: self.median / parts,
@@ -74,9 +80,9 @@ impl Times {
     }
 }
 
-/// The bytes read plus written in a second by a large copy on the device.
+/// Measures the device's memory bandwidth with a large copy, in bytes read plus written per second.
 ///
-/// A program's floor is its compulsory traffic divided by this.
+/// A program's floor, the least time it can take, is its compulsory traffic divided by this.
 pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
     let wanted = if device.is_host() {
         CPU_COPY_BYTES
@@ -87,7 +93,7 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
         .min(device.max_buffer_bytes() / 2)
         .min(device.available_bytes()? / 3);
     let bytes = (bytes / LEVEL_BYTES).max(1) * LEVEL_BYTES;
-    let mut copy = Transfer::new(device, bytes)?;
+    let mut copy = BufferCopy::new(device, bytes)?;
     let times = sampled(device, Effort::Careful, || {
         let start = device.mark()?;
         copy.run(device)?;
@@ -96,9 +102,10 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
     Ok(2.0 * bytes as f64 / times.median)
 }
 
-/// The seconds of one run from cold caches.
+/// Times one run of a loaded plan, starting from cold caches.
 ///
-/// Every run starts from `arrays`, which afterwards hold the results of the last that was timed.
+/// Every run starts from the values in `arrays`. On return they hold the results of the last timed
+/// run.
 pub(crate) fn time(device: &Device, loaded: &Loaded, arrays: &mut [Array]) -> Result<Times> {
     let mut stopwatch = Stopwatch::new(device, &loaded.plan, arrays)?;
     let times = stopwatch.times(loaded, Effort::Careful)?;
@@ -107,13 +114,14 @@ pub(crate) fn time(device: &Device, loaded: &Loaded, arrays: &mut [Array]) -> Re
 }
 
 impl Executable {
-    /// The median seconds of a run. `case` ends as one of the runs that were timed left it.
+    /// Times repeated runs and returns the median, in seconds. On return `case` holds the results
+    /// of one of those runs.
     #[doc(hidden)]
     pub fn time(&self, case: &mut Case) -> Result<f64> {
         self.times(case).map(|times| times.median)
     }
 
-    /// The same, with the spread of the timings.
+    /// Like [`Self::time`], but also returns the spread of the timings.
     pub(crate) fn times(&self, case: &mut Case) -> Result<Times> {
         match &self.engine {
             Engine::Compiled(device, loaded) => time(&**device, loaded, self.arguments(case)?),
@@ -126,11 +134,11 @@ impl Executable {
     }
 }
 
-/// Times plans of one program, on buffers that it keeps from one to the next.
+/// Times different plans of the same program, reusing its device buffers from plan to plan.
 pub(crate) struct Stopwatch<'b> {
     device: &'b Device,
-    flush: Transfer,
-    /// The values that each run starts from, if runs change their own inputs.
+    flush: BufferCopy,
+    /// A copy of the inputs, restored before each sample if the program updates a field in place.
     original: Option<Arguments>,
     sets: Vec<Arguments>,
 }
@@ -146,11 +154,11 @@ impl<'b> Stopwatch<'b> {
         let bytes = plan.bytes().max(1);
         let least = bytes.saturating_mul(1 + usize::from(in_place));
         device.require_memory(least.saturating_add(2 * FLUSH_BYTES))?;
-        let flush = Transfer::new(device, FLUSH_BYTES)?;
+        let flush = BufferCopy::new(device, FLUSH_BYTES)?;
         let first = Arguments::upload(device, plan, arrays)?;
         let original = in_place.then(|| first.duplicate(device)).transpose()?;
 
-        // Several runs between two marks also spread the cost of the marks.
+        // Timing several runs between one pair of marks also amortises the cost of the marks.
         let wanted = (2 + ROTATION_BYTES.div_ceil(bytes)).min(MAX_SETS);
         let count = wanted.min(1 + device.available_bytes()? / 2 / bytes);
         let mut sets: Vec<_> = (1..count).map(|_| first.duplicate(device)).try_collect()?;
@@ -163,7 +171,7 @@ impl<'b> Stopwatch<'b> {
         })
     }
 
-    /// The median seconds of one run from cold caches.
+    /// The median time of one run from cold caches, in seconds.
     pub fn time(&mut self, loaded: &Loaded, effort: Effort) -> Result<f64> {
         self.times(loaded, effort).map(|times| times.median)
     }
@@ -176,7 +184,8 @@ impl<'b> Stopwatch<'b> {
             .map(|set| Instance::new(device, loaded, set));
         let mut sets: Vec<_> = sets.try_collect()?;
         let launches = (loaded.plan.launch_count() as usize).saturating_mul(count);
-        // One run that is not timed leaves the caches as a run does, not as the flush does.
+        // Start with an untimed run on one set of buffers, so that the timed runs find the caches
+        // as a previous run leaves them, and not as the flush does.
         let untimed = usize::from(count > 1);
 
         let times = sampled(device, effort, || {
@@ -194,20 +203,21 @@ impl<'b> Stopwatch<'b> {
     }
 }
 
-/// Times single runs of any work, each after the caches have been emptied.
+/// Times single runs of arbitrary device work, flushing the caches before each.
 pub(crate) struct ColdTimer<'b> {
     device: &'b Device,
-    flush: Transfer,
+    flush: BufferCopy,
 }
 
 impl<'b> ColdTimer<'b> {
     pub fn new(device: &'b Device) -> Result<Self> {
         device.require_memory(2 * FLUSH_BYTES)?;
-        let flush = Transfer::new(device, FLUSH_BYTES)?;
+        let flush = BufferCopy::new(device, FLUSH_BYTES)?;
         Ok(Self { device, flush })
     }
 
-    /// Times `run`, which makes so many `launches`. Before each run, `reset` readies `subject`.
+    /// Times `run`, which makes `launches` kernel launches. Before each run, `reset` restores
+    /// `subject` to its initial state, outside the timed interval.
     pub fn time<T>(
         &mut self,
         launches: usize,
@@ -223,13 +233,15 @@ impl<'b> ColdTimer<'b> {
             run(subject)?;
             Ok((start, device.mark()?))
         };
-        // The first run loads the code, and touches the pages of the outputs.
+        // Discard the first run, which pays for loading the code and for page faults in the
+        // outputs.
         sample()?;
         timed(COLD_RUNS, sample)
     }
 }
 
-/// Warms up, then queues all samples at once. `sample` marks the start and the end of its work.
+/// Warms the device up, then enqueues all samples before reading any of their times. `sample`
+/// enqueues the work once, and returns marks (timestamps) for its start and end.
 fn sampled(
     device: &Device,
     effort: Effort,
@@ -256,18 +268,20 @@ fn timed(
     times.try_collect().map(Times::of)
 }
 
-/// Two buffers to copy between. The data is irregular, as zeros may move faster.
-struct Transfer {
+/// A copy between two device buffers, used to measure bandwidth and to flush caches. The source
+/// holds pseudo-random data, because hardware may move zeros faster.
+struct BufferCopy {
     from: Buffer,
     to: Buffer,
-    /// The kernel that copies, unless the driver does.
+    /// The copy kernel, or `None` to use the driver's own buffer copy.
     kernel: Option<Loaded>,
 }
 
-impl Transfer {
-    /// `bytes` must be whole multiples of [`LEVEL_BYTES`].
+impl BufferCopy {
+    /// Allocates two buffers of `bytes` each, which must be a multiple of [`LEVEL_BYTES`].
     fn new(device: &Device, bytes: usize) -> Result<Self> {
-        // A GPU's Vulkan driver may copy with an engine that is made for the bus, and slower than memory.
+        // A Vulkan driver may give buffer copies to a DMA engine that is sized for the PCIe bus and
+        // slower than GPU memory, so copy with a kernel there.
         let is_slow = matches!(device.machine(), Machine::Vulkan(_)) && !device.is_host();
         Self::by(device, bytes, is_slow.then(|| device.machine()))
     }
@@ -295,7 +309,8 @@ impl Transfer {
         })
     }
 
-    /// Copies for as long as the host needs to queue so many launches, so that no gaps are timed.
+    /// Enqueues enough copies to keep the device busy while the host enqueues `launches` kernel
+    /// launches. The kernels then run back to back, and launch latency is not timed.
     fn run_ahead_of(&mut self, device: &Device, launches: usize) -> Result<()> {
         let copies = 1 + launches.min(device.queue_depth()) / LAUNCHES_PER_FLUSH;
         (0..copies).try_for_each(|_| self.run(device))
@@ -306,7 +321,7 @@ impl Transfer {
             return device.copy_buffer(&self.from, &mut self.to);
         };
         let parameters = vec![self.from.address(), self.to.address()];
-        // SAFETY: the plan was made for two buffers of this size, which are ours alone.
+        // SAFETY: the plan was compiled for two buffers of this size, and `self` owns both.
         unsafe {
             loaded.run(
                 device,
@@ -337,7 +352,7 @@ mod tests {
             return;
         };
         let vulkan = &*device;
-        let mut copy = Transfer::by(vulkan, 3 * LEVEL_BYTES, Some(device.machine())).unwrap();
+        let mut copy = BufferCopy::by(vulkan, 3 * LEVEL_BYTES, Some(device.machine())).unwrap();
         copy.run(vulkan).unwrap();
         let [from, to] = [&copy.from, &copy.to].map(|buffer| {
             let mut all = Vec::<u8>::new();

@@ -1,4 +1,5 @@
-//! Times a model's calls and, if asked, records them for `halocline bench`.
+//! Times the stencil calls that a host model makes and, if asked, records them for
+//! `halocline bench` to replay.
 
 use std::{
     collections::VecDeque,
@@ -25,48 +26,53 @@ use crate::driver::{
     embed::{Compiler, Fault, Place, Ready, Result, Site, Specialisation, Stencil},
 };
 
-/// The start and the end of a call.
+/// The device timestamps at the start and the end of a call.
 type Interval = [Box<dyn Mark>; 2];
 
-/// The most calls of one variant that are sampled. Later ones with yet other scalars or alignments
-/// count as the last of these, so that a scalar such as the time does not make a recording grow.
+/// The maximum number of distinct calls recorded per variant. Further calls with new scalar values
+/// or alignments are counted as repeats of the last one, so that a scalar that changes on every
+/// call, such as the model time, does not make the recording grow without limit.
 const MAX_SAMPLED_CALLS: usize = 8;
 
-/// The calls that were made through [`Profile::call`].
+/// Accumulates the timings, and optionally a recording, of calls made through [`Profile::call`].
 pub struct Profile {
-    /// The columns of each sample along i and j, if calls are recorded.
+    /// The size of each field sample along i and j, in columns; `None` if calls are not recorded.
     columns: Option<[i64; 2]>,
     state: Mutex<State>,
-    /// The bytes that a large copy moves in a second, on each device.
+    /// The measured copy bandwidth of each device, in bytes per second.
     bandwidths: Memo<Place, f64>,
 }
 
-/// The totals of all calls of the stencils with one name.
+/// One row of a profile: the totals over all calls of stencils that have the same name.
 #[derive(Clone, Debug, Default)]
 pub struct ProfileRow {
     /// The stencil's name.
     pub name: String,
-    /// How often it was called.
+    /// The number of calls.
     pub calls: u64,
-    /// The time from each call's first kernel to the end of its last.
+    /// The total time in seconds, each call being timed from the start of its first kernel to the
+    /// end of its last.
     pub seconds: f64,
-    /// The time that a large copy takes to move the bytes that the calls must.
+    /// A lower bound on `seconds`: the calls' compulsory memory traffic divided by the device's
+    /// copy bandwidth.
     pub floor_seconds: f64,
-    /// The kernels that the calls launched.
+    /// The total number of kernel launches.
     pub launches: u64,
 }
 
 #[derive(Default)]
 struct State {
-    /// By the program, the domain and [`Binding::key`].
-    variants: IndexMap<(Key, Point, Vec<i64>), Tally>,
-    /// Calls that a GPU may not have finished, oldest first, with their positions in `variants`.
+    /// The statistics of each compiled variant, keyed by program, domain and [`Binding::key`].
+    variants: IndexMap<(Key, Point, Vec<i64>), VariantStats>,
+    /// Calls whose times are not yet added up, because a GPU may still be running them. They are
+    /// oldest first, each with its index in `variants`.
     pending: VecDeque<(usize, Interval)>,
     samples: IndexSet<Vec<u8>>,
 }
 
-/// The calls of one variant.
-struct Tally {
+/// The statistics of the calls of one variant: a program compiled for one domain and set of
+/// layouts.
+struct VariantStats {
     name: String,
     compiler: Compiler,
     specialisation: Specialisation,
@@ -74,12 +80,13 @@ struct Tally {
     launches: u64,
     calls: u64,
     seconds: f64,
-    /// Each with its scalars and alignments, which tell it from the others.
+    /// The recorded calls, each with the scalar values and array alignments that distinguish it.
     sampled: Vec<(Vec<u64>, Call)>,
 }
 
 impl Profile {
-    /// With `columns`, calls are recorded too, with samples of so many columns along i and j.
+    /// Creates an empty profile. If `columns` is given, calls are also recorded, with a sample of
+    /// that many columns along i and j from each input field.
     pub fn new(columns: Option<[i64; 2]>) -> Self {
         Self {
             columns,
@@ -88,10 +95,11 @@ impl Profile {
         }
     }
 
-    /// Does what [`Stencil::call`] does, and counts the call.
+    /// Calls `stencil` as [`Stencil::call`] does, and adds the call to the profile.
     ///
     /// # Safety
-    /// As for that. On a GPU, the context must outlive the profile.
+    /// The requirements of [`Stencil::call`] apply. On a GPU, the context must also outlive the
+    /// profile.
     pub unsafe fn call(
         &self,
         stencil: &Stencil,
@@ -99,14 +107,14 @@ impl Profile {
         domain: Option<Point>,
         arguments: &[binding::Argument],
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the requirements of `Stencil::call`.
         stencil.with_ready(place, domain, arguments, |ready, binding| unsafe {
             self.observe(stencil.compiler(), ready, binding)
         })
     }
 
     /// # Safety
-    /// As for [`Ready::run`].
+    /// The requirements of [`Ready::run`] apply.
     unsafe fn observe(
         &self,
         compiler: &Compiler,
@@ -114,18 +122,19 @@ impl Profile {
         binding: &mut Binding,
     ) -> diagnostic::Result<()> {
         let (outline, memory) = (ready.outline(), ready.site.memory());
-        // A stream that is being captured into a graph runs nothing, and must not be waited for.
+        // While a stream is being captured into a CUDA graph, nothing runs and waiting for it is
+        // not allowed, so the call is not profiled.
         if let Site::Cuda(stream) = &ready.site
             && stream.is_capturing()?
         {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller upholds the requirements of `Ready::run`.
             return unsafe { ready.run(binding) };
         }
         let mut state = self.state();
         let entry =
             (state.variants).entry((compiler.key, outline.signature.domain, binding.key.clone()));
         let number = entry.index();
-        entry.or_insert_with(|| Tally {
+        entry.or_insert_with(|| VariantStats {
             name: outline.signature.name.clone(),
             compiler: compiler.clone(),
             specialisation: ready.variant.specialisation.clone(),
@@ -136,14 +145,15 @@ impl Profile {
             sampled: Vec::new(),
         });
         if let Some(columns) = self.columns {
-            // SAFETY: the caller's promise.
+            // SAFETY: `Ready::run`, whose requirements the caller upholds, needs live arrays too.
             unsafe { state.record(number, outline, binding, memory, columns) }?;
         }
         drop(state);
 
-        // A call on copies is timed by the host, with its copying.
+        // The timestamps come from the device that holds the caller's arrays. If the kernels run on
+        // copies of host arrays, the host therefore times the call, including the copying.
         let start = memory.mark()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the requirements of `Ready::run`.
         unsafe { ready.run(binding) }?;
         let interval = [start, memory.mark()?];
         let mut state = self.state();
@@ -152,42 +162,42 @@ impl Profile {
         state.collect(|[_, end]| end.is_reached())
     }
 
-    /// A row for each stencil, the slowest first. It waits for the calls, and times a copy on each
-    /// device that they used.
+    /// Returns a row for each stencil, in descending order of total time. This waits for pending
+    /// calls, and measures the copy bandwidth of each device that was used.
     pub fn rows(&self) -> Result<Vec<ProfileRow>> {
         let mut state = self.state();
         state.collect(|_| true).map_err(Fault::Device.of())?;
         let mut rows = IndexMap::<&str, ProfileRow>::new();
-        for tally in state.variants.values() {
-            let bytes = tally.compiler.compulsory_bytes(&tally.specialisation);
+        for stats in state.variants.values() {
+            let bytes = stats.compiler.compulsory_bytes(&stats.specialisation);
             let bytes = bytes.map_err(Fault::Program.of())? as f64;
-            let rate = self.bandwidths.get_or(&tally.place, || {
-                on_deep_stack(|| copy_bandwidth(&*tally.place.open_own()?))
+            let rate = self.bandwidths.get_or(&stats.place, || {
+                on_deep_stack(|| copy_bandwidth(&*stats.place.open_own()?))
             });
-            let row = rows.entry(&tally.name).or_default();
-            row.name.clone_from(&tally.name);
-            row.calls += tally.calls;
-            row.seconds += tally.seconds;
-            row.floor_seconds += tally.calls as f64 * bytes / *rate.map_err(Fault::Device.of())?;
-            row.launches += tally.calls * tally.launches;
+            let row = rows.entry(&stats.name).or_default();
+            row.name.clone_from(&stats.name);
+            row.calls += stats.calls;
+            row.seconds += stats.seconds;
+            row.floor_seconds += stats.calls as f64 * bytes / *rate.map_err(Fault::Device.of())?;
+            row.launches += stats.calls * stats.launches;
         }
         let mut rows = Vec::from_iter(rows.into_values());
         rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
         Ok(rows)
     }
 
-    /// Refuses a path that [`Self::save`] will not be able to write.
+    /// Checks in advance that [`Self::save`] will be able to write to `path`.
     pub fn probe(path: &Path) -> Result<()> {
         Recording::probe(path).map_err(Fault::Arguments.of())
     }
 
-    /// Writes the calls that were recorded.
+    /// Writes the recorded calls to `path`, as a recording that `halocline bench` can replay.
     pub fn save(&self, path: &Path) -> Result<()> {
         let state = self.state();
         let (mut programs, mut calls) = (IndexSet::new(), Vec::new());
-        for tally in state.variants.values() {
-            let (program, _) = programs.insert_full(tally.text());
-            let sampled = tally.sampled.iter().map(|(_, call)| call.clone());
+        for stats in state.variants.values() {
+            let (program, _) = programs.insert_full(stats.text());
+            let sampled = stats.sampled.iter().map(|(_, call)| call.clone());
             calls.extend(sampled.map(|call| Call { program, ..call }));
         }
         let recording = Recording {
@@ -205,7 +215,8 @@ impl Profile {
 }
 
 impl State {
-    /// Adds the times of the oldest pending calls, for as long as they are `wanted`.
+    /// Adds up the times of pending calls, oldest first, and stops at the first for which `wanted`
+    /// is false.
     fn collect(&mut self, wanted: impl Fn(&Interval) -> bool) -> diagnostic::Result<()> {
         while let Some((number, interval)) = self.pending.pop_front_if(|(_, it)| wanted(it)) {
             self.variants[number].seconds += interval[1].seconds_since(&*interval[0])?;
@@ -213,10 +224,11 @@ impl State {
         Ok(())
     }
 
-    /// Counts a call of the variant at `number` as one that was sampled before, or else samples it.
+    /// Records a call of the variant at index `number`. If it repeats a recorded call, only that
+    /// call's count is raised; otherwise its input fields are sampled.
     ///
     /// # Safety
-    /// `binding` must be of live arrays in the `memory` of a device.
+    /// `binding` must describe live arrays on the device `memory`.
     unsafe fn record(
         &mut self,
         number: usize,
@@ -259,7 +271,8 @@ impl State {
                 };
                 let offsets = sample.offsets(field, touched, &layout.strides);
                 let addresses = Vec::from_iter(offsets.into_iter().map(address));
-                // SAFETY: the caller's promise, and the program reads the box that these lie in.
+                // SAFETY: the caller guarantees that the array is live, and the addresses lie
+                // within the program's access footprint in it.
                 let elements = unsafe { gather(&addresses, width, memory) }?;
                 sample.data = self.samples.insert_full(elements).0;
             }
@@ -282,7 +295,7 @@ impl State {
     }
 }
 
-impl Tally {
+impl VariantStats {
     fn text(&self) -> Text {
         let Compiler {
             source, options, ..
@@ -302,10 +315,10 @@ impl Tally {
     }
 }
 
-/// The elements of `width` bytes at these addresses, one after another.
+/// Reads an element of `width` bytes from each address, and returns them concatenated.
 ///
 /// # Safety
-/// They must lie in one live array in the `memory` of a device.
+/// All addresses must lie within one live array on the device `memory`.
 unsafe fn gather(
     addresses: &[usize],
     width: usize,
@@ -319,7 +332,8 @@ unsafe fn gather(
                 .for_each(|from| elements.extend(&all[from - first..][..width]))
         };
         // One long copy from a GPU is quicker than a short one for each row.
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the addresses lie in one live array, and so does the
+        // range between them.
         unsafe { memory.read(first as u64..(last + width) as u64, pick) }?;
     }
     Ok(elements)

@@ -1,9 +1,11 @@
-//! A bound on how far the results of fast mode may lie from the interpreter's.
+//! A forward error bound on how far results under `--math fast` may lie from the interpreter's.
 //!
-//! The program runs on magnitudes, with every difference made a sum, so that nothing cancels. It
-//! runs so once more, with each result a little enlarged. The gap between the two bounds the
-//! rounding errors of any way to work out the same polynomial. A function of exact numbers is one
-//! more variable of that polynomial.
+//! The program is interpreted on absolute values, with every subtraction turned into an addition so
+//! that nothing cancels. It is then interpreted that way again, with each operation's result
+//! enlarged by a small multiple of the rounding unit. The difference between the two runs bounds
+//! the rounding error of any order of evaluating the same polynomial. A function of exact
+//! arguments, such as `sqrt` of a scalar parameter, is treated as one more variable of the
+//! polynomial.
 
 use halocline_core::{
     array::Array,
@@ -15,14 +17,16 @@ use itertools::izip;
 
 use super::{Reference, numbers};
 
-/// The results of the two runs on magnitudes.
+/// Error bounds for every element of a program's results, stored as the results of the two runs on
+/// absolute values. The bound of an element is the difference between them.
 pub struct ErrorBounds {
     plain: Vec<Array>,
     enlarged: Vec<Array>,
 }
 
 impl ErrorBounds {
-    /// Refuses a program with arithmetic whose errors have no such bound.
+    /// Computes the bounds for these inputs. Fails if the program uses arithmetic whose error
+    /// cannot be bounded this way, such as division by a computed value.
     pub fn of(reference: Reference, inputs: &[Array]) -> Result<Self> {
         let magnitudes = |enlarges: bool| {
             let mut module = reference.module.clone();
@@ -39,13 +43,15 @@ impl ErrorBounds {
         })
     }
 
-    /// The bound of each element of a parameter. One that is not finite promises nothing.
+    /// The absolute error bound of each element of parameter `number`. An infinite or NaN bound
+    /// means that nothing is known about that element.
     pub fn of_parameter(&self, number: usize) -> impl Iterator<Item = f64> {
         let pairs = numbers(&self.enlarged[number]).zip(numbers(&self.plain[number]));
         pairs.map(|(enlarged, plain)| (enlarged - plain).abs())
     }
 
-    /// Refuses results outside their bounds. Counts those that changed, and of them the bounded.
+    /// Fails if an element of `found` differs from `expected` by more than its bound. Otherwise
+    /// returns how many elements the run changed, and how many of those have a finite bound.
     pub fn check(
         &self,
         signature: &Signature,

@@ -1,8 +1,9 @@
-//! Judges the results of a run by the interpreter's, for `--check` and for the fuzzer.
+//! Checks the results of a compiled run against the interpreter's, for `--check` and the fuzzer.
 //!
-//! Strict arithmetic must give the same bits. Fast arithmetic must lie within a plain tolerance or,
-//! where the program is ill-conditioned, within the rounding error of that very point: its `bound` if
-//! the program has one, and else what runs with random noise show of it.
+//! Under `--math strict` the bits must be identical. Under `--math fast` each element must lie
+//! within a fixed tolerance or, where the program is ill-conditioned, within the rounding error at
+//! that point. That error comes from the error bound in `bound.rs` if the program has one, and is
+//! otherwise estimated by interpreting the program with random noise added to each operation.
 
 mod bound;
 
@@ -18,40 +19,46 @@ use itertools::{Itertools, izip};
 pub use self::bound::ErrorBounds;
 use crate::io::case::compare;
 
-/// Noisy runs end after so many in a row that explain nothing. Each flips a near tie half the time.
+/// Stop interpreting with noise after this many consecutive runs that explain no further outlier.
+/// One run is not enough, because noise flips a nearly tied comparison only half of the time.
 const FRUITLESS_RUNS: usize = 8;
 
-/// An error of this share of the largest number of the run leaves a point without meaning...
+/// An error counts as gross if it exceeds this fraction of the largest magnitude in the expected
+/// arrays. Such an element has no meaningful digits left.
 const GROSS_ERROR: f64 = 1e-3;
 
-/// ...and rounding may do that to no more than one point in so many, or the check has shown nothing.
+/// At most one element in this many may have a gross error. With more, rounding could explain any
+/// result, so passing the check would prove nothing.
 const POINTS_PER_GROSS_ERROR: usize = 100;
 
-/// A program as the interpreter runs it.
+/// The reference against which results are checked: a program, and a way to interpret it.
 #[derive(Clone, Copy)]
 pub struct Reference<'r> {
     pub signature: &'r Signature,
     pub module: &'r Module,
-    /// Interprets `module`, or a rewriting of it, for as many steps as the run made.
+    /// Interprets the given module (`module` or a transformed copy) in place on the arrays, for as
+    /// many time steps as the run being checked.
     pub run: &'r dyn Fn(&Module, &mut Vec<Array>) -> Result<()>,
 }
 
-/// An element of a result that lies outside the plain tolerance.
+/// An element of a result that differs from the interpreter's by more than the fixed tolerance.
 struct Outlier {
     parameter: usize,
     position: usize,
-    /// Its distance from the interpreter's; NaN if only one of the two is a number.
+    /// The absolute difference from the interpreter's value; NaN if just one of the two is NaN.
     error: f64,
 }
 
 impl Reference<'_> {
-    /// Refuses what a run has `found`, unless the interpreter makes the same of its `inputs`.
+    /// Fails unless `found`, the results of a run on `inputs`, agrees with the interpreter. Also
+    /// fails if the run computed nothing but NaN, since agreement would then prove nothing.
     pub fn check(self, inputs: Vec<Array>, found: &[Array], fast_math: bool) -> Result<()> {
         let has_substance = compare::require_numbers(self.signature, &inputs, found);
         self.compare(inputs, found, fast_math).and(has_substance)
     }
 
-    /// The same for a part of a model, which may rightly compute nothing but NaN.
+    /// Like [`Self::check`], but accepts results that are all NaN, as those of a single call taken
+    /// out of a model may legitimately be.
     pub fn compare(self, inputs: Vec<Array>, found: &[Array], fast_math: bool) -> Result<()> {
         let kept = fast_math.then(|| copies(&inputs)).transpose()?;
         let mut expected = inputs;
@@ -61,14 +68,15 @@ impl Reference<'_> {
             kept,
         ) {
             (Err(mismatch), Some(inputs)) => {
-                self.blame_rounding(mismatch, &inputs, found, &expected)
+                self.accept_if_rounding(mismatch, &inputs, found, &expected)
             }
             (verdict, _) => verdict,
         }
     }
 
-    /// Accepts a `mismatch` if rounding explains every point of it.
-    fn blame_rounding(
+    /// Succeeds if rounding error accounts for every element outside the fixed tolerance.
+    /// `mismatch` is the error that the comparison within that tolerance reported.
+    fn accept_if_rounding(
         self,
         mismatch: Diagnostic,
         inputs: &[Array],
@@ -150,7 +158,7 @@ impl Reference<'_> {
         Err(error.note("that is more than rounding explains"))
     }
 
-    /// What the interpreter makes of `inputs` with another form of the program.
+    /// Interprets `module`, a transformed copy of the program, on a copy of `inputs`.
     fn results(self, module: &Module, inputs: &[Array]) -> Result<Vec<Array>> {
         let mut arrays = copies(inputs)?;
         (self.run)(module, &mut arrays).map(|()| arrays)
@@ -158,8 +166,9 @@ impl Reference<'_> {
 }
 
 impl Outlier {
-    /// Whether a noisy run has strayed at least half as far at this point. A comparison that flips
-    /// moves both equally far, but for the noise.
+    /// Whether the noisy run deviates from the expected value by at least half of this error. The
+    /// factor of two is slack for a flipped comparison, which shifts the noisy and the compiled
+    /// result by the same amount, give or take the noise.
     fn is_explained(&self, noisy: &[Array], expected: &[Array]) -> bool {
         let [noisy, expected] =
             [noisy, expected].map(|all| number(&all[self.parameter], self.position));
@@ -183,7 +192,8 @@ fn numbers(array: &Array) -> impl Iterator<Item = f64> {
 mod tests {
     use crate::{Program, ReadOptions, Source};
 
-    /// The verdict of fast mode on the interpreter's own results, with one of them enlarged.
+    /// Computes `r = value` with the interpreter, multiplies one element by `factor`, and returns
+    /// the outcome of checking that result as fast mode would.
     fn verdict(value: &str, factor: f64) -> Result<(), String> {
         let text = format!("stencil s(in a[i], in b[i], out r[i]) {{ r = {value} }}");
         let program =
@@ -197,7 +207,8 @@ mod tests {
 
     #[test]
     fn rounding_excuses_only_what_it_can_cause() {
-        // The first has an error bound, and the second has none.
+        // The first expression has an error bound. The second divides by a computed value, so it is
+        // judged by runs with noise.
         for value in ["(a + 1e6 * b) - 1e6 * b", "1 / ((a + 1e6 * b) - 1e6 * b)"] {
             assert_eq!(verdict(value, 1.0 + 1e-10), Ok(()));
             for factor in [1.0001, f64::NAN] {

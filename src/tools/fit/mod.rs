@@ -1,4 +1,4 @@
-//! Fits the cost model's coefficients to timings, and measures its error on programs held out.
+//! Fits the cost model's coefficients to measured timings, and cross-validates the fit.
 
 mod search;
 mod timings;
@@ -11,30 +11,35 @@ use serde::Serialize;
 use self::search::minimise;
 pub(crate) use self::timings::{Sample, Timings};
 
-/// The programs are dealt into so many groups, each of which is held out of one fit.
+/// The number of cross-validation folds. Each fold of programs is held out of one fit.
 const FOLDS: usize = 5;
 
-/// Logarithmic errors beyond this count linearly, so that a few odd kernels do not bend the fit.
+/// The threshold of the Huber loss: errors in log space beyond it count linearly instead of
+/// quadratically, so that a few outlying kernels do not distort the fit.
 const OUTLIER: f64 = 0.1;
 
-/// The weight of the error that all schedules of a program share. It does not change their ranking.
+/// The weight in the loss of a program's bias, the mean log error over its schedules. It is below 1
+/// because a shared bias does not change how the schedules are ranked.
 const BIAS_WEIGHT: f64 = 0.3;
 
-/// The weight that keeps a coefficient near its old value where the timings say little about it.
+/// The weight of the regularisation term, which keeps a coefficient near its starting value when
+/// the timings barely constrain it.
 const PRIOR_WEIGHT: f64 = 1e-4;
 
-/// How well a description predicts the schedules of one program.
+/// How well the cost model, with a given hardware description, predicts one program's schedules.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Score {
-    /// The median of the relative errors of time.
+    /// The median relative error of the predicted run times.
     pub time_error: f64,
-    /// The same of registers, if the device told them.
+    /// The median relative error of the predicted register counts, if the device reported them.
     pub register_error: Option<f64>,
-    /// How much longer the schedule that it ranks first takes than the fastest, as a share.
+    /// How much slower the schedule that the model ranks first is than the fastest one measured:
+    /// 0.1 means 10% slower.
     pub regret: f64,
 }
 
-/// The description that fits best, starting from `start`.
+/// Returns the hardware description whose coefficients best fit the timings, searching from
+/// `start`.
 pub(crate) fn fit(start: Hardware, programs: &[&Timings]) -> Hardware {
     let (for_registers, for_time): (Vec<_>, Vec<_>) = (start.fitted.figures().into_iter())
         .filter(|&(_, value)| value > 0.0)
@@ -43,7 +48,8 @@ pub(crate) fn fit(start: Hardware, programs: &[&Timings]) -> Hardware {
         let losses: Vec<f64> = programs.par_iter().map(|each| loss(each)).collect();
         losses.iter().sum::<f64>() / programs.len() as f64
     };
-    // Times depend on registers, and not the other way round.
+    // Fit the register coefficients first: predicted times depend on predicted register counts, but
+    // not the other way round.
     let hardware = adjust(start, &for_registers, |hardware| {
         mean(&|program| mean_loss(program.register_errors(hardware)))
     });
@@ -56,7 +62,8 @@ pub(crate) fn fit(start: Hardware, programs: &[&Timings]) -> Hardware {
     })
 }
 
-/// The score of each program, under a fit to the programs of other names. There is none with one name.
+/// Scores each program under a fit that held out its fold. Timings with the same program name share
+/// a fold. Returns `None` if there is only one name, which leaves nothing to fit to.
 pub(crate) fn cross_validate(start: Hardware, programs: &[Timings]) -> Option<Vec<Score>> {
     let names = programs
         .iter()
@@ -75,7 +82,8 @@ pub(crate) fn cross_validate(start: Hardware, programs: &[Timings]) -> Option<Ve
         .collect()
 }
 
-/// Scales `figures` to the least loss. The search is over logarithms, so each stays positive.
+/// Rescales the named coefficients in `figures` to minimise `loss`. The search is over the
+/// logarithms of the scale factors, so every coefficient stays positive.
 fn adjust(start: Hardware, figures: &[(String, f64)], loss: impl Fn(&Hardware) -> f64) -> Hardware {
     let scaled = |logarithms: &[f64]| {
         let figures = figures.iter().zip(logarithms);
@@ -88,7 +96,7 @@ fn adjust(start: Hardware, figures: &[(String, f64)], loss: impl Fn(&Hardware) -
     }))
 }
 
-/// A figure to four digits, which is more than timings can tell.
+/// Rounds to four significant digits, which is already more than the timings can resolve.
 fn rounded(figure: f64) -> f64 {
     format!("{figure:.3e}").parse().unwrap_or(figure)
 }
@@ -134,7 +142,8 @@ mod tests {
 
     use super::*;
 
-    /// Schedules from memory-bound to arithmetic-bound, timed on an imaginary device.
+    /// Synthetic timings: the model's own predictions on `device`, for schedules that range from
+    /// memory-bound to compute-bound.
     fn program(number: u32, device: &Hardware) -> Timings {
         let sample = |step: u32| {
             let kernel = TiledFeatures {

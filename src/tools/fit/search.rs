@@ -1,13 +1,14 @@
-//! Compass search, which needs no derivatives.
+//! Compass search: a derivative-free minimiser that tries a step each way along each coordinate,
+//! and halves the step when no move helps.
 
-/// The first step along each coordinate, and how often it is halved.
+/// The initial step length, and the number of times that it is halved.
 const FIRST_STEP: f64 = 0.5;
 const HALVINGS: i32 = 7;
 
-/// The most passes over all coordinates with one length of step.
+/// The maximum number of passes over all coordinates at one step length.
 const MAX_PASSES: usize = 25;
 
-/// A point near the origin at which `loss` has a local minimum.
+/// Searches from the origin for a local minimum of `loss`, and returns its position.
 pub fn minimise(dimensions: usize, loss: impl Fn(&[f64]) -> f64) -> Vec<f64> {
     let mut point = vec![0.0; dimensions];
     let mut least = loss(&point);

@@ -1,4 +1,5 @@
-//! The timings that a fit is made to, and the file that keeps them: a line of JSON for each program.
+//! The measured timings that the cost model is fitted to, and their file format: one line of JSON
+//! per program.
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
@@ -7,27 +8,27 @@ use halocline_core::{
 use halocline_passes::autoschedule::{Workload, model::register_demand};
 use serde::{Deserialize, Serialize};
 
-/// The version of a line.
+/// The version of the file format, which is stored in every line.
 const FORMAT: u32 = 1;
 
-/// The schedules of one program, on one domain and one device.
+/// The measured times of several schedules of one program, on one domain and one device.
 #[derive(Serialize, Deserialize)]
 pub struct Timings {
     format: u32,
-    /// The program's name. Timings of one name are held out together.
+    /// The program's name. Cross-validation holds out all timings with the same name together.
     pub program: String,
-    /// Its domain and precision, for people to read.
+    /// A human-readable description of the domain and precision. The fit does not use it.
     pub case: String,
     pub datasheet: Datasheet,
     pub samples: Vec<Sample>,
 }
 
-/// One schedule.
+/// One timed schedule: the cost model's view of its kernels, and what was measured.
 #[derive(Serialize, Deserialize)]
 pub struct Sample {
     pub workload: Workload,
     pub seconds: f64,
-    /// The registers that each kernel asked for, if the device told them.
+    /// The registers per thread that each kernel uses, if the device reported them.
     pub registers: Option<Vec<i32>>,
 }
 
@@ -42,7 +43,7 @@ impl Timings {
         }
     }
 
-    /// Reads all of a file.
+    /// Parses and validates every line of a timings file.
     pub fn parse_all(text: &str) -> Result<Vec<Self>> {
         let stream = serde_json::Deserializer::from_str(text).into_iter::<Self>();
         let all: Vec<Self> = (stream.collect::<serde_json::Result<_>>())
@@ -60,12 +61,13 @@ impl Timings {
         }
     }
 
-    /// Its line of a file.
+    /// Serialises these timings as one line of a timings file, including the newline.
     pub fn line(&self) -> String {
         serde_json::to_string(self).expect("it is plain data") + "\n"
     }
 
-    /// The coefficients of `hardware`, with the device on which these were timed.
+    /// Combines the fitted coefficients of `hardware` with the datasheet of the device on which
+    /// these timings were measured.
     pub(super) fn described_by(&self, hardware: &Hardware) -> Hardware {
         Hardware {
             datasheet: self.datasheet,
@@ -73,14 +75,16 @@ impl Timings {
         }
     }
 
-    /// For each schedule, the logarithm of its predicted time over the measured one.
+    /// For each schedule, the log error `ln(predicted time / measured time)`.
     pub(super) fn time_errors(&self, hardware: &Hardware) -> Vec<f64> {
         let hardware = self.described_by(hardware);
         let error = |each: &Sample| (each.workload.seconds(&hardware) / each.seconds).ln();
         self.samples.iter().map(error).collect()
     }
 
-    /// The same of registers, for each kernel that has a launch of its own and no limit.
+    /// For each kernel, the log error `ln(predicted registers / measured registers)`. Skips kernels
+    /// with a register cap, and schedules whose modelled kernels do not pair up one to one with the
+    /// measured counts.
     pub(super) fn register_errors(&self, hardware: &Hardware) -> Vec<f64> {
         let kernels = self.samples.iter().filter_map(|sample| {
             let (kernels, measured) = (&sample.workload.kernels, sample.registers.as_ref()?);

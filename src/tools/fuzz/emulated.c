@@ -1,5 +1,6 @@
-// Runs a plan whose kernels, which KERNELS lists, are linked in. It reads the buffers and then the
-// launches as 64-bit words, and writes the buffers back.
+// A test driver that runs an executable plan. The plan's kernels are linked in, and listed in the
+// macro KERNELS. It reads the buffers and then the launches from standard input, as 64-bit words,
+// and writes the final buffers to standard output.
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,6 +1,7 @@
-//! Kernels for 64-bit Arm give the interpreter's bits under `qemu-aarch64`.
+//! Tests that kernels compiled for 64-bit Arm, run under `qemu-aarch64`, match the interpreter bit
+//! for bit.
 //!
-//! `HALOCLINE_EMULATED=N` tries so many random programs.
+//! Set `HALOCLINE_EMULATED=N` to test N random programs.
 
 use std::{env, fs, process::Command};
 
@@ -16,7 +17,7 @@ use itertools::{Itertools, izip};
 
 use super::{
     experiment::Experiment,
-    generate::{self, Dice},
+    generate::{self, Random},
     inputs::Inputs,
     print, trial,
 };
@@ -28,7 +29,8 @@ use crate::{
 const COMPILER: &str = "aarch64-linux-gnu-gcc";
 const EMULATOR: &str = "qemu-aarch64";
 
-/// Every maths routine, a branch, a loop, a gather and a sweep, on rows that end within a vector.
+/// A stencil with many maths routines, a branch, a loop, a gather and a sweep. It is run on rows
+/// whose length is not a multiple of the vector width.
 const PHYSICS: &str = "stencil physics(in a, in b, out r, out s, out t) {
     r = exp(a) + log(b) + a ** b + sin(a) * cos(b) + tan(a) + atan2(a, b) + tanh(a) + erf(b) + cbrt(a)
     t = if a > b then sqrt(a) / b else min(a[i + i64(4 * b) within 0..=3], max(b[i-1], 0))
@@ -67,9 +69,9 @@ fn arm_has_the_interpreters_bits() {
     }
     let count = env::var("HALOCLINE_EMULATED").map_or(12, |count| count.parse().unwrap());
     for seed in 0..count {
-        let mut dice = Dice::new(seed);
+        let mut random = Random::new(seed);
         let experiment = Experiment {
-            tree: generate::program(&mut dice, false),
+            tree: generate::program(&mut random, false),
             inputs: Inputs {
                 seed,
                 special: seed % 2 == 0,
@@ -81,7 +83,11 @@ fn arm_has_the_interpreters_bits() {
         let extents = trial::extents(&experiment.probe().unwrap()).unwrap();
         let text = print::text(&experiment.tree, &experiment.halos(&extents)).unwrap();
         let program = Program::read(&Source::new("fuzz.mlir", &text), &ReadOptions::default());
-        check(&program.unwrap(), experiment.inputs, dice.pick(&[2, 4, 8]));
+        check(
+            &program.unwrap(),
+            experiment.inputs,
+            random.pick(&[2, 4, 8]),
+        );
     }
 }
 
@@ -104,7 +110,7 @@ fn check(program: &Program, inputs: Inputs, lanes: u64) {
     verdict.unwrap_or_else(|error| panic!("seed {} with {lanes} lanes: {error}", inputs.seed));
 }
 
-/// Runs a plan through `emulated.c`.
+/// Links the plan's kernels with `emulated.c`, runs them under QEMU, and updates `arrays`.
 fn emulate(plan: &Plan, arrays: &mut [Array]) {
     let Code::Object(object) = &plan.code else {
         panic!("the plan is not for a CPU");
@@ -148,7 +154,8 @@ fn emulate(plan: &Plan, arrays: &mut [Array]) {
     }
 }
 
-/// A buffer for each parameter and each temporary, and the launches.
+/// Encodes the standard input of `emulated.c`: a buffer for each parameter and temporary, followed
+/// by the launches.
 fn input(plan: &Plan, arrays: &[Array]) -> Vec<u8> {
     let parameters = izip!(&plan.layouts, arrays).map(|(layout, array)| {
         let mut padded = vec![0; layout.as_ref().map_or(0, buffer_bytes)];

@@ -1,4 +1,4 @@
-//! A tree, with all else that it takes to try it.
+//! One fuzzing experiment: a random program together with its inputs, target and pass pipeline.
 
 use halocline_core::geometry::{Bounds, Point};
 use itertools::Itertools;
@@ -6,42 +6,44 @@ use itertools::Itertools;
 use super::{
     inputs::Inputs,
     print::{self, Halos},
-    tree::{Id, Origin, Step, Tree},
+    tree::{Id, Origin, OuterOp, Tree},
     trial::{Agreement, Fault, Symptom, Trial},
     worker::Worker,
 };
 use crate::{Diagnostic, Target};
 
-/// Wider than any program reaches.
-const AMPLE: Bounds = Bounds::new([-1000; 3], [1000; 3]);
+/// Field bounds for the probe, wider than any generated program can access.
+const PROBE_BOUNDS: Bounds = Bounds::new([-1000; 3], [1000; 3]);
 
 #[derive(Clone)]
 pub struct Experiment {
     pub tree: Tree,
     pub inputs: Inputs,
     pub target: Target,
-    /// `None` stands for the default passes.
+    /// The pass pipeline, in fragments that the reducer can remove; `None` for the default passes.
     pub pipeline: Option<Vec<String>>,
     pub fast_math: bool,
 }
 
-/// A trial that failed, and how.
+/// A trial that failed, and the fault that it showed.
 pub struct Failure {
     pub trial: Trial,
     pub fault: Fault,
-    /// The variant of the program, if the fault is that the two differ.
+    /// The text of the program without its unreachable code, if the fault is that the two variants
+    /// give different results.
     pub variant: Option<String>,
 }
 
 pub enum Outcome {
     Passed(Trial, Agreement),
     Failed(Failure),
-    /// The tree uses something that it does not define, which only reducing can cause.
+    /// The tree refers to something that it does not define. Only the reducer produces such trees.
     Unprintable,
 }
 
 impl Experiment {
-    /// Fits the fields to the program, then tries it, and its variant if it has one.
+    /// Sizes the fields to cover what the program accesses, and runs it. If it has unreachable
+    /// code, also runs the variant without that code and compares the two.
     pub fn run(&self, worker: &mut Worker) -> Result<Outcome, Diagnostic> {
         let failed = |trial, fault, variant| {
             Ok(Outcome::Failed(Failure {
@@ -80,17 +82,21 @@ impl Experiment {
         }))
     }
 
-    /// The program with every field an argument of ample bounds, to see what it touches of each.
+    /// Prints the program with every field as an argument with very wide bounds, so that bounds
+    /// inference can find the region of each field that it accesses.
     pub fn probe(&self) -> Option<String> {
         let mut tree = self.tree.clone();
         tree.fields
             .values_mut()
             .for_each(|field| field.origin = Origin::Argument);
-        print::text(&tree, &tree.fields.keys().map(|&id| (id, AMPLE)).collect())
+        print::text(
+            &tree,
+            &tree.fields.keys().map(|&id| (id, PROBE_BOUNDS)).collect(),
+        )
     }
 
     fn trial(&self, text: String) -> Trial {
-        let pipeline = self.pipeline.as_ref().map(|pieces| pieces.join(","));
+        let pipeline = self.pipeline.as_ref().map(|fragments| fragments.join(","));
         Trial {
             text,
             inputs: self.inputs,
@@ -118,8 +124,8 @@ impl Experiment {
                 .into_group_map_by(|id| fields[id].shape.axes);
             groups.extend(by_axes.into_values());
         }
-        self.tree.clone().visit_steps(&mut |step| {
-            if let Step::Loop(time_loop) = step {
+        self.tree.clone().visit_ops(&mut |op| {
+            if let OuterOp::Loop(time_loop) = op {
                 groups.push(time_loop.carried.clone());
             }
         });
@@ -131,7 +137,7 @@ impl Experiment {
     }
 }
 
-/// How the results of two variants differ, if they do.
+/// Returns a fault if two variants of a program have different checksums for a field.
 pub fn difference(one: &Agreement, other: &Agreement) -> Option<Fault> {
     let differs =
         |(name, sum): &(&String, &u64)| other.checksums.get(*name).is_some_and(|own| own != *sum);

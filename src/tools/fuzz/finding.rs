@@ -1,4 +1,5 @@
-//! The file that a failure becomes.
+//! Saves a failure as a finding: a file with the reduced program and the command that reproduces
+//! it.
 
 use std::{fs, path::Path};
 
@@ -8,10 +9,10 @@ use itertools::Itertools;
 use super::{Campaign, experiment::Failure, source::SourceTrial, trial::Fault};
 use crate::{Target, io::output};
 
-/// Stands between a program and its variant, as it does for `opt --split-input-file`.
+/// The line between a program and its variant in a finding, as `opt --split-input-file` expects.
 pub const SEPARATOR: &str = "// -----\n";
 
-/// Writes a failure into the campaign's folder, and gives the text that reports it.
+/// Writes a failure to the campaign's findings folder, and returns the report for the user.
 pub fn record(failure: &Failure, campaign: &Campaign) -> Result<String> {
     let Failure {
         trial,
@@ -49,7 +50,8 @@ pub fn record(failure: &Failure, campaign: &Campaign) -> Result<String> {
     )
 }
 
-/// The same for `.stencil` text. Only its seed can repeat it, since the evaluation needs its tree.
+/// Like [`record`], for a `.stencil` program from `fuzz --source`. Its command names the seed
+/// instead of the file, because the expected values are computed from the generated tree.
 pub fn record_source(trial: &SourceTrial, fault: &Fault, campaign: &Campaign) -> Result<String> {
     let (seed, target) = (trial.seed, trial.target);
     let path = campaign.folder.join(format!("{seed}-{target}.stencil"));
@@ -97,7 +99,7 @@ fn command(words: &str, target: Target, campaign: &Campaign) -> String {
     command
 }
 
-/// One word for a POSIX shell.
+/// Quotes `word`, if necessary, so that a POSIX shell reads it as a single argument.
 fn quoted(word: &str) -> String {
     let is_plain = |letter: char| letter.is_alphanumeric() || "-_./,".contains(letter);
     match !word.is_empty() && word.chars().all(is_plain) {

@@ -1,54 +1,55 @@
-//! The values that programs run on.
+//! Random input values for fuzzed programs.
 
 use halocline_core::{array::Array, diagnostic::Result, element::Scalar, signature::Parameter};
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, generate::Dice, print::NEVER};
+use super::{CRC, generate::Random, print::NEVER};
 use crate::io::case::number::Number;
 
-/// All that decides the inputs of a program.
+/// The settings that fully determine a program's input values.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Inputs {
     pub seed: u64,
-    /// Whether they include zeros of both signs, subnormals, infinities and extreme integers.
+    /// Whether the values include zeros of both signs, subnormals, infinities and extreme integers.
     pub special: bool,
 }
 
 impl Inputs {
-    /// The values of a parameter depend on its name, so they stay when others are taken away.
+    /// Generates the values of one parameter. They are seeded by its name, so they do not change
+    /// when the reducer removes other parameters.
     pub fn array(self, parameter: &Parameter) -> Result<Array> {
         let element = parameter.element;
         let mut array = Array::zeros(element, &parameter.shape())?;
         if parameter.name != NEVER {
-            let mut dice = Dice::new(self.seed ^ CRC.checksum(parameter.name.as_bytes()));
+            let mut random = Random::new(self.seed ^ CRC.checksum(parameter.name.as_bytes()));
             for bytes in array.bytes_mut().chunks_exact_mut(element.bytes()) {
-                let is_special = self.special && dice.chance(0.15);
+                let is_special = self.special && random.chance(0.15);
                 let draw = if is_special { special } else { ordinary };
-                draw(&mut dice, element).store(element, bytes);
+                draw(&mut random, element).store(element, bytes);
             }
         }
         Ok(array)
     }
 }
 
-fn ordinary(dice: &mut Dice, element: Scalar) -> Number {
-    match (element.is_float(), dice.chance(0.7)) {
-        (true, _) => Number::Float(dice.pick(&[-1.0, 1.0]) * dice.within(0.25..=3.0)),
-        (false, true) => Number::Integer(dice.within(-4..=4)),
-        (false, false) => Number::Integer(dice.within(-1000..=1000)),
+fn ordinary(random: &mut Random, element: Scalar) -> Number {
+    match (element.is_float(), random.chance(0.7)) {
+        (true, _) => Number::Float(random.pick(&[-1.0, 1.0]) * random.within(0.25..=3.0)),
+        (false, true) => Number::Integer(random.within(-4..=4)),
+        (false, false) => Number::Integer(random.within(-1000..=1000)),
     }
 }
 
-fn special(dice: &mut Dice, element: Scalar) -> Number {
+fn special(random: &mut Random, element: Scalar) -> Number {
     let (least_normal, most) = match element {
         Scalar::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
         Scalar::F64 => (f64::MIN_POSITIVE, f64::MAX),
         _ => {
             let least = -1 << (element.bits() - 1);
-            return Number::Integer(dice.pick(&[0, -1, least, !least]));
+            return Number::Integer(random.pick(&[0, -1, least, !least]));
         }
     };
-    let size = dice.pick(&[
+    let size = random.pick(&[
         0.0,
         0.0,
         0.0,
@@ -58,5 +59,5 @@ fn special(dice: &mut Dice, element: Scalar) -> Number {
         most,
         f64::INFINITY,
     ]);
-    Number::Float(dice.pick(&[-size, size]))
+    Number::Float(random.pick(&[-size, size]))
 }

@@ -1,4 +1,5 @@
-//! Hunts miscompiles with random programs; `docs/fuzzing.md` tells how.
+//! The differential fuzzer, which finds miscompilations by comparing random programs with the
+//! interpreter. See `docs/fuzzing.md`.
 
 #[cfg(test)]
 mod emulated;
@@ -7,12 +8,12 @@ mod finding;
 mod generate;
 mod inputs;
 mod layouts;
-mod parts;
 mod pins;
 mod print;
 mod reduce;
 mod source;
 mod steps;
+mod subdomains;
 mod tally;
 mod tree;
 mod trial;
@@ -35,7 +36,7 @@ use itertools::Itertools;
 
 use self::{
     experiment::{Experiment, Outcome, difference},
-    generate::Dice,
+    generate::Random,
     inputs::Inputs,
     source::SourceTrial,
     trial::{Agreement, Trial},
@@ -46,7 +47,7 @@ use crate::Target;
 
 static CRC: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
 
-/// What the fields hold at the start.
+/// The kinds of input values that fields are filled with.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Values {
     /// Numbers of moderate size
@@ -57,19 +58,19 @@ pub enum Values {
     Mixed,
 }
 
-/// A run of programs with consecutive seeds.
+/// A fuzzing campaign: the settings for testing `count` programs with consecutive seeds.
 pub struct Campaign {
     pub seed: u64,
     pub count: u64,
     pub targets: Vec<Target>,
-    /// The device of each of those that has GPUs.
+    /// The GPU to use on the GPU targets, as given to `--device`.
     pub device: Option<String>,
-    /// Whether the programs are `.stencil` text, and not MLIR.
+    /// Whether to generate `.stencil` source text instead of MLIR.
     pub is_source: bool,
-    /// In place of random pipelines.
+    /// A fixed pass pipeline to use instead of random ones.
     pub pipeline: Option<String>,
     pub values: Values,
-    /// Whether programs are compiled in fast mode, and checked within a bound.
+    /// Whether programs are compiled in fast mode, and so checked within an error bound.
     pub fast_math: bool,
     /// How long a trial may take before it counts as a hang.
     pub patience: Duration,
@@ -77,12 +78,12 @@ pub struct Campaign {
     pub folder: PathBuf,
 }
 
-/// Hears of every program that is done, and of every finding, with its report. An error ends the
-/// campaign.
+/// A progress callback, called after each program with the totals so far and, if the program gave a
+/// finding, its report. Returning an error ends the campaign.
 pub type Listener<'l> = dyn Fn(&Tally, Option<&str>) -> Result<()> + Sync + 'l;
 
-/// What the threads of a campaign share.
-struct Hunt<'h> {
+/// The state that the threads of a running campaign share.
+struct CampaignState<'h> {
     campaign: &'h Campaign,
     listener: &'h Listener<'h>,
     started: AtomicU64,
@@ -91,9 +92,9 @@ struct Hunt<'h> {
 }
 
 impl Campaign {
-    /// Tries its programs, on all cores.
+    /// Tests the campaign's programs on all cores, and returns the totals.
     pub fn run(&self, listener: &Listener) -> Result<Tally> {
-        let hunt = Hunt {
+        let state = CampaignState {
             campaign: self,
             listener,
             started: AtomicU64::new(0),
@@ -103,20 +104,22 @@ impl Campaign {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         thread::scope(|scope| {
             let work = || {
-                hunt.work()
-                    .inspect_err(|_| hunt.stopped.store(true, Relaxed))
+                state
+                    .work()
+                    .inspect_err(|_| state.stopped.store(true, Relaxed))
             };
             let threads = (0..cores).map(|_| scope.spawn(work)).collect_vec();
             let mut ends = threads.into_iter().map(|thread| thread.join());
             ends.try_for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
-        Ok(hunt
+        Ok(state
             .tally
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Tries the program of a finding, or any other, on each target. A fault is an error.
+    /// Runs one MLIR program, such as a saved finding, on each target. Returns the first fault as
+    /// an error.
     pub fn repeat(&self, text: &str) -> Result<()> {
         let mut worker = Worker::new(self);
         for &target in &self.targets {
@@ -153,7 +156,7 @@ impl Campaign {
     }
 }
 
-impl Hunt<'_> {
+impl CampaignState<'_> {
     fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -192,17 +195,18 @@ impl Hunt<'_> {
     }
 
     fn try_seed(&self, seed: u64, worker: &mut Worker) -> Result<()> {
-        let (campaign, mut dice) = (self.campaign, Dice::new(seed));
+        let (campaign, mut random) = (self.campaign, Random::new(seed));
         let (tree, inputs) = (
-            generate::program(&mut dice, campaign.fast_math),
+            generate::program(&mut random, campaign.fast_math),
             campaign.inputs(seed),
         );
-        self.tally().program(dice.used);
+        self.tally().program(random.used);
         for &target in &campaign.targets {
             let pipeline = match &campaign.pipeline {
                 Some(text) => Some(vec![text.clone()]),
-                // Dice of its own, so that a seed means the same whatever the other targets are.
-                None => generate::pipeline(&mut Dice::new(!seed), target),
+                // Use a fresh random generator, so that a seed's pipeline for one target does not
+                // depend on which other targets are fuzzed.
+                None => generate::pipeline(&mut Random::new(!seed), target),
             };
             let experiment = Experiment {
                 tree: tree.clone(),
@@ -225,7 +229,8 @@ impl Hunt<'_> {
         (self.listener)(&self.tally(), None)
     }
 
-    /// Counts a finding, unless there are enough already.
+    /// Counts a finding and returns true, unless `max_findings` was already reached. Reaching it
+    /// stops the campaign.
     fn admit_finding(&self) -> bool {
         let (mut tally, most) = (self.tally(), self.campaign.max_findings);
         let is_wanted = tally.findings < most;

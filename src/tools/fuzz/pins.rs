@@ -1,10 +1,11 @@
-//! Draws pins that force a fusion, as the planner on its own makes only those that pay.
+//! Generates random pins (schedule keys fixed for one stage) that force fusion decisions. Left
+//! alone, autoscheduling would make only the profitable ones.
 
 use halocline_core::target::Machine;
 use halocline_dialects::{ir::Module, schedule::Setting, stencil::Stage};
 use halocline_passes::{autoschedule::pin, decisions::Decisions, pipeline::Level};
 
-use super::generate::Dice;
+use super::generate::Random;
 use crate::{
     Program,
     driver::{request::Settings, schedule::Schedule},
@@ -24,7 +25,8 @@ const PINS: &[(&str, &str)] = &[
 
 const MAX_ATTEMPTS: i64 = 6;
 
-/// Pins for the stages of `text`, each of which the planner accepts beside the others.
+/// Draws pins for the stages of the program `text`. A pin is kept only if fusion planning accepts
+/// it together with those already kept.
 pub fn draw(
     seed: u64,
     text: &str,
@@ -34,13 +36,13 @@ pub fn draw(
 ) -> Schedule {
     let module = Module::parse(text).expect("the program was read from it");
     let names = pin::names(&Stage::all_in(module.root()));
-    let (mut dice, mut accepted) = (Dice::new(seed), Schedule::default());
-    if names.is_empty() || dice.chance(0.4) {
+    let (mut random, mut accepted) = (Random::new(seed), Schedule::default());
+    if names.is_empty() || random.chance(0.4) {
         return accepted;
     }
-    for _ in 0..dice.within(1..=MAX_ATTEMPTS) {
-        let name = &names[dice.within(0..=names.len() - 1)];
-        let (key, word) = dice.pick(PINS);
+    for _ in 0..random.within(1..=MAX_ATTEMPTS) {
+        let name = &names[random.within(0..=names.len() - 1)];
+        let (key, word) = random.pick(PINS);
         let mut schedule = accepted.clone();
         let pins = schedule.stages.entry(name.clone()).or_default();
         pins.insert(key.to_owned(), Setting::Word(word.to_owned()));
@@ -48,7 +50,8 @@ pub fn draw(
             schedule,
             ..base.clone()
         };
-        // What fails after the planner is no refusal, and will fail again in the trial.
+        // Only a failure before fusion is planned means that the pin was refused. A later failure
+        // is a bug, which the trial will hit again and report.
         let mut decisions = Decisions::default();
         let _ = program.lowered(machine, &settings, Level::Stencil, Some(&mut decisions));
         if decisions.fusion.is_some() {

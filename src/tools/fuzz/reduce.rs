@@ -1,4 +1,5 @@
-//! Makes a failing experiment smaller, one edit at a time, for as long as it fails in the same way.
+//! The test-case reducer. It shrinks a failing experiment one edit at a time, keeping each edit
+//! after which the experiment still fails in the same way.
 
 use std::time::{Duration, Instant};
 
@@ -7,17 +8,18 @@ use itertools::Itertools;
 
 use super::{
     experiment::{Experiment, Failure, Outcome},
-    tree::{Area, Expr, Field, Grid, Id, Kind, Origin, Statement, Step, Tree, View, WHOLE},
+    tree::{Area, Expr, ExprKind, Field, Grid, Id, Origin, OuterOp, Statement, Tree, View, WHOLE},
     worker::Worker,
 };
 
-/// After this long, the smallest failure so far will do.
+/// The time limit for reduction, after which the smallest failure so far is reported.
 const BUDGET: Duration = Duration::from_secs(180);
 
-/// Each family offers its edits to a cursor. The coarse ones come first.
+/// The families of edits, coarsest first. Each function offers its possible edits to a [`Cursor`],
+/// and applies the one that the cursor accepts.
 const EDITS: &[fn(&mut Experiment, &mut Cursor)] = &[
     passes,
-    steps,
+    ops,
     stores,
     parts,
     producers,
@@ -30,7 +32,8 @@ const EDITS: &[fn(&mut Experiment, &mut Cursor)] = &[
     types,
 ];
 
-/// Accepts the one edit of a given number. Edits that would change nothing are not offered.
+/// Selects one edit among those offered: it accepts only the offer numbered `wanted`, from 0. Edits
+/// that would change nothing are not offered.
 struct Cursor {
     wanted: usize,
     offered: usize,
@@ -48,7 +51,7 @@ impl Cursor {
         }
     }
 
-    /// Offers to remove each item, the last first, but keeps at least `least`.
+    /// Offers to remove each item in turn, from last to first, unless only `least` items remain.
     fn remove<T>(&mut self, items: &mut Vec<T>, least: usize) {
         if items.len() > least
             && let Some(position) = (0..items.len()).rfind(|_| self.accepts())
@@ -87,25 +90,25 @@ pub fn reduce(
 
 fn passes(experiment: &mut Experiment, cursor: &mut Cursor) {
     match &mut experiment.pipeline {
-        Some(pieces) => cursor.remove(pieces, 0),
+        Some(fragments) => cursor.remove(fragments, 0),
         default => cursor.set(default, Some(Vec::new())),
     }
 }
 
-fn steps(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
-    tree.visit_blocks(&mut |steps| {
-        cursor.remove(steps, 0);
-        for position in 0..steps.len() {
-            if let Some(Step::Loop(time_loop)) = steps.get(position)
+fn ops(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
+    tree.visit_blocks(&mut |ops| {
+        cursor.remove(ops, 0);
+        for position in 0..ops.len() {
+            if let Some(OuterOp::Loop(time_loop)) = ops.get(position)
                 && cursor.accepts()
             {
-                steps.splice(position..=position, time_loop.steps.clone());
+                ops.splice(position..=position, time_loop.ops.clone());
             }
         }
     });
 }
 
-/// A name that nothing has.
+/// Returns an ID that no field or temp has.
 fn unused_name(tree: &Tree) -> Id {
     tree.fields
         .keys()
@@ -114,11 +117,11 @@ fn unused_name(tree: &Tree) -> Id {
         .map_or(0, |id| id + 1)
 }
 
-/// Stores an earlier temp instead, which leaves the later stages unused.
+/// Offers to make a store write an earlier temp, so that the later stages become dead.
 fn stores(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     let (temps, field, mut shape) = (tree.temps.clone(), unused_name(tree), None);
-    tree.visit_steps(&mut |step| {
-        if let Step::Store(temp, view, _) = step
+    tree.visit_ops(&mut |op| {
+        if let OuterOp::Store(temp, view, _) = op
             && let Some((&earlier, own)) = temps.range(..*temp).find(|_| cursor.accepts())
         {
             if own.shape != temps[temp].shape {
@@ -138,36 +141,36 @@ fn stores(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     }));
 }
 
-/// Loads a temp instead of computing it, which leaves the earlier stages unused.
+/// Offers to replace the computation of a temp by a load, so that the earlier stages become dead.
 fn producers(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     let (field, mut loaded) = (unused_name(tree), None);
-    tree.visit_steps(&mut |step| {
-        let sole = match step {
-            Step::Apply(apply) => apply
+    tree.visit_ops(&mut |op| {
+        let sole = match op {
+            OuterOp::Apply(apply) => apply
                 .outputs
                 .iter()
                 .map(|output| output.0.clone())
                 .exactly_one()
                 .ok(),
-            Step::Sweep(sweep) => sweep
+            OuterOp::Sweep(sweep) => sweep
                 .states
                 .iter()
                 .map(|state| state.output.clone())
                 .exactly_one()
                 .ok(),
-            Step::Combine(combine) => combine
+            OuterOp::Combine(combine) => combine
                 .results
                 .iter()
                 .map(|result| Grid::Temp(result.0))
                 .exactly_one()
                 .ok(),
-            Step::Boundary(result, ..) => Some(Grid::Temp(*result)),
+            OuterOp::Boundary(result, ..) => Some(Grid::Temp(*result)),
             _ => None,
         };
         if let Some(Grid::Temp(temp)) = sole
             && cursor.accepts()
         {
-            (*step, loaded) = (Step::Load(temp, View::whole(field)), Some(temp));
+            (*op, loaded) = (OuterOp::Load(temp, View::whole(field)), Some(temp));
         }
     });
     if let Some(temp) = loaded {
@@ -183,11 +186,11 @@ fn producers(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
 }
 
 fn parts(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
-    tree.visit_steps(&mut |step| match step {
-        Step::Apply(apply) => cursor.remove(&mut apply.outputs, 1),
-        Step::Combine(combine) => cursor.remove(&mut combine.results, 1),
-        Step::Loop(time_loop) => cursor.remove(&mut time_loop.carried, 0),
-        Step::Sweep(sweep) => {
+    tree.visit_ops(&mut |op| match op {
+        OuterOp::Apply(apply) => cursor.remove(&mut apply.outputs, 1),
+        OuterOp::Combine(combine) => cursor.remove(&mut combine.results, 1),
+        OuterOp::Loop(time_loop) => cursor.remove(&mut time_loop.carried, 0),
+        OuterOp::Sweep(sweep) => {
             cursor.remove(&mut sweep.runs, 1);
             cursor.remove(&mut sweep.states, 1);
             sweep
@@ -199,7 +202,7 @@ fn parts(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
                 .iter_mut()
                 .for_each(|state| cursor.set(&mut state.init, None));
         }
-        Step::Load(..) | Step::Store(..) | Step::Boundary(..) => {}
+        OuterOp::Load(..) | OuterOp::Store(..) | OuterOp::Boundary(..) => {}
     });
 }
 
@@ -221,11 +224,11 @@ fn statements(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
 fn expressions(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     tree.visit_exprs(&mut |expr| {
         let ty = expr.ty;
-        if !matches!(expr.kind, Kind::Constant(_)) && cursor.accepts() {
+        if !matches!(expr.kind, ExprKind::Constant(_)) && cursor.accepts() {
             *expr = Expr::constant(ty, 5);
         }
-        // Taking a conversion's operand would only put the conversion back.
-        let is_conversion = matches!(expr.kind, Kind::Convert { .. });
+        // Do not replace a conversion by its operand, which would just be converted again.
+        let is_conversion = matches!(expr.kind, ExprKind::Convert { .. });
         let mut operands = expr
             .operands
             .iter()
@@ -237,7 +240,7 @@ fn expressions(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
             true,
             [
                 Expr {
-                    kind: Kind::Convert { .. },
+                    kind: ExprKind::Convert { .. },
                     operands,
                     ..
                 },
@@ -247,15 +250,15 @@ fn expressions(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
         {
             *expr = operands[0].clone().converted(ty);
         }
-        if let Kind::Gather(grid, reach) = &expr.kind
+        if let ExprKind::Gather(grid, reach) = &expr.kind
             && let Some(corner) = [reach.lo, reach.hi].into_iter().find(|_| cursor.accepts())
         {
-            *expr = Expr::leaf(ty, Kind::Read(grid.clone(), corner));
+            *expr = Expr::leaf(ty, ExprKind::Read(grid.clone(), corner));
         }
     });
 }
 
-/// Uses an earlier temp in place of another.
+/// Offers to replace a use of a temp by an earlier temp of the same shape.
 fn temps(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     let known = tree.temps.clone();
     let mut redirect = |temp: &mut Id| {
@@ -266,23 +269,24 @@ fn temps(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
             *temp = earlier;
         }
     };
-    tree.visit_steps(&mut |step| match step {
-        Step::Combine(combine) => combine
+    tree.visit_ops(&mut |op| match op {
+        OuterOp::Combine(combine) => combine
             .results
             .iter_mut()
             .flat_map(|result| &mut result.1)
             .flatten()
             .for_each(&mut redirect),
-        Step::Sweep(sweep) => sweep
+        OuterOp::Sweep(sweep) => sweep
             .states
             .iter_mut()
             .flat_map(|state| &mut state.init)
             .for_each(&mut redirect),
-        Step::Boundary(_, operand, _) => redirect(operand),
+        OuterOp::Boundary(_, operand, _) => redirect(operand),
         _ => {}
     });
     tree.visit_exprs(&mut |expr| {
-        if let Kind::Read(Grid::Temp(temp), _) | Kind::Gather(Grid::Temp(temp), _) = &mut expr.kind
+        if let ExprKind::Read(Grid::Temp(temp), _) | ExprKind::Gather(Grid::Temp(temp), _) =
+            &mut expr.kind
         {
             redirect(temp);
         }
@@ -301,24 +305,24 @@ fn details(Experiment { tree, inputs, .. }: &mut Experiment, cursor: &mut Cursor
     tree.temps
         .values_mut()
         .for_each(|temp| cursor.set(&mut temp.buffered, false));
-    tree.visit_steps(&mut |step| match step {
-        Step::Apply(apply) => {
+    tree.visit_ops(&mut |op| match op {
+        OuterOp::Apply(apply) => {
             cursor.remove(&mut apply.schedule, 0);
             apply.area.iter_mut().for_each(|area| whole(area, cursor));
         }
-        Step::Sweep(sweep) => {
+        OuterOp::Sweep(sweep) => {
             cursor.remove(&mut sweep.schedule, 0);
             for run in &mut sweep.runs {
                 cursor.set(&mut run.levels, WHOLE);
                 cursor.set(&mut run.backward, false);
             }
         }
-        Step::Store(_, _, area) => whole(area, cursor),
-        Step::Loop(time_loop) => cursor.set(&mut time_loop.count, 1),
-        Step::Load(..) | Step::Combine(_) | Step::Boundary(..) => {}
+        OuterOp::Store(_, _, area) => whole(area, cursor),
+        OuterOp::Loop(time_loop) => cursor.set(&mut time_loop.count, 1),
+        OuterOp::Load(..) | OuterOp::Combine(_) | OuterOp::Boundary(..) => {}
     });
     tree.visit_exprs(&mut |expr| {
-        if let Kind::Read(_, offset) = &mut expr.kind {
+        if let ExprKind::Read(_, offset) = &mut expr.kind {
             offset
                 .iter_mut()
                 .for_each(|distance| cursor.set(distance, 0));
@@ -344,7 +348,8 @@ fn declarations(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     tree.scalars.retain(|_, _| !cursor.accepts());
 }
 
-/// Makes one element type another, which saves conversions and the names of types.
+/// Offers to replace one element type by another everywhere, which removes conversions and type
+/// aliases from the printed program.
 fn types(Experiment { tree, .. }: &mut Experiment, cursor: &mut Cursor) {
     let fields = tree
         .fields

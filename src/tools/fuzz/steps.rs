@@ -1,4 +1,4 @@
-//! Runs a program as the step of a simulation, with and without temporal blocking.
+//! Tests a fuzzed program as the time step of a simulation, with or without temporal blocking.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use halocline_passes::analysis::TimeLoop;
 use halocline_runtime::{Device, mpi::World};
 
 use super::{
-    generate::Dice,
+    generate::Random,
     trial::{Fault, Symptom},
 };
 use crate::{
@@ -18,16 +18,16 @@ use crate::{
     io::case::compare,
 };
 
-/// The share of seeds whose programs are run so, too.
-const SHARE: f64 = 0.15;
+/// The fraction of seeds whose programs are also run as a simulation.
+const SEED_FRACTION: f64 = 0.15;
 
 pub fn check(seed: u64, program: &Program, device: &Arc<Device>) -> Result<(), Fault> {
-    let mut dice = Dice::new(seed.rotate_left(48));
+    let mut random = Random::new(seed.rotate_left(48));
     let has_one_loop = TimeLoop::all_in(program.module().root()).len() < 2;
-    if !dice.chance(SHARE) {
+    if !random.chance(SEED_FRACTION) {
         return Ok(());
     }
-    let (count, mut steps) = (dice.within(2..=5), dice.within(1..=3));
+    let (count, mut steps) = (random.within(2..=5), random.within(1..=3));
     let step = TimeStep::of(program, has_one_loop.then_some(count));
     let step = step.map_err(Symptom::Refused.of())?;
     if step
@@ -52,7 +52,7 @@ pub fn check(seed: u64, program: &Program, device: &Arc<Device>) -> Result<(), F
         .map_err(during)?;
     let started = simulation.start_checked(simulation.step.count, false);
     let (_, verdict) = started.map_err(Symptom::RunFailed.of()).map_err(during)?;
-    // A random program may well compute nothing but NaN.
+    // The check refuses results that are all NaN, but for a random program that is not a bug.
     let verdict = verdict
         .err()
         .filter(|error| !error.message.contains(compare::ONLY_NAN));

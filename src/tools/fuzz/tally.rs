@@ -43,7 +43,8 @@ impl Tally {
             words.filter(|word| word.contains('.')),
         );
 
-        // Options stand in braces, and pass managers before parentheses.
+        // Extract the pass names: skip the options in braces, and pass managers such as
+        // `func.func(`.
         let pipeline = trial.pipeline.as_deref().unwrap_or("stencil-optimize");
         let entries = pipeline
             .split(['{', '}'])

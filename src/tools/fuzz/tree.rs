@@ -1,7 +1,7 @@
-//! A program as plain data, which is easy to draw, to vary and to reduce.
+//! A fuzzed program as plain data, which is easier than IR to generate, vary and reduce.
 //!
-//! Places are measured from the edges of the domain, and fields have no bounds until they are
-//! fitted to what is read, so that most changes to a valid tree leave it valid.
+//! Coordinates are relative to the edges of the domain, and fields get their bounds only later,
+//! from what the program accesses. Most edits to a valid tree therefore leave it valid.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use halocline_core::{
 };
 use halocline_dialects::stencil::BoundaryRule;
 
-/// The name of a field, a scalar, a temp, a state or a variable.
+/// The identifier of a field, scalar, temp, state or variable.
 pub type Id = usize;
 
 #[derive(Clone, Debug, Default)]
@@ -20,12 +20,13 @@ pub struct Tree {
     pub fields: BTreeMap<Id, Field>,
     pub scalars: BTreeMap<Id, Scalar>,
     pub temps: BTreeMap<Id, Temp>,
-    pub steps: Vec<Step>,
-    /// Whether fields of the same axes have the same bounds, and not each the least that it needs.
+    pub ops: Vec<OuterOp>,
+    /// Whether all fields with the same axes get the same bounds. Otherwise each gets the smallest
+    /// bounds that cover its accesses.
     pub shares_halos: bool,
 }
 
-/// The type of a field or a temp, but for its bounds.
+/// The type of a field or temp, without its bounds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
     pub axes: Axes,
@@ -42,12 +43,12 @@ pub struct Field {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
     Argument,
-    /// An argument of unknown bounds, and a cast.
+    /// An argument with unknown bounds, which a `stencil.cast` gives its bounds.
     Cast,
-    /// A memref, with an external load and store.
+    /// A memref argument, accessed through `stencil.external_load` and `stencil.external_store`.
     Memref,
     Allocated,
-    /// Allocated, and copied to a memref at the end.
+    /// Allocated inside the function, and copied to a memref argument at the end.
     Exported,
 }
 
@@ -57,12 +58,13 @@ pub struct Temp {
     pub buffered: bool,
 }
 
-/// A field, or one component of it.
+/// A reference to a field, or to one component of its data dimensions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
     pub field: Id,
     pub component: Option<Vec<i64>>,
-    /// Whether it means the original memory, even where time loops have put another in its place.
+    /// Whether to refer to the field's original SSA value, even where a time loop carries the field
+    /// and may have rotated another into its place.
     pub original: bool,
 }
 
@@ -73,7 +75,8 @@ pub enum Grid {
     State(Id),
 }
 
-/// A coordinate, by its distance from the first point of the domain or from one past the last.
+/// A coordinate relative to the domain: `Start(d)` is `d`, and `End(d)` is `size + d`. The last
+/// point is therefore `End(-1)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mark {
     Start(i64),
@@ -83,17 +86,18 @@ pub enum Mark {
 pub type Span = [Mark; 2];
 pub const WHOLE: Span = [Mark::Start(0), Mark::End(0)];
 
-/// A box, which always has a point.
+/// A box, as a range along each axis. [`Tree::bounds`] widens an empty range to one point.
 pub type Area = [Span; 3];
 
+/// An operation outside the stage bodies: directly in the function, or in a time loop.
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum OuterOp {
     Load(Id, View),
     Store(Id, View, Area),
     Apply(Apply),
     Sweep(Sweep),
     Combine(Combine),
-    /// Its result, its operand, and the rules of the two sides of each axis.
+    /// A `stencil.boundary`: its result, its operand, and the lower and upper rule for each axis.
     Boundary(Id, Id, [[BoundaryRule; 2]; 3]),
     Loop(TimeLoop),
 }
@@ -102,7 +106,7 @@ pub enum Step {
 pub struct Apply {
     pub statements: Vec<Statement>,
     pub outputs: Vec<(Grid, Expr)>,
-    /// Where it runs, if its outputs are fields.
+    /// The explicit bounds of the apply, which it has only if its outputs are fields.
     pub area: Option<Area>,
     pub schedule: Schedule,
 }
@@ -116,7 +120,7 @@ pub struct Sweep {
     pub schedule: Schedule,
 }
 
-/// Attributes of a stage, such as `stencil.tile`.
+/// The schedule attributes of a stage, such as `stencil.tile`, with their values.
 pub type Schedule = Vec<(&'static str, Point)>;
 
 #[derive(Clone, Debug)]
@@ -126,6 +130,7 @@ pub struct State {
     pub init: Option<Id>,
 }
 
+/// A `stencil.levels` operation: one range of a sweep's levels, and the phases run at each level.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub backward: bool,
@@ -137,7 +142,7 @@ pub struct Run {
 pub struct Combine {
     pub axis: usize,
     pub at: Mark,
-    /// Each result, with its lower and its upper side.
+    /// Each result temp, with its lower and upper operand. One of the two may be missing.
     pub results: Vec<(Id, [Option<Id>; 2])>,
 }
 
@@ -145,15 +150,15 @@ pub struct Combine {
 pub struct TimeLoop {
     pub count: i64,
     pub carried: Vec<Id>,
-    /// By how many places the carried fields move after each step.
+    /// The number of positions by which the carried fields rotate after each iteration.
     pub rotation: usize,
-    pub steps: Vec<Step>,
+    pub ops: Vec<OuterOp>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Statement {
     Let(Id, Expr),
-    /// Writes the second where the first, which is a read of a state, would read.
+    /// `Write(place, value)` writes `value` to a state. `place` is a read of the target element.
     Write(Expr, Expr),
     If(Expr, Vec<Statement>, Vec<Statement>),
 }
@@ -161,30 +166,33 @@ pub enum Statement {
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub ty: Scalar,
-    pub kind: Kind,
+    pub kind: ExprKind,
     pub operands: Vec<Expr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
-    /// An integer, which wraps; or as a float, that many quarters.
+pub enum ExprKind {
+    /// A constant. An integer wraps to the width of its type; a float counts quarters, so 6 means
+    /// 1.5.
     Constant(i64),
-    /// A float that is no number of quarters.
+    /// A float constant given directly, for values such as -0, subnormals, infinities and NaN.
     Special(f64),
     Coordinate(usize, Mark),
-    /// The point's coordinate along an axis, plus a distance.
+    /// `Index(axis, offset)` is the current point's coordinate along `axis`, plus `offset`.
     Index(usize, i64),
     Scalar(Id),
     Variable(Id),
-    /// A condition that the inputs always make false, which the compiler cannot know.
+    /// A condition that is always false at run time. It is a function argument, so the compiler
+    /// cannot fold it.
     Never,
-    /// Its operand, computed outside the stage.
+    /// The value of its operand, a scalar expression, computed before the stage and passed in.
     Hoisted,
-    /// The operands are the data indices.
+    /// A read at a fixed offset. The operands are the data indices.
     Read(Grid, Point),
-    /// The operands are an index for each axis, then the data indices.
+    /// A read at computed indices. The operands are an index for each axis, then the data indices.
     Gather(Grid, Reach),
-    /// An operation whose syntax ends in the type of its last operand.
+    /// The named MLIR operation, printed as `name operands : type` with the type of its last
+    /// operand.
     Op(&'static str),
     Compare(&'static str),
     Routine(&'static str),
@@ -193,17 +201,20 @@ pub enum Kind {
     },
     Bitcast,
     If,
-    /// Operands: trips, first value, next value. It binds the value and the counter.
+    /// `For(value, counter)` is an `scf.for` that binds these two variables. The operands are the
+    /// trip count, the initial value and the next value.
     For(Id, Id),
-    /// As `For`, but with a fourth operand that can end the loop early.
+    /// An `scf.while`: like `For`, with a fourth operand, a condition that ends the loop when
+    /// false.
     While(Id, Id),
-    /// No value, as a result of an apply.
+    /// An empty `stencil.store_result`: the apply produces no value at this point.
     Empty,
-    /// Its operand in a `store_result`, as a result of an apply.
+    /// A result of an apply: its operand, wrapped in `stencil.store_result`.
     Stored,
 }
 
-/// The inclusive range of a computed index along each axis.
+/// The inclusive range of a gather's index along each axis. It is relative to the current point,
+/// except along the `absolute` axes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reach {
     pub lo: Point,
@@ -231,27 +242,28 @@ impl View {
 }
 
 impl Expr {
-    pub fn new(ty: Scalar, kind: Kind, operands: impl Into<Vec<Self>>) -> Self {
+    pub fn new(ty: Scalar, kind: ExprKind, operands: impl Into<Vec<Self>>) -> Self {
         let operands = operands.into();
         Self { ty, kind, operands }
     }
 
-    pub fn leaf(ty: Scalar, kind: Kind) -> Self {
+    pub fn leaf(ty: Scalar, kind: ExprKind) -> Self {
         Self::new(ty, kind, [])
     }
 
     pub fn constant(ty: Scalar, value: i64) -> Self {
-        Self::leaf(ty, Kind::Constant(value))
+        Self::leaf(ty, ExprKind::Constant(value))
     }
 
     pub fn converted(self, ty: Scalar) -> Self {
         match self.ty == ty {
             true => self,
-            false => Self::new(ty, Kind::Convert { unsigned: false }, [self]),
+            false => Self::new(ty, ExprKind::Convert { unsigned: false }, [self]),
         }
     }
 
-    /// Visits it and then what it has become, from the top down.
+    /// Visits the expression in pre-order. If `visitor` replaces a node, the operands of the
+    /// replacement are visited.
     pub fn visit(&mut self, visitor: &mut dyn FnMut(&mut Self)) {
         visitor(self);
         self.operands
@@ -267,7 +279,7 @@ impl Tree {
         Bounds::new(lo, [0, 1, 2].map(|axis| at(axis, 1).max(lo[axis] + 1)))
     }
 
-    /// The shape of a field or a temp, if there is one of that name.
+    /// The shape of a field or temp; `None` for a state or an undefined ID.
     pub fn shape(&self, grid: &Grid) -> Option<Shape> {
         match grid {
             Grid::Temp(id) => Some(self.temps.get(id)?.shape.clone()),
@@ -280,24 +292,24 @@ impl Tree {
         }
     }
 
-    /// Visits the steps of the function, then those of each time loop.
-    pub fn visit_blocks(&mut self, visitor: &mut dyn FnMut(&mut Vec<Step>)) {
-        fn visit(steps: &mut Vec<Step>, visitor: &mut dyn FnMut(&mut Vec<Step>)) {
-            visitor(steps);
-            for step in steps {
-                if let Step::Loop(time_loop) = step {
-                    visit(&mut time_loop.steps, visitor);
+    /// Visits the function's list of operations, and then that of each time loop.
+    pub fn visit_blocks(&mut self, visitor: &mut dyn FnMut(&mut Vec<OuterOp>)) {
+        fn visit(ops: &mut Vec<OuterOp>, visitor: &mut dyn FnMut(&mut Vec<OuterOp>)) {
+            visitor(ops);
+            for op in ops {
+                if let OuterOp::Loop(time_loop) = op {
+                    visit(&mut time_loop.ops, visitor);
                 }
             }
         }
-        visit(&mut self.steps, visitor);
+        visit(&mut self.ops, visitor);
     }
 
-    pub fn visit_steps(&mut self, visitor: &mut dyn FnMut(&mut Step)) {
-        self.visit_blocks(&mut |steps| steps.iter_mut().rev().for_each(&mut *visitor));
+    pub fn visit_ops(&mut self, visitor: &mut dyn FnMut(&mut OuterOp)) {
+        self.visit_blocks(&mut |ops| ops.iter_mut().rev().for_each(&mut *visitor));
     }
 
-    /// Visits every list of statements, the outer ones first.
+    /// Visits every list of statements in the stages, outer lists first.
     pub fn visit_bodies(&mut self, visitor: &mut dyn FnMut(&mut Vec<Statement>)) {
         fn visit(body: &mut Vec<Statement>, visitor: &mut dyn FnMut(&mut Vec<Statement>)) {
             visitor(body);
@@ -308,9 +320,9 @@ impl Tree {
                 }
             }
         }
-        self.visit_steps(&mut |step| match step {
-            Step::Apply(apply) => visit(&mut apply.statements, visitor),
-            Step::Sweep(sweep) => {
+        self.visit_ops(&mut |op| match op {
+            OuterOp::Apply(apply) => visit(&mut apply.statements, visitor),
+            OuterOp::Sweep(sweep) => {
                 let phases = sweep.runs.iter_mut().flat_map(|run| &mut run.phases);
                 phases.for_each(|phase| visit(phase, visitor));
             }
@@ -319,8 +331,8 @@ impl Tree {
     }
 
     pub fn visit_exprs(&mut self, visitor: &mut dyn FnMut(&mut Expr)) {
-        self.visit_steps(&mut |step| {
-            if let Step::Apply(apply) = step {
+        self.visit_ops(&mut |op| {
+            if let OuterOp::Apply(apply) = op {
                 apply
                     .outputs
                     .iter_mut()
@@ -340,10 +352,11 @@ impl Tree {
         });
     }
 
-    /// The variant without the code that the inputs never reach, if there is any.
+    /// Returns the variant of the program without its unreachable (`Never`) branches, or `None` if
+    /// it has none. The two must give the same results.
     pub fn pruned(&self) -> Option<Self> {
         let (mut variant, mut differs) = (self.clone(), false);
-        let is_dead = |condition: &Expr| condition.kind == Kind::Never;
+        let is_dead = |condition: &Expr| condition.kind == ExprKind::Never;
         variant.visit_bodies(&mut |body| {
             let before = body.len();
             body.retain(|each| {
@@ -352,7 +365,7 @@ impl Tree {
             differs |= body.len() < before;
         });
         variant.visit_exprs(&mut |expr| {
-            while expr.kind == Kind::If && is_dead(&expr.operands[0]) {
+            while expr.kind == ExprKind::If && is_dead(&expr.operands[0]) {
                 *expr = expr.operands.remove(2);
                 differs = true;
             }

@@ -1,4 +1,5 @@
-//! What a worker does with the text of a program.
+//! A trial, as run in a worker process: compiles and runs one program, and compares its results
+//! with the interpreter's.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,7 +10,7 @@ use halocline_runtime::Device;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{CRC, generate::Dice, inputs::Inputs, layouts, parts, pins, steps};
+use super::{CRC, generate::Random, inputs::Inputs, layouts, pins, steps, subdomains};
 use crate::{
     Case, Program, ReadOptions, Source, Target,
     codegen::emit::CpuArch,
@@ -29,18 +30,18 @@ pub struct Trial {
     pub fast_math: bool,
 }
 
-/// The results of a trial that went well.
+/// A summary of the results of a trial that passed.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Agreement {
-    /// The CRC-64 of each field that is written, by its name.
+    /// The CRC-64 of each field that the program writes, keyed by the field's name.
     pub checksums: BTreeMap<String, u64>,
-    /// How many numbers the program changed, and how many of those are finite, or in fast
-    /// mode have a finite bound.
+    /// The number of elements that the program changed. `finite` counts those of them that are
+    /// finite or, in fast mode, have a finite error bound.
     pub changed: u64,
     pub finite: u64,
 }
 
-/// What went wrong.
+/// How a trial failed: the class of failure, and the error text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
     pub symptom: Symptom,
@@ -89,7 +90,9 @@ impl Symptom {
 }
 
 impl Fault {
-    /// What two faults of one cause are likely to share: the symptom, and the words of the error.
+    /// A key that faults with the same cause are likely to share: the symptom, and the first words
+    /// of the error without its numbers and identifiers. The reducer uses it to stay on the same
+    /// bug.
     pub fn kind(&self) -> (Symptom, String) {
         let words = self.detail.lines().next().unwrap_or_default().split(' ');
         let plain = words.filter(|word| word.chars().all(char::is_alphabetic) && word.len() > 1);
@@ -100,7 +103,7 @@ impl Fault {
     }
 }
 
-/// The box around what a program touches of each of its arguments.
+/// For each argument of the program `text`, the bounding box of its accesses, if it has any.
 pub fn extents(text: &str) -> Result<Vec<Option<Bounds>>, Fault> {
     let module = Module::parse(text).map_err(Symptom::Refused.of())?;
     let function = module.functions()[0];
@@ -133,10 +136,11 @@ impl Trial {
         self.compare(&program, registry, device)
     }
 
-    /// For every other seed, one of the instruction sets that the host runs.
+    /// For half of the seeds, picks a random instruction set that the host can run. `None` selects
+    /// the default.
     fn cpu_arch(&self) -> Option<CpuArch> {
-        let mut dice = Dice::new(self.inputs.seed.rotate_left(32));
-        dice.chance(0.5).then(|| dice.pick(CpuArch::runnable()))
+        let mut random = Random::new(self.inputs.seed.rotate_left(32));
+        random.chance(0.5).then(|| random.pick(CpuArch::runnable()))
     }
 
     fn compare(
@@ -189,7 +193,8 @@ impl Trial {
             pinned.schedule = pins::draw(seed, &self.text, program, device.machine(), &settings);
         }
         let executable = match program.compile_for(device.clone(), &pinned) {
-            // A random pipeline may meet a stated limit.
+            // A random pipeline may exceed the stated limit of `stencil-domain-split`. That is not
+            // a bug.
             Err(error) if error.message.starts_with(domain_split::PAST_THE_LIMIT) => {
                 return Ok(Agreement::default());
             }
@@ -225,33 +230,40 @@ impl Trial {
                 }
                 return Err(Symptom::WrongResult.with(detail));
             }
-            // A field that is only read may be broadcast in one variant alone.
+            // Compare only written fields between variants. A field that one variant only reads may
+            // get a broadcast layout there, and so different contents.
             if parameter.field.as_ref().is_some_and(|field| field.written) {
                 agreement.checksums.insert(parameter.name.clone(), got);
             }
             agreement.count(&inputs.arrays[number], &found.arrays[number]);
         }
-        let part = parts::draw(self.inputs.seed, program.domain());
-        if let Some(part) = part.filter(|&part| program.check_subdomain(part).is_ok()) {
-            parts::keep_only(part, &inputs, &mut expected);
-            let checked = check_part(program, part, (device, &settings), inputs, &expected);
-            checked
-                .map_err(|fault| fault.symptom.with(format!("{}\non {part:?}", fault.detail)))?;
+        let subdomain = subdomains::draw(self.inputs.seed, program.domain());
+        if let Some(subdomain) =
+            subdomain.filter(|&subdomain| program.check_subdomain(subdomain).is_ok())
+        {
+            subdomains::keep_only(subdomain, &inputs, &mut expected);
+            let checked =
+                check_on_subdomain(program, subdomain, (device, &settings), inputs, &expected);
+            checked.map_err(|fault| {
+                fault
+                    .symptom
+                    .with(format!("{}\non {subdomain:?}", fault.detail))
+            })?;
         }
         Ok(agreement)
     }
 }
 
-/// Runs a program on a part of its domain.
-fn check_part(
+/// Compiles and runs a program restricted to `subdomain`, and compares the results with `expected`.
+fn check_on_subdomain(
     program: &Program,
-    part: Bounds,
+    subdomain: Bounds,
     (device, settings): (Option<Arc<Device>>, &Settings),
     mut case: Case,
     expected: &Case,
 ) -> Result<(), Fault> {
     let cut = program
-        .restricted_to(part)
+        .restricted_to(subdomain)
         .map_err(Symptom::CompilerFailed.of())?;
     let executable = cut.compile_for(device, settings);
     let executable = executable.map_err(Symptom::CompilerFailed.of())?;
@@ -278,7 +290,7 @@ fn elements(array: &Array) -> impl Iterator<Item = &[u8]> {
     array.bytes().chunks_exact(array.element().bytes())
 }
 
-/// All NaNs count as one, since targets differ in their signs and payloads.
+/// The CRC-64 of an array. All NaNs hash alike, since targets differ in their signs and payloads.
 fn checksum(array: &Array) -> u64 {
     let mut digest = CRC.digest();
     for bytes in elements(array) {

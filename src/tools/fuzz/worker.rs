@@ -1,4 +1,5 @@
-//! Trials run in other processes, so that a crash or a hang ends only the trial.
+//! Runs trials in worker processes, so that a crash or a hang ends only the trial, not the
+//! campaign.
 //!
 //! Requests and replies are lines of JSON on the worker's standard input and output.
 
@@ -27,24 +28,25 @@ use super::{
 };
 use crate::Target;
 
-/// Sets replies apart from whatever a user's pass prints.
+/// The prefix of reply lines, which distinguishes them from anything that a user's pass prints.
 const REPLY: &str = "halocline-reply ";
 
-/// The lines of a dead worker's standard error that a finding quotes.
-const LAST_WORDS: usize = 6;
+/// The number of trailing lines of a crashed worker's standard error that a finding quotes.
+const QUOTED_STDERR_LINES: usize = 6;
 
 #[derive(Serialize, Deserialize)]
 enum Request {
     Extents(String),
-    /// With the `--device` of its target.
+    /// Runs a trial. The string is the `--device` option, if the target is a GPU.
     Run(Trial, Option<String>),
     RunSource(SourceTrial, Option<String>),
 }
 
-/// The outer error is the fuzzer's own; the inner one is a finding.
+/// The outcome of a request. The outer error is a failure of the fuzzer itself; the inner one is a
+/// fault that the trial found.
 pub type Verdict<T> = Result<std::result::Result<T, Fault>>;
 
-/// A worker, which is started again whenever it has died.
+/// A handle to a worker process, which is started on demand and restarted after it dies.
 pub struct Worker {
     process: Option<Process>,
     patience: Duration,
@@ -57,7 +59,7 @@ struct Process {
     errors: JoinHandle<Vec<u8>>,
 }
 
-/// Answers requests until standard input ends.
+/// The main loop of a worker process: answers requests until standard input ends.
 pub fn serve(registry: &Registry) -> Result<()> {
     let mut devices = HashMap::new();
     let mut device = |target: Target, wanted: Option<String>| -> Result<_> {
@@ -113,7 +115,8 @@ impl Worker {
 
     fn attempt(&mut self, request: &Request) -> Verdict<Agreement> {
         let verdict = self.ask(request)?;
-        // Stray writes may have damaged the process, and on a GPU an error stays with it.
+        // Replace the worker after a failed run: stray writes may have corrupted its memory, and
+        // GPU errors are sticky within a process.
         if verdict
             .as_ref()
             .is_err_and(|fault| fault.symptom == Symptom::RunFailed)
@@ -129,7 +132,7 @@ impl Worker {
             None => Process::start().map_err(broken)?,
         };
         let line = serde_json::to_string(request).map_err(broken)? + "\n";
-        // If it cannot be written, the worker is dead, which the lack of a reply tells.
+        // A failed write means that the worker has died, which the missing reply below reports.
         let _ = process
             .child
             .stdin
@@ -164,7 +167,7 @@ impl Process {
         let (mut errors, errors_end) = io::pipe()?;
         let child = Command::new(env::current_exe()?)
             .args(["fuzz", "--worker"])
-            // There is a worker for each core already.
+            // There is already one worker per core, so each uses a single thread.
             .env("RAYON_NUM_THREADS", "1")
             .env("RUST_BACKTRACE", "0")
             .stdin(Stdio::piped())
@@ -194,7 +197,7 @@ impl Process {
         })
     }
 
-    /// Ends the process, and tells how it ended and what it said last.
+    /// Kills the process, and returns the last lines of its standard error and its exit status.
     fn end(mut self) -> String {
         let _ = self.child.kill();
         let status = self
@@ -204,7 +207,10 @@ impl Process {
         let errors = self.errors.join().unwrap_or_default();
         let errors = String::from_utf8_lossy(&errors);
         let lines = errors.lines().filter(|line| !line.is_empty()).collect_vec();
-        let mut last = lines.into_iter().tail(LAST_WORDS).chain([&*status]);
+        let mut last = lines
+            .into_iter()
+            .tail(QUOTED_STDERR_LINES)
+            .chain([&*status]);
         last.join("\n")
     }
 }

@@ -1,4 +1,4 @@
-//! Mutants of the files of a case.
+//! Mutates the input files of a case (`.npy`, `.npz` and `scalars.json`), and reads them.
 
 use std::{
     fs,
@@ -78,7 +78,7 @@ impl Cases {
         }
     }
 
-    /// Tries a mutant of one file.
+    /// Mutates one input file at random, and tries to read the case.
     pub fn try_file(&self, random: &mut Random, log: &mut Log) -> Result<()> {
         let (kind, file, mut bytes) = match random.random_range(0..3) {
             0 => {
@@ -121,7 +121,8 @@ impl Cases {
     }
 }
 
-/// As `fs::write`, which is far slower where emptying a file makes it go to the disk.
+/// Replaces a file's contents like `fs::write`, but without emptying it first. On some file systems
+/// that forces a flush to disk, which is far slower.
 pub fn overwrite(path: &Path, bytes: &[u8]) {
     let mut file = fs::File::options()
         .write(true)

@@ -1,12 +1,13 @@
-//! A test that no input crashes Halocline: it mutates good inputs, and takes each as far as it goes.
+//! A mutation fuzz test that no input crashes Halocline. It randomly corrupts valid inputs, and
+//! processes each such mutant until it is refused or accepted.
 //!
 //! | Variable | Meaning |
 //! | --- | --- |
-//! | `HALOCLINE_MUTANTS` | How many to try |
-//! | `HALOCLINE_MUTANT_SEED` | The seed of the first; the others count on from it |
+//! | `HALOCLINE_MUTANTS` | The number of mutants to try |
+//! | `HALOCLINE_MUTANT_SEED` | The seed of the first mutant; the rest use consecutive seeds |
 //! | `HALOCLINE_CORPUS` | A folder of further programs to mutate |
 //!
-//! The mutant at work is kept in a file, which outlasts an abort or a stack overflow.
+//! The current mutant is saved to a file, so that it survives an abort or a stack overflow.
 
 mod cases;
 mod mutate;
@@ -34,19 +35,20 @@ use rand::{Rng, SeedableRng, seq::IndexedRandom};
 
 use self::{cases::Cases, mutate::Random, programs::Seeds};
 
-/// The mutants that share an MLIR context, which keeps every type and attribute that it has seen.
+/// The number of mutants that share one MLIR context. A context never frees types or attributes, so
+/// it is replaced after each batch.
 const BATCH: usize = 1000;
 
-/// A batch that takes longer has met a hang.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// A batch that takes longer than this is reported as a hang.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// What has been tried.
+/// The test's progress: the current mutant, statistics, and the seeds that crashed.
 struct Log {
     file: PathBuf,
     seed: u64,
     kind: &'static str,
     input: Vec<u8>,
-    /// How many mutants of each kind reached each stage.
+    /// How many mutants of each kind reached each stage of processing, keyed by `(kind, stage)`.
     counts: BTreeMap<(&'static str, &'static str), u64>,
     findings: Vec<String>,
 }
@@ -116,7 +118,8 @@ fn try_all(mut log: Log, progress: &SyncSender<()>) -> Log {
 #[test]
 fn no_mutant_of_an_input_crashes() {
     let file = env::temp_dir().join(format!("halocline-mutant-{}", std::process::id()));
-    // Unlike `eprintln!`, this is not captured, and so not lost in a crash.
+    // Unlike `eprintln!`, a direct write is not captured by the test harness, so a crash cannot
+    // lose it.
     writeln!(io::stderr(), "the mutant at work is in {}", file.display()).unwrap();
     let log = Log {
         file: file.clone(),
@@ -129,12 +132,13 @@ fn no_mutant_of_an_input_crashes() {
     let (progress, news) = mpsc::sync_channel(1);
     let worker = thread::Builder::new().stack_size(STACK_BYTES);
     let worker = worker.spawn(move || try_all(log, &progress)).unwrap();
-    let end = std::iter::repeat_with(|| news.recv_timeout(PATIENCE)).find_map(Result::err);
+    let end = std::iter::repeat_with(|| news.recv_timeout(BATCH_TIMEOUT)).find_map(Result::err);
     assert_eq!(end, Some(RecvTimeoutError::Disconnected), "a mutant hangs");
     let log = worker.join().unwrap();
     std::fs::remove_file(file).unwrap();
     assert_eq!(log.findings, [""; 0], "the mutants of these seeds crash");
-    // A broken seed would let its mutants pass for the wrong reason.
+    // Require that at least 2% of each kind's mutants are read successfully. If the unmutated input
+    // were invalid, all would be refused at once and the test would pass vacuously.
     for (&(kind, stage), &count) in &log.counts {
         let read = log.counts.get(&(kind, "read")).unwrap_or(&0);
         assert!(

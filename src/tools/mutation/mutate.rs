@@ -17,7 +17,7 @@ const ODDITIES: [&str; 12] = [
     "\0", "\u{e9}", "\u{feff}", "\u{2028}", "\t", "\r", "\"", "\\", "?", "_", "[]", "()",
 ];
 
-/// What may stand in for what.
+/// The class of a token. A mutation usually replaces a token by another of the same class.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
     Number,
@@ -29,13 +29,13 @@ enum Class {
     Punctuation,
 }
 
-/// Text without comments, and its tokens.
+/// A text to be mutated, from which comments have already been removed, and its tokens.
 pub struct Text {
     pub text: String,
     tokens: Vec<(Class, Range<usize>)>,
 }
 
-/// One of the words of `list`.
+/// Picks a random word from the space-separated `list`.
 pub fn word<'w>(random: &mut Random, list: &'w str) -> &'w str {
     let words = list.split(' ').collect_vec();
     words[random.random_range(0..words.len())]
@@ -52,7 +52,7 @@ impl Text {
             let (class, end) = match first {
                 b'0'..=b'9' => (Class::Number, run(|b| b.is_ascii_digit())),
                 b'%' | b'!' | b'#' | b'@' | b'^' => (Class::Marked(first), name()),
-                // It joins the dimensions of a type.
+                // The `x` that separates the dimensions of a type, as in `4x8xf64`.
                 b'x' if start > 0 && bytes[start - 1] != b' ' => (Class::Punctuation, start + 1),
                 b'a'..=b'z' | b'A'..=b'Z' => match &text[start..name()] {
                     word if word.contains('.') => (Class::Operation, name()),
@@ -69,7 +69,7 @@ impl Text {
         Self { text, tokens }
     }
 
-    /// The text with one change, which may borrow from `donor`.
+    /// Returns the text with one random change, which may take a token or a line from `donor`.
     pub fn mutated(&self, donor: &Self, random: &mut Random) -> String {
         let class = match random.random_range(0..20) {
             0..6 => Class::Number,
@@ -99,7 +99,8 @@ impl Text {
             _ => self.sample(class, random),
         };
         let mut text = self.text.clone();
-        // Types and sizes are stated many times, and must mostly change together to stay valid.
+        // A type or size appears many times in a program, which usually stays valid only if all
+        // occurrences change together. So sometimes replace them all.
         if matches!(class, Class::Number | Class::Type) && random.random_ratio(1, 3) {
             for (_, each) in self.tokens.iter().rev() {
                 if self.text[each.clone()] == *old {
@@ -140,7 +141,7 @@ impl Text {
     }
 }
 
-/// The bytes with one change.
+/// Returns a copy of `original` with one random change.
 pub fn bytes(original: &[u8], random: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
     if bytes.is_empty() {

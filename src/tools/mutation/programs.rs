@@ -1,4 +1,4 @@
-//! Mutants of programs and pipelines, taken as far as they go.
+//! Mutates programs and pass pipelines, and compiles them until they are refused or reach loops.
 
 use std::{env, fs, path::Path};
 
@@ -19,10 +19,11 @@ use super::{
 };
 use crate::{ReadOptions, Source, driver::read};
 
-/// Larger files take longer, and find no more.
+/// The size limit for a program to be mutated. Larger ones take longer, and find no more bugs.
 const MAX_SEED_BYTES: usize = 6000;
 
-/// A mutant that grows beyond this is only read, as it would take the time of thousands.
+/// A mutant with more operations than this is read but not compiled, since compiling it would take
+/// as long as thousands of ordinary mutants.
 const MAX_OPERATIONS: usize = 1000;
 
 const PASSES: &str = "stencil-pin-fields stencil-raise canonicalize cse stencil-shape-inference \
@@ -35,7 +36,7 @@ const PASSES: &str = "stencil-pin-fields stencil-raise canonicalize cse stencil-
     stencil-unrolling{unroll-factor=3} stencil-unrolling{unroll-index=0} \
     stencil-peel-odd-iterations stencil-fast-math stencil-bufferize convert-stencil-to-loops";
 
-/// The programs that are mutated, by their syntax.
+/// The seed corpus: the valid programs to be mutated, grouped by syntax.
 pub struct Seeds {
     groups: Vec<(&'static str, Vec<Text>)>,
     registry: Registry,
@@ -75,7 +76,7 @@ impl Seeds {
         }
     }
 
-    /// Tries a mutant of a program.
+    /// Mutates a random program of the corpus, and tries to compile it.
     pub fn try_program(&self, random: &mut Random, log: &mut Log) -> Result<()> {
         let (syntax, seeds) = self.groups.choose(random).unwrap();
         let mut pick = || seeds.choose(random).unwrap();
@@ -90,7 +91,7 @@ impl Seeds {
         self.compile(syntax, &text, &passes(random), random, log)
     }
 
-    /// Tries a mutant of a pipeline, on a program as it is.
+    /// Mutates the text of a random pass pipeline, and tries it on an unmodified program.
     pub fn try_pipeline(&self, random: &mut Random, log: &mut Log) -> Result<()> {
         let [seed, donor] = [(); 2].map(|()| {
             let (first, second) = (passes(random), passes(random));
@@ -174,7 +175,8 @@ fn passes(random: &mut Random) -> String {
         .join(",")
 }
 
-/// The programs in these files, the parts of split files, and the examples of the manual.
+/// Collects programs from `path`, recursively, with comments removed: `.stencil` files, each
+/// section of a split `.mlir` file, and the code blocks of Markdown files.
 fn collect_texts(path: &Path, texts: &mut Vec<String>) {
     if let Ok(entries) = fs::read_dir(path) {
         let paths = entries.map(|entry| entry.unwrap().path()).sorted();

@@ -1,4 +1,4 @@
-//! Mutants of schedule files, applied to a program with calls and pins.
+//! Mutates schedule files, and applies them to a fixed program that has calls and pins.
 
 use halocline_core::diagnostic::Result;
 use rand::seq::IndexedRandom;
@@ -28,7 +28,7 @@ const SEEDS: [&str; 3] = [
     "version = 1\nstage.sum.block = [32, 2, 1]\nstage.r = { order = [0, 2, 1], tile = [4, 1, 1] }\n",
 ];
 
-/// Tries a mutant of a schedule.
+/// Mutates a schedule file, and tries to read it and to explain the program under it.
 pub fn try_schedule(random: &mut Random, log: &mut Log) -> Result<()> {
     let [seed, donor] = [(); 2].map(|()| Text::new(SEEDS.choose(random).unwrap().to_string()));
     let source = Source::new("a.toml", &seed.mutated(&donor, random));

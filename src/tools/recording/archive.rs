@@ -1,4 +1,4 @@
-//! Reads and writes the file of a recording.
+//! Reads and writes a recording's ZIP archive.
 
 use std::{
     fs::File,
@@ -18,23 +18,25 @@ use crate::io::output;
 
 const INDEX: &str = "recording.json";
 
-/// The part of the index that every version has.
+/// The part of `recording.json` that all format versions share, which is parsed first.
 #[derive(Deserialize)]
 struct Version {
     format: u32,
 }
 
-/// Whether a path names a recording and not a program: by its extension, or else by its first bytes.
+/// Whether `path` names a recording instead of a program, judging by its extension or else by the
+/// ZIP signature at its start.
 pub fn recognises(path: &Path) -> bool {
     let mut magic = [0; 4];
-    // Reading from a pipe would consume the start of a program.
+    // Look only into regular files: reading from a pipe would consume the start of a program.
     let mut read = || File::open(path)?.read_exact(&mut magic);
     output::is_named(path, "recording")
         || path.is_file() && read().is_ok() && magic == *b"PK\x03\x04"
 }
 
 impl Recording {
-    /// Refuses a path that cannot be written, or that holds anything but a recording.
+    /// Checks that a recording can be written to `path`. Refuses to overwrite a non-empty file that
+    /// is not a recording.
     pub fn probe(path: &Path) -> Result<()> {
         let is_recording = || {
             let archive = ZipArchive::new(BufReader::new(File::open(path).ok()?));
@@ -47,12 +49,13 @@ impl Recording {
         }
     }
 
-    /// Writes the file, whole or not at all.
+    /// Writes the recording atomically: the file appears complete or not at all.
     pub fn write(&self, path: &Path) -> Result<()> {
         Self::probe(path)?;
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
         output::write_with(path, |draft| {
-            // A writer that is dropped unfinished tries to finish, and prints why it cannot.
+            // If a write fails, dropping the `ZipWriter` would try to finish the archive and print
+            // a second error. `ManuallyDrop` prevents that.
             let mut archive = ManuallyDrop::new(ZipWriter::new(draft));
             archive.start_file(INDEX, options)?;
             archive.write_all(&serde_json::to_vec(self)?)?;
@@ -66,7 +69,8 @@ impl Recording {
         })
     }
 
-    /// Reads the file. Whether the arguments fit their programs is checked when they are compiled.
+    /// Reads a recording. The calls' arguments are validated against their programs later, during
+    /// replay.
     pub fn read(path: &Path) -> Result<Self> {
         Self::unpack(path).map_err(|why| cannot_read(path.display(), &why))
     }
@@ -114,7 +118,8 @@ fn sample_name(number: usize) -> String {
     format!("samples/{number}")
 }
 
-/// The contents of a file in the archive, which may be no longer than the archive declares.
+/// Reads the archive member `name`. Fails if its size is not the declared one, so that a damaged
+/// file cannot expand without limit.
 fn member(archive: &mut ZipArchive<BufReader<File>>, name: &str) -> io::Result<Vec<u8>> {
     let file = archive.by_name(name).map_err(|why| match why {
         ZipError::FileNotFound => invalid(format!("it lacks `{name}`, which a recording has")),
@@ -122,7 +127,8 @@ fn member(archive: &mut ZipArchive<BufReader<File>>, name: &str) -> io::Result<V
     })?;
     let (size, mut bytes) = (file.size(), Vec::new());
     require_host_memory(size.into()).map_err(|error| invalid(error.message))?;
-    // The checksum is verified only by a read past the end.
+    // Ask for one byte more than the size, because the ZIP reader verifies the checksum only on
+    // reaching the end of the member.
     file.take(size + 1).read_to_end(&mut bytes)?;
     match bytes.len() as u64 == size {
         true => Ok(bytes),

@@ -16,15 +16,15 @@ use crate::{
     io::case::{window, window::Packed},
 };
 
-/// A domain of more points is checked only at its two ends, since the interpreter is slow. Its
-/// inputs repeat, so the rest holds no new values.
+/// A domain with more points than this is checked only on a slab at each end, since the interpreter
+/// is slow. The inputs are a tiled sample, so the middle holds no new values.
 const MAX_WHOLE_POINTS: i64 = 1 << 20;
 
-/// The points of each of those ends.
+/// The approximate number of points in each of the two slabs checked on a large domain.
 const END_POINTS: i64 = 1 << 15;
 
-/// Refuses the results of `program` unless the interpreter agrees. `fetch` gives the values of an
-/// output, whose bounds are those in `planned`.
+/// Fails unless the results of a replayed call agree with the interpreter's. `fetch(n)` downloads
+/// output parameter `n`, whose bounds are given by `planned`, the signature of the executable plan.
 pub fn check(
     program: Program,
     aliases: &[(usize, usize)],
@@ -32,17 +32,17 @@ pub fn check(
     (planned, fast_math): (&Signature, bool),
     fetch: impl Fn(usize) -> Result<Array> + Sync,
 ) -> Result<()> {
-    let cut = |part| Some((program.restricted_to(part).ok()?, part));
+    let cut = |subdomain| Some((program.restricted_to(subdomain).ok()?, subdomain));
     let ends = ends(program.domain()).and_then(|ends| ends.into_iter().map(cut).collect());
-    let parts: Vec<_> = ends.unwrap_or_else(|| vec![(program, Bounds::EVERYWHERE)]);
-    let trimmed = |(program, part): (Program, _)| Ok((program.trimmed(aliases)?, part));
-    let parts: Vec<_> = parts.into_iter().map(trimmed).collect::<Result<_>>()?;
-    let boxes = parts
+    let subdomains: Vec<_> = ends.unwrap_or_else(|| vec![(program, Bounds::EVERYWHERE)]);
+    let trimmed = |(program, subdomain): (Program, _)| Ok((program.trimmed(aliases)?, subdomain));
+    let subdomains: Vec<_> = subdomains.into_iter().map(trimmed).collect::<Result<_>>()?;
+    let boxes = subdomains
         .iter()
-        .map(|(program, part)| stored(program.signature(), *part));
+        .map(|(program, subdomain)| stored(program.signature(), *subdomain));
     let boxes = boxes.collect_vec();
-    // An output may be large, so each is fetched once, and only its boxes are kept.
-    let pieces_of = |(number, parameter): (usize, &Parameter)| {
+    // An output may be large, so download each only once, and keep just the boxes to be checked.
+    let excerpts_of = |(number, parameter): (usize, &Parameter)| {
         let own = boxes.iter().map(|all| all[number]);
         let Some(field) = (parameter.field.as_ref()).filter(|_| own.clone().any(|it| it.is_some()))
         else {
@@ -52,9 +52,9 @@ pub fn check(
         let cut = |bounds| window::cut(&whole, &window_of(field, bounds));
         own.map(|bounds| bounds.map(cut).transpose()).collect()
     };
-    let pieces = planned.parameters.par_iter().enumerate().map(pieces_of);
-    let pieces: Vec<Vec<Option<Array>>> = pieces.collect::<Result<_>>()?;
-    for (side, (program, _)) in parts.iter().enumerate() {
+    let excerpts = planned.parameters.par_iter().enumerate().map(excerpts_of);
+    let excerpts: Vec<Vec<Option<Array>>> = excerpts.collect::<Result<_>>()?;
+    for (side, (program, _)) in subdomains.iter().enumerate() {
         let signature = program.signature();
         let arrays = || {
             let parameters = signature.parameters.iter().enumerate();
@@ -63,21 +63,21 @@ pub fn check(
                 .collect::<Result<Vec<_>>>()
         };
         let mut found = arrays()?;
-        for (array, parameter, bounds, pieces) in
-            izip!(&mut found, &signature.parameters, &boxes[side], &pieces)
+        for (array, parameter, bounds, excerpts) in
+            izip!(&mut found, &signature.parameters, &boxes[side], &excerpts)
         {
-            if let (Some(field), Some(bounds), Some(Some(piece))) =
-                (&parameter.field, bounds, pieces.get(side))
+            if let (Some(field), Some(bounds), Some(Some(excerpt))) =
+                (&parameter.field, bounds, excerpts.get(side))
             {
-                let (part, whole) = (
+                let (checked, whole) = (
                     window_of(field, *bounds),
                     Packed::fortran(&window::whole(array.shape())),
                 );
-                let source = (piece.bytes(), &Packed::fortran(&part));
+                let source = (excerpt.bytes(), &Packed::fortran(&checked));
                 window::copy(
                     source,
                     (array.bytes_mut(), &whole),
-                    &part,
+                    &checked,
                     parameter.element.bytes(),
                 );
             }
@@ -92,7 +92,8 @@ pub fn check(
     Ok(())
 }
 
-/// The first and the last slab of a large domain, along the longer of i and j.
+/// The first and last slab of a large domain, along the longer of i and j. Returns `None` if the
+/// domain is to be checked whole.
 fn ends(domain: Point) -> Option<[Bounds; 2]> {
     let whole = Bounds::new([0; 3], domain);
     let axis = usize::from(domain[1] >= domain[0]);
@@ -102,14 +103,15 @@ fn ends(domain: Point) -> Option<[Bounds; 2]> {
     (points > MAX_WHOLE_POINTS && 2 * width < size).then_some(slabs)
 }
 
-/// For each output, the box of it that lies within `part`.
-fn stored(signature: &Signature, part: Bounds) -> Vec<Option<Bounds>> {
+/// For each parameter, the intersection of its bounds with `subdomain`; `None` if that is empty or
+/// the parameter is not written.
+fn stored(signature: &Signature, subdomain: Bounds) -> Vec<Option<Bounds>> {
     let within = |parameter: &Parameter| {
         let field = parameter.field.as_ref().filter(|field| field.written)?;
         let shared = |bounds: Bounds, axis: usize| {
             let (lo, hi) = (
-                bounds.lo[axis].max(part.lo[axis]),
-                bounds.hi[axis].min(part.hi[axis]),
+                bounds.lo[axis].max(subdomain.lo[axis]),
+                bounds.hi[axis].min(subdomain.hi[axis]),
             );
             bounds.with_range(axis, lo..hi)
         };
@@ -118,7 +120,7 @@ fn stored(signature: &Signature, part: Bounds) -> Vec<Option<Bounds>> {
     signature.parameters.iter().map(within).collect()
 }
 
-/// The indices of a box in the array of a field.
+/// Converts `bounds`, in domain coordinates, to index ranges in the field's array.
 fn window_of(field: &FieldParameter, bounds: Bounds) -> window::Window {
     let spatial = field.axes.iter().map(|axis| {
         let index = |at: i64| (at - field.bounds.lo[axis]) as usize;

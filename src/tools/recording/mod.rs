@@ -15,16 +15,16 @@ pub use self::archive::recognises;
 use self::sample::Sample;
 use crate::{Source, driver::embed::Options};
 
-/// The version of the file. New keys do not change it.
+/// The version of the file format. Adding a new JSON key does not change it.
 pub const FORMAT: u32 = 1;
 
-/// Programs, and the calls that a model made of them.
+/// A recording of a model run: the stencil programs, and the calls that the model made to them.
 #[derive(Serialize, Deserialize)]
 pub struct Recording {
     pub format: u32,
     pub programs: Vec<Text>,
     pub calls: Vec<Call>,
-    /// The elements of each sample. Equal samples are stored once.
+    /// The raw bytes of each field sample. Identical samples are stored once.
     #[serde(skip)]
     pub samples: Vec<Vec<u8>>,
 }
@@ -32,9 +32,9 @@ pub struct Recording {
 /// A program's source, and the options that it was compiled with.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Text {
-    /// The stencil's name. The calls of all programs with one name share a row of the table.
+    /// The stencil's name. Programs with the same name share a row in the table of timings.
     pub name: String,
-    /// The name of its file, without the folder. The extension tells the language.
+    /// The name of the source file, without its folder. The extension selects the language.
     pub file: String,
     pub text: String,
     pub entry: Option<String>,
@@ -42,14 +42,14 @@ pub struct Text {
     pub fast_math: bool,
     pub steps: Option<u64>,
     pub pipeline: Option<String>,
-    /// The text of a schedule file.
+    /// The contents of the schedule file, if the program was compiled with one.
     pub schedule: Option<String>,
 }
 
-/// One call, which stands for `count` calls with the same domain and layouts.
+/// One recorded call, which represents `count` calls with the same program, domain and layouts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Call {
-    /// A position in [`Recording::programs`].
+    /// The index of the called program in [`Recording::programs`].
     pub program: usize,
     pub domain: Point,
     pub count: u64,
@@ -60,23 +60,23 @@ pub struct Call {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Argument {
-    /// The bits of a number, at the low end.
+    /// A scalar's bit pattern, in the low bits of the word.
     Scalar(u64),
     Field(Field),
-    /// A field that the program does not touch.
+    /// A field that the program neither reads nor writes.
     Unused,
 }
 
-/// How a caller's array lay in memory, and some of what it held.
+/// A recorded array argument: its memory layout, and a sample of its contents.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Field {
-    /// The elements between neighbours along each axis, and then along each data dimension.
+    /// The strides in elements: one for each spatial axis, then one for each data dimension.
     pub strides: Vec<i64>,
     /// The address of the point (0, 0, 0), modulo [`halocline_core::plan::ALIGNMENT`].
     pub alignment: usize,
-    /// The position of the output whose array this input is, if any.
+    /// If this input is the same array as an output, the parameter index of that output.
     pub same_as: Option<usize>,
-    /// Fields that are only written have none.
+    /// A sample of the array's contents before the call; `None` if the field is only written.
     pub sample: Option<Sample>,
 }
 

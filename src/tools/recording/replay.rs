@@ -1,7 +1,8 @@
-//! Compiles the calls of a recording, times each alone from cold caches, and checks its results.
+//! Replays a recording: compiles its calls, times each alone from cold caches, and checks the
+//! results.
 //!
-//! Compiling, filling arrays and checking use all cores. The calls go in batches, and a batch is
-//! timed while nothing else runs.
+//! Compiling, filling arrays and checking use all cores. The calls are processed in batches, and
+//! nothing else runs while a batch is being timed.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -37,30 +38,32 @@ use crate::{
     tools::bench::{ColdTimer, Times},
 };
 
-/// Why other targets are refused. These two are the ones that models call.
+/// The error message for an unsupported target. Host models call stencils only on these two.
 pub const TARGETS: &str = "a recording replays only on `cpu` and `cuda`";
 
-/// The most bytes of buffers in a batch of more than one call.
+/// The limit on the total size of a batch's buffers, in bytes. A larger call gets a batch of its
+/// own.
 const BATCH_BYTES: usize = 8 << 30;
 
-/// The figures of one run of a recorded call.
+/// The measurements from replaying one recorded call.
 pub struct Replayed {
     pub times: Times,
     pub launches: usize,
-    /// The bytes that its kernels move, as `explain` counts them.
+    /// The memory traffic of the call's kernels in bytes, as `halocline explain` estimates it.
     pub traffic_bytes: u64,
-    /// The bytes that any way of running it must move.
+    /// The compulsory memory traffic in bytes: what any implementation of the call must move.
     pub floor_bytes: u64,
-    /// The time spent on its plan. Of calls that share a plan, only the first has any.
+    /// The time taken to compile the call's plan. It is 0 for all but the first of the calls that
+    /// share a plan.
     pub compile_seconds: f64,
-    /// Whether the interpreter agrees with its results.
+    /// The outcome of checking the call's results against the interpreter's.
     pub verdict: Result<()>,
 }
 
-/// What all calls of one variant share.
+/// A compiled variant: the loaded plan and its statistics, which all calls of the variant share.
 struct Compiled {
     loaded: Loaded,
-    /// Those of the program as it was read, before aliases were joined.
+    /// The program's parameters as it was read, before trimming and before aliases were merged.
     parameters: Vec<Parameter>,
     touched: Vec<Option<Bounds>>,
     fast_math: bool,
@@ -69,7 +72,7 @@ struct Compiled {
     seconds: f64,
 }
 
-/// A call with its arguments on the device.
+/// A call that is ready to launch, with its arguments uploaded to the device.
 struct Staged<'a> {
     variant: &'a Variant,
     compiled: &'a Compiled,
@@ -78,12 +81,14 @@ struct Staged<'a> {
     temporaries: Vec<Buffer>,
 }
 
-/// A field in a buffer.
+/// A field argument in a device buffer.
 struct Placed {
     buffer: Buffer,
-    /// The bytes before its layout starts, which give it the alignment that it had in the model.
+    /// The offset in bytes of the field within the buffer, chosen to reproduce the alignment that
+    /// the array had in the model.
     shift: usize,
-    /// The values that each run starts from, if a run changes its own input.
+    /// A copy of the initial contents, restored before each run if the call updates the field in
+    /// place.
     original: Option<Buffer>,
 }
 
@@ -93,7 +98,8 @@ struct Replay<'a> {
     settings: &'a Settings,
 }
 
-/// The outcome of each call. One that fails does not stop the others.
+/// Replays every call of `recording`, and returns the outcome of each. A call that fails does not
+/// stop the others.
 pub fn replay(
     device: &Device,
     recording: &Recording,
@@ -102,7 +108,7 @@ pub fn replay(
     match device.machine() {
         Machine::Vulkan(_) => Err(Diagnostic::new(TARGETS)),
         _ => Replay {
-            device: device,
+            device,
             recording,
             settings,
         }
@@ -165,7 +171,7 @@ impl Replay<'_> {
         Ok(outcomes)
     }
 
-    /// Compiles a variant, which `call` is of.
+    /// Compiles `variant`. `call` is one of its calls, whose arguments are validated first.
     fn compile(&self, variant: &Variant, call: &Call) -> Result<Compiled> {
         let start = Instant::now();
         let program = variant.read(self.recording)?;
@@ -284,7 +290,7 @@ impl Replay<'_> {
 }
 
 impl Staged<'_> {
-    /// Undoes what a run does to its own inputs.
+    /// Restores the initial contents of the fields that a run updates in place.
     fn restore(&mut self, device: &Device) -> Result<()> {
         let mut fields = self.fields.iter_mut().flatten();
         fields.try_for_each(|placed| match &placed.original {
@@ -304,12 +310,13 @@ impl Staged<'_> {
             parameters: fields.zip(&self.inputs.call.arguments).map(word).collect(),
             temporaries: self.temporaries.iter().map(Buffer::address).collect(),
         };
-        // SAFETY: the buffers were made for this plan, and are ours alone.
+        // SAFETY: the buffers were allocated for this plan, and `self` owns them.
         unsafe { self.compiled.loaded.run(device, &mut slots) }
     }
 }
 
-/// Groups the numbers below `count` in order, so that a group has one member or fits in `room`.
+/// Splits the indices `0..count` into consecutive batches whose `bytes` add up to at most `room`.
+/// An item larger than `room` gets a batch of its own.
 fn batches(count: usize, room: usize, bytes: impl Fn(usize) -> usize) -> Vec<Vec<usize>> {
     let (mut batches, mut used) = (Vec::<Vec<usize>>::new(), 0usize);
     for number in 0..count {
@@ -325,8 +332,9 @@ fn batches(count: usize, room: usize, bytes: impl Fn(usize) -> usize) -> Vec<Vec
     batches
 }
 
-/// Maps `items` in parallel. The compiler needs deeper stacks than rayon's threads have, and a
-/// rayon thread that waits inside the interpreter would start other items meanwhile.
+/// Maps `work` over `items` in parallel, turning panics into errors. It uses its own threads
+/// instead of rayon's for two reasons: the compiler needs larger stacks, and a rayon thread that
+/// waits inside the interpreter would steal further items meanwhile.
 fn on_all_cores<'a, T: Sync, R: Send>(
     items: &'a [T],
     work: impl Fn(&'a T) -> Result<R> + Sync,
@@ -344,7 +352,7 @@ fn on_all_cores<'a, T: Sync, R: Send>(
     };
     thread::scope(|scope| {
         for _ in 1..rayon::current_num_threads().min(items.len()) {
-            // If a thread cannot start, the others do its share.
+            // If a thread cannot be spawned, the others take over its items.
             let _ = thread::Builder::new()
                 .stack_size(STACK_BYTES)
                 .spawn_scoped(scope, drain);

@@ -1,4 +1,4 @@
-//! A few columns of a field, which a replay tiles over the whole of it.
+//! Field samples: a few columns of a field, which a replay tiles to fill the whole field.
 //!
 //! All fields of a call are sampled at the same points of the domain, so each column of a replay
 //! holds a state that the model really had, and takes the branches that the model took.
@@ -15,23 +15,25 @@ use itertools::iproduct;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// The most levels of a sample. Deeper fields repeat along k too.
+/// The maximum number of levels in a sample. A deeper field is tiled along k too.
 const MAX_LEVELS: i64 = 1024;
 
-/// A box of a field, with all of its data dimensions.
+/// A box of points sampled from a field, with all of the field's data dimensions.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sample {
     /// The box's lowest point, in the coordinates of the domain.
     pub first: Point,
-    /// The points along i, j and k. It is 1 along an axis that the field lacks.
+    /// The box's size along i, j and k, in points. It is 1 along an axis that the field lacks.
     pub size: Point,
-    /// A position in [`super::Recording::samples`]. The elements there are in Fortran order.
+    /// The index in [`super::Recording::samples`] of the sample's elements, which are in Fortran
+    /// order.
     pub data: usize,
 }
 
 impl Sample {
-    /// The box of at most `columns` along i and j at the centre of the domain, with the levels in
-    /// `touched`. Its elements are yet to be read.
+    /// Chooses the box to sample: at most `columns` points along i and j at the centre of the
+    /// domain, and the levels of the access footprint `touched`. The caller reads the elements and
+    /// sets `data`.
     pub fn centred(columns: [i64; 2], domain: Point, axes: Axes, touched: Bounds) -> Self {
         let range = |axis: usize| match columns.get(axis) {
             _ if !axes.contains(axis) => (0, 1),
@@ -48,8 +50,9 @@ impl Sample {
         }
     }
 
-    /// For each element in order, its distance in elements from the point (0, 0, 0) of an array with
-    /// these strides. The array need hold only `touched`, whose nearest point stands for any other.
+    /// The offset of each sample element, in Fortran order, from the point (0, 0, 0) of an array
+    /// with these strides. Offsets are in elements. Points are clamped to the access footprint
+    /// `touched`, since the array need not extend beyond it.
     pub fn offsets(&self, field: &FieldParameter, touched: Bounds, strides: &[i64]) -> Vec<i64> {
         let spatial = field.axes.iter().map(|axis| {
             let points = self.first[axis]..self.first[axis] + self.size[axis];
@@ -63,7 +66,8 @@ impl Sample {
         spatial.chain(data).zip(strides).fold(vec![0], extend)
     }
 
-    /// The bytes that its elements take, unless no field of this kind can have such a sample.
+    /// The size of the sample's elements in bytes, or `None` if the box is not valid for `field`,
+    /// as in a damaged recording.
     pub fn bytes(&self, element: Scalar, field: &FieldParameter) -> Option<usize> {
         let fits = |axis: usize| {
             let (first, size) = (self.first[axis], self.size[axis]);
@@ -74,7 +78,8 @@ impl Sample {
         bytes.filter(|_| (0..3).all(fits))
     }
 
-    /// Repeats its `elements` over the part of `array` within `region`. The array holds `field`.
+    /// Tiles the sample's `elements` periodically over the part of `array` that lies within
+    /// `region`. `field` describes the array.
     pub fn tile(&self, elements: &[u8], region: Bounds, field: &FieldParameter, array: &mut Array) {
         let along = |bounds: Bounds| -> [Range<i64>; 3] {
             array::from_fn(|axis| match field.axes.contains(axis) {
@@ -109,14 +114,14 @@ impl Sample {
             let phase = wrapped(0, filled.start) as usize * width;
             repeat(&elements[source..][..period], phase, row);
             if element == Scalar::Bool {
-                // Kernels rely on a truth value being 0 or 1.
+                // Kernels rely on a Boolean being 0 or 1, which a recording does not guarantee.
                 row.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
             }
         });
     }
 }
 
-/// Fills `target` with `pattern` over and over, starting from its byte `phase`.
+/// Fills `target` with repetitions of `pattern`, starting at byte `phase` of the pattern.
 fn repeat(pattern: &[u8], phase: usize, target: &mut [u8]) {
     let mut done = pattern.len().min(target.len());
     let rotated = pattern[phase..].iter().chain(&pattern[..phase]);

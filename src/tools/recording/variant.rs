@@ -1,4 +1,4 @@
-//! The program of a recorded call, fitted to the call's arrays, and the inputs that it runs on.
+//! Specialises the program of a recorded call to the call's arrays, and rebuilds its inputs.
 
 use std::iter::once;
 
@@ -18,33 +18,37 @@ use itertools::{Itertools, izip};
 use super::{Argument, Call, Field, Recording};
 use crate::Program;
 
-/// An address from which arrays of any real size reach neither end of memory.
+/// A dummy base address for validating strides, far enough from both ends of the address space that
+/// no realistic array overflows it.
 const MIDDLE_OF_MEMORY: usize = 1 << 60;
 
-/// All that the kernels of a call depend on. Calls of one variant are compiled once.
+/// Everything about a call that its compiled kernels depend on. Calls with the same variant share
+/// one compilation.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Variant {
     program: usize,
     domain: Point,
-    /// The strides and the phase of each field, as in [`ArrayLayout`].
+    /// The strides and the phase (misalignment in bytes) of each field, as in [`ArrayLayout`].
     layouts: Vec<Option<(Vec<i64>, Option<usize>)>>,
-    /// Each input that is the very array of an output, with that output.
+    /// The `(input, output)` pairs of parameters that were passed the same array.
     pub aliases: Vec<(usize, usize)>,
 }
 
-/// A call whose arguments are known to fit its program.
+/// The inputs of a recorded call, whose arguments have been validated against its program.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     recording: &'a Recording,
     pub call: &'a Call,
-    /// For each field in use, the box around all that the program reads or writes of it.
+    /// For each parameter, the bounding box of the program's reads and writes; `None` for a scalar
+    /// or an unused field.
     touched: &'a [Option<Bounds>],
 }
 
 impl Variant {
     pub fn of(call: &Call, machine: Machine) -> Self {
         let fields = call.arguments.iter().map(Argument::field);
-        // As in a model's own calls, only a GPU's kernels depend on the alignment.
+        // As when a model calls the stencil directly, only CUDA kernels are specialised on
+        // alignment.
         let phase =
             |field: &Field| (machine == Machine::Cuda).then_some(field.alignment % VECTOR_BYTES);
         let layout = |field: &Field| (field.strides.clone(), phase(field));
@@ -57,13 +61,13 @@ impl Variant {
         }
     }
 
-    /// The program on the call's domain, with each field still apart from the others.
+    /// Reads the program on the call's domain. Aliased fields are still separate parameters.
     pub fn read(&self, recording: &Recording) -> Result<Program> {
         let text = &recording.programs[self.program];
         text.options().read(&text.source(), Some(self.domain))
     }
 
-    /// The layout of each field in use.
+    /// The layout of each field that the program accesses; `None` for the other parameters.
     pub fn layouts(&self, touched: &[Option<Bounds>]) -> Vec<Option<ArrayLayout>> {
         let layout = |(layout, touched): (&Option<_>, &Option<Bounds>)| {
             let (strides, phase) = touched.and(layout.clone())?;
@@ -74,7 +78,8 @@ impl Variant {
 }
 
 impl<'a> Inputs<'a> {
-    /// Refuses a call whose arguments do not fit `parameters`, as those of a damaged file may not.
+    /// Validates the call's arguments against `parameters`. They may not match if the file is
+    /// damaged.
     pub fn new(
         recording: &'a Recording,
         call: &'a Call,
@@ -112,7 +117,8 @@ impl<'a> Inputs<'a> {
         Ok(inputs)
     }
 
-    /// What is wrong with a recorded array as the argument for a field, if anything is.
+    /// Returns the reason why the recorded `array` is not a valid argument for `field`, or `None`
+    /// if it is valid.
     fn misfit(
         &self,
         array: &Field,
@@ -121,7 +127,7 @@ impl<'a> Inputs<'a> {
         touched: Option<Bounds>,
         parameters: &[Parameter],
     ) -> Option<&'static str> {
-        let is_twin = |output: usize| {
+        let is_valid_alias = |output: usize| {
             let Some((other, theirs)) = parameters.get(output).zip(self.field(output)) else {
                 return false;
             };
@@ -137,7 +143,7 @@ impl<'a> Inputs<'a> {
             Some("has the wrong number of strides")
         } else if array.alignment >= ALIGNMENT || !array.alignment.is_multiple_of(element.bytes()) {
             Some("has an alignment that its elements cannot have")
-        } else if !array.same_as.is_none_or(is_twin) {
+        } else if !array.same_as.is_none_or(is_valid_alias) {
             Some("is the same as an argument that is unlike it")
         } else if !array.sample.as_ref().is_none_or(is_whole) {
             Some("has a sample of the wrong size")
@@ -151,12 +157,14 @@ impl<'a> Inputs<'a> {
         self.call.arguments.get(parameter)?.field()
     }
 
-    /// Whether a parameter starts with anything but zeros.
+    /// Whether parameter `number` is filled from a sample, its own or an alias's, instead of with
+    /// zeros.
     pub fn has_values(&self, number: usize) -> bool {
         self.samples(number).next().is_some()
     }
 
-    /// The values of a parameter, whose bounds may have been cut or joined with those of its aliases.
+    /// Builds the initial array for parameter `number` by tiling its samples. The bounds of
+    /// `parameter` may have been trimmed, or merged with those of its aliases.
     pub fn array(&self, number: usize, parameter: &Parameter) -> Result<Array> {
         let mut array = Array::zeros(parameter.element, &parameter.shape())?;
         if let Argument::Scalar(bits) = self.call.arguments[number] {
@@ -176,7 +184,7 @@ impl<'a> Inputs<'a> {
         Ok(array)
     }
 
-    /// The sample of a parameter and those of its aliases, each with the box that it is to fill.
+    /// The samples of parameter `number` and of its aliases, each with the region that it fills.
     fn samples(&self, number: usize) -> impl Iterator<Item = (&'a super::Sample, Bounds)> {
         let is_alias = move |&n: &usize| self.field(n).is_some_and(|it| it.same_as == Some(number));
         let sources = once(number).chain((0..self.touched.len()).filter(is_alias));
@@ -184,7 +192,8 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Why the elements of `bounds` cannot each be given a value of their own, if they cannot.
+/// Checks that `strides` give each element of `bounds` an address of its own, and returns the
+/// reason if they do not.
 fn overlap(
     strides: &[i64],
     element: Scalar,
@@ -192,7 +201,7 @@ fn overlap(
     bounds: Bounds,
 ) -> Option<&'static str> {
     let sizes = [field.axes.pick(bounds.size()), field.data.clone()].concat();
-    // An input may be broadcast along a dimension.
+    // A read-only field may be broadcast (stride 0) along a dimension, which is not an overlap.
     let distinct = |(size, &stride)| {
         if stride == 0 && !field.written {
             1

@@ -1,5 +1,5 @@
-//! Draws chains of sweeps, applies and combines that stay in their columns, as column physics does.
-//! The passes on sweeps merge, skew and split those.
+//! Generates chains of sweeps, applies and combines that read only their own column, as column
+//! physics does. These exercise the passes that merge, skew and split sweeps.
 
 use halocline_core::{
     element::Scalar,
@@ -12,45 +12,46 @@ use super::{
     expression::{Context, Neighbours},
 };
 use crate::tools::fuzz::tree::{
-    Apply, Combine, Expr, Grid, Id, Kind, Mark, Run, Schedule, Shape, Span, State, Statement, Step,
-    Sweep, Temp, WHOLE,
+    Apply, Combine, Expr, ExprKind, Grid, Id, Mark, OuterOp, Run, Schedule, Shape, Span, State,
+    Statement, Sweep, Temp, WHOLE,
 };
 
-/// What the stages of one chain have in common.
+/// The state shared by the stages of one chain while it is generated.
 struct Chain {
     axis: usize,
     element: Scalar,
     is_backward: bool,
-    /// Its loads and results so far.
+    /// The temps that the chain has loaded or computed so far, oldest first.
     temps: Vec<Id>,
 }
 
 impl Generator<'_> {
-    /// Adds a chain. Its results are stored, some to the fields that it has read.
+    /// Adds a column chain and stores some of its results, possibly to fields that it has read.
     pub(super) fn column_chain(&mut self) {
         let mut chain = Chain {
-            axis: self.dice.pick(&[2, 2, 2, 2, 0, 1]),
-            element: self.dice.pick(&self.elements),
-            is_backward: self.dice.chance(0.3),
+            axis: self.random.pick(&[2, 2, 2, 2, 0, 1]),
+            element: self.random.pick(&self.elements),
+            is_backward: self.random.chance(0.3),
             temps: Vec::new(),
         };
-        for _ in 0..self.dice.few(LIMITS.inputs) {
+        for _ in 0..self.random.few(LIMITS.inputs) {
             let shape = chain.shape(false);
             chain.temps.push(self.load(&shape));
         }
         let loads = chain.temps.len();
         self.chained_sweep(&mut chain);
-        for _ in 0..self.dice.within(LIMITS.chained_stages) {
-            match self.dice.within(0..=3) {
+        for _ in 0..self.random.within(LIMITS.chained_stages) {
+            match self.random.within(0..=3) {
                 0 => self.chained_apply(&mut chain),
                 1 => self.chained_combine(&mut chain),
                 _ => self.chained_sweep(&mut chain),
             }
         }
-        // Most results stay unseen, so that they can live in registers or on the chip.
+        // Leave most intermediate results unstored, so that the compiler can keep them in registers
+        // or on-chip memory.
         let last = chain.temps.len() - 1;
         for (number, temp) in chain.temps.into_iter().enumerate().skip(loads) {
-            if number == last || self.dice.chance(0.2) {
+            if number == last || self.random.chance(0.2) {
                 self.store(temp);
             }
             self.unused.remove(&temp);
@@ -64,16 +65,16 @@ impl Generator<'_> {
         id
     }
 
-    /// A temp of the chain with this shape, and rather a late one.
+    /// Picks a temp of the chain that has this shape, preferring recent ones.
     fn chained_input(&mut self, chain: &Chain, shape: &Shape) -> Option<Id> {
         let fits = |id: &&Id| self.tree.temps[*id].shape == *shape;
         let fitting = chain.temps.iter().filter(fits).copied().collect_vec();
-        self.dice.recent(&fitting)
+        self.random.recent(&fitting)
     }
 
     fn chained_context(&mut self, chain: &Chain) -> Context {
-        let inputs = (0..self.dice.within(LIMITS.inputs)).filter_map(|_| {
-            let temp = self.dice.recent(&chain.temps)?;
+        let inputs = (0..self.random.within(LIMITS.inputs)).filter_map(|_| {
+            let temp = self.random.recent(&chain.temps)?;
             Some((Grid::Temp(temp), self.tree.temps[&temp].shape.clone()))
         });
         let mut context = Context::new(Axes::ALL, inputs.collect(), false);
@@ -84,10 +85,10 @@ impl Generator<'_> {
     fn chained_sweep(&mut self, chain: &mut Chain) {
         let mut context = self.chained_context(chain);
         let mut seeds = Vec::new();
-        for _ in 0..self.dice.few(LIMITS.outputs) {
-            let shape = chain.shape(self.dice.feature("2D states", 0.25));
+        for _ in 0..self.random.few(LIMITS.outputs) {
+            let shape = chain.shape(self.random.feature("2D states", 0.25));
             let init = self.chained_input(chain, &shape);
-            seeds.push((shape, init.filter(|_| self.dice.chance(0.7))));
+            seeds.push((shape, init.filter(|_| self.random.chance(0.7))));
         }
         let mut states = Vec::new();
         for (shape, init) in seeds {
@@ -97,8 +98,8 @@ impl Generator<'_> {
             states.push(State { id, output, init });
         }
         let mut runs = Vec::new();
-        for _ in 0..self.dice.within(LIMITS.runs) {
-            chain.is_backward ^= self.dice.chance(0.25);
+        for _ in 0..self.random.within(LIMITS.runs) {
+            chain.is_backward ^= self.random.chance(0.25);
             for levels in self.intervals(chain.is_backward) {
                 let mut statements = self.statements(context.clone(), 1);
                 statements
@@ -119,13 +120,14 @@ impl Generator<'_> {
             area: None,
             schedule: Schedule::new(),
         };
-        self.push(Step::Sweep(sweep), results);
+        self.push(OuterOp::Sweep(sweep), results);
     }
 
-    /// The ranges of one computation, in its order: often a boundary level and then the rest.
+    /// Picks the level ranges of one forward or backward computation, in execution order. Often
+    /// that is the boundary level followed by all the others.
     fn intervals(&mut self, is_backward: bool) -> Vec<Span> {
         let [first, past] = WHOLE;
-        match self.dice.within(0..=3) {
+        match self.random.within(0..=3) {
             0 => vec![WHOLE],
             1 => vec![self.span()],
             _ if is_backward => vec![[Mark::End(-1), past], [first, Mark::End(-1)]],
@@ -144,19 +146,19 @@ impl Generator<'_> {
             area: None,
             schedule: Schedule::new(),
         };
-        self.push(Step::Apply(apply), [temp]);
+        self.push(OuterOp::Apply(apply), [temp]);
     }
 
     fn chained_combine(&mut self, chain: &mut Chain) {
         let shape = chain.shape(false);
         let sides = [(); 2].map(|()| self.chained_input(chain, &shape));
         let combine = Combine {
-            axis: self.dice.pick(&[chain.axis, chain.axis, 0, 1]),
+            axis: self.random.pick(&[chain.axis, chain.axis, 0, 1]),
             at: self.mark(),
             results: vec![(self.chained_temp(chain, shape), sides)],
         };
         let result = combine.results[0].0;
-        self.push(Step::Combine(combine), [result]);
+        self.push(OuterOp::Combine(combine), [result]);
     }
 }
 
@@ -171,9 +173,10 @@ impl Chain {
         }
     }
 
-    /// Moves the fixed reads of an expression into the point's own column.
+    /// Zeroes the offsets of fixed reads, except along the chain's axis, so that `expression` stays
+    /// in its own column.
     fn confine(&self, expression: &mut Expr) {
-        if let Kind::Read(_, offset) = &mut expression.kind {
+        if let ExprKind::Read(_, offset) = &mut expression.kind {
             *offset = step(self.axis, offset[self.axis]);
         }
         expression

@@ -1,4 +1,4 @@
-//! Draws conditions, and the reads that they guard.
+//! Generates conditions, and reads that a condition keeps in bounds.
 
 use halocline_core::element::Scalar;
 use itertools::Itertools;
@@ -7,7 +7,7 @@ use super::{
     Generator, LIMITS,
     expression::{Context, index, op},
 };
-use crate::tools::fuzz::tree::{Expr, Kind, Mark};
+use crate::tools::fuzz::tree::{Expr, ExprKind, Mark};
 
 const FLOAT_TESTS: &str = "math.isnan math.isinf math.isfinite";
 const FLOAT_PREDICATES: &str = "olt ole ogt oge ult ule ugt uge olt ogt oeq one ueq une ord uno";
@@ -15,12 +15,12 @@ const INTEGER_PREDICATES: &str = "eq ne slt sle sgt sge slt sge ult ule ugt uge"
 
 impl Generator<'_> {
     pub(super) fn never(&mut self) -> Expr {
-        self.dice.used.insert("code that is never reached");
-        Expr::leaf(Scalar::Bool, Kind::Never)
+        self.random.used.insert("code that is never reached");
+        Expr::leaf(Scalar::Bool, ExprKind::Never)
     }
 
     pub(super) fn axis(&mut self, context: &Context) -> usize {
-        self.dice.pick(&context.axes.iter().collect_vec())
+        self.random.pick(&context.axes.iter().collect_vec())
     }
 
     pub(super) fn condition(&mut self, context: &Context, depth: usize) -> Expr {
@@ -28,44 +28,49 @@ impl Generator<'_> {
             .variables
             .iter()
             .rfind(|(_, ty)| *ty == Scalar::Bool);
-        if let Some(&(id, ty)) = named.filter(|_| self.dice.chance(0.5)) {
-            return Expr::leaf(ty, Kind::Variable(id));
+        if let Some(&(id, ty)) = named.filter(|_| self.random.chance(0.5)) {
+            return Expr::leaf(ty, ExprKind::Variable(id));
         }
-        if depth > 0 && self.dice.chance(0.25) {
+        if depth > 0 && self.random.chance(0.25) {
             let [a, b, c] = [(); 3].map(|()| self.condition(context, depth - 1));
             return match self
-                .dice
+                .random
                 .word("arith.andi arith.ori arith.xori arith.select scf.if")
             {
-                "scf.if" => Expr::new(Scalar::Bool, Kind::If, [a, b, c]),
+                "scf.if" => Expr::new(Scalar::Bool, ExprKind::If, [a, b, c]),
                 name @ "arith.select" => op(name, [a, b, c]),
                 name => op(name, [a, b]),
             };
         }
-        if self.is_bounded || self.dice.chance(0.5) {
+        if self.is_bounded || self.random.chance(0.5) {
             let (axis, mark, predicate) = (
                 self.axis(context),
                 self.mark(),
-                self.dice.word(INTEGER_PREDICATES),
+                self.random.word(INTEGER_PREDICATES),
             );
             let mut test = self.position_test(axis, predicate, mark);
-            test.operands.rotate_left(self.dice.within(0..=1));
+            test.operands.rotate_left(self.random.within(0..=1));
             return test;
         }
         let read = self.read(context);
-        if read.ty.is_float() && self.dice.chance(0.1) {
-            return Expr::new(Scalar::Bool, Kind::Op(self.dice.word(FLOAT_TESTS)), [read]);
+        if read.ty.is_float() && self.random.chance(0.1) {
+            return Expr::new(
+                Scalar::Bool,
+                ExprKind::Op(self.random.word(FLOAT_TESTS)),
+                [read],
+            );
         }
-        let predicate = self.dice.word(if read.ty.is_float() {
+        let predicate = self.random.word(if read.ty.is_float() {
             FLOAT_PREDICATES
         } else {
             INTEGER_PREDICATES
         });
         let other = self.leaf(context, read.ty);
-        Expr::new(Scalar::Bool, Kind::Compare(predicate), [read, other])
+        Expr::new(Scalar::Bool, ExprKind::Compare(predicate), [read, other])
     }
 
-    /// Compares the point's coordinate with a mark, in one of the ways to spell that.
+    /// Generates a comparison of the point's coordinate along `axis` with `mark`. The coordinate is
+    /// written in one of several equivalent forms, such as `i` or `(i + 2) - 2`.
     pub(super) fn position_test(
         &mut self,
         axis: usize,
@@ -73,10 +78,10 @@ impl Generator<'_> {
         mark: Mark,
     ) -> Expr {
         let ty = self
-            .dice
+            .random
             .pick(&[Scalar::Index, Scalar::Index, Scalar::I64, Scalar::I32]);
-        let shift = self.dice.within(LIMITS.offset);
-        let coordinate = match self.dice.within(0..=5) {
+        let shift = self.random.within(LIMITS.offset);
+        let coordinate = match self.random.within(0..=5) {
             0 => op(
                 "arith.subi",
                 [index(axis, shift).converted(ty), Expr::constant(ty, shift)],
@@ -89,18 +94,19 @@ impl Generator<'_> {
         };
         Expr::new(
             Scalar::Bool,
-            Kind::Compare(predicate),
-            [coordinate, Expr::leaf(ty, Kind::Coordinate(axis, mark))],
+            ExprKind::Compare(predicate),
+            [coordinate, Expr::leaf(ty, ExprKind::Coordinate(axis, mark))],
         )
     }
 
-    /// A read far to one side, under the guard that keeps it inside the domain.
+    /// Generates an expression that reads at an offset, guarded by a test that keeps the read
+    /// inside the domain, such as `if i >= 2 then a[i-2] else b`.
     pub(super) fn guarded(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
         let (axis, distance) = (
             self.axis(context),
-            self.dice.within(1..=LIMITS.offset.end() + 1),
+            self.random.within(1..=LIMITS.offset.end() + 1),
         );
-        let (is_downward, shift) = (self.dice.chance(0.5), self.dice.within(0..=1));
+        let (is_downward, shift) = (self.random.chance(0.5), self.random.within(0..=1));
         let (offset, mark) = match is_downward {
             true => (-distance, Mark::Start(distance - shift)),
             false => (distance, Mark::End(-distance - shift)),
@@ -109,14 +115,14 @@ impl Generator<'_> {
         inner.guarded[axis] = offset;
         let (far, near) = (self.expr(&inner, ty, depth), self.leaf(context, ty));
 
-        let is_negated = self.dice.chance(0.5);
+        let is_negated = self.random.chance(0.5);
         let predicates = if is_downward == is_negated {
             ["slt", "sle"]
         } else {
             ["sge", "sgt"]
         };
         let mut test = self.position_test(axis, predicates[shift as usize], mark);
-        if self.dice.chance(0.2) {
+        if self.random.chance(0.2) {
             let join = if is_negated {
                 "arith.ori"
             } else {
@@ -126,7 +132,7 @@ impl Generator<'_> {
         }
         Expr::new(
             ty,
-            Kind::If,
+            ExprKind::If,
             if is_negated {
                 [test, near, far]
             } else {

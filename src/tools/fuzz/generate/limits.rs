@@ -1,15 +1,17 @@
-//! How large programs get.
+//! Size limits for generated programs.
 
 use std::ops::RangeInclusive;
 
-/// The range from which each size is drawn. Small programs find as much, and sooner.
+/// The range from which each size of a random program is drawn. They are small, because small
+/// programs find as many bugs as large ones, and run faster.
 pub struct Limits {
-    /// Points along an axis: one, primes, multiples of a tile, and one past a warp or a block.
+    /// Domain sizes along one axis: 1, primes, multiples of tile sizes, and one more than a warp or
+    /// thread block.
     pub extents: &'static [i64],
     pub points: RangeInclusive<i64>,
     pub element_types: RangeInclusive<usize>,
-    pub steps: RangeInclusive<usize>,
-    pub steps_in_loop: RangeInclusive<usize>,
+    pub ops: RangeInclusive<usize>,
+    pub ops_in_loop: RangeInclusive<usize>,
     pub loop_nesting: usize,
     pub time_steps: RangeInclusive<i64>,
     pub carried_fields: RangeInclusive<usize>,
@@ -17,21 +19,23 @@ pub struct Limits {
     pub data_size: RangeInclusive<i64>,
     pub inputs: RangeInclusive<usize>,
     pub outputs: RangeInclusive<usize>,
-    /// The stages of a run of updates to edges, or of a periodic chain.
+    /// The number of stages in a chain of edge updates or of periodic stencils.
     pub updates: RangeInclusive<usize>,
-    /// The stages after the first sweep in a chain that stays in its columns.
+    /// The number of stages that follow the first sweep of a column chain.
     pub chained_stages: RangeInclusive<usize>,
     pub runs: RangeInclusive<usize>,
     pub phases: RangeInclusive<usize>,
     pub statements: RangeInclusive<usize>,
     pub expression_depth: RangeInclusive<usize>,
-    /// How often an expression is repeated at other offsets, and the taps along a side of a filter.
+    /// The number of shifted copies of a repeated expression, and of taps along each side of a
+    /// filter.
     pub copies: RangeInclusive<usize>,
     pub offset: RangeInclusive<i64>,
-    /// How far inside the domain an edge of a range lies; a negative one is in the halo.
+    /// The distance from the domain's edge to the end of a range, inwards. A negative distance puts
+    /// the end in the halo.
     pub inset: RangeInclusive<i64>,
     pub passes: RangeInclusive<usize>,
-    /// Points in a tile, all unrolling taken together.
+    /// The maximum number of points in an unrolled tile, over all unrolling passes of a pipeline.
     pub lanes: i64,
 }
 
@@ -41,8 +45,8 @@ pub const LIMITS: Limits = Limits {
     ],
     points: 1..=2500,
     element_types: 1..=3,
-    steps: 1..=6,
-    steps_in_loop: 1..=3,
+    ops: 1..=6,
+    ops_in_loop: 1..=3,
     loop_nesting: 2,
     time_steps: 0..=4,
     carried_fields: 0..=3,

@@ -1,12 +1,13 @@
-//! Draws valid programs: here the steps between stages, in the other files what stages hold.
+//! Generates random valid programs. This file generates the operations outside stage bodies (loads,
+//! stores, combines and time loops); the submodules generate stages and pass pipelines.
 
 mod boundaries;
 mod columns;
 mod condition;
-mod dice;
 mod expression;
 mod limits;
 mod passes;
+mod random;
 mod reference;
 mod simplifiable;
 mod stage;
@@ -17,9 +18,9 @@ use halocline_core::{element::Scalar, geometry::Axes};
 use itertools::Itertools;
 
 use self::limits::LIMITS;
-pub use self::{dice::Dice, passes::pipeline};
+pub use self::{passes::pipeline, random::Random};
 use super::tree::{
-    Area, Combine, Field, Grid, Id, Mark, Origin, Shape, Span, Step, Temp, TimeLoop, Tree, View,
+    Area, Combine, Field, Grid, Id, Mark, Origin, OuterOp, Shape, Span, Temp, TimeLoop, Tree, View,
     WHOLE,
 };
 
@@ -30,7 +31,7 @@ const ELEMENTS: &[Scalar] = {
     ]
 };
 
-/// The features that give rounding errors no bound.
+/// Features that are disabled when fuzzing fast mode, because their rounding error has no bound.
 const UNBOUNDED: &[&str] = &[
     "shapes that fold",
     "conversions",
@@ -39,61 +40,64 @@ const UNBOUNDED: &[&str] = &[
 ];
 
 struct Generator<'d> {
-    dice: &'d mut Dice,
+    random: &'d mut Random,
     tree: Tree,
-    /// The element types of this program. With few of them, most temps fit most fields.
+    /// The element types that this program uses. There are few, so that most temps can be stored to
+    /// most fields.
     elements: Vec<Scalar>,
-    /// Whether it may have code that the inputs never reach.
+    /// Whether the program may contain unreachable code, and so have a variant without that code to
+    /// be compared with.
     has_variant: bool,
-    /// Whether it keeps to the arithmetic whose error in fast mode has a bound.
+    /// Whether to generate only arithmetic whose rounding error in fast mode can be bounded.
     is_bounded: bool,
-    /// The block that is being filled.
-    steps: Vec<Step>,
-    /// The temps that it can use, oldest first.
+    /// The operations of the block being generated: the function's body or a time loop's.
+    ops: Vec<OuterOp>,
+    /// The temps in scope, oldest first.
     temps: Vec<Id>,
-    /// The temps that lack one side of a combine, which no stage may read.
+    /// Temps that have empty points, because they come from a one-sided combine. No stage may read
+    /// them.
     partial: BTreeSet<Id>,
     unused: BTreeSet<Id>,
-    /// The fields of each time loop around the block.
+    /// The fields carried by each enclosing time loop, outermost first.
     loops: Vec<Vec<Id>>,
     names: Id,
 }
 
-pub fn program(dice: &mut Dice, is_bounded: bool) -> Tree {
+pub fn program(random: &mut Random, is_bounded: bool) -> Tree {
     let elements = match is_bounded {
-        true => vec![dice.pick(&[Scalar::F32, Scalar::F64])],
-        false => (0..dice.few(LIMITS.element_types))
-            .map(|_| dice.pick(ELEMENTS))
+        true => vec![random.pick(&[Scalar::F32, Scalar::F64])],
+        false => (0..random.few(LIMITS.element_types))
+            .map(|_| random.pick(ELEMENTS))
             .collect(),
     };
     if is_bounded {
-        dice.forbid(UNBOUNDED);
+        random.forbid(UNBOUNDED);
     }
     let domain = loop {
-        let domain = [(); 3].map(|()| dice.pick(LIMITS.extents));
+        let domain = [(); 3].map(|()| random.pick(LIMITS.extents));
         if LIMITS.points.contains(&domain.iter().product()) {
             break domain;
         }
     };
     let mut generator = Generator {
         elements,
-        has_variant: !is_bounded && dice.chance(0.15),
+        has_variant: !is_bounded && random.chance(0.15),
         is_bounded,
         tree: Tree {
             domain,
-            shares_halos: !dice.feature("tight halos", 1.0),
+            shares_halos: !random.feature("tight halos", 1.0),
             ..Tree::default()
         },
-        dice,
-        steps: Vec::new(),
+        random,
+        ops: Vec::new(),
         temps: Vec::new(),
         partial: BTreeSet::new(),
         unused: BTreeSet::new(),
         loops: Vec::new(),
         names: 0,
     };
-    let count = generator.dice.few(LIMITS.steps);
-    generator.tree.steps = generator.block(count);
+    let count = generator.random.few(LIMITS.ops);
+    generator.tree.ops = generator.block(count);
     generator.tree
 }
 
@@ -103,38 +107,39 @@ impl Generator<'_> {
         self.names
     }
 
-    /// Some steps, then stores of what they left unused.
-    fn block(&mut self, count: usize) -> Vec<Step> {
-        let (outer, visible) = (mem::take(&mut self.steps), self.temps.len());
-        (0..count).for_each(|_| self.step());
+    /// Generates a block of `count` random constructs, followed by stores of most of the temps that
+    /// nothing has used.
+    fn block(&mut self, count: usize) -> Vec<OuterOp> {
+        let (outer, visible) = (mem::take(&mut self.ops), self.temps.len());
+        (0..count).for_each(|_| self.add_construct());
         let made = self.temps[visible..].to_vec();
         for temp in made {
-            if self.unused.remove(&temp) && !self.dice.feature("unused temps", 0.08) {
+            if self.unused.remove(&temp) && !self.random.feature("unused temps", 0.08) {
                 self.store(temp);
             }
         }
         self.temps.truncate(visible);
-        mem::replace(&mut self.steps, outer)
+        mem::replace(&mut self.ops, outer)
     }
 
-    fn step(&mut self) {
-        if self.loops.len() < LIMITS.loop_nesting && self.dice.feature("time loops", 0.1) {
+    fn add_construct(&mut self) {
+        if self.loops.len() < LIMITS.loop_nesting && self.random.feature("time loops", 0.1) {
             self.time_loop();
-        } else if self.dice.feature("chains in columns", 0.2) {
+        } else if self.random.feature("chains in columns", 0.2) {
             self.column_chain();
-        } else if self.dice.feature("sweeps", 0.3) {
+        } else if self.random.feature("sweeps", 0.3) {
             self.sweep();
-        } else if self.dice.feature("combines", 0.3) {
+        } else if self.random.feature("combines", 0.3) {
             self.combine();
-        } else if self.dice.feature("updates of edges", 0.15) {
+        } else if self.random.feature("updates of edges", 0.15) {
             self.edge_updates();
-        } else if self.dice.feature("periodic chains", 0.1) {
+        } else if self.random.feature("periodic chains", 0.1) {
             self.periodic_chain();
-        } else if self.dice.feature("boundaries", 0.1) {
+        } else if self.random.feature("boundaries", 0.1) {
             self.any_boundary();
-        } else if self.dice.feature("shifted statements", 0.15) {
+        } else if self.random.feature("shifted statements", 0.15) {
             self.spread_statements();
-        } else if self.dice.feature("plain copies", 0.08) {
+        } else if self.random.feature("plain copies", 0.08) {
             let shape = self.any_shape();
             let temp = self.load(&shape);
             self.store(temp);
@@ -142,15 +147,15 @@ impl Generator<'_> {
             let axes = self.axes();
             self.apply(axes, None);
         }
-        while self.dice.feature("stores between stages", 0.35) {
-            if let Some(temp) = self.dice.recent(&self.temps) {
+        while self.random.feature("stores between stages", 0.35) {
+            if let Some(temp) = self.random.recent(&self.temps) {
                 self.store(temp);
             }
         }
     }
 
     fn axes(&mut self) -> Axes {
-        match self.dice.feature("fewer axes", 0.2) {
+        match self.random.feature("fewer axes", 0.2) {
             true => self.some_of(Axes::ALL),
             false => Axes::ALL,
         }
@@ -158,26 +163,26 @@ impl Generator<'_> {
 
     fn some_of(&mut self, axes: Axes) -> Axes {
         let subsets = axes.iter().powerset().skip(1).map(Axes::from_iter);
-        self.dice.pick(&subsets.collect_vec())
+        self.random.pick(&subsets.collect_vec())
     }
 
     fn plain_shape(&mut self, axes: Axes) -> Shape {
         Shape {
             axes,
-            element: self.dice.pick(&self.elements),
+            element: self.random.pick(&self.elements),
             data: Vec::new(),
         }
     }
 
     fn data(&mut self, probability: f64) -> Vec<i64> {
-        let wanted = self.dice.feature("data dimensions", probability);
+        let wanted = self.random.feature("data dimensions", probability);
         let count = if wanted {
-            self.dice.few(LIMITS.data_dimensions)
+            self.random.few(LIMITS.data_dimensions)
         } else {
             0
         };
         (0..count)
-            .map(|_| self.dice.within(LIMITS.data_size))
+            .map(|_| self.random.within(LIMITS.data_size))
             .collect()
     }
 
@@ -190,13 +195,13 @@ impl Generator<'_> {
     }
 
     fn mark(&mut self) -> Mark {
-        let inset = self.dice.within(LIMITS.inset);
-        self.dice.pick(&[Mark::Start(inset), Mark::End(-inset)])
+        let inset = self.random.within(LIMITS.inset);
+        self.random.pick(&[Mark::Start(inset), Mark::End(-inset)])
     }
 
     fn span(&mut self) -> Span {
-        let [below, above] = [(); 2].map(|()| self.dice.within(LIMITS.inset));
-        match self.dice.chance(0.8) {
+        let [below, above] = [(); 2].map(|()| self.random.within(LIMITS.inset));
+        match self.random.chance(0.8) {
             true => [Mark::Start(below), Mark::End(-above)],
             false => [self.mark(), self.mark()],
         }
@@ -204,7 +209,7 @@ impl Generator<'_> {
 
     fn area(&mut self) -> Area {
         [(); 3].map(|()| {
-            if self.dice.feature("partial ranges", 0.3) {
+            if self.random.feature("partial ranges", 0.3) {
                 self.span()
             } else {
                 WHOLE
@@ -213,16 +218,16 @@ impl Generator<'_> {
     }
 
     fn new_field(&mut self, shape: Shape) -> Id {
-        let origin = if self.dice.feature("allocated fields", 0.1) {
-            let exports = shape.data.is_empty() && self.dice.chance(0.5);
+        let origin = if self.random.feature("allocated fields", 0.1) {
+            let exports = shape.data.is_empty() && self.random.chance(0.5);
             if exports {
                 Origin::Exported
             } else {
                 Origin::Allocated
             }
-        } else if self.dice.feature("casts", 0.1) {
+        } else if self.random.feature("casts", 0.1) {
             Origin::Cast
-        } else if shape.data.is_empty() && self.dice.feature("memref arguments", 0.1) {
+        } else if shape.data.is_empty() && self.random.feature("memref arguments", 0.1) {
             Origin::Memref
         } else {
             Origin::Argument
@@ -232,7 +237,8 @@ impl Generator<'_> {
         id
     }
 
-    /// A field or a component of this shape: with the probability `reuse`, a known one if any fits.
+    /// Returns a field, or a component of one, that has this shape. With probability `reuse` it is
+    /// an existing field, if one fits; otherwise a new field is declared.
     fn view(&mut self, shape: &Shape, reuse: f64) -> View {
         let fits = |own: &Shape| {
             (own.axes, own.element) == (shape.axes, shape.element)
@@ -243,7 +249,11 @@ impl Generator<'_> {
             .filter(|(_, field)| fits(&field.shape))
             .map(|(&id, _)| id)
             .collect_vec();
-        let field = match self.dice.recent(&known).filter(|_| self.dice.chance(reuse)) {
+        let field = match self
+            .random
+            .recent(&known)
+            .filter(|_| self.random.chance(reuse))
+        {
             Some(field) => field,
             None if shape.data.is_empty() => {
                 let data = self.data(0.1);
@@ -257,40 +267,41 @@ impl Generator<'_> {
         let data = &self.tree.fields[&field].shape.data;
         let indices = data
             .iter()
-            .map(|size| self.dice.within(0..=size - 1))
+            .map(|size| self.random.within(0..=size - 1))
             .collect();
         let is_carried = self.loops.iter().flatten().contains(&field);
         View {
             field,
             component: (*data != shape.data).then_some(indices),
-            original: is_carried && self.dice.feature("aliases of rotated fields", 0.15),
+            original: is_carried && self.random.feature("aliases of rotated fields", 0.15),
         }
     }
 
     fn new_temp(&mut self, shape: Shape, is_computed: bool) -> Id {
         let (id, buffered) = (
             self.name(),
-            is_computed && self.dice.feature("buffers", 0.2),
+            is_computed && self.random.feature("buffers", 0.2),
         );
         self.tree.temps.insert(id, Temp { shape, buffered });
         id
     }
 
-    /// Adds a step, and offers the temps that it defines to later ones.
-    fn push(&mut self, step: Step, temps: impl IntoIterator<Item = Id>) {
-        self.steps.push(step);
+    /// Appends an operation to the block, and makes the temps that it defines available to later
+    /// operations.
+    fn push(&mut self, op: OuterOp, temps: impl IntoIterator<Item = Id>) {
+        self.ops.push(op);
         for temp in temps {
             self.temps.push(temp);
             self.unused.insert(temp);
         }
     }
 
-    /// A temp that passes the test, and rather one that nothing uses yet.
+    /// Picks a temp in scope that passes `test`, preferring unused ones, and marks it as used.
     fn known_temp(&mut self, test: impl Fn(&Self, Id, &Shape) -> bool) -> Option<Id> {
         let mut fitting = self.temps.clone();
         fitting.retain(|&id| test(self, id, &self.tree.temps[&id].shape));
         fitting.sort_by_key(|id| self.unused.contains(id));
-        let temp = self.dice.recent(&fitting)?;
+        let temp = self.random.recent(&fitting)?;
         self.unused.remove(&temp);
         Some(temp)
     }
@@ -303,36 +314,36 @@ impl Generator<'_> {
     fn load_from(&mut self, view: View) -> Id {
         let shape = self.tree.shape(&Grid::Field(view.clone()));
         let temp = self.new_temp(shape.expect("the field is declared"), false);
-        self.steps.push(Step::Load(temp, view));
+        self.ops.push(OuterOp::Load(temp, view));
         self.temps.push(temp);
         temp
     }
 
     fn destination(&mut self, shape: &Shape) -> View {
-        let in_place = !self.loops.is_empty() || self.dice.feature("updates in place", 0.8);
+        let in_place = !self.loops.is_empty() || self.random.feature("updates in place", 0.8);
         self.view(shape, if in_place { 0.9 } else { 0.0 })
     }
 
     fn store(&mut self, temp: Id) {
         let shape = self.tree.temps[&temp].shape.clone();
         let (view, area) = (self.destination(&shape), self.area());
-        self.steps.push(Step::Store(temp, view.clone(), area));
+        self.ops.push(OuterOp::Store(temp, view.clone(), area));
         self.unused.remove(&temp);
-        if self.dice.feature("loads of what was stored", 0.3) {
+        if self.random.feature("loads of what was stored", 0.3) {
             let loaded = self.load_from(view);
             self.unused.insert(loaded);
         }
     }
 
-    /// A temp of this shape for one side of a combine.
+    /// Picks or creates a temp of this shape, to be the lower or upper operand of a combine.
     fn side(&mut self, shape: &Shape) -> Id {
         let known = self
-            .dice
+            .random
             .chance(0.55)
             .then(|| self.known_temp(|_, _, own| own == shape));
         let temp = match known.flatten() {
             Some(temp) => temp,
-            None if !shape.data.is_empty() || self.dice.chance(0.3) => self.load(shape),
+            None if !shape.data.is_empty() || self.random.chance(0.3) => self.load(shape),
             None => self.apply(shape.axes, Some(shape.element))[0],
         };
         self.unused.remove(&temp);
@@ -341,18 +352,18 @@ impl Generator<'_> {
 
     fn combine(&mut self) {
         let first = self.any_shape();
-        let axis = self.dice.pick(&first.axes.iter().collect_vec());
+        let axis = self.random.pick(&first.axes.iter().collect_vec());
         let mut results = Vec::new();
-        for number in 0..self.dice.few(LIMITS.outputs) {
+        for number in 0..self.random.few(LIMITS.outputs) {
             let shape = if number == 0 {
                 first.clone()
             } else {
                 self.plain_shape(first.axes)
             };
             let missing = self
-                .dice
+                .random
                 .feature("one-sided combines", 0.2)
-                .then(|| self.dice.within(0..=1));
+                .then(|| self.random.within(0..=1));
             let sides = [0, 1].map(|side| (missing != Some(side)).then(|| self.side(&shape)));
             let result = self.new_temp(shape, true);
             if sides
@@ -367,52 +378,62 @@ impl Generator<'_> {
             self.mark(),
             results.iter().map(|result| result.0).collect_vec(),
         );
-        self.push(Step::Combine(Combine { axis, at, results }), temps);
+        self.push(OuterOp::Combine(Combine { axis, at, results }), temps);
     }
 
     fn time_loop(&mut self) {
-        // An inner loop may permute only what the outer one carries, or only other fields.
-        let carried = match self.loops.last().cloned().filter(|_| self.dice.chance(0.5)) {
+        // A nested loop may rotate either the fields that the outer loop carries or new ones, but
+        // not a mixture.
+        let carried = match self
+            .loops
+            .last()
+            .cloned()
+            .filter(|_| self.random.chance(0.5))
+        {
             Some(outer) => outer,
             None => {
                 let shape = self.plain_shape(Axes::ALL);
-                let count = self.dice.within(LIMITS.carried_fields);
+                let count = self.random.within(LIMITS.carried_fields);
                 (0..count).map(|_| self.new_field(shape.clone())).collect()
             }
         };
-        // What is loaded before the loop must outlast the stores in it.
+        // Load a carried field before the loop, to test that the temp keeps its values while the
+        // loop overwrites the field.
         if let Some(&field) = carried.first()
-            && self.dice.feature("loads before loops", 0.8)
+            && self.random.feature("loads before loops", 0.8)
         {
             self.load_from(View::whole(field));
         }
         self.loops.push(carried.clone());
-        let length = self.dice.few(LIMITS.steps_in_loop);
-        let steps = self.block(length);
+        let length = self.random.few(LIMITS.ops_in_loop);
+        let ops = self.block(length);
         self.loops.pop();
-        let (count, rotation) = (self.dice.within(LIMITS.time_steps), self.dice.within(0..=2));
-        self.steps.push(Step::Loop(TimeLoop {
+        let (count, rotation) = (
+            self.random.within(LIMITS.time_steps),
+            self.random.within(0..=2),
+        );
+        self.ops.push(OuterOp::Loop(TimeLoop {
             count,
             carried,
             rotation,
-            steps,
+            ops,
         }));
     }
 
-    /// Something for a stage along `axes` to read.
+    /// Picks or creates an input for a stage over `axes`: a temp, or sometimes a field.
     fn input(&mut self, axes: Axes) -> (Grid, Shape) {
         let readable = |this: &Self, id, shape: &Shape| {
             axes.includes(shape.axes) && !this.partial.contains(&id)
         };
         if let Some(temp) = self
-            .dice
+            .random
             .chance(0.75)
             .then(|| self.known_temp(readable))
             .flatten()
         {
             return (Grid::Temp(temp), self.tree.temps[&temp].shape.clone());
         }
-        let along = if self.dice.feature("fewer axes", 0.25) {
+        let along = if self.random.feature("fewer axes", 0.25) {
             self.some_of(axes)
         } else {
             axes
@@ -421,7 +442,7 @@ impl Generator<'_> {
             data: self.data(0.15),
             ..self.plain_shape(along)
         };
-        match self.dice.feature("stages that read fields", 0.15) {
+        match self.random.feature("stages that read fields", 0.15) {
             true => (Grid::Field(self.view(&shape, 0.6)), shape),
             false => (Grid::Temp(self.load(&shape)), shape),
         }

@@ -1,12 +1,13 @@
-//! Draws legal pipelines.
+//! Generates random but legal pass pipelines.
 
 use halocline_core::geometry::Point;
 use itertools::Itertools;
 
-use super::{Dice, LIMITS};
+use super::{LIMITS, Random};
 use crate::Target;
 
-/// Passes that may run at any time on the stencil level, each after those that it needs.
+/// Stencil-level passes that may run in any order. An entry that lists several passes starts with
+/// the prerequisites of the last. Repeated entries are drawn more often.
 const REWRITES: &[&str] = &[
     "canonicalize",
     "canonicalize",
@@ -52,74 +53,79 @@ const BUFFERIZE: &str = "stencil-raise,stencil-shape-inference,stencil-bufferize
 const TO_LOOPS: &str = "stencil-raise,stencil-shape-inference,convert-stencil-to-std";
 const ON_LOOPS: &str = "canonicalize cse loop-invariant-code-motion";
 
-/// A pipeline in pieces, any of which can be left out. `None` stands for the default passes.
-pub fn pipeline(dice: &mut Dice, target: Target) -> Option<Vec<String>> {
-    let (mut pieces, mut lanes) = (Vec::new(), LIMITS.lanes);
-    match dice.within(0..=9) {
+/// Generates a pipeline as a list of fragments, any of which the reducer may remove. `None` stands
+/// for the default passes.
+pub fn pipeline(random: &mut Random, target: Target) -> Option<Vec<String>> {
+    let (mut fragments, mut lanes) = (Vec::new(), LIMITS.lanes);
+    match random.within(0..=9) {
         0 | 1 if target != Target::Interp => return None,
-        // The CPU gets a GPU's tiles too, since most machines that fuzz have no GPU.
+        // Use GPU schedules on every target, since most machines that run the fuzzer have no GPU.
         0..=2 => {
-            pieces.push("stencil-optimize{target=cuda}".to_owned());
+            fragments.push("stencil-optimize{target=cuda}".to_owned());
             lanes = 1;
         }
         _ => {}
     }
-    for _ in 0..dice.within(LIMITS.passes) {
-        if lanes > 1 && dice.chance(0.25) {
-            let tile = tile(dice, lanes);
+    for _ in 0..random.within(LIMITS.passes) {
+        if lanes > 1 && random.chance(0.25) {
+            let tile = tile(random, lanes);
             lanes /= tile.iter().product::<i64>();
-            pieces.push(unrolling(dice, tile));
-            pieces.extend(dice.chance(0.3).then(|| PEEL.to_owned()));
-        } else if dice.chance(0.15) {
-            pieces.push(fusion(dice));
-        } else if dice.chance(0.03) {
-            pieces.push(BUFFERIZE.to_owned());
+            fragments.push(unrolling(random, tile));
+            fragments.extend(random.chance(0.3).then(|| PEEL.to_owned()));
+        } else if random.chance(0.15) {
+            fragments.push(fusion(random));
+        } else if random.chance(0.03) {
+            fragments.push(BUFFERIZE.to_owned());
         } else {
-            pieces.push(dice.pick(REWRITES).to_owned());
+            fragments.push(random.pick(REWRITES).to_owned());
         }
     }
     if target != Target::Interp {
-        lowering(dice, target, &mut pieces);
+        lowering(random, target, &mut fragments);
     }
-    Some(pieces)
+    Some(fragments)
 }
 
-fn fusion(dice: &mut Dice) -> String {
-    let (target, budget) = (dice.pick(&["cpu", "cuda"]), dice.pick(&[0, 10, 200, 1000]));
+fn fusion(random: &mut Random) -> String {
+    let (target, budget) = (
+        random.pick(&["cpu", "cuda"]),
+        random.pick(&[0, 10, 200, 1000]),
+    );
     format!("stencil-plan-fusion{{target={target} budget={budget}}},stencil-fusion")
 }
 
-/// Draws some keys of a schedule, and leaves the others to the model.
-fn schedule(dice: &mut Dice) -> String {
+/// Generates a `stencil-schedule` pass with random values for some schedule keys. The cost model
+/// chooses the others.
+fn schedule(random: &mut Random) -> String {
     let mut march = [1; 3];
-    march[dice.pick(&[0, 1, 1, 2, 2])] = dice.pick(&[2, 3, 5, 64]);
+    march[random.pick(&[0, 1, 1, 2, 2])] = random.pick(&[2, 3, 5, 64]);
     let mut options = vec![
         "target=cuda".to_owned(),
         "dense".to_owned(),
-        format!("tile={}", commas(tile(dice, 4))),
+        format!("tile={}", commas(tile(random, 4))),
         format!("march={}", commas(march)),
-        format!("share={}", dice.pick(&["thread", "warp", "warp"])),
-        format!("prefetch={}", dice.pick(&[0, 1, 2, 3, 8])),
-        format!("resident={}", dice.pick(&[0, 8, 24, 64])),
-        format!("lookahead={}", dice.pick(&[0, 1, 5])),
-        format!("transpose={}", dice.pick(&[0, 1, 1])),
-        format!("thread={}", dice.pick(&["column", "point"])),
-        format!("block={}", commas(block(dice))),
-        format!("order={}", commas(order(dice))),
-        format!("vector={}", dice.pick(&[1, 2, 4, 8, 16])),
-        format!("stream={}", dice.pick(&[0, 1])),
-        format!("block-rows={}", dice.pick(&[0, 1, 2, 3])),
+        format!("share={}", random.pick(&["thread", "warp", "warp"])),
+        format!("prefetch={}", random.pick(&[0, 1, 2, 3, 8])),
+        format!("resident={}", random.pick(&[0, 8, 24, 64])),
+        format!("lookahead={}", random.pick(&[0, 1, 5])),
+        format!("transpose={}", random.pick(&[0, 1, 1])),
+        format!("thread={}", random.pick(&["column", "point"])),
+        format!("block={}", commas(block(random))),
+        format!("order={}", commas(order(random))),
+        format!("vector={}", random.pick(&[1, 2, 4, 8, 16])),
+        format!("stream={}", random.pick(&[0, 1])),
+        format!("block-rows={}", random.pick(&[0, 1, 2, 3])),
     ];
-    options.retain(|_| dice.chance(0.6));
+    options.retain(|_| random.chance(0.6));
     format!(
         "stencil-shape-inference,stencil-schedule{{{}}}",
         options.join(" ")
     )
 }
 
-fn unrolling(dice: &mut Dice, tile: Point) -> String {
+fn unrolling(random: &mut Random, tile: Point) -> String {
     let axis = (0..3).rfind(|&axis| tile[axis] > 1).unwrap_or(0);
-    match dice.within(0..=2) {
+    match random.within(0..=2) {
         0 => format!(
             "stencil-unrolling{{unroll-factor={} unroll-index={axis}}}",
             tile[axis]
@@ -132,38 +138,40 @@ fn unrolling(dice: &mut Dice, tile: Point) -> String {
     }
 }
 
-/// Makes the applies share loops wherever they can, as the planner does so only on large domains.
-fn sliding(dice: &mut Dice) -> String {
+/// Generates passes that force sliding-window loop fusion of applies wherever it is legal.
+/// Autoscheduling alone would choose it only on domains larger than the fuzzer's.
+fn sliding(random: &mut Random) -> String {
     format!(
         "stencil-pin-fields,stencil-raise,stencil-shape-inference,stencil-bufferize,\
          stencil-plan-sliding{{slide={}}}",
-        dice.pick(&["rows", "rows", "levels"])
+        random.pick(&["rows", "rows", "levels"])
     )
 }
 
-/// Goes some of the way down; the compiler does the rest.
-fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
-    if dice.chance(0.6) {
-        pieces.push(schedule(dice));
+/// Appends a random schedule and the first part of a lowering, each only sometimes. The compiler
+/// lowers whatever the pipeline leaves.
+fn lowering(random: &mut Random, target: Target, fragments: &mut Vec<String>) {
+    if random.chance(0.6) {
+        fragments.push(schedule(random));
     }
-    if target == Target::Cpu && dice.chance(0.3) {
-        pieces.push(sliding(dice));
+    if target == Target::Cpu && random.chance(0.3) {
+        fragments.push(sliding(random));
     }
-    if dice.chance(0.65) {
+    if random.chance(0.65) {
         return;
     }
     let mut route = vec![TO_LOOPS.to_owned()];
-    for _ in 0..dice.within(0..=2) {
-        route.push(dice.word(ON_LOOPS).to_owned());
+    for _ in 0..random.within(0..=2) {
+        route.push(random.word(ON_LOOPS).to_owned());
     }
-    let tiled = dice.chance(0.4);
+    let tiled = random.chance(0.4);
     if tiled {
-        let sizes = commas(block(dice));
+        let sizes = commas(block(random));
         route.push(format!(
             "parallel-loop-tiling{{parallel-loop-tile-sizes={sizes}}},canonicalize"
         ));
     }
-    let rest = match (target, dice.within(0..=3)) {
+    let rest = match (target, random.within(0..=3)) {
         (Target::Cuda | Target::Vulkan, 0 | 1) if tiled => {
             "gpu-map-parallel-loops,convert-parallel-loops-to-gpu,lower-affine"
         }
@@ -181,20 +189,20 @@ fn lowering(dice: &mut Dice, target: Target, pieces: &mut Vec<String>) {
         _ => "",
     };
     route.extend((!rest.is_empty()).then(|| rest.to_owned()));
-    pieces.extend(route);
+    fragments.extend(route);
 }
 
 fn commas(point: Point) -> String {
     point.iter().join(",")
 }
 
-/// A tile of at most `lanes` points.
-pub fn tile(dice: &mut Dice, lanes: i64) -> Point {
+/// Draws the size of an unrolled tile that has at most `lanes` points.
+pub fn tile(random: &mut Random, lanes: i64) -> Point {
     loop {
         let tile = [
-            dice.pick(&[1, 2, 2, 3, 4]),
-            dice.pick(&[1, 1, 2, 3]),
-            dice.pick(&[1, 1, 2, 3]),
+            random.pick(&[1, 2, 2, 3, 4]),
+            random.pick(&[1, 1, 2, 3]),
+            random.pick(&[1, 1, 2, 3]),
         ];
         if tile.iter().product::<i64>() <= lanes {
             return tile;
@@ -202,16 +210,16 @@ pub fn tile(dice: &mut Dice, lanes: i64) -> Point {
     }
 }
 
-pub fn block(dice: &mut Dice) -> Point {
+pub fn block(random: &mut Random) -> Point {
     [
-        dice.pick(&[1, 3, 8, 32, 64]),
-        dice.pick(&[1, 2, 4]),
-        dice.pick(&[1, 1, 2, 3]),
+        random.pick(&[1, 3, 8, 32, 64]),
+        random.pick(&[1, 2, 4]),
+        random.pick(&[1, 1, 2, 3]),
     ]
 }
 
-pub fn order(dice: &mut Dice) -> Point {
-    let mut order = dice.pick(&[[0, 1, 2], [0, 2, 1]]);
-    order.rotate_left(dice.within(0..=2));
+pub fn order(random: &mut Random) -> Point {
+    let mut order = random.pick(&[[0, 1, 2], [0, 2, 1]]);
+    order.rotate_left(random.within(0..=2));
     order
 }

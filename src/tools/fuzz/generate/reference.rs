@@ -1,4 +1,4 @@
-//! Draws the places that a stage reads and writes.
+//! Generates a stage's reads and writes: the grid, and the offset or computed indices.
 
 use halocline_core::{
     element::Scalar,
@@ -10,23 +10,23 @@ use super::{
     Generator, LIMITS,
     expression::{Context, Neighbours, index, op},
 };
-use crate::tools::fuzz::tree::{Expr, Grid, Kind, Reach, Shape};
+use crate::tools::fuzz::tree::{Expr, ExprKind, Grid, Reach, Shape};
 
 impl Generator<'_> {
     fn offset(&mut self, probability: f64) -> i64 {
-        if self.dice.chance(probability) {
-            self.dice.within(LIMITS.offset)
+        if self.random.chance(probability) {
+            self.random.within(LIMITS.offset)
         } else {
             0
         }
     }
 
     pub(super) fn read(&mut self, context: &Context) -> Expr {
-        if !context.states.is_empty() && self.dice.chance(0.5) {
+        if !context.states.is_empty() && self.random.chance(0.5) {
             return self.state_read(context);
         }
-        let (grid, shape) = self.dice.pick(&context.inputs);
-        if self.dice.feature("gathers", 0.08) {
+        let (grid, shape) = self.random.pick(&context.inputs);
+        if self.random.feature("gathers", 0.08) {
             return self.gather(context, grid, &shape, shape.axes);
         }
         let spread = if context.is_pointwise { 0.0 } else { 0.4 };
@@ -41,7 +41,8 @@ impl Generator<'_> {
     }
 
     fn state_read(&mut self, context: &Context) -> Expr {
-        let ((id, shape, neighbours), axis) = (self.dice.pick(&context.states), context.sweep_axis);
+        let ((id, shape, neighbours), axis) =
+            (self.random.pick(&context.states), context.sweep_axis);
         let mut offset = [0; 3];
         offset[axis] = self.offset(0.8);
         let is_apart = offset[axis] != 0 && shape.axes.contains(axis);
@@ -49,27 +50,28 @@ impl Generator<'_> {
             (0..3)
                 .filter(|&other| other != axis)
                 .for_each(|other| offset[other] = self.offset(0.6));
-        } else if shape.axes.contains(axis) && self.dice.feature("gathers", 0.1) {
+        } else if shape.axes.contains(axis) && self.random.feature("gathers", 0.1) {
             return self.gather(context, Grid::State(id), &shape, Axes::from_iter([axis]));
         }
         self.fixed(context, Grid::State(id), &shape, offset)
     }
 
-    /// Where to write, as a read of the same place; `None` if this phase may write no state.
+    /// Generates the target of a write, represented as a read of the same element. Returns `None`
+    /// if the current phase may not write any state.
     pub(super) fn written_place(&mut self, context: &Context) -> Option<Expr> {
         let writable = context
             .states
             .iter()
             .filter(|state| state.2 != Neighbours::All);
         let ((id, shape, neighbours), axis) = (
-            self.dice.recent(&writable.collect_vec())?,
+            self.random.recent(&writable.collect_vec())?,
             context.sweep_axis,
         );
         let (grid, mut offset) = (Grid::State(*id), [0; 3]);
         if *neighbours == Neighbours::Hidden && shape.axes.contains(axis) {
-            if self.dice.feature("writes at computed levels", 0.12) {
+            if self.random.feature("writes at computed levels", 0.12) {
                 return Some(self.gather(context, grid, shape, Axes::from_iter([axis])));
-            } else if self.dice.feature("writes at offsets", 0.3) {
+            } else if self.random.feature("writes at offsets", 0.3) {
                 offset[axis] = self.offset(1.0);
             }
         }
@@ -82,10 +84,11 @@ impl Generator<'_> {
             .iter()
             .map(|_| self.small_index(context))
             .collect_vec();
-        Expr::new(shape.element, Kind::Read(grid, offset), data)
+        Expr::new(shape.element, ExprKind::Read(grid, offset), data)
     }
 
-    /// A read at computed indices, which move only along `free`.
+    /// Generates a read at computed indices, which differ from the current point only along the
+    /// `free` axes.
     fn gather(&mut self, context: &Context, grid: Grid, shape: &Shape, free: Axes) -> Expr {
         let mut reach = Reach {
             lo: [0; 3],
@@ -95,10 +98,10 @@ impl Generator<'_> {
         let mut indices = Vec::new();
         for axis in shape.axes.iter() {
             let mut position = index(axis, 0);
-            if free.contains(axis) && self.dice.chance(0.7) {
+            if free.contains(axis) && self.random.chance(0.7) {
                 let (a, b) = (self.offset(1.0), self.offset(1.0));
                 (reach.lo[axis], reach.hi[axis]) = (a.min(b), a.max(b));
-                reach.absolute[axis] = self.dice.feature("absolute gathers", 0.3);
+                reach.absolute[axis] = self.random.feature("absolute gathers", 0.3);
                 let distance = self.small_index(context);
                 position = if reach.absolute[axis] {
                     distance
@@ -109,18 +112,18 @@ impl Generator<'_> {
             indices.push(position);
         }
         indices.extend(shape.data.iter().map(|_| self.small_index(context)));
-        Expr::new(shape.element, Kind::Gather(grid, reach), indices)
+        Expr::new(shape.element, ExprKind::Gather(grid, reach), indices)
     }
 
-    /// An index that is mostly near zero.
+    /// Generates an expression of type `index` whose value is usually near zero.
     pub(super) fn small_index(&mut self, context: &Context) -> Expr {
-        let (grid, shape) = self.dice.pick(&context.inputs);
-        match self.dice.within(0..=3) {
+        let (grid, shape) = self.random.pick(&context.inputs);
+        match self.random.within(0..=3) {
             0 | 1 if shape.data.is_empty() && !self.is_bounded => self
                 .fixed(context, grid, &shape, [0; 3])
                 .converted(Scalar::Index),
-            2 => index(self.axis(context), self.dice.within(LIMITS.offset)),
-            _ => Expr::constant(Scalar::Index, self.dice.within(-1..=3)),
+            2 => index(self.axis(context), self.random.within(LIMITS.offset)),
+            _ => Expr::constant(Scalar::Index, self.random.within(-1..=3)),
         }
     }
 }

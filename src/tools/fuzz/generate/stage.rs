@@ -1,4 +1,4 @@
-//! Draws applies and sweeps.
+//! Generates applies and sweeps.
 
 use halocline_core::{element::Scalar, geometry::Axes};
 use itertools::Itertools;
@@ -9,7 +9,7 @@ use super::{
     passes,
 };
 use crate::tools::fuzz::tree::{
-    Apply, Expr, Grid, Id, Kind, Run, Schedule, Shape, State, Statement, Step, Sweep, WHOLE,
+    Apply, Expr, ExprKind, Grid, Id, OuterOp, Run, Schedule, Shape, State, Statement, Sweep, WHOLE,
 };
 
 fn temps<'g>(outputs: impl Iterator<Item = &'g Grid>) -> Vec<Id> {
@@ -21,16 +21,17 @@ fn temps<'g>(outputs: impl Iterator<Item = &'g Grid>) -> Vec<Id> {
 }
 
 impl Generator<'_> {
-    /// Adds an apply, and gives its results. If `first` is given, it has one, of that type.
+    /// Adds an apply, and returns the temps that it defines. If `first` is given, there is at least
+    /// one, and the first has that element type.
     pub(super) fn apply(&mut self, axes: Axes, first: Option<Scalar>) -> Vec<Id> {
         let mut context = self.context(axes);
-        let writes_fields = first.is_none() && self.dice.feature("applies with outs", 0.15);
-        let mut shapes = (0..self.dice.few(LIMITS.outputs))
+        let writes_fields = first.is_none() && self.random.feature("applies with outs", 0.15);
+        let mut shapes = (0..self.random.few(LIMITS.outputs))
             .map(|_| self.plain_shape(axes))
             .collect_vec();
         shapes[0].element = first.unwrap_or(shapes[0].element);
         let mut statements = Vec::new();
-        while self.dice.feature("shared values", 0.3) {
+        while self.random.feature("shared values", 0.3) {
             statements.push(self.binding(&mut context));
         }
         let outputs = self.outputs(shapes, writes_fields).into_iter();
@@ -43,19 +44,20 @@ impl Generator<'_> {
             area: writes_fields.then(|| self.area()),
             schedule: self.schedule(true),
         };
-        self.push(Step::Apply(apply), results.clone());
+        self.push(OuterOp::Apply(apply), results.clone());
         results
     }
 
-    /// Adds two applies, the second a shifted copy of the first, and one that reads both in place.
+    /// Adds two applies that compute the same expression at different offsets, and a third that
+    /// reads both at offset zero.
     pub(super) fn spread_statements(&mut self) {
         let (context, shape) = (self.context(Axes::ALL), self.plain_shape(Axes::ALL));
         let first = self.root(&context, shape.element);
-        let offset = [(); 3].map(|()| self.dice.within(-1..=1));
+        let offset = [(); 3].map(|()| self.random.within(-1..=1));
         let parts = [self.shifted(&first, offset), first].map(|value| {
             let temp = self.statement(value, &shape);
             self.unused.remove(&temp);
-            Expr::leaf(shape.element, Kind::Read(Grid::Temp(temp), [0; 3]))
+            Expr::leaf(shape.element, ExprKind::Read(Grid::Temp(temp), [0; 3]))
         });
         let both = op(self.mixer(shape.element), parts);
         let value = self.mixed(&context, both);
@@ -70,39 +72,41 @@ impl Generator<'_> {
             area: None,
             schedule: self.schedule(true),
         };
-        self.push(Step::Apply(apply), [temp]);
+        self.push(OuterOp::Apply(apply), [temp]);
         temp
     }
 
     pub(super) fn sweep(&mut self) {
-        let axis = if self.dice.feature("sweeps along i or j", 0.2) {
-            self.dice.within(0..=1)
+        let axis = if self.random.feature("sweeps along i or j", 0.2) {
+            self.random.within(0..=1)
         } else {
             2
         };
         let mut context = self.context(Axes::ALL);
         context.sweep_axis = axis;
-        let writes_fields = self.dice.feature("sweeps with outs", 0.2);
-        let is_coupled = self.dice.feature("coupled sweeps", 0.25);
-        let shapes = (0..self.dice.few(LIMITS.outputs))
+        let writes_fields = self.random.feature("sweeps with outs", 0.2);
+        let is_coupled = self.random.feature("coupled sweeps", 0.25);
+        let shapes = (0..self.random.few(LIMITS.outputs))
             .map(|_| self.state_shape(axis))
             .collect();
         let mut states = Vec::new();
         for (output, shape) in self.outputs(shapes, writes_fields) {
-            let seeded = !writes_fields && self.dice.feature("initial states", 0.8);
+            let seeded = !writes_fields && self.random.feature("initial states", 0.8);
             let (id, init) = (self.name(), seeded.then(|| self.init(&shape)));
             context.states.push((id, shape, Neighbours::Hidden));
             states.push(State { id, output, init });
         }
-        let runs = (0..self.dice.few(LIMITS.runs))
+        let runs = (0..self.random.few(LIMITS.runs))
             .map(|_| self.run(&context, is_coupled))
             .collect();
         let results = temps(states.iter().map(|state| &state.output));
 
-        // The columns of a coupled sweep affect its results, so a variant must have the same.
-        let is_pinned = is_coupled && (self.has_variant || self.dice.chance(0.5));
+        // In a coupled sweep, columns read their neighbours, so the results depend on the sweep's
+        // bounds. State them explicitly, or removing unreachable code could change the inferred
+        // ones.
+        let is_pinned = is_coupled && (self.has_variant || self.random.chance(0.5));
         let area = (writes_fields || is_pinned).then(|| self.area());
-        let sweep = Step::Sweep(Sweep {
+        let sweep = OuterOp::Sweep(Sweep {
             axis,
             states,
             runs,
@@ -112,22 +116,22 @@ impl Generator<'_> {
         let Some(area) = area else {
             return self.push(sweep, results);
         };
-        self.steps.push(sweep);
+        self.ops.push(sweep);
         for temp in results {
             let shape = self.tree.temps[&temp].shape.clone();
-            let store = Step::Store(temp, self.destination(&shape), area);
-            self.steps.push(store);
+            let store = OuterOp::Store(temp, self.destination(&shape), area);
+            self.ops.push(store);
         }
     }
 
     fn context(&mut self, axes: Axes) -> Context {
-        let inputs = (0..self.dice.few(LIMITS.inputs))
+        let inputs = (0..self.random.few(LIMITS.inputs))
             .map(|_| self.input(axes))
             .collect();
-        Context::new(axes, inputs, self.dice.feature("pointwise stages", 0.3))
+        Context::new(axes, inputs, self.random.feature("pointwise stages", 0.3))
     }
 
-    /// New temps of these shapes, or else fields, no two the same.
+    /// Creates a stage's outputs for these shapes: new temps, or distinct fields if `are_fields`.
     fn outputs(&mut self, shapes: Vec<Shape>, are_fields: bool) -> Vec<(Grid, Shape)> {
         if !are_fields {
             let temp = |shape: Shape| (Grid::Temp(self.new_temp(shape.clone(), true)), shape);
@@ -146,18 +150,18 @@ impl Generator<'_> {
 
     fn schedule(&mut self, may_tile: bool) -> Schedule {
         let mut schedule = Schedule::new();
-        if self.dice.feature("stated schedules", 0.15) {
+        if self.random.feature("stated schedules", 0.15) {
             schedule.extend(
-                may_tile.then(|| ("stencil.tile", passes::tile(self.dice, LIMITS.lanes / 2))),
+                may_tile.then(|| ("stencil.tile", passes::tile(self.random, LIMITS.lanes / 2))),
             );
-            schedule.push(("stencil.block", passes::block(self.dice)));
-            schedule.push(("stencil.order", passes::order(self.dice)));
+            schedule.push(("stencil.block", passes::block(self.random)));
+            schedule.push(("stencil.order", passes::order(self.random)));
         }
         schedule
     }
 
     fn state_shape(&mut self, axis: usize) -> Shape {
-        let is_flat = self.dice.feature("2D states", 0.25);
+        let is_flat = self.random.feature("2D states", 0.25);
         let axes = (0..3).filter(|&other| !is_flat || other != axis).collect();
         Shape {
             data: self.data(0.1),
@@ -167,14 +171,14 @@ impl Generator<'_> {
 
     fn init(&mut self, shape: &Shape) -> Id {
         let fits = |this: &Self, id, own: &Shape| own == shape && !this.partial.contains(&id);
-        let known = self.dice.chance(0.6).then(|| self.known_temp(fits));
+        let known = self.random.chance(0.6).then(|| self.known_temp(fits));
         known.flatten().unwrap_or_else(|| self.load(shape))
     }
 
     fn run(&mut self, context: &Context, is_coupled: bool) -> Run {
-        let has_phases = is_coupled || self.dice.chance(0.1);
+        let has_phases = is_coupled || self.random.chance(0.1);
         let count = if has_phases {
-            self.dice.few(LIMITS.phases)
+            self.random.few(LIMITS.phases)
         } else {
             1
         };
@@ -182,7 +186,7 @@ impl Generator<'_> {
             let mut context = context.clone();
             if is_coupled {
                 for (_, _, neighbours) in &mut context.states {
-                    *neighbours = self.dice.pick(&[
+                    *neighbours = self.random.pick(&[
                         Neighbours::Hidden,
                         Neighbours::OtherLevels,
                         Neighbours::All,
@@ -193,8 +197,8 @@ impl Generator<'_> {
         };
         Run {
             phases: (0..count).map(phase).collect(),
-            backward: self.dice.chance(0.4),
-            levels: if self.dice.chance(0.6) {
+            backward: self.random.chance(0.4),
+            levels: if self.random.chance(0.6) {
                 self.span()
             } else {
                 WHOLE
@@ -204,21 +208,21 @@ impl Generator<'_> {
 
     pub(super) fn statements(&mut self, mut context: Context, depth: usize) -> Vec<Statement> {
         let mut statements = Vec::new();
-        for _ in 0..self.dice.few(LIMITS.statements) {
-            if self.dice.feature("shared values", 0.25) {
+        for _ in 0..self.random.few(LIMITS.statements) {
+            if self.random.feature("shared values", 0.25) {
                 statements.push(self.binding(&mut context));
             }
-            if depth > 0 && self.has_variant && self.dice.chance(0.25) {
+            if depth > 0 && self.has_variant && self.random.chance(0.25) {
                 let (never, dead) = (self.never(), self.statements(context.clone(), depth - 1));
                 statements.push(Statement::If(never, dead, Vec::new()));
             }
-            if depth > 0 && self.dice.feature("conditional writes", 0.25) {
+            if depth > 0 && self.random.feature("conditional writes", 0.25) {
                 let (test, then) = (
                     self.condition(&context, 1),
                     self.statements(context.clone(), depth - 1),
                 );
                 let otherwise = self
-                    .dice
+                    .random
                     .chance(0.4)
                     .then(|| self.statements(context.clone(), depth - 1));
                 statements.push(Statement::If(test, then, otherwise.unwrap_or_default()));
@@ -231,8 +235,8 @@ impl Generator<'_> {
     }
 
     fn binding(&mut self, context: &mut Context) -> Statement {
-        let (id, ty) = (self.name(), self.dice.pick(&self.elements));
-        let is_condition = self.dice.chance(0.25);
+        let (id, ty) = (self.name(), self.random.pick(&self.elements));
+        let is_condition = self.random.chance(0.25);
         let value = if is_condition {
             self.condition(context, 1)
         } else {
@@ -243,26 +247,30 @@ impl Generator<'_> {
     }
 
     fn result(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
-        if depth > 0 && self.dice.feature("empty results", 0.15) {
+        if depth > 0 && self.random.feature("empty results", 0.15) {
             let mut sides = [
                 self.result(context, ty, depth - 1),
-                Expr::leaf(ty, Kind::Empty),
+                Expr::leaf(ty, ExprKind::Empty),
             ];
-            sides.rotate_left(self.dice.within(0..=1));
+            sides.rotate_left(self.random.within(0..=1));
             let [then, otherwise] = sides;
-            return match self.dice.within(0..=9) {
+            return match self.random.within(0..=9) {
                 0 => then,
                 1 => Expr::new(
                     ty,
-                    Kind::Op("arith.select"),
+                    ExprKind::Op("arith.select"),
                     [self.condition(context, 1), then, otherwise],
                 ),
-                _ => Expr::new(ty, Kind::If, [self.condition(context, 1), then, otherwise]),
+                _ => Expr::new(
+                    ty,
+                    ExprKind::If,
+                    [self.condition(context, 1), then, otherwise],
+                ),
             };
         }
         let value = self.root(context, ty);
-        if self.dice.chance(0.1) {
-            Expr::new(ty, Kind::Stored, [value])
+        if self.random.chance(0.1) {
+            Expr::new(ty, ExprKind::Stored, [value])
         } else {
             value
         }

@@ -1,95 +1,95 @@
-//! Writes what a stage computes at one point.
+//! Prints the expressions of a stage's body as MLIR.
 
 use halocline_core::element::Scalar;
 use itertools::Itertools;
 
-use super::{NEVER, Named, list, names, stage::Body};
-use crate::tools::fuzz::tree::{Expr, Grid, Id, Kind};
+use super::{NEVER, SsaValue, list, names, stage::Body};
+use crate::tools::fuzz::tree::{Expr, ExprKind, Grid, Id};
 
 impl Body<'_, '_> {
-    /// A value that an apply returns.
-    pub fn result(&mut self, expr: &Expr) -> Option<Named> {
+    /// Prints a value that an apply returns, as a `!stencil.result` if the expression needs one.
+    pub fn result(&mut self, expr: &Expr) -> Option<SsaValue> {
         match is_wrapped(expr) {
             true => self.wrapped(expr),
             false => self.value(expr),
         }
     }
 
-    fn wrapped(&mut self, expr: &Expr) -> Option<Named> {
+    fn wrapped(&mut self, expr: &Expr) -> Option<SsaValue> {
         let ty = format!("!stencil.result<{}>", expr.ty);
         let value = match (&expr.kind, &expr.operands[..]) {
-            (Kind::If, [test, then, otherwise]) if is_wrapped(expr) => {
+            (ExprKind::If, [test, then, otherwise]) if is_wrapped(expr) => {
                 return self.branch(test, [then, otherwise], ty, Self::wrapped);
             }
-            (Kind::Op("arith.select"), [test, a, b]) if is_wrapped(expr) => {
+            (ExprKind::Op("arith.select"), [test, a, b]) if is_wrapped(expr) => {
                 let operands = [self.value(test)?, self.wrapped(a)?, self.wrapped(b)?];
                 return Some(self.define(format!("arith.select {} : {ty}", names(&operands)), ty));
             }
-            (Kind::Empty, _) => String::new(),
-            (Kind::Stored, [value]) => self.value(value)?.name + " ",
+            (ExprKind::Empty, _) => String::new(),
+            (ExprKind::Stored, [value]) => self.value(value)?.name + " ",
             _ => self.value(expr)?.name + " ",
         };
         Some(self.define(format!("stencil.store_result {value}: {ty}"), ty))
     }
 
-    pub fn value(&mut self, expr: &Expr) -> Option<Named> {
+    pub fn value(&mut self, expr: &Expr) -> Option<SsaValue> {
         let (ty, operands) = (expr.ty, &expr.operands[..]);
         let operation = match (&expr.kind, operands) {
-            (&Kind::Constant(value), _) => return Some(self.constant(ty, &literal(ty, value))),
-            (&Kind::Special(value), _) => return Some(self.constant(ty, &bits(ty, value))),
-            (&Kind::Coordinate(axis, mark), _) => {
+            (&ExprKind::Constant(value), _) => return Some(self.constant(ty, &literal(ty, value))),
+            (&ExprKind::Special(value), _) => return Some(self.constant(ty, &bits(ty, value))),
+            (&ExprKind::Coordinate(axis, mark), _) => {
                 let value = mark.resolve(self.printer.tree.domain[axis]);
                 return self.value(&Expr::constant(ty, value));
             }
-            (Kind::Scalar(id), _) => {
+            (ExprKind::Scalar(id), _) => {
                 self.printer.tree.scalars.get(id)?;
                 return Some(self.capture(named(format!("%s{id}"), ty)));
             }
-            (Kind::Never, _) => {
+            (ExprKind::Never, _) => {
                 self.printer.uses_never = true;
                 return Some(self.capture(named(format!("%{NEVER}"), ty)));
             }
-            (Kind::Variable(id), _) => return self.visible.variables.get(id).cloned(),
-            (Kind::Hoisted, [value]) => return self.hoisted(value),
-            (Kind::If, [test, then, otherwise]) => {
+            (ExprKind::Variable(id), _) => return self.visible.variables.get(id).cloned(),
+            (ExprKind::Hoisted, [value]) => return self.hoisted(value),
+            (ExprKind::If, [test, then, otherwise]) => {
                 return self.branch(test, [then, otherwise], ty.to_string(), Self::value);
             }
-            (&Kind::For(value, counter), [trips, first, next]) => {
+            (&ExprKind::For(value, counter), [trips, first, next]) => {
                 return self.for_loop([value, counter], trips, first, next);
             }
-            (&Kind::While(value, counter), [trips, first, next, test]) => {
+            (&ExprKind::While(value, counter), [trips, first, next, test]) => {
                 return self.while_loop([value, counter], trips, first, next, test);
             }
-            (&Kind::Convert { unsigned }, [value]) => {
+            (&ExprKind::Convert { unsigned }, [value]) => {
                 let named = self.value(value)?;
                 return Some(self.convert(named, value.ty, ty, unsigned));
             }
-            (&Kind::Index(axis, distance), _) => {
+            (&ExprKind::Index(axis, distance), _) => {
                 let offset = self
                     .axes
                     .iter()
                     .map(|each| distance * i64::from(each == axis));
                 format!("stencil.index {axis} <{}>", list(&offset.collect_vec()))
             }
-            (Kind::Read(..) | Kind::Gather(..), _) => {
+            (ExprKind::Read(..) | ExprKind::Gather(..), _) => {
                 let (prefix, place) = self.place(expr)?;
                 format!("stencil.{prefix}access {place}")
             }
-            (Kind::Bitcast, [value]) => {
+            (ExprKind::Bitcast, [value]) => {
                 format!(
                     "arith.bitcast {} : {} to {ty}",
                     self.number(value)?.name,
                     value.ty
                 )
             }
-            (Kind::Op("math.copysign"), [size, sign]) => {
+            (ExprKind::Op("math.copysign"), [size, sign]) => {
                 let operands = [self.value(size)?, self.number(sign)?];
                 format!("math.copysign {} : {ty}", names(&operands))
             }
-            (Kind::Op(name), [.., last]) => {
+            (ExprKind::Op(name), [.., last]) => {
                 format!("{name} {} : {}", self.values(operands)?, last.ty)
             }
-            (Kind::Compare(predicate), [first, _]) => {
+            (ExprKind::Compare(predicate), [first, _]) => {
                 let class = if first.ty.is_float() { 'f' } else { 'i' };
                 format!(
                     "arith.cmp{class} {predicate}, {} : {}",
@@ -97,7 +97,7 @@ impl Body<'_, '_> {
                     first.ty
                 )
             }
-            (Kind::Routine(name), _) => {
+            (ExprKind::Routine(name), _) => {
                 format!("stencil.math \"{name}\"({}) : {ty}", self.values(operands)?)
             }
             _ => return None,
@@ -105,9 +105,11 @@ impl Body<'_, '_> {
         Some(self.define(operation, ty))
     }
 
-    /// Where a read goes, as an access and a write both state it, after the prefix of their names.
+    /// Prints the location that `read` accesses, in the syntax shared by reads and writes. Returns
+    /// the prefix of the operation's name (`dyn_` for computed indices, otherwise empty) and that
+    /// text.
     pub fn place(&mut self, read: &Expr) -> Option<(&'static str, String)> {
-        let (Kind::Read(grid, _) | Kind::Gather(grid, _)) = &read.kind else {
+        let (ExprKind::Read(grid, _) | ExprKind::Gather(grid, _)) = &read.kind else {
             return None;
         };
         let outer = match grid {
@@ -115,13 +117,13 @@ impl Body<'_, '_> {
             Grid::Field(view) => Some(self.printer.view(view)?),
             Grid::State(_) => None,
         };
-        let (Named { name, ty }, shape) = match grid {
+        let (SsaValue { name, ty }, shape) = match grid {
             Grid::State(id) => self.states.get(id)?.clone(),
             _ => (self.capture(outer?), self.printer.tree.shape(grid)?),
         };
         let (indices, axes) = (self.values(&read.operands)?, shape.axes);
         match &read.kind {
-            Kind::Read(_, offset) => {
+            ExprKind::Read(_, offset) => {
                 let entry = |axis: usize| match axes.contains(axis) {
                     true => offset[axis].to_string(),
                     false => "_".to_owned(),
@@ -133,7 +135,7 @@ impl Body<'_, '_> {
                     format!("{name}[{entries}]{} : {ty}", data.unwrap_or_default()),
                 ))
             }
-            Kind::Gather(_, reach) => {
+            ExprKind::Gather(_, reach) => {
                 let [lo, hi] = [reach.lo, reach.hi].map(|corner| list(&axes.pick(corner)));
                 let mut range = format!("<{lo}> : <{hi}>");
                 let absolute = axes
@@ -149,7 +151,7 @@ impl Body<'_, '_> {
         }
     }
 
-    fn define(&mut self, operation: String, ty: impl ToString) -> Named {
+    fn define(&mut self, operation: String, ty: impl ToString) -> SsaValue {
         let name = self.printer.fresh();
         self.lines.push(format!("{name} = {operation}"));
         named(name, ty)
@@ -160,7 +162,7 @@ impl Body<'_, '_> {
         Some(names(&values?))
     }
 
-    fn constant(&mut self, ty: Scalar, literal: &str) -> Named {
+    fn constant(&mut self, ty: Scalar, literal: &str) -> SsaValue {
         let operation = format!("arith.constant {literal} : {ty}");
         if let Some(name) = self.visible.constants.get(&operation) {
             return named(name.clone(), ty);
@@ -170,8 +172,9 @@ impl Body<'_, '_> {
         value
     }
 
-    /// A value whose bits may be looked at. Those of a NaN are not defined.
-    fn number(&mut self, expr: &Expr) -> Option<Named> {
+    /// Prints `expr` with NaN replaced by 1.0, for operations that inspect its bits. The sign and
+    /// payload of a NaN differ between targets.
+    fn number(&mut self, expr: &Expr) -> Option<SsaValue> {
         let (value, ty) = (self.value(expr)?, expr.ty);
         if !ty.is_float() {
             return Some(value);
@@ -181,7 +184,7 @@ impl Body<'_, '_> {
         Some(self.define(format!("arith.select {} : {ty}", names(&operands)), ty))
     }
 
-    fn convert(&mut self, value: Named, from: Scalar, to: Scalar, unsigned: bool) -> Named {
+    fn convert(&mut self, value: SsaValue, from: Scalar, to: Scalar, unsigned: bool) -> SsaValue {
         let sign = if unsigned { "ui" } else { "si" };
         let has_index = from == Scalar::Index || to == Scalar::Index;
         let widens = from.bits() < to.bits();
@@ -206,19 +209,19 @@ impl Body<'_, '_> {
         )
     }
 
-    /// Computes an operation on scalars ahead of the stage.
-    fn hoisted(&mut self, expr: &Expr) -> Option<Named> {
-        let (Kind::Op(name), ty) = (&expr.kind, expr.ty) else {
+    /// Prints an operation on scalars before the stage, and passes its result in as an input.
+    fn hoisted(&mut self, expr: &Expr) -> Option<SsaValue> {
+        let (ExprKind::Op(name), ty) = (&expr.kind, expr.ty) else {
             return None;
         };
         let operands = expr.operands.iter().map(|operand| match operand.kind {
-            Kind::Scalar(id) => self
+            ExprKind::Scalar(id) => self
                 .printer
                 .tree
                 .scalars
                 .get(&id)
                 .map(|_| format!("%s{id}")),
-            Kind::Constant(n) => Some(
+            ExprKind::Constant(n) => Some(
                 self.printer
                     .define(format!("arith.constant {} : {ty}", literal(ty, n))),
             ),
@@ -234,8 +237,8 @@ impl Body<'_, '_> {
         test: &Expr,
         sides: [&Expr; 2],
         ty: String,
-        print: fn(&mut Self, &Expr) -> Option<Named>,
-    ) -> Option<Named> {
+        print: fn(&mut Self, &Expr) -> Option<SsaValue>,
+    ) -> Option<SsaValue> {
         let (test, name) = (self.value(test)?.name, self.printer.fresh());
         let openings = [
             format!("{name} = scf.if {test} -> ({ty})"),
@@ -246,15 +249,16 @@ impl Body<'_, '_> {
             self.lines.push(format!("scf.yield {} : {ty}", value.name));
         }
         self.close();
-        Some(Named { name, ty })
+        Some(SsaValue { name, ty })
     }
 
-    /// Writes `expr` in a region, with the value and the counter of a loop bound to `arguments`.
+    /// Prints `expr` inside a loop's region, with the variables `ids` (the carried value and the
+    /// counter) bound to `arguments`.
     fn trip(
         &mut self,
         opening: String,
         ids: [Id; 2],
-        arguments: &[Named; 2],
+        arguments: &[SsaValue; 2],
         expr: &Expr,
     ) -> Option<String> {
         self.region(opening, |body| {
@@ -265,22 +269,28 @@ impl Body<'_, '_> {
         })
     }
 
-    fn loop_arguments(&mut self, ty: Scalar) -> [Named; 2] {
+    fn loop_arguments(&mut self, ty: Scalar) -> [SsaValue; 2] {
         [ty, Scalar::Index].map(|ty| named(self.printer.fresh(), ty))
     }
 
-    /// The lower bound, the upper bound and the step of a loop, which has at most three trips.
+    /// Prints the lower bound, upper bound and step of a loop, limiting it to three iterations.
     fn loop_limits(&mut self, trips: &Expr) -> Option<[String; 3]> {
         let mut trips = trips.clone();
-        if !matches!(trips.kind, Kind::Constant(..=3)) {
+        if !matches!(trips.kind, ExprKind::Constant(..=3)) {
             let mask = Expr::constant(Scalar::Index, 3);
-            trips = Expr::new(Scalar::Index, Kind::Op("arith.andi"), [trips, mask]);
+            trips = Expr::new(Scalar::Index, ExprKind::Op("arith.andi"), [trips, mask]);
         }
         let [zero, one] = ["0", "1"].map(|literal| self.constant(Scalar::Index, literal).name);
         Some([zero, self.value(&trips)?.name, one])
     }
 
-    fn for_loop(&mut self, ids: [Id; 2], trips: &Expr, first: &Expr, next: &Expr) -> Option<Named> {
+    fn for_loop(
+        &mut self,
+        ids: [Id; 2],
+        trips: &Expr,
+        first: &Expr,
+        next: &Expr,
+    ) -> Option<SsaValue> {
         let ([zero, trips, one], ty) = (self.loop_limits(trips)?, first.ty);
         let (first, name) = (self.value(first)?.name, self.printer.fresh());
         let arguments = self.loop_arguments(ty);
@@ -301,7 +311,7 @@ impl Body<'_, '_> {
         first: &Expr,
         next: &Expr,
         test: &Expr,
-    ) -> Option<Named> {
+    ) -> Option<SsaValue> {
         let ([zero, trips, one], ty) = (self.loop_limits(trips)?, first.ty);
         let (first, results) = (self.value(first)?.name, self.loop_arguments(ty));
         let (arguments, types) = (self.loop_arguments(ty), format!("{ty}, index"));
@@ -342,16 +352,16 @@ impl Body<'_, '_> {
     }
 }
 
-fn named(name: String, ty: impl ToString) -> Named {
+fn named(name: String, ty: impl ToString) -> SsaValue {
     let ty = ty.to_string();
-    Named { name, ty }
+    SsaValue { name, ty }
 }
 
-/// Whether its type is `stencil.result`.
+/// Whether `expr` has the type `!stencil.result` instead of a plain scalar type.
 fn is_wrapped(expr: &Expr) -> bool {
     match expr.kind {
-        Kind::Empty | Kind::Stored => true,
-        Kind::If | Kind::Op("arith.select") => expr.operands[1..].iter().any(is_wrapped),
+        ExprKind::Empty | ExprKind::Stored => true,
+        ExprKind::If | ExprKind::Op("arith.select") => expr.operands[1..].iter().any(is_wrapped),
         _ => false,
     }
 }

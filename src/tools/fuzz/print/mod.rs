@@ -1,4 +1,5 @@
-//! Writes a tree as MLIR. Everything here gives `None` for a tree that uses what it does not define.
+//! Prints a generated tree as MLIR text. The functions return `None` if the tree refers to
+//! something that it does not define, as it may after the reducer has removed a definition.
 
 mod expression;
 mod stage;
@@ -13,26 +14,27 @@ use halocline_dialects::stencil::{BoundaryRule, NAME_ATTRIBUTE};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::tree::{Area, Combine, Grid, Id, Origin, Shape, Step, TimeLoop, Tree, View};
+use super::tree::{Area, Combine, Grid, Id, Origin, OuterOp, Shape, TimeLoop, Tree, View};
 
-/// The argument behind [`super::tree::Kind::Never`].
+/// The name of the always-false function argument that [`super::tree::ExprKind::Never`] reads.
 pub const NEVER: &str = "never";
 
-/// The bounds of each field.
+/// The bounds of each field, halo included.
 pub type Halos = BTreeMap<Id, Bounds>;
 
-/// A value in the text.
+/// An SSA value in the printed text: its name and its type.
 #[derive(Clone, Debug, PartialEq)]
-struct Named {
+struct SsaValue {
     name: String,
     ty: String,
 }
 
-/// What is visible between stages.
+/// The SSA values in scope outside the stage bodies.
 #[derive(Clone, Default)]
 struct Scope {
-    temps: HashMap<Id, Named>,
-    /// The fields that time loops have replaced.
+    temps: HashMap<Id, SsaValue>,
+    /// The current SSA name of each field that a time loop carries: the loop's block argument
+    /// inside it, and its result after it.
     carried: HashMap<Id, String>,
 }
 
@@ -46,12 +48,12 @@ struct Printer<'t> {
     uses_never: bool,
 }
 
-/// The name of a field in the text.
+/// The name of field `id` in the printed text, without the `%`.
 pub fn field_name(id: Id) -> String {
     format!("f{id}")
 }
 
-/// The text of a program whose fields have these bounds.
+/// Prints `tree` as an MLIR function, with the field bounds in `halos`.
 pub fn text(tree: &Tree, halos: &Halos) -> Option<String> {
     let mut printer = Printer {
         tree,
@@ -63,7 +65,7 @@ pub fn text(tree: &Tree, halos: &Halos) -> Option<String> {
         uses_never: false,
     };
     let (mut arguments, epilogue) = printer.fields()?;
-    printer.steps(&tree.steps)?;
+    printer.ops(&tree.ops)?;
     arguments.extend(
         tree.scalars
             .iter()
@@ -111,11 +113,11 @@ fn list(values: &[i64]) -> String {
     format!("[{}]", values.iter().format(", "))
 }
 
-fn names(values: &[Named]) -> String {
+fn names(values: &[SsaValue]) -> String {
     values.iter().map(|value| &value.name).join(", ")
 }
 
-fn types(values: &[Named]) -> String {
+fn types(values: &[SsaValue]) -> String {
     values.iter().map(|value| &value.ty).join(", ")
 }
 
@@ -125,14 +127,15 @@ impl Printer<'_> {
         format!("%{}", self.values)
     }
 
-    /// Adds an operation with one result, and gives its name.
+    /// Appends an operation that has one result, and returns the result's name.
     fn define(&mut self, operation: String) -> String {
         let name = self.fresh();
         self.lines.push(format!("{name} = {operation}"));
         name
     }
 
-    /// The alias of a type; `kind` is `field` or `temp`.
+    /// Returns the type alias, such as `!f0`, for a grid of this shape. `kind` is `field` or
+    /// `temp`.
     fn ty(&mut self, kind: &str, shape: &Shape, bounds: Option<Bounds>) -> String {
         let Shape {
             axes,
@@ -165,7 +168,8 @@ impl Printer<'_> {
         format!("<{}, {}>", list(&axes.pick(lo)), list(&axes.pick(hi)))
     }
 
-    /// Defines the fields. Gives the function's arguments, and the lines that must end it.
+    /// Prints the definitions of the fields. Returns the function's field arguments, and the
+    /// external stores that must end the function.
     fn fields(&mut self) -> Option<(Vec<String>, Vec<String>)> {
         let (mut arguments, mut epilogue) = (Vec::new(), Vec::new());
         for (&id, field) in &self.tree.fields {
@@ -200,7 +204,7 @@ impl Printer<'_> {
         Some((arguments, epilogue))
     }
 
-    fn view(&mut self, view: &View) -> Option<Named> {
+    fn view(&mut self, view: &View) -> Option<SsaValue> {
         let (field, bounds) = (self.tree.fields.get(&view.field)?, self.halos[&view.field]);
         let carried = self
             .scope
@@ -212,7 +216,7 @@ impl Printer<'_> {
             .unwrap_or(format!("%{}", field_name(view.field)));
         let ty = self.ty("field", &field.shape, Some(bounds));
         let Some(indices) = &view.component else {
-            return Some(Named { name, ty });
+            return Some(SsaValue { name, ty });
         };
         let shape = self.tree.shape(&Grid::Field(view.clone()))?;
         let part = self.ty("field", &shape, Some(bounds));
@@ -220,41 +224,42 @@ impl Printer<'_> {
             "stencil.component {name}{} : {ty} -> {part}",
             list(indices)
         ));
-        Some(Named { name, ty: part })
+        Some(SsaValue { name, ty: part })
     }
 
-    fn temp(&self, id: Id) -> Option<Named> {
+    fn temp(&self, id: Id) -> Option<SsaValue> {
         self.scope.temps.get(&id).cloned()
     }
 
-    /// A name and a type for a temp that is about to be defined.
-    fn declare(&mut self, id: Id) -> Option<Named> {
+    /// Returns the SSA name and type for a temp that is about to be defined.
+    fn declare(&mut self, id: Id) -> Option<SsaValue> {
         let ty = self.ty("temp", &self.tree.temps.get(&id)?.shape, None);
-        Some(Named {
+        Some(SsaValue {
             name: format!("%t{id}"),
             ty,
         })
     }
 
-    /// Lets later steps use a temp that has been computed, through a buffer if it has one.
+    /// Brings a computed temp into scope for later operations, through a `stencil.buffer` if it is
+    /// marked as buffered.
     fn publish(&mut self, id: Id) -> Option<()> {
-        let Named { mut name, ty } = self.declare(id)?;
+        let SsaValue { mut name, ty } = self.declare(id)?;
         if self.tree.temps[&id].buffered {
             name = self.define(format!("stencil.buffer {name} : {ty} -> {ty}"));
         }
-        self.scope.temps.insert(id, Named { name, ty });
+        self.scope.temps.insert(id, SsaValue { name, ty });
         Some(())
     }
 
-    fn steps(&mut self, steps: &[Step]) -> Option<()> {
-        steps.iter().try_for_each(|step| match step {
-            Step::Load(temp, view) => self.load(*temp, view),
-            Step::Store(temp, view, area) => self.store(*temp, view, *area),
-            Step::Apply(apply) => self.apply(apply),
-            Step::Sweep(sweep) => self.sweep(sweep),
-            Step::Combine(combine) => self.combine(combine),
-            Step::Boundary(result, operand, rules) => self.boundary(*result, *operand, *rules),
-            Step::Loop(time_loop) => self.time_loop(time_loop),
+    fn ops(&mut self, ops: &[OuterOp]) -> Option<()> {
+        ops.iter().try_for_each(|op| match op {
+            OuterOp::Load(temp, view) => self.load(*temp, view),
+            OuterOp::Store(temp, view, area) => self.store(*temp, view, *area),
+            OuterOp::Apply(apply) => self.apply(apply),
+            OuterOp::Sweep(sweep) => self.sweep(sweep),
+            OuterOp::Combine(combine) => self.combine(combine),
+            OuterOp::Boundary(result, operand, rules) => self.boundary(*result, *operand, *rules),
+            OuterOp::Loop(time_loop) => self.time_loop(time_loop),
         })
     }
 
@@ -300,7 +305,7 @@ impl Printer<'_> {
     }
 
     fn combine(&mut self, Combine { axis, at, results }: &Combine) -> Option<()> {
-        let (mut groups, mut outputs): ([Vec<Named>; 4], _) = Default::default();
+        let (mut groups, mut outputs): ([Vec<SsaValue>; 4], _) = Default::default();
         let place = |sides: &[Option<Id>; 2]| (sides[0].is_none(), sides[1].is_none());
         for (id, sides) in results.iter().sorted_by_key(|(_, sides)| place(sides)) {
             let first = if sides.contains(&None) { 2 } else { 0 };
@@ -334,11 +339,11 @@ impl Printer<'_> {
             count,
             carried,
             rotation,
-            steps,
+            ops,
         } = time_loop;
         let [zero, count, one] =
             [0, *count, 1].map(|n| self.define(format!("arith.constant {n} : index")));
-        let current = |this: &mut Self| -> Option<Vec<Named>> {
+        let current = |this: &mut Self| -> Option<Vec<SsaValue>> {
             carried
                 .iter()
                 .map(|&id| this.view(&View::whole(id)))
@@ -362,7 +367,7 @@ impl Printer<'_> {
                 types(&before)
             ),
         });
-        self.steps(steps)?;
+        self.ops(ops)?;
         if !carried.is_empty() {
             let mut after = current(self)?;
             after.rotate_left(rotation % carried.len());

@@ -1,36 +1,37 @@
-//! Writes applies and sweeps.
+//! Prints applies and sweeps as MLIR.
 
 use std::collections::HashMap;
 
 use halocline_core::geometry::Axes;
 use itertools::Itertools;
 
-use super::{Named, Printer, list, names, types};
+use super::{Printer, SsaValue, list, names, types};
 use crate::tools::fuzz::tree::{Apply, Area, Grid, Id, Run, Schedule, Shape, Statement, Sweep};
 
-/// The inside of a stage. What it uses from outside becomes an input as it is met.
+/// The printer for one stage's body. Each outer value becomes an input of the stage when the body
+/// first uses it.
 pub(super) struct Body<'p, 't> {
     pub printer: &'p mut Printer<'t>,
     pub axes: Axes,
     pub lines: Vec<String>,
-    /// Each input, and the argument that stands for it.
-    inputs: Vec<(Named, String)>,
-    pub states: HashMap<Id, (Named, Shape)>,
+    /// Each captured outer value, with the name of the block argument that stands for it.
+    inputs: Vec<(SsaValue, String)>,
+    pub states: HashMap<Id, (SsaValue, Shape)>,
     pub visible: Visible,
 }
 
-/// The values that dominate the next line.
+/// The SSA values that dominate the next line to be printed, and so can be used in it.
 #[derive(Clone, Default)]
 pub(super) struct Visible {
-    pub variables: HashMap<Id, Named>,
-    /// Constants, by their text.
+    pub variables: HashMap<Id, SsaValue>,
+    /// The SSA name of each constant printed so far, keyed by the text of its operation.
     pub constants: HashMap<String, String>,
 }
 
 impl Printer<'_> {
     pub(super) fn apply(&mut self, apply: &Apply) -> Option<()> {
         let grids = apply.outputs.iter().map(|(grid, _)| grid).collect_vec();
-        let outputs: Vec<Named> = grids
+        let outputs: Vec<SsaValue> = grids
             .iter()
             .map(|grid| self.output(grid))
             .collect::<Option<_>>()?;
@@ -38,7 +39,7 @@ impl Printer<'_> {
         let mut body = Body::new(self, axes);
         body.statements(&apply.statements)?;
         let returned = apply.outputs.iter().map(|(_, value)| body.result(value));
-        let returned: Vec<Named> = returned.collect::<Option<_>>()?;
+        let returned: Vec<SsaValue> = returned.collect::<Option<_>>()?;
         body.lines.push(format!(
             "stencil.return {} : {}",
             names(&returned),
@@ -74,7 +75,7 @@ impl Printer<'_> {
                 Some(start) => format!("{name} = {} : {}", start.name, start.ty),
                 None => name.clone(),
             });
-            states.insert(state.id, (Named { name, ty }, shape));
+            states.insert(state.id, (SsaValue { name, ty }, shape));
             outputs.push(output);
         }
         let size = self.tree.domain[sweep.axis];
@@ -100,7 +101,7 @@ impl Printer<'_> {
         body.finish(head, attributes(&sweep.schedule), sweep.area, &grids)
     }
 
-    fn output(&mut self, grid: &Grid) -> Option<Named> {
+    fn output(&mut self, grid: &Grid) -> Option<SsaValue> {
         match grid {
             Grid::Temp(id) => self.declare(*id),
             Grid::Field(view) => self.view(view),
@@ -131,8 +132,9 @@ impl<'p, 't> Body<'p, 't> {
         }
     }
 
-    /// The argument that stands for a value from outside.
-    pub fn capture(&mut self, outer: Named) -> Named {
+    /// Returns the block argument for the value `outer`, making it an input of the stage if it is
+    /// not one yet.
+    pub fn capture(&mut self, outer: SsaValue) -> SsaValue {
         let ty = outer.ty.clone();
         let known = self.inputs.iter().position(|(input, _)| *input == outer);
         let position = known.unwrap_or_else(|| {
@@ -141,10 +143,11 @@ impl<'p, 't> Body<'p, 't> {
             self.inputs.len() - 1
         });
         let name = self.inputs[position].1.clone();
-        Named { name, ty }
+        SsaValue { name, ty }
     }
 
-    /// Writes the inside of a region, whose values end with it.
+    /// Prints `opening {`, and then the region's contents by calling `inside`. Values defined there
+    /// go out of scope afterwards. The caller prints the closing brace.
     pub fn region<T>(&mut self, opening: String, inside: impl FnOnce(&mut Self) -> T) -> T {
         let outer = self.visible.clone();
         self.lines.push(format!("{opening} {{"));
@@ -158,8 +161,9 @@ impl<'p, 't> Body<'p, 't> {
     }
 
     fn bindings(&self) -> String {
-        let binding =
-            |(outer, inner): &(Named, String)| format!("{inner} = {} : {}", outer.name, outer.ty);
+        let binding = |(outer, inner): &(SsaValue, String)| {
+            format!("{inner} = {} : {}", outer.name, outer.ty)
+        };
         self.inputs.iter().map(binding).join(", ")
     }
 

@@ -1,8 +1,9 @@
-//! What a [`Model`] means, straight from `docs/language.md`. It uses nothing of the compiler.
+//! A reference evaluator for a [`Model`], written directly from `docs/language.md`. It shares no
+//! code with the compiler.
 //!
-//! The program is unrolled into a history of assignments, with one for each level of a sweep. A value
-//! is then found on demand, from the latest assignment that covers its point. So there are no arrays,
-//! no halos and no inference of shapes.
+//! The program is unrolled into a history of assignments; a statement in a sweep gives one per
+//! level. A value is computed on demand from the latest assignment that covers its point, so the
+//! evaluator needs no arrays, halos or shape inference.
 
 use std::{array, collections::HashMap, ops::Range};
 
@@ -10,24 +11,25 @@ use super::model::{Boundary, Condition, Expr, K, Model, Operator, Role, Statemen
 
 type Point = [i64; 3];
 
-/// Stands for an end of a region that is left out.
+/// An unbounded range, which supplies the ends that a region omits, as in `at k in 1..`.
 const OPEN: Range<i64> = i64::MIN..i64::MAX;
 
-/// The values of a model's variables.
+/// Evaluates the variables of a model on demand.
 pub struct Evaluation<'m> {
     model: &'m Model,
-    /// What a field holds at the start, at any point.
+    /// Gives the initial value of a field, from its variable number and a point.
     input: &'m dyn Fn(usize, Point) -> f64,
     history: Vec<Assignment<'m>>,
-    /// The value that an assignment gives a point.
+    /// Memoised values, keyed by the assignment's index in `history` and the point.
     known: HashMap<(usize, Point), f64>,
 }
 
-/// A moment of the run, as numbers of assignments made.
+/// A moment in the execution, measured as the number of assignments made before it.
 #[derive(Clone, Copy)]
 struct Time {
     now: usize,
-    /// The moment from which boundaries take their values: in a sweep, its start.
+    /// The moment whose values a read through a boundary condition sees: the start of the enclosing
+    /// sweep, or `now` outside a sweep.
     boundaries: usize,
 }
 
@@ -47,17 +49,17 @@ enum Rule<'m> {
     Copy(usize),
 }
 
-/// What the blocks around a statement say.
+/// The constraints that the enclosing blocks put on a statement.
 #[derive(Clone)]
 struct Scope<'m> {
     region: [Range<i64>; 3],
-    /// The condition of each `if`, when it was tested, and the outcome that leads here.
+    /// For each enclosing `if`: its condition, when it was evaluated, and which outcome leads here.
     guards: Vec<(&'m Condition, Time, bool)>,
     sweep_start: Option<usize>,
 }
 
 impl<'m> Evaluation<'m> {
-    /// After all steps of `model`.
+    /// Unrolls all time steps of `model`, ready for [`Self::result`] to be queried.
     pub fn of(model: &'m Model, input: &'m dyn Fn(usize, Point) -> f64) -> Self {
         let mut evaluation = Self {
             model,
@@ -74,7 +76,7 @@ impl<'m> Evaluation<'m> {
         evaluation
     }
 
-    /// What a field holds in the end at a point of its array.
+    /// The final value of `field` at `point`, which may lie in its halo.
     pub fn result(&mut self, field: usize, point: Point) -> f64 {
         self.stored(field, point, self.history.len())
     }
@@ -142,7 +144,8 @@ impl<'m> Evaluation<'m> {
         }
     }
 
-    /// The value of a variable at a point of its own, after so many assignments.
+    /// The value stored in `variable` at `point` after the first `assignments` assignments, without
+    /// applying boundary conditions.
     fn stored(&mut self, variable: usize, point: Point, assignments: usize) -> f64 {
         let (declared, domain) = (&self.model.variables[variable], self.model.domain);
         let is_inside = declared
@@ -152,7 +155,8 @@ impl<'m> Evaluation<'m> {
         let may_change = is_inside || declared.role == Role::Local;
         for number in (0..assignments).rev().filter(|_| may_change) {
             let Assignment { target, scope, .. } = &self.history[number];
-            // A surface is assigned from the level that its sweep is at.
+            // A 2D field has no k coordinate, so its assignment is evaluated at the sweep's current
+            // level.
             let at = array::from_fn(|n| {
                 if declared.axes.contains(&n) {
                     point[n]
@@ -200,7 +204,8 @@ impl<'m> Evaluation<'m> {
         value
     }
 
-    /// The value of a variable at any point, through its boundaries.
+    /// Reads `variable` at `point`, applying its boundary conditions if the point is outside the
+    /// domain.
     fn read(&mut self, variable: usize, point: Point, time: Time) -> f64 {
         let declared = &self.model.variables[variable];
         let (mut image, mut assignments) = ([0; 3], time.now);
@@ -278,7 +283,8 @@ impl Scope<'_> {
     }
 }
 
-/// The coordinate that has the value of `x`, found by moving one domain at a time.
+/// Maps the coordinate `x` to the one whose value it takes under `boundary`, by wrapping or
+/// reflecting repeatedly until it lies in `0..size`. A fixed boundary leaves it unchanged.
 fn fold(boundary: Boundary, x: i64, size: i64) -> i64 {
     let nearer = match (boundary, x < 0) {
         _ if (0..size).contains(&x) => return x,

@@ -1,4 +1,5 @@
-//! Draws a [`Model`] that the language accepts, and whose values stay finite.
+//! Generates a random [`Model`] that is valid in the stencil language, and whose values stay
+//! finite.
 
 use std::array;
 
@@ -6,19 +7,21 @@ use super::model::{
     Boundary, Condition, Expr, K, Level, Model, Operator, Role, Span, Statement, Subscript,
     Variable,
 };
-use crate::tools::fuzz::generate::Dice;
+use crate::tools::fuzz::generate::Random;
 
 const VOLUME: &[usize] = &[0, 1, K];
 const SURFACE: &[usize] = &[0, 1];
 
-/// Sizes of 1 and 2 make a read cross the whole domain, and more than once.
+/// Domain sizes along i, j and k. With sizes 1 and 2, a read's offset can cross the whole domain
+/// several times, which tests repeated wrapping and reflection.
 const SIZES: [&[i64]; 3] = [&[1, 2, 3, 5, 8, 13], &[1, 2, 3, 6], &[1, 2, 4, 5]];
 
 const MAX_STATEMENTS: usize = 5;
 const MAX_NESTING: usize = 2;
 const MAX_HEIGHT: usize = 3;
 
-/// The spans of one point, and then the others.
+/// The ranges for regions and sweeps. The first two are one point thick, which `repetition` relies
+/// on.
 const SPANS: [Span; 6] = [
     Span(Some(Level::Above(0)), Some(Level::Above(1))),
     Span(Some(Level::Below(1)), Some(Level::Below(0))),
@@ -29,13 +32,13 @@ const SPANS: [Span; 6] = [
 ];
 
 struct Generator<'d> {
-    dice: &'d mut Dice,
+    random: &'d mut Random,
     variables: Vec<Variable>,
-    /// The variables that have values, and may be read here.
+    /// The variables that already have values, and so may be read by the next statement.
     readable: Vec<usize>,
 }
 
-/// What stands around a statement.
+/// Where a statement is nested: its depth, and whether it is in a sweep or a branch.
 #[derive(Clone, Copy, Default)]
 struct Context {
     depth: usize,
@@ -43,10 +46,10 @@ struct Context {
     in_branch: bool,
 }
 
-pub fn model(dice: &mut Dice) -> Model {
-    let domain = SIZES.map(|sizes| dice.pick(sizes));
+pub fn model(random: &mut Random) -> Model {
+    let domain = SIZES.map(|sizes| random.pick(sizes));
     let mut generator = Generator {
-        dice,
+        random,
         variables: Vec::new(),
         readable: Vec::new(),
     };
@@ -56,9 +59,9 @@ pub fn model(dice: &mut Dice) -> Model {
         domain,
         variables,
         body,
-        dt: dice.within(0.1..=0.9),
-        n: dice.within(-3..=3),
-        steps: 1 + usize::from(dice.feature("second steps", 0.5)),
+        dt: random.within(0.1..=0.9),
+        n: random.within(-3..=3),
+        steps: 1 + usize::from(random.feature("second steps", 0.5)),
     }
 }
 
@@ -66,7 +69,7 @@ impl Generator<'_> {
     fn stencil(&mut self) -> Vec<Statement> {
         let shared = array::from_fn(|_| self.boundary());
         let lesser: [&[usize]; 4] = [VOLUME, SURFACE, &[K], &[0, K]];
-        let lesser = self.dice.pick(&lesser);
+        let lesser = self.random.pick(&lesser);
         for (name, role, axes) in [
             ("c", Role::In, lesser),
             ("u", Role::InOut, VOLUME),
@@ -74,14 +77,14 @@ impl Generator<'_> {
             ("s", Role::InOut, SURFACE),
         ] {
             let mut boundaries = shared;
-            if self.dice.feature("boundaries of one field", 0.4) {
-                boundaries[self.dice.pick(axes)] = self.boundary();
+            if self.random.feature("boundaries of one field", 0.4) {
+                boundaries[self.random.pick(axes)] = self.boundary();
             }
             self.declare(name.to_owned(), role, axes, boundaries);
         }
         let (mut body, mut locals) = (Vec::new(), Vec::new());
-        for _ in 0..self.dice.within(1..=MAX_STATEMENTS) {
-            if self.dice.feature("locals", 0.5) {
+        for _ in 0..self.random.within(1..=MAX_STATEMENTS) {
+            if self.random.feature("locals", 0.5) {
                 let value = self.read_plus_expression();
                 let local = self.declare(
                     format!("t{}", locals.len()),
@@ -93,14 +96,14 @@ impl Generator<'_> {
                 locals.push(local);
             }
             body.push(self.statement(Context::default()));
-            // The front end joins sweeps that follow one another.
+            // Often follow a sweep with another, since the front end merges consecutive sweeps.
             if matches!(body.last(), Some(Statement::Sweep { .. }))
-                && self.dice.feature("successive sweeps", 0.7)
+                && self.random.feature("successive sweeps", 0.7)
             {
                 body.push(self.sweep(Context::default()));
             }
         }
-        // Every local must be read.
+        // The language requires every local to be read, so add them all into the output.
         let last = self.read_plus_expression();
         let sum = locals.into_iter().fold(last, |sum, local| {
             binary(Operator::Add, sum, self.read_of(local, false))
@@ -137,7 +140,7 @@ impl Generator<'_> {
         ];
         let chosen = kinds
             .into_iter()
-            .find(|kind| self.dice.feature(kind.0, 0.45));
+            .find(|kind| self.random.feature(kind.0, 0.45));
         chosen.map_or(Boundary::Fixed, |kind| kind.1)
     }
 
@@ -146,7 +149,7 @@ impl Generator<'_> {
             depth: outer.depth + 1,
             ..outer
         };
-        (0..self.dice.few(1..=3))
+        (0..self.random.few(1..=3))
             .map(|_| self.statement(context))
             .collect()
     }
@@ -154,17 +157,17 @@ impl Generator<'_> {
     fn statement(&mut self, context: Context) -> Statement {
         let may_nest = context.depth < MAX_NESTING;
         let is_parallel = !context.in_sweep && !context.in_branch;
-        if may_nest && is_parallel && self.dice.feature("sweeps", 0.25) {
+        if may_nest && is_parallel && self.random.feature("sweeps", 0.25) {
             return self.sweep(context);
         }
-        if may_nest && !context.in_branch && self.dice.feature("regions", 0.25) {
+        if may_nest && !context.in_branch && self.random.feature("regions", 0.25) {
             return Statement::At(
-                self.dice.pick(VOLUME),
-                self.dice.pick(&SPANS),
+                self.random.pick(VOLUME),
+                self.random.pick(&SPANS),
                 self.block(context),
             );
         }
-        if may_nest && self.dice.feature("branches", 0.25) {
+        if may_nest && self.random.feature("branches", 0.25) {
             let (condition, inner) = (
                 self.condition(1, context.in_sweep),
                 Context {
@@ -172,17 +175,17 @@ impl Generator<'_> {
                     ..context
                 },
             );
-            let otherwise = if self.dice.chance(0.5) {
+            let otherwise = if self.random.chance(0.5) {
                 self.block(inner)
             } else {
                 Vec::new()
             };
             return Statement::If(condition, [self.block(inner), otherwise]);
         }
-        if context.depth == 0 && self.dice.feature("for loops", 0.1) {
+        if context.depth == 0 && self.random.feature("for loops", 0.1) {
             return Statement::Twice(self.block(context));
         }
-        if context.depth == 0 && self.dice.feature("calls of stencils", 0.15) {
+        if context.depth == 0 && self.random.feature("calls of stencils", 0.15) {
             return Statement::Call(self.block(context));
         }
         let mut targets = self.readable.clone();
@@ -190,52 +193,54 @@ impl Generator<'_> {
             let Variable { role, axes, .. } = self.variables[n];
             role != Role::In && (axes == VOLUME || context.in_sweep)
         });
-        if is_parallel && self.dice.feature("rotations", 0.12) {
-            self.dice.shuffle(&mut targets);
-            targets.truncate(self.dice.within(2..=3));
+        if is_parallel && self.random.feature("rotations", 0.12) {
+            self.random.shuffle(&mut targets);
+            targets.truncate(self.random.within(2..=3));
             return Statement::Rotate(targets);
         }
-        let target = self.dice.pick(&targets);
-        if self.dice.feature("while loops", 0.15) {
+        let target = self.random.pick(&targets);
+        if self.random.feature("while loops", 0.15) {
             return self.repetition(target, context);
         }
         let value = self.expression(MAX_HEIGHT, context.in_sweep);
-        match self.dice.chance(0.5) {
+        match self.random.chance(0.5) {
             true => Statement::Assign(target, value),
             false => Statement::Add(target, value),
         }
     }
 
     fn sweep(&mut self, context: Context) -> Statement {
-        let levels = if self.dice.chance(0.5) {
+        let levels = if self.random.chance(0.5) {
             Span::ALL
         } else {
-            self.dice.pick(&SPANS)
+            self.random.pick(&SPANS)
         };
         let body = self.block(Context {
             in_sweep: true,
             ..context
         });
         Statement::Sweep {
-            rises: self.dice.chance(0.5),
+            rises: self.random.chance(0.5),
             levels,
             body,
         }
     }
 
-    /// A `while` reads what it assigns at another point only from a region of a single layer.
+    /// Generates a `while` loop that assigns `target`. The language lets the loop read `target` at
+    /// another point only inside a region one point thick; elsewhere, its limit must not read
+    /// `target`.
     fn repetition(&mut self, target: usize, context: Context) -> Statement {
-        let axis = self.dice.pick(VOLUME);
+        let axis = self.random.pick(VOLUME);
         let has_halo = self.variables[target].boundaries[axis] == Boundary::Fixed;
         if has_halo
             && !context.in_sweep
             && !context.in_branch
-            && self.dice.feature("while loops on one layer", 0.5)
+            && self.random.feature("while loops on one layer", 0.5)
         {
             let mut position = [Subscript::Offset(0); 3];
-            position[axis] = Subscript::Offset(self.dice.pick(&[-1, 1]));
+            position[axis] = Subscript::Offset(self.random.pick(&[-1, 1]));
             let repetition = Statement::Shrink(target, Expr::Read(target, position));
-            return Statement::At(axis, self.dice.pick(&SPANS[..2]), vec![repetition]);
+            return Statement::At(axis, self.random.pick(&SPANS[..2]), vec![repetition]);
         }
         let all = self.readable.clone();
         self.readable.retain(|&n| n != target);
@@ -244,7 +249,7 @@ impl Generator<'_> {
         Statement::Shrink(target, limit)
     }
 
-    /// An expression that is no constant.
+    /// Generates a read plus a random expression, so that the value is never a constant.
     fn read_plus_expression(&mut self) -> Expr {
         binary(
             Operator::Add,
@@ -254,23 +259,24 @@ impl Generator<'_> {
     }
 
     fn expression(&mut self, height: usize, in_sweep: bool) -> Expr {
-        if height == 0 || self.dice.chance(0.25) {
-            return if self.dice.chance(0.85) {
+        if height == 0 || self.random.chance(0.25) {
+            return if self.random.chance(0.85) {
                 self.read(in_sweep)
             } else {
                 self.factor()
             };
         }
         let first = self.expression(height - 1, in_sweep);
-        // A product of two values could grow without bound over the levels of a sweep.
-        if self.dice.chance(0.2) {
+        // Multiply only by a small factor: a product of two field values could overflow over the
+        // levels of a sweep.
+        if self.random.chance(0.2) {
             return binary(Operator::Multiply, self.factor(), first);
         }
-        if self.dice.chance(0.08) {
+        if self.random.chance(0.08) {
             return Expr::Negate(first.into());
         }
         let second = self.expression(height - 1, in_sweep);
-        if self.dice.feature("choices", 0.2) {
+        if self.random.feature("choices", 0.2) {
             return Expr::Choice(
                 self.condition(height - 1, in_sweep).into(),
                 [first, second].into(),
@@ -278,7 +284,7 @@ impl Generator<'_> {
         }
         use Operator::{Add, Damp, Max, Min, Subtract};
         binary(
-            self.dice
+            self.random
                 .pick(&[Add, Add, Subtract, Subtract, Damp, Min, Max]),
             first,
             second,
@@ -286,9 +292,9 @@ impl Generator<'_> {
     }
 
     fn factor(&mut self) -> Expr {
-        match self.dice.feature("coordinates", 0.3) {
-            true => Expr::Coordinate(self.dice.pick(VOLUME)),
-            false => self.dice.pick(&[
+        match self.random.feature("coordinates", 0.3) {
+            true => Expr::Coordinate(self.random.pick(VOLUME)),
+            false => self.random.pick(&[
                 Expr::Dt,
                 Expr::Literal(0.25),
                 Expr::Literal(0.3),
@@ -298,44 +304,45 @@ impl Generator<'_> {
     }
 
     fn read(&mut self, in_sweep: bool) -> Expr {
-        let variable = self.dice.pick(&self.readable);
+        let variable = self.random.pick(&self.readable);
         self.read_of(variable, in_sweep)
     }
 
     fn read_of(&mut self, variable: usize, in_sweep: bool) -> Expr {
         let Variable { role, mut axes, .. } = self.variables[variable];
-        // Sweeps are joined only if they keep to their own columns of what they assign.
-        if in_sweep && role != Role::In && !self.dice.feature("coupled columns", 0.7) {
+        // The front end merges sweeps only if they read assigned variables in their own column, so
+        // often keep the read in that column.
+        if in_sweep && role != Role::In && !self.random.feature("coupled columns", 0.7) {
             if axes != VOLUME {
                 return Expr::Read(variable, [Subscript::Offset(0); 3]);
             }
             axes = &[K];
         }
-        if self.dice.feature("functions", 0.15) {
-            return Expr::Curvature(variable, self.dice.pick(axes));
+        if self.random.feature("functions", 0.15) {
+            return Expr::Curvature(variable, self.random.pick(axes));
         }
         let mut position = [Subscript::Offset(0); 3];
-        for _ in 0..self.dice.within(0..=2) {
-            position[self.dice.pick(axes)] = if self.dice.feature("fixed levels", 0.08) {
-                Subscript::Fixed(self.dice.pick(&[Level::Above(0), Level::Below(1)]))
-            } else if self.dice.feature("computed offsets", 0.08) {
+        for _ in 0..self.random.within(0..=2) {
+            position[self.random.pick(axes)] = if self.random.feature("fixed levels", 0.08) {
+                Subscript::Fixed(self.random.pick(&[Level::Above(0), Level::Below(1)]))
+            } else if self.random.feature("computed offsets", 0.08) {
                 Subscript::Computed
             } else {
-                Subscript::Offset(self.dice.pick(&[-3, -2, -1, -1, 1, 1, 2, 3]))
+                Subscript::Offset(self.random.pick(&[-3, -2, -1, -1, 1, 1, 2, 3]))
             };
         }
         Expr::Read(variable, position)
     }
 
     fn condition(&mut self, height: usize, in_sweep: bool) -> Condition {
-        if height > 0 && self.dice.chance(0.2) {
+        if height > 0 && self.random.chance(0.2) {
             let [first, second] = [(); 2].map(|()| self.condition(height - 1, in_sweep));
             return Condition::Both([first, Condition::Not(second.into())].into());
         }
-        if self.dice.feature("guards", 0.4) {
+        if self.random.feature("guards", 0.4) {
             return Condition::Before(
-                self.dice.pick(VOLUME),
-                self.dice.pick(&[Level::Above(1), Level::Below(1)]),
+                self.random.pick(VOLUME),
+                self.random.pick(&[Level::Above(1), Level::Below(1)]),
             );
         }
         Condition::Less([self.read(in_sweep), self.expression(height, in_sweep)])

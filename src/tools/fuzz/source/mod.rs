@@ -1,6 +1,7 @@
-//! Tests the front end: random `.stencil` text, against an evaluation of the tree that it was printed from.
+//! Fuzzes the front end: compiles random `.stencil` text, and compares the results with a direct
+//! evaluation of the tree from which the text was printed.
 //!
-//! The interpreter cannot do that, since it runs what the front end has made.
+//! The interpreter cannot be the reference here, because it runs the front end's own output.
 
 mod evaluate;
 mod generate;
@@ -17,19 +18,19 @@ use serde::{Deserialize, Serialize};
 use self::{evaluate::Evaluation, model::Model};
 use super::{
     CRC,
-    generate::Dice,
+    generate::Random,
     steps,
     trial::{Agreement, Fault, Symptom},
     worker::Worker,
 };
 use crate::{Program, ReadOptions, Source, Target, driver::request::Settings};
 
-/// The program of one seed, on one target.
+/// One test of the front end: the `.stencil` program generated from a seed, on one target.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SourceTrial {
     pub seed: u64,
     pub target: Target,
-    /// The positions of the statements that reducing has taken away.
+    /// The indices of the top-level statements that the reducer has removed.
     omitted: Vec<usize>,
 }
 
@@ -42,15 +43,15 @@ impl SourceTrial {
         }
     }
 
-    /// The features that the program of a seed uses.
+    /// The names of the language features that the program for `seed` uses.
     pub fn features(seed: u64) -> impl IntoIterator<Item = &'static str> {
-        let mut dice = Dice::new(seed);
-        generate::model(&mut dice);
-        dice.used
+        let mut random = Random::new(seed);
+        generate::model(&mut random);
+        random.used
     }
 
     fn model(&self) -> Model {
-        let mut model = generate::model(&mut Dice::new(self.seed));
+        let mut model = generate::model(&mut Random::new(self.seed));
         let mut positions = 0..;
         model
             .body
@@ -58,7 +59,7 @@ impl SourceTrial {
         model
     }
 
-    /// Its program, after a comment that says how it is run.
+    /// The program's source text, headed by a comment with its domain, steps and scalar arguments.
     pub fn text(&self) -> String {
         let model = self.model();
         let Model {
@@ -89,7 +90,7 @@ impl SourceTrial {
                 [self.seed as i64, variable as i64, 0],
                 point,
             ]));
-            Dice::new(key).within(-3.0..=3.0)
+            Random::new(key).within(-3.0..=3.0)
         };
 
         let mut case = program.case().map_err(Symptom::Refused.of())?;
@@ -154,7 +155,8 @@ impl SourceTrial {
         Ok(agreement)
     }
 
-    /// Takes statements away for as long as it fails in the same way.
+    /// Removes top-level statements one at a time, keeping each removal after which the trial still
+    /// fails in the same way.
     pub fn reduce(mut self, mut fault: Fault, worker: &mut Worker) -> Result<(Self, Fault)> {
         for position in (0..self.model().body.len()).rev() {
             let mut smaller = self.clone();

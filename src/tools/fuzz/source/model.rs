@@ -1,11 +1,13 @@
-//! A random stencil as a tree. Its types are its own, so that it shares no mistake with the front end.
+//! The syntax tree of a random `.stencil` program. It reuses none of the front end's types, so that
+//! the two cannot share a bug.
 
 use std::ops::Range;
 
-/// The axis of sweeps.
+/// The index of the vertical axis, along which sweeps run.
 pub const K: usize = 2;
 
-/// A stencil on a domain. Besides its variables it takes the scalars `dt` and `n`.
+/// A random stencil and the settings of its run. Its parameters are its non-local variables and the
+/// scalars `dt` and `n`.
 #[derive(Clone)]
 pub struct Model {
     pub domain: [i64; 3],
@@ -13,7 +15,7 @@ pub struct Model {
     pub body: Vec<Statement>,
     pub dt: f64,
     pub n: i64,
-    /// How often it is run, each time on the results of the last.
+    /// The number of time steps: each runs the stencil on the results of the one before.
     pub steps: usize,
 }
 
@@ -41,7 +43,7 @@ pub enum Boundary {
     Nearest,
 }
 
-/// Variables are named by their position in [`Model::variables`].
+/// A statement of the stencil. Variables are identified by their index in [`Model::variables`].
 #[derive(Clone)]
 pub enum Statement {
     Assign(usize, Expr),
@@ -57,17 +59,17 @@ pub enum Statement {
         levels: Span,
         body: Vec<Statement>,
     },
-    /// A `for` loop of two turns.
+    /// A `for` loop with two iterations.
     Twice(Vec<Statement>),
-    /// A call of another stencil with this body, which takes every variable.
+    /// A call of another stencil that has this body and takes the caller's variables as arguments.
     Call(Vec<Statement>),
 }
 
-/// A range along an axis, whose ends may be left out.
+/// A half-open range along an axis. Either end may be omitted, as in `k in 1..`.
 #[derive(Clone, Copy)]
 pub struct Span(pub Option<Level>, pub Option<Level>);
 
-/// A coordinate, counted from the lower end of the domain or back from its upper end.
+/// A coordinate relative to the domain: along k, `Above(1)` is `1` and `Below(1)` is `nk-1`.
 #[derive(Clone, Copy)]
 pub enum Level {
     Above(i64),
@@ -80,7 +82,8 @@ pub enum Expr {
     Dt,
     Coordinate(usize),
     Read(usize, [Subscript; 3]),
-    /// A call of `fn curvature(q) = q[i-1] - 2 * q + q[i+1]`, or its like along another axis.
+    /// `Curvature(variable, axis)` calls `fn curvature(q) = q[i-1] - 2 * q + q[i+1]`, or its
+    /// equivalent along j or k.
     Curvature(usize, usize),
     Negate(Box<Expr>),
     Binary(Operator, Box<[Expr; 2]>),
@@ -109,7 +112,7 @@ pub enum Subscript {
 #[derive(Clone)]
 pub enum Condition {
     Less([Expr; 2]),
-    /// The coordinate along an axis is less than a level.
+    /// `Before(axis, level)` holds where the coordinate along `axis` is less than `level`.
     Before(usize, Level),
     Not(Box<Condition>),
     Both(Box<[Condition; 2]>),
@@ -144,7 +147,7 @@ impl Level {
 impl Span {
     pub const ALL: Self = Self(None, None);
 
-    /// Its coordinates on an axis of this size, with `open` for the ends that are left out.
+    /// Resolves the span on an axis of `size` points, taking any omitted end from `open`.
     pub fn on(self, size: i64, open: Range<i64>) -> Range<i64> {
         self.0.map_or(open.start, |end| end.on(size))..self.1.map_or(open.end, |end| end.on(size))
     }

@@ -1,4 +1,4 @@
-//! A [`Model`] as `.stencil` text.
+//! Prints a [`Model`] as `.stencil` source text.
 
 use itertools::{Itertools, chain};
 
@@ -10,7 +10,7 @@ const AXES: [&str; 3] = ["i", "j", "k"];
 
 struct Printer<'m> {
     model: &'m Model,
-    /// The stencils that calls have needed so far.
+    /// The definitions of the stencils called so far, which are printed before the main one.
     callees: Vec<String>,
     /// The locals that have been assigned so far, and so exist.
     locals: Vec<usize>,
@@ -78,7 +78,8 @@ impl Printer<'_> {
         &self.model.variables[variable].name
     }
 
-    /// The language refuses an `inout` field that `body` never assigns.
+    /// Prints a stencil's parameter list. A field is declared `inout` only if `body` assigns it,
+    /// because the language refuses it otherwise.
     fn parameters(&self, variables: &[usize], body: &[Statement]) -> String {
         let declared = variables.iter().map(|&n| {
             let variable = &self.model.variables[n];
