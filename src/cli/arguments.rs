@@ -21,16 +21,16 @@ use crate::{
     driver::{device::Wish, read::ReadOptions, request::Settings, schedule::Schedule},
 };
 
-/// Which program to read, and for what domain.
+/// The options that select a program and set its domain and precision.
 #[derive(Args)]
-pub struct Reading {
+pub struct ReadFlags {
     /// The number of points along i, j and k
     #[arg(long, value_name = "IxJxK", value_parser = domain)]
     domain: Option<Point>,
-    /// The type of every float; in a `.stencil` file, of those that state none
+    /// The precision of every float; in a `.stencil` file, only of those with no explicit type
     #[arg(long)]
     precision: Option<Precision>,
-    /// The program to take, if the file holds several
+    /// The program to use, if the file holds several
     #[arg(long, value_name = "NAME")]
     entry: Option<String>,
 }
@@ -41,7 +41,7 @@ enum Precision {
     F64,
 }
 
-impl Reading {
+impl ReadFlags {
     pub fn options(&self) -> ReadOptions {
         ReadOptions {
             entry: self.entry.clone(),
@@ -56,20 +56,22 @@ impl Reading {
     }
 }
 
-/// How the fields that a program takes lie in memory.
+/// The memory layout of a program's field arguments, as chosen by `--layout`.
 #[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Layout {
-    /// Halocline's own: i is the fastest, and rows are padded and aligned
+pub enum FieldLayout {
+    /// Halocline's own: i varies fastest, and rows are padded and aligned
     Padded,
-    /// Column-major with no padding: i is the fastest
+    /// Column-major with no padding: i varies fastest
     Fortran,
-    /// Row-major with no padding, as NumPy and CuPy make arrays: the last dimension is the fastest
+    /// Row-major with no padding, as NumPy and CuPy make arrays: the last dimension varies fastest
     C,
 }
 
-impl Layout {
-    /// That of each parameter, for arrays that start at an aligned address.
+impl FieldLayout {
+    /// The strides and alignment of each parameter's array (`None` for a scalar), assuming that
+    /// every array starts at an aligned address. The list is empty for `Padded`, which leaves the
+    /// layout to the compiler.
     pub fn of(self, signature: &Signature) -> Vec<Option<ArrayLayout>> {
         let dense = |parameter: &Parameter| {
             let (field, shape) = (parameter.field.as_ref()?, parameter.shape());
@@ -93,25 +95,27 @@ impl Layout {
     }
 }
 
-/// For what machine to compile, and how.
+/// The options that select the target and control compilation.
 #[derive(Args)]
-pub struct Compiling {
+pub struct CompileFlags {
     /// Where the program is to run
     #[arg(long, default_value = "auto")]
     pub target: Target,
-    /// A number or a part of a name from `halocline devices` [default: the target's first]
+    /// The device's number, or part of its name, from `halocline devices` [default: the target's
+    /// first]
     #[arg(long, value_name = "DEVICE")]
     device: Option<String>,
-    /// How freely floating-point arithmetic is treated
+    /// Whether floating-point arithmetic may be fused and reordered
     #[arg(long, default_value = "strict")]
     pub math: Math,
     /// Passes in MLIR's syntax, in place of the default optimisations
     #[arg(long, value_name = "TEXT")]
     pass_pipeline: Option<String>,
-    /// A TOML file that pins decisions about stages; `halocline explain` shows their names
+    /// A TOML file that fixes scheduling decisions for stages; `halocline explain` shows their
+    /// names
     #[arg(long, value_name = "FILE")]
     schedule: Option<PathBuf>,
-    /// The GPU's architecture [default: that of the card at hand, or else sm_80]
+    /// The GPU's architecture [default: that of the installed GPU, or else sm_80]
     #[arg(long, value_name = "sm_NN")]
     gpu_arch: Option<GpuArch>,
 }
@@ -125,7 +129,7 @@ pub enum Math {
     Fast,
 }
 
-impl Compiling {
+impl CompileFlags {
     pub fn settings(&self, registry: &Registry) -> Outcome<Settings> {
         let pipeline = self
             .pass_pipeline
@@ -148,12 +152,14 @@ impl Compiling {
         Schedule::read(&source).map_err(Failure::within(&source))
     }
 
-    /// Opens the target's device and, if the choice was ours, says which it is.
+    /// Opens the target's device, and prints which one `--target auto` chose. The interpreter has
+    /// no device, and gives `None`.
     pub fn device(&self) -> Outcome<Option<Arc<Device>>> {
         self.device_for(World::ALONE, [])
     }
 
-    /// The same for some programs, on one of several ranks. Those on a host take its GPUs in turn.
+    /// Opens a device that supports `programs`, for this MPI rank. The ranks of one host are
+    /// assigned its GPUs round-robin. Fails if the ranks end up with different targets.
     pub fn device_for<'p>(
         &self,
         world: World,
@@ -203,7 +209,8 @@ impl Compiling {
         Ok(device)
     }
 
-    /// What to compile for where nothing runs. A GPU that `target` names need not be there.
+    /// The machine to compile for, in commands that do not run the program. A GPU need not be
+    /// installed unless `--device` names one.
     pub fn machine(&self, target: Target) -> Outcome<Option<Machine>> {
         let device = match (target, &self.device) {
             (Target::Cuda, None) => return Ok(Some(Machine::Cuda)),
@@ -217,7 +224,7 @@ impl Compiling {
         self.device.is_some() || self.gpu_arch.is_some()
     }
 
-    /// The architecture of the NVIDIA card that was asked for, or else of the first.
+    /// The architecture of the NVIDIA GPU that `--device` names, or else of the first one.
     pub fn cuda_arch(&self) -> Option<GpuArch> {
         match &self.device {
             Some(wanted) => Target::Cuda.open_device(Some(wanted)).ok()??.arch(),
@@ -226,7 +233,7 @@ impl Compiling {
     }
 }
 
-/// Says where a device breaks the promise of the same bits.
+/// Warns of each known way in which `device` may not give bit-identical results.
 pub fn warn_of_caveats(device: &Device) {
     for caveat in device.caveats() {
         remark(format!(

@@ -1,4 +1,5 @@
-//! `halocline compile`: prints a program at one level, or makes a library of several.
+//! `halocline compile`: prints a program at one level of lowering, or builds a static library from
+//! several programs.
 
 use std::{
     io::Write,
@@ -11,9 +12,9 @@ use halocline_passes::{manager::Registry, pipeline::Level};
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Layout, Reading},
+    arguments::{CompileFlags, FieldLayout, ReadFlags},
     deliver,
-    library::Packaging,
+    library::LibraryFlags,
     read_program,
 };
 use crate::{
@@ -35,19 +36,19 @@ pub struct Compile {
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// How the fields lie in memory
+    /// The memory layout of the fields
     #[arg(
         long,
         default_value = "padded",
         default_value_if("emit", "library", "fortran")
     )]
-    layout: Layout,
+    layout: FieldLayout,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
     #[command(flatten)]
-    compiling: Compiling,
+    compiling: CompileFlags,
     #[command(flatten)]
-    packaging: Packaging,
+    packaging: LibraryFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,7 +67,8 @@ enum Emit {
     Plan,
     /// An archive with its header, Fortran module and CMake package, in the folder that `-o` names
     Library,
-    /// A SPIR-V module for each kernel and plan.json, in the folder that `-o` names; this needs no GPU
+    /// A SPIR-V module for each kernel and plan.json, in the folder that `-o` names; this needs no
+    /// GPU
     Spirv,
 }
 
@@ -103,7 +105,7 @@ impl Compile {
 
     fn check_usage(&self) -> Outcome {
         let reason = match self.emit {
-            Emit::Library if self.layout == Layout::Fortran => return Ok(()),
+            Emit::Library if self.layout == FieldLayout::Fortran => return Ok(()),
             Emit::Library => "a library's arrays have the layout `fortran`",
             _ if self.files.len() == 1 && !self.packaging.is_asked_for() => return Ok(()),
             _ => "several files, `--name`, `--halo` and `--cpu-arch` need `--emit library`",
@@ -111,7 +113,8 @@ impl Compile {
         Err(Failure::usage(Diagnostic::new(reason)))
     }
 
-    /// What to compile for; the interpreter is no machine.
+    /// The machine to compile for, given `--target` and `--emit`, or `None` for the interpreter.
+    /// Rejects a combination that the target cannot produce.
     fn machine(&self) -> Outcome<Option<Machine>> {
         if matches!(self.emit, Emit::Library) {
             return self.packaging.machine(&self.compiling);

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::{Outcome, deliver};
 use crate::{Target, driver::device};
 
-/// The version of what `--json` prints. New keys do not change it.
+/// The format version of the `--json` output. Adding keys does not change it.
 const FORMAT: u32 = 1;
 
 /// List the devices of each target, for `--device`
@@ -30,9 +30,9 @@ struct Entry {
     number: usize,
     name: String,
     software: bool,
-    /// Why it cannot be used.
+    /// Why the device cannot be used, or `None` if it can.
     obstacle: Option<String>,
-    /// Its limits and its arithmetic, in words.
+    /// Lines of text on a Vulkan device's types, limits and arithmetic. Empty for other targets.
     details: Vec<String>,
     caveats: Vec<String>,
 }

@@ -1,4 +1,4 @@
-//! `halocline explain`: tells what the compiler makes of a program, and why.
+//! `halocline explain`: reports the compiler's decisions for a program, and their reasons.
 
 use std::path::{Path, PathBuf};
 
@@ -8,13 +8,13 @@ use halocline_passes::manager::Registry;
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Reading},
+    arguments::{CompileFlags, ReadFlags},
     deliver, read_program,
-    stepping::Stepping,
+    stepping::StepFlags,
 };
 use crate::{Source, tools::explain::picture};
 
-/// Show a program's halos and kernels, what they cost, and why they are so
+/// Show a program's halos and kernels, what they cost, and why the compiler chose them
 #[derive(Args)]
 pub struct Explain {
     /// The program, in `.stencil` or `.mlir`; `-` is standard input
@@ -26,11 +26,11 @@ pub struct Explain {
     #[arg(long, value_name = "PATH")]
     svg: Option<PathBuf>,
     #[command(flatten)]
-    stepping: Stepping,
+    stepping: StepFlags,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
     #[command(flatten)]
-    compiling: Compiling,
+    compiling: CompileFlags,
 }
 
 impl Explain {

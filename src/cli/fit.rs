@@ -13,10 +13,10 @@ use itertools::Itertools;
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Reading},
+    arguments::{CompileFlags, ReadFlags},
     deliver, read_program, remark,
     table::aligned,
-    tune::Searching,
+    tune::SearchFlags,
 };
 use crate::{
     Source,
@@ -25,27 +25,27 @@ use crate::{
     tools::fit::{Sample, Score, Timings, cross_validate, fit, median},
 };
 
-/// Time schedules of programs on the device at hand, and fit the cost model to them
+/// Time schedules of programs on this machine, and fit the cost model to them
 #[derive(Args)]
 pub struct Fit {
     /// The programs to time
     #[arg(required_unless_present = "timings")]
     files: Vec<PathBuf>,
-    /// A file that gathers the timings of several calls; the fit is to all that it holds
+    /// A file that accumulates timings over several invocations; the model is fitted to all of them
     #[arg(long, value_name = "FILE")]
     timings: Option<PathBuf>,
-    /// Only add to the file of timings
+    /// Only add to the `--timings` file; do not fit the model
     #[arg(long, requires = "timings", conflicts_with = "output")]
     no_fit: bool,
-    /// Where to write the description, for HALOCLINE_HARDWARE [default: standard output]
+    /// Where to write the hardware description, for HALOCLINE_HARDWARE [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    searching: Searching,
+    searching: SearchFlags,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
     #[command(flatten)]
-    compiling: Compiling,
+    compiling: CompileFlags,
 }
 
 impl Fit {
@@ -82,7 +82,8 @@ impl Fit {
         deliver(self.output.as_deref(), &descriptions.to_string())
     }
 
-    /// What the file of timings holds already.
+    /// Reads the timings that earlier invocations saved in the `--timings` file. The file may be
+    /// absent only if there are programs to time.
     fn earlier(&self) -> Outcome<Vec<Timings>> {
         let is_due = |path: &&PathBuf| self.files.is_empty() || path.exists();
         let Some(path) = self.timings.as_ref().filter(is_due) else {
@@ -136,7 +137,8 @@ impl Fit {
     }
 }
 
-/// The scores of each program before the fit, and after one from which it was held out.
+/// A table of the cost model's errors on each program: with the initial coefficients `start`, and
+/// with coefficients fitted while that program was held out (cross-validation).
 fn report(start: Hardware, all: &[Timings]) -> String {
     let held_out = cross_validate(start, all);
     let figures = |score: Option<Score>| {

@@ -25,15 +25,15 @@ use crate::{
     },
 };
 
-/// Returns to the start of a terminal's line, and clears it.
+/// The terminal escape sequence that returns to the start of the line and clears it.
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// Compare compiled random programs with the interpreter
 #[derive(Args)]
 pub struct Fuzz {
-    /// A finding to try again, in place of random programs
+    /// A saved finding (a failing program) to run again, in place of random programs
     file: Option<PathBuf>,
-    /// The seed of the first program; the next has the next number
+    /// The seed of the first program; each later program adds 1
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// How many programs to try
@@ -44,10 +44,11 @@ pub struct Fuzz {
         conflicts_with = "file"
     )]
     count: u64,
-    /// Generate `.stencil` text, and compare with an evaluation that shares nothing with the compiler
+    /// Generate `.stencil` text, and compare with an evaluation that shares nothing with the
+    /// compiler
     #[arg(long, conflicts_with_all = ["file", "pass_pipeline", "values", "math"])]
     source: bool,
-    /// Where programs run [default: cpu, and what `auto` takes]
+    /// The targets to run on [default: cpu, and the one that `auto` chooses]
     #[arg(long, alias = "target", value_name = "LIST", value_delimiter = ',')]
     targets: Vec<Target>,
     /// For cuda and vulkan, a number or a part of a name from `halocline devices`
@@ -56,13 +57,13 @@ pub struct Fuzz {
     /// Passes in MLIR's syntax, in place of random ones
     #[arg(long, value_name = "TEXT")]
     pass_pipeline: Option<String>,
-    /// What the fields hold at the start
+    /// The kind of values that the fields start with
     #[arg(long, default_value = "mixed")]
     values: Values,
     /// With `fast`, programs are smooth, inputs ordinary, and results checked within a bound
     #[arg(long, default_value = "strict")]
     math: Math,
-    /// The folder for reduced findings
+    /// The folder in which failing programs are saved, once reduced
     #[arg(long, value_name = "DIR", default_value = "findings")]
     findings: PathBuf,
     /// Stop after this many findings
@@ -71,7 +72,7 @@ pub struct Fuzz {
     /// The time after which a program counts as hanging
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..))]
     timeout: u64,
-    /// Serve another `halocline fuzz`
+    /// Run as a worker process of another `halocline fuzz`
     #[arg(long, hide = true, exclusive = true)]
     worker: bool,
 }
@@ -114,11 +115,12 @@ impl Fuzz {
                     &format!("no finding on {}\n", campaign.targets.iter().format(", ")),
                 )
             }
-            None => hunt(&campaign),
+            None => run_campaign(&campaign),
         }
     }
 
-    /// The targets, each known to be there.
+    /// The distinct targets to fuzz, with `auto` resolved. Each device is opened here, so that a
+    /// missing one fails before any program runs.
     fn targets(&self) -> Outcome<Vec<Target>> {
         let resolve = |&target: &Target| {
             let wanted = self
@@ -148,7 +150,7 @@ impl Fuzz {
     }
 }
 
-fn hunt(campaign: &Campaign) -> Outcome {
+fn run_campaign(campaign: &Campaign) -> Outcome {
     let (start, is_watched) = (Instant::now(), io::stderr().is_terminal());
     let status = |tally: &Tally| {
         let rate = tally.programs as f64 / start.elapsed().as_secs_f64();

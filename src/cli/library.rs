@@ -7,7 +7,7 @@ use halocline_core::{diagnostic::Diagnostic, target::Machine};
 use halocline_runtime::cuda::Cuda;
 use itertools::Itertools;
 
-use super::{Failure, Outcome, arguments::Compiling, read_program, remark};
+use super::{Failure, Outcome, arguments::CompileFlags, read_program, remark};
 use crate::{
     Program, ReadOptions, Source, Target,
     codegen::{
@@ -20,11 +20,12 @@ use crate::{
 /// The options that only a library takes.
 #[derive(Args)]
 #[command(next_help_heading = "Options of --emit library")]
-pub struct Packaging {
+pub struct LibraryFlags {
     /// The library's name [default: that of its stencil, or `stencils` if it has several]
     #[arg(long)]
     name: Option<String>,
-    /// The points on each side of the domain, in one field or in all; may be repeated [default: what each needs]
+    /// The halo width on each side of the domain, for one field or for all; may be repeated
+    /// [default: what each field needs]
     #[arg(long, value_name = "[FIELD=]IxJ[xK]")]
     halo: Vec<Halo>,
     /// The oldest CPU that the library is to run on [default: one like this machine's]
@@ -32,13 +33,13 @@ pub struct Packaging {
     cpu_arch: Option<CpuArch>,
 }
 
-impl Packaging {
+impl LibraryFlags {
     pub fn is_asked_for(&self) -> bool {
         self.name.is_some() || !self.halo.is_empty() || self.cpu_arch.is_some()
     }
 
-    /// What the library is compiled for. That needs no device, unless `--device` names one.
-    pub fn machine(&self, compiling: &Compiling) -> Outcome<Option<Machine>> {
+    /// The machine to compile the library for. No device is opened unless `--device` names one.
+    pub fn machine(&self, compiling: &CompileFlags) -> Outcome<Option<Machine>> {
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
         let target = match compiling.target {
             Target::Auto => {
@@ -59,7 +60,8 @@ impl Packaging {
         }
     }
 
-    /// Writes one library of all programs in `files`, or of each one's entry if `options` name it.
+    /// Writes one library to `folder`, with every program in `files`. If `options` name an entry,
+    /// only that program is taken from each file.
     pub fn write(
         &self,
         (files, options): (&[PathBuf], &ReadOptions),

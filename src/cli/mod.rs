@@ -40,8 +40,9 @@ use itertools::Itertools;
 pub use self::out_of_memory::Allocator;
 use crate::{Program, ReadOptions, Source, io::output};
 
-/// Most errors are the same on all ranks. The others wait so long for rank 0 to stop the job with one.
-const RANK_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a rank other than 0 waits before printing its error. Most errors occur on all ranks,
+/// and rank 0 then stops the job within this time, so that the message appears only once.
+const RANK_ERROR_DELAY: Duration = Duration::from_secs(1);
 
 /// A compiler for the stencils of weather and climate models
 #[derive(Parser)]
@@ -64,14 +65,14 @@ enum Failure {
     Input(String),
     /// Bad arguments.
     Usage(String),
-    /// Whoever read standard output has seen enough.
+    /// The reader of standard output has closed the pipe, as `head` does. The exit status is 0.
     ClosedPipe,
 }
 
 type Outcome<T = ()> = Result<T, Failure>;
 
 impl Failure {
-    /// Turns errors into failures that show their place in `source`.
+    /// A closure for `map_err` that renders a diagnostic with its location in `source`.
     fn within(source: &Source) -> impl Fn(Diagnostic) -> Self + Copy {
         |error| Self::Input(source.render(&error))
     }
@@ -87,7 +88,7 @@ impl From<Diagnostic> for Failure {
     }
 }
 
-/// The whole of the `halocline` program, with the passes of `registry`.
+/// Runs the `halocline` command line with the passes of `registry`, and returns its exit status.
 ///
 /// ```no_run
 /// fn main() -> std::process::ExitCode {
@@ -104,7 +105,8 @@ pub fn main_with(registry: Registry) -> ExitCode {
     })
 }
 
-/// Reports a failure, and stops the other ranks with it.
+/// Prints the failure, if any, and returns the exit status. A failure also stops the other MPI
+/// ranks.
 fn conclude(outcome: Outcome) -> ExitCode {
     let (status, text) = match outcome {
         Ok(()) | Err(Failure::ClosedPipe) => (0, None),
@@ -115,7 +117,7 @@ fn conclude(outcome: Outcome) -> ExitCode {
         (None, _) => {}
         (Some(text), 0) => remark(text),
         (Some(text), rank) => {
-            thread::sleep(RANK_PATIENCE);
+            thread::sleep(RANK_ERROR_DELAY);
             let _ = writeln!(io::stderr(), "rank {rank}: {text}");
         }
     }
@@ -123,7 +125,8 @@ fn conclude(outcome: Outcome) -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Joins the other ranks, if there are any, which must all read these files.
+/// Joins the MPI job, if there is one, and checks that all ranks have the same arguments, working
+/// directory and contents of `files`.
 fn join_ranks(files: &[&PathBuf]) -> Outcome<World> {
     let world = World::join()?;
     if world.size > 1 && files.iter().any(|file| *file == Path::new("-")) {
@@ -140,7 +143,8 @@ fn join_ranks(files: &[&PathBuf]) -> Outcome<World> {
     Ok(world)
 }
 
-/// The arguments of the command but for `--device`, which each rank may have its own of.
+/// The command's arguments, joined with NULs for comparison between ranks. `--device` is left out,
+/// as it may differ from rank to rank.
 fn shared_arguments() -> Vec<u8> {
     let pairs = env::args_os()
         .map(OsString::into_encoded_bytes)
@@ -176,7 +180,7 @@ fn execute(registry: &Registry) -> Outcome {
     }
 }
 
-/// Reads a program and, if the choice of its domain was ours, says which it is.
+/// Reads a program, and prints its domain if that fell back to the default.
 fn read_program(source: &Source, options: &ReadOptions) -> Outcome<Program> {
     let program = Program::read(source, options).map_err(Failure::within(source))?;
     if program.domain_is_default {
@@ -186,7 +190,8 @@ fn read_program(source: &Source, options: &ReadOptions) -> Outcome<Program> {
     Ok(program)
 }
 
-/// Writes a command's result to a file, or else to standard output. Rank 0 speaks for all.
+/// Writes a command's result to `path`, or to standard output if that is absent or `-`. Only rank 0
+/// writes.
 fn deliver(path: Option<&Path>, text: &str) -> Outcome {
     if mpi::rank() > 0 {
         return Ok(());
@@ -205,7 +210,8 @@ fn deliver(path: Option<&Path>, text: &str) -> Outcome {
     }
 }
 
-/// Writes a line to standard error. If that is closed, there is nobody to tell.
+/// Prints a line to standard error, on rank 0 only. A failed write is ignored, as there is nowhere
+/// to report it.
 fn remark(text: impl Display) {
     if mpi::rank() == 0 {
         let _ = writeln!(io::stderr(), "{text}");

@@ -12,10 +12,10 @@ use halocline_passes::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{Failure, Outcome, arguments::Reading, deliver, remark};
+use super::{Failure, Outcome, arguments::ReadFlags, deliver, remark};
 use crate::{Source, driver::read};
 
-/// The line between the chunks of a file that is split.
+/// The line at which `--split-input-file` splits a file into chunks, as in `mlir-opt`.
 const SEPARATOR: &str = "// -----";
 
 const MAX_CHUNKS: usize = 10_000;
@@ -46,11 +46,12 @@ pub struct Opt {
     #[arg(long)]
     timing: bool,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
 }
 
-/// Rewrites the arguments for clap: as in `mlir-opt`, one dash does for two, and a flag that is
-/// none of the command's own names a pass.
+/// Rewrites `mlir-opt`-style arguments into ones that clap accepts. A long option may have a single
+/// dash, and any flag that `command` does not define names a pass: `-cse` becomes
+/// `--pass-pipeline=cse{}`.
 pub fn normalise(command: &clap::Command, arguments: &mut [OsString]) {
     let own =
         |name: &str| name == "help" || command.get_arguments().any(|a| a.get_long() == Some(name));
@@ -105,7 +106,8 @@ impl Opt {
         }
     }
 
-    /// The parts of the source, each after as many empty lines as keep its places true.
+    /// Splits the source into chunks if `--split-input-file` is given. Each chunk is prefixed with
+    /// empty lines, so that diagnostics have the line numbers of the whole file.
     fn chunks(&self, source: &Source) -> Result<impl Iterator<Item = Source>> {
         let mut chunks = vec![(0, String::new())];
         for (before, line) in source.text.split_inclusive('\n').enumerate() {

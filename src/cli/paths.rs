@@ -1,5 +1,5 @@
-//! Checks the paths of any command before it starts: each output can be written, and takes the place of
-//! nothing that is needed.
+//! Checks a command's paths before it starts: each output must be writable, and must not overwrite
+//! a file that the command needs.
 
 use std::{
     fs,
@@ -15,16 +15,18 @@ use crate::{
     io::{netcdf, output},
 };
 
-/// The arguments, of all commands, that name something to read.
+/// The clap ids of the arguments, in any command, that name a program or a schedule to read.
 const SOURCES: [&str; 3] = ["file", "files", "schedule"];
 
-/// Those that name a file to get text or a picture.
+/// The clap ids of the arguments that name a report: an output file of text or a picture.
 const REPORTS: [&str; 3] = ["output", "svg", "plot"];
 
-/// The extensions of programs and of data, which no report has.
-const PRECIOUS: [&str; 4] = ["stencil", "npy", "npz", "recording"];
+/// The extensions of program and data files, which a report must never overwrite.
+const PROTECTED_EXTENSIONS: [&str; 4] = ["stencil", "npy", "npz", "recording"];
 
-/// Refuses the outputs that it can tell from a command's arguments, and protects its inputs from the rest.
+/// Rejects report paths that are unwritable or would overwrite a needed file. Also registers the
+/// command's inputs with [`output::protect`], which guards them against outputs whose paths are
+/// known only later.
 pub fn check(arguments: &ArgMatches) -> Result<()> {
     let paths = |names: &[&str]| {
         let values = names
@@ -59,11 +61,12 @@ pub fn check(arguments: &ArgMatches) -> Result<()> {
             output::probe_folder(report, &[])?;
         } else {
             output::refuse_inputs(report, &needed)?;
-            refuse_precious(report)?;
+            refuse_protected(report)?;
             output::probe_file(report)?;
         }
     }
-    // A run may update its inputs in place. Whoever writes them then makes sure that nothing is lost.
+    // A run may update its input arrays in place, so they are not protected then. The writer checks
+    // instead that no data is lost.
     let is_in_place = inputs
         .iter()
         .zip(&outputs)
@@ -76,7 +79,8 @@ pub fn check(arguments: &ArgMatches) -> Result<()> {
     Ok(())
 }
 
-/// The files that hold a case.
+/// The files behind `--inputs`: a case folder's `.npy` files and `scalars.json`, or else the path
+/// itself.
 fn case_files(inputs: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(inputs) else {
         return vec![inputs.to_owned()];
@@ -87,12 +91,12 @@ fn case_files(inputs: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn refuse_precious(report: &Path) -> Result<()> {
+fn refuse_protected(report: &Path) -> Result<()> {
     let Ok(real) = fs::canonicalize(report) else {
         return Ok(());
     };
     if netcdf::recognises(&real)
-        || PRECIOUS
+        || PROTECTED_EXTENSIONS
             .iter()
             .any(|extension| output::is_named(&real, extension))
     {

@@ -1,4 +1,4 @@
-//! The flags that say what becomes of a run's results.
+//! The options of `run` that save or plot its results.
 
 use std::path::PathBuf;
 
@@ -9,17 +9,18 @@ use super::binding::pair;
 use crate::io::record::Request;
 
 #[derive(Args)]
-pub struct Recording {
-    /// A folder, or an .npz file, to get NAME.npy for each field that the program stores to; or a NetCDF file (.nc, .nc4), from which a run can go on
+pub struct OutputFlags {
+    /// Where to write the results: a folder or an .npz file, with NAME.npy for each field that the
+    /// program stores to; or a NetCDF file (.nc, .nc4), from which a run can restart
     #[arg(long, value_name = "PATH")]
     outputs: Option<PathBuf>,
-    /// Replace a series of steps that is at `--outputs`
+    /// Replace an existing time series at `--outputs`
     #[arg(long, requires = "outputs")]
     overwrite: bool,
     /// The dimensions of a new field in a NetCDF output, as in flux=lev,lat,lon_u
     #[arg(long, value_name = "FIELD=NAMES", requires = "outputs", value_parser = pair::<String>)]
     dims: Vec<(String, String)>,
-    /// A PNG file to get a picture of one level of a field at the end
+    /// Plot one level of a field to this PNG file at the end of the run
     #[arg(long, value_name = "PATH")]
     plot: Option<PathBuf>,
     /// The field to plot [default: the first that the program stores to]
@@ -35,8 +36,8 @@ pub struct Recording {
     level: Option<i64>,
 }
 
-impl Recording {
-    /// For each field that `--dims` names, its dimensions.
+impl OutputFlags {
+    /// The dimension names that `--dims` gives, by field.
     pub fn dimensions(&self) -> IndexMap<String, Vec<String>> {
         let list = |names: &str| {
             names

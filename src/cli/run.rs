@@ -18,12 +18,12 @@ use itertools::Itertools;
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Reading},
+    arguments::{CompileFlags, ReadFlags},
     binding::BindingFlags,
     deliver, join_ranks, read_program,
-    recording::Recording,
+    recording::OutputFlags,
     remark,
-    stepping::{Stepping, simulation},
+    stepping::{StepFlags, simulation},
 };
 use crate::{
     Binding, Program, ReadOptions, Source,
@@ -41,36 +41,37 @@ use crate::{
 pub struct Run {
     /// The program, in `.stencil` or `.mlir`; `-` is standard input
     file: PathBuf,
-    /// A folder with NAME.npy for each field, and scalars.json; an .npz file; or a NetCDF file [default: random inputs]
+    /// A folder with NAME.npy for each field, and scalars.json; an .npz file; or a NetCDF file
+    /// [default: random inputs]
     #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
     #[command(flatten)]
-    recording: Recording,
+    recording: OutputFlags,
     #[command(flatten)]
-    stepping: Stepping,
+    stepping: StepFlags,
     /// Write the start, and the state after every N steps, to the NetCDF file of `--outputs`
     #[arg(long, value_name = "N", requires = "steps", value_parser = value_parser!(u64).range(1..))]
     every: Option<u64>,
-    /// Let a simulation go on when its state turns to NaN or infinity
+    /// Continue a simulation even if its state turns to NaN or infinity
     #[arg(long)]
     allow_nan: bool,
     /// Compare the results with the interpreter's
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
     #[command(flatten)]
-    compiling: Compiling,
+    compiling: CompileFlags,
     #[command(flatten)]
     binding: BindingFlags,
 }
 
-/// What a run has at its start.
+/// The program, device, compile options and recorder that a run starts with.
 struct Job<'p> {
     program: &'p Program,
     device: Option<Arc<Device>>,
     settings: Settings,
-    /// Only rank 0 has one.
+    /// Writes the outputs and the plot. `None` on every rank but 0.
     recorder: Option<&'p mut Recorder>,
 }
 
@@ -123,9 +124,10 @@ impl Run {
             (_, true) => "\ncheck passed: within the tolerance of the interpreter's results\n",
             (_, false) => "\ncheck passed: the same bits as the interpreter\n",
         };
-        // A time loop goes on with its arrays in the parts that they had.
-        let goes_on = program.loop_steps().is_some() && program.first_step() > 0;
-        let outcome = match self.stepping.steps.is_some() || world.is_launched || goes_on {
+        // A restarted time loop must resume with its arrays rotated as the earlier steps left them,
+        // which only `simulate` does.
+        let is_restart = program.loop_steps().is_some() && program.first_step() > 0;
+        let outcome = match self.stepping.steps.is_some() || world.is_launched || is_restart {
             true => self.simulate(job, world),
             false => self.run_once(job),
         };
@@ -222,7 +224,7 @@ impl Run {
     }
 }
 
-/// It shows only on a terminal.
+/// A progress bar over the time steps. It is shown only on rank 0, and only on a terminal.
 fn progress_bar(steps: u64, world: World) -> ProgressBar {
     if world.rank > 0 || steps < 2 {
         return ProgressBar::hidden();
@@ -242,7 +244,8 @@ fn announce_schedule(tuned: Option<&Path>) {
     }
 }
 
-/// Halos come off the arrays' shapes, so one that was not meant shrinks the domain.
+/// Prints each field's halo. The domain is inferred as the array shapes minus the halos, so an
+/// unintended halo would otherwise shrink it unnoticed.
 fn announce_halos(signature: &Signature) {
     for parameter in &signature.parameters {
         let Some(field) = &parameter.field else {

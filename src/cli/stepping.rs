@@ -1,4 +1,4 @@
-//! The flags that make a program a simulation.
+//! The options that run a program as a simulation, one time step after another.
 
 use std::sync::Arc;
 
@@ -17,11 +17,12 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Stepping {
-    /// Make so many time steps, each from the results of the last
+pub struct StepFlags {
+    /// Run N time steps, each from the results of the previous one
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 62))]
     pub steps: Option<u64>,
-    /// The steps to make in one pass over memory; 1 is none [default: the planner's choice]
+    /// The time steps to run in one pass over memory; 1 turns temporal blocking off [default: the
+    /// compiler's choice]
     #[arg(
         long,
         value_name = "N",
@@ -31,8 +32,9 @@ pub struct Stepping {
     temporal_blocking: Option<u64>,
 }
 
-impl Stepping {
-    /// Adds what the flags pin to `settings`.
+impl StepFlags {
+    /// Pins `--temporal-blocking` in the schedule of `settings`. Fails if the schedule's stage pins
+    /// were written for a time block that these options do not give.
     pub fn pinning(&self, mut settings: Settings) -> Outcome<Settings> {
         let schedule = &mut settings.schedule;
         if let Some(own) = schedule
@@ -49,7 +51,8 @@ impl Stepping {
         Ok(settings)
     }
 
-    /// The step of a program, with a warning if repeating it leads nowhere.
+    /// The time step of `program`. Warns if several steps are asked for, but no step reads what an
+    /// earlier one wrote.
     pub fn step<'p>(&self, program: &'p Program) -> Result<TimeStep<'p>> {
         let step = TimeStep::of(program, self.steps)?;
         if step.count > 1 && !step.has_state() {
@@ -61,7 +64,8 @@ impl Stepping {
     }
 }
 
-/// Compiles a simulation for runs of `length` steps, and says how it is to run.
+/// Compiles a simulation that advances up to `length` steps at a time, and prints its domain
+/// decomposition and temporal blocking, if it has any.
 pub fn simulation<'p>(
     step: TimeStep<'p>,
     world: World,

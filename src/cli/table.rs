@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-/// The first `names` columns stand to the left, and the others to the right.
+/// Formats rows of cells as a table. The first `names` columns are left-aligned, and the others
+/// right-aligned.
 pub fn aligned(lines: &[Vec<String>], names: usize) -> String {
     let pad = |(column, cell): (usize, &String)| {
         let widths = lines.iter().map(|line| line[column].chars().count());

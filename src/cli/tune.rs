@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Layout, Reading},
+    arguments::{CompileFlags, FieldLayout, ReadFlags},
     binding::BindingFlags,
     deliver, read_program, remark,
-    stepping::Stepping,
+    stepping::StepFlags,
 };
 use crate::{
     Program, ReadOptions, Source,
@@ -27,15 +27,16 @@ use crate::{
     tools::tune::{DEFAULT_SECONDS, DEFAULT_TILINGS, Tuned, Tuner},
 };
 
-/// The version of what `--json` prints. New keys do not change it.
+/// The format version of the `--json` output. Adding keys does not change it.
 const FORMAT: u32 = 1;
 
-/// Search for the fastest schedule on the device at hand, and save it
+/// Search for the fastest schedule on this machine, and save it
 #[derive(Args)]
 pub struct Tune {
     /// The program, in `.stencil` or `.mlir`; `-` is standard input
     file: PathBuf,
-    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random
+    /// inputs]
     #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
     #[command(flatten)]
@@ -47,21 +48,21 @@ pub struct Tune {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    searching: Searching,
+    searching: SearchFlags,
     #[command(flatten)]
-    stepping: Stepping,
-    /// How the fields lie in memory
-    #[arg(long, default_value = "padded", conflicts_with = "Stepping")]
-    layout: Layout,
+    stepping: StepFlags,
+    /// The memory layout of the fields
+    #[arg(long, default_value = "padded", conflicts_with = "StepFlags")]
+    layout: FieldLayout,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
     #[command(flatten)]
-    compiling: Compiling,
+    compiling: CompileFlags,
 }
 
-/// How far a search goes.
+/// The options that limit the tuner's search.
 #[derive(Args, Clone)]
-pub struct Searching {
+pub struct SearchFlags {
     /// The time after which tuning tries no more schedules
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SECONDS)]
     seconds: u32,
@@ -72,7 +73,7 @@ pub struct Searching {
     pub is_for_fit: bool,
 }
 
-impl Searching {
+impl SearchFlags {
     pub fn search(
         &self,
         (source, options, program): (&Source, &ReadOptions, &Program),
@@ -123,7 +124,8 @@ impl Tune {
         )?;
         let count = tuned.trials.len();
         let (best, untuned) = (tuned.best.microseconds, tuned.untuned_microseconds);
-        // Pins that were given for this one search must not steer every later run.
+        // Save the result for later runs only if no pins constrained the search, since those runs
+        // did not ask for them.
         let is_general = count > 0 && settings.schedule.is_empty();
         settings.schedule = tuned.best.schedule;
 
@@ -152,9 +154,9 @@ impl Tune {
         let device = device.expect("there was a search");
         let domain = program.domain().iter().join("x");
         let layout = match self.layout {
-            Layout::Padded => "",
-            Layout::Fortran => " with `--layout fortran`",
-            Layout::C => " with `--layout c`",
+            FieldLayout::Padded => "",
+            FieldLayout::Fortran => " with `--layout fortran`",
+            FieldLayout::C => " with `--layout c`",
         };
         let text = format!(
             "# For {domain}{layout} on {}: {best:.1} us.\n{}",

@@ -1,4 +1,5 @@
-//! Users' data files: cases, NetCDF, plots, and outputs that appear whole or not at all.
+//! Reads and writes users' data: cases (a run's input and result arrays), NetCDF files and plots.
+//! Output files are written atomically.
 
 pub mod case;
 pub mod netcdf;

@@ -1,4 +1,6 @@
-//! Shares of the floor as SVG: a group of bars for each program, and a bar for each pipeline.
+//! Draws the SVG bar chart of `bench --svg`: a group of bars for each program, and a bar for each
+//! pipeline. A bar shows the share of the memory floor, which is the time to move the program's
+//! compulsory bytes at copy bandwidth, divided by the measured time.
 
 use itertools::Itertools;
 use svg::{
@@ -8,7 +10,7 @@ use svg::{
 
 use super::report::{Measurement, Report};
 
-/// Okabe and Ito's, which the colour-blind tell apart.
+/// The Okabe-Ito palette, whose colours colour-blind readers can distinguish.
 const COLOURS: [&str; 7] = [
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442",
 ];
@@ -22,16 +24,18 @@ const BAR: f64 = 15.0;
 const GAP: f64 = 10.0;
 const PLOT_WIDTH: f64 = 520.0;
 
-/// The width of a character, with some to spare.
+/// A generous estimate of the width of one character, in pixels.
 const GLYPH: f64 = 7.5;
 
-/// The bars of one program. Where the check failed there is no share.
+/// The bars of one program, one for each pipeline. A pipeline whose results failed the check has
+/// `None`.
 struct Cluster {
     label: String,
     shares: Vec<Option<f64>>,
 }
 
-/// Where shares lie across the page.
+/// The horizontal axis. It starts `left` pixels from the edge of the page, and has `steps` grid
+/// intervals, each covering a share of `step`.
 struct Axis {
     left: f64,
     step: f64,
@@ -83,7 +87,7 @@ pub fn svg(report: &Report) -> String {
 }
 
 fn clusters(report: &Report) -> Vec<Cluster> {
-    let share = |each: &Measurement| each.checked.then(|| each.share());
+    let share = |each: &Measurement| each.checked.then(|| each.floor_fraction());
     let cluster = |program: &Vec<Measurement>| Cluster {
         label: program[0].program.clone(),
         shares: program.iter().map(share).collect(),
@@ -101,7 +105,7 @@ fn clusters(report: &Report) -> Vec<Cluster> {
     clusters
 }
 
-/// The domains and the types that occur.
+/// A subtitle that lists the distinct domains and element types, as in `512x512x80 in f64`.
 fn cases(report: &Report) -> String {
     let case = |each: &Measurement| {
         format!(
@@ -115,7 +119,7 @@ fn cases(report: &Report) -> String {
 }
 
 impl Axis {
-    /// It reaches the floor and the longest bar, in at most ten steps.
+    /// An axis that reaches both 100% and the longest bar, in at most ten grid intervals.
     fn new(clusters: &[Cluster]) -> Self {
         let labels = clusters.iter().map(|cluster| width_of(&cluster.label));
         let shares = clusters.iter().flat_map(|cluster| &cluster.shares);
@@ -160,7 +164,7 @@ impl Cluster {
             let (start, end) = (axis.x(0.0), axis.x(share.unwrap_or(0.0)));
             let figure = share.map_or("check failed".into(), |s| format!("{:.1}%", 100.0 * s));
             group.append(bar(start, y, end - start, colour));
-            // No rule of the grid runs through the figure.
+            // A white background keeps grid lines from running through the label.
             group.append(bar(end + 1.0, y, width_of(&figure), "white"));
             group.append(text(&figure, end + 4.0, y, INK).set("font-size", 11));
             y += BAR;
@@ -173,7 +177,7 @@ fn width_of(words: &str) -> f64 {
     words.chars().count() as f64 * GLYPH
 }
 
-/// Text whose middle is at the height `y`. XML has no place for control characters.
+/// A text element, vertically centred on `y`. Control characters, which XML forbids, become spaces.
 fn text(words: &str, x: f64, y: f64, colour: &str) -> Text {
     let text = Text::new(words.replace(char::is_control, " "));
     text.set("x", x).set("y", y + 4.0).set("fill", colour)

@@ -1,4 +1,5 @@
-//! `halocline bench`: times programs, and compares that with the floor set by memory.
+//! `halocline bench`: times programs, and compares each time with the memory floor: the time to
+//! move the program's compulsory bytes at the device's measured copy bandwidth.
 
 mod chart;
 mod peak;
@@ -31,11 +32,11 @@ use self::{
 };
 use super::{
     Failure, Outcome,
-    arguments::{Compiling, Layout, Reading},
+    arguments::{CompileFlags, FieldLayout, ReadFlags},
     binding::BindingFlags,
     deliver, join_ranks, read_program,
-    stepping::Stepping,
-    tune::Searching,
+    stepping::StepFlags,
+    tune::SearchFlags,
 };
 use crate::{
     Program, ReadOptions, Source,
@@ -49,7 +50,8 @@ pub struct Bench {
     /// The programs, in `.stencil` or `.mlir`, or recordings from Python; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random inputs]
+    /// A folder with NAME.npy for each field, and scalars.json; or an .npz file [default: random
+    /// inputs]
     #[arg(long, value_name = "PATH")]
     inputs: Option<PathBuf>,
     #[command(flatten)]
@@ -57,29 +59,30 @@ pub struct Bench {
     /// Also time these passes, under this name and without the schedule; may be repeated
     #[arg(long, value_name = "NAME=PASSES", value_parser = named_passes)]
     compare: Vec<(String, String)>,
-    /// Tune each program first, as `halocline tune` does, and time the winner
+    /// Tune each program first, as `halocline tune` does, and time the fastest schedule
     #[arg(long)]
     tune: bool,
     #[command(flatten)]
-    searching: Searching,
+    searching: SearchFlags,
     #[command(flatten)]
-    stepping: Stepping,
+    stepping: StepFlags,
     /// Print a list of JSON objects, not a table
     #[arg(long)]
     json: bool,
-    /// Also draw the shares of the floor; `-` prints only the chart
+    /// Also draw a bar chart of each program's share of the memory floor; `-` prints only the chart
     #[arg(long, value_name = "PATH")]
     svg: Option<PathBuf>,
-    /// How the fields lie in memory
-    #[arg(long, default_value = "padded", conflicts_with = "Stepping")]
-    layout: Layout,
+    /// The memory layout of the fields
+    #[arg(long, default_value = "padded", conflicts_with = "StepFlags")]
+    layout: FieldLayout,
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadFlags,
     #[command(flatten)]
-    compiling: Compiling,
+    compiling: CompileFlags,
 }
 
-/// One way to compile every program.
+/// A named set of compile options under which every program is timed: the default, or one
+/// `--compare`.
 #[derive(Clone)]
 struct Variant {
     name: String,
@@ -93,19 +96,20 @@ struct Subject {
     reading_seconds: f64,
 }
 
-/// Where the programs are timed.
-struct Rig {
-    /// The interpreter has none.
+/// The device and MPI ranks on which programs are timed, with their measured peak rates.
+struct Testbed {
+    /// `None` when the target is the interpreter.
     device: Option<Arc<Device>>,
     name: String,
-    /// Of all ranks together.
+    /// The measured copy bandwidth, summed over all ranks.
     bytes_per_second: f64,
-    /// The peak rates of arithmetic that have been measured, by type and by whether it is fast mode.
+    /// A cache of peak arithmetic rates in operations per second, summed over all ranks. The key is
+    /// the element type and whether `--math fast` is on.
     peaks: RefCell<HashMap<(Scalar, bool), f64>>,
     world: World,
 }
 
-/// What has become of one program under one variant.
+/// The timings and the check's verdict for one program under one variant.
 struct Timing {
     times: Times,
     compile_seconds: f64,
@@ -133,10 +137,11 @@ impl Bench {
             )));
         }
         let variants = self.variants(registry)?;
-        // All are read first, so that a mistake in the last does not waste the timing of the others.
+        // Read all programs first, so that an error in the last does not waste the time spent on
+        // the others.
         let subjects: Vec<_> = self.files.iter().map(|f| self.read(f)).try_collect()?;
         let read = subjects.iter().map(|subject| &subject.program);
-        let rig = Rig::new(self.compiling.device_for(world, read)?, world)?;
+        let testbed = Testbed::new(self.compiling.device_for(world, read)?, world)?;
         let (mut programs, mut errors) = (Vec::new(), Vec::new());
         for subject in &subjects {
             let mut variants = variants.clone();
@@ -150,18 +155,18 @@ impl Bench {
                     read,
                     self.stepping.steps,
                     &first.settings,
-                    rig.device.as_deref(),
+                    testbed.device.as_deref(),
                 )?;
                 first.settings.schedule = tuned.best.schedule;
             }
-            let measured = self.measure(subject, &rig, &variants, &mut errors);
+            let measured = self.measure(subject, &testbed, &variants, &mut errors);
             programs.push(measured.map_err(Failure::within(&subject.source))?);
         }
         let report = Report {
-            bytes_per_second: rig.bytes_per_second,
+            bytes_per_second: testbed.bytes_per_second,
             programs,
         };
-        // The figures come first, so that a bad path for the chart does not lose them.
+        // Print the measurements first, so that they are not lost if the chart cannot be written.
         match self.json {
             _ if only_chart => {}
             true => deliver(None, &report.json())?,
@@ -173,7 +178,8 @@ impl Bench {
         conclude(&errors)
     }
 
-    /// Times recordings, which bring their own domains, layouts and inputs.
+    /// Times recordings of a model's stencil calls. A recording has its own domains, layouts and
+    /// inputs, so the options that set those are rejected.
     fn replay(&self, registry: &Registry) -> Outcome {
         let refuse = |reason: String| Failure::usage(Diagnostic::new(reason));
         let options = self.reading.options();
@@ -183,7 +189,7 @@ impl Bench {
             ("--tune", self.tune),
             ("--steps", self.stepping.steps.is_some()),
             ("--svg", self.svg.is_some()),
-            ("--layout", self.layout != Layout::Padded),
+            ("--layout", self.layout != FieldLayout::Padded),
             ("--domain", options.domain.is_some()),
             ("--precision", options.precision.is_some()),
         ];
@@ -196,10 +202,15 @@ impl Bench {
         let device = self.compiling.device()?;
         let device = device.filter(|device| !matches!(device.machine(), Machine::Vulkan(_)));
         let device = device.ok_or_else(|| refuse(recording::replay::TARGETS.to_owned()))?;
-        let rig = (&*device, bench::copy_bandwidth(&*device)?);
+        let testbed = (&*device, bench::copy_bandwidth(&*device)?);
         let (mut summaries, mut errors) = (Vec::new(), Vec::new());
         for (file, recording) in self.files.iter().zip(&recordings) {
-            summaries.push(Summary::of((file, recording), rig, &settings, &mut errors)?);
+            summaries.push(Summary::of(
+                (file, recording),
+                testbed,
+                &settings,
+                &mut errors,
+            )?);
         }
         let text = match self.json {
             true => serde_json::to_string_pretty(&summaries).expect("it is plain data") + "\n",
@@ -209,7 +220,8 @@ impl Bench {
         conclude(&errors)
     }
 
-    /// What the shared options ask for, and then each `--compare`.
+    /// The variants to time: first the one that the compile options describe, then one for each
+    /// `--compare`.
     fn variants(&self, registry: &Registry) -> Outcome<Vec<Variant>> {
         let settings = self.stepping.pinning(self.compiling.settings(registry)?)?;
         let name = settings.pipeline.as_ref().map_or("default", |_| "given");
@@ -248,11 +260,11 @@ impl Bench {
         })
     }
 
-    /// The figures of one program under each variant. Failed checks go to `errors`.
+    /// Measures one program under each variant. Failed checks are appended to `errors`.
     fn measure(
         &self,
         subject: &Subject,
-        rig: &Rig,
+        testbed: &Testbed,
         variants: &[Variant],
         errors: &mut Vec<String>,
     ) -> Result<Vec<Measurement>> {
@@ -264,15 +276,18 @@ impl Bench {
             _ => error.note(format!("under the pipeline `{}`", variant.name)),
         };
         let floors = |run: &Program| {
-            let arithmetic = rig.arithmetic_floor(run, variants[0].settings.fast_math)?;
+            let arithmetic = testbed.arithmetic_floor(run, variants[0].settings.fast_math)?;
             Result::Ok((run.compulsory_bytes()?, arithmetic))
         };
         let (timings, (bytes, arithmetic_seconds)) = match self.stepping.steps {
-            None => (time_runs(program, rig, variants, blame)?, floors(program)?),
+            None => (
+                time_runs(program, testbed, variants, blame)?,
+                floors(program)?,
+            ),
             Some(_) => {
                 let step = self.stepping.step(program)?;
                 let time = |each: &Variant| {
-                    steps::time(&step, rig, &each.settings).map_err(|error| blame(error, each))
+                    steps::time(&step, testbed, &each.settings).map_err(|error| blame(error, each))
                 };
                 (
                     variants.iter().map(time).try_collect()?,
@@ -293,18 +308,21 @@ impl Bench {
                 format: FORMAT,
                 program: stem.to_string_lossy().into_owned(),
                 pipeline: variant.name.clone(),
-                target: rig.device.as_ref().map_or("interp", |d| d.machine().name()),
-                device: rig.name.clone(),
+                target: testbed
+                    .device
+                    .as_ref()
+                    .map_or("interp", |d| d.machine().name()),
+                device: testbed.name.clone(),
                 domain: program.domain(),
                 dtype: dtype(program.signature()),
                 math: self.compiling.math,
                 layout: self.layout,
                 steps: self.stepping.steps,
                 steps_per_pass,
-                ranks: rig.world.size,
+                ranks: testbed.world.size,
                 microseconds: times.median * 1e6,
                 spread_microseconds: times.spread * 1e6,
-                floor_microseconds: bytes as f64 / rig.bytes_per_second * 1e6,
+                floor_microseconds: bytes as f64 / testbed.bytes_per_second * 1e6,
                 arithmetic_floor_microseconds: arithmetic_seconds * 1e6,
                 bytes,
                 gigabytes_per_second: bytes as f64 / times.median / 1e9,
@@ -320,7 +338,7 @@ impl Bench {
     }
 }
 
-/// Fails with the errors that were put off until the figures had been printed, if there are any.
+/// Fails with the check errors, if any, that were deferred until the measurements were printed.
 fn conclude(errors: &[String]) -> Outcome {
     match errors.is_empty() {
         true => Ok(()),
@@ -328,17 +346,18 @@ fn conclude(errors: &[String]) -> Outcome {
     }
 }
 
-/// Times a single run under each variant. The interpreter runs once for all of them.
+/// Times one call of `program` under each variant, and checks the results. The interpreter's
+/// reference results are computed once and shared.
 fn time_runs(
     program: &Program,
-    rig: &Rig,
+    testbed: &Testbed,
     variants: &[Variant],
     blame: impl Fn(Diagnostic, &Variant) -> Diagnostic,
 ) -> Result<Vec<Timing>> {
-    program.require_memory(rig.device.as_deref(), true)?;
+    program.require_memory(testbed.device.as_deref(), true)?;
     let compile = |variant: &Variant| {
         let start = Instant::now();
-        let executable = program.compile_for(rig.device.clone(), &variant.settings);
+        let executable = program.compile_for(testbed.device.clone(), &variant.settings);
         let executable = executable.map_err(|error| blame(error, variant))?;
         Result::Ok((executable, start.elapsed().as_secs_f64()))
     };
@@ -362,7 +381,7 @@ fn time_runs(
     .collect()
 }
 
-impl Rig {
+impl Testbed {
     fn new(device: Option<Arc<Device>>, world: World) -> Result<Self> {
         let memory = device.clone().unwrap_or_else(device::cpu);
         let rates = world.all_gather(&[bench::copy_bandwidth(&*memory)?])?;
@@ -375,7 +394,8 @@ impl Rig {
         })
     }
 
-    /// The seconds that all ranks need for the arithmetic of a program, at their peak rate.
+    /// The arithmetic floor of `program`: the seconds that its compulsory operations take at the
+    /// combined peak rate of all ranks.
     fn arithmetic_floor(&self, program: &Program, fast_math: bool) -> Result<f64> {
         let operations = compulsory_operations(program.module().functions()[0]);
         let (dtype, mut peaks) = (dtype(program.signature()), self.peaks.borrow_mut());
@@ -394,7 +414,8 @@ impl Rig {
     }
 }
 
-/// An `=` within a pass's braces begins no pipeline.
+/// Parses the `NAME=PASSES` of `--compare`. A name may not contain `{`, so that the `=` in
+/// `pass{option=1}` is not mistaken for the separator.
 fn named_passes(text: &str) -> std::result::Result<(String, String), &'static str> {
     let is_name = |name: &str| {
         !name.trim().is_empty() && !name.contains(|c: char| c == '{' || c.is_control())

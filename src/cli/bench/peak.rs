@@ -1,4 +1,5 @@
-//! The peak rate of a device's arithmetic, which sets the arithmetic floor.
+//! Measures a device's peak arithmetic rate, from which `bench` derives the arithmetic floor: the
+//! least time that a program's operations can take.
 
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use halocline_runtime::Device;
 
 use crate::{Program, ReadOptions, Source, driver::request::Settings};
 
-/// Independent chains, short enough for a CPU to overlap several. Each stays between -1 and 1.
+/// A compute-bound stencil of 64 independent multiply-add chains, each short enough for a CPU to
+/// overlap several. Values in a chain stay between -1 and 1, so none overflows.
 const CHAINS: &str = "
     stencil peak(in x, out r) {
         sum = x
@@ -21,8 +23,8 @@ const CHAINS: &str = "
     }";
 const OPERATIONS: f64 = 64.0 * (1.0 + 3.0 * 2.0 + 1.0);
 
-/// The additions and multiplications of this type that the device makes in a second. In fast mode
-/// a fused multiply-add counts as two.
+/// Measures how many additions and multiplications of type `dtype` the device executes per second.
+/// Under `fast_math`, a fused multiply-add counts as two.
 pub(super) fn operations_per_second(
     device: &Arc<Device>,
     dtype: Scalar,

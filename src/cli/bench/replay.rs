@@ -1,4 +1,5 @@
-//! `halocline bench RECORDING`: replays a model's calls, and sums their figures by stencil.
+//! `halocline bench RECORDING`: replays a model's recorded calls, and sums their measurements by
+//! stencil.
 
 use std::path::Path;
 
@@ -18,7 +19,7 @@ use crate::{
     },
 };
 
-/// The figures of one recording.
+/// The measurements of one recording, in total and by stencil.
 #[derive(Serialize)]
 pub struct Summary {
     format: u32,
@@ -27,24 +28,24 @@ pub struct Summary {
     device: String,
     copy_gigabytes_per_second: f64,
     total: Row,
-    /// The slowest first.
+    /// One row for each stencil, in descending order of total time.
     stencils: Vec<Row>,
 }
 
-/// The sums over the calls of one stencil, or of all.
+/// Measurements summed over the calls of one stencil, or over all calls for the total.
 #[derive(Default, Serialize)]
 struct Row {
     stencil: String,
     calls: u64,
     microseconds: f64,
-    /// The interquartile range of each call's timings.
+    /// The interquartile range of each call's timings, summed over the calls.
     spread_microseconds: f64,
     floor_microseconds: f64,
     launches: u64,
     bytes: u64,
     floor_bytes: u64,
     compile_seconds: f64,
-    /// Whether every call ran, with the interpreter's results.
+    /// Whether every call ran, and its results matched the interpreter's.
     checked: bool,
 }
 
@@ -64,7 +65,8 @@ pub fn read(path: &Path, entry: Option<&str>) -> Outcome<Recording> {
 }
 
 impl Summary {
-    /// Replays a recording. Calls that fail, or fail their check, go to `errors`.
+    /// Replays a recording and sums its measurements. The errors of calls that fail to run, or fail
+    /// their check, are appended to `errors`.
     pub fn of(
         (path, recording): (&Path, &Recording),
         (device, bytes_per_second): (&Device, f64),
@@ -137,7 +139,8 @@ impl Row {
         }
     }
 
-    /// Adds `count` calls, which have no figures if they could not run.
+    /// Adds `count` identical calls to the sums. `replayed` is `None` if they could not run, which
+    /// marks the row as failed.
     fn add(&mut self, count: u64, replayed: Option<&Replayed>, bytes_per_second: f64) {
         self.calls = self.calls.saturating_add(count);
         self.checked &= replayed.is_some_and(|replayed| replayed.verdict.is_ok());

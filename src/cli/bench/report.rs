@@ -1,18 +1,18 @@
-//! What `bench` has measured, as JSON and as a table.
+//! Formats the measurements of `bench` as JSON or as a table.
 
 use halocline_core::{element::Scalar, geometry::Point};
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::cli::{
-    arguments::{Layout, Math},
+    arguments::{FieldLayout, Math},
     table::aligned,
 };
 
-/// The version of what `--json` prints. New keys do not change it.
+/// The format version of the `--json` output. Adding keys does not change it.
 pub const FORMAT: u32 = 1;
 
-/// One program under one pipeline.
+/// The measurements of one program compiled with one pipeline: one object of `--json`.
 #[derive(Serialize)]
 pub struct Measurement {
     pub format: u32,
@@ -23,7 +23,7 @@ pub struct Measurement {
     pub domain: Point,
     pub dtype: Scalar,
     pub math: Math,
-    pub layout: Layout,
+    pub layout: FieldLayout,
     pub steps: Option<u64>,
     pub steps_per_pass: Option<u64>,
     pub ranks: usize,
@@ -39,15 +39,16 @@ pub struct Measurement {
 }
 
 pub struct Report {
-    /// The rate of the copy that sets the floors.
+    /// The measured copy bandwidth, from which the memory floors are computed.
     pub bytes_per_second: f64,
-    /// At least one, each under the same pipelines in the same order.
+    /// For each program, one measurement per pipeline, in the same order. Never empty.
     pub programs: Vec<Vec<Measurement>>,
 }
 
 impl Measurement {
-    /// The floor over the time. A program that moves nothing has a share of 0.
-    pub fn share(&self) -> f64 {
+    /// The memory floor divided by the measured time: 1.0 means that the program runs at copy
+    /// bandwidth. A program that moves no bytes gives 0.
+    pub fn floor_fraction(&self) -> f64 {
         self.floor_microseconds / self.microseconds.max(f64::MIN_POSITIVE)
     }
 }
@@ -62,10 +63,14 @@ impl Report {
         heading(&self.programs[0][0].device, self.bytes_per_second)
     }
 
-    /// The name of each pipeline, and the geometric mean of its shares.
+    /// Each pipeline's name, and the geometric mean of its [`Measurement::floor_fraction`] over all
+    /// programs.
     pub fn means(&self) -> Vec<(&str, f64)> {
         let mean = |pipeline: usize| {
-            let logarithms = self.programs.iter().map(|each| each[pipeline].share().ln());
+            let logarithms = self
+                .programs
+                .iter()
+                .map(|each| each[pipeline].floor_fraction().ln());
             (logarithms.sum::<f64>() / self.programs.len() as f64).exp()
         };
         let names = self.programs[0].iter().map(|each| each.pipeline.as_str());
@@ -97,12 +102,13 @@ impl Report {
     }
 }
 
-/// The line above a table.
+/// The line above a table, which names the device and its copy bandwidth.
 pub fn heading(device: &str, bytes_per_second: f64) -> String {
     format!("{device}: a copy moves {:.0} GB/s", bytes_per_second / 1e9)
 }
 
-/// The title and the text of each cell. `first` is the same program under the first pipeline.
+/// One table row, as pairs of column title and cell text. `first` is the same program under the
+/// first pipeline, the baseline for the column `relative`.
 fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static str, String)> {
     let relative = each.microseconds / first.microseconds;
     let spread = each.spread_microseconds / each.microseconds.max(f64::MIN_POSITIVE);
@@ -118,7 +124,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("relative", format!("{relative:.2}")),
         ("GB/s", format!("{:.1}", each.gigabytes_per_second)),
         ("floor/us", format!("{:.1}", each.floor_microseconds)),
-        ("of floor", format!("{:.1}%", 100.0 * each.share())),
+        ("of floor", format!("{:.1}%", 100.0 * each.floor_fraction())),
         (
             "arithmetic/us",
             format!("{:.1}", each.arithmetic_floor_microseconds),

@@ -1,26 +1,26 @@
-//! Times one step of a simulation.
+//! `halocline bench --steps`: measures the time per step of a simulation.
 
 use std::time::Instant;
 
 use halocline_core::diagnostic::Result;
 
-use super::{Rig, Timing};
+use super::{Testbed, Timing};
 use crate::{
     cli::stepping::simulation,
     driver::{request::Settings, simulation::TimeStep},
     tools::bench::Times,
 };
 
-/// The runs that are timed, and those before them that are not.
+/// The number of timed runs. They follow `WARM_UP_RUNS` runs whose times are discarded.
 const RUNS: usize = 7;
 const WARM_UP_RUNS: usize = 1;
 
-pub(super) fn time(step: &TimeStep, rig: &Rig, settings: &Settings) -> Result<Timing> {
-    let (start, world) = (Instant::now(), rig.world);
+pub(super) fn time(step: &TimeStep, testbed: &Testbed, settings: &Settings) -> Result<Timing> {
+    let (start, world) = (Instant::now(), testbed.world);
     let simulation = simulation(
         step.clone(),
         world,
-        rig.device.clone(),
+        testbed.device.clone(),
         settings,
         step.count,
     )?;

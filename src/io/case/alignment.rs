@@ -1,9 +1,11 @@
-//! Where the domain lies in each array, along one axis.
+//! Infers, along one axis, the size of the domain and the index at which it starts in each input
+//! array.
 //!
-//! Arrays can be read in two ways. *With halos*, each covers the domain and just what the program
-//! reads around it. *By index*, point n of one goes with point n of another, as faces and cells do in a
-//! model, and the domain is the largest on which every read is inside. The files' dimensions tell which
-//! is meant. Where they do not, and the two give different numbers, the user must state origins.
+//! The array sizes have two possible interpretations. *With halos*, each array covers the domain
+//! plus exactly the halo that the program reads. *By index*, point n of one array corresponds to
+//! point n of another, as faces and cells do on a staggered grid, and the domain is the largest for
+//! which every access is in bounds. The files' dimensions usually show which is meant. If they do
+//! not, and the two would give different results, the user must give `--origin`.
 
 use std::{cmp::Reverse, ops::Range};
 
@@ -15,48 +17,50 @@ use itertools::{Itertools, izip};
 
 use super::staggering::{GridDimension, Offset, Relation};
 
-/// An array along the axis, and what a program asks of it.
+/// One input array along the axis: its size, and how far beyond the domain the program accesses it.
 #[derive(Clone)]
 pub struct Span<'s> {
     pub field: &'s str,
     pub place: Place,
     pub size: i64,
     pub dimension: Option<&'s GridDimension>,
-    /// How far it is used below the domain and above it. That is negative where it is used less far
-    /// than the domain goes.
+    /// How many points below and above the domain the program accesses. Negative if the accesses
+    /// stop short of the domain's edge.
     pub reach: [i64; 2],
-    /// The index of the domain's first point, if that is stated.
+    /// The array index of the domain's first point, if the user or a restart file gives it.
     pub origin: Option<i64>,
     pub beyond: Beyond,
 }
 
-/// What a field is beyond the domain.
+/// Where a field's values outside the domain come from: its boundary condition along the axis.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Beyond {
-    /// What its array holds there.
+    /// From the halo stored in the field's array.
     Array,
-    /// What it is at the far side.
+    /// From the opposite side of the domain: a periodic boundary.
     Period,
-    /// What a wall makes of the points next to it.
+    /// From the points next to the edge: a zero-gradient or nearest-point boundary.
     Wall,
 }
 
-/// All arrays along one axis.
+/// The input arrays along one axis, from which the domain's size and position are inferred.
 pub struct Alignment<'s> {
     axis: usize,
     spans: Vec<Span<'s>>,
     stated_domain: Option<i64>,
 }
 
-/// One way to lay the arrays around a domain.
-struct Reading {
+/// One candidate placement of the arrays: a domain size, and where the domain starts in each array.
+struct Interpretation {
     domain: i64,
-    /// For each span, the index of the domain's first point.
+    /// For each span, the array index of the domain's first point.
     origins: Vec<i64>,
 }
 
 impl<'s> Alignment<'s> {
-    /// Fields on one dimension lie on the same points, so each gets the reach of all.
+    /// Collects the arrays along `axis`. Fields that share a file dimension lie on the same points,
+    /// so each inherits any origin given for the others, and the widest reach among those with that
+    /// origin.
     pub fn new(axis: usize, spans: &[Span<'s>], stated_domain: Option<i64>) -> Self {
         let merged = |own: &Span<'s>| {
             let mates = spans.iter().filter(|other| own.shares_dimension(other));
@@ -77,14 +81,15 @@ impl<'s> Alignment<'s> {
         }
     }
 
-    /// The size of the domain, unless there is no array. If the arrays cannot be placed, it is the
-    /// largest for which none is too small.
+    /// The size of the domain along this axis, or `None` if there are no arrays. If the arrays
+    /// cannot be placed consistently, this is the largest size for which none is too small.
     pub fn domain(&self) -> Option<i64> {
         let smallest = self.spans.iter().map(Span::size_without_halo).min()?;
         Some(self.reading().map_or(smallest.max(1), |found| found.domain))
     }
 
-    /// The points that each array covers.
+    /// The range of grid points that each array covers, where the domain starts at 0. A halo of 2
+    /// around 10 points gives `-2..12`.
     pub fn ranges(&self) -> Result<Vec<Range<i64>>> {
         if self.spans.is_empty() {
             return Ok(Vec::new());
@@ -95,7 +100,7 @@ impl<'s> Alignment<'s> {
             .collect())
     }
 
-    fn reading(&self) -> Result<Reading> {
+    fn reading(&self) -> Result<Interpretation> {
         if self.spans.iter().any(|span| span.origin.is_some()) {
             return self.as_stated();
         }
@@ -107,8 +112,9 @@ impl<'s> Alignment<'s> {
         let is_staggered = offsets.iter().any(|offset| offset.shift != 0);
         match halos {
             Ok(halos) if halos.agrees(&by_model) => Ok(halos),
-            // As many faces as cells, or the like: that both fit with halos is chance.
-            Ok(halos) if self.shifted_twins(&halos).is_some() => self.verified(by_model),
+            // Arrays of equal size would get different origins, as with equally many faces and
+            // cells. That they also fit with halos is a coincidence.
+            Ok(halos) if self.shifted_pair(&halos).is_some() => self.verified(by_model),
             Ok(halos) if is_staggered && halos.agrees(&by_file) => Ok(halos),
             Ok(halos) => {
                 Err(self.ambiguity(("with halos", &halos), ("by their dimensions", &by_model)))
@@ -128,8 +134,10 @@ impl<'s> Alignment<'s> {
         }
     }
 
-    /// The reading of arrays whose files say nothing of how they lie to each other.
-    fn without_evidence(&self) -> Result<Reading> {
+    /// Chooses an interpretation when the files do not say how all the arrays' dimensions are
+    /// related. Halos are preferred. Arrays that do not fit with halos are paired by index if they
+    /// look staggered: all have named dimensions, and their sizes differ by at most 1.
+    fn without_evidence(&self) -> Result<Interpretation> {
         let by_index = self.by_index(self.spans.iter().map(|_| 0));
         let sizes = self.spans.iter().map(|span| span.size);
         let may_be_staggered = self.spans.iter().all(|span| span.dimension.is_some())
@@ -138,7 +146,7 @@ impl<'s> Alignment<'s> {
                 .into_option()
                 .is_some_and(|(least, most)| most - least <= 1);
         match self.with_halos() {
-            Ok(halos) if self.shifted_twins(&halos).is_some() => {
+            Ok(halos) if self.shifted_pair(&halos).is_some() => {
                 Err(self.ambiguity(("with halos", &halos), ("index by index", &by_index)))
             }
             Err(_) if may_be_staggered && by_index.domain > 0 => self.verified(by_index),
@@ -146,8 +154,9 @@ impl<'s> Alignment<'s> {
         }
     }
 
-    /// Arrays without an origin follow one to which their dimension is related, or else hold halos.
-    fn as_stated(&self) -> Result<Reading> {
+    /// The interpretation when some origins are given. An array without one derives it from an
+    /// array on a related dimension, or else is assumed to cover the domain plus its halo.
+    fn as_stated(&self) -> Result<Interpretation> {
         let follow = |span: &Span, other: &Span| match other.dimension?.relation(span.dimension?) {
             Relation::Known(offset) => Some(other.origin? - offset.first),
             _ => None,
@@ -168,21 +177,22 @@ impl<'s> Alignment<'s> {
             origin.map_or_else(|| self.halo_origin(span, domain), Ok)
         };
         let origins = self.spans.iter().zip(&known).map(origin).try_collect()?;
-        let reading = self.covering(Reading { domain, origins })?;
+        let reading = self.covering(Interpretation { domain, origins })?;
         for (a, b) in (0..known.len()).tuple_combinations() {
             let (open, other) = if known[a].is_none() { (a, b) } else { (b, a) };
-            if known[open].is_none() && self.are_shifted_twins(&reading, (a, b)) {
+            if known[open].is_none() && self.is_shifted_pair(&reading, (a, b)) {
                 let mut origins = reading.origins.clone();
                 origins[open] = origins[other];
-                let aligned = Reading { domain, origins };
+                let aligned = Interpretation { domain, origins };
                 return Err(self.ambiguity(("with halos", &reading), ("index by index", &aligned)));
             }
         }
         Ok(reading)
     }
 
-    /// Most arrays decide the domain, so that the odd one is blamed.
-    fn with_halos(&self) -> Result<Reading> {
+    /// The interpretation in which each array is the domain plus its halo. Unless the domain is
+    /// given, the size that most arrays imply is taken, so that the error names the odd one out.
+    fn with_halos(&self) -> Result<Interpretation> {
         let sizes = self.spans.iter().map(Span::size_without_halo).counts();
         let usual = sizes
             .into_iter()
@@ -191,14 +201,14 @@ impl<'s> Alignment<'s> {
             .stated_domain
             .unwrap_or(usual.map_or(1, |(size, _)| size.max(1)));
         let origins = self.spans.iter().map(|span| self.halo_origin(span, domain));
-        Ok(Reading {
+        Ok(Interpretation {
             domain,
             origins: origins.try_collect()?,
         })
     }
 
-    /// The origin in an array with just its halo or, if the domain is stated, with a wider one that
-    /// is equal on both sides.
+    /// The origin of an array that covers the domain plus exactly its halo. If `--domain` is given,
+    /// a wider halo is also accepted, provided that it is equal on both sides.
     fn halo_origin(&self, span: &Span, domain: i64) -> Result<i64> {
         let ([below, above], extra) = (span.halo(), span.size - domain);
         if extra == below + above {
@@ -210,8 +220,10 @@ impl<'s> Alignment<'s> {
         }
     }
 
-    /// The largest domain, if the first points of the arrays have these indices.
-    fn by_index(&self, firsts: impl Iterator<Item = i64>) -> Reading {
+    /// The interpretation that pairs the arrays by index, with the largest domain that keeps every
+    /// access in bounds. `firsts` gives the index of each array's first point in a common
+    /// numbering.
+    fn by_index(&self, firsts: impl Iterator<Item = i64>) -> Interpretation {
         let covered = firsts
             .zip(&self.spans)
             .map(|(first, span)| first..first + span.size);
@@ -224,13 +236,14 @@ impl<'s> Alignment<'s> {
             izip!(&covered, &self.spans).fold(hull.unwrap_or_default(), |inside, (own, span)| {
                 inside.start.max(own.start + span.reach[0])..inside.end.min(own.end - span.reach[1])
             });
-        Reading {
+        Interpretation {
             domain: inside.end - inside.start,
             origins: covered.iter().map(|own| inside.start - own.start).collect(),
         }
     }
 
-    /// Where each array lies, seen from the first, if the file tells that of all.
+    /// The offset of each array's dimension from that of the first array, or `None` if any is
+    /// unknown. Fails if coordinates show that two arrays are on different grids.
     fn offsets(&self) -> Result<Option<Vec<Offset>>> {
         let (first, mut offsets) = (&self.spans[0], Vec::new());
         for span in &self.spans {
@@ -249,8 +262,9 @@ impl<'s> Alignment<'s> {
         Ok(offsets.into_iter().collect())
     }
 
-    /// Whether the reads of all arrays have one centre if they are counted as in the file, which shows
-    /// that the program was written for those indices and not for the model's.
+    /// Whether the accesses to all arrays are centred on one physical position when every array is
+    /// indexed from 0, as in the file. If so, the program was probably written for the file's
+    /// indices and not for the model's Fortran indices.
     fn is_centred_by_file(&self, offsets: &[Offset]) -> bool {
         let centre = |(span, offset): (&Span, &Offset)| {
             2 * offset.first + offset.shift + span.reach[1] - span.reach[0]
@@ -264,21 +278,24 @@ impl<'s> Alignment<'s> {
             .all(|span| span.shares_dimension(&self.spans[0]))
     }
 
-    /// Two arrays of one length that a reading places at different origins.
-    fn shifted_twins(&self, reading: &Reading) -> Option<(usize, usize)> {
+    /// Finds two arrays of equal size to which `reading` gives different origins. Pairing them by
+    /// index would be just as plausible.
+    fn shifted_pair(&self, reading: &Interpretation) -> Option<(usize, usize)> {
         let mut pairs = (0..self.spans.len()).tuple_combinations();
-        pairs.find(|&pair| self.are_shifted_twins(reading, pair))
+        pairs.find(|&pair| self.is_shifted_pair(reading, pair))
     }
 
-    fn are_shifted_twins(&self, reading: &Reading, (a, b): (usize, usize)) -> bool {
+    fn is_shifted_pair(&self, reading: &Interpretation, (a, b): (usize, usize)) -> bool {
         self.spans[a].size == self.spans[b].size && reading.origins[a] != reading.origins[b]
     }
 
-    /// A reading by index, unless the stated domain is another, which could then lie anywhere in it.
-    fn verified(&self, reading: Reading) -> Result<Reading> {
+    /// Validates an interpretation by index against `--domain`, the array bounds and the boundary
+    /// conditions. A `--domain` smaller than the inferred one is an error, as its position would be
+    /// ambiguous.
+    fn verified(&self, reading: Interpretation) -> Result<Interpretation> {
         let domain = self.stated_domain.unwrap_or(reading.domain.max(1));
         if domain >= reading.domain {
-            return self.bounded(self.covering(Reading { domain, ..reading })?);
+            return self.bounded(self.covering(Interpretation { domain, ..reading })?);
         }
         let (axis, fields) = (
             AXIS_NAMES[self.axis],
@@ -296,11 +313,12 @@ impl<'s> Alignment<'s> {
         Err(Diagnostic::new(message).note(advice))
     }
 
-    /// A reading, unless a boundary would lie inside an array, where its owner has none.
-    fn bounded(&self, reading: Reading) -> Result<Reading> {
+    /// Rejects `reading` if a periodic boundary or a wall would lie inside a field's array, where
+    /// the model that wrote the array has none.
+    fn bounded(&self, reading: Interpretation) -> Result<Interpretation> {
         let is_cut = |(span, _): &(&Span, &i64)| match span.beyond {
             Beyond::Array => false,
-            // The last of all faces is the first again.
+            // On a periodic axis the last face duplicates the first, so one extra is allowed.
             Beyond::Period if span.dimension.is_some_and(GridDimension::is_face) => {
                 span.size > reading.domain + 1
             }
@@ -321,8 +339,8 @@ impl<'s> Alignment<'s> {
             .note(format!("`{}` puts it there all the same", self.flags(&reading))))
     }
 
-    /// A reading, unless something would be read or written outside an array.
-    fn covering(&self, reading: Reading) -> Result<Reading> {
+    /// Rejects `reading` if any access would fall outside its array.
+    fn covering(&self, reading: Interpretation) -> Result<Interpretation> {
         for (span, &origin) in self.spans.iter().zip(&reading.origins) {
             let used = origin - span.reach[0]..origin + reading.domain + span.reach[1];
             if used.start < 0 || used.end > span.size {
@@ -388,7 +406,7 @@ impl<'s> Alignment<'s> {
             .note(format!("`{flags}` pairs them index by index all the same"))
     }
 
-    fn ambiguity(&self, a: (&str, &Reading), b: (&str, &Reading)) -> Diagnostic {
+    fn ambiguity(&self, a: (&str, &Interpretation), b: (&str, &Interpretation)) -> Diagnostic {
         let moved = |n: usize| a.1.origins[n] - b.1.origins[n];
         let odd = (0..self.spans.len()).find(|&n| moved(n) != moved(0));
         let (first, odd) = (&self.spans[0], &self.spans[odd.unwrap_or(0)]);
@@ -396,15 +414,16 @@ impl<'s> Alignment<'s> {
             "`{}` and `{}` can lie in two ways along {}, which give different numbers",
             first.field, odd.field, AXIS_NAMES[self.axis]
         );
-        let advice = |(way, reading): (&str, &Reading)| format!("{way}: `{}`", self.flags(reading));
+        let advice =
+            |(way, reading): (&str, &Interpretation)| format!("{way}: `{}`", self.flags(reading));
         Diagnostic::at(odd.place, message)
             .note(advice(a))
             .note(advice(b))
             .note("an origin is the index at which the domain starts in an array")
     }
 
-    /// The flags that state a reading.
-    fn flags(&self, reading: &Reading) -> String {
+    /// The `--origin` options that would select `reading`, for use in error messages.
+    fn flags(&self, reading: &Interpretation) -> String {
         let flag = |(span, origin): (&Span, &i64)| match span.dimension {
             Some(dimension) => format!("--origin {}={origin}", dimension.name),
             None => format!("--origin {}={}:{origin}", span.field, AXIS_NAMES[self.axis]),
@@ -419,7 +438,7 @@ impl<'s> Alignment<'s> {
 }
 
 impl Span<'_> {
-    /// The points that it needs below the domain and above it.
+    /// The halo widths that the array needs below and above the domain, in points.
     fn halo(&self) -> [i64; 2] {
         self.reach.map(|reach| reach.max(0))
     }
@@ -434,8 +453,9 @@ impl Span<'_> {
     }
 }
 
-impl Reading {
-    /// Whether both put the same points of the arrays together.
+impl Interpretation {
+    /// Whether both interpretations align the arrays with each other in the same way, even if their
+    /// domains differ.
     fn agrees(&self, other: &Self) -> bool {
         izip!(&self.origins, &other.origins)
             .map(|(a, b)| a - b)

@@ -1,4 +1,5 @@
-//! What the user states about the inputs, where their files leave it open or mean something else.
+//! The user's choices of how input arrays map to a program's parameters (`--bind`, `--record`,
+//! `--axis`, `--origin` and `--dims`). They override what is inferred from the files.
 
 use std::{fmt, str::FromStr};
 
@@ -14,40 +15,41 @@ use itertools::Itertools;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Binding {
-    /// For a parameter, the name of its array or variable.
+    /// Maps a parameter's name to the name of the array or NetCDF variable that it is read from.
     pub names: IndexMap<String, String>,
-    /// The record to read. A negative one counts from the end.
+    /// The NetCDF record (time index) to read. A negative one counts from the end, and the default
+    /// is the last.
     pub record: Option<i64>,
-    /// The same for single parameters.
+    /// Overrides `record` for individual parameters, by name.
     pub records: IndexMap<String, i64>,
-    /// What a dimension runs along.
+    /// Maps a NetCDF dimension's name to the grid axis, or time, that it represents.
     pub roles: IndexMap<String, Role>,
-    /// For a field or a dimension, where the domain starts in it.
+    /// Pairs of a field's or dimension's name and the index in it at which the domain starts.
     pub origins: Vec<(String, Origins)>,
-    /// For a field that the inputs lack, its dimensions in a NetCDF output.
+    /// The names of the NetCDF output dimensions of each field that is not in the inputs.
     pub dimensions: IndexMap<String, Vec<String>>,
 }
 
-/// What a dimension runs along.
+/// What a NetCDF dimension represents: a grid axis, or time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// An axis: 0 is i.
+    /// A grid axis: 0 is i, 1 is j and 2 is k.
     Axis(usize),
-    /// An axis, from the dimension's last point to its first.
+    /// A grid axis, read backwards from the dimension's last point to its first.
     Reversed(usize),
-    /// Records, of which one is read.
+    /// The time dimension, of which one record is read.
     Time,
 }
 
-/// Indices of the domain's first point, each along a named axis or else the next. They are parsed from
-/// `1,1,0` or `j:2`.
+/// The array indices of the domain's first point, parsed from `1,1,0` or `j:2`. An index without an
+/// axis name applies to the field's axis at the same position in the list.
 #[derive(Clone, Debug)]
 pub struct Origins(Vec<(Option<usize>, i64)>);
 
 impl Binding {
-    /// The name of a parameter's array among those of `file`. Unless one is stated, it is the
-    /// parameter's own name, or else the one that differs only in its punctuation, as `u-wind` does
-    /// from `u_wind`.
+    /// Finds a parameter's array among the `names` in `file`. Without `--bind`, that is the array
+    /// with the parameter's own name, or else one that differs only in punctuation, as `u-wind`
+    /// does from `u_wind`.
     pub(crate) fn array_of<'n>(
         &self,
         parameter: &str,
@@ -78,8 +80,8 @@ impl Binding {
         })
     }
 
-    /// The index along `axis` that is stated for the domain's first point in a field on `axes`, or
-    /// else in its dimension.
+    /// The `--origin` index along `axis` for a field on `axes`. One given for the field itself
+    /// takes precedence over one given for its `dimension`.
     pub(crate) fn origin(
         &self,
         (field, axes): (&str, Axes),
@@ -90,7 +92,7 @@ impl Binding {
             .or_else(|| self.dimension_origin(dimension?))
     }
 
-    /// The index that is stated for the domain's first point in a dimension.
+    /// The `--origin` index given for a NetCDF dimension, if any.
     pub(crate) fn dimension_origin(&self, dimension: &str) -> Option<i64> {
         self.stated_origin(dimension, Axes::leading(1), 0)
     }
@@ -100,7 +102,8 @@ impl Binding {
         own.find_map(|(_, origins)| origins.along(axis, axes))
     }
 
-    /// The same as [`Self::check`], for inputs that have neither records nor named dimensions.
+    /// Validates the binding as [`Self::check`] does, for NumPy inputs, which have neither records
+    /// nor named dimensions.
     pub(crate) fn check_without_netcdf(&self, signature: &Signature) -> Result<()> {
         if self.record.is_some() || !self.records.is_empty() {
             return Err(Diagnostic::new(
@@ -110,7 +113,8 @@ impl Binding {
         self.check(signature, &[])
     }
 
-    /// Refuses what names no parameter of a program, and none of the `dimensions` of its inputs.
+    /// Checks that every name in the binding is a parameter of the program or one of the inputs'
+    /// `dimensions`, and that each origin has indices that suit its axes.
     pub(crate) fn check(&self, signature: &Signature, dimensions: &[&str]) -> Result<()> {
         let parameter = |name: &str| signature.parameters.iter().find(|each| each.name == name);
         let unknown = |flag: &str, name: &str, kind: &str| {

@@ -1,4 +1,4 @@
-//! Whether results agree with the interpreter's.
+//! Compares a run's results with the interpreter's.
 
 use halocline_core::{
     array::{Array, SHARE_BYTES},
@@ -11,13 +11,15 @@ use rayon::prelude::*;
 
 use super::number::Number;
 
-/// Under `--math fast`, one point in so many may be further off, as limiters may flip.
+/// Under `--math fast`, one point in this many may exceed the tolerance, because a rounding
+/// difference can make a flux limiter take its other branch.
 const POINTS_PER_OUTLIER: usize = 100_000;
 
-/// What [`require_numbers`] says.
+/// The phrase that identifies the error of [`require_numbers`].
 pub const ONLY_NAN: &str = "it has only NaN to compare";
 
-/// Compares every array: bit for bit with all NaNs as one, or, if `fast_math`, within a tolerance.
+/// Compares every array with its expected values: bit for bit, with all NaNs treated as equal, or
+/// within a tolerance if `fast_math`.
 pub fn check(
     signature: &Signature,
     found: &[Array],
@@ -29,7 +31,7 @@ pub fn check(
         .try_for_each(|(parameter, found, expected)| compare(parameter, found, expected, fast_math))
 }
 
-/// The same for one array.
+/// Compares one parameter's array with its expected values, by the rules of [`check`].
 pub fn compare(
     parameter: &Parameter,
     found: &Array,
@@ -49,13 +51,15 @@ pub fn compare(
     }
 }
 
-/// The element at a position of an array.
+/// The element at the linear index `position` of `array`.
 pub fn element(array: &Array, position: usize) -> Number {
     let width = array.element().bytes();
     Number::load(array.element(), &array.bytes()[position * width..][..width])
 }
 
-/// The positions at which two arrays differ: in their bits or, if `fast_math`, beyond a tolerance.
+/// The linear indices at which two arrays differ. Under `fast_math`, floats may differ by 1e-4
+/// (`f32`) or 1e-12 (`f64`) of the largest finite expected magnitude. Otherwise their bits must
+/// match, except that all NaNs are equal.
 pub fn mismatches(found: &Array, expected: &Array, fast_math: bool) -> Vec<usize> {
     let [ours, theirs] = [found, expected].map(|array| array.bytes().par_chunks(SHARE_BYTES));
     if ours.zip_eq(theirs).all(|(ours, theirs)| ours == theirs) {
@@ -85,7 +89,7 @@ pub fn mismatches(found: &Array, expected: &Array, fast_math: bool) -> Vec<usize
     positions().filter(differs).collect()
 }
 
-/// The error for an array that is `wrong` at so many points, of which this is the `first`.
+/// The error for an array that differs at `wrong` points, the first at the linear index `first`.
 pub fn mismatch(
     parameter: &Parameter,
     [found, expected]: [&Array; 2],
@@ -110,8 +114,8 @@ pub fn mismatch(
     ))
 }
 
-/// Refuses a run that computed NaN and no finite number. All NaNs count as one, so any wrong
-/// kernel would agree with the interpreter on it.
+/// Rejects a run that computed NaN and no finite number. All NaNs compare equal, so even a wrong
+/// kernel could pass the check on such a run.
 pub fn require_numbers(signature: &Signature, inputs: &[Array], found: &[Array]) -> Result<()> {
     let mut spoilt = Vec::new();
     for (parameter, before, after) in itertools::izip!(&signature.parameters, inputs, found) {
@@ -123,7 +127,8 @@ pub fn require_numbers(signature: &Signature, inputs: &[Array], found: &[Array])
         if pairs().any(|[old, new]| new.is_finite() && new != old) {
             return Ok(());
         }
-        // A field that was NaN before shows no change, but has numbers in its halo at most.
+        // A field that was NaN before the run shows no new NaN. It is recognised by being mostly
+        // NaN, as only its halo can hold numbers.
         let is_mostly_nan = 2 * pairs().filter(|[_, new]| new.is_nan()).count() > after.count();
         if is_mostly_nan || pairs().any(|[old, new]| new.is_nan() && !old.is_nan()) {
             spoilt.push(format!("`{}`", parameter.name));

@@ -1,19 +1,19 @@
-//! How a file spells its numbers.
+//! The binary formats of numbers in data files, and how to decode them.
 
 use halocline_core::element::Scalar;
 
 use super::number::Number;
 
-/// A dtype that holds real numbers.
+/// The format of a real number in a file: its kind, width and byte order, as in a NumPy dtype.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Encoding {
-    pub kind: Kind,
+    pub kind: NumberKind,
     pub bytes: usize,
     big_endian: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum NumberKind {
     Bool,
     Int,
     Uint,
@@ -26,10 +26,10 @@ impl Encoding {
         let (kind, bytes) = code.split_at_checked(1)?;
         let bytes = bytes.parse().ok()?;
         let kind = match (kind, bytes) {
-            ("b", 1) => Kind::Bool,
-            ("i", 1 | 2 | 4 | 8) => Kind::Int,
-            ("u", 1 | 2 | 4 | 8) => Kind::Uint,
-            ("f", 2 | 4 | 8) => Kind::Float,
+            ("b", 1) => NumberKind::Bool,
+            ("i", 1 | 2 | 4 | 8) => NumberKind::Int,
+            ("u", 1 | 2 | 4 | 8) => NumberKind::Uint,
+            ("f", 2 | 4 | 8) => NumberKind::Float,
             _ => return None,
         };
         let is_big = |native| dtype.starts_with('>') || native && !dtype.starts_with('<');
@@ -40,7 +40,7 @@ impl Encoding {
         })
     }
 
-    /// Its code in a header, such as `<f8`.
+    /// The dtype string for a `.npy` header, such as `<f8`.
     pub fn dtype(self) -> String {
         let order = match (self.bytes, self.big_endian) {
             (1, _) => '|',
@@ -52,15 +52,15 @@ impl Encoding {
 
     pub fn native(element: Scalar) -> Self {
         let kind = match element {
-            Scalar::Bool => Kind::Bool,
-            Scalar::F32 | Scalar::F64 => Kind::Float,
-            _ => Kind::Int,
+            Scalar::Bool => NumberKind::Bool,
+            Scalar::F32 | Scalar::F64 => NumberKind::Float,
+            _ => NumberKind::Int,
         };
         Self::host(kind, element.bytes())
     }
 
-    /// In the host's byte order.
-    pub fn host(kind: Kind, bytes: usize) -> Self {
+    /// The encoding of this kind and width in the host's byte order.
+    pub fn host(kind: NumberKind, bytes: usize) -> Self {
         Self {
             kind,
             bytes,
@@ -68,34 +68,35 @@ impl Encoding {
         }
     }
 
-    /// Whether its bytes are those of an `element` as they are. A boolean may be any byte.
+    /// Whether bytes in this encoding can be copied into an array of `element` without conversion.
+    /// Booleans never can, as a file may use any non-zero byte for true.
     pub fn is_verbatim(self, element: Scalar) -> bool {
         element != Scalar::Bool && self == Self::native(element)
     }
 
-    /// Whether an `element` holds every value that it can spell.
+    /// Whether `element` can represent every value of this encoding exactly.
     pub fn fits(self, element: Scalar) -> bool {
         let other = Self::native(element);
         match (self.kind, other.kind) {
-            (Kind::Bool, _) => true,
+            (NumberKind::Bool, _) => true,
             (own, theirs) if own == theirs => self.bytes <= other.bytes,
-            (Kind::Float, _) => false,
+            (NumberKind::Float, _) => false,
             _ => self.bytes < other.bytes,
         }
     }
 
-    /// Its name in NumPy.
+    /// NumPy's name for the type, such as `float64`.
     pub fn name(self) -> String {
         let bits = 8 * self.bytes;
         match self.kind {
-            Kind::Bool => "bool".to_owned(),
-            Kind::Int => format!("int{bits}"),
-            Kind::Uint => format!("uint{bits}"),
-            Kind::Float => format!("float{bits}"),
+            NumberKind::Bool => "bool".to_owned(),
+            NumberKind::Int => format!("int{bits}"),
+            NumberKind::Uint => format!("uint{bits}"),
+            NumberKind::Float => format!("float{bits}"),
         }
     }
 
-    /// The number with which `raw` starts.
+    /// Decodes the number at the start of `raw`.
     #[inline]
     pub fn decode(self, raw: &[u8]) -> Number {
         let mut word = [0; 8];
@@ -105,17 +106,17 @@ impl Encoding {
         }
         let (bits, unused) = (u64::from_le_bytes(word), 64 - 8 * self.bytes);
         match (self.kind, self.bytes) {
-            (Kind::Float, 8) => Number::Float(f64::from_bits(bits)),
-            (Kind::Float, 4) => Number::Float(f32::from_bits(bits as u32).into()),
-            (Kind::Float, _) => Number::Float(half(bits)),
-            (Kind::Int, _) => Number::Integer(((bits as i64) << unused >> unused).into()),
-            (Kind::Bool, _) => Number::Integer((bits != 0).into()),
+            (NumberKind::Float, 8) => Number::Float(f64::from_bits(bits)),
+            (NumberKind::Float, 4) => Number::Float(f32::from_bits(bits as u32).into()),
+            (NumberKind::Float, _) => Number::Float(half(bits)),
+            (NumberKind::Int, _) => Number::Integer(((bits as i64) << unused >> unused).into()),
+            (NumberKind::Bool, _) => Number::Integer((bits != 0).into()),
             _ => Number::Integer(bits.into()),
         }
     }
 }
 
-/// The value of a float of 16 bits.
+/// Converts the bits of an IEEE 754 half-precision float to `f64`.
 fn half(bits: u64) -> f64 {
     let (exponent, fraction) = (bits >> 10 & 31, bits & 1023);
     let size = match (exponent, fraction) {

@@ -15,17 +15,17 @@ use zip::ZipArchive;
 use super::{binding::Binding, file_name, inputs::Extent, npy::Npy, scalars, window::Window};
 use crate::io::output;
 
-/// Where a folder may keep its scalars instead.
+/// The file in which a case folder may give its scalars, in place of `.npy` files.
 const SCALARS: &str = "scalars.json";
 
 pub struct Folder<'p> {
     path: &'p Path,
     binding: &'p Binding,
-    /// Those of its arrays, without `.npy`.
+    /// The names of the arrays in the folder or archive, without `.npy`.
     names: Vec<String>,
-    /// A folder has none.
+    /// The open `.npz` archive, or `None` for a plain folder.
     archive: Option<ZipArchive<BufReader<File>>>,
-    /// What `scalars.json` holds, once a scalar has been asked for.
+    /// The contents of `scalars.json`, read when the first scalar is needed.
     listed: Option<Map<String, Value>>,
 }
 
@@ -69,7 +69,8 @@ impl<'p> Folder<'p> {
         })
     }
 
-    /// The extent of the array of a field on `axes`, if there is one.
+    /// The shape and the user's origins for the array of field `name`, or `None` if there is no
+    /// such array.
     pub fn extent(&mut self, name: &str, axes: Axes) -> Result<Option<Extent>> {
         let origins = array::from_fn(|axis| self.binding.origin((name, axes), None, axis));
         Ok(self.array(name)?.map(|file| Extent {
@@ -79,8 +80,9 @@ impl<'p> Folder<'p> {
         }))
     }
 
-    /// Refuses to write a result among these inputs, unless it only updates its own array, in a type
-    /// that holds all the values that the array's does.
+    /// Checks that writing `result` into this input folder loses no data. It may replace only the
+    /// array that it was itself read from, and only if its type can represent every value of that
+    /// array's type.
     pub fn allow_update(&mut self, result: &Parameter) -> Result<()> {
         let (name, path) = (&result.name, self.path);
         if !self.names.contains(name) {
@@ -99,7 +101,7 @@ impl<'p> Folder<'p> {
         }
     }
 
-    /// A window of a field, if there is an array for it.
+    /// Reads a window of a field, or returns `None` if the field has no array.
     pub fn field(
         &mut self,
         parameter: &Parameter,

@@ -1,20 +1,21 @@
 //! The header of a `.npy` file.
 //!
-//! It is a Python literal, but we read only the one form that arrays of numbers have. General
-//! parsers recurse, backtrack and multiply sizes unchecked, all as the file tells them.
+//! The header is a Python literal, but this parser accepts only the form that numeric arrays use. A
+//! general parser would let a malformed file drive unbounded recursion, backtracking and unchecked
+//! size arithmetic.
 
 use std::io::{self, Read};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// NumPy's own limit is 10,000.
+/// The longest header accepted. NumPy's own limit is 10,000 bytes.
 const MAX_BYTES: u32 = u16::MAX as u32;
 
-/// The values start at a multiple of this.
+/// A written header is padded so that the values start at a multiple of this many bytes.
 const ALIGNMENT: usize = 64;
 
 pub struct Header {
-    /// NumPy's code, such as `<f8`.
+    /// NumPy's dtype string, such as `<f8`.
     pub dtype: String,
     pub fortran: bool,
     pub shape: Vec<usize>,
@@ -74,7 +75,7 @@ impl Header {
         })
     }
 
-    /// In version 1 of the format.
+    /// Serialises the header in version 1.0 of the `.npy` format.
     pub fn to_bytes(&self) -> Vec<u8> {
         let (dtype, order) = (&self.dtype, if self.fortran { "True" } else { "False" });
         let sizes: String = self.shape.iter().map(|size| format!("{size}, ")).collect();

@@ -1,4 +1,4 @@
-//! Reads the arguments of a run, whatever files they are in.
+//! Reads the arguments of a run from a case folder, an `.npz` archive or a NetCDF file.
 
 use std::path::Path;
 
@@ -17,23 +17,25 @@ pub enum Inputs<'p> {
     Netcdf(Box<netcdf::Reader>),
 }
 
-/// What a file and its user tell of the points that an array covers.
+/// The shape of an input array, and what the file and the user say about its position on the grid.
 #[derive(Default)]
 pub struct Extent {
     pub shape: Vec<usize>,
     /// The file's dimensions along i, j and k, which other arrays may share.
     pub dimensions: [Option<GridDimension>; 3],
-    /// Along each axis, the index that is stated for the domain's first point.
+    /// Along each axis, the array index of the domain's first point, if `--origin` gives it.
     pub origins: [Option<i64>; 3],
-    /// Where it lay in the run that wrote it.
+    /// The field's bounds in the Halocline run that wrote the file, if they still apply.
     pub bounds: Option<Bounds>,
 }
 
-/// The missing values that were met in a window of a field.
+/// The missing values (fill values, or values outside the valid range) found in a window of a
+/// field.
 #[derive(Clone, Copy, Default)]
 pub struct Gaps {
     pub count: usize,
-    /// The position of the first among all elements of the field, in the file's order.
+    /// The linear index of the first missing value in the whole field, in the file's dimension
+    /// order.
     pub first: usize,
 }
 
@@ -47,7 +49,8 @@ impl<'p> Inputs<'p> {
         }
     }
 
-    /// The extent of a field's array, if there is one, for a run on `domain`.
+    /// The extent of a field's array for a run on `domain`, or `None` if the inputs have no such
+    /// array.
     pub fn extent(
         &mut self,
         name: &str,
@@ -61,7 +64,8 @@ impl<'p> Inputs<'p> {
         }
     }
 
-    /// A window of a parameter. A field that `may_be_absent` has none if the inputs lack it.
+    /// Reads a window of a parameter, and reports its missing values. A field that the inputs lack
+    /// gives `None` if `may_be_absent`, and an error otherwise.
     pub fn read(
         &mut self,
         parameter: &Parameter,
@@ -85,7 +89,7 @@ impl<'p> Inputs<'p> {
 }
 
 impl Gaps {
-    /// Those of two windows that do not overlap.
+    /// Combines the missing values of two disjoint windows of one field.
     pub fn merged(self, other: Self) -> Self {
         let firsts = [self, other].into_iter().filter(|each| each.count > 0);
         Self {

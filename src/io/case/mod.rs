@@ -1,4 +1,5 @@
-//! The arguments of a run: where they come from, where they go, and whether they are right.
+//! A case, the arrays that a program runs on: reading or generating them, writing the results, and
+//! comparing those with the interpreter's.
 
 pub mod alignment;
 pub mod binding;
@@ -35,15 +36,17 @@ pub struct Case {
     /// The fields that are declared `out`.
     pub(crate) outputs: Vec<String>,
     pub(crate) origin: Origin,
-    /// The time steps that one run makes.
+    /// The number of time steps that one call of the program advances.
     pub(crate) steps: u64,
 }
 
 impl Case {
-    /// Writes `NAME.npy` for every field that is a result of the program, all of them or none. They go
-    /// into a folder or, if the path ends in `.npz`, into an archive. A path that ends in `.nc` or
-    /// `.nc4` gets a NetCDF file with all fields and scalars, as they are one run after the inputs.
-    /// A series of steps that is at the path is refused, unless it is the inputs, which are then extended.
+    /// Writes the results, atomically. A folder, or an archive if the path ends in `.npz`, gets
+    /// `NAME.npy` for every field that is a result of the program.
+    ///
+    /// A path that ends in `.nc` or `.nc4` gets a NetCDF file with all fields and scalars, labelled
+    /// as the state one run after the inputs. An existing time series at the path is an error,
+    /// unless it is also the input, in which case a record is appended.
     pub fn write(&self, outputs: impl AsRef<Path>) -> Result<()> {
         let subject = Subject {
             signature: &self.signature,
@@ -60,23 +63,24 @@ impl Case {
             .finish(step, &mut |number, window| self.fetch(number, window))
     }
 
-    /// A copy of a window of the parameter of this number.
+    /// Copies a window out of the array of the parameter at index `number`.
     pub(crate) fn fetch(&self, number: usize, window: &Window) -> Result<Array> {
         window::cut(&self.arrays[number], window)
     }
 
-    /// Refuses these results if all that a run has made of `inputs` is NaN.
+    /// Fails if the run from `inputs` to these results computed only NaN.
     pub(crate) fn require_numbers(&self, inputs: &Self) -> Result<()> {
         compare::require_numbers(&self.signature, &inputs.arrays, &self.arrays)
     }
 
-    /// Refuses these results unless they agree with the interpreter's.
+    /// Fails unless these results match `expected`, the interpreter's.
     pub(crate) fn check(&self, expected: &Self, fast_math: bool) -> Result<()> {
         compare::check(&self.signature, &self.arrays, &expected.arrays, fast_math)
     }
 }
 
-/// The name of an array's file. The readers refuse a name that could point outside a folder.
+/// The file name for the array `name`. The front ends reject parameter names that could lead
+/// outside the folder.
 fn file_name(name: &str) -> String {
     format!("{name}.npy")
 }

@@ -15,30 +15,31 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::{
-    encoding::{Encoding, Kind},
+    encoding::{Encoding, NumberKind},
     header::Header,
     number::Number,
     window::{self, Fetch, PIECE, Packed, Window},
 };
 
-/// A file whose header has been read.
+/// An open `.npy` file whose header has been read.
 pub struct Npy<'r> {
     name: String,
     header: Header,
     values: Values<'r>,
-    /// The bytes of values that have been read or passed over.
+    /// How many bytes after the header have been read or skipped.
     position: u64,
 }
 
-/// What follows the header.
+/// The source of the array data that follows the header.
 enum Values<'r> {
-    /// A file of this many bytes, in which what is not wanted is passed over.
+    /// A regular file, in which unwanted data is skipped by seeking, and the length of its data in
+    /// bytes.
     File(BufReader<File>, u64),
     Stream(Box<dyn Read + 'r>),
 }
 
 impl<'r> Npy<'r> {
-    /// Starts to read the file that messages call `name`.
+    /// Reads the header of `file`. Error messages refer to the file as `name`.
     pub fn open(name: String, file: File) -> Result<Self> {
         let found = file.metadata().map_err(|why| cannot_read(&name, &why))?;
         let mut file = BufReader::new(file);
@@ -58,7 +59,7 @@ impl<'r> Npy<'r> {
         })
     }
 
-    /// The same, for one that can only be read from start to end.
+    /// Reads the header from a source that cannot seek, such as a pipe or an archive entry.
     pub fn stream(name: String, mut file: impl Read + 'r) -> Result<Self> {
         let header = read_header(&name, &mut file)?;
         let values = Values::Stream(Box::new(file));
@@ -78,12 +79,12 @@ impl<'r> Npy<'r> {
         self.header.shape.clone()
     }
 
-    /// How it spells its numbers, if they are real ones.
+    /// The encoding of the elements, or `None` if they are not real numbers.
     pub fn encoding(&self) -> Option<Encoding> {
         Encoding::of(&self.header.dtype)
     }
 
-    /// The one number of an array of no dimensions.
+    /// Reads the single value of a zero-dimensional array.
     pub fn number(&mut self) -> Result<Number> {
         let encoding = self.encoding();
         let Some(encoding) = encoding.filter(|_| self.header.shape.is_empty()) else {
@@ -102,8 +103,9 @@ impl<'r> Npy<'r> {
         format!("{} holds {dtype} of shape {}", self.name, tuple(shape))
     }
 
-    /// Its values in a window, if it suits the parameter. None may change, unless `may_round`.
-    /// Whether it is refused does not depend on the window.
+    /// Reads the values in `window`, converted to the parameter's type. The shape must match the
+    /// parameter's, and the conversion must be exact unless `may_round`. Whether the file is
+    /// rejected does not depend on the window, so all ranks reach the same verdict.
     pub fn read(
         mut self,
         parameter: &Parameter,
@@ -125,9 +127,12 @@ impl<'r> Npy<'r> {
             });
         };
         let may_round = may_round && element.is_float();
-        if encoding.kind == Kind::Float && !element.is_float() {
+        if encoding.kind == NumberKind::Float && !element.is_float() {
             return Err(refusal);
-        } else if encoding.kind == Kind::Float && encoding.bytes > element.bytes() && !may_round {
+        } else if encoding.kind == NumberKind::Float
+            && encoding.bytes > element.bytes()
+            && !may_round
+        {
             return Err(refusal.note(format!("`--precision {element}` rounds the inputs")));
         }
         let mut array = Array::zeros(element, &window::sizes(window))?;
@@ -141,7 +146,8 @@ impl<'r> Npy<'r> {
         if !self.header.fortran {
             order.reverse();
         }
-        let is_safe = may_round || encoding.kind == Kind::Float || encoding.is_verbatim(element);
+        let is_safe =
+            may_round || encoding.kind == NumberKind::Float || encoding.is_verbatim(element);
         let is_inexact = |number: &Number| !number.fits(element);
         let (file, width, mut raw) = (Packed::new(&whole, &order), encoding.bytes, Vec::new());
         for piece in window::pieces(&whole, &order, PIECE) {
@@ -180,7 +186,8 @@ impl<'r> Npy<'r> {
         self.finish(encoding).map(|()| array)
     }
 
-    /// Reads from the element `start`, which has not been passed yet.
+    /// Fills `bytes` with the data from element `start` onwards. Reading only moves forwards, so
+    /// `start` must not precede the current position.
     fn fill(&mut self, start: usize, mut bytes: &mut [u8], encoding: Encoding) -> Result<()> {
         let failure = |why| cannot_read(&self.name, &why);
         let (start, length) = ((start * encoding.bytes) as u64, bytes.len() as u64);
@@ -205,10 +212,10 @@ impl<'r> Npy<'r> {
         Ok(())
     }
 
-    /// Makes sure that all the values are there.
+    /// Skips to the end of the data, to check that the file is not truncated.
     fn finish(&mut self, encoding: Encoding) -> Result<()> {
         self.fill(self.count(), &mut [], encoding)?;
-        // An archive compares its checksum only when a read meets the end.
+        // The zip reader verifies an entry's checksum only when a read reaches its end.
         if let Values::Stream(rest) = &mut self.values {
             let end = rest.read(&mut [0]);
             end.map_err(|why| cannot_read(&self.name, &why))?;
@@ -232,7 +239,8 @@ fn tuple(shape: &[usize]) -> String {
     format!("({}{comma})", shape.iter().format(", "))
 }
 
-/// Writes the parameter of this number, in Fortran order.
+/// Writes a parameter as a `.npy` file in Fortran order, fetching its values piece by piece.
+/// `number` is its index in the signature.
 pub fn write(
     file: &mut dyn Write,
     (number, parameter): &(usize, Parameter),

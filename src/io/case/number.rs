@@ -11,7 +11,7 @@ pub enum Number {
 }
 
 impl Number {
-    /// The element that `bytes` hold, in the host's byte order.
+    /// Loads a value of type `element` from `bytes`, in the host's byte order.
     pub fn load(element: Scalar, bytes: &[u8]) -> Self {
         match element {
             Scalar::F64 => Self::Float(bytemuck::pod_read_unaligned(bytes)),
@@ -23,7 +23,7 @@ impl Number {
         }
     }
 
-    /// Writes it as an `element`, rounded or wrapped if need be.
+    /// Stores this number in `bytes` as type `element`, rounding or wrapping if necessary.
     pub fn store(self, element: Scalar, bytes: &mut [u8]) {
         let integer = match self {
             Self::Float(value) => value as i64,
@@ -40,7 +40,7 @@ impl Number {
         }
     }
 
-    /// Writes it as [`Self::store`] does, and tells whether that kept its value.
+    /// Stores this number as [`Self::store`] does, and returns whether the conversion was exact.
     pub fn store_exactly(self, element: Scalar, bytes: &mut [u8]) -> bool {
         self.store(element, bytes);
         match (self, Self::load(element, bytes)) {
@@ -52,7 +52,7 @@ impl Number {
         }
     }
 
-    /// Whether an `element` can hold it exactly.
+    /// Whether the type `element` can represent this number exactly.
     pub fn fits(self, element: Scalar) -> bool {
         self.store_exactly(element, &mut [0; 8][..element.bytes()])
     }

@@ -1,4 +1,4 @@
-//! Where a program and its inputs come from, as far as its outputs depend on that.
+//! The facts about a program's source and inputs that are needed to write its outputs.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,8 @@ use halocline_core::{diagnostic::Result, element::Scalar, signature::Footprint};
 use super::binding::Binding;
 use crate::io::netcdf;
 
-/// How a program was read.
+/// The inputs and options with which a program was read. Outputs use them to copy metadata from the
+/// inputs, and to record what a restart must match.
 #[derive(Clone, Default)]
 pub struct Origin {
     pub inputs: Option<PathBuf>,
@@ -16,21 +17,23 @@ pub struct Origin {
     pub fast_math: bool,
     /// A hash of the source, without its comments and spaces.
     pub digest: String,
-    /// If the run is a restart, the steps that had been made when its inputs were written.
+    /// For a restart, the step count stored in the input file.
     pub restart: Option<u64>,
-    /// Whether points that nothing computes hold missing values, and not zeros.
+    /// Whether points that the program never computes hold missing values, as for NetCDF, rather
+    /// than zeros.
     pub marks_missing: bool,
-    /// One for each parameter.
+    /// The access footprint of each parameter: where it is stored to, and which reads its values
+    /// depend on.
     pub footprints: Vec<Footprint>,
 }
 
 impl Origin {
-    /// The steps that were made before this run.
+    /// The number of time steps completed before this run: 0 unless it is a restart.
     pub fn first_step(&self) -> u64 {
         self.restart.unwrap_or(0)
     }
 
-    /// The inputs, if they are a NetCDF file.
+    /// Opens the inputs if they are a NetCDF file, and otherwise returns `None`.
     pub fn netcdf(&self) -> Result<Option<netcdf::Reader>> {
         let path = self
             .inputs

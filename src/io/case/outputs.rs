@@ -17,18 +17,19 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 use super::{Origin, file_name, folder::Folder, npy, window::Fetch};
 use crate::io::{output, output::Draft};
 
-/// A folder or an archive that is to get results.
+/// A folder or an `.npz` archive to which results will be written.
 pub struct Outputs {
     path: PathBuf,
-    /// The parameters to write, each with its number.
+    /// The parameters to write, each with its index in the signature.
     results: Vec<(usize, Parameter)>,
     names: Vec<String>,
-    /// Whether it holds the inputs too.
+    /// Whether the inputs are read from the same folder or archive.
     is_in_place: bool,
 }
 
 impl Outputs {
-    /// Refuses what could not be written, or would lose a part of the inputs.
+    /// Checks before the run that `path` can be written, and that writing it would lose no input
+    /// data.
     pub fn new(path: &Path, results: Vec<(usize, Parameter)>, origin: &Origin) -> Result<Self> {
         let names = results
             .iter()
@@ -59,7 +60,7 @@ impl Outputs {
         })
     }
 
-    /// Nothing appears until all results are complete.
+    /// Writes all results atomically: none appears until all are complete.
     pub fn write(&self, fetch: &mut Fetch) -> Result<()> {
         match output::is_named(&self.path, "npz") {
             true => output::write_with(&self.path, |draft| self.write_archive(draft, fetch)),
@@ -69,10 +70,11 @@ impl Outputs {
         }
     }
 
-    /// As `numpy.savez` does. Floats hardly compress, and it would take longer than most runs.
+    /// Writes an uncompressed archive, as `numpy.savez` does. Floats compress poorly, and
+    /// compressing them would take longer than most runs.
     fn write_archive(&self, draft: &mut Draft, fetch: &mut Fetch) -> io::Result<()> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-        // When dropped unfinished, it tries to finish and prints why it cannot.
+        // If dropped after an error, a `ZipWriter` would try to finish and print its own error.
         let mut archive = ManuallyDrop::new(ZipWriter::new(draft));
         if self.is_in_place {
             let mut earlier = ZipArchive::new(BufReader::new(File::open(&self.path)?))?;
@@ -94,7 +96,8 @@ impl Outputs {
     }
 }
 
-/// Refuses to make a folder whose name asks for a file, such as `out.grib`; `run.2` does not.
+/// Rejects a new folder whose name looks like a file in an unsupported format, such as `out.grib`.
+/// A name like `run.2` is accepted.
 fn refuse_other_formats(path: &Path) -> Result<()> {
     let extension = path.extension().unwrap_or_default().to_string_lossy();
     let is_folder = path.is_dir() || path.to_string_lossy().ends_with('/');

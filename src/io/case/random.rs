@@ -15,14 +15,17 @@ use super::{
     window::{self, PIECE, Packed, Window},
 };
 
-/// The elements that one generator draws, so that the number of threads changes nothing.
+/// The number of consecutive elements drawn from one random generator. Each chunk has its own seed,
+/// so the values do not depend on the number of threads.
 const CHUNK: usize = 1 << 16;
 
-/// Floats keep away from 0, which may divide, and below 1, so that products do not grow.
+/// The magnitudes of random floats: away from 0, as they may be divisors, and below 1, so that
+/// products do not grow.
 const MAGNITUDES: std::ops::Range<f64> = 0.25..1.0;
 const INTEGERS: std::ops::Range<i128> = 0..4;
 
-/// A window of each parameter. If they are `signed`, the floats of fields take both signs.
+/// Generates random values for one window of each parameter. If `signed`, float fields take both
+/// signs; scalars are never negative.
 pub fn arrays(signature: &Signature, windows: &[Window], signed: bool) -> Result<Vec<Array>> {
     let parameters = itertools::izip!(0.., &signature.parameters, windows);
     let draw = |(seed, parameter, window): (u64, &Parameter, &Window)| {
@@ -44,7 +47,8 @@ fn array(parameter: &Parameter, window: &Window, seed: u64, signed: bool) -> Res
         let Some(part) = window::overlap(&piece, window) else {
             continue;
         };
-        // A generator cannot skip, so drawing starts with a chunk, which may be before the piece.
+        // The generator cannot skip values, so start at the beginning of a chunk, which may lie
+        // before this piece.
         let (start, needed) = (all.span(&piece).start, all.span(&part));
         let (origin, chunk) = (start / CHUNK * CHUNK, needed.start / CHUNK);
         drawn.resize((needed.end - origin) * width, 0);
@@ -66,7 +70,7 @@ fn array(parameter: &Parameter, window: &Window, seed: u64, signed: bool) -> Res
     Ok(array)
 }
 
-/// Fills `bytes` with the elements from the start of the chunk `first`.
+/// Fills `bytes` with random elements, starting at the beginning of the chunk with index `first`.
 fn draw(bytes: &mut [u8], first: usize, element: Scalar, seed: u64, signed: bool) {
     let chunks = bytes.par_chunks_mut(CHUNK * element.bytes());
     chunks.enumerate().for_each(|(chunk, bytes)| {

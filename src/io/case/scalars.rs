@@ -12,10 +12,10 @@ use serde_json::{Map, Value};
 
 use super::number::Number;
 
-/// What Python writes, though JSON has no such numbers.
+/// The non-finite numbers that Python's `json` module writes, although JSON does not allow them.
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
-/// The values by name; none if there is no such file.
+/// Reads a `scalars.json` into a map by name. A missing file gives an empty map.
 pub fn read(path: &Path) -> Result<Map<String, Value>> {
     if !path.exists() {
         return Ok(Map::new());
@@ -27,7 +27,7 @@ pub fn read(path: &Path) -> Result<Map<String, Value>> {
         .map_err(|why| Diagnostic::new(format!("{name} is no JSON object of numbers: {why}")))
 }
 
-/// The number that a value stands for. Only one that is not finite may be a string.
+/// Converts a JSON value to a number. A string is accepted only for NaN or an infinity.
 pub fn number(value: &Value) -> Option<Number> {
     match value {
         Value::Bool(truth) => Some(Number::Integer((*truth).into())),
@@ -43,7 +43,8 @@ pub fn number(value: &Value) -> Option<Number> {
     }
 }
 
-/// The argument for a scalar to which `file` gives `value`, which may be a `number`.
+/// Builds the zero-dimensional array for a scalar parameter from `number`, which is `None` if the
+/// input was not numeric. `file` and `value`, the input as written, are for the error message.
 pub fn array(
     parameter: &Parameter,
     number: Option<Number>,
@@ -52,7 +53,8 @@ pub fn array(
 ) -> Result<Array> {
     let (name, element) = (&parameter.name, parameter.element);
     let mut array = Array::zeros(element, &[])?;
-    // A number that someone typed is seldom exactly a float, so floats round.
+    // Floats may round, since a typed decimal is seldom exactly representable. Integers must be
+    // exact.
     match number.map(|number| number.store_exactly(element, array.bytes_mut())) {
         Some(exact) if exact || element.is_float() => Ok(array),
         _ => Err(Diagnostic::new(format!(

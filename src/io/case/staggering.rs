@@ -1,4 +1,5 @@
-//! How two dimensions along one axis lie to each other, by their names or their coordinates.
+//! Infers the staggering between two file dimensions along one axis, such as cell centres and
+//! faces, from known models' dimension names or from coordinate values.
 
 use itertools::Itertools;
 
@@ -7,39 +8,45 @@ use itertools::Itertools;
 pub struct GridDimension {
     pub name: String,
     pub size: i64,
-    /// Its coordinates, if there are several and they rise or fall throughout.
+    /// The values of its coordinate variable, if there are at least two and they are strictly
+    /// monotonic.
     pub coordinates: Option<Vec<f64>>,
     pub units: Option<String>,
 }
 
-/// Where one dimension lies, seen from another.
+/// The position of one dimension relative to a reference dimension on the same axis.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Offset {
-    /// The index of its first point, if the other's first has the index 0.
+    /// The model's index of this dimension's first point, where the reference's first point has
+    /// index 0.
     pub first: i64,
-    /// The distance from the other's point n to its own point n, in half cells.
+    /// The distance from the reference's point n to this dimension's point n, in half cells. It is
+    /// -1 for faces that lie just before the cells of the same index.
     pub shift: i64,
 }
 
-/// What a file tells of two dimensions.
+/// How two dimensions are related, as far as their names and coordinates show.
 pub enum Relation {
     Known(Offset),
-    /// By their coordinates they are not of one grid.
+    /// The coordinates show that the dimensions belong to different grids.
     Apart,
     Unknown,
 }
 
-/// A model's names for the cells and the faces along an axis, and how its Fortran counts them.
+/// One model's dimension names for the cells and the faces along an axis, and how its Fortran code
+/// indexes them.
 struct Convention {
     cells: &'static [&'static str],
     faces: &'static [&'static str],
-    /// How many more faces than cells it saves.
+    /// The number of faces minus the number of cells in the model's output.
     extra: i64,
-    /// Where the faces then lie, seen from the cells. With as many faces as cells, both start at 0.
+    /// The offset of the faces from the cells when their counts differ by `extra`. With equal
+    /// counts, `first` is taken as 0.
     offset: Offset,
 }
 
-/// WRF's `U(i)` is west of `T(i)`, and both start at 1. Its faces are named by [`STAGGERED`].
+/// WRF's convention: `U(i)` is west of `T(i)`, and both start at 1. A face dimension has the name
+/// of its cell dimension plus the suffix [`STAGGERED`].
 const WRF: Convention = Convention::new(&[], &[], 1, 0, -1);
 const STAGGERED: &str = "_stag";
 
@@ -48,7 +55,8 @@ const CONVENTIONS: [Convention; 6] = [
     Convention::new(&["xi_rho", "xi_v"], &["xi_u", "xi_psi"], -1, 1, -1),
     Convention::new(&["eta_rho", "eta_u"], &["eta_v", "eta_psi"], -1, 1, -1),
     Convention::new(&["s_rho"], &["s_w"], 1, -1, 1),
-    // MOM6: `u(I)` is east of `h(i)`, and starts at 0 in symmetric memory. `e(K)` is the top of `h(k)`.
+    // MOM6: `u(I)` is east of `h(i)`, and starts at 0 in symmetric memory. `e(K)` is the top of
+    // `h(k)`.
     Convention::new(&["xh", "lonh"], &["xq", "lonq"], 1, -1, 1),
     Convention::new(&["yh", "lath"], &["yq", "latq"], 1, -1, 1),
     Convention::new(
@@ -60,7 +68,8 @@ const CONVENTIONS: [Convention; 6] = [
     ),
 ];
 
-/// Coordinates are the same if they differ by less than this share of the smallest spacing.
+/// Two coordinates count as equal if they differ by at most this fraction of the smallest grid
+/// spacing.
 const TOLERANCE: f64 = 0.05;
 
 impl Convention {
@@ -82,7 +91,7 @@ impl Convention {
 }
 
 impl GridDimension {
-    /// One without coordinates.
+    /// A dimension without coordinates or units.
     pub fn new(name: &str, size: usize) -> Self {
         Self {
             name: name.to_owned(),
@@ -92,7 +101,8 @@ impl GridDimension {
         }
     }
 
-    /// Where `other` lies.
+    /// The position of `other` relative to this dimension: from their names if those follow a known
+    /// convention, or else from their coordinates.
     pub fn relation(&self, other: &Self) -> Relation {
         match self.conventional_offset(other) {
             Some(offset) => Relation::Known(offset),
@@ -100,7 +110,8 @@ impl GridDimension {
         }
     }
 
-    /// Where `other` lies, if it is this very dimension or a model's names tell.
+    /// The offset of `other` from this dimension, if they are the same dimension or their names and
+    /// sizes follow a known model's convention.
     pub fn conventional_offset(&self, other: &Self) -> Option<Offset> {
         let ((family, convention, is_face), theirs) = (self.convention(), other.convention());
         if family != theirs.0 {
@@ -118,17 +129,20 @@ impl GridDimension {
         Some(Offset { first, shift })
     }
 
-    /// Whether its name is a model's for the faces of cells.
+    /// Whether the name is one that a known model uses for cell faces, such as `xi_u` or
+    /// `west_east_stag`.
     pub fn is_face(&self) -> bool {
         self.convention().2
     }
 
-    /// Whether its coordinates rise, if it has any.
+    /// Whether the coordinates increase with the index, or `None` if there are none.
     pub fn rises(&self) -> Option<bool> {
         self.coordinates.as_ref().map(|all| all[0] < all[1])
     }
 
-    /// The name of its cells, its convention, and whether it is of the faces.
+    /// Classifies the dimension by name. Returns the name of the matching cell dimension, the
+    /// model's convention, and whether this dimension is on faces. An unknown name counts as WRF
+    /// cells.
     fn convention(&self) -> (&str, &'static Convention, bool) {
         let name = self.name.rsplit('/').next().unwrap_or_default();
         let has_it = |each: &&Convention| each.cells.contains(&name) || each.faces.contains(&name);
@@ -147,7 +161,7 @@ impl GridDimension {
     }
 
     fn relation_by_coordinates(&self, other: &Self) -> Relation {
-        // CF spells degrees in six ways.
+        // CF allows six spellings such as `degrees_east` and `degreeE`, so compare only the prefix.
         let unit = |each: &Self| Some(each.units.as_ref()?.chars().take("degree".len()).collect());
         let units: Option<(String, String)> = unit(self).zip(unit(other));
         let is_comparable = self.rises() == other.rises() && units.is_none_or(|(a, b)| a == b);
@@ -159,7 +173,8 @@ impl GridDimension {
         let [own, theirs] = [own, theirs].map(|all| all.iter().map(|x| sign * x).collect_vec());
         let spacings = own.array_windows().chain(theirs.array_windows());
         let slack = TOLERANCE * spacings.map(|[a, b]| b - a).fold(f64::INFINITY, f64::min);
-        // In half cells from its first point: even at one of `points`, and odd between or beyond them.
+        // The position of `x` in half cells from the first of `points`: even if it is on one of
+        // them, and odd if it is between or beyond them.
         let position = |points: &[f64], x: f64| {
             let below = points.partition_point(|&point| point < x - slack);
             let is_on = points.get(below).is_some_and(|&point| point <= x + slack);
@@ -181,7 +196,7 @@ impl GridDimension {
             Ok(shift @ (-1 | 1)) if self.size.abs_diff(other.size) <= 1 => {
                 Relation::Known(Offset { first: 0, shift })
             }
-            // Faces with a halo, which may be counted from either side of a cell.
+            // Faces with a halo: nothing shows on which side of cell n face n lies.
             Ok(_) => Relation::Unknown,
             Err(_) => Relation::Apart,
         }

@@ -1,4 +1,5 @@
-//! A window of the inputs is that window of the whole.
+//! Tests that reading a window of the inputs gives the same values as cutting it from the whole
+//! array.
 
 use std::{fs, path::Path};
 
@@ -18,7 +19,7 @@ const PROGRAM: &str = "stencil s(inout u, inout q[i, k, 3]: i16, inout on[j]: bo
     on = not on
 }";
 
-/// More than one piece.
+/// Large enough that a field exceeds `window::PIECE` elements, and so is read in several pieces.
 const DOMAIN: [i64; 3] = [129, 131, 127];
 
 fn program(inputs: Option<&Path>) -> Program {
@@ -51,7 +52,7 @@ fn windows_agree_with_the_whole_in_every_format() {
     };
     fs::write(c.join("u.npy"), [header.to_bytes(), turned].concat()).unwrap();
     let mut sources = vec![None, Some(&fortran), Some(&c), Some(&archive)];
-    if netcdf::is_at_hand() {
+    if netcdf::is_available() {
         case.write(&file).unwrap();
         sources.push(Some(&file));
     }

@@ -1,4 +1,5 @@
-//! Boxes within arrays, so that inputs and outputs can go piece by piece.
+//! Windows: rectangular regions of arrays, so that large inputs and outputs can be streamed piece
+//! by piece.
 
 use std::ops::Range;
 
@@ -6,16 +7,18 @@ use halocline_core::{array::Array, diagnostic::Result, signature::Signature};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-/// A range of indices along each dimension of a parameter's array. A scalar's has no ranges.
+/// A rectangular region of an array: one index range per dimension. A scalar's window is an empty
+/// list.
 pub type Window = Vec<Range<usize>>;
 
-/// Gives the values of a parameter, by its number, in a window that is not empty.
+/// A callback that returns the values in a non-empty window of the parameter with the given index.
 pub type Fetch<'f> = dyn FnMut(usize, &Window) -> Result<Array> + 'f;
 
-/// The most elements that are on their way at once: 16 MiB of the widest type.
+/// The most elements that are read or written in one piece: 16 MiB of 8-byte values.
 pub const PIECE: usize = 2 << 20;
 
-/// Where the elements of a window lie when they are packed without gaps.
+/// The dense layout of a window's elements in some dimension order. It maps between array indices
+/// and linear positions.
 pub struct Packed {
     window: Window,
     strides: Vec<usize>,
@@ -25,7 +28,7 @@ pub fn whole(shape: &[usize]) -> Window {
     shape.iter().map(|&size| 0..size).collect()
 }
 
-/// The whole of each parameter.
+/// For each parameter, the window that covers its whole array.
 pub fn all(signature: &Signature) -> Vec<Window> {
     let parameters = signature.parameters.iter();
     parameters.map(|each| whole(&each.shape())).collect()
@@ -39,7 +42,7 @@ pub fn count(window: &Window) -> usize {
     window.iter().map(Range::len).product()
 }
 
-/// What lies in both, if anything does.
+/// The intersection of two windows, or `None` if it is empty.
 pub fn overlap(a: &Window, b: &Window) -> Option<Window> {
     let common = |(a, b): (&Range<usize>, &Range<usize>)| {
         Some(a.start.max(b.start)..a.end.min(b.end)).filter(|range| !range.is_empty())
@@ -47,13 +50,13 @@ pub fn overlap(a: &Window, b: &Window) -> Option<Window> {
     a.iter().zip(b).map(common).collect()
 }
 
-/// The dimensions of an [`Array`], from the one that varies fastest.
+/// The dimension order of an [`Array`], fastest-varying first: `[0, 1, 2]` for rank 3.
 pub fn fortran_order(rank: usize) -> Vec<usize> {
     (0..rank).collect()
 }
 
-/// Cuts a window into pieces of at most `most` elements, which follow each other when it is packed
-/// in `order`.
+/// Splits a window into pieces of at most `most` elements. The pieces are contiguous and
+/// consecutive when the window is stored densely in `order` (fastest-varying dimension first).
 pub fn pieces(window: &Window, order: &[usize], most: usize) -> impl Iterator<Item = Window> {
     let mut room = most;
     let cut = |&dimension: &usize| {
@@ -75,8 +78,8 @@ pub fn pieces(window: &Window, order: &[usize], most: usize) -> impl Iterator<It
     })
 }
 
-/// Cuts a window, whose last dimension varies fastest, between blocks of the shape `block`. A piece has
-/// at most `most` elements, or else is of one block.
+/// Splits a row-major window into pieces along the boundaries of blocks of shape `block`, such as
+/// NetCDF-4 chunks. A piece has at most `most` elements, unless a single block is larger.
 pub fn blocks(window: &Window, block: &[usize], most: usize) -> Vec<Window> {
     let sides = || window.iter().zip(block);
     let grid = sides()
@@ -98,7 +101,8 @@ pub fn blocks(window: &Window, block: &[usize], most: usize) -> Vec<Window> {
         .collect()
 }
 
-/// Reverses packed elements of `width` bytes along one of `sizes`, of which the last varies fastest.
+/// Reverses a dense row-major array along `dimension`, in place. Its shape is `sizes`, and each
+/// element has `width` bytes.
 pub fn reverse(bytes: &mut [u8], sizes: &[usize], dimension: usize, width: usize) {
     let run = width * sizes[dimension + 1..].iter().product::<usize>();
     for block in bytes.chunks_exact_mut((run * sizes[dimension]).max(1)) {
@@ -109,7 +113,7 @@ pub fn reverse(bytes: &mut [u8], sizes: &[usize], dimension: usize, width: usize
     }
 }
 
-/// A copy of what an array holds in a window.
+/// Copies a window of `array` into a new array.
 pub fn cut(array: &Array, window: &Window) -> Result<Array> {
     let mut part = Array::zeros(array.element(), &sizes(window))?;
     copy(
@@ -121,7 +125,8 @@ pub fn cut(array: &Array, window: &Window) -> Result<Array> {
     Ok(part)
 }
 
-/// Copies the elements of `part`, of `width` bytes each, between two windows that include it.
+/// Copies the region `part` from one dense buffer to another, transposing if their orders differ.
+/// Both buffers' windows must contain `part`. Each element has `width` bytes.
 pub fn copy(
     (source, from): (&[u8], &Packed),
     (target, to): (&mut [u8], &Packed),
@@ -141,8 +146,8 @@ pub fn copy(
     }
 }
 
-/// Fills `part` of an array that holds `window`, on all cores. `store` is told where each element
-/// lies in `from`.
+/// Fills the region `part` of `array`, which holds `window`, in parallel. For each element, `store`
+/// receives its linear position in `from` and the destination bytes.
 pub fn convert(
     from: &Packed,
     (array, window): (&mut Array, &Window),
@@ -169,7 +174,7 @@ fn row_length(window: &Window) -> usize {
 }
 
 impl Packed {
-    /// `order` lists the dimensions from the one that varies fastest.
+    /// The dense layout of `window`, with `order` listing the dimensions from the fastest-varying.
     pub fn new(window: &Window, order: &[usize]) -> Self {
         let (mut strides, mut stride) = (vec![0; window.len()], 1);
         for &dimension in order {
@@ -180,18 +185,19 @@ impl Packed {
         Self { window, strides }
     }
 
-    /// As in an [`Array`].
+    /// The column-major layout of `window`, which is the one that an [`Array`] has.
     pub fn fortran(window: &Window) -> Self {
         Self::new(window, &fortran_order(window.len()))
     }
 
-    /// From the first to the last element of a part that is not empty.
+    /// The range of linear positions from the first to the last element of `part`, which must not
+    /// be empty.
     pub fn span(&self, part: &Window) -> Range<usize> {
         let last = self.position(part.iter().map(|range| range.end - 1));
         self.position(part.iter().map(|range| range.start))..last + 1
     }
 
-    /// The index of the element at a position.
+    /// The array index of the element at a linear position.
     pub fn index(&self, position: usize) -> Vec<usize> {
         let dimensions = self.window.iter().zip(&self.strides);
         dimensions
@@ -199,19 +205,19 @@ impl Packed {
             .collect()
     }
 
-    /// The position of the element at an index.
+    /// The linear position of the element at an array index.
     pub fn position(&self, index: impl Iterator<Item = usize>) -> usize {
         itertools::izip!(index, &self.window, &self.strides)
             .map(|(index, range, stride)| (index - range.start) * stride)
             .sum()
     }
 
-    /// The distance between neighbours along the first dimension.
+    /// The stride of the first dimension, in elements.
     fn step(&self) -> usize {
         self.strides.first().copied().unwrap_or(1)
     }
 
-    /// Where each row of `part` along the first dimension starts.
+    /// The linear position at which each row of `part` starts. Rows run along the first dimension.
     fn rows(&self, part: &Window) -> impl Iterator<Item = usize> {
         (0..count(part) / row_length(part).max(1)).map(move |row| {
             let mut rest = row * row_length(part);

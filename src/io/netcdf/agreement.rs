@@ -1,4 +1,5 @@
-//! Refuses variables that would meet at different places or dates, and flags that do not apply to a file.
+//! Checks that the variables read from a NetCDF file are consistent: their axes run the same way,
+//! their records are for the same time, and the binding options apply to them.
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
@@ -10,33 +11,39 @@ use itertools::Itertools;
 use super::reader::{Reader, Source};
 use crate::io::case::{binding::Role, staggering::GridDimension};
 
-/// A variable along one axis.
-struct Course<'r> {
+/// One variable's dimension along one grid axis, with what is known of its direction.
+struct VariableAxis<'r> {
     variable: &'r str,
     axis: usize,
     dimension: GridDimension,
     stated: Option<Role>,
-    /// Whether its coordinates grow upwards, if it says.
+    /// Whether the coordinate's CF attribute `positive` is `up`, or `None` if it has none.
     is_positive_up: Option<bool>,
 }
 
 impl Reader {
-    /// Refuses what is stated of the file but does not apply to it, and fields that do not go together.
+    /// Rejects binding options that do not apply to this file, and fields whose last records are
+    /// for different times or whose axes run in opposite directions.
     pub fn check(&self, signature: &Signature) -> Result<()> {
         let dimensions = self.file.schema.dimensions.keys().map(String::as_str);
         self.binding.check(signature, &dimensions.collect_vec())?;
-        // Reading a parameter reports what is wrong with its variable.
+        // Errors in a single variable are skipped here. They are reported when its parameter is
+        // read.
         let sources = (signature.parameters.iter())
             .filter_map(|each| Some((each.name.as_str(), self.source(each).ok()??)));
         let sources = sources.collect_vec();
         self.check_records(&sources)?;
-        let mut courses = Vec::new();
+        let mut variable_axes = Vec::new();
         for (_, source) in &sources {
             for (axis, position) in source.on_grid() {
-                courses.push(self.course(source, axis, &source.variable.dimensions[position])?);
+                variable_axes.push(self.variable_axis(
+                    source,
+                    axis,
+                    &source.variable.dimensions[position],
+                )?);
             }
         }
-        let pairs = courses.iter().cartesian_product(&courses);
+        let pairs = variable_axes.iter().cartesian_product(&variable_axes);
         let mut pairs = pairs.filter(|(a, b)| a.axis == b.axis);
         pairs.try_for_each(|(a, b)| self.check_directions(a, b))
     }
@@ -85,10 +92,15 @@ impl Reader {
         Err(Diagnostic::new(message).note(advice))
     }
 
-    fn course<'r>(&self, source: &Source<'r>, axis: usize, name: &str) -> Result<Course<'r>> {
+    fn variable_axis<'r>(
+        &self,
+        source: &Source<'r>,
+        axis: usize,
+        name: &str,
+    ) -> Result<VariableAxis<'r>> {
         let coordinate = self.file.schema.coordinate(name);
         let positive = coordinate.and_then(|own| own.attributes.text("positive"));
-        Ok(Course {
+        Ok(VariableAxis {
             variable: source.name,
             axis,
             dimension: self.grid_dimension(name)?,
@@ -97,7 +109,7 @@ impl Reader {
         })
     }
 
-    fn check_directions(&self, a: &Course, b: &Course) -> Result<()> {
+    fn check_directions(&self, a: &VariableAxis, b: &VariableAxis) -> Result<()> {
         let (own, theirs, axis) = (&a.dimension.name, &b.dimension.name, AXIS_NAMES[a.axis]);
         if [a, b]
             .iter()

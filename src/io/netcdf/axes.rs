@@ -1,4 +1,4 @@
-//! Which dimension of a variable is which of a field.
+//! Maps the dimensions of a NetCDF variable to a field's axes, its data dimensions and time.
 
 use halocline_core::geometry::Axes;
 use indexmap::IndexMap;
@@ -10,7 +10,8 @@ use crate::io::case::{Window, binding::Role};
 /// The values of CF's attribute `axis` for i, j and k.
 pub const CF_AXES: [&str; 3] = ["X", "Y", "Z"];
 
-/// How a role shows: in `axis`, in `standard_name`, in `units`, and in the dimension's name.
+/// The words that identify each role, in four columns: values of the coordinate variable's
+/// attributes `axis`, `standard_name` and `units`, and dimension names. Case is ignored.
 const SIGNS: [(Role, [&str; 4]); 4] = [
     (
         Role::Axis(0),
@@ -46,20 +47,22 @@ const SIGNS: [(Role, [&str; 4]); 4] = [
     ),
 ];
 
-/// Where a parameter's array lies in a variable.
+/// How a parameter's array is embedded in a NetCDF variable.
 #[derive(Clone)]
 pub struct Mapping {
-    /// For each dimension of the array, its position among the variable's. An axis that the variable
-    /// lacks has one point.
+    /// For each dimension of the array, its position among the variable's dimensions. `None` is an
+    /// axis that the variable lacks, which has one point.
     pub positions: Vec<Option<usize>>,
-    /// The position of the dimension of which one record is taken.
+    /// The position of the variable's time dimension, of which one record is read or written.
     pub time: Option<usize>,
     /// The index in the variable of the array's first element.
     pub corner: Vec<usize>,
 }
 
 impl Mapping {
-    /// The mapping for a field on `axes`, unless the variable has too many dimensions or too few.
+    /// Matches a variable's dimensions to a field on `axes` with `data_rank` data dimensions.
+    /// `stated` holds the roles from `--axis`. Returns `None` if the variable has too many
+    /// dimensions or too few.
     pub fn find(
         schema: &Schema,
         variable: &Variable,
@@ -70,7 +73,8 @@ impl Mapping {
         let (names, sizes) = (&variable.dimensions, schema.shape(variable));
         let roles = roles(schema, names, stated);
         let mut rest = (0..names.len()).collect_vec();
-        // Takes the last that suits, if more than `kept` are left.
+        // Removes and returns the last position in `rest` that `suits`, provided that at least
+        // `kept` would remain.
         let take = |rest: &mut Vec<usize>, kept: usize, suits: &dyn Fn(usize) -> bool| {
             let found = rest.iter().rposition(|&position| suits(position));
             found
@@ -99,7 +103,7 @@ impl Mapping {
         for position in positions.iter_mut().filter(|each| each.is_none()) {
             *position = take(&mut rest, data_rank, &|n| roles[n].is_none());
         }
-        // A lone number is no field.
+        // A field needs at least one of its axes in the variable: a scalar is not broadcast.
         let is_spread = positions.is_empty() || positions.iter().any(Option::is_some);
         (rest.len() == data_rank && is_spread).then(|| Self {
             positions: positions
@@ -111,7 +115,7 @@ impl Mapping {
         })
     }
 
-    /// Picks the array's sizes from those of the variable.
+    /// The array's shape, given the `sizes` of the variable's dimensions.
     pub fn shape(&self, sizes: &[usize]) -> Vec<usize> {
         self.positions
             .iter()
@@ -119,7 +123,7 @@ impl Mapping {
             .collect()
     }
 
-    /// The array's dimensions, from the one that varies fastest in the file.
+    /// The array's dimensions in the file's storage order, fastest-varying first.
     pub fn order(&self) -> Vec<usize> {
         (0..self.positions.len())
             .sorted_by_key(|&n| self.positions[n])
@@ -127,7 +131,7 @@ impl Mapping {
             .collect()
     }
 
-    /// The window of the array that a box of the variable holds.
+    /// Converts a hyperslab of the variable to the corresponding window of the array.
     pub fn window(&self, slab: &Window) -> Window {
         let range = |n: usize| slab[n].start - self.corner[n]..slab[n].end - self.corner[n];
         self.positions
@@ -136,7 +140,7 @@ impl Mapping {
             .collect()
     }
 
-    /// The box of the variable that holds a window of the array.
+    /// Converts a window of the array to the corresponding hyperslab of the variable.
     pub fn slab(&self, window: &Window) -> Window {
         let range = |(position, &start): (usize, &usize)| {
             let own = self
@@ -151,7 +155,8 @@ impl Mapping {
     }
 }
 
-/// Whether a dimension, or a coordinate of one value, is a time.
+/// Whether the dimension `name` is time. One with no recognisable role counts as time if it is
+/// unlimited.
 pub fn is_time(schema: &Schema, name: &str) -> bool {
     match role(schema, name) {
         Some(role) => role == Role::Time,
@@ -162,8 +167,9 @@ pub fn is_time(schema: &Schema, name: &str) -> bool {
     }
 }
 
-/// The roles of a variable's dimensions. Where a name alone gives one a role that another has too, as in
-/// `(eta, lat, lon)`, it yields: to one that has more than a name, or else to the later.
+/// The role of each of a variable's dimensions. A grid axis inferred from the name alone is dropped
+/// if another dimension has that axis too, as in `(eta, lat, lon)`: a role from `--axis` or
+/// attributes wins, and otherwise the later dimension does.
 fn roles(schema: &Schema, names: &[String], stated: &IndexMap<String, Role>) -> Vec<Option<Role>> {
     let declared = |name: &String| match stated.get(name) {
         Some(&Role::Reversed(axis)) => Some(Role::Axis(axis)),
@@ -171,7 +177,8 @@ fn roles(schema: &Schema, names: &[String], stated: &IndexMap<String, Role>) -> 
     };
     let mut roles = names.iter().map(declared).collect_vec();
     for (n, name) in names.iter().enumerate().rev() {
-        // `eta` is the second axis only beside `xi`. Elsewhere it names the levels.
+        // `eta` is the j axis only alongside `xi`, as in ROMS. Elsewhere it is the vertical
+        // coordinate.
         let is_level = name == "eta" && !names.iter().any(|other| other == "xi");
         let named = if is_level {
             Some(Role::Axis(2))
@@ -185,7 +192,8 @@ fn roles(schema: &Schema, names: &[String], stated: &IndexMap<String, Role>) -> 
     roles
 }
 
-/// What a dimension runs along, as far as it shows by itself.
+/// The role of one dimension in isolation: from its coordinate variable's attributes, or else from
+/// its name.
 pub fn role(schema: &Schema, dimension: &str) -> Option<Role> {
     role_by_attributes(schema, dimension).or_else(|| role_by_name(dimension))
 }
@@ -199,7 +207,7 @@ pub fn is_geographic(variable: &Variable) -> bool {
     )
 }
 
-/// Whether a variable holds dates, by its units.
+/// Whether the attributes have CF time units, such as `hours since 2000-01-01`.
 pub fn is_dated(attributes: &Attributes) -> bool {
     attributes
         .text("units")
@@ -217,7 +225,7 @@ fn role_by_attributes(schema: &Schema, dimension: &str) -> Option<Role> {
 
 fn role_by_name(dimension: &str) -> Option<Role> {
     let name = leaf(dimension);
-    // As in `lon_u`, `x2` and `west_east_stag`.
+    // Try each prefix that ends before a non-letter, to match `lon_u`, `x2` and `west_east_stag`.
     let stems = name
         .match_indices(|c: char| !c.is_alphabetic())
         .map(|(end, _)| &name[..end]);

@@ -1,6 +1,7 @@
-//! Checks the frame of a file in a classic format, by the grammar in the NetCDF User's Guide.
+//! Validates the header and length of a classic-format file (CDF-1, CDF-2 or CDF-5), following the
+//! grammar in the NetCDF User's Guide.
 //!
-//! The library trusts it: it reads zeros past the end of a file that is cut short, and a damaged
+//! netCDF-C does not check these: it reads zeros past the end of a truncated file, and a corrupt
 //! count can make it crash.
 
 use std::{
@@ -17,28 +18,31 @@ use halocline_core::{
 
 use super::schema::Type;
 
-/// The bytes of a tag or a type, and what everything is padded to.
+/// The size in bytes of a tag or a type code, and the alignment to which names and values are
+/// padded.
 const WORD: u64 = 4;
 
-/// `NC_MAX_NAME`.
+/// The longest name that netCDF-C allows (`NC_MAX_NAME`).
 const MAX_NAME_BYTES: u64 = 256;
 
 struct Header {
     file: BufReader<File>,
     length: u64,
     position: u64,
-    /// The bytes of a count and of an offset.
+    /// The sizes in bytes of a count and of a file offset, which depend on the format version.
     widths: (u64, u64),
 }
 
-/// Where a variable's values lie, or those of its first record.
+/// The byte range of a variable's data in the file. For a record variable, it covers only the first
+/// record.
 struct Extent {
     start: u64,
     bytes: u64,
     has_records: bool,
 }
 
-/// Refuses a classic file whose header or values do not fit in it. Other files pass.
+/// Rejects a classic-format file whose header is damaged, or whose data would extend past its end.
+/// Files in other formats pass unchecked.
 pub fn check(path: &Path) -> Result<()> {
     let (name, mut magic) = (path.display(), [0; 4]);
     let opened =
@@ -69,21 +73,23 @@ pub fn check(path: &Path) -> Result<()> {
     Err(Diagnostic::new(format!("{name} {fault}")))
 }
 
-/// How far a classic file went at one time: its length, and the start of its header with the count of records.
+/// A saved state of a classic file, for rolling back appended records: its length, and the first
+/// bytes of its header, which hold the record count.
 pub struct Checkpoint {
     length: u64,
     start: [u8; 12],
 }
 
 impl Checkpoint {
-    /// The present state of a file, unless it is in no classic format.
+    /// Saves the current state of `file`, or returns `None` if it is not in a classic format.
     pub fn of(file: &File) -> io::Result<Option<Self>> {
         let (length, mut start) = (file.metadata()?.len(), [0; 12]);
         file.read_exact_at(&mut start, 0)?;
         Ok(start.starts_with(b"CDF").then_some(Self { length, start }))
     }
 
-    /// Takes back the records that have been added since. That needs no room on the disk.
+    /// Removes the records appended since the checkpoint. This needs no free disk space, so it
+    /// works after the disk has filled.
     pub fn restore(&self, file: &File) -> io::Result<()> {
         file.write_all_at(&self.start, 0)?;
         file.set_len(self.length)
@@ -97,7 +103,7 @@ impl Header {
         self.attributes()?;
         let extents = self.list(|header| header.variable(&sizes))?;
         let growing = || extents.iter().filter(|each| each.has_records);
-        // The records of a lone variable are not padded.
+        // The format omits the padding between records if there is only one record variable.
         let padding = if growing().count() == 1 { 1 } else { WORD };
         let stride = growing().try_fold(0u64, |sum, each| {
             sum.checked_add(each.bytes.checked_next_multiple_of(padding)?)
@@ -123,7 +129,7 @@ impl Header {
         let shape: Vec<u64> = (0..rank).map(size).collect::<Option<_>>()?;
         self.attributes()?;
         let width = self.type_bytes()?;
-        // The size that is stated overflows for a large variable.
+        // Skip `vsize`, which overflows for a large variable. The size is computed from the shape.
         self.count()?;
         // The unlimited dimension has the size 0.
         Some(Extent {
@@ -142,7 +148,8 @@ impl Header {
         })
     }
 
-    /// A tag, a count, and that many entries, each after its name.
+    /// Parses a header list: a tag, a count, and that many named entries. `entry` parses what
+    /// follows each name.
     fn list<T>(&mut self, mut entry: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         self.skip(WORD)?;
         let count = self.count()?;

@@ -1,4 +1,4 @@
-//! The safe face of the library: an open file.
+//! A safe wrapper around an open netCDF-C file.
 
 use std::{
     ffi::{CStr, CString, c_char, c_int},
@@ -27,22 +27,22 @@ use crate::io::case::{
     window::{PIECE, Window},
 };
 
-/// The variable that stands for the file in calls on attributes.
+/// `NC_GLOBAL`: the variable id that selects a file's global attributes.
 const GLOBAL: c_int = -1;
 const WRITE: c_int = 0x1;
 const NO_FILL: c_int = 0x100;
 const CHUNKED: c_int = 0;
 
-/// `NC_MAX_NAME` and a NUL.
+/// The size of a buffer for a name: `NC_MAX_NAME` plus the terminating NUL.
 const NAME_BYTES: usize = 257;
 
-/// The library's buffer for a classic file. Its own choice is a page or two.
+/// The I/O buffer size requested for a classic file. netCDF-C's default is only a page or two.
 const BUFFER_BYTES: usize = 128 << 10;
 
-/// The formats that we write, with their flags.
+/// The formats that Halocline writes. Each discriminant is the mode flag for `nc_create`.
 #[derive(Clone, Copy)]
 pub enum Format {
-    /// CDF-2, which every program reads.
+    /// CDF-2 (64-bit offsets), which practically all NetCDF software reads.
     Offset64 = 0x200,
     /// CDF-5, which adds larger variables, and unsigned and 64-bit integers.
     Data64 = 0x20,
@@ -51,33 +51,34 @@ pub enum Format {
 
 pub struct File {
     id: c_int,
-    /// How its errors begin.
+    /// The prefix of error messages about this file, such as `cannot read in.nc`.
     context: String,
     pub schema: Schema,
-    /// For each variable, the id of its group and its own.
+    /// The group id and the variable id of each variable, in the order of `schema.variables`.
     ids: Vec<[c_int; 2]>,
-    /// The dimensions whose indices count from their ends, in all reads and writes.
+    /// The dimensions that all reads and writes index backwards, from the last point.
     pub reversed: Vec<String>,
 }
 
-/// A group of a file, or its root.
+/// A NetCDF-4 group, or the root group of any file.
 struct Group<'f> {
     id: c_int,
     context: &'f str,
-    /// What the names of its contents start with.
+    /// The group's path, which prefixes the names in it: `ocean/`, or empty for the root.
     prefix: String,
 }
 
-/// What the groups of a file have been found to hold.
+/// The schema and the ids collected so far while walking a file's groups.
 #[derive(Default)]
 struct Inventory {
     schema: Schema,
     ids: Vec<[c_int; 2]>,
-    /// The name for each id.
+    /// Maps each dimension id to its name.
     dimensions: IndexMap<c_int, String>,
 }
 
-/// Calls a function of the library on a file. Each use says why its pointers are sound.
+/// Calls a netCDF-C function with the id of `$file` as its first argument, and checks the status.
+/// Each use needs its own `unsafe` block, which says why its pointers are valid.
 macro_rules! on {
     ($file:expr, $function:ident($($argument:expr),*)) => {
         call(&$file.context, |library| (library.$function)($file.id, $($argument),*))
@@ -97,17 +98,18 @@ impl File {
         })
     }
 
-    /// Opens a file to add records to it.
+    /// Opens an existing file for appending records.
     pub fn extend(path: &Path) -> Result<Self> {
         let file = Self::open_as(path, WRITE, format!("cannot write {}", path.display()))?;
         file.skip_filling().map(|()| file)
     }
 
-    /// Makes a file at `draft`, which errors call `shown`.
+    /// Creates a file with `schema` at the temporary path `draft`. Error messages use the final
+    /// path, `shown`.
     pub fn create(draft: &Path, shown: &Path, format: Format, schema: &Schema) -> Result<Self> {
         let context = format!("cannot write {}", shown.display());
         let (path, mut id, mut buffer) = (local(draft, &context)?, 0, BUFFER_BYTES);
-        // SAFETY: the path is a C string, and the others point to one value each.
+        // SAFETY: the path is a C string, and the other pointers each refer to one value.
         call(&context, |library| unsafe {
             (library.nc__create)(path.as_ptr(), format as c_int, 0, &mut buffer, &mut id)
         })?;
@@ -123,12 +125,13 @@ impl File {
         file.inquire().map(|()| file)
     }
 
-    /// The values of a box of a variable of numbers or characters, as an array of bytes.
+    /// Reads a hyperslab of a numeric or character variable, as raw bytes.
     pub fn read(&self, name: &str, slab: &Window) -> Result<Array> {
         let ([group, id], start, count, length) = self.address(name, slab);
         let mut values = Array::zeros(Scalar::I8, &[length])?;
         let context = format!("{}, at `{name}`", self.context);
-        // SAFETY: there is a start and a count for each dimension, and room for all that they span.
+        // SAFETY: there is a start and a count for each dimension, and `values` has room for the
+        // whole hyperslab.
         call(&context, |library| unsafe {
             let values = values.bytes_mut().as_mut_ptr().cast();
             (library.nc_get_vara)(group, id, start.as_ptr(), count.as_ptr(), values)
@@ -137,18 +140,19 @@ impl File {
         Ok(values)
     }
 
-    /// Writes a box of a variable in the root group.
+    /// Writes a hyperslab of a variable in the root group.
     pub fn write(&self, name: &str, slab: &Window, bytes: &[u8]) -> Result<()> {
         let ([_, id], start, count, length) = self.address(name, slab);
         assert_eq!(bytes.len(), length);
-        // Words, so that every type is aligned.
+        // Copy into `u64`s, so that the buffer is aligned for any element type.
         let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
         self.reverse(
             name,
             &count,
             &mut bytemuck::cast_slice_mut(&mut words)[..length],
         );
-        // SAFETY: there is a start and a count for each dimension, and a value for all that they span.
+        // SAFETY: there is a start and a count for each dimension, and `words` holds the whole
+        // hyperslab.
         unsafe {
             on!(
                 self,
@@ -157,11 +161,12 @@ impl File {
         }
     }
 
-    /// Cuts a box of a variable into pieces to read. Each chunk lies in one, and so is inflated only once.
+    /// Splits a hyperslab into pieces to read. No NetCDF-4 chunk is split between pieces, so each
+    /// is decompressed only once.
     pub fn pieces(&self, name: &str, slab: &Window) -> Result<Vec<Window>> {
         let ([group, id], ..) = self.address(name, slab);
         let (mut storage, mut chunk) = (0, vec![1; slab.len()]);
-        // SAFETY: it writes one integer, and at most one size for each dimension.
+        // SAFETY: the call writes one integer, and at most one size for each dimension.
         call(&self.context, |library| unsafe {
             (library.nc_inq_var_chunking)(group, id, &mut storage, chunk.as_mut_ptr())
         })?;
@@ -175,7 +180,8 @@ impl File {
             .collect())
     }
 
-    /// Makes what has been written count, even if the process is killed.
+    /// Flushes the data and the record count to the operating system, so that they survive if the
+    /// process is killed.
     pub fn commit(&self) -> Result<()> {
         // SAFETY: the file is open.
         unsafe { on!(self, nc_sync()) }
@@ -183,7 +189,7 @@ impl File {
 
     fn open_as(path: &Path, mode: c_int, context: String) -> Result<Self> {
         let (path, mut id, mut buffer) = (local(path, &context)?, 0, BUFFER_BYTES);
-        // SAFETY: the path is a C string, and the others point to one value each.
+        // SAFETY: the path is a C string, and the other pointers each refer to one value.
         call(&context, |library| unsafe {
             (library.nc__open)(path.as_ptr(), mode, &mut buffer, &mut id)
         })?;
@@ -197,13 +203,15 @@ impl File {
         file.inquire().map(|()| file)
     }
 
-    /// We write every element, so it need not be written twice.
+    /// Turns off prefilling with fill values. Every element is written anyway, so it would only
+    /// double the I/O.
     fn skip_filling(&self) -> Result<()> {
-        // SAFETY: it writes one integer.
+        // SAFETY: the call writes one integer.
         unsafe { on!(self, nc_set_fill(NO_FILL, &mut 0)) }
     }
 
-    /// A variable's ids, and the start, the count and the bytes of a box of it.
+    /// The arguments for reading or writing a hyperslab: the group and variable ids, the start and
+    /// the count along each dimension, and the total size in bytes.
     fn address(&self, name: &str, slab: &Window) -> ([c_int; 2], Vec<usize>, Vec<usize>, usize) {
         let (number, _, variable) = self
             .schema
@@ -225,7 +233,8 @@ impl File {
         )
     }
 
-    /// A box of a variable, counted from the other end of each reversed dimension.
+    /// Mirrors a hyperslab along each reversed dimension. This converts the program's indices to
+    /// the file's, and back.
     fn mirrored(&self, name: &str, slab: &Window) -> Window {
         let mirror = |(dimension, range): (&String, &Range<usize>)| {
             let size = self.schema.dimensions[dimension].size;
@@ -242,7 +251,7 @@ impl File {
             .collect()
     }
 
-    /// Turns the values of a box of these sizes around, along each reversed dimension.
+    /// Reverses the values of a hyperslab of shape `sizes` along each reversed dimension, in place.
     fn reverse(&self, name: &str, sizes: &[usize], bytes: &mut [u8]) {
         let Variable { ty, dimensions, .. } = &self.schema.variables[name];
         for position in dimensions
@@ -271,7 +280,8 @@ impl File {
         Ok(())
     }
 
-    /// In a new file, ids count from 0 in the order of definition.
+    /// Declares `schema` in a new file. Dimension ids count from 0 in order of definition, so they
+    /// equal the positions in the schema.
     fn define(&self, schema: &Schema) -> Result<()> {
         let at = |name: &str| {
             let place = format!("at the name `{name}`");
@@ -286,7 +296,7 @@ impl File {
                     dimension.size
                 },
             );
-            // SAFETY: the name is a C string, and it writes one id.
+            // SAFETY: the name is a C string, and the call writes one id.
             unsafe { on!(self, nc_def_dim(text.as_ptr(), size, &mut 0)) }.map_err(at(name))?;
         }
         for (name, variable) in &schema.variables {
@@ -296,7 +306,7 @@ impl File {
                 .filter_map(|name| schema.dimensions.get_index_of(name));
             let ids = positions.map(|position| position as c_int).collect_vec();
             let (text, rank, mut id) = (c_string(name), ids.len() as c_int, 0);
-            // SAFETY: the name is a C string, there are `rank` ids, and it writes one.
+            // SAFETY: the name is a C string, `ids` has `rank` entries, and the call writes one id.
             unsafe {
                 on!(
                     self,
@@ -335,18 +345,20 @@ impl File {
         Ok(())
     }
 
-    /// Leaves it without closing, which would make a half-written record count.
+    /// Leaks the file without closing it, because closing would add a half-written record to the
+    /// record count.
     pub fn abandon(self) {
         mem::forget(self);
     }
 }
 
 impl Group<'_> {
-    /// Lists its contents, and then those of the groups in it, which may use its dimensions.
+    /// Adds this group's dimensions and variables to `found`, and then those of its subgroups,
+    /// which may use its dimensions.
     fn inquire(&self, found: &mut Inventory) -> Result<()> {
         let path = |name: CString| self.prefix.clone() + &lossy(&name);
         let damaged = || Diagnostic::new(format!("{}: its header is damaged", self.context));
-        // SAFETY: each writes a count and, unless the pointer is null, that many ids.
+        // SAFETY: each call writes a count and, unless the pointer is null, that many ids.
         let (all, unlimited, groups) = unsafe {
             (
                 ids(|count, ids| on!(self, nc_inq_dimids(count, ids, 0)))?,
@@ -356,7 +368,7 @@ impl Group<'_> {
         };
         for id in all {
             let (mut size, is_unlimited) = (0, unlimited.contains(&id));
-            // SAFETY: it writes a name and one size.
+            // SAFETY: the call writes a name of at most `NAME_BYTES`, and one size.
             let name = path(name(|name| unsafe {
                 on!(self, nc_inq_dim(id, name, &mut size))
             })?);
@@ -367,11 +379,12 @@ impl Group<'_> {
             found.dimensions.insert(id, name);
         }
         let mut count = 0;
-        // SAFETY: it writes one integer.
+        // SAFETY: the call writes one integer.
         unsafe { on!(self, nc_inq_nvars(&mut count)) }?;
         for id in 0..count {
             let (mut ty, none) = (0, null_mut());
-            // SAFETY: it writes a name and one type; then a count and perhaps that many ids.
+            // SAFETY: the first call writes a name of at most `NAME_BYTES`, and one type. The
+            // second writes a count and, unless the pointer is null, that many ids.
             let (name, own) = unsafe {
                 (
                     name(|name| on!(self, nc_inq_var(id, name, &mut ty, none, none, none)))?,
@@ -392,7 +405,7 @@ impl Group<'_> {
             found.schema.variables.insert(path(name), variable);
             found.ids.push([self.id, id]);
         }
-        // With a name twice, a position would lead to another's id.
+        // A duplicate name would put the name maps out of step with the id lists.
         let Schema {
             dimensions,
             variables,
@@ -407,7 +420,7 @@ impl Group<'_> {
                 context: self.context,
                 prefix: String::new(),
             };
-            // SAFETY: it writes a name.
+            // SAFETY: the call writes a name of at most `NAME_BYTES`.
             let name = path(name(|name| unsafe { on!(group, nc_inq_grpname(name)) })?);
             group.prefix = format!("{name}/");
             found.schema.groups.push(name);
@@ -416,16 +429,17 @@ impl Group<'_> {
         Ok(())
     }
 
-    /// Strings become text. Attributes of a user's own types are left out.
+    /// Reads the attributes of a variable, or the global ones for `GLOBAL`. `NC_STRING` attributes
+    /// are converted to text, and those of user-defined types are skipped.
     fn attributes(&self, variable: c_int) -> Result<Attributes> {
         let (mut attributes, mut count) = (Attributes::default(), 0);
-        // SAFETY: it writes one integer.
+        // SAFETY: the call writes one integer.
         unsafe { on!(self, nc_inq_varnatts(variable, &mut count)) }?;
         for number in 0..count {
-            // SAFETY: it writes a name.
+            // SAFETY: the call writes a name of at most `NAME_BYTES`.
             let name = name(|name| unsafe { on!(self, nc_inq_attname(variable, number, name)) })?;
             let (mut ty, mut length) = (Type(0), 0);
-            // SAFETY: the name is a C string, and the others point to one value each.
+            // SAFETY: the name is a C string, and the other pointers each refer to one value.
             unsafe {
                 on!(
                     self,
@@ -434,7 +448,7 @@ impl Group<'_> {
             }?;
             if let Some(width) = ty.bytes() {
                 let mut words = vec![0u64; (length * width).div_ceil(8)];
-                // SAFETY: there is room for all its values.
+                // SAFETY: `words` has room for all the attribute's values.
                 unsafe {
                     on!(
                         self,
@@ -453,7 +467,7 @@ impl Group<'_> {
         Ok(attributes)
     }
 
-    /// An attribute of `length` strings, joined.
+    /// Reads an `NC_STRING` attribute of `length` strings, and joins them with spaces.
     fn strings(&self, variable: c_int, name: &CStr, length: usize) -> Result<String> {
         let mut strings = vec![null_mut::<c_char>(); length];
         // SAFETY: there is room for all pointers. Each is null or a C string, until it is freed.
@@ -476,12 +490,14 @@ impl Group<'_> {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: the file is open, and is not used again. Whoever wrote to it has committed.
+        // SAFETY: the file is open, and is not used again. The status can be ignored, as writers
+        // have already called `commit`.
         let _ = unsafe { on!(self, nc_close()) };
     }
 }
 
-/// An absolute path, which the library cannot take for the address of a server.
+/// Makes `path` absolute and normalised, so that netCDF-C cannot mistake it for the URL of a remote
+/// dataset.
 fn local(path: &Path, context: &str) -> Result<CString> {
     let path = std::path::absolute(path).and_then(|path| {
         let plain: std::path::PathBuf = path.components().collect();
@@ -490,7 +506,8 @@ fn local(path: &Path, context: &str) -> Result<CString> {
     path.map_err(|why| Diagnostic::new(format!("{context}: {why}")))
 }
 
-/// Asks first for the number of some ids, and then for them.
+/// Gets a list of ids by calling `ask` twice: with a null buffer for the count, and then for the
+/// ids.
 fn ids(ask: impl Fn(*mut c_int, *mut c_int) -> Result<()>) -> Result<Vec<c_int>> {
     let mut count = 0;
     ask(&mut count, null_mut())?;
@@ -510,7 +527,8 @@ fn lossy(text: &CStr) -> String {
     text.to_string_lossy().into_owned()
 }
 
-/// A name with a NUL becomes empty, which the library refuses.
+/// Converts a name for netCDF-C. One that contains a NUL becomes empty, which the library then
+/// rejects.
 fn c_string(name: &str) -> CString {
     CString::new(name).unwrap_or_default()
 }

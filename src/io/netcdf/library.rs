@@ -1,4 +1,4 @@
-//! netCDF-C, loaded when first needed, so that all else works on a machine without it.
+//! Loads netCDF-C at run time on first use, so that everything else works on a machine without it.
 
 use std::{
     cell::Cell,
@@ -13,10 +13,11 @@ use halocline_core::{
     os::library::{Visibility, load_first},
 };
 
-/// Names the library's file, in place of the search.
+/// The environment variable that gives the library's path, in place of the default search.
 const VARIABLE: &str = "HALOCLINE_NETCDF";
 
-/// Those of netCDF 4.4, the first with CDF-5, and later. The functions below are the same in all.
+/// The `libnetcdf.so.N` versions to try: from netCDF 4.4, the first with CDF-5, onwards. The
+/// functions below have the same signatures in all of them.
 const SONAME_VERSIONS: std::ops::RangeInclusive<u32> = 11..=26;
 
 macro_rules! functions {
@@ -31,7 +32,8 @@ macro_rules! functions {
         impl Library {
             fn bind(loaded: libloading::Library) -> std::result::Result<Self, libloading::Error> {
                 Ok(Self {
-                    // SAFETY: each has this type in `netcdf.h`, and the library stays loaded.
+                    // SAFETY: each function has this type in `netcdf.h`, and the library stays
+                    // loaded.
                     $($name: *unsafe { loaded.get(stringify!($name).as_bytes()) }?,)*
                     loaded,
                 })
@@ -68,33 +70,36 @@ functions! {
     nc_put_vara(c_int, c_int, *const usize, *const usize, *const c_void) -> c_int;
 }
 
-/// The library is not made for threads, so they take turns.
+/// The loaded library. netCDF-C is not thread-safe, so a mutex serialises all calls.
 static LIBRARY: LazyLock<Result<Mutex<Library>>> = LazyLock::new(|| load().map(Mutex::new));
 
-/// Makes one call. If its status is a failure, the error is `context` and the library's reason.
+/// Makes one netCDF-C call under the lock. A non-zero status becomes an error made of `context` and
+/// the library's message.
 pub fn call(context: &str, function: impl FnOnce(&Library) -> c_int) -> Result<()> {
     let library = LIBRARY.as_ref().map_err(Diagnostic::clone)?;
     let library = library.lock().unwrap_or_else(PoisonError::into_inner);
-    library.calm_hdf5();
+    library.configure_hdf5();
     let status = function(&library);
     if status == 0 {
         return Ok(());
     }
-    // SAFETY: it gives a C string for any status.
+    // SAFETY: `nc_strerror` returns a C string for any status.
     let reason = unsafe { CStr::from_ptr((library.nc_strerror)(status)) }.to_string_lossy();
     Err(Diagnostic::new(format!("{context}: {reason}")))
 }
 
 impl Library {
-    /// Keeps HDF5, if netCDF is built on it, from two habits. At exit it crashes on a file that met
-    /// a full disk. And on any thread but the first, it prints errors that netCDF expects.
-    fn calm_hdf5(&self) {
+    /// Works around two behaviours of HDF5, if netCDF-C is built on it. Its exit handler crashes on
+    /// a file whose write hit a full disk. On any thread but the first, it prints errors that
+    /// netCDF-C expects and handles.
+    fn configure_hdf5(&self) {
         type SetPrinter = unsafe extern "C" fn(i64, *const c_void, *const c_void) -> c_int;
-        thread_local!(static IS_CALM: Cell<bool> = const { Cell::new(false) });
-        if IS_CALM.replace(true) {
+        thread_local!(static IS_CONFIGURED: Cell<bool> = const { Cell::new(false) });
+        if IS_CONFIGURED.replace(true) {
             return;
         }
-        // SAFETY: these are the types in HDF5's headers. 0 is the thread's own stack of errors.
+        // SAFETY: these are the types in HDF5's headers. 0 (`H5E_DEFAULT`) is the calling thread's
+        // error stack.
         unsafe {
             if let Ok(dont_atexit) = self
                 .loaded

@@ -1,17 +1,18 @@
-//! What an output would lose if it took the place of its input.
+//! Detects data that would be lost if a NetCDF output overwrote its own input file.
 
 use halocline_core::element::Scalar;
 use itertools::Itertools;
 
 use super::{
-    layout::Layout,
+    layout::FileLayout,
     provenance::PREFIX,
     reader::Reader,
     schema::{Schema, Type, Variable},
 };
 
-impl Layout {
-    /// The first part of the input that the output has no place for, if there is one.
+impl FileLayout {
+    /// Describes the first group, values, precision or attribute of `input` that this output would
+    /// not preserve, or returns `None` if nothing would be lost.
     pub fn loss(&self, input: &Reader) -> Option<String> {
         let found = &input.file.schema;
         if let Some(group) = found.groups.first() {
@@ -45,7 +46,7 @@ impl Layout {
         if !lost.is_empty() {
             return Some(format!("values of `{lost}`"));
         }
-        // A scalar may come from an attribute, and then becomes a variable.
+        // Check global attributes too, since a scalar read from one is written back as a variable.
         let scalars = found
             .attributes
             .0
@@ -75,14 +76,15 @@ impl Layout {
         found.variables.iter().find_map(dropped)
     }
 
-    /// Whether the parameter of this name, if there is one, cannot hold every value of a type.
+    /// Whether `name` is a parameter whose type cannot represent every value of the NetCDF type
+    /// `ty`.
     fn narrows(&self, name: &str, ty: Type) -> bool {
         let parameter = self
             .slots
             .iter()
             .map(|slot| &slot.parameter)
             .find(|each| each.name == name);
-        // A boolean is a byte, which was read only if it is 0 or 1.
+        // A boolean is stored as a byte. Reading accepts only 0 and 1, so no value is lost.
         let element = parameter.map(|each| {
             if each.element == Scalar::Bool {
                 Scalar::I8

@@ -1,4 +1,5 @@
-//! What the stored values of a variable stand for: CF's packing, and missing values.
+//! Decodes a variable's stored values by the CF conventions: unpacks them with `scale_factor` and
+//! `add_offset`, and detects missing values.
 
 use bytemuck::Pod;
 use halocline_core::{
@@ -10,7 +11,7 @@ use rayon::prelude::*;
 
 use super::schema::{Type, Variable};
 use crate::io::case::{
-    encoding::{Encoding, Kind},
+    encoding::{Encoding, NumberKind},
     inputs::Gaps,
     number::Number,
 };
@@ -18,21 +19,25 @@ use crate::io::case::{
 const EVERYTHING: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 
 pub struct Packing {
-    /// The variable's type, as `_Unsigned` has it.
+    /// The variable's stored type, with its signedness overridden by any `_Unsigned` attribute.
     encoding: Encoding,
-    /// The stored values that stand for none.
+    /// The stored values that mean "missing": `_FillValue` or the type's default, and
+    /// `missing_value`.
     fills: Vec<Number>,
-    /// The least and the greatest value that is valid, as stored and as unpacked.
+    /// Two valid ranges, each `[min, max]`: the first applies to stored values, and the second to
+    /// unpacked ones.
     valid: [[f64; 2]; 2],
     scale: Option<f64>,
     offset: Option<f64>,
-    /// Whether it unpacks to `f32`, as CF has it where the attributes are of that type.
+    /// Whether unpacking rounds to `f32`, as CF specifies when the packing attributes are of that
+    /// type.
     is_single: bool,
 }
 
 impl Packing {
-    /// In a variable that `is_ours`, every element was written, and a NaN is a result. The error
-    /// completes a sentence on the variable.
+    /// Reads a variable's packing and missing-value attributes. `is_ours` means that Halocline
+    /// wrote the file, so neither the default fill value nor NaN counts as missing. The error text
+    /// is meant to follow the variable's name.
     pub fn of(variable: &Variable, is_ours: bool) -> Result<Self, String> {
         let attributes = &variable.attributes;
         let stored = variable
@@ -41,8 +46,8 @@ impl Packing {
             .ok_or("holds no numbers, but text or a type of its own")?;
         let unsigned = attributes.text("_Unsigned").map(str::to_lowercase);
         let kind = match (stored.kind, unsigned.as_deref()) {
-            (Kind::Int, Some("true")) => Kind::Uint,
-            (Kind::Uint, Some("false")) => Kind::Int,
+            (NumberKind::Int, Some("true")) => NumberKind::Uint,
+            (NumberKind::Uint, Some("false")) => NumberKind::Int,
             (kind, _) => kind,
         };
         let numbers = |name: &str| {
@@ -73,7 +78,7 @@ impl Packing {
         }
         fills.extend(numbers("missing_value")?);
         fills.retain(|fill| !(is_ours && fill.to_f64().is_nan()));
-        // An attribute may be of another type than its variable.
+        // An attribute's type may differ from its variable's, so convert before comparing.
         let as_stored = |fill: Number| match (variable.ty, fill) {
             (Type::FLOAT, _) => Number::Float((fill.to_f64() as f32).into()),
             (Type::DOUBLE, _) => Number::Float(fill.to_f64()),
@@ -81,11 +86,13 @@ impl Packing {
             _ => fill,
         };
         let as_meant = |number: Number| match (as_stored(number), 1 << (8 * stored.bytes)) {
-            (Number::Integer(n), all) if kind != stored.kind && kind == Kind::Uint && n < 0 => {
+            (Number::Integer(n), all)
+                if kind != stored.kind && kind == NumberKind::Uint && n < 0 =>
+            {
                 Number::Integer(n + all)
             }
             (Number::Integer(n), all)
-                if kind != stored.kind && kind == Kind::Int && n >= all / 2 =>
+                if kind != stored.kind && kind == NumberKind::Int && n >= all / 2 =>
             {
                 Number::Integer(n - all)
             }
@@ -101,9 +108,10 @@ impl Packing {
             let Some(ty) = attributes.0.get(name).map(|values| values.ty) else {
                 continue;
             };
-            // CF asks for packed limits, but NCEP's files and others have floats that are unpacked.
+            // CF requires limits in packed units, but some files, such as NCEP's, give them as
+            // unpacked floats.
             let is_unpacked = scale.or(offset).is_some()
-                && kind != Kind::Float
+                && kind != NumberKind::Float
                 && matches!(ty, Type::FLOAT | Type::DOUBLE);
             let limit = |number| {
                 if is_unpacked {
@@ -143,12 +151,12 @@ impl Packing {
         self.scale.is_some() || self.offset.is_some()
     }
 
-    /// Takes every stored value for a number from now on.
+    /// Stops treating fill values as missing.
     pub fn forget_fills(&mut self) {
         self.fills.clear();
     }
 
-    /// The value with which `raw` starts, unless it is missing.
+    /// Decodes and unpacks the value at the start of `raw`, or returns `None` if it is missing.
     #[inline]
     pub fn value(&self, raw: &[u8]) -> Option<Number> {
         let stored = self.encoding.decode(raw);
@@ -168,7 +176,8 @@ impl Packing {
         })
     }
 
-    /// What the bytes `raw` stand for, as `element`s with NaN for each missing value, and where those are.
+    /// Decodes and unpacks all of `raw` into an array of type `element`, with NaN for missing
+    /// values. Also returns their count and the position of the first.
     pub fn unpack(&self, raw: Array, element: Scalar) -> diagnostic::Result<(Array, Gaps)> {
         let is_plain = self.fills.is_empty() && self.valid == [EVERYTHING; 2] && !self.is_packed();
         if is_plain && self.encoding.is_verbatim(element) {
@@ -177,9 +186,9 @@ impl Packing {
         let stored = raw.bytes().par_chunks(self.encoding.bytes);
         let mut values = Array::zeros(element, &[stored.len()])?;
         let count = match (self.encoding.kind, self.encoding.bytes, element.is_float()) {
-            (Kind::Float, 8, true) => self.unpack_floats::<f64>(&raw, &mut values),
-            (Kind::Float, 4, true) => self.unpack_floats::<f32>(&raw, &mut values),
-            (Kind::Int, 2, true) => self.unpack_floats::<i16>(&raw, &mut values),
+            (NumberKind::Float, 8, true) => self.unpack_floats::<f64>(&raw, &mut values),
+            (NumberKind::Float, 4, true) => self.unpack_floats::<f32>(&raw, &mut values),
+            (NumberKind::Int, 2, true) => self.unpack_floats::<i16>(&raw, &mut values),
             _ => {
                 let pairs = stored
                     .clone()
@@ -204,8 +213,8 @@ impl Packing {
         ))
     }
 
-    /// The same as [`Self::value`] for the types of most large files, in a loop that knows them.
-    /// Counts the missing values.
+    /// A fast path for applying [`Self::value`] to a whole array, specialised on the stored type
+    /// `S`. Returns the number of missing values.
     fn unpack_floats<S: Pod + Into<f64> + Sync>(&self, raw: &Array, values: &mut Array) -> usize {
         match values.element() {
             Scalar::F32 => self.convert::<S, _>(raw, values, |value| value as f32),
@@ -232,21 +241,22 @@ impl Packing {
             }
             gaps
         };
-        let (share, targets) = (
+        let (chunk, targets) = (
             SHARE_BYTES / size_of::<T>(),
             bytemuck::cast_slice_mut(values.bytes_mut()),
         );
         raw.elements()
-            .par_chunks(share)
-            .zip(targets.par_chunks_mut(share))
+            .par_chunks(chunk)
+            .zip(targets.par_chunks_mut(chunk))
             .map(convert)
             .sum()
     }
 
-    /// A stored value, unpacked, unless it lies outside the valid range.
+    /// Unpacks a stored value, or returns `None` if it is outside the valid range.
     #[inline]
     fn valid_value(&self, stored: f64) -> Option<f64> {
-        // A product or a sum of two `f32`s, worked out in `f64`, rounds as it would in `f32`.
+        // A product or a sum of two `f32`s, computed in `f64` and then rounded, equals the `f32`
+        // result.
         let round = |value: f64| {
             if self.is_single {
                 (value as f32).into()

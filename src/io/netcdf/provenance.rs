@@ -1,4 +1,5 @@
-//! The attributes by which a run goes on from one of our own files.
+//! The `halocline_*` attributes, which record how a file was written so that a later run can
+//! restart from it.
 
 use halocline_core::{
     element::Scalar,
@@ -10,18 +11,19 @@ use itertools::Itertools;
 use super::schema::Attributes;
 use crate::io::case::{Origin, binding::Role};
 
-/// What the names of all our attributes start with.
+/// The prefix of every attribute that Halocline defines.
 pub const PREFIX: &str = "halocline_";
 
 const VERSION: i64 = 1;
 
-/// The run that wrote a file.
+/// A description of the run that wrote a file, stored in its global attributes.
 pub struct Provenance {
     pub program: String,
-    /// The hash of its source, and whether its arithmetic was fast. A file need not say.
+    /// A hash of the program's source. Like `fast_math`, it is compared on restart only if the file
+    /// records it.
     pub digest: Option<String>,
     pub fast_math: Option<bool>,
-    /// What was stated of its dimensions.
+    /// The roles that `--axis` gave to the file's dimensions.
     pub roles: IndexMap<String, Role>,
     pub domain: Point,
     pub precision: Option<Scalar>,
@@ -29,16 +31,17 @@ pub struct Provenance {
     pub steps: String,
 }
 
-/// Where a field lay in that run.
+/// A field's position on the grid in the run that wrote it, stored in its variable's attributes.
 #[derive(Clone, Copy)]
 pub struct Placement {
     pub bounds: Bounds,
-    /// The points that its variable's dimensions cover. Those outside `bounds` are padding.
+    /// The grid points that the variable's dimensions cover. Those outside `bounds` are padding.
     pub frame: Bounds,
 }
 
 impl Provenance {
-    /// From a file's attributes. The error completes a sentence on the file.
+    /// Parses a file's global attributes, or returns `None` if Halocline did not write it. The
+    /// error text is meant to follow the file's name.
     pub fn read(attributes: &Attributes) -> Result<Option<Self>, String> {
         if let Some([version]) = attributes
             .integers("halocline_format")
@@ -73,7 +76,8 @@ impl Provenance {
         Ok(stated())
     }
 
-    /// Why a run of the program `name` would not go on from this one, unless it would.
+    /// Why a run of the program `name` cannot restart from this file, or `None` if nothing differs.
+    /// The text completes "the file was written ...".
     pub fn difference(&self, name: &str, origin: &Origin) -> Option<&'static str> {
         let precisions = [self.precision, origin.precision].map(|each| each.unwrap_or(Scalar::F64));
         let reversed = |roles: &IndexMap<String, Role>| {
@@ -130,7 +134,8 @@ impl Provenance {
 }
 
 impl Placement {
-    /// From a variable's attributes.
+    /// Parses a variable's `halocline_bounds` and `halocline_frame`, if both are present and
+    /// consistent.
     pub fn read(attributes: &Attributes) -> Option<Self> {
         let bounds = |name| {
             let [a, b, c, d, e, f] = attributes.integers(name)?;

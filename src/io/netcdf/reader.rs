@@ -1,4 +1,4 @@
-//! Reads fields and scalars from the variables of their names.
+//! Reads a program's fields and scalars from the NetCDF variables that are bound to them.
 
 use std::path::Path;
 
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::io::case::{
     binding::{Binding, Role},
-    encoding::Kind,
+    encoding::NumberKind,
     inputs::{Extent, Gaps},
     number::Number,
     scalars,
@@ -30,7 +30,8 @@ use crate::io::case::{
     window::{Packed, Window},
 };
 
-/// Steps are stored as `f64`, which counts exactly up to here.
+/// The bound on step counts. They are stored as `f64`, which represents integers exactly up to
+/// 2^53.
 const MAX_STEP: f64 = (1u64 << 53) as f64;
 
 pub struct Reader {
@@ -38,11 +39,11 @@ pub struct Reader {
     pub(super) file: File,
     pub(super) binding: Binding,
     provenance: Option<Provenance>,
-    /// In a file of ours, the steps of its complete records.
+    /// The step count of each complete record. Empty unless Halocline wrote the file.
     pub(super) steps: Vec<u64>,
 }
 
-/// A variable, as the source of a parameter.
+/// The NetCDF variable that a parameter is read from, with its dimension mapping and packing.
 pub(super) struct Source<'r> {
     pub name: &'r str,
     pub variable: &'r Variable,
@@ -50,7 +51,8 @@ pub(super) struct Source<'r> {
     pub mapping: Mapping,
     pub shape: Vec<usize>,
     pub packing: Packing,
-    /// Where we placed it, unless its dimensions have been changed since.
+    /// The field's position in the Halocline run that wrote it. `None` for other files, or if the
+    /// variable has been resized since.
     pub placement: Option<Placement>,
 }
 
@@ -75,12 +77,13 @@ impl Reader {
         Ok(reader)
     }
 
-    /// The run that wrote it, if one of ours did.
+    /// The run that wrote the file, or `None` if Halocline did not write it.
     pub fn provenance(&self) -> Option<&Provenance> {
         self.provenance.as_ref()
     }
 
-    /// The number of the record that is read and its step, if one of our runs wrote it.
+    /// The index and the step count of the record to be read, or `None` if Halocline did not write
+    /// the file.
     pub fn position(&self) -> Result<Option<(usize, u64)>> {
         let Some(own) = self.provenance().filter(|_| !self.steps.is_empty()) else {
             return Ok(None);
@@ -89,7 +92,8 @@ impl Reader {
         Ok(Some((record, self.steps[record])))
     }
 
-    /// Whether it is a series of ours, or any other file with several records.
+    /// Whether the file holds a time series. One record is enough if Halocline wrote it as a
+    /// series; any other file needs at least two.
     pub fn is_series(&self) -> bool {
         let least = if self.provenance.is_some() { 1 } else { 2 };
         let schema = &self.file.schema;
@@ -99,8 +103,8 @@ impl Reader {
         schema.dimensions.iter().any(is_series)
     }
 
-    /// Whether a program is the one that wrote it, with every field where it was and where it is said
-    /// to be.
+    /// Whether the program can restart from this file: it has the name of the program that wrote
+    /// it, each field has the same bounds as then, and any `--origin` agrees with those.
     pub fn is_continued_by(&self, signature: &Signature) -> bool {
         let is_as_stated = |name: &str, source: &Source, own: Placement| {
             source.on_grid().all(|(axis, position)| {
@@ -122,7 +126,8 @@ impl Reader {
             && signature.parameters.iter().all(is_in_place)
     }
 
-    /// The extent of a field's variable, if there is one, for a run on `domain`.
+    /// The extent of a field's variable for a run on `domain`, or `None` if the file has no such
+    /// variable.
     pub fn extent(
         &self,
         name: &str,
@@ -159,7 +164,7 @@ impl Reader {
         Ok(Some(extent))
     }
 
-    /// A dimension with its coordinates.
+    /// Describes the dimension `name`, reading its coordinate values if it has any.
     pub(super) fn grid_dimension(&self, name: &str) -> Result<GridDimension> {
         let (schema, mut coordinates) = (&self.file.schema, Vec::new());
         let (size, variable) = (schema.dimensions[name].size, schema.coordinate(name));
@@ -183,8 +188,9 @@ impl Reader {
         })
     }
 
-    /// A window of a field, if there is a variable for it. No value may change, unless `may_round`
-    /// or it is unpacked.
+    /// Reads a window of a field, or returns `None` if it has no variable. The conversion to the
+    /// field's type must be exact, except into floats when `may_round` is set or the variable is
+    /// packed.
     pub fn field(
         &self,
         parameter: &Parameter,
@@ -197,7 +203,7 @@ impl Reader {
         let (element, packing) = (parameter.element, &source.packing);
         let (encoding, order) = (packing.encoding(), source.mapping.order());
         let may_round = element.is_float() && (may_round || packing.is_packed());
-        let is_float = encoding.kind == Kind::Float && element.is_float();
+        let is_float = encoding.kind == NumberKind::Float && element.is_float();
         if is_float && encoding.bytes > element.bytes() && !may_round {
             let error = self.fault(
                 source.name,
@@ -242,7 +248,7 @@ impl Reader {
         Ok(Some((array, gaps)))
     }
 
-    /// A scalar: a variable of one value, or else an attribute of the file.
+    /// Reads a scalar from a variable with one value, or else from a global attribute.
     pub fn scalar(&self, parameter: &Parameter) -> Result<Array> {
         let attributes = &self.file.schema.attributes;
         let name = self
@@ -298,7 +304,7 @@ impl Reader {
             ))
     }
 
-    /// The variable of a parameter, if there is one. It is refused unless of the same shape.
+    /// Finds a parameter's variable, if there is one, and checks that it has the parameter's shape.
     pub(super) fn source(&self, parameter: &Parameter) -> Result<Option<Source<'_>>> {
         let field = parameter.field.as_ref();
         let (axes, data_rank) = field.map_or((Axes::leading(0), 0), |field| {
@@ -327,7 +333,8 @@ impl Reader {
         Ok(Some(source))
     }
 
-    /// The record to read of a dimension, for a parameter or else for all.
+    /// The index to read along the time dimension `dimension`: the `--record` given for
+    /// `parameter`, or else the one given for all fields, or else the last complete record.
     pub(super) fn record(&self, parameter: Option<&str>, dimension: &str) -> Result<usize> {
         let is_steps = self.provenance().is_some_and(|own| own.steps == dimension);
         let count = match is_steps && !self.steps.is_empty() {
@@ -423,7 +430,8 @@ impl Reader {
         }))
     }
 
-    /// A record's step is written last, so one whose step follows the one before is complete.
+    /// Reads the step counts of the complete records. A record's count is written last, so a final
+    /// record whose count is invalid or does not increase was interrupted, and is left out.
     fn complete_steps(&self) -> Result<Vec<u64>> {
         let schema = &self.file.schema;
         let counter = self
@@ -475,13 +483,14 @@ impl Reader {
 }
 
 impl Source<'_> {
-    /// Each axis that the variable has, and the position of its dimension.
+    /// Yields each grid axis that the variable has, with the position of its dimension in the
+    /// variable.
     pub fn on_grid(&self) -> impl Iterator<Item = (usize, usize)> {
         let axes = self.axes.iter().zip(&self.mapping.positions);
         axes.filter_map(|(axis, &position)| Some((axis, position?)))
     }
 
-    /// As `i = lon, j = lat`.
+    /// Describes the dimension mapping for messages, as in `i = lon, j = lat`.
     pub fn describe(&self) -> String {
         let mut roles = self.axes.iter().map(|axis| AXIS_NAMES[axis].to_string());
         let pair = |position: &Option<usize>| {
@@ -494,7 +503,7 @@ impl Source<'_> {
         self.mapping.positions.iter().map(pair).join(", ")
     }
 
-    /// An element of the array as the file knows it, as `[lat 2, lon 0]`.
+    /// Formats an array index in the file's dimensions for messages, as in `[lat 2, lon 0]`.
     pub fn place(&self, index: &[usize]) -> String {
         let slab = self
             .mapping
@@ -508,7 +517,8 @@ impl Source<'_> {
         )
     }
 
-    /// What is left was computed, even where it equals the fill value.
+    /// Narrows the source to the field's own bounds, without the padding added when it was written.
+    /// The remaining values are data even where they equal the fill value.
     fn drop_padding(&mut self, Placement { bounds, frame }: Placement) {
         self.packing.forget_fills();
         for (n, axis) in self.axes.iter().enumerate() {

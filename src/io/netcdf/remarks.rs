@@ -1,4 +1,5 @@
-//! What a user is told of how a file is read, since none of it may happen silently.
+//! Messages that tell the user how a NetCDF input was interpreted, so that no inference goes
+//! unnoticed.
 
 use halocline_core::{
     diagnostic::Result,
@@ -12,7 +13,8 @@ use super::reader::{Reader, Source};
 use crate::io::case::{Origin, inputs::Gaps, window, window::Packed};
 
 impl Reader {
-    /// Lines on the run that goes on, on dimensions and records, and on the way that each axis runs.
+    /// Lines for standard error: whether the run is a restart, which dimensions and record each
+    /// field is read from, and each axis's direction and origin.
     pub fn remarks(&self, signature: &Signature, origin: &Origin) -> Result<Vec<String>> {
         let (mut ways, mut starts) = (IndexMap::<String, Vec<String>>::new(), Vec::new());
         for parameter in &signature.parameters {

@@ -6,17 +6,17 @@ use halocline_core::element::Scalar;
 use indexmap::IndexMap;
 
 use crate::io::case::{
-    encoding::{Encoding, Kind},
+    encoding::{Encoding, NumberKind},
     number::Number,
 };
 
-/// The dimensions, variables and attributes of a file. What lies in a group is named by its path, as
-/// `ocean/u` is.
+/// The dimensions, variables and attributes of a file. An item in a group is named by its path,
+/// such as `ocean/u`.
 #[derive(Default)]
 pub struct Schema {
     pub dimensions: IndexMap<String, Dimension>,
     pub variables: IndexMap<String, Variable>,
-    /// Those of the root group.
+    /// The global attributes, from the root group.
     pub attributes: Attributes,
     pub groups: Vec<String>,
 }
@@ -30,7 +30,7 @@ pub struct Dimension {
 #[derive(Clone)]
 pub struct Variable {
     pub ty: Type,
-    /// The last varies fastest.
+    /// The names of the variable's dimensions, in row-major order: the last varies fastest.
     pub dimensions: Vec<String>,
     pub attributes: Attributes,
 }
@@ -45,40 +45,50 @@ pub struct Values {
     pub bytes: Vec<u8>,
 }
 
-/// An `nc_type`.
+/// A NetCDF type code (`nc_type`).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Type(pub c_int);
 
-/// The types of numbers, each with the value of an element that was never written. Bytes have
-/// none, as all of their few values are in use.
-const NUMBERS: [(Type, Kind, usize, Option<Number>); 10] = [
-    (Type(1), Kind::Int, 1, None),
-    (Type(3), Kind::Int, 2, Some(Number::Integer(-32767))),
-    (Type::INT, Kind::Int, 4, Some(Number::Integer(-2147483647))),
+/// NetCDF's numeric types, each with its kind, size in bytes and default fill value. The byte types
+/// have no default fill value here, since any of their 256 values may be data.
+const NUMBERS: [(Type, NumberKind, usize, Option<Number>); 10] = [
+    (Type(1), NumberKind::Int, 1, None),
+    (Type(3), NumberKind::Int, 2, Some(Number::Integer(-32767))),
+    (
+        Type::INT,
+        NumberKind::Int,
+        4,
+        Some(Number::Integer(-2147483647)),
+    ),
     (
         Type::FLOAT,
-        Kind::Float,
+        NumberKind::Float,
         4,
         Some(Number::Float(9.969209968386869e36)),
     ),
     (
         Type::DOUBLE,
-        Kind::Float,
+        NumberKind::Float,
         8,
         Some(Number::Float(9.969209968386869e36)),
     ),
-    (Type(7), Kind::Uint, 1, None),
-    (Type(8), Kind::Uint, 2, Some(Number::Integer(65535))),
-    (Type(9), Kind::Uint, 4, Some(Number::Integer(4294967295))),
+    (Type(7), NumberKind::Uint, 1, None),
+    (Type(8), NumberKind::Uint, 2, Some(Number::Integer(65535))),
+    (
+        Type(9),
+        NumberKind::Uint,
+        4,
+        Some(Number::Integer(4294967295)),
+    ),
     (
         Type(10),
-        Kind::Int,
+        NumberKind::Int,
         8,
         Some(Number::Integer(-9223372036854775806)),
     ),
     (
         Type(11),
-        Kind::Uint,
+        NumberKind::Uint,
         8,
         Some(Number::Integer(18446744073709551614)),
     ),
@@ -91,12 +101,12 @@ impl Type {
     pub const DOUBLE: Self = Self(6);
     pub const STRING: Self = Self(12);
 
-    /// The type in which an element is written. A boolean is a byte.
+    /// The NetCDF type in which `element` is stored. A boolean is stored as a byte.
     pub fn of(element: Scalar) -> Self {
         let kind = if element.is_float() {
-            Kind::Float
+            NumberKind::Float
         } else {
-            Kind::Int
+            NumberKind::Int
         };
         let row = NUMBERS
             .iter()
@@ -104,7 +114,7 @@ impl Type {
         row.expect("NetCDF has all our types").0
     }
 
-    /// How it spells numbers, if it holds any.
+    /// The in-memory encoding of this type, or `None` if it is not numeric.
     pub fn encoding(self) -> Option<Encoding> {
         let row = NUMBERS.iter().find(|row| row.0 == self)?;
         Some(Encoding::host(row.1, row.2))
@@ -114,20 +124,21 @@ impl Type {
         NUMBERS.iter().find(|row| row.0 == self)?.3
     }
 
-    /// The size of a number or a character. Other types hold pointers.
+    /// The size in bytes of a numeric or character type. `None` for strings and user-defined types,
+    /// whose values may hold pointers.
     pub fn bytes(self) -> Option<usize> {
         let number = self.encoding().map(|encoding| encoding.bytes);
         number.or((self == Self::CHAR).then_some(1))
     }
 }
 
-/// A name without the path of its group.
+/// Strips the group path from a name: `ocean/u` gives `u`.
 pub fn leaf(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
 
-/// The bytes of an element that stands for no value: NaN, or NetCDF's default fill value. A boolean has
-/// none to spare, and is false.
+/// The bytes that mark a missing value of type `element`: NaN for floats, and NetCDF's default fill
+/// value for integers. A boolean has no spare value, and uses false.
 pub fn missing_value(element: Scalar) -> Vec<u8> {
     let mut bytes = vec![0; element.bytes()];
     let value = match element {
@@ -142,7 +153,8 @@ pub fn missing_value(element: Scalar) -> Vec<u8> {
 }
 
 impl Schema {
-    /// The variable of a dimension's name that lies on it alone.
+    /// The coordinate variable of a dimension: the one-dimensional variable on it that has the same
+    /// name.
     pub fn coordinate(&self, dimension: &str) -> Option<&Variable> {
         self.variables
             .get(dimension)
@@ -154,7 +166,7 @@ impl Schema {
         names.map(|name| self.dimensions[name].size).collect()
     }
 
-    /// Whether a variable grows along its first dimension.
+    /// Whether `variable` is a record variable: its first dimension is unlimited.
     pub fn has_records(&self, variable: &Variable) -> bool {
         let first = variable.dimensions.first();
         first.is_some_and(|name| self.dimensions[name].is_unlimited)
@@ -178,7 +190,7 @@ impl Attributes {
         Some(elements.map(|raw| encoding.decode(raw)).collect())
     }
 
-    /// An attribute of just `N` integers of 32 bits.
+    /// The values of an attribute, if it holds exactly `N` numbers that each fit in an `i32`.
     pub fn integers<const N: usize>(&self, name: &str) -> Option<[i64; N]> {
         let integer = |number: Number| number.fits(Scalar::I32).then(|| number.to_f64() as i64);
         let integers: Option<Vec<_>> = self.numbers(name)?.into_iter().map(integer).collect();
@@ -194,13 +206,13 @@ impl Attributes {
         self.set(name, Type::CHAR, text.as_bytes());
     }
 
-    /// They are coordinates or smaller, and so fit in 32 bits.
+    /// Sets an `NC_INT` attribute. The values must fit in 32 bits, as grid coordinates do.
     pub fn set_integers(&mut self, name: &str, integers: &[i64]) {
         let narrow: Vec<i32> = integers.iter().map(|&n| n as i32).collect();
         self.set(name, Type::INT, bytemuck::cast_slice(&narrow));
     }
 
-    /// Those whose names are wanted.
+    /// A copy with only the attributes whose names satisfy `is_wanted`.
     pub fn filtered(&self, is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut kept = self.clone();
         kept.0.retain(|name, _| is_wanted(name));

@@ -1,7 +1,7 @@
-//! Chooses the dimensions of a new field on a staggered grid.
+//! Chooses the output dimensions of a new field on a staggered grid.
 //!
-//! A value belongs at the centre of what it is computed from. `U * (T[i-1] + T)` lies on the faces of `U`,
-//! and `U[i+1] - U` in the cell between two of them.
+//! A value belongs at the centre of the points that it is computed from. `U * (T[i-1] + T)` lies on
+//! the faces of `U`, and `U[i+1] - U` in the cell between two faces.
 
 use std::ops::Range;
 
@@ -21,14 +21,15 @@ use crate::io::case::{
     staggering::{GridDimension, Relation},
 };
 
-/// A dimension of the input, laid along the domain.
+/// A candidate dimension for a new field: an input dimension, with its axis and the grid points
+/// that it covers.
 #[derive(Clone)]
 pub struct Site {
     pub dimension: GridDimension,
     pub axis: usize,
     pub points: Range<i64>,
-    /// The numbers of the parameters that lie on it.
-    tenants: Vec<usize>,
+    /// The indices of the parameters whose input variables use this dimension.
+    parameters: Vec<usize>,
 }
 
 /// The dimensions on which a new field may lie.
@@ -38,8 +39,9 @@ pub struct Sites<'r> {
 }
 
 impl<'r> Sites<'r> {
-    /// Those of the parameters' variables; and those that a model's names put on the same points, or in
-    /// the cells between them.
+    /// Collects the candidates: the dimensions of the parameters' variables, and any other
+    /// dimension that a known model's naming convention puts on the same points or on the cells
+    /// between them.
     pub fn new(
         input: &'r Reader,
         signature: &Signature,
@@ -53,13 +55,13 @@ impl<'r> Sites<'r> {
             for (axis, position) in source.on_grid() {
                 let name = &source.variable.dimensions[position];
                 if let Some(site) = sites.iter_mut().find(|site| site.dimension.name == *name) {
-                    site.tenants.push(number);
+                    site.parameters.push(number);
                     continue;
                 }
                 let first = field.bounds.lo[axis] - source.mapping.corner[position] as i64;
                 let site = Site::new(input.grid_dimension(name)?, axis, first);
                 sites.push(Site {
-                    tenants: vec![number],
+                    parameters: vec![number],
                     ..site
                 });
             }
@@ -80,7 +82,9 @@ impl<'r> Sites<'r> {
         Ok(Self { input, sites })
     }
 
-    /// For each axis along which some dimension covers a field, the best, if it depends on these `reads`.
+    /// Picks the best dimension for `field` along each axis where some candidate covers it. The
+    /// main criterion is the distance from the centre of `reads`, the input accesses that the field
+    /// depends on.
     pub fn choose(&self, field: &FieldParameter, reads: &[(usize, Bounds)]) -> Vec<&Site> {
         let covering = |axis| {
             self.sites
@@ -98,10 +102,10 @@ impl<'r> Sites<'r> {
                 choice.iter().map(|site| measure(site)).sum::<i64>()
             };
             (
-                total(&|site| self.eccentricity(site, reads)),
+                total(&|site| self.distance_from_reads(site, reads)),
                 !self.is_in_use(choice),
                 total(&|site| site.dimension.is_face().into()),
-                total(&|site| site.tenants.is_empty().into()),
+                total(&|site| site.parameters.is_empty().into()),
                 total(&|site| site.dimension.size),
             )
         };
@@ -111,8 +115,9 @@ impl<'r> Sites<'r> {
             .unwrap_or_default()
     }
 
-    /// A dimension that the user names, if the input has it. Unless the file tells otherwise, it runs along
-    /// `axis` and starts with the others there.
+    /// The site of a dimension named in `--dims`, or `None` if the input lacks it. Unless the file
+    /// or the user says otherwise, it runs along `axis` and starts where the other dimensions on
+    /// that axis do.
     pub fn named(&self, name: &str, axis: usize) -> Result<Option<Site>> {
         let schema = &self.input.file.schema;
         let known = self.sites.iter().find(|site| site.dimension.name == name);
@@ -149,16 +154,18 @@ impl<'r> Sites<'r> {
         Ok(Some(Site::new(dimension, axis, first.unwrap_or(0))))
     }
 
-    /// How far the points of a site lie from the centres of the reads, in half cells, summed over the inputs.
-    fn eccentricity(&self, site: &Site, reads: &[(usize, Bounds)]) -> i64 {
+    /// The distance from the points of `site` to the centre of each input's reads, in half cells,
+    /// summed over the inputs.
+    fn distance_from_reads(&self, site: &Site, reads: &[(usize, Bounds)]) -> i64 {
         let distance = |(number, offsets): &(usize, Bounds)| {
             let home = self
                 .sites
                 .iter()
-                .find(|home| home.axis == site.axis && home.tenants.contains(number))?;
+                .find(|home| home.axis == site.axis && home.parameters.contains(number))?;
             let centre = offsets.lo[site.axis] + offsets.hi[site.axis] - 1;
             Some(match home.dimension.relation(&site.dimension) {
-                // Coordinates that only count points do not show that one more of them are faces.
+                // Index-valued coordinates give a shift of 0 even between cells and faces, so
+                // distrust that shift if the sizes differ by one.
                 Relation::Known(offset)
                     if offset.shift != 0
                         || home.dimension.size.abs_diff(site.dimension.size) != 1 =>
@@ -166,15 +173,16 @@ impl<'r> Sites<'r> {
                     let slip = home.points.start + offset.first - site.points.start;
                     (offset.shift + 2 * slip - centre).abs()
                 }
-                // Half a cell away, on whichever side.
+                // Assume that the two dimensions are half a cell apart, in whichever direction fits
+                // better.
                 _ => (centre.abs() - 1).abs(),
             })
         };
         reads.iter().filter_map(distance).sum()
     }
 
-    /// Whether some variable of the input lies on this pair of horizontal dimensions. ROMS has several names
-    /// for the same points, and uses them only in certain pairs.
+    /// Whether some input variable uses the horizontal dimensions of `choice` together. ROMS has
+    /// several names for the same points, and uses them only in certain pairs.
     fn is_in_use(&self, choice: &[&Site]) -> bool {
         let horizontal = choice.iter().filter(|site| site.axis < 2);
         let mut variables = self.input.file.schema.variables.values();
@@ -193,7 +201,7 @@ impl Site {
             dimension,
             axis,
             points,
-            tenants: Vec::new(),
+            parameters: Vec::new(),
         }
     }
 

@@ -1,9 +1,9 @@
-//! Writes the state of a run, once or as a series of records.
+//! Writes the state of a run to NetCDF, once or as a time series of records.
 //!
-//! A file appears, whole, with its first record. Later records are added to it in place, and each
-//! counts only once it is complete and on the disk. So a series that is stopped keeps all that it has
-//! made. That holds only for the classic formats, in which adding a record changes nothing that is there
-//! but the count of records.
+//! The file appears atomically, with its first record. Later records are appended in place, and
+//! each becomes valid only once it is completely written, so an interrupted series keeps all its
+//! finished records. This is safe only in the classic formats, where appending changes no existing
+//! bytes but the record count.
 
 use std::{ops::Range, path::Path};
 
@@ -13,8 +13,8 @@ use itertools::Itertools;
 use super::{
     classic::Checkpoint,
     file::{File, Format},
-    is_marked,
-    layout::{Companion, Layout, Slot},
+    has_magic_number,
+    layout::{Companion, FileLayout, Slot},
     provenance::PREFIX,
     reader::Reader,
     schema::{Attributes, Schema, Variable, missing_value},
@@ -32,14 +32,15 @@ use crate::io::{
 
 pub struct Writer {
     claim: Claim,
-    layout: Layout,
+    layout: FileLayout,
     stage: Stage,
 }
 
 enum Stage {
-    /// There is no file yet. The input has coordinates for it.
+    /// The file has not been created yet. The input, if any, stays open so that its coordinates can
+    /// be copied.
     Planned(Format, Option<Box<Reader>>),
-    /// The file has this many records, the last of them for `step`.
+    /// The file exists and has `records` records, the last of which is for time step `step`.
     Begun {
         records: usize,
         step: u64,
@@ -48,21 +49,22 @@ enum Stage {
 }
 
 impl Writer {
-    /// Plans a file, and refuses what would fail or lose data later. A series that is there is replaced
-    /// only if the user says to `overwrite` it.
+    /// Plans the file before the run, and rejects an output that would later fail or lose data. An
+    /// existing time series is extended if the run restarts from its last record. One that is not
+    /// the input is replaced only if `overwrite`.
     pub fn new(path: &Path, subject: Subject, is_series: bool, overwrite: bool) -> Result<Self> {
         let is_netcdf4 = output::is_named(path, "nc4");
         if is_series && is_netcdf4 {
             return Err(cannot_grow(path));
         }
         let (claim, input) = (Claim::new(path)?, subject.origin.netcdf()?);
-        let layout = Layout::new(subject, input.as_ref(), is_series)?;
+        let layout = FileLayout::new(subject, input.as_ref(), is_series)?;
         let inputs = subject.origin.inputs.as_deref();
         if inputs.is_some_and(|inputs| output::is_same(inputs, path)) {
             let input = input
                 .as_ref()
                 .ok_or_else(|| output::would_lose(path, "all of it"))?;
-            let series = Layout::new(subject, Some(input), true)?;
+            let series = FileLayout::new(subject, Some(input), true)?;
             if let Some(step) = subject
                 .origin
                 .restart
@@ -70,7 +72,7 @@ impl Writer {
                 && input.provenance().is_some_and(|own| {
                     (&own.steps, own.domain) == (&series.steps, subject.signature.domain)
                 })
-                && series.goes_on_in(&input.file.schema)
+                && series.can_append_to(&input.file.schema)
             {
                 checkpoint(&claim)?;
                 let stage = Stage::Begun {
@@ -92,7 +94,7 @@ impl Writer {
         } else if !overwrite {
             refuse_series(path)?;
         }
-        let format = output::rehearse(path, |draft| {
+        let format = output::dry_run(path, |draft| {
             let attempt =
                 |format| File::create(draft, path, format, &layout.schema).map(|_| format);
             match is_netcdf4 {
@@ -112,7 +114,8 @@ impl Writer {
         &self.layout.remarks
     }
 
-    /// What the file holds by now, if anything.
+    /// A note for error messages that says up to which step the file has records, or `None` if it
+    /// has none yet.
     pub fn kept(&self) -> Option<String> {
         let (Stage::Begun { step, .. }, Ok(_)) = (&self.stage, self.claim.file()) else {
             return None;
@@ -158,22 +161,22 @@ impl Writer {
     }
 }
 
-/// Lets `write` add a record to a series, which may be `open` already. If that fails, the series is put
-/// back as it was.
+/// Appends a record with `write`, reusing the handle `open` if there is one, and returns the
+/// handle. On failure the file is rolled back to its previous state.
 fn append(
     claim: &Claim,
     open: Option<Box<File>>,
-    layout: &Layout,
+    layout: &FileLayout,
     write: impl FnOnce(&File) -> Result<()>,
 ) -> Result<Box<File>> {
     let failure = |why| output::cannot_write(claim.path(), &why);
     let (before, raw) = (checkpoint(claim)?, claim.file().map_err(failure)?);
     let mut file = open.map_or_else(|| File::extend(claim.path()).map(Box::new), Ok)?;
     file.reversed.clone_from(&layout.reversed);
-    // A network file system may tell of a full disk only when it is asked to sync.
+    // A network file system may report a full disk only on sync.
     if let Err(error) = write(&file).and_then(|()| raw.sync_data().map_err(failure)) {
         file.abandon();
-        // If this fails too, readers still pass over a record that lacks its step.
+        // If the rollback fails too, readers still skip a record without a step count.
         let _ = before.restore(raw);
         return Err(error);
     }
@@ -197,7 +200,8 @@ fn cannot_grow(path: &Path) -> Diagnostic {
     )
 }
 
-/// The error for a series that is both the input and the output of a run which does not go on from its end.
+/// The error for a time series that is both the input and the output of a run that cannot continue
+/// from its last record.
 fn cannot_extend(input: &Reader, subject: Subject) -> Diagnostic {
     let how = input
         .provenance()
@@ -216,9 +220,10 @@ fn cannot_extend(input: &Reader, subject: Subject) -> Diagnostic {
     Diagnostic::new(message).note("give `--outputs` another path")
 }
 
-/// Refuses to replace a series, or a NetCDF file of which that cannot be told.
+/// Refuses to overwrite a time series, or a NetCDF file that cannot be opened to find out whether
+/// it is one.
 fn refuse_series(path: &Path) -> Result<()> {
-    if !is_marked(path) {
+    if !has_magic_number(path) {
         return Ok(());
     }
     let (name, advice) = (path.display(), "`--overwrite` replaces it");
@@ -241,9 +246,11 @@ fn refuse_series(path: &Path) -> Result<()> {
     Err(error.note(advice))
 }
 
-impl Layout {
-    /// Whether a file is this very series, so that records can be added to it.
-    fn goes_on_in(&self, found: &Schema) -> bool {
+impl FileLayout {
+    /// Whether records of this layout can be appended to a file with the schema `found`: it must
+    /// have every planned variable with the same type, dimensions and placement, and no other
+    /// record variable.
+    fn can_append_to(&self, found: &Schema) -> bool {
         let ours = |attributes: &Attributes| attributes.filtered(|name| name.starts_with(PREFIX)).0;
         let form = |variable: &Variable| {
             (
@@ -306,7 +313,8 @@ impl Layout {
         Ok(())
     }
 
-    /// What does not change goes with the first record.
+    /// Writes one record, with its step count last, and flushes it. Parameters without a time
+    /// dimension are written only with record 0.
     fn write_record(&self, file: &File, record: usize, step: u64, fetch: &mut Fetch) -> Result<()> {
         for (number, slot) in self.slots.iter().enumerate() {
             if record == 0 || slot.mapping.time.is_some() {

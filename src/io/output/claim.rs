@@ -1,4 +1,5 @@
-//! The sole right to write a file, which a run holds from its start to its end.
+//! An exclusive lock on an output file, held for a whole run so that two runs cannot write the same
+//! file.
 
 use std::{
     fs::{self, File},
@@ -10,19 +11,21 @@ use std::{
 use halocline_core::diagnostic::{Diagnostic, Result};
 use tempfile::TempPath;
 
-use super::{cannot_write, guard::identity, inherit_access, rehearse, signals, with_draft};
+use super::{cannot_write, dry_run, guard::identity, inherit_access, signals, with_draft};
 
-/// A path, and a lock on the file that is there. The lock ends with the process, however that ends.
+/// An output path, and a lock on the file there once it exists. The operating system releases the
+/// lock when the process ends, even if it is killed.
 pub struct Claim {
     path: PathBuf,
     locked: Option<File>,
 }
 
 impl Claim {
-    /// Refuses a path that cannot be written, or that another process has claimed.
+    /// Locks the file at `path`, if there is one. Fails if the path cannot be written, or another
+    /// process holds the lock.
     pub fn new(path: &Path) -> Result<Self> {
         if !path.is_file() {
-            rehearse(path, |_| Ok(()))?;
+            dry_run(path, |_| Ok(()))?;
         }
         let locked = path
             .exists()
@@ -37,7 +40,8 @@ impl Claim {
         &self.path
     }
 
-    /// Makes the file, whole or not at all. `fill` is given the path of a draft.
+    /// Creates or replaces the file atomically, and locks it. `fill` writes the contents to the
+    /// temporary path that it is given.
     pub fn publish(&mut self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let locked = with_draft(&self.path, |draft, target| {
             fill(draft).map_err(io::Error::other)?;
@@ -59,7 +63,8 @@ impl Claim {
         Ok(())
     }
 
-    /// The file, as long as it is the one at the path.
+    /// The locked file. Fails if there is none, or if another file has since replaced it at the
+    /// path.
     pub fn file(&self) -> io::Result<&File> {
         let found = identity(&self.path.metadata()?);
         match &self.locked {
@@ -69,17 +74,19 @@ impl Claim {
     }
 }
 
-/// Opens a file, which errors call `shown`, and locks it. The lock is not `flock`'s, which HDF5 takes on
-/// every file that it reads; nor is it POSIX's, which ends when any descriptor of the file is closed.
+/// Opens and locks `path`; error messages use `shown`. The lock is an open file description (OFD)
+/// lock. `flock` would conflict with the lock that HDF5 takes on every file it reads, and a POSIX
+/// record lock is released when any descriptor of the file is closed.
 fn lock(path: &Path, shown: &Path) -> io::Result<File> {
     let file = File::options().read(true).write(true).open(path)?;
-    // SAFETY: zeros are a valid `flock`, for the whole file, and the descriptor is open.
+    // SAFETY: an all-zero `flock` struct is valid, and covers the whole file. The descriptor is
+    // open.
     let status = unsafe {
         let mut whole: libc::flock = mem::zeroed();
         whole.l_type = libc::F_WRLCK as _;
         libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &whole)
     };
-    // Any other failure is that of a file system without locks.
+    // Any other error is taken to mean that the file system has no locks, so continue without one.
     match (status, io::Error::last_os_error().raw_os_error()) {
         (-1, Some(libc::EAGAIN | libc::EACCES)) => Err(taken(shown)),
         _ => Ok(file),

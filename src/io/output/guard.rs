@@ -1,5 +1,4 @@
-//! What no output may take the place of: the files that a command reads, and those that are protected
-//! from writing.
+//! Keeps outputs from overwriting a command's own inputs, or write-protected files.
 
 use std::{
     ffi::CString,
@@ -14,7 +13,8 @@ use halocline_core::diagnostic::{Diagnostic, Result};
 
 static INPUTS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
-/// Keeps every later output of this process off these files, by whatever path or link it names them.
+/// Registers files that no later output of this process may overwrite, by any path or link. Only
+/// the first call has an effect.
 pub fn protect(inputs: Vec<PathBuf>) {
     INPUTS.get_or_init(|| inputs);
 }
@@ -29,9 +29,9 @@ pub(super) fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-/// Refuses an output that is one of these files.
+/// Fails if `output` is the same file as one of `inputs`.
 pub fn refuse_inputs(output: &Path, inputs: &[PathBuf]) -> Result<()> {
-    // One that is yet to be made has no identity but its path.
+    // A file that does not exist yet has no inode, so compare absolute paths.
     let is_due =
         |input: &Path| !input.exists() && path::absolute(input).ok() == path::absolute(output).ok();
     match inputs
@@ -48,13 +48,14 @@ pub fn refuse_inputs(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     }
 }
 
-/// The error for an output in the place of a file that is of another kind.
+/// The error for an output that would overwrite an unrelated file, which `what` describes.
 pub fn foreign(path: &Path, what: &str) -> Diagnostic {
     let message = format!("{} is {what}, and writing would destroy it", path.display());
     Diagnostic::new(message).note("give the output another path, or remove that file")
 }
 
-/// The error for an output in the place of the inputs, which would not hold `what` they do.
+/// The error for an output that would overwrite the inputs and lose `what`, such as "the array
+/// `u`".
 pub fn would_lose(inputs: &Path, what: &str) -> Diagnostic {
     let message = format!(
         "writing over the input {} would lose {what}",
@@ -63,8 +64,8 @@ pub fn would_lose(inputs: &Path, what: &str) -> Diagnostic {
     Diagnostic::new(message).note("give `--outputs` another path")
 }
 
-/// Refuses to change a file or a folder that is an input or is write-protected. A rename would ask for
-/// neither, and root's permissions are no reason to pass over a mode that says "read only".
+/// Fails if `path` is a protected input or is read-only. The check is explicit because replacing a
+/// file by rename ignores its permissions. A read-only mode is respected even for root.
 pub(super) fn allow_change(path: &Path) -> io::Result<()> {
     let Ok(found) = path.metadata() else {
         return Ok(());

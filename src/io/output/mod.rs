@@ -1,4 +1,5 @@
-//! Files that appear whole or not at all, and never in the place of one that is needed.
+//! Atomic output: a file is written as a temporary draft and then renamed into place, so it appears
+//! whole or not at all. It never replaces a protected input.
 
 mod claim;
 mod guard;
@@ -21,38 +22,40 @@ pub use self::{
 };
 use self::{guard::allow_change, signals::Postponed};
 
-/// The most that is written before a signal is noticed.
-const STRIDE_BYTES: usize = 4 << 20;
+/// The most bytes passed to one `write` call, so that a pending signal is noticed promptly.
+const MAX_WRITE_BYTES: usize = 4 << 20;
 
-/// The most links that are followed from a path, as in Linux.
+/// The most symbolic links followed when resolving a path, which is Linux's own limit.
 const MAX_LINKS: usize = 40;
 
-/// A file that is being written. Writing fails once the process has been told to end.
+/// An output file that is being written. Writes fail once a termination signal is pending.
 pub struct Draft(File);
 
-/// A hidden folder in which files are completed. It goes away with all that is left in it.
-struct Workplace {
+/// A hidden temporary folder near the destination, in which drafts are written. It is deleted on
+/// drop, and termination signals are deferred until then.
+struct StagingDir {
     // Fields drop in order, so the folder is gone before a signal can end the process.
     folder: TempDir,
     _signals: Postponed,
 }
 
-/// Writes a file, or replaces it.
+/// Creates or replaces a file atomically.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |draft| draft.write_all(bytes))
 }
 
-/// The same, for contents that come in parts.
+/// Creates or replaces a file atomically, with the contents that `fill` writes.
 pub fn write_with(path: &Path, fill: impl FnOnce(&mut Draft) -> io::Result<()>) -> Result<()> {
     let write = || {
-        // A device or a pipe cannot be replaced, and a link should not be.
+        // A device or a pipe cannot be replaced, so write to it directly. For a symbolic link,
+        // replace its target.
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return fill(&mut Draft(File::create(path)?));
         }
         let path = target(path);
         allow_change(&path)?;
-        let workplace = Workplace::within(parent(&path))?;
-        let draft = workplace.folder.path().join("new");
+        let staging = StagingDir::within(parent(&path))?;
+        let draft = staging.folder.path().join("new");
         complete(&draft, fill)?;
         inherit_access(&draft, &path)?;
         fs::rename(draft, path)
@@ -63,12 +66,14 @@ pub fn write_with(path: &Path, fill: impl FnOnce(&mut Draft) -> io::Result<()>) 
     }
 }
 
-/// Tries what `fill` does with a draft of `path`, and keeps nothing.
-pub fn rehearse<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+/// Runs `fill` on a temporary draft of `path` and then discards the draft, to find errors before
+/// the real write.
+pub fn dry_run<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     with_draft(path, |draft, _| fill(draft).map_err(io::Error::other))
 }
 
-/// Gives `work` the path of a draft, and that of the file which it may replace.
+/// Calls `work` with a temporary path to write to, and the destination: `path` with symbolic links
+/// resolved.
 fn with_draft<T>(path: &Path, work: impl FnOnce(&Path, &Path) -> io::Result<T>) -> Result<T> {
     let real = target(path);
     if real.metadata().is_ok_and(|found| !found.is_file()) {
@@ -76,20 +81,20 @@ fn with_draft<T>(path: &Path, work: impl FnOnce(&Path, &Path) -> io::Result<T>) 
         return Err(Diagnostic::new(message));
     }
     allow_change(&real)
-        .and_then(|()| Workplace::within(parent(&real)))
-        .and_then(|workplace| work(&workplace.folder.path().join("new"), &real))
+        .and_then(|()| StagingDir::within(parent(&real)))
+        .and_then(|staging| work(&staging.folder.path().join("new"), &real))
         .map_err(|why| cannot_write(path, &why))
 }
 
-/// Refuses a path that [`write_with`] will not be able to write.
+/// Checks in advance that [`write_with`] will be able to write `path`.
 pub fn probe_file(path: &Path) -> Result<()> {
     match path.metadata() {
         Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
-        _ => rehearse(path, |_| Ok(())),
+        _ => dry_run(path, |_| Ok(())),
     }
 }
 
-/// Refuses a folder in which [`write_folder`] will not be able to write these files.
+/// Checks in advance that [`write_folder`] will be able to write the files `names` in `folder`.
 pub fn probe_folder(folder: &Path, names: &[String]) -> Result<()> {
     for path in names.iter().map(|name| folder.join(name)) {
         match path.is_dir() {
@@ -98,31 +103,30 @@ pub fn probe_folder(folder: &Path, names: &[String]) -> Result<()> {
         }
         .map_err(|why| cannot_write(&path, &why))?;
     }
-    let workplace = Workplace::within(nearest_existing(folder));
-    workplace
-        .map(drop)
-        .map_err(|why| cannot_write(folder, &why))
+    let staging = StagingDir::within(nearest_existing(folder));
+    staging.map(drop).map_err(|why| cannot_write(folder, &why))
 }
 
-/// Lets `work` end before any signal ends the process.
+/// Runs `work` with termination signals deferred until it returns.
 pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     let _signals = Postponed::new();
     work()
 }
 
-/// Fails if the process has been told to end, so that a long draft can be given up.
+/// Fails if a termination signal is pending, so that a long write to `path` can be abandoned.
 pub fn check_signals(path: &Path) -> Result<()> {
     signals::check().map_err(|why| cannot_write(path, &why))
 }
 
-/// Whether `path` has this extension, and is no folder.
+/// Whether `path` has this extension, ignoring case, and is not a folder.
 pub fn is_named(path: &Path, extension: &str) -> bool {
     path.extension()
         .is_some_and(|own| own.eq_ignore_ascii_case(extension))
         && !path.is_dir()
 }
 
-/// Gives a folder all of these files or none. `fill` writes the one of each number.
+/// Writes the files `names` into `folder`: all of them, or none on failure. `fill` is called with
+/// each file's index in `names`.
 pub fn write_folder(
     folder: &Path,
     names: &[String],
@@ -130,8 +134,8 @@ pub fn write_folder(
 ) -> Result<()> {
     probe_folder(folder, names)?;
     let mut write = || {
-        let workplace = Workplace::within(nearest_existing(folder))?;
-        let [new, old] = ["new", "old"].map(|part| workplace.folder.path().join(part));
+        let staging = StagingDir::within(nearest_existing(folder))?;
+        let [new, old] = ["new", "old"].map(|part| staging.folder.path().join(part));
         fs::create_dir(&new)?;
         fs::create_dir(&old)?;
         for (number, name) in names.iter().enumerate() {
@@ -153,7 +157,8 @@ pub fn write_folder(
     write().map_err(|why| cannot_write(folder, &why))
 }
 
-/// A full disk may have no room even for a name; then what has moved goes back.
+/// Performs the renames in order, and undoes the completed ones if one fails. Even a rename can
+/// fail on a full disk.
 fn rename_all(moves: &[(PathBuf, PathBuf)]) -> io::Result<()> {
     for (done, (from, to)) in moves.iter().enumerate() {
         fs::rename(from, to).inspect_err(|_| {
@@ -168,12 +173,13 @@ fn rename_all(moves: &[(PathBuf, PathBuf)]) -> io::Result<()> {
 fn complete(path: &Path, fill: impl FnOnce(&mut Draft) -> io::Result<()>) -> io::Result<()> {
     let mut draft = Draft(File::create(path)?);
     fill(&mut draft)?;
-    // A network file system may tell of a full disk no sooner.
+    // A network file system may report a full disk only on sync.
     draft.0.sync_data()?;
     signals::check()
 }
 
-/// Gives a draft the mode of the file that it replaces and, as far as that is allowed, its owners.
+/// Gives a draft the permissions of the file that it replaces and, where allowed, its owner and
+/// group.
 fn inherit_access(draft: &Path, replaced: &Path) -> io::Result<()> {
     let Ok(old) = replaced.metadata() else {
         return Ok(());
@@ -186,14 +192,14 @@ fn inherit_access(draft: &Path, replaced: &Path) -> io::Result<()> {
     }
 }
 
-/// Where a path leads by its links, even if nothing is there yet.
+/// Follows symbolic links from `path` to the final target, which need not exist yet.
 fn target(path: &Path) -> PathBuf {
     let follow = |link: &PathBuf| Some(parent(link).join(fs::read_link(link).ok()?));
     let chain = iter::successors(Some(path.to_owned()), follow);
     chain.take(MAX_LINKS).last().unwrap_or_default()
 }
 
-impl Workplace {
+impl StagingDir {
     fn within(folder: &Path) -> io::Result<Self> {
         if folder.is_dir() {
             allow_change(folder)?;
@@ -207,7 +213,7 @@ impl Workplace {
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         signals::check()?;
-        self.0.write(&bytes[..bytes.len().min(STRIDE_BYTES)])
+        self.0.write(&bytes[..bytes.len().min(MAX_WRITE_BYTES)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -232,7 +238,8 @@ fn nearest_existing(path: &Path) -> &Path {
     existing.unwrap_or(Path::new("."))
 }
 
-/// The error for a failed write. One of our own that stopped it is passed on.
+/// The diagnostic for a failed write to `path`. If `why` wraps a [`Diagnostic`], that is returned
+/// unchanged.
 pub fn cannot_write(path: &Path, why: &io::Error) -> Diagnostic {
     if let Some(own) = why
         .get_ref()

@@ -1,4 +1,5 @@
-//! Holds back the signals that end a process, for as long as it has drafts to remove.
+//! Defers termination signals while temporary files exist, so that those are removed before the
+//! process ends.
 
 use std::{
     io, mem, ptr,
@@ -10,24 +11,26 @@ use std::{
 
 use libc::{SIG_IGN, SIGHUP, SIGINT, SIGTERM, SIGXFSZ, c_int, sigaction};
 
-/// The signal that is held back, or 0.
+/// The number of the deferred signal, or 0 if there is none.
 static PENDING: AtomicI32 = AtomicI32::new(0);
 
-/// While this lives, signals are only noted. At its end they take their course.
+/// A guard that defers `SIGINT`, `SIGTERM` and `SIGHUP`. Dropping it restores the previous handlers
+/// and raises any signal that arrived.
 pub struct Postponed {
     previous: [(c_int, sigaction); 4],
-    /// Handlers belong to the whole process, so threads take turns.
+    /// Signal handlers are process-wide, so only one thread at a time may hold a guard.
     _turn: MutexGuard<'static, ()>,
 }
 
 extern "C" fn note(signal: c_int) {
-    // A file that passes `ulimit -f` also fails its write, which is reported like a full disk.
+    // Ignore `SIGXFSZ`: a write beyond `ulimit -f` also returns an error, which is reported like a
+    // full disk.
     if signal != SIGXFSZ {
         PENDING.store(signal, SeqCst);
     }
 }
 
-/// Fails if a signal is waiting.
+/// Fails if a deferred signal is pending.
 pub fn check() -> io::Result<()> {
     match PENDING.load(SeqCst) {
         0 => Ok(()),
@@ -40,7 +43,7 @@ impl Postponed {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let previous = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ].map(|signal| {
-            // SAFETY: zeros are a valid action, and the handler only stores to an atomic.
+            // SAFETY: an all-zero `sigaction` is valid, and the handler only stores to an atomic.
             unsafe {
                 let mut previous: sigaction = mem::zeroed();
                 sigaction(signal, ptr::null(), &mut previous);
@@ -62,7 +65,7 @@ impl Drop for Postponed {
         }
         let signal = PENDING.swap(0, SeqCst);
         if signal != 0 {
-            // SAFETY: it does what the signal would have done when it came.
+            // SAFETY: raising the signal has the effect that it would have had when it arrived.
             unsafe { libc::raise(signal) };
         }
     }

@@ -1,6 +1,7 @@
-//! What is kept of a run: its outputs and its plot.
+//! Saves the results of a run: its output files and its plot.
 //!
-//! The recorder asks for values a piece at a time, and never holds a whole field.
+//! The recorder fetches values one piece at a time, so it never needs a whole large field in
+//! memory.
 
 mod picture;
 mod plot;
@@ -20,18 +21,18 @@ use super::{
     netcdf, output,
 };
 
-/// What the user asks to keep.
+/// The outputs and the plot that the user asked for.
 #[derive(Default)]
 pub struct Request<'r> {
     pub outputs: Option<&'r Path>,
-    /// Whether a series that is there may be replaced.
+    /// Whether an existing time series at `outputs` may be replaced.
     pub overwrite: bool,
     pub plot: Option<&'r Path>,
     pub plot_field: Option<&'r str>,
     pub level: Option<i64>,
 }
 
-/// What a recorder must know of a program.
+/// The facts about a program that are needed to write its outputs.
 #[derive(Clone, Copy)]
 pub struct Subject<'s> {
     pub signature: &'s Signature,
@@ -54,7 +55,8 @@ enum Outputs {
 }
 
 impl<'s> Subject<'s> {
-    /// The fields that a run changes, each with its number among the parameters.
+    /// The parameters that are results, each with its index in the signature: the fields that are
+    /// stored to, and those named in `results`.
     pub fn results(self) -> impl Iterator<Item = (usize, &'s Parameter)> {
         self.signature
             .parameters
@@ -68,7 +70,8 @@ impl<'s> Subject<'s> {
 }
 
 impl Recorder {
-    /// Refuses all that it can before the run, and writes nothing yet.
+    /// Validates the request before the run starts, so that a bad path does not waste the run. No
+    /// output is written yet.
     pub fn new(subject: Subject, request: &Request, is_series: bool) -> Result<Self> {
         if is_series && !request.outputs.is_some_and(netcdf::is_name) {
             let error = Diagnostic::new("only a NetCDF file can hold a series of steps");
@@ -87,7 +90,8 @@ impl Recorder {
             let message = format!("the plot would replace the data in {}", path.display());
             return Err(Diagnostic::new(message));
         }
-        // However the paths are spelled, a picture then cannot take the place of a data file.
+        // Requiring `.png` keeps the plot from replacing a data file that is named by a different
+        // path.
         if let Some(path) = request.plot.filter(|path| !output::is_named(path, "png")) {
             let message = format!(
                 "a plot is a .png file, and {} is not named so",
@@ -106,8 +110,8 @@ impl Recorder {
         })
     }
 
-    /// Adds the state after `step` steps to a series. Otherwise only the last state is kept, and
-    /// this does nothing.
+    /// Appends the state after `step` steps to the time series. Does nothing if the output is not a
+    /// series.
     pub fn record(&mut self, step: u64, fetch: &mut Fetch) -> Result<()> {
         match &mut self.outputs {
             Some(Outputs::Netcdf(writer)) if self.is_series => writer.record(step, fetch),
@@ -115,7 +119,7 @@ impl Recorder {
         }
     }
 
-    /// Writes the last state, which a series may have already, and plots it.
+    /// Writes the final state, unless the time series already ends with it, and draws the plot.
     pub fn finish(&mut self, step: u64, fetch: &mut Fetch) -> Result<()> {
         match &mut self.outputs {
             Some(Outputs::Numpy(outputs)) => outputs.write(fetch)?,
@@ -127,7 +131,7 @@ impl Recorder {
             .try_for_each(|plot| plot.write(step, fetch))
     }
 
-    /// What a user should know of how the outputs are laid out.
+    /// Messages for the user about the dimensions chosen for a NetCDF output.
     pub fn remarks(&self) -> &[String] {
         match &self.outputs {
             Some(Outputs::Netcdf(writer)) => writer.remarks(),
@@ -135,7 +139,8 @@ impl Recorder {
         }
     }
 
-    /// Adds to the error that has ended a run what its outputs hold all the same.
+    /// Adds a note to the error that ended a run, saying up to which step its NetCDF output is
+    /// intact.
     pub fn with_what_is_kept(&self, error: Diagnostic) -> Diagnostic {
         match &self.outputs {
             Some(Outputs::Netcdf(writer)) => {

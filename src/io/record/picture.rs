@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
-/// The longer side of the plane.
+/// The length of the plane's longer side, in pixels.
 pub const MAX_PIXELS: usize = 768;
 
-/// The shorter side is stretched to this, to leave room for the colour bar.
+/// The least length of the plane's shorter side, in pixels, so that the colour bar has room.
 const MIN_PIXELS: usize = 192;
 
-/// Values are taken to span zero if their lesser side is this much of the greater. Then a
-/// scheme's small undershoots do not cost half of the colours.
-const SPANNING_SHARE: f64 = 0.05;
+/// A diverging colour map is used if the values cross zero, and the smaller extreme exceeds this
+/// fraction of the larger in magnitude. The threshold keeps a scheme's small undershoots from
+/// taking half of the colours.
+const DIVERGING_FRACTION: f64 = 0.05;
 
 const FONT: RasterHeight = RasterHeight::Size20;
 const LETTER: usize = get_raster_width(FontWeight::Regular, FONT);
@@ -29,21 +30,22 @@ const MISSING: Colour = [160; 3];
 
 /// A plane of values, row by row from the bottom.
 pub struct Cells {
-    /// The columns and the rows.
+    /// The numbers of columns and of rows.
     pub size: [usize; 2],
     pub values: Vec<f64>,
-    /// The extremes of the points behind them; NaN if none is finite.
+    /// The minimum of the finite values before downsampling, as `most` is their maximum. Both are
+    /// NaN if no value is finite.
     pub least: f64,
     pub most: f64,
 }
 
-/// The points along one side of the plane.
+/// One axis of the plot: its name and its range of grid indices.
 pub struct Ruler {
     pub name: char,
     pub points: Range<i64>,
 }
 
-/// The colours for a range of values.
+/// The colour scale, which maps values from `low` to `high` to colours.
 struct Scale {
     low: f64,
     high: f64,
@@ -55,7 +57,8 @@ struct Canvas {
     pixels: Vec<Colour>,
 }
 
-/// `rulers` are the one across and, unless the plane is a line, the one up.
+/// Renders `cells` and returns the bytes of the PNG. `rulers` holds the horizontal axis and, unless
+/// the data is one-dimensional, the vertical axis.
 pub fn draw(cells: &Cells, rulers: &[Ruler], title: &str) -> Vec<u8> {
     let points = [0, 1].map(|n| rulers.get(n).map_or(1, Ruler::len));
     let [width, height] =
@@ -98,7 +101,7 @@ pub fn draw(cells: &Cells, rulers: &[Ruler], title: &str) -> Vec<u8> {
         scale.shade(y as f64 / (height - 1) as f64)
     });
     for (value, label) in &marks {
-        let y = bottom - 1 - (scale.share(*value) * (height - 1) as f64).round() as usize;
+        let y = bottom - 1 - (scale.fraction(*value) * (height - 1) as f64).round() as usize;
         canvas.fill(bar + BAR..bar + BAR + TICK, y..y + 1);
         canvas.text(bar + BAR + 2 * TICK, y - LINE / 2, label);
     }
@@ -132,7 +135,8 @@ pub fn draw(cells: &Cells, rulers: &[Ruler], title: &str) -> Vec<u8> {
         .expect("a picture of these sizes can be encoded")
 }
 
-/// The multiples of a round step in a range, at most `most` steps apart in all; and that step.
+/// Chooses tick values in `low..=high`, and returns them with their spacing. The spacing is 1, 2 or
+/// 5 times a power of ten, is at least `finest`, and gives at most `most` intervals.
 fn round_values(low: f64, high: f64, most: usize, finest: f64) -> (Vec<f64>, f64) {
     let rough = (high / most as f64 - low / most as f64).max(finest);
     let power = 10f64.powf(rough.log10().floor());
@@ -147,12 +151,12 @@ fn round_values(low: f64, high: f64, most: usize, finest: f64) -> (Vec<f64>, f64
     )
 }
 
-/// A number to five digits.
+/// Formats a number to five significant digits.
 fn brief(value: f64) -> String {
     rounded(value, 4)
 }
 
-/// A number with so many digits after its first, and without zeros at the end.
+/// Formats a number to `digits + 1` significant digits, without trailing zeros.
 fn rounded(value: f64, digits: usize) -> String {
     let value: f64 = format!("{value:.digits$e}").parse().unwrap_or(value);
     match value == 0.0 || (1e-3..1e6).contains(&value.abs()) {
@@ -166,7 +170,8 @@ impl Ruler {
         (self.points.end - self.points.start) as usize
     }
 
-    /// Labels, each with the pixel at the middle of its point.
+    /// The ticks of an axis that is `pixels` long: the pixel offset of each labelled grid point's
+    /// centre, and its label.
     fn marks(&self, pixels: usize) -> Vec<(usize, String)> {
         let (first, last) = (self.points.start as f64, (self.points.end - 1) as f64);
         let mark = |point: f64| {
@@ -181,7 +186,7 @@ impl Ruler {
 impl Scale {
     fn of(&Cells { least, most, .. }: &Cells) -> Self {
         let reach = most.max(-least);
-        let is_diverging = most.min(-least) > SPANNING_SHARE * reach;
+        let is_diverging = most.min(-least) > DIVERGING_FRACTION * reach;
         let (low, high) = if is_diverging {
             (-reach, reach)
         } else {
@@ -194,20 +199,23 @@ impl Scale {
         }
     }
 
-    /// How far up the bar a value lies. Halving keeps the largest floats from overflowing.
-    fn share(&self, value: f64) -> f64 {
-        let share = (value / 2.0 - self.low / 2.0) / (self.high / 2.0 - self.low / 2.0);
-        if share.is_finite() {
-            share.clamp(0.0, 1.0)
+    /// The position of `value` on the colour bar, from 0 at the bottom to 1 at the top. The
+    /// operands are halved so that differences of the largest floats do not overflow.
+    fn fraction(&self, value: f64) -> f64 {
+        let fraction = (value / 2.0 - self.low / 2.0) / (self.high / 2.0 - self.low / 2.0);
+        if fraction.is_finite() {
+            fraction.clamp(0.0, 1.0)
         } else {
             0.5
         }
     }
 
-    fn shade(&self, share: f64) -> Colour {
+    fn shade(&self, fraction: f64) -> Colour {
         match self.is_diverging {
-            true => colorous::RED_BLUE.eval_continuous(1.0 - share).as_array(),
-            false => colorous::VIRIDIS.eval_continuous(share).as_array(),
+            true => colorous::RED_BLUE
+                .eval_continuous(1.0 - fraction)
+                .as_array(),
+            false => colorous::VIRIDIS.eval_continuous(fraction).as_array(),
         }
     }
 
@@ -215,7 +223,7 @@ impl Scale {
         if value.is_nan() {
             MISSING
         } else {
-            self.shade(self.share(value))
+            self.shade(self.fraction(value))
         }
     }
 
@@ -244,7 +252,8 @@ impl Canvas {
         }
     }
 
-    /// A framed box. `colour` is asked for each pixel, counted from the lower left.
+    /// Draws a framed rectangle. `colour` gives each pixel's colour from its x and y, measured from
+    /// the lower left.
     fn panel(
         &mut self,
         across: Range<usize>,

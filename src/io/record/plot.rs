@@ -1,4 +1,4 @@
-//! Picks a plane of a field, and shrinks it to the cells of a picture.
+//! Selects a plane of a field for `--plot`, and downsamples it to fit the picture.
 
 use std::{
     ops::Range,
@@ -27,9 +27,10 @@ use crate::io::{
 
 pub struct Plot {
     path: PathBuf,
-    /// The number of the parameter.
+    /// The plotted field's index in the signature.
     number: usize,
-    /// The plane, whose first dimension goes to the right and whose second goes up.
+    /// The window of the field to plot. Its first dimension runs to the right, and its second
+    /// upwards.
     window: Window,
     rulers: Vec<Ruler>,
     title: String,
@@ -44,7 +45,7 @@ impl Plot {
             (points.start - bounds.lo[axis]) as usize..(points.end - bounds.lo[axis]) as usize
         };
         for (range, axis) in window.iter_mut().zip(axes.iter()).take(2) {
-            // The halo holds no results.
+            // Leave out the halo, which holds no results.
             let inner = bounds.lo[axis].max(0)..bounds.hi[axis].min(subject.signature.domain[axis]);
             let points = if inner.is_empty() {
                 bounds.range(axis)
@@ -98,7 +99,8 @@ impl Plot {
         output::write_file(&self.path, &png)
     }
 
-    /// Each cell is the mean of the finite values in a block of points.
+    /// Fetches the plane and downsamples it to at most `MAX_PIXELS` cells a side. Each cell is the
+    /// mean of the finite values in its block of points.
     fn cells(&self, fetch: &mut Fetch) -> Result<Cells> {
         let side = |window: &Window, n: usize| match n < self.rulers.len() {
             true => window[n].clone(),
@@ -143,7 +145,8 @@ impl Plot {
     }
 }
 
-/// The field of this name, or else the first result.
+/// Selects the field to plot: the one called `name`, or else the first result that is on the grid.
+/// Returns it with its index in the signature.
 fn choose<'s>(
     subject: Subject<'s>,
     name: Option<&str>,

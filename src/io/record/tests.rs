@@ -1,4 +1,5 @@
-//! A series keeps its complete records, however it ends.
+//! Tests that a time series can be extended by a restart, and keeps its complete records after a
+//! failure.
 
 use std::path::Path;
 
@@ -18,7 +19,8 @@ fn program(inputs: Option<&Path>) -> Program {
     Program::read(&Source::new("s.stencil", PROGRAM), &options).unwrap()
 }
 
-/// Records the start and each of `steps` steps.
+/// Runs `steps` time steps in the interpreter, recording the initial state and the state after each
+/// step.
 fn series(program: &Program, path: &Path, steps: u64) -> (Recorder, Case) {
     let request = Request {
         outputs: Some(path),
@@ -40,7 +42,7 @@ fn series(program: &Program, path: &Path, steps: u64) -> (Recorder, Case) {
 
 #[test]
 fn a_series_goes_on_in_its_own_file() {
-    if !netcdf::is_at_hand() {
+    if !netcdf::is_available() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -59,7 +61,7 @@ fn a_series_goes_on_in_its_own_file() {
 
 #[test]
 fn a_record_that_fails_does_not_count() {
-    if !netcdf::is_at_hand() {
+    if !netcdf::is_available() {
         return;
     }
 

@@ -1,20 +1,21 @@
-//! The variables that go from the input to the output beside the fields: coordinates, the date, and all that
-//! attributes name.
+//! Selects the companion variables, which are copied from the input to the output alongside the
+//! fields: coordinates, dates, and every variable that a CF attribute refers to.
 
 use halocline_core::diagnostic::Result;
 use itertools::Itertools;
 
-use super::Planner;
+use super::LayoutBuilder;
 use crate::io::netcdf::{
     axes::{is_dated, is_geographic, is_time},
     reader::Reader,
     schema::{Attributes, Schema, Type, Variable, leaf},
 };
 
-/// Attributes that list other variables.
+/// CF attributes that list other variables. A name that is not in the output can be dropped from
+/// the list.
 const LISTS: [&str; 2] = ["coordinates", "ancillary_variables"];
 
-/// Attributes that name other variables, and mean nothing unless all of those are there.
+/// CF attributes that refer to other variables, and are dropped unless all of those are available.
 const REFERENCES: [&str; 5] = [
     "grid_mapping",
     "bounds",
@@ -23,21 +24,23 @@ const REFERENCES: [&str; 5] = [
     "cell_measures",
 ];
 
-/// WRF's dates, which no attribute need name.
+/// WRF's date variables, which are copied even if no attribute refers to them.
 const WRF_DATES: [&str; 2] = ["Times", "XTIME"];
 
 /// A variable that is copied from the input.
 #[derive(Clone)]
 pub struct Companion {
-    /// Its names in the input and in the output.
+    /// The variable's path in the input. `name` is its name in the output.
     pub source: String,
     pub name: String,
-    /// For each of its dimensions in the input, the one record that is taken, if it is a time.
+    /// For each of the variable's dimensions in the input, the single record to copy if it is a
+    /// time dimension, or `None` to copy all of it.
     pub records: Vec<Option<usize>>,
 }
 
-impl Planner<'_> {
-    /// Declares the companions, and leaves no attribute naming one that cannot be carried.
+impl LayoutBuilder<'_> {
+    /// Declares the companion variables in the output, and removes attribute references to
+    /// variables that could not be copied.
     pub(super) fn carry_companions(&mut self) -> Result<Vec<Companion>> {
         let Some(input) = self.input else {
             return Ok(Vec::new());
@@ -65,7 +68,8 @@ impl Planner<'_> {
         Ok(companions)
     }
 
-    /// A second copy of the date of a single state, since CDO finds it only under the name `time`.
+    /// Declares a second copy of the date under the name `time`, the only name by which CDO finds
+    /// it. This applies only to a single state, not to a time series.
     fn date_for_cdo(&mut self, companions: &[Companion]) -> Option<Companion> {
         let variables = companions
             .iter()
@@ -85,7 +89,7 @@ impl Planner<'_> {
         Some(copy)
     }
 
-    /// The variables that date the records which are read.
+    /// The names of the input variables that give the date of the records being read.
     fn dates(&self, found: &Schema) -> Vec<String> {
         let is_date = |(name, variable): &(&String, &Variable)| {
             WRF_DATES.contains(&name.as_str())
@@ -106,7 +110,8 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// Lists among each field's `coordinates` the date, and the input's coordinates that span its dimensions.
+    /// Extends each field's `coordinates` attribute with the date variables, and with the input's
+    /// multidimensional coordinates, such as latitude and longitude, that lie on its dimensions.
     fn name_coordinates(&mut self, found: &Schema, dates: &[String]) {
         let all = found
             .variables
@@ -183,7 +188,8 @@ impl Planner<'_> {
             dimensions.extend(record.is_none().then(|| self.carry_dimension(dimension)));
             records.push(record);
         }
-        // The library makes its own of the attributes that tell how a variable is stored.
+        // Attributes that start with `_` describe storage and belong to netCDF-C. Keep only the two
+        // that affect what the values mean.
         let is_kept =
             |name: &str| !name.starts_with('_') || matches!(name, "_FillValue" | "_Unsigned");
         let attributes = variable.attributes.filtered(is_kept);
@@ -204,7 +210,7 @@ impl Planner<'_> {
 
     fn drop_dangling_names(&mut self) {
         let declared = self.schema.variables.clone();
-        // CF lets the measures of cells lie in another file.
+        // CF lets cell measures be in another file, if `external_variables` lists them.
         let external = self
             .input
             .and_then(|input| input.file.schema.attributes.text("external_variables"));
@@ -221,7 +227,8 @@ impl Planner<'_> {
             ..
         } in self.schema.variables.values_mut()
         {
-            // CDO skips a variable that lists one with a dimension which it lacks itself.
+            // CDO skips a variable whose list names a variable with a dimension that the first one
+            // lacks.
             let is_within = |name: &str| {
                 declared.get(name).is_some_and(|other| {
                     other.ty == Type::CHAR
@@ -249,7 +256,7 @@ impl Planner<'_> {
     }
 }
 
-/// The variables that any attribute names.
+/// The names of all variables that these attributes refer to.
 fn references(attributes: &Attributes) -> impl Iterator<Item = &str> {
     LISTS
         .into_iter()
@@ -257,8 +264,9 @@ fn references(attributes: &Attributes) -> impl Iterator<Item = &str> {
         .flat_map(|attribute| names_in(attributes, attribute))
 }
 
-/// The variables that one attribute names. In `crs: x y` of a grid mapping all three are; elsewhere a word
-/// before a colon is a key, as in `area: areacello`.
+/// The names of the variables that one attribute refers to. In a `grid_mapping` of the form
+/// `crs: x y`, all three words are variables. Elsewhere a word before a colon is a key, as in
+/// `area: areacello`.
 fn names_in<'a>(
     attributes: &'a Attributes,
     attribute: &'static str,
@@ -273,7 +281,8 @@ fn names_in<'a>(
     })
 }
 
-/// The variable that a name stands for: the one of that path, or else the only one so named in any group.
+/// Resolves a name in an attribute to a variable: the one with that path, or else the only one with
+/// that name in any group.
 fn resolve(found: &Schema, name: &str) -> Option<String> {
     let (path, names) = (name.trim_start_matches('/'), found.variables.keys());
     let in_groups = || names.filter(|each| leaf(each) == name).exactly_one().ok();

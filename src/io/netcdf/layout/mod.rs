@@ -23,68 +23,71 @@ use super::{
 };
 use crate::io::{case::Window, record::Subject};
 
-/// Attributes of a field that would not be true of the values that we write.
+/// The input attributes that are not copied to an output field, because they describe packing,
+/// missing values or ranges that no longer apply.
 const OUTDATED: &str = "scale_factor add_offset missing_value valid_range valid_min valid_max \
     actual_range dtype";
 
-/// The plan of a file.
-pub struct Layout {
+/// The complete structure of a NetCDF output file, decided before the run.
+pub struct FileLayout {
     pub schema: Schema,
-    /// One for each parameter.
+    /// Where each parameter is stored, in the order of the signature.
     pub slots: Vec<Slot>,
     pub companions: Vec<Companion>,
-    /// The dimensions that the program runs through backwards.
+    /// The output dimensions that the program indexes backwards, as with `--axis lat=-j`.
     pub reversed: Vec<String>,
-    /// What a user should know of the choices in it.
+    /// Messages that tell the user which dimensions were chosen for new fields.
     pub remarks: Vec<String>,
-    /// The coordinate variables that count points, each with its first value.
+    /// The generated coordinate variables, which hold grid indices: each one's name and first
+    /// value.
     pub indices: Vec<(String, i64)>,
     /// The name of the variable that counts steps.
     pub steps: String,
 }
 
-/// Where a parameter goes. Its variable may have padding, so as to share dimensions with others.
+/// Where a parameter is stored in the output. Its variable may be padded beyond the parameter's
+/// bounds, so that it can share dimensions with other variables.
 pub struct Slot {
     pub parameter: Parameter,
-    /// For the padded array.
+    /// Maps the padded array to the variable.
     pub mapping: Mapping,
-    /// The part of the padded array that is the parameter's.
+    /// The window of the padded array that holds the parameter's values.
     pub held: Window,
 }
 
-struct Planner<'p> {
+struct LayoutBuilder<'p> {
     subject: Subject<'p>,
     input: Option<&'p Reader>,
     is_series: bool,
     schema: Schema,
-    /// The axis and the points of each dimension on the grid.
+    /// For each output dimension along a grid axis, that axis and the range of grid points covered.
     grid: IndexMap<String, (usize, Range<i64>)>,
-    /// The input's name for each dimension that comes from there.
+    /// Maps each output dimension that is copied from the input to its name there.
     carried: IndexMap<String, String>,
-    /// The record that is read of each time in the input.
+    /// For each time dimension of the input, the record that is read.
     records: IndexMap<String, usize>,
-    /// For a new field and an axis, the dimension that has been chosen.
-    homes: IndexMap<(usize, usize), String>,
+    /// The dimension chosen for each new field along each axis, keyed by parameter index and axis.
+    assigned: IndexMap<(usize, usize), String>,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn new(subject: Subject, input: Option<&Reader>, is_series: bool) -> Result<Self> {
         let parameters = &subject.signature.parameters;
         let source = |parameter| input.map_or(Ok(None), |input| input.source(parameter));
         let sources: Vec<_> = parameters.iter().map(source).try_collect()?;
-        let mut planner = Planner {
+        let mut builder = LayoutBuilder {
             subject,
             input,
             is_series,
             records: IndexMap::new(),
-            homes: IndexMap::new(),
+            assigned: IndexMap::new(),
             schema: Schema::default(),
             grid: IndexMap::new(),
             carried: IndexMap::new(),
         };
-        // Those of the input go first, as they bring the dimensions that the others use.
+        // Declare the parameters that are in the input first, as new fields reuse their dimensions.
         let carry = |(number, source): (usize, &Option<Source>)| {
-            Some(planner.carry(number, source.as_ref()?))
+            Some(builder.carry(number, source.as_ref()?))
         };
         let given = sources.iter().enumerate().map(carry).collect_vec();
         let sites = input
@@ -94,38 +97,38 @@ impl Layout {
         for (number, parameter) in parameters.iter().enumerate() {
             match (&parameter.field, &given[number]) {
                 (Some(field), None) => {
-                    planner.settle(number, field, sites.as_ref())?;
+                    builder.assign_dimensions(number, field, sites.as_ref())?;
                     new.push((number, field));
                 }
-                _ => planner.refuse_other_dimensions(parameter)?,
+                _ => builder.refuse_other_dimensions(parameter)?,
             }
         }
-        planner.cover(&new);
+        builder.add_missing_dimensions(&new);
         let slots = given.into_iter().enumerate();
         let mut slots = slots
-            .map(|(number, slot)| slot.unwrap_or_else(|| planner.invent(number)))
+            .map(|(number, slot)| slot.unwrap_or_else(|| builder.declare_new(number)))
             .collect_vec();
-        let is_staggered = !planner.grid.values().map(|(axis, _)| axis).all_unique();
+        let is_staggered = !builder.grid.values().map(|(axis, _)| axis).all_unique();
         let remarks = new.iter().filter(|_| is_staggered).map(|&(number, _)| {
-            let (name, variables) = (&parameters[number].name, &planner.schema.variables);
+            let (name, variables) = (&parameters[number].name, &builder.schema.variables);
             format!(
                 "`{name}` is written on ({}); `--dims` states others",
                 variables[name].dimensions.join(", ")
             )
         });
         let remarks = remarks.collect();
-        let companions = planner.carry_companions()?;
-        let indices = planner.count_points();
-        let steps = planner.count_steps(&mut slots);
-        planner.describe(&steps);
+        let companions = builder.carry_companions()?;
+        let indices = builder.declare_indices();
+        let steps = builder.declare_step_counter(&mut slots);
+        builder.set_global_attributes(&steps);
         let is_reversed =
             |theirs: &String| input.is_some_and(|input| input.file.reversed.contains(theirs));
-        let reversed = planner
+        let reversed = builder
             .carried
             .into_iter()
             .filter(|(_, theirs)| is_reversed(theirs));
         Ok(Self {
-            schema: planner.schema,
+            schema: builder.schema,
             slots,
             companions,
             reversed: reversed.map(|(own, _)| own).collect(),
@@ -136,8 +139,9 @@ impl Layout {
     }
 }
 
-impl Planner<'_> {
-    /// Declares a parameter as the input does, but for its time.
+impl LayoutBuilder<'_> {
+    /// Declares a parameter with the dimensions and attributes of its input variable, without the
+    /// time dimension.
     fn carry(&mut self, number: usize, source: &Source) -> Slot {
         let parameter = &self.subject.signature.parameters[number];
         let input = &self.input.expect("a source is in the input").file.schema;
@@ -186,13 +190,15 @@ impl Planner<'_> {
         self.declare(number, dimensions, positions, frame, attributes)
     }
 
-    /// The output's name for a dimension of the input.
+    /// Declares an input dimension in the output, if it is not there yet, and returns its output
+    /// name.
     fn carry_dimension(&mut self, name: &str) -> String {
         if let Some((own, _)) = self.carried.iter().find(|(_, theirs)| *theirs == name) {
             return own.clone();
         }
         let input = self.input.expect("the dimension is the input's");
-        // A parameter may be a dimension's coordinate variable, as long as it does not change.
+        // A dimension may share its name with a parameter only if that parameter is its coordinate
+        // variable, and the run leaves it unchanged.
         let is_coordinate = input.file.schema.coordinate(name).is_some()
             && !self
                 .subject
@@ -209,8 +215,9 @@ impl Planner<'_> {
         own
     }
 
-    /// Finds dimensions for a field that the input lacks: those that are stated, or else the input's best.
-    fn settle(
+    /// Assigns dimensions to a field that is not in the input: those given by `--dims`, or else the
+    /// input's dimensions that best match its staggering.
+    fn assign_dimensions(
         &mut self,
         number: usize,
         field: &FieldParameter,
@@ -225,7 +232,7 @@ impl Planner<'_> {
             chosen
                 .into_iter()
                 .flatten()
-                .for_each(|site| self.lodge(number, site));
+                .for_each(|site| self.assign_site(number, site));
             return Ok(());
         };
         let refuse =
@@ -240,7 +247,7 @@ impl Planner<'_> {
         for (dimension, axis) in stated.iter().zip(field.axes.iter().rev()) {
             let site = sites.map_or(Ok(None), |sites| sites.named(dimension, axis))?;
             if let Some(site) = &site {
-                self.lodge(number, site);
+                self.assign_site(number, site);
             } else if !self.is_used(dimension) {
                 self.add_dimension(dimension, field.bounds.size()[axis] as usize);
                 self.grid
@@ -252,12 +259,12 @@ impl Planner<'_> {
                     .get(dimension)
                     .is_some_and(|(own, _)| *own == axis)
             {
-                self.homes.insert((number, axis), dimension.clone());
+                self.assigned.insert((number, axis), dimension.clone());
             }
         }
         for axis in field.axes.iter() {
             let (needed, axis_name) = (field.bounds.range(axis), AXIS_NAMES[axis]);
-            let Some(home) = self.homes.get(&(number, axis)) else {
+            let Some(home) = self.assigned.get(&(number, axis)) else {
                 return refuse(format!("no dimension along {axis_name}"));
             };
             let points = &self.grid[home].1;
@@ -270,15 +277,15 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn lodge(&mut self, number: usize, site: &Site) {
+    fn assign_site(&mut self, number: usize, site: &Site) {
         let name = self.carry_dimension(&site.dimension.name);
         self.grid
             .entry(name.clone())
             .or_insert((site.axis, site.points.clone()));
-        self.homes.insert((number, site.axis), name);
+        self.assigned.insert((number, site.axis), name);
     }
 
-    /// A parameter that comes from the input keeps its dimensions.
+    /// Rejects a `--dims` that would move a parameter from the input to other dimensions.
     fn refuse_other_dimensions(&self, Parameter { name, .. }: &Parameter) -> Result<()> {
         let own = self
             .schema
@@ -295,29 +302,30 @@ impl Planner<'_> {
         }
     }
 
-    /// Adds a dimension along each axis for those of the new `fields` that have none yet.
-    fn cover(&mut self, fields: &[(usize, &FieldParameter)]) {
+    /// Creates one dimension per axis for the new `fields` that have none along it yet, spanning
+    /// the union of their bounds.
+    fn add_missing_dimensions(&mut self, fields: &[(usize, &FieldParameter)]) {
         for (axis, name) in AXIS_NAMES.into_iter().enumerate() {
             let along = fields.iter().filter(|(_, field)| field.axes.contains(axis));
-            let homeless = along
-                .filter(|(number, _)| !self.homes.contains_key(&(*number, axis)))
+            let unassigned = along
+                .filter(|(number, _)| !self.assigned.contains_key(&(*number, axis)))
                 .collect_vec();
-            let Some(hull) = homeless
+            let Some(hull) = unassigned
                 .iter()
                 .map(|(_, field)| field.bounds)
                 .reduce(Bounds::hull)
             else {
                 continue;
             };
-            // A flat input gives a flat output.
-            let has_home = |number: usize| self.homes.keys().any(|&(own, _)| own == number);
-            let is_flat =
-                hull.range(axis) == (0..1) && homeless.iter().all(|(number, _)| has_home(*number));
+            // If the input has no dimension for an axis of one point, the output gets none either.
+            let has_dimension = |number: usize| self.assigned.keys().any(|&(own, _)| own == number);
+            let is_flat = hull.range(axis) == (0..1)
+                && unassigned.iter().all(|(number, _)| has_dimension(*number));
             if self.carried.is_empty() || !is_flat {
                 let name = self.unused(&name.to_string());
                 self.add_dimension(&name, hull.size()[axis] as usize);
-                self.homes.extend(
-                    homeless
+                self.assigned.extend(
+                    unassigned
                         .iter()
                         .map(|(number, _)| ((*number, axis), name.clone())),
                 );
@@ -327,7 +335,7 @@ impl Planner<'_> {
     }
 
     /// Declares a parameter that the input has no variable for.
-    fn invent(&mut self, number: usize) -> Slot {
+    fn declare_new(&mut self, number: usize) -> Slot {
         let (parameter, mut attributes) = (
             &self.subject.signature.parameters[number],
             Attributes::default(),
@@ -343,13 +351,14 @@ impl Planner<'_> {
         };
         let (mut frame, mut names) = (field.bounds, Vec::new());
         for axis in field.axes.iter() {
-            let name = self.homes.get(&(number, axis));
+            let name = self.assigned.get(&(number, axis));
             frame = name.map_or(frame, |name| {
                 frame.with_range(axis, self.grid[name].1.clone())
             });
             names.push(name.cloned());
         }
-        // CF's order, unless one is stated or another variable on these dimensions shows the file's own.
+        // Use CF's order (k, j, i), unless `--dims` gives another, or an existing variable on these
+        // dimensions shows the file's own order.
         let mut on_grid = names.iter().rev().flatten().cloned().collect_vec();
         let mut others = self.schema.variables.values();
         let model = others.find(|each| on_grid.iter().all(|name| each.dimensions.contains(name)));
@@ -416,7 +425,8 @@ impl Planner<'_> {
             for (range, axis) in held.iter_mut().zip(axes.iter()) {
                 *range = inner.lo[axis] as usize..inner.hi[axis] as usize;
             }
-            // Readers make floats of integers that have a fill value, so those get one only if they need it.
+            // Readers such as xarray convert integers with a `_FillValue` to floats, so an integer
+            // field gets one only if it has padding or uncomputed points.
             if element.is_float()
                 || element != Scalar::Bool && (frame != bounds || self.has_blanks(number))
             {
@@ -448,7 +458,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether a field that the input lacks has points, or a first record, that nothing computes.
+    /// Whether an output-only field will hold missing values: at points that the program never
+    /// stores to, or in the initial record of a time series.
     fn has_blanks(&self, number: usize) -> bool {
         let (parameter, origin) = (
             &self.subject.signature.parameters[number],
@@ -466,8 +477,9 @@ impl Planner<'_> {
             && (self.is_series || !parameter.field.as_ref().is_some_and(is_whole))
     }
 
-    /// Declares coordinates for the dimensions on the grid that have none.
-    fn count_points(&mut self) -> Vec<(String, i64)> {
+    /// Declares a coordinate variable of grid indices for each grid dimension that has none.
+    /// Returns each one's name and first index.
+    fn declare_indices(&mut self) -> Vec<(String, i64)> {
         let mut indices = Vec::new();
         for (name, (axis, points)) in &self.grid {
             if !self.schema.variables.contains_key(name) {
@@ -486,14 +498,16 @@ impl Planner<'_> {
         indices
     }
 
-    /// Declares the count of steps, which in a series is the first dimension of every result.
-    fn count_steps(&mut self, slots: &mut [Slot]) -> String {
+    /// Declares the variable that holds the step count, and returns its name. In a time series it
+    /// is also the unlimited first dimension of every result.
+    fn declare_step_counter(&mut self, slots: &mut [Slot]) -> String {
         let is_series = self.is_series;
         let name = self.unused(if self.is_used("time") { "step" } else { "time" });
         let mut attributes = Attributes::default();
         attributes.set_text("long_name", "time steps made");
 
-        // CDO tells records apart only by a unit of time. A single state goes by its date, if it has one.
+        // CDO distinguishes records only by a coordinate with time units, so give the counter
+        // nominal ones. A single state that has a real date does not need them.
         if is_series
             || !self
                 .schema
@@ -553,8 +567,9 @@ impl Planner<'_> {
         name
     }
 
-    /// Sets the attributes of the file. One that gave a scalar has become a variable.
-    fn describe(&mut self, steps: &str) {
+    /// Sets the global attributes: the input's, and this run's provenance. An attribute that
+    /// supplied a scalar parameter is dropped, as the scalar is now a variable.
+    fn set_global_attributes(&mut self, steps: &str) {
         let is_kept = |name: &str| {
             !name.starts_with('_')
                 && !name.starts_with(PREFIX)
