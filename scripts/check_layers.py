@@ -47,11 +47,15 @@ def code(file: Path) -> str:
 def modules(source: Path) -> Iterator[tuple[RustPath, str]]:
     """The path and the code of each module of a crate, without those that only tests compile."""
     found = {
-        tuple(part for part in file.relative_to(source).with_suffix("").parts if part != "mod"): text
+        tuple(
+            part for part in file.relative_to(source).with_suffix("").parts if part != "mod"
+        ): text
         for file in source.rglob("*.rs")
         for text in [code(file)]
     }
-    tests = [(*path, test[1]) for path, text in found.items() for test in TEST_MODULE.finditer(text)]
+    tests = [
+        (*path, test[1]) for path, text in found.items() for test in TEST_MODULE.finditer(text)
+    ]
     for path, text in found.items():
         if not any(path[: len(test)] == test for test in tests):
             inline = [test.start() for test in TEST_MODULE.finditer(text) if test[2] == "{"]

@@ -23,13 +23,13 @@ def two_stages(u: np.ndarray) -> np.ndarray:
     return slope[:, :-1] * slope[:, 1:]
 
 
-@pytest.mark.parametrize("blocking", [1, 4])
-def test_one_call_makes_many_steps(library: Library, blocking: int) -> None:
+@pytest.mark.parametrize("blocking", [None, 1, 4])
+def test_one_call_makes_many_steps(library: Library, blocking: int | None) -> None:
     once, many = library.put(field(12, 9, 3)), library.put(field(12, 9, 3))
     step = halocline.compile(HEAT)
     for _ in range(7):
         step(once, 0.1)
-    schedule = f"version = 1\ntemporal_blocking = {blocking}\n"
+    schedule = blocking and f"version = 1\ntemporal_blocking = {blocking}\n"
     halocline.compile(HEAT, steps=7, schedule=schedule)(many, 0.1)
     assert np.array_equal(library.get(many), library.get(once))
 
@@ -95,6 +95,15 @@ def test_a_tuned_schedule_is_used_for_its_order_of_dimensions(
         assert own.explain(u, r).startswith(f"tuned schedule: {tuning.path}")
     assert np.array_equal(library.get(r), two_stages(values))
     assert "tuned" not in stencil.explain(values.T.copy().T, np.zeros((16, 8, 4), order="F"))
+
+
+def test_the_time_blocks_of_many_steps_are_tuned() -> None:
+    stencil, u, expected = halocline.compile(HEAT, steps=9), field(20, 9, 1), field(20, 9, 1)
+    stencil(expected, 0.1)
+    assert "temporal_blocking" in stencil.tune(u, 0.1, seconds=0.1).schedule
+    assert stencil.explain(u, 0.1).startswith("tuned schedule")
+    stencil(u, 0.1)
+    assert np.array_equal(u, expected)
 
 
 def test_vulkan_computes_on_copies_of_the_hosts_arrays() -> None:

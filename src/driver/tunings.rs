@@ -19,6 +19,8 @@ pub(crate) enum Use {
     SingleRun,
     /// The time blocks of a simulation.
     Steps,
+    /// The time blocks of a call that makes many steps on a caller's arrays.
+    StepsInPlace,
 }
 
 /// Where the schedule of the program with this [`crate::Program::tuning_key`] is saved; nowhere, if the
@@ -27,6 +29,7 @@ pub(crate) fn path(program: Key, settings: &Settings, usage: Use) -> Option<Path
     let usage = match usage {
         Use::SingleRun => "",
         Use::Steps => ".steps",
+Use::StepsInPlace => ".in-place",
     };
     Some(cache::folder(FOLDER)?.join(format!("{program}{usage}{}.toml", order(settings))))
 }

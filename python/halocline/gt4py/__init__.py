@@ -8,5 +8,6 @@ module. Kernels are made at the first call, for its domain and arrays.
 
 from . import _backend as _backend
 from ._inspect import explain, text
+from ._tuning import tuning
 
-__all__ = ["explain", "text"]
+__all__ = ["explain", "text", "tuning"]

@@ -52,6 +52,9 @@ def makers() -> bytes:
 class Backend(backend.BaseBackend):
     options: ClassVar[dict[str, Any]] = {
         "math": {"versioning": True, "type": str},
+        "steps": {"versioning": True, "type": int},
+        "schedule": {"versioning": True, "type": str},
+        "pipeline": {"versioning": True, "type": str},
         # NDSL passes this to skip some of GT4Py's optimisations. None of them is run.
         "oir_pipeline": {"versioning": False, "type": object},
     }

@@ -33,7 +33,7 @@ def explain(
     launcher = launcher_of(stencil)
     if target is None:
         target = "cuda" if getattr(built(stencil), "backend", "") == "halocline:gpu" else "cpu"
-    program = halocline.compile(text(stencil, domain), domain=domain, math=launcher.math)
+    program = halocline.compile(text(stencil, domain), domain=domain, **launcher.options)
     return program.explain(target=target)
 
 

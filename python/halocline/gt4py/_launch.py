@@ -7,11 +7,13 @@ import linecache
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import CodeType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.ma import MaskedArray, is_masked
 
 import halocline
+
+from ._tuning import SEARCH
 
 Origins = Mapping[str, Sequence[int]]
 
@@ -65,8 +67,8 @@ class Template(NamedTuple):
 class Launcher:
     """Runs a stencil. The fields and the scalars each come in the order of the template."""
 
-    def __init__(self, template: Template, math: Literal["strict", "fast"]) -> None:
-        self.template, self.math = template, math
+    def __init__(self, template: Template, options: Mapping[str, Any]) -> None:
+        self.template, self.options = template, options
         self.fields = [each for each in template.parameters if each.axes is not None]
         self.names = [each.name for each in self.fields]
         self.clamped = [n for n, each in enumerate(self.fields) if each.levels]
@@ -99,7 +101,10 @@ class Launcher:
                 call = self.calls.get(found := (found, *aliases))
                 if call is None:
                     call = self.calls[found] = self.specialise(domain, origins, arrays, same)
-                call(*[value for n, value in enumerate(values) if n not in same])
+                values = tuple(value for n, value in enumerate(values) if n not in same)
+                call(*values)
+            if search := SEARCH.get():
+                search.tune(self.template.name, call, values)
         except halocline.Error as error:
             self.relocate(error, stencil.definition_func)
             raise
@@ -118,7 +123,7 @@ class Launcher:
             for n in self.clamped
         }
         same = {self.names[alias]: self.names[other] for alias, other in aliases.items()}
-        stencil = halocline.compile(self.template.text(levels, same), domain=domain, math=self.math)
+        stencil = halocline.compile(self.template.text(levels, same), domain=domain, **self.options)
         own = {each.word: origins[each.name] for each in self.fields if each.name not in same}
         return stencil.freeze(origin=own)
 

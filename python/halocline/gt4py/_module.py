@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from gt4py.cartesian.gtc.passes.oir_optimizations.utils import compute_extents
 from gt4py.cartesian.stencil_builder import StencilBuilder
 
 from ._translate import axes_of, translate
+
+# The backend's options that go to `halocline.compile` as they are.
+COMPILE_OPTIONS = ("math", "steps", "schedule", "pipeline")
 
 
 class ModuleGenerator(BaseModuleGenerator):
@@ -64,6 +68,8 @@ class ModuleGenerator(BaseModuleGenerator):
         options = super().generate_options()
         # The pipeline is not run, and its `repr` needs names that the module lacks.
         own = {name: v for name, v in options["backend_opts"].items() if name != "oir_pipeline"}
+        if isinstance(own.get("schedule"), os.PathLike):
+            own["schedule"] = os.fspath(own["schedule"])
         return options | {"backend_opts": own}
 
     def generate_imports(self) -> str:
@@ -73,8 +79,9 @@ class ModuleGenerator(BaseModuleGenerator):
         return "\n".join(["import cupy", *imports] if self.waits_for_device else imports)
 
     def generate_module_members(self) -> str:
-        math = self.builder.options.backend_opts.get("math", "strict")
-        return f"_launcher_ = Launcher({self.stencil!r}, {math!r})"
+        given = self.generate_options()["backend_opts"]
+        own = {name: given[name] for name in COMPILE_OPTIONS if name in given}
+        return f"_launcher_ = Launcher({self.stencil!r}, {own!r})"
 
     def generate_pre_run(self) -> str:
         return "refuse_masks(field_args)"

@@ -55,3 +55,34 @@ def test_computed_levels_need_a_domain():
 def test_another_backend_is_refused():
     with pytest.raises(halocline.ArgumentError, match="whose backend is"):
         halocline.gt4py.text(stencil("numpy", difference))
+
+
+def double(q: Field[float]):
+    with computation(PARALLEL), interval(...):
+        q = 2 * q
+
+
+def test_steps_and_a_pipeline_reach_the_compiler(backend):
+    built = stencil(backend, double, steps=5, pipeline="cse")
+    q = gt4py.storage.ones((4, 3, 2), backend=backend)
+    with halocline.Profile() as profile:
+        built(q)
+    assert (q == 32).all()
+    assert profile.rows()[0].launches >= 5
+
+
+def test_a_schedule_is_read_at_the_first_call(backend, tmp_path):
+    (path := tmp_path / "bad.toml").write_text("version = 1\n[stage.nothing]\nkeep = 'memory'\n")
+    built = stencil(backend, double, schedule=path)
+    with pytest.raises(halocline.CompileError, match="nothing"):
+        built(gt4py.storage.ones((4, 3, 2), backend=backend))
+
+
+def test_calls_are_tuned_once_and_still_run(backend):
+    built, q = stencil(backend, double), gt4py.storage.ones((16, 5, 2), backend=backend)
+    with halocline.gt4py.tuning(seconds=0.1) as found:
+        built(q)
+        built(q)
+    [(name, tuning)] = found
+    assert (name, tuning.path.exists()) == ("double", True)
+    assert (q == 4).all()

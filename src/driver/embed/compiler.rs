@@ -118,8 +118,9 @@ impl Options {
         })
     }
 
-    /// The program that one call runs, on `domain` or else on its own.
-    pub(crate) fn read(&self, source: &Source, domain: Option<Point>) -> Result<Program> {
+    /// The program that one call runs, on `domain` or else on its own. Given a `request`, its steps are
+/// grouped in time blocks.
+    pub(crate) fn read(&self, source: &Source, domain: Option<Point>, request: Option<&Request>) -> Result<Program> {
         let options = ReadOptions {
             entry: self.entry.clone(),
             domain: domain.or(self.domain),
@@ -128,8 +129,9 @@ impl Options {
         };
         let mut program = Program::read(source, &options)?;
         if let Some(steps) = self.steps {
-            let blocking = self.settings()?.schedule.temporal_blocking;
-            program = TimeStep::of(&program, Some(steps))?.in_place(blocking.unwrap_or(1))?;
+            let step = TimeStep::of(&program, Some(steps))?;
+            let blocking = request.map(|request| step.planned_steps(request.machine, &request.settings));
+            program = step.in_place(blocking.unwrap_or(Ok(1))?)?;
         }
         match self.part {
             Some(part) => program.restricted_to(part),
@@ -186,7 +188,7 @@ impl Compiler {
 
     pub fn outline(&self, domain: Option<Point>) -> Result<Outline> {
         self.remembered(("outline", domain), || {
-            let program = self.options.read(&self.source, domain)?;
+            let program = self.options.read(&self.source, domain, None)?;
             Ok(Outline {
                 signature: program.signature().clone(),
                 touched: program.touched(),
@@ -199,7 +201,7 @@ impl Compiler {
             let request = settings.request(variant.request.machine);
             let program = || Key::of(&(self.key, variant.domain, &variant.aliases));
             request.cached(program, || {
-                compile(|| self.program(variant)?.plan(&request))
+                compile(|| self.program(variant, Some(&request))?.plan(&request))
             })
         });
         planned.map(|(plan, _)| plan)
@@ -212,14 +214,14 @@ impl Compiler {
         look: impl Fn(&Program, &Settings) -> Result<T> + Sync,
     ) -> Result<(T, Option<PathBuf>)> {
         self.with_tuning(variant, |settings| {
-            compile(|| look(&self.program(variant)?, settings))
+            { let request = settings.request(variant.request.machine); compile(|| look(&self.program(variant, Some(&request))?, settings)) }
         })
     }
 
     /// The bytes that any way of running it must read and write.
     pub fn compulsory_bytes(&self, variant: &Specialisation) -> Result<u64> {
         let question = ("compulsory bytes", variant.domain, &variant.aliases);
-        self.remembered(question, || self.program(variant)?.compulsory_bytes())
+        self.remembered(question, || self.program(variant, None)?.compulsory_bytes())
     }
 
     /// The key of the program's saved tunings, which is the same as on the command line.
@@ -230,22 +232,33 @@ impl Compiler {
         };
         self.remembered(("tuning key", domain, device), || {
             Ok(once
-                .read(&self.source, domain)?
-                .tuning_key(once.fast_math, device))
+                .read(&self.source, domain, None)?.tuning_key(once.fast_math, device))
         })
     }
 
-    /// The program of a variant without its `steps`, all of which run the same kernels.
-    pub fn single_step(&self, variant: &Specialisation) -> Result<Program> {
-        let once = Options {
-            steps: None,
-            ..self.options.clone()
-        };
-        fitted(once.read(&self.source, variant.domain)?, variant)
+    /// What the program's saved tunings are for.
+    pub fn usage(&self) -> Use {
+        self.options.steps.map_or(Use::SingleRun, |_| Use::StepsInPlace)
     }
 
-    fn program(&self, variant: &Specialisation) -> Result<Program> {
-        fitted(self.options.read(&self.source, variant.domain)?, variant)
+    /// The compiler of one time block of a variant, which runs the same kernels as all of its steps do.
+    pub fn one_block(&self, variant: &Specialisation) -> Result<Self> {
+        let Some(steps) = self.options.steps else {
+            return Ok(self.clone());
+        };
+        let once = Options { steps: None, ..self.options.clone() };
+        let (program, request) = (once.read(&self.source, variant.domain, None)?, &variant.request);
+        let steps = TimeStep::of(&program, Some(steps))?.planned_steps(request.machine, &request.settings)?;
+        Self::new(self.source.clone(), Options { steps: Some(steps), ..once })
+    }
+
+    /// The program of a variant, cut down to the points that it touches of a caller's arrays.
+    pub fn program(&self, variant: &Specialisation, request: Option<&Request>) -> Result<Program> {
+        let program = self.options.read(&self.source, variant.domain, request)?;
+        match &variant.aliases {
+            Some(aliases) => program.trimmed(aliases),
+            None => Ok(program),
+        }
     }
 
     fn with_tuning<T>(
@@ -257,7 +270,7 @@ impl Compiler {
             self.tuning_key(variant.domain, variant.device.as_deref()?)
                 .ok()
         };
-        tunings::with_saved(key, &variant.request.settings, Use::SingleRun, work)
+        tunings::with_saved(key, &variant.request.settings, self.usage(), work)
     }
 
     /// The answer to a `question` about the program: from the cache, or else from `work`.
@@ -279,13 +292,6 @@ impl Compiler {
 /// How often this process has had to read or compile a program, for want of it in the cache.
 pub fn compilations() -> u64 {
     COMPILATIONS.load(Relaxed)
-}
-
-fn fitted(program: Program, variant: &Specialisation) -> Result<Program> {
-    match &variant.aliases {
-        Some(aliases) => program.trimmed(aliases),
-        None => Ok(program),
-    }
 }
 
 fn compile<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {

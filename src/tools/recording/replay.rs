@@ -174,21 +174,16 @@ impl Replay<'_> {
     /// Compiles `variant`. `call` is one of its calls, whose arguments are validated first.
     fn compile(&self, variant: &Variant, call: &Call) -> Result<Compiled> {
         let start = Instant::now();
-        let program = variant.read(self.recording)?;
-        let (parameters, touched) = (program.signature().parameters.clone(), program.touched());
-        Inputs::new(self.recording, call, &parameters, &touched)?;
         let own = self.recording.programs[call.program].options().settings()?;
         let is_overridden = self.settings.pipeline.is_some() || !self.settings.schedule.is_empty();
         let Settings {
             pipeline, schedule, ..
         } = if is_overridden { self.settings } else { &own }.clone();
-        let settings = Settings {
-            fast_math: self.settings.fast_math || own.fast_math,
-            layouts: variant.layouts(&touched),
-            pipeline,
-            schedule,
-            ..self.settings.clone()
-        };
+        let mut settings = Settings { fast_math: self.settings.fast_math || own.fast_math, pipeline, schedule, ..self.settings.clone() };
+        let program = variant.read(self.recording, Some(&settings.request_on(self.device)))?;
+        let (parameters, touched) = (program.signature().parameters.clone(), program.touched());
+        Inputs::new(self.recording, call, &parameters, &touched)?;
+        settings.layouts = variant.layouts(&touched);
         let program = program.trimmed(&variant.aliases)?;
         let plan = program.plan(&settings.request_on(self.device))?;
         let seconds = start.elapsed().as_secs_f64();
@@ -276,7 +271,7 @@ impl Replay<'_> {
             Ok(array)
         };
         let (program, aliases) = (
-            staged.variant.read(self.recording)?,
+            staged.variant.read(self.recording, None)?,
             &staged.variant.aliases,
         );
         check(

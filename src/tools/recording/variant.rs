@@ -1,5 +1,6 @@
 //! Specialises the program of a recorded call to the call's arrays, and rebuilds its inputs.
 
+use crate::driver::request::Request;
 use std::iter::once;
 
 use halocline_core::{
@@ -62,9 +63,9 @@ impl Variant {
     }
 
     /// Reads the program on the call's domain. Aliased fields are still separate parameters.
-    pub fn read(&self, recording: &Recording) -> Result<Program> {
+    pub fn read(&self, recording: &Recording, request: Option<&Request>) -> Result<Program> {
         let text = &recording.programs[self.program];
-        text.options().read(&text.source(), Some(self.domain))
+        text.options().read(&text.source(), Some(self.domain), request)
     }
 
     /// The layout of each field that the program accesses; `None` for the other parameters.

@@ -1,5 +1,6 @@
 //! Tunes a stencil for one call on a caller's arrays.
 
+use crate::driver::embed::Compiler;
 use std::{path::PathBuf, time::Duration};
 
 use halocline_core::{
@@ -26,7 +27,7 @@ use crate::{
 pub struct Tuning {
     /// The fastest schedule, as the text of a schedule file.
     pub schedule: String,
-    /// The time of one run with it, from cold caches.
+    /// The time of one step with it, from cold caches.
     pub microseconds: f64,
     /// The same with the planner's own schedule.
     pub untuned_microseconds: f64,
@@ -57,13 +58,19 @@ impl Stencil {
         let mut binding = Binding::default();
         let ready = self.ready(place, domain, arguments, &mut binding)?;
         let (specialisation, place) = (&ready.variant.specialisation, ready.site.place());
-        let single = || self.compiler().single_step(specialisation);
-        let signature =
-            on_deep_stack(|| Ok(single()?.signature().clone())).map_err(Fault::Program.of())?;
+        let block = on_deep_stack(|| {
+            let block = self.compiler().one_block(specialisation)?;
+            let mut request = specialisation.request.clone();
+            request.settings.is_cached = false;
+            request.settings.schedule.temporal_blocking = block.options.steps;
+            let signature = block.program(specialisation, Some(&request))?.signature().clone();
+            Ok((block, Specialisation { request, ..specialisation.clone() }, signature))
+        });
+        let (block, specialisation, signature) = block.map_err(Fault::Program.of())?;
         // SAFETY: the caller's promise, and the binding has shown that the arrays hold these bounds.
         let arrays = unsafe { binding.snapshot(ready.site.memory(), &signature) };
         let arrays = arrays.map_err(Fault::Device.of())?;
-        let tuning = on_deep_stack(|| self.search(place, specialisation, &arrays, patience));
+        let tuning = on_deep_stack(|| self.search(place, &block, &specialisation, &arrays, patience));
         self.forget_variants();
         tuning.map_err(Fault::Device.of())
     }
@@ -71,25 +78,25 @@ impl Stencil {
     fn search(
         &self,
         place: Place,
+block: &Compiler,
         specialisation: &Specialisation,
         arrays: &[Array],
         patience: Duration,
     ) -> Result<Tuning> {
         let (compiler, device) = (self.compiler(), place.open_own()?);
-        let settings = Settings {
-            is_cached: false,
-            ..specialisation.request.settings.clone()
-        };
-        let read = || compiler.single_step(specialisation);
+        let settings = &specialisation.request.settings;
+        let read = || block.program(specialisation, Some(&specialisation.request));
         let tuner = Tuner {
             read: &read,
-            settings: &settings,
+            settings: settings,
             steps: None,
             breadth: DEFAULT_TILINGS,
             patience,
             is_for_fit: false,
         };
-        let tuned = tuner.run_on(&*device, arrays)?;
+        let mut tuned = tuner.run_on(&*device, arrays)?;
+let steps = block.options.steps.unwrap_or(1) as f64;
+(tuned.best.microseconds, tuned.untuned_microseconds) = (tuned.best.microseconds / steps, tuned.untuned_microseconds / steps);
 
         let (program, (plan, _)) = (read()?, tuner.plan(&*device, &tuned.best.schedule)?);
         let copies = || {
@@ -116,9 +123,9 @@ impl Stencil {
             best.schedule
         );
         // Pins that were given for this one search must not steer every later call.
-        let is_general = !tuned.trials.is_empty() && settings.schedule.is_empty();
+        let is_general = !tuned.trials.is_empty() && compiler.settings.schedule.is_empty();
         let key = compiler.tuning_key(specialisation.domain, device.name())?;
-        let path = tunings::path(key, &settings, Use::SingleRun).filter(|_| is_general);
+        let path = tunings::path(key, settings, compiler.usage()).filter(|_| is_general);
         path.iter()
             .try_for_each(|path| output::write_file(path, schedule.as_bytes()))?;
         Ok(Tuning {
