@@ -4,7 +4,7 @@ use std::{
     env, fmt,
     fs::{self, DirBuilder, File},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::LazyLock,
     time::SystemTime,

@@ -1,6 +1,5 @@
 //! Tunes a stencil for one call on a caller's arrays.
 
-use crate::driver::embed::Compiler;
 use std::{path::PathBuf, time::Duration};
 
 use halocline_core::{
@@ -15,9 +14,8 @@ use itertools::Itertools;
 use super::{DEFAULT_TILINGS, Tuner};
 use crate::{
     driver::{
-        embed::{self, Argument, Fault, Place, Specialisation, Stencil},
-        request::Settings,
-        tunings::{self, Use},
+        embed::{self, Argument, Compiler, Fault, Place, Specialisation, Stencil},
+        tunings::{self},
     },
     interpreter::{self, accuracy::Reference},
     io::output,
@@ -63,14 +61,25 @@ impl Stencil {
             let mut request = specialisation.request.clone();
             request.settings.is_cached = false;
             request.settings.schedule.temporal_blocking = block.options.steps;
-            let signature = block.program(specialisation, Some(&request))?.signature().clone();
-            Ok((block, Specialisation { request, ..specialisation.clone() }, signature))
+            let signature = block
+                .program(specialisation, Some(&request))?
+                .signature()
+                .clone();
+            Ok((
+                block,
+                Specialisation {
+                    request,
+                    ..specialisation.clone()
+                },
+                signature,
+            ))
         });
         let (block, specialisation, signature) = block.map_err(Fault::Program.of())?;
         // SAFETY: the caller's promise, and the binding has shown that the arrays hold these bounds.
         let arrays = unsafe { binding.snapshot(ready.site.memory(), &signature) };
         let arrays = arrays.map_err(Fault::Device.of())?;
-        let tuning = on_deep_stack(|| self.search(place, &block, &specialisation, &arrays, patience));
+        let tuning =
+            on_deep_stack(|| self.search(place, &block, &specialisation, &arrays, patience));
         self.forget_variants();
         tuning.map_err(Fault::Device.of())
     }
@@ -78,7 +87,7 @@ impl Stencil {
     fn search(
         &self,
         place: Place,
-block: &Compiler,
+        block: &Compiler,
         specialisation: &Specialisation,
         arrays: &[Array],
         patience: Duration,
@@ -95,8 +104,11 @@ block: &Compiler,
             is_for_fit: false,
         };
         let mut tuned = tuner.run_on(&*device, arrays)?;
-let steps = block.options.steps.unwrap_or(1) as f64;
-(tuned.best.microseconds, tuned.untuned_microseconds) = (tuned.best.microseconds / steps, tuned.untuned_microseconds / steps);
+        let steps = block.options.steps.unwrap_or(1) as f64;
+        (tuned.best.microseconds, tuned.untuned_microseconds) = (
+            tuned.best.microseconds / steps,
+            tuned.untuned_microseconds / steps,
+        );
 
         let (program, (plan, _)) = (read()?, tuner.plan(&*device, &tuned.best.schedule)?);
         let copies = || {
