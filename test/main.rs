@@ -1,5 +1,5 @@
 //! Every test that goes through the `halocline` program. Run it from the root of the repository.
-//! `docs/architecture.md` lists the environment variables that steer it.
+//! `docs/internals/testing.md` lists the environment variables that steer it.
 
 mod accuracy;
 mod arithmetic;

@@ -23,7 +23,7 @@ from dataflow import Array, Arrays, Evaluator
 from device import LINE_BYTES, ROTATION_BYTES, Instance
 from program import Box, Field, Program
 
-# The method of `halocline bench`, as docs/targets.md has it.
+# The method of `halocline bench`, as docs/reference/command-line.md has it.
 SAMPLES = 31
 WARM_SECONDS = 0.1
 FLUSH_BYTES = 128 << 20

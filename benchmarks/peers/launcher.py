@@ -1,4 +1,4 @@
-"""Launches what `halocline compile --emit plan` prints, with CuPy. See docs/targets.md."""
+"""Launches the JSON of `compile --emit plan` with CuPy. See docs/reference/formats.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-! libhalocline.so for Fortran 2018: the functions of halocline.h. docs/libraries.md is the manual.
+! libhalocline.so for Fortran 2018: the functions of halocline.h. docs/guides/libraries.md is the manual.
 !
 ! Each returns 0, or else `halocline_error` tells what went wrong. Points count from 0.
 

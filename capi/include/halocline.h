@@ -1,5 +1,5 @@
 // libhalocline.so: compiles stencils for sizes that are known only at run time, and launches them
-// on the caller's arrays. docs/libraries.md is the manual.
+// on the caller's arrays. docs/guides/libraries.md is the manual.
 //
 // Any thread may call any function at any time. Each returns 0, or else `halocline_error` tells
 // what went wrong. A domain is the number of points along i, j and k, and begins at (0, 0, 0).

@@ -1,4 +1,4 @@
-// The stencil dialect. Its syntax is xDSL's; `docs/dialect.md` gives the meaning.
+// The stencil dialect. Its syntax is xDSL's; `docs/reference/dialect.md` gives the meaning.
 // Every rule beyond operand types is checked in Rust, in `src/stencil/verify.rs`.
 
 include "mlir/IR/AttrTypeBase.td"

@@ -215,7 +215,9 @@ def test_an_integer_must_be_one_and_fit(number: Any) -> None:
         fill(number, np.zeros((1, 1, 1), "int8"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/profiling.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/guides/python.md", "docs/guides/profiling.md"]
+)
 def test_the_examples_of_the_manual_run(page: str, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(ROOT)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

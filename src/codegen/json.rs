@@ -1,4 +1,5 @@
-//! A plan as `--emit plan` and `--emit spirv` write it, which `docs/` describes. Halocline never reads it.
+//! A plan as `--emit plan` and `--emit spirv` write it; see `docs/reference/formats.md`. Halocline never
+//! reads it.
 
 use halocline_core::{
     layout::Memref,

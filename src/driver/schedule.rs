@@ -1,4 +1,4 @@
-//! Schedule files, which `docs/schedules.md` describes.
+//! Schedule files, which `docs/reference/schedules.md` describes.
 
 use std::{collections::BTreeMap, fmt, ops::Range};
 

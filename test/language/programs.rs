@@ -31,7 +31,7 @@ fn every_program_passes_its_check() {
 
 #[test]
 fn the_examples_of_the_manual_run() {
-    let manual = read("docs/language.md");
+    let manual = read("docs/reference/language.md");
     let examples = manual.split("```stencil").skip(1).collect_vec();
     assert!(!examples.is_empty());
     for example in examples {

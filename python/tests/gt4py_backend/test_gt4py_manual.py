@@ -4,7 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs" / "gt4py.md"
+PAGE = Path(__file__).parents[3] / "docs" / "guides" / "gt4py.md"
 
 
 def test_the_example(backend, tmp_path):

@@ -1,4 +1,4 @@
-//! The `.stencil` language, which `docs/language.md` describes.
+//! The `.stencil` language, which `docs/reference/language.md` describes.
 //!
 //! ```text
 //! text ─lexer─► tokens ─parser─► syntax ─check─► checked program

@@ -1,4 +1,4 @@
-//! Reads and writes NetCDF files through Unidata's netCDF-C. `docs/netcdf.md` gives the rules. The
+//! Reads and writes NetCDF files through Unidata's netCDF-C. `docs/guides/netcdf.md` gives the rules. The
 //! modules build on each other from left to right:
 //!
 //! ```text

@@ -1,5 +1,5 @@
 //! The differential fuzzer, which finds miscompilations by comparing random programs with the
-//! interpreter. See `docs/fuzzing.md`.
+//! interpreter. See `docs/guides/fuzzing.md`.
 
 #[cfg(test)]
 mod emulated;

@@ -1,6 +1,6 @@
 //! A recording of a model's calls, which `halocline bench` replays on any machine.
 //!
-//! The file is a ZIP archive of `recording.json` and `samples/N`, as `docs/profiling.md` describes.
+//! The file is a ZIP archive of `recording.json` and `samples/N`, as `docs/reference/formats.md` describes.
 
 mod archive;
 mod check;

@@ -1,6 +1,6 @@
 //! Lowers the estimates, divisions and square roots of fast mode to an NVIDIA GPU's own estimates.
 //!
-//! None of them branches. `docs/maths.md` gives the bounds.
+//! None of them branches. `docs/reference/maths.md` gives the bounds.
 //!
 //! ```text
 //! math.exp %x fastmath<afn> : f32   ⇒   ex2.approx.ftz(%x * log2(e))

@@ -1,4 +1,4 @@
-//! Tokens to syntax, by recursive descent. `docs/language.md` has the grammar.
+//! Tokens to syntax, by recursive descent. `docs/reference/language.md` has the grammar.
 
 mod boundary;
 mod expression;

@@ -1,4 +1,4 @@
-//! A reference evaluator for a [`Model`], written directly from `docs/language.md`. It shares no
+//! A reference evaluator for a [`Model`], written directly from `docs/reference/language.md`. It shares no
 //! code with the compiler.
 //!
 //! The program is unrolled into a history of assignments; a statement in a sweep gives one per
