@@ -87,6 +87,9 @@ fn later_runs_use_the_tuned_schedule_unless_it_is_damaged() {
     assert!(is_tuned("--domain=16x16x4"));
     assert!(!is_tuned("--domain=16x16x5"));
     let saved = files(cache.path().join("schedules"), "toml");
-    fs::write(&saved[0], "version = 1\n[stage.gone]\nkeep = 'memory'").unwrap();
+    assert_eq!(saved.len(), 2, "one for each layout");
+    for path in saved {
+        fs::write(path, "version = 1\n[stage.gone]\nkeep = 'memory'").unwrap();
+    }
     assert!(!is_tuned("--domain=16x16x4"));
 }
