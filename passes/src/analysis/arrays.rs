@@ -1,4 +1,4 @@
-//! How a caller's own arrays lie in memory, where a function says so.
+//! The attributes that state the memory layout of a caller's arrays, and a function's axis order.
 
 use std::mem::replace;
 
@@ -17,24 +17,24 @@ use itertools::Itertools;
 
 use super::{declared_grid, is_carried};
 
-/// On a function: for each argument `{strides = array<i64: ...>, phase = 8}`, or `{}` if its layout
-/// is ours to choose.
+/// Function attribute with one entry for each argument: `{strides = array<i64: ...>, phase = 8}`,
+/// or `{}` if the compiler may choose the layout. See [`ArrayLayout`] for the units.
 pub const LAYOUTS: &str = "stencil.layouts";
 
-/// On a function whose axes were permuted: its [`AxisOrder`].
+/// Function attribute that holds the [`AxisOrder`], once `stencil-permute-axes` has changed it.
 pub const AXIS_ORDER: &str = "stencil.axes";
 
-/// On a function: short for [`LAYOUTS`] that are all [dense](dense_layouts).
+/// Function attribute that is short for [`LAYOUTS`] in which every field is [dense](dense_layouts).
 const DENSE: &str = "stencil.dense";
 
-/// The widest vector of a GPU's thread, in elements of 32 bits.
+/// The number of 32-bit elements in the widest vector load or store of a GPU thread.
 pub const VECTOR_WORDS: i64 = VECTOR_BYTES as i64 / 4;
 
 /// For each of a function's i, j and k, the axis of the user's program that it stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AxisOrder(pub [usize; 3]);
 
-/// The layout that a function states for each of its arguments.
+/// The layout that a function states for each of its arguments; `None` where it states none.
 pub fn array_layouts(function: Function) -> Result<Vec<Option<ArrayLayout>>> {
     let count = function.body().arguments().len();
     let Some(stated) = function.attribute(LAYOUTS) else {
@@ -64,8 +64,8 @@ pub fn states_layouts(function: Function) -> bool {
         .is_some()
 }
 
-/// For each argument that is a field, the layout without padding in which i is the fastest axis and
-/// the first element is aligned.
+/// The dense layout of each argument that is a field: no padding, i as the fastest axis, and the
+/// first element aligned to a vector.
 pub fn dense_layouts(function: Function) -> Result<Vec<Option<ArrayLayout>>> {
     let dense = |grid: Grid| {
         let (bounds, element) = (grid.bounds?, grid.element.as_scalar()?);
@@ -87,7 +87,8 @@ pub fn dense_layouts(function: Function) -> Result<Vec<Option<ArrayLayout>>> {
         .collect()
 }
 
-/// States the layout of each argument. Fields that a time loop swaps keep only a phase that they share.
+/// Records the layout of each argument in [`LAYOUTS`]. Fields that a time loop swaps trade arrays,
+/// so their alignment phase is recorded only if all of them have the same one.
 pub fn set_array_layouts<'a>(
     rewriter: &Rewriter<'a>,
     function: Function<'a>,
@@ -110,10 +111,10 @@ pub fn set_array_layouts<'a>(
 }
 
 impl AxisOrder {
-    /// That of a program as it was written.
+    /// The order i, j, k of a program whose axes have not been permuted.
     pub const NATURAL: Self = Self([0, 1, 2]);
 
-    /// That of a function.
+    /// Reads a function's axis order from [`AXIS_ORDER`]; [`Self::NATURAL`] if it has none.
     pub fn of(function: Function) -> Result<Self> {
         let Some(stated) = function.attribute(AXIS_ORDER) else {
             return Ok(Self::NATURAL);
@@ -123,13 +124,14 @@ impl AxisOrder {
         Ok(Self(axes.map(|axis| axis as usize)))
     }
 
-    /// Says that it is that of a function.
+    /// Records this order in the function's [`AXIS_ORDER`] attribute.
     pub fn state<'a>(self, rewriter: &Rewriter<'a>, function: Function<'a>) {
         let axes = function.context().integers(&self.0.map(|axis| axis as i64));
         rewriter.set_attribute(*function, AXIS_ORDER, axes);
     }
 
-    /// For each dimension that a grid on the user's `axes` has now, the one that it was.
+    /// For each dimension of a permuted grid, the dimension that it was in the user's grid on
+    /// `axes`. For example, the order `[2, 1, 0]` gives `[1, 0]` for a grid on i and k.
     pub fn dimensions(self, axes: Axes) -> Vec<usize> {
         let dimension = |axis| axes.iter().position(|own| own == axis);
         self.0.into_iter().filter_map(dimension).collect()

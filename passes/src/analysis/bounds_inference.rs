@@ -1,4 +1,4 @@
-//! Where each temp must be known, found by walking back from the stores.
+//! Bounds inference: finds where each temp must be computed, by walking back from the stores.
 
 use std::collections::HashMap;
 
@@ -13,17 +13,19 @@ use super::{AccessFootprint, Memory, access_footprints, upward_exposed};
 /// The part of a temp or a field that one operation reads or writes.
 #[derive(Clone, Copy, Debug)]
 pub struct RequiredRegion<'a> {
-    /// A read or a write inside a stage, or an operation between stages.
+    /// The operation that accesses the region: a read or a write inside a stage, or an operation
+    /// between stages, such as a load or a store.
     pub by: Op<'a>,
     /// The temp or the field.
     pub grid: Value<'a>,
-    /// The box around the part.
+    /// The bounding box of the accessed points.
     pub bounds: Bounds,
-    /// Whether it is written, and not read.
+    /// True for a write, false for a read.
     pub writes: bool,
 }
 
-/// The bounds that a function's stores call for, whatever its types say.
+/// The bounds that a function's stores require of each temp and stage. They may differ from the
+/// bounds in the temps' types.
 #[derive(Default)]
 pub struct InferredBounds<'a> {
     needed: HashMap<Value<'a>, Bounds>,
@@ -43,12 +45,13 @@ impl<'a> InferredBounds<'a> {
         inferred
     }
 
-    /// The box around the points of `temp` that something uses; `None` if nothing does.
+    /// The bounding box of the points of `temp` that are used; `None` if none are.
     pub fn needed(&self, temp: Value<'a>) -> Option<Bounds> {
         self.needed.get(&temp).copied()
     }
 
-    /// The box on which `temp` is made. It is wider than needed if its producer has other results.
+    /// The box on which `temp` is computed. It can exceed [`Self::needed`], because an apply or a
+    /// combine computes all its results on one box.
     pub fn computed(&self, temp: Value<'a>) -> Option<Bounds> {
         self.computed.get(&temp).copied().or(self.needed(temp))
     }
@@ -63,7 +66,8 @@ impl<'a> InferredBounds<'a> {
         &self.required_regions
     }
 
-    /// The required regions in the memory of an argument or an allocation.
+    /// The required regions of all fields that may be the memory of `root`, an argument or an
+    /// allocation.
     pub fn field_regions(&self, root: Value<'a>) -> impl Iterator<Item = &RequiredRegion<'a>> {
         let on_root =
             move |grid: Value<'a>| !grid.ty().is_temp() && Memory::of(grid).roots().contains(&root);
@@ -72,7 +76,7 @@ impl<'a> InferredBounds<'a> {
             .filter(move |required| on_root(required.grid))
     }
 
-    /// The box around all that is read or written of an argument or an allocation.
+    /// The bounding box of all reads and writes of `root`, an argument or an allocation.
     pub fn field_extent(&self, root: Value<'a>) -> Option<Bounds> {
         self.field_regions(root)
             .map(|required| required.bounds)
@@ -100,7 +104,7 @@ impl<'a> InferredBounds<'a> {
         });
     }
 
-    /// The box around what is needed of the results of `op`.
+    /// The bounding box of the needed points of all results of `op`.
     fn results_hull(&self, op: Op<'a>) -> Option<Bounds> {
         let needs = op
             .results()
@@ -141,7 +145,7 @@ impl<'a> InferredBounds<'a> {
                 self.read(op, field, Some(whole));
             }
         } else {
-            // What other operations do with a temp is unknown, so its type has the last word.
+            // An unknown operation is assumed to read each temp on all the bounds in its type.
             for temp in op
                 .operands()
                 .into_iter()
@@ -171,7 +175,7 @@ impl<'a> InferredBounds<'a> {
             true => apply.bounds(),
             false => self
                 .results_hull(**apply)
-                .map(|needed| keep_tiles(apply, needed)),
+                .map(|needed| align_to_tiles(apply, needed)),
         };
         let Some(bounds) = bounds else { return };
         for field in apply.destinations() {
@@ -179,7 +183,7 @@ impl<'a> InferredBounds<'a> {
         }
         self.computed
             .extend(apply.results().into_iter().map(|result| (result, bounds)));
-        self.run(*apply, bounds);
+        self.visit_stage(*apply, bounds);
     }
 
     fn sweep(&mut self, sweep: Sweep<'a>) {
@@ -200,7 +204,7 @@ impl<'a> InferredBounds<'a> {
             return;
         };
         let bounds = columns.with_range(sweep.axis(), levels.unwrap_or(0..1));
-        let footprints = self.run(*sweep, bounds);
+        let footprints = self.visit_stage(*sweep, bounds);
         for state in sweep.states() {
             let own = footprints
                 .iter()
@@ -226,7 +230,8 @@ impl<'a> InferredBounds<'a> {
             self.computed
                 .insert(state.output, extent.unwrap_or(bounds.projected(axes, axes)));
             if let Some(init) = state.init {
-                // Box by box, since an init need not be defined between two boundary levels.
+                // Each box is required separately: the initial value may be undefined between them,
+                // as when only the top and bottom levels are read.
                 for part in upward_exposed(sweep, &footprints, state.parameter, needed).boxes() {
                     self.read(**sweep, init, Some(part));
                 }
@@ -234,8 +239,9 @@ impl<'a> InferredBounds<'a> {
         }
     }
 
-    /// Claims what a stage reads of its inputs when it runs on `bounds`.
-    fn run(&mut self, stage: Stage<'a>, bounds: Bounds) -> Vec<AccessFootprint<'a>> {
+    /// Records that a stage runs on `bounds`, and the regions of its inputs that it then requires.
+    /// Returns the footprints of its accesses.
+    fn visit_stage(&mut self, stage: Stage<'a>, bounds: Bounds) -> Vec<AccessFootprint<'a>> {
         self.stages.insert(stage, bounds);
         let (inputs, footprints) = (stage.inputs(), access_footprints(stage, bounds));
         for access in footprints.iter().rev() {
@@ -247,8 +253,9 @@ impl<'a> InferredBounds<'a> {
     }
 }
 
-/// Widens `needed` so that an unrolled apply's tiles stay where they are: its lanes may differ.
-fn keep_tiles(apply: Apply, mut needed: Bounds) -> Bounds {
+/// Lowers the start of `needed` to a tile boundary of an unrolled apply. The lanes of a tile may
+/// compute different expressions, so each point must stay in the same lane.
+fn align_to_tiles(apply: Apply, mut needed: Bounds) -> Bounds {
     if let Some(stated) = apply.bounds() {
         for (axis, size) in apply.tile().into_iter().enumerate() {
             needed.lo[axis] -= (needed.lo[axis] - stated.lo[axis]).max(0) % size;

@@ -1,7 +1,7 @@
 //! Where the result of an apply may differ from one of its inputs, judging by position alone.
 //!
-//! An assignment under a condition hands on the old value wherever the condition fails. If the
-//! condition tests the position, most points may be such copies.
+//! A conditional assignment passes the old value through wherever its condition is false. If the
+//! condition tests the position, as `i == 0` does, most points may be such copies.
 
 use std::collections::HashMap;
 
@@ -14,30 +14,31 @@ use itertools::Itertools;
 
 use super::Guards;
 
-/// A region of more boxes is taken to be everywhere, which bounds the time to compile.
+/// A region with more boxes than this is widened to all points, to bound compile time.
 const MAX_BOXES: usize = 64;
 
-/// What one point of a result may be, once its branches are looked through.
+/// What an apply's result can be at one point, after following its `scf.if`s and selects.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Outcome<'a> {
-    /// It has no value.
+    /// The point is empty: `stencil.store_result` gives it no value, so stores skip it.
     Empty,
-    /// The value that this temp, an input of the same kind, has at the same point.
+    /// A copy of the same point of this input temp, which has the same axes as the apply.
     Copy(Value<'a>),
-    /// Anything else.
+    /// Any other value.
     Computed,
 }
 
-/// The points at which a result may have each outcome.
+/// For one result of an apply, the points at which each [`Outcome`] is possible.
 pub struct Changes<'a>(Vec<(Outcome<'a>, Region)>);
 
 impl<'a> Changes<'a> {
-    /// Analyses an output of an apply, by its position. One that is unrolled is computed everywhere.
+    /// Analyses result number `output` of an apply. An unrolled apply counts as
+    /// [`Outcome::Computed`] everywhere.
     pub fn of(apply: Apply<'a>, output: usize) -> Self {
         if apply.is_unrolled() {
             return Self::everywhere(Outcome::Computed);
         }
-        let mut walk = Walk {
+        let mut walk = OutcomeWalk {
             apply,
             inputs: apply.inputs(),
             guards: Guards::default(),
@@ -50,27 +51,27 @@ impl<'a> Changes<'a> {
         Self(vec![(outcome, Bounds::EVERYWHERE.into())])
     }
 
-    /// The outcome at every one of `points`, if they all have the same.
+    /// The only outcome that is possible on `points`, or `None` if there is not exactly one.
     pub fn on(&self, points: &Region) -> Option<Outcome<'a>> {
         let possible = (self.0.iter()).filter(|(_, own)| !own.intersection(points).is_empty());
         Some(possible.exactly_one().ok()?.0)
     }
 
-    /// The points at which it may have an outcome that `is_change` picks.
+    /// The points at which the result may have an outcome for which `is_change` is true.
     pub fn region(&self, is_change: impl Fn(Outcome<'a>) -> bool) -> Region {
         let changes = self.0.iter().filter(|(outcome, _)| is_change(*outcome));
         changes.flat_map(|(_, points)| points.boxes()).collect()
     }
 }
 
-struct Walk<'a> {
+struct OutcomeWalk<'a> {
     apply: Apply<'a>,
     inputs: Vec<Value<'a>>,
     guards: Guards<'a>,
     known: HashMap<Value<'a>, Vec<(Outcome<'a>, Region)>>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> OutcomeWalk<'a> {
     fn outcomes(&mut self, value: Value<'a>) -> Vec<(Outcome<'a>, Region)> {
         if let Some(known) = self.known.get(&value) {
             return known.clone();

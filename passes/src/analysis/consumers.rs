@@ -1,4 +1,4 @@
-//! The operations that take the results of a stage.
+//! Finds the operations that use the results of a stage.
 
 use std::collections::HashSet;
 
@@ -7,12 +7,13 @@ use halocline_dialects::{
     stencil::Stage,
 };
 
-/// The uses of a stage's results, through any combines and buffers.
+/// The uses of a stage's results, looking through `stencil.combine` and `stencil.buffer`.
 pub fn consumers(stage: Stage<'_>) -> Vec<Use<'_>> {
     op_consumers(*stage)
 }
 
-/// The same for any operation, such as a boundary.
+/// The uses of the results of any operation, such as a boundary, looking through `stencil.combine`
+/// and `stencil.buffer`.
 pub fn op_consumers(op: Op<'_>) -> Vec<Use<'_>> {
     let (mut pending, mut seen, mut found) = (vec![op], HashSet::new(), Vec::new());
     while let Some(op) = pending.pop() {

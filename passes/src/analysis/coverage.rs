@@ -1,4 +1,4 @@
-//! Checks that every point that is read exists.
+//! Checks that every read stays within its field's halo, and within the defined points of its temp.
 
 use std::collections::HashMap;
 
@@ -14,8 +14,8 @@ use itertools::Itertools;
 
 use super::{InferredBounds, Memory, bounds_inference::RequiredRegion, signature::domain};
 
-/// The results of loads and stages that make up `temp` on `range`, each with its part of it.
-/// Parts on the missing side of a combine are left out.
+/// Looks through combines and buffers to find the temps that supply `temp` on `range`, each with
+/// the box that it supplies. Points on the missing side of a combine are left out.
 pub fn pieces(temp: Value<'_>, range: Bounds) -> Vec<(Value<'_>, Bounds)> {
     let (mut pending, mut found) = (vec![(temp, range)], Vec::new());
     while let Some((temp, range)) = pending.pop() {
@@ -37,7 +37,8 @@ pub fn pieces(temp: Value<'_>, range: Bounds) -> Vec<(Value<'_>, Bounds)> {
     found
 }
 
-/// Refuses a read that may leave its field.
+/// Reports an error if an access may fall outside its field, which means that the halo is too
+/// small.
 pub fn check_halos<'a>(function: Function<'a>, inferred: &InferredBounds<'a>) -> Result<()> {
     let fits = |required: &RequiredRegion| {
         let field = required.grid.ty().as_grid().filter(|grid| grid.is_field);
@@ -48,7 +49,8 @@ pub fn check_halos<'a>(function: Function<'a>, inferred: &InferredBounds<'a>) ->
     if inferred.required_regions().iter().all(fits) {
         return Ok(());
     }
-    // A read in a stage tells the offset, so it is blamed before the combines and loads behind it.
+    // Reads inside stages are checked before combines and loads, because their error message can
+    // name the offending offset.
     let inner = |required: &&RequiredRegion| Reference::of(required.by).is_some();
     let (reads, others): (Vec<&RequiredRegion>, Vec<&RequiredRegion>) =
         inferred.required_regions().iter().partition(inner);
@@ -122,7 +124,8 @@ fn describe(required: &RequiredRegion) -> String {
     }
 }
 
-/// Refuses a use of a temp outside the bounds in its type, and a read of a combine's missing side.
+/// Reports an error if a temp is used outside the bounds in its type, or is read on the missing
+/// side of a combine.
 pub fn check_definitions(inferred: &InferredBounds) -> Result<()> {
     let gaps = gaps(inferred);
     for required in inferred
@@ -160,15 +163,16 @@ pub fn check_definitions(inferred: &InferredBounds) -> Result<()> {
     Ok(())
 }
 
-/// The points at which the results of combines, and of buffers of them, have a missing side.
+/// For each result of a combine, or of a buffer of one, the points that are undefined because they
+/// lie on a missing side.
 fn gaps<'a>(inferred: &InferredBounds<'a>) -> HashMap<Value<'a>, Region> {
     let mut gaps: HashMap<Value, Region> = HashMap::new();
-    // Claims come in the order of the program, so a combine follows those that it takes.
-    let claimed = inferred
+    // Required regions are in program order, so a combine is visited after its operands.
+    let producers = inferred
         .required_regions()
         .iter()
         .flat_map(|required| required.grid.producer());
-    for op in claimed.unique() {
+    for op in producers.unique() {
         let known = |temp| gaps.get(&temp).cloned().unwrap_or_default();
         let missing = |sides: [Option<Value<'a>>; 2], halves: [Bounds; 2]| {
             let parts = sides

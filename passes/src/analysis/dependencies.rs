@@ -12,11 +12,12 @@ use halocline_dialects::{
 };
 use indexmap::IndexMap;
 
-/// The offset 0 alone.
+/// The box that holds only the offset (0, 0, 0).
 const HERE: Bounds = Bounds::new([0; 3], [1; 3]);
 
-/// The footprint of each argument. A read at a fixed or computed position, such as one across a
-/// periodic boundary, counts as one at the point itself.
+/// For each argument, the box that is stored to it and the offsets at which the stored values
+/// depend on each input. A read at an absolute or computed position, such as one across a periodic
+/// boundary, counts as offset 0.
 pub fn output_footprints(function: Function) -> Vec<Footprint> {
     let arguments = function.body().arguments();
     let itself = |(number, &argument)| (argument, IndexMap::from([(number, HERE)]));
@@ -52,7 +53,7 @@ pub fn output_footprints(function: Function) -> Vec<Footprint> {
     footprints
 }
 
-/// The operands that an operation reads, each with an offset at which it does.
+/// The operands that an operation reads, paired with the offset of each read.
 fn accesses(op: Op<'_>) -> Vec<(Value<'_>, [i64; 3])> {
     let Some(stage) = Stage::of(op) else {
         return op

@@ -1,22 +1,23 @@
-//! Whether a result may leave points without a value.
+//! Whether a result may have empty points: those to which `stencil.store_result` gives no value.
 
 use std::collections::HashSet;
 
 use halocline_dialects::{ir::Value, stencil::Apply};
 
-/// How often a result has a value.
+/// At how many of its points a result has a value, as opposed to being empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fill {
-    /// At every point.
+    /// Every point has a value.
     Full,
-    /// At some points, perhaps.
+    /// Some points may have a value, and others may be empty.
     Partial,
-    /// At none.
+    /// Every point is empty.
     Empty,
 }
 
 impl Fill {
-    /// The fill of values in an apply's body, taken together. Plain numbers are full.
+    /// The joint fill of `values` in an apply's body. A value of a scalar type, as opposed to
+    /// `!stencil.result`, is always full.
     pub fn of(values: &[Value]) -> Self {
         let (mut pending, mut seen) = (values.to_vec(), HashSet::new());
         let (mut full, mut empty) = (false, false);
@@ -45,7 +46,7 @@ impl Fill {
         }
     }
 
-    /// The fill of a result of a load or a stage.
+    /// The fill of a temp that a load or a stage defines. Only an apply can leave points empty.
     pub fn of_temp(temp: Value) -> Self {
         Apply::defining(temp).map_or(Self::Full, |apply| {
             Self::of(&apply.returned()[temp.position()])

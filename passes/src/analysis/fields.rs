@@ -1,4 +1,4 @@
-//! Which memory a field stands for.
+//! Alias analysis for fields: finds the argument or allocation behind a field value.
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
@@ -7,16 +7,17 @@ use halocline_dialects::{
 };
 use itertools::Itertools;
 
-/// A field, with casts and components looked through.
+/// The memory that a field refers to, found by looking through casts and components.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Memory<'a> {
-    /// An argument, an allocation, or what a time loop carries.
+    /// A function argument, an allocation, or a loop-carried field of a time loop.
     pub base: Value<'a>,
-    /// The data indices, if it is one component of that.
+    /// The data indices that `stencil.component` has fixed; empty for the whole of `base`.
     pub component: Vec<i64>,
 }
 
-/// The time loop that carries `value`, as an argument of its body or as a result, and in which slot.
+/// If `value` is a loop-carried argument or a result of a time loop, returns the loop and the
+/// value's position among those that the loop carries.
 pub fn carried(value: Value<'_>) -> Option<(Op<'_>, usize)> {
     match value.producer() {
         Some(op) => op.is("scf.for").then(|| (op, value.position())),
@@ -54,7 +55,8 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// The arguments and allocations that it may be.
+    /// The arguments and allocations that this memory may be. There can be several if a time loop
+    /// swaps its fields.
     pub fn roots(&self) -> Vec<Value<'a>> {
         let (mut seen, mut next) = (vec![self.base], 0);
         while let Some(&base) = seen.get(next) {
@@ -72,7 +74,7 @@ impl<'a> Memory<'a> {
         seen
     }
 
-    /// Whether the two may be the same memory at some time.
+    /// Whether `self` and `other` may refer to the same memory.
     pub fn may_alias(&self, other: &Self) -> bool {
         let apart = self
             .component
@@ -85,13 +87,14 @@ impl<'a> Memory<'a> {
         if carried(self.base).is_none() && carried(other.base).is_none() {
             return false;
         }
-        // A time loop only permutes its fields, so those that it holds at one time are distinct.
+        // A time loop only permutes its fields, so two of its carried arguments never alias, and
+        // nor do two of its results.
         let holder = |base: Value<'a>| carried(base).map(|(op, _)| (op, base.producer().is_some()));
         let siblings = holder(self.base).is_some() && holder(self.base) == holder(other.base);
         !siblings && self.roots().iter().any(|root| other.roots().contains(root))
     }
 
-    /// What a message calls it.
+    /// The field's name for diagnostics, such as `u` or `arg0`.
     pub fn name(&self) -> String {
         let root = self.roots().first().copied().unwrap_or(self.base);
         let function = Function::of(root.block().parent()).filter(|_| root.producer().is_none());
@@ -107,7 +110,8 @@ impl<'a> Memory<'a> {
     }
 }
 
-/// The field that an argument is: its own type, or the one that its casts agree on.
+/// The field type of an argument: its own type, or the type that it is cast to. Returns `None` if
+/// it has neither, and an error if two casts disagree.
 pub fn declared_grid<'a>(function: Function<'a>, argument: Value<'a>) -> Result<Option<Grid<'a>>> {
     let mut declared = argument.ty().as_grid().filter(|grid| grid.is_field);
     let casts = Stage::skeleton(*function).into_iter().filter(is_cast);

@@ -1,4 +1,5 @@
-//! The points at which each read and write of a stage happens.
+//! Access footprints: the points at which each read and write of a stage runs, and the elements
+//! that it accesses.
 
 use halocline_core::geometry::{Bounds, Point, Region};
 use halocline_dialects::{
@@ -9,41 +10,43 @@ use itertools::{Itertools, iproduct};
 
 use super::{Guards, liveness::Liveness};
 
-/// One read or write, and where it runs.
+/// One read or write in a stage, with the points at which it runs.
 pub struct AccessFootprint<'a> {
     /// The operation.
     pub op: Op<'a>,
-    /// What it touches.
+    /// The grid and the position that it accesses.
     pub reference: Reference<'a>,
     /// The points at which it may run.
     pub points: Region,
-    /// The points at which it runs whatever the data.
+    /// The points at which it is certain to run, whatever the data.
     pub certain: Region,
 }
 
 impl AccessFootprint<'_> {
-    /// The part of its grid that it may touch.
+    /// The elements of the grid that the access may read or write.
     pub fn footprint(&self) -> Region {
         self.points.map(|points| self.reference.footprint(points))
     }
 }
 
-/// Tiles of an unrolled apply that all have the same lanes inside its bounds.
+/// A group of tiles of an unrolled apply in which the same lanes are in bounds: the whole tiles, or
+/// the partial tiles along an edge. A lane is one point of a tile.
 #[derive(Clone, Copy, Debug)]
 pub struct TilePart {
-    /// The box around their first points.
+    /// The bounding box of the tiles' first points.
     pub origins: Bounds,
-    /// How many lanes they have along each axis.
+    /// The number of lanes along each axis that are in bounds.
     pub lanes: Point,
 }
 
 impl TilePart {
-    /// Whether the lane at this offset is one of them.
+    /// Whether the lane at offset `lane` in the tile is in bounds.
     pub fn has(self, lane: Point) -> bool {
         (0..3).all(|axis| lane[axis] < self.lanes[axis])
     }
 
-    /// For each output of `apply`, the offset and the value of each of these lanes.
+    /// For each output of `apply`, the offset and the returned value of each lane that is in
+    /// bounds.
     pub fn returned<'a>(self, apply: Apply<'a>) -> Vec<Vec<(Point, Value<'a>)>> {
         let live = |values: Vec<Value<'a>>| {
             let lanes = apply.lanes().into_iter().zip(values);
@@ -76,10 +79,10 @@ pub fn tile_parts(bounds: Bounds, tile: Point) -> Vec<TilePart> {
         .collect()
 }
 
-/// The reads and writes of a stage that runs on `bounds`, in the order written.
-/// Those that no point reaches are left out.
+/// The reads and writes of a stage that runs on `bounds`, in program order. Accesses that no point
+/// reaches are left out.
 pub fn access_footprints(stage: Stage<'_>, bounds: Bounds) -> Vec<AccessFootprint<'_>> {
-    let mut walk = Walk {
+    let mut walk = FootprintWalk {
         guards: Guards::default(),
         sweep_axis: Sweep::of(*stage).map_or(0, Sweep::axis),
         live: None,
@@ -101,15 +104,16 @@ pub fn access_footprints(stage: Stage<'_>, bounds: Bounds) -> Vec<AccessFootprin
     walk.found
 }
 
-struct Walk<'a> {
+struct FootprintWalk<'a> {
     guards: Guards<'a>,
     sweep_axis: usize,
-    /// In a tile that the bounds cut, only what its remaining lanes use counts as read.
+    /// Set for partial tiles, where a read counts only at the points where an in-bounds lane uses
+    /// it.
     live: Option<Liveness<'a>>,
     found: Vec<AccessFootprint<'a>>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> FootprintWalk<'a> {
     fn block(&mut self, block: Block<'a>, points: &Region, certain: &Region) {
         if points.is_empty() {
             return;

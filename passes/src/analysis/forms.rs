@@ -4,15 +4,16 @@
 //! a[i+1] * b[i+2]  is form 2 at i+1        a[i-1] * b[i]  is form 2 at i-1
 //! ```
 //!
-//! The simplifier's terms and a kernel's flow graph are both built on this. Each describes an
-//! operation in its own way, as the first knows algebra and the second looks inside branches.
+//! The simplifier's terms and a kernel's dataflow graph are both built on this module. They use
+//! different keys for an operation, because the simplifier applies algebraic identities and the
+//! dataflow graph looks inside branches.
 
 use std::{array, hash::Hash};
 
 use halocline_core::geometry::{Axes, Point};
 use indexmap::{IndexMap, map::Entry};
 
-/// A form at an offset. Equal terms have equal values, and a term sorts after its parts.
+/// A form at an offset. Equal terms have equal values, and a term sorts after its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Term<F = usize> {
     /// The number of the form.
@@ -21,48 +22,50 @@ pub struct Term<F = usize> {
     pub at: [Option<i64>; 3],
 }
 
-/// Which of its parts gives a term its offset, along each axis.
+/// The rule that derives a term's offset from the offsets of its operands, axis by axis.
 #[derive(Clone, Copy)]
 pub enum Anchor {
-    /// The part with the least offset.
+    /// Take the lowest offset of any operand.
     Least,
-    /// The first part that varies along the axis.
+    /// Take the offset of the first operand that varies along the axis.
     First,
 }
 
-/// The forms of some expressions, each a head `H` over parts, with what the user of this knows of it.
+/// A value-numbering table. Each form is a head `H`, such as an operator, applied to operands of
+/// type `Term<F>`. The caller can attach `Facts` to each form.
 pub struct Forms<H, F, Facts> {
     anchor: Anchor,
-    /// The offsets of a form's parts count from its own.
+    /// The offsets of a form's operands are relative to the form's own.
     forms: IndexMap<(H, Vec<Term<F>>), Facts>,
 }
 
 impl<F> Term<F> {
-    /// `form` at `offset`, if it varies along `axes`.
+    /// The term for `form` at `offset`, keeping the offset only along the `axes` on which it
+    /// varies.
     pub fn new(form: F, axes: Axes, offset: Point) -> Self {
         let at = array::from_fn(|axis| axes.contains(axis).then_some(offset[axis]));
         Self { form, at }
     }
 
-    /// The same form, for a point that lies `by` further.
+    /// Shifts the term by `by`, along the axes on which it varies.
     pub fn shifted(self, by: Point) -> Self {
         let at = array::from_fn(|axis| Some(self.at[axis]? + by[axis]));
         Self { at, ..self }
     }
 
-    /// Its offset, which is 0 along the axes on which it does not vary.
+    /// The term's offset, with 0 along the axes on which it does not vary.
     pub fn offset(self) -> Point {
         self.at.map(|at| at.unwrap_or(0))
     }
 
-    /// The axes along which it varies.
+    /// The axes along which the term varies.
     pub fn axes(self) -> Axes {
         (0..3).filter(|&axis| self.at[axis].is_some()).collect()
     }
 }
 
 impl<H: Eq + Hash, F: Copy + Eq + Hash, Facts> Forms<H, F, Facts> {
-    /// No forms yet.
+    /// Creates an empty table.
     pub fn new(anchor: Anchor) -> Self {
         Self {
             anchor,
@@ -70,7 +73,8 @@ impl<H: Eq + Hash, F: Copy + Eq + Hash, Facts> Forms<H, F, Facts> {
         }
     }
 
-    /// The term for `head` over `parts`, and whether its form is new. A new one gets the next number, and `facts`.
+    /// Returns the term for `head` applied to the operands `parts`, and whether its form is new. A
+    /// new form gets the next number and stores `facts`.
     pub fn intern(&mut self, head: H, mut parts: Vec<Term<F>>, facts: Facts) -> (Term, bool) {
         let at = array::from_fn(|axis| {
             let mut offsets = parts.iter().filter_map(|part| part.at[axis]);
@@ -92,7 +96,7 @@ impl<H: Eq + Hash, F: Copy + Eq + Hash, Facts> Forms<H, F, Facts> {
         self.forms.len()
     }
 
-    /// The head of a term, and its parts where they lie for that term.
+    /// The head of a term, and its operands shifted to the term's offset.
     pub fn get(&self, term: Term) -> (&H, impl Iterator<Item = Term<F>>) {
         let ((head, parts), _) = self.forms.get_index(term.form).expect("it is one of these");
         (
@@ -101,7 +105,7 @@ impl<H: Eq + Hash, F: Copy + Eq + Hash, Facts> Forms<H, F, Facts> {
         )
     }
 
-    /// What is known of a form.
+    /// The facts that were stored when the form was first interned.
     pub fn facts(&self, form: usize) -> &Facts {
         &self.forms[form]
     }

@@ -1,4 +1,5 @@
-//! Where a condition can hold, judging by the position of the point alone.
+//! Analyses guards: conditions on the position, such as `i < 1`. Finds the points at which a
+//! condition may be true, and those at which it may be false.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -11,18 +12,18 @@ use halocline_dialects::{
 /// The points at which a condition may be true, and those at which it may be false.
 /// Where it depends on data, a point is in both.
 #[derive(Clone, Debug)]
-pub struct Split {
+pub struct ConditionRegions {
     /// Where it may be true.
     pub holds: Region,
     /// Where it may be false.
     pub fails: Region,
 }
 
-/// The splits of the conditions seen so far.
+/// The guard analysis, with a cache of the conditions analysed so far.
 #[derive(Default)]
-pub struct Guards<'a>(HashMap<Value<'a>, Split>);
+pub struct Guards<'a>(HashMap<Value<'a>, ConditionRegions>);
 
-impl Split {
+impl ConditionRegions {
     fn unknown() -> Self {
         let (holds, fails) = (Bounds::EVERYWHERE.into(), Bounds::EVERYWHERE.into());
         Self { holds, fails }
@@ -42,7 +43,7 @@ impl Split {
         Self { holds, fails }
     }
 
-    /// The split of `if self { then } else { otherwise }`.
+    /// The regions of the condition `if self { then } else { otherwise }`.
     fn choose(&self, then: &Self, otherwise: &Self) -> Self {
         let either = |a: &Region, b: &Region| {
             self.holds
@@ -57,37 +58,44 @@ impl Split {
 }
 
 impl<'a> Guards<'a> {
-    /// Where an `i1` may be true, and where false.
-    pub fn split(&mut self, condition: Value<'a>) -> Split {
+    /// The points at which the `i1` value `condition` may be true, and those at which it may be
+    /// false.
+    pub fn split(&mut self, condition: Value<'a>) -> ConditionRegions {
         if let Some(known) = self.0.get(&condition) {
             return known.clone();
         }
-        let split = self.derive(condition).unwrap_or_else(Split::unknown);
+        let split = self
+            .derive(condition)
+            .unwrap_or_else(ConditionRegions::unknown);
         self.0.insert(condition, split.clone());
         split
     }
 
-    /// Whether only some points enter the regions of `op`, so that no read may be moved out of them.
+    /// Whether `op` restricts its regions to certain positions. A read that is hoisted out of such
+    /// a region might go out of bounds.
     pub fn confines(&mut self, op: Op<'a>) -> bool {
         op.is("stencil.levels") || op.is("scf.if") && self.narrows(op.operand(0))
     }
 
-    /// Whether a branch on `condition` is closed to some points, so that reads in it may rely on that.
+    /// Whether position alone decides `condition` at some points. A read in a branch on it may then
+    /// rely on the branch to stay in bounds.
     fn narrows(&mut self, condition: Value<'a>) -> bool {
-        let Split { holds, fails } = self.split(condition);
+        let ConditionRegions { holds, fails } = self.split(condition);
         !Region::from(Bounds::EVERYWHERE)
             .without(&holds.intersection(&fails))
             .is_empty()
     }
 
-    fn derive(&mut self, condition: Value<'a>) -> Option<Split> {
+    fn derive(&mut self, condition: Value<'a>) -> Option<ConditionRegions> {
         let op = condition.producer()?;
         let mut operand = |index| self.split(op.operand(index));
         Some(match op.name() {
-            "arith.constant" => Split::constant(condition.constant()?.as_integer()? != 0),
+            "arith.constant" => {
+                ConditionRegions::constant(condition.constant()?.as_integer()? != 0)
+            }
             "arith.cmpi" => comparison(op)?,
-            "arith.andi" => operand(0).choose(&operand(1), &Split::constant(false)),
-            "arith.ori" => operand(0).choose(&Split::constant(true), &operand(1)),
+            "arith.andi" => operand(0).choose(&operand(1), &ConditionRegions::constant(false)),
+            "arith.ori" => operand(0).choose(&ConditionRegions::constant(true), &operand(1)),
             "arith.xori" => operand(0).choose(&operand(1).negated(), &operand(1)),
             "arith.select" => operand(0).choose(&operand(1), &operand(2)),
             "scf.if" => {
@@ -109,12 +117,12 @@ struct Affine {
     constant: i64,
 }
 
-/// Longer sums of constants are not looked through.
+/// The greatest depth of operations that is followed when matching an affine expression.
 const MAX_DEPTH: usize = 8;
 
 impl Affine {
     fn of(value: Value, depth: usize) -> Option<Self> {
-        // Narrow integers wrap within the range of coordinates.
+        // Integers of fewer than 32 bits could overflow on ordinary coordinates.
         let wide = value.ty().as_scalar()?.bits() >= 32;
         let op = value.producer().filter(|_| wide && depth < MAX_DEPTH)?;
         let operand = |index| Self::of(op.operand(index), depth + 1);
@@ -149,7 +157,7 @@ impl Affine {
         })
     }
 
-    /// The points at which its value lies in `values`.
+    /// The points at which the expression's value lies in `values`.
     fn within(self, values: Range<i64>) -> Region {
         let (first, past) = (values.start - self.constant, values.end - self.constant);
         let coordinates = match self.sign {
@@ -163,33 +171,33 @@ impl Affine {
     }
 }
 
-/// The axis and the constant of a value that is a coordinate of the point plus a constant.
+/// If `value` is a coordinate of the point plus a constant, returns the axis and the constant.
 pub(super) fn coordinate_offset(value: Value) -> Option<(usize, i64)> {
     let affine = Affine::of(value, 0).filter(|affine| affine.sign == 1)?;
     Some((affine.axis, affine.constant))
 }
 
-fn comparison(op: Op) -> Option<Split> {
+fn comparison(op: Op) -> Option<ConditionRegions> {
     const NEGATIVE: i64 = -4 * FAR;
     let (left, right) = (Affine::of(op.operand(0), 0)?, Affine::of(op.operand(1), 0)?);
     let difference = left.plus(right, -1)?;
-    let below = |limit| Split::exactly(difference.within(NEGATIVE..limit));
-    // As unsigned numbers, two of different signs compare the other way round.
-    let negative = |side: Affine| Split::exactly(side.within(NEGATIVE..0));
-    let unsigned = |signed: Split| {
+    let below = |limit| ConditionRegions::exactly(difference.within(NEGATIVE..limit));
+    // An unsigned comparison gives the opposite of the signed one if exactly one side is negative.
+    let negative = |side: Affine| ConditionRegions::exactly(side.within(NEGATIVE..0));
+    let unsigned = |signed: ConditionRegions| {
         let mixed = negative(left).choose(&negative(right).negated(), &negative(right));
         mixed.choose(&signed.clone().negated(), &signed)
     };
     Some(match op.integer("predicate")? {
-        0 => Split::exactly(difference.within(0..1)), // eq
-        1 => Split::exactly(difference.within(0..1)).negated(), // ne
-        2 => below(0),                                // slt
-        3 => below(1),                                // sle
-        4 => below(1).negated(),                      // sgt
-        5 => below(0).negated(),                      // sge
-        6 => unsigned(below(0)),                      // ult
-        7 => unsigned(below(1)),                      // ule
-        8 => unsigned(below(1).negated()),            // ugt
-        _ => unsigned(below(0).negated()),            // uge
+        0 => ConditionRegions::exactly(difference.within(0..1)), // eq
+        1 => ConditionRegions::exactly(difference.within(0..1)).negated(), // ne
+        2 => below(0),                                           // slt
+        3 => below(1),                                           // sle
+        4 => below(1).negated(),                                 // sgt
+        5 => below(0).negated(),                                 // sge
+        6 => unsigned(below(0)),                                 // ult
+        7 => unsigned(below(1)),                                 // ule
+        8 => unsigned(below(1).negated()),                       // ugt
+        _ => unsigned(below(0).negated()),                       // uge
     })
 }

@@ -1,5 +1,5 @@
-//! The interior of a stage: the large box in which its tests of position always come out the same,
-//! and in which no index wraps or is clamped. What lies around it are the boundary strips.
+//! Finds the interior of a stage: the large box in which every test of position has a constant
+//! result, and no index wraps or is clamped. The points around it form the boundary strips.
 
 use std::{cmp::Reverse, ops::Range};
 
@@ -15,14 +15,15 @@ use itertools::{Itertools, iproduct};
 
 use super::{Guards, guards::coordinate_offset};
 
-/// A part of a stage is thin if the stage has at least this many times its points.
+/// A region is *thin* if it holds at most `1 / THIN` of a stage's points.
 const THIN: i64 = 4;
 
-/// A strip across rows costs this many times a strip of whole rows, for each point: it takes a part
-/// of a cache line from every row.
+/// The cost for each point of a strip at an end of the i axis, relative to a strip of whole rows.
+/// Such a strip uses only part of a cache line in every row.
 const STRIDED_STRIP: i64 = 4;
 
-/// Whether so many points are few enough to be a boundary of `whole`.
+/// Whether a region of `points` points is small enough, relative to `whole`, to count as a boundary
+/// strip.
 pub fn is_thin(points: i64, whole: Bounds) -> bool {
     points.saturating_mul(THIN) <= whole.volume()
 }
@@ -33,12 +34,13 @@ pub struct Unwrapped {
     pub axis: usize,
     /// The constant.
     pub offset: i64,
-    /// The coordinates at which that holds.
+    /// The coordinates at which the index equals the coordinate plus `offset`, without wrapping.
     pub within: Range<i64>,
 }
 
 impl Unwrapped {
-    /// Reads `i + c`, and `(i + c) mod n` as a periodic boundary writes it.
+    /// Matches an index of the form `i + c`, or `(i + c) mod n` as a periodic boundary generates
+    /// it.
     pub fn of(index: Value) -> Option<Self> {
         if let Some((axis, offset)) = coordinate_offset(index) {
             let within = -FAR..FAR;
@@ -65,13 +67,14 @@ impl Unwrapped {
         )
     }
 
-    /// The points at which it holds.
+    /// The points at which the index does not wrap.
     pub fn points(&self) -> Bounds {
         Bounds::EVERYWHERE.with_range(self.axis, self.within.clone())
     }
 }
 
-/// The fixed offset that a read at a computed position comes to, and the points at which it does.
+/// If a read at a computed position is a read at a constant offset wherever its indices neither
+/// wrap nor clamp, returns that offset and those points.
 pub fn fixed_offset(read: &Reference) -> Option<(Point, Bounds)> {
     let Position::Computed {
         indices,
@@ -97,10 +100,13 @@ pub fn fixed_offset(read: &Reference) -> Option<(Point, Bounds)> {
     Some((offset, points))
 }
 
-/// The interior of a stage that runs on `bounds`. It also lies within each of `windows`, if that
-/// leaves out only a thin part. It keeps at least half of the points, so tests may remain in it.
+/// The interior of a stage that runs on `bounds`.
+///
+/// The edges of each of `windows` are treated like a test of position, so a thin part inside or
+/// outside a window is cut off too. The interior keeps at least half of the points, even if some
+/// tests then remain in it.
 pub fn interior(stage: Stage, bounds: Bounds, windows: &[Region]) -> Bounds {
-    let mut walk = Walk {
+    let mut walk = ExceptionWalk {
         guards: Guards::default(),
         bounds,
         exceptions: Vec::new(),
@@ -112,7 +118,7 @@ pub fn interior(stage: Stage, bounds: Bounds, windows: &[Region]) -> Bounds {
     let exceptions = walk.exceptions.into_iter().unique();
     let largest_first = exceptions.sorted_by_key(|each| Reverse(each.volume()));
     largest_first.fold(bounds, |inside, exception| {
-        let smaller = beside(inside, exception);
+        let smaller = without_strip(inside, exception);
         match smaller.volume().saturating_mul(2) >= bounds.volume() {
             true => smaller,
             false => inside,
@@ -121,7 +127,7 @@ pub fn interior(stage: Stage, bounds: Bounds, windows: &[Region]) -> Bounds {
 }
 
 /// What remains of `inside` once the cheapest strip that holds `exception` is cut off.
-fn beside(inside: Bounds, exception: Bounds) -> Bounds {
+fn without_strip(inside: Bounds, exception: Bounds) -> Bounds {
     let Some(hit) = inside.intersection(exception) else {
         return inside;
     };
@@ -138,15 +144,16 @@ fn beside(inside: Bounds, exception: Bounds) -> Bounds {
     cheapest.map_or(inside, |(.., rest)| rest)
 }
 
-/// Collects the thin boxes in which a stage does something else than in the rest of its points.
-struct Walk<'a> {
+/// Collects the thin boxes in which a stage behaves differently from the rest of its points.
+struct ExceptionWalk<'a> {
     guards: Guards<'a>,
     bounds: Bounds,
     exceptions: Vec<Bounds>,
 }
 
-impl<'a> Walk<'a> {
-    /// Notes the smaller side of a test that holds in `region`, if that side is thin.
+impl<'a> ExceptionWalk<'a> {
+    /// Divides `points` into those inside and outside `region`, and records the smaller set as an
+    /// exception if it is thin.
     fn note(&mut self, points: &Region, region: &Region) {
         let sides = [points.intersection(region), points.without(region)];
         let smaller = sides.iter().min_by_key(|side| side.volume());

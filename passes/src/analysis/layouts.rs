@@ -1,5 +1,6 @@
-//! How fields lie in memory: as the function says of a caller's arrays. In all others i has unit
-//! stride, and every row has one point aligned.
+//! Chooses the memory layout of each field. A caller's array has the layout that the function
+//! states. Other fields normally have unit stride along i, and are padded so that the same i is
+//! aligned in every row.
 
 use std::collections::HashMap;
 
@@ -19,17 +20,18 @@ use itertools::Itertools;
 
 use super::{Memory, array_layouts, is_carried};
 
-/// The bytes of a cache line on a GPU, to which rows are aligned unless they are short.
+/// The size of a GPU cache line in bytes. Rows of at least two lines are aligned to it.
 const LINE_BYTES: usize = 128;
 
-/// No machine has this much memory, and no index overflows below it.
+/// The limit on a field's elements. It exceeds any real memory, and keeps index arithmetic from
+/// overflowing.
 const MAX_ELEMENTS: i64 = 1 << 52;
 
-/// The memref type of each argument, allocation and carried field of a function, with the bytes to
-/// which its pointer is aligned.
+/// The memref type of each argument, allocation and loop-carried field of a function, with the
+/// alignment of its pointer in bytes.
 pub struct FieldLayouts<'a>(IndexMap<Value<'a>, (Memref, usize)>);
 
-/// The type in which elements are kept: a boolean takes a byte.
+/// The type in which an element is stored in memory: `i8` for a boolean, and otherwise its own.
 pub fn stored_as(element: Scalar) -> Scalar {
     if element == Scalar::Bool {
         Scalar::I8
@@ -60,14 +62,14 @@ impl<'a> FieldLayouts<'a> {
             let is_own = is_temporary(field);
             let (memref, alignment) = match given.get(&field) {
                 Some(array) => {
-                    let memref = as_given(&field.grid(), array).ok_or_else(too_large)?;
+                    let memref = caller_layout(&field.grid(), array).ok_or_else(too_large)?;
                     let alignment = array.alignment(memref.element);
                     (Some(memref), alignment)
                 }
                 None if is_own && is_swept_along_i(field) => {
-                    (across_columns(field.grid()), LINE_BYTES)
+                    (transposed_layout(field.grid()), LINE_BYTES)
                 }
-                None => (laid_out(&field.grid(), is_own), LINE_BYTES),
+                None => (default_layout(&field.grid(), is_own), LINE_BYTES),
             };
             Ok((field, (memref.ok_or_else(too_large)?, alignment)))
         };
@@ -79,7 +81,7 @@ impl<'a> FieldLayouts<'a> {
         self.0.iter().map(|(&field, (memref, _))| (field, memref))
     }
 
-    /// Whether `field` is one of these, or a component of one.
+    /// Whether there is a layout for `field`, or for the field that it is a component of.
     pub fn has(&self, field: Value<'a>) -> bool {
         self.0.contains_key(&Memory::of(field).base)
     }
@@ -89,7 +91,8 @@ impl<'a> FieldLayouts<'a> {
         &self.0[&Memory::of(field).base].0
     }
 
-    /// The i that is aligned in every row of a field, and the most elements to which it is.
+    /// Returns an i coordinate that is aligned in every row of a field, and that alignment in
+    /// elements, which is a power of two.
     pub fn row_alignment(&self, field: Value<'a>) -> (i64, i64) {
         let (memref, pointer) = &self.0[&Memory::of(field).base];
         let mut dimensions = memref.sizes.iter().zip(&memref.strides).rev();
@@ -102,29 +105,32 @@ impl<'a> FieldLayouts<'a> {
     }
 }
 
-/// Whether only this function's stages see `field`. Those that a time loop rotates must all be alike.
+/// Whether `field` is an allocation whose layout can be chosen independently. A loop-carried one is
+/// not, because the fields that a time loop swaps need the same layout.
 fn is_temporary(field: Value) -> bool {
     field.producer().is_some_and(|op| op.is("stencil.alloc")) && !is_carried(field)
 }
 
-/// Whether only sweeps along i use `field`, so that neighbouring threads never are neighbours in i.
+/// Whether `field` has three axes and only sweeps along i use it. Adjacent threads then differ in
+/// j, so unit stride along i would not coalesce their accesses.
 fn is_swept_along_i(field: Value) -> bool {
     let runs_along_i = |user: Op| Sweep::of(user).is_some_and(|sweep| sweep.axis() == 0);
     field.grid().axes == Axes::ALL && field.users().into_iter().all(runs_along_i)
 }
 
-/// A temporary of three axes in which j has unit stride, and i comes next.
-fn across_columns(grid: Grid) -> Option<Memref> {
+/// The layout of a three-dimensional temporary in which j has unit stride, and i comes next.
+fn transposed_layout(grid: Grid) -> Option<Memref> {
     let bounds = grid.bounds?;
     let turned = (bounds.with_range(0, bounds.range(1))).with_range(1, bounds.range(0));
-    let mut memref = laid_out(&grid.with_bounds(turned), true)?;
+    let mut memref = default_layout(&grid.with_bounds(turned), true)?;
     let last = memref.sizes.len() - 1;
     memref.sizes.swap(last - 1, last);
     memref.strides.swap(last - 1, last);
     Some(memref)
 }
 
-/// The stated layouts: those of arguments, and of all `fields` that a time loop swaps with one.
+/// The layouts that the function states for its arguments, propagated to all `fields` that a time
+/// loop swaps with those arguments.
 fn given<'a>(
     function: Function<'a>,
     fields: &[Value<'a>],
@@ -165,8 +171,9 @@ fn given<'a>(
     Ok(given)
 }
 
-/// A caller's array, from a pointer that is aligned and lies at or just before its lowest address.
-fn as_given(grid: &Grid, array: &ArrayLayout) -> Option<Memref> {
+/// The memref type of a caller's array. Its base pointer is the array's lowest address, rounded
+/// down to the array's alignment. Returns `None` if the array is too large.
+fn caller_layout(grid: &Grid, array: &ArrayLayout) -> Option<Memref> {
     let (element, bounds) = (
         stored_as(grid.element.as_scalar()?),
         grid.bounds.unwrap_or(UNUSED_FIELD),
@@ -190,9 +197,10 @@ fn as_given(grid: &Grid, array: &ArrayLayout) -> Option<Memref> {
     })
 }
 
-/// The dimensions run from the last data dimension to i. Tiles begin at a stage's first point, so
-/// that is aligned: a temporary's own first, and 0 in a parameter.
-fn laid_out(grid: &Grid, is_temporary: bool) -> Option<Memref> {
+/// The default layout, with padded rows and with dimensions ordered from the last data dimension to
+/// i. Tiles begin at a stage's first point, so that point is aligned: the lower bound in a
+/// temporary, and i = 0 in a parameter.
+fn default_layout(grid: &Grid, is_temporary: bool) -> Option<Memref> {
     let (element, bounds) = (
         stored_as(grid.element.as_scalar()?),
         grid.bounds.unwrap_or(UNUSED_FIELD),

@@ -1,7 +1,8 @@
-//! The points at which each value of a body is of use.
+//! Liveness by position: the points at which each value in a stage's body is needed.
 //!
-//! `cse` may let one lane's guarded read share the unguarded read of another. Where that other lane
-//! is dropped, the read is of use only where the guard holds, though it stands outside it.
+//! In an unrolled apply, `cse` may replace one lane's guarded read by another lane's unguarded
+//! read. In a partial tile that drops the second lane, the read is needed only where the guard is
+//! true, although it stands outside the guard.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use halocline_dialects::ir::{Block, Op, Value};
 
 use super::Guards;
 
-/// Where some roots depend on each value.
+/// For each value, the points at which a given set of roots depends on it.
 #[derive(Default)]
 pub struct Liveness<'a> {
     points: HashMap<Value<'a>, Region>,
@@ -18,7 +19,8 @@ pub struct Liveness<'a> {
 }
 
 impl<'a> Liveness<'a> {
-    /// Walks back through a body that writes nothing, from `roots` that are needed on `bounds`.
+    /// Propagates liveness backwards from `roots`, which are needed on `bounds`. The body must
+    /// contain no writes.
     pub fn of(body: Block<'a>, roots: &[Value<'a>], bounds: Bounds) -> Self {
         let mut liveness = Self::default();
         liveness.need(roots.iter().copied(), &bounds.into());
@@ -26,7 +28,7 @@ impl<'a> Liveness<'a> {
         liveness
     }
 
-    /// The points at which some result of `op` is of use.
+    /// The points at which some result of `op` is live.
     pub fn points(&self, op: Op<'a>) -> Region {
         let regions = op
             .results()

@@ -1,4 +1,4 @@
-//! Analyses: plain functions from IR to plain data.
+//! Analyses, which compute plain data from the IR, and accessors for the attributes that they read.
 
 mod arrays;
 mod bounds_inference;

@@ -1,4 +1,4 @@
-//! What can be compiled: valid IR may hold much else.
+//! Checks the compiler's preconditions, since not all valid MLIR can be compiled.
 
 use std::{collections::HashSet, iter::successors};
 
@@ -17,14 +17,16 @@ const ARITH: &str = "constant addf subf mulf divf negf minimumf maximumf minnumf
     shrui minsi maxsi minui maxui extsi extui trunci index_cast index_castui sitofp uitofp fptosi \
     fptoui extf truncf bitcast";
 
-/// The exact operations of `math`. Readers turn the others into `stencil.math`.
+/// The `math` operations whose results are exactly specified. `stencil-expand-math` replaces the
+/// inexact ones.
 const MATH: &str =
     "absf absi sqrt floor ceil trunc round roundeven copysign fma isnan isinf isfinite";
 
-/// The steps of a time loop, times those of the loops around it.
+/// The limit on a time loop's steps, multiplied by the steps of the loops around it.
 const MAX_TIME_STEPS: i128 = 1_000_000;
 
-/// Refuses a function that is not a whole stencil program, or that holds a foreign operation.
+/// Reports an error if a function is not a complete stencil program, or contains an unsupported
+/// operation or type.
 pub fn check_preconditions(function: Function) -> Result<()> {
     for argument in function.body().arguments() {
         let ty = argument.ty();
@@ -97,7 +99,7 @@ fn check_time_loop(op: Op) -> Result<()> {
         let [lower, upper, step] = [0, 1, 2].map(|n| constant(&each.operand(n)).map(i128::from));
         Some(((upper? - lower? - 1) / step? + 1).max(1))
     };
-    // The loops around it have passed this check, so the product cannot overflow.
+    // The enclosing loops have already passed this check, so the product cannot overflow.
     let nest = successors(Some(op), |inner| {
         Some(inner.block().parent()).filter(|outer| outer.is("scf.for"))
     });

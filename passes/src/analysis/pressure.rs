@@ -1,4 +1,5 @@
-//! Register pressure: the words that are live at each operation of a block, in a given order.
+//! Register pressure: the number of 32-bit words that are live at each operation of a block, for a
+//! given order of the operations.
 
 use std::collections::HashMap;
 
@@ -10,48 +11,51 @@ use itertools::Itertools;
 
 use super::stored_to;
 
-/// The operations of a block in a stage, with the order that they must keep, as plain data.
+/// The data and memory dependences between the operations of one block in a stage.
 pub struct DependenceGraph {
-    /// In the order written.
+    /// One node for each operation, in program order.
     pub nodes: Vec<Node>,
-    /// The results of those.
+    /// One live range for each result of those operations.
     pub values: Vec<LiveRange>,
 }
 
-/// An operation, with all that it holds.
+/// An operation, together with the operations in its regions.
 #[derive(Default)]
 pub struct Node {
     /// The nodes that must come before it.
     pub predecessors: Vec<usize>,
-    /// The values of the block that it uses, each once.
+    /// The values of the block that the operation uses, as distinct indices into
+    /// [`DependenceGraph::values`].
     pub operands: Vec<usize>,
-    /// The values that it defines.
+    /// The values that the operation defines, as indices into [`DependenceGraph::values`].
     pub results: Vec<usize>,
-    /// Whether it writes a state.
+    /// Whether the operation writes a state of a sweep.
     pub writes: bool,
 }
 
-/// A value, and what keeps it alive.
+/// A value's size, and the uses that keep it live.
 #[derive(Default)]
 pub struct LiveRange {
-    /// The 32-bit registers that it takes.
+    /// The number of 32-bit registers that the value occupies.
     pub words: i64,
-    /// The nodes that use it.
+    /// The nodes that use the value.
     pub users: Vec<usize>,
-    /// Whether an earlier level has left it in registers.
+    /// Whether the value is in registers on entry to the block, carried from an earlier level.
     pub is_live_in: bool,
-    /// Whether a later level, or the end of the block, needs it.
+    /// Whether the value stays live after the block, because a later level or the terminator uses
+    /// it.
     pub is_live_out: bool,
 }
 
-/// The accesses to one memory so far that a later one may have to wait for.
+/// The last write to one memory and the reads since then, on which later accesses may depend.
 #[derive(Default)]
 struct Hazard {
     write: Option<usize>,
     reads: Vec<usize>,
 }
 
-/// The registers of a value. Constants are operands of instructions, and flags have their own file.
+/// The number of 32-bit registers that a value occupies. Constants count as 0 because they are
+/// immediate operands, and booleans because they use predicate registers.
 fn words(value: Value) -> i64 {
     let ty = value.ty().result_element().unwrap_or(value.ty());
     match ty.as_scalar().map_or(0, |scalar| scalar.bits()) {
@@ -62,7 +66,7 @@ fn words(value: Value) -> i64 {
     }
 }
 
-/// The most words that are live at once in a stage's body, as it is written.
+/// The peak register pressure of a stage's body in its current order, in 32-bit words.
 pub fn peak_pressure(stage: Stage) -> i64 {
     peak_in(stage, stage.body())
 }
@@ -81,8 +85,9 @@ fn peak_in<'a>(stage: Stage<'a>, block: Block<'a>) -> i64 {
     totals.max().unwrap_or(0)
 }
 
-/// What stands for the memory behind each grid of a stage. An input shares it with a state that is
-/// stored to the same field, since the update can be in place only while the reads come first.
+/// Maps the inputs and states of a stage to the fields that they are loaded from or stored to. An
+/// input and a state with the same field count as one memory, because the field can be updated in
+/// place only if the reads stay before the writes.
 fn memories(stage: Stage<'_>) -> HashMap<Value<'_>, Value<'_>> {
     let states = Sweep::of(*stage).into_iter().flat_map(Sweep::states);
     let states = states.filter(|state| state.output.ty().is_temp());
@@ -168,7 +173,8 @@ impl DependenceGraph {
         graph
     }
 
-    /// The words that are live just before each node of `order`, and after the last.
+    /// The number of 32-bit words that are live just before each node of `order`, and after the
+    /// last.
     pub fn pressures(&self, order: &[usize]) -> Vec<i64> {
         let mut place = vec![0; order.len()];
         for (position, &node) in order.iter().enumerate() {

@@ -1,4 +1,5 @@
-//! How much of a sweep's state a column needs at one time, if nothing else sees it.
+//! Privatisation of a sweep's states. A state that nothing outside the sweep uses needs no full
+//! array: each column needs storage only for the levels that are live at once.
 
 use std::ops::Range;
 
@@ -14,54 +15,58 @@ use super::{AccessFootprint, access_footprints, upward_exposed};
 /// The most levels of a state that are kept in registers.
 const MAX_WINDOW: i64 = 8;
 
-/// A state that only its sweep sees, and that it writes before it reads.
+/// A state that can be privatised: only its sweep uses it, and it has no upward-exposed reads.
 #[derive(Clone, Debug)]
 pub struct Private<'a> {
-    /// The result that it ends as, or the field that it is.
+    /// The sweep's result for this state, or the state's field in the `outs` form.
     pub output: Value<'a>,
-    /// How long its elements live.
+    /// How long its elements stay live, which decides how they are stored.
     pub lifetime: Lifetime<'a>,
-    /// The levels that one column holds.
+    /// The number of levels that each column must hold at once.
     pub levels: i64,
-    /// The bytes of one level.
+    /// The size of one element in bytes.
     pub element_bytes: i64,
-    /// The offsets along the sweep at which it is read and written, if all are fixed.
+    /// The range of offsets along the sweep's axis at which it is accessed; `None` if any is
+    /// computed.
     pub offsets: Option<Range<i64>>,
 }
 
 /// How long the elements of a private state live.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lifetime<'a> {
-    /// For a few levels: a sliding window of variables, one for each offset, holds them.
+    /// At most `MAX_WINDOW` levels are live, in a sliding window with one variable for each offset.
     Window {
-        /// 1 if it slides forward, and -1 if backward.
+        /// 1 if the window slides forward, and -1 if backward.
         direction: i64,
-        /// The runs in which it slides, each with the levels from the window's last position to
-        /// the run's first level.
+        /// Each `stencil.levels` in which the window slides, with the distance in levels from the
+        /// window's previous position to its first level.
         slides: Vec<(Levels<'a>, i64)>,
     },
-    /// For more: later levels take the places of earlier ones. Their number is a power of two.
+    /// Too many levels are live for a window, so a ring buffer holds them. Its size is a power of
+    /// two.
     Ring,
-    /// Until the sweep comes back.
+    /// The whole column is kept, as when a backward pass reads what a forward pass wrote.
     Column {
-        /// Whether its first run is backward, so that its highest levels live longest.
+        /// Whether the first loop over the state runs backward, so that the highest levels live
+        /// longest.
         is_backward: bool,
     },
 }
 
 impl Private<'_> {
-    /// The bytes of one column.
+    /// The storage that one column needs, in bytes.
     pub fn bytes(&self) -> i64 {
         self.levels.saturating_mul(self.element_bytes)
     }
 
-    /// Whether it lives in a sliding window.
+    /// Whether the state is held in a sliding window.
     pub fn is_window(&self) -> bool {
         matches!(self.lifetime, Lifetime::Window { .. })
     }
 }
 
-/// The private states among those that are `unseen` outside the sweep, the smallest first.
+/// The states of a sweep that can be privatised, the smallest first. `unseen` says whether a
+/// state's output is unused outside the sweep.
 pub fn private_states<'a>(
     sweep: Sweep<'a>,
     bounds: Bounds,
@@ -127,7 +132,8 @@ fn classify<'a>(
     })
 }
 
-/// The window that follows `runs`, if they never turn against `direction`.
+/// The sliding window for a state that `runs` access, or `None` if they do not visit the levels
+/// monotonically in `direction`.
 fn slide<'a>(runs: &[Levels<'a>], direction: i64) -> Option<Lifetime<'a>> {
     let (mut slides, mut position) = (Vec::new(), None);
     for &run in runs {

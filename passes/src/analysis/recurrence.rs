@@ -1,4 +1,5 @@
-//! The order in which a sweep's reads and writes meet the elements of a column.
+//! Dependences along a sweep's axis: the order in which its reads and writes access the elements of
+//! a column.
 
 use std::{collections::HashMap, ops::Range, rc::Rc};
 
@@ -16,8 +17,8 @@ pub fn overlap(a: &Range<i64>, b: &Range<i64>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
-/// Whether `read` stays in its column, and sees each element before the sweep writes that element
-/// of `state`. The two may then be one field.
+/// Whether `read` stays in its column, and reads each element before the sweep writes the same
+/// element of `state`. If so, the input and the state may share a field, which is updated in place.
 pub fn reads_before_writes<'a>(sweep: Sweep<'a>, read: Op<'a>, state: Value<'a>) -> bool {
     let axis = sweep.axis();
     let is_own = |read: &Reference| {
@@ -87,7 +88,7 @@ fn run_of<'a>(sweep: Sweep<'a>, op: Op<'a>) -> Option<Levels<'a>> {
     op.ancestor_in(sweep.body()).and_then(Levels::of)
 }
 
-/// The box around the points of `run` that get past the guards around `op`.
+/// The bounding box of the points of `run` that may pass the guards around `op`; `None` if none do.
 fn reach<'a>(op: Op<'a>, run: Levels<'a>, axis: usize, guards: &mut Guards<'a>) -> Option<Bounds> {
     let mut points = Region::from(Bounds::EVERYWHERE.with_range(axis, run.range()));
     for inner in [op].into_iter().chain(op.ancestors()) {
@@ -142,13 +143,14 @@ pub struct Origins<'a> {
 }
 
 impl<'a> Origins<'a> {
-    /// For sweeps along `axis`.
+    /// Creates the analysis for sweeps along `axis`.
     pub fn along(axis: usize) -> Self {
         let known = HashMap::new();
         Self { axis, known }
     }
 
-    /// The fields behind a read of `temp`, with their offsets from the reader's level.
+    /// The fields that a read of `temp` depends on, each with its range of offsets from the
+    /// reader's level.
     pub fn of_read(&mut self, temp: Value<'a>, read: &Reference<'a>) -> Vec<Origin<'a>> {
         let Some(offset) = read.offset().map(|offset| offset[self.axis]) else {
             return Vec::new();

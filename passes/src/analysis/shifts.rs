@@ -1,11 +1,11 @@
-//! Loop fusion with shifting, for applies on fields: how they can run level by level in one loop, or
-//! row by row if each lags behind those that it depends on.
+//! Loop fusion with shifting, for applies on fields. The applies can share a loop over levels, and
+//! also a loop over rows if each lags far enough behind the applies that it depends on.
 //!
 //! ```text
 //! t = f(a);  r = t[j-1] + t[j+1]    ⇒    for k, j { t[j] = f(a[j]);  r[j-1] = t[j-2] + t[j] }
 //! ```
 //!
-//! There `r` lags by one row, and only three rows of `t` are alive at a time.
+//! In this example `r` lags by one row, and only three rows of `t` are live at a time.
 
 use halocline_core::geometry::{Axes, Bounds, FAR, Point};
 use halocline_dialects::{
@@ -17,7 +17,7 @@ use itertools::{Itertools, iproduct};
 
 use super::{AccessFootprint, Memory, Unwrapped, access_footprints};
 
-/// The least and the greatest distance along an axis from a tile's first point to an element.
+/// The lowest and highest offset along an axis from a tile's first point to an accessed element.
 type Distances = [i64; 2];
 
 /// What an apply reads or writes of one field.
@@ -34,19 +34,20 @@ struct Access<'a> {
 pub struct Shifted<'a> {
     /// The apply, which is in the `outs` form.
     pub apply: Apply<'a>,
-    /// Its points.
+    /// The points on which the apply runs.
     pub bounds: Bounds,
-    /// The rows that it computes at once.
+    /// The number of rows that the apply computes in one iteration.
     pub tile_rows: i64,
-    /// The steps after which it begins a row, counted from that row's number.
+    /// The apply's shift in rows: it computes row `j` when the fused loop is at `j + lag`.
     pub lag: i64,
-    /// Whether it touches a row that an earlier member touches in another step.
+    /// Whether it has a dependence on an earlier apply of the loop that may span different rows.
     pub crosses_rows: bool,
     accesses: Vec<Access<'a>>,
 }
 
 impl<'a> Shifted<'a> {
-    /// An apply with this `tile` as the next of `earlier`, unless it depends on another level of one.
+    /// Computes the shift with which `apply`, tiled by `tile`, can follow `earlier` in a fused
+    /// loop. Returns `None` if a dependence on one of them may span different levels.
     pub fn after(earlier: &[Self], apply: Apply<'a>, tile: Point) -> Option<Self> {
         let (bounds, inputs) = (apply.bounds()?, apply.inputs());
         let widened = |[least, most]: Distances, axis: usize| [least, most + tile[axis] - 1];
@@ -100,12 +101,13 @@ impl<'a> Shifted<'a> {
         })
     }
 
-    /// Whether it must stay on its side of another member.
+    /// Whether there is a dependence between the two applies, so that they must keep their order.
     pub fn conflicts(&self, other: &Self) -> bool {
         iproduct!(&self.accesses, &other.accesses).any(|(own, other)| own.conflicts(other))
     }
 
-    /// For each field that it touches close by, the offset of the furthest row and level that it does.
+    /// For each field that the apply reads or writes, the highest row and level offsets that it
+    /// accesses. Accesses that reach about half of its bounds ahead, or further, are left out.
     pub fn leading_offsets(&self) -> impl Iterator<Item = (Value<'a>, Point)> + '_ {
         let size = self.bounds.size();
         let near = self
@@ -115,7 +117,8 @@ impl<'a> Shifted<'a> {
         near.map(|each| (each.field, [0, each.rows[1], each.levels[1]]))
     }
 
-    /// The fields that it touches, each with the box around those elements and whether it writes them.
+    /// Each field that the apply accesses, with the bounding box of the accessed elements and
+    /// whether they are written.
     pub fn footprints(&self) -> impl Iterator<Item = (Value<'a>, Bounds, bool)> + '_ {
         self.accesses
             .iter()
@@ -123,7 +126,8 @@ impl<'a> Shifted<'a> {
     }
 }
 
-/// The rows of a field that one step of `members` spans, if each level of it is used by that level alone.
+/// The number of rows of `field` that are live at once in the fused loop of `members`. Returns
+/// `None` if the field is not accessed, or is accessed at a level other than the current one.
 pub fn live_rows<'a>(members: &[Shifted<'a>], field: Value<'a>) -> Option<i64> {
     let mut rows = Vec::new();
     for member in members {
@@ -143,7 +147,7 @@ impl Access<'_> {
         (self.rows, self.levels) = (both(self.rows, other.rows), both(self.levels, other.levels));
     }
 
-    /// Whether the two must keep their order.
+    /// Whether the two accesses may touch the same element, with at least one of them writing it.
     fn conflicts(&self, other: &Self) -> bool {
         (self.writes || other.writes)
             && self.footprint.intersection(other.footprint).is_some()
@@ -151,7 +155,7 @@ impl Access<'_> {
     }
 }
 
-/// How far along `axis` a read may lie from its point.
+/// The lowest and highest offset along `axis` from a read's point to the element that it reads.
 fn distances(access: &AccessFootprint, axis: usize) -> Distances {
     let (read, points) = (
         &access.reference,

@@ -1,4 +1,4 @@
-//! What a program takes and gives.
+//! Derives a program's signature: its domain, its parameters, and which fields it reads and writes.
 
 use halocline_core::{
     diagnostic::Result,
@@ -30,7 +30,8 @@ pub fn domain(function: Function) -> Point {
     domain_sizes(function).map(|size| size.unwrap_or(1))
 }
 
-/// The same, with no size along an axis that no store has.
+/// The size of a function's domain along each axis, as in [`domain`], but `None` if the function
+/// states no domain and no store has that axis.
 pub fn domain_sizes(function: Function) -> [Option<i64>; 3] {
     let stated = function.attribute(DOMAIN_ATTRIBUTE);
     if let Some(sizes) = stated.and_then(|sizes| sizes.as_integers()) {
@@ -44,7 +45,7 @@ pub fn domain_sizes(function: Function) -> [Option<i64>; 3] {
     })
 }
 
-/// Where a store, or a stage in the `outs` form, writes.
+/// The box that a store, or a stage in the `outs` form, writes, and the axes of that box.
 pub fn written_range(op: Op) -> Option<(Bounds, Axes)> {
     if let Some(store) = Store::of(op) {
         return Some((store.range(), store.field().grid().axes));
@@ -53,7 +54,7 @@ pub fn written_range(op: Op) -> Option<(Bounds, Axes)> {
     Some((stage.bounds()?, stage.axes()))
 }
 
-/// Whether some read of an argument may see what it held at the start.
+/// Whether some read of an argument may see its initial contents, and not a value stored earlier.
 fn is_read<'a>(inferred: &InferredBounds<'a>, argument: Value<'a>) -> bool {
     let whole = Memory::of(argument);
     let mut stored = Region::default();

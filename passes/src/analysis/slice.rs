@@ -1,10 +1,11 @@
-//! The part of a body that some of its values depend on.
+//! Backward slices: the part of a stage's body that given values depend on.
 
 use std::collections::HashSet;
 
 use halocline_dialects::ir::{Op, Value};
 
-/// The values that some values depend on. Of an `scf.if`, each result counts by itself.
+/// A backward slice: some root values and all values that they depend on. The results of an
+/// `scf.if` are sliced separately, while a loop is included whole.
 pub struct Slice<'a>(HashSet<Value<'a>>);
 
 impl<'a> Slice<'a> {

@@ -1,4 +1,4 @@
-//! Whether subdomains that share their arrays can run one after the other, in any order.
+//! Legality of running a program one subdomain at a time, in any order, on shared arrays.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,8 @@ use halocline_dialects::{
 
 use super::{InferredBounds, Memory, domain};
 
-/// Refuses a subdomain on which a function would not store what it does on the whole domain.
+/// Reports an error if running a function on `subdomain` could store other values there than
+/// running it on the whole domain.
 pub fn check_subdomain(function: Function, subdomain: Bounds) -> Result<()> {
     let (inferred, whole) = (
         InferredBounds::of(function),
@@ -24,7 +25,8 @@ pub fn check_subdomain(function: Function, subdomain: Bounds) -> Result<()> {
     cut.try_for_each(|axis| check_cut(function, &inferred, axis))
 }
 
-/// Refuses a program that reads its results back, since it may need them beyond a subdomain.
+/// Reports an error if a program may read back what it has written, since it could need those
+/// values outside the subdomain.
 fn check_no_reading_back<'a>(function: Function<'a>, inferred: &InferredBounds<'a>) -> Result<()> {
     let offender = |field| {
         let regions = inferred.field_regions(field);
@@ -43,8 +45,9 @@ fn check_no_reading_back<'a>(function: Function<'a>, inferred: &InferredBounds<'
     }
 }
 
-/// Refuses a cut along `axis` if subdomains on both sides need old values of a field that one overwrites:
-/// each runs a sweep from its first level, and all share a field that lacks the axis.
+/// Reports an error if, after a cut along `axis`, one subdomain could read old values of a field
+/// that another has overwritten. That happens with a sweep along `axis`, which every subdomain runs
+/// from its first level, and with a field that lacks `axis`, which all subdomains share.
 fn check_cut<'a>(function: Function<'a>, inferred: &InferredBounds<'a>, axis: usize) -> Result<()> {
     let has_axis = |field: Value| field.grid().axes.contains(axis);
     let is_along = |op: Op| Sweep::of(op).is_some_and(|sweep| sweep.axis() == axis);
@@ -79,7 +82,7 @@ fn check_cut<'a>(function: Function<'a>, inferred: &InferredBounds<'a>, axis: us
     Ok(())
 }
 
-/// The operations of a function's body that hold one of `reads`, or use what comes of them.
+/// The top-level operations of a function that contain one of `reads`, or depend on one that does.
 fn dependents<'a>(function: Function<'a>, reads: impl Iterator<Item = Op<'a>>) -> Vec<Op<'a>> {
     let body = function.body();
     let readers: HashSet<_> = reads.filter_map(|op| op.ancestor_in(body)).collect();

@@ -1,6 +1,6 @@
 //! The target that a module is compiled for, which passes read from the module's attributes.
 //!
-//! Without them, the GPU is CUDA's, and the cost model's figures are the built-in ones.
+//! Without these attributes, passes assume CUDA's limits and the cost model's built-in figures.
 
 use bitflags::parser;
 use halocline_core::{
@@ -12,10 +12,11 @@ use halocline_core::{
 use halocline_dialects::ir::{Attribute, Context, Module, Op};
 use itertools::Itertools;
 
-/// On a module: the Vulkan device that it is compiled for.
+/// Module attribute that describes the Vulkan device to compile for.
 const VULKAN: &str = "stencil.vulkan";
 
-/// On a module: the figures of the target that it is compiled for, if they are not the built-in ones.
+/// Module attribute that holds the target's hardware figures where they differ from the built-in
+/// ones.
 const HARDWARE: &str = "stencil.hardware";
 
 /// The limits of the GPU that `op` is compiled for.
@@ -23,7 +24,7 @@ pub fn limits(op: Op) -> Result<Limits> {
     Ok(vulkan_profile(op)?.map_or(Limits::CUDA, |profile| profile.limits))
 }
 
-/// The target that `op` is compiled for.
+/// The hardware description for `op`: the built-in one for `machine`, with the module's overrides.
 pub fn hardware(op: Op, machine: Machine) -> Result<Hardware> {
     let (root, built_in) = (
         op.ancestors().last().unwrap_or(op),
@@ -42,7 +43,7 @@ pub fn hardware(op: Op, machine: Machine) -> Result<Hardware> {
         .map_err(|why| root.error(why.message))
 }
 
-/// Makes the module name the figures in which it differs from the built-in description.
+/// Records on the module the figures of `hardware` that differ from the built-in description.
 pub(crate) fn set_hardware(
     hardware: Hardware,
     machine: Machine,
@@ -61,7 +62,7 @@ pub(crate) fn set_hardware(
     })
 }
 
-/// The device that `op` is compiled for, if its module names one.
+/// The Vulkan device that `op` is compiled for, if its module names one.
 pub fn vulkan_profile(op: Op) -> Result<Option<Profile>> {
     let root = op.ancestors().last().unwrap_or(op);
     let complaint = || root.error(format!("`{VULKAN}` does not describe a device"));
@@ -69,7 +70,7 @@ pub fn vulkan_profile(op: Op) -> Result<Option<Profile>> {
     root.attribute(VULKAN).map(read).transpose()
 }
 
-/// Makes the module name this device, or none.
+/// Records the Vulkan device on the module, or removes the record if `profile` is `None`.
 pub(crate) fn set_vulkan_profile(profile: Option<Profile>, module: &mut Module) -> Result<()> {
     module.edit(|root, rewriter| {
         let attribute = profile.map(|profile| write_profile(profile, root.context()));
@@ -78,7 +79,7 @@ pub(crate) fn set_vulkan_profile(profile: Option<Profile>, module: &mut Module) 
     })
 }
 
-/// The device that the module names, which is the portable one from now on if it named none.
+/// Returns the module's Vulkan device, first recording the portable profile if it names none.
 pub(crate) fn ensure_vulkan_profile(module: &mut Module) -> Result<Profile> {
     let profile = vulkan_profile(module.root())?.unwrap_or(Profile::PORTABLE);
     set_vulkan_profile(Some(profile), module).map(|()| profile)

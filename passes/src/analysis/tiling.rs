@@ -21,21 +21,23 @@ pub(crate) const MAX_LANES: i64 = 1024;
 /// The points that one thread computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
-    /// The points of one step.
+    /// The size of the tile that the thread computes in one step.
     pub tile: Point,
-    /// The number of steps along each axis, which is 1 along all but one.
+    /// The number of steps that the thread marches along each axis. At most one exceeds 1.
     pub march: Point,
-    /// How many layers of blocks ahead it asks the cache for its inputs.
+    /// The prefetch distance: in steps for a marching warp tile, and otherwise in layers of thread
+    /// blocks.
     pub prefetch: i64,
-    /// Whether the threads of a warp are to pass values to one another.
+    /// Whether the threads of a warp should form a warp tile, and pass values to one another.
     pub is_shared: bool,
 }
 
 impl Tiling {
-    /// One point.
+    /// The tiling in which each thread computes a single point.
     pub const POINT: Self = Self::of_tile([1; 3]);
 
-    /// One tile.
+    /// The tiling in which each thread computes a single tile, with no march, prefetch or warp
+    /// tile.
     pub const fn of_tile(tile: Point) -> Self {
         Self {
             tile,
@@ -45,7 +47,7 @@ impl Tiling {
         }
     }
 
-    /// What the attributes of an apply say.
+    /// Reads and validates the tiling in an apply's schedule attributes.
     pub fn of(apply: Apply) -> Result<Self> {
         let (op, own, axes) = (**apply, apply.tile(), apply.axes());
         let on_axes = |sizes: Point| axes.spread(&axes.pick(sizes), 1);
@@ -69,7 +71,7 @@ impl Tiling {
         })
     }
 
-    /// Whether the attributes of an apply leave room for a warp tile.
+    /// Whether the schedule attributes of an apply allow a warp tile.
     pub(crate) fn may_share(apply: Apply) -> Result<bool> {
         let (stated, schedule) = (Self::of(apply)?, apply.schedule());
         let is_open = !schedule.has(SHARE) && !schedule.has(TILE) && !apply.is_unrolled();
@@ -80,7 +82,7 @@ impl Tiling {
         Ok((is_open || stated.is_shared) && has_warps && stated.march[0] == 1)
     }
 
-    /// Its value of [`SHARE`].
+    /// The value of the schedule key [`SHARE`] for this tiling.
     pub fn sharing(self) -> Share {
         match self.is_shared {
             true => Share::Warp,
@@ -88,7 +90,7 @@ impl Tiling {
         }
     }
 
-    /// The points of all steps, along each axis.
+    /// The number of points that a thread covers along each axis, over all its steps.
     pub fn span(self) -> Point {
         array::from_fn(|axis| self.tile[axis] * self.march[axis])
     }
@@ -98,7 +100,8 @@ impl Tiling {
         self.march.iter().product()
     }
 
-    /// How it goes from tile to tile in a kernel on `bounds`, if it does.
+    /// The march of a thread in a kernel on `bounds`, or `None` if the thread computes a single
+    /// tile.
     pub(crate) fn marching(self, bounds: Bounds) -> Option<March> {
         let axis = (0..3).find(|&axis| self.march[axis] > 1)?;
         Some(March {
@@ -108,14 +111,15 @@ impl Tiling {
         })
     }
 
-    /// The warp tile that it asks for, if threads that compute `roots` can form one.
+    /// The warp tile for threads that compute `roots`, if this tiling asks for one and one is
+    /// possible.
     pub(crate) fn warp_tile(self, flow: &Flow, roots: &[Instance]) -> Option<WarpTile> {
         (self.is_shared && self.march[0] == 1).then(|| WarpTile::of(flow, roots, self.tile[0]))?
     }
 }
 
-/// For each output of an apply, the lanes of a tile: each with the value of the body that it gets,
-/// and the offset at which the body runs for that.
+/// For each output of an apply, the lanes (points) of a tile. Each lane is its position in the
+/// tile, the body's value that it stores, and the offset at which the body is evaluated for it.
 pub(crate) struct Lanes<'a>(pub Vec<Vec<(Point, Value<'a>, Point)>>);
 
 impl<'a> Lanes<'a> {
@@ -139,7 +143,7 @@ impl<'a> Lanes<'a> {
         Self(apply.returned().into_iter().map(lanes).collect())
     }
 
-    /// The values of the body that some lane gets.
+    /// The distinct values of the body that the lanes store.
     pub fn values(&self) -> Vec<Value<'a>> {
         self.0
             .iter()
@@ -149,7 +153,7 @@ impl<'a> Lanes<'a> {
             .collect()
     }
 
-    /// What the lanes get, lane by lane.
+    /// The dataflow instances that the lanes store, ordered by lane with i varying fastest.
     pub fn instances(&self, body: &BodyFlow<'a>) -> Vec<Instance> {
         let all = self
             .0

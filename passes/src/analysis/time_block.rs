@@ -1,4 +1,5 @@
-//! What a simulation must know of a function that loads, computes and then stores.
+//! Queries that a simulation uses to build time blocks from a function that loads, computes and
+//! then stores.
 
 use halocline_core::geometry::Axes;
 use halocline_dialects::{
@@ -15,7 +16,7 @@ pub fn stores(function: Function<'_>) -> Vec<Store<'_>> {
     ops.filter_map(Store::of).collect()
 }
 
-/// The position of the argument that one of [`stores`] writes; `None` if it writes an allocation.
+/// The position of the argument that a top-level store writes; `None` if it writes an allocation.
 pub fn stored_argument(store: Store) -> Option<usize> {
     let base = Memory::of(store.field()).base;
     base.producer().is_none().then(|| base.position())

@@ -1,4 +1,4 @@
-//! Loops over time steps, and how they pass their fields on.
+//! Time loops: their step counts, and how they swap their fields between steps.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
@@ -14,26 +14,27 @@ use super::{Memory, is_carried};
 pub struct TimeLoop<'a> {
     /// The operation.
     pub op: Op<'a>,
-    /// How often its body runs.
+    /// The number of iterations.
     pub steps: i64,
     first: i64,
     stride: i64,
 }
 
 impl<'a> TimeLoop<'a> {
-    /// All those in `op`, each before those inside it.
+    /// All time loops in `op`, with outer loops before the loops inside them.
     pub fn all_in(op: Op<'a>) -> Vec<Self> {
         let ops = Stage::skeleton(op).into_iter();
         ops.filter_map(Self::of).collect()
     }
 
-    /// Those of a function that stand in no other.
+    /// The time loops of a function that are not nested in another.
     pub fn outermost(function: Function<'a>) -> Vec<Self> {
         let ops = function.body().ops().into_iter();
         ops.filter_map(Self::of).collect()
     }
 
-    /// The view of an operation between stages, if it is such a loop.
+    /// Views an operation between stages as a time loop, if it is an `scf.for` with constant bounds
+    /// and a positive step.
     pub fn of(op: Op<'a>) -> Option<Self> {
         op.is("scf.for").then_some(())?;
         let [first, end, stride] = [0, 1, 2].map(|n| op.operand(n).constant()?.as_integer());
@@ -47,23 +48,24 @@ impl<'a> TimeLoop<'a> {
         })
     }
 
-    /// The value of its counter in a step, if that has a number.
+    /// The value of the induction variable in iteration `step`; `None` if it overflows an `i64`.
     pub fn counter(self, step: i64) -> Option<i64> {
         self.first.checked_add(step.checked_mul(self.stride)?)
     }
 
-    /// The type of its counter.
+    /// The type of the induction variable.
     pub fn counter_type(self) -> Scalar {
         let ty = self.op.operand(0).ty();
         ty.as_scalar().unwrap_or(Scalar::Index)
     }
 
-    /// The fields that it starts with.
+    /// The initial values of the loop-carried fields.
     pub fn fields(self) -> Vec<Value<'a>> {
         self.op.operands().split_off(3)
     }
 
-    /// Makes it run so many steps, unless its counter has no room for them.
+    /// Changes the loop to run `steps` iterations. Returns `None` if the new upper bound does not
+    /// fit the type of the induction variable.
     pub fn set_steps(self, rewriter: &Rewriter<'a>, steps: i64) -> Option<()> {
         let (user, scalar) = (self.op, self.counter_type());
         let end = self.counter(steps)?;
@@ -73,8 +75,11 @@ impl<'a> TimeLoop<'a> {
         Some(())
     }
 
-    /// If running a raised function twice is as good as running this loop twice as long: for each
-    /// argument, the one whose array takes its part in the next step.
+    /// How the loop permutes the function's arguments in each step: entry `n` is the argument whose
+    /// array takes the role of argument `n` in the next step. Swapping two gives `[1, 0]`.
+    ///
+    /// Returns `None` unless calling the function twice is equivalent to running the loop for twice
+    /// as many steps. The function must have been through `stencil-raise`.
     pub fn rotation(self, function: Function<'a>) -> Option<Vec<usize>> {
         let (body, arguments) = (self.op.body(), function.body().arguments());
         let ops = Stage::skeleton(*function);

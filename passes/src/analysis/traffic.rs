@@ -1,4 +1,4 @@
-//! The bytes that a program cannot avoid moving.
+//! Compulsory memory traffic: the bytes that any implementation of a program must read and write.
 
 use std::collections::HashMap;
 
@@ -63,7 +63,8 @@ pub fn compulsory_bytes(function: Function) -> Result<u64> {
 #[derive(Default)]
 struct Traffic<'a> {
     needed: HashMap<Value<'a>, Region>,
-    /// The points of each argument that are read, and apart from them those written.
+    /// The accessed points of each argument. Reads (`false`) and writes (`true`) are separate
+    /// entries.
     moved: Vec<(Memory<'a>, bool, Region)>,
 }
 

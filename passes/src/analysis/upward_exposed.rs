@@ -1,4 +1,4 @@
-//! Which initial values of a sweep's state can be seen.
+//! Upward-exposed reads: the elements of a sweep's state whose initial value can be observed.
 
 use std::array;
 
@@ -11,15 +11,15 @@ use itertools::Itertools;
 
 use super::AccessFootprint;
 
-/// The points of `state`, an argument of the sweep's body, whose initial value matters: those read
-/// before they are surely written, and those of `needed` that may never be written.
+/// The points of `state`, an argument of the sweep's body, whose initial value matters: those that
+/// may be read before they are written, and those of `needed` that may never be written.
 pub fn upward_exposed<'a>(
     sweep: Sweep<'a>,
     footprints: &[AccessFootprint<'a>],
     state: Value<'a>,
     needed: Option<Bounds>,
 ) -> Region {
-    let (mut upward_exposed, mut settled) = (Region::default(), Region::default());
+    let (mut upward_exposed, mut killed) = (Region::default(), Region::default());
     let own = footprints
         .iter()
         .filter(|access| access.reference.grid == state);
@@ -36,14 +36,14 @@ pub fn upward_exposed<'a>(
                 points.without(&write.serves(read, order, ahead))
             });
             let seen = fresh.map(|points| read.reference.footprint(points));
-            upward_exposed.extend(seen.without(&settled).boxes());
+            upward_exposed.extend(seen.without(&killed).boxes());
         }
         for Overwrite { access, .. } in writes {
             let points = access.certain.boxes();
-            settled.extend(points.map(|points| access.reference.footprint(points)));
+            killed.extend(points.map(|points| access.reference.footprint(points)));
         }
     }
-    upward_exposed.union(&Region::from_iter(needed).without(&settled))
+    upward_exposed.union(&Region::from_iter(needed).without(&killed))
 }
 
 /// The points of `state` that the sweep may write.
@@ -56,15 +56,16 @@ pub fn written<'a>(footprints: &[AccessFootprint<'a>], state: Value<'a>) -> Regi
     })
 }
 
-/// A write that leaves nothing of what one known point held.
+/// A write that replaces a whole element at a constant offset, and so kills its previous value.
 struct Overwrite<'t, 'a> {
     access: &'t AccessFootprint<'a>,
     offset: Point,
-    /// Its place among the touches of its run of levels.
+    /// The write's position among the accesses of its `stencil.levels`.
     order: usize,
 }
 
-/// The overwrites among the touches of one run of levels, but for those that repeat an earlier one.
+/// The killing writes among the accesses of one `stencil.levels`, except those that an earlier
+/// write at the same offset already covers.
 fn overwrites<'t, 'a>(footprints: &[&'t AccessFootprint<'a>]) -> Vec<Overwrite<'t, 'a>> {
     let mut found: Vec<Overwrite> = Vec::new();
     for (order, &access) in footprints.iter().enumerate() {
@@ -88,15 +89,17 @@ fn overwrites<'t, 'a>(footprints: &[&'t AccessFootprint<'a>]) -> Vec<Overwrite<'
 }
 
 impl Overwrite<'_, '_> {
-    /// The points at which `read`, in the place `order`, finds what it left in the same run of
-    /// levels. `ahead` leads from one level to the next.
+    /// The points at which `read`, the access at position `order` of the same `stencil.levels`,
+    /// reads an element that this write has certainly written. `ahead` is the displacement from one
+    /// level to the next.
     fn serves(&self, read: &AccessFootprint, order: usize, ahead: Point) -> Region {
         let Some(wanted) = read.reference.offset() else {
             return Region::default();
         };
         let lag: Point = array::from_fn(|axis| self.offset[axis] - wanted[axis]);
         let lead: i64 = (0..3).map(|axis| lag[axis] * ahead[axis]).sum();
-        // The one element that a column has of a state without levels stays written.
+        // A state without the sweep's axis has one element in each column, so a write at one level
+        // covers the reads at all later levels.
         let axis = ahead.iter().position(|&step| step != 0).unwrap_or(0);
         if lag == [0; 3] && !read.reference.grid.grid().axes.contains(axis) {
             let skipped = i64::from(order < self.order);

@@ -1,7 +1,9 @@
-//! Lets the simplifier and LLVM fuse, reorder and invert floating-point arithmetic, as `--math fast` asks.
+//! Lets the simplifier and LLVM fuse, reorder and invert floating-point arithmetic, as
+//! `--math fast` asks.
 //!
-//! On a square root or a maths routine the flags ask the lowering for an approximation. What a
-//! routine expands to does not get them, since it relies on rounding errors.
+//! On a square root or a maths routine, the fast-math flags ask the lowering for an approximation.
+//! The operations that a routine expands to do not get the flags, because its algorithm depends on
+//! their exact rounding.
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::ir::{Attribute, Context, Module, Op};
@@ -14,13 +16,14 @@ pub const PASS: Pass = Pass::new(
     |module, _| allow(module),
 );
 
-/// Not `nnan` or `ninf`: with those, one special value would make a whole result undefined.
+/// The fast-math flags. They omit `nnan` and `ninf`, with which a single NaN or infinity would make
+/// a whole result undefined.
 const FLAGS: &str = "#arith.fastmath<reassoc, nsz, arcp, contract>";
 
-/// The attribute that holds them.
+/// The name of the attribute that holds an operation's fast-math flags.
 pub const ATTRIBUTE: &str = "fastmath";
 
-/// The operations that get them.
+/// The operations that get fast-math flags.
 pub const RELAXED: [&str; 7] = [
     "arith.addf",
     "arith.subf",
@@ -31,18 +34,18 @@ pub const RELAXED: [&str; 7] = [
     "stencil.math",
 ];
 
-/// The flags of fast mode.
+/// The fast-math flags that `--math fast` sets, as an attribute.
 pub fn flags(context: Context) -> Attribute {
     context.parse_attribute(FLAGS)
 }
 
-/// Whether `op` has the flags of fast mode.
+/// Whether `op` has the fast-math flags that `--math fast` sets.
 pub fn is_relaxed(op: Op) -> bool {
     op.attribute(ATTRIBUTE)
         .is_some_and(|own| own == flags(op.context()))
 }
 
-/// Puts the module in fast mode.
+/// Sets the fast-math flags on every operation in the module that is listed in [`RELAXED`].
 pub fn allow(module: &mut Module) -> Result<()> {
     module.edit(|root, rewriter| {
         let flags = flags(root.context());
@@ -57,7 +60,8 @@ pub fn allow(module: &mut Module) -> Result<()> {
     })
 }
 
-/// Whether what `op` holds is in fast mode. Readers drop the flags of a source, so only [`allow`] sets any.
+/// Whether any operation inside `op` has the fast-math `flags`. The front ends strip the flags in
+/// the source, so only [`allow`] sets any.
 pub fn is_allowed_in<'a>(op: Op<'a>, flags: Attribute<'a>) -> bool {
     op.descendants()
         .iter()

@@ -1,12 +1,12 @@
-//! Makes a read pass over the updates that cannot have changed the points that it reads.
+//! Redirects a read to an earlier temp, skipping applies that only copy the points that it reads.
 //!
 //! ```text
 //! %b = apply { if i == 0 { f(%a) } else { %a } }
 //! %c = apply { if i == 1 { %b[4] } else { %b } }   ⇒   %c = apply { if i == 1 { %a[4] } else { %b } }
 //! ```
 //!
-//! A run of updates to a few points each, as at the corners of a cubed sphere, is then no chain of
-//! stencils, and can be one kernel.
+//! A sequence of updates that each change a few points, as at the corners of a cubed sphere, then
+//! no longer forms a chain of dependent stencils, and can be one kernel.
 
 use std::collections::HashMap;
 

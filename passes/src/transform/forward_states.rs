@@ -20,14 +20,14 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// Something about each of some elements, by state and offset.
+/// A map from elements, identified by their state and offset, to a `T`.
 type Elements<'a, T> = HashMap<Value<'a>, HashMap<Point, T>>;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         let stages = Stage::all_in(root).into_iter();
         let sweeps = stages.filter_map(|stage| Sweep::of(*stage));
-        // In the `outs` form two states may be one field.
+        // Skip the `outs` form, in which two states may alias the same field.
         for sweep in sweeps.filter(|sweep| !sweep.writes_fields()) {
             for phase in sweep.levels().into_iter().flat_map(Levels::phases) {
                 forward(rewriter, phase, &mut Elements::new());
@@ -37,7 +37,9 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// `known` has the values of elements on entry. It returns the references that remain in `block`.
+/// Forwards writes to reads in `block`, and erases dead writes. `known` holds the values of
+/// elements on entry, and is updated. Returns the accesses that the enclosing block must account
+/// for.
 fn forward<'a>(
     rewriter: &Rewriter<'a>,
     block: Block<'a>,
@@ -77,7 +79,8 @@ fn forward<'a>(
     remaining
 }
 
-/// Forwards in the regions of `op`. A loop knows nothing of what it writes itself.
+/// Forwards writes to reads in the regions of `op`. If `op` is a loop, the elements that it writes
+/// are unknown on entry, because an earlier iteration may have changed them.
 fn forward_inside<'a>(
     rewriter: &Rewriter<'a>,
     op: Op<'a>,
@@ -103,12 +106,13 @@ fn forward_inside<'a>(
         .collect()
 }
 
-/// The offset of the one element that a reference touches, if it is known.
+/// The offset of the element that an access reads or writes, if it is constant and the access has
+/// no data indices.
 fn element(reference: &Reference) -> Option<Point> {
     reference.offset().filter(|_| reference.data.is_empty())
 }
 
-/// Drops the elements that `reference` may touch.
+/// Removes from `elements` every entry that `reference` may access.
 fn forget<'a, T>(elements: &mut Elements<'a, T>, reference: &Reference<'a>) {
     match (elements.get_mut(&reference.grid), element(reference)) {
         (Some(own), Some(offset)) => drop(own.remove(&offset)),

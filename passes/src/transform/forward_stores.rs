@@ -1,11 +1,13 @@
-//! Reads what was stored from the temp, not from the field, and drops the stores that later ones cover.
+//! Store-to-load forwarding and dead-store elimination between stages: a load after a store uses
+//! the stored temp, and a store that a later one overwrites is erased.
 //!
 //! ```text
 //! store %t to %f on R; %u = load %f   ⇒   %old = load %f; store %t to %f on R
 //!                                         %u = apply { if in R { %t } else { %old } }
 //! ```
 //!
-//! The steps of an unrolled time loop then are one chain of stages, which the planner can fuse.
+//! The steps of an unrolled time loop then form one chain of stages, which the autoschedule can
+//! fuse.
 
 use std::iter::successors;
 
@@ -34,15 +36,16 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// What one field holds at some place in a block.
+/// The known contents of one field at some position in a block.
 struct Contents<'a> {
     memory: Memory<'a>,
-    /// The points that it has.
+    /// The field's bounds.
     whole: Bounds,
-    /// All of it, before the stores of `layers`.
+    /// A temp of the whole field, as it was before the stores recorded in `layers`.
     old: Value<'a>,
     layers: Vec<(Value<'a>, Bounds)>,
-    /// The stores that nothing has read from memory, each with its points.
+    /// The stores whose values have not been read back from memory, each with the points that it
+    /// may write. They are dead if a later store covers them.
     unread: Vec<(Store<'a>, Region)>,
 }
 
@@ -58,7 +61,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.rewrite(&[])
 }
 
-/// The boxes that a store writes, if it writes them whatever the data.
+/// The boxes that a store is certain to write; `None` if its temp may have empty points.
 pub fn certain_boxes(store: Store) -> Option<Vec<Bounds>> {
     let all = pieces(store.temp(), store.range()).into_iter();
     all.map(|(temp, points)| is_full(temp).then_some(points))
@@ -69,9 +72,10 @@ fn is_full(temp: Value) -> bool {
     Fill::of_temp(temp) == Fill::Full
 }
 
-/// What a store lays on its field, if a stage can tell where it has values.
+/// The temps that a store writes, each with its box. Returns `None` if one may have empty points
+/// and its producer cannot be inlined to find them.
 fn layers<'a>(store: Store<'a>) -> Option<Vec<(Value<'a>, Bounds)>> {
-    // What is buffered may be used only through its buffer.
+    // A temp that has a `stencil.buffer` may be used only through that buffer.
     let buffer = |temp: &Value<'a>| Some(temp.users().into_iter().find_map(Buffer::of)?.result(0));
     let layer = |(temp, points)| match is_full(temp) {
         true => Some((successors(Some(temp), buffer).last()?, points)),
@@ -137,7 +141,8 @@ impl<'a> Contents<'a> {
     ) -> Result<()> {
         let (full, partial): (Vec<_>, Vec<_>) = layers.iter().partition(|layer| is_full(layer.0));
         if !partial.is_empty() {
-            // What shows through their empty points is then just `old`.
+            // Merge the earlier layers into `old`, so that an empty point of the new layers can
+            // simply fall back to `old`.
             self.current(rewriter, *store)?;
         }
         let covered: Region = full.iter().map(|layer: &&(_, Bounds)| layer.1).collect();
@@ -151,7 +156,8 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
-    /// A temp of all that the field holds before `op`.
+    /// Returns a temp of the field's whole contents just before `op`, merging the pending layers
+    /// into `old`.
     fn current(&mut self, rewriter: &Rewriter<'a>, op: Op<'a>) -> Result<Value<'a>> {
         self.old = match self.layers.last() {
             None => self.old,
@@ -168,7 +174,8 @@ impl<'a> Contents<'a> {
         Ok(self.old)
     }
 
-    /// Reads the last of `layers` that has the point.
+    /// Emits a read of the latest of `layers` whose box contains the current point, or else of
+    /// `old`.
     fn topmost(
         &self,
         rewriter: &Rewriter<'a>,
@@ -197,7 +204,8 @@ impl<'a> Contents<'a> {
         Ok(choice.result(0))
     }
 
-    /// Reads a temp. Only its producer knows where it is empty, so one that may be is computed again.
+    /// Emits a read of `temp`. If it may have empty points, its producer is inlined to find them,
+    /// and those points take their value from `old`.
     fn read(
         &self,
         rewriter: &Rewriter<'a>,

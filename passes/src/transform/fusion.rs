@@ -6,8 +6,8 @@
 //! %v = apply { g(%t) } {kernel = "k"}
 //! ```
 //!
-//! A kernel runs on the box around its results. Where that takes a read beyond what its temp was
-//! needed for, the read is guarded, and nothing stores what comes of it.
+//! A fused kernel runs on the bounding box of its results. A read that would then go beyond the
+//! required region of its temp is guarded, and the values computed from it there are never stored.
 
 use std::collections::{HashMap, HashSet};
 
@@ -42,7 +42,7 @@ fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> R
         plan.is_applied |= plan.program.is_some();
     }
     module.edit_functions(fuse)?;
-    // The driver erases the stages that were inlined.
+    // With no patterns, the rewrite driver only erases dead code: here, the inlined stages.
     module.rewrite(&[])?;
     module.edit(|root, rewriter| {
         let blocks = Stage::all_in(root).into_iter().map(|stage| stage.block());
@@ -52,7 +52,8 @@ fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> R
     })
 }
 
-/// A merged stage stands where its last part did, which may be after a use of the first.
+/// Sorts a block topologically after stages have been merged. A merged stage takes the position of
+/// its last member, which may be after a use of an earlier member's result.
 pub(super) fn restore_order<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let mut ops = block.ops();
     let Some(end) = ops.pop() else { return Ok(()) };
@@ -68,7 +69,8 @@ pub(super) fn restore_order<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Re
     Ok(())
 }
 
-/// For each stage, the box around what other operations than the bodies of stages take of it.
+/// For each stage, the bounding box of the points that stores, combines and other operations
+/// between stages require of its results. Reads inside other stages do not count.
 pub fn stored_extents<'a>(inferred: &InferredBounds<'a>) -> HashMap<Stage<'a>, Bounds> {
     let required_regions = inferred
         .required_regions()
@@ -81,7 +83,8 @@ pub fn stored_extents<'a>(inferred: &InferredBounds<'a>) -> HashMap<Stage<'a>, B
         .reduce(|all, _, one| all.hull(one))
 }
 
-/// Whether a stage may run beyond its bounds, on zeros for what it cannot read there.
+/// Whether a stage can safely run beyond its bounds, with zeros in place of the reads that would be
+/// out of bounds there.
 pub fn can_overrun(stage: Stage) -> bool {
     let is_whole = |input: &Value| {
         let producer = input.producer().filter(|_| input.ty().is_temp());
@@ -152,7 +155,7 @@ fn fuse<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     Ok(())
 }
 
-/// A stage with the results of all `roots`, before the last of them.
+/// Builds one stage with the results of all `roots`, and inserts it before the last of them.
 fn build<'a>(
     rewriter: &Rewriter<'a>,
     roots: &[Stage<'a>],
@@ -202,7 +205,9 @@ fn build<'a>(
     Ok(*merged)
 }
 
-/// All reads of one temp get the same guard, so that they stay shifts of one another.
+/// Guards the reads that would leave their temp's required region when `stage` runs on `bounds`.
+/// All reads of one temp get the same guard, so that value numbering still sees them as shifts of
+/// one another.
 fn guard_reads<'a>(
     rewriter: &Rewriter<'a>,
     stage: Stage<'a>,

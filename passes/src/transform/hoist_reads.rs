@@ -1,10 +1,11 @@
-//! Takes reads of computed temps out of guards that most points pass, where no temp grows by it.
+//! Hoists reads of computed temps out of guards that most points pass, provided that the producer
+//! need not be computed on more points.
 //!
 //! ```text
 //! if k < 1 { 0 } else { %t[0, 0, 0] }   ⇒   %v = %t[0, 0, 0]; if k < 1 { 0 } else { %v }
 //! ```
 //!
-//! A producer that is inlined under a guard is shared with nothing outside it.
+//! A producer that is inlined inside a guard cannot share values with the code outside it.
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{

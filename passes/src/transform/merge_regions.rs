@@ -5,9 +5,9 @@
 //! store %u                                               store %u
 //! ```
 //!
-//! The planner must keep in memory whatever is stored. After this pass it is free to compute the
-//! regions in one kernel, which `stencil-split-index-sets` cuts up again. That saves a temporary
-//! where a region is read by another stage, and tests of position where it has holes.
+//! The autoschedule must keep every stored temp in memory. After this pass it is free to compute
+//! the regions in one kernel, which `stencil-split-index-sets` later splits again. That saves a
+//! temporary if another stage reads a region, and tests of position if a region has holes.
 
 use std::cmp::Reverse;
 
@@ -38,12 +38,12 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// The temps that a store takes, each with its points, the largest last.
+/// The temps that make up a store's value, each with the points that it supplies, the largest last.
 type Regions<'a> = Vec<(Value<'a>, Region)>;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit_functions(merge_all)?;
-    // The driver erases the combines.
+    // With no patterns, the rewrite driver only erases dead code: here, the combines.
     module.rewrite(&[])
 }
 
@@ -92,7 +92,8 @@ fn is_worth_merging(store: Store, regions: &Regions, name: &str) -> bool {
         uses.any(|each| Stage::of(each.user).is_some())
     };
     let has_holes = regions.iter().any(|(_, points)| points.boxes().count() > 1);
-    // Two large regions would stay under a test of position, where they share nothing with neighbours.
+    // Two large regions would not be split apart again, and under a test of position they could
+    // share no values between neighbouring points.
     let (volumes, whole) = (regions.iter().map(|each| each.1.volume()), store.range());
     let (all, main) = (volumes.clone().sum::<i64>(), volumes.max().unwrap_or(0));
     let has_interior = is_thin(whole.volume() - main, whole) || is_thin(all, whole);
@@ -104,7 +105,8 @@ fn is_worth_merging(store: Store, regions: &Regions, name: &str) -> bool {
     regions.len() > 1 && has_interior && is_free && (has_holes || producers.iter().any(is_read))
 }
 
-/// The value of the first of `regions` that holds the point, which lies in `open`; or else none.
+/// Emits the value of the first of `regions` that contains the current point, or an empty result if
+/// none does. The point is known to lie in `open`.
 fn choose<'a>(
     rewriter: &Rewriter<'a>,
     apply: Apply<'a>,
@@ -130,7 +132,8 @@ fn choose<'a>(
     choice.result(0)
 }
 
-/// Whether a point of `open` lies in `points`, unless all do.
+/// Emits a test of whether the current point, known to lie in `open`, also lies in `points`.
+/// Returns `None` if that is always true.
 fn is_inside<'a>(at: Builder<'a>, points: &Region, open: &Region) -> Option<Value<'a>> {
     let all = open.hull().filter(|_| !open.without(points).is_empty())?;
     let is_exact = |&hull: &Bounds| open.intersection(&hull.into()).without(points).is_empty();

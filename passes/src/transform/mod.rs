@@ -1,4 +1,4 @@
-//! Rewrites within the stencil level, one pass a file.
+//! Transformations from stencil IR to stencil IR, with one pass in each file or folder.
 
 pub(crate) mod accuracy;
 pub(crate) mod adapt;
@@ -47,7 +47,8 @@ pub fn forward<'a>(rewriter: &Rewriter<'a>, old: Value<'a>, new: Value<'a>) {
     }
 }
 
-/// Whether only stages, boundaries, combines and stores use `temp`, so that any equal temp can take its place.
+/// Whether only stages, boundaries, combines and stores use `temp`, so that any equal temp can take
+/// its place.
 pub fn is_replaceable(temp: Value) -> bool {
     let flexible = |user: &Op| {
         is_stage_or_boundary(*user) || user.is("stencil.combine") || user.is("stencil.store")

@@ -1,11 +1,12 @@
-//! List scheduling for register pressure: orders a large body so that its values live shorter.
+//! List scheduling for register pressure: reorders a large body to shorten its live ranges.
 //!
 //! ```text
 //! %a = load; %b = f(%x); LONG; %c = %a * %y; write %b   ⇒   %b = f(%x); write %b; LONG; %a = load; %c = %a * %y
 //! ```
 //!
-//! It follows the order written, with two changes. What would raise the pressure waits until it is
-//! needed, and what would lower it runs at once. The new order is kept only if it is the better one.
+//! The scheduler follows program order, with two changes. Operations that would raise the pressure
+//! wait until they are needed, and those that would lower it run at once. The new order is kept
+//! only if it exceeds the tolerated pressure by less than the old one.
 
 use std::collections::BTreeSet;
 
@@ -31,19 +32,21 @@ pub const PASS: Pass = Pass::new(
     "the live 32-bit words up to which a block keeps its order (96)",
 )]);
 
-/// Below this, values stay in a GPU's registers in any order, and early loads hide their latency.
+/// The pressure, in 32-bit words, up to which a block keeps its order. Up to here the values fit in
+/// a GPU's registers, and early loads hide memory latency.
 const DEFAULT_PRESSURE: i64 = 96;
 
-/// The most operations that wait, or run early, together.
+/// The most operations that are delayed, or moved earlier, as one group.
 const MAX_CONE: usize = 24;
 
-/// A value with more uses left than this is not about to die.
+/// The scheduler tries to end a live range early only if at most this many uses remain.
 const MAX_LAST_USES: usize = 3;
 
-/// The most steps from a value's last use to the operation that ends the chain, such as a write.
+/// How many links of users are followed from a value's last uses, in search of an operation that
+/// lowers the pressure, such as a write.
 const MAX_CHAIN: usize = 6;
 
-/// The live values that are examined for each operation, on average.
+/// The average number of live values examined for each operation, which bounds compile time.
 const EXAMINED_PER_OP: usize = 8;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
@@ -51,7 +54,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         let stages = Stage::all_in(root).into_iter();
         let sweeps = stages.filter_map(|stage| Sweep::of(*stage));
-        // In the `outs` form two grids may be one field.
+        // Skip the `outs` form, in which two grids may alias the same field.
         for sweep in sweeps.filter(|sweep| !sweep.writes_fields()) {
             for phase in sweep.levels().into_iter().flat_map(Levels::phases) {
                 reorder(rewriter, *sweep, phase, tolerated);
@@ -96,7 +99,7 @@ struct Scheduler<'g> {
     is_placed: Vec<bool>,
     /// For each value, its users that are not placed yet.
     uses_left: Vec<usize>,
-    /// The values that take registers now, and will not for ever.
+    /// The values that occupy registers now and die within the block.
     live: BTreeSet<usize>,
 }
 
@@ -137,8 +140,8 @@ impl<'g> Scheduler<'g> {
         self.order
     }
 
-    /// The nodes that are not placed among `roots` and their predecessors, in the order written;
-    /// none if they are more than `limit`.
+    /// The dependence cone of `roots`: the unplaced nodes among them and their transitive
+    /// predecessors, in program order. Returns `None` if there are more than `limit`.
     fn cone(&self, roots: &[usize], limit: usize) -> Option<Vec<usize>> {
         let (mut found, mut pending) = (BTreeSet::new(), roots.to_vec());
         while let Some(node) = pending.pop() {
@@ -152,7 +155,7 @@ impl<'g> Scheduler<'g> {
         Some(found.into_iter().collect())
     }
 
-    /// The words by which the pressure would rise if `cone` were placed.
+    /// The change in register pressure, in 32-bit words, if the nodes of `cone` were placed.
     fn growth(&self, cone: &[usize]) -> i64 {
         let (nodes, values) = (&self.graph.nodes, &self.graph.values);
         let own = |&node: &usize| nodes[node].results.iter().map(|&value| &values[value]);
@@ -180,8 +183,8 @@ impl<'g> Scheduler<'g> {
             let Some(cone) = self.cone(&roots, MAX_CONE) else {
                 return;
             };
-            // A tie that ends in a write is worth taking: what it computes on the way is often
-            // all that keeps other values alive.
+            // A cone that leaves the pressure unchanged is still placed if it ends in a write,
+            // because its operations are often the last users of other values.
             let ends_in_write = cone.last().is_some_and(|&last| nodes[last].writes);
             if self.growth(&cone) < i64::from(ends_in_write) {
                 return self.place(&cone);

@@ -5,7 +5,7 @@
 //! access %u[1, 0, 0];  sweep along k    ⇒    access %u[0, 0, 1];  sweep along i
 //! ```
 //!
-//! All later passes take i to be the axis along which neighbours share a line of the cache.
+//! All later passes assume that i is the axis along which neighbouring points share a cache line.
 
 use std::{array, cmp::Reverse};
 
@@ -36,7 +36,8 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// What is done to the IR once all of it has been read, since views find their axes in types.
+/// A deferred change to the IR. All edits are prepared before any type changes, because the typed
+/// views of operations read their axes from the types.
 type Edit<'r> = Box<dyn FnOnce() + 'r>;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -55,7 +56,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// Place by place, the axis that is the fastest of those left for the most points of the arrays.
+/// Orders the axes from fastest to slowest by vote. In each round, every array votes for its
+/// fastest remaining axis, with a weight equal to its number of points.
 fn order_in_memory(function: Function, layouts: &[Option<ArrayLayout>]) -> AxisOrder {
     let arrays = function.body().arguments().into_iter().zip(layouts);
     let arrays = arrays.filter_map(|(argument, layout)| {
@@ -79,7 +81,8 @@ fn order_in_memory(function: Function, layouts: &[Option<ArrayLayout>]) -> AxisO
     }))
 }
 
-/// xDSL may read a grid along other axes than its own, but can only pair them in rising order.
+/// Whether every access can still be expressed after the permutation. xDSL lets an access map a
+/// grid's dimensions to other axes than its own, but only in increasing order.
 fn keeps_mappings(function: Function, order: AxisOrder) -> bool {
     let stages = Stage::all_in(*function).into_iter();
     let mut references = stages.flat_map(Stage::references);
@@ -120,7 +123,8 @@ impl<'r, 'a> Permutation<'r, 'a> {
             let values = op.results().into_iter().chain(arguments);
             values.for_each(|value| self.retype(value));
         }
-        // Users first, as an edit holds the operands that its operation had.
+        // Edit users before producers: an edit has captured its operation's operands, which the
+        // producer's edit may replace.
         edits.into_iter().rev().for_each(|edit| edit());
         function.refresh_type(rewriter);
     }
@@ -183,8 +187,9 @@ impl<'r, 'a> Permutation<'r, 'a> {
         }))
     }
 
-    /// Pins count from the fastest axis, whichever that is. So a sweep's block keeps its sizes across
-    /// the columns, in their order.
+    /// The permuted `block` pin of a sweep. Pins list sizes from the fastest axis, whichever that
+    /// is, so the two sizes across the columns keep their order, and only the entry for the sweep's
+    /// axis moves.
     fn block_across(self, sweep: Sweep<'a>) -> Option<(&'static str, Option<Attribute<'a>>)> {
         let mut sizes = sweep.schedule().get(BLOCK)?.to_vec();
         let along = sizes.remove(sweep.axis());
@@ -192,7 +197,7 @@ impl<'r, 'a> Permutation<'r, 'a> {
         Some((BLOCK.attribute, Some(sweep.context().integers(&sizes))))
     }
 
-    /// Lanes are listed in the order of the axes, so they change places.
+    /// Reorders the operands of an unrolled `stencil.return`, which lists its lanes in axis order.
     fn unrolled_return(self, apply: Apply<'a>, op: Op<'a>) -> Edit<'r> {
         let lanes = apply.lanes().into_iter().map(|lane| self.point(lane));
         let (count, tile) = (lanes.len(), self.point(apply.tile()));
@@ -225,7 +230,8 @@ impl<'r, 'a> Permutation<'r, 'a> {
         reference
     }
 
-    /// One item for each of `axes` in their new order, and then the rest.
+    /// Reorders `items`, which has one entry for each of `axes`, into the new axis order. Further
+    /// entries, for data dimensions, stay at the end.
     fn listed<T: Copy>(self, axes: Axes, items: &[T]) -> Vec<T> {
         let places = self.order.dimensions(axes).into_iter();
         let places = places.chain(axes.rank()..items.len());

@@ -55,7 +55,7 @@ fn pin<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     Ok(())
 }
 
-/// A caller's array must be as large as the field that it stands for.
+/// Checks that a memref argument has the same sizes and element type as the field it is cast to.
 fn check_array(function: Function, argument: Value, grid: &Grid) -> Result<()> {
     let sizes = grid
         .bounds

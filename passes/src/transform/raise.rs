@@ -4,7 +4,8 @@
 //! apply(%a) outs(%b) on R   ⇒   %t = load %a; %u = apply(%t); store %u to %b on R
 //! ```
 //!
-//! Every other pass then has one form to think of, and hazards are dealt with in one place.
+//! Later passes then have only one form to handle, and bufferisation alone deals with memory
+//! hazards.
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
@@ -36,7 +37,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     ])
 }
 
-/// A load of all of `field`, so that shapes that were known stay so.
+/// Emits a load whose type has the field's full bounds, so that known shapes stay known.
 fn load_whole<'a>(rewriter: &Rewriter<'a>, builder: Builder<'a>, field: Value<'a>) -> Value<'a> {
     let temp = builder.load(field);
     rewriter.set_type(temp, field.grid().into_temp().ty());

@@ -89,7 +89,7 @@ pub fn check_shapes(inferred: &InferredBounds) -> Result<()> {
     }
 }
 
-/// The box around the points at which `temp` has values.
+/// The bounding box of the points at which `temp` is defined.
 fn defined(temp: Value) -> Option<Bounds> {
     let parts = pieces(temp, temp.grid().bounds?).into_iter();
     parts.map(|(_, part)| part).reduce(Bounds::hull)

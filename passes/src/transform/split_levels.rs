@@ -38,10 +38,12 @@ pub const PASS: Pass = Pass::new(
 
 const DEFAULT_GROWTH: usize = 600;
 
-/// The share of its own size by which a run may grow in any case.
+/// The fraction of its own code size by which a `stencil.levels` may grow, in addition to the
+/// option `growth`.
 const RELATIVE_GROWTH: f64 = 1.0 / 3.0;
 
-/// Runs with more cuts than this keep their conditions: they would take long to estimate.
+/// A `stencil.levels` with more cut points than this is not split, because choosing among them
+/// would take too long.
 const MAX_CUTS: usize = 64;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
@@ -94,7 +96,7 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
         .sum::<f64>()
         > budget
     {
-        // The cut that saves the most code for each level that gets a condition back.
+        // Remove the cut that saves the most code for each level that must then test its condition.
         let gains = cuts
             .iter()
             .tuple_windows()
@@ -105,23 +107,23 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
         cuts.remove(best + 1);
     }
 
-    let mut pieces = cuts
+    let mut subranges = cuts
         .into_iter()
         .tuple_windows()
         .map(|(a, b)| a..b)
         .collect_vec();
     if levels.is_backward() {
-        pieces.reverse();
+        subranges.reverse();
     }
-    for (number, piece) in pieces.iter().enumerate() {
-        let op = match number + 1 == pieces.len() {
+    for (number, subrange) in subranges.iter().enumerate() {
+        let op = match number + 1 == subranges.len() {
             true => *levels,
             false => rewriter.before(*levels).deep_copy(*levels),
         };
-        for (name, end) in [("lower", piece.start), ("upper", piece.end)] {
+        for (name, end) in [("lower", subrange.start), ("upper", subrange.end)] {
             rewriter.set_attribute(op, name, op.context().integer(end, Scalar::I64));
         }
-        let points = slab(piece.clone());
+        let points = slab(subrange.clone());
         for (comparison, test) in comparisons(op).into_iter().zip(&tests) {
             let [holds, fails] =
                 [&test.holds, &test.fails].map(|side| !side.intersection(&points).is_empty());

@@ -1,4 +1,4 @@
-//! Makes one turn of a time loop take several steps.
+//! Unrolls time loops, so that one iteration runs several time steps.
 //!
 //! ```text
 //! for 0..7 { step }   ⇒   for 0..2 { step; step; step }  for 6..7 { step }
@@ -25,7 +25,7 @@ pub const PASS: Pass = Pass::new(
 )
 .with_options(&[("steps", "the steps of a turn (2)")]);
 
-/// The most steps of one turn.
+/// The largest unroll factor, in time steps for each iteration.
 pub const MAX_STEPS: i64 = 64;
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
@@ -34,7 +34,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         return Err(options.refuse("steps", &format!("a number from 1 to {MAX_STEPS}")));
     }
     module.edit(|root, rewriter| {
-        // Stages take all that they use as operands, which makes them easy to copy.
+        // Unroll only loops whose body has no regions other than stages. A stage captures no
+        // outside values, so a copy needs only its operands remapped.
         let is_closed = |op: Op| op.region_count() == 0 || Stage::of(op).is_some();
         for time_loop in TimeLoop::all_in(root) {
             if time_loop.op.body().ops().into_iter().all(is_closed) {
@@ -46,11 +47,11 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 fn unroll<'a>(rewriter: &Rewriter<'a>, time_loop: TimeLoop<'a>, steps: i64) {
-    let (op, turns) = (time_loop.op, time_loop.steps / steps);
-    // Only after the last step may the counter overflow, and then nothing reads it.
+    let (op, iterations) = (time_loop.op, time_loop.steps / steps);
+    // The counter can overflow only after the last step, when nothing reads it.
     let counter = |step| time_loop.counter(step).unwrap_or(i64::MAX);
-    let (first, end) = (counter(0), counter(turns * steps));
-    let turn = |at: Builder<'a>, start: Value<'a>, fields: Vec<Value<'a>>| {
+    let (first, end) = (counter(0), counter(iterations * steps));
+    let iteration = |at: Builder<'a>, start: Value<'a>, fields: Vec<Value<'a>>| {
         (0..steps).fold(fields, |fields, step| {
             let counter = at.compute("arith.addi", &[start, at.index(counter(step) - first)]);
             let counter = match time_loop.counter_type() {
@@ -62,18 +63,18 @@ fn unroll<'a>(rewriter: &Rewriter<'a>, time_loop: TimeLoop<'a>, steps: i64) {
     };
 
     let (at, fields) = (rewriter.before(op), time_loop.fields());
-    let fields = match turns {
+    let fields = match iterations {
         0 => fields,
-        1 => turn(at, at.index(first), fields),
+        1 => iteration(at, at.index(first), fields),
         _ => {
             let limits = [first, end, counter(steps) - first].map(|limit| at.index(limit));
             let (unrolled, body) = at.carrying_loop(limits, &fields);
             let arguments = unrolled.body().arguments();
-            body.scf_yield(&turn(body, arguments[0], arguments[1..].to_vec()));
+            body.scf_yield(&iteration(body, arguments[0], arguments[1..].to_vec()));
             unrolled.results()
         }
     };
-    if turns * steps == time_loop.steps {
+    if iterations * steps == time_loop.steps {
         rewriter.replace(op, &fields);
     } else {
         let start = at.integer(end, time_loop.counter_type());

@@ -1,4 +1,5 @@
-//! The flow of an apply's body: one node for all operations that differ only by a shift.
+//! Builds the dataflow graph of an apply's body. Operations that compute the same expression at
+//! different offsets share one node.
 
 use std::{collections::HashMap, mem::take};
 
@@ -15,61 +16,65 @@ use crate::analysis::{
     forms::{Anchor, Forms, Term},
 };
 
-/// A [`Flow`], with the operations behind it.
+/// The [`Flow`] of an apply's body, with the mapping between its nodes and the IR.
 pub struct BodyFlow<'a> {
     /// The graph.
     pub flow: Flow,
-    /// What each node stands for.
+    /// The IR behind each node, indexed like the nodes of `flow`.
     pub origins: Vec<Origin<'a>>,
-    /// What the roots depend on.
+    /// The backward slice of the roots. Only these values have nodes.
     pub slice: Slice<'a>,
     instances: HashMap<Value<'a>, Instance>,
 }
 
-/// What a node of a [`BodyFlow`] stands for.
+/// The IR that a node of a [`BodyFlow`] was built from.
 #[derive(Clone)]
 pub enum Origin<'a> {
     /// A read of this input of the apply.
     Load(Value<'a>),
     /// An operation directly in the body.
     Op {
-        /// The first of its kind.
+        /// The first operation in the body that maps to the node.
         op: Op<'a>,
-        /// The offset of the instance that it is.
+        /// The offset at which `op` computes the node.
         offset: Point,
-        /// The values of the body that it uses.
+        /// The values of the body that `op` uses, including those used inside its regions.
         captures: Vec<Value<'a>>,
     },
 }
 
-/// A word in the description of an operation. Equal descriptions mean equal values.
+/// A token in the value-numbering key of an operation. Operations with equal keys compute equal
+/// values, up to a shift.
 #[derive(PartialEq, Eq, Hash)]
-enum Word<'a> {
+enum Token<'a> {
     /// An operation's name, attributes and types.
     Op(Vec<usize>),
     /// The start of a block.
     Block,
-    /// A value that the described operation defines, by its number; or a result, by its position.
+    /// A value defined inside the described operation, numbered in order of definition; or the
+    /// position of an `scf.if` result.
     Local(usize),
     /// An input of the apply.
     Input(Value<'a>),
-    /// A plain read of an input, which is a node by itself.
+    /// A read of this input at a constant offset, which forms a node of its own.
     Load(Value<'a>),
-    /// A coordinate, or the axes of a read.
+    /// The axis of a `stencil.index`, or the axes of a read.
     Along(Axes),
-    /// The range of a computed read.
+    /// The range to which a read at a computed position is clamped.
     Reach(Bounds),
     /// A result of a node.
     Use { node: usize, result: usize },
-    /// A read that is made ahead of its branch.
+    /// A read that is hoisted out of its branch, identified by its load node.
     Early(usize),
 }
 
-/// An operation with all that it holds, apart from where its parts lie.
+/// The value-numbering key of an operation and its regions, with offsets kept apart from structure,
+/// and what is needed to build its node.
 #[derive(Default)]
 struct Description<'a> {
-    words: Vec<Word<'a>>,
-    /// Where each part lies that moves with the point. The words tell what it is.
+    tokens: Vec<Token<'a>>,
+    /// The offset of each read, coordinate and operand that moves with the point, in the order in
+    /// which `tokens` mentions them.
     places: Vec<Term<()>>,
     locals: HashMap<Value<'a>, usize>,
     captures: Vec<Value<'a>>,
@@ -77,20 +82,21 @@ struct Description<'a> {
     work: Work,
 }
 
-struct Reader<'a> {
+struct FlowBuilder<'a> {
     body: BodyFlow<'a>,
     apply: Apply<'a>,
     inputs: Vec<Value<'a>>,
     bounds: Bounds,
     frequencies: BlockFrequencies<'a>,
-    /// The number of a form is that of its node.
-    forms: Forms<Vec<Word<'a>>, (), ()>,
+    /// The value-numbering table. A form's number is also the index of its node.
+    forms: Forms<Vec<Token<'a>>, (), ()>,
 }
 
 impl<'a> BodyFlow<'a> {
-    /// The flow into `roots`, values of the body of an apply that runs on `bounds`.
+    /// Builds the graph that computes `roots`, which are values in the body of an apply that runs
+    /// on `bounds`.
     pub fn of(apply: Apply<'a>, bounds: Bounds, roots: &[Value<'a>]) -> Self {
-        let mut reader = Reader {
+        let mut builder = FlowBuilder {
             body: Self {
                 flow: Flow::default(),
                 origins: Vec::new(),
@@ -104,13 +110,13 @@ impl<'a> BodyFlow<'a> {
             forms: Forms::new(Anchor::First),
         };
         for op in apply.body().ops() {
-            if reader.body.slice.needs(op) {
-                let instance = reader.classify(op);
+            if builder.body.slice.needs(op) {
+                let instance = builder.classify(op);
                 let results = op.results().into_iter().map(|result| (result, instance));
-                reader.body.instances.extend(results);
+                builder.body.instances.extend(results);
             }
         }
-        reader.body.centred(roots)
+        builder.body.centred(roots)
     }
 
     fn centred(mut self, roots: &[Value<'a>]) -> Self {
@@ -127,18 +133,19 @@ impl<'a> BodyFlow<'a> {
         self
     }
 
-    /// The instance that `value` is for the point at `offset`. An input of the apply is none.
+    /// The node and offset of `value` when the body runs at `offset` from the current point.
+    /// Returns `None` for an input of the apply, or a value outside the slice.
     pub fn instance(&self, value: Value<'a>, offset: Point) -> Option<Instance> {
         Some(self.flow.shifted(*self.instances.get(&value)?, offset))
     }
 }
 
-/// The offset of a read that is no more than a load.
+/// The offset of a read, if that is constant and the read has no data indices.
 fn plain_offset(read: &Reference) -> Option<Point> {
     read.offset().filter(|_| read.data.is_empty())
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FlowBuilder<'a> {
     fn classify(&mut self, op: Op<'a>) -> Instance {
         if let Some(read) = Reference::of(op)
             && let Some(offset) = plain_offset(&read)
@@ -147,8 +154,8 @@ impl<'a> Reader<'a> {
         }
         let mut description = Description::default();
         self.describe(op, &mut description);
-        let (words, places) = (take(&mut description.words), take(&mut description.places));
-        let (term, is_new) = self.forms.intern(words, places, ());
+        let (tokens, places) = (take(&mut description.tokens), take(&mut description.places));
+        let (term, is_new) = self.forms.intern(tokens, places, ());
         let (node, offset) = (term.form, term.offset());
         if is_new {
             self.add(op, term.axes(), offset, description);
@@ -188,7 +195,7 @@ impl<'a> Reader<'a> {
     fn load(&mut self, parameter: Value<'a>, offset: Point) -> Instance {
         let input = self.inputs[parameter.position()];
         let (Term { form: node, .. }, is_new) =
-            self.forms.intern(vec![Word::Load(input)], Vec::new(), ());
+            self.forms.intern(vec![Token::Load(input)], Vec::new(), ());
         if is_new {
             self.body.origins.push(Origin::Load(input));
             self.body.flow.push(Node {
@@ -202,13 +209,15 @@ impl<'a> Reader<'a> {
         Instance { node, offset }
     }
 
-    /// Whether a read in a branch is better made before it, where it joins the others.
+    /// Whether to hoist a read out of its branch, so that it can share a load with the other reads
+    /// of its input. The branch must usually be taken, and the read must stay in bounds along i.
     fn is_early(&self, op: Op<'a>, read: &Reference<'a>) -> bool {
         let row = read.footprint(self.bounds).range(0);
         let holds_row = |whole: Bounds| whole.includes(whole.with_range(0, row));
         self.frequencies.of_op(op) >= BlockFrequencies::MOST
             && read.grid.grid().bounds.is_some_and(holds_row)
-            // A field that only one branch reads may stay in memory wherever it is not taken.
+            // An input with a single read has no load to share, and hoisting would fetch it at
+            // points that skip the branch.
             && read.grid.uses().len() > 1
     }
 
@@ -217,10 +226,10 @@ impl<'a> Reader<'a> {
             self.describe_read(op, read, into);
         } else if let Some(index) = Index::of(op) {
             let along = Axes::from_iter([index.axis()]);
-            into.words.push(Word::Along(along));
+            into.tokens.push(Token::Along(along));
             into.places.push(Term::new((), along, index.offset()));
         } else {
-            into.words.push(Word::Op(op.likeness()));
+            into.tokens.push(Token::Op(op.likeness()));
             into.work = into.work + self.frequencies.work(op);
             for operand in op.operands() {
                 self.describe_use(operand, into);
@@ -234,12 +243,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Of a branch, only the results in the slice count; of a loop, all that it holds.
+    /// Describes the regions of `op`. For an `scf.if` outside any loop, only what is in the slice
+    /// counts; for a loop, the whole body does.
     fn describe_regions(&mut self, op: Op<'a>, into: &mut Description<'a>) {
         let mut around = op.ancestors().take_while(|&outer| outer != **self.apply);
         let is_sliced = op.is("scf.if") && around.all(|outer| outer.is("scf.if"));
         for block in op.blocks() {
-            into.words.push(Word::Block);
+            into.tokens.push(Token::Block);
             for argument in block.arguments() {
                 into.locals.insert(argument, into.locals.len());
             }
@@ -250,7 +260,7 @@ impl<'a> Reader<'a> {
             }
             for result in op.results() {
                 if is_sliced && self.body.slice.has(result) {
-                    into.words.push(Word::Local(result.position()));
+                    into.tokens.push(Token::Local(result.position()));
                     self.describe_use(block.yielded()[result.position()], into);
                 }
             }
@@ -261,7 +271,7 @@ impl<'a> Reader<'a> {
         let moving: Axes = (0..3).filter(|&axis| read.is_relative(axis)).collect();
         if let Some(offset) = plain_offset(&read).filter(|_| self.is_early(op, &read)) {
             let load = self.load(read.grid, offset);
-            into.words.push(Word::Early(load.node));
+            into.tokens.push(Token::Early(load.node));
             into.places.push(Term::new((), moving, offset));
             into.uses.push(load);
             return;
@@ -270,11 +280,11 @@ impl<'a> Reader<'a> {
             Position::Fixed { offset, along } => (along, offset),
             Position::Computed { reach, .. } => (moving, reach.lo),
         };
-        into.words.push(Word::Along(along));
+        into.tokens.push(Token::Along(along));
         into.places.push(Term::new((), moving, at));
         into.work = into.work + self.frequencies.work(op);
         if let Position::Computed { reach, .. } = read.shifted(at.map(|n| -n)).position {
-            into.words.push(Word::Reach(reach));
+            into.tokens.push(Token::Reach(reach));
         }
         for operand in op.operands() {
             self.describe_use(operand, into);
@@ -283,12 +293,13 @@ impl<'a> Reader<'a> {
 
     fn describe_use(&self, value: Value<'a>, into: &mut Description<'a>) {
         if let Some(&local) = into.locals.get(&value) {
-            into.words.push(Word::Local(local));
+            into.tokens.push(Token::Local(local));
         } else if value.producer().is_none() && value.block() == self.apply.body() {
-            into.words.push(Word::Input(self.inputs[value.position()]));
+            into.tokens
+                .push(Token::Input(self.inputs[value.position()]));
         } else {
             let used = self.body.instances[&value];
-            into.words.push(Word::Use {
+            into.tokens.push(Token::Use {
                 node: used.node,
                 result: value.position(),
             });

@@ -1,13 +1,15 @@
-//! Chooses the point along i to which each value belongs, so that a warp tile passes few of them.
+//! Chooses each node's origin along i, so that the threads of a warp tile exchange few values.
 //!
-//! A value with one reader belongs to that reader's point. Any other lies amid what it is made of.
+//! A value with one user is placed at that user's point. Any other value is placed midway between
+//! the values that it is computed from.
 
 use itertools::Itertools;
 
 use super::{Flow, Instance};
 
 impl Flow {
-    /// Moves the nodes along i, and returns what that adds to the offsets of each one's instances.
+    /// Re-centres the nodes along i. Returns, for each node, the amount to add to the i offset of
+    /// its existing instances.
     pub(super) fn centre(&mut self, roots: &[Instance]) -> Vec<i64> {
         let count = self.nodes.len();
         let moving = |node: usize| {
@@ -21,7 +23,8 @@ impl Flow {
             shifts[root.node].get_or_insert(-root.offset[0]);
         }
 
-        // For each node, the first and the last point of the placed nodes that it rests on.
+        // For each node, the lowest and highest i offset of the already placed nodes that it
+        // depends on.
         let mut spans: Vec<[i64; 2]> = Vec::with_capacity(count);
         for node in 0..count {
             let ends = moving(node).flat_map(|(used, offset)| {
@@ -35,7 +38,7 @@ impl Flow {
                         shifts[node].get_or_insert((first + last).div_euclid(2));
                     }
                 }
-                // A load belongs where its element lies.
+                // A node with no operand that varies along i, such as a load, keeps its origin.
                 None => {
                     spans.push([0; 2]);
                     shifts[node] = Some(0);

@@ -1,13 +1,15 @@
-//! The register pressure of a step, in the order in which the lowering emits it: loads first, and
-//! then what each root needs, depth first.
+//! Estimates the register pressure of one step of a thread, in the order in which the lowering
+//! emits it: loads first, and then the operands of each root, depth first.
 
 use super::{Flow, Instance, NodeKind, Window};
 
-/// So many loads go first, to be in flight together. More would not find registers.
+/// The most loads that are issued at the start of a step, so that their latencies overlap. More
+/// would need too many registers.
 pub const EARLY_LOADS: usize = 96;
 
 impl Flow {
-    /// The 32-bit registers that an instance takes. What is the same at all points takes none.
+    /// The number of 32-bit registers that an instance occupies. A value that is the same at all
+    /// points counts as 0.
     pub fn words(&self, instance: Instance) -> f64 {
         let node = &self.nodes[instance.node];
         (node.bytes.div_ceil(4) * node.axes.rank().min(1)) as f64
@@ -15,7 +17,8 @@ impl Flow {
 }
 
 impl Window {
-    /// The most words of computed instances that are live at once. The roots stay until the end.
+    /// The peak number of 32-bit registers that the computed instances occupy at once. The `roots`
+    /// stay live until the end of the step.
     pub fn peak_words(&self, flow: &Flow, roots: &[Instance]) -> f64 {
         let position = |instance: Instance| self.computed.binary_search(&instance).ok();
         let (mut order, mut is_seen) = (Vec::new(), vec![false; self.computed.len()]);

@@ -1,7 +1,8 @@
-//! What a kernel computes, as a graph of values that are the same up to a shift.
+//! The dataflow graph of a kernel, in which one node stands for an expression at every offset.
 //!
-//! The planner builds one from stages and the lowering from operations. Both then ask the same
-//! question: which values at which offsets does a thread compute, and which can it keep?
+//! The autoschedule builds such a graph from stages, and the lowering builds one from operations.
+//! Both use it to find which values a thread must compute, at which offsets, and which it can reuse
+//! from its previous step or from a neighbouring thread.
 
 mod body;
 mod centre;
@@ -19,40 +20,41 @@ pub use warp_tile::WarpTile;
 pub use window::{March, Window};
 pub use work::{BlockFrequencies, Work, element_bytes};
 
-/// The nodes of a graph, each after those that it uses.
+/// A dataflow graph whose nodes are in topological order: each follows its operands.
 #[derive(Clone, Default)]
 pub struct Flow {
     /// The nodes.
     pub nodes: Vec<Node>,
 }
 
-/// A value that every point has.
+/// An expression that has a value at every point, such as a load or a Laplacian.
 #[derive(Clone)]
 pub struct Node {
-    /// What it takes to compute, given its uses.
+    /// The work of computing the node at one point, excluding its operands.
     pub work: Work,
-    /// The bytes of registers that it fills.
+    /// The size of its value in bytes.
     pub bytes: usize,
     /// The axes along which it varies.
     pub axes: Axes,
-    /// How it comes about.
+    /// Whether it is loaded, computed or rematerialised.
     pub kind: NodeKind,
-    /// What it is computed from, at offsets from its own.
+    /// Its operands, with offsets relative to the node's own point.
     pub uses: Vec<Instance>,
 }
 
-/// How a [`Node`] comes about.
+/// How a thread obtains the value of a [`Node`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum NodeKind {
-    /// It is read from memory.
+    /// Loaded from memory.
     Load,
-    /// It is computed from what is read.
+    /// Computed from loaded data.
     Computed,
-    /// It is not worth a register, or cannot be held in one, from one step to the next.
+    /// Recomputed wherever it is needed, and never kept between steps or passed between threads. It
+    /// depends on no loaded data, as with index arithmetic, or has no scalar type.
     Rematerialised,
 }
 
-/// A node at an offset from the point.
+/// The value of a node at a given offset from the current point, such as `lap[j+1]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Instance {
     /// The node's position in its [`Flow`].
@@ -68,7 +70,7 @@ impl Flow {
         self.nodes.len() - 1
     }
 
-    /// The same node, for a point that lies `by` further.
+    /// Shifts an instance by `by`, along the axes on which its node varies.
     pub fn shifted(&self, instance: Instance, by: Point) -> Instance {
         let (axes, moved) = (self.nodes[instance.node].axes, add(instance.offset, by));
         Instance {
@@ -77,7 +79,7 @@ impl Flow {
         }
     }
 
-    /// What `instance` is computed from.
+    /// The operands of `instance`, with offsets relative to the current point.
     pub fn uses(&self, instance: Instance) -> impl DoubleEndedIterator<Item = Instance> + '_ {
         let uses = self.nodes[instance.node].uses.iter();
         uses.map(move |&used| self.shifted(used, instance.offset))

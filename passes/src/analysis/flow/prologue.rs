@@ -1,5 +1,6 @@
-//! How a warp tile marches. Its first steps store nothing, and only fill the window: computing that
-//! apart would take more code and more registers than all the rest.
+//! The pipeline prologue of a marching warp tile: the first iterations of its loop, which store
+//! nothing and only fill the sliding window. Filling the window in separate code before the loop
+//! would take more code and registers than the loop itself.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -7,16 +8,16 @@ use itertools::{Itertools, chain};
 
 use super::{Flow, Instance, March, NodeKind, WarpTile, Window};
 
-/// The steps of a warp tile.
+/// The software pipeline of a marching warp tile.
 pub struct Prologue {
-    /// What a step needs, with the loads that it makes for later ones.
+    /// The values that one step needs, including the loads that it prefetches for later steps.
     pub window: Window,
-    /// The steps that store nothing.
+    /// The number of initial steps that only fill the window, and store nothing.
     pub steps: i64,
 }
 
 impl Prologue {
-    /// That of a warp tile whose loads run so many steps `ahead` of their use.
+    /// Builds the pipeline of a warp tile that issues each load `ahead` steps before its use.
     pub fn of(
         flow: &Flow,
         roots: &[Instance],
@@ -32,14 +33,14 @@ impl Prologue {
                 *load = flow.shifted(*load, march.step());
             }
         }
-        // Loads that were apart may meet.
+        // After the shift, one load may carry an offset that another load computes or also carries.
         window
             .carried
             .retain(|each| !window.computed.contains(each));
         window.carried.sort_unstable();
         window.carried.dedup();
 
-        // For each instance, the steps that pass before it is right.
+        // For each instance, the number of steps that must run before its value is valid.
         let mut waits = HashMap::<Instance, i64>::new();
         let all = chain!(&window.computed, &window.carried, &window.passed);
         let is_passed = |each: Instance| warp_tile.source(flow, each).is_some();

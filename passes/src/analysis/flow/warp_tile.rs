@@ -1,5 +1,5 @@
-//! The threads of a warp, side by side along i, each of which computes only what lies in its own
-//! tile and takes the rest from its neighbours.
+//! Warp tiles: the threads of a warp lie side by side along i. Each computes only the values in its
+//! own tile, and gets the rest from its neighbours by warp shuffles.
 //!
 //! ```text
 //! thread    0       1     2    ...    30     31
@@ -13,19 +13,21 @@ use super::{Flow, Instance, NodeKind};
 /// A warp whose threads pass values to one another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WarpTile {
-    /// The length of a tile along i.
+    /// The length of one thread's tile along i, in points.
     pub width: i64,
-    /// The threads at each end that lack neighbours, and so only compute for the others.
+    /// The number of ghost threads at the low and the high end of the warp. They lack neighbours,
+    /// so they store nothing and only compute values for other threads.
     pub ghosts: [i64; 2],
 }
 
 impl WarpTile {
-    /// The threads of a warp.
+    /// The number of threads in a warp.
     pub const THREADS: i64 = 32;
 
-    /// The warp tile in which each thread computes `roots` for a tile of this width. There is none if
-    /// nothing would be passed, if no thread would store, or if there is a loop, which might never
-    /// end on what a ghost makes up.
+    /// The warp tile in which each thread computes `roots` for a tile of `width` points along i.
+    ///
+    /// Returns `None` if the threads would exchange no values, if all would be ghosts, or if the
+    /// graph has a loop, which might never terminate on a ghost's invalid data.
     pub fn of(flow: &Flow, roots: &[Instance], width: i64) -> Option<Self> {
         let mut reach: Vec<Option<[i64; 2]>> = vec![None; flow.nodes.len()];
         let widen = |reach: &mut Option<[i64; 2]>, [lo, hi]: [i64; 2]| {
@@ -54,18 +56,20 @@ impl WarpTile {
             .then_some(warp_tile)
     }
 
-    /// The threads that store their tiles.
+    /// The number of threads that store their tiles: all but the ghosts.
     pub fn owners(self) -> i64 {
         Self::THREADS - self.ghosts[0] - self.ghosts[1]
     }
 
-    /// The threads of all warp tiles that it takes to cover a row.
+    /// The number of threads, ghosts included, in the whole warps that cover a row of `length`
+    /// points.
     pub fn threads(self, length: i64) -> i64 {
         let covered = self.owners() * self.width;
         (length + covered - 1) / covered * Self::THREADS
     }
 
-    /// If another thread computes `instance`: what it is to that thread, and how far on that is.
+    /// If another thread computes `instance`, returns the instance as that thread sees it, and the
+    /// signed distance to that thread, in threads.
     pub fn source(self, flow: &Flow, instance: Instance) -> Option<(Instance, i64)> {
         let distance = instance.offset[0].div_euclid(self.width);
         let offset = add(instance.offset, step(0, -distance * self.width));

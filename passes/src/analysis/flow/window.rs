@@ -1,4 +1,5 @@
-//! What a thread computes in each step as it marches, and what it keeps from the step before.
+//! The sliding window of a marching thread: which values it computes in each step, and which it
+//! carries in registers from the previous step.
 //!
 //! ```text
 //! needed     lap[j-1]  lap[j]  lap[j+1]
@@ -12,43 +13,46 @@ use itertools::Itertools;
 
 use super::{Flow, Instance, NodeKind, WarpTile};
 
-/// The most steps for which a value waits in a register between two uses.
+/// The most steps for which a value is carried in registers between two uses.
 const MAX_WAIT: i64 = 4;
 
-/// The effort that a value must save for each step that it waits.
-const EFFORT_PER_WAIT: f64 = 3.0;
+/// The issue cost that carrying a value must save, for each step that it is carried.
+const ISSUE_COST_PER_WAIT: f64 = 3.0;
 
-/// How a thread goes from one tile to the next.
+/// How a thread moves from one tile to the next along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct March {
-    /// The axis.
+    /// The axis along which the thread marches.
     pub axis: usize,
-    /// The length of the tile along it.
+    /// The length of the tile along `axis`, in points.
     pub stride: i64,
-    /// The tiles in a row of the whole kernel. What waits for longer, no point would compute.
+    /// The number of tiles along `axis` in the whole kernel. No value is carried for more steps
+    /// than this, since the offsets in between would be computed although no point needs them.
     pub tiles: i64,
 }
 
-/// The instances that one step needs, by where it gets them. Each list is sorted.
+/// The instances that one step needs, grouped by how the thread obtains them. Each list is sorted.
 #[derive(Default)]
 pub struct Window {
-    /// Those that it loads or computes.
+    /// Instances that the step loads or computes.
     pub computed: Vec<Instance>,
-    /// Those that the step before had one stride further on.
+    /// Instances kept in registers from the previous step, where their offset was one stride
+    /// higher.
     pub carried: Vec<Instance>,
-    /// Those that are the same in all steps.
+    /// Loop-invariant instances, which do not vary along the axis of the march.
     pub fixed: Vec<Instance>,
-    /// Those that it takes from other threads of its warp tile.
+    /// Instances received from other threads of the warp tile.
     pub passed: Vec<Instance>,
 }
 
 impl March {
-    /// The way from one step to the next.
+    /// The displacement from one step to the next.
     pub fn step(self) -> Point {
         step(self.axis, self.stride)
     }
 
-    /// Offsets that are a whole number of steps apart have the same line.
+    /// Reduces an offset modulo the stride. Offsets with the same result lie on one *line*: they
+    /// are a whole number of steps apart, so a value can be carried from one to the other.
     fn line(self, mut offset: Point) -> Point {
         offset[self.axis] = offset[self.axis].rem_euclid(self.stride);
         offset
@@ -56,12 +60,14 @@ impl March {
 }
 
 impl Window {
-    /// All that `roots` are computed from, and they themselves.
+    /// The `roots` and every instance that they depend on: what a thread computes without a march
+    /// or a warp tile.
     pub fn flat(flow: &Flow, roots: &[Instance]) -> Vec<Instance> {
         Self::of(flow, roots, None, None).computed
     }
 
-    /// What it takes to have `roots` in each step. Without a march or a warp tile, all of it is computed.
+    /// The window that yields `roots` in each step. Without a march or a warp tile, every instance
+    /// is computed.
     pub fn of(
         flow: &Flow,
         roots: &[Instance],
@@ -94,7 +100,7 @@ impl Window {
             if let Some(march) = march {
                 let wait = match node.kind {
                     NodeKind::Load => MAX_WAIT,
-                    NodeKind::Computed => (savings[number] / EFFORT_PER_WAIT) as i64,
+                    NodeKind::Computed => (savings[number] / ISSUE_COST_PER_WAIT) as i64,
                     NodeKind::Rematerialised => 0,
                 };
                 let carried = carry(&mut offsets, march, wait);
@@ -119,7 +125,8 @@ impl Window {
     }
 }
 
-/// Leaves in `offsets` those that lead their lines, and returns all that follow behind them.
+/// Removes from `offsets` each one that can be carried from a higher offset within `wait` steps.
+/// Returns the removed offsets, and those in between through which the values pass.
 fn carry(offsets: &mut BTreeSet<Point>, march: March, wait: i64) -> Vec<Point> {
     let March { axis, stride, .. } = march;
     let reach = wait.min(march.tiles) * stride;
@@ -139,12 +146,13 @@ fn carry(offsets: &mut BTreeSet<Point>, march: March, wait: i64) -> Vec<Point> {
     carried
 }
 
-/// For each node, roughly the effort that having it at hand saves.
+/// For each node, an estimate of the issue cost saved by reusing its value instead of recomputing
+/// it and its operands. It is capped at what justifies [`MAX_WAIT`] steps.
 fn savings(flow: &Flow) -> Vec<f64> {
     let mut savings: Vec<f64> = Vec::new();
     for node in &flow.nodes {
         let behind: f64 = node.uses.iter().map(|used| savings[used.node]).sum();
-        savings.push((node.work.issue_cost + behind).min(MAX_WAIT as f64 * EFFORT_PER_WAIT));
+        savings.push((node.work.issue_cost + behind).min(MAX_WAIT as f64 * ISSUE_COST_PER_WAIT));
     }
     savings
 }
@@ -161,7 +169,7 @@ mod tests {
         Instance { node, offset }
     }
 
-    /// A load, then two differences along j, each of the one before.
+    /// A graph of a load, its centred difference along j, and the centred difference of that.
     fn second_difference() -> Flow {
         let node = |kind, uses| Node {
             work: Work {
@@ -201,7 +209,7 @@ mod tests {
     }
 
     #[test]
-    fn a_team_computes_each_node_once_a_point() {
+    fn a_warp_tile_computes_each_node_once_a_point() {
         let along_i = |node, i| Instance {
             node,
             offset: [i, 0, 0],

@@ -1,4 +1,4 @@
-//! How much work operations are, and how many of a stage's points do them.
+//! Operation counts and issue costs for the cost model, and the block frequencies that weight them.
 
 use std::{
     collections::HashMap,
@@ -17,8 +17,8 @@ use halocline_dialects::{
 
 use crate::analysis::Guards;
 
-/// The turns that a loop of unknown length is taken to make.
-const TURNS: f64 = 4.0;
+/// The number of iterations assumed for a loop inside a stage.
+const ASSUMED_TRIP_COUNT: f64 = 4.0;
 
 const FENCES: [&str; 5] = [
     "arith.divf",
@@ -28,12 +28,13 @@ const FENCES: [&str; 5] = [
     "scf.while",
 ];
 
-/// Counts of operations, which are fractions where points share them.
+/// Operation counts. They are fractional where only some points run an operation, or several points
+/// share it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
-    /// Floating-point additions and subtractions, fused ones too.
+    /// Floating-point additions and subtractions, including those of fused multiply-adds.
     pub additions: f64,
-    /// Floating-point multiplications, fused ones too.
+    /// Floating-point multiplications, including those of fused multiply-adds.
     pub multiplications: f64,
     /// Floating-point divisions.
     pub divisions: f64,
@@ -41,18 +42,19 @@ pub struct Work {
     pub others: f64,
     /// Elements loaded or stored.
     pub accesses: f64,
-    /// The time of all these, in additions of `f32`.
+    /// The time to issue all the operations, in units of one `f32` addition.
     pub issue_cost: f64,
-    /// The instructions among these that compute in `f64`. Each counts twice in the issue cost.
+    /// The number of `f64` instructions. Each counts twice in the issue cost.
     pub doubles: f64,
-    /// The operations that hold a branch: divisions, roots, maths routines and loops. A GPU's
-    /// assembler moves nothing past one.
+    /// The number of operations whose machine code contains a branch: divisions, square roots,
+    /// maths routines and loops. A GPU's assembler moves no instruction across such a fence.
     pub fences: f64,
-    /// The fences that a thread waits at. Divisions outside branches go in groups, and overlap.
+    /// The number of fences at which a thread stalls. Divisions outside branches do not count,
+    /// because they are issued in groups and overlap.
     pub stalls: f64,
-    /// The operations in the code, however seldom they run.
+    /// The static code size in operations, regardless of how often they run.
     pub code: f64,
-    /// The loops among those.
+    /// The static number of loops.
     pub loops: f64,
 }
 
@@ -72,13 +74,13 @@ impl Work {
         loops: 0.0,
     };
 
-    /// One word that goes to another register, or to another thread.
+    /// One register move or warp shuffle of a 32-bit word.
     pub const MOVE: Self = Self {
         accesses: 0.0,
         ..Self::ACCESS
     };
 
-    /// The work of one operation, without what it holds.
+    /// The work of one operation, excluding the operations in its regions.
     pub fn of_op(op: Op) -> Self {
         let fences = f64::from(FENCES.contains(&op.name()));
         let is_grouped = op.is("arith.divf") && !op.block().parent().is("scf.if");
@@ -130,7 +132,8 @@ impl Work {
         }
     }
 
-    /// The same work, in the same code, done by this share of the points.
+    /// The average work for each point if only the fraction `share` of the points do this work. The
+    /// static counts, `code` and `loops`, are not scaled.
     #[must_use]
     pub fn for_share(self, share: f64) -> Self {
         Self {
@@ -177,18 +180,18 @@ impl Sum for Work {
     }
 }
 
-/// How often each block of a stage runs, for each of the stage's points. Both sides of a branch on
-/// data count in full, as neighbouring points run in lockstep.
+/// How often each block of a stage runs, on average for each point of the stage. Both sides of a
+/// data-dependent branch count in full, because neighbouring points run in lockstep.
 pub struct BlockFrequencies<'a> {
     blocks: HashMap<Block<'a>, f64>,
     guards: Guards<'a>,
 }
 
 impl<'a> BlockFrequencies<'a> {
-    /// A block that runs at least this often is treated as if it always did.
+    /// The frequency from which a block is treated as if it always ran.
     pub const MOST: f64 = 0.5;
 
-    /// The frequencies in a stage that runs on `bounds`.
+    /// Computes the block frequencies of a stage that runs on `bounds`.
     pub fn of(stage: Stage<'a>, bounds: Bounds) -> Self {
         let mut frequencies = Self {
             blocks: HashMap::new(),
@@ -200,22 +203,23 @@ impl<'a> BlockFrequencies<'a> {
         frequencies
     }
 
-    /// How often `op` runs.
+    /// How often `op` runs, on average for each point of the stage.
     pub fn of_op(&self, op: Op<'a>) -> f64 {
         self.of_block(op.block())
     }
 
-    /// How often `block` runs.
+    /// How often `block` runs, on average for each point of the stage.
     pub fn of_block(&self, block: Block<'a>) -> f64 {
         self.blocks[&block]
     }
 
-    /// The work of `op` for each point, without what it holds.
+    /// The work of `op` weighted by its frequency, excluding the operations in its regions.
     pub fn work(&self, op: Op<'a>) -> Work {
         Work::of_op(op).for_share(self.of_op(op))
     }
 
-    /// The innermost block around `op` that only some points enter, judging by their position.
+    /// The innermost block around `op` that is restricted by position: a branch on the coordinates,
+    /// or a `stencil.levels`.
     pub fn confinement(&mut self, op: Op<'a>) -> Option<Block<'a>> {
         let outwards = [op].into_iter().chain(op.ancestors());
         let mut blocks = outwards
@@ -224,7 +228,8 @@ impl<'a> BlockFrequencies<'a> {
         blocks.find(|block| self.guards.confines(block.parent()))
     }
 
-    /// The innermost branch around `op` that some of the points before it do not enter.
+    /// The innermost branch around `op` that runs less often than its `scf.if`. Unlike
+    /// [`Self::confinement`], this ignores a guard that all points within the bounds pass.
     pub fn narrowing(&self, op: Op<'a>) -> Option<Block<'a>> {
         let outwards = [op].into_iter().chain(op.ancestors());
         let mut blocks = outwards
@@ -240,7 +245,7 @@ impl<'a> BlockFrequencies<'a> {
         for op in block.ops().into_iter().filter(|op| op.region_count() > 0) {
             let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
             for (side, inner) in op.blocks().into_iter().enumerate() {
-                let (reached, turns) = match (&split, Levels::of(op)) {
+                let (reached, trip_count) = match (&split, Levels::of(op)) {
                     (Some(split), _) => {
                         (points.intersection([&split.holds, &split.fails][side]), 1.0)
                     }
@@ -248,9 +253,9 @@ impl<'a> BlockFrequencies<'a> {
                         let columns = |all: Bounds| all.with_range(sweep_axis, levels.range());
                         (points.map(columns), 1.0)
                     }
-                    _ => (points.clone(), TURNS),
+                    _ => (points.clone(), ASSUMED_TRIP_COUNT),
                 };
-                self.visit(inner, &reached, each * turns, sweep_axis);
+                self.visit(inner, &reached, each * trip_count, sweep_axis);
             }
         }
     }

@@ -1,7 +1,8 @@
-//! Monte Carlo arithmetic: a program whose every rounding error is enlarged, and random.
+//! Monte Carlo arithmetic: adds an enlarged, random rounding error to every inexact operation.
 //!
-//! Its results stray from the true program's as far as rounding can move them, through divisions,
-//! functions and comparisons too, for which there is no bound.
+//! The difference from the original program's results estimates how far rounding can move them.
+//! This also works for divisions, maths functions and comparisons, for which
+//! `stencil-take-magnitudes` has no bound.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::ir::{Builder, Module, Op, Rewriter, Value};
@@ -18,7 +19,8 @@ pub const PASS: Pass = Pass::new(
 )
 .with_options(&[("seed", "the seed of the errors (0)")]);
 
-/// Reordering a sum can round a term that cancelled exactly, so these get noise on their operands.
+/// Operations that get noise on their operands. Terms that cancel exactly as written may be rounded
+/// once the sum is reassociated, and noise on a result of 0 would not show that.
 const SUMS: [&str; 3] = ["arith.addf", "arith.subf", "math.fma"];
 
 /// The other operations that round. They get noise on their results.
@@ -51,8 +53,8 @@ fn perturb<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, random: &mut impl Rng) {
     }
 }
 
-/// `x` with a relative error of up to [`ROUNDINGS`]. The error is a multiplicative hash of the bits
-/// of `x`, so it differs from point to point and from step to step.
+/// Multiplies `x` by a factor with a relative error of up to [`ROUNDINGS`] unit roundoffs. The
+/// error is a multiplicative hash of the bits of `x`, so it varies between points and steps.
 fn noisy<'a>(at: Builder<'a>, x: Value<'a>, random: &mut impl Rng) -> Value<'a> {
     let (float, integer, digits) = match x.ty().as_scalar() {
         Some(Scalar::F32) => (Scalar::F32, Scalar::I32, f32::MANTISSA_DIGITS),

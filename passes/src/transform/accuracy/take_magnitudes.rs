@@ -1,10 +1,12 @@
-//! Makes a program compute on magnitudes, with every difference made a sum, so that nothing cancels.
+//! Makes a program compute on absolute values, with subtractions turned into additions, so that
+//! nothing cancels.
 //!
 //! ```text
 //! a - b * c   ⇒   |a| + |b| * |c|
 //! ```
 //!
-//! The gap between its results with and without `enlarge` bounds the rounding errors of fast mode.
+//! The difference between the results with and without the option `enlarge` bounds the rounding
+//! error of `--math fast`.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::ir::{Module, Op, Rewriter, Value};
@@ -31,7 +33,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     })
 }
 
-/// Whether a value has no rounding error, and is the same in the runs on magnitudes.
+/// Whether a value is free of accumulated rounding error, and unchanged by this pass: a constant, a
+/// converted integer, or the absolute value of either.
 fn is_exact(value: Value) -> bool {
     value.producer().is_none_or(|op| match op.name() {
         "arith.constant" | "arith.sitofp" | "arith.uitofp" => true,
@@ -70,7 +73,8 @@ fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Res
         .into_iter()
         .map(|operand| builder.compute("math.absf", &[operand]));
     let mut result = match name {
-        // The error of an estimated logarithm does not shrink with its value, hence the 1.
+        // Add 1, because an approximate logarithm has an absolute error even where its value is
+        // near 0.
         "math.sqrt" | "stencil.math" => {
             let size = builder.compute("math.absf", &[builder.deep_copy(op).result(0)]);
             builder.compute("arith.addf", &[size, builder.float(1.0, ty)])
@@ -78,8 +82,9 @@ fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Res
         _ => builder.compute(name, &sizes.collect_vec()),
     };
     if enlarges {
-        // Values count as at least 2^-range, and overflow from 2^range on, which ends the promise.
-        // So no other order of a few factors meets the limits of the type.
+        // Add 2^-range as a floor, and scale up and back so that values from 2^range overflow to
+        // infinity, which voids the bound. Within those limits, reassociating a few factors can
+        // neither underflow nor overflow.
         let (digits, exponents, range) = if ty == Scalar::F32 {
             (24, 128, 24)
         } else {

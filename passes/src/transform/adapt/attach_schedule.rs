@@ -1,5 +1,5 @@
-//! Leaves the pins of a schedule on the module, for `stencil-pin-stages` to put on the stages once
-//! those have their names.
+//! Attaches a schedule's pins (keys whose values are fixed) to the module. `stencil-pin-stages`
+//! moves them to the stages later, once the stages have names.
 //!
 //! ```text
 //! stage=lap pin=keep=memory   ⇒   module {stencil.schedule = [{stage = "lap", keep = "memory"}]}
@@ -54,7 +54,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     })
 }
 
-/// The value of the option `pin` for one key.
+/// Formats a schedule key and its setting as a value of the option `pin`, such as `tile=2,2,1`.
 pub fn pin_option(key: &str, setting: &Setting) -> String {
     match setting {
         Setting::Word(word) => format!("{key}={word}"),

@@ -1,4 +1,5 @@
-//! Refuses a read of a variable that has no value yet, and then removes the placeholders for such values.
+//! Reports reads of variables that have not been assigned, and then removes the placeholder temps
+//! that stand for their undefined initial values.
 //!
 //! ```text
 //! %none = combine at NOWHERE, with no upper side
@@ -22,7 +23,8 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// A temp that is defined only below this coordinate is defined nowhere.
+/// The split coordinate that marks a placeholder for an undefined value. A combine with only a
+/// lower side, split here, is defined at no real point.
 pub const NOWHERE: i64 = i32::MIN as i64 + 1;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {

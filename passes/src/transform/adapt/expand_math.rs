@@ -1,4 +1,5 @@
-//! Expands upstream's inexact maths operations, whose bits would depend on the target and on folding.
+//! Replaces MLIR's inexact `math` operations by Halocline's own routines. Their results would
+//! otherwise depend on the target and on constant folding.
 //!
 //! ```text
 //! math.exp %x   ⇒   stencil.math "exp"(%x)

@@ -1,6 +1,8 @@
-//! Passes that fit a program to one use of it: its entry, precision, domain, arrays and schedule.
+//! Passes that specialise a program for one use: its entry point, precision, domain, arrays and
+//! schedule.
 //!
-//! The front ends and the driver run them. Unlike optimisations, most change what the program computes.
+//! The front ends and the driver run them. Unlike optimisations, most change what the program
+//! computes.
 
 pub mod alias_arguments;
 pub mod attach_schedule;

@@ -1,4 +1,4 @@
-//! Gives the fields that a function takes other bounds. What it computes stays the same.
+//! Changes the bounds of a function's field arguments, without changing what it computes.
 //!
 //! ```text
 //! func.func @f(%a: field<[0,8]xf64>)   ⇒   func.func @f(%a: field<[-1,9]xf64>)      bounds=-1..9

@@ -1,4 +1,4 @@
-//! Cuts each store down to the points that go with a subdomain, and erases what is then unused.
+//! Restricts each store to the points that a subdomain owns, and erases what is then unused.
 //!
 //! ```text
 //! store %t to %f on [-1,65]   ⇒   store %t to %f on [-1,32]      bounds=0..32
@@ -49,7 +49,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.rewrite(&[])
 }
 
-/// Refuses to cut a function that writes fields other than by the stores in its own body.
+/// Reports an error if a function that is to be restricted writes fields other than by top-level
+/// stores: in a time loop, or in a stage of the `outs` form.
 fn check_stores_only(function: Function, subdomain: Subdomain) -> Result<()> {
     let is_whole = subdomain
         .bounds

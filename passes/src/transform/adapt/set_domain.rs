@@ -4,8 +4,9 @@
 //! field<[-1,65]xf64>, store on [0,64]   ⇒   field<[-1,17]xf64>, store on [0,16]      size=16,1,1
 //! ```
 //!
-//! Every upper bound of a field or a store moves with the domain's top, so halos and overhangs
-//! keep their width. A position keeps its distance from the nearer end of the domain.
+//! The upper bound of each field and store moves with the domain's upper bound, so halos, and
+//! stores beyond the domain, keep their width. An absolute position, such as a combine's split or a
+//! sweep's last level, keeps its distance from the nearer end of the domain.
 
 use std::{array, cmp, collections::HashMap};
 
@@ -49,7 +50,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
             if old == [None; 3] {
                 continue;
             }
-            let change = Change {
+            let change = DomainChange {
                 rewriter,
                 old: old.map(|top| top.unwrap_or(1)),
                 growth: array::from_fn(|axis| old[axis].map_or(0, |top| domain[axis] - top)),
@@ -60,7 +61,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     })
 }
 
-/// The value from which a view, a snapshot or an argument of a region takes its points.
+/// Traces a value back through casts, loads, buffers, boundaries, time loops and stage arguments to
+/// the field or temp that determines its axes.
 fn origin(value: Value) -> Value {
     let parent = value.block().parent();
     let source = match value.producer() {
@@ -93,26 +95,26 @@ type Orientation = [Option<usize>; 3];
 
 type Orientations<'a> = HashMap<Value<'a>, Orientation>;
 
-const UPRIGHT: Orientation = [Some(0), Some(1), Some(2)];
+const IDENTITY: Orientation = [Some(0), Some(1), Some(2)];
 
-/// The axes of the domain that are meant by those of a stage or a combine.
+/// For each axis of a stage or a combine, the axis of the domain along which it lies.
 fn frame<'a>(op: Op<'a>, orientations: &Orientations<'a>) -> [usize; 3] {
     let results = op.results();
     let known = || results.iter().filter_map(|v| orientations.get(v));
     array::from_fn(|axis| known().find_map(|each| each[axis]).unwrap_or(axis))
 }
 
-struct Change<'r, 'a> {
+struct DomainChange<'r, 'a> {
     rewriter: &'r Rewriter<'a>,
     old: Point,
     growth: Point,
 }
 
-impl<'a> Change<'_, 'a> {
+impl<'a> DomainChange<'_, 'a> {
     fn function(&self, function: Function<'a>) -> Result<()> {
         let orientations = self.orientations(function);
         let growth_of = |value| {
-            let orientation = orientations.get(&origin(value)).unwrap_or(&UPRIGHT);
+            let orientation = orientations.get(&origin(value)).unwrap_or(&IDENTITY);
             orientation.map(|axis| axis.map_or(0, |axis| self.growth[axis]))
         };
         let ops = [vec![*function], function.descendants()].concat();
@@ -147,12 +149,13 @@ impl<'a> Change<'_, 'a> {
         Ok(())
     }
 
-    /// How each grid that is read lies in the domain. xDSL's types do not say which axes a field
-    /// of fewer dimensions has, so the accesses must tell. Of two, the one that grows more wins.
+    /// Infers the orientation of each grid from its accesses, because xDSL's types do not say which
+    /// axes a field of fewer than three dimensions has. Where two accesses disagree, the axis that
+    /// grows more is chosen.
     fn orientations(&self, function: Function<'a>) -> Orientations<'a> {
         let mut orientations = HashMap::new();
         let growth = |axis: &Option<usize>| axis.map(|axis| self.growth[axis]);
-        let demand = |orientations: &mut Orientations<'a>, value, new: Orientation| {
+        let record = |orientations: &mut Orientations<'a>, value, new: Orientation| {
             let known = orientations.entry(origin(value)).or_insert(new);
             *known = array::from_fn(|axis| cmp::max_by_key(new[axis], known[axis], growth));
         };
@@ -168,7 +171,7 @@ impl<'a> Change<'_, 'a> {
                 for (axis, along) in axes.iter().zip(along.iter()) {
                     orientation[axis] = Some(own[along]);
                 }
-                demand(&mut orientations, reference.grid, orientation);
+                record(&mut orientations, reference.grid, orientation);
             }
             let whole = match Stage::of(op) {
                 Some(stage) => stage.destinations(),
@@ -176,7 +179,7 @@ impl<'a> Change<'_, 'a> {
                 None => Vec::new(),
             };
             for value in whole {
-                demand(&mut orientations, value, own.map(Some));
+                record(&mut orientations, value, own.map(Some));
             }
         }
         orientations
@@ -238,7 +241,7 @@ impl<'a> Change<'_, 'a> {
         } else if let Some(reference) = Reference::of(op) {
             self.move_absolute_range(op, &reference, frame);
         } else if let Some((axis, constant, value)) = compared_position(op) {
-            // The constant may have other users, for which it is no position.
+            // Make a new constant, since other users of the old one may not treat it as a position.
             let position = self.position(value, frame[axis]);
             if position != value {
                 let own = self.rewriter.before(op).index(position);
@@ -268,7 +271,8 @@ impl<'a> Change<'_, 'a> {
         }
     }
 
-    /// Grows a field or a memref, and makes a temp forget its bounds.
+    /// Grows the type of a field or a memref by `growth`. Temps and states get unknown bounds, for
+    /// shape inference to fill in again.
     fn resize(&self, value: Value<'a>, growth: Point) -> Result<()> {
         let ty = value.ty();
         let owner = value.producer().unwrap_or(value.block().parent());

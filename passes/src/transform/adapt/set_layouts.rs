@@ -1,4 +1,4 @@
-//! States how the caller's arrays lie in memory, in place of whatever a function said of that.
+//! Records the memory layouts of the caller's arrays, replacing any that the function stated.
 //!
 //! ```text
 //! layout=1,64@8 layout=any   ⇒   stencil.layouts = [{strides = array<i64: 1, 64>, phase = 8}, {}]

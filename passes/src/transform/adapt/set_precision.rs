@@ -1,4 +1,5 @@
-//! Gives every float value, field and temp one type, as `--precision` asks, and rounds the constants to it.
+//! Gives every float value, field and temp one type, as `--precision` asks, and rounds the
+//! constants to it.
 //!
 //! ```text
 //! field<[0,8]xf64>, arith.constant 0.1 : f64   ⇒   field<[0,8]xf32>, arith.constant 0.1 : f32
@@ -33,7 +34,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
                 rewriter.set_type(value, converted(value.ty(), float));
             }
         }
-        ops.into_iter().try_for_each(|op| mend(op, rewriter, float))
+        ops.into_iter()
+            .try_for_each(|op| update_for_types(op, rewriter, float))
     })
 }
 
@@ -55,7 +57,7 @@ fn converted(ty: Type, float: Scalar) -> Type {
 }
 
 /// Makes an operation agree with the new types of its values.
-fn mend<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, float: Scalar) -> Result<()> {
+fn update_for_types<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, float: Scalar) -> Result<()> {
     let bits = |ty: Type| ty.as_scalar().map(Scalar::bits);
     match op.name() {
         "arith.constant" if op.result(0).ty().as_scalar() == Some(float) => {

@@ -1,4 +1,4 @@
-//! States the earliest version of the text form that can say what a module holds.
+//! Records the lowest version of the IR's text format that can represent a module.
 //!
 //! ```text
 //! module   ⇒   module attributes {stencil.format = 1}

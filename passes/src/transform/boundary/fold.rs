@@ -1,10 +1,12 @@
-//! Removes the boundaries that nothing reads beyond the domain, and folds walls into their readers.
+//! Removes boundaries that are never read outside the domain, and folds walls (non-periodic
+//! boundary conditions) into their readers as branches on the position.
 //!
 //! ```text
 //! %u = boundary %t nearest; %u[-1]   ⇒   if i <= 0 { %t[0] } else { %t[-1] }
 //! ```
 //!
-//! The reads then have fixed offsets, so they can be fused, and need only their neighbours.
+//! The reads then have constant offsets, so their producers can be fused, and each point needs only
+//! nearby points.
 
 use std::ops::Range;
 
@@ -30,7 +32,8 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// The most coordinates beside one wall that get a branch of their own. A read that reaches further keeps its boundary.
+/// The most coordinates next to one wall that each get a branch. A read that reaches further beyond
+/// the wall keeps reading the `stencil.boundary`.
 const MAX_CASES: i64 = 16;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -49,11 +52,12 @@ fn fold<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
     for boundary in boundaries {
         let (bare, extended, conditions) =
             (boundary.temp(), boundary.result(0), boundary.conditions());
-        let is_idle = inferred
+        let is_redundant = inferred
             .needed(extended)
             .is_none_or(|needed| conditions.inside().includes(needed));
-        // A store or a combine would see the empty points that the boundary fills with zeros.
-        if is_idle && extended.users().into_iter().all(is_stage_or_boundary) {
+        // A boundary turns empty points into zeros. A stage reads them as zeros anyway, but a store
+        // or a combine would notice if the boundary were removed.
+        if is_redundant && extended.users().into_iter().all(is_stage_or_boundary) {
             forward(rewriter, extended, bare);
             rewriter.erase(*boundary);
         } else if !(0..3).any(|axis| conditions.is_periodic(axis)) {
@@ -65,7 +69,7 @@ fn fold<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
     }
 }
 
-/// The walls of a boundary, as a stage that runs on `points` meets them.
+/// The non-periodic boundary conditions of a temp, for one reading stage that runs on `points`.
 #[derive(Clone, Copy)]
 struct Walls {
     conditions: BoundaryConditions,
@@ -84,8 +88,8 @@ impl Walls {
         reads.retain(|(_, read)| inputs.get(read.grid.position()) == Some(&extended));
         for (op, read) in reads {
             let is_near = |offset: &Point| {
-                let mut strays = (0..3).flat_map(|axis| self.strays(axis, offset[axis]));
-                strays.all(|range| range.end - range.start <= MAX_CASES)
+                let mut crossings = (0..3).flat_map(|axis| self.crossings(axis, offset[axis]));
+                crossings.all(|range| range.end - range.start <= MAX_CASES)
             };
             if let Some(offset) = read.offset().filter(is_near) {
                 let grid = reader.bind(rewriter, bare);
@@ -94,8 +98,9 @@ impl Walls {
         }
     }
 
-    /// The coordinates from which a read at this distance lands below the domain, and above it.
-    fn strays(self, axis: usize, distance: i64) -> [Range<i64>; 2] {
+    /// The two ranges of the reader's coordinates along `axis` from which a read at offset
+    /// `distance` falls below the domain, and above it.
+    fn crossings(self, axis: usize, distance: i64) -> [Range<i64>; 2] {
         let (points, inside) = (
             self.points.range(axis),
             self.conditions.inside().range(axis),
@@ -106,7 +111,8 @@ impl Walls {
         ]
     }
 
-    /// The coordinate in the domain from which a coordinate beyond it gets its value.
+    /// Maps a coordinate outside the domain to the one inside that supplies its value, by mirroring
+    /// or clamping.
     fn image(self, axis: usize, coordinate: i64) -> i64 {
         let size = self.conditions.size[axis];
         let reflected =
@@ -122,7 +128,8 @@ impl Walls {
         reflected.clamp(0, size - 1)
     }
 
-    /// The read at `offset`, which is safe along the axes before `axis`.
+    /// Emits a read at `offset`, with a branch for each coordinate at which it crosses a wall along
+    /// `axis` or a later axis. The earlier axes have already been handled.
     fn read<'a>(self, at: Builder<'a>, grid: Value<'a>, offset: Point, axis: usize) -> Value<'a> {
         if axis == offset.len() {
             return at.access(grid, offset);
@@ -132,7 +139,7 @@ impl Walls {
             offset[axis] = distance;
             self.read(at, grid, offset, axis + 1)
         };
-        let [below, above] = self.strays(axis, offset[axis]);
+        let [below, above] = self.crossings(axis, offset[axis]);
         let to_image = |own: i64| self.image(axis, own + offset[axis]) - own;
         let cases = chain(
             below.map(|own| (Comparison::Le, own, to_image(own))),

@@ -1,4 +1,4 @@
-//! Moves periodic boundaries, or wraps, from computed temps to the temps that those are computed from.
+//! Hoists periodic boundaries (*wraps*) from computed temps to the inputs of their producers.
 //!
 //! ```text
 //! %t = apply { f(%a) }            %p = boundary %a periodic
@@ -86,16 +86,16 @@ struct Hoister<'r, 'a> {
     /// The bounds before any wrap was moved.
     inferred: InferredBounds<'a>,
     domain: Point,
-    /// Limit on the points of a stage, as a multiple of those of the domain.
+    /// The limit on a stage's points, as a multiple of the domain's points.
     most_points: f64,
-    /// How far beyond the domain the stages that were made periodic read each temp.
+    /// For each temp, how many points beyond the domain the stages that were made periodic read it.
     halos: HashMap<Value<'a>, i64>,
     /// The stages that were made periodic, each with its periodic axes.
     periodic: HashMap<Op<'a>, Axes>,
 }
 
 impl<'a> Hoister<'_, 'a> {
-    /// How far beyond the domain a temp is read along any of `axes`.
+    /// How many points beyond the domain a temp is read, at most, along any of `axes`.
     fn halo(&self, temp: Value<'a>, axes: Axes) -> i64 {
         let needed = self
             .inferred
@@ -121,7 +121,8 @@ impl<'a> Hoister<'_, 'a> {
         wanted.rank() == 0 || self.periods(value).is_some_and(|own| own.includes(wanted))
     }
 
-    /// Makes the producer of `temp` periodic along `axes`, if it can and stays small enough.
+    /// Tries to make the producer of `temp` periodic along `axes`, up to `halo` points beyond the
+    /// domain, by wrapping its inputs. Returns false if that is illegal or adds too many points.
     fn make_periodic(&mut self, temp: Value<'a>, axes: Axes, halo: i64) -> bool {
         let Some(apply) = movable_producer(temp) else {
             return false;
@@ -160,7 +161,8 @@ impl<'a> Hoister<'_, 'a> {
         true
     }
 
-    /// Whether an apply can run beyond the domain along `axes` with no change to its values within.
+    /// Whether an apply can be extended beyond the domain along `axes`: its values inside the
+    /// domain must not change, and the extension must be likely to pay.
     fn can_repeat(&self, apply: Apply<'a>, axes: Axes) -> bool {
         let Some(bounds) = self.inferred.stage(*apply) else {
             return false;
@@ -193,7 +195,7 @@ impl<'a> Hoister<'_, 'a> {
             && !is_serial(apply)
     }
 
-    /// A wrap of `temp`: one that is there, or else a new one.
+    /// A periodic boundary of `temp` along `axes`, reusing an existing one if possible.
     fn wrap(&self, temp: Value<'a>, axes: Axes) -> Value<'a> {
         let producer = temp.producer().expect("`can_repeat` has checked that");
         let (rewriter, at) = (self.rewriter, self.rewriter.after(producer));
@@ -215,15 +217,15 @@ impl<'a> Hoister<'_, 'a> {
     }
 }
 
-/// Those of `axes` along which a value varies.
+/// The subset of `axes` that a value's grid has; empty for a scalar.
 fn wrapped_axes(value: Value, axes: Axes) -> Axes {
     let own = value.ty().as_grid().map(|grid| grid.axes);
     let has = |&axis: &usize| own.is_some_and(|own| own.contains(axis));
     axes.iter().filter(has).collect()
 }
 
-/// Whether an apply has a loop, or a costly operation in a branch. Its copies would run one after the
-/// other, so fusing it does not pay for the points beyond the domain.
+/// Whether an apply has a loop, or an expensive operation in a branch. Inlined copies of these
+/// cannot overlap in time, so fusion would not pay for the extra points beyond the domain.
 fn is_serial(apply: Apply) -> bool {
     let mut ops = apply.descendants().into_iter();
     ops.any(|op| {

@@ -62,7 +62,7 @@ fn index(at: Builder<'_>, conditions: BoundaryConditions, axis: usize) -> Value<
     if mirrors_lower {
         index = at.compute("arith.maxsi", &[index, reflected(index, -1)]);
     }
-    // Between two mirrors, the images repeat after two domains.
+    // With a mirror at both ends, the pattern repeats with a period of twice the domain's size.
     if mirrors_lower && mirrors_upper {
         index = at.compute("arith.remui", &[index, at.index(period)]);
     }

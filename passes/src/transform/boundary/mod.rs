@@ -1,7 +1,8 @@
 //! The passes on `stencil.boundary`.
 //!
-//! The operation stands from the front end until `stencil-lower-boundaries` makes it an apply. Before
-//! that, the other passes here remove those that they can, since a boundary needs its operand in memory.
+//! A boundary stays in the IR from the front end until `stencil-lower-boundaries` turns it into an
+//! apply. Before that, the other passes here remove as many as they can, because a boundary needs
+//! its operand in memory and so prevents fusion.
 
 pub mod fold;
 pub mod hoist_wraps;

@@ -4,8 +4,9 @@
 //! %u = apply { %t[i mod ni] }   ⇒   %u = boundary %t periodic
 //! ```
 //!
-//! Version 1 of the text form has only such applies, and `--emit stencil` prints them. Left as they are,
-//! they would keep stages from fusing, and make every rank fetch the whole field.
+//! Version 1 of the text format has no `stencil.boundary`, so it uses such applies, and
+//! `--emit stencil` prints them. Left as they are, they would prevent fusion, and make every rank
+//! fetch the whole field.
 
 use halocline_core::{
     diagnostic::Result,
@@ -49,7 +50,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// The temp that an apply wraps around the domain, and the axes along which it does.
+/// If an apply only reads a temp with periodic indices, returns that temp and the periodic axes.
 fn as_wrap<'a>(apply: Apply<'a>, domain: Point) -> Option<(Value<'a>, Axes)> {
     let returned = apply.body().yielded().into_iter().exactly_one().ok()?;
     let read = Reference::of(returned.producer()?).filter(|read| read.data.is_empty())?;

@@ -1,12 +1,14 @@
-//! Replaces periodic boundaries by reads of halos, which the runtime fills from the far side.
+//! Replaces periodic boundaries by reads of halos, which the runtime fills from the opposite side
+//! of the domain.
 //!
 //! ```text
 //! %t = load %f; %u = boundary %t periodic; %u[-1]   ⇒   %t = load %f; %t[-1]
 //! ```
 //!
-//! A boundary goes if its operand is periodic once the fields are. The function must load before it
-//! stores. Whoever runs it must fill the halo of each field that [`has_periodic_halo`], along the
-//! function's [`periodic_axes`] from before this pass.
+//! A boundary is removed if periodic halos on the fields make its operand periodic too. The
+//! function must do all its loads before its stores. The caller must fill the halo of each field
+//! for which [`has_periodic_halo`] is true, along the [`periodic_axes`] that the function had
+//! before this pass.
 
 use std::collections::HashSet;
 
@@ -41,7 +43,7 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
-    // As applies, the other boundaries can be copied with coordinates that wrap.
+    // Lower the other boundaries first: as applies, they can be copied with wrapped coordinates.
     module.edit_functions(|function, rewriter| {
         let domain = domain(function);
         for boundary in Boundary::all_in(*function) {
@@ -59,51 +61,51 @@ fn read_halos<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()>
     if axes.rank() == 0 {
         return Ok(());
     }
-    let (inferred, mut repeating) = (InferredBounds::of(function), Repeating::default());
+    let (inferred, mut periodic) = (InferredBounds::of(function), PeriodicTemps::default());
     for op in function.body().ops() {
         let wrapped = Boundary::of(op).and_then(|boundary| boundary.wrapped_axes(domain));
         if let Some(wrapped) = wrapped
             && is_replaceable(op.result(0))
             && let Some(temp) =
-                repeating.version_of(rewriter, op.operand(0), wrapped, &inferred, domain)?
+                periodic.version_of(rewriter, op.operand(0), wrapped, &inferred, domain)?
         {
             forward(rewriter, op.result(0), temp);
             rewriter.erase(op);
             continue;
         }
-        let gives_repeats = |&axis: &usize| match (Load::of(op), wrapped) {
+        let is_periodic = |&axis: &usize| match (Load::of(op), wrapped) {
             (Some(load), _) => {
                 let field = Memory::of(load.field()).base;
                 let bounds = field.grid().bounds.filter(|_| field.producer().is_none());
                 bounds.is_some_and(|bounds| has_periodic_halo(bounds, domain, axis))
             }
-            (_, Some(wrapped)) => wrapped.contains(axis) || repeating.feeds(op, axis),
-            _ => is_uniform(op, axis) && repeating.feeds(op, axis),
+            (_, Some(wrapped)) => wrapped.contains(axis) || periodic.has_all_operands(op, axis),
+            _ => is_uniform(op, axis) && periodic.has_all_operands(op, axis),
         };
-        let found = axes.iter().filter(gives_repeats).collect_vec();
-        repeating
+        let found = axes.iter().filter(is_periodic).collect_vec();
+        periodic
             .0
             .extend(op.results().into_iter().cartesian_product(found));
     }
     Ok(())
 }
 
-/// The temps that are known to be periodic, each with an axis along which it is.
+/// The pairs of a temp and an axis along which the temp is known to be periodic.
 #[derive(Clone, Default)]
-struct Repeating<'a>(HashSet<(Value<'a>, usize)>);
+struct PeriodicTemps<'a>(HashSet<(Value<'a>, usize)>);
 
-impl<'a> Repeating<'a> {
+impl<'a> PeriodicTemps<'a> {
     fn has(&self, value: Value<'a>, axis: usize) -> bool {
         let grid = value.ty().as_grid();
         !grid.is_some_and(|grid| grid.axes.contains(axis)) || self.0.contains(&(value, axis))
     }
 
-    fn feeds(&self, op: Op<'a>, axis: usize) -> bool {
+    fn has_all_operands(&self, op: Op<'a>, axis: usize) -> bool {
         op.operands().into_iter().all(|each| self.has(each, axis))
     }
 
-    /// A temp that equals `input` within the domain and is periodic along `axes`: `input` itself, or
-    /// else a copy of its producer whose coordinates wrap.
+    /// Returns a temp that equals `input` within the domain and is periodic along `axes`: `input`
+    /// itself, or a copy of its producer with wrapped coordinates. Returns `None` if neither works.
     fn version_of(
         &mut self,
         rewriter: &Rewriter<'a>,
@@ -123,13 +125,14 @@ impl<'a> Repeating<'a> {
             move |apply: Apply<'a>| !axes.iter().all(|axis| known.has(apply.result(0), axis));
         let copy = rebuilt(rewriter, *producer, varies)?;
         wrap_coordinates(rewriter, copy, axes, domain);
-        let fits = |axis| reads_move_along(copy, axis) && self.feeds(*copy, axis);
+        let fits = |axis| reads_move_along(copy, axis) && self.has_all_operands(*copy, axis);
         if !axes.iter().all(fits) {
             return Ok(None);
         }
         let temp = copy.result(input.position());
         self.0.extend(axes.iter().map(|axis| (temp, axis)));
-        // Within the domain the two are the same, so only one need be computed.
+        // The copy equals `input` within the domain, so it can replace `input` if that is needed on
+        // exactly the domain.
         let is_within = |needed: Bounds| {
             axes.iter()
                 .all(|axis| has_periodic_halo(needed, domain, axis))
@@ -141,7 +144,8 @@ impl<'a> Repeating<'a> {
     }
 }
 
-/// Whether an operation on temps does the same at every coordinate along an axis.
+/// Whether an operation on temps is translation-invariant along `axis`, so that periodic operands
+/// give periodic results.
 fn is_uniform(op: Op, axis: usize) -> bool {
     let Some(stage) = Stage::of(op) else {
         return op.is("stencil.buffer") || Combine::of(op).is_some_and(|own| own.axis() != axis);
@@ -155,7 +159,8 @@ fn is_uniform(op: Op, axis: usize) -> bool {
         && coordinates.all(|index| only_finds_neighbours(index.result(0), axis))
 }
 
-/// Whether each read of a stage lands at a distance from the point along an axis, or does not depend on it.
+/// Whether each read of a stage is relative to the current point along `axis`, or independent of
+/// the point's coordinate along it.
 fn reads_move_along(stage: Stage, axis: usize) -> bool {
     stage
         .references()

@@ -9,7 +9,8 @@ use halocline_dialects::{
 /// Periods added to an index before taking its remainder, so that it is never negative.
 pub const PERIODS: i64 = 1 << 31;
 
-/// Makes a stage compute with the coordinates of the point in the domain that is whole periods away.
+/// Replaces a stage's coordinates along `axes` by their values modulo the domain's size, so that a
+/// point in the halo computes the same as its periodic image.
 pub fn wrap_coordinates<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, axes: Axes, domain: Point) {
     for index in stage.descendants().into_iter().filter_map(Index::of) {
         let (axis, at) = (index.axis(), rewriter.before(*index));
@@ -21,21 +22,22 @@ pub fn wrap_coordinates<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, axes: Axe
     }
 }
 
-/// The coordinate of the point in the domain that is whole periods away.
+/// Emits the current point's coordinate along `axis`, modulo the domain's size.
 pub fn wrapped(at: Builder<'_>, axis: usize, domain: Point) -> Value<'_> {
     let (index, size) = (at.coordinate(axis, [0; 3]), domain[axis]);
     let positive = at.compute("arith.addi", &[index, at.index(size * PERIODS)]);
     at.compute("arith.remui", &[positive, at.index(size)])
 }
 
-/// Whether an index is the point's own, or that plus something.
+/// Whether an index is the point's coordinate along `axis`, alone or plus an offset.
 pub fn is_near(index: Value, axis: usize) -> bool {
     let is_own = |value| Index::defining(value).is_some_and(|own| own.axis() == axis);
     let sum = index.producer().filter(|op| op.is("arith.addi"));
     is_own(index) || sum.is_some_and(|sum| is_own(sum.operand(0)) != is_own(sum.operand(1)))
 }
 
-/// Whether a coordinate serves only as the index along its own axis of reads near the point.
+/// Whether a coordinate is used only to index relative reads along `axis`, as in `t[i + n]`. Such a
+/// coordinate must not be wrapped, because the read has to move with the point.
 pub fn only_finds_neighbours(index: Value, axis: usize) -> bool {
     index.users().into_iter().all(|user| {
         if user.is("arith.addi") {

@@ -1,9 +1,10 @@
-//! Keeps upstream's patterns from changing what a conversion gives.
+//! Works around an MLIR canonicalisation that would change the result of an index cast.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Op, OrDecline, Outcome, Rewriter};
 
-/// Upstream drops a cast from `index` and back even if it cuts bits off. It keeps a `trunci`.
+/// Rewrites a narrowing cast from `index` as a cast to `i64` and an `arith.trunci`. MLIR folds away
+/// a cast from `index` and back even if it loses bits, but it preserves a `trunci`.
 pub fn show_truncation<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let narrow = op.result(0).ty().as_scalar();
     let narrow = narrow

@@ -1,4 +1,4 @@
-//! Combines choose between sides only where there is a choice.
+//! Removes the results of a combine that are unused, empty, or supplied by a single temp.
 
 use halocline_dialects::{
     ir::{Builder, Op, OrDecline, Outcome, Rewriter, Value, require},
@@ -11,7 +11,7 @@ use crate::{
     transform::{forward, is_replaceable},
 };
 
-/// What a result amounts to, where it has no need of its combine.
+/// Why a result does not need its combine: it is unused, equals one temp, or is empty everywhere.
 enum Shortcut<'a> {
     Unused,
     Same(Value<'a>),

@@ -1,4 +1,5 @@
-//! A run of levels that only overwrites states without the sweep's axis needs only its last level.
+//! Shrinks a `stencil.levels` to its last level if it reads no state, and only overwrites states
+//! that lack the sweep's axis.
 //!
 //! ```text
 //! forward 0 to 80 { sum = 0 }   ⇒   forward 79 to 80 { sum = 0 }

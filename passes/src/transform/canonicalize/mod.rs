@@ -1,4 +1,5 @@
-//! The dialect's canonical forms, together with upstream's, whose pass has this name too.
+//! Canonicalisation of the stencil dialect. This pass also runs MLIR's `canonicalize`, whose name
+//! it takes.
 
 mod cast;
 mod combine;
@@ -34,19 +35,21 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         Pattern::new("stencil.apply", stage::drop_unused_results),
         Pattern::new("stencil.apply", stage::drop_spare_inputs),
         Pattern::new("stencil.sweep", stage::drop_spare_inputs),
-        Pattern::new("stencil.sweep", state::drop_fleeting_states),
+        Pattern::new("stencil.sweep", state::drop_point_local_states),
         Pattern::new("stencil.levels", levels::keep_last_level),
         Pattern::new("stencil.combine", combine::simplify),
         Pattern::new("stencil.load", order::merge_loads),
-        Pattern::new("stencil.cast", order::drop_idle_cast),
+        Pattern::new("stencil.cast", order::drop_identity_cast),
         Pattern::new("arith.index_cast", cast::show_truncation),
         Pattern::new("arith.index_castui", cast::show_truncation),
     ];
-    // Ours find dead results for upstream's to clean up, and those leave inputs unused.
+    // The stencil patterns run twice: first they expose dead code for MLIR's pass to remove, and
+    // then they drop the inputs that this leaves unused.
     module.rewrite(&patterns)?;
     module.run_upstream(&format!("canonicalize{{{options}}}"))?;
     module.rewrite(&patterns)?;
-    // No pattern: the driver would try that on the whole function after each change inside it.
+    // Sorting is not a pattern, because the rewrite driver would retry it on the whole function
+    // after every change inside it.
     module.edit(|root, rewriter| {
         let holds_stages = |op: &Op| op.is("func.func") || op.is("scf.for");
         let parents = Stage::skeleton(root).into_iter().filter(holds_stages);

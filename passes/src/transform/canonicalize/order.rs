@@ -1,4 +1,5 @@
-//! Fields come first, then loads, then stages, then stores, as far as their effects allow.
+//! Sorts the operations between stages into canonical order, as far as their dependences allow:
+//! fields, loads, stages, stores. Also merges duplicate loads and drops identity casts.
 
 use std::{
     cmp::Reverse,
@@ -102,7 +103,8 @@ pub fn dependences<'a>(ops: &[Op<'a>]) -> Vec<(usize, usize)> {
     conflicts.map(|(a, b)| (a.0, b.0)).chain(operands).collect()
 }
 
-/// `ops`, each after those that it depends on. Those in a cycle are left out.
+/// Sorts `ops` topologically by `dependences`, preferring the canonical order. Operations in or
+/// after a cycle are left out.
 pub fn in_order<'a>(ops: &[Op<'a>], dependences: &[(usize, usize)]) -> Vec<Op<'a>> {
     let (mut followers, mut waits) = (vec![Vec::new(); ops.len()], vec![0; ops.len()]);
     for &(earlier, later) in dependences {
@@ -126,7 +128,7 @@ pub fn in_order<'a>(ops: &[Op<'a>], dependences: &[(usize, usize)]) -> Vec<Op<'a
     sorted
 }
 
-/// Two loads of a field that nothing writes between them become one, of the box around both.
+/// Merges two loads of a field that nothing writes in between into one load of their bounding box.
 pub fn merge_loads<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let (field, effect) = (op.operand(0), Effect::of(op));
     require(
@@ -141,9 +143,10 @@ pub fn merge_loads<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let mut unchanged = op
         .following()
         .take_while(|&later| effect.commutes_with(&Effect::of(later)));
-    let twin = unchanged.find(|&later| Load::of(later).is_some_and(|load| load.field() == field));
-    let twin = twin.or_decline("no other load sees the same values")?;
-    let (temp, other) = (op.result(0), twin.result(0));
+    let duplicate =
+        unchanged.find(|&later| Load::of(later).is_some_and(|load| load.field() == field));
+    let duplicate = duplicate.or_decline("no other load sees the same values")?;
+    let (temp, other) = (op.result(0), duplicate.result(0));
     require(
         is_replaceable(temp) && is_replaceable(other),
         "a user relies on its bounds",
@@ -154,7 +157,7 @@ pub fn merge_loads<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
         .reduce(|a, b| a.hull(b));
     rewriter.set_type(temp, temp.grid().with_bounds(hull).ty());
     forward(rewriter, other, temp);
-    rewriter.erase(twin);
+    rewriter.erase(duplicate);
     Ok(())
 }
 
@@ -165,7 +168,7 @@ pub fn is_undisturbed<'a>(load: Load<'a>, later: Op<'a>) -> bool {
     load.is_before(later) && between.all(|op| effect.commutes_with(&Effect::of(op)))
 }
 
-pub fn drop_idle_cast<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+pub fn drop_identity_cast<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(
         op.operand(0).ty() == op.result(0).ty(),
         "it tells something new",

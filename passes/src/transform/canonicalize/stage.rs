@@ -1,4 +1,4 @@
-//! Stages take and give nothing that is not used.
+//! Removes the unused results of applies, and the unused or duplicate inputs of stages.
 
 use halocline_dialects::{
     ir::{Op, OrDecline, Outcome, Rewriter, require},

@@ -1,4 +1,4 @@
-//! A state that lives only within one point needs no memory.
+//! Replaces a sweep's state by SSA values if it carries nothing from one point to another.
 
 use std::cell::LazyCell;
 
@@ -10,17 +10,17 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 /// Drops the states whose results are unused, and whose reads all see a write at their own point.
-pub fn drop_fleeting_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+pub fn drop_point_local_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let sweep = Sweep::of(op).or_decline("not a sweep")?;
     require(op.results().len() > 1, "it has no result to spare")?;
     let mut states = sweep.states();
-    // The walk of the body is left until some state may go.
+    // Computed lazily, to avoid walking the body when no state is a candidate.
     let references = LazyCell::new(|| {
         let all = sweep.references().into_iter();
         all.map(|(op, reference)| (reference.grid, op))
             .into_group_map()
     });
-    let fleeting: IndexMap<_, _> = states
+    let point_local: IndexMap<_, _> = states
         .iter()
         .filter(|state| {
             !state.output.is_used()
@@ -32,8 +32,8 @@ pub fn drop_fleeting_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome 
         })
         .take(states.len() - 1)
         .collect();
-    require(!fleeting.is_empty(), "each state outlives its point")?;
-    for (parameter, sources) in &fleeting {
+    require(!point_local.is_empty(), "each state outlives its point")?;
+    for (parameter, sources) in &point_local {
         for (read, write) in sources {
             rewriter.replace_uses(read.result(0), write.operand(0));
         }
@@ -41,7 +41,7 @@ pub fn drop_fleeting_states<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome 
             rewriter.erase(reference);
         }
     }
-    states.retain(|state| !fleeting.contains_key(&state.parameter));
+    states.retain(|state| !point_local.contains_key(&state.parameter));
 
     let seeds = states.iter().map(|state| (state.output.grid(), state.init));
     let before = rewriter.before(op);
@@ -68,13 +68,14 @@ fn is_never_read(state: Value) -> bool {
     users.all(|user| Reference::of(user).is_some_and(|each| each.written.is_some()))
 }
 
-/// Whether `state` is read and written only at the point itself.
+/// Whether every access to `state` is at offset 0, without data indices.
 fn stays_at_point(state: Value) -> bool {
     let mut references = state.users().into_iter().filter_map(Reference::of);
     references.all(|each| each.offset() == Some([0; 3]) && each.data.is_empty())
 }
 
-/// Each read among the references to a state, with the write whose value it sees; if all have one.
+/// Pairs each read among a state's `references` with the write whose value it sees. Returns `None`
+/// unless every read has a single, dominating write.
 fn sources<'a>(references: &[Op<'a>]) -> Option<Vec<(Op<'a>, Op<'a>)>> {
     let (mut writes, mut sources) = (Vec::new(), Vec::new());
     for &op in references {

@@ -1,4 +1,5 @@
-//! How far one run of levels must stay behind another.
+//! Dependence analysis between the runs (`stencil.levels` loops) of a sweep: how many iterations a
+//! run must lag behind an earlier one when the two are fused.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -11,13 +12,14 @@ use itertools::{Itertools, iproduct};
 
 use crate::analysis::{Memory, Origins, access_footprints, overlap, stored_to};
 
-/// A dependence through so few elements is at a boundary, and says nothing of the steady state.
+/// A dependence through at most this many levels is treated as a boundary case, and is ignored when
+/// choosing the steady-state lag.
 const BOUNDARY_ELEMENTS: i64 = 2;
 
-/// A run of levels, and what it does to each state.
+/// One `stencil.levels` of a sweep, with its accesses to each state.
 pub struct Run<'a> {
     pub levels: Levels<'a>,
-    /// By the argument that stands for the state.
+    /// The accesses, keyed by the body's argument for the state.
     accesses: HashMap<Value<'a>, Vec<Access>>,
 }
 
@@ -25,7 +27,7 @@ pub struct Run<'a> {
 struct Access {
     kind: AccessKind,
     place: Place,
-    /// The levels at which it happens.
+    /// The levels at which the access runs.
     levels: Range<i64>,
 }
 
@@ -33,25 +35,27 @@ struct Access {
 enum AccessKind {
     Read,
     Write,
-    /// A read of the field that the state will be stored to. If all those come before the state's
-    /// writes, the field can be updated in place.
+    /// A read of the field that the state will be stored to. If all such reads come before the
+    /// state's writes, the field can be updated in place.
     ReadOld,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
-    /// So many levels from the point.
+    /// A constant offset from the current level.
     Offset(i64),
     /// The one element that a state without the sweep's axis has in each column.
     Flat,
     Computed,
 }
 
-/// The iterations by which a later run must be delayed against an earlier one.
+/// The number of iterations by which a later run must lag behind an earlier one. `least` is the
+/// smallest lag that satisfies every dependence.
 #[derive(Clone, Copy)]
 pub struct Lag {
     pub least: i64,
-    /// The same for the dependences that hold at most levels, if there are any.
+    /// The lag that the steady-state dependences require, ignoring those at the boundaries; `None`
+    /// if there are no others.
     pub steady: Option<i64>,
 }
 
@@ -90,7 +94,7 @@ impl Access {
 }
 
 impl<'a> Run<'a> {
-    /// The runs of a sweep that have levels, in order.
+    /// The non-empty runs of a sweep, in program order.
     pub fn all_of(sweep: Sweep<'a>) -> Vec<Self> {
         let (axis, inputs, states) = (sweep.axis(), sweep.inputs(), sweep.states());
         let targets = states.iter().flat_map(|state| {
@@ -149,18 +153,19 @@ impl<'a> Run<'a> {
             .collect()
     }
 
-    /// The number of its levels.
+    /// The number of levels in the run.
     pub fn depth(&self) -> i64 {
         self.levels.range().end - self.levels.range().start
     }
 
-    /// Whether it has one level and touches only states that have none, so that it may run any time.
+    /// Whether the run is *flat*: it has one level and accesses only states without the sweep's
+    /// axis, so it is not tied to any iteration of a fused loop.
     pub fn is_flat(&self) -> bool {
         let mut all = self.accesses.values().flatten();
         self.depth() == 1 && all.all(|access| access.place == Place::Flat)
     }
 
-    /// Whether no level depends on another, so that it may run in either direction.
+    /// Whether the run has no loop-carried dependence, so that it may go in either direction.
     pub fn is_parallel(&self) -> bool {
         let is_carried = |(a, b): (&Access, &Access)| {
             a.conflicts_with(b) && !(a.place == b.place && matches!(a.place, Place::Offset(_)))
@@ -169,7 +174,8 @@ impl<'a> Run<'a> {
         self.depth() == 1 || !pairs.any(is_carried)
     }
 
-    /// How far `later` must stay behind it in a loop of this direction; none if they are independent.
+    /// How far `later` must lag behind this run in a loop that goes in `direction` (1 or -1);
+    /// `None` if the two are independent.
     pub fn lag(&self, later: &Self, direction: i64) -> Option<Lag> {
         let common = later.accesses.iter();
         let common = common.filter_map(|(state, second)| Some((self.accesses.get(state)?, second)));

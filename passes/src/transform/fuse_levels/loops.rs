@@ -1,4 +1,5 @@
-//! Which runs share a loop, and by how many levels each is skewed.
+//! Groups the runs (`stencil.levels` loops) of a sweep into fused loops, and chooses each run's
+//! skew.
 
 use std::ops::Range;
 
@@ -7,32 +8,33 @@ use itertools::Itertools;
 
 use super::dependences::{Lag, Run};
 
-/// The most levels by which a run is skewed. What it reads stays in registers for as many.
+/// The largest skew of a run, in levels. A skew keeps the values that the run reads in registers
+/// for that many iterations.
 const MAX_SKEW: i64 = 6;
 
 /// One `stencil.levels` of the fused sweep.
 pub struct Loop<'a> {
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<SkewedRun<'a>>,
     pub is_backward: bool,
 }
 
 /// A run of the original sweep. The loop computes its level `k` at the level `k + shift`.
-pub struct Part<'a> {
+pub struct SkewedRun<'a> {
     pub levels: Levels<'a>,
     pub shift: i64,
 }
 
-impl Part<'_> {
-    /// The levels of the loop at which it runs.
+impl SkewedRun<'_> {
+    /// The levels of the fused loop at which this run executes.
     pub fn range(&self) -> Range<i64> {
         self.levels.range().start + self.shift..self.levels.range().end + self.shift
     }
 }
 
 impl<'a> Loop<'a> {
-    /// The levels of all its parts.
+    /// The smallest range of levels that covers all the skewed runs.
     pub fn range(&self) -> Range<i64> {
-        let ranges = self.parts.iter().map(Part::range);
+        let ranges = self.parts.iter().map(SkewedRun::range);
         let hull = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         hull.unwrap_or(0..0)
     }
@@ -40,31 +42,32 @@ impl<'a> Loop<'a> {
     fn alone(run: &Run<'a>, direction: i64) -> Self {
         let (levels, shift) = (run.levels, 0);
         Self {
-            parts: vec![Part { levels, shift }],
+            parts: vec![SkewedRun { levels, shift }],
             is_backward: direction < 0,
         }
     }
 }
 
-/// A loop that may still take runs.
+/// A fused loop under construction, to which more runs may be added.
 #[derive(Clone)]
-struct Open<'r, 'a> {
+struct OpenLoop<'r, 'a> {
     direction: i64,
-    /// Flat runs that go before it and after it, where they cut none of its levels off.
+    /// Flat runs (see [`Run::is_flat`]) that are placed before and after the loop, where they do
+    /// not split its range of levels.
     before: Vec<&'r Run<'a>>,
     after: Vec<&'r Run<'a>>,
-    /// Its runs, each with the iterations by which it is delayed.
+    /// The fused runs, each with its delay in iterations.
     members: Vec<(&'r Run<'a>, i64)>,
 }
 
-/// The loops of a sweep, in order.
-pub fn plan(sweep: Sweep<'_>) -> Vec<Loop<'_>> {
+/// Groups the runs of a sweep into fused loops, in execution order.
+pub fn group_runs(sweep: Sweep<'_>) -> Vec<Loop<'_>> {
     let runs = Run::all_of(sweep);
-    let (mut loops, mut open) = (Vec::new(), Open::new(1));
+    let (mut loops, mut open) = (Vec::new(), OpenLoop::new(1));
     for (run, direction) in runs.iter().zip(directions(&runs)) {
         if direction != open.direction || !open.take(run) {
             loops.extend(open.close());
-            open = Open::new(direction);
+            open = OpenLoop::new(direction);
             open.take(run);
         }
     }
@@ -72,7 +75,8 @@ pub fn plan(sweep: Sweep<'_>) -> Vec<Loop<'_>> {
     loops
 }
 
-/// The direction of each run. A stretch of parallel runs turns to follow its neighbours.
+/// The direction of each run: 1 or -1. A sequence of runs without loop-carried dependences takes
+/// the direction of its neighbours, so that it can fuse with them.
 fn directions(runs: &[Run]) -> Vec<i64> {
     let stretches = runs.chunk_by(|a, b| a.levels.direction() == b.levels.direction());
     let fixed = |stretch: &[Run]| {
@@ -89,7 +93,7 @@ fn directions(runs: &[Run]) -> Vec<i64> {
     stretches.into_iter().flat_map(spread).collect()
 }
 
-impl<'r, 'a> Open<'r, 'a> {
+impl<'r, 'a> OpenLoop<'r, 'a> {
     fn new(direction: i64) -> Self {
         Self {
             direction,
@@ -99,7 +103,7 @@ impl<'r, 'a> Open<'r, 'a> {
         }
     }
 
-    /// Adds `run` if it can. An empty loop takes any.
+    /// Tries to add `run` to the loop, and returns whether it did. An empty loop accepts any run.
     fn take(&mut self, run: &'r Run<'a>) -> bool {
         let lags = self.lags(run);
         let waits = (self.after.iter()).any(|earlier| earlier.lag(run, self.direction).is_some());
@@ -111,7 +115,8 @@ impl<'r, 'a> Open<'r, 'a> {
             self.before.push(run);
             return true;
         }
-        // The flat runs that it waits for join the loop, each in the iteration that completes its input.
+        // If `run` depends on a flat run in `after`, those runs join the loop too, each in the
+        // iteration that completes its input.
         let mut wider = self.clone();
         for flat in wider.after.extract_if(.., |_| waits).collect_vec() {
             wider.join(flat);
@@ -123,7 +128,8 @@ impl<'r, 'a> Open<'r, 'a> {
         fits
     }
 
-    /// The members that `run` depends on, each with its delay and the lag that it needs.
+    /// The members that `run` depends on, each with its own delay and the lag that `run` needs
+    /// behind it.
     fn lags(&self, run: &Run<'a>) -> Vec<(&'r Run<'a>, i64, Lag)> {
         let lag = |&(member, delay): &(&'r Run<'a>, i64)| {
             Some((member, delay, member.lag(run, self.direction)?))
@@ -134,8 +140,9 @@ impl<'r, 'a> Open<'r, 'a> {
     /// Makes `run` a member, and returns its delay.
     fn join(&mut self, run: &'r Run<'a>) -> i64 {
         let lags = self.lags(run);
-        // It follows the values that it takes as closely as it can. At a boundary it stays level
-        // with its neighbours, so that it gets an iteration of its own.
+        // With a steady-state dependence, follow the producer as closely as is legal. With only
+        // boundary dependences, take the delay of the last run that this one depends on, so that
+        // the boundary level gets an iteration of its own.
         let least = lags.iter().map(|(_, delay, lag)| delay + lag.least).max();
         let steady = lags
             .iter()
@@ -148,7 +155,8 @@ impl<'r, 'a> Open<'r, 'a> {
         delay
     }
 
-    /// Delays each run that depends on no other until its results are wanted.
+    /// Delays each run that depends on no earlier member for as long as its consumers allow, which
+    /// shortens the live ranges of its results.
     fn delay_sources(&mut self) {
         for number in (0..self.members.len()).rev() {
             let (run, direction) = (self.members[number].0, self.direction);
@@ -172,7 +180,7 @@ impl<'r, 'a> Open<'r, 'a> {
     fn close(mut self) -> Vec<Loop<'a>> {
         self.delay_sources();
         let direction = self.direction;
-        let part = |&(run, delay): &(&Run<'a>, i64)| Part {
+        let part = |&(run, delay): &(&Run<'a>, i64)| SkewedRun {
             levels: run.levels,
             shift: direction * delay,
         };

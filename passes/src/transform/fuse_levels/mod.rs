@@ -1,4 +1,5 @@
-//! Loop fusion with skewing: the runs of levels of a sweep that go one way become one run.
+//! Loop fusion with skewing: consecutive `stencil.levels` loops (*runs*) of a sweep that go in the
+//! same direction become one loop.
 //!
 //! ```text
 //! forward 0 to 9 { s = s[-1] + a }        forward 0 to 9 {
@@ -39,7 +40,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         let stages = Stage::all_in(root).into_iter();
         let sweeps = stages.filter_map(|stage| Sweep::of(*stage));
         for sweep in sweeps.filter(|&sweep| is_fusible(sweep)) {
-            let loops = loops::plan(sweep);
+            let loops = loops::group_runs(sweep);
             if loops.iter().any(|each| each.parts.len() > 1) {
                 fuse(rewriter, sweep, &loops)?;
             }
@@ -48,7 +49,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// Whether its columns are independent, and its states apart from one another and from its inputs.
+/// Whether a sweep's columns are independent, and its states cannot alias each other or its inputs.
 fn is_fusible(sweep: Sweep) -> bool {
     !sweep.writes_fields() && !sweep.is_coupled()
 }

@@ -20,7 +20,8 @@ struct Writer<'r, 'g, 'a> {
     states: Vec<Value<'a>>,
 }
 
-/// The sweep, before the last member. It has the pins of all, and the name of the last sweep.
+/// Builds the merged sweep before the group's last member. It inherits the schedule attributes of
+/// all member sweeps, and the name of the last.
 pub fn sweep<'a>(
     rewriter: &Rewriter<'a>,
     group: &Group<'a>,
@@ -57,7 +58,8 @@ pub fn sweep<'a>(
 }
 
 impl<'a> Writer<'_, '_, 'a> {
-    /// A new run, and the place in it that only the columns of `points` reach.
+    /// Emits a `stencil.levels` for the levels of `points`, and returns a builder inside it, under
+    /// a guard if `points` has fewer columns than the group.
     fn levels(&self, points: Bounds, is_backward: bool) -> Builder<'a> {
         let (axis, whole) = (self.group.axis, self.group.bounds);
         let at = self
@@ -112,7 +114,8 @@ impl<'a> Writer<'_, '_, 'a> {
         }
     }
 
-    /// Points the references of `member` at their sources. No point reaches those that have none.
+    /// Redirects the accesses of `member` to the states and temps in `sources`. A state, or an
+    /// input from within the group, that has no source is never accessed at any point.
     fn redirect(&mut self, member: Stage<'a>, sources: &Sources<'a>) {
         let inputs = member
             .inputs()

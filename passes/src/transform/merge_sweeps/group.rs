@@ -1,4 +1,4 @@
-//! Which stages may become one sweep.
+//! Legality and profitability of merging stages into one sweep.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,29 +15,29 @@ use crate::{
     transform::{canonicalize::order::dependences, is_replaceable, splice::movable_producer},
 };
 
-/// So few levels have no parallelism to lose.
+/// A stage with at most this many levels loses no useful parallelism by running in a sweep.
 pub const FEW_LEVELS: i64 = 3;
 
-/// The most effort of an apply that waits for memory, and not for arithmetic that more threads
-/// would share. One call of a maths routine is more.
-const LIGHT_EFFORT: f64 = 90.0;
+/// The highest issue cost at which an apply counts as memory-bound, so that it loses little by
+/// running with one thread for each column. A single maths routine on `f64` exceeds it.
+const MAX_LIGHT_ISSUE_COST: f64 = 90.0;
 
-/// The merged sweep may run on this many times the columns of its widest part.
+/// The limit on the merged sweep's columns, as a multiple of those of the widest member sweep.
 const MAX_OVERHANG: f64 = 1.5;
 
 /// Stages that one sweep can compute, a column at a time.
 pub struct Group<'a> {
-    /// In the order written.
+    /// The stages, in program order.
     pub members: Vec<Stage<'a>>,
     pub axis: usize,
-    /// The box around the points of all members.
+    /// The bounding box of the points of all members.
     pub bounds: Bounds,
 }
 
-/// The operations of a block, and the order that they must keep.
+/// The dependence graph of the block in which a group is grown.
 struct Neighbourhood<'d, 'a> {
     ops: Vec<Op<'a>>,
-    /// Pairs of positions in `ops`, the earlier one first, sorted.
+    /// The dependences, as sorted pairs of positions in `ops` with the earlier operation first.
     edges: Vec<(usize, usize)>,
     /// The stages that could be members, by their positions.
     eligible: HashMap<usize, Stage<'a>>,
@@ -46,8 +46,8 @@ struct Neighbourhood<'d, 'a> {
 }
 
 impl<'a> Group<'a> {
-    /// The largest group that grows from `seed` without the stages that are `done`; none if the
-    /// seed must stay as it is.
+    /// Grows a group greedily from `seed`, leaving out the stages whose identities are in `done`.
+    /// Returns `None` if the seed is not eligible for merging.
     pub fn around(
         seed: Sweep<'a>,
         inferred: &InferredBounds<'a>,
@@ -95,7 +95,7 @@ impl<'a> Group<'a> {
         })
     }
 
-    /// Whether `op` is a member, or stands in one.
+    /// Whether `op` is a member of the group, or is nested in one.
     pub fn holds(&self, op: Op<'a>) -> bool {
         Stage::at(op).is_some_and(|stage| self.members.contains(&stage))
     }
@@ -107,8 +107,8 @@ impl<'a> Group<'a> {
 }
 
 impl<'a> Neighbourhood<'_, 'a> {
-    /// The stages that are worth a place for their own sake: sweeps, and then the applies that
-    /// would need a kernel but gain little from more threads.
+    /// The positions of the stages that are profitable to merge: first the sweeps, and then the
+    /// stored applies, which would need a kernel of their own, if they are shallow or cheap.
     fn candidates(&self) -> Vec<usize> {
         let is_worth = |stage: Stage<'a>| {
             let Some(apply) = Apply::of(*stage) else {
@@ -128,7 +128,8 @@ impl<'a> Neighbourhood<'_, 'a> {
         positions.iter().map(stage).collect()
     }
 
-    /// The group with `candidate` and all that must run between the two, if that is a group.
+    /// Extends the group at `positions` by `candidate` and by every operation on a dependence path
+    /// between them. Returns `None` if the result is not a valid group.
     fn with(&self, positions: &[usize], candidate: usize) -> Option<Vec<usize>> {
         if positions.contains(&candidate) {
             return None;
@@ -170,7 +171,8 @@ impl<'a> Neighbourhood<'_, 'a> {
             .is_some_and(|(hull, widest)| hull.volume() as f64 <= MAX_OVERHANG * widest as f64)
     }
 
-    /// Whether no member reads in another column what a member computes, or a field that it updates.
+    /// Whether members read each other's results, and the fields that the group updates, only
+    /// within the current column.
     fn stay_in_column(&self, members: &[Stage<'a>]) -> bool {
         let results = members.iter().flat_map(|member| member.results());
         let updated = results.flat_map(stored_to).collect_vec();
@@ -195,7 +197,7 @@ fn is_read_in_column(parameter: Value, axis: usize) -> bool {
     })
 }
 
-/// Whether a stage can be a part of a sweep along `axis` whose states are renamed.
+/// Whether a stage can be merged into a sweep along `axis`, which involves renaming its states.
 fn is_eligible<'a>(stage: Stage<'a>, axis: usize, inferred: &InferredBounds<'a>) -> bool {
     let across: Axes = (0..3).filter(|&other| other != axis).collect();
     let is_plain = |result: &Value| {
@@ -210,7 +212,7 @@ fn is_eligible<'a>(stage: Stage<'a>, axis: usize, inferred: &InferredBounds<'a>)
         return false;
     }
     let Some(sweep) = Sweep::of(*stage) else {
-        // A state has no empty points, which a store would have to skip.
+        // A state cannot represent empty points, which a store would have to skip.
         let is_full = |result: Value| Fill::of_temp(result) == Fill::Full;
         return movable_producer(stage.result(0)).is_some()
             && !stage.schedule().is_pinned()
@@ -240,7 +242,7 @@ fn is_light(apply: Apply, axis: usize) -> bool {
         work = work + apply.descendants().into_iter().map(Work::of_op).sum();
         let mut grids = apply.bindings();
         grids.retain(|(_, input)| input.ty().is_temp());
-        if work.issue_cost > LIGHT_EFFORT
+        if work.issue_cost > MAX_LIGHT_ISSUE_COST
             || work.loops > 0.0
             || !grids
                 .iter()
@@ -282,7 +284,7 @@ fn share_data<'a>(a: Stage<'a>, b: Stage<'a>) -> bool {
         || have_common_store()
 }
 
-/// Whether no two members pin one key to different values.
+/// Whether no two members pin the same schedule key to different values.
 fn pins_agree(members: &[Stage]) -> bool {
     KEYS.iter().all(|key| {
         let stated = members.iter();
@@ -292,8 +294,8 @@ fn pins_agree(members: &[Stage]) -> bool {
     })
 }
 
-/// Pairs of a stage that reads a field and a later one whose result replaces that. If they changed
-/// places, the result would have to wait in a temporary.
+/// Anti-dependences: pairs of a stage that reads a field and a later stage whose result is stored
+/// to that field. Swapping them would force the result into a temporary.
 fn overwrites(ops: &[Op<'_>]) -> Vec<(usize, usize)> {
     let (mut readers, mut pairs) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     for (position, &op) in ops
@@ -306,7 +308,8 @@ fn overwrites(ops: &[Op<'_>]) -> Vec<(usize, usize)> {
             let aliases = earlier.filter(|(_, read)| memory.may_alias(read));
             pairs.extend(aliases.map(|&(reader, _)| (reader, position)));
         }
-        // An apply that is not stored runs when its readers do.
+        // An apply that is not stored is likely to be inlined, so its reads happen in its
+        // consumers.
         if Stage::of(op).is_some_and(|stage| op.is("stencil.sweep") || !stores(stage).is_empty()) {
             for load in op.operands().into_iter().filter_map(Load::defining) {
                 let memory = Memory::of(load.field());

@@ -9,10 +9,10 @@
 //!                                                }
 //! ```
 //!
-//! The states are renamed on the way, so that each serves one purpose. A variable gets a state for
-//! each direction in which it is assigned, initial values are copied in where they are first read,
-//! and results are copied out to states that nothing reads. `stencil-fuse-levels` then folds the
-//! copies into their neighbours, and most states come to live in registers.
+//! The states are renamed, as in SSA construction, so that each serves one purpose. A variable gets
+//! a state for each direction in which it is assigned, initial values are copied in where they are
+//! first read, and results are copied out to states that nothing reads. `stencil-fuse-levels` then
+//! fuses the copies with the neighbouring loops, and most states end up in registers.
 
 mod build;
 mod group;
@@ -55,7 +55,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         return Ok(());
     }
     module.edit_functions(|function, rewriter| {
-        // The first values of states that are assigned before they are read.
+        // Erase the stages that are now dead: they computed initial values of states that are
+        // always written before they are read.
         for stage in Stage::all_in(*function).into_iter().rev() {
             let is_unused = stage.results().iter().all(|temp| temp.users().is_empty());
             if is_unused && !stage.writes_fields() {

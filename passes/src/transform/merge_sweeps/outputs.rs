@@ -15,26 +15,28 @@ use crate::{
     transform::{forward, is_replaceable},
 };
 
-/// How the rest of the function comes to use the merged sweep.
+/// How to connect the users of a group's members to the merged sweep.
 pub struct Outputs<'a> {
-    /// The results of members that others go on using, each with the state that replaces it.
+    /// The members' results that are still used outside the group, each with the state that
+    /// replaces it.
     replaced: Vec<(Value<'a>, usize)>,
     assembled: Vec<Assembled<'a>>,
-    /// The combines that only led to those stores.
+    /// The combines that fed only the stores in `assembled`, and so become dead.
     dead: Vec<Op<'a>>,
 }
 
-/// A store of several pieces of the group, which the sweep now puts together itself.
+/// A store whose value combines several results of the group. The merged sweep assembles them
+/// itself, by copying them into shared states.
 struct Assembled<'a> {
     store: Store<'a>,
-    /// The pieces from outside the group.
+    /// The stored temps that come from outside the group, each with its box.
     foreign: Vec<(Value<'a>, Bounds)>,
-    /// A state for each box of the rest.
+    /// The boxes that the group supplies, each with the state that holds it.
     own: Vec<(usize, Bounds)>,
 }
 
 impl<'a> Outputs<'a> {
-    /// Adds the states and their copies to `program`.
+    /// Finds the group's outputs, and adds to `program` a state and the copies for each.
     pub fn of(group: &Group<'a>, inferred: &InferredBounds<'a>, program: &mut Program<'a>) -> Self {
         let uses = group.members.iter().flat_map(|&member| consumers(member));
         let stores = uses.filter_map(|each| Store::of(each.user)).unique();
@@ -113,7 +115,8 @@ impl<'a> Outputs<'a> {
 }
 
 impl<'a> Assembled<'a> {
-    /// None if the store takes one piece of the group, or one that a later stage reads as well.
+    /// Returns `None` if the store uses fewer than two boxes from the group, if a stage outside the
+    /// group also reads one of them, or if a temp from outside cannot be replaced.
     fn of(store: Store<'a>, group: &Group<'a>, program: &mut Program<'a>) -> Option<Self> {
         let all = pieces(store.temp(), store.range()).into_iter();
         let (own, foreign): (Vec<_>, Vec<_>) = all.partition(|&(temp, _)| group.makes(temp));

@@ -1,4 +1,5 @@
-//! The runs of levels of a merged sweep, and the state that holds each value, as plain data.
+//! State renaming for a merged sweep: plans its `stencil.levels` loops, and which state holds each
+//! version of a variable, before any IR is built.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -16,7 +17,7 @@ use crate::analysis::{
     written,
 };
 
-/// Where some points of a variable are to be found.
+/// Where the current values of some points of a variable are held.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source<'a> {
     Zeros,
@@ -26,19 +27,19 @@ pub enum Source<'a> {
     State(usize),
 }
 
-/// The source that replaces each of some states and inputs of a member.
+/// Pairs of a member's state or input and the source that replaces it.
 pub type Sources<'a> = Vec<(Value<'a>, Source<'a>)>;
 
 /// A field, and the levels at which it is read.
 type FieldRead<'a> = (Value<'a>, Range<i64>);
 
-/// What a run of levels does.
+/// The body of one `stencil.levels` of the merged sweep.
 pub enum Action<'a> {
     Copy {
         from: Source<'a>,
         to: usize,
     },
-    /// A run of a member.
+    /// A `stencil.levels` of a member sweep.
     Levels(Sweep<'a>, Levels<'a>, Sources<'a>),
     /// A member that is an apply, with the state that takes each of its results.
     Apply(Apply<'a>, Vec<usize>, Sources<'a>),
@@ -49,63 +50,64 @@ pub struct Run<'a> {
     pub action: Action<'a>,
     pub points: Bounds,
     pub is_backward: bool,
-    /// The points of each state that it may write.
+    /// The points of each state that the run may write.
     writes: Vec<(usize, Region)>,
-    /// The levels of each field that it may read.
+    /// The levels of each field that the run may read.
     fields: Vec<FieldRead<'a>>,
-    /// The copies to results that follow it: from where, to which state, and on which points.
+    /// The copies to output states that follow the run, as (source, destination state, points).
     pub copies_out: Vec<(Source<'a>, usize, Bounds)>,
 }
 
-/// A state or a result of a member, at one time.
+/// Where the values of a member's state or result are held, after the runs planned so far.
 #[derive(Clone, Default)]
 struct Variable<'a> {
-    /// Disjoint regions.
-    pieces: Vec<(Region, Source<'a>)>,
-    /// The state that takes its writes, and whether that is written backward.
+    /// Disjoint regions of the variable, each with the source that holds it.
+    regions: Vec<(Region, Source<'a>)>,
+    /// The state that currently receives the variable's writes, and whether backward runs write it.
     current: Option<(usize, bool)>,
-    /// The points of that state that runs have read without writing it.
-    lent: Region,
+    /// The points of the current state that read-only runs have used. Overwriting them would create
+    /// an anti-dependence.
+    read_only: Region,
 }
 
-/// The merged sweep.
+/// The plan of a merged sweep: its states, and its runs in order.
 pub struct Program<'a> {
     pub states: Vec<Grid<'a>>,
     pub runs: Vec<Run<'a>>,
-    /// By the result of the member that each ends as.
+    /// The variables, keyed by the member's result that holds their final value.
     variables: HashMap<Value<'a>, Variable<'a>>,
     origins: Origins<'a>,
     axis: usize,
 }
 
 impl<'a> Variable<'a> {
-    fn of(pieces: Vec<(Region, Source<'a>)>) -> Self {
+    fn of(regions: Vec<(Region, Source<'a>)>) -> Self {
         Self {
-            pieces,
+            regions,
             ..Self::default()
         }
     }
 
     fn sources(&self, wanted: &Region) -> Vec<(Region, Source<'a>)> {
-        let parts = self.pieces.iter();
+        let parts = self.regions.iter();
         let parts = parts.map(|(region, source)| (region.intersection(wanted), *source));
         parts.filter(|(region, _)| !region.is_empty()).collect()
     }
 
     fn assign(&mut self, points: &Region, source: Source<'a>) {
         let mut own = points.clone();
-        for (region, _) in self.pieces.extract_if(.., |piece| piece.1 == source) {
+        for (region, _) in self.regions.extract_if(.., |entry| entry.1 == source) {
             own = own.union(&region);
         }
-        for (region, _) in &mut self.pieces {
+        for (region, _) in &mut self.regions {
             *region = region.without(points);
         }
-        self.pieces.push((own, source));
+        self.regions.push((own, source));
     }
 }
 
 impl<'a> Program<'a> {
-    /// The runs of all members in order, with the copies that they need before them.
+    /// Plans the runs of all members in order, each preceded by the copies that it needs.
     pub fn of(group: &Group<'a>, inferred: &InferredBounds<'a>) -> Self {
         let mut program = Self {
             states: Vec::new(),
@@ -127,7 +129,7 @@ impl<'a> Program<'a> {
         program
     }
 
-    /// A new state like `temp`.
+    /// Adds a state with the axes and element type of `temp`, and returns its index.
     pub fn add_state(&mut self, temp: Value<'a>) -> usize {
         self.states.push(temp.grid().with_bounds(None));
         self.states.len() - 1
@@ -169,15 +171,16 @@ impl<'a> Program<'a> {
         let (all, states) = (access_footprints(*sweep, bounds), sweep.states());
         for state in &states {
             let seen = upward_exposed(sweep, &all, state.parameter, inferred.needed(state.output));
-            let pieces = match state.init.map(|init| (init, self.variables.get(&init))) {
+            let regions = match state.init.map(|init| (init, self.variables.get(&init))) {
                 Some((_, Some(earlier))) => earlier.sources(&seen),
                 Some((init, None)) => vec![(seen, Source::Temp(init))],
                 None => vec![(seen, Source::Zeros)],
             };
-            self.variables.insert(state.output, Variable::of(pieces));
+            self.variables.insert(state.output, Variable::of(regions));
         }
         let inputs = sweep.inputs();
-        // What stands beside the runs is computed again in each of them.
+        // Operations outside any `stencil.levels` are recomputed in each run, so their reads count
+        // for every run.
         let mut by_run = all
             .into_iter()
             .into_group_map_by(|access| access.op.ancestor_in(sweep.body()).and_then(Levels::of));
@@ -214,14 +217,14 @@ impl<'a> Program<'a> {
                             self.fields_behind(temp, &access.reference, &access.points)
                         }));
                     }
-                    self.variable(result).lent.extend(read.boxes());
+                    self.variable(result).read_only.extend(read.boxes());
                     sources.push((parameter, source));
                     continue;
                 }
-                // A new state, or else this run would have to wait for those that read the old one.
+                // Start a new state, to avoid an anti-dependence on the runs that read the old one.
                 let variable = self.variable(result);
-                if !variable.lent.intersection(&changed).is_empty() {
-                    (variable.current, variable.lent) = (None, Region::default());
+                if !variable.read_only.intersection(&changed).is_empty() {
+                    (variable.current, variable.read_only) = (None, Region::default());
                 }
                 let overwrites = own
                     .iter()
@@ -244,7 +247,9 @@ impl<'a> Program<'a> {
         }
     }
 
-    /// An apply runs in the direction of the sweep whose states it reads, or else of the `next`.
+    /// Adds a run for an apply. It takes the direction of the previous run if it reads many levels
+    /// of a member's result, and otherwise that of the following sweep. `next` says whether that
+    /// sweep starts backward.
     fn add_apply(&mut self, apply: Apply<'a>, points: Bounds, next: Option<bool>) {
         let (reads, inputs) = (access_footprints(*apply, points), apply.inputs());
         let is_deep_state = |read: &AccessFootprint<'a>| {
@@ -264,8 +269,8 @@ impl<'a> Program<'a> {
         let mut writes = Vec::new();
         for result in apply.results() {
             let state = self.add_state(result);
-            let pieces = vec![(points.into(), Source::State(state))];
-            self.variables.insert(result, Variable::of(pieces));
+            let regions = vec![(points.into(), Source::State(state))];
+            self.variables.insert(result, Variable::of(regions));
             writes.push((state, points.into()));
         }
         let states = writes.iter().map(|write| write.0).collect();
@@ -278,7 +283,8 @@ impl<'a> Program<'a> {
         );
     }
 
-    /// The source of each input that a member computes, and the fields behind the others.
+    /// Returns the source of each input that a member computes, and the field reads that the other
+    /// inputs depend on.
     fn read_inputs(
         &mut self,
         inputs: &[Value<'a>],
@@ -324,7 +330,8 @@ impl<'a> Program<'a> {
             .expect("members come in order")
     }
 
-    /// One source that has all `points` of a variable.
+    /// Returns a single source for all `points` of a variable, first copying them into one state if
+    /// they are spread over several sources.
     fn read(&mut self, result: Value<'a>, points: &Region, is_backward: bool) -> Source<'a> {
         match self.variables[&result].sources(points)[..] {
             [] => Source::Zeros,
@@ -333,7 +340,8 @@ impl<'a> Program<'a> {
         }
     }
 
-    /// The state of a variable for runs in this direction, after copying `points` into it.
+    /// Returns the variable's state for runs in the given direction, after adding copies of any
+    /// `points` that are held elsewhere.
     fn gather(&mut self, result: Value<'a>, points: &Region, is_backward: bool) -> usize {
         let is_flat = !result.grid().axes.contains(self.axis);
         let current = self.variables[&result].current;

@@ -1,4 +1,4 @@
-//! Turns a combine and the applies on its sides into one apply that branches on the point.
+//! Turns a combine and the applies on its sides into one apply that branches on the position.
 //!
 //! ```text
 //! combine 2 at 8 lower = apply { A }, upper = apply { B }   ⇒   apply { if k < 8 { A } else { B } }
@@ -32,8 +32,8 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let internal_only = options.flag("internal-only")?;
-    // Found once, or each combine of a chain would walk the rest of it. No combines are made, and
-    // turning one into an apply only cuts ways to stores.
+    // Both sets are computed once, to avoid quadratic time on a chain of combines. They stay
+    // conservative: the pattern creates no combines, and can only remove paths to stores.
     let internal = all_leading_to(module, needs_values);
     let once_stored = all_leading_to(module, sees_gaps);
     module.rewrite(&[Pattern::new("stencil.combine", move |op, rewriter| {
@@ -50,7 +50,8 @@ fn needs_values(user: Op) -> bool {
     is_stage_or_boundary(user) || user.is("stencil.buffer")
 }
 
-/// To a stage an empty point is a zero, so only other users can tell the two apart.
+/// Whether `user` distinguishes an empty point from a zero, as a store does. Stages and boundaries
+/// read an empty point as zero.
 fn sees_gaps(user: Op) -> bool {
     !is_stage_or_boundary(user) && !passes_on(user)
 }
@@ -66,7 +67,8 @@ fn all_leading_to(module: &Module, kind: fn(Op) -> bool) -> HashSet<usize> {
     found
 }
 
-/// Whether its results reach an operation of some `kind`, through any combines and buffers.
+/// Whether a result of `combine` reaches an operation for which `kind` is true, through any
+/// combines and buffers.
 fn leads_to(combine: Op, kind: fn(Op) -> bool) -> bool {
     let (mut pending, mut seen) = (vec![combine], HashSet::new());
     while let Some(op) = pending.pop() {
@@ -85,9 +87,11 @@ fn passes_on(op: Op) -> bool {
     op.is("stencil.combine") || op.is("stencil.buffer")
 }
 
-/// The apply whose body goes into a branch. One that is used elsewhere too is read instead, or
-/// else a run of partial updates would double in size with each; unless it is `stored`, and
-/// has empty points that a read would fill. One that is pinned stays a stage of its own.
+/// The producer of `temp`, if its body should be inlined into the branch.
+///
+/// A producer with other users is read instead, or a chain of partial updates would double in size
+/// at each link. The exception is when the combine is `stored` and `temp` has empty points, which a
+/// read would turn into zeros. A pinned producer is never inlined.
 fn absorbed<'a>(combine: Combine<'a>, temp: Value<'a>, stored: bool) -> Option<Apply<'a>> {
     let apply = movable_producer(temp).filter(|apply| !apply.schedule().is_pinned())?;
     let on_side = |side: usize| {

@@ -22,10 +22,11 @@ pub(crate) const PASS: Pass = Pass::new(
     run,
 );
 
-/// Nested combines can double the copies with each level.
+/// The limit on copies in one function. Each level of nested combines can double their number.
 const MAX_COPIES: usize = 10_000;
 
-/// How the refusal of more begins.
+/// The start of the error message for exceeding that limit on copies, by which the fuzzer
+/// recognises it.
 pub const PAST_THE_LIMIT: &str = "splitting domains needs more than";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,7 +36,8 @@ enum Domain<'a> {
         combine: Op<'a>,
         upper: bool,
     },
-    /// That of a user which is none of ours, or which writes fields itself.
+    /// The domain of a user that has none recorded, such as an operation of another dialect or a
+    /// stage in the `outs` form.
     Own(Op<'a>),
 }
 

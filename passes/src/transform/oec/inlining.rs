@@ -4,8 +4,8 @@
 //! %t = apply { f(%a) }; %u = apply { %t[-1] + %t[1] }   ⇒   %u = apply { f(%a[-1]) + f(%a[1]) }
 //! ```
 //!
-//! It decides nothing about cost: it inlines all but what a `stencil.buffer` or a `stencil.keep`
-//! keeps in memory.
+//! The pass has no cost model: it inlines every producer that it can, unless a `stencil.buffer` or
+//! a `stencil.keep` keeps it in memory.
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
@@ -30,10 +30,12 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// Merged applies all run on the box around them, which may hold this many times the points of each.
+/// The limit on a merged apply's points, as a multiple of those of each member. All members run on
+/// their common bounding box.
 const MAX_OVERHANG: f64 = 1.25;
 
-/// More results in one kernel would cost more in registers than their shared reads save.
+/// The most results of a merged apply. More would cost more in registers than the shared reads
+/// save.
 const MAX_MERGED_RESULTS: usize = 8;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -41,7 +43,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         Pattern::new("stencil.apply", inline_producers),
         Pattern::new("stencil.sweep", inline_producers),
     ])?;
-    // What was merged may find further siblings.
+    // Repeat to a fixed point, because a merged apply may share inputs with further applies.
     while module.edit(merge_siblings)? {}
     module.rewrite(&[])
 }
@@ -50,7 +52,7 @@ fn is_free(producer: Apply) -> bool {
     producer.schedule().get(KEEP) != Some(Keep::Memory)
 }
 
-/// Whether this use of a temp is by a stage that can compute it instead.
+/// Whether this use of a temp is by a stage that can inline the temp's producer.
 fn can_inline(Use { user, operand }: Use) -> bool {
     let Some(stage) = Stage::of(user).filter(|stage| operand < stage.inputs().len()) else {
         return false;
@@ -83,7 +85,7 @@ fn inline_producers<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
 /// Applies to be made one, each with the points at which it is needed.
 type Siblings<'a> = Vec<(Apply<'a>, Bounds)>;
 
-/// Tells whether it merged any.
+/// Merges each group of applies that share an input, and returns whether there was any.
 fn merge_siblings<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<bool> {
     let mut groups = Vec::new();
     for function in Function::all_in(root) {
@@ -114,7 +116,8 @@ fn siblings<'a>(block: Block<'a>, inferred: &InferredBounds<'a>) -> Vec<Siblings
     groups
 }
 
-/// The merged apply stands where its last member does, so no earlier result may be used before.
+/// Whether an apply can join a group of siblings. The merged apply takes the position of its last
+/// member, so no member's result may be used before that.
 fn can_join<'a>(group: &Siblings<'a>, (apply, bounds): (Apply<'a>, Bounds)) -> bool {
     let members = || group.iter().copied().chain([(apply, bounds)]);
     let results = members()

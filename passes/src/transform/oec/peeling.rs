@@ -4,7 +4,7 @@
 //! apply on 0..61, unroll 4   ⇒   combine at 60 of apply on 0..60, and apply on 60..61
 //! ```
 //!
-//! The lowering copes with remainders by itself; this makes them kernels of their own.
+//! The lowering can handle partial tiles without this pass, which gives them kernels of their own.
 
 use halocline_core::{
     diagnostic::Result,
@@ -93,8 +93,8 @@ fn has_surplus(apply: Apply, bounds: Bounds, axis: usize) -> bool {
     size % tile != 0 && (size > tile || Fill::of(&surplus) != Fill::Empty)
 }
 
-/// An apply before `place` that runs each of `parts` on its bounds. Those follow one another along
-/// `axis`; if there are several, they fit in one tile.
+/// Builds an apply before `place` that runs each apply in `parts` on its bounds. The bounds must be
+/// consecutive along `axis` and, if there are several, fit in one tile together.
 fn tile_of<'a>(
     rewriter: &Rewriter<'a>,
     place: Op<'a>,
@@ -134,7 +134,8 @@ fn tile_of<'a>(
     Ok(joined)
 }
 
-/// The apply that gives all of one side of a combine, in order, and nothing else.
+/// The apply, with its bounds, whose results are exactly the operands of one side of a combine, in
+/// order, and have no other use.
 fn sole_apply<'a>(combine: Combine<'a>, side: usize) -> Option<(Apply<'a>, Bounds)> {
     let apply = Apply::of(sole_producer(combine, side)?)?;
     Some((apply, apply.bounds()?))
@@ -151,7 +152,8 @@ fn sole_producer<'a>(combine: Combine<'a>, side: usize) -> Option<Op<'a>> {
         .then_some(producer)
 }
 
-/// `(whole | rest) | next` becomes `whole | rest and next`, if those two fit in one tile.
+/// Merges a peeled remainder with the apply above it, if the two fit in one tile:
+/// `combine(combine(whole, rest), next)` becomes `combine(whole, rest and next)`.
 fn join_remainders<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let outer = Combine::of(op).or_decline("not a combine")?;
     let axis = outer.axis();

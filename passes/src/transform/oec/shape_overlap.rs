@@ -21,7 +21,7 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
-        // Stores that follow one another have all their temps at hand before the first.
+        // Only consecutive stores are grouped, so all their temps are defined before the first.
         let ops = Stage::skeleton(root).into_iter();
         let runs =
             ops.chunk_by(|&op| Store::of(op).map(|store| (op.block(), store.field().grid().axes)));

@@ -1,4 +1,5 @@
-//! Makes one run of an apply's body compute a tile of points, which then share reads and values.
+//! Unrolls an apply, so that one execution of its body computes a tile of points, which can share
+//! reads and values.
 //!
 //! ```text
 //! return f(%a[0, 0])   ⇒   return f(%a[0, 0]), f(%a[0, 1]) unroll <[1, 2]>
@@ -88,7 +89,7 @@ fn factors_along(axes: Axes, factors: &[i64], axis: usize) -> Point {
     let mut point = [1; 3];
     match factors {
         &[factor] => point[axis] = factor,
-        // As in xDSL, a list ends at the last dimension.
+        // As in xDSL, the last factor of a list applies to the last dimension.
         _ => axes
             .iter()
             .rev()

@@ -1,4 +1,4 @@
-//! Copying into the body of another stage.
+//! The splice destination that copies into the body of another stage.
 
 use std::{array, collections::HashMap};
 
@@ -23,7 +23,8 @@ pub struct StageBody<'r, 'a> {
 }
 
 impl<'r, 'a> StageBody<'r, 'a> {
-    /// Starts a copy into `stage`, which takes over the annotations of `model`.
+    /// Creates a splicer that copies into `stage`. The stage inherits the annotations of `model`,
+    /// such as its name and schedule.
     pub fn splicer(
         rewriter: &'r Rewriter<'a>,
         stage: Stage<'a>,
@@ -46,13 +47,13 @@ impl<'r, 'a> StageBody<'r, 'a> {
         Splicer::new(rewriter.at_end(stage.body()), body)
     }
 
-    /// Makes the copy read `new` where the original reads `old`. `None` is for an input that no
-    /// point ever reads, and a temp may stand for a state whose writes no point reaches.
+    /// Makes the copy access `new` where the original accesses `old`. With `None`, reads give zero.
+    /// If a temp replaces a state, writes are dropped, so no point may reach them.
     pub fn substitute(&mut self, old: Value<'a>, new: Option<Value<'a>>) {
         self.substitutes.insert(old, new);
     }
 
-    /// The argument of the body that stands for `input`.
+    /// The body's argument for `input`, which is added to the stage's inputs on first use.
     pub fn parameter(&mut self, input: Value<'a>) -> Value<'a> {
         let add = || self.stage.add_input(self.rewriter, input);
         *self.parameters.entry(input).or_insert_with(add)
@@ -64,7 +65,8 @@ impl<'a> Destination<'a> for StageBody<'_, 'a> {
         self.parameter(input)
     }
 
-    /// Not its output: in the `outs` form, an input or another state may have the same field.
+    /// Identifies a state by its body argument and not by its output, because in the `outs` form an
+    /// input or another state may have the same field.
     fn state(&self, state: State<'a>) -> Value<'a> {
         state.parameter
     }
@@ -91,7 +93,8 @@ impl<'a> Destination<'a> for StageBody<'_, 'a> {
 }
 
 impl<'a> Splicer<'a, StageBody<'_, 'a>> {
-    /// Ends the new apply with some `outputs` of `apply`, on a `tile` that is a multiple of its own.
+    /// Copies the chosen `outputs` of `apply` for each lane of `tile`, and emits the
+    /// `stencil.return`. `tile` must be a multiple of the tile of `apply`.
     pub fn return_outputs(
         &mut self,
         apply: Apply<'a>,
@@ -122,7 +125,7 @@ impl<'a> Splicer<'a, StageBody<'_, 'a>> {
         Ok(())
     }
 
-    /// Fills the new stage with all of `stage`.
+    /// Copies the whole body of `stage` into the new stage.
     pub fn copy_all(&mut self, stage: Stage<'a>) -> Result<()> {
         match (Apply::of(*stage), Sweep::of(*stage)) {
             (Some(apply), _) => self.return_outputs(
@@ -172,8 +175,8 @@ pub fn sweep_like<'a>(rewriter: &Rewriter<'a>, sweep: Sweep<'a>) -> Sweep<'a> {
     }
 }
 
-/// A copy of a stage, before it, that takes each input that it uses once. It computes the
-/// producers that `inlines` picks.
+/// Inserts a copy of a stage before it, without unused or duplicate inputs, and with the producers
+/// for which `inlines` is true inlined.
 pub fn rebuilt<'a>(
     rewriter: &Rewriter<'a>,
     stage: Stage<'a>,

@@ -1,7 +1,8 @@
 //! Copies the body of a stage to another place, at an offset.
 //!
-//! This is the one engine behind inlining, unrolling, merging and lowering. It numbers values by
-//! (value, offset), so its work follows the distinct values and not the paths to them.
+//! Inlining, unrolling, merging and lowering all use this engine. It memoises copies by (value,
+//! offset), so its time grows with the number of distinct values, and not with the number of paths
+//! to them.
 
 mod body;
 mod operations;
@@ -22,29 +23,32 @@ pub use produced::{Presence, Produced, zero};
 
 use crate::analysis::{Guards, Slice};
 
-/// What the operations of the dialect become in the place that a body is copied to.
+/// Decides how inputs, accesses and coordinates are emitted where a body is copied to: in another
+/// stage, or in lowered loops.
 pub trait Destination<'a> {
-    /// The value there of a scalar input of the stage.
+    /// The value that replaces a scalar input of the stage in the copy.
     fn scalar(&mut self, input: Value<'a>) -> Value<'a>;
 
-    /// The `grid` by which it knows references to a state of the stage.
+    /// The value that identifies `state` as the `grid` of the accesses passed to
+    /// [`Self::reference`].
     fn state(&self, state: State<'a>) -> Value<'a>;
 
-    /// Makes a read or a write, whose `grid` is an input or a state of the stage.
+    /// Emits a read or a write, whose `grid` is an input or a state of the stage. Returns the value
+    /// of a read.
     fn reference(&mut self, builder: Builder<'a>, reference: Reference<'a>) -> Option<Value<'a>>;
 
-    /// Makes one coordinate of the point at `offset`.
+    /// Emits the coordinate along `axis` of the point at `offset`.
     fn coordinate(&mut self, builder: Builder<'a>, axis: usize, offset: Point) -> Value<'a>;
 }
 
-/// A copy in progress.
+/// Copies stage bodies to a [`Destination`], and remembers the values that it has copied.
 pub struct Splicer<'a, D> {
     /// Where the copy goes.
     pub destination: D,
     /// The applies whose bodies are copied in place of reads of their results.
     inlines: Rc<dyn Fn(Apply<'a>) -> bool + 'a>,
     scopes: Vec<Scope<'a>>,
-    /// What each argument of a stage's body stands for.
+    /// The input or state that each argument of a copied stage's body stands for.
     outer: HashMap<Value<'a>, Value<'a>>,
     slices: HashMap<Vec<Value<'a>>, Rc<Slice<'a>>>,
     guards: Guards<'a>,
@@ -55,13 +59,14 @@ pub struct Splicer<'a, D> {
 struct Scope<'a> {
     builder: Builder<'a>,
     copies: HashMap<(Value<'a>, Point), Produced<'a>>,
-    /// Whether only some points get here, so that a producer may not be computed further out.
+    /// Whether the block is restricted by position. An inlined producer may not be hoisted out of
+    /// such a block, since its reads might go out of bounds.
     confines: bool,
-    /// The points that may get here, judging by the guards that were copied.
+    /// The points that may reach the block, given the guards copied so far.
     points: Region,
 }
 
-/// The apply that can stand in for this read of `temp`, and the offset at which it would.
+/// The apply that can be inlined for this read of `temp`, and the offset at which to evaluate it.
 pub fn inlinable<'a>(temp: Value<'a>, read: &Reference<'a>) -> Option<(Apply<'a>, Point)> {
     Some((movable_producer(temp)?, read.offset()?))
 }
@@ -91,19 +96,20 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         }
     }
 
-    /// Makes it inline the producers that it can and that `inlines` picks.
+    /// Enables inlining of the movable producers for which `inlines` is true.
     pub fn inlining(self, inlines: impl Fn(Apply<'a>) -> bool + 'a) -> Self {
         let inlines = Rc::new(inlines);
         Self { inlines, ..self }
     }
 
-    /// Tells it that the copy runs only at `points`, which may settle guards.
+    /// Declares that the copy runs only at `points`, so that guards which are constant there are
+    /// folded.
     pub fn at_points(mut self, points: Bounds) -> Self {
         self.scopes[0].points = points.into();
         self
     }
 
-    /// The place that it is filling.
+    /// The builder for the innermost block that is being filled.
     pub fn builder(&self) -> Builder<'a> {
         self.scopes[self.scopes.len() - 1].builder
     }
@@ -133,8 +139,8 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
             .collect())
     }
 
-    /// Copies what `slice` needs of one operation, of a stage that it has entered, for the point at
-    /// `offset`. `given` has the copies of the values that it uses.
+    /// Copies the part of `op` that `slice` needs, for the point at `offset`. [`Self::enter`] must
+    /// have been called for its stage, and `given` supplies the copies of the values that it uses.
     pub fn copy_one(
         &mut self,
         op: Op<'a>,
@@ -156,7 +162,8 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         self.copy_ops(ops, offset, None)
     }
 
-    /// Goes on in a nested block that only some points reach, for as long as `fill` runs.
+    /// Runs `fill` with the copy directed to `builder`, a nested block that only some points reach.
+    /// Nothing is hoisted out of that block.
     pub fn within<T>(&mut self, builder: Builder<'a>, fill: impl FnOnce(&mut Self) -> T) -> T {
         self.nested(builder, true, self.points().clone(), fill)
     }
@@ -183,7 +190,7 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         &self.scopes[self.scopes.len() - 1].points
     }
 
-    /// Learns what the arguments of a stage's body stand for.
+    /// Records what the arguments of a stage's body stand for, before its operations are copied.
     pub fn enter(&mut self, stage: Stage<'a>) {
         let states = Sweep::of(*stage).into_iter().flat_map(Sweep::states);
         self.outer.extend(stage.bindings());
@@ -217,8 +224,9 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         self.scopes[innermost].copies.extend(keys.zip(copies));
     }
 
-    /// Computes a producer's result as far out as is safe. Branches on data narrow no halo, so
-    /// above them it is as safe as inside, and there all of them share it.
+    /// Inlines one result of a producer, hoisted to the innermost block that is restricted by
+    /// position. Data-dependent branches do not narrow a read's footprint, so hoisting out of them
+    /// is safe, and lets all branches share the value.
     fn inline(&mut self, producer: Apply<'a>, result: usize, at: Point) -> Result<Value<'a>> {
         let home = self
             .scopes
@@ -237,8 +245,9 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
     }
 }
 
-/// The returned value of one result of an apply, and after it those of the others that are in use,
-/// if a branch yields several values. Slicing such a branch for each would repeat what they share.
+/// The values to copy when inlining one result of an apply, with that result first. If the body has
+/// a branch or loop with several results, all used results of the apply are included, since slicing
+/// it once for each would duplicate their shared work.
 fn computed_together(apply: Apply<'_>, result: usize) -> Vec<Value<'_>> {
     let returned = apply.body().yielded();
     let forks = |op: Op| op.region_count() > 0 && op.results().len() > 1;

@@ -18,7 +18,8 @@ use crate::analysis::{Fill, Slice};
 const MAX_OPERATIONS: usize = 500_000;
 
 impl<'a, D: Destination<'a>> Splicer<'a, D> {
-    /// Copies those of `ops` that `slice` needs and that have no copy yet; without a slice, all.
+    /// Copies the operations in `ops` that `slice` needs and that have no copy yet. Without a
+    /// slice, copies all of them.
     pub(super) fn copy_ops(
         &mut self,
         ops: &[Op<'a>],
@@ -127,7 +128,8 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
         Ok(copy.results().into_iter().map_into().collect())
     }
 
-    /// Copies an `scf.if` with only its `wanted` results. One that may be empty gets a flag.
+    /// Copies an `scf.if` with only its `wanted` results. A result that may be empty gets an extra
+    /// `i1` result, which says whether it has a value.
     fn copy_branches(
         &mut self,
         op: Op<'a>,
@@ -140,8 +142,8 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
             side.map(|points| points.shifted(offset.map(|n| -n)))
                 .intersection(self.points())
         });
-        // A guard that those around it have settled goes, or else each level of inlining would
-        // copy the branches of all earlier ones. Constants are left to the canonicaliser.
+        // Fold a guard that the enclosing guards decide, or each level of inlining would copy the
+        // branches of all earlier levels. Constant conditions are left to the canonicaliser.
         let is_constant = split.holds.is_empty() || split.fails.is_empty();
         if let Some(closed) = reached
             .iter()

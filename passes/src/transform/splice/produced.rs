@@ -1,4 +1,4 @@
-//! A `!stencil.result`, taken apart.
+//! Represents a `!stencil.result` as a number and a presence flag while a body is copied.
 
 use halocline_core::{
     element::Scalar,
@@ -6,23 +6,23 @@ use halocline_core::{
 };
 use halocline_dialects::ir::{Builder, Comparison, Type, Value};
 
-/// A number, and whether it is to be stored. Where it is not, it is zero.
+/// The value of a result at one point, and whether it is present. An empty result has the value 0.
 #[derive(Clone, Copy)]
 pub struct Produced<'a> {
     /// The number.
     pub value: Value<'a>,
-    /// Whether it is to be stored.
+    /// Whether the point has a value to store.
     pub presence: Presence<'a>,
 }
 
-/// Whether a point gets a value.
+/// Whether a point has a value, as opposed to being empty.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presence<'a> {
-    /// It does.
+    /// The point always has a value.
     Always,
-    /// It does not.
+    /// The point is always empty.
     Never,
-    /// It does if this `i1` is true.
+    /// The point has a value if this `i1` is true.
     When(Value<'a>),
 }
 
@@ -30,7 +30,7 @@ pub enum Presence<'a> {
 pub fn zero<'a>(builder: Builder<'a>, ty: Type<'a>) -> Value<'a> {
     match ty.as_scalar() {
         Some(scalar) => builder.integer(0, scalar),
-        // No such type is compiled, but `opt` may meet one.
+        // Non-scalar elements cannot be compiled, but `opt` may be given IR that has them.
         None => builder.op("builtin.unrealized_conversion_cast").value(ty),
     }
 }
@@ -67,7 +67,7 @@ impl<'a> Produced<'a> {
         }
     }
 
-    /// The `!stencil.result` of these parts.
+    /// Emits the `!stencil.result` that holds this value and presence.
     pub fn wrap(self, builder: Builder<'a>) -> Value<'a> {
         let element = self.value.ty();
         match self.presence {
@@ -83,7 +83,8 @@ impl<'a> Produced<'a> {
         }
     }
 
-    /// What an apply returns for it: the plain number if that will do and `original` was one.
+    /// The operand for `stencil.return`: the plain number if it is always present and `original`
+    /// was a plain number too, and otherwise a `!stencil.result`.
     pub fn like(self, builder: Builder<'a>, original: Value<'a>) -> Value<'a> {
         match (self.presence, original.ty().result_element()) {
             (Presence::Always, None) => self.value,
@@ -93,7 +94,7 @@ impl<'a> Produced<'a> {
 }
 
 impl<'a> Presence<'a> {
-    /// It, as an `i1`.
+    /// The presence as an `i1` value.
     pub fn flag(self, builder: Builder<'a>) -> Value<'a> {
         match self {
             Self::When(flag) => flag,
@@ -101,7 +102,9 @@ impl<'a> Presence<'a> {
         }
     }
 
-    /// Whether the point at `lane` of an apply on `bounds` lies in `window`.
+    /// Emits a test of whether the point at offset `lane` from the current one lies in `window`.
+    /// That point is known to lie in `bounds`, so only the sides where `window` is tighter are
+    /// compared.
     pub fn inside(builder: Builder<'a>, window: Bounds, bounds: Bounds, lane: Point) -> Self {
         let limits = (0..3).flat_map(|axis| {
             let lower =
@@ -122,7 +125,7 @@ impl<'a> Presence<'a> {
         builder.all(limits).map_or(Self::Always, Self::When)
     }
 
-    /// Whether both hold.
+    /// The conjunction: present only where both `self` and `other` are.
     pub fn and(self, builder: Builder<'a>, other: Self) -> Self {
         match (self, other) {
             (Self::Always, either) | (either, Self::Always) => either,

@@ -8,8 +8,8 @@
 //! ```
 //!
 //! The interior then holds no test of position, so its loads can be vectors and its values shared
-//! among neighbours. It keeps the name and the pins of the apply. The strips come before it, so that
-//! they read the old values of a field that the interior updates in place.
+//! among neighbours. It keeps the name and the pins of the apply. The strips come before it, so
+//! that they read the old values of a field that the interior updates in place.
 
 mod partition;
 mod specialise;
@@ -41,11 +41,11 @@ pub(crate) const PASS: Pass = Pass::new(
     run,
 );
 
-/// What is wanted of one result of an apply.
+/// How one result of an apply is used, which decides where it must be computed.
 enum Need<'a> {
-    /// Only stores take it. Each comes with the points at which it may change its field.
+    /// Only stores use the result. Each is paired with the points at which it may change its field.
     Stored(Vec<(Store<'a>, Region)>),
-    /// Other stages read it, in this box.
+    /// An operation other than a store uses the result, which is needed on this box.
     Read(Bounds),
 }
 
@@ -65,7 +65,8 @@ fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
                 && movable_producer(results[0]).is_some()
                 && results.into_iter().all(is_replaceable)
         });
-    // All are analysed first, as a split changes the uses that the analysis follows.
+    // Analyse all applies before splitting any, because a split changes the uses that the analysis
+    // follows.
     let mut plans = Vec::new();
     for apply in applies {
         if let Some(bounds) = inferred.stage(*apply) {
@@ -74,7 +75,8 @@ fn split_all<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
                 .map(|result| Need::of(result, &inferred))
                 .collect_vec();
             let partition = Partition::of(apply, bounds, &needs, may_split(apply, bounds));
-            // A reader that never runs still needs a temp.
+            // Leave an apply alone if it has readers but no points to compute: they still need an
+            // operand.
             let is_read = needs.iter().any(|need| matches!(need, Need::Read(_)));
             if !is_read || partition.boxes().next().is_some() {
                 plans.push((apply, bounds, needs, partition));
@@ -169,7 +171,8 @@ fn split<'a>(
     rewriter.erase(**apply);
 }
 
-/// A copy of an apply for some of its points. A strip has no schedule: a thread computes one point.
+/// Copies an apply, restricted to the box `part`. A boundary strip loses its schedule, so each
+/// thread computes one point of it.
 fn copy_on<'a>(
     rewriter: &Rewriter<'a>,
     apply: Apply<'a>,

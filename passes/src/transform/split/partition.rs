@@ -10,20 +10,22 @@ use itertools::Itertools;
 use super::Need;
 use crate::analysis::{VECTOR_WORDS, array_layouts, interior};
 
-/// The most boxes of one apply. Each is a copy of its code.
+/// The most boxes into which an apply is cut exactly, since each gets a copy of its code. Beyond
+/// that, each slab is computed on one bounding box.
 const MAX_BOXES: usize = 64;
 
 /// An interior, and the slabs that were peeled off around it.
 pub(super) struct Partition {
     interior: Bounds,
-    /// From the inside out: each with its axis, and whether it lies above the interior.
+    /// The slabs from the inside out, each with its axis and whether it lies above the interior.
     slabs: Vec<(Bounds, usize, bool)>,
-    /// The parts of those at which something is computed.
+    /// The boxes within the interior and the slabs on which the apply must be computed.
     boxes: Vec<Bounds>,
 }
 
 impl Partition {
-    /// Without `peels`, it only leaves out the points that nothing needs.
+    /// Partitions the needed points of an apply. If `peels` is false, no boundary strips are peeled
+    /// off, and the partition only leaves out the points that nothing needs.
     pub fn of(apply: Apply, bounds: Bounds, needs: &[Need], peels: bool) -> Self {
         let windows = needs.iter().map(Need::points).collect_vec();
         let wanted: Region = windows.iter().flat_map(Region::boxes).collect();
@@ -56,7 +58,8 @@ impl Partition {
         self.boxes.iter().copied()
     }
 
-    /// The temp that has the values of all `parts`. A slab that no stage reads may be missing.
+    /// Emits the combines that join the temps of all `parts` into one temp. A slab that no stage
+    /// reads may be missing.
     pub fn reassemble<'a>(&self, at: Builder<'a>, parts: &[(Bounds, Value<'a>)]) -> Value<'a> {
         let temp = |cell: Bounds| Some(parts.iter().find(|part| part.0 == cell)?.1);
         let (mut whole, mut bounds) = (temp(self.interior), self.interior);
@@ -74,7 +77,7 @@ impl Partition {
     }
 }
 
-/// The slabs between `interior` and `hull`. Those along j and k have whole rows.
+/// The slabs between `interior` and `hull`. The slabs at the ends of j and k span whole rows.
 fn slabs(interior: Bounds, hull: Bounds) -> Vec<(Bounds, usize, bool)> {
     let (mut inside, mut slabs) = (interior, Vec::new());
     for axis in 0..3 {
@@ -87,8 +90,9 @@ fn slabs(interior: Bounds, hull: Bounds) -> Vec<(Bounds, usize, bool)> {
     slabs
 }
 
-/// An interior whose rows begin and end at whole vectors, where they were cut from those of `hull`.
-/// The strips at their ends take the rest. Short rows stay as they are.
+/// Shrinks the interior along i so that, at each end where it was cut from `hull`, its rows start
+/// or stop at a vector boundary. The boundary strips take the remaining points. Rows of fewer than
+/// 16 vectors are left as they are.
 fn aligned_within(op: Op, mut interior: Bounds, hull: Bounds) -> Bounds {
     if interior.size()[0] >= 16 * VECTOR_WORDS {
         if interior.lo[0] > hull.lo[0] {
@@ -102,7 +106,8 @@ fn aligned_within(op: Op, mut interior: Bounds, hull: Bounds) -> Bounds {
     interior
 }
 
-/// An i at which a vector begins in most of a caller's arrays. In our own fields that is 0.
+/// An i coordinate that is vector-aligned in most of the caller's arrays. It is 0 for fields that
+/// the compiler lays out.
 fn aligned_coordinate(function: Function) -> i64 {
     let layouts = array_layouts(function).unwrap_or_default();
     let arguments = function.body().arguments().into_iter().zip(layouts);

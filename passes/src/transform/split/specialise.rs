@@ -1,5 +1,6 @@
-//! Simplifies the body of an apply for the box on which it runs: tests of position become constants,
-//! for `canonicalize` to fold, and indices that neither wrap nor clamp there become fixed offsets.
+//! Simplifies the body of an apply for the box on which it runs: tests of position become
+//! constants, for `canonicalize` to fold, and indices that neither wrap nor clamp there become
+//! fixed offsets.
 
 use halocline_core::{
     element::Scalar,
@@ -14,23 +15,25 @@ use super::strips::is_marginal;
 use crate::analysis::{Guards, Unwrapped, fixed_offset, interior};
 
 pub(super) fn specialise<'a>(rewriter: &Rewriter<'a>, apply: Apply<'a>, bounds: Bounds) {
-    // Settling a test at some offsets only would keep neighbours from sharing what lies behind it.
+    // Skip a large apply that still contains boundary strips. A test would be folded at some
+    // offsets but not at others, which would keep neighbouring points from sharing the values that
+    // it guards.
     if interior(*apply, bounds, &[]) != bounds && !is_marginal(apply, bounds) {
         return;
     }
-    let mut walk = Walk {
+    let mut specialiser = Specialiser {
         rewriter,
         guards: Guards::default(),
     };
-    walk.block(apply.body(), &bounds.into());
+    specialiser.block(apply.body(), &bounds.into());
 }
 
-struct Walk<'r, 'a> {
+struct Specialiser<'r, 'a> {
     rewriter: &'r Rewriter<'a>,
     guards: Guards<'a>,
 }
 
-impl<'a> Walk<'_, 'a> {
+impl<'a> Specialiser<'_, 'a> {
     fn block(&mut self, block: Block<'a>, points: &Region) {
         let Some(hull) = points.hull() else { return };
         for op in block.ops() {
@@ -49,7 +52,8 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
-    /// Replaces each operand of `op` that is true at all of `points`, or false at all.
+    /// Replaces each boolean operand of `op` by a constant if it has the same value at all
+    /// `points`.
     fn fold_conditions(&mut self, op: Op<'a>, points: &Region) {
         for (operand, value) in op.operands().into_iter().enumerate() {
             if value.ty().as_scalar() != Some(Scalar::Bool) || value.constant().is_some() {

@@ -9,11 +9,12 @@ use halocline_dialects::{
 
 use crate::analysis::{domain, flow::Work, is_thin};
 
-/// The most operations of a kernel that is split unless a pin says so. Each strip has nearly all of
-/// them, with none shared among neighbours, so more would take long to compile.
+/// The largest kernel, in operations, that is split unless the `split` key is pinned. Each strip
+/// copies nearly all the code, so splitting larger kernels would take long to compile.
 pub(crate) const MAX_SPLIT_CODE: f64 = 3000.0;
 
-/// Whether a stage on `bounds` covers so little of the domain that its own strips would not count.
+/// Whether a stage on `bounds` covers so little of the domain that splitting off its boundary
+/// strips would gain nothing.
 pub(crate) fn is_marginal(stage: Apply, bounds: Bounds) -> bool {
     let domain = Function::around(**stage).map_or(bounds.size(), domain);
     let whole = Bounds::new([0; 3], domain).projected(stage.axes(), stage.axes());

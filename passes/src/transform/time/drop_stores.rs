@@ -4,8 +4,8 @@
 //! store %t to %a; store %u to %b   ⇒   store %t to %a      argument=1
 //! ```
 //!
-//! A simulation drops the stores that its next step makes again. The function must not load what it
-//! has stored, which `stencil-forward-stores` sees to.
+//! A simulation uses this to drop stores that its next step overwrites. The function must not load
+//! what it has stored, which `stencil-forward-stores` ensures.
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::ir::Module;

@@ -1,4 +1,4 @@
-//! Passes that make a time block: some steps of a simulation as one function.
+//! Passes that build a time block: several steps of a simulation as one function.
 
 pub mod double_buffer;
 pub mod drop_stores;

@@ -1,11 +1,12 @@
-//! Takes reads out of all guards, so that the stages of a time block can share everything.
+//! Hoists reads out of all guards, so that the fused stages of a time block can share their values.
 //!
 //! ```text
 //! if i > 0 { %t[-1] } else { 0 }   ⇒   %v = %t[-1]; if i > 0 { %v } else { 0 }
 //! ```
 //!
-//! Unlike `stencil-hoist-reads`, this makes temps grow, so the fields need wider halos. The points that
-//! a temp gains are computed from whatever those halos hold, and no guard selects them.
+//! Unlike `stencil-hoist-reads`, this enlarges the required regions of temps, so the fields need
+//! wider halos. The extra points are computed from whatever those halos hold, but the guards never
+//! select them.
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
@@ -30,7 +31,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 
 fn speculate<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
     let stages = Stage::all_in(*function);
-    // A loop may never end on such arbitrary values, and the lanes of an unrolled apply must stay in place.
+    // The extra points hold arbitrary values, on which a loop might not terminate. Growing an
+    // unrolled apply could move points to other lanes. Sweeps are not handled.
     let cannot_grow = |stage: &Stage| {
         let is_loop = |op: Op| op.is("scf.while") || op.is("scf.for");
         Apply::of(**stage).is_none_or(Apply::is_unrolled)
@@ -42,7 +44,8 @@ fn speculate<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
     for stage in stages {
         let inputs = stage.inputs();
         for (op, read) in stage.references() {
-            // A field that only one branch reads may stay in memory wherever it is not taken.
+            // A field with a single read has no load to share, and hoisting would fetch it at
+            // points that skip the branch.
             let input = inputs[read.grid.position()];
             let is_rare = Load::defining(input).is_some()
                 && input.uses().len() == 1
