@@ -1,4 +1,5 @@
-//! Generates the stencil dialect from its ODS file, and compiles it; and the schedule's constants.
+//! Generates the stencil dialect's C++ from its ODS file and compiles it. Also generates the Rust
+//! constants for the schedule's attributes.
 
 use std::{env, error::Error, fs, path::PathBuf, process::Command};
 
@@ -45,7 +46,8 @@ fn main() {
         .compile("halocline_stencil");
 }
 
-/// The Rust for `ods/Schedule.td`: a constant for each attribute, and the lists of them.
+/// Generates the Rust for `ods/Schedule.td`: a constant for each attribute, and lists of all of
+/// them.
 fn schedule() -> Result<String> {
     let records = TableGenParser::new()
         .add_source_file("ods/Schedule.td")
@@ -89,7 +91,7 @@ fn schedule() -> Result<String> {
     ))
 }
 
-/// The variant of `schedule::Values` for a record of the class `Values`.
+/// The source text of the `schedule::Values` variant for a TableGen record of class `Values`.
 fn accepted_values(values: Record) -> Result<String> {
     let number = |field| values.int_value(field);
     Ok(if values.subclass_of("Words") {
@@ -104,7 +106,7 @@ fn accepted_values(values: Record) -> Result<String> {
     })
 }
 
-/// The variants of a record of the class `Words`, as the macro `words` takes them.
+/// The enum variants for a TableGen record of class `Words`, in the syntax of the `words!` macro.
 fn variants(words: Record) -> Result<String> {
     let variant = |record: Record| {
         let (word, doc) = (record.str_value("word")?, record.str_value("summary")?);
@@ -118,7 +120,8 @@ fn variants(words: Record) -> Result<String> {
         .collect()
 }
 
-/// The LLVM that `mlir-sys` links: the one it is told of, or else the one on the path.
+/// The prefix of the LLVM that `mlir-sys` links: `MLIR_SYS_220_PREFIX`, or else what the
+/// `llvm-config` on the path reports.
 fn llvm_prefix() -> PathBuf {
     env::var_os("MLIR_SYS_220_PREFIX").map_or_else(
         || {

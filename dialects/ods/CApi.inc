@@ -1,5 +1,5 @@
-// The dialect's types and attributes for Rust, mirrored in `src/ir/ffi.rs`.
-// A part of `Stencil.cpp`, so that MLIR's headers are compiled once.
+// A C API to the dialect's types and attributes, mirrored in `src/ir/ffi.rs`. `Stencil.cpp`
+// includes this file, so that MLIR's headers are compiled only once.
 
 extern "C" {
 MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(Stencil, stencil, stencil::StencilDialect)

@@ -1,5 +1,6 @@
-// The schedule: the attributes in which planners state their decisions, and users their pins.
-// `build.rs` makes a constant of `src/schedule` from each definition, and an enum from each `Words`.
+// The schedule: the attributes that hold the autoschedule's decisions and the user's pins (values
+// fixed by hand). `build.rs` generates a constant in `src/schedule` for each definition, and an
+// enum for each `Words`.
 
 //===----------------------------------------------------------------------===//
 // The values that an attribute takes
@@ -7,7 +8,8 @@
 
 class Values<string type> { string rustType = type; }
 
-// So many whole numbers in an inclusive range. One is an i64, and several are an array<i64>.
+// `count` integers, each from `least` to `most` inclusive. A single one is stored as an i64, and
+// several as an array<i64>.
 class Numbers<int count_, int least_, int most_>
     : Values<!if(!eq(count_, 1), "i64", "[i64; " # count_ # "]")> {
   int count = count_;
@@ -34,7 +36,8 @@ def Unit : Values<"()">;
 // Keys, which schedule files, the language and the tuner may pin
 //===----------------------------------------------------------------------===//
 
-// The attribute is `stencil.` and the definition's name in lower case. `scope` is a `schedule::Scope`.
+// A schedule attribute, named `stencil.` plus the definition's name in lower case: TILE gives
+// `stencil.tile`. `scope` names a variant of `schedule::Scope`.
 class ScheduleAttr<string scope_, Values values_, string summary_> {
   string scope = scope_;
   Values values = values_;
@@ -104,7 +107,7 @@ def SLIDE : ScheduleKey<"ParallelKernel", Words<"Slide", [
   "the steps by which a CPU runs it in one loop with the kernels beside it, if at all">;
 
 //===----------------------------------------------------------------------===//
-// What only passes write
+// Attributes that passes write, and users cannot pin
 //===----------------------------------------------------------------------===//
 
 def NAME : ScheduleAttr<"Stage", Name,

@@ -1,4 +1,4 @@
-// What MLIR's C API cannot do: register the dialect, and read and print its syntax.
+// The parts of the dialect that MLIR's C API cannot provide: registration, parsing and printing.
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/CAPI/IR.h"
@@ -45,7 +45,8 @@ static LogicalResult verifyInRust(Operation *op) { return success(haloclineVerif
 
 //===--- Coordinates and types --------------------------------------------===//
 
-// 32 bits, so that sums of coordinates cannot overflow.
+// Parses one coordinate. It must fit in 32 bits, so that 64-bit sums of coordinates cannot
+// overflow.
 static ParseResult parseCoordinate(AsmParser &parser, Coordinates &values) {
   SMLoc place = parser.getCurrentLocation();
   APInt value;

@@ -1,5 +1,5 @@
-// The stencil dialect. Its syntax is xDSL's; `docs/reference/dialect.md` gives the meaning.
-// Every rule beyond operand types is checked in Rust, in `src/stencil/verify.rs`.
+// The stencil dialect. Its syntax is xDSL's; `docs/dialect.md` gives the semantics. Every rule
+// beyond operand types is checked in Rust, in `src/stencil/verify/`.
 
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
@@ -12,7 +12,7 @@ def Stencil_Dialect : Dialect {
   let cppNamespace = "::stencil";
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
-  // For the attributes of `Schedule.td`, which stand on stages and on the loops made from them.
+  // Verifies the attributes of `Schedule.td`, both on stages and on the loops made from them.
   let hasOperationAttrVerify = 1;
 }
 
@@ -34,7 +34,8 @@ def Stencil_Bounds : AttrDef<Stencil_Dialect, "Bounds"> {
   let assemblyFormat = "`<` custom<Coordinates>($lower) `,` custom<Coordinates>($upper) `>`";
 }
 
-// `axes` has one bit for each of i, j and k; `bounds` is empty, or a pair for each axis.
+// A field or temp type. `axes` has one bit for each of i, j and k. `bounds` holds a lower and an
+// upper bound for each axis, or is empty while they are unknown.
 class Stencil_GridType<string name, string typeMnemonic> : TypeDef<Stencil_Dialect, name> {
   let mnemonic = typeMnemonic;
   let parameters = (ins "unsigned":$axes, ArrayRefParameter<"int64_t">:$bounds,
@@ -138,8 +139,9 @@ def Stencil_StoreOp : Stencil_Op<"store"> {
 //===----------------------------------------------------------------------===//
 // Temps
 //
-// Results count as allocated: unused ones die, but `cse` never merges two producers, which would
-// undo `stencil-domain-split` and could give a buffered temp a second user.
+// Results are declared as allocated. Unused producers can then be erased, but `cse` never merges
+// two of them, which would undo `stencil-domain-split` and could give a buffered temp a second
+// user.
 //===----------------------------------------------------------------------===//
 
 def Stencil_BufferOp : Stencil_Op<"buffer", [Pure]> {

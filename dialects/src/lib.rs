@@ -1,7 +1,7 @@
-//! Halocline's stencil dialect, on a safe face of melior.
+//! Halocline's stencil dialect, built on a safe wrapper around melior.
 //!
-//! This crate knows what the ops are and mean, and nothing of passes or targets. Only what the
-//! `halocline` crate re-exports from it is stable.
+//! This crate defines the operations and their semantics, and knows nothing of passes or targets.
+//! Only what the `halocline` crate re-exports from it is stable.
 
 pub mod ir;
 pub mod math;

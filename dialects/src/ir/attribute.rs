@@ -19,18 +19,19 @@ use super::{Context, Type, narrow};
 pub struct Attribute<'a>(pub(crate) melior::ir::Attribute<'a>);
 
 impl<'a> Context<'a> {
-    /// The attribute that MLIR writes as `text`. Panics if there is none.
+    /// Parses an attribute from MLIR's text form. Panics if `text` is not one.
     pub fn parse_attribute(self, text: &str) -> Attribute<'a> {
         let parsed = melior::ir::Attribute::parse(self.melior(), text);
         Attribute(parsed.expect("the text is an attribute"))
     }
 
-    /// The attribute whose presence is all that it says.
+    /// The unit attribute: a flag that has no value.
     pub fn unit(self) -> Attribute<'a> {
         Attribute(melior::ir::Attribute::unit(self.melior()))
     }
 
-    /// A number of any scalar type: an integer type takes the low bits, a float type rounds.
+    /// A constant of any scalar type: `value` is truncated for an integer type, and rounded for a
+    /// float type.
     pub fn integer(self, value: i64, scalar: Scalar) -> Attribute<'a> {
         if scalar.is_float() {
             return self.float(value as f64, scalar);
@@ -43,7 +44,7 @@ impl<'a> Context<'a> {
         Attribute(IntegerAttribute::new(self.scalar(scalar).0, wrapped).into())
     }
 
-    /// A number of a float type, rounded to it. Panics for other types.
+    /// A float constant, rounded to `scalar`. Panics unless that is a float type.
     pub fn float(self, value: f64, scalar: Scalar) -> Attribute<'a> {
         assert!(scalar.is_float(), "{scalar} is not a float type");
         Attribute(FloatAttribute::new(self.melior(), self.scalar(scalar).0, value).into())
@@ -93,12 +94,12 @@ impl<'a> From<Type<'a>> for Attribute<'a> {
 }
 
 impl<'a> Attribute<'a> {
-    /// Its type.
+    /// The attribute's type.
     pub fn ty(self) -> Type<'a> {
         Type(self.0.r#type())
     }
 
-    /// Its value, if it is an integer of a scalar type; `true` is 1.
+    /// The attribute's value, if it is an integer of a scalar type; `true` is 1.
     pub fn as_integer(self) -> Option<i64> {
         let integer: IntegerAttribute = narrow(self.0.is_integer(), self.0)?;
         match self.ty().as_scalar()? {
@@ -107,12 +108,12 @@ impl<'a> Attribute<'a> {
         }
     }
 
-    /// Its value, if it is a float.
+    /// The attribute's value, if it is a float.
     pub fn as_float(self) -> Option<f64> {
         narrow(self.0.is_float(), self.0).map(|float: FloatAttribute| float.value())
     }
 
-    /// The value of every element, if it is a dense vector whose elements are all equal.
+    /// The repeated element, if the attribute is a splat: a dense vector of equal elements.
     pub fn as_splat(self) -> Option<Self> {
         let raw = self.0.to_raw();
         // SAFETY: each call is made only for the kind of attribute that it takes.
@@ -125,7 +126,7 @@ impl<'a> Attribute<'a> {
         }
     }
 
-    /// Its values, if it is an `array<i64: ...>` or an `array<i32: ...>`.
+    /// The attribute's values, if it is an `array<i64: ...>` or an `array<i32: ...>`.
     pub fn as_integers(self) -> Option<Vec<i64>> {
         let wide: Option<DenseI64ArrayAttribute> = narrow(self.0.is_dense_i64_array(), self.0);
         if let Some(array) = wide {
@@ -136,14 +137,14 @@ impl<'a> Attribute<'a> {
         elements.collect()
     }
 
-    /// Its text, if it is a string.
+    /// The attribute's text, if it is a string.
     pub fn as_string(self) -> Option<&'a str> {
         let raw = self.0.is_string().then(|| self.0.to_raw())?;
         // SAFETY: the attribute is a string, whose bytes the context owns.
         unsafe { text(mlir_sys::mlirStringAttrGetValue(raw)) }
     }
 
-    /// The innermost name, if it refers to a symbol.
+    /// The leaf name of a symbol reference: `b` for `@a::@b`.
     pub fn as_symbol(self) -> Option<&'a str> {
         // SAFETY: the attribute is a symbol reference, whose names the context owns.
         self.0.is_symbol_ref().then(|| unsafe {
@@ -151,7 +152,7 @@ impl<'a> Attribute<'a> {
         })?
     }
 
-    /// The outermost name, if it refers to a symbol.
+    /// The root name of a symbol reference: `a` for `@a::@b`.
     pub fn as_symbol_root(self) -> Option<&'a str> {
         // SAFETY: the attribute is a symbol reference, whose names the context owns.
         self.0.is_symbol_ref().then(|| unsafe {
@@ -159,7 +160,7 @@ impl<'a> Attribute<'a> {
         })?
     }
 
-    /// Its items, if it is a list.
+    /// The attribute's items, if it is a list.
     pub fn as_list(self) -> Option<Vec<Self>> {
         let raw = self.0.to_raw();
         // SAFETY: the attribute is an array, and each position lies in it.
@@ -173,7 +174,7 @@ impl<'a> Attribute<'a> {
         })
     }
 
-    /// One entry, if it is a dictionary that has it.
+    /// The entry called `name`, if the attribute is a dictionary that has one.
     pub fn entry(self, name: &str) -> Option<Self> {
         let dictionary = DictionaryAttribute::try_from(self.0).ok()?;
         dictionary.element_by_name(name).map(Self)
@@ -186,7 +187,7 @@ pub(super) unsafe fn text<'a>(raw: mlir_sys::MlirStringRef) -> Option<&'a str> {
     if raw.length == 0 {
         return Some("");
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the data lives for `'a`.
     unsafe { melior::StringRef::from_raw(raw) }.as_str().ok()
 }
 

@@ -1,4 +1,4 @@
-//! Making operations.
+//! Builders that create operations and insert them into the IR.
 
 use std::marker::PhantomData;
 
@@ -13,19 +13,19 @@ use melior::{
 
 use super::{Attribute, Block, Context, Location, Op, Type, Value};
 
-/// A place to insert operations at, and the location that they get.
+/// An insertion point, and the source location that new operations get.
 #[derive(Clone, Copy)]
 pub struct Builder<'a> {
     pub(super) rewriter: RewriterBase<'a, 'a>,
     pub(super) block: Block<'a>,
-    /// New operations go before this one, or else at the end of the block.
+    /// New operations are inserted before this one, or at the end of the block if it is `None`.
     pub(super) anchor: Option<Op<'a>>,
     pub(super) location: Location<'a>,
-    /// Keeps `'a` from shrinking, so that no value of a shorter-lived module gets in.
+    /// Makes `'a` invariant, so that values of a shorter-lived module cannot be inserted.
     pub(super) brand: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
-/// An operation being put together.
+/// An operation under construction, which [`Self::build`] inserts.
 #[must_use]
 pub struct OpBuilder<'a> {
     builder: Builder<'a>,
@@ -33,7 +33,7 @@ pub struct OpBuilder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// The maker of types and attributes.
+    /// The context, which creates types and attributes.
     pub fn context(self) -> Context<'a> {
         Context(self.location.0.context())
     }
@@ -43,13 +43,13 @@ impl<'a> Builder<'a> {
         self.location
     }
 
-    /// The same place, for operations from another location.
+    /// A builder with this insertion point, whose operations get `location`.
     #[must_use]
     pub fn at(self, location: Location<'a>) -> Self {
         Self { location, ..self }
     }
 
-    /// The end of another block.
+    /// A builder that inserts at the end of `block`.
     #[must_use]
     pub fn at_end(self, block: Block<'a>) -> Self {
         Self {
@@ -59,7 +59,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The place before an operation.
+    /// A builder that inserts before `op`.
     #[must_use]
     pub fn before(self, op: Op<'a>) -> Self {
         Self {
@@ -69,7 +69,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The block that it inserts in.
+    /// The block that the builder inserts into.
     pub fn block(self) -> Block<'a> {
         self.block
     }
@@ -92,13 +92,13 @@ impl<'a> Builder<'a> {
         copy
     }
 
-    /// Inserts a copy of `op` and of all that it holds, with the same operands.
+    /// Inserts a copy of `op` with the same operands, including the contents of its regions.
     pub fn deep_copy(self, op: Op<'a>) -> Op<'a> {
         self.position();
         Op(self.rewriter.clone_op(op.0))
     }
 
-    /// Adds a block to a region of `op`, and returns the place at its end.
+    /// Appends a block to a region of `op`, and returns a builder at the end of that block.
     #[must_use]
     pub fn add_block(self, op: Op<'a>, region: usize, arguments: &[Type<'a>]) -> Self {
         let arguments = arguments.iter().map(|ty| (ty.0, self.location.0));
@@ -107,7 +107,7 @@ impl<'a> Builder<'a> {
         self.at_end(Block(block))
     }
 
-    /// Gives a block one more argument.
+    /// Inserts a block argument at position `index`.
     pub fn insert_argument(self, block: Block<'a>, index: usize, ty: Type<'a>) -> Value<'a> {
         assert!(index <= block.0.argument_count(), "the position exists");
         Value(block.0.insert_argument(index, ty.0, self.location.0))

@@ -1,4 +1,4 @@
-//! The functions of `ods/CApi.inc`.
+//! Declarations of the C functions that `ods/CApi.inc` defines.
 
 use std::{ffi::c_void, slice};
 
@@ -29,7 +29,7 @@ impl Integers {
     pub unsafe fn as_slice<'a>(self) -> &'a [i64] {
         match self.size {
             0 => &[],
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that the data lives for `'a`.
             size => unsafe { slice::from_raw_parts(self.data, size) },
         }
     }

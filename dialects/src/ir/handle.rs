@@ -28,11 +28,11 @@ pub struct Block<'a>(pub(crate) BlockRef<'a, 'a>);
 #[derive(Clone, Copy)]
 pub struct Value<'a>(pub(crate) melior::ir::Value<'a, 'a>);
 
-/// Where an operation comes from, and what the user called it.
+/// An operation's source location, which may also carry the user's name for what it defines.
 #[derive(Clone, Copy)]
 pub struct Location<'a>(pub(crate) melior::ir::Location<'a>);
 
-/// One operand of one operation.
+/// A use of a value: one operand of one operation.
 #[derive(Clone, Copy, Debug)]
 pub struct Use<'a> {
     /// The operation.
@@ -64,7 +64,7 @@ macro_rules! compare_by_address {
 compare_by_address!(Op, Block, Value);
 
 impl<'a> Op<'a> {
-    /// Its full name, such as `arith.addf`.
+    /// The operation's full name, such as `arith.addf`.
     pub fn name(self) -> &'a str {
         let raw = self.0.name().as_string_ref().to_raw();
         // SAFETY: the context owns its identifiers, and outlives 'a.
@@ -72,23 +72,24 @@ impl<'a> Op<'a> {
         name.as_str().unwrap_or("?")
     }
 
-    /// Whether it has this name.
+    /// Whether the operation's full name is `name`.
     pub fn is(self, name: &str) -> bool {
         self.0.name().as_string_ref() == melior::StringRef::new(name)
     }
 
-    /// A number that tells it from all other operations that exist now, and that borrows nothing.
+    /// The operation's address, as an identifier that borrows nothing. It is unique among live
+    /// operations, but may be reused after an erasure.
     #[doc(hidden)]
     pub fn identity(self) -> usize {
         self.0.to_raw().ptr.addr()
     }
 
-    /// The maker of types and attributes.
+    /// The context, which creates types and attributes.
     pub fn context(self) -> Context<'a> {
         Context(self.0.context())
     }
 
-    /// Where it comes from.
+    /// The operation's source location.
     pub fn location(self) -> Location<'a> {
         Location(self.0.location())
     }
@@ -98,19 +99,19 @@ impl<'a> Op<'a> {
         Diagnostic::at(self.location().place(), message)
     }
 
-    /// Reports a broken rule to MLIR, for a verifier.
+    /// Reports a verifier error at this operation, through MLIR's diagnostic handler.
     pub(crate) fn emit_error(self, message: &str) {
         let message = CString::new(message).unwrap_or_default();
         // SAFETY: the message outlives the call.
         unsafe { mlir_sys::mlirEmitError(self.location().0.to_raw(), message.as_ptr()) };
     }
 
-    /// Its operands.
+    /// The operation's operands.
     pub fn operands(self) -> Vec<Value<'a>> {
         self.0.operands().map(Value).collect()
     }
 
-    /// One operand. Panics if there is no such.
+    /// The operand at `index`. Panics if it is out of range.
     pub fn operand(self, index: usize) -> Value<'a> {
         Value(self.0.operand(index).expect("the operand exists"))
     }
@@ -129,7 +130,7 @@ impl<'a> Op<'a> {
         sizes.into_iter().map(|size| size as usize).collect()
     }
 
-    /// Its results.
+    /// The operation's results.
     pub fn results(self) -> Vec<Value<'a>> {
         self.0.results().map(|r| Value(r.into())).collect()
     }
@@ -138,7 +139,7 @@ impl<'a> Op<'a> {
         (self.0.result_count() > 0).then(|| self.result(0))
     }
 
-    /// One result. Panics if there is no such.
+    /// The result at `index`. Panics if it is out of range.
     pub fn result(self, index: usize) -> Value<'a> {
         Value(self.0.result(index).expect("the result exists").into())
     }
@@ -148,7 +149,7 @@ impl<'a> Op<'a> {
         self.0.attribute(name).ok().map(Attribute)
     }
 
-    /// The attributes that are no part of the operation's definition.
+    /// The operation's discardable attributes: those that its ODS definition does not declare.
     pub fn annotations(self) -> Vec<(String, Attribute<'a>)> {
         (0..self.0.discardable_attribute_count())
             .filter_map(|index| {
@@ -159,7 +160,8 @@ impl<'a> Op<'a> {
             .collect()
     }
 
-    /// Equal for operations of one context with the same name, attributes and types of results.
+    /// A key that is equal for two operations of one context if they have the same name, attributes
+    /// and result types. Operands and regions are not compared.
     #[doc(hidden)]
     pub fn likeness(self) -> Vec<usize> {
         let attributes = self
@@ -174,7 +176,7 @@ impl<'a> Op<'a> {
         [name].into_iter().chain(attributes).chain(types).collect()
     }
 
-    /// The number of its regions.
+    /// The number of the operation's regions.
     pub fn region_count(self) -> usize {
         self.0.region_count()
     }
@@ -184,12 +186,12 @@ impl<'a> Op<'a> {
         self.0.region(index).ok()?.first_block().map(Block)
     }
 
-    /// The first block of its first region. Panics if there is none.
+    /// The entry block of the operation's first region. Panics if there is none.
     pub fn body(self) -> Block<'a> {
         self.region(0).expect("the operation has a body")
     }
 
-    /// All blocks of all its regions.
+    /// The blocks of all the operation's regions.
     pub fn blocks(self) -> Vec<Block<'a>> {
         let firsts = self.0.regions().map(|region| region.first_block());
         let all = firsts.flat_map(|first| successors(first, |block| block.next_in_region()));
@@ -201,23 +203,23 @@ impl<'a> Op<'a> {
         self.0.successors().map(Block).collect()
     }
 
-    /// The block that holds it. Panics for a module.
+    /// The block that contains the operation. Panics for the top-level module.
     pub fn block(self) -> Block<'a> {
         Block(self.0.block().expect("the operation is in a block"))
     }
 
-    /// The operations around it, from the inside out.
+    /// The enclosing operations, innermost first.
     pub fn ancestors(self) -> impl Iterator<Item = Op<'a>> {
         successors(self.0.parent_operation(), |op| op.parent_operation()).map(Op)
     }
 
-    /// Itself, or the operation around it, that lies directly in `block`.
+    /// This operation or its ancestor, whichever lies directly in `block`.
     pub fn ancestor_in(self, block: Block<'a>) -> Option<Op<'a>> {
         let mut outwards = [self].into_iter().chain(self.ancestors());
         outwards.find(|op| op.0.block().map(Block) == Some(block))
     }
 
-    /// The operations after it in its block.
+    /// The operations that follow this one in its block.
     pub fn following(self) -> impl Iterator<Item = Op<'a>> {
         successors(self.0.next_in_block(), |op| op.next_in_block()).map(Op)
     }
@@ -227,7 +229,7 @@ impl<'a> Op<'a> {
         self.block() == other.block() && self.0.is_before_in_block(other.0)
     }
 
-    /// Every operation inside it, in the order written.
+    /// All operations nested in this one, in pre-order.
     pub fn descendants(self) -> Vec<Op<'a>> {
         fn collect<'a>(op: Op<'a>, found: &mut Vec<Op<'a>>) {
             for inner in op.blocks().into_iter().flat_map(Block::iter) {
@@ -242,7 +244,8 @@ impl<'a> Op<'a> {
         found
     }
 
-    /// The values from outside that it uses, as operands or in its regions.
+    /// The operation's operands, and the values that its regions use but that are defined outside
+    /// it. A value may be listed more than once.
     pub fn captures(self) -> Vec<Value<'a>> {
         let inner = self.descendants().into_iter().flat_map(Op::operands);
         let mut captured = self.operands();
@@ -250,12 +253,12 @@ impl<'a> Op<'a> {
         captured
     }
 
-    /// Whether it and all that it holds keep the rules. If not, the context hears why.
+    /// Whether the operation and all nested ones verify. Errors go to the context's handler.
     pub(super) fn is_valid(self) -> bool {
         self.0.verify()
     }
 
-    /// Whether it neither reads, writes nor allocates memory.
+    /// Whether the operation has no memory effects: it neither reads, writes nor allocates.
     pub fn is_pure(self) -> bool {
         // SAFETY: the handle is alive.
         unsafe { ffi::haloclineHasNoEffects(self.0.to_raw()) }
@@ -263,7 +266,7 @@ impl<'a> Op<'a> {
 }
 
 impl<'a> Block<'a> {
-    /// Its operations.
+    /// The block's operations.
     pub fn ops(self) -> Vec<Op<'a>> {
         self.iter().collect()
     }
@@ -272,45 +275,45 @@ impl<'a> Block<'a> {
         successors(self.0.first_operation(), |op| op.next_in_block()).map(Op)
     }
 
-    /// Its arguments.
+    /// The block's arguments.
     pub fn arguments(self) -> Vec<Value<'a>> {
         let positions = 0..self.0.argument_count();
         positions.map(|index| self.argument(index)).collect()
     }
 
-    /// One argument. Panics if there is no such.
+    /// The argument at `index`. Panics if it is out of range.
     pub fn argument(self, index: usize) -> Value<'a> {
         Value(self.0.argument(index).expect("the argument exists").into())
     }
 
-    /// Its last operation, if that ends blocks.
+    /// The block's last operation, if that is a terminator.
     pub fn terminator(self) -> Option<Op<'a>> {
         self.0.terminator().map(Op)
     }
 
-    /// The operands of its terminator.
+    /// The operands of the block's terminator.
     pub fn yielded(self) -> Vec<Value<'a>> {
         self.terminator().map(Op::operands).unwrap_or_default()
     }
 
-    /// The operation that holds it.
+    /// The operation that contains the block.
     pub fn parent(self) -> Op<'a> {
         Op(self.0.parent_operation().expect("blocks are attached"))
     }
 }
 
 impl<'a> Value<'a> {
-    /// Its type.
+    /// The value's type.
     pub fn ty(self) -> Type<'a> {
         Type(self.0.r#type())
     }
 
-    /// Where it is defined.
+    /// The source location of the value's definition.
     pub fn location(self) -> Location<'a> {
         Location(self.0.location())
     }
 
-    /// The operation whose result it is.
+    /// The defining operation, or `None` for a block argument.
     pub fn producer(self) -> Option<Op<'a>> {
         self.as_result().map(|result| Op(result.owner()))
     }
@@ -319,7 +322,7 @@ impl<'a> Value<'a> {
         narrow(self.0.is_operation_result(), self.0)
     }
 
-    /// The block in which it is defined.
+    /// The block in which the value is defined.
     pub fn block(self) -> Block<'a> {
         match self.producer() {
             Some(op) => op.block(),
@@ -330,7 +333,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Its position among the results of its operation, or the arguments of its block.
+    /// The value's result number, or its argument number if it is a block argument.
     pub fn position(self) -> usize {
         match self.as_result() {
             Some(result) => result.result_number(),
@@ -338,13 +341,13 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Whether it is defined in a region of `op`.
+    /// Whether the value is defined in a region of `op`, at any depth.
     pub fn is_inside(self, op: Op<'a>) -> bool {
         let parent = self.block().parent();
         parent == op || parent.ancestors().any(|outer| outer == op)
     }
 
-    /// Its uses. Their order is not that of the program.
+    /// The value's uses, which are not in program order.
     pub fn uses(self) -> Vec<Use<'a>> {
         let mut uses = Vec::new();
         // SAFETY: the list is only read, and its users live as long as the value.
@@ -363,18 +366,18 @@ impl<'a> Value<'a> {
         uses
     }
 
-    /// The operation of each use.
+    /// The operations that use the value, once for each use.
     pub fn users(self) -> Vec<Op<'a>> {
         self.uses().into_iter().map(|each| each.user).collect()
     }
 
-    /// Whether anything uses it.
+    /// Whether the value has any use.
     pub fn is_used(self) -> bool {
         // SAFETY: the handle is alive.
         unsafe { !mlir_sys::mlirOpOperandIsNull(mlir_sys::mlirValueGetFirstUse(self.0.to_raw())) }
     }
 
-    /// Its value, if it is an `arith.constant`.
+    /// The `value` attribute of the defining operation, if that is an `arith.constant`.
     pub fn constant(self) -> Option<Attribute<'a>> {
         let producer = self.producer().filter(|op| op.is("arith.constant"))?;
         producer.attribute("value")
@@ -382,7 +385,7 @@ impl<'a> Value<'a> {
 }
 
 impl Location<'_> {
-    /// The position in the source, if it has one there.
+    /// The line and column in the program's source, if the location points into it.
     pub fn place(self) -> Option<Place> {
         let location = self.0;
         if location.is_name() {
@@ -408,7 +411,7 @@ impl Location<'_> {
     }
 }
 
-/// The text of an identifier. melior's own way panics if that is empty.
+/// The text of an identifier. melior's own accessor panics on an empty one.
 fn identifier<'a>(identifier: melior::ir::Identifier<'a>) -> Option<&'a str> {
     // SAFETY: the context owns its identifiers, and outlives 'a.
     unsafe { super::attribute::text(identifier.as_string_ref().to_raw()) }

@@ -1,7 +1,7 @@
-//! A safe, typed face of melior.
+//! A safe, typed wrapper around melior, the Rust bindings to MLIR.
 //!
-//! melior lets safe code keep an operation past its erasure. Here every handle borrows from a
-//! [`Module`] or lives for one call of a pattern, and erasing waits until that call has returned.
+//! melior lets safe code keep a handle to an erased operation. Here every handle borrows from a
+//! [`Module`] or lives for one call of a pattern, and erasure is deferred until that call returns.
 
 mod attribute;
 mod builder;
@@ -23,7 +23,8 @@ pub use rewrite::{OrDecline, Outcome, Pattern, Refusal, Rewriter, require};
 pub use types::{Context, Type};
 pub use upstream::{Comparison, Function};
 
-/// melior's conversion of `value`, if it `fits`. A failing one prints the value, which is slow.
+/// Downcasts `value` if `fits` holds. The caller tests the kind first, because a failed conversion
+/// in melior prints the value for its error, which is slow.
 fn narrow<T: TryFrom<U>, U>(fits: bool, value: U) -> Option<T> {
     fits.then(|| T::try_from(value).ok())?
 }

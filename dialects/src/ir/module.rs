@@ -28,15 +28,17 @@ use super::{
     Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, ffi, parsable::check_parsable,
 };
 
-/// Dialects whose ops we build by name; others load when the parser or a pass asks for them.
+/// The dialects that are loaded eagerly, because we build their operations by name. Others load
+/// when the parser or a pass asks for them.
 const BUILT_DIALECTS: [&str; 9] = [
     "stencil", "func", "arith", "math", "scf", "memref", "vector", "gpu", "llvm",
 ];
 
-/// Sweeps of the greedy driver, after which patterns are taken to undo one another.
+/// The most iterations of the greedy driver. Beyond that, the patterns are assumed to undo one
+/// another.
 const MAX_ROUNDS: i64 = 1000;
 
-/// Rewrites in one such sweep.
+/// The most rewrites in one iteration of the greedy driver.
 const MAX_REWRITES: i64 = 1_000_000;
 
 static TRACE: LazyLock<bool> = LazyLock::new(|| env::var_os("HALOCLINE_TRACE_PATTERNS").is_some());
@@ -63,7 +65,8 @@ pub fn is_upstream_pass(name: &str) -> bool {
 }
 
 impl Session {
-    /// A context takes long to make, so the modules that a thread holds at one time share one.
+    /// This thread's session. Creating a context is slow, so all modules that are alive on a thread
+    /// share one.
     fn current() -> Rc<Self> {
         thread_local!(static CURRENT: RefCell<Weak<Session>> = RefCell::default());
         let session = CURRENT.with_borrow(Weak::upgrade).unwrap_or_else(Self::new);
@@ -79,7 +82,7 @@ impl Session {
         unsafe { DialectHandle::from_raw(ffi::mlirGetDialectHandle__stencil__()) }
             .insert_dialect(&registry);
         let context = melior::Context::new_with_registry(&registry, false);
-        // Foreign ops pass through `opt`; compiling refuses them by name.
+        // Operations of unknown dialects pass through `opt`; compilation rejects them by name.
         context.set_allow_unregistered_dialects(true);
         utility::register_all_llvm_translations(&context);
         for dialect in BUILT_DIALECTS {
@@ -116,7 +119,7 @@ fn convert(reported: &melior::diagnostic::Diagnostic) -> Diagnostic {
     let place = |each: &melior::diagnostic::Diagnostic| Location(each.location()).place();
     let notes = (0..reported.note_count()).filter_map(|n| reported.note(n).ok());
     notes
-        // The source line says as much, and more briefly.
+        // Drop MLIR's dump of the operation: the quoted source line says as much, more briefly.
         .filter(|note| !note.to_string().starts_with("see current operation"))
         .fold(
             Diagnostic::at(place(reported), reported.to_string()),
@@ -149,7 +152,8 @@ impl Module {
         Ok(module)
     }
 
-    /// MLIR verifies stages after all that is around them, but people read from the top.
+    /// Replaces `error` with that of an invalid stage on an earlier line, if there is one. MLIR
+    /// verifies stages after the code around them, but users expect the topmost error first.
     fn earliest(&self, error: Diagnostic) -> Diagnostic {
         let line = |place: Option<Place>| place.map(|place| place.line);
         let is_stage = |op: &Op| op.is("stencil.apply") || op.is("stencil.sweep");
@@ -171,14 +175,14 @@ impl Module {
         Function::all_in(self.root())
     }
 
-    /// Its text in MLIR's generic form.
+    /// The module's text in MLIR's generic form.
     pub fn generic_form(&self) -> String {
         let flags = OperationPrintingFlags::new().print_generic_operation_form();
         let text = self.module.as_operation().to_string_with_flags(flags);
         text.expect("the printer escapes all but ASCII")
     }
 
-    /// Checks every rule of every operation.
+    /// Runs the verifier on the whole module.
     pub fn verify(&self) -> Result<()> {
         match self.module.as_operation().verify() {
             true => Ok(()),
@@ -186,7 +190,8 @@ impl Module {
         }
     }
 
-    /// Changes the module in one step. The closure gets its root.
+    /// Calls `change` with the root operation and a rewriter. Operations that it erases are removed
+    /// when it returns.
     pub fn edit<T>(
         &mut self,
         change: impl for<'a> FnOnce(Op<'a>, &Rewriter<'a>) -> Result<T>,
@@ -197,7 +202,7 @@ impl Module {
         rewriter.finish().map(|()| value)
     }
 
-    /// Changes each function in turn, in one step.
+    /// Calls `change` on each function in turn, within a single [`Self::edit`].
     #[doc(hidden)]
     pub fn edit_functions(
         &mut self,
@@ -241,15 +246,16 @@ impl Module {
         config.set_region_simplification_level(GreedySimplifyRegionLevel::Disabled);
         config.set_max_iterations(MAX_ROUNDS);
         config.set_max_num_rewrites(MAX_REWRITES);
-        let settled = self.apply_greedily(set, &config);
+        let converged = self.apply_greedily(set, &config);
         match failure.take() {
             Some(error) => Err(error),
-            None if settled => Ok(()),
+            None if converged => Ok(()),
             None => Err(Diagnostic::new("the patterns of a pass never settled")),
         }
     }
 
-    /// Tells whether the patterns settled. melior's own function frees neither set.
+    /// Runs the greedy driver, and returns whether it converged. This uses the C API, because
+    /// melior's wrapper leaks both the pattern set and its frozen copy.
     fn apply_greedily(
         &mut self,
         patterns: Vec<RewritePattern>,
@@ -265,13 +271,13 @@ impl Module {
             let frozen = mlir_sys::mlirFreezeRewritePattern(set);
             mlir_sys::mlirRewritePatternSetDestroy(set);
             let (module, config) = (self.module.to_raw(), config.to_raw());
-            let settled = mlir_sys::mlirApplyPatternsAndFoldGreedily(module, frozen, config);
+            let converged = mlir_sys::mlirApplyPatternsAndFoldGreedily(module, frozen, config);
             mlir_sys::mlirFrozenRewritePatternSetDestroy(frozen);
-            settled.value != 0
+            converged.value != 0
         }
     }
 
-    /// Runs upstream passes, written as inside `builtin.module(...)`.
+    /// Runs a pipeline of MLIR's own passes, written as it would be inside `builtin.module(...)`.
     pub fn run_upstream(&mut self, pipeline: &str) -> Result<()> {
         unsafe extern "C" fn append(part: mlir_sys::MlirStringRef, complaint: *mut c_void) {
             // SAFETY: `complaint` is the string below, and `part` lives during the call.
@@ -303,7 +309,8 @@ impl Module {
         outcome.map_err(|_| self.session.failure(&format!("`{pipeline}` failed")))
     }
 
-    /// Lets operations of a dialect be built that takes too long to load for every module.
+    /// Loads a dialect, so that its operations can be built. This is for dialects that are too slow
+    /// to load for every module, such as `spirv`.
     #[doc(hidden)]
     pub fn load_dialect(&self, name: &str) {
         self.session.context.get_or_load_dialect(name);
@@ -341,7 +348,7 @@ impl Module {
         op: Op<'_>,
         context: *mut c_void,
     ) -> Result<*mut c_void> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `context` is live.
         let raw = unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(op.0.to_raw(), context.cast()) };
         match raw.is_null() {
             true => Err(self
@@ -352,7 +359,7 @@ impl Module {
     }
 }
 
-/// Tries one pattern on one operation, and tells whether it changed the IR.
+/// Tries one pattern on one operation, and returns whether it changed the IR.
 ///
 /// # Safety
 /// The handles must be those that the greedy driver has just passed.
@@ -361,7 +368,7 @@ unsafe fn attempt(
     op: mlir_sys::MlirOperation,
     rewriter: mlir_sys::MlirPatternRewriter,
 ) -> Result<bool> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that both handles are live.
     let (op, owner) = unsafe {
         (
             Op(OperationRef::from_raw(op)),

@@ -1,11 +1,12 @@
-//! What MLIR's parser takes on trust, and so must be checked before it runs.
+//! Checks for input that would crash MLIR's parser or exhaust memory, made before it runs.
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 
-/// MLIR's parser recurses, so deeper brackets are refused before it runs.
+/// The deepest nesting of brackets. MLIR's parser recurses, and could overflow the stack.
 const MAX_NESTING: usize = 200;
 
-/// It allocates for each element of a vector, and for each result up to the `N` of `%name#N`.
+/// The most elements in a vector type, and the largest `N` in `%name#N`. MLIR's parser allocates
+/// memory in proportion to both.
 const MAX_COUNT: u64 = 1 << 20;
 
 /// Refuses text that would crash MLIR's parser.
@@ -51,7 +52,7 @@ pub(super) fn check_parsable(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// What is wrong with the type, attribute or use whose `<` or `#` may stand at `at`.
+/// Why the construct whose `<` or `#` is at byte `at` of `line` is unsafe to parse, if it is.
 fn hazard(line: &str, at: usize) -> Option<String> {
     let (before, rest) = line.split_at_checked(at)?;
     let (mark, rest) = rest.split_at_checked(1)?;

@@ -23,7 +23,7 @@ use super::{
 /// Why a pattern left the IR as it was.
 #[derive(Debug)]
 pub enum Refusal {
-    /// It does not apply here. `HALOCLINE_TRACE_PATTERNS=1` prints these reasons.
+    /// The pattern does not apply here. `HALOCLINE_TRACE_PATTERNS=1` prints these reasons.
     Declined(&'static str),
     /// The program is at fault, and the pass stops.
     Failed(Diagnostic),
@@ -57,7 +57,7 @@ impl<T> OrDecline<T> for Option<T> {
 
 type Rewrite = dyn for<'a> Fn(Op<'a>, &Rewriter<'a>) -> Outcome;
 
-/// A rewrite of the operations of one name.
+/// A rewrite pattern, which matches operations of one name.
 #[derive(Clone)]
 pub struct Pattern {
     pub(super) root: &'static str,
@@ -76,7 +76,7 @@ impl Pattern {
     }
 }
 
-/// The right to change the IR.
+/// The handle through which all changes to the IR are made.
 ///
 /// Erased operations stay in place, and count as users, until the pattern or edit returns.
 pub struct Rewriter<'a> {
@@ -149,7 +149,7 @@ impl<'a> Rewriter<'a> {
         self.erased.borrow_mut().push(op);
     }
 
-    /// Moves `op` to the place at which `builder` inserts.
+    /// Moves `op` to the insertion point of `builder`.
     pub fn move_to(&self, op: Op<'a>, builder: Builder<'a>) {
         assert!(builder.block.parent().ancestor_in(op.block()) != Some(op));
         let marker = builder.op("builtin.unrealized_conversion_cast").build();
@@ -157,7 +157,7 @@ impl<'a> Rewriter<'a> {
         self.base.erase_op(marker.0);
     }
 
-    /// Gives `op` other operands.
+    /// Replaces all operands of `op`.
     pub fn set_operands(&self, op: Op<'a>, values: &[Value<'a>]) {
         self.modify(op, || mutable(op).set_operands(&bare(values)));
     }
@@ -181,7 +181,8 @@ impl<'a> Rewriter<'a> {
         self.base.finalize_op_modification(op.0);
     }
 
-    /// Carries out the erasures, once no handle is left that could see them.
+    /// Performs the deferred erasures. It fails if a surviving operation still uses an erased
+    /// value.
     pub(super) fn finish(self) -> Result<()> {
         let marked = self.erased.into_inner();
         if marked.iter().any(|op| op.ancestors().next().is_none()) {
@@ -204,7 +205,7 @@ impl<'a> Rewriter<'a> {
             let name = user.name();
             return Err(user.error(format!("a rewrite erased a value that this `{name}` uses")));
         }
-        // Doomed operations may use one another in any order, so they let go first.
+        // Erased operations may use one another in any order, so drop those uses before erasing.
         for &op in &doomed {
             let operands = op.operands();
             let outlives = |value: &Value| {
@@ -222,7 +223,8 @@ impl<'a> Rewriter<'a> {
     }
 }
 
-/// Runs Rust code that C++ has called, through which no panic may unwind.
+/// Turns a panic in `call` into an error. Callbacks from C++ need this, since a panic must not
+/// unwind through C++ frames.
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
         let literal = panic.downcast_ref::<&str>().copied();

@@ -11,7 +11,7 @@ use melior::{
 
 use super::Location;
 
-/// The maker of types, attributes and locations.
+/// An MLIR context, which creates and owns types, attributes and locations.
 #[derive(Clone, Copy)]
 pub struct Context<'a>(pub(crate) ContextRef<'a>);
 
@@ -20,13 +20,14 @@ pub struct Context<'a>(pub(crate) ContextRef<'a>);
 pub struct Type<'a>(pub(crate) melior::ir::Type<'a>);
 
 impl<'a> Context<'a> {
-    /// Lends melior's view of the context. (`ContextRef::to_ref` borrows from `self` in truth.)
+    /// Borrows melior's context. Despite the `'a`, the reference is valid only while `self` stays
+    /// in place, since `ContextRef::to_ref` points into `self`.
     pub(crate) fn melior(&self) -> &'a melior::Context {
         // SAFETY: callers use the reference within one call, while `self` stays in place.
         unsafe { self.0.to_ref() }
     }
 
-    /// The type that MLIR writes as `text`. Panics if there is none.
+    /// Parses a type from MLIR's text form. Panics if `text` is not one.
     pub fn parse_type(self, text: &str) -> Type<'a> {
         Type(melior::ir::Type::parse(self.melior(), text).expect("the text is a type"))
     }
@@ -85,19 +86,19 @@ impl<'a> Context<'a> {
 }
 
 impl<'a> Type<'a> {
-    /// The maker of types and attributes.
+    /// The context, which creates types and attributes.
     pub fn context(self) -> Context<'a> {
         Context(self.0.context())
     }
 
-    /// Which scalar it is, if it is one.
+    /// The type as a [`Scalar`], if it is one.
     pub fn as_scalar(self) -> Option<Scalar> {
         use Scalar::{Bool, F32, F64, I8, I16, I32, I64, Index};
         let mut scalars = [F64, F32, Index, Bool, I64, I32, I16, I8].into_iter();
         scalars.find(|&scalar| self.context().scalar(scalar) == self)
     }
 
-    /// The number of its lanes, if it is a vector of one dimension.
+    /// The number of lanes, if the type is a one-dimensional vector.
     pub fn lanes(self) -> Option<usize> {
         let raw = self.0.to_raw();
         // SAFETY: a vector is a shaped type, and its dimension is asked for only if it has one.
@@ -107,7 +108,7 @@ impl<'a> Type<'a> {
         }
     }
 
-    /// The scalar that it is, or that each of its lanes holds.
+    /// The element type of a vector, or the type itself if it is a scalar.
     pub fn lane_scalar(self) -> Option<Scalar> {
         let Some(_) = self.lanes() else {
             return self.as_scalar();
@@ -125,12 +126,12 @@ impl<'a> Type<'a> {
         (self.lanes()).map_or_else(|| context.scalar(scalar), |n| context.vector(n, scalar))
     }
 
-    /// Whether it is a memref of any kind.
+    /// Whether the type is a memref, static or not.
     pub fn is_memref(self) -> bool {
         self.0.is_mem_ref()
     }
 
-    /// Its shape and layout, if it is a memref and those are static.
+    /// The shape and strides, if the type is a memref and they are static.
     pub fn as_memref(self) -> Option<Memref> {
         if !self.is_memref() {
             return None;
@@ -151,7 +152,7 @@ impl<'a> Type<'a> {
                 offset,
             })
         }?;
-        // What is dynamic reads as the least number.
+        // MLIR reports a dynamic size, stride or offset as `i64::MIN`.
         let is_static = memref.sizes.iter().all(|&size| size >= 0)
             && memref.strides.iter().all(|&stride| stride != i64::MIN);
         let dimensions = memref.sizes.iter().zip(&memref.strides);

@@ -1,4 +1,5 @@
-//! Views of, and builders for, the upstream operations that every level uses.
+//! Typed views and builders for the operations of MLIR's own dialects (`func`, `arith`, `scf`) that
+//! all levels of the IR use.
 
 use std::ops::{Deref, Range};
 
@@ -39,7 +40,7 @@ impl<'a> Function<'a> {
         op.ancestors().find_map(Self::of)
     }
 
-    /// Its name, without the `@`.
+    /// The function's name, without the `@`.
     pub fn symbol(self) -> &'a str {
         let name = self.attribute("sym_name");
         name.and_then(Attribute::as_string).unwrap_or("?")
@@ -53,7 +54,7 @@ impl<'a> Function<'a> {
             .entry(name)
     }
 
-    /// Makes its type agree with its arguments and returned values, after those changed.
+    /// Updates the function's type after its arguments or returned values have changed.
     pub fn refresh_type(self, rewriter: &Rewriter<'a>) {
         let types = |values: Vec<Value<'a>>| values.into_iter().map(Value::ty).collect_vec();
         let last = *self.blocks().last().expect("a function has a body");
@@ -63,7 +64,7 @@ impl<'a> Function<'a> {
     }
 }
 
-/// How two numbers are compared. Integers are signed; of floats, only `Ne` holds for a NaN.
+/// A comparison predicate. Integers compare as signed. If a float is NaN, only `Ne` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     /// `==`
@@ -93,7 +94,7 @@ impl<'a> Builder<'a> {
             .value(value.ty())
     }
 
-    /// A whole number of any scalar type.
+    /// A constant with an integer value, of any scalar type.
     pub fn integer(self, value: i64, scalar: Scalar) -> Value<'a> {
         self.constant(self.context().integer(value, scalar))
     }
@@ -113,13 +114,15 @@ impl<'a> Builder<'a> {
         self.op(name).operands(operands).value(operands[0].ty())
     }
 
-    /// An operation from one scalar type to another, such as `arith.sitofp`; of a vector, lane by lane.
+    /// A conversion to the scalar type `to`, such as `arith.sitofp`. A vector converts lane by
+    /// lane.
     pub fn convert(self, name: &str, value: Value<'a>, to: Scalar) -> Value<'a> {
         let op = self.op(name).operands(&[value]);
         op.value(value.ty().with_scalar(to))
     }
 
-    /// A scalar in every lane of a vector that is as wide as `like`, or itself if that is a scalar.
+    /// Broadcasts `scalar` to as many lanes as the type `like` has. If `like` is no vector, returns
+    /// `scalar` unchanged.
     pub fn broadcast(self, scalar: Value<'a>, like: Type<'a>) -> Value<'a> {
         match like.lanes().and(scalar.ty().as_scalar()) {
             Some(element) => self
@@ -179,7 +182,7 @@ impl<'a> Builder<'a> {
             .reduce(|a, b| self.compute("arith.andi", &[a, b]))
     }
 
-    /// An `scf.if`, and the places of its two branches. Each must end in [`Self::scf_yield`].
+    /// An `scf.if`, and builders for its two branches. Each must end in [`Self::scf_yield`].
     pub fn scf_if(self, condition: Value<'a>, types: &[Type<'a>]) -> (Op<'a>, [Self; 2]) {
         let op = self
             .op("scf.if")
@@ -195,7 +198,7 @@ impl<'a> Builder<'a> {
         self.op("scf.yield").operands(values).build()
     }
 
-    /// The place for operations that run only if `condition` holds.
+    /// Builds an `scf.if` without an `else`, and returns a builder for the code that it guards.
     #[must_use]
     pub fn when(self, condition: Value<'a>) -> Self {
         let op = self.op("scf.if").operands(&[condition]).regions(2).build();
@@ -203,19 +206,21 @@ impl<'a> Builder<'a> {
         then.before(then.scf_yield(&[]))
     }
 
-    /// An `scf.for` that carries nothing: its counter, and the place of its body.
+    /// An `scf.for` without loop-carried values. Returns its induction variable and a builder for
+    /// its body.
     pub fn scf_for(self, range: Range<i64>) -> (Value<'a>, Self) {
         self.serial_loop([range.start, range.end, 1].map(|limit| self.index(limit)))
     }
 
-    /// The same, from its first value, end and step.
+    /// Like [`Self::scf_for`], with the lower bound, upper bound and step given as values.
     #[doc(hidden)]
     pub fn serial_loop(self, limits: [Value<'a>; 3]) -> (Value<'a>, Self) {
         let (op, body) = self.carrying_loop(limits, &[]);
         (op.body().argument(0), body.before(body.scf_yield(&[])))
     }
 
-    /// An `scf.for` that carries values from `starts` on, and the end of its body, which must yield.
+    /// An `scf.for` whose loop-carried values are initially `starts`. Returns the loop and a
+    /// builder at the end of its body, to which the caller must add the `scf.yield`.
     #[doc(hidden)]
     pub fn carrying_loop(self, limits: [Value<'a>; 3], starts: &[Value<'a>]) -> (Op<'a>, Self) {
         let types = starts.iter().map(|start| start.ty()).collect_vec();
@@ -225,7 +230,7 @@ impl<'a> Builder<'a> {
         (op, self.add_block(op, 0, &arguments))
     }
 
-    /// A `func.func` without results, and the place before its `func.return`.
+    /// A `func.func` without results, and a builder that inserts before its `func.return`.
     pub fn function(self, name: &str, inputs: &[Type<'a>]) -> (Function<'a>, Self) {
         let context = self.context();
         let op = self

@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::KEYS;
 use crate::ir::{Attribute, Context};
 
-/// One decision about a stage.
+/// A schedule key: one scheduling decision about a stage, such as `tile`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key {
-    /// The attribute that holds it: `stencil.` and its name.
+    /// The name of the IR attribute that holds the key's value, such as `stencil.tile`.
     pub attribute: &'static str,
-    /// The values that it takes.
+    /// The values that the key accepts.
     pub values: Values,
-    /// What it is a decision about.
+    /// The stages or kernels to which the key applies.
     pub scope: Scope,
-    /// What it means.
+    /// A description of the key, for users.
     pub help: &'static str,
 }
 
@@ -29,33 +29,34 @@ pub enum Values {
     OneOf(&'static [&'static str]),
     /// Any name.
     Name,
-    /// Whole numbers in a range. A single one stands without brackets, and is an `i64`.
+    /// Integers in an inclusive range. A single one is written without brackets, and is stored as
+    /// an `i64`.
     Numbers {
-        /// How many there are.
+        /// The number of integers.
         count: usize,
-        /// The least that each may be.
+        /// The minimum of each integer.
         least: i64,
-        /// The most that each may be.
+        /// The maximum of each integer.
         most: i64,
     },
-    /// A power of two up to this.
+    /// A power of two, from 1 up to this maximum.
     PowerOfTwo(i64),
-    /// 0, 1 and 2 in any order.
+    /// A permutation of the axes 0, 1 and 2.
     Axes,
-    /// None: the attribute is there, or it is not.
+    /// No value: the attribute is a flag that is present or absent.
     Unit,
 }
 
-/// What a key is a decision about.
+/// The stages or kernels to which a key applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Any stage.
     Stage,
-    /// The kernel of a stage, so the stage must have one.
+    /// The kernel of any stage that has its own.
     Kernel,
-    /// The same, but not of a sweep.
+    /// The kernel of an apply, but not of a sweep.
     ParallelKernel,
-    /// The same, but only of a sweep.
+    /// The kernel of a sweep, but not of an apply.
     SweepKernel,
 }
 
@@ -71,7 +72,7 @@ pub enum Setting {
     Numbers(Vec<i64>),
 }
 
-/// The decisions about one stage, by the names of their keys.
+/// The schedule values that are fixed for one stage, by key name.
 pub type Pins = BTreeMap<String, Setting>;
 
 impl Key {
@@ -80,12 +81,12 @@ impl Key {
         KEYS.iter().find(|key| key.name() == name)
     }
 
-    /// Its name in a schedule file and in the language.
+    /// The key's name in a schedule file and in the language.
     pub fn name(&self) -> &'static str {
         self.attribute.trim_start_matches("stencil.")
     }
 
-    /// Whether a user may pin it to this value.
+    /// Whether `setting` is a valid value for the key.
     pub fn accepts(&self, setting: &Setting) -> bool {
         self.values.contains(setting)
     }
@@ -126,7 +127,8 @@ impl Values {
         }
     }
 
-    /// Checks the attribute `name` of the IR, where any string is a name. An error is the whole message.
+    /// Checks that `attribute`, which the IR holds under `name`, is one of these values. Unlike in
+    /// a schedule file, any string is a valid name. The error is a complete message.
     pub fn check(self, name: &str, attribute: Attribute) -> Result<(), String> {
         let is_valid = match self {
             Self::Unit => true,
@@ -158,7 +160,7 @@ impl Setting {
             .or(attribute.as_integer().map(Self::Number))
     }
 
-    /// Its form in the IR.
+    /// The setting as an IR attribute.
     pub(super) fn attribute<'a>(&self, context: Context<'a>) -> Attribute<'a> {
         match self {
             Self::Word(word) => context.string(word),
@@ -168,7 +170,7 @@ impl Setting {
     }
 }
 
-/// As in a schedule file.
+/// Formats a setting as a schedule file writes it.
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -179,7 +181,7 @@ impl fmt::Display for Setting {
     }
 }
 
-/// As it ends the sentence "the key needs".
+/// Describes the values for an error message, to complete the sentence "the key needs ...".
 impl fmt::Display for Values {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -27,7 +27,7 @@ include!(concat!(env!("OUT_DIR"), "/schedule.rs"));
 pub struct Schedule<'a>(Op<'a>);
 
 impl<'a> Op<'a> {
-    /// Its schedule.
+    /// The operation's schedule.
     #[doc(hidden)]
     pub fn schedule(self) -> Schedule<'a> {
         Schedule(self)
@@ -35,7 +35,7 @@ impl<'a> Op<'a> {
 }
 
 impl<'a> OpBuilder<'a> {
-    /// Gives the operation a value for `key`, if there is one.
+    /// Sets `key` on the new operation; `None` sets nothing.
     #[doc(hidden)]
     pub fn scheduled<'v, T: Encoding>(
         self,
@@ -46,7 +46,8 @@ impl<'a> OpBuilder<'a> {
         self.attribute(key.attribute, attribute)
     }
 
-    /// Marks an operation inside a kernel as made for `key`, so that a later pass finds it by [`Schedule::has`].
+    /// Tags an operation inside a kernel with `key` as a unit attribute, so that a later pass can
+    /// find it with [`Schedule::has`].
     #[doc(hidden)]
     pub fn marked(self, key: impl Into<Key>) -> Self {
         let unit = self.context().unit();
@@ -60,7 +61,7 @@ impl<'a> Schedule<'a> {
         T::decode(self.0.attribute(key.attribute)?)
     }
 
-    /// Whether `key` has a value, or marks the operation.
+    /// Whether the operation has `key`, either with a value or as a tag.
     pub fn has(self, key: impl Into<Key>) -> bool {
         self.0.attribute(key.into().attribute).is_some()
     }
@@ -76,7 +77,8 @@ impl<'a> Schedule<'a> {
         rewriter.set_attribute(self.0, key.attribute, attribute);
     }
 
-    /// Gives `key` a value, unless it has one. Planners write their decisions so, and pins therefore win.
+    /// Sets `key` unless it is already set. The autoschedule writes its decisions this way, so that
+    /// a user's pins take precedence.
     pub fn fill<'v, T: Encoding>(
         self,
         rewriter: &Rewriter<'a>,
@@ -88,17 +90,17 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    /// Takes away the value of `key`.
+    /// Removes `key` from the operation.
     pub fn remove(self, rewriter: &Rewriter<'a>, key: impl Into<Key>) {
         rewriter.set_attribute(self.0, key.into().attribute, None);
     }
 
-    /// The value of any key, as a schedule file has it.
+    /// The value of `key` in the untyped form that schedule files use.
     pub fn setting(self, key: &Key) -> Option<Setting> {
         Setting::of(self.0.attribute(key.attribute)?)
     }
 
-    /// Gives any key a value that it [accepts](Key::accepts).
+    /// Sets `key` from an untyped value, which the key must [accept](Key::accepts).
     pub fn pin(self, rewriter: &Rewriter<'a>, key: &Key, setting: &Setting) {
         rewriter.set_attribute(self.0, key.attribute, setting.attribute(self.0.context()));
     }
@@ -114,7 +116,8 @@ impl<'a> Schedule<'a> {
         KEYS.iter().any(|key| self.has(key))
     }
 
-    /// Whether the pins of a stage call for a kernel that stores it.
+    /// Whether the stage's pins require it to have a kernel of its own: some key is pinned, and
+    /// `keep` is unset or `memory`.
     pub fn has_own_kernel(self) -> bool {
         self.is_pinned() && self.get(KEEP).is_none_or(|keep| keep == Keep::Memory)
     }

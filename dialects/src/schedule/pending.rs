@@ -1,4 +1,4 @@
-//! The pins that a module holds until its stages have their names.
+//! Pins that refer to stages by name. The module holds them until its stages have been named.
 //!
 //! ```text
 //! module attributes {stencil.schedule = [{stage = "lap.2", origin = "a.toml:3:8", keep = "memory"}]}
@@ -25,14 +25,14 @@ impl<'a> Pending<'a> {
         Self(context.dictionary(&chain(about, pins).collect_vec()))
     }
 
-    /// Those of the module that is `op`, or that holds it.
+    /// All pending pins of the module that is, or contains, `op`.
     pub fn all(op: Op<'a>) -> Vec<Self> {
         let list = chain([op], op.ancestors()).find_map(|outer| outer.attribute(ATTRIBUTE));
         let entries = list.and_then(Attribute::as_list).unwrap_or_default();
         entries.into_iter().map(Self).collect()
     }
 
-    /// Makes them all that a module holds.
+    /// Replaces the pending pins of the module `root` with `all`.
     pub fn set_all(rewriter: &Rewriter<'a>, root: Op<'a>, all: &[Self]) {
         let entries = all.iter().map(|each| each.0).collect_vec();
         let list = (!all.is_empty()).then(|| root.context().list(&entries));
@@ -44,12 +44,12 @@ impl<'a> Pending<'a> {
         self.text("stage").unwrap_or_default()
     }
 
-    /// Where the pins were written.
+    /// Where the pins were written, such as `a.toml:3:8`.
     pub fn origin(self) -> Option<&'a str> {
         self.text("origin")
     }
 
-    /// The value that it pins `key` to, if any.
+    /// The value pinned for `key`, if any. An invalid value is an error.
     pub fn setting(self, key: &Key) -> Result<Option<Setting>> {
         let Some(value) = self.0.entry(key.name()) else {
             return Ok(None);

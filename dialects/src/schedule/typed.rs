@@ -10,12 +10,12 @@ use crate::ir::{Attribute, Context};
 /// A key whose values are of the type `T`.
 #[derive(Clone, Copy)]
 pub struct Typed<T> {
-    /// The key, whatever its type.
+    /// The untyped key.
     pub key: Key,
     ty: PhantomData<T>,
 }
 
-/// A type that a key's values have.
+/// A Rust type for a key's values, with its conversions to and from an attribute.
 pub trait Encoding: Copy {
     /// A value, which may borrow from the IR.
     type Value<'v>;
@@ -27,7 +27,7 @@ pub trait Encoding: Copy {
     fn encode<'a>(value: Self::Value<'_>, context: Context<'a>) -> Attribute<'a>;
 }
 
-/// Stands for `&str` as the type of a key.
+/// The marker type of keys whose values are `&str`.
 #[derive(Clone, Copy)]
 pub struct Text;
 
@@ -41,7 +41,7 @@ impl<T> Typed<T> {
 }
 
 impl Typed<i64> {
-    /// The greatest value that it takes.
+    /// The largest value that the key accepts.
     pub const fn most(self) -> i64 {
         match self.key.values {
             Values::Numbers { most, .. } | Values::PowerOfTwo(most) => most,
@@ -76,7 +76,7 @@ impl Encoding for i64 {
     }
 }
 
-/// As 0 or 1, which is how a schedule file has it.
+/// Stored as the integer 0 or 1, as in a schedule file.
 impl Encoding for bool {
     type Value<'v> = Self;
 
@@ -137,7 +137,7 @@ macro_rules! words {
         impl $enum {
             const WORDS: &[&str] = &[$($word),+];
 
-            /// Its name in the IR and in schedules.
+            /// The value's name in the IR and in schedules.
             pub fn name(self) -> &'static str {
                 Self::WORDS[self as usize]
             }

@@ -1,4 +1,4 @@
-//! Checks each attribute of the schedule against its declaration, on whichever operation it stands.
+//! Verifies each schedule attribute against its declaration, whichever operation carries it.
 
 use melior::{StringRef, ir::OperationRef};
 
@@ -22,7 +22,7 @@ fn verify(op: Op, name: &str) -> Result<(), String> {
     let Some(key) = declared.find(|key| key.attribute == name) else {
         return Ok(());
     };
-    // Inside a kernel, a key without a value only marks an operation.
+    // On an operation inside a kernel, a key may be a unit attribute that only tags it.
     let may_mark = Stage::of(op).is_none() && !op.is("scf.parallel");
     match op.attribute(name) {
         Some(value) if !may_mark || value != op.context().unit() => key.values.check(name, value),

@@ -11,19 +11,20 @@ view! {
     Boundary: Op = "stencil.boundary"
 }
 
-/// The attributes that hold the rules of the lower sides, and of the upper sides.
+/// The names of the attributes that hold the rules for the lower and the upper sides.
 pub(super) const SIDES: [&str; 2] = ["lower", "upper"];
 
 /// Where the points beyond one side of the domain get their values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BoundaryRule {
-    /// They keep the temp's own values, such as those of a field's halo.
+    /// The points keep the temp's own values, such as those of a field's halo.
     Fixed,
-    /// From the point that is a whole number of domains away.
+    /// The points wrap around: each takes the value a whole number of domain lengths away.
     Periodic,
-    /// From the nearest point of the domain.
+    /// Each point takes the value of the nearest point of the domain.
     Nearest,
-    /// From the mirror image in the wall, which lies half a cell beyond the last point.
+    /// Each point takes the value of its mirror image in a wall half a cell beyond the domain's
+    /// last point.
     ZeroGradient,
 }
 
@@ -36,7 +37,7 @@ impl BoundaryRule {
         Self::ZeroGradient,
     ];
 
-    /// Its name in the IR.
+    /// The rule's name in the IR.
     pub fn name(self) -> &'static str {
         match self {
             Self::Fixed => "fixed",
@@ -85,8 +86,8 @@ impl BoundaryConditions {
         self.rules[axis][0] == BoundaryRule::Periodic
     }
 
-    /// The part of the operand that may be read to give `points` of the result: the whole domain
-    /// along each axis that is not fixed.
+    /// The region of the operand that may be read to compute `points` of the result. It spans the
+    /// whole domain along each axis that is not fixed.
     pub fn footprint(self, points: Bounds) -> Bounds {
         let widen = |bounds: Bounds, axis| bounds.with_range(axis, 0..self.size[axis]);
         self.axes().iter().fold(points, widen)
@@ -109,7 +110,8 @@ impl BoundaryConditions {
                 .map(|axis| context.string(self.rules[axis][side].name()));
             (SIDES[side], context.list(&names.collect_vec()))
         };
-        // A program that stores only to halos has a domain of no points.
+        // The verifier needs positive sizes, but the domain is empty if a program stores only to
+        // halos.
         let size = axes.pick(self.size.map(|size| size.max(1)));
         [("size", context.integers(&size)), side(0), side(1)]
     }
@@ -122,12 +124,12 @@ impl<'a> Boundary<'a> {
         ops.filter_map(Self::of).collect()
     }
 
-    /// The temp that it extends.
+    /// The temp that the boundary extends beyond the domain.
     pub fn temp(self) -> Value<'a> {
         self.operand(0)
     }
 
-    /// Its domain and its rules. The axes that the temp lacks are fixed.
+    /// The boundary's domain size and rules. Axes that the temp lacks count as fixed.
     pub fn conditions(self) -> BoundaryConditions {
         let (axes, mut rules) = (self.temp().grid().axes, [[BoundaryRule::Fixed; 2]; 3]);
         for (side, name) in SIDES.into_iter().enumerate() {
@@ -143,7 +145,7 @@ impl<'a> Boundary<'a> {
         }
     }
 
-    /// Its axes, if it does nothing but wrap around `domain` along them.
+    /// The periodic axes, if every axis that is not fixed is periodic with the size of `domain`.
     pub fn wrapped_axes(self, domain: Point) -> Option<Axes> {
         let conditions = self.conditions();
         let wraps = |axis| conditions.is_periodic(axis) && conditions.size[axis] == domain[axis];
@@ -151,14 +153,15 @@ impl<'a> Boundary<'a> {
     }
 }
 
-/// Whether `op` is a stage, or a boundary, which becomes one. Both read the values of temps: they
-/// accept any bounds that are wide enough, and see an empty point as zero.
+/// Whether `op` is a stage or a boundary, which is later lowered to a stage. Both read temps point
+/// by point: they accept any bounds that are wide enough, and read an empty point (one that its
+/// producer did not store) as zero.
 pub fn is_stage_or_boundary(op: Op) -> bool {
     Stage::of(op).is_some() || Boundary::of(op).is_some()
 }
 
 impl<'a> Builder<'a> {
-    /// A `stencil.boundary`, of bounds yet to be inferred.
+    /// A `stencil.boundary` whose result's bounds are left to shape inference.
     pub fn boundary(self, temp: Value<'a>, conditions: BoundaryConditions) -> Boundary<'a> {
         let grid = temp.grid().with_bounds(None);
         let mut op = self.op("stencil.boundary").operands(&[temp]);

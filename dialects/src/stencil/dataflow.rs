@@ -31,24 +31,24 @@ view! {
 }
 
 impl<'a> Load<'a> {
-    /// The field that it reads.
+    /// The field that is loaded.
     pub fn field(self) -> Value<'a> {
         self.operand(0)
     }
 }
 
 impl<'a> Store<'a> {
-    /// The values that it writes.
+    /// The temp that is stored.
     pub fn temp(self) -> Value<'a> {
         self.operand(0)
     }
 
-    /// The field that it writes.
+    /// The field that is written.
     pub fn field(self) -> Value<'a> {
         self.operand(1)
     }
 
-    /// The points that it writes.
+    /// The range of points that is written.
     pub fn range(self) -> Bounds {
         let (lower, upper) = self.corners().expect("a store has bounds");
         Bounds::on(self.field().grid().axes, &lower, &upper)
@@ -56,14 +56,14 @@ impl<'a> Store<'a> {
 }
 
 impl<'a> Buffer<'a> {
-    /// The temp that it keeps.
+    /// The temp that is kept in memory.
     pub fn temp(self) -> Value<'a> {
         self.operand(0)
     }
 }
 
 impl<'a> Component<'a> {
-    /// The whole field.
+    /// The field of which this is a component.
     pub fn field(self) -> Value<'a> {
         self.operand(0)
     }
@@ -78,7 +78,7 @@ impl<'a> Component<'a> {
 }
 
 impl<'a> Combine<'a> {
-    /// The axis that it splits.
+    /// The axis along which the two sides meet.
     pub fn axis(self) -> usize {
         self.integer("dim").unwrap_or(0) as usize
     }
@@ -139,7 +139,7 @@ impl<'a> Builder<'a> {
             )
     }
 
-    /// A `stencil.load`, of bounds yet to be inferred.
+    /// A `stencil.load` whose result's bounds are left to shape inference.
     pub fn load(self, field: Value<'a>) -> Value<'a> {
         let temp = field.grid().into_temp().with_bounds(None);
         self.op("stencil.load").operands(&[field]).value(temp.ty())
@@ -158,8 +158,9 @@ impl<'a> Builder<'a> {
         self.compute("stencil.buffer", &[temp])
     }
 
-    /// Combines that have `new` on `points` and `old` around them, as far as that matters inside
-    /// `window`.
+    /// Builds a chain of combines that equals `new` on `points` and `old` elsewhere. The result is
+    /// only meant to be read inside `window`, so no combine is built for a side of `points` that
+    /// reaches the window's edge.
     pub fn overlay(
         self,
         new: Value<'a>,

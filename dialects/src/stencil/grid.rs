@@ -14,15 +14,15 @@ use crate::ir::{
 /// The parts of a `!stencil.field` or a `!stencil.temp`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grid<'a> {
-    /// Whether it is memory, and not a value.
+    /// True for a field (mutable memory), and false for a temp (an immutable value).
     pub is_field: bool,
-    /// The axes along which it varies.
+    /// The axes along which the grid varies.
     pub axes: Axes,
-    /// Its points, if known. They are never empty.
+    /// The grid's bounds, if known. They are never empty.
     pub bounds: Option<Bounds>,
-    /// The sizes of its data dimensions, such as the number of tracers.
+    /// The sizes of the data (non-spatial) dimensions, such as the number of tracers.
     pub data: Vec<i64>,
-    /// The type of its elements.
+    /// The element type.
     pub element: Type<'a>,
 }
 
@@ -38,28 +38,28 @@ impl<'a> Grid<'a> {
         }
     }
 
-    /// The same with other bounds.
+    /// This grid with its bounds replaced.
     #[must_use]
     pub fn with_bounds(self, bounds: impl Into<Option<Bounds>>) -> Self {
         let bounds = bounds.into();
         Self { bounds, ..self }
     }
 
-    /// The same as a field.
+    /// The field with this grid's shape and element type.
     #[must_use]
     pub fn into_field(self) -> Self {
         let is_field = true;
         Self { is_field, ..self }
     }
 
-    /// The same as a temp.
+    /// The temp with this grid's shape and element type.
     #[must_use]
     pub fn into_temp(self) -> Self {
         let is_field = false;
         Self { is_field, ..self }
     }
 
-    /// Every combination of data indices; without data dimensions, the one that is empty.
+    /// Every combination of data indices. Without data dimensions, yields one empty list.
     pub fn components(&self) -> impl Iterator<Item = Vec<i64>> + use<> {
         self.data
             .iter()
@@ -67,7 +67,7 @@ impl<'a> Grid<'a> {
             .multi_cartesian_product()
     }
 
-    /// The type of these parts.
+    /// The MLIR type that this grid describes.
     pub fn ty(&self) -> Type<'a> {
         let pairs = |b: Bounds| {
             self.axes
@@ -96,7 +96,7 @@ impl<'a> Type<'a> {
         }
     }
 
-    /// Its parts, if it is a field or a temp.
+    /// The type as a [`Grid`], if it is a field or a temp.
     pub fn as_grid(self) -> Option<Grid<'a>> {
         let parts = self.grid_parts()?;
         // SAFETY: the context owns what the parts point to.
@@ -119,12 +119,12 @@ impl<'a> Type<'a> {
         })
     }
 
-    /// Whether it is a `!stencil.field`.
+    /// Whether the type is a `!stencil.field`.
     pub fn is_field(self) -> bool {
         self.grid_parts().is_some_and(|parts| parts.is_field)
     }
 
-    /// Whether it is a `!stencil.temp`.
+    /// Whether the type is a `!stencil.temp`.
     pub fn is_temp(self) -> bool {
         self.grid_parts().is_some_and(|parts| !parts.is_field)
     }
@@ -136,7 +136,7 @@ impl<'a> Type<'a> {
         Self(unsafe { melior::ir::Type::from_raw(ffi::haloclineResultGet(self.0.to_raw())) })
     }
 
-    /// Its element type, if it is a `!stencil.result`.
+    /// The element type, if this type is a `!stencil.result`.
     pub fn result_element(self) -> Option<Self> {
         // SAFETY: the element, unless null, lives in the same context.
         unsafe { melior::ir::Type::from_option_raw(ffi::haloclineResultElement(self.0.to_raw())) }
@@ -145,7 +145,7 @@ impl<'a> Type<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// The parts of its type. Panics unless it is a field or a temp.
+    /// The value's type as a [`Grid`]. Panics unless it is a field or a temp.
     pub fn grid(self) -> Grid<'a> {
         self.ty().as_grid().expect("the value is a field or a temp")
     }
@@ -182,7 +182,7 @@ impl Op<'_> {
     /// The coordinates of a `#stencil.index` attribute.
     pub(super) fn coordinates(self, name: &str) -> Option<Vec<i64>> {
         let (raw, mut values) = (self.attribute(name)?.0.to_raw(), Integers::NONE);
-        // SAFETY: on success the integers are the context's.
+        // SAFETY: on success the slices point to integers that the context owns.
         unsafe { ffi::haloclineOffsetRead(raw, &mut values).then(|| values.as_slice().to_vec()) }
     }
 
@@ -190,7 +190,7 @@ impl Op<'_> {
     pub(super) fn corners(self) -> Option<(Vec<i64>, Vec<i64>)> {
         let raw = self.attribute("bounds")?.0.to_raw();
         let (mut lower, mut upper) = (Integers::NONE, Integers::NONE);
-        // SAFETY: on success the integers are the context's.
+        // SAFETY: on success the slices point to integers that the context owns.
         unsafe {
             ffi::haloclineBoundsRead(raw, &mut lower, &mut upper)
                 .then(|| (lower.as_slice().to_vec(), upper.as_slice().to_vec()))

@@ -22,13 +22,14 @@ pub const FORMAT_VERSION: i64 = 2;
 /// The attribute of a module that holds the version of its text form.
 pub const FORMAT_ATTRIBUTE: &str = "stencil.format";
 
-/// The attribute of a function's argument that holds its name in a case folder.
+/// The attribute that holds a function argument's name, by which a case folder refers to it.
 pub const NAME_ATTRIBUTE: &str = "stencil.name";
 
-/// The attribute of a function that holds its domain, where its stores do not tell it.
+/// The attribute that holds a function's domain, where that cannot be inferred from its stores.
 pub const DOMAIN_ATTRIBUTE: &str = "stencil.domain";
 
-/// Declares a typed view of the operations of some names.
+/// Declares a typed view: a wrapper around an operation that is known to have one of the given
+/// names.
 macro_rules! view {
     ($(#[$doc:meta])* $view:ident: $target:ident = $($name:literal)|+) => {
         $(#[$doc])*

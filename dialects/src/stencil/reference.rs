@@ -1,4 +1,4 @@
-//! The dialect's operations at one point: reads, writes, indices and maths.
+//! The operations inside a stage, which run at each point: reads, writes, indices and maths.
 
 use std::array;
 
@@ -19,29 +19,30 @@ use crate::{
 pub struct Reference<'a> {
     /// The field or temp.
     pub grid: Value<'a>,
-    /// Where on the grid.
+    /// The position that is accessed.
     pub position: Position<'a>,
-    /// An index for each data dimension, which is clamped to it.
+    /// An index for each data dimension, clamped to that dimension's size.
     pub data: Vec<Value<'a>>,
     /// The value to write; a read has none.
     pub written: Option<Value<'a>>,
 }
 
-/// Where on its grid a [`Reference`] lands.
+/// The position that a [`Reference`] accesses in its field or temp.
 #[derive(Clone, Debug)]
 pub enum Position<'a> {
     /// At a fixed offset from the point.
     Fixed {
-        /// The offset, which is 0 off `along`.
+        /// The offset from the point. It is 0 on axes that are not in `along`.
         offset: Point,
-        /// The point's axes that run along the grid's. They differ only in xDSL's programs.
+        /// The stage's axes that index the grid's dimensions, in order. They differ from the grid's
+        /// own axes only in programs from xDSL.
         along: Axes,
     },
     /// At absolute indices, clamped to a range.
     Computed {
         /// One index for each axis of the grid.
         indices: Vec<Value<'a>>,
-        /// The range, half-open, as offsets from the point.
+        /// The half-open range to which the indices are clamped, as offsets from the point.
         reach: Bounds,
         /// The axes along which the range holds coordinates, not offsets.
         absolute: Axes,
@@ -49,7 +50,7 @@ pub enum Position<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// A read of `grid` at `offset`, of which the axes that it lacks are ignored.
+    /// A read of `grid` at `offset`. Offsets along axes that the grid lacks are ignored.
     pub fn at(grid: Value<'a>, offset: Point) -> Self {
         let along = grid.grid().axes;
         let offset = along.spread(&along.pick(offset), 0);
@@ -61,7 +62,7 @@ impl<'a> Reference<'a> {
         }
     }
 
-    /// What `op` reads or writes, if it does either.
+    /// The reference that `op` makes, if it is a read or a write.
     pub fn of(op: Op<'a>) -> Option<Self> {
         let (writes, computed) = match op.name().strip_prefix("stencil.")? {
             "access" => (false, false),
@@ -101,7 +102,7 @@ impl<'a> Reference<'a> {
         })
     }
 
-    /// Its offset, if that is fixed and along the grid's own axes.
+    /// The reference's offset, if that is fixed and along the grid's own axes.
     pub fn offset(&self) -> Option<Point> {
         match self.position {
             Position::Fixed { offset, along } if along == self.grid.grid().axes => Some(offset),
@@ -109,12 +110,13 @@ impl<'a> Reference<'a> {
         }
     }
 
-    /// Whether its position is computed, and not a fixed offset.
+    /// Whether the position is computed at run time, and not a fixed offset.
     pub fn is_computed(&self) -> bool {
         matches!(self.position, Position::Computed { .. })
     }
 
-    /// The part of the grid that it may touch when it runs at `points`.
+    /// The access footprint: the region of the grid that the reference may touch when its stage
+    /// runs at `points`.
     pub fn footprint(&self, points: Bounds) -> Bounds {
         let axes = self.grid.grid().axes;
         match self.position {
@@ -132,7 +134,7 @@ impl<'a> Reference<'a> {
         }
     }
 
-    /// Whether its position along `axis` moves with the point.
+    /// Whether the position along `axis` is relative to the point, and not absolute.
     pub fn is_relative(&self, axis: usize) -> bool {
         match self.position {
             Position::Fixed { along, .. } => along.contains(axis),
@@ -142,7 +144,7 @@ impl<'a> Reference<'a> {
         }
     }
 
-    /// Whether it touches only the line through the point along `axis`.
+    /// Whether the reference stays in the point's own column, the line through it along `axis`.
     pub fn stays_in_column(&self, axis: usize) -> bool {
         let mut across = (0..3).filter(|&other| other != axis);
         match self.position {
@@ -153,7 +155,8 @@ impl<'a> Reference<'a> {
         }
     }
 
-    /// The same, for a point that lies `by` further. Computed indices stay as they are.
+    /// This reference with its offset, or its clamping range, shifted by `by`. Computed indices are
+    /// unchanged.
     #[must_use]
     pub fn shifted(mut self, by: Point) -> Self {
         let axes = self.grid.grid().axes;
@@ -173,7 +176,7 @@ impl<'a> Reference<'a> {
         self
     }
 
-    /// The same, with each of its operands replaced by its image.
+    /// This reference with each operand `v` replaced by `image(v)`.
     #[must_use]
     pub fn map(mut self, mut image: impl FnMut(Value<'a>) -> Value<'a>) -> Self {
         let indices = match &mut self.position {
@@ -194,12 +197,12 @@ view! {
 }
 
 impl Index<'_> {
-    /// The axis whose coordinate it gives.
+    /// The axis whose coordinate the operation returns.
     pub fn axis(self) -> usize {
         self.integer("dim").unwrap_or(0) as usize
     }
 
-    /// The offset of the point of which it gives the coordinate.
+    /// The offset that is added to the point before its coordinate is taken.
     pub fn offset(self) -> Point {
         let axes = Stage::around(*self).map_or(Axes::ALL, Stage::axes);
         axes.spread(&self.coordinates("offset").unwrap_or_default(), 0)
@@ -212,7 +215,7 @@ view! {
 }
 
 impl Routine<'_> {
-    /// The function that it computes.
+    /// The maths function that the operation computes.
     pub fn function(self) -> math::Function {
         let name = self.attribute("function").and_then(|name| name.as_string());
         name.and_then(math::Function::from_name)

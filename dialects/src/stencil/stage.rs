@@ -34,14 +34,16 @@ impl<'a> From<Op<'a>> for Stage<'a> {
     }
 }
 
-/// One of the things that a sweep may read and write.
+/// A state of a sweep: a field that the sweep may both read and write, and that is one of its
+/// outputs.
 #[derive(Clone, Copy, Debug)]
 pub struct State<'a> {
-    /// The field that stands for it in the body.
+    /// The block argument, of field type, that stands for the state in the body.
     pub parameter: Value<'a>,
-    /// The temp that it starts as; without one, it starts as zeros.
+    /// The temp that holds the state's initial values. Without one, the state starts as zeros.
     pub init: Option<Value<'a>>,
-    /// The result that it ends as; or, in the `outs` form, the field that it is.
+    /// The result that holds the state's final values or, in the `outs` form, its destination
+    /// field.
     pub output: Value<'a>,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Stage<'a> {
             .collect()
     }
 
-    /// The operations in `op`, in the order written, but for those inside stages.
+    /// The operations nested in `op`, in program order. Stages are listed, but not their contents.
     pub fn skeleton(op: Op<'a>) -> Vec<Op<'a>> {
         let mut found = Vec::new();
         for inner in op.blocks().into_iter().flat_map(Block::ops) {
@@ -77,18 +79,18 @@ impl<'a> Stage<'a> {
         found
     }
 
-    /// The temps, fields and scalars that it reads.
+    /// The temps, fields and scalars that the stage reads.
     pub fn inputs(self) -> Vec<Value<'a>> {
         self.segment(0)
     }
 
-    /// The number of its inputs.
+    /// The number of the stage's inputs.
     #[doc(hidden)]
     pub fn input_count(self) -> usize {
         self.segment_sizes()[0]
     }
 
-    /// Each input, after the argument that stands for it in the body.
+    /// The pairs `(block argument, input)`, one for each input.
     pub fn bindings(self) -> Vec<(Value<'a>, Value<'a>)> {
         self.body()
             .arguments()
@@ -97,22 +99,22 @@ impl<'a> Stage<'a> {
             .collect()
     }
 
-    /// The fields that it writes, in the `outs` form.
+    /// The fields that the stage writes, in the `outs` form.
     pub fn destinations(self) -> Vec<Value<'a>> {
         self.segment(1)
     }
 
-    /// Whether it is in the `outs` form.
+    /// Whether the stage is in the `outs` form: it writes fields, and has no results.
     pub fn writes_fields(self) -> bool {
         self.segment_sizes()[1] > 0
     }
 
-    /// Its results or, in the `outs` form, its destinations.
+    /// The stage's results or, in the `outs` form, its destinations.
     pub fn outputs(self) -> Vec<Value<'a>> {
         [self.results(), self.destinations()].concat()
     }
 
-    /// The axes of its points. A sweep has all three.
+    /// The axes of the stage's iteration space. A sweep has all three.
     pub fn axes(self) -> Axes {
         if self.is("stencil.sweep") {
             return Axes::ALL;
@@ -122,7 +124,7 @@ impl<'a> Stage<'a> {
         output.grid().axes
     }
 
-    /// The points at which it runs, if known.
+    /// The stage's iteration space, if known.
     pub fn bounds(self) -> Option<Bounds> {
         match self.corners() {
             Some((lower, upper)) => Some(Bounds::on(self.axes(), &lower, &upper)),
@@ -131,14 +133,14 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Every read and write in its body.
+    /// Every read and write in the stage's body.
     pub fn references(self) -> Vec<(Op<'a>, Reference<'a>)> {
         let ops = self.descendants().into_iter();
         ops.filter_map(|op| Some((op, Reference::of(op)?)))
             .collect()
     }
 
-    /// The argument that stands for `value` in the body. It is added if there is none.
+    /// The block argument that stands for `value` in the body. Adds `value` as an input if needed.
     pub fn bind(self, rewriter: &Rewriter<'a>, value: Value<'a>) -> Value<'a> {
         match self.inputs().iter().position(|&input| input == value) {
             Some(position) => self.body().argument(position),
@@ -159,7 +161,7 @@ impl<'a> Stage<'a> {
         builder.insert_argument(self.body(), position, value.ty())
     }
 
-    /// Gives the arguments of the body the types of what they stand for, after those changed.
+    /// Updates the types of the body's arguments after those of the inputs or outputs have changed.
     pub fn refresh_types(self, rewriter: &Rewriter<'a>) {
         for (parameter, input) in self.bindings() {
             rewriter.set_type(parameter, input.ty());
@@ -185,7 +187,8 @@ impl<'a> Apply<'a> {
         self.tile() != [1; 3]
     }
 
-    /// The offsets of the tile's points, in the order in which they are returned.
+    /// The offsets of the points of the unrolled tile (its lanes), in the order that the body
+    /// returns them.
     pub fn lanes(self) -> Vec<Point> {
         Bounds::new([0; 3], self.tile()).points().collect()
     }
@@ -201,12 +204,12 @@ impl<'a> Apply<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    /// The axis along which it runs: k, but for rare imports.
+    /// The axis along which the sweep runs: k, except in a few imported programs.
     pub fn axis(self) -> usize {
         self.integer("dim").unwrap_or(2) as usize
     }
 
-    /// Its states, in the order of its outputs.
+    /// The sweep's states, in the order of its outputs.
     pub fn states(self) -> Vec<State<'a>> {
         let inits = self.seeded().into_iter().zip(self.segment(2)).collect_vec();
         let parameters = self.body().arguments().into_iter().skip(self.input_count());
@@ -223,7 +226,7 @@ impl<'a> Sweep<'a> {
             .collect()
     }
 
-    /// Takes away the inits that are not to be kept; their states then start as zeros.
+    /// Removes the inits for which `keep` is false. Their states then start as zeros.
     pub fn retain_inits(self, rewriter: &Rewriter<'a>, keep: impl Fn(Value<'a>) -> bool) {
         let seeds = self.seeded().into_iter().zip(self.segment(2));
         let (seeded, inits): (Vec<_>, Vec<_>) = seeds.filter(|&(_, init)| keep(init)).unzip();
@@ -239,7 +242,7 @@ impl<'a> Sweep<'a> {
         seeded.unwrap_or_default()
     }
 
-    /// Its runs of levels, in order.
+    /// The sweep's `stencil.levels` operations (its runs of levels), in order.
     pub fn levels(self) -> Vec<Levels<'a>> {
         self.body()
             .ops()
@@ -248,7 +251,8 @@ impl<'a> Sweep<'a> {
             .collect()
     }
 
-    /// The operations of some phases, after the constants and whatever else stands beside the runs.
+    /// The operations to copy for one level: those of the sweep's body outside any
+    /// `stencil.levels`, such as constants, followed by those of `phases`.
     pub fn level_ops(self, phases: impl IntoIterator<Item = Block<'a>>) -> Vec<Op<'a>> {
         let mut ops = self.body().ops();
         ops.retain(|&op| Levels::of(op).is_none());
@@ -256,8 +260,8 @@ impl<'a> Sweep<'a> {
         ops
     }
 
-    /// Whether a column reads the state of another. All columns then go from phase to phase
-    /// together, and which columns run, [`Stage::bounds`], is a part of the sweep's meaning.
+    /// Whether a column reads the state of another column. All columns must then finish each phase
+    /// before the next, and results depend on which columns run ([`Stage::bounds`]).
     pub fn is_coupled(self) -> bool {
         let first_state = self.input_count();
         self.references().iter().any(|(_, reference)| {
@@ -267,12 +271,12 @@ impl<'a> Sweep<'a> {
 }
 
 impl<'a> Levels<'a> {
-    /// The levels, whichever way they run.
+    /// The half-open range of levels, regardless of direction.
     pub fn range(self) -> Range<i64> {
         self.integer("lower").unwrap_or(0)..self.integer("upper").unwrap_or(0)
     }
 
-    /// Whether they run from the last level down to the first.
+    /// Whether the levels run from the highest index down to the lowest.
     pub fn is_backward(self) -> bool {
         self.attribute("backward").is_some()
     }
@@ -297,14 +301,14 @@ impl<'a> Levels<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// An apply of these result types, and the place of its body. [`Stage::bind`] gives it inputs.
+    /// An apply with these result types, and a builder for its body. [`Stage::bind`] adds inputs.
     pub fn apply(self, results: &[Type<'a>]) -> (Apply<'a>, Self) {
         let op = self.op("stencil.apply").segments(&[&[], &[]]);
         let op = op.results(results).regions(1).build();
         (Apply(Stage(op)), self.add_block(op, 0, &[]))
     }
 
-    /// An apply that writes `fields` on `bounds`, and the place of its body.
+    /// An apply that writes `fields` on `bounds`, and a builder for its body.
     pub fn apply_to(self, fields: &[Value<'a>], bounds: Bounds) -> (Apply<'a>, Self) {
         let bounds = self.context().bounds(bounds, fields[0].grid().axes);
         let op = self.op("stencil.apply").segments(&[&[], fields]);
@@ -312,7 +316,8 @@ impl<'a> Builder<'a> {
         (Apply(Stage(op)), self.add_block(op, 0, &[]))
     }
 
-    /// A `stencil.return`, of every lane of the first output, then of the second, and so on.
+    /// A `stencil.return`. `values` lists every lane of the first output, then of the second, and
+    /// so on.
     pub fn stencil_return(self, values: &[Value<'a>], tile: Point) -> Op<'a> {
         let axes = Stage(self.block().parent()).axes();
         let unroll = (tile != [1; 3]).then(|| self.context().offset(&axes.pick(tile)));
@@ -322,13 +327,14 @@ impl<'a> Builder<'a> {
             .build()
     }
 
-    /// A `stencil.store_result` of a value, or else an empty one.
+    /// A `stencil.store_result` of `value`. With `None`, the point is not stored.
     pub fn store_result(self, value: Option<Value<'a>>, element: Type<'a>) -> Value<'a> {
         let op = self.op("stencil.store_result").operands(value.as_slice());
         op.value(element.into_result())
     }
 
-    /// A sweep with one state for each temp type and optional init, and the place of its body.
+    /// A sweep with one state for each pair of result type and optional init, and a builder for its
+    /// body.
     pub fn sweep(
         self,
         axis: usize,
@@ -348,7 +354,7 @@ impl<'a> Builder<'a> {
         )
     }
 
-    /// A sweep whose states are `fields`, and the place of its body.
+    /// A sweep in the `outs` form whose states are `fields`, and a builder for its body.
     pub fn sweep_to(self, axis: usize, fields: &[Value<'a>], bounds: Bounds) -> (Sweep<'a>, Self) {
         let op = self.sweep_header(axis, &[], Some(bounds));
         let op = op.segments(&[&[], fields, &[]]).build();
@@ -365,7 +371,7 @@ impl<'a> Builder<'a> {
             .regions(1)
     }
 
-    /// A `stencil.levels`, as the places of its phases.
+    /// Builds a `stencil.levels`, and returns a builder for each of its phases.
     pub fn levels(self, range: Range<i64>, backward: bool, phases: usize) -> Vec<Self> {
         let context = self.context();
         let op = self

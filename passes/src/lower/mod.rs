@@ -1,4 +1,4 @@
-//! Lowerings: passes that lead from one level to the next.
+//! Lowerings: the passes that take the IR from one level of abstraction to the next.
 
 pub(crate) mod bufferize;
 pub(crate) mod cpu;

@@ -1,4 +1,4 @@
-//! The rules of the operations between stages.
+//! Verifies the operations that carry fields and temps between stages.
 
 use halocline_core::geometry::{AXIS_NAMES, Bounds};
 use itertools::Itertools;
@@ -17,7 +17,8 @@ fn outside_stages(op: Op) -> Verdict {
     Ok(())
 }
 
-/// The first operand and the result of an operation that turns one grid into another.
+/// The input and output grids of an operation that turns one grid into another, checked to be
+/// compatible.
 fn ends(op: Op) -> Verdict<(Grid, Grid)> {
     outside_stages(op)?;
     let (input, output) = (op.operand(0).grid(), op.result(0).grid());
@@ -98,7 +99,8 @@ pub fn buffer(op: Op) -> Verdict {
             || input.bounds.zip(output.bounds).is_some_and(narrows),
         "needs its input and output to have the same bounds, or the output a part of them"
     );
-    // xDSL leaves buffers to fields behind, halfway through its bufferisation.
+    // xDSL's partly bufferised programs contain buffers whose result is a field. The rules below do
+    // not apply to them.
     if output.is_field {
         return Ok(());
     }

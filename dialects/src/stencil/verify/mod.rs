@@ -1,6 +1,6 @@
-//! The rules of the dialect, each with its own message.
+//! The dialect's verifier. Each rule has its own error message.
 //!
-//! MLIR has checked operand types by now, and checks an operation before those inside it.
+//! MLIR has already checked the operand types, and verifies an operation before those nested in it.
 
 mod dataflow;
 mod point;
@@ -12,7 +12,8 @@ use melior::ir::OperationRef;
 use super::Grid;
 use crate::ir::{Op, catch_panic};
 
-/// Nothing, or the rule that is broken.
+/// The outcome of a check. The error is the message for the broken rule, without the operation's
+/// name.
 type Verdict<T = ()> = Result<T, String>;
 
 macro_rules! ensure {
@@ -62,7 +63,8 @@ fn verify(op: Op) -> Verdict {
     }
 }
 
-/// Two grids must hold the same kind of thing, wherever their bounds lie.
+/// Checks that two grids have the same axes, element type and data dimensions; their bounds may
+/// differ. `both` names the two in the message.
 fn same_kind(a: &Grid, b: &Grid, both: &str) -> Verdict {
     let (rank, other) = (a.axes.rank(), b.axes.rank());
     ensure!(
@@ -114,7 +116,7 @@ fn sized(field: &Grid) -> Verdict<Bounds> {
     field.bounds.ok_or_else(|| advice.into())
 }
 
-/// `part` must lie in `field`.
+/// Checks that `part` lies within the bounds of `field`.
 fn fits(part: Bounds, field: &Grid, verb: &str) -> Verdict {
     let whole = sized(field)?;
     ensure!(
@@ -126,7 +128,7 @@ fn fits(part: Bounds, field: &Grid, verb: &str) -> Verdict {
     Ok(())
 }
 
-/// An integer attribute must be a coordinate.
+/// Checks that the integer attribute `name` fits in 32 bits, as coordinates must.
 fn coordinate(op: Op, name: &str) -> Verdict {
     let value = op.integer(name).unwrap_or(0);
     ensure!(
@@ -136,7 +138,7 @@ fn coordinate(op: Op, name: &str) -> Verdict {
     Ok(())
 }
 
-/// The attribute `dim` must be one of `axes`.
+/// The axis that the attribute `dim` names, checked to be one of `axes`.
 fn dimension(op: Op, axes: Axes) -> Verdict<usize> {
     let dim = op.integer("dim").unwrap_or(2);
     let axis = usize::try_from(dim)

@@ -1,4 +1,4 @@
-//! The rules of the operations at one point.
+//! Verifies the operations inside a stage: reads, writes, indices and maths.
 
 use halocline_core::geometry::Axes;
 use itertools::Itertools;
@@ -10,7 +10,7 @@ use crate::{
     stencil::{Levels, Position, Reference, Stage, Sweep},
 };
 
-/// The stage at whose points `op` runs.
+/// The stage that encloses `op`. In a sweep, `op` must also be inside a `stencil.levels`.
 fn owner(op: Op) -> Verdict<Stage> {
     let stage = Stage::around(op).ok_or("needs an ancestor `stencil.apply` or `stencil.sweep`")?;
     ensure!(
@@ -20,7 +20,7 @@ fn owner(op: Op) -> Verdict<Stage> {
     Ok(stage)
 }
 
-/// What all reads and writes share.
+/// Checks the rules that are common to all reads and writes.
 fn reference(op: Op) -> Verdict<Reference> {
     let stage = owner(op)?;
     let reference = Reference::of(op).ok_or("lacks its offsets")?;

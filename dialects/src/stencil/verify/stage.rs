@@ -1,4 +1,4 @@
-//! The rules of applies, sweeps and reductions.
+//! Verifies applies, sweeps and reductions.
 
 use halocline_core::geometry::{Axes, Bounds};
 use itertools::{Itertools, iproduct};
@@ -9,7 +9,8 @@ use crate::{
     stencil::{Apply, Levels, Reference, Stage, Sweep},
 };
 
-/// What applies and sweeps share. `extra` counts the body's arguments beyond the inputs.
+/// Checks the rules that are common to applies and sweeps. `extra` is the number of block arguments
+/// after those for the inputs.
 fn stage(stage: Stage, extra: usize) -> Verdict {
     ensure!(
         Stage::around(*stage).is_none(),

@@ -1,4 +1,5 @@
-//! When reading a field late, or writing it early, would change what a program sees.
+//! Hazard analysis: whether delaying a load's read of its field, or performing a store early, would
+//! change the program's results.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,26 +11,28 @@ use halocline_dialects::{
 
 use crate::analysis::Memory;
 
-/// A use of a load's values, which would read its field at that time.
+/// A use of a load's result. Without a snapshot, it reads the loaded field on `bounds` when `at`
+/// runs.
 pub struct Read<'a> {
     pub load: Load<'a>,
     pub at: Op<'a>,
     pub bounds: Bounds,
-    /// The temp that `at` may be writing to the very same points without harm, if any does.
-    pub beside: Beside<'a>,
+    /// The outputs that `at` may safely write to the very points that this read covers.
+    pub safe_overlap: SafeOverlap<'a>,
 }
 
-/// What a read tolerates of its own stage.
+/// The outputs of a stage that may share memory with one of its reads, for an update in place.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Beside<'a> {
+pub enum SafeOverlap<'a> {
     Nothing,
-    /// Any result of the apply, as it reads only the points that the same thread later writes.
+    /// Any result of the apply, because each thread reads only points that it later writes itself.
     Results,
-    /// The state of a sweep that this read starts, or that starts so and is written only later.
+    /// This state of a sweep: the read initialises it, or sees each element before the sweep writes
+    /// that element.
     State(Value<'a>),
 }
 
-/// A part of a store.
+/// A write to `window` of some memory, by the store `at`. A store of a combine makes several.
 #[derive(Clone)]
 pub struct Write<'a> {
     pub memory: Memory<'a>,
@@ -45,7 +48,7 @@ pub struct Hazards<'a> {
     snapshots: HashSet<Load<'a>>,
 }
 
-/// Whether a read stays among the points that one run of the apply's body writes.
+/// Whether `read` stays within the tile that one execution of the apply's body writes.
 pub fn reads_own_tile(apply: Apply, read: &Reference) -> bool {
     let tile = apply.tile();
     read.offset()
@@ -59,7 +62,7 @@ impl<'a> Write<'a> {
 }
 
 impl<'a> Hazards<'a> {
-    /// `ops` are in the order written.
+    /// Starts the analysis of a function whose operations are `ops`, in program order.
     pub fn new(ops: &[Op<'a>], writes: Vec<Write<'a>>) -> Self {
         let positions = ops.iter().copied().zip(0..).collect();
         Self {
@@ -70,10 +73,11 @@ impl<'a> Hazards<'a> {
         }
     }
 
-    /// Whether the field of `load` may be written on `bounds` before `at` runs.
+    /// Whether the field of `load` may be overwritten on `bounds` between the load and `at`.
     pub fn is_stale(&self, load: Load<'a>, at: Op<'a>, bounds: Bounds) -> bool {
         let memory = Memory::of(load.field());
-        // A write later in a loop comes before the next round of everything in that loop.
+        // A write anywhere in a loop around `at` precedes `at` in the next iteration. That matters
+        // if the load is outside that loop.
         let repeats = |write: &Write<'a>| {
             let mut loops = at
                 .ancestors()
@@ -88,7 +92,7 @@ impl<'a> Hazards<'a> {
             .any(|write| write.overlaps(&memory, bounds) && between(write))
     }
 
-    /// Notes a read. If it would come too late, its load needs a snapshot.
+    /// Records a read. If the field may have been overwritten by then, its load needs a snapshot.
     pub fn add(&mut self, read: Read<'a>) {
         if self.is_stale(read.load, read.at, read.bounds) {
             self.snapshots.insert(read.load);
@@ -97,12 +101,14 @@ impl<'a> Hazards<'a> {
         self.reads.push((read, memory));
     }
 
-    /// Whether a load must copy its field at once.
+    /// Whether `load` must copy its field to scratch, because the field changes before its last
+    /// use.
     pub fn needs_snapshot(&self, load: Load<'a>) -> bool {
         self.snapshots.contains(&load)
     }
 
-    /// Whether the stage that makes `temp` may carry out `write` itself, and so early.
+    /// Whether `stage`, which produces `temp`, may perform `write` itself, ahead of the store. No
+    /// other write or read of that memory may come in between.
     pub fn allow_early(&self, write: &Write<'a>, temp: Value<'a>, stage: Op<'a>) -> bool {
         let overtaken = |other: &Write<'a>| {
             write.overlaps(&other.memory, other.window)
@@ -118,7 +124,8 @@ impl<'a> Hazards<'a> {
             } else {
                 read.at
             };
-            let tolerant = [Beside::Results, Beside::State(temp)].contains(&read.beside);
+            let tolerant =
+                [SafeOverlap::Results, SafeOverlap::State(temp)].contains(&read.safe_overlap);
             let harmless = at == stage && tolerant && *memory == write.memory;
             self.precedes(*read.load, write.at) && !self.precedes(at, stage) && !harmless
         };
@@ -134,7 +141,8 @@ impl<'a> Hazards<'a> {
         others.any(|other| other.overlaps(&write.memory, bounds))
     }
 
-    /// Whether `a` is written before `b`. What is new to the function stands at its start.
+    /// Whether `a` comes before `b` in program order. Operations that were created after the
+    /// analysis began count as coming first.
     pub fn precedes(&self, a: Op<'a>, b: Op<'a>) -> bool {
         self.positions.get(&a) < self.positions.get(&b)
     }

@@ -1,11 +1,11 @@
-//! Gives temps memory: every stage comes to read fields and to write fields.
+//! Bufferisation: assigns memory to temps, so that every stage reads fields and writes fields.
 //!
 //! ```text
 //! %t = load %a; %u = apply(%t); store %u to %b on R   ⇒   apply(%a) outs(%b) on R
 //! ```
 //!
 //! A stage reads a loaded field in place and writes a stored field directly. Where either would
-//! change what some read sees, a scratch field and a copy come between.
+//! change the values that some read sees, a scratch field and a copy are inserted.
 
 mod assignment;
 mod hazards;
@@ -89,7 +89,7 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     Ok(())
 }
 
-/// Starts a copy of `old` into `new` that reads each temp where it now lives.
+/// A splicer that copies the body of `old` into `new`, replacing each temp with its assigned field.
 fn reading_fields<'r, 'a>(
     rewriter: &'r Rewriter<'a>,
     old: Stage<'a>,
@@ -102,7 +102,7 @@ fn reading_fields<'r, 'a>(
         .into_iter()
         .filter(|input| input.ty().is_temp())
     {
-        splicer.destination.substitute(temp, placement.home(temp));
+        splicer.destination.substitute(temp, placement.buffer(temp));
     }
     splicer
 }
@@ -122,7 +122,7 @@ fn emit_apply<'a>(
     let Some(hull) = sinks.iter().map(|sink| sink.window).reduce(Bounds::hull) else {
         return Ok(());
     };
-    // An unrolled apply keeps its first point, and with it its tiles.
+    // An unrolled apply keeps its lower bounds, since moving them would shift its tiles.
     let bounds = if apply.is_unrolled() {
         Bounds::new(bounds.lo, hull.hi)
     } else {
@@ -159,18 +159,18 @@ fn emit_sweep<'a>(
     bounds: Bounds,
     placement: &Placement<'a>,
 ) -> Result<()> {
-    let homes = sweep
+    let buffers = sweep
         .results()
         .into_iter()
-        .filter_map(|temp| placement.home(temp))
+        .filter_map(|temp| placement.buffer(temp))
         .collect_vec();
     let (direct, _) = rewriter
         .before(**sweep)
-        .sweep_to(sweep.axis(), &homes, bounds);
+        .sweep_to(sweep.axis(), &buffers, bounds);
     reading_fields(rewriter, *sweep, *direct, placement).copy_all(*sweep)
 }
 
-/// One apply, with an output for each component of the field.
+/// Emits a copy as one apply, with an output for each data component of the field.
 fn emit_copy<'a>(rewriter: &Rewriter<'a>, builder: Builder<'a>, copy: FieldCopy<'a>) {
     let grid = copy.to.grid();
     let components = |field: Value<'a>| {

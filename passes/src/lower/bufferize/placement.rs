@@ -1,4 +1,4 @@
-//! The memory of each temp, and the copies that remain, as plain data.
+//! The result of buffer assignment, as plain data: each temp's field, and the copies to insert.
 
 use std::collections::HashMap;
 
@@ -16,14 +16,14 @@ pub struct Sink<'a> {
     pub content: Content,
 }
 
-/// What is written of a result that may be empty.
+/// What a sink receives from a result that may be empty (not stored) at some points.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Content {
-    /// Its values, and nothing where it is empty.
+    /// The result's values. Empty points are not written.
     Stored,
-    /// Its values, and zero where it is empty.
+    /// The result's values, with zero at empty points.
     Filled,
-    /// Whether it has a value.
+    /// A boolean that is true where the result has a value.
     Mask,
 }
 
@@ -37,29 +37,29 @@ impl Content {
     }
 }
 
-/// A kernel that only moves values.
+/// A copy of `window` from one field to another, or a fill with zeros. It becomes a kernel.
 #[derive(Clone, Copy)]
 pub struct FieldCopy<'a> {
     /// The field to read; without one, zeros are written.
     pub from: Option<Value<'a>>,
     pub to: Value<'a>,
     pub window: Bounds,
-    /// A field that tells which points to copy.
+    /// A boolean field that is true at the points to copy. Without one, all are copied.
     pub mask: Option<Value<'a>>,
 }
 
-/// Where each temp of a function lives.
+/// The fields assigned to the temps of a function, and the copies between them.
 #[derive(Default)]
 pub struct Placement<'a> {
-    pub(super) homes: HashMap<Value<'a>, Value<'a>>,
+    pub(super) buffers: HashMap<Value<'a>, Value<'a>>,
     pub(super) sinks: HashMap<Value<'a>, Vec<Sink<'a>>>,
     pub(super) copies: HashMap<Op<'a>, Vec<FieldCopy<'a>>>,
 }
 
 impl<'a> Placement<'a> {
     /// The field that stages read `temp` from; none if no point reads it.
-    pub fn home(&self, temp: Value<'a>) -> Option<Value<'a>> {
-        self.homes.get(&temp).copied()
+    pub fn buffer(&self, temp: Value<'a>) -> Option<Value<'a>> {
+        self.buffers.get(&temp).copied()
     }
 
     /// The fields that an apply writes its result `temp` to.
@@ -67,7 +67,7 @@ impl<'a> Placement<'a> {
         self.sinks.get(&temp).cloned().unwrap_or_default()
     }
 
-    /// The copies that must run before `op` would have.
+    /// The copies to insert before `op`.
     pub fn copies_before(&self, op: Op<'a>) -> Vec<FieldCopy<'a>> {
         self.copies.get(&op).cloned().unwrap_or_default()
     }

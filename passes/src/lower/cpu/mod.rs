@@ -1,4 +1,5 @@
-//! A CPU's parallel loops become vector code, and then functions that threads share out.
+//! Lowering for CPUs: parallel loops are vectorised, and then outlined into functions whose tasks
+//! the runtime divides among threads.
 
 pub(crate) mod outline;
 pub(crate) mod vector;

@@ -1,7 +1,7 @@
 //! Outlines each outermost `scf.parallel` into a kernel that runs a range of tasks.
 //!
-//! A task is a row along the first dimension, or a piece of a row where rows are few.
-//! The host asks for all tasks, and the runtime shares them among the cores.
+//! A task is a row along the first dimension, or a chunk of a row if there are few rows. The host
+//! function calls the kernel on all tasks, and the runtime divides them among the cores.
 //!
 //! ```text
 //! scf.parallel (%i, %j) = (0, 0) to (64, 512)    call @f_kernel0(0, 512, %a)
@@ -43,13 +43,13 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// Rows are cut until there are this many tasks, which is enough for any number of cores.
+/// Rows are split into chunks until there are about this many tasks, enough to balance the load.
 const ENOUGH_TASKS: i64 = 1024;
 
-/// The pieces of a row are multiples of so many points, unless each of those holds a loop.
-const PIECE_POINTS: i64 = 256;
+/// A chunk of a row is a multiple of this many points, unless the loop's body contains a loop.
+const CHUNK_POINTS: i64 = 256;
 
-/// The number of that ordering in the `llvm` dialect.
+/// The value of `seq_cst` in the `llvm` dialect's enum of atomic orderings.
 const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -77,17 +77,18 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         }
         Ok(())
     })?;
-    // The driver erases the scalars that only kernels needed.
+    // With no patterns, the greedy driver only erases dead code: here, the host's copies of scalars
+    // that were sunk into kernels.
     module.rewrite(&[])
 }
 
 struct Outliner<'a, 'r> {
     root: Op<'a>,
     rewriter: &'r Rewriter<'a>,
-    /// The body of the nested module, once there is a kernel.
+    /// A builder at the end of the nested module of kernels, which is created on first use.
     kernels: Option<Builder<'a>>,
     symbols: HashSet<String>,
-    /// For each function, the numbers that its kernels have not yet tried.
+    /// For each host function, the next values of `N` to try in the name `<function>_kernel<N>`.
     numbers: HashMap<Op<'a>, RangeFrom<usize>>,
 }
 
@@ -112,8 +113,8 @@ impl<'a, 'r> Outliner<'a, 'r> {
         }
         let (row, across) = (dimensions[0].count, &dimensions[1..]);
         let mut counts = across.iter().map(|each| each.count).collect_vec();
-        let piece = piece_length(parallel, row, counts.iter().product());
-        counts.insert(0, ceil_div(row, piece));
+        let chunk = chunk_length(parallel, row, counts.iter().product());
+        counts.insert(0, ceil_div(row, chunk));
 
         let (name, module) = (
             self.fresh_name(host),
@@ -123,15 +124,15 @@ impl<'a, 'r> Outliner<'a, 'r> {
         let (range, one) = (kernel.body().arguments(), at.index(1));
         let (task, at) = at.serial_loop([range[0], range[1], one]);
         let is_row_whole = counts[0] == 1;
-        let (mut iterations, at) = match block_tasks(parallel, &counts, piece) {
+        let (mut iterations, at) = match block_tasks(parallel, &counts, chunk) {
             Some(rows) => in_blocks(at, task, &mut counts, rows),
             None => (digits(at, task, &counts), at),
         };
         let (first, end) = match is_row_whole {
             true => (iterations[0], at.index(row)),
             false => {
-                let first = scaled(at, iterations[0], piece);
-                let end = with_constant(at, "arith.addi", first, piece);
+                let first = scaled(at, iterations[0], chunk);
+                let end = with_constant(at, "arith.addi", first, chunk);
                 (first, with_constant(at, "arith.minsi", end, row))
             }
         };
@@ -142,7 +143,8 @@ impl<'a, 'r> Outliner<'a, 'r> {
         dissolve(parallel, &counters.collect_vec(), inside, rewriter);
 
         if kernel.descendants().into_iter().any(is_streaming) {
-            // Such stores are not ordered with the ones that tell other threads of the kernel's end.
+            // Non-temporal stores are weakly ordered. The fence makes them visible before the
+            // thread signals that the kernel has finished.
             let end = rewriter.before(kernel.body().terminator().expect("a function returns"));
             let ordering = end.context().integer(SEQUENTIALLY_CONSISTENT, Scalar::I64);
             end.op("llvm.fence").attribute("ordering", ordering).build();
@@ -162,7 +164,8 @@ impl<'a, 'r> Outliner<'a, 'r> {
         Ok(())
     }
 
-    /// Makes one task of a function that has no loops left, only branches.
+    /// Outlines a whole function as a kernel of one task, for functions whose loops have already
+    /// been lowered to branches.
     fn whole_function(&mut self, host: Function<'a>) -> Result<()> {
         let (rewriter, context) = (self.rewriter, host.context());
         let (name, module) = (self.fresh_name(host), self.kernels().at(host.location()));
@@ -207,7 +210,8 @@ impl<'a, 'r> Outliner<'a, 'r> {
         Ok(())
     }
 
-    /// Calls a finished kernel through a declaration, as no call can reach into a module.
+    /// Emits the call of a finished kernel. It goes through a declaration, because `func.call`
+    /// cannot refer to a symbol in a nested module.
     fn call(&mut self, at: Builder<'a>, kernel: Function<'a>, tasks: i64, arguments: &[Value<'a>]) {
         let context = at.context();
         let inputs = kernel.body().arguments().into_iter().map(Value::ty);
@@ -249,10 +253,11 @@ fn append<'a>(at: Builder<'a>, kernel: Function<'a>, like: Value<'a>) -> Value<'
     at.insert_argument(kernel.body(), kernel.body().arguments().len(), like.ty())
 }
 
-/// The tasks of a cache block along j, which is the last dimension but one, if the loop has several.
-fn block_tasks(parallel: Op, counts: &[i64], piece: i64) -> Option<i64> {
+/// The number of tasks along j (the last dimension but one) in a cache block, from `block_rows`.
+/// `None` if the key is unset or 0, or if one block would cover the loop.
+fn block_tasks(parallel: Op, counts: &[i64], chunk: i64) -> Option<i64> {
     let rows_per_task = if counts.len() == 2 {
-        piece * lanes(parallel)
+        chunk * lanes(parallel)
     } else {
         1
     };
@@ -263,7 +268,7 @@ fn block_tasks(parallel: Op, counts: &[i64], piece: i64) -> Option<i64> {
     tasks.filter(|tasks| matches!(counts, [.., all, _] if (1..*all).contains(tasks)))
 }
 
-/// The points of one iteration along the first dimension.
+/// The number of points that one iteration of the first dimension computes: the vector width, or 1.
 fn lanes(parallel: Op) -> i64 {
     let lanes = parallel.schedule().get(VECTOR);
     let is_vectorized = !parallel
@@ -273,8 +278,9 @@ fn lanes(parallel: Op) -> i64 {
     lanes.filter(|_| is_vectorized).unwrap_or(1)
 }
 
-/// The digits of a task where each block of `rows` goes through all levels before the next, and the
-/// place for its code. The last block is padded with idle tasks, which `counts` then includes.
+/// Splits `task` into an iteration number for each dimension, ordered for cache blocking: each
+/// block of up to `rows` rows goes through all levels before the next. Also returns a builder for
+/// the task's code. The last block is padded with idle tasks, which `counts` is updated to include.
 fn in_blocks<'a>(
     at: Builder<'a>,
     task: Value<'a>,
@@ -296,15 +302,15 @@ fn in_blocks<'a>(
     (digits, at.when(is_inside))
 }
 
-/// The iterations of the first dimension that make one task.
-fn piece_length(parallel: Op, row: i64, rows: i64) -> i64 {
+/// The number of iterations of the first dimension in one task.
+fn chunk_length(parallel: Op, row: i64, rows: i64) -> i64 {
     let is_loop = |op: Op| matches!(op.name(), "scf.parallel" | "scf.for" | "scf.while");
     let has_inner_loop = parallel.descendants().into_iter().any(is_loop);
     let unit = if has_inner_loop {
         1
     } else {
-        PIECE_POINTS / lanes(parallel)
+        CHUNK_POINTS / lanes(parallel)
     };
-    let pieces = ceil_div(ENOUGH_TASKS, rows);
-    ceil_div(ceil_div(row, pieces), unit).saturating_mul(unit)
+    let chunks = ceil_div(ENOUGH_TASKS, rows);
+    ceil_div(ceil_div(row, chunks), unit).saturating_mul(unit)
 }

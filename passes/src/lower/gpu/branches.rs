@@ -1,7 +1,7 @@
-//! Turns a GPU's short branches on data into selects.
+//! If-conversion for GPUs: turns short data-dependent branches into selects.
 //!
-//! The threads of a warp that disagree take both sides anyway, one after the other, and no other
-//! work can pass a branch. LLVM does this only for sides of an operation or two.
+//! A warp that diverges executes both sides anyway, one after the other, and instructions cannot be
+//! scheduled across a branch. LLVM if-converts only sides of one or two operations.
 //!
 //! ```text
 //! %r = if %u > 0 { %u * %a } else { %u * %b }   ⇒   %x = %u * %a; %y = %u * %b
@@ -29,7 +29,7 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// Operations that take an instruction or two, and are harmless on any operands.
+/// Operations that take an instruction or two, and are safe to speculate on any operands.
 const CHEAP: [&str; 13] = [
     "arith.addf",
     "arith.subf",
@@ -68,13 +68,13 @@ fn select<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     Ok(())
 }
 
-/// What its sides compute, without their terminators.
+/// The operations on both sides of `branch`, without the terminators.
 fn contents(branch: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     let ops = branch.blocks().into_iter().flat_map(|side| side.ops());
     ops.filter(|op| !op.is("scf.yield"))
 }
 
-/// Whether both sides together are cheap, and no longer than the schedule allows.
+/// Whether `branch` holds only cheap operations, and no more of them than its `select` key allows.
 fn is_short(branch: Op) -> bool {
     let work = contents(branch).filter(|op| !op.is("arith.constant"));
     let work = work.collect_vec();
@@ -82,7 +82,8 @@ fn is_short(branch: Op) -> bool {
     most > 0 && work.len() <= most && work.iter().all(|op| CHEAP.contains(&op.name()))
 }
 
-/// Whether it comes from comparing floats. On a position, nearly all warps agree.
+/// Whether `condition` depends on a comparison of floats. Conditions on coordinates are left as
+/// branches, since few warps diverge on them.
 fn is_on_data(condition: Value) -> bool {
     let (mut pending, mut seen) = (vec![condition], HashSet::new());
     while let Some(flag) = pending.pop() {

@@ -12,19 +12,19 @@ use crate::{
     lower::kernel::parallel::{Dimension, ceil_div, digits, scaled},
 };
 
-/// The threads of a block where a user's pass has dropped the schedule, and the most of them along x.
+/// The threads per block for a loop that has no `stencil.block`, and the most of them along x.
 const DEFAULT_BLOCK_SIZE: i64 = 256;
 const DEFAULT_WIDTH: i64 = 128;
 
-/// How the iterations of a parallel loop are dealt out to blocks and threads.
+/// The mapping of a parallel loop's iterations to GPU blocks and threads.
 pub(crate) struct Grid {
     /// The threads of a block along the first three dimensions of the loop.
     pub threads: [i64; 3],
-    /// The dimensions of the loop, from the one that varies fastest among blocks.
+    /// The loop's dimensions in the order that blocks traverse them, fastest first.
     order: Vec<usize>,
-    /// The number of blocks along each of those.
+    /// The number of blocks along each dimension in `order`.
     counts: Vec<i64>,
-    /// The most blocks of a launch along x, y and z.
+    /// The device's limit on the number of blocks along x, y and z.
     most: [i64; 3],
 }
 
@@ -61,7 +61,8 @@ impl Grid {
             true => {
                 let mut left: i64 = self.counts.iter().product();
                 [0, 1, 2].map(|axis| {
-                    // What does not fit is spread evenly, and the last axis takes what it must.
+                    // Blocks beyond this axis's limit spill evenly into the next. z takes all that
+                    // remain, even beyond its limit.
                     let layers = if axis < 2 {
                         ceil_div(left, self.most[axis])
                     } else {
@@ -74,7 +75,7 @@ impl Grid {
         }
     }
 
-    /// The number of blocks along each dimension of the loop, in their order.
+    /// The number of blocks along each dimension of the loop, in traversal order, fastest first.
     pub fn counts(&self) -> &[i64] {
         &self.counts
     }
@@ -84,8 +85,8 @@ impl Grid {
         self.counts.last().copied().unwrap_or(1)
     }
 
-    /// The counters of the loop for one thread of the block that has these `numbers`, in the order of
-    /// [`Self::counts`]; and the conditions under which they are within its bounds.
+    /// Computes the loop's induction variables for one thread, and the guards that keep them in
+    /// bounds. `numbers` are the block's indices, in the order of [`Self::counts`].
     pub fn counters<'a>(
         &self,
         at: Builder<'a>,
@@ -108,8 +109,8 @@ impl Grid {
         (counters, guards)
     }
 
-    /// The numbers of a block, in the order of [`Self::counts`], from its place in the launch; and
-    /// whether it has work, if the launch has blocks to spare.
+    /// Converts a block's x, y and z in the launch (`place`) to its indices in the order of
+    /// [`Self::counts`]. If the launch has surplus blocks, also returns whether this one has work.
     pub fn block_numbers<'a>(
         &self,
         at: Builder<'a>,
@@ -135,7 +136,8 @@ impl Grid {
         (numbers, is_needed)
     }
 
-    /// Whether the blocks are numbered in one row, as some axis of the launch is too short.
+    /// Whether block indices are linearised, because the loop has more than three dimensions or
+    /// exceeds the device's limit along some axis.
     fn is_folded(&self) -> bool {
         let mut pairs = self.counts.iter().zip(self.most);
         self.counts.len() > 3 || pairs.any(|(&count, most)| count > most)
@@ -152,7 +154,7 @@ fn default_block(dimensions: &[Dimension], limits: Limits) -> [i64; 3] {
     threads
 }
 
-/// Refuses a launch that the GPU does not take.
+/// Checks the grid and block sizes of a launch against the device's limits.
 pub fn check_launch(op: Op, blocks: [i64; 3], threads: [i64; 3]) -> Result<()> {
     let limits = target::limits(op)?;
     let refuse = |message: String, most: String, names: &str| {

@@ -6,6 +6,9 @@
 //! } {stencil.block = array<i64: 32, 1, 1>}         scf.if %i < 100 { ... }
 //!                                                }
 //! ```
+//!
+//! Consecutive launches do not overlap: CUDA's programmatic dependent launch would save only about
+//! a microsecond on each.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::ir::{Builder, Function, Module, Op, Rewriter, Value};
@@ -50,7 +53,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         }
         Ok(())
     })?;
-    // The driver erases the scalars that only kernels needed.
+    // With no patterns, the greedy driver only erases dead code: here, the host's copies of scalars
+    // that were sunk into kernels.
     module.rewrite(&[])
 }
 
@@ -61,8 +65,8 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
         return Ok(());
     }
     let grid = Grid::of(parallel, &dimensions)?;
-    registers::entrust(parallel, grid.threads.iter().product(), rewriter);
-    marks::hand_down(parallel, rewriter);
+    registers::attach_limit(parallel, grid.threads.iter().product(), rewriter);
+    marks::copy_keys_to_ops(parallel, rewriter);
     shuffles::confirm(parallel, &grid, rewriter);
     let at = launch(rewriter.before(parallel), &grid);
     let ids = at.block().arguments();
@@ -76,17 +80,18 @@ fn launch_loop<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     Ok(())
 }
 
-/// An empty `gpu.launch`, and the place of its body.
+/// Builds an empty `gpu.launch`, and returns a builder for its body.
 fn launch<'a>(at: Builder<'a>, grid: &Grid) -> Builder<'a> {
     let sizes = [grid.blocks(), grid.threads].concat();
     let sizes: Vec<[Value; 1]> = sizes.into_iter().map(|size| [at.index(size)]).collect();
-    // Before the sizes come tokens; after them, the sizes of a cluster and of shared memory.
+    // The operand groups are: async tokens, the six grid and block sizes, three cluster sizes, and
+    // the size of dynamic shared memory.
     let mut groups: [&[Value]; 11] = [&[]; 11];
     for (group, size) in groups[1..].iter_mut().zip(&sizes) {
         *group = size;
     }
     let op = at.op("gpu.launch").segments(&groups).regions(1).build();
-    // The numbers of the block and the thread, then the sizes of the grid and the block.
+    // The body's arguments are the block and thread indices, then the grid and block sizes.
     let body = at.add_block(op, 0, &[at.ty(Scalar::Index); 12]);
     body.before(body.op("gpu.terminator").build())
 }

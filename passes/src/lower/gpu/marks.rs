@@ -1,6 +1,8 @@
-//! Takes a loop's `stencil.select` and `stencil.divisions` to the operations that they are about.
+//! Copies a loop's `stencil.select` and `stencil.divisions` to the branches and divisions that they
+//! control.
 //!
-//! Upstream's outlining keeps no attribute of a launch, and merged loops may differ in these keys.
+//! MLIR's kernel outlining drops the attributes of a launch, and merged loops may have different
+//! values for these keys.
 
 use halocline_dialects::{
     ir::{Op, Rewriter},
@@ -9,8 +11,8 @@ use halocline_dialects::{
 
 use crate::autoschedule::lowering::{DEFAULT_DIVISIONS, DEFAULT_SELECT};
 
-/// Puts the keys of a parallel loop on its branches and divisions. One without a key has the default.
-pub(super) fn hand_down<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) {
+/// Copies the keys of `parallel` to its branches and divisions. Default values are left implicit.
+pub(super) fn copy_keys_to_ops<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) {
     for (key, default, name) in [
         (SELECT, DEFAULT_SELECT, "scf.if"),
         (DIVISIONS, DEFAULT_DIVISIONS, "arith.divf"),

@@ -1,4 +1,4 @@
-//! Makes one parallel loop of those that `stencil-group-launches` has given one launch.
+//! Merges the parallel loops that `stencil-group-launches` has assigned to one launch.
 //!
 //! ```text
 //! scf.parallel { A } {stencil.launch = array<i64: 0, 0>}      scf.parallel (%thread, %slot, %layer) {
@@ -6,9 +6,9 @@
 //!                                                             }
 //! ```
 //!
-//! Each block runs one of the loops. The blocks come in the layers of the largest loop, and every
-//! other loop has a few slots in each layer. So a boundary strip runs while the rows that it shares
-//! with the interior are in the cache.
+//! Each block runs one of the original loops. Blocks are ordered in layers, along the slowest
+//! dimension of the largest loop, and every other loop gets a few block slots in each layer. So a
+//! boundary strip runs while the rows that it shares with the interior are still in the cache.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
@@ -39,7 +39,8 @@ const DEFAULT_THREADS: i64 = 128;
 struct Member<'a> {
     op: Op<'a>,
     dimensions: Vec<Dimension>,
-    /// Its own blocks. Without a schedule its iterations fill the threads in order.
+    /// The loop's own grid. Without a schedule it has none, and its iterations map linearly to
+    /// threads.
     grid: Option<Grid>,
 }
 
@@ -52,7 +53,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// Whether two loops are still the neighbours in one launch that they were made.
+/// Whether `second` follows `first` in the same launch group, with only pure operations between.
 fn is_followed_by<'a>(first: Op<'a>, second: Op<'a>) -> bool {
     let place = |op: Op| op.schedule().get(LAUNCH);
     let is_next = |([a, m], [b, n]): ([i64; 2], [i64; 2])| a == b && m < n;
@@ -95,7 +96,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
     let mut rest = body.before(body.op("scf.reduce").build());
     let [thread, slot, layer] = [0, 1, 2].map(|n| merged.body().argument(n));
 
-    // The largest loop is tested first, so that its blocks make one test.
+    // The largest loop is tested first, so that most blocks evaluate only one condition.
     let mut first = counts[1];
     for member in members.iter().rev() {
         first -= slots(member);
@@ -104,7 +105,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
             let (_, branches) = rest.scf_if(rest.unsigned_less(slot, rest.index(first)), &[]);
             [rest, own] = branches.map(|branch| branch.before(branch.scf_yield(&[])));
         }
-        let place = Place {
+        let place = ThreadPosition {
             thread,
             threads,
             slot: with_constant(own, "arith.subi", slot, first),
@@ -114,14 +115,15 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
         };
         let (counters, guards) = member.counters(own, &place);
         let inside = own.all(guards).map_or(own, |within| own.when(within));
-        marks::hand_down(member.op, rewriter);
+        marks::copy_keys_to_ops(member.op, rewriter);
         dissolve(member.op, &counters, inside, rewriter);
     }
     Ok(())
 }
 
-/// Where a thread stands among those of one member: each number, and how many there are.
-struct Place<'a> {
+/// A thread's position among those that run one merged loop: its index in the block, the block's
+/// slot in its layer, and the layer, each with the total count.
+struct ThreadPosition<'a> {
     thread: Value<'a>,
     threads: i64,
     slot: Value<'a>,
@@ -152,8 +154,13 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// The counters of its loop for a thread, and the conditions under which the thread has work.
-    fn counters(&self, at: Builder<'a>, place: &Place<'a>) -> (Vec<Value<'a>>, Vec<Value<'a>>) {
+    /// The member's induction variables for a thread, and the conditions under which that thread
+    /// has work.
+    fn counters(
+        &self,
+        at: Builder<'a>,
+        place: &ThreadPosition<'a>,
+    ) -> (Vec<Value<'a>>, Vec<Value<'a>>) {
         let below = |value, limit| at.unsigned_less(value, at.index(limit));
         let sum = |a, b| at.compute("arith.addi", &[a, b]);
         let block = sum(scaled(at, place.layer, place.slots), place.slot);

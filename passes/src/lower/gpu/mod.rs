@@ -1,4 +1,4 @@
-//! A GPU's parallel loops become launches, on CUDA and on Vulkan alike.
+//! Lowers parallel loops to GPU launches, for both CUDA and Vulkan.
 
 pub(crate) mod branches;
 mod grid;

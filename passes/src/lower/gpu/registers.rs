@@ -1,6 +1,7 @@
-//! Takes a loop's `stencil.registers` to its kernel.
+//! Carries a loop's register limit, `stencil.registers`, to its kernel.
 //!
-//! Upstream's outlining keeps no attribute of a launch, so this one travels on a store inside it.
+//! MLIR's kernel outlining drops the attributes of a launch, so the limit travels on a store inside
+//! it.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
@@ -10,11 +11,12 @@ use halocline_dialects::{
 
 use crate::lower::kernel::parallel::ceil_div;
 
-/// The assembler takes no limit below this.
+/// The lowest register limit that NVIDIA's assembler accepts.
 const MIN_REGISTERS: i64 = 24;
 
-/// A multiprocessor deals warps out to its four quarters in rounds. Each lane of a quarter has so
-/// many registers for all rounds, and gives them out in steps.
+/// A multiprocessor assigns warps round-robin to its four sub-partitions, so one round is 128
+/// threads. Each lane of a sub-partition has 512 registers to divide among all rounds, allocated in
+/// multiples of 8.
 const ROUND_THREADS: i64 = 128;
 const ROUND_REGISTERS: i64 = 512;
 const REGISTER_STEP: i64 = 8;
@@ -23,25 +25,25 @@ fn is_store(op: &Op) -> bool {
     op.is("memref.store") || op.is("vector.store")
 }
 
-/// The most registers of a thread with which a block of `threads` can still be launched.
-fn room(threads: i64) -> i64 {
+/// The most registers per thread with which a block of `threads` can still be launched.
+fn max_registers(threads: i64) -> i64 {
     let rounds = ceil_div(threads, ROUND_THREADS);
     ROUND_REGISTERS / rounds / REGISTER_STEP * REGISTER_STEP
 }
 
-/// Hands the limit of a parallel loop to a store in it. The assembler would take a limit that is
-/// too high for the block at its word.
-pub(crate) fn entrust<'a>(parallel: Op<'a>, threads: i64, rewriter: &Rewriter<'a>) {
+/// Attaches the loop's register limit to a store in it. The limit is capped to what a block of
+/// `threads` allows, since the assembler would obey a higher one and the launch would fail.
+pub(crate) fn attach_limit<'a>(parallel: Op<'a>, threads: i64, rewriter: &Rewriter<'a>) {
     if let Some(limit) = parallel.schedule().get(REGISTERS)
         && let Some(store) = parallel.descendants().into_iter().find(is_store)
     {
         store
             .schedule()
-            .set(rewriter, REGISTERS, limit.min(room(threads)));
+            .set(rewriter, REGISTERS, limit.min(max_registers(threads)));
     }
 }
 
-/// Hands each such limit on to the kernel around it.
+/// Turns each register limit on a store into the `nvvm.maxnreg` of the enclosing kernel.
 pub(crate) fn declare<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     for store in root.descendants().into_iter().filter(is_store) {
         let limit = store.schedule().get(REGISTERS).filter(|&limit| limit > 0);

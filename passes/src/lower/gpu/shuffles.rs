@@ -1,6 +1,7 @@
-//! Sees to it that the iterations which pass values to one another become the threads of one warp.
+//! Checks that loop iterations which exchange values by shuffles become the threads of one warp.
 //!
-//! Their shuffles bear `stencil.share` until that is certain, as other passes may deal them out otherwise.
+//! A shuffle is tagged with `stencil.share` until that is confirmed, since a custom pipeline may
+//! map iterations to threads in another way.
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
@@ -16,7 +17,8 @@ fn unconfirmed(outer: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     ops.filter(|op| op.is("gpu.shuffle") && op.schedule().has(SHARE))
 }
 
-/// Confirms the shuffles of a loop that is launched on `grid`, if it still is as it was scheduled.
+/// Removes the tag from the shuffles of `parallel`, if it still has its scheduled block size and
+/// `grid` has whole warps along x.
 pub(crate) fn confirm<'a>(parallel: Op<'a>, grid: &Grid, rewriter: &Rewriter<'a>) {
     if parallel.schedule().has(BLOCK) && grid.threads[0] % WarpTile::THREADS == 0 {
         let innermost = |op: &Op<'a>| op.ancestors().find(|outer| outer.is("scf.parallel"));
@@ -26,7 +28,7 @@ pub(crate) fn confirm<'a>(parallel: Op<'a>, grid: &Grid, rewriter: &Rewriter<'a>
     }
 }
 
-/// Refuses any shuffle that is not confirmed.
+/// Reports an error if any shuffle is still tagged, and so may not run within one warp.
 pub(crate) fn require_confirmed(root: Op) -> Result<()> {
     unconfirmed(root).next().map_or(Ok(()), |shuffle| {
         let error =

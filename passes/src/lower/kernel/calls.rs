@@ -3,13 +3,14 @@
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Attribute, Builder, Op, Value};
 
-/// The condition, with the hint that it nearly always holds.
+/// Wraps `condition` in `llvm.expect`, as a hint that it nearly always holds.
 pub(crate) fn likely<'a>(at: Builder<'a>, condition: Value<'a>) -> Value<'a> {
     let operands = [condition, at.integer(1, Scalar::Bool)];
     call(at, "llvm.expect", &operands, None)
 }
 
-/// The upper 32 bits of an `f64`: its sign, its exponent and 20 digits. A GPU has them in a register.
+/// The upper 32 bits of an `f64`: sign, exponent and 20 bits of the fraction. This is free on a
+/// GPU, which holds an `f64` in two 32-bit registers.
 pub(crate) fn upper_word<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     let bits = at.convert("arith.bitcast", x, Scalar::I64);
     let bits = at.compute("arith.shrui", &[bits, at.integer(32, Scalar::I64)]);
@@ -36,7 +37,7 @@ pub(crate) fn call<'a>(
         .value(operands[0].ty())
 }
 
-/// The operation's flags in the `llvm` dialect, which spells them the same.
+/// The fast-math flags of `op`, converted to the `llvm` dialect, which uses the same names.
 pub(crate) fn fast_math_flags(op: Op) -> Option<Attribute> {
     let flags = op.attribute("fastmath")?.to_string();
     Some(

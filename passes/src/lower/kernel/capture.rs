@@ -11,7 +11,7 @@ pub(crate) fn captured(op: Op) -> Vec<Value> {
     used.filter(|value| !value.is_inside(op)).collect()
 }
 
-/// Makes the regions of `op` use other values.
+/// Replaces values according to `replacements`, but only in uses inside `op`.
 pub(crate) fn redirect<'a>(
     op: Op<'a>,
     replacements: &HashMap<Value<'a>, Value<'a>>,
@@ -26,8 +26,8 @@ pub(crate) fn redirect<'a>(
     }
 }
 
-/// Recomputes at `entry`, inside `kernel`, the constants, pure scalars and views that it captures, so that
-/// it is passed only buffers, parameters and loop counters.
+/// Rematerialises at `entry` the constants, pure scalars and memref views that `kernel` captures,
+/// so that its arguments are only buffers, parameters and loop counters.
 pub(crate) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Rewriter<'a>) {
     let is_scalar = |op: Op| {
         op.is("memref.reinterpret_cast")
@@ -40,7 +40,8 @@ pub(crate) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Re
     redirect(kernel, &copies, rewriter);
 }
 
-/// The operations that `values` stem from, as far back as `follow` holds, producers first.
+/// The backward slice of `values` in topological order, producers first. It stops at operations for
+/// which `follow` is false.
 pub(crate) fn in_order<'a>(values: Vec<Value<'a>>, follow: impl Fn(Op<'a>) -> bool) -> Vec<Op<'a>> {
     let unvisited = |values: Vec<Value<'a>>| {
         let producers = values.into_iter().rev().filter_map(Value::producer);

@@ -1,5 +1,6 @@
-//! Gives the columns that a thread keeps for itself their memory: workgroup memory on a GPU, where
-//! it has room, and otherwise one place on the stack for all of a kernel's iterations.
+//! Places the thread-private buffers that hold columns. On a GPU they go to workgroup (shared)
+//! memory while it has room. The others move to the kernel's entry, so that all iterations reuse
+//! one stack slot.
 
 use halocline_core::{diagnostic::Result, element::Scalar, layout::Memref};
 use halocline_dialects::{
@@ -31,7 +32,7 @@ pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
             let bytes = |layout: &Memref, block: &[i64]| {
                 layout.span() * layout.element.bytes() as i64 * block.iter().product::<i64>()
             };
-            // LLVM keeps a single element in a register.
+            // A buffer of one element stays an `alloca`, which LLVM promotes to a register.
             let fits = |(layout, block): &(Memref, &[i64])| {
                 layout.span() > 1 && bytes(layout, block) <= room
             };
@@ -56,7 +57,7 @@ pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     Ok(())
 }
 
-/// Workgroup memory for one column of each thread.
+/// Declares a workgroup buffer with room for one column per thread of the block.
 fn declare<'a>(
     rewriter: &Rewriter<'a>,
     kernel: Op<'a>,
@@ -80,7 +81,8 @@ fn declare<'a>(
     reference.attribute("name", context.symbol(name)).value(ty)
 }
 
-/// The threads' elements of one level lie side by side, each in a bank of its own.
+/// Redirects the accesses of `column` to `buffer`, at `level * threads + thread`. Threads at one
+/// level then access consecutive elements, which avoids bank conflicts.
 fn interleave<'a>(rewriter: &Rewriter<'a>, column: Op<'a>, buffer: Value<'a>, block: &[i64]) {
     let thread = thread_number(rewriter.before(column), block);
     for Use { user, operand } in column.result(0).uses() {

@@ -1,7 +1,8 @@
-//! Gives each access in a kernel one index: a part that its neighbours share, plus a constant.
+//! Linearises each access in a kernel to one index: a base that neighbouring accesses share, plus a
+//! constant.
 //!
-//! LLVM does not reliably find that constant behind the strides, and then keeps several addresses
-//! of one field in registers.
+//! LLVM does not reliably factor that constant out of strided indices, and then keeps several
+//! addresses for one field in registers.
 //!
 //! ```text
 //! load %a[%j + 1, %i - 1] : memref<8x64xf64>    %shared = %j * 64 + %i
@@ -25,7 +26,7 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// A sum of values, each with its factor.
+/// A linear combination, as pairs of value and coefficient.
 type Terms<'a> = Vec<(Value<'a>, i64)>;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -35,11 +36,12 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         kernels.for_each(|kernel| flatten(kernel, rewriter));
         Ok(())
     })?;
-    // The driver erases the indices that are no longer used.
+    // With no patterns, the greedy driver only erases dead code: here, the old indices.
     module.rewrite(&[])
 }
 
-/// Flattens the accesses within `scope`, through views that lie within it too.
+/// Flattens the accesses in `scope`. The one-dimensional views that they use are created in `scope`
+/// too.
 pub(crate) fn flatten<'a>(scope: Op<'a>, rewriter: &Rewriter<'a>) {
     let mut flattener = Flattener {
         rewriter,
@@ -61,7 +63,7 @@ pub(crate) fn flatten<'a>(scope: Op<'a>, rewriter: &Rewriter<'a>) {
     }
 }
 
-/// Whether a buffer belongs to one thread.
+/// Whether `buffer` is thread-private: an `alloca`, or a view of one.
 pub(crate) fn is_private(buffer: Value) -> bool {
     buffer.producer().is_some_and(|op| {
         op.is("memref.alloca") || op.is("memref.reinterpret_cast") && is_private(op.operand(0))
@@ -80,9 +82,9 @@ pub(crate) fn buffer_operand(op: Op) -> Option<usize> {
 struct Flattener<'a, 'r> {
     rewriter: &'r Rewriter<'a>,
     scope: Op<'a>,
-    /// The view of each buffer as one row.
+    /// The one-dimensional view of each buffer.
     views: HashMap<Value<'a>, Value<'a>>,
-    /// The sums that earlier accesses have computed, each after the block that may use it.
+    /// The base indices that earlier accesses have computed, each with the block that defines it.
     sums: HashMap<Terms<'a>, (Block<'a>, Value<'a>)>,
 }
 
@@ -105,9 +107,11 @@ impl<'a> Flattener<'a, '_> {
         self.rewriter.set_operands(op, &operands);
     }
 
-    /// The sum of `terms`, from an earlier access in a block around `op` if there is one.
+    /// The sum of `terms`. It is reused from an earlier access if that was in a block enclosing
+    /// `op`.
     fn shared(&mut self, op: Op<'a>, terms: Terms<'a>) -> Value<'a> {
-        // Accesses come in order, so a block that does not hold this one holds no later one.
+        // Accesses are visited in order, so a sum that is out of scope here is never needed again,
+        // and may be overwritten.
         let known = self.sums.get(&terms);
         if let Some(&(_, known)) = known.filter(|(block, _)| op.ancestor_in(*block).is_some()) {
             return known;
@@ -135,7 +139,8 @@ impl<'a> Flattener<'a, '_> {
     }
 }
 
-/// `index * factor` as a multiple of a value, if it is no constant, plus a constant.
+/// Splits `index * factor` into an optional term `(value, coefficient)` and a constant. For
+/// example, `(%j + 1) * 64` gives `(%j, 64)` and 64.
 fn split(mut index: Value, mut factor: i64) -> (Option<(Value, i64)>, i64) {
     let known = |value: Value| value.constant()?.as_integer();
     let mut constant = 0i64;

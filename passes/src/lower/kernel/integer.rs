@@ -1,4 +1,4 @@
-//! The integer arithmetic of loop bounds and launch sizes.
+//! Constant folding of the integer arithmetic in loop bounds and launch sizes.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use halocline_dialects::ir::{Op, Value};
 
 use super::capture::in_order;
 
-/// The result of an integer operation, if `known` has its operands. An `i1` is 0 or 1.
+/// Folds an integer `arith` operation, if `known` gives all its operands. An `i1` is 0 or 1.
 pub fn fold_integer<'a>(op: Op<'a>, known: impl FnMut(Value<'a>) -> Option<i64>) -> Option<i64> {
     let name = op.name().strip_prefix("arith.")?;
     let scalar = op.results().first()?.ty().as_scalar();

@@ -1,7 +1,7 @@
-//! What the lowerings from parallel loops to kernels share, whatever the target.
+//! Target-independent helpers for lowering parallel loops to kernels.
 //!
-//! Kernels live in nested modules. The host function stays above LLVM: it is never compiled, but
-//! evaluated into a list of launches.
+//! Kernels live in nested modules. The host function is never lowered to LLVM: it is evaluated at
+//! compile time into an executable plan.
 
 pub(super) mod calls;
 pub(super) mod capture;
@@ -15,7 +15,8 @@ use halocline_core::diagnostic::Result;
 use halocline_dialects::ir::{Module, Op};
 pub use integer::fold_integer;
 
-/// Refuses a module that is still at the stencil level, on which a pass here would do nothing.
+/// Rejects a module that is still at the stencil level, on which a kernel pass would silently do
+/// nothing.
 pub(crate) fn require_loops(module: &Module) -> Result<()> {
     let mut functions = module.functions().into_iter();
     match functions.find(|&function| super::loops::is_stencil(function)) {
@@ -27,7 +28,7 @@ pub(crate) fn require_loops(module: &Module) -> Result<()> {
     }
 }
 
-/// Whether `op` lies in a module that is nested in the program's.
+/// Whether `op` is kernel code: inside a module that is nested in the top-level one.
 pub(crate) fn is_in_kernel_module(op: Op) -> bool {
     let is_module = |outer: &Op| outer.is("gpu.module") || outer.is("builtin.module");
     op.ancestors().filter(is_module).count() > 1

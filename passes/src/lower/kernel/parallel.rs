@@ -1,4 +1,4 @@
-//! Taking `scf.parallel` apart.
+//! Helpers to analyse and dismantle `scf.parallel` loops.
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::ir::{Builder, Op, Outcome, Rewriter, Value, require};
@@ -11,7 +11,7 @@ use super::{integer::constant_integer, is_in_kernel_module};
 pub(crate) struct Dimension {
     first: i64,
     pub step: i64,
-    /// The number of its iterations.
+    /// The trip count.
     pub count: i64,
 }
 
@@ -38,7 +38,7 @@ impl Dimension {
         })
     }
 
-    /// The first and the last value of the counter, if it had so many iterations.
+    /// The first and last values of the induction variable, for a trip count of `count`.
     pub fn span(self, count: i64) -> [i64; 2] {
         [
             self.first,
@@ -47,7 +47,7 @@ impl Dimension {
         ]
     }
 
-    /// The loop's counter in the iteration of this number.
+    /// The induction variable in a given iteration: `first + iteration * step`.
     pub fn counter<'a>(self, at: Builder<'a>, iteration: Value<'a>) -> Value<'a> {
         match (scaled(at, iteration, self.step), self.first) {
             (distance, 0) => distance,
@@ -56,13 +56,14 @@ impl Dimension {
     }
 }
 
-/// Whether `op` is a parallel loop that the host would run.
+/// Whether `op` is an outermost parallel loop of a host function, and so is to become a kernel.
 pub(crate) fn is_outermost(op: Op) -> bool {
     let is_parallel = |op: Op| op.is("scf.parallel") || op.is("gpu.launch");
     op.is("scf.parallel") && !op.ancestors().any(is_parallel) && !is_in_kernel_module(op)
 }
 
-/// Moves the body of a parallel loop to `at`, with these counters, and erases the loop.
+/// Inlines the body of a parallel loop at `at`, with `counters` as its induction variables, and
+/// erases the loop.
 pub(crate) fn dissolve<'a>(
     parallel: Op<'a>,
     counters: &[Value<'a>],
@@ -79,7 +80,8 @@ pub(crate) fn dissolve<'a>(
     rewriter.erase(parallel);
 }
 
-/// Upstream would make the first dimension the outermost loop, but it is the one of unit stride.
+/// Turns a parallel loop inside a kernel into nested `scf.for` loops. The first dimension has unit
+/// stride and so goes innermost; MLIR's own lowering would put it outermost.
 pub(crate) fn serialise<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(is_in_kernel_module(parallel), "the host is not compiled")?;
     require(parallel.results().is_empty(), "it reduces")?;
@@ -92,7 +94,8 @@ pub(crate) fn serialise<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) -> Outcom
     Ok(())
 }
 
-/// The digits of `number`, the lowest first, where digit `n` counts up to `counts[n]`.
+/// Delinearises `number` into mixed-radix digits, least significant first, where digit `n` is below
+/// `counts[n]`. For example, 7 with counts `[3, 4]` gives `[1, 2]`.
 pub(crate) fn digits<'a>(at: Builder<'a>, mut number: Value<'a>, counts: &[i64]) -> Vec<Value<'a>> {
     let highest = counts.iter().rposition(|&count| count > 1);
     let digit = |(position, &count): (usize, &i64)| {
@@ -125,7 +128,7 @@ pub(crate) fn with_constant<'a>(
     at.compute(name, &[left, at.index(right)])
 }
 
-/// For numbers that are not negative.
+/// Divides, rounding up. Neither operand may be negative.
 pub(crate) fn ceil_div(a: i64, b: i64) -> i64 {
     (a as u64).div_ceil(b as u64) as i64
 }

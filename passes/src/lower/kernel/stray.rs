@@ -1,5 +1,6 @@
-//! Memory accesses outside every parallel loop. `canonicalize` leaves them where a loop has one
-//! iteration, and `convert-scf-to-cf` everywhere.
+//! Handles stray memory accesses: those outside any parallel loop, which would belong to no kernel.
+//! `canonicalize` creates them by removing loops of one iteration, and `convert-scf-to-cf` by
+//! lowering all loops.
 
 use std::collections::HashSet;
 
@@ -10,7 +11,7 @@ use itertools::Itertools;
 const LAUNCHES: [&str; 4] = ["scf.parallel", "gpu.launch", "gpu.launch_func", "func.call"];
 const ALLOCATIONS: [&str; 3] = ["memref.alloc", "memref.alloca", "memref.dealloc"];
 
-/// Whether the function accesses memory in loops that have become branches.
+/// Whether the function has unstructured control flow (several blocks) with stray memory accesses.
 pub(crate) fn is_unstructured(function: Function) -> bool {
     let blocks = function.blocks();
     blocks.len() > 1 && blocks.into_iter().flat_map(Block::ops).any(is_stray)
@@ -55,7 +56,8 @@ fn enclose_run<'a>(run: &[Op<'a>], next: Op<'a>, rewriter: &Rewriter<'a>) -> Res
     }
 }
 
-/// Whether `op` is or holds a launch or an allocation, or is a loop that rotates buffers.
+/// Whether `op` must stay in the host function: it is or contains a launch or an allocation, or it
+/// yields a memref, as a loop that rotates buffers does.
 fn belongs_to_host(op: Op) -> bool {
     let is_named = |op: Op| LAUNCHES.contains(&op.name()) || ALLOCATIONS.contains(&op.name());
     is_named(op)

@@ -1,7 +1,8 @@
-//! Minima and maxima in few instructions, with -0 below +0 and the stated treatment of NaN.
+//! Lowers floating-point minima and maxima to short instruction sequences that order -0 below +0
+//! and treat NaN as the `arith` operation specifies.
 //!
-//! `llvm.minnum` would leave the order of the two zeros to the target, and with AVX-512 LLVM 22's
-//! `llvm.minimumnum` mishandles a NaN beside a known number. So a CPU compares and selects.
+//! `llvm.minnum` would leave the order of the two zeros to the target, and with AVX-512 LLVM 22
+//! miscompiles `llvm.minimumnum` of a NaN and a constant. So CPUs use compares and selects.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
@@ -13,10 +14,10 @@ use crate::lower::kernel::{
     is_in_kernel_module,
 };
 
-/// MLIR's number for the comparison that holds if either side is NaN.
+/// The `arith.cmpf` predicate `uno`, which holds if either operand is NaN.
 const UNORDERED: i64 = 14;
 
-/// Each operation, with whether it is a maximum and whether it passes NaN on.
+/// Each operation, with whether it is a maximum and whether it propagates NaN.
 const EXTREMA: [(&str, bool, bool); 4] = [
     ("arith.minimumf", false, true),
     ("arith.maximumf", true, true),
@@ -59,7 +60,8 @@ fn expand<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, is_maximum: bool, passes_nan:
     Ok(())
 }
 
-/// An extremum that passes NaN on. x86 has `if a < b then a else b` as one instruction.
+/// A NaN-propagating minimum or maximum for CPUs, built from `if a < b then a else b`, which is one
+/// instruction on x86.
 fn selected_extremum<'a>(
     at: Builder<'a>,
     is_maximum: bool,
@@ -81,7 +83,8 @@ fn selected_extremum<'a>(
             false => first_if_it_wins(limit, x),
         };
     }
-    // The two orders differ only for two zeros, whose sign bits then decide, and for a NaN.
+    // Compute both operand orders. They differ only for two zeros or a NaN, and combining their
+    // bits gives the right result in both cases.
     let integer = if scalar == Scalar::F32 {
         Scalar::I32
     } else {
@@ -106,14 +109,16 @@ fn known(x: Value) -> Option<f64> {
     constant.as_splat().unwrap_or(constant).as_float()
 }
 
-/// An `f64` extremum that passes NaN on, in five of a GPU's instructions. Its `max.f64` takes eleven.
+/// A NaN-propagating `f64` minimum or maximum in five GPU instructions, where `max.f64` takes
+/// eleven.
 fn compared_extremum<'a>(
     at: Builder<'a>,
     is_maximum: bool,
     x: Value<'a>,
     y: Value<'a>,
 ) -> Value<'a> {
-    // A tie of two zeros goes to `y`, so `x` lends its sign if that is the one that wins.
+    // For two zeros the select picks `y`, so merge in the sign bit of `x`: +0 wins a maximum, and
+    // -0 a minimum.
     let (wins, isolate, mask, join) = match is_maximum {
         true => (Comparison::Gt, "arith.ori", i64::MAX, "arith.andi"),
         false => (Comparison::Lt, "arith.andi", i64::MIN, "arith.ori"),

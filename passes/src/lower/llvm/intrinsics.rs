@@ -1,4 +1,5 @@
-//! Exact maths as LLVM intrinsics. Upstream would call NVIDIA's libdevice, which we do not have.
+//! Lowers exact `math` operations to LLVM intrinsics. MLIR's own lowering would call NVIDIA's
+//! libdevice, which comes with the CUDA toolkit that Halocline does without.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
@@ -47,7 +48,7 @@ const EXPANSIONS: [(&str, Expansion); 4] = [
     }),
 ];
 
-/// Patterns that leave no exact `math` operation and no estimate in a kernel.
+/// Patterns that lower the exact `math` operations and fast mode's estimates inside kernels.
 pub(crate) fn patterns() -> Vec<Pattern> {
     let calls = INTRINSICS.map(|(name, intrinsic)| {
         Pattern::new(name, move |op, rewriter| {
@@ -85,7 +86,8 @@ pub(crate) fn patterns() -> Vec<Pattern> {
     .collect()
 }
 
-/// Without a hint, LLVM would compute a routine's rare cases at every point and select.
+/// Keeps a maths routine's rare path behind a branch on a GPU. Without the hint, LLVM would compute
+/// the rare cases at every point and select.
 fn keep_branch<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(branch.attribute(LIKELY).is_some(), "neither side is rare")?;
     require(is_on_gpu(branch), "a CPU tests a whole vector at once")?;
@@ -94,7 +96,8 @@ fn keep_branch<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
         &[likely(rewriter.before(branch), branch.operand(0))],
     );
     rewriter.set_attribute(branch, LIKELY, None);
-    // LLVM hoists cheap operations whatever the hint, but not past a copy that it cannot see through.
+    // LLVM speculates cheap operations despite the hint, so route the rare side's inputs through
+    // opaque moves, which it cannot hoist.
     let rare = branch.blocks()[1];
     for value in branch.captures().into_iter().unique() {
         let copy = match value.ty().as_scalar() {

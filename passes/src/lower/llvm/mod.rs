@@ -1,4 +1,5 @@
-//! Lowers what the nested modules hold to the `llvm` and `nvvm` dialects. The host function stays.
+//! Lowers the kernels in nested modules to the `llvm` and `nvvm` dialects. The host function is
+//! left unchanged.
 //!
 //! A kernel takes each buffer as one pointer, since shapes and strides are constants.
 
@@ -40,7 +41,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     let mut patterns = intrinsics::patterns();
     patterns.push(Pattern::new("scf.parallel", serialise));
     module.rewrite(&patterns)?;
-    // These would become calls to a library, whose bits differ from one target to the next.
+    // Any that remain would become library calls, whose results differ between targets.
     refuse_in_kernels(module, |name| {
         name.starts_with("math.") || name == "arith.remf"
     })?;

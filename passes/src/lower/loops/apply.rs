@@ -1,4 +1,8 @@
-//! An apply becomes one parallel loop over its tiles, or over rows of tiles along which to march.
+//! Lowers an apply to one parallel loop. Each iteration computes a tile, or marches along a row of
+//! tiles.
+//!
+//! Neighbouring threads share values by warp shuffles, not through tiles in workgroup memory: those
+//! were no faster for two fused stencils, and several times slower for long chains.
 
 use std::array;
 
@@ -28,13 +32,14 @@ use crate::analysis::{
     tiling::{Lanes, Tiling},
 };
 
-/// The part of an apply that is to run in one place.
+/// The part of an apply's iteration space to emit at one insertion point: all of it, or one level
+/// or row of a fused loop.
 pub struct Extent<'p, 'a> {
     /// The axes to loop over.
     pub axes: Axes,
-    /// Along the others, the first point of its tile.
+    /// The origin of the tile, along the axes that are not looped over.
     pub point: [Value<'a>; 3],
-    /// The elements that each point asks the cache for, by field and offset.
+    /// The elements that each iteration prefetches, as field and offset.
     pub prefetches: &'p [(Value<'a>, Point)],
 }
 
@@ -59,7 +64,8 @@ pub fn lower<'a>(
         .filter(|block| cuda.has_warps && block[0] % WarpTile::THREADS == 0)
         .and_then(|_| warp_tile(tiling, parts.iter().filter(is_wide)));
 
-    // A warp tile has an iteration for each thread, and all of those compute whole tiles.
+    // With warp tiles, the loop along i counts threads, ghosts included, and every thread computes
+    // a full-width tile.
     let (mut span, mut space) = (tiling.span(), bounds);
     if let Some(warp_tile) = warp_tile {
         (span[0], space) = (
@@ -73,21 +79,22 @@ pub fn lower<'a>(
             Nest::new(layouts, point).address(body, &Reference::at(field, offset), Some(bounds));
         prefetch(body, &address, Intent::Read);
     }
-    let member = warp_tile.map(|warp_tile| WarpThread::new(body, warp_tile, bounds, point[0]));
-    point[0] = member.map_or(point[0], |member| member.origin);
+    let warp_thread = warp_tile.map(|warp_tile| WarpThread::new(body, warp_tile, bounds, point[0]));
+    point[0] = warp_thread.map_or(point[0], |warp_thread| warp_thread.origin);
     let thread = Thread {
         apply,
         layouts,
         tiling,
         march: tiling.marching(bounds),
-        // A warp tile that marches loads ahead by itself.
+        // A marching warp tile needs no prefetch, since it issues its own loads steps ahead.
         ahead: layers_ahead(apply, tiling, bounds)
             .filter(|_| warp_tile.is_none() || tiling.steps() == 1),
-        // The ghosts and the prologue of a warp tile lie outside the rows, and must fetch nothing.
+        // A warp tile's ghosts and pipeline prologue lie outside the rows, so they must not fetch
+        // sectors.
         fetches_sectors: cuda.has_sectors && warp_tile.is_none(),
         bounds,
         point,
-        member,
+        warp_thread,
     };
     let parts = parts
         .iter()
@@ -95,7 +102,7 @@ pub fn lower<'a>(
     thread.choose_part(body, &parts.collect_vec())
 }
 
-/// The warp tile that the tiling asks for, with ghosts enough for each of `parts`.
+/// The warp tile that the tiling asks for, with enough ghost threads for every one of `parts`.
 fn warp_tile<'p, 'a: 'p>(
     tiling: Tiling,
     parts: impl Iterator<Item = &'p Part<'a>>,
@@ -109,8 +116,8 @@ fn warp_tile<'p, 'a: 'p>(
     widest?.filter(|warp_tile| warp_tile.owners() > 0)
 }
 
-/// The axis and the distance of the tile whose inputs a thread asks the cache for. Blocks run
-/// layer by layer, along the last axis of their order.
+/// The axis, and the distance in points, of the tile whose inputs a thread prefetches. Blocks run
+/// layer by layer along the slowest axis of their order that has more than one block.
 fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Option<(usize, i64)> {
     let block = apply.schedule().get(BLOCK).unwrap_or([1; 3]);
     let layer = |axis: usize| block[axis] * tiling.span()[axis];
@@ -121,7 +128,7 @@ fn layers_ahead(apply: Apply, tiling: Tiling, bounds: Bounds) -> Option<(usize, 
     axis.map(|axis| (axis, tiling.prefetch * layer(axis)))
 }
 
-/// What one iteration of the parallel loop does.
+/// The context for emitting one iteration of the parallel loop.
 #[derive(Clone, Copy)]
 struct Thread<'l, 'a> {
     apply: Apply<'a>,
@@ -131,12 +138,12 @@ struct Thread<'l, 'a> {
     ahead: Option<(usize, i64)>,
     fetches_sectors: bool,
     bounds: Bounds,
-    /// The first point of its first tile.
+    /// The origin of the thread's first tile.
     point: [Value<'a>; 3],
-    member: Option<WarpThread<'a>>,
+    warp_thread: Option<WarpThread<'a>>,
 }
 
-/// The tiles of one shape, and what each of them computes.
+/// The tiles of one shape (full, or a remainder at an edge), and the dataflow that computes one.
 struct Part<'a> {
     tiles: TilePart,
     lanes: Lanes<'a>,
@@ -158,7 +165,8 @@ impl<'a> Part<'a> {
 }
 
 impl<'l, 'a> Thread<'l, 'a> {
-    /// Branches on its position until one part is left, as a remainder has fewer lanes.
+    /// Emits branches on the thread's position that select one of `parts`, and then that part's
+    /// code. Remainder tiles need their own code, since they have fewer lanes.
     fn choose_part(self, builder: Builder<'a>, parts: &[&'l Part<'a>]) -> Result<()> {
         let differ = |&axis: &usize| !parts.iter().map(|part| part.tiles.lanes[axis]).all_equal();
         let Some(axis) = (0..3).find(differ) else {
@@ -174,7 +182,8 @@ impl<'l, 'a> Thread<'l, 'a> {
             self.choose_part(then, &whole)?;
             return self.choose_part(otherwise, &rest);
         }
-        // The march that gets to the edge ends with the remainder.
+        // The remainder lies along the march, so the thread that reaches the edge computes it after
+        // its full tiles.
         self.choose_part(builder.when(is_whole), &whole)?;
         let end = plus(builder, self.point[axis], self.tiling.span()[axis]);
         let last = Self {
@@ -200,7 +209,9 @@ impl<'l, 'a> Thread<'l, 'a> {
             return self.finish(builder, &mut first, part, roots);
         };
         let (axis, start) = (march.axis, self.point[march.axis]);
-        let (window, prologue) = match self.member {
+        let (window, prologue) = match self.warp_thread {
+            // A lone thread does not load a step ahead into registers: that was never the fastest
+            // schedule.
             None => (Window::of(&body.flow, roots, Some(march), None), 0),
             Some(WarpThread { warp_tile, .. }) => {
                 let prologue =
@@ -228,7 +239,9 @@ impl<'l, 'a> Thread<'l, 'a> {
         let position = arguments.next().expect("the counter comes first");
         let is_due = || inside.compare(Comparison::Ge, position, start);
         let thread = Self {
-            member: self.member.map(|member| member.owner_if(inside, is_due())),
+            warp_thread: self
+                .warp_thread
+                .map(|warp_thread| warp_thread.owner_if(inside, is_due())),
             ..self.at(axis, position)
         };
         let mut each = thread.step(inside, part, tiles);
@@ -247,26 +260,28 @@ impl<'l, 'a> Thread<'l, 'a> {
         Ok(())
     }
 
-    /// The tiles of a part that threads compute.
+    /// The tiles that threads compute for `part`, including those of a warp tile's ghosts.
     fn tiles(self, part: &Part) -> Tiles {
         let own = Tiles {
             origins: part.tiles.origins,
             pitch: self.tiling.tile[0],
             overrun: false,
         };
-        self.member.map_or(own, |member| member.tiles(own.origins))
+        self.warp_thread
+            .map_or(own, |warp_thread| warp_thread.tiles(own.origins))
     }
 
     fn step(self, builder: Builder<'a>, part: &'l Part<'a>, tiles: Tiles) -> TileEmitter<'l, 'a> {
         let mut nest = Nest::new(self.layouts, self.point);
         let unit = self.apply.tile();
         let rest: Point = array::from_fn(|axis| part.tiles.lanes[axis] % unit[axis]);
-        nest.cut = (rest != [0; 3] || tiles.overrun).then_some(tiles.origins);
-        let warp_tile = self.member.map(|member| member.warp_tile);
+        nest.clamped_origins = (rest != [0; 3] || tiles.overrun).then_some(tiles.origins);
+        let warp_tile = self.warp_thread.map(|warp_thread| warp_thread.warp_tile);
         TileEmitter::new(builder, self.apply, &part.body, tiles, warp_tile, nest)
     }
 
-    /// All loads come before all stores, which is what makes an update in place safe.
+    /// Emits a tile's prefetches, the `needed` instances and its stores. All loads come before all
+    /// stores, which makes an update in place safe.
     fn finish(
         self,
         builder: Builder<'a>,
@@ -278,13 +293,13 @@ impl<'l, 'a> Thread<'l, 'a> {
             let last = self.bounds.hi[ahead.0] - part.tiles.lanes[ahead.0];
             step.prefetch(part.tiles.lanes, ahead, last);
         }
-        // The rows that tiles leave over are too few to be worth the code.
+        // Remainder tiles along j and k skip this: they cover too few rows to be worth the code.
         if self.fetches_sectors && part.tiles.lanes[1..] == self.tiling.tile[1..] {
             step.fetch_sectors(self.bounds, part.tiles.lanes);
         }
         step.compute(needed)?;
-        let stores = match self.member {
-            Some(member) => member.stores(builder, part.tiles.origins),
+        let stores = match self.warp_thread {
+            Some(warp_thread) => warp_thread.stores(builder, part.tiles.origins),
             None => vec![(builder, self.tiles(part), part.tiles.lanes[0])],
         };
         for (place, tiles, width) in stores {
@@ -297,7 +312,7 @@ impl<'l, 'a> Thread<'l, 'a> {
     }
 }
 
-/// The copies of `instances` in one list.
+/// The IR values that `step` holds for `instances`, as one flat list.
 fn values<'a>(step: &TileEmitter<'_, 'a>, instances: &[Instance]) -> Vec<Value<'a>> {
     let copies = instances.iter().flat_map(|&instance| step.get(instance));
     copies.flatten().map(|copy| copy.value).collect()

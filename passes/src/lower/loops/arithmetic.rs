@@ -1,4 +1,5 @@
-//! Spells out the cases that `arith` leaves undefined, so that nothing is left to the target.
+//! Gives defined results to the cases that `arith` leaves undefined, such as division by zero, so
+//! that all targets agree.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
@@ -7,7 +8,8 @@ use halocline_dialects::ir::{
     Op, Rewriter, Value,
 };
 
-/// Replaces `op`, if it has such cases, by operations that never meet them.
+/// Replaces an integer division, a shift or a float-to-integer conversion with a form that is
+/// defined for all operands. Other operations are left alone.
 pub fn define<'a>(rewriter: &Rewriter<'a>, op: Op<'a>) {
     let scalar = op
         .results()
@@ -32,7 +34,8 @@ fn lowest(scalar: Scalar) -> i64 {
     i64::MIN >> (64 - scalar.bits())
 }
 
-/// By zero it gives 0. The lowest number over -1 wraps to itself, as it does over 1.
+/// An integer division or remainder that gives 0 for a divisor of zero. `MIN / -1` wraps to `MIN`,
+/// which is done by dividing by 1 instead.
 fn divide<'a>(
     builder: Builder<'a>,
     name: &str,
@@ -71,7 +74,7 @@ fn divide<'a>(
     builder.select(by_zero, number(0), exact)
 }
 
-/// A count past the width shifts every bit out.
+/// A shift that is defined for any count: one of the bit width or more shifts every bit out.
 fn shift<'a>(
     builder: Builder<'a>,
     name: &str,
@@ -91,10 +94,11 @@ fn shift<'a>(
     }
 }
 
-/// Out of range it gives the nearest integer of the type, and for NaN it gives 0.
+/// A saturating float-to-integer conversion: values out of range give the nearest integer of the
+/// type, and NaN gives 0.
 fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) -> Value<'a> {
     let float = |value| builder.float(value, x.ty().as_scalar().unwrap_or(Scalar::F64));
-    // NVPTX takes a conversion to `i1` for a test against zero.
+    // NVPTX lowers a conversion to `i1` as a test against zero, so compare explicitly.
     match (name, scalar) {
         ("arith.fptosi", Scalar::Bool) => return builder.compare(Ge, float(-1.0), x),
         (_, Scalar::Bool) => return builder.compare(Ge, x, float(1.0)),
@@ -109,7 +113,8 @@ fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) 
         float(least as f64),
         float(least as f64 + (1u128 << scalar.bits()) as f64),
     );
-    // LLVM takes a conversion out of range as licence to drop the selects after it.
+    // An out-of-range conversion is poison, which lets LLVM drop the selects after it. So convert
+    // only values that fit.
     let fits = builder.compute(
         "arith.andi",
         &[builder.compare(Ge, x, first), builder.compare(Lt, x, past)],

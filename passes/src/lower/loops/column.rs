@@ -1,5 +1,11 @@
-//! A thread's own column, as a place that a level of a sweep is copied to. States that nothing but
-//! the sweep sees are kept with the thread, and not in main memory.
+//! Lowers a sweep's reads and writes within one thread's column. Privatised states, which nothing
+//! outside the sweep reads, live in thread-private storage instead of main memory.
+//!
+//! The alternatives gained little or lost on GPUs. A state in thread-local memory or in the output
+//! is slower. Thread-local scratch with streaming loads helps slightly on an H100 and not on an
+//! H200. Recomputing levels from checkpoints rereads as many bytes as the states would take. Blocks
+//! of 16 threads, which fit whole columns on the chip, lose more on some sweeps than they gain on
+//! others.
 
 use std::{collections::HashSet, ops::Range, rc::Rc};
 
@@ -21,39 +27,43 @@ use crate::{
     transform::splice::Destination,
 };
 
-/// The memory of the states that stay with a thread.
+/// The thread-private buffers that hold a sweep's privatised states.
 #[derive(Default)]
 pub struct Storage<'a> {
     axis: usize,
-    /// By field. A window has a buffer for each level, so that LLVM can keep them in registers.
+    /// Each state's description and buffers, by field. A sliding window has one buffer per level,
+    /// so that LLVM can promote them to registers.
     states: IndexMap<Value<'a>, (Resident<'a>, Vec<Value<'a>>)>,
-    /// The columns of a thread that has many.
+    /// The row of columns, if a thread processes several at once, as on a CPU.
     row: Option<Row<'a>>,
 }
 
-/// Columns that lie side by side, and go from level to level together.
+/// Adjacent columns that one thread advances together, level by level.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub axis: usize,
-    /// The coordinate of the first.
+    /// The coordinate of the first column along `axis`.
     pub first: Value<'a>,
     pub width: i64,
 }
 
-/// Reads and writes go to the thread's storage, or else to the fields around `nest.point`.
+/// The splice destination for one level of a sweep. It sends reads and writes to the thread's
+/// storage where that holds them, and otherwise to the fields, relative to `nest.point`.
 #[derive(Clone)]
 pub struct Column<'l, 'a> {
     pub nest: Nest<'l, 'a>,
     pub storage: Rc<Storage<'a>>,
-    /// The levels that the code is for: one of [`Storage::pieces`].
-    pub piece: Range<i64>,
+    /// The levels that code is being emitted for: one of [`Storage::segments`].
+    pub segment: Range<i64>,
     /// The offset from `nest.point` of the level that is being copied.
     pub level: i64,
-    /// The fields whose writes go into `nest.loaded` too.
+    /// The fields whose writes are also recorded in `nest.loaded`, to forward them to later reads.
     pub mirrored: HashSet<Value<'a>>,
-    /// Those of them whose writes go only there, to be stored by the batch.
+    /// The mirrored fields whose writes emit no store, because the batch stores them transposed at
+    /// its end.
     pub deferred: HashSet<Value<'a>>,
-    /// The offset from a read at a computed level of the element that it asks the cache for.
+    /// How many levels beyond a read at a computed level to prefetch. It is negative in a backward
+    /// run, and 0 for no prefetch.
     pub lookahead: i64,
 }
 
@@ -73,7 +83,7 @@ impl<'a> Storage<'a> {
         }
     }
 
-    /// The bytes of one column of them all.
+    /// The bytes of private storage per column, over all states.
     pub fn bytes(&self) -> i64 {
         let all = self.states.values();
         all.map(|(each, _)| each.levels() * each.state.element_bytes)
@@ -87,7 +97,7 @@ impl<'a> Storage<'a> {
             .is_some_and(|(each, _)| each.state.is_window())
     }
 
-    /// Makes room for one column of each, or for a row of columns.
+    /// Allocates each state's buffers, for one column or for a `row` of columns.
     pub fn allocate(&mut self, builder: Builder<'a>, row: Option<Row<'a>>) {
         for (&field, (resident, buffers)) in &mut self.states {
             let (count, levels) = match resident.state.is_window() {
@@ -105,9 +115,10 @@ impl<'a> Storage<'a> {
         self.row = row;
     }
 
-    /// The levels of a run in its order, cut where a state leaves the chip. A piece of several
-    /// levels finds each state in one place.
-    pub fn pieces(&self, levels: Levels<'a>) -> Vec<Range<i64>> {
+    /// Splits a run of levels into segments, in execution order, where a partly resident state
+    /// passes between private storage and main memory. In a segment of several levels, all accesses
+    /// to a state fall on the same side.
+    pub fn segments(&self, levels: Levels<'a>) -> Vec<Range<i64>> {
         let (range, sweep) = (levels.range(), levels.block().parent());
         let references = levels.descendants().into_iter().filter_map(Reference::of);
         let cuts = references.flat_map(|reference| {
@@ -129,20 +140,20 @@ impl<'a> Storage<'a> {
             [range.start, range.end],
             cuts.filter(|cut| range.contains(cut)),
         );
-        let mut pieces = cuts
+        let mut segments = cuts
             .sorted()
             .dedup()
             .tuple_windows()
             .map(|(a, b)| a..b)
             .collect_vec();
         if levels.is_backward() {
-            pieces.reverse();
+            segments.reverse();
         }
-        pieces
+        segments
     }
 
-    /// The buffers of each window that slides in this run, the one that it leaves behind first, and
-    /// the levels from the window's last position to the run's first level.
+    /// For each window that slides in this run: its field, its buffers with the oldest level first,
+    /// and the number of levels from the window's previous position to the run's first level.
     fn slides(&self, levels: Levels<'a>) -> impl Iterator<Item = (Value<'a>, Vec<Value<'a>>, i64)> {
         self.states
             .iter()
@@ -159,7 +170,8 @@ impl<'a> Storage<'a> {
             })
     }
 
-    /// Whether some window must slide over levels that come before this run and do not touch it.
+    /// Whether some window must first slide over skipped levels, between its previous position and
+    /// this run.
     pub fn has_gap_before(&self, levels: Levels<'a>) -> bool {
         self.slides(levels)
             .any(|(_, buffers, distance)| (2..=buffers.len() as i64).contains(&distance))
@@ -171,7 +183,7 @@ impl<'l, 'a> Column<'l, 'a> {
         Self {
             nest,
             storage: Rc::new(storage),
-            piece: 0..0,
+            segment: 0..0,
             level: 0,
             mirrored: HashSet::new(),
             deferred: HashSet::new(),
@@ -179,14 +191,14 @@ impl<'l, 'a> Column<'l, 'a> {
         }
     }
 
-    /// Slides the windows of a run over the gap before it, up to the level before its first.
+    /// Slides the run's windows over any skipped levels, up to the level before the run's first.
     pub fn close_gaps(&self, builder: Builder<'a>, levels: Levels<'a>) {
         for (field, buffers, distance) in self.storage.slides(levels) {
             self.slide(builder, field, &buffers, distance - 1);
         }
     }
 
-    /// Slides the windows of a run by one level. Every level begins with this.
+    /// Slides the run's windows by one level. The code for every level begins with this.
     pub fn advance(&self, builder: Builder<'a>, levels: Levels<'a>) {
         for (field, buffers, _) in self.storage.slides(levels) {
             self.slide(builder, field, &buffers, 1);
@@ -217,10 +229,10 @@ impl<'l, 'a> Column<'l, 'a> {
         else {
             return true;
         };
-        // All accesses of a longer piece lie on one side of the border. Guarded ones may seem to
-        // lie beyond the field.
-        let is_single = self.piece.end - self.piece.start == 1;
-        let level = self.piece.start
+        // In a segment of several levels, all accesses lie on one side of the border, so any offset
+        // will do. The clamp is for guarded accesses, which may appear to leave the field.
+        let is_single = self.segment.end - self.segment.start == 1;
+        let level = self.segment.start
             + if is_single {
                 offset[axis]
             } else {
@@ -229,15 +241,16 @@ impl<'l, 'a> Column<'l, 'a> {
         part.contains(&level.clamp(whole.lo[axis], whole.hi[axis] - 1))
     }
 
-    /// Loads one element. One in main memory is clamped as by [`Nest::address`].
+    /// Loads one element, from private storage or main memory. `clamp_for` is as in
+    /// [`Nest::address`].
     pub fn load(
         &self,
         builder: Builder<'a>,
         read: &Reference<'a>,
-        unsure: Option<Bounds>,
+        clamp_for: Option<Bounds>,
     ) -> Value<'a> {
-        let Some(address) = self.address(builder, read, unsure.is_some()) else {
-            return self.nest.load(builder, read, unsure);
+        let Some(address) = self.address(builder, read, clamp_for.is_some()) else {
+            return self.nest.load(builder, read, clamp_for);
         };
         let (element, load) = (
             element(read.grid),
@@ -254,9 +267,9 @@ impl<'l, 'a> Column<'l, 'a> {
         }
     }
 
-    /// After a read at a computed level, asks the cache for a level further on: a search along a
-    /// column mostly advances with the sweep.
-    fn follow(&self, builder: Builder<'a>, read: &Reference<'a>) {
+    /// After a read at a computed level, prefetches the element `lookahead` levels further on. A
+    /// search along a column mostly advances with the sweep.
+    fn prefetch_after(&self, builder: Builder<'a>, read: &Reference<'a>) {
         let (axis, grid) = (self.storage.axis, read.grid.grid());
         let moves = match &read.position {
             Position::Computed { reach, .. } => reach.size()[axis] > 1,
@@ -276,7 +289,7 @@ impl<'l, 'a> Column<'l, 'a> {
         prefetch(builder, &address, Intent::Read);
     }
 
-    /// The buffer and the index of an element, if the thread keeps it.
+    /// The private buffer and index of an element, or `None` if it lives in main memory.
     fn address(
         &self,
         builder: Builder<'a>,
@@ -303,14 +316,14 @@ impl<'l, 'a> Column<'l, 'a> {
             .as_ref()
             .filter(|_| resident.state.is_window())
         {
-            // A reference that no point reaches may lie outside the window.
+            // The clamp is for references in dead code, which may lie outside the window.
             let slot = (offset[axis] - self.level - offsets.start).clamp(0, resident.levels() - 1);
             return Some([
                 buffers[slot as usize],
                 self.index(builder, builder.index(0)),
             ]);
         }
-        // The indices of the field follow its memref, the last dimension first.
+        // `whole` is in memref order, which lists the field's dimensions in reverse.
         let whole = self.nest.address(builder, reference, None);
         let (level, last) = (
             whole[whole.len() - 1 - dimension],
@@ -333,7 +346,8 @@ impl<'l, 'a> Column<'l, 'a> {
         Some([buffers[0], self.index(builder, level)])
     }
 
-    /// Where the thread's column has a level of a buffer.
+    /// The index of `level` of the current column in a private buffer. A row of columns is stored
+    /// level by level.
     fn index(&self, builder: Builder<'a>, level: Value<'a>) -> Value<'a> {
         let Some(Row { axis, first, width }) = self.storage.row else {
             return level;
@@ -357,7 +371,7 @@ impl<'a> Destination<'a> for Column<'_, 'a> {
         let offset = reference.offset().filter(|_| reference.data.is_empty());
         let key = offset.map(|offset| (reference.grid, offset));
         let Some(mut value) = reference.written else {
-            self.follow(builder, &reference);
+            self.prefetch_after(builder, &reference);
             let loaded = key.and_then(|key| self.nest.loaded.get(&key).copied());
             return Some(loaded.unwrap_or_else(|| self.load(builder, &reference, None)));
         };

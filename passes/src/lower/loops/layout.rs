@@ -1,4 +1,4 @@
-//! The memory of the fields, as the loops of one kernel see it.
+//! The memory layout of each field, as the loops of one kernel address it.
 
 use std::{collections::HashMap, rc::Rc};
 
@@ -16,22 +16,22 @@ use crate::{
     autoschedule::lowering::streamed_outputs,
 };
 
-/// A field as the loops see it.
+/// What the loops of a kernel need to know to address one field.
 #[derive(Clone)]
 pub struct FieldView<'a> {
-    /// The value that becomes its memref.
+    /// The value that becomes the field's memref.
     pub base: Value<'a>,
-    /// Its data indices, if it is a component of that.
+    /// The data indices, if the field is a component of `base`.
     pub component: Vec<i64>,
     pub bounds: Bounds,
     pub element: Scalar,
-    /// The i that is aligned in every row.
+    /// The i coordinate whose element is aligned in every row.
     pub aligned: i64,
-    /// The most elements to which it is aligned.
+    /// The alignment of that element in each row, counted in elements.
     pub alignment: i64,
-    /// If `base` is a sliding buffer, the rows that it holds of one level.
+    /// If `base` is a sliding buffer, the number of rows that it holds, all of one level.
     pub sliding_rows: Option<i64>,
-    /// Whether stores to it bypass the caches.
+    /// Whether stores to the field are non-temporal, bypassing the caches.
     pub is_streamed: bool,
 }
 
@@ -39,11 +39,12 @@ pub struct FieldView<'a> {
 #[derive(Clone)]
 pub struct KernelLayouts<'a> {
     pub fields: Rc<FieldLayouts<'a>>,
-    /// The temporaries that a sliding buffer stands for, each with that buffer and its rows.
+    /// The temporary fields that sliding buffers replace, each with its buffer and that buffer's
+    /// number of rows.
     pub buffers: HashMap<Value<'a>, (Value<'a>, i64)>,
     /// The outputs whose stores bypass the caches.
     pub streamed: Vec<Value<'a>>,
-    /// Whether the loops will be vectorised, and so must access single elements.
+    /// Whether the loops will be vectorised later, and so must use scalar accesses only.
     pub is_vectorized: bool,
 }
 
@@ -57,7 +58,7 @@ impl<'a> KernelLayouts<'a> {
         })
     }
 
-    /// The same for a kernel of these stages, which reads the fields `read`.
+    /// These layouts, specialised for a kernel that computes `stages` and reads the fields `read`.
     pub fn within(&self, stages: &[Stage<'a>], read: &[Value<'a>]) -> Self {
         let is_buffer = |field| self.buffers.contains_key(&field);
         Self {
@@ -92,13 +93,14 @@ impl<'a> KernelLayouts<'a> {
         self.fields.memref(field)
     }
 
-    /// Turns the fields into memrefs. Their grids cannot be read after this.
+    /// Changes the type of each field to its memref. `Value::grid` panics on them afterwards.
     pub fn retype(self, rewriter: &Rewriter<'a>) {
         for (field, memref) in self.fields.iter() {
             let ty = field.ty().context().memref(memref);
             rewriter.set_type(field, ty);
             if let Some(alloc) = field.producer().filter(|op| op.is("stencil.alloc")) {
-                // At the start, where it stays in the entry block once loops have become branches.
+                // Allocate at the start of the block, so that the allocation stays in the entry
+                // block once loops are lowered to branches.
                 let memory = rewriter
                     .at_start(alloc.block())
                     .at(alloc.location())

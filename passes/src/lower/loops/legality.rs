@@ -1,4 +1,4 @@
-//! What must hold before stages become loops. Each refusal names the pass that is missing.
+//! The preconditions for lowering stages to loops. Each error names the pass to run first.
 
 use halocline_core::{
     diagnostic::Result,
@@ -42,7 +42,8 @@ fn check_ready(op: Op) -> Result<()> {
     Err(error.note("`convert-stencil-to-std` runs all the passes that this needs"))
 }
 
-/// Refuses a stage that would touch what its other points, or its other states, write.
+/// Rejects a stage with a data race: it accesses memory that its other points, or its other states,
+/// write.
 fn check_no_race(stage: Stage) -> Result<()> {
     let (inputs, bounds) = (stage.inputs(), stage.bounds().unwrap_or(Bounds::EVERYWHERE));
     let footprints = access_footprints(stage, bounds);
@@ -55,7 +56,8 @@ fn check_no_race(stage: Stage) -> Result<()> {
                 return false;
             }
             let source = &memories[position];
-            // Fields that a time loop rotates are apart or else the very same, point for point.
+            // Fields that a time loop rotates are either disjoint or identical, never shifted
+            // against each other.
             let coincides = source.component == field.component;
             let changed = || match Apply::of(*stage) {
                 Some(apply) if coincides && reads_own_tile(apply, &read.reference) => {
@@ -85,7 +87,8 @@ fn check_no_race(stage: Stage) -> Result<()> {
     Ok(())
 }
 
-/// The points at which an apply may store one of its outputs, judging by the outermost guard.
+/// The points at which an apply may store output number `output`. Only the outermost `scf.if`
+/// around each value is considered.
 fn stored_points(apply: Apply, output: usize, bounds: Bounds) -> Region {
     let mut guards = Guards::default();
     let lanes = apply

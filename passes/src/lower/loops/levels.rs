@@ -1,9 +1,12 @@
-//! A run of levels in batches. While one batch computes, the loads of the next are under way, and
-//! what a level leaves for later ones stays in registers.
+//! Software-pipelines a sweep's run of levels in unrolled batches. The loads of the next batch are
+//! in flight while the current one computes, and values that later levels reuse stay in registers.
 //!
 //! ```text
 //! load batch 0;  for each batch but the last { load the next; compute };  compute the last
 //! ```
+//!
+//! Batches load into registers with plain loads. On a tridiagonal solve, `cp.async` into workgroup
+//! memory gained only about 1%, and streaming loads and stores gained nothing.
 
 use std::{collections::HashSet, ops::Range};
 
@@ -33,7 +36,8 @@ type Element<'a> = (Value<'a>, Point);
 
 fn in_batches<'a>(builder: Builder<'a>, run: &Run<'_, '_, 'a>, size: i64) -> Result<()> {
     let range = &run.range;
-    // The last batch is never empty, so that guards against the end are settled in the loop.
+    // The last batch is peeled and never empty, so that guards against the last level fold away
+    // inside the loop.
     let whole = (range.end - range.start - 1) / size;
     let rest = range.end - range.start - whole * size;
     let held = run.held(if whole > 0 { size } else { rest });
@@ -102,32 +106,33 @@ fn is_read(grid: Value) -> bool {
     references.any(|reference| reference.written.is_none())
 }
 
-/// What one piece of a `stencil.levels` reads and writes.
+/// The reads and writes of one segment of a `stencil.levels`, for lowering it in batches.
 pub struct Run<'r, 'l, 'a> {
     column: &'r Column<'l, 'a>,
     streams: &'r Streams<'a>,
     sweep: Sweep<'a>,
     levels: Levels<'a>,
-    /// Those of its levels that are being lowered.
+    /// The levels that are being lowered.
     range: Range<i64>,
     bounds: Bounds,
     direction: i64,
-    /// The accesses of one level that registers can serve, in order, with whether each writes.
+    /// The accesses of one level that can be kept in registers, in order, each with whether it is a
+    /// write.
     accesses: Vec<(Element<'a>, bool)>,
-    /// The thread's place in its group, if groups transpose their accesses.
+    /// The thread's index in its group, if groups of threads transpose their accesses.
     rank: Option<Value<'a>>,
 }
 
-/// The code of one batch, as it is being written.
+/// The state of emitting one batch of levels.
 struct Batch<'r, 'l, 'a> {
     run: &'r Run<'r, 'l, 'a>,
     column: Column<'l, 'a>,
-    /// Where its first level may be.
+    /// The points at which the batch's first level may lie at run time.
     points: Bounds,
 }
 
 impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
-    /// The piece of `levels` that `column` is at.
+    /// Analyses the segment of `levels` that `column.segment` selects.
     pub fn of(
         sweep: Sweep<'a>,
         levels: Levels<'a>,
@@ -143,7 +148,8 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
             .filter_map(|op| Some((op, Reference::of(op)?)));
         let (mut accesses, mut uncertain) = (Vec::new(), HashSet::new());
         for (op, reference) in references {
-            // The fields are the operands, in the order of the arguments that stand for them.
+            // The body's arguments are in the same order as the sweep's operands, which are the
+            // fields.
             let field = sweep.operand(reference.grid.position());
             let offset = reference.offset().filter(|_| reference.data.is_empty());
             let (writes, phase) = (reference.written.is_some(), levels.phases()[0]);
@@ -158,7 +164,8 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
                 None => uncertain.extend(writes.then_some(field)),
             }
         }
-        // A write that may or may not happen would leave a register out of date.
+        // Leave out fields with a conditional or computed write, which would make a register stale,
+        // and sliding windows, which are in registers already.
         accesses.retain(|((field, _), _)| {
             !uncertain.contains(field) && !column.storage.is_window(*field)
         });
@@ -167,7 +174,7 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
             streams,
             sweep,
             levels,
-            range: column.piece.clone(),
+            range: column.segment.clone(),
             bounds,
             direction: levels.direction(),
             accesses,
@@ -175,20 +182,21 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
         }
     }
 
-    /// Lowers it in batches of `size` levels.
+    /// Emits the run in batches of `size` levels.
     pub fn lower(mut self, builder: Builder<'a>, size: i64) -> Result<()> {
-        for range in self.pieces(size) {
+        for range in self.segments(size) {
             self.range = range;
             in_batches(builder, &self, size)?;
         }
         Ok(())
     }
 
-    /// Its levels, in parts that run in turn. Along i a batch is a stretch of memory, which LLVM
-    /// loads and stores as vectors if it is aligned; so the levels before the first such run apart.
-    fn pieces(&self, size: i64) -> Vec<Range<i64>> {
+    /// Splits the levels into an alignment prologue and the rest, in execution order. In a sweep
+    /// along i a batch is contiguous in memory, and LLVM vectorises its accesses if it is aligned.
+    /// So the levels before the first multiple of `size` are peeled.
+    fn segments(&self, size: i64) -> Vec<Range<i64>> {
         let Range { start, end } = self.range;
-        let mut pieces = match self.direction > 0 {
+        let mut segments = match self.direction > 0 {
             _ if self.sweep.axis() != 0 || end - start < 2 * size => vec![start..end, end..end],
             true => {
                 let edge = start + (-start).rem_euclid(size);
@@ -199,11 +207,11 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
                 vec![edge..end, start..edge]
             }
         };
-        pieces.retain(|piece| !piece.is_empty());
-        pieces
+        segments.retain(|segment| !segment.is_empty());
+        segments
     }
 
-    /// The level that comes after `done` others.
+    /// The level that runs after `done` levels have run.
     fn level(&self, done: i64) -> i64 {
         let range = &self.range;
         if self.direction > 0 {
@@ -213,7 +221,7 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
         }
     }
 
-    /// What stands where `element` does, `count` levels later.
+    /// The element that the same access touches `count` levels later.
     fn later(&self, (field, offset): Element<'a>, count: i64) -> Element<'a> {
         let axis = self.sweep.axis();
         let moves = i64::from(field.grid().axes.contains(axis));
@@ -234,8 +242,8 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
         writes.map(|access| access.0).collect()
     }
 
-    /// What a batch has in registers when it begins: all that it reads before it writes it, but of
-    /// a column on the chip only what the batch before has written.
+    /// The elements that are in registers when a batch begins: its upward-exposed reads. Those in
+    /// private storage are included only if the previous batch has just written them.
     fn held(&self, size: i64) -> IndexSet<Element<'a>> {
         let (mut held, mut written) = (IndexSet::new(), HashSet::new());
         for (element, writes) in self.unrolled(size) {
@@ -251,7 +259,7 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
         held
     }
 
-    /// Whether threads gain by moving the levels of `field` for one another.
+    /// Whether accesses to `field` can be coalesced by transposing them within a group of threads.
     fn may_transpose(&self, field: Value<'a>) -> bool {
         let (axes, layouts) = (field.grid().axes, self.column.nest.layouts);
         self.rank.is_some()
@@ -274,8 +282,9 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
         }
     }
 
-    /// The foremost levels of each input among the `held` elements. Nothing orders one thread's
-    /// load after another's store, so a field that the sweep reads as a state has none.
+    /// The squares to load transposed: the leading `size` levels of each input among the `held`
+    /// elements. Fields that the sweep reads as states are excluded, since no barrier orders one
+    /// thread's load after another's store.
     fn squares(&self, held: &IndexSet<Element<'a>>, size: i64) -> Vec<Square<'a>> {
         let states = self.sweep.states();
         let is_read_back = |field| {
@@ -293,8 +302,8 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
             .collect()
     }
 
-    /// The squares that a whole batch writes. Nothing orders the stores of two threads either, so
-    /// they are of states that the sweep writes once at each point and never reads.
+    /// The squares that a full batch stores transposed. No barrier orders the stores of two
+    /// threads, so this is limited to states that the sweep writes once per point and never reads.
     fn outputs(&self, size: i64) -> Vec<Square<'a>> {
         let writes = self.accesses.iter().filter(|access| access.1);
         let writes = writes.map(|access| access.0).collect_vec();
@@ -324,7 +333,8 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
             })
     }
 
-    /// The code for the batches of these numbers, whose first level is `level`.
+    /// Starts the code for a batch whose first level is `level`. `numbers` are the batch indices
+    /// for which that code runs.
     fn batch(&self, level: Value<'a>, numbers: Range<i64>, size: i64) -> Batch<'_, 'l, 'a> {
         let (mut column, axis) = (self.column.clone(), self.sweep.axis());
         let [a, b] = [numbers.start, numbers.end - 1].map(|number| self.level(number * size));
@@ -339,7 +349,8 @@ impl<'r, 'l, 'a> Run<'r, 'l, 'a> {
 }
 
 impl<'a> Batch<'_, '_, 'a> {
-    /// Loads those of `elements` that it lacks. One that lies outside its field is never used.
+    /// Loads those of `elements` that are not in registers yet. Addresses are clamped, which is
+    /// safe because an element outside its field is never used.
     fn load(&mut self, builder: Builder<'a>, elements: impl Iterator<Item = Element<'a>>) {
         for (field, offset) in elements {
             if !self.column.nest.loaded.contains_key(&(field, offset)) {
@@ -351,7 +362,8 @@ impl<'a> Batch<'_, '_, 'a> {
         }
     }
 
-    /// Starts to load the squares of the batch that begins `count` levels later.
+    /// Issues the loads for the squares of the batch that begins `count` levels later.
+    /// [`Self::receive`] transposes them.
     fn load_squares(
         &self,
         builder: Builder<'a>,
@@ -366,7 +378,8 @@ impl<'a> Batch<'_, '_, 'a> {
         all.flat_map(load).collect()
     }
 
-    /// Takes over the values of `single` elements, and then those of squares as they were loaded.
+    /// Binds the loop-carried `values`: first those of the `single` elements, then those of the
+    /// squares, which are transposed here.
     fn receive(
         &mut self,
         builder: Builder<'a>,
@@ -397,7 +410,7 @@ impl<'a> Batch<'_, '_, 'a> {
             .collect()
     }
 
-    /// Computes `size` levels, and then stores the squares among their `outputs`.
+    /// Computes `size` levels, and then stores the squares in `outputs`, transposed.
     fn compute(
         mut self,
         builder: Builder<'a>,

@@ -1,5 +1,5 @@
-//! Asks the cache for the levels that a sweep will read later. This takes no registers, so it
-//! serves bodies too large for batches, and columns that leave room for few threads.
+//! Prefetches the levels that a sweep will read later. Unlike batching, this needs no registers, so
+//! it suits large bodies, and kernels whose private columns leave the occupancy low.
 
 use halocline_core::geometry::{Bounds, Point, add, step};
 use halocline_dialects::{
@@ -17,14 +17,15 @@ use crate::{
     autoschedule::lowering::SECTOR_BYTES,
 };
 
-/// The fields that a run of levels reads level by level.
+/// The streams of a run of levels: the columns of fields that it reads level by level.
 pub struct Streams<'a> {
-    /// The foremost element that a level reads of each column, by field and offset across the sweep.
+    /// For each stream, keyed by field and horizontal offset, the furthest offset that a level
+    /// reads in the direction of the run.
     heads: IndexMap<(Value<'a>, Point), i64>,
     points: Bounds,
     axis: usize,
     direction: i64,
-    /// The levels by which requests run ahead.
+    /// The prefetch distance, in levels.
     distance: i64,
 }
 
@@ -56,7 +57,7 @@ impl<'a> Streams<'a> {
                 *head = level.max(*head);
             }
         }
-        // What an earlier level of the run has written is no stream.
+        // Do not prefetch what an earlier level of this run has just written.
         heads.retain(|&(field, _), head| {
             !written
                 .iter()
@@ -72,7 +73,8 @@ impl<'a> Streams<'a> {
         }
     }
 
-    /// The same and the fields that the run writes, as a CPU fetches a cache line before it stores there.
+    /// Adds streams for the fields that the run writes, except `streamed` ones, since a CPU fetches
+    /// a cache line before it stores to it.
     pub fn with_outputs(
         mut self,
         sweep: Sweep<'a>,
@@ -89,33 +91,33 @@ impl<'a> Streams<'a> {
         self
     }
 
-    /// Asks for what the `count` levels from the column's point on will need `distance` levels later.
+    /// Prefetches for `count` levels from the column's current one, each `distance` levels ahead.
     pub fn request(&self, builder: Builder<'a>, column: &Column<'_, 'a>, count: i64) {
         for (&(field, across), &head) in &self.heads {
-            // Along i one request brings several levels.
+            // Along i, levels are contiguous, so one prefetch per sector is enough.
             let stride = match self.axis {
                 0 => (SECTOR_BYTES as usize / element_bytes(field)).max(1),
                 _ => 1,
             };
             for level in (0..count).step_by(stride) {
-                self.ask(builder, column, field, across, head + level + self.distance);
+                self.prefetch_level(builder, column, field, across, head + level + self.distance);
             }
         }
     }
 
-    /// Asks for the first `distance` levels from the column's point on, of the streams that the
-    /// run before did not have.
+    /// Primes the streams at the start of a run, by prefetching its first `distance` levels.
+    /// Streams that continue from the previous run, `before`, are skipped.
     pub fn begin(&self, builder: Builder<'a>, column: &Column<'_, 'a>, before: Option<&Self>) {
         let before = before.filter(|before| before.direction == self.direction);
         let is_new = |key| before.is_none_or(|before| !before.heads.contains_key(key));
         for (&(field, across), &head) in self.heads.iter().filter(|(key, _)| is_new(*key)) {
             for level in 1..self.distance {
-                self.ask(builder, column, field, across, head + level);
+                self.prefetch_level(builder, column, field, across, head + level);
             }
         }
     }
 
-    fn ask(
+    fn prefetch_level(
         &self,
         builder: Builder<'a>,
         column: &Column<'_, 'a>,

@@ -49,10 +49,10 @@ pub const PASS: Pass = Pass::new(
     ),
 ]);
 
-/// On a store: whether it bypasses the caches.
+/// The attribute that marks a store as non-temporal: it bypasses the caches.
 pub(super) const NONTEMPORAL: &str = "nontemporal";
 
-/// What of an NVIDIA GPU the loops may count on.
+/// The features of NVIDIA GPUs that the loops may rely on, from the pass's options.
 #[derive(Clone, Copy)]
 struct CudaFeatures {
     has_warps: bool,

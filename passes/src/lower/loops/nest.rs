@@ -1,4 +1,4 @@
-//! A nest of loops, as a place that the body of a stage is copied to.
+//! Builds loop nests, and lowers a stage's reads and writes to loads and stores inside them.
 
 use std::collections::HashMap;
 
@@ -24,21 +24,22 @@ use crate::{
     analysis::stored_as, autoschedule::cpu::CACHE_LINE_BYTES, transform::splice::Destination,
 };
 
-/// Reads and writes become loads and stores around `point`.
+/// The splice destination that turns reads and writes into loads and stores relative to `point`.
 #[derive(Clone)]
 pub struct Nest<'l, 'a> {
     pub layouts: &'l KernelLayouts<'a>,
-    /// The coordinates of the point, or of the first one in its tile.
+    /// The coordinates of the current point, or of the origin of its tile.
     pub point: [Value<'a>; 3],
-    /// What has been read ahead, by field and offset.
+    /// The elements that are already in registers, by field and offset. Reads reuse them.
     pub loaded: HashMap<(Value<'a>, Point), Value<'a>>,
-    /// The first points of these tiles, if they overrun or if the bounds cut an unrolled body.
-    /// A read may then leave its field where its value is of no use, and is clamped.
-    pub cut: Option<Bounds>,
+    /// The range of the tile's origin, if tiles overrun a row or the bounds cut through an unrolled
+    /// body. Reads for unused lanes may then leave their field, and so are clamped.
+    pub clamped_origins: Option<Bounds>,
 }
 
-/// An `scf.parallel` over the tiles of `bounds` along `axes`, with the schedule of `stage`, if any.
-/// It sets those coordinates of `point`, and returns the place of its body.
+/// Builds an `scf.parallel` over the tiles of `bounds` along `axes`, with the schedule of `stage`,
+/// if any. Sets those coordinates of `point` to the tile's origin, and returns a builder for the
+/// body.
 pub fn parallel<'a>(
     builder: Builder<'a>,
     axes: Axes,
@@ -48,7 +49,8 @@ pub fn parallel<'a>(
     point: &mut [Value<'a>; 3],
 ) -> Builder<'a> {
     let count = |axis: usize| (bounds.size()[axis] + tile[axis] - 1) / tile[axis];
-    // Upstream's canonicaliser would drop dimensions of one tile, and the schedule with them.
+    // Omit dimensions of one iteration. MLIR's canonicaliser would remove them by rebuilding the
+    // loop, which loses its schedule.
     let mut dimensions: Axes = axes.iter().filter(|&axis| count(axis) > 1).collect();
     if dimensions.rank() == 0 {
         dimensions = axes.iter().chain([0]).take(1).collect();
@@ -76,7 +78,7 @@ pub fn parallel<'a>(
             .collect_array()
             .expect("it lists each dimension once")
     });
-    // The loop's last two dimensions are then j and k.
+    // Cache blocking needs j and k as the loop's last two dimensions.
     let has_blocks = dimensions.contains(1) && dimensions.contains(2);
     let block_rows = stated(schedule, BLOCK_ROWS).filter(|_| has_blocks);
     let block_rows = block_rows.map(|rows| (rows + tile[1] - 1) / tile[1]);
@@ -113,7 +115,7 @@ fn stated<T: Encoding>(schedule: Option<Schedule<'_>>, key: Typed<T>) -> Option<
     schedule?.get(key)
 }
 
-/// Memory that belongs to one thread. One that holds rows begins at a cache line.
+/// Allocates a thread-private buffer. With `has_rows`, it is aligned to a cache line.
 pub fn private_buffer<'a>(
     builder: Builder<'a>,
     sizes: &[i64],
@@ -132,15 +134,16 @@ pub fn private_buffer<'a>(
     .value(context.parse_type(&format!("memref<{}x{element}>", sizes.iter().join("x"))))
 }
 
-/// What a thread is going to do with an element.
+/// Whether a prefetch is for a later read or a later write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
     Read,
-    /// This may store the element's own bits to it. It must be a word or more, in an output.
+    /// On CUDA this becomes an atomic that rewrites the element's own bits. So the element must be
+    /// in an output, and at least 32 bits wide.
     Write,
 }
 
-/// Asks the cache that all threads share for the element at a [`Nest::address`].
+/// Prefetches the element at a [`Nest::address`] into L2.
 pub fn prefetch<'a>(builder: Builder<'a>, address: &[Value<'a>], intent: Intent) {
     let (context, is_write) = (builder.context(), intent == Intent::Write);
     builder
@@ -160,7 +163,7 @@ pub fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<
     }
 }
 
-/// The index from `first` to `last` that is nearest to `value`.
+/// Clamps `value` to the inclusive range from `first` to `last`.
 pub fn clamp<'a>(
     builder: Builder<'a>,
     value: Value<'a>,
@@ -179,17 +182,18 @@ impl<'l, 'a> Nest<'l, 'a> {
             layouts,
             point,
             loaded: HashMap::new(),
-            cut: None,
+            clamped_origins: None,
         }
     }
 
-    /// The memref of a reference, followed by its indices. These are clamped where the reference
-    /// would leave its field for some of the points in `unsure`.
+    /// The memref of a reference, followed by its indices. `clamp_for` is the range of points at
+    /// which the access may run speculatively: each index that could then leave the field is
+    /// clamped.
     pub fn address(
         &self,
         builder: Builder<'a>,
         reference: &Reference<'a>,
-        unsure: Option<Bounds>,
+        clamp_for: Option<Bounds>,
     ) -> Vec<Value<'a>> {
         let (layout, grid) = (self.layouts.get(reference.grid), reference.grid.grid());
         let mut indices = Vec::new();
@@ -227,7 +231,7 @@ impl<'l, 'a> Nest<'l, 'a> {
                 }
             });
         }
-        if let Some(touched) = unsure.map(|points| reference.footprint(points)) {
+        if let Some(touched) = clamp_for.map(|points| reference.footprint(points)) {
             for (index, axis) in indices.iter_mut().zip(grid.axes.iter()) {
                 if touched.lo[axis] < layout.bounds.lo[axis] {
                     *index = builder.compute("arith.maxsi", &[*index, builder.index(0)]);
@@ -259,12 +263,12 @@ impl<'l, 'a> Nest<'l, 'a> {
         &self,
         builder: Builder<'a>,
         reference: &Reference<'a>,
-        unsure: Option<Bounds>,
+        clamp_for: Option<Bounds>,
     ) -> Value<'a> {
         let element = self.layouts.get(reference.grid).element;
         let value = builder
             .op("memref.load")
-            .operands(&self.address(builder, reference, unsure))
+            .operands(&self.address(builder, reference, clamp_for))
             .value(builder.ty(stored_as(element)));
         match element {
             Scalar::Bool => builder.compare(
@@ -311,7 +315,7 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
             return None;
         }
         let loaded = key.and_then(|key| self.loaded.get(&key).copied());
-        Some(loaded.unwrap_or_else(|| self.load(builder, &reference, self.cut)))
+        Some(loaded.unwrap_or_else(|| self.load(builder, &reference, self.clamped_origins)))
     }
 
     fn coordinate(&mut self, builder: Builder<'a>, axis: usize, offset: Point) -> Value<'a> {

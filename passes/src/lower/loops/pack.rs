@@ -1,4 +1,4 @@
-//! Loads and stores of several neighbours along i at once.
+//! Packs accesses to neighbouring elements along i into aligned vector loads and stores.
 
 use std::collections::HashMap;
 
@@ -16,18 +16,19 @@ use itertools::Itertools;
 use super::nest::{Nest, clamp};
 use crate::transform::splice::{Destination, Presence, Produced};
 
-/// Tiles of one shape.
+/// A set of tiles of one shape, which share the same code.
 #[derive(Clone, Copy)]
 pub struct Tiles {
-    /// The box around their first points.
+    /// The bounding box of the tiles' origins.
     pub origins: Bounds,
-    /// The distance between two along i.
+    /// The distance between adjacent tiles along i, in points.
     pub pitch: i64,
-    /// Whether those at the ends of a row may lie beyond it.
+    /// Whether tiles at the ends of a row may extend beyond it, as a warp tile's ghosts do.
     pub overrun: bool,
 }
 
-/// Neighbours along i that one aligned access covers, in every one of some tiles.
+/// Consecutive elements along i that one vector access covers. It is aligned in every tile whose
+/// origin is in `origins`.
 #[derive(Clone, Copy)]
 pub struct Pack<'a> {
     field: Value<'a>,
@@ -37,8 +38,8 @@ pub struct Pack<'a> {
 }
 
 impl<'a> Pack<'a> {
-    /// The pack that holds `offset`, if the tiles are wide enough and the field's rows hold it all.
-    /// For tiles that overrun, a row must hold all of it or none.
+    /// The pack that contains `offset`, if the tiles are wide enough and it lies within the field's
+    /// rows. If tiles overrun, it may also lie wholly outside a row, but never straddle its end.
     pub fn around(
         nest: &Nest<'_, 'a>,
         tiles: Tiles,
@@ -75,7 +76,7 @@ impl<'a> Pack<'a> {
         (0..self.width).map(move |lane| add(self.first, step(0, lane)))
     }
 
-    /// Loads it, and returns the value at each of its offsets.
+    /// Loads the pack, and returns the value at each of its offsets.
     pub fn load(self, builder: Builder<'a>, nest: &Nest<'_, 'a>) -> Vec<(Point, Value<'a>)> {
         let vector = self.access(builder, nest, "vector.load", &[]);
         let (vector, element) = (vector.value(self.ty(nest)), self.field.grid().element);
@@ -97,7 +98,7 @@ impl<'a> Pack<'a> {
             .build();
     }
 
-    /// Starts the `vector.load` or `vector.store`, whose other operands come first.
+    /// Starts the pack's `vector.load` or `vector.store`. `operands` come before the address.
     fn access(
         self,
         builder: Builder<'a>,
@@ -107,7 +108,7 @@ impl<'a> Pack<'a> {
     ) -> OpBuilder<'a> {
         let layout = nest.layouts.get(self.field);
         let bytes = self.width * layout.element.bytes() as i64;
-        // A tile that overruns the row takes the pack at its end.
+        // Clamp a tile that overruns the row, so that it accesses the pack at the row's end.
         let (mut inside, mut origins) = (Nest::new(nest.layouts, nest.point), self.origins);
         let row = layout.bounds.shifted(self.first.map(|n| -n)).range(0);
         let (least, most) = (row.start, row.end - self.width);
@@ -131,7 +132,8 @@ impl<'a> Pack<'a> {
     }
 }
 
-/// Stores the lanes of a tile, in packs where all of one's lanes have a value.
+/// Stores the lanes of a tile. It uses a vector store for each pack whose lanes are all stored
+/// unconditionally.
 pub fn store<'a>(
     builder: Builder<'a>,
     nest: &mut Nest<'_, 'a>,

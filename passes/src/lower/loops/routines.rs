@@ -1,7 +1,11 @@
-//! Expands `stencil.math` in place, by running its routine on a machine that emits IR.
+//! Expands `stencil.math` inline, by running its routine on a [`Machine`] that emits IR.
 //!
-//! An operation with the flags of fast mode gets its approximation. In `f32` that rests on
-//! *estimates*: `math.exp2` and its relatives with the flag `afn`, which each target lowers itself.
+//! An operation with fast-math flags gets the approximate routine. In `f32` that is built on
+//! *estimates*: `math.exp2` and similar operations with the flag `afn`, which each target lowers in
+//! its own way.
+//!
+//! Routines are not emitted as functions that the kernel calls: on a large physics kernel that was
+//! slightly faster in strict mode, but slower by more in fast mode.
 
 use std::{array, cell::Cell};
 
@@ -18,10 +22,11 @@ use itertools::Itertools;
 
 use crate::transform::fast_math;
 
-/// On a routine's `math.fma` or `arith.divf`: what it gives at the ends of the range does not matter.
+/// Marks a `math.fma` or `arith.divf` in a routine whose result does not matter near overflow or
+/// underflow, so that a cheaper lowering may be used.
 pub(crate) const IN_RANGE: &str = "stencil.in_range";
 
-/// On a routine's `scf.if`: its condition nearly always holds.
+/// Marks an `scf.if` in a routine whose condition nearly always holds.
 pub(crate) const LIKELY: &str = "stencil.likely";
 
 const ESTIMATE_FLAGS: &str = "#arith.fastmath<afn>";
@@ -39,14 +44,14 @@ pub fn patterns() -> [Pattern; 1] {
     [Pattern::new("stencil.math", expand)]
 }
 
-/// Whether one of the [`ESTIMATES`] is marked as such.
+/// Whether `op`, one of the [`ESTIMATES`], is an estimate: `f32`, with `afn` as its only flag.
 pub(crate) fn is_estimate(op: Op) -> bool {
     let flags = op.context().parse_attribute(ESTIMATE_FLAGS);
     op.attribute(fast_math::ATTRIBUTE) == Some(flags)
         && op.result(0).ty().as_scalar() == Some(Scalar::F32)
 }
 
-/// Patterns that replace the estimates by routines, for a target that has none in hardware.
+/// Patterns that replace estimates with the exact routines, for targets without hardware estimates.
 pub(crate) fn exact_estimates() -> [Pattern; 5] {
     ESTIMATES.map(|(name, function)| {
         Pattern::new(name, move |op, rewriter| {
@@ -115,7 +120,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// An operation on floats that has one attribute.
+    /// Builds an operation on floats that carries the attribute `key`.
     fn marked(
         &self,
         name: &str,

@@ -1,8 +1,11 @@
-//! Fetches the sectors that the ends of a row fill only in part, before the row is stored.
+//! Prefetches the partly written sectors at the ends of a row, before the row is stored.
 //!
-//! An NVIDIA GPU writes its memory in whole sectors. Where the cache holds only a part of one, it
-//! reads the rest as it writes the line back, which holds up all other traffic. Short rows between
-//! halos, such as columns in C order, end in two such sectors each.
+//! An NVIDIA GPU writes DRAM in whole 32-byte sectors. If L2 holds only part of one, it must read
+//! the rest during write-back, which stalls other traffic. Short rows between halos, such as
+//! columns in C order, each have two such sectors.
+//!
+//! The fetch becomes an atomic that changes no bit, because `prefetch.L2`, a plain load and a bulk
+//! prefetch all recover less of the bandwidth.
 
 use halocline_core::{
     element::Scalar,
@@ -20,8 +23,8 @@ use super::{
 };
 use crate::autoschedule::lowering::SECTOR_BYTES;
 
-/// Lets the threads with the first and the last tile of a row of `bounds` fetch its ends in `fields`.
-/// Those must hold all of `bounds`, as the destinations of an apply do.
+/// Makes the threads with the first and last tile of each row of `bounds` prefetch that end of the
+/// row in `fields`. The fields must contain `bounds`, as the destinations of an apply do.
 pub fn fetch_row_ends<'a>(
     builder: Builder<'a>,
     mut nest: Nest<'_, 'a>,
@@ -43,7 +46,8 @@ pub fn fetch_row_ends<'a>(
 
     for (field, offset) in fetches {
         let address = nest.address(builder, &Reference::at(field, offset), None);
-        // A needless fetch is expensive, and only a launch knows where a caller's array starts.
+        // Test at run time whether the row's end falls inside a sector: a needless fetch is
+        // expensive, and the address of a caller's array is not known until the launch.
         let bytes = layouts.memref(field).element.bytes() as i64;
         let element = byte_address(builder, layouts, field, &address);
         let edge = builder.compute("arith.addi", &[element, either(0, bytes)]);
@@ -53,7 +57,7 @@ pub fn fetch_row_ends<'a>(
     }
 }
 
-/// Where the element at the `address` of [`Nest::address`] begins in the machine's memory.
+/// The byte address of the element that `address`, a result of [`Nest::address`], refers to.
 fn byte_address<'a>(
     builder: Builder<'a>,
     layouts: &KernelLayouts<'a>,

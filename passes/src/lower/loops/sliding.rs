@@ -1,4 +1,5 @@
-//! Applies that share a CPU's loop: in each step, every one of them does its part of a level or a row.
+//! Lowers applies that are fused into one CPU loop. In each iteration every apply computes one
+//! level or row, and temporaries between them live in small sliding buffers.
 //!
 //! ```text
 //! scf.parallel %k {
@@ -93,7 +94,8 @@ pub fn lower<'a>(
     Ok(())
 }
 
-/// The tests that a tile of `member` begins at a coordinate, which lies somewhere in `reached`.
+/// The conditions under which a tile of `member` begins at `coordinate` along `axis`. The
+/// coordinate is known to lie in `reached`, so tests that always hold are omitted.
 fn is_reached<'a>(
     at: Builder<'a>,
     member: &Shifted,

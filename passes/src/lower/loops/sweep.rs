@@ -1,4 +1,8 @@
-//! A sweep becomes loops over its columns and its levels, nested in one of four ways.
+//! Lowers a sweep to loops over its columns and levels. They nest in one of four ways: level by
+//! level for coupled columns, or with a point, a row of columns or a single column per thread.
+//!
+//! No barriers keep a block's warps in step so that they share the instruction cache: that gained
+//! only a few per cent, on a very large kernel.
 
 use std::ops::Range;
 
@@ -49,7 +53,7 @@ pub fn lower<'a>(
         .get(ROWS)
         .and(cpu::lane_axis(*sweep, bounds))
     {
-        _ if sweep.is_coupled() => all_together(builder, sweep, bounds, nest),
+        _ if sweep.is_coupled() => level_by_level(builder, sweep, bounds, nest),
         Some(along) => row_by_row(builder, sweep, bounds, nest, along),
         _ if sweep.schedule().get(THREAD) == Some(ThreadWork::Point)
             && has_independent_levels(sweep) =>
@@ -60,8 +64,8 @@ pub fn lower<'a>(
     }
 }
 
-/// A parallel loop over tiles of columns. It sets the point of `nest`.
-fn across<'a>(
+/// Builds a parallel loop over tiles of columns, and sets the point of `nest` to the tile's origin.
+fn parallel_columns<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
     bounds: Bounds,
@@ -77,8 +81,9 @@ fn runs(sweep: Sweep<'_>) -> impl Iterator<Item = Levels<'_>> {
     all.filter(|levels| !levels.range().is_empty())
 }
 
-/// Each phase of each level is a parallel loop over all columns.
-fn all_together<'a>(
+/// Lowers a sweep whose columns are coupled: each phase of each level is a parallel loop over all
+/// columns.
+fn level_by_level<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
     bounds: Bounds,
@@ -86,9 +91,9 @@ fn all_together<'a>(
 ) -> Result<()> {
     for levels in runs(sweep) {
         let body;
-        (nest.point[sweep.axis()], body) = count(builder, levels, levels.range());
+        (nest.point[sweep.axis()], body) = level_loop(builder, levels, levels.range());
         for phase in levels.phases() {
-            let body = across(body, sweep, bounds, [1; 3], &mut nest);
+            let body = parallel_columns(body, sweep, bounds, [1; 3], &mut nest);
             let ops = sweep.level_ops([phase]);
             Splicer::new(body, nest.clone()).copy(sweep, &ops, [0; 3])?;
         }
@@ -96,7 +101,8 @@ fn all_together<'a>(
     Ok(())
 }
 
-/// A thread takes one point through all runs that have its level.
+/// Lowers a sweep with independent levels: each thread computes one point, in every run that
+/// includes its level.
 fn point_by_point<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
@@ -121,12 +127,12 @@ fn point_by_point<'a>(
     let mut column = Column::new(nest, storage);
     let level = column.nest.point[sweep.axis()];
     for levels in runs(sweep) {
-        for piece in column.storage.pieces(levels) {
-            let own = points(piece.clone()).range(sweep.axis());
+        for segment in column.storage.segments(levels) {
+            let own = points(segment.clone()).range(sweep.axis());
             let limits = [(Comparison::Ge, own.start), (Comparison::Lt, own.end)];
             let tests = limits.map(|(test, end)| thread.compare(test, level, thread.index(end)));
             let is_inside = thread.all(tests).filter(|_| own != all.range(sweep.axis()));
-            column.piece = piece;
+            column.segment = segment;
             let body = is_inside.map_or(thread, |is_inside| thread.when(is_inside));
             copy(body, sweep, levels, column.clone())?;
         }
@@ -134,7 +140,8 @@ fn point_by_point<'a>(
     Ok(())
 }
 
-/// A thread takes a row of columns, or a piece of one, from level to level.
+/// Lowers a sweep for CPU vectorisation: each task advances a row of columns, or a chunk of one,
+/// level by level.
 fn row_by_row<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
@@ -147,14 +154,15 @@ fn row_by_row<'a>(
         bounds.size()[along],
         cpu::row_width(sweep, bounds, along, storage.bytes()),
     );
-    let task = across(
+    let task = parallel_columns(
         builder,
         sweep,
         bounds,
         add([1; 3], step(along, width - 1)),
         &mut nest,
     );
-    // The last piece overlaps the one before, so that all have one width, and leaves that its columns.
+    // The last chunk is shifted back to overlap the previous one, so that all have the same width.
+    // A guard skips the columns in the overlap.
     let (nominal, is_ragged) = (nest.point[along], length % width != 0);
     let last = task.index(bounds.hi[along] - width);
     let first = if is_ragged {
@@ -163,11 +171,11 @@ fn row_by_row<'a>(
         nominal
     };
     let each_column = |at: Builder<'a>, column: &mut Column<'_, 'a>| {
-        let (piece, mut lane) = (Bounds::new([0; 3], [width, 1, 1]), [first; 3]);
+        let (chunk, mut lane) = (Bounds::new([0; 3], [width, 1, 1]), [first; 3]);
         let body = parallel(
             at,
             Axes::leading(1),
-            piece,
+            chunk,
             [1; 3],
             Some(**sweep),
             &mut lane,
@@ -197,11 +205,11 @@ fn row_by_row<'a>(
         }
         let streams = Streams::of(sweep, levels, &frequencies, distance);
         let streams = streams.with_outputs(sweep, levels, &column.nest.layouts.streamed);
-        for piece in column.storage.pieces(levels) {
+        for segment in column.storage.segments(levels) {
             let level;
-            (column.nest.point[sweep.axis()], level) = count(task, levels, piece.clone());
+            (column.nest.point[sweep.axis()], level) = level_loop(task, levels, segment.clone());
             let body = each_column(level, &mut column);
-            column.piece = piece;
+            column.segment = segment;
             streams.request(body, &column, 1);
             copy(body, sweep, levels, column.clone())?;
         }
@@ -209,7 +217,7 @@ fn row_by_row<'a>(
     Ok(())
 }
 
-/// A thread takes one column through all levels.
+/// Lowers a sweep so that each thread takes one column through all levels.
 fn column_by_column<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,
@@ -217,19 +225,19 @@ fn column_by_column<'a>(
     mut nest: Nest<'_, 'a>,
     cuda: CudaFeatures,
 ) -> Result<()> {
-    let thread = across(builder, sweep, bounds, [1; 3], &mut nest);
+    let thread = parallel_columns(builder, sweep, bounds, [1; 3], &mut nest);
     let mut storage = Storage::of(sweep, bounds);
     storage.allocate(thread, None);
     let column = Column::new(nest, storage);
     let schedule = sweep.schedule();
-    let descent = Descent {
+    let column_loop = ColumnLoop {
         sweep,
         frequencies: BlockFrequencies::of(*sweep, bounds),
         batch: schedule.get(PREFETCH).unwrap_or(0),
         distance: schedule.get(LOOKAHEAD).unwrap_or(0),
     };
 
-    // Only whole warps transpose. The columns that are left over at the end of a row go alone.
+    // Transposing needs full warps. The columns left over at the end of a row use plain accesses.
     let width = sweep.schedule().get(BLOCK).map_or(1, |block| block[1]);
     let whole = bounds.size()[1] / WarpTile::THREADS * WarpTile::THREADS;
     let transposes = schedule.get(TRANSPOSE) == Some(true)
@@ -237,37 +245,38 @@ fn column_by_column<'a>(
         && sweep.axis() == 0
         && width % WarpTile::THREADS == 0
         && whole > 0
-        && descent.batch > 1
-        && descent.batch.count_ones() == 1;
+        && column_loop.batch > 1
+        && column_loop.batch.count_ones() == 1;
     if !transposes {
-        return descent.lower(thread, column, None);
+        return column_loop.lower(thread, column, None);
     }
     let along = plus(thread, column.nest.point[1], -bounds.lo[1]);
-    let rank = thread.compute("arith.andi", &[along, thread.index(descent.batch - 1)]);
+    let rank = thread.compute("arith.andi", &[along, thread.index(column_loop.batch - 1)]);
     if whole == bounds.size()[1] {
-        return descent.lower(thread, column, Some(rank));
+        return column_loop.lower(thread, column, Some(rank));
     }
     let is_in_warp = thread.compare(Comparison::Lt, along, thread.index(whole));
     let (_, [together, alone]) = thread.scf_if(is_in_warp, &[]);
-    descent.lower(together, column.clone(), Some(rank))?;
-    descent.lower(alone, column, None)?;
+    column_loop.lower(together, column.clone(), Some(rank))?;
+    column_loop.lower(alone, column, None)?;
     together.scf_yield(&[]);
     alone.scf_yield(&[]);
     Ok(())
 }
 
-/// How a thread goes through its column.
-struct Descent<'a> {
+/// The schedule of the loop that takes one thread through the levels of its column.
+struct ColumnLoop<'a> {
     sweep: Sweep<'a>,
     frequencies: BlockFrequencies<'a>,
-    /// The levels of a batch, or 0 for a plain loop.
+    /// The number of levels in a batch, or 0 for a plain loop.
     batch: i64,
-    /// The levels by which requests to the cache run ahead.
+    /// The prefetch distance, in levels.
     distance: i64,
 }
 
-impl<'a> Descent<'a> {
-    /// `rank` is the thread's place in its group, if groups transpose their accesses.
+impl<'a> ColumnLoop<'a> {
+    /// Emits the loops over the column's levels. `rank` is the thread's index in its group, if
+    /// groups of threads transpose their accesses.
     fn lower(
         &self,
         thread: Builder<'a>,
@@ -278,20 +287,20 @@ impl<'a> Descent<'a> {
         for levels in runs(sweep) {
             column.close_gaps(thread, levels);
             let streams = Streams::of(sweep, levels, &self.frequencies, self.distance);
-            let pieces = column.storage.pieces(levels);
+            let segments = column.storage.segments(levels);
             column.nest.point[sweep.axis()] = thread.index(levels.first());
-            column.piece = pieces[0].clone();
+            column.segment = segments[0].clone();
             column.lookahead = self.distance * levels.direction();
             streams.begin(thread, &column, before.as_ref());
-            for piece in pieces {
-                column.piece = piece.clone();
+            for segment in segments {
+                column.segment = segment.clone();
                 if self.batch > 0 {
                     Run::of(sweep, levels, &self.frequencies, &column, &streams, rank)
                         .lower(thread, self.batch)?;
                     continue;
                 }
                 let body;
-                (column.nest.point[sweep.axis()], body) = count(thread, levels, piece);
+                (column.nest.point[sweep.axis()], body) = level_loop(thread, levels, segment);
                 streams.request(body, &column, 1);
                 copy(body, sweep, levels, column.clone())?;
             }
@@ -301,8 +310,13 @@ impl<'a> Descent<'a> {
     }
 }
 
-/// A loop over a `range` of the levels in their order: the level, and the place of its body.
-fn count<'a>(builder: Builder<'a>, levels: Levels, range: Range<i64>) -> (Value<'a>, Builder<'a>) {
+/// Builds a loop over `range` in the direction of `levels`. Returns the current level and a builder
+/// for the body.
+fn level_loop<'a>(
+    builder: Builder<'a>,
+    levels: Levels,
+    range: Range<i64>,
+) -> (Value<'a>, Builder<'a>) {
     let (counter, body) = builder.scf_for(range.clone());
     if !levels.is_backward() {
         return (counter, body);
@@ -311,7 +325,7 @@ fn count<'a>(builder: Builder<'a>, levels: Levels, range: Range<i64>) -> (Value<
     (body.compute("arith.subi", &[last, counter]), body)
 }
 
-/// Copies the operations of one level.
+/// Emits one level: slides the windows, and copies the operations of all phases.
 fn copy<'a>(
     builder: Builder<'a>,
     sweep: Sweep<'a>,

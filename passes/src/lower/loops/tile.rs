@@ -1,4 +1,5 @@
-//! The code for one tile: each instance of a flow once, and none that the tile was handed.
+//! Emits the code for one tile of an apply. Each instance (a node of the body's dataflow graph at
+//! an offset) is computed once, unless the caller supplies it, as from a march's previous step.
 
 use std::{
     array,
@@ -27,10 +28,10 @@ use crate::{
     transform::splice::{Produced, Splicer, zero},
 };
 
-/// The copy of each result of an instance, if something needs that result.
+/// The emitted value for each result of an instance, or `None` for a result that nothing needs.
 pub type Copies<'a> = Vec<Option<Produced<'a>>>;
 
-/// One tile's code, as it is being written.
+/// The state of emitting one tile: the instances that have values so far.
 pub struct TileEmitter<'s, 'a> {
     apply: Apply<'a>,
     body: &'s BodyFlow<'a>,
@@ -61,13 +62,13 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         }
     }
 
-    /// Hands it an instance that was computed elsewhere.
+    /// Supplies the values of `instance`, so that it is not computed again.
     pub fn give(&mut self, instance: Instance, copies: Copies<'a>) {
         self.known.insert(instance, copies);
         self.offer(instance);
     }
 
-    /// Lets reads in branches take an instance, if it is a load.
+    /// If `instance` is a load, makes its value available to reads nested in branches.
     fn offer(&mut self, instance: Instance) {
         if let (&Origin::Load(field), &[Some(copy)]) = (
             &self.body.origins[instance.node],
@@ -78,7 +79,7 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         }
     }
 
-    /// Zeros in the place of the copies of an instance.
+    /// Zeros as placeholder values for `instance`, to start a pipeline prologue.
     pub fn blank(&self, instance: Instance) -> Copies<'a> {
         let blank = |ty| zero(self.splicer.builder(), ty).into();
         match &self.body.origins[instance.node] {
@@ -92,12 +93,12 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         }
     }
 
-    /// An instance that it was given or has computed.
+    /// The values of an instance that has been supplied or computed. Panics for any other.
     pub fn get(&self, instance: Instance) -> &Copies<'a> {
         &self.known[&instance]
     }
 
-    /// Computes those of `instances` that it does not have yet.
+    /// Emits those of `instances` that have no values yet, and whatever they depend on.
     pub fn compute(&mut self, instances: &[Instance]) -> Result<()> {
         let missing = self.missing(instances);
         let is_load = |&each: &Instance| {
@@ -113,8 +114,8 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         Ok(())
     }
 
-    /// Asks the cache for the rows of each input under the tile that lies `ahead`, or under the last
-    /// one. Beyond that lie halos, which nothing may need.
+    /// Prefetches each input's rows for the tile `ahead` points further along `axis`. The position
+    /// is capped at `last`, since the halo beyond it may never be read.
     pub fn prefetch(&self, lanes: Point, (axis, ahead): (usize, i64), last: i64) {
         let (builder, mut nest) = (self.splicer.builder(), self.splicer.destination.clone());
         let wanted = plus(builder, nest.point[axis], ahead);
@@ -131,7 +132,8 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         }
     }
 
-    /// Fetches the ends of the rows of `bounds` in the outputs that the schedule names, unless its loads will do that.
+    /// Prefetches the sectors at the row ends of the outputs that the schedule selects. Outputs
+    /// that are also inputs are skipped, since loading them fetches those sectors.
     pub fn fetch_sectors(&self, bounds: Bounds, lanes: Point) {
         let (builder, nest) = (self.splicer.builder(), self.splicer.destination.clone());
         let outputs = sector_outputs(self.apply, &nest.layouts.fields).into_iter();
@@ -139,7 +141,7 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         sectors::fetch_row_ends(builder, nest, outputs, bounds, lanes);
     }
 
-    /// The fields that it loads.
+    /// The fields that the tile loads.
     fn inputs(&self) -> impl Iterator<Item = Value<'a>> {
         self.body.origins.iter().filter_map(|origin| match *origin {
             Origin::Load(field) => Some(field),
@@ -147,8 +149,9 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         })
     }
 
-    /// Stores computed values of the body, each at the offset of its point, in the lanes of `field`.
-    /// Only threads with one of `tiles` get to `builder`.
+    /// Stores computed values to `field`. Each item of `lanes` is the lane to write, a value of the
+    /// body, and the offset at which that value is evaluated. `builder` must be reached only by
+    /// threads whose tile is one of `tiles`.
     pub fn store(
         &mut self,
         builder: Builder<'a>,
@@ -174,7 +177,8 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         }
     }
 
-    /// What `instances` still need, depth first, so that few values are alive at a time.
+    /// The instances that must still be emitted for `instances`, in depth-first post-order, which
+    /// keeps few values live at a time.
     fn missing(&self, instances: &[Instance]) -> Vec<Instance> {
         let (mut order, mut seen) = (Vec::new(), HashSet::new());
         let mut stack = instances
@@ -218,7 +222,8 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
                 offset,
                 captures,
             } => {
-                // A warp tile's ghosts and its pipeline prologue make sure only of the loads that the flow names.
+                // In a warp tile, only the loads that the dataflow graph lists for this instance
+                // are sure to be valid, given its ghosts and pipeline prologue. Reuse no others.
                 if self.warp_tile.is_some() {
                     self.splicer.destination.loaded.clear();
                     self.body
@@ -236,7 +241,8 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
         Ok(())
     }
 
-    /// A load that is made ahead of its guard may leave the field, and is clamped.
+    /// Emits the load for `instance`, as a vector if several `wanted` instances share its pack. A
+    /// load hoisted out of its guard may leave the field, so the address is clamped.
     fn load(&mut self, field: Value<'a>, instance: Instance, wanted: &HashSet<Instance>) {
         let (builder, nest) = (self.splicer.builder(), &self.splicer.destination);
         let beside = |offset| Instance { offset, ..instance };

@@ -1,6 +1,6 @@
-//! Coalesced accesses for a sweep along the fastest axis, where each thread's column is a stretch of
-//! memory. A group of `n` threads moves a square of `n` columns and `n` levels, each thread one level
-//! of every column, and transposes it by shuffles.
+//! Coalesces the accesses of a sweep along the fastest axis, where each thread's column is
+//! contiguous in memory. A group of `n` threads accesses a square of `n` columns by `n` levels,
+//! each thread taking one level of every column, and transposes it with shuffles.
 //!
 //! ```text
 //! thread r loads (column s, level r) for each s   ⇒ transpose ⇒   it has (column r, level s)
@@ -20,20 +20,20 @@ use crate::transform::splice::Destination;
 #[derive(Clone, Copy)]
 pub struct Square<'a> {
     pub field: Value<'a>,
-    /// The offset of its lowest level from the first level of the batch.
+    /// The offset of the square's lowest level from the first level of the batch.
     pub corner: Point,
-    /// Its levels, and its columns: a power of two.
+    /// The number of levels, and of columns: a power of two.
     pub size: i64,
 }
 
 impl<'a> Square<'a> {
-    /// The offsets of its levels, rising.
+    /// The offsets of the square's levels, in ascending order.
     pub fn offsets(self) -> impl Iterator<Item = Point> {
         (0..self.size).map(move |level| add(self.corner, step(0, level)))
     }
 
-    /// The thread's level of each column. `rank` is its place in the group, and `points` is where
-    /// the batch may begin.
+    /// Loads level `rank` of each column, where `rank` is the thread's index in its group. `points`
+    /// is the range in which the batch may begin, for clamping.
     pub fn load(
         self,
         builder: Builder<'a>,
@@ -41,15 +41,15 @@ impl<'a> Square<'a> {
         rank: Value<'a>,
         points: Bounds,
     ) -> Vec<Value<'a>> {
-        let turned = turned(builder, nest, rank);
+        let transposed = transposed(builder, nest, rank);
         let levels = points.lo[0]..points.hi[0] + self.size - 1;
         let columns = points.lo[1]..points.hi[1] - self.size + 1;
         let points = points.with_range(0, levels).with_range(1, columns);
-        let load = |column| turned.load(builder, &self.in_column(column), Some(points));
+        let load = |column| transposed.load(builder, &self.in_column(column), Some(points));
         (0..self.size).map(load).collect()
     }
 
-    /// Stores the levels of the thread's own column.
+    /// Transposes `levels`, the values for the thread's own column, and stores them coalesced.
     pub fn store(
         self,
         builder: Builder<'a>,
@@ -57,10 +57,10 @@ impl<'a> Square<'a> {
         rank: Value<'a>,
         levels: Vec<Value<'a>>,
     ) {
-        let mut turned = turned(builder, nest, rank);
+        let mut transposed = transposed(builder, nest, rank);
         for (column, value) in (0..).zip(transpose(builder, rank, levels)) {
             let (written, place) = (Some(value), self.in_column(column));
-            turned.reference(builder, Reference { written, ..place });
+            transposed.reference(builder, Reference { written, ..place });
         }
     }
 
@@ -69,15 +69,16 @@ impl<'a> Square<'a> {
     }
 }
 
-/// The nest at the group's first column, and at the level of the thread's rank.
-fn turned<'l, 'a>(builder: Builder<'a>, nest: &Nest<'l, 'a>, rank: Value<'a>) -> Nest<'l, 'a> {
+/// The nest for transposed accesses: at the group's first column, and `rank` levels further on.
+fn transposed<'l, 'a>(builder: Builder<'a>, nest: &Nest<'l, 'a>, rank: Value<'a>) -> Nest<'l, 'a> {
     let [i, j, k] = nest.point;
     let level = builder.compute("arith.addi", &[i, rank]);
     let column = builder.compute("arith.subi", &[j, rank]);
     Nest::new(nest.layouts, [level, column, k])
 }
 
-/// Thread `r` gets as its value `s` what thread `s` has as its value `r`, in a butterfly of swaps.
+/// Transposes `values` across a group of threads with a butterfly of shuffles: value `s` of thread
+/// `r` becomes value `r` of thread `s`.
 pub fn transpose<'a>(
     builder: Builder<'a>,
     rank: Value<'a>,

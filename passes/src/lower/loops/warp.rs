@@ -1,4 +1,4 @@
-//! The code by which the threads of a [`WarpTile`] find their tiles and pass values.
+//! Emits the code by which the threads of a [`WarpTile`] locate their tiles and shuffle values.
 
 use halocline_core::{element::Scalar, geometry::Bounds};
 use halocline_dialects::{
@@ -15,14 +15,14 @@ pub struct WarpThread<'a> {
     pub warp_tile: WarpTile,
     /// The points that all warp tiles together store.
     bounds: Bounds,
-    /// The i of its tile.
+    /// The i coordinate of the origin of the thread's tile.
     pub origin: Value<'a>,
-    /// Whether it is no ghost.
+    /// Whether the thread stores its tile. Ghost threads only compute values for their neighbours.
     is_owner: Value<'a>,
 }
 
 impl<'a> WarpThread<'a> {
-    /// The thread of this number, among those along a row of `bounds`.
+    /// Locates the thread with index `number` along a row of `bounds`, ghosts included.
     pub fn new(
         builder: Builder<'a>,
         warp_tile: WarpTile,
@@ -47,13 +47,13 @@ impl<'a> WarpThread<'a> {
         }
     }
 
-    /// The same thread, but a ghost unless `condition` holds.
+    /// This thread, made to store only where `condition` also holds.
     pub fn owner_if(self, builder: Builder<'a>, condition: Value<'a>) -> Self {
         let is_owner = builder.compute("arith.andi", &[self.is_owner, condition]);
         Self { is_owner, ..self }
     }
 
-    /// The tiles of all threads in the rows of `origins`, those of ghosts too.
+    /// The tiles of all threads, ghosts included, in the rows of `origins`.
     pub fn tiles(self, origins: Bounds) -> Tiles {
         let WarpTile { width, ghosts } = self.warp_tile;
         let warp_tiles = self.warp_tile.threads(self.bounds.size()[0]) / WarpTile::THREADS;
@@ -69,8 +69,9 @@ impl<'a> WarpThread<'a> {
         }
     }
 
-    /// For whole tiles, and for a last one that is cut short: the place that only their owners
-    /// reach, those tiles in the rows of `origins`, and the points that each has along i.
+    /// Emits the guards for storing full tiles, and a partial last tile if there is one. Returns
+    /// for each: a builder that only the owning threads reach, the tiles in the rows of `origins`,
+    /// and their width along i.
     pub fn stores(self, builder: Builder<'a>, origins: Bounds) -> Vec<(Builder<'a>, Tiles, i64)> {
         let parts = tile_parts(self.bounds, [self.warp_tile.width, 1, 1]).into_iter();
         let stores = parts.map(|part| {
@@ -90,13 +91,13 @@ impl<'a> WarpThread<'a> {
     }
 }
 
-/// What `value` is to the thread that lies `distance` further on.
+/// Reads `value` from the thread `distance` lanes higher in the warp, or lower if it is negative.
 pub fn shuffle<'a>(builder: Builder<'a>, value: Value<'a>, distance: i64) -> Value<'a> {
     let mode = if distance < 0 { "up" } else { "down" };
     shuffle_by(builder, value, mode, distance.abs())
 }
 
-/// What `value` is to the thread whose number differs in these `bits`.
+/// Reads `value` from the thread whose lane is this thread's lane XOR `bits`.
 pub fn swap<'a>(builder: Builder<'a>, value: Value<'a>, bits: i64) -> Value<'a> {
     shuffle_by(builder, value, "xor", bits)
 }

@@ -1,8 +1,8 @@
 //! Rematerialises the addresses of a CUDA kernel that loops over many fields.
 //!
-//! LLVM's strength reduction keeps an address for each field in registers all through a loop: 120
-//! registers for 60 fields. Behind an opaque copy of the index that they share, each access adds
-//! that index to the kernel's argument instead, which takes no register.
+//! LLVM's strength reduction keeps a pointer to each field in registers throughout a loop: 120
+//! registers for 60 fields. An opaque copy of the shared index prevents that. Each access then adds
+//! the index to a kernel argument, which occupies no register.
 //!
 //! ```text
 //! for %k { %n = %k * 64 + %i        ⇒   for %k { %n = opaque(%k * 64 + %i)
@@ -44,7 +44,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     })
 }
 
-/// The field that `op` accesses, and the position of its index, once accesses are flat.
+/// The field that a flattened access `op` refers to, and the operand number of its index.
 fn access(op: Op<'_>) -> Option<(Value<'_>, usize)> {
     let position = buffer_operand(op)?;
     let view = op.operand(position).producer()?;
@@ -63,7 +63,8 @@ fn has_crowded_loop(kernel: Op, most_fields: usize) -> bool {
     })
 }
 
-/// The code before, in and after each loop gets copies of its own, so that no address outlives it.
+/// Routes the index of each field access through an opaque copy. The code before, inside and after
+/// a loop gets separate copies, so that no address stays live across them.
 fn rematerialise<'a>(rewriter: &Rewriter<'a>, kernel: Op<'a>) {
     let mut copies = HashMap::<Value, Value>::new();
     for op in kernel.descendants() {

@@ -1,6 +1,6 @@
-//! Lowers the estimates, divisions and square roots of fast mode to an NVIDIA GPU's own estimates.
+//! Lowers fast mode's estimates, divisions and square roots to NVIDIA's approximate instructions.
 //!
-//! None of them branches. `docs/reference/maths.md` gives the bounds.
+//! The resulting code has no branches. `docs/maths.md` gives the error bounds.
 //!
 //! ```text
 //! math.exp %x fastmath<afn> : f32   ⇒   ex2.approx.ftz(%x * log2(e))
@@ -23,14 +23,14 @@ use crate::{
     transform::{fast_math, fast_math::is_relaxed},
 };
 
-/// The exponent's bits in the upper word of an `f64`, and so that word of infinity.
+/// The mask of the exponent in the upper word of an `f64`. It is also the upper word of infinity.
 const EXPONENT_MASK: i64 = 0x7ff0_0000;
 
-/// Times this, every subnormal `f64` is normal.
+/// A factor that scales every subnormal `f64` into the normal range.
 const SUBNORMAL_SCALE: f64 = (1_u64 << 54) as f64;
 
-/// Makes all `f32` arithmetic of a program in fast mode take subnormal numbers for zero, as the
-/// estimates do. Otherwise such a divisor would pass the test `b > 0`, and then give infinity.
+/// If any kernel uses approximations, makes all `f32` arithmetic flush subnormals to zero, as those
+/// do. Otherwise a subnormal divisor would pass a test `b > 0`, and then give infinity.
 pub(crate) fn flush_subnormals<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let kernels = root
         .descendants()
@@ -82,7 +82,8 @@ fn estimate<'a>(at: Builder<'a>, function: Function, x: Value<'a>) -> Value<'a> 
     }
 }
 
-/// LLVM then shares the reciprocals of one divisor.
+/// Rewrites `a / b` as `a` times an approximate reciprocal, which LLVM can share among divisions by
+/// the same `b`.
 fn approximate_division<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(is_relaxed(op) && is_on_gpu(op), "it must be exact")?;
     let (at, a, b) = (rewriter.before(op), op.operand(0), op.operand(1));
@@ -92,14 +93,15 @@ fn approximate_division<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
         Some(Scalar::F32) => [a, call(at, "llvm.nvvm.rcp.approx.ftz.f", &[b], None)],
         Some(Scalar::F64) if op.attribute(IN_RANGE).is_some() => [a, wide_reciprocal(at, b, |e| e)],
         Some(Scalar::F64) => {
-            // Nothing flushes f64, and the tail of a tracer is subnormal far more often than huge.
+            // f64 arithmetic keeps subnormals, but the estimate flushes them, so scale the divisor
+            // up. That gives up huge divisors, which are far rarer than a tracer's subnormal tail.
             let scale = at.float(SUBNORMAL_SCALE, Scalar::F64);
             let inverse = wide_reciprocal(at, times(b, scale), |error| made_finite(at, error));
             [times(a, inverse), scale]
         }
         _ => return require(false, "it is a vector"),
     };
-    // The product may fuse with a sum, but the scaling must keep its order.
+    // Allow contraction into an FMA, but not reassociation, which could undo the scaling.
     let fuses = at.context().parse_attribute("#arith.fastmath<contract>");
     let product = at.op("arith.mulf").operands(&factors);
     rewriter.replace(
@@ -109,11 +111,12 @@ fn approximate_division<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     Ok(())
 }
 
-/// One step of third order from the hardware's 20 bits, by a relative correction that `mend` sees.
+/// An `f64` reciprocal: the hardware's 20-bit estimate, refined by one third-order step. `adjust`
+/// may alter the relative correction before it is applied.
 fn wide_reciprocal<'a>(
     at: Builder<'a>,
     b: Value<'a>,
-    mend: impl Fn(Value<'a>) -> Value<'a>,
+    adjust: impl Fn(Value<'a>) -> Value<'a>,
 ) -> Value<'a> {
     let fma = |a, b, c| at.compute("math.fma", &[a, b, c]);
     let guess = call(at, "llvm.nvvm.rcp.approx.ftz.d", &[b], None);
@@ -122,11 +125,12 @@ fn wide_reciprocal<'a>(
         guess,
         at.float(1.0, Scalar::F64),
     );
-    fma(guess, mend(fma(error, error, error)), guess)
+    fma(guess, adjust(fma(error, error, error)), guess)
 }
 
-/// Makes NaN a positive number, and keeps what is small, so that 1 / 0 and 1 / ∞ survive their
-/// correction. The upper word of a NaN is a NaN in `f32` too, so one instruction does it.
+/// Turns a NaN correction into a finite positive number and leaves small ones unchanged, so that 1
+/// / 0 and 1 / ∞ survive refinement. The upper word of an `f64` NaN is also an `f32` NaN, so one
+/// `f32` minimum does it.
 fn made_finite<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     let upper = at.convert("arith.bitcast", upper_word(at, x), Scalar::F32);
     let upper = at.compute("arith.minnumf", &[upper, at.float(1.0, Scalar::F32)]);
@@ -159,7 +163,7 @@ fn approximate_root<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     Ok(())
 }
 
-/// One step of third order from the hardware's 20 bits of 1/√x.
+/// An `f64` square root: the hardware's 20-bit estimate of 1/√x, refined by one third-order step.
 fn wide_root<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     let number = |value| at.float(value, Scalar::F64);
     let times = |a, b| at.compute("arith.mulf", &[a, b]);
@@ -170,7 +174,8 @@ fn wide_root<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     let series = fma(error, number(0.375), number(0.5));
     let root = fma(times(guess, error), series, guess);
 
-    // Zeros and infinity are their own roots, and a subnormal number is as good as zero.
+    // Return `x` itself for zeros and infinity, which are their own roots, and for subnormals,
+    // which count as zero.
     let word = |value| at.integer(value, Scalar::I32);
     let upper = upper_word(at, x);
     let exponent = at.compute("arith.andi", &[upper, word(EXPONENT_MASK)]);

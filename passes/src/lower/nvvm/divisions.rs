@@ -1,9 +1,11 @@
-//! Spells out a GPU's divisions, so that several share a reciprocal and one test for hard cases.
+//! Expands GPU divisions inline, so that a group of them shares reciprocals and one test for the
+//! slow path.
 //!
-//! A division there is a reciprocal, three multiplications, and a branch to a slow routine for
-//! numbers near the ends of the range. The assembler repeats all that for each, and no other work
-//! can pass the branch. These are the assembler's own steps, so the bits are the same. Unlike the
-//! assembler's test, ours lets a dividend of zero pass, which is common in physics.
+//! NVIDIA's assembler expands a division to a reciprocal, three multiplications, and a branch to a
+//! slow routine for operands near overflow or underflow. It repeats all that for each division, and
+//! cannot schedule other work across the branch. This pass emits the same steps, so the bits are
+//! the same. Unlike the assembler's test, ours keeps a zero dividend, which is common in physics,
+//! on the fast path.
 //!
 //! The divisions of fast mode are left to be approximated.
 //!
@@ -35,10 +37,10 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// How many later divisions are asked to join one.
+/// The number of later divisions that are considered for joining a group.
 const MAX_CANDIDATES: usize = 48;
 
-/// How many operations may move up with a division.
+/// The most operations that may be hoisted so that a division can join a group.
 const MAX_MOVED: usize = 64;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -60,7 +62,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// The most divisions of a group that begins with this one, as the schedule says.
+/// The largest group that may begin with `division`, from its `divisions` key.
 fn most_in_group(division: Op) -> usize {
     division
         .schedule()
@@ -68,7 +70,8 @@ fn most_in_group(division: Op) -> usize {
         .unwrap_or(DEFAULT_DIVISIONS) as usize
 }
 
-/// LLVM multiplies by the reciprocal of a constant, if that is exact.
+/// Whether `op` is an exact scalar division that this pass expands. Division by a constant power of
+/// two is left to LLVM, which multiplies by the exact reciprocal.
 fn is_division(op: Op) -> bool {
     let becomes_product = |divisor: f64| divisor.to_bits() << 12 == 0;
     op.is("arith.divf")
@@ -82,7 +85,8 @@ fn is_division(op: Op) -> bool {
             .is_some_and(becomes_product)
 }
 
-/// Moves independent divisions up to the first of them, with what they need.
+/// Groups the independent divisions of `block`, and hoists the operands of each group's later
+/// members above its first.
 fn groups<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Vec<Vec<Op<'a>>> {
     let ops = block.ops();
     let mut ahead: HashMap<Op, usize> = ops.iter().copied().zip(0..).collect();
@@ -116,7 +120,8 @@ fn groups<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) -> Vec<Vec<Op<'a>>> {
     groups
 }
 
-/// What of the operations `ahead` must move for `division` to run now, in order; if all can.
+/// The operations among `ahead`, those not yet passed, that must be hoisted for `division` to run
+/// here, in program order. `None` if one cannot move, or if there are too many.
 fn needs<'a>(division: Op<'a>, ahead: &HashMap<Op<'a>, usize>) -> Option<Vec<Op<'a>>> {
     let (mut found, mut pending) = (HashSet::new(), division.operands());
     while let Some(value) = pending.pop() {
@@ -144,7 +149,8 @@ fn expand<'a>(
         let (a, b) = (division.operand(0), division.operand(1));
         let inverse = *reciprocals.entry(b).or_insert_with(|| reciprocal(at, b));
         let guess = at.compute("arith.mulf", &[a, inverse]);
-        // These two forms differ only in the sign of a zero: each is right for one sign of `b`.
+        // The two forms differ only in the sign of a zero quotient: each is right for one sign of
+        // `b`.
         let constant = b.constant().and_then(|value| value.as_float());
         let quotient = match constant.is_some_and(f64::is_sign_positive) {
             true => fma(
@@ -168,7 +174,8 @@ fn expand<'a>(
     let all_easy = at.all(tests).expect("a group has a division");
     let (choice, [easy, hard]) = at.scf_if(likely(at, all_easy), &types);
     easy.scf_yield(&quotients);
-    // The assembler leaves the rare side amid the common path, where it would crowd the cache.
+    // Call the slow path out of line. The assembler would leave it amid the hot code, where it
+    // wastes instruction cache.
     let exact = group.iter().map(|division| {
         let name = format!("halocline_divide_{}", division.result(0).ty());
         subroutines::call(
@@ -212,7 +219,7 @@ fn reciprocal<'a>(at: Builder<'a>, b: Value<'a>) -> Value<'a> {
     }
     let error = |estimate| fma(at, negated(at, b), estimate, one);
     let estimate = if is_wide(b) {
-        // Without the lowest bit, a divisor whose digits are all ones would round the wrong way.
+        // Set the lowest bit, or a divisor whose significand is all ones would round the wrong way.
         let coarse = call(at, "llvm.nvvm.rcp.approx.ftz.d", &[b], None);
         let bits = at.convert("arith.bitcast", coarse, Scalar::I64);
         let bits = at.compute("arith.ori", &[bits, at.integer(1, Scalar::I64)]);
@@ -225,13 +232,14 @@ fn reciprocal<'a>(at: Builder<'a>, b: Value<'a>) -> Value<'a> {
     fma(at, estimate, error(estimate), estimate)
 }
 
-/// Whether both are zero, in one comparison. For 0 / 0, and the like, the quotient is NaN.
+/// Whether `a` and `quotient` are both zero, tested as `|a| <= -|quotient|`. It fails for 0 / 0 and
+/// similar cases, whose quotient is NaN.
 fn are_zero<'a>(at: Builder<'a>, a: Value<'a>, quotient: Value<'a>) -> Value<'a> {
     let [a, quotient] = [a, quotient].map(|x| at.compute("math.absf", &[x]));
     at.compare(Comparison::Le, a, negated(at, quotient))
 }
 
-/// Tests that all hold only if no step has left the normal numbers.
+/// Conditions that together guarantee that no step of the fast path overflowed or underflowed.
 fn stays_normal<'a>(
     at: Builder<'a>,
     a: Value<'a>,
@@ -251,14 +259,15 @@ fn stays_normal<'a>(
         };
         return [inside(a), inside(b)].concat();
     }
-    // Read as an f32, the upper half of an f64 has the top of its exponent, and is cheap to test.
+    // Reinterpreted as an f32, an f64's upper word holds the top of its exponent, and is cheap to
+    // test.
     let upper = |x| at.convert("arith.bitcast", upper_word(at, x), Scalar::F32);
-    // Without the copy, LLVM would clear the sign by an instruction of its own.
+    // Without the opaque move, LLVM would spend a separate instruction on clearing the sign.
     let dividend = match a.constant() {
         Some(_) => upper(a),
         None => call(at, "llvm.nvvm.move.float", &[upper(a)], None),
     };
-    // A huge divisor or quotient makes this NaN.
+    // This is NaN, and so fails the test, if the divisor or the quotient is huge.
     let both = fma(at, at.float(0.0, Scalar::F32), upper(b), upper(quotient));
     vec![
         beyond(Comparison::Gt, dividend, -120),

@@ -1,4 +1,4 @@
-//! Rewrites of kernels that count on NVIDIA's instructions and on its assembler.
+//! Kernel rewrites that rely on NVIDIA's instructions and on the behaviour of its assembler.
 
 pub(crate) mod addresses;
 pub(super) mod approximations;

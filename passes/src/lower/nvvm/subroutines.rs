@@ -1,12 +1,12 @@
-//! Functions that a GPU's kernel calls, so that long code is there once and not at each use.
+//! Out-of-line functions that GPU kernels call, so that long code appears only once.
 
 use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
 use itertools::Itertools;
 
-/// Calls the function `name` of the kernel's module, which `body` defines if it is the first call.
+/// Calls the function `name` in the kernel's module. The first call defines it, using `body`.
 ///
-/// The result has the type of the first argument. The assembler allocates the registers of both
-/// sides together, so a call costs a few moves and needs no stack.
+/// The result has the type of the first argument. The assembler allocates registers for caller and
+/// callee together, so a call costs a few moves and needs no stack.
 pub(crate) fn call<'a>(
     rewriter: &Rewriter<'a>,
     at: Builder<'a>,

@@ -1,4 +1,5 @@
-//! Spells out the arithmetic that SPIR-V lacks, that Vulkan leaves open, or that upstream gets wrong.
+//! Expands the arithmetic that SPIR-V lacks, that Vulkan leaves unspecified, or that MLIR's own
+//! conversion gets wrong.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
@@ -9,8 +10,9 @@ use itertools::{Itertools, chain};
 use super::number::{Number, power_of_two};
 use crate::{lower::kernel::is_in_kernel_module, transform::fast_math};
 
-/// Operations that a driver may fuse or reorder, unless they are marked.
-const FRAGILE: [(&str, &str); 8] = [
+/// Operations that a driver may fuse or reorder unless they are decorated `NoContraction`, each
+/// with its SPIR-V equivalent.
+const CONTRACTIBLE: [(&str, &str); 8] = [
     ("arith.addf", "spirv.FAdd"),
     ("arith.subf", "spirv.FSub"),
     ("arith.mulf", "spirv.FMul"),
@@ -28,7 +30,7 @@ const EXPANSIONS: [(&str, Expansion); 15] = [
     ("arith.maximumf", |x| is_nan(x[0]).select(x[0], greater(x))),
     ("arith.minnumf", |x| is_nan(x[1]).select(x[0], lesser(x))),
     ("arith.maxnumf", |x| is_nan(x[1]).select(x[0], greater(x))),
-    // Upstream's has the wrong sign for the lowest number.
+    // MLIR's conversion gives the wrong sign when the dividend is the most negative integer.
     ("arith.remsi", |x| {
         x[0] - x[0].zip("arith.divsi", x[1]) * x[1]
     }),
@@ -37,7 +39,8 @@ const EXPANSIONS: [(&str, Expansion); 15] = [
     ("math.isnan", |x| is_nan(x[0])),
     ("math.isinf", |x| x[0].abs().equals(f64::INFINITY)),
     ("math.isfinite", |x| x[0].abs().less(f64::INFINITY)),
-    // Nothing says which zero a device's roundings give, and some are wrong in f64.
+    // Vulkan does not specify the sign of a zero result of rounding, and some devices round f64
+    // wrongly.
     ("math.roundeven", |x| nearest(x[0])),
     ("math.floor", |x| {
         let whole = nearest(x[0]);
@@ -54,7 +57,8 @@ const EXPANSIONS: [(&str, Expansion); 15] = [
     }),
 ];
 
-/// Operations that take an `i1` for a number, which SPIR-V's booleans are not; and whether it is -1.
+/// Operations that treat an `i1` as an integer, which a SPIR-V boolean is not. The flag is whether
+/// the operation is signed, so that true means -1.
 const ON_BOOLEANS: [(&str, bool); 20] = [
     ("arith.addi", false),
     ("arith.subi", false),
@@ -79,7 +83,7 @@ const ON_BOOLEANS: [(&str, bool); 20] = [
 ];
 
 pub(super) fn patterns() -> Vec<Pattern> {
-    let fragile = FRAGILE.map(|(name, marked)| {
+    let uncontracted = CONTRACTIBLE.map(|(name, marked)| {
         Pattern::new(name, move |op, rewriter| {
             require(is_in_kernel_module(op), "the host is not compiled")?;
             require(!fast_math::is_relaxed(op), "upstream leaves it unmarked")?;
@@ -108,10 +112,11 @@ pub(super) fn patterns() -> Vec<Pattern> {
     });
     let extensions =
         ["arith.extsi", "arith.index_cast"].map(|name| Pattern::new(name, extend_sign));
-    chain!(fragile, expansions, widenings, extensions).collect()
+    chain!(uncontracted, expansions, widenings, extensions).collect()
 }
 
-/// Mesa 22 compares a constant wrongly with an `i32` that it sees extended by its sign.
+/// Rewrites the sign extension of an `i32` as `(zext(x) ^ 2^31) - 2^31`. Mesa 22 miscompiles the
+/// comparison of a constant with a sign-extended `i32`.
 fn extend_sign<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(is_in_kernel_module(op), "the host is not compiled")?;
     let [from, to] = [op.operand(0), op.result(0)].map(|value| value.ty().as_scalar());
@@ -133,7 +138,8 @@ pub(super) fn is_nan(x: Number) -> Number {
     x.to("spirv.IsNan", Scalar::Bool)
 }
 
-/// The nearest whole number. A sum with a large enough number has no digit for a fraction.
+/// Rounds to the nearest integer, ties to even, by adding and subtracting a power of two so large
+/// that the sum has no fraction bits.
 fn nearest(x: Number) -> Number {
     let large = power_of_two(if x.scalar() == Scalar::F32 { 23 } else { 52 });
     let size = x.abs();
@@ -141,7 +147,7 @@ fn nearest(x: Number) -> Number {
         .select((size + large - large).signed_like(x), x)
 }
 
-/// The lesser of two, with -0 below +0; or the second, if either is NaN.
+/// The minimum of `x[0]` and `x[1]`, with -0 below +0. If either is NaN, the result is `x[1]`.
 fn lesser<'a>(x: &[Number<'a>]) -> Number<'a> {
     let either = (x[0].bitcast() | x[1].bitcast()).bitcast();
     x[0].equals(x[1])
@@ -158,7 +164,8 @@ fn is_boolean(value: Value) -> bool {
     value.ty() == value.ty().context().scalar(Scalar::Bool)
 }
 
-/// Computes in `i32`. Extending the sign keeps the unsigned order too.
+/// Performs an operation on `i1` values in `i32`. Sign extension preserves the unsigned order too,
+/// so it serves all comparisons.
 fn widen<'a>(op: Op<'a>, is_signed: bool, rewriter: &Rewriter<'a>) -> Outcome {
     let narrows = is_boolean(op.result(0)) && !op.is("arith.cmpi");
     require(narrows || is_boolean(op.operand(0)), "it has no boolean")?;

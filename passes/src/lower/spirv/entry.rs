@@ -1,6 +1,8 @@
-//! Turns a kernel into an entry point, which has no arguments and finds its own as 64-bit words.
+//! Turns a kernel into a Vulkan entry point. That has no parameters: it reads the kernel's
+//! arguments as 64-bit words from the push constants, or from a table that they point to.
 //!
-//! A buffer is its device address, so neither the count nor the range of descriptors limits it.
+//! A buffer is passed as its device address, so the limits on the number and range of descriptors
+//! do not apply.
 
 use halocline_core::{
     diagnostic::Result,
@@ -23,17 +25,19 @@ const WATCHED: &str = "stencil.watched";
 
 const WORD_BYTES: i64 = 8;
 
-/// How an entry point takes its words, as attributes of its `gpu.module` tell.
+/// How an entry point receives its arguments, as recorded in attributes of its `gpu.module`.
 #[derive(Clone, Copy, Debug)]
 pub struct Interface {
-    /// They are too many for the push constants, which hold the address of a table of them.
+    /// Whether the arguments are too many for the push constants, which then hold the address of a
+    /// table of them.
     pub indirect: bool,
-    /// One more follows: the address of a word that it sets if the device has cut a loop short.
+    /// Whether there is one extra argument: the address of a flag that the kernel sets if the
+    /// device has cut a loop short.
     pub watched: bool,
 }
 
 impl Interface {
-    /// That of the entry point in a `gpu.module`.
+    /// The interface of the entry point in the `gpu.module` `nested`.
     pub fn of(nested: Op) -> Self {
         Self {
             indirect: nested.attribute(INDIRECT).is_some(),
@@ -81,7 +85,7 @@ pub(super) fn replace<'a>(kernel: Op<'a>, profile: Profile, rewriter: &Rewriter<
     Ok(())
 }
 
-/// An empty entry point with the sizes of `kernel`, and the place of its body.
+/// Builds an empty entry point with the block size of `kernel`, and returns a builder for its body.
 fn function<'a>(at: Builder<'a>, kernel: Op<'a>) -> Builder<'a> {
     let (context, block) = (at.context(), kernel.attribute("known_block_size"));
     let sizes = block.and_then(Attribute::as_integers).unwrap_or_default();
@@ -112,7 +116,7 @@ fn push_constants<'a>(rewriter: &Rewriter<'a>, at: Builder<'a>, count: usize) ->
     (0..count).map(word).collect()
 }
 
-/// The number in the low bits of a word.
+/// Extracts a scalar argument from the low bits of a 64-bit word.
 fn unpack<'a>(at: Builder<'a>, word: Value<'a>, scalar: Scalar) -> Value<'a> {
     match scalar {
         Scalar::I64 => word,
@@ -123,8 +127,9 @@ fn unpack<'a>(at: Builder<'a>, word: Value<'a>, scalar: Scalar) -> Value<'a> {
     }
 }
 
-/// A device that has run out of patience with a thread ends every later loop at once. So one more
-/// loop, whose length the driver cannot foresee, tells whether the others came to their ends.
+/// Emits a check that sets `flag` if loops were cut short. Some devices limit a thread's loop
+/// iterations, and then exit every later loop at once. So a final loop, whose trip count the driver
+/// cannot predict, shows whether the earlier ones completed.
 fn watch<'a>(at: Builder<'a>, flag: Value<'a>) {
     let address = Number::new(at, flag);
     let (zero, one, turns) = (address.like(0), address.like(1), (address & 1) + 2);

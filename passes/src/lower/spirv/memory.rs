@@ -1,6 +1,7 @@
-//! Loads and stores: of buffers through their device addresses, and of columns in variables.
+//! Lowers loads and stores to SPIR-V: buffers through their device addresses, and private or
+//! workgroup columns through variables.
 //!
-//! Upstream would split each vector access, and bind a descriptor for each buffer.
+//! MLIR's own conversion would scalarise each vector access, and bind a descriptor for each buffer.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,9 +16,9 @@ const BUFFER: &str = "PhysicalStorageBuffer";
 /// Where the elements of a memref lie.
 #[derive(Clone, Copy)]
 enum Storage<'a> {
-    /// From this device address on.
+    /// In device memory, starting at this address.
     Buffer(Value<'a>),
-    /// In the array that this points to, of this storage class.
+    /// In an array variable: a pointer to it, and its storage class.
     Array(Value<'a>, &'static str),
 }
 
@@ -30,7 +31,7 @@ impl<'a> Buffers<'a> {
         self.0.insert(memref, Storage::Buffer(address));
     }
 
-    /// Replaces all of `ops` that have to do with memrefs.
+    /// Lowers those of `ops` that have a memref operand or result.
     pub fn lower(mut self, ops: &[Op<'a>], rewriter: &Rewriter<'a>) -> Result<()> {
         let stores = ops.iter().filter(|op| op.name().ends_with(".store"));
         let written: HashSet<_> = stores.map(|op| origin(op.operand(1))).collect();
@@ -41,7 +42,8 @@ impl<'a> Buffers<'a> {
             }
             let at = rewriter.before(op);
             let done = match op.name() {
-                // Vulkan has no prefetch, and a view matters only by its type.
+                // Drop these: Vulkan has no prefetch, and accesses read a view's layout from its
+                // type.
                 "memref.prefetch" | "memref.reinterpret_cast" => Some(()),
                 "memref.alloca" | "memref.get_global" => self.declare(op, rewriter),
                 "memref.load" | "vector.load" => {
@@ -128,7 +130,7 @@ impl<'a> Buffers<'a> {
     }
 }
 
-/// The memref of which this is a view.
+/// The underlying memref, looking through any `memref.reinterpret_cast`.
 fn origin(memref: Value) -> Value {
     match memref.producer() {
         Some(view) if view.is("memref.reinterpret_cast") => origin(view.operand(0)),
@@ -136,7 +138,7 @@ fn origin(memref: Value) -> Value {
     }
 }
 
-/// SPIR-V's type for it.
+/// The type that stands for `ty` in SPIR-V memory: `i64` for `index`, and otherwise `ty` itself.
 fn stored(ty: Type) -> Type {
     match ty.as_scalar() {
         Some(Scalar::Index) => ty.context().scalar(Scalar::I64),
@@ -158,7 +160,7 @@ fn alignment(access: Op, layout: &Memref) -> i64 {
     stated.unwrap_or(layout.element.bytes() as i64)
 }
 
-/// The position of an element, as a part that neighbours share and a constant.
+/// An element's linear index, split into a base that neighbouring accesses share and a constant.
 fn position<'a>(at: Builder<'a>, layout: &Memref, indices: &[Value<'a>]) -> (Number<'a>, i64) {
     let mut constant = layout.offset;
     let terms = indices
@@ -182,7 +184,8 @@ fn position<'a>(at: Builder<'a>, layout: &Memref, indices: &[Value<'a>]) -> (Num
     )
 }
 
-/// The constant comes last, so that it can become a part of the instruction.
+/// An element's device address. The constant is added last, so that the driver can fold it into the
+/// instruction's immediate offset.
 fn address<'a>(
     at: Builder<'a>,
     start: Value<'a>,
@@ -262,7 +265,7 @@ pub(super) fn element<'a>(
     chain.value(pointer(at, ty, class))
 }
 
-/// Loads the word at so many bytes past an address.
+/// Loads the read-only 64-bit word that lies `bytes` past the address `start`.
 pub(super) fn load_constant<'a>(at: Builder<'a>, start: Value<'a>, bytes: i64) -> Value<'a> {
     load(
         at,
@@ -289,7 +292,8 @@ pub(super) fn store<'a>(at: Builder<'a>, address: Value<'a>, value: Value<'a>, a
     aligned(at, "spirv.Store", &[pointer, value], alignment).build();
 }
 
-/// A pointer with this address. Only a member of a block can be marked as never written.
+/// Converts a device address to a pointer to `ty`. It goes through a struct of one member, because
+/// only a member can be decorated `NonWritable`.
 fn refer<'a>(at: Builder<'a>, address: Value<'a>, ty: Type<'a>, is_constant: bool) -> Value<'a> {
     let marks = ["0"]
         .into_iter()

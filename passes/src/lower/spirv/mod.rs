@@ -1,7 +1,7 @@
-//! Lowers GPU kernels to the `spirv` dialect, for Vulkan. The host function stays.
+//! Lowers GPU kernels to the `spirv` dialect, for Vulkan. The host function is left unchanged.
 //!
-//! Upstream converts control flow and plain arithmetic. What it would get wrong, or leave to the
-//! device, is spelled out first.
+//! MLIR's own passes convert control flow and plain arithmetic. Whatever they would get wrong, or
+//! leave for the device to decide, is expanded first.
 //!
 //! ```text
 //! gpu.module @m { gpu.func @k(%a: memref<..>) {..} }   ⇒   gpu.module @m {
@@ -56,13 +56,14 @@ pub(crate) const PASS: Pass = Pass::new(
     ("fma", "the same for multiply-add"),
 ]);
 
-/// Upstream's `scf.for` has no results if it never runs, but its `scf.while` has.
+/// MLIR's own conversion passes. `scf.for` becomes `scf.while` first, because the converted
+/// `scf.for` has undefined results if its trip count is zero.
 const UPSTREAM: &str = "\
     gpu.module(arith-expand, scf-for-to-while, cse, convert-math-to-spirv),\
     convert-gpu-to-spirv{use-64bit-index},\
     spirv.module(spirv-lower-abi-attrs)";
 
-/// What upstream puts before the name of a `gpu.module`, to name its conversion.
+/// The prefix that MLIR adds to the name of a `gpu.module` to name the resulting `spirv.module`.
 const CONVERTED: &str = "__spv__";
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
@@ -134,7 +135,8 @@ fn launches(root: Op<'_>) -> HashMap<Option<&str>, Vec<Op<'_>>> {
         .into_group_map_by(|launch| launch.attribute("kernel")?.as_symbol_root())
 }
 
-/// Tells each kernel the threads of its blocks, which on Vulkan are a part of its code.
+/// Records each kernel's block size from its launches, since Vulkan compiles that into the shader.
+/// Modules that are never launched are erased.
 fn fix_blocks<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let threads = |launch: &Op| -> Option<Point> {
         let sizes = (4..=6).filter_map(|group| constant_integer(launch.segment(group)[0]));
@@ -160,7 +162,8 @@ fn fix_blocks<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     Ok(())
 }
 
-/// Puts each conversion in place of its original, beside a declaration for the launches to name.
+/// Replaces the contents of each `gpu.module` with its `spirv.module`, and a declaration of the
+/// kernel for the launches to refer to.
 fn nest<'a>(root: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<()> {
     let (context, launches) = (root.context(), launches(root));
     let originals: HashMap<_, _> = kernel_modules(root).map(|op| (symbol(op), op)).collect();

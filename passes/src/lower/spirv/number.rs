@@ -5,7 +5,8 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Neg, Shl, Shr, Sub};
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Builder, Comparison, Value};
 
-/// A scalar, and the place for what is computed from it. Integers wrap, and `>>` fills with zeros.
+/// A scalar value, with the builder that emits operations on it. Integers wrap, and `>>` is a
+/// logical shift.
 #[derive(Clone, Copy)]
 pub(super) struct Number<'a> {
     pub at: Builder<'a>,
@@ -44,7 +45,7 @@ impl<'a> Number<'a> {
         self.value.ty().as_scalar().expect("it is a scalar")
     }
 
-    /// A constant of its type.
+    /// A constant of the same type as this number.
     pub fn like(self, constant: impl Operand<'a>) -> Self {
         self.with(constant.beside(self))
     }
@@ -53,22 +54,22 @@ impl<'a> Number<'a> {
         Self { value, ..self }
     }
 
-    /// An operation on it alone.
+    /// Applies the unary operation `name`.
     pub fn map(self, name: &str) -> Self {
         self.with(self.at.compute(name, &[self.value]))
     }
 
-    /// An operation on it and another.
+    /// Applies the binary operation `name` to this number and `other`.
     pub fn zip(self, name: &str, other: impl Operand<'a>) -> Self {
         self.with(self.at.compute(name, &[self.value, other.beside(self)]))
     }
 
-    /// A conversion.
+    /// Converts to `scalar` with the operation `name`.
     pub fn to(self, name: &str, scalar: Scalar) -> Self {
         self.with(self.at.convert(name, self.value, scalar))
     }
 
-    /// Of a float its bits, and of those the float.
+    /// Reinterprets a float as the integer of the same width, or an integer as the float.
     pub fn bitcast(self) -> Self {
         let scalar = match self.scalar() {
             Scalar::F32 => Scalar::I32,
@@ -109,12 +110,12 @@ impl<'a> Number<'a> {
         self.compare(Comparison::Gt, other)
     }
 
-    /// Whether it is less, with both taken as unsigned.
+    /// An unsigned less-than comparison.
     pub fn below(self, other: Self) -> Self {
         self.with(self.at.unsigned_less(self.value, other.value))
     }
 
-    /// Of a condition: `then` if it holds.
+    /// Selects `then` if this boolean is true, and `otherwise` if not.
     pub fn select(self, then: Self, otherwise: impl Operand<'a>) -> Self {
         self.with(
             self.at
@@ -122,7 +123,7 @@ impl<'a> Number<'a> {
         )
     }
 
-    /// Of a condition: 1 or 0, in the type of `like`.
+    /// Converts this boolean to 1 or 0, in the integer type of `like`.
     pub fn count(self, like: Self) -> Self {
         self.to("arith.extui", like.scalar())
     }

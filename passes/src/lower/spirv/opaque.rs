@@ -5,21 +5,23 @@ use halocline_dialects::ir::{Builder, Comparison, Op, Rewriter, Value};
 
 use super::number::Number;
 
-/// One pattern of bits for `f32`, and one for `f64`, computed at the start of a kernel from the number of its block.
+/// An opaque bit pattern in two widths, for `f32` and `f64`. It is computed at the start of a
+/// kernel from the block's index.
 #[derive(Clone, Copy)]
 pub(super) struct Opaque<'a>([Value<'a>; 2]);
 
 const WIDTHS: [Scalar; 2] = [Scalar::I32, Scalar::I64];
 
 impl<'a> Opaque<'a> {
-    /// No bit: the number of a block is below 2^31.
+    /// An opaque zero: the block's index shifted right by 31, as that is always below 2^31.
     pub fn zero(kernel: Op<'a>, rewriter: &Rewriter<'a>) -> Self {
         let at = rewriter.at_start(kernel.body());
         let zero = Number::new(at, along_z(at, "gpu.block_id")) >> 31;
         Self(WIDTHS.map(|bits| zero.to("arith.index_cast", bits).value))
     }
 
-    /// The sign bit: the number of a block is never the count of blocks.
+    /// An opaque sign bit, selected by a test that always holds: the block's index differs from the
+    /// number of blocks.
     pub fn sign_bit(kernel: Op<'a>, rewriter: &Rewriter<'a>) -> Self {
         let at = rewriter.at_start(kernel.body());
         let [block, blocks] = ["gpu.block_id", "gpu.grid_dim"].map(|name| along_z(at, name));
@@ -30,7 +32,7 @@ impl<'a> Opaque<'a> {
         }))
     }
 
-    /// The bits that are as wide as `float`, to compute with at `at`.
+    /// The pattern that is as wide as `float`, as a number whose operations are emitted at `at`.
     pub fn bits(self, at: Builder<'a>, float: Scalar) -> Number<'a> {
         Number::new(at, self.0[usize::from(float != Scalar::F32)])
     }

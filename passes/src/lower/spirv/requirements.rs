@@ -1,4 +1,5 @@
-//! What a module needs of its device: refused by name if it is missing, and declared if not.
+//! The device features that a SPIR-V module needs. A missing one is reported by name, and the
+//! others are declared as capabilities.
 
 use halocline_core::{
     diagnostic::Result,
@@ -48,17 +49,18 @@ const OPTIONAL: [Optional; 3] = [
     },
 ];
 
-/// The execution modes that ask for IEEE 754. Each has a capability of the same name.
+/// The execution modes that request IEEE 754 behaviour. Each has a capability of the same name.
 const MODES: [(&str, Features); 3] = [
     ("SignedZeroInfNanPreserve", Features::SPECIALS),
     ("DenormPreserve", Features::SUBNORMALS),
     ("RoundingModeRTE", Features::ROUNDING),
 ];
 
-/// The `math` operations that are left for upstream. Its others are not exact.
+/// The `math` operations that are left to MLIR's conversion. Its other conversions are not exact.
 const EXACT: [&str; 2] = ["math.absf", "math.sqrt"];
 
-/// Refuses what the device cannot run, and tells upstream that all else is there.
+/// Rejects operations and types that the device cannot run. Then sets a target environment with
+/// every optional type, so that MLIR's conversion emulates none.
 pub(super) fn check<'a>(nested: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<()> {
     let ops = nested.descendants();
     let is_inexact = |op: &&Op| {
@@ -87,7 +89,8 @@ pub(super) fn check<'a>(nested: Op<'a>, profile: Profile, rewriter: &Rewriter<'a
     Ok(())
 }
 
-/// Gives the conversion of `nested` its execution modes, and lists its capabilities.
+/// Adds execution modes and required capabilities to `converted`, the `spirv.module` made from
+/// `nested`.
 pub(super) fn declare<'a>(
     nested: Op<'a>,
     converted: Op<'a>,

@@ -1,15 +1,17 @@
-//! Hides the sign bit from a driver that would see floating-point arithmetic in it.
+//! Hides sign-bit operations from drivers that would recognise them and apply inexact
+//! floating-point rewrites.
 //!
-//! NVIDIA's turns a choice between -1 and -0 into a conversion from integers, which gives +0, and Mesa's
-//! turns one between -1 and +0 into a negation, which gives -0. NVIDIA's negation of an `f32` also takes
-//! a subnormal number for zero, even when that is written on the bits.
+//! NVIDIA's driver turns a select between -1 and -0 into a conversion from an integer, which gives
+//! +0. Mesa turns one between -1 and +0 into a negation, which gives -0. NVIDIA's `f32` negation
+//! also flushes subnormals to zero, even when it is written as an integer XOR.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Attribute, Op, Rewriter};
 
 use super::{number::Number, opaque::Opaque};
 
-/// `has_subnormals` is whether the device can be asked to keep subnormal `f32` numbers.
+/// Rewrites the affected operations of `kernel` to use an opaque sign bit. `has_subnormals` is
+/// whether the device can be asked to preserve `f32` subnormals.
 pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter<'a>) {
     let magnitude = |op: Op| {
         let constant = op.result(0).constant().and_then(Attribute::as_float)?;
@@ -18,7 +20,7 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
     let mut ops = kernel.descendants();
     ops.retain(|&op| match op.name() {
         "arith.constant" => magnitude(op).is_some(),
-        // This is a choice between -1 and 0 too.
+        // A signed conversion of an `i1` is also a select between -1 and 0.
         "arith.sitofp" => op.operand(0).ty().as_scalar() == Some(Scalar::Bool),
         "arith.negf" | "math.absf" => {
             !has_subnormals && op.result(0).ty().as_scalar() == Some(Scalar::F32)

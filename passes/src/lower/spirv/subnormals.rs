@@ -1,7 +1,7 @@
-//! Keeps subnormal `f32` numbers on a device that cannot be asked to.
+//! Preserves `f32` subnormals on devices that lack the `DenormPreserve` execution mode.
 //!
-//! Such a device may keep them in sums and products, and still take them for zero when it compares
-//! or converts them. All of that can be done on their bits.
+//! Such a device may keep subnormals in sums and products, yet flush them to zero in comparisons
+//! and conversions. Those operations are therefore done on the integer bits.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
@@ -17,7 +17,7 @@ use crate::lower::kernel::is_in_kernel_module;
 const SIGN: i64 = i32::MIN as i64;
 const LEAST_NORMAL: f64 = f32::MIN_POSITIVE as f64;
 
-/// The least subnormal number is 2 to the minus this.
+/// The smallest `f32` subnormal is `2^-UNIT`.
 const UNIT: i64 = 149;
 
 type Expansion = for<'a> fn(Number<'a>) -> Number<'a>;
@@ -46,7 +46,8 @@ const EXPANSIONS: [(&str, Scalar, Expansion); 4] = [
     }),
 ];
 
-/// The relations of `arith.cmpf`, in its order: first the ordered ones, then the unordered.
+/// The relations in the order of `arith.cmpf`'s predicates: 1 to 6 are the ordered forms, and 8 to
+/// 13 the unordered.
 const RELATIONS: [Comparison; 6] = {
     use Comparison::{Eq, Ge, Gt, Le, Lt, Ne};
     [Eq, Gt, Ge, Lt, Le, Ne]
@@ -79,7 +80,7 @@ fn magnitude(x: Number) -> Number {
     x.bitcast() & !SIGN
 }
 
-/// Whether it is subnormal or zero.
+/// Whether the `f32` `x` is subnormal or zero.
 fn is_small(x: Number) -> Number {
     magnitude(x).less(i64::from(f32::MIN_POSITIVE.to_bits()))
 }

@@ -1,7 +1,7 @@
 //! Hides constants from a driver that folds `x + 0`, `x * 0` and `x / 0` as if they were integers.
 //!
-//! It may find a zero behind any constants, so every operand that could be one is mixed with a zero
-//! that is not known before the launch.
+//! Constant folding may reveal a zero anywhere, so every operand that the driver might prove zero
+//! is XORed with a zero that is unknown until the launch.
 
 use halocline_dialects::ir::{Op, Rewriter, Use, Value};
 
@@ -31,7 +31,8 @@ pub(super) fn hide<'a>(kernel: Op<'a>, rewriter: &Rewriter<'a>) {
 }
 
 fn may_be_known_zero(value: Value) -> bool {
-    // The driver keeps a thread's own variables in registers, and so sees what was stored in them.
+    // The driver promotes function-local variables to registers, and so can see the constants
+    // stored in them.
     let is_own = |pointer: Value| pointer.ty().to_string().ends_with("Function>");
     let is_unknown = |op: Op| match op.name() {
         "spirv.Load" => !is_own(op.operand(0)),

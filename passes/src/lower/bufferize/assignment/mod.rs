@@ -1,4 +1,4 @@
-//! Chooses the memory of each temp, and the copies that remain.
+//! Buffer assignment: chooses the field that holds each temp, and the copies that are still needed.
 
 mod states;
 
@@ -13,12 +13,13 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
-    hazards::{Beside, Hazards, Read, Write, reads_own_tile},
+    hazards::{Hazards, Read, SafeOverlap, Write, reads_own_tile},
     placement::{Content, FieldCopy, Placement, Sink},
 };
 use crate::analysis::{Fill, InferredBounds, Memory, pieces, reads_before_writes};
 
-/// The result of a load or a stage must be in a part of a field by the time that `at` runs.
+/// A requirement that `field` hold the values of `source`, a result of a load or a stage, on
+/// `window` by the time that `at` runs.
 #[derive(Clone, Copy)]
 struct Transfer<'a> {
     source: Value<'a>,
@@ -52,14 +53,14 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// The load, if this brings a field's values back to where they came from.
+    /// The load that defines `source`, if this transfer writes its values back to the same memory.
     fn round_trip(self) -> Option<Load<'a>> {
         Load::defining(self.source)
             .filter(|load| Memory::of(load.field()) == Memory::of(self.field))
     }
 }
 
-/// Decides, and allocates the scratch fields at the start of the function.
+/// Assigns fields to the temps of `function`, and allocates scratch fields at its start.
 pub fn choose<'a>(
     function: Function<'a>,
     inferred: &InferredBounds<'a>,
@@ -88,7 +89,7 @@ pub fn choose<'a>(
         masks: HashMap::new(),
         placement: Placement::default(),
     };
-    assigner.plan(&ops);
+    assigner.assign(&ops);
     assigner.placement
 }
 
@@ -97,14 +98,15 @@ struct BufferAssigner<'d, 'a> {
     allocator: Builder<'a>,
     hazards: Hazards<'a>,
     transfers: Vec<Transfer<'a>>,
-    /// The temps that stages read, each with the one result that it consists of, if so.
+    /// The temps that stages read. Each maps to the single load or stage result that supplies it,
+    /// or to `None` if there is none: it is then gathered into a scratch field, or not needed.
     inputs: IndexMap<Value<'a>, Option<Value<'a>>>,
     masks: HashMap<Value<'a>, Value<'a>>,
     placement: Placement<'a>,
 }
 
 impl<'a> BufferAssigner<'_, 'a> {
-    fn plan(&mut self, ops: &[Op<'a>]) {
+    fn assign(&mut self, ops: &[Op<'a>]) {
         let sweeps = ops.iter().filter_map(|&op| Sweep::of(op));
         let sweeps = sweeps
             .filter_map(|sweep| Some((sweep, self.inferred.stage(*sweep)?)))
@@ -122,15 +124,16 @@ impl<'a> BufferAssigner<'_, 'a> {
         }
         for (temp, source) in self.inputs.clone() {
             if let Some(source) = source {
-                let home = self.home(source);
-                self.placement.homes.insert(temp, home);
+                let buffer = self.buffer(source);
+                self.placement.buffers.insert(temp, buffer);
             }
         }
     }
 
-    /// Finds what stages read. A temp of several pieces is gathered in a field of its own.
+    /// Records the temps that stages read, and the hazards of those reads. A temp that combines
+    /// several sources is gathered into a scratch field of its own.
     fn note_inputs(&mut self) {
-        let mut heirs = HashMap::new();
+        let mut in_place_states = HashMap::new();
         for required in self.inferred.required_regions() {
             let Some((read, stage)) = Reference::of(required.by).zip(Stage::around(required.by))
             else {
@@ -143,19 +146,20 @@ impl<'a> BufferAssigner<'_, 'a> {
             if let Some(load) = self.inputs[&required.grid].and_then(Load::defining) {
                 let own_tile = Apply::of(*stage).is_some_and(|apply| reads_own_tile(apply, &read));
                 let own_state = Sweep::of(*stage).and_then(|sweep| {
-                    let heir = heirs.entry((sweep, required.grid));
-                    let state = (*heir.or_insert_with(|| self.heir(sweep, required.grid, load)))?;
+                    let in_place_state = in_place_states.entry((sweep, required.grid));
+                    let state = (*in_place_state
+                        .or_insert_with(|| self.in_place_state(sweep, required.grid, load)))?;
                     reads_before_writes(sweep, required.by, state.parameter).then_some(state.output)
                 });
-                let beside = match own_tile {
-                    true => Beside::Results,
-                    false => own_state.map_or(Beside::Nothing, Beside::State),
+                let safe_overlap = match own_tile {
+                    true => SafeOverlap::Results,
+                    false => own_state.map_or(SafeOverlap::Nothing, SafeOverlap::State),
                 };
                 self.hazards.add(Read {
                     load,
                     at: *stage,
                     bounds: required.bounds,
-                    beside,
+                    safe_overlap,
                 });
             }
         }
@@ -169,16 +173,17 @@ impl<'a> BufferAssigner<'_, 'a> {
         let field = self.scratch(temp.grid(), needed);
         self.transfers
             .extend(Transfer::of(temp, needed, field, temp.producer()?));
-        self.placement.homes.insert(temp, field);
+        self.placement.buffers.insert(temp, field);
         None
     }
 
-    /// Notes the reads of loads that are stored, gathered, or the start of a state.
+    /// Records as reads the loads whose values are copied: stored, gathered, or used to initialise
+    /// a sweep's state.
     fn note_copied_loads(&mut self, sweeps: &[(Sweep<'a>, Bounds)]) {
         let mut uses = self
             .transfers
             .iter()
-            .map(|each| (each.source, each.window, each.at, Beside::Nothing))
+            .map(|each| (each.source, each.window, each.at, SafeOverlap::Nothing))
             .collect_vec();
         for &(sweep, bounds) in sweeps {
             for (state, seen) in sweep
@@ -191,19 +196,18 @@ impl<'a> BufferAssigner<'_, 'a> {
                     .zip(seen)
                     .into_iter()
                     .flat_map(|(init, seen)| pieces(init, seen));
-                uses.extend(
-                    parts
-                        .map(|(source, part)| (source, part, **sweep, Beside::State(state.output))),
-                );
+                uses.extend(parts.map(|(source, part)| {
+                    (source, part, **sweep, SafeOverlap::State(state.output))
+                }));
             }
         }
-        for (source, bounds, at, beside) in uses {
+        for (source, bounds, at, safe_overlap) in uses {
             if let Some(load) = Load::defining(source) {
                 self.hazards.add(Read {
                     load,
                     at,
                     bounds,
-                    beside,
+                    safe_overlap,
                 });
             }
         }
@@ -251,7 +255,8 @@ impl<'a> BufferAssigner<'_, 'a> {
         }
     }
 
-    /// An apply's bounds must lie in each field that it writes, even where it writes only a part.
+    /// Whether `field` contains the bounds of `apply`. The verifier requires that of every field
+    /// that an apply writes, even if it writes only part of it.
     fn tiles_fit(&self, apply: Apply<'a>, field: Value<'a>) -> bool {
         let bounds = self.inferred.stage(*apply).zip(field.grid().bounds);
         bounds.is_some_and(|(bounds, whole)| whole.includes(bounds))
@@ -268,7 +273,7 @@ impl<'a> BufferAssigner<'_, 'a> {
     ) {
         let masked = at.is("stencil.store") && Fill::of_temp(source) != Fill::Full;
         let copy = FieldCopy {
-            from: Some(self.home(source)),
+            from: Some(self.buffer(source)),
             to: field,
             window,
             mask: masked.then(|| self.mask(source)),
@@ -276,12 +281,13 @@ impl<'a> BufferAssigner<'_, 'a> {
         self.add_copy(at, copy);
     }
 
-    /// The field that holds the result of a load or a stage. It is made on first use.
-    fn home(&mut self, source: Value<'a>) -> Value<'a> {
-        if let Some(home) = self.placement.home(source) {
-            return home;
+    /// The field that holds the result of a load or a stage, assigned on first use. A load uses its
+    /// own field, unless it needs a snapshot.
+    fn buffer(&mut self, source: Value<'a>) -> Value<'a> {
+        if let Some(buffer) = self.placement.buffer(source) {
+            return buffer;
         }
-        let home = match Load::defining(source) {
+        let buffer = match Load::defining(source) {
             Some(load) if !self.hazards.needs_snapshot(load) => load.field(),
             Some(load) => {
                 let window = self.extent(source);
@@ -299,8 +305,8 @@ impl<'a> BufferAssigner<'_, 'a> {
             }
             None => self.scratch_sink(source, source.grid(), Content::Filled),
         };
-        self.placement.homes.insert(source, home);
-        home
+        self.placement.buffers.insert(source, buffer);
+        buffer
     }
 
     fn mask(&mut self, source: Value<'a>) -> Value<'a> {

@@ -1,4 +1,5 @@
-//! Chooses the memory of the states of a sweep, and how it gets their initial values.
+//! Buffer assignment for sweeps: chooses the field that holds each state, and how it is
+//! initialised.
 
 use std::collections::HashSet;
 
@@ -13,7 +14,8 @@ use super::{BufferAssigner, FieldCopy, Transfer};
 use crate::analysis::{Memory, access_footprints, upward_exposed, written};
 
 impl<'a> BufferAssigner<'_, 'a> {
-    /// For each state, the box around the points whose initial value matters.
+    /// For each state, the bounding box of its upward-exposed points: those whose initial value
+    /// matters.
     pub(super) fn exposed_boxes(&self, sweep: Sweep<'a>, bounds: Bounds) -> Vec<Option<Bounds>> {
         let footprints = access_footprints(*sweep, bounds);
         let states = sweep.states().into_iter();
@@ -30,9 +32,10 @@ impl<'a> BufferAssigner<'_, 'a> {
             .collect()
     }
 
-    /// The state that could take the field of `load`, which `temp` consists of, without changing it
-    /// before the sweep begins: one that starts as that load, or whose initial values do not matter.
-    pub(super) fn heir(
+    /// The state that could update the field of `load` in place, without any write to that field
+    /// before the sweep begins. `temp` is the sweep's input that `load` supplies. The state either
+    /// is initialised by that load, or is stored to that field and has no upward-exposed reads.
+    pub(super) fn in_place_state(
         &self,
         sweep: Sweep<'a>,
         temp: Value<'a>,
@@ -57,7 +60,8 @@ impl<'a> BufferAssigner<'_, 'a> {
         states.iter().find(starts_so).or_else(fresh).copied()
     }
 
-    /// Keeps each state in a field that it is stored to, if it can, and else in scratch.
+    /// Assigns each state a field that it is stored to, if that is legal, and otherwise a scratch
+    /// field. Adds to `done` the indices of the transfers that this makes unnecessary.
     pub(super) fn place_states(
         &mut self,
         sweep: Sweep<'a>,
@@ -117,9 +121,10 @@ impl<'a> BufferAssigner<'_, 'a> {
             );
             let seeds = seeds(field).filter(|seed| !in_place(seed)).collect_vec();
             done.extend(direct);
-            self.placement.homes.insert(temp, field);
+            self.placement.buffers.insert(temp, field);
             for seed in seeds {
-                // Only scratch is free to be written before the sweep begins.
+                // The producer of an init may write straight to a scratch field, but not to the
+                // store's field, which must keep its values until the sweep begins.
                 if direct.is_some() {
                     self.copy(seed)
                 } else {

@@ -1,8 +1,8 @@
-//! Branches and loops on which the lanes may disagree.
+//! Vectorises divergent control flow: branches and loops on which the lanes may disagree.
 //!
-//! A short side of a branch is computed in all lanes. Any other code runs under a mask, and only if
-//! some lane takes it: so a costly branch is free where no point needs it, and code under a mask may
-//! do whatever is safe for one of its lanes.
+//! A short side of a branch is speculated: computed in all lanes. Other code runs under a mask, and
+//! is skipped unless some lane is active. So an expensive branch costs little where no point takes
+//! it, and masked code may assume that at least one lane is active.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Block, Builder, Comparison, Op, Value};
@@ -11,10 +11,11 @@ use itertools::{Itertools, chain, izip};
 use super::lanes::{Mask, Shape, Vectorizer, may_trap};
 use crate::{analysis::flow::Work, lower::loops::routines::LIKELY};
 
-/// The most [`Work::issue_cost`] of a side that is computed without a test for whether a lane takes it.
+/// The largest [`Work::issue_cost`] of a side of a branch that is speculated, with no test of
+/// whether any lane takes it.
 const MAX_SPECULATED: f64 = 32.0;
 
-/// One region of a loop: from its arguments and its mask to the operands of its terminator.
+/// Emits one region of a loop: takes its arguments and mask, and returns its terminator's operands.
 type Region<'f, 'r, 'a> =
     &'f dyn Fn(&mut Vectorizer<'r, 'a>, Builder<'a>, &[Value<'a>], Mask<'a>) -> Vec<Value<'a>>;
 
@@ -26,7 +27,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         let holds = self.vector(at, op.operand(0));
         let sides = op.blocks().into_iter().enumerate();
         let sides = sides.map(|(number, side)| (number == 0, side, self.is_speculable(side)));
-        // Short sides come first, so that a skipped side has values to leave as they are.
+        // Speculated sides come first, so that skipping the other side can simply yield their
+        // values.
         let sides = sides.sorted_by_key(|&(.., is_speculable)| !is_speculable);
         let mut values: Option<Vec<Value>> = None;
         for (is_first, side, is_speculable) in sides {
@@ -66,7 +68,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         self.define_all(&op.results(), &values.unwrap_or_default());
     }
 
-    /// All lanes take the same side. A result stays a scalar if both sides give one.
+    /// Vectorises a branch whose condition is the same in all lanes. A result stays scalar if it is
+    /// uniform on both sides.
     fn uniform_branch(
         &mut self,
         at: Builder<'a>,
@@ -117,7 +120,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
                 .collect()
             };
             let advance: Region = &|own, at, state, mask| {
-                // Idle lanes load too, so their counters must stay where `Ranges` expects them.
+                // Inactive lanes may load too, so reset their counters to the start, within the
+                // interval that `Ranges` assumes.
                 let counter = at.select(mask.active, state[0], limits[0]);
                 let carried = own.region(at, body, &[&[counter], &state[1..]].concat(), mask);
                 chain([at.compute("arith.addi", &[state[0], limits[2]])], carried).collect()
@@ -150,7 +154,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         self.define_all(&op.results(), &results);
     }
 
-    /// An `scf.while` that goes on while any lane does. A lane that has ended keeps its `results`.
+    /// Emits an `scf.while` that runs until no lane is active. A lane that has finished keeps its
+    /// results.
     fn masked_loop(
         &mut self,
         at: Builder<'a>,
@@ -192,7 +197,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         op.results().split_off(1)
     }
 
-    /// Writes a block on these arguments, and returns the operands of its terminator.
+    /// Vectorises `block` with these arguments, and returns the operands of its terminator.
     fn region(
         &mut self,
         at: Builder<'a>,
@@ -205,13 +210,14 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         self.vectors(at, &block.yielded())
     }
 
-    /// The lanes of a mask, or all if there is none.
+    /// The vector of active lanes: that of `mask`, or all true without one.
     pub fn active(&self, at: Builder<'a>, mask: Option<Mask<'a>>) -> Value<'a> {
         let ty = at.context().vector(self.width as usize, Scalar::Bool);
         mask.map_or_else(|| self.splat(at, 1, ty), |mask| mask.active)
     }
 
-    /// The lanes of `mask` in which `condition` holds. Unlike `and`, a select stops poison.
+    /// The lanes of `mask` in which `condition` holds. This uses a select, because `and` would
+    /// propagate poison from inactive lanes.
     fn narrowed(&self, at: Builder<'a>, mask: Option<Mask<'a>>, condition: Value<'a>) -> Value<'a> {
         mask.map_or(condition, |mask| {
             at.select(mask.active, condition, self.splat(at, 0, condition.ty()))
@@ -224,7 +230,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         scalars.iter().map(zero).collect()
     }
 
-    /// Whether a side is short, and harmless in lanes that do not take it.
+    /// Whether a side of a branch is cheap enough to speculate, and safe in lanes that do not take
+    /// it.
     fn is_speculable(&self, side: Block<'a>) -> bool {
         let (branch, mut ops) = (side.parent(), side.ops());
         ops.extend(ops.clone().into_iter().flat_map(Op::descendants));

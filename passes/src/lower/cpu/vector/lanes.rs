@@ -1,7 +1,8 @@
-//! How each scalar of a loop's body varies across the lanes, and the arithmetic on such values.
+//! Tracks how each scalar of a loop's body varies across the vector lanes, and vectorises
+//! arithmetic.
 //!
-//! Only what varies becomes a vector. An index that rises evenly stays a scalar, so that its accesses
-//! take a row of elements.
+//! Only values that vary irregularly become vectors. An index that is linear in the lane stays a
+//! scalar, so that accesses with unit stride become contiguous loads and stores.
 
 use std::collections::HashMap;
 
@@ -22,40 +23,43 @@ const DIVISIONS: [&str; 7] = [
     "arith.ceildivui",
 ];
 
-/// The values of one scalar in all lanes.
+/// How a scalar of the original loop varies across the lanes.
 #[derive(Clone, Copy)]
 pub enum Shape<'a> {
-    /// One scalar for all.
+    /// The same scalar in all lanes.
     Uniform(Value<'a>),
     /// Lane `n` has `first + n * stride`.
     Linear { first: Value<'a>, stride: i64 },
-    /// An index that rises by at most 1 from lane to lane, as a clamped or wrapped coordinate does.
-    /// The scalars of the first and the last lane tell whether it rises by 1 throughout.
+    /// An index that rises by at most 1 from lane to lane, such as a clamped or wrapped coordinate.
+    /// It holds the values of the first and last lanes, whose difference shows whether the lanes
+    /// are contiguous.
     Piecewise([Value<'a>; 2]),
-    /// A vector.
+    /// A vector with an arbitrary value in each lane.
     Varying(Value<'a>),
 }
 
-/// The lanes that run some code. At least one does.
+/// The lanes that execute a piece of code. At least one is active.
 #[derive(Clone, Copy)]
 pub struct Mask<'a> {
     pub active: Value<'a>,
-    /// Whether all do, if that is the usual case.
+    /// A scalar flag for whether all lanes are active. It is present only where that is the usual
+    /// case, and so worth an unmasked fast path.
     pub is_full: Option<Value<'a>>,
 }
 
-/// Writes the vector form of a loop's body.
+/// Emits the vector form of a loop's body.
 pub struct Vectorizer<'r, 'a> {
     pub rewriter: &'r Rewriter<'a>,
-    /// The loop that is being written.
+    /// The vector loop that is being emitted.
     scope: Op<'a>,
     pub width: i64,
-    /// By scalar of the old body. What is defined outside that is uniform.
+    /// The shape of each scalar of the original body. Values defined outside the loop are uniform.
     lanes: HashMap<Value<'a>, Shape<'a>>,
-    /// The vector of each uniform or linear value that has needed one.
+    /// A cache of the vectors made for uniform and linear values, by first value and stride.
     expanded: HashMap<(Value<'a>, i64), Value<'a>>,
     ranges: Ranges<'a>,
-    /// For each access, the indices that may lie outside its buffer where it does not run.
+    /// For each access, the indices that are not proven to be in bounds. In an inactive lane they
+    /// may lie outside the buffer.
     pub unproven: HashMap<Op<'a>, Vec<Value<'a>>>,
 }
 
@@ -82,7 +86,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         self.lanes.insert(scalar, lanes);
     }
 
-    /// Gives each scalar its vector.
+    /// Maps each of `scalars` to the corresponding one of `vectors`.
     pub fn define_all(&mut self, scalars: &[Value<'a>], vectors: &[Value<'a>]) {
         let vectors = vectors.iter().copied().map(Shape::Varying);
         self.lanes.extend(scalars.iter().copied().zip(vectors));
@@ -111,13 +115,14 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
             .vector(lanes, ty.as_scalar().expect("the loop computes scalars"))
     }
 
-    /// The vector of a scalar, for use at `at`.
+    /// The vector that holds `scalar` in each lane, built at `at` if necessary.
     pub fn vector(&mut self, at: Builder<'a>, scalar: Value<'a>) -> Value<'a> {
         match self.get(scalar) {
             Shape::Varying(vector) => vector,
             Shape::Uniform(first) => self.expand(first, 0),
             Shape::Linear { first, stride } => self.expand(first, stride),
-            // Computed at each use, since most run only where the index has a break.
+            // Rematerialised at each use, since most uses are on the rare path where the lanes are
+            // not contiguous.
             Shape::Piecewise(_) => {
                 let op = scalar.producer().expect("an operation made the index");
                 self.lane_by_lane(at, op, None).result(0)
@@ -144,7 +149,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         at.broadcast(at.integer(number, scalar), ty)
     }
 
-    /// Writes the operations of a block but its terminator, for the lanes of `mask` or else for all.
+    /// Vectorises the operations of `block`, except its terminator, under `mask` if there is one.
     pub fn block(&mut self, at: Builder<'a>, block: Block<'a>, mask: Option<Mask<'a>>) {
         for op in block.ops().into_iter().dropping_back(1) {
             let at = at.at(op.location());
@@ -186,7 +191,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         copy
     }
 
-    /// The result of an operation that keeps its operands linear.
+    /// The shape of the result of `op`, if that is linear in the lane: a sum, difference, cast or
+    /// constant multiple of linear values.
     fn linear(&self, at: Builder<'a>, op: Op<'a>) -> Option<Shape<'a>> {
         let line = |value| match self.get(value) {
             Shape::Uniform(first) => Some((first, 0)),
@@ -211,7 +217,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         })
     }
 
-    /// The result of an operation that shifts, clamps or wraps an index that rises by 1.
+    /// The shape of the result of `op`, if it shifts, clamps or wraps an index of unit stride.
     fn piecewise(&self, at: Builder<'a>, op: Op<'a>) -> Option<Shape<'a>> {
         let operands = op.operands();
         let is_uniform = |&value: &Value<'a>| matches!(self.get(value), Shape::Uniform(_));
@@ -224,7 +230,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         let stays_piecewise = match op.name() {
             "arith.addi" | "arith.index_cast" => true,
             "arith.subi" => position == 0,
-            // Where an index falls, its remainder may jump up, and so may a sum that overflows.
+            // The result must rise by at most 1 between lanes. That can fail for the remainder of
+            // an index that has already wrapped, or the clamp of a sum that may overflow.
             "arith.minsi" | "arith.maxsi" => {
                 matches!(index, Shape::Linear { .. }) || self.ranges.is_bounded(operands[position])
             }
@@ -269,7 +276,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
     }
 }
 
-/// Whether `op` divides integers by anything but a positive constant.
+/// Whether `op` may trap: an integer division whose divisor is not a positive constant.
 pub fn may_trap(op: Op) -> bool {
     let divisor = || op.operand(1).constant()?.as_integer();
     DIVISIONS.contains(&op.name()) && divisor().is_none_or(|divisor| divisor < 1)

@@ -1,7 +1,8 @@
-//! The loads and stores of all lanes: one element, a row of elements, or a gather or a scatter.
+//! Vectorises loads and stores, as a scalar access, a contiguous vector access, or a gather or
+//! scatter.
 //!
-//! Accesses have been flattened, so each has one index. A load takes no mask if it is safe in every
-//! lane, since only AVX-512 masks for free.
+//! Accesses have been flattened, so each has one index. A load is unmasked if it is in bounds in
+//! every lane, since masking is free only with AVX-512.
 
 use halocline_core::{element::Scalar, layout::Memref};
 use halocline_dialects::ir::{Builder, Comparison, Op, OpBuilder, Value};
@@ -15,10 +16,11 @@ use crate::lower::{
     loops::{NONTEMPORAL, is_streaming},
 };
 
-/// The alignment that a vector needs to bypass the caches.
+/// The alignment, in bytes, that a non-temporal vector store needs.
 const STREAM_ALIGNMENT: i64 = 16;
 
-/// Whether a buffer has a dimension for the lanes, and elements that lie in memory as in a vector.
+/// Whether accesses to `buffer` can be vectorised. It needs a dimension, and no `i1` elements,
+/// which a vector packs as bits but memory does not.
 pub fn is_supported(buffer: Memref) -> bool {
     !buffer.sizes.is_empty() && buffer.element != Scalar::Bool
 }
@@ -98,11 +100,13 @@ impl<'a> Vectorizer<'_, 'a> {
             return;
         };
         if is_private(buffer) && self.is_safe(op) {
-            // No other thread sees the idle lanes, so they may be written back.
+            // The buffer is thread-private, so a load, blend and store can replace a masked store
+            // without a race.
             let old = at.op("vector.load").operands(&address).value(value.ty());
             store_row(at, at.select(mask.active, value, old), address).build();
         } else if is_streaming(op) && mask.is_full.is_some() {
-            // A plain store to a cache line that is being streamed would wait for main memory.
+            // Store lane by lane, non-temporally: a masked store to a cache line that is being
+            // streamed would wait for main memory.
             let (lane, at) = at.scf_for(0..self.width);
             let at = at.when(extract(at, mask.active, lane));
             at.copy(
@@ -119,7 +123,8 @@ impl<'a> Vectorizer<'_, 'a> {
         }
     }
 
-    /// A prefetch is for a cache line, so one lane does it for its neighbours.
+    /// Emits one prefetch for the whole vector, at the first lane's index, since it fetches a whole
+    /// cache line. A prefetch at a varying index is dropped.
     pub fn prefetch(&self, at: Builder<'a>, op: Op<'a>) {
         if let Shape::Uniform(first) | Shape::Linear { first, .. } | Shape::Piecewise([first, _]) =
             self.get(op.operand(1))
@@ -128,7 +133,8 @@ impl<'a> Vectorizer<'_, 'a> {
         }
     }
 
-    /// Starts a gather or a scatter in the place of `op`, with all operands but the last.
+    /// Starts the gather or scatter that replaces `op`. The caller adds the last operand: the
+    /// pass-through or the stored vector.
     fn indexed(
         &mut self,
         at: Builder<'a>,
@@ -151,13 +157,15 @@ impl<'a> Vectorizer<'_, 'a> {
         self.uniform(&[old]).expect("all lanes use one buffer")[0]
     }
 
-    /// Whether an access stays within its buffer in all lanes. A uniform index does, since some lane runs.
+    /// Whether an access is in bounds in all lanes, active or not. A uniform index always is, since
+    /// at least one lane is active.
     fn is_safe(&self, access: Op<'a>) -> bool {
         self.uniform(&self.unproven[&access]).is_some()
     }
 }
 
-/// The places for code that runs in all lanes, and for code that needs the mask, as far as they occur.
+/// Builders for the unmasked and the masked version of some code, with `None` for a version that is
+/// not needed. If both are, this emits the branch between them.
 fn by_fullness<'a>(at: Builder<'a>, mask: Option<Mask<'a>>) -> [Option<Builder<'a>>; 2] {
     match mask.map(|mask| mask.is_full) {
         None => [Some(at), None],
@@ -166,7 +174,7 @@ fn by_fullness<'a>(at: Builder<'a>, mask: Option<Mask<'a>>) -> [Option<Builder<'
     }
 }
 
-/// The places of the two sides of a branch without results.
+/// Emits an `scf.if` without results, and returns builders for its two sides.
 fn sides<'a>(at: Builder<'a>, condition: Value<'a>) -> [Builder<'a>; 2] {
     let (_, sides) = at.scf_if(condition, &[]);
     sides.map(|side| side.before(side.scf_yield(&[])))
@@ -181,15 +189,15 @@ fn extract<'a>(at: Builder<'a>, vector: Value<'a>, lane: Value<'a>) -> Value<'a>
         at.context(),
         vector.ty().lane_scalar().expect("it is a vector"),
     );
-    // The least number stands for a position that is an operand.
+    // `i64::MIN` is MLIR's marker for a dynamic position, which an operand gives.
     at.op("vector.extract")
         .operands(&[vector, lane])
         .attribute("static_position", context.integers(&[i64::MIN]))
         .value(at.ty(scalar))
 }
 
-/// Stores past the caches: in vectors if the address is aligned, and else element by element. LLVM
-/// drops the test where it knows the answer.
+/// Emits a non-temporal store: of whole vectors if the address is aligned, and otherwise element by
+/// element. LLVM folds the test where it knows the alignment.
 fn stream_row<'a>(at: Builder<'a>, value: Value<'a>, address @ [buffer, first]: [Value<'a>; 2]) {
     let (context, element) = (
         at.context(),

@@ -49,7 +49,7 @@ pub const PASS: Pass = Pass::new(
     run,
 );
 
-/// What a loop may hold, beside the operations of `arith` and `math`.
+/// The operations that a vectorisable loop may contain, besides those of `arith` and `math`.
 const SUPPORTED: [&str; 9] = [
     "memref.load",
     "memref.store",
@@ -70,7 +70,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         let mut loops = root.descendants();
         loops.retain(|&op| op.is("scf.parallel") && is_vectorizable(op));
         for parallel in loops {
-            // The outlining reports a loop that cannot become a kernel.
+            // Skip a loop that cannot become a kernel: `convert-loops-to-cpu` reports the error.
             let Ok(dimensions) = Dimension::all_of(parallel) else {
                 continue;
             };
@@ -83,7 +83,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })
 }
 
-/// All that the lowering of stencils makes is vectorizable. A user's passes may leave anything.
+/// Whether the vectoriser supports every operation and type in the loop. That holds for the
+/// innermost loops of the stencil lowering, but a custom pipeline may produce anything.
 fn is_vectorizable(parallel: Op) -> bool {
     parallel.descendants().into_iter().all(|op| {
         let (name, operands) = (op.name(), op.operands());
@@ -105,7 +106,7 @@ fn is_vectorizable(parallel: Op) -> bool {
 fn vectorize<'a>(rewriter: &Rewriter<'a>, parallel: Op<'a>, row: Dimension, width: i64) {
     let counters = parallel.body().arguments();
     let ranges = Ranges::of(parallel, row.span(row.count.max(width)));
-    ranges.drop_idle_clamps(parallel, rewriter);
+    ranges.drop_redundant_clamps(parallel, rewriter);
     let unproven = ranges.unproven_indices(parallel);
     flatten(parallel, rewriter);
 

@@ -1,5 +1,5 @@
-//! Interval analysis of the indices in a loop. It tells which accesses are safe in every lane, and
-//! which clamps would needlessly advance a row of elements into a gather.
+//! Interval analysis of the indices in a loop. It proves accesses in bounds in every lane, and
+//! finds redundant clamps, which would turn a contiguous access into a gather.
 
 use std::collections::HashMap;
 
@@ -9,15 +9,16 @@ use itertools::{Itertools, iproduct};
 
 use crate::lower::kernel::flatten::buffer_operand;
 
-/// The least and the greatest value.
+/// An inclusive range: the minimum and the maximum.
 type Interval = [i64; 2];
 
 const ANY: Interval = [i64::MIN, i64::MAX];
 
-/// What is known of the 64-bit integers in and around a loop, whatever branch is taken.
+/// The intervals of the 64-bit integers that a loop uses. They ignore branch conditions, so they
+/// hold in inactive lanes too.
 pub struct Ranges<'a>(HashMap<Value<'a>, Interval>);
 
-/// Whether a value is an integer that wraps as addresses do.
+/// Whether `value` is an `index` or an `i64`, and so wraps at the width of an address.
 pub fn is_address(value: Value) -> bool {
     matches!(value.ty().as_scalar(), Some(Scalar::Index | Scalar::I64))
 }
@@ -26,7 +27,7 @@ impl<'a> Ranges<'a> {
     /// Analyses a parallel loop whose first counter takes the values of `lanes`.
     pub fn of(parallel: Op<'a>, lanes: Interval) -> Self {
         let mut ranges = Self(HashMap::from([(parallel.body().argument(0), lanes)]));
-        // In order, so that the recursion stays shallow.
+        // Visit operations in program order, so that the recursion stays shallow.
         for op in parallel.descendants() {
             for value in op.operands().into_iter().chain(op.results()) {
                 ranges.analyse(value);
@@ -35,8 +36,8 @@ impl<'a> Ranges<'a> {
         ranges
     }
 
-    /// Removes each minimum and maximum whose outcome is the same in all iterations.
-    pub fn drop_idle_clamps(&self, parallel: Op<'a>, rewriter: &Rewriter<'a>) {
+    /// Bypasses each `minsi` and `maxsi` that selects the same operand in all iterations.
+    pub fn drop_redundant_clamps(&self, parallel: Op<'a>, rewriter: &Rewriter<'a>) {
         for op in parallel.descendants() {
             let [a, b] = op.operands()[..] else { continue };
             let ([a_least, a_most], [b_least, b_most]) = (self.get(a), self.get(b));
@@ -51,7 +52,8 @@ impl<'a> Ranges<'a> {
         }
     }
 
-    /// For each access, the indices that may lie outside its buffer where it does not run.
+    /// For each access, the indices that are not proven to be in bounds. In an inactive lane they
+    /// may lie outside the buffer.
     pub fn unproven_indices(&self, parallel: Op<'a>) -> HashMap<Op<'a>, Vec<Value<'a>>> {
         let unproven = |op: Op<'a>| {
             let operands = op.operands().split_off(buffer_operand(op)?);
@@ -69,7 +71,7 @@ impl<'a> Ranges<'a> {
             .collect()
     }
 
-    /// Whether a value was computed without an overflow, as far as is known.
+    /// Whether `value` has a known interval, which implies that computing it did not overflow.
     pub fn is_bounded(&self, value: Value<'a>) -> bool {
         self.get(value) != ANY
     }
@@ -96,7 +98,7 @@ impl<'a> Ranges<'a> {
             "scf.parallel" => (op.segment(0)[position], op.segment(1)[position]),
             _ => return None,
         };
-        // A lane that is idle in a turn has its first value, which may lie past the end.
+        // An inactive lane's counter is reset to its start, which may lie past the loop's end.
         let ([least, most], end) = (self.analyse(first), self.analyse(end)[1]);
         Some([least, end.saturating_sub(1).max(most)])
     }

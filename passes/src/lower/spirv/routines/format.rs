@@ -1,28 +1,30 @@
-//! Floats as integers: taken apart, and put together with one rounding.
+//! Software floating point: splits floats into integer fields, and reassembles them with one
+//! rounding.
 
 use halocline_core::element::Scalar;
 
 use super::Number;
 
-/// The layout of a type of float.
+/// The parameters of an IEEE 754 binary format.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub float: Scalar,
     pub integer: Scalar,
     pub width: i64,
-    /// The digits of a significand, with the leading 1.
+    /// The number of significand bits, including the leading 1.
     pub precision: i64,
     pub bias: i64,
 }
 
-/// A float. Unless it is zero or not finite, it is `digits * 2^(exponent - bias - precision + 1)`.
+/// The fields of a float. Unless it is zero or not finite, its magnitude is
+/// `digits * 2^(exponent - bias - precision + 1)`.
 #[derive(Clone, Copy)]
 pub struct Parts<'a> {
-    /// Its sign bit, in place.
+    /// The sign bit, in its original position.
     pub sign: Number<'a>,
-    /// Its other bits.
+    /// The float's bits without the sign.
     pub magnitude: Number<'a>,
-    /// These begin with a 1, even for a subnormal number.
+    /// The significand, normalised to have a leading 1 even for a subnormal number.
     pub digits: Number<'a>,
     pub exponent: Number<'a>,
 }
@@ -42,7 +44,7 @@ impl Format {
         }
     }
 
-    /// The bits of infinity, which are all those of the exponent.
+    /// The bit pattern of infinity, which is also the mask of the exponent.
     pub fn infinity(self) -> i64 {
         (2 * self.bias + 1) << (self.precision - 1)
     }
@@ -55,7 +57,8 @@ impl Format {
     pub fn split(self, x: Number) -> Parts {
         let (sign, one) = (-1 << (self.width - 1), 1 << (self.precision - 1));
         let magnitude = x.bitcast() & !sign;
-        // Converting the bits of a subnormal number scales it, even where arithmetic would flush it.
+        // Normalise a subnormal by converting its bits from integer to float. That works even on
+        // devices whose arithmetic flushes subnormals.
         let is_small = magnitude.less(one);
         let normal = is_small.select(self.to_float(magnitude).bitcast(), magnitude);
         let scale = is_small.select(magnitude.like(self.bias + self.precision - 2), 0);
@@ -67,8 +70,9 @@ impl Format {
         }
     }
 
-    /// The magnitude nearest to `digits`, which has one digit more than a float and begins with a 1;
-    /// or to a little more, if `is_more` holds.
+    /// Rounds to nearest, ties to even, and returns the float's bits without a sign. `digits` is a
+    /// normalised significand with one extra bit, and `is_more` is the sticky bit: whether the
+    /// exact value is slightly larger.
     pub fn round<'a>(
         self,
         digits: Number<'a>,
@@ -82,7 +86,8 @@ impl Format {
         let dropped = clamp(one - exponent, 0, self.precision + 1) + 2;
         let nearly_half = (one << (dropped - 1)) - 1;
         let rounded = (digits + nearly_half + (digits >> dropped & 1)) >> dropped;
-        // The leading 1 adds to the exponent, and so does a carry.
+        // The leading 1 carries into the exponent field, hence the `- 1`. A carry from rounding
+        // does too.
         let bits = ((clamp(exponent, 1, 2 * self.bias + 1) - 1) << (self.precision - 1)) + rounded;
         bits.zip("arith.minui", self.infinity())
     }

@@ -1,7 +1,8 @@
-//! Division, square root and multiply-add that round correctly, where the device's own do not.
+//! Correctly rounded division, square root and fused multiply-add, for devices whose own are not.
 //!
-//! Each has a form in integers, which asks no more of a device than Vulkan does. With a true
-//! multiply-add a short guess comes first, with a test that nearly always proves it right.
+//! Each has an exact version in integer arithmetic, which needs only what Vulkan guarantees. If the
+//! device has a true fused multiply-add, a short fast path comes first, with a test that nearly
+//! always proves its result correct.
 
 mod format;
 mod multiply_add;
@@ -16,15 +17,15 @@ use crate::lower::loops::routines::IN_RANGE;
 
 struct Routine {
     op: &'static str,
-    /// Whether it serves the multiply-adds that are marked [`IN_RANGE`], and no others.
+    /// Whether the routine handles only the multiply-adds that are marked [`IN_RANGE`].
     is_in_range: bool,
-    /// With this, the device's own operation serves.
+    /// The device feature that makes this routine unnecessary.
     feature: Features,
     exact: for<'a> fn(&[Number<'a>]) -> Number<'a>,
     guess: Option<Guess>,
 }
 
-/// Yields a result, and a condition that holds only if that is right.
+/// A fast path. It returns a result, and a condition that holds only if that result is correct.
 type Guess = for<'a> fn(&[Number<'a>]) -> [Number<'a>; 2];
 
 const ROUTINES: [Routine; 4] = [
@@ -58,7 +59,8 @@ const ROUTINES: [Routine; 4] = [
     },
 ];
 
-/// Makes a `gpu.module` call a routine for each operation that its device does not have exactly.
+/// In the `gpu.module` `nested`, replaces each operation that the device does not round correctly
+/// with a call of its routine.
 pub(super) fn provide<'a>(nested: Op<'a>, features: Features, rewriter: &Rewriter<'a>) {
     let ops = nested.descendants();
     for (routine, float) in iproduct!(&ROUTINES, [Scalar::F32, Scalar::F64]) {

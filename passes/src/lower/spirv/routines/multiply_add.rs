@@ -1,4 +1,5 @@
-//! `a * b + c` with one rounding: in integers of two words or, clear of the ends of the range, in floats.
+//! `a * b + c` with one rounding: in double-word integers, or in floats where overflow and
+//! underflow do not matter.
 
 use super::{
     Number,
@@ -13,7 +14,8 @@ struct Wide<'a> {
     low: Number<'a>,
 }
 
-/// The device's own, which is right unless it meets a subnormal number.
+/// The fast path: the device's own multiply-add, and a test that no operand is subnormal and the
+/// result is above the subnormal range.
 pub fn guess<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> [Number<'a>; 2] {
     let (format, result) = (Format::of(x), fma(x, y, z));
     let [x, y, z] = [x, y, z].map(|each| {
@@ -26,11 +28,12 @@ pub fn guess<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> [Number<'a>; 2]
     ]
 }
 
-/// Boldo and Melquiond's method, which is right unless a term overflows or underflows. It is a
-/// quarter as long as [`exact`].
+/// A fused multiply-add by Boldo and Melquiond's method, which is correct unless a term overflows
+/// or underflows. Its code is a quarter as long as that of [`exact`].
 pub fn in_range<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
     let format = Format::of(x);
-    // Dekker's product. Rounding on the bits leaves two halves whose products are exact.
+    // Dekker's product. Rounding the bit pattern splits each factor into two halves whose products
+    // are exact.
     let dropped = (format.precision + 1) / 2;
     let [(x1, x0), (y1, y0)] = [x, y].map(|whole| {
         let high = ((whole.bitcast() + (1 << (dropped - 1))) & (-1 << dropped)).bitcast();
@@ -40,18 +43,18 @@ pub fn in_range<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
     let product_error = x1 * y1 - product + x1 * y0 + x0 * y1 + x0 * y0;
     let (sum, sum_error) = two_sum(product, z);
 
-    // The errors' sum is rounded to odd, so that the last rounding sees no false tie.
+    // Round the sum of the errors to odd, so that the final rounding cannot see a false tie.
     let (errors, lost) = two_sum(sum_error, product_error);
     let (bits, lost) = (errors.bitcast(), lost.bitcast());
     let truncated = bits - ((bits ^ lost) >> (format.width - 1));
     let odd = (lost << 1).equals(0).select(bits, truncated | 1);
     let result = sum + odd.bitcast();
-    // The plain operations give the right zeros and infinities.
+    // For zeros and infinities, the plain `x * y + z` is already correct.
     let is_usual = result.abs().greater(power_of_two(1 - format.bias));
     is_usual.select(result, sum)
 }
 
-/// Knuth's sum and its rounding error.
+/// Knuth's TwoSum: the rounded sum of `a` and `b`, and its exact rounding error.
 fn two_sum<'a>(a: Number<'a>, b: Number<'a>) -> (Number<'a>, Number<'a>) {
     let sum = a + b;
     let from_b = sum - a;
@@ -64,7 +67,8 @@ pub fn exact<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
         width, precision, ..
     } = format;
     let [a, b, c] = [x, y, z].map(|each| format.split(each));
-    // Both terms have their units four bits from the top, which leaves room for the sum and its sign.
+    // Align both terms with their units bit fourth from the top, which leaves room for the sum's
+    // carry and sign.
     let [left, right] = [a, b].map(|factor| factor.digits << (width - 1 - precision));
     let (product, sign) = (Wide::product(left, right), a.sign ^ b.sign);
     let exponent = a.exponent + b.exponent - format.bias;
@@ -79,7 +83,9 @@ pub fn exact<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
     let distance = lead
         .zip("arith.maxsi", -lead)
         .zip("arith.minsi", 2 * width - 1);
-    let lesser = product.or_else(addend_leads, addend).shrunk(distance);
+    let lesser = product
+        .or_else(addend_leads, addend)
+        .shifted_right_sticky(distance);
     let lesser = lesser.or_else(sign.equals(c.sign), lesser.negated());
     let sum = addend.or_else(addend_leads, product).plus(lesser);
     let sign = addend_leads.select(c.sign, sign) ^ sum.high & (-1 << (width - 1));
@@ -90,7 +96,7 @@ pub fn exact<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
     let bits = format.round(sum.high >> (width - 1 - precision), is_more, exponent);
     let usual = sum.high.differs(0).select(bits | sign, 0).bitcast();
 
-    // A factor that is zero or not finite makes a product that needs no rounding.
+    // If a factor is zero or not finite, the product is exact, so the plain `x * y + z` is correct.
     let is_finite = |parts: Parts<'a>| parts.magnitude.less(format.infinity());
     let is_usual = |parts: Parts<'a>| is_finite(parts) & parts.magnitude.differs(0);
     (is_usual(a) & is_usual(b)).select(is_finite(c).select(usual, z), x * y + z)
@@ -101,7 +107,7 @@ impl<'a> Wide<'a> {
         self.low.scalar().bits().into()
     }
 
-    /// Of two words whose top bits are clear.
+    /// The double-word product of two words whose top bits are clear.
     fn product(a: Number<'a>, b: Number<'a>) -> Self {
         let half = i64::from(a.scalar().bits() / 2);
         let [(a1, a0), (b1, b0)] = [a, b].map(|x| (x >> half, x & ((1 << half) - 1)));
@@ -127,7 +133,7 @@ impl<'a> Wide<'a> {
         }
     }
 
-    /// This if `condition` holds.
+    /// Selects `self` if `condition` holds, and `otherwise` if not.
     fn or_else(self, condition: Number<'a>, otherwise: Self) -> Self {
         Self {
             high: condition.select(self.high, otherwise.high),
@@ -135,8 +141,9 @@ impl<'a> Wide<'a> {
         }
     }
 
-    /// Shifted right, with its lowest bit set if any bit was lost.
-    fn shrunk(self, distance: Number<'a>) -> Self {
+    /// Shifts right by `distance` with a sticky bit: the lowest bit is set if any 1 was shifted
+    /// out.
+    fn shifted_right_sticky(self, distance: Number<'a>) -> Self {
         let width = self.width();
         let by_a_word = Self {
             high: self.high.like(0),
@@ -151,7 +158,7 @@ impl<'a> Wide<'a> {
         }
     }
 
-    /// Shifted left until its top bit is set, and by how much.
+    /// Shifts left until the top bit is set. Returns the result and the shift count.
     fn normalised(mut self) -> (Self, Number<'a>) {
         let width = self.width();
         let mut zeros = self.low.like(0);

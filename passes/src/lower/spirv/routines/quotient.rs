@@ -1,7 +1,8 @@
-//! Division and square root, from estimates that have some 20 good bits.
+//! Correctly rounded division and square root, from hardware estimates with about 20 correct bits.
 //!
-//! Newton's method brings the digits within a few units. Their remainder is then small enough to be
-//! exact in wrapping integers, and tells the rest.
+//! Newton's method brings the significand within a few units of the last place. The remainder is
+//! then small enough to compute exactly in wrapping integers, and gives the final correction and
+//! rounding.
 
 use halocline_core::element::Scalar;
 
@@ -53,7 +54,8 @@ pub fn root(x: Number) -> Number {
     is_own_root.select(x, is_nan.select(bits.like(format.nan()), bits).bitcast())
 }
 
-/// Rounds digits that are less than a unit off, to the side that the sign of their remainder tells.
+/// Rounds a significand that is less than one unit from the exact value. The sign of `remainder`
+/// says on which side that value lies.
 fn round<'a>(
     format: Format,
     digits: Number<'a>,
@@ -83,18 +85,19 @@ pub fn guess_root(x: Number) -> [Number; 2] {
     [root, is_nearest(root, fma(-root, root, x), root + root)]
 }
 
-/// Whether a residual that grows with this slope leaves the exact result within half a gap of `x`.
-/// It never holds near the ends of the range, where the terms of the test would not be exact.
+/// Whether `x` is the correctly rounded result: its error, `residual / slope`, is below half an
+/// ulp. This never holds near overflow or underflow, where the test itself would be inexact.
 fn is_nearest<'a>(x: Number<'a>, residual: Number<'a>, slope: Number<'a>) -> Number<'a> {
     let format = Format::of(x);
-    // Just below `x`, since the gap below a power of two is the smaller.
+    // Take the ulp from just below `x`, since the spacing below a power of two is half that above
+    // it.
     let scale = (1.0 - power_of_two(1 - format.precision)) * power_of_two(-format.precision);
     let half_gap = ((x * scale).bitcast() & format.infinity()).bitcast();
     let bound = slope.abs() * half_gap;
     residual.abs().less(bound) & bound.greater(power_of_two(1 - format.bias))
 }
 
-/// The device's own estimate.
+/// The device's own approximation of `1 / x`.
 fn reciprocal(x: Number) -> Number {
     x.like(1.0).zip("spirv.FDiv", x)
 }
