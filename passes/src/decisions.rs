@@ -14,7 +14,7 @@ use halocline_dialects::{
 /// The values of the schedule's keys, by the name of their stage.
 pub type StagePins = BTreeMap<String, Pins>;
 
-/// What one run of a pipeline decided. If the pipeline fails, this holds what came before.
+/// What one run of a pipeline decided. If the pipeline fails, this holds the decisions up to then.
 #[derive(Default)]
 pub struct Decisions {
     /// The simplifier's rules that fired, in order.
@@ -27,13 +27,13 @@ pub struct Decisions {
     pub kernels: Option<Module>,
 }
 
-/// A rule of the simplifier, and how often one run of that used it.
+/// A rule of the simplifier, and how often it fired in one run of the simplifier.
 pub struct FiredRule {
-    /// Its name.
+    /// The rule's name.
     pub name: &'static str,
-    /// What it rewrites, and to what.
+    /// The rule as `pattern => replacement`, with its condition.
     pub text: String,
-    /// How many times it fired.
+    /// How many times the rule fired.
     pub count: usize,
 }
 
@@ -42,16 +42,17 @@ pub struct FiredRule {
 pub struct FusionDecisions {
     /// The keys of each stage, after the planner's last run.
     pub stages: StagePins,
-    /// The name of a stage, and why its results live where they do; for each run of the planner.
+    /// Pairs of a stage's name and the reason for its `keep` key, from every run of the planner.
     pub reasons: Vec<(String, String)>,
-    /// The program with the first plan that was made for stages on temps.
+    /// A copy of the program just after it was first planned with all its stages still on temps.
     pub program: Option<Module>,
-    /// Whether fusion went on to obey that plan.
+    /// Whether `stencil-fusion` then applied the plan in `program`.
     pub is_applied: bool,
 }
 
 impl Decisions {
-    /// Takes a module on fields as the latest form of the kernels.
+    /// Records a copy of a bufferised module as the latest form of the kernels, if it has any
+    /// stages.
     pub(crate) fn record_kernels(&mut self, module: &Module) {
         if !Stage::all_in(module.root()).is_empty() {
             self.kernels = Some(module.clone());

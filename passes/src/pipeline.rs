@@ -29,16 +29,17 @@ const OPTIMIZE: &str = "\
     stencil-forward-states, cse, canonicalize, stencil-order-operations, \
     stencil-shape-inference, stencil-schedule{..}";
 
-/// Makes several steps of a time loop one chain of stages.
+/// The passes that turn several steps of a time loop into one chain of stages.
 const TEMPORAL_BLOCKING: &str =
     "stencil-pin-fields, stencil-raise, stencil-unroll-time{..}, stencil-forward-stores";
 
-/// From any form of the stencil level down to loops.
+/// The passes that lower any form of the stencil dialect to loops.
 const TO_LOOPS: &str =
     "stencil-pin-fields, stencil-raise, stencil-bufferize, convert-stencil-to-loops";
 
-/// Halocline's passes, from the top level down. Only those up to `stencil-lower-boundaries` know
-/// `stencil.boundary`; a user's pipeline runs that pass before any other that meets one.
+/// Halocline's passes, from the highest level down. Only those up to `stencil-lower-boundaries`
+/// handle `stencil.boundary`, so a user's pipeline runs that pass before any later one that would
+/// meet a boundary.
 const PASSES: &[Pass] = &[
     // Stencil level, with boundaries.
     transform::adapt::select_entry::PASS,
@@ -114,7 +115,7 @@ const PASSES: &[Pass] = &[
     lower::spirv::PASS,
 ];
 
-/// Names for other passes or for runs of them. An alias's options go where `{..}` stands.
+/// Aliases for a pass or a sequence of passes. An alias's options go where `{..}` stands.
 const ALIASES: &[(&str, &str)] = &[
     ("stencil-optimize", OPTIMIZE),
     ("stencil-temporal-blocking", TEMPORAL_BLOCKING),
@@ -161,16 +162,16 @@ pub enum Level {
     Loops,
     /// Kernels in a module of their own, which the function launches.
     Kernels,
-    /// The same, with the kernels in the `llvm` dialect, or for Vulkan in `spirv`.
+    /// Kernels lowered to the `llvm` dialect, or to `spirv` for Vulkan.
     Llvm,
 }
 
 /// What to compile for, and how.
 #[derive(Clone)]
 pub struct CompileOptions {
-    /// The machine.
+    /// The kind of machine to compile for.
     pub machine: Machine,
-    /// The figures of the cost model.
+    /// The hardware description that the cost model uses.
     pub hardware: Hardware,
     /// Whether floating-point arithmetic may be fused and reordered.
     pub fast_math: bool,
@@ -178,8 +179,8 @@ pub struct CompileOptions {
     pub custom: Option<Pipeline>,
 }
 
-/// Refuses a program that cannot be compiled, and infers its shapes. Both the interpreter and the
-/// lowering start from what this leaves.
+/// Rejects a program that cannot be compiled, and infers its shapes. Both the interpreter and the
+/// lowering start from the resulting module.
 pub fn prepare(module: &mut Module) -> Result<()> {
     for function in module.functions() {
         analysis::check_preconditions(function)?;
@@ -199,7 +200,8 @@ pub fn run_passes(module: &mut Module, passes: &str) -> Result<()> {
     passes.run_verifying(module, &mut |_, _, _| (), None, Verify::Never)
 }
 
-/// The same for one pass, with the names and the values of its options.
+/// Runs one of Halocline's own passes, with options as pairs of a name and a value. Like
+/// [`run_passes`], it does not verify the module.
 pub fn run_pass<'n>(
     module: &mut Module,
     name: &str,
@@ -225,7 +227,7 @@ impl CompileOptions {
         self.lower_observed(module, goal, &mut |_, _, _| ())
     }
 
-    /// The same, for `observer` to see the module after each pass.
+    /// Like [`Self::lower`], but calls `observer` after each pass.
     pub fn lower_observed(
         &self,
         module: &mut Module,
@@ -235,7 +237,7 @@ impl CompileOptions {
         self.run(module, goal, observer, None)
     }
 
-    /// The same, and adds to `decisions` what the planners decide on the way.
+    /// Like [`Self::lower`], but records what the passes decide in `decisions`.
     pub fn lower_recording(
         &self,
         module: &mut Module,
@@ -295,7 +297,7 @@ impl CompileOptions {
         Ok(())
     }
 
-    /// The passes that lead on from each level.
+    /// For each level, the pipeline that lowers it to the next.
     fn lowerings(&self) -> [(Level, String); 3] {
         let is_cuda = self.machine == Machine::Cuda;
         let target = self.machine.name();
@@ -303,7 +305,8 @@ impl CompileOptions {
             true => "stencil-group-launches",
             false => "stencil-plan-sliding",
         };
-        // The schedule only fills gaps here: it tiles nothing that a user's passes left alone.
+        // `stencil-schedule` only fills in missing keys here. With `tile=1,1,1` it does not tile a
+        // stage that a user's pipeline left untiled.
         let to_loops = format!(
             "stencil-lower-boundaries, \
              stencil-shape-inference, stencil-schedule{{target={target} tile=1,1,1}}, \
@@ -317,7 +320,8 @@ impl CompileOptions {
             // NVIDIA's Vulkan driver gives wrong results for some merged loops.
             Machine::Vulkan(_) => "convert-loops-to-gpu, gpu-kernel-outlining",
         };
-        // Upstream's mapping of loops leaves the sizes of a launch in the affine dialect.
+        // `lower-affine` is needed because upstream's mapping of loops to a GPU computes launch
+        // sizes in the affine dialect.
         let to_llvm = match self.machine {
             Machine::Vulkan(_) => "lower-affine, flatten-kernel-accesses, convert-kernels-to-spirv",
             Machine::Cpu => "lower-affine, flatten-kernel-accesses, convert-kernels-to-llvm",
@@ -335,7 +339,7 @@ impl CompileOptions {
 }
 
 impl Level {
-    /// The highest level of which the module still holds something.
+    /// The highest level to which any operation in the module belongs.
     pub fn of(module: &Module) -> Self {
         let ops = module.root().descendants();
         let holds = |test: fn(&Op) -> bool| ops.iter().any(test);

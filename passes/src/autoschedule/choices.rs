@@ -1,4 +1,4 @@
-//! The tilings that are worth estimating for a kernel.
+//! Enumerates the candidate tilings of a kernel, for the cost model to choose among.
 
 use halocline_core::{geometry::Point, target::Machine};
 use itertools::{Itertools, chain, iproduct};
@@ -6,30 +6,30 @@ use itertools::{Itertools, chain, iproduct};
 use super::features::KernelFeatures;
 use crate::analysis::tiling::Tiling;
 
-/// No larger tile has won on a GPU.
+/// The most points in one thread's tile. No larger tile has been the fastest on a GPU.
 const MAX_TILE: i64 = 16;
 
-/// How many tilings to estimate.
+/// How wide a set of candidate tilings to enumerate.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Breadth {
-    /// One of each kind, to tell whether a fusion pays.
+    /// One tiling of each kind, which is enough to decide whether a fusion pays.
     Few,
-    /// Those among which the model can tell the best.
+    /// The tilings that the cost model can rank reliably. The default schedule is one of these.
     Some,
-    /// All that might win when they are timed.
+    /// Every tiling that might prove fastest when the tuner times it.
     Many,
 }
 
-/// 1 along all axes but one.
+/// A size of `size` along `axis`, and of 1 along the other two axes.
 fn along(axis: usize, size: i64) -> Point {
     [0, 1, 2].map(|other| if other == axis { size } else { 1 })
 }
 
-/// The tilings for a kernel, the usual ones first.
+/// The candidate tilings of a kernel, starting with those that are usually the fastest.
 pub(crate) fn tilings(features: &KernelFeatures, breadth: Breadth) -> Vec<Tiling> {
     let size = features.bounds.size();
-    let shares = |&axis: &usize| breadth == Breadth::Many || features.reaches_along(axis);
-    let axes = [1, 2].into_iter().filter(shares).collect_vec();
+    let may_have_reuse = |&axis: &usize| breadth == Breadth::Many || features.reaches_along(axis);
+    let axes = [1, 2].into_iter().filter(may_have_reuse).collect_vec();
     let all = match features.machine {
         Machine::Cpu if breadth == Breadth::Many => for_cpu(&axes),
         Machine::Cpu => vec![Tiling::POINT],
@@ -52,24 +52,31 @@ pub(crate) fn tilings(features: &KernelFeatures, breadth: Breadth) -> Vec<Tiling
     all.into_iter().filter(has_room).unique().collect()
 }
 
-/// A tile of several rows multiplies the streams that a core must prefetch, which seldom pays.
+/// The candidate tilings on a CPU: one point, or a few rows along one of `axes`. Each row of a tile
+/// adds memory streams for the hardware prefetcher to follow, so several rows seldom pay.
 fn for_cpu(axes: &[usize]) -> Vec<Tiling> {
     let rows = iproduct!([2, 3, 4, 8], axes);
     let tiles = rows.map(|(rows, &axis)| Tiling::of_tile(along(axis, rows)));
     [Tiling::POINT].into_iter().chain(tiles).collect()
 }
 
+/// The candidate tilings on a GPU: tiles and marches along one of `axes`, and warp tiles.
+///
+/// No tile extends along both j and k: some kernels with short rows gain from that, but the cost
+/// model cannot tell them from the kernels that lose as much.
 fn for_gpu(features: &KernelFeatures, axes: &[usize], breadth: Breadth) -> Vec<Tiling> {
     let is_ragged = features.has_ragged_rows();
     let vector = match features.vector() {
         vector if features.bounds.size()[0] < 4 * vector => 1,
-        // In a wider tile, each load and store would take a part of every sector of a warp.
+        // In a tile wider than the rows' alignment, each load or store of a warp would be strided,
+        // and would use only a part of every sector that it touches.
         vector if is_ragged => vector.min(features.alignment),
         vector => vector,
     };
     let (widths, rows, strides, steps): (Vec<i64>, &[i64], &[i64], &[i64]) = match breadth {
         Breadth::Few => (vec![vector], &[2, 4], &[2], &[4]),
-        // Single elements are expensive there, and whole vectors or 8 rows may take too many registers.
+        // Ragged rows also get half a vector: scalar accesses are expensive in them, while whole
+        // vectors or tiles of 8 rows may need too many registers.
         Breadth::Some if is_ragged => {
             (vec![vector, (vector + 1) / 2, 1], &[2, 4], &[1, 2], &[4, 8])
         }
@@ -113,7 +120,12 @@ fn for_gpu(features: &KernelFeatures, axes: &[usize], breadth: Breadth) -> Vec<T
     all
 }
 
-/// Warp tiles win by much only where they march, through many stages. Those have a long pipeline prologue.
+/// The candidate warp tiles, in which the threads of a warp exchange values by shuffles. They gain
+/// most when they march through many fused stages, and the marches are long to amortise the
+/// pipeline prologue.
+///
+/// Shuffles without marching gain hardly anything, so only the tuner tries them. No candidate
+/// marches along k, because warps that shuffle and march that way are slower than plain tiles.
 fn for_warp_tiles(features: &KernelFeatures, vector: i64, breadth: Breadth) -> Vec<Tiling> {
     let (rows, spans): (&[i64], &[i64]) = match breadth {
         Breadth::Few => (&[4], &[64]),

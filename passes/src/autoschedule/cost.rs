@@ -1,4 +1,5 @@
-//! The work, the bytes and the predicted time of stages that exist.
+//! The operation counts, memory traffic and predicted time of stages in the IR. Kernels that fusion
+//! is only considering are estimated in `fusion/estimate.rs`.
 
 use halocline_core::{
     diagnostic::Result,
@@ -19,7 +20,7 @@ use super::{
     model,
     model::{Prediction, TiledFeatures},
     rows,
-    sweeps::Profile,
+    sweeps::SweepFeatures,
 };
 use crate::analysis::{
     access_footprints,
@@ -28,7 +29,8 @@ use crate::analysis::{
     tiling::{Lanes, Tiling},
 };
 
-/// What a stage on `bounds` does for each point, with all that its schedule lets neighbours share.
+/// The operations per point of a stage on `bounds`. A value that its schedule lets neighbouring
+/// points share is counted once.
 pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
     let Some(apply) = Apply::of(*stage) else {
         let (frequencies, ops) = (BlockFrequencies::of(stage, bounds), stage.descendants());
@@ -45,14 +47,15 @@ pub fn work_per_point(stage: Stage, bounds: Bounds) -> Result<Work> {
 /// The kernels of a function that has no sweep, as the cost model sees them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workload {
-    /// Each kernel, with how often it runs.
+    /// The features of each kernel, and the number of times that the kernel runs.
     pub kernels: Vec<(TiledFeatures, f64)>,
-    /// The launches that they take.
+    /// The total number of kernel launches.
     pub launches: f64,
 }
 
 impl Workload {
-    /// That of a function whose applies are scheduled.
+    /// The workload of a function whose applies are scheduled. `None` if it has a sweep, or a stage
+    /// without bounds or with an invalid schedule.
     pub fn of(machine: Machine, function: Function) -> Option<Self> {
         let (mut kernels, mut launches) = (Vec::new(), 0.0);
         for stage in Stage::all_in(*function) {
@@ -63,7 +66,7 @@ impl Workload {
         Some(Self { kernels, launches })
     }
 
-    /// Its predicted time.
+    /// The predicted time of all kernels and their launches on `hardware`.
     pub fn seconds(&self, hardware: &Hardware) -> f64 {
         let kernels = self.kernels.iter();
         let times = kernels.map(|(kernel, runs)| runs * model::predict(hardware, kernel).seconds);
@@ -71,9 +74,9 @@ impl Workload {
     }
 }
 
-/// How often the time loops around a stage run it.
+/// How many times a stage runs: the product of the constant trip counts of the loops around it.
 pub fn runs(stage: Stage) -> u64 {
-    let turns = |op: Op| {
+    let trip_count = |op: Op| {
         let constant = |operand| {
             op.is("scf.for")
                 .then(|| op.operand(operand).constant()?.as_integer())?
@@ -81,11 +84,11 @@ pub fn runs(stage: Stage) -> u64 {
         let (span, step) = (constant(1)?.saturating_sub(constant(0)?), constant(2)?);
         Some((span.max(0) as u64).div_ceil(step.max(1) as u64))
     };
-    let loops = stage.ancestors().filter_map(turns);
+    let loops = stage.ancestors().filter_map(trip_count);
     loops.fold(1, u64::saturating_mul)
 }
 
-/// What the model expects of one run of a scheduled stage on `bounds`.
+/// The cost model's prediction for one run of a scheduled stage on `bounds`.
 pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Prediction> {
     let hardware = target::hardware(*stage, machine)?;
     let Some(sweep) = Sweep::of(*stage) else {
@@ -96,14 +99,15 @@ pub fn predict(machine: Machine, stage: Stage, bounds: Bounds) -> Result<Predict
         ));
     };
     let resident = sweep.schedule().get(RESIDENT).unwrap_or(0);
-    let profile = Profile::of(sweep, bounds, hardware);
-    Ok(profile.predict(machine, resident, target::limits(**sweep)?))
+    let sweep_features = SweepFeatures::of(sweep, bounds, hardware);
+    Ok(sweep_features.predict(machine, resident, target::limits(**sweep)?))
 }
 
 fn tiled_features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<TiledFeatures> {
     let estimate = kernel_features(machine, apply, bounds)?.estimate(Tiling::of(apply)?);
     let cap = apply.schedule().get(REGISTERS).filter(|&cap| cap > 0);
-    // A small kernel ends while the others of its launch run.
+    // A strip, or a small kernel that shares a launch, finishes while the other kernels of that
+    // launch still run, so the latency of its last threads adds no time.
     let is_hidden = apply.schedule().has(STRIP_OF)
         || !is_launched(machine, *apply) && bounds.volume() <= SMALL_POINTS;
     Ok(TiledFeatures {
@@ -113,7 +117,7 @@ fn tiled_features(machine: Machine, apply: Apply, bounds: Bounds) -> Result<Tile
     })
 }
 
-/// The model's view of an apply.
+/// The features of an apply on `bounds` that the cost model needs to estimate any tiling.
 pub(crate) fn kernel_features(
     machine: Machine,
     apply: Apply,
@@ -135,7 +139,7 @@ pub(crate) fn kernel_features(
     })
 }
 
-/// The bytes that a stage reads, and those that it writes.
+/// The bytes that a stage on `bounds` moves, as `[read, written]`. Each element counts once.
 pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     let mut moved = IndexMap::<(Value, bool), Vec<Bounds>>::new();
     for access in access_footprints(stage, bounds) {
@@ -153,7 +157,8 @@ pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     }
     let mut bytes = [0.0; 2];
     for ((grid, is_written), boxes) in moved {
-        // A read at a computed position may reach anywhere, but takes one element for each point.
+        // The footprint of a read at a computed position may be the whole field, but the read still
+        // loads only one element per point.
         let most = bounds.volume().saturating_mul(boxes.len() as i64);
         let points = Region::from_iter(boxes).volume().min(most) as f64;
         bytes[usize::from(is_written)] += points * element_bytes(grid) as f64;
@@ -161,7 +166,7 @@ pub(super) fn traffic(stage: Stage, bounds: Bounds) -> [f64; 2] {
     bytes
 }
 
-/// The points of a stage, or a large box if they are not known yet.
+/// The bounds of a stage, or 1024 points along each of its axes if they are not inferred yet.
 pub(super) fn assumed_bounds(stage: Stage) -> Bounds {
     let large = Bounds::new([0; 3], [1 << 10; 3]);
     let unknown = large.projected(stage.axes(), stage.axes());

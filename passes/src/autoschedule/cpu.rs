@@ -1,4 +1,4 @@
-//! How a stage is laid onto a CPU: the lanes of its vectors, and its use of the caches.
+//! The CPU schedule of a stage: vector width, streaming stores, prefetching and cache blocking.
 
 use halocline_core::{
     diagnostic::Result,
@@ -24,40 +24,46 @@ use crate::analysis::{access_footprints, flow::element_bytes, target, tiling::Ti
 /// The size of a cache line.
 pub const CACHE_LINE_BYTES: i64 = 64;
 
-/// The share of a core's cache that a loop counts on. The rest is lost to conflicts.
+/// The fraction of a core's cache that a loop may plan to fill. The rest is lost to conflict
+/// misses.
 pub(super) const CACHE_SHARE: f64 = 0.5;
 
-/// The most bytes of a thread's stack that a kernel's buffers take. `core/src/os/stack.rs` and
-/// `runtime/c/stack.c` see to it that a thread has room for those and for spills.
+/// The most bytes of a thread's stack that a kernel's buffers may take. `core/src/os/stack.rs` and
+/// `runtime/c/stack.c` ensure that a thread has room for these buffers and for register spills.
 pub const MAX_STACK_BYTES: i64 = 384 << 10;
 
-/// In rows of fewer bytes, too many cache lines would be streamed only in part.
+/// The shortest row, in bytes, that gets streaming (non-temporal) stores. Shorter rows would leave
+/// too many cache lines only partly written.
 const MIN_STREAMED_ROW: i64 = 1024;
 
-/// The columns that a sweep takes together if each lies along i, and so is a stream of its own.
+/// The columns that a sweep along i processes together, unless a vector has more lanes. Each such
+/// column is contiguous, and so is a separate stream for the hardware prefetcher.
 const MAX_STREAMS: i64 = 8;
 
-/// A sweep's rows are cut until there are so many tasks, but into none of fewer columns than this.
+/// A sweep's rows are cut until there are about this many parallel tasks, but the target width of a
+/// task is never below [`MIN_ROW_WIDTH`] columns.
 const SWEEP_TASKS: i64 = 256;
 const MIN_ROW_WIDTH: i64 = 256;
 
-/// A sweep asks for about so many bytes of each field ahead, and for at most so many levels.
+/// A sweep prefetches about this many bytes ahead in each field, but no more than
+/// [`LOOKAHEAD_LEVELS`] levels.
 const LOOKAHEAD_BYTES: i64 = 1536;
 const LOOKAHEAD_LEVELS: i64 = 8;
 
-/// A block has at least this many rows, as it loads its neighbours' outermost rows again.
+/// The fewest rows in a cache block. Each block reloads the rows at its edges that its neighbours
+/// also read, which is too much overhead for a smaller one.
 const MIN_BLOCK_ROWS: i64 = 8;
 
-/// How a scheduled stage runs on a CPU.
+/// Whether and how a scheduled stage is vectorised on a CPU.
 pub enum Width {
-    /// In vectors of so many lanes along an axis.
+    /// Vectorised, with this number of lanes along this axis.
     Vectors(i64, usize),
-    /// A point at a time, for this reason.
+    /// Not vectorised, with the reason that `explain` prints.
     Scalar(&'static str),
 }
 
 impl Width {
-    /// That of a stage that runs on `bounds`, as the lowering will make it.
+    /// The vector width that the lowering will give a stage on `bounds`.
     pub fn of(stage: Stage, bounds: Bounds) -> Result<Self> {
         let (mut tiles, hardware) = (bounds, target::hardware(*stage, Machine::Cpu)?);
         if let Some(apply) = Apply::of(*stage) {
@@ -80,7 +86,8 @@ impl Width {
     }
 }
 
-/// Fills in the keys that a CPU obeys. A GPU's are left as they are, as a CPU's lowering ignores them.
+/// Fills in the missing CPU keys of a stage's schedule. GPU keys stay, as the CPU lowering ignores
+/// them.
 pub(super) fn complete<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, hardware: &Hardware) {
     let (schedule, bounds) = (stage.schedule(), stage.bounds());
     let is_streamed = bounds.is_some_and(|bounds| streams(stage, bounds, hardware));
@@ -98,13 +105,13 @@ pub(super) fn complete<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, hardware: 
     }
 }
 
-/// Takes away what was planned for a CPU, as a GPU's lowering would obey it.
+/// Removes the CPU keys from a stage's schedule, because the GPU lowering would obey some of them.
 pub(super) fn forget<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>) {
     let schedule = stage.schedule();
     for key in [*VECTOR, *STREAM, *STREAM_OUTPUTS, *BLOCK_ROWS, *SLIDE] {
         schedule.remove(rewriter, key);
     }
-    // What was planned for a CPU's rows is no pin for a GPU's columns.
+    // Both targets use `resident` and `lookahead`. `rows` shows that they were chosen for a CPU.
     if schedule.has(ROWS) {
         for key in [*ROWS, *RESIDENT, *LOOKAHEAD] {
             schedule.remove(rewriter, key);
@@ -112,8 +119,9 @@ pub(super) fn forget<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>) {
     }
 }
 
-/// The lanes of a stage or a loop whose rows have so many points: as stated, or else enough to fill a
-/// register with its widest floats; and no more than a row needs.
+/// The vector lanes of a stage or loop whose rows have `row` points. This is its `vector` key, or
+/// by default as many of its widest floats as fill a register, and at most `row` rounded up to a
+/// power of two.
 pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> i64 {
     let by_default = || {
         let values = op.descendants().into_iter().flat_map(Op::results);
@@ -122,7 +130,8 @@ pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> i64 {
             .map(Scalar::bytes)
             .max()
             .unwrap_or(Scalar::F64.bytes());
-        // A cache line that is streamed piecemeal may leave for memory before it is full.
+        // Streaming stores use vectors of a whole cache line, since a line that is written in
+        // several stores may be flushed to memory before it is full.
         let line = CACHE_LINE_BYTES * i64::from(op.schedule().get(STREAM) == Some(true));
         let bytes = line.max(hardware.datasheet.vector_bytes as i64);
         1 << (bytes / element as i64).clamp(1, VECTOR.most()).ilog2()
@@ -134,13 +143,14 @@ pub fn lanes(op: Op, hardware: &Hardware, row: i64) -> i64 {
         .min(needed)
 }
 
-/// The axis along which lie the lanes of a stage: the first with several points that it does not sweep.
+/// The axis along which a stage is vectorised: the first that has several points and is not swept.
 pub fn lane_axis(stage: Stage, bounds: Bounds) -> Option<usize> {
     let serial = Sweep::of(*stage).map(Sweep::axis);
     (0..3).find(|&axis| Some(axis) != serial && bounds.size()[axis] > 1)
 }
 
-/// Whether the outputs would leave the shared cache before anything reads them.
+/// Whether a stage should use streaming stores: its traffic is so large that the outputs would be
+/// evicted from the shared cache before they are read, and its rows are long enough.
 fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool {
     let mut outputs = chain(stage.results(), stage.destinations());
     traffic(stage, bounds).iter().sum::<f64>() > hardware.datasheet.l2_bytes
@@ -148,8 +158,8 @@ fn streams(stage: Stage, bounds: Bounds, hardware: &Hardware) -> bool {
         && outputs.all(|output| bounds.size()[0] * element_bytes(output) as i64 >= MIN_STREAMED_ROW)
 }
 
-/// The columns that go from level to level together, of a sweep that keeps `column_bytes` of each on
-/// the stack: a row along `axis`, or a piece of one in whole vectors.
+/// How many columns of a sweep advance from level to level together: a whole row along `axis`, or a
+/// part of one in whole vectors. Each column takes `column_bytes` of the stack.
 pub fn row_width(sweep: Sweep, bounds: Bounds, axis: usize, column_bytes: i64) -> i64 {
     let (length, lanes) = (
         bounds.size()[axis],
@@ -172,16 +182,16 @@ pub fn row_width(sweep: Sweep, bounds: Bounds, axis: usize, column_bytes: i64) -
         .next_multiple_of(unit as u64) as i64
 }
 
-/// The levels by which a sweep asks the cache ahead. The hardware follows a row only within a page,
-/// and finds the pattern too late in a short one.
+/// The prefetch distance of a sweep, in levels. Software must prefetch, because the hardware
+/// prefetcher stops at page boundaries and detects the stream too late in a short row.
 fn lookahead(sweep: Sweep, bounds: Bounds) -> Option<i64> {
     let row = bounds.size()[0] * size_of::<f64>() as i64;
     (sweep.axis() != 0 && bounds.size()[0] > 1)
         .then(|| (LOOKAHEAD_BYTES / row).clamp(1, LOOKAHEAD_LEVELS))
 }
 
-/// The rows of a block that stay in a core's cache until the last level that reads them, if whole
-/// levels would not.
+/// The rows along j of a cache block, chosen so that the levels which a stage reads stay in a
+/// core's cache until their last use. `None` if whole levels fit, or no level is read twice.
 pub(super) fn block_rows(stage: Stage, bounds: Bounds, hardware: &Hardware) -> Option<i64> {
     let offsets = access_footprints(stage, bounds)
         .into_iter()

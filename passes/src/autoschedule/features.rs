@@ -19,42 +19,48 @@ use crate::analysis::{
     tiling::Tiling,
 };
 
-/// A thread with a few more registers than these would cost a multiprocessor a quarter of its threads.
+/// The register limit for a thread whose kernel needs about this many. Just above it, a
+/// multiprocessor would lose a quarter of its occupancy.
 const REGISTER_CAP: i64 = 128;
 
-/// The share of the L2 cache that prefetched data may fill. More would evict itself before its use.
+/// The fraction of the L2 cache that prefetched data may fill. Any more would be evicted before
+/// use.
 pub(super) const PREFETCH_SHARE: f64 = 0.172;
 
-/// The share of the L2 cache that a level may fill, and still be there when the next level reads it.
+/// The fraction of the L2 cache that one level's data may fill and still be cached when the next
+/// level reads it.
 const LEVEL_SHARE: f64 = 0.267;
 
-/// In a row of so many points, the warps at its ends hardly count.
+/// A row of at least this many points is never ragged: the partial warps at its ends hardly matter.
 const LONG_ROW: i64 = 256;
 
-/// The planner estimates no more tilings once one takes less than this many times as long as a copy.
+/// The fusion planner stops estimating tilings once one takes at most this many times as long as a
+/// plain copy of the kernel's bytes.
 const FAST_ENOUGH: f64 = 1.1;
 
 /// Penalty for code size: a kernel with this many copied operations has its estimated time doubled.
 const CODE_PENALTY: f64 = 40_000.0;
 
-/// A kernel before it is scheduled.
+/// What the cost model knows of a kernel before a tiling is chosen.
 pub(crate) struct KernelFeatures {
     pub machine: Machine,
     pub hardware: Hardware,
     pub flow: Flow,
-    /// What it stores at a point.
+    /// The values that the kernel stores at each point.
     pub roots: Vec<Instance>,
     pub bounds: Bounds,
-    /// The elements to which its rows are aligned.
+    /// The alignment of the start of each row, in elements.
     pub alignment: i64,
-    /// The bytes that it reads from main memory in all, and those that it writes.
+    /// The total bytes that the kernel reads from main memory. `written` is the total that it
+    /// writes.
     pub read: f64,
     pub written: f64,
-    /// The bytes that it writes to sliding buffers.
+    /// The bytes that the kernel writes to a CPU's sliding buffers.
     pub buffered: f64,
 }
 
-/// What tells one kernel's features from another's, on one target, with each float as its bits.
+/// A hashable form of [`KernelFeatures`], by which estimates for one target are memoised. Floats
+/// are held as their bits.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint {
     work: Vec<[u64; 6]>,
@@ -67,26 +73,31 @@ pub(crate) struct Fingerprint {
 /// What a kernel costs under one tiling.
 pub(crate) struct Estimate {
     pub tiling: Tiling,
-    /// Its predicted time, with the penalty for its code.
+    /// The predicted time, including the penalty for code size.
     pub seconds: f64,
-    /// What a step computes.
+    /// The values that one step of a thread computes, and those that it reuses.
     pub window: Window,
     pub work: Work,
     pub features: TiledFeatures,
     prediction: Prediction,
 }
 
-/// What the steps of a thread take on average.
+/// The average cost of one step of a thread, in which it computes one tile.
 pub(crate) struct StepCost {
     pub window: Window,
     pub work: Work,
-    /// The steps that are taken for each that stores a tile.
+    /// The steps run per tile stored. A warp tile's pipeline prologue and ghost threads raise it
+    /// above 1.
     pub repeats: f64,
 }
 
 impl Estimate {
-    /// A limit to hold the assembler to, if the kernel just fits below it. A warp tile's need is too
-    /// hard to foresee, and a spill in its loop is expensive.
+    /// The register limit to give the assembler, if the kernel is predicted to fit just below it.
+    /// Warp tiles get none: their register use is hard to predict, and a spill in their loop is
+    /// expensive.
+    ///
+    /// A kernel that needs far more, such as CLOUDSC, is not held to 168 or 128 registers, because
+    /// the spills cost more than the higher occupancy gains.
     pub fn register_cap(&self) -> Option<i64> {
         let cap = REGISTER_CAP as f64;
         (!self.tiling.is_shared && (0.9 * cap..=cap).contains(&self.prediction.registers))
@@ -95,7 +106,8 @@ impl Estimate {
 }
 
 impl StepCost {
-    /// The steps that compute `roots`, each with its share of what precedes the first.
+    /// The cost of a step that computes `roots`. Work before a march's first step is spread over
+    /// all of its steps.
     pub fn of(flow: &Flow, roots: &[Instance], tiling: Tiling, bounds: Bounds) -> Self {
         let march = tiling.marching(bounds);
         let (warp_tile, mut turns) = (tiling.warp_tile(flow, roots), 1.0);
@@ -117,7 +129,7 @@ impl StepCost {
             (Some(march), Some(warp_tile)) => {
                 let prologue = Prologue::of(flow, roots, march, warp_tile, tiling.prefetch);
                 turns = 1.0 + prologue.steps as f64 / steps;
-                // Each step ends by moving the window on.
+                // Each step ends with register moves that shift the sliding window.
                 let work = sum(&prologue.window) + moves(&prologue.window.carried);
                 (prologue.window, work)
             }
@@ -167,14 +179,15 @@ impl KernelFeatures {
         }
     }
 
-    /// Whether some point uses a value of another along `axis`.
+    /// Whether the kernel uses any value at a non-zero offset along `axis`.
     pub fn reaches_along(&self, axis: usize) -> bool {
         let mut uses = self.flow.nodes.iter().flat_map(|node| &node.uses);
         uses.any(|used| used.offset[axis] != 0)
             || self.roots.iter().any(|root| root.offset[axis] != 0)
     }
 
-    /// The bytes of its widest load, or else of its widest result.
+    /// The element size of the kernel's widest load, or of its widest result if it loads nothing.
+    /// Always between 4 and 8 bytes.
     fn element_bytes(&self) -> usize {
         let bytes = self
             .roots
@@ -189,31 +202,34 @@ impl KernelFeatures {
         widest.unwrap_or(8).clamp(4, 8)
     }
 
-    /// The elements that its widest load may take at once.
+    /// The number of the kernel's widest elements that fit in one vector load.
     pub fn vector(&self) -> i64 {
         (VECTOR_BYTES / self.element_bytes()) as i64
     }
 
-    /// Whether its rows are short, and end within a warp or begin within a vector.
+    /// Whether the rows are ragged: short, and either not a whole number of warps long or not
+    /// aligned to a vector.
     pub fn has_ragged_rows(&self) -> bool {
         let length = self.bounds.size()[0];
         length < LONG_ROW && (length % WarpTile::THREADS != 0 || self.alignment < self.vector())
     }
 
-    /// Whether more rows in a GPU's block are worth the registers that they leave each thread.
-    /// A kernel that is bound by arithmetic takes more of those than can be foreseen.
+    /// Whether the kernel gains from a large GPU block, which holds more rows but leaves each
+    /// thread fewer registers. A compute-bound kernel does not, as it uses more registers than
+    /// predicted.
     pub fn suits_large_blocks(&self, estimate: &Estimate) -> bool {
         self.has_ragged_rows()
             && estimate.prediction.registers < LARGE_REGISTERS
             && estimate.prediction.arithmetic_seconds < self.copy_seconds()
     }
 
-    /// The time of a plain copy that moves as many bytes.
+    /// The time of a plain copy that moves as many bytes as the kernel.
     fn copy_seconds(&self) -> f64 {
         (self.read + self.written) / self.hardware.copy_rate()
     }
 
-    /// Whether a GPU's blocks should go along k before j, so that the levels they share stay in the cache.
+    /// Whether one level is too large to stay in a GPU's L2 cache until the next level reads it.
+    /// Blocks should then be ordered along k before j.
     pub fn outgrows_cache(&self) -> bool {
         let level = (self.read + self.written) / self.bounds.size()[2].max(1) as f64;
         self.machine.is_gpu()
@@ -221,7 +237,8 @@ impl KernelFeatures {
             && self.reaches_along(2)
     }
 
-    /// The layers of tiles along k that a GPU's threads cover at a time, if the cache can hold them.
+    /// The prefetch distance for `tiling`, in layers of tiles along k: as many as the GPU works on
+    /// at once, limited by the room in the L2 cache. 0 if prefetching cannot pay.
     pub fn prefetch(&self, tiling: Tiling) -> i64 {
         let (size, tile) = (self.bounds.size(), tiling.tile);
         let layers = (size[2] / tile[2]) as f64;
@@ -239,7 +256,8 @@ impl KernelFeatures {
         }
     }
 
-    /// The first of `tilings` that is about as fast as a copy of its bytes, or else the fastest.
+    /// The estimate of the first of `tilings` that is about as fast as a plain copy, or else of the
+    /// fastest.
     pub fn good_enough(&self, tilings: Vec<Tiling>) -> Estimate {
         let enough = FAST_ENOUGH * self.copy_seconds();
         let estimates = tilings.into_iter().map(|tiling| self.estimate(tiling));
@@ -306,7 +324,8 @@ impl KernelFeatures {
         }
     }
 
-    /// The loads within branches, and those for which there is no room at the start.
+    /// The loads that cannot be issued at the start of a step: those inside branches, and those
+    /// beyond the first [`EARLY_LOADS`].
     fn late_loads(&self, window: &Window) -> f64 {
         let nodes = window
             .computed
@@ -317,8 +336,9 @@ impl KernelFeatures {
         accesses - plain.min(EARLY_LOADS) as f64
     }
 
-    /// A load takes its whole span from the L1 cache, whatever part of it is used, and each level
-    /// from the L2 cache. Shuffles take the path of the L1 cache.
+    /// Adds a step's L1 and L2 traffic to `features`. Each load costs the tile's whole width in L1,
+    /// however little of it is used, and each level that is read comes from L2 once. Shuffles count
+    /// as L1 traffic, since they use the same data path.
     fn count_cached_bytes(&self, window: &Window, tile: Point, features: &mut TiledFeatures) {
         let node = |each: &Instance| &self.flow.nodes[each.node];
         let span = |each: &Instance| match node(each).axes.contains(0) {

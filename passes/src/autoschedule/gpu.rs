@@ -1,4 +1,5 @@
-//! How a stage is laid onto a GPU: the threads of its blocks, and what a sweep's thread keeps and loads.
+//! The GPU schedule of a stage: the shape of its thread blocks and, for a sweep, what each thread
+//! keeps on chip and how far ahead it loads.
 
 use halocline_core::{
     diagnostic::Result,
@@ -14,14 +15,14 @@ use halocline_dialects::{
 use super::{
     cost::assumed_bounds,
     rows::whole_rows,
-    sweeps::{Choice, Profile, most_threads},
+    sweeps::{SweepFeatures, SweepSchedule, most_threads},
 };
 use crate::analysis::{flow::WarpTile, has_independent_levels, tiling::Tiling};
 
-/// The threads of a usual block.
+/// The default number of threads in a block.
 pub(super) const THREADS: i64 = 128;
 
-/// Fills in the keys of a sweep.
+/// Fills in the missing GPU keys of a sweep's schedule.
 pub(super) fn complete_sweep<'a>(
     rewriter: &Rewriter<'a>,
     sweep: Sweep<'a>,
@@ -56,17 +57,22 @@ pub(super) fn complete_sweep<'a>(
     Ok(())
 }
 
-/// What a sweep keeps of each column and how it loads, if its bounds are known and its columns are independent.
-fn choose_columns(sweep: Sweep, hardware: Hardware, limits: Limits) -> Result<Option<Choice>> {
+/// Chooses how much of each column a sweep keeps on chip, and how it batches its loads. `None` if
+/// the sweep's bounds are unknown or its columns depend on one another.
+fn choose_columns(
+    sweep: Sweep,
+    hardware: Hardware,
+    limits: Limits,
+) -> Result<Option<SweepSchedule>> {
     let Some(bounds) = sweep.bounds().filter(|_| !sweep.is_coupled()) else {
         return Ok(None);
     };
-    let (schedule, profile) = (sweep.schedule(), Profile::of(sweep, bounds, hardware));
+    let (schedule, sweep_features) = (sweep.schedule(), SweepFeatures::of(sweep, bounds, hardware));
     let across = |block: Point| block.iter().product::<i64>() / block[sweep.axis()];
     let threads = schedule.get(BLOCK).map_or(limits.row(), across);
     let choice = match schedule.get(RESIDENT) {
-        Some(bytes) => profile.with(bytes, limits),
-        None => profile.best(threads, limits),
+        Some(bytes) => sweep_features.with_resident(bytes, limits),
+        None => sweep_features.best(threads, limits),
     };
     let (bytes, room) = (choice.resident * threads, limits.workgroup_bytes);
     if bytes > room {
@@ -80,7 +86,9 @@ fn choose_columns(sweep: Sweep, hardware: Hardware, limits: Limits) -> Result<Op
     Ok(Some(choice))
 }
 
-/// A subgroup along i, and the other threads along the next axes that have room for them.
+/// The shape of a block of about `threads` threads. It is normally one warp along i, with the
+/// remaining threads along j, then i, then k, as far as the stage extends. Short rows get a block
+/// of [`whole_rows`] instead.
 pub(super) fn thread_block(
     stage: Stage,
     tiling: Tiling,

@@ -1,12 +1,13 @@
-//! Decides which kernels share a launch on a GPU, and makes them neighbours.
+//! Decides which kernels share a launch on a GPU, and makes them adjacent in the IR.
 //!
 //! ```text
 //! apply outs(%q) on 0..1       apply outs(%q) on 0..1  {stencil.launch = array<i64: 0, 0>}
 //! apply outs(%q) on 1..64  ⇒   apply outs(%q) on 1..64 {stencil.launch = array<i64: 0, 1>}
 //! ```
 //!
-//! A launch costs microseconds however few points it has. So a small apply joins another, if
-//! neither writes an element that the other touches. `merge-gpu-loops` obeys.
+//! A launch costs microseconds however few points it has. So a small apply joins the launch of
+//! another, if neither writes an element that the other accesses. `merge-gpu-loops` later merges
+//! them.
 
 use halocline_core::{diagnostic::Result, geometry::Region, target::Machine};
 use halocline_dialects::{
@@ -28,30 +29,31 @@ pub(crate) const PASS: Pass = Pass::recording(
     run,
 );
 
-/// An apply of up to so many points takes no longer to run than to launch.
+/// An apply of at most this many points is small: it takes no longer to run than to launch.
 pub(super) const SMALL_POINTS: i64 = 1 << 18;
 
-/// A small apply looks back over so many launches for one to join.
+/// The number of earlier launches that a small apply searches for one to join.
 const MAX_LOOKBACK: usize = 16;
 
 /// The most kernels of one launch.
 const MAX_MEMBERS: usize = 128;
 
-/// A stage on fields, and the elements that it touches.
+/// A bufferised stage, and the regions of memory that it reads and writes.
 struct LaunchMember<'a> {
     stage: Stage<'a>,
     reads: Vec<(Memory<'a>, Region)>,
     writes: Vec<(Memory<'a>, Region)>,
-    /// Whether it can run in the blocks of another kernel, and with that one's registers.
+    /// Whether the stage can run with another kernel's block shape and register allocation.
     is_small: bool,
-    /// The threads of its blocks; 0 if it has no schedule, and so fits any block.
+    /// The threads in each of its blocks, or 0 if it has no `block` key and so fits any block.
     threads: i64,
 }
 
 /// The kernels of one launch. At most one is not small.
 struct Launch<'a>(Vec<LaunchMember<'a>>);
 
-/// Whether a stage begins a launch. Until launches are grouped, a GPU's strips are taken to join one.
+/// Whether a stage needs a launch of its own or is the first of a shared one. Before launches are
+/// grouped, boundary strips on a GPU are assumed to join another launch.
 pub(super) fn is_launched(machine: Machine, stage: Stage) -> bool {
     match stage.schedule().get(LAUNCH) {
         Some([_, position]) => position == 0,
@@ -76,7 +78,8 @@ fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> R
     Ok(())
 }
 
-/// The runs of stages on fields with nothing between them but views and constants, which they may pass.
+/// The sequences of bufferised stages that are separated only by allocations and pure operations,
+/// such as views and constants. A stage can be moved down past those.
 pub(super) fn adjacent_stages(root: Op<'_>) -> Vec<Vec<Stage<'_>>> {
     let is_passable = |op: &Op| match Stage::of(*op) {
         Some(stage) => stage.writes_fields(),
@@ -95,9 +98,11 @@ pub(super) fn adjacent_stages(root: Op<'_>) -> Vec<Vec<Stage<'_>>> {
     runs
 }
 
-/// Keeps the order of large kernels, and so the lives of their temporaries.
+/// Groups kernels into launches. Large kernels keep their order, so that the live ranges of their
+/// temporaries do not grow.
 fn group(kernels: Vec<LaunchMember<'_>>) -> Vec<Launch<'_>> {
-    // Strips come just before their interior, and share its launch rather than an earlier one.
+    // Boundary strips directly precede their interior. Group them with it first, so that they do
+    // not join an earlier launch.
     let mut runs: Vec<Launch> = Vec::new();
     for kernel in kernels {
         match runs.last_mut() {
@@ -126,7 +131,8 @@ fn group(kernels: Vec<LaunchMember<'_>>) -> Vec<Launch<'_>> {
     launches
 }
 
-/// Moves all stages to the place of the `last`, and numbers the launches that are shared.
+/// Moves all stages, in launch order, to just after `last`, and gives those that share a launch
+/// their `launch` key. `count` is the next free launch number.
 fn arrange<'a>(rewriter: &Rewriter<'a>, last: Stage<'a>, launches: &[Launch<'a>], count: &mut i64) {
     let end = rewriter.after(*last);
     for Launch(kernels) in launches {
@@ -178,7 +184,7 @@ impl<'a> LaunchMember<'a> {
         })
     }
 
-    /// Whether it writes an element that `other` reads or writes.
+    /// Whether this stage writes an element that `other` reads or writes.
     fn disturbs(&self, other: &Self) -> bool {
         let touched = chain(&other.reads, &other.writes);
         iproduct!(&self.writes, touched).any(|((a, written), (b, touched))| {
@@ -196,8 +202,8 @@ impl<'a> Launch<'a> {
         (self.0.iter()).any(|own| own.disturbs(kernel) || kernel.disturbs(own))
     }
 
-    /// Whether all would fit the blocks of the large kernel, if there is one. A sweep's blocks have
-    /// memory of their own, so it shares no launch.
+    /// Whether `kernel` can join this launch: every member must fit in the blocks of the large
+    /// kernel, if there is one. A sweep never shares a launch, as its blocks use shared memory.
     fn takes(&self, kernel: &LaunchMember<'a>) -> bool {
         let all = || chain(&self.0, [kernel]);
         let most = all().map(|each| each.threads).max().unwrap_or(0);

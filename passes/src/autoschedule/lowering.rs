@@ -1,5 +1,6 @@
-//! Decides the details of each kernel's lowering, once every kernel and its memory are known: on CUDA
-//! its sectors, selects and grouped divisions, and on a CPU how many outputs bypass the caches.
+//! Decides the details of each kernel's lowering, once every kernel and its memory are known: on
+//! CUDA its sectors, selects and grouped divisions, and on a CPU how many outputs bypass the
+//! caches.
 //!
 //! ```text
 //! apply outs(%r) { %a / %b }   ⇒   apply outs(%r) { %a / %b } {stencil.divisions = 4, stencil.sectors = "ragged"}
@@ -31,26 +32,30 @@ pub(crate) const PASS: Pass = Pass::recording(
 )
 .with_options(&[("target", "cpu, cuda or vulkan; by default, what is compiled for")]);
 
-/// The default of [`SELECT`]. Beyond it, warps whose threads agree gain more by skipping one side.
+/// The default of [`SELECT`], the most operations in a branch that becomes selects. For a longer
+/// branch, a warp that does not diverge gains more by skipping one side.
 pub(crate) const DEFAULT_SELECT: i64 = 32;
 
-/// The default of [`DIVISIONS`]. The operands and the results of a group are all in registers at once.
+/// The default of [`DIVISIONS`], the most divisions in a group. A larger group needs more
+/// registers, as all its operands and results are live at once.
 pub(crate) const DEFAULT_DIVISIONS: i64 = 4;
 
 /// The bytes that an NVIDIA GPU's cache fetches for one request.
 pub(crate) const SECTOR_BYTES: i64 = 32;
 
-/// The default of [`STREAM_OUTPUTS`] for our own buffers. A core has few buffers in which to gather lines.
+/// The default of [`STREAM_OUTPUTS`] for buffers that Halocline allocates. It is limited because a
+/// core has few write-combining buffers.
 const DEFAULT_STREAMED: i64 = 8;
 
-/// No narrower element can be stored past the caches.
+/// The narrowest element, in bytes, for which a CPU has a streaming store.
 const LEAST_STREAMED_BYTES: usize = 4;
 
 fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
     let machine = target(options)?;
     module.edit(|root, rewriter| {
         for function in Function::all_in(root) {
-            // The lowering reports layouts that are malformed, after the faults that may cause them.
+            // Ignore malformed layouts here. The lowering reports them, after any error that may
+            // have caused them.
             let layouts = (machine == Machine::Cuda)
                 .then(|| FieldLayouts::of(function).ok())
                 .flatten();
@@ -89,30 +94,32 @@ fn complete_for_cuda<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, layouts: &Fi
         divides(&ops).then_some(DEFAULT_DIVISIONS),
     );
     if let Some(apply) = Apply::of(*stage).filter(|_| schedule.get(SHARE) != Some(Share::Warp)) {
-        // A kernel that loads an output has its sectors already.
+        // An output that the kernel also reads needs no fetch: the loads bring in its sectors.
         let (inputs, outputs) = (apply.inputs(), sector_outputs(apply, layouts));
         let fetches = outputs.iter().any(|output| !inputs.contains(output));
         schedule.fill(rewriter, SECTORS, fetches.then_some(Sectors::Ragged));
     }
 }
 
-/// Whether a body may have a branch that [`SELECT`] is about.
+/// Whether `ops` may hold a data-dependent branch with results, which [`SELECT`] could turn into
+/// selects.
 pub(super) fn branches_on_data(ops: &[Op]) -> bool {
     ops.iter()
         .any(|op| op.is("scf.if") && !op.results().is_empty())
         && ops.iter().any(|op| op.is("arith.cmpf"))
 }
 
-/// Whether a body may have a division that [`DIVISIONS`] is about. Maths routines divide too.
+/// Whether `ops` may hold a strict division that [`DIVISIONS`] could group. Maths routines count,
+/// as they divide too.
 pub(super) fn divides(ops: &[Op]) -> bool {
     ops.iter()
         .any(|&op| (op.is("arith.divf") || op.is("stencil.math")) && !fast_math::is_relaxed(op))
 }
 
-/// The most outputs of a stage that are streamed.
+/// The most outputs of a stage that may get streaming stores.
 fn most_streamed(stage: Stage) -> i64 {
-    // A caller's arrays often begin at one offset in their pages. Zen 3 then streams to several
-    // of them at a fifth of the speed, whereas our own buffers are staggered.
+    // A caller's arrays often start at the same offset within a page, and Zen 3 then streams to
+    // several of them at a fifth of the speed. Halocline's own buffers have staggered offsets.
     let by_default = || {
         if has_own_buffers(stage) {
             DEFAULT_STREAMED
@@ -130,8 +137,8 @@ fn has_own_buffers(stage: Stage) -> bool {
     Function::around(*stage).is_some_and(|function| !states_layouts(function))
 }
 
-/// The outputs that a CPU stores past its caches, in a kernel of `stages` that reads the fields `read`.
-/// Where the stages differ in [`STREAM_OUTPUTS`], the least counts.
+/// The outputs that get streaming stores in a CPU kernel made of `stages`, which reads the fields
+/// `read`. If the stages differ in [`STREAM_OUTPUTS`], the smallest value applies.
 pub(crate) fn streamed_outputs<'a>(
     stages: &[Stage<'a>],
     read: &[Value<'a>],
@@ -150,7 +157,8 @@ pub(crate) fn streamed_outputs<'a>(
     };
     let outputs = streaming.flat_map(|stage| stage.destinations()).unique();
     let outputs = outputs.filter(|&output| element_bytes(output) >= LEAST_STREAMED_BYTES);
-    // Boundary strips finish cache lines out of order, unless rows begin at whole lines as ours do.
+    // An output with several writers, as with boundary strips, has its cache lines completed out of
+    // order. Stream it only in Halocline's own buffers, whose rows start at a cache line.
     let writers = stages
         .iter()
         .flat_map(|stage| stage.destinations())
@@ -159,7 +167,8 @@ pub(crate) fn streamed_outputs<'a>(
     outputs.filter(is_unread).take(most as usize).collect()
 }
 
-/// The outputs of an apply that its [`SECTORS`] names.
+/// The outputs of an apply for which CUDA fetches the sectors at the ends of each row before
+/// storing to them, as its [`SECTORS`] key selects.
 pub(crate) fn sector_outputs<'a>(apply: Apply<'a>, layouts: &FieldLayouts<'a>) -> Vec<Value<'a>> {
     let sectors = apply.schedule().get(SECTORS).unwrap_or(Sectors::Ragged);
     let Some(bounds) = apply.bounds().filter(|_| sectors != Sectors::None) else {
@@ -169,14 +178,15 @@ pub(crate) fn sector_outputs<'a>(apply: Apply<'a>, layouts: &FieldLayouts<'a>) -
     outputs.retain(|&field| {
         layouts.has(field)
             && has_rows_of_words(layouts, field)
-            // Where rows abut, the next one fills the sector.
+            // If rows are contiguous, the next row fills the rest of the sector.
             && between_rows(layouts, field, bounds) != Some(0)
             && (sectors == Sectors::All || !seems_to_fill_sectors(layouts, field, bounds))
     });
     outputs
 }
 
-/// Whether the rows of `field` have no gaps, and elements of 32 bits or more, as the fetch needs.
+/// Whether the rows of `field` have unit stride and elements of at least 32 bits, which fetching a
+/// sector requires.
 fn has_rows_of_words<'a>(layouts: &FieldLayouts<'a>, field: Value<'a>) -> bool {
     let memref = layouts.memref(field);
     field.grid().axes.contains(0)
@@ -184,20 +194,22 @@ fn has_rows_of_words<'a>(layouts: &FieldLayouts<'a>, field: Value<'a>) -> bool {
         && memref.element.bits() >= 32
 }
 
-/// The elements of `field` between two rows of `bounds`, if it has several.
+/// The gap, in elements of `field`, between the end of one row of `bounds` and the start of the
+/// next. `None` if the field has only one axis.
 fn between_rows<'a>(layouts: &FieldLayouts<'a>, field: Value<'a>, bounds: Bounds) -> Option<i64> {
     let pitch = layouts.memref(field).strides.iter().nth_back(1)?;
     Some(pitch - bounds.size()[0])
 }
 
-/// Whether the rows of `bounds` begin and end with a sector of `field`. A wrong guess costs only time.
+/// Whether the rows of `bounds` appear to start and end on sector boundaries of `field`. A wrong
+/// guess costs time, but never changes results.
 fn seems_to_fill_sectors<'a>(layouts: &FieldLayouts<'a>, field: Value<'a>, bounds: Bounds) -> bool {
     let ((aligned, alignment), memref) = (layouts.row_alignment(field), layouts.memref(field));
     let elements = |bytes: i64| bytes / memref.element.bytes() as i64;
     let (sector, length) = (elements(SECTOR_BYTES), bounds.size()[0]);
     let alignment = alignment.min(sector);
-    // A caller's array is known to a vector's width at best. So take it to be the usual kind:
-    // it begins with a sector, and what lies between two rows is two equal halos.
+    // The alignment of a caller's array is known to one vector at best. Assume the usual case: the
+    // array starts at a sector, and the gap between rows is two equal halos.
     let between = between_rows(layouts, field, bounds).unwrap_or(0);
     let has_whole_halos = alignment >= elements(VECTOR_BYTES as i64) && between % (2 * sector) == 0;
     (alignment == sector || has_whole_halos)

@@ -1,4 +1,5 @@
-//! Passes that decide, and write their decisions into the IR for the others to obey.
+//! The autoscheduler: passes that make decisions, and write them into the IR as schedule keys for
+//! the transformations and lowerings to obey.
 
 mod choices;
 mod cost;

@@ -1,4 +1,5 @@
-//! The cost model: the time and the registers of a kernel, from its features and the target's figures.
+//! The cost model: predicts a kernel's time and register use from its features and the target's
+//! hardware description.
 
 use halocline_core::target::Hardware;
 use halocline_dialects::schedule::REGISTERS;
@@ -7,73 +8,80 @@ use serde::{Deserialize, Serialize};
 /// The registers of a GPU's multiprocessor.
 const REGISTERS_PER_CORE: f64 = 65536.0;
 
-/// The most words of divisions that have moved up into groups and wait there for their users.
+/// The most 32-bit words of register that are charged for divisions which were hoisted into groups
+/// and wait for their users.
 const MAX_HOISTED: f64 = 160.0;
 
-/// What a kernel does under one tiling. A step is what one thread does for one tile.
+/// The cost model's inputs for a kernel under one tiling. A step is one thread's work on one tile.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TiledFeatures {
-    /// The bytes that it reads from main memory.
+    /// The total bytes that the kernel reads from main memory.
     pub read: f64,
-    /// The bytes that it writes there.
+    /// The total bytes that the kernel writes to main memory.
     pub written: f64,
-    /// The bytes that it writes to a CPU's sliding buffers.
+    /// The total bytes that the kernel writes to a CPU's sliding buffers.
     pub buffered: f64,
-    /// The steps of all threads.
+    /// The number of steps, summed over all threads.
     pub steps: f64,
-    /// The steps of one thread; 0 for a boundary strip, which ends while its interior runs.
+    /// The number of steps of one thread. It is 0 for a boundary strip or a small kernel in a
+    /// shared launch, whose latency the other kernels hide.
     pub thread_steps: f64,
     /// The instructions of a step.
     pub instructions: f64,
-    /// Those among them that compute in `f64`.
+    /// How many of a step's instructions compute in `f64`.
     pub doubles: f64,
-    /// The operations of a step that hold a branch, each counted for the words of its values.
+    /// The fences of a step: divisions, roots, maths routines and loops, past which the assembler
+    /// moves nothing because they branch. Each counts once per 32-bit word of an element.
     pub fences: f64,
-    /// Those of them at which it waits, counted likewise.
+    /// The fences at which a thread stalls, also counted per 32-bit word. Grouped divisions
+    /// overlap, and do not stall.
     pub stalls: f64,
-    /// The bytes that a step takes from its core's cache, or from other threads.
+    /// The bytes that a step reads from the L1 cache, or from other threads by shuffles.
     pub l1_bytes: f64,
-    /// The bytes that a step takes from the shared cache.
+    /// The bytes that a step reads from the L2 cache.
     pub l2_bytes: f64,
-    /// The loads of a step for which a warp touches a further cache line.
+    /// The loads of a step in which a warp straddles one more cache line, because rows are ragged.
     pub straddling_loads: f64,
-    /// The loads of a step that do not come first. Between fences each waits for its own data.
+    /// The loads that cannot be issued at the start of a step. In a kernel with fences, their
+    /// latencies add up.
     pub late_loads: f64,
     /// The length of a tile along i, in vectors.
     pub width: f64,
     /// Whether a tile has several rows.
     pub has_rows: bool,
-    /// Whether warps march together.
+    /// Whether the kernel marches with a warp tile, whose threads exchange values by shuffles.
     #[serde(rename = "is_team")]
     pub is_warp_tile: bool,
-    /// Whether blocks go along k first, with tiles of one level.
+    /// Whether blocks are ordered along k first, and each tile covers only one level.
     pub is_single_level: bool,
-    /// Whether its loads are prefetched.
+    /// Whether the kernel prefetches its inputs.
     pub prefetches: bool,
-    /// The share of its inputs that is prefetched and not yet used.
+    /// The fraction of the kernel's input that has been prefetched but not yet used, at any time.
     pub prefetched_share: f64,
-    /// The words that a step hands to the next.
+    /// The 32-bit words that stay in registers from one step of a march to the next.
     pub carried: f64,
-    /// The most other words that are live at once, in the order of its code.
+    /// The most 32-bit words that are live at once within a step, in program order, not counting
+    /// `carried`.
     pub live: f64,
-    /// The most registers that its schedule allows a thread, if it sets a limit.
+    /// The limit on registers per thread, if the schedule sets one.
     pub register_cap: Option<f64>,
 }
 
-/// What the model expects of a kernel.
+/// The cost model's prediction for a kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction {
-    /// Its time, without the launch.
+    /// The kernel's time, excluding its launch.
     pub seconds: f64,
-    /// The time of its arithmetic alone.
+    /// The time that issuing the kernel's instructions would take by itself.
     pub arithmetic_seconds: f64,
-    /// The registers of a GPU's thread.
+    /// The registers per thread, on a GPU.
     pub registers: f64,
-    /// The words that a thread must keep in memory for want of registers.
+    /// The 32-bit words that each thread spills to memory.
     pub spilled: f64,
 }
 
-/// Times that overlap only in part: the longest, and more the closer the others come to it.
+/// Combines times that overlap only in part, as their 4-norm. The result is close to the longest
+/// time, and larger if others come near it.
 pub(super) fn overlapped(times: &[f64]) -> f64 {
     let sum: f64 = times.iter().map(|time| time.powi(2) * time.powi(2)).sum();
     sum.sqrt().sqrt()
@@ -85,7 +93,7 @@ impl TiledFeatures {
     }
 }
 
-/// The threads that a GPU holds at a time, if each has so many registers.
+/// The number of threads that the whole GPU runs at once, if each uses `registers` registers.
 pub(super) fn occupancy(hardware: &Hardware, registers: f64) -> f64 {
     let device = &hardware.datasheet;
     device.cores * (REGISTERS_PER_CORE / registers).min(device.threads_per_core)
@@ -94,8 +102,8 @@ pub(super) fn occupancy(hardware: &Hardware, registers: f64) -> f64 {
 /// The registers that a thread would take if it had no limit.
 pub fn register_demand(hardware: &Hardware, kernel: &TiledFeatures) -> f64 {
     let fit = &hardware.fitted;
-    // Without fences the assembler finds an order of its own, which needs fewer. What a warp tile
-    // computes then takes the place of what it carried.
+    // Without fences the assembler reorders the code to use fewer registers. A warp tile's new
+    // values then reuse the registers of those that it carried.
     let per_live = match (kernel.is_fenced(), kernel.is_warp_tile) {
         (true, _) => fit.registers_per_fenced,
         (false, false) => fit.registers_per_live,
@@ -109,7 +117,8 @@ pub fn register_demand(hardware: &Hardware, kernel: &TiledFeatures) -> f64 {
         + per_live * kernel.live
 }
 
-/// Predicts a kernel's time from what bounds it: memory, each cache, issue and latency.
+/// Predicts a kernel's time by combining five limits: DRAM, L2 and L1 bandwidth, instruction issue,
+/// and latency.
 pub fn predict(hardware: &Hardware, kernel: &TiledFeatures) -> Prediction {
     let (device, fit) = (&hardware.datasheet, &hardware.fitted);
     let demand = register_demand(hardware, kernel);
@@ -148,8 +157,8 @@ pub fn predict(hardware: &Hardware, kernel: &TiledFeatures) -> Prediction {
     }
 }
 
-/// How much longer main memory takes than for a plain copy, whose threads each move one vector
-/// and all work in one place.
+/// DRAM inefficiency: the extra memory time, as a fraction of that of a plain copy. A copy is the
+/// best case, since each thread moves one vector and all threads access nearby addresses.
 fn memory_penalty(hardware: &Hardware, kernel: &TiledFeatures, registers: f64) -> f64 {
     let fit = &hardware.fitted;
     fit.narrow_penalty * (1.0 / kernel.width - 1.0).max(0.0)

@@ -1,4 +1,5 @@
-//! The floating-point operations that a program asks for, which set its arithmetic floor.
+//! Counts the floating-point operations that a program must perform, which give a lower bound on
+//! its arithmetic time.
 
 use halocline_dialects::{
     ir::{Block, Function, Op},
@@ -8,11 +9,13 @@ use halocline_dialects::{
 use super::cost::runs;
 use crate::analysis::{InferredBounds, flow::BlockFrequencies};
 
-/// The additions that a division or a square root counts for, and a maths routine.
+/// The additions that a division or a square root counts as. [`ROUTINE`] is the figure for a maths
+/// routine.
 const DIVISION: f64 = 8.0;
 const ROUTINE: f64 = 16.0;
 
-/// The additions and multiplications of a function, with each stage computed once where it is needed.
+/// The floating-point operations of a function, in equivalent additions, if each stage is computed
+/// exactly once at each point where it is needed.
 pub fn compulsory_operations(function: Function) -> f64 {
     let inferred = InferredBounds::of(function);
     let of_stage = |stage: Stage| {
@@ -34,17 +37,18 @@ fn of_block<'a>(block: Block<'a>, frequencies: &BlockFrequencies<'a>) -> f64 {
         .sum()
 }
 
-/// A branch on data counts as its cheaper side, and a loop as nothing: it may make no turn.
+/// The operations per point that `op` must perform. A branch on data counts as its cheaper side,
+/// and a loop as nothing, since it may run no iterations.
 fn of_op<'a>(op: Op<'a>, frequencies: &BlockFrequencies<'a>) -> f64 {
-    let (share, blocks) = (frequencies.of_op(op), op.blocks());
+    let (frequency, blocks) = (frequencies.of_op(op), op.blocks());
     let inside = blocks.iter().map(|&block| of_block(block, frequencies));
     let may_take_any = blocks
         .iter()
-        .all(|&side| frequencies.of_block(side) == share);
+        .all(|&side| frequencies.of_block(side) == frequency);
     match op.name() {
-        "arith.addf" | "arith.subf" | "arith.mulf" | "math.fma" => share,
-        "arith.divf" | "math.sqrt" => DIVISION * share,
-        "stencil.math" => ROUTINE * share,
+        "arith.addf" | "arith.subf" | "arith.mulf" | "math.fma" => frequency,
+        "arith.divf" | "math.sqrt" => DIVISION * frequency,
+        "stencil.math" => ROUTINE * frequency,
         "scf.if" if may_take_any && blocks.len() == 2 => inside.fold(f64::INFINITY, f64::min),
         "scf.if" if may_take_any => 0.0,
         "scf.if" | "stencil.levels" => inside.sum(),

@@ -1,4 +1,5 @@
-//! Gives every stage a name of its own, and puts the pins of a schedule on the stages.
+//! Gives every stage a unique name, and copies the pins of a schedule onto the stages. A pin is a
+//! schedule key that the user has set.
 //!
 //! ```text
 //! module {stencil.schedule = [{stage = "lap.2", keep = "memory"}]}
@@ -6,7 +7,8 @@
 //!   ⇒   apply {stencil.name = "lap"}; apply {stencil.name = "lap.2", stencil.keep = "memory"}
 //! ```
 //!
-//! The planner and the scheduler fill in only what is missing, so that is all that a pin needs.
+//! The fusion planner and the scheduler fill in only missing keys, so this is enough to enforce a
+//! pin.
 
 use std::collections::{HashMap, HashSet};
 
@@ -81,7 +83,8 @@ fn blame(error: Diagnostic, origin: Option<&str>) -> Diagnostic {
     }
 }
 
-/// A distinct name for each stage: `lap`, `lap.2` and so on. Names that are stated come first.
+/// A unique name for each stage: `lap`, `lap.2` and so on. Explicit names take precedence over
+/// derived ones.
 pub fn names(stages: &[Stage]) -> Vec<String> {
     op_names(&stages.iter().map(|stage| **stage).collect_vec())
 }
@@ -111,7 +114,8 @@ fn op_names(stages: &[Op]) -> Vec<String> {
     stages.iter().zip(firsts).map(name).collect()
 }
 
-/// A name for a stage that states none.
+/// Derives a name for an unnamed stage: from the argument that it writes, or else from its source
+/// location.
 fn describe(stage: Op) -> String {
     let stores = op_consumers(stage).into_iter();
     let stored = stores.filter_map(|each| Some(Store::of(each.user)?.field()));
@@ -164,7 +168,7 @@ pub fn check_scope(key: &Key, stage: Op, name: &str) -> Result<()> {
     Err(stage.error(format!("`{name}` is {kind} takes no `{}`", key.name())))
 }
 
-/// Refuses pins that cannot be obeyed, and adds what follows from them.
+/// Rejects a stage's pins if they cannot be obeyed, and adds the pins that they imply.
 fn complete_pins<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> Result<()> {
     let keep = stage.schedule().get(KEEP);
     if keep == Some(Keep::Recompute) {
@@ -181,7 +185,7 @@ fn complete_pins<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, name: &str) -> R
     {
         return Ok(());
     }
-    // Inside its readers it would have no kernel for the key to shape.
+    // A key such as `tile` applies to the stage's own kernel, which an inlined stage does not have.
     if keep.is_some_and(|keep| keep != Keep::Memory) {
         let message = format!(
             "`{name}` is computed by its readers, so it takes no `{}`",
@@ -225,8 +229,8 @@ fn check_recomputable(stage: Stage, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Makes the pins of a module count under a user's pipeline, which may lack this pass or the
-/// planner.
+/// Makes a module's pins take effect under a user's pipeline, which may lack this pass or the
+/// fusion planner. Fails if a pin needs a pass that the pipeline lacks.
 pub(crate) fn prepare_for(
     pipeline: &Pipeline,
     module: &mut Module,
@@ -276,7 +280,7 @@ pub(crate) fn prepare_for(
     })
 }
 
-/// Keeps inlining from going through an apply.
+/// Buffers the results of an apply that other stages read, so that inlining leaves it alone.
 fn buffer_reads<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>) {
     let is_read = |temp: &Value| {
         temp.users()

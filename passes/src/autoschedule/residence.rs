@@ -1,4 +1,5 @@
-//! Which levels of a sweep's private states stay on the chip.
+//! Which levels of a sweep's private states stay on chip instead of going to main memory. A state
+//! is private if nothing outside the sweep uses it.
 
 use std::ops::Range;
 
@@ -10,14 +11,14 @@ use crate::analysis::{Lifetime, Private, private_states};
 /// A private state that is on the chip, at least in part.
 #[derive(Clone)]
 pub struct Resident<'a> {
-    /// The state.
+    /// The private state.
     pub state: Private<'a>,
-    /// If only some of its levels are, which.
+    /// The range of levels that are on chip, or `None` if all are.
     pub part: Option<Range<i64>>,
 }
 
 impl Resident<'_> {
-    /// The levels of one column that are on the chip.
+    /// The number of levels per column that are on chip.
     pub fn levels(&self) -> i64 {
         self.part
             .as_ref()
@@ -25,7 +26,7 @@ impl Resident<'_> {
     }
 }
 
-/// Whether nothing but its sweep sees a state, be it a result or a field.
+/// Whether a state's output, a result or a field, is used by nothing but its own sweep.
 fn is_unseen(output: Value) -> bool {
     match output.ty().is_field() {
         true => {
@@ -35,12 +36,12 @@ fn is_unseen(output: Value) -> bool {
     }
 }
 
-/// The states that nothing else sees.
+/// The private states of a sweep, the smallest first.
 pub fn private(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Private<'_>> {
     private_states(sweep, bounds, is_unseen)
 }
 
-/// For each state that nothing else sees and that registers cannot hold, the bytes of a column.
+/// The bytes per column of each private state, except those that fit a sliding window of registers.
 pub fn private_bytes(sweep: Sweep, bounds: Bounds) -> Vec<i64> {
     let columns = private(sweep, bounds)
         .into_iter()
@@ -48,7 +49,7 @@ pub fn private_bytes(sweep: Sweep, bounds: Bounds) -> Vec<i64> {
     columns.map(|state| state.bytes()).collect()
 }
 
-/// The fields of which a sweep in the `outs` form keeps nothing in main memory.
+/// The fields that a sweep in the `outs` form keeps wholly on chip, and so never writes to memory.
 pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Value<'_>> {
     let whole = residents(sweep, bounds)
         .into_iter()
@@ -56,11 +57,11 @@ pub fn resident_fields(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Value<'_>> {
     whole.map(|each| each.state.output).collect()
 }
 
-/// What a sweep in the `outs` form keeps on the chip: all windows, and as much of the other private
-/// states as its `stencil.resident` has room for.
+/// The private states that a sweep in the `outs` form keeps on chip: all sliding windows, and as
+/// much of the others as fits in its `stencil.resident` bytes per column.
 ///
-/// Columns that do not fit keep the levels that live longest. The others are written just before
-/// the sweep turns and read just after, so that the cache may still have them.
+/// A column that does not fit keeps its longest-lived levels. The other levels are written just
+/// before the sweep reverses and read just after, so they may still be in the cache.
 pub fn residents(sweep: Sweep<'_>, bounds: Bounds) -> Vec<Resident<'_>> {
     let mut room = sweep.schedule().get(RESIDENT).unwrap_or(0);
     let all = private(sweep, bounds).into_iter();

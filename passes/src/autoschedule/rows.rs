@@ -1,4 +1,5 @@
-//! Rows that are short, such as columns in C order, and how a GPU's threads are laid onto them.
+//! The alignment of rows, and GPU block shapes for short rows. Arrays in C order have short rows,
+//! as their contiguous axis is the vertical one.
 
 use halocline_core::{geometry::Point, target::Limits};
 use halocline_dialects::ir::{Function, Op};
@@ -6,22 +7,24 @@ use itertools::Itertools;
 
 use crate::analysis::{VECTOR_WORDS, array_layouts};
 
-/// The rows of a large block, which finds most of their neighbours in the L1 cache, and the most
-/// threads that it takes for them.
+/// The numbers of rows to try for a large block, in which most neighbouring rows hit the L1 cache.
+/// Such a block has at most [`LARGE_THREADS`] threads.
 const LARGE_ROWS: [i64; 2] = [4, 2];
 const LARGE_THREADS: i64 = 320;
 
-/// The registers that a large block leaves each thread.
+/// The registers per thread that a large block allows.
 pub const LARGE_REGISTERS: f64 = 168.0;
 
-/// The elements, up to a vector's, to which rows are aligned in most fields of the function around `op`.
+/// The median alignment of rows among the arrays of the function around `op`, in elements, and at
+/// most [`VECTOR_WORDS`].
 pub fn alignment(op: Op) -> i64 {
     let alignments = Function::around(op).map(alignments).unwrap_or_default();
     let median = alignments.get(alignments.len() / 2);
     median.copied().unwrap_or(VECTOR_WORDS)
 }
 
-/// The alignment of the rows in those of a caller's arrays that have the most axes, the best first.
+/// The row alignment, in elements, of each of the caller's arrays of the highest rank, in
+/// descending order.
 fn alignments(function: Function) -> Vec<i64> {
     // The lowering reports layouts that are malformed.
     let layouts = array_layouts(function).unwrap_or_default();
@@ -40,8 +43,12 @@ fn alignments(function: Function) -> Vec<i64> {
     alignments.sorted().rev().collect()
 }
 
-/// The blocks of whole rows of `width` threads, the best first. There are some only if warps of one
-/// row each would be much idle. One that is not large has about `threads`.
+/// Block shapes made of whole rows of `width` threads, the best first. There are none unless
+/// padding each row to whole warps would idle over an eighth of the threads. A block that is not
+/// large has about `threads` threads.
+///
+/// Blocks two layers deep are not offered: some kernels gain from them, but the cost model cannot
+/// tell those from the kernels that lose as much.
 pub fn whole_rows(width: i64, threads: i64, may_be_large: bool, limits: Limits) -> Vec<Point> {
     let padded = (width as u64).next_multiple_of(limits.row() as u64);
     let is_idle = 8 * width < 7 * padded.min((width as u64).next_power_of_two()) as i64;

@@ -1,6 +1,7 @@
-//! Decides how each stage is laid onto the machine, and writes that as attributes of the stage.
+//! Chooses the schedule of each stage, such as its tile and block, and writes it as attributes.
 //!
-//! Attributes that are there already stay, so a person or a tuner steers through the same form.
+//! Attributes that a stage already has are kept, so a user or the tuner steers by setting the same
+//! ones.
 
 use halocline_core::{
     diagnostic::Result,
@@ -107,14 +108,14 @@ pub(crate) const PASS: Pass = Pass::new(
     ),
 ]);
 
-/// The option `target` of a pass.
+/// Parses the `target` option of a pass. The default is the CPU.
 pub(super) fn target(options: &Options) -> Result<Machine> {
     let machine = options.value("target");
     let machine = machine.map_err(|_| options.refuse("target", "cpu, cuda or vulkan"))?;
     Ok(machine.unwrap_or(Machine::Cpu))
 }
 
-/// The option of a pass that stands for a key: its name, with `-` for `_`.
+/// Parses the pass option that sets `key`. The option has the key's name, with `-` for `_`.
 pub(super) fn option(options: &Options, key: &Key) -> Result<Option<Setting>> {
     let name = key.name().replace('_', "-");
     let setting = match key.values {
@@ -168,7 +169,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     })
 }
 
-/// Whether an option of the pass may give a stage its value for `key`.
+/// Whether a pass option may set `key` on `stage`: the key applies to it and is not yet decided.
 fn is_open(stage: Stage, key: &Key) -> bool {
     let (schedule, apply) = (stage.schedule(), Apply::of(*stage));
     let is_in_scope = match key.scope {
@@ -176,13 +177,14 @@ fn is_open(stage: Stage, key: &Key) -> bool {
         Scope::SweepKernel => apply.is_none(),
         Scope::Stage | Scope::Kernel => true,
     };
-    // A thread of a boundary strip computes one point, in the blocks of the interior.
+    // A boundary strip has no thread schedule of its own: it runs one point per thread, in the
+    // blocks of its interior.
     let shapes_threads =
         [*TILE, *MARCH, *SHARE, *PREFETCH, *REGISTERS, *BLOCK, *ORDER].contains(key);
-    let is_settled = schedule.has(key)
+    let is_decided = schedule.has(key)
         || shapes_threads && schedule.has(STRIP_OF)
         || *key == *TILE && apply.is_some_and(Apply::is_unrolled);
-    is_in_scope && !is_settled
+    is_in_scope && !is_decided
 }
 
 fn complete_apply<'a>(
@@ -213,7 +215,8 @@ fn complete_apply<'a>(
                 REGISTERS,
                 best.register_cap().filter(|_| machine == Machine::Cuda),
             );
-            // A cap is meant for the usual blocks, of which several fit a multiprocessor.
+            // A register limit assumes blocks of the default size, several of which fit a
+            // multiprocessor.
             may_be_large = features.suits_large_blocks(&best) && !schedule.has(REGISTERS);
         }
         schedule.fill(
@@ -233,7 +236,7 @@ fn complete_apply<'a>(
     Ok(())
 }
 
-/// The model's choice among the tilings that agree with what is stated.
+/// The cost model's best tiling among those that respect the keys which the apply already has.
 fn best_tiling(apply: Apply, features: &KernelFeatures) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
     let may_share = Tiling::may_share(apply)?;

@@ -1,4 +1,4 @@
-//! How a sweep is laid onto the machine: what stays on the chip, and how far ahead it loads.
+//! The cost model and schedule of a sweep: what stays on chip, and how far ahead it loads.
 
 use halocline_core::{
     geometry::{Bounds, Point},
@@ -22,44 +22,46 @@ use crate::analysis::{
     peak_pressure,
 };
 
-/// The bytes of a column that a CPU keeps in its cache.
+/// The most bytes of private state per column that a sweep keeps in a CPU's cache.
 pub const CPU_COLUMN_BYTES: i64 = 4096;
 
-/// The threads for which a sweep leaves a multiprocessor registers.
+/// The most threads per multiprocessor that a sweep plans for, so that each has enough registers.
 const MOST_THREADS: f64 = 768.0;
 
-/// The bytes of loads that one thread can have under way.
+/// The most bytes of loads that one thread can have in flight.
 const MAX_THREAD_BYTES: f64 = 256.0;
 
-/// The most levels in a batch, and the most operations.
+/// The most levels in a batch, whose loads are issued together. [`MAX_BATCH_CODE`] is the most
+/// operations in one.
 const MAX_BATCH: f64 = 12.0;
 const MAX_BATCH_CODE: f64 = 640.0;
 
-/// Requests to the cache need not run further than so many levels ahead of the loads of a batch.
+/// The levels by which prefetches lead the two batches that are in registers. A longer lead is not
+/// needed.
 const MIN_LOOKAHEAD: f64 = 2.0;
 
-/// The fewest levels in a batch along i.
-const LEAST_STRETCH: f64 = 4.0;
+/// The fewest levels in a batch of a sweep along i.
+const MIN_BATCH_ALONG_I: f64 = 4.0;
 
-/// What a sweep does, as far as its time on a GPU depends on it.
-pub struct Profile {
+/// The features of a sweep from which the cost model predicts its time on a GPU.
+pub struct SweepFeatures {
     pub hardware: Hardware,
     pub bounds: Bounds,
     pub axis: usize,
-    /// The work of a level.
+    /// The work of one level of one column.
     pub work: Work,
-    /// The bytes that a level loads of its inputs.
+    /// The bytes of input that one level of one column loads.
     pub loaded: f64,
-    /// The bytes from and to main memory, but for those of the states below.
+    /// The total bytes moved to and from main memory, excluding private states.
     pub traffic: f64,
-    /// For each state that nothing else sees, the bytes of a column; the smallest first.
+    /// The bytes per column of each private state that registers cannot hold, the smallest first.
     pub private: Vec<i64>,
     /// The most 32-bit words that are live at once in a level.
     pub pressure: i64,
 }
 
-/// How a GPU runs a sweep.
-pub struct Choice {
+/// A GPU schedule for a sweep, with its predicted time and register use.
+pub struct SweepSchedule {
     pub resident: i64,
     pub batch: i64,
     pub lookahead: i64,
@@ -68,20 +70,22 @@ pub struct Choice {
     pub seconds: f64,
 }
 
-/// The bytes of none, one, two and so on of some private states, and all the `room` if they need more.
+/// The useful values of `resident`: the running totals of `private`, from 0, capped at `room`. For
+/// example, states of 100 and 300 bytes with room for 256 give `[0, 100, 256]`.
 pub fn totals(private: &[i64], room: i64) -> Vec<i64> {
     let totals = (0..=private.len()).map(|count| private[..count].iter().sum::<i64>());
     totals.map(|total| total.min(room)).dedup().collect()
 }
 
-/// The most threads of a GPU's block whose columns fit beside one another.
+/// The most threads in a GPU block for which `resident` bytes each fit in shared memory. The result
+/// is a power of two, and at least a warp.
 pub fn most_threads(resident: i64, limits: Limits) -> i64 {
     1 << (limits.workgroup_bytes / resident.max(1))
         .max(limits.row())
         .ilog2()
 }
 
-impl Profile {
+impl SweepFeatures {
     pub fn of(sweep: Sweep, bounds: Bounds, hardware: Hardware) -> Self {
         let (frequencies, ops, inputs) = (
             BlockFrequencies::of(*sweep, bounds),
@@ -120,11 +124,12 @@ impl Profile {
         }
     }
 
-    /// The fastest way in blocks of `threads`. Columns on the chip leave room for few threads, which
-    /// pays unless each has much to compute.
-    pub fn best(&self, threads: i64, limits: Limits) -> Choice {
+    /// The faster of two schedules for blocks of `threads`: no private state on chip, or as much as
+    /// fits. Keeping it on chip lowers occupancy, but pays unless each thread has much to compute.
+    pub fn best(&self, threads: i64, limits: Limits) -> SweepSchedule {
         let (needed, room) = (self.private.iter().sum(), limits.workgroup_bytes / threads);
-        let [none, most] = [0, room.min(needed)].map(|resident| self.with(resident, limits));
+        let [none, most] =
+            [0, room.min(needed)].map(|resident| self.with_resident(resident, limits));
         if most.seconds <= none.seconds {
             most
         } else {
@@ -132,7 +137,7 @@ impl Profile {
         }
     }
 
-    /// What the model expects with so many bytes of each column on the chip.
+    /// The cost model's prediction if `resident` bytes of each column stay on chip.
     pub fn predict(&self, machine: Machine, resident: i64, limits: Limits) -> Prediction {
         let plain = model::predict(
             &self.hardware,
@@ -149,7 +154,7 @@ impl Profile {
         if !machine.is_gpu() {
             return plain;
         }
-        let choice = self.with(resident, limits);
+        let choice = self.with_resident(resident, limits);
         let registers = choice.register_demand.min(REGISTERS.most() as f64);
         Prediction {
             seconds: plain.seconds.max(choice.seconds),
@@ -159,12 +164,12 @@ impl Profile {
         }
     }
 
-    /// The way with so many bytes of each column on the chip.
-    pub fn with(&self, resident: i64, limits: Limits) -> Choice {
+    /// The schedule, and its predicted time, that keeps `resident` bytes of each column on chip.
+    pub fn with_resident(&self, resident: i64, limits: Limits) -> SweepSchedule {
         let (device, fit) = (&self.hardware.datasheet, &self.hardware.fitted);
         let room = (limits.chip_bytes as f64 / resident.max(1) as f64).min(MOST_THREADS);
         let batch = self.batch(room);
-        // One batch is being loaded while the other computes.
+        // Two batches are in registers: one is being loaded while the other is computed.
         let register_demand =
             fit.base_registers + self.pressure as f64 + 2.0 * batch * self.loaded / 4.0;
         let registers = register_demand.min(REGISTERS.most() as f64);
@@ -181,7 +186,7 @@ impl Profile {
             spilled * columns / self.hardware.l2_rate(),
             (columns / threads).ceil() * levels * level,
         ];
-        Choice {
+        SweepSchedule {
             resident,
             batch: batch as i64,
             lookahead: self.lookahead(threads.min(columns), batch),
@@ -190,7 +195,8 @@ impl Profile {
         }
     }
 
-    /// The levels of a batch that keep memory busy, if a multiprocessor has so many threads.
+    /// The levels per batch that keep enough loads in flight to saturate memory, with `threads`
+    /// threads per multiprocessor.
     fn batch(&self, threads: f64) -> f64 {
         let in_flight = self.hardware.fitted.sweep_bytes_in_flight / threads;
         let wanted = in_flight.min(MAX_THREAD_BYTES) / self.loaded.max(1.0);
@@ -198,13 +204,14 @@ impl Profile {
         let batch = wanted.clamp(1.0, MAX_BATCH).floor().min(most);
         // Along i, a batch should be whole vectors and sectors.
         match self.axis {
-            0 if most >= 2.0 => batch.log2().floor().exp2().max(LEAST_STRETCH),
+            0 if most >= 2.0 => batch.log2().floor().exp2().max(MIN_BATCH_ALONG_I),
             _ => batch,
         }
     }
 
-    /// The levels that the cache has room to hold ahead of so many threads, if batches are so short
-    /// that this pays. Along i each request would take a line of its own.
+    /// The prefetch distance in levels, limited by what the L2 cache can hold for `threads`
+    /// threads. It is 0 unless the cache holds at least two batches, and for a sweep along i, where
+    /// each prefetch would fetch a separate cache line.
     fn lookahead(&self, threads: f64, batch: f64) -> i64 {
         let room = PREFETCH_SHARE * self.hardware.datasheet.l2_bytes;
         let levels = (room / (threads * self.loaded).max(1.0)).floor();

@@ -1,4 +1,4 @@
-//! The schedules that are worth timing for a kernel.
+//! The candidate schedules that the tuner times for a kernel.
 
 use halocline_core::{
     geometry::Point,
@@ -41,13 +41,13 @@ const LANES: [i64; 3] = [4, 8, 16];
 const CACHE_BLOCKS: [i64; 3] = [0, 8, 32];
 const ORDERS: [Point; 2] = [[0, 1, 2], [0, 2, 1]];
 
-/// What to try for one kernel.
+/// The tuner's candidates for one kernel, in two rounds.
 #[derive(Clone, Debug, Default)]
 pub struct Trials {
-    /// What a thread does, the most promising first.
+    /// Candidates for the work of one thread, such as its tile and march, the most promising first.
     pub threads: Vec<Pins>,
-    /// How a GPU's threads are grouped, how CUDA lowers it, or how a CPU uses its vectors and caches.
-    /// Each is to be tried with the best of the above.
+    /// Candidates for the other keys: GPU block shapes, CUDA lowering options, and CPU vectors and
+    /// cache blocks. Each is to be tried together with the best of `threads`.
     pub blocks: Vec<Pins>,
 }
 
@@ -86,7 +86,8 @@ impl Trials {
                 ])
             }));
             if features.outgrows_cache() {
-                // Threads of one point may be quick enough to find the last level in the cache.
+                // With one point per thread, a level may finish soon enough that the previous one
+                // is still cached, even in the default block order.
                 let point = [(*TILE, [1; 3]), (*MARCH, [1; 3]), (*ORDER, ORDERS[0])];
                 let point = point.map(|(key, sizes)| (key, numbers(sizes)));
                 trials.threads.insert(0, pins(point));
@@ -167,7 +168,8 @@ impl Trials {
     }
 }
 
-/// Other ways for CUDA to lower the sectors, the branches and the divisions that a stage has.
+/// Alternatives to the default `sectors`, `select` and `divisions` keys, where they affect the
+/// stage.
 fn cuda_lowerings(stage: Stage) -> impl Iterator<Item = Pins> {
     let sectors =
         [Sectors::None, Sectors::All].map(|each| (*SECTORS, Setting::Word(each.name().to_owned())));

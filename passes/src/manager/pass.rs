@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use crate::decisions::Decisions;
 
-/// What an option needs, if its text does not parse.
+/// What an error message says that an option needs, when its value does not parse.
 const DESCRIBED: &str = "a value that `opt --help` describes";
 
 /// A transformation that a pipeline can name.
@@ -21,13 +21,14 @@ pub struct Pass {
     pub(super) summary: &'static str,
     pub(super) options: &'static [(&'static str, &'static str)],
     pub(super) body: Body,
-    /// Whether a user's program registered it.
+    /// Whether the pass was added through [`Registry::with`](super::Registry::with), and is not
+    /// built in.
     pub(super) is_added: bool,
-    /// Whether it can run on a module that holds a `stencil.boundary`.
+    /// Whether the pass can run on a module that holds a `stencil.boundary`.
     pub(super) knows_boundaries: bool,
 }
 
-/// What a pass runs.
+/// The function that implements a pass. A `Recording` one can also report its decisions.
 #[derive(Clone, Copy)]
 pub(super) enum Body {
     Rewrite(fn(&mut Module, &Options) -> Result<()>),
@@ -35,7 +36,7 @@ pub(super) enum Body {
 }
 
 impl Pass {
-    /// A pass, with the one line that `opt --help` says of it.
+    /// Creates a pass. `summary` is its one-line description in `opt --help`.
     pub const fn new(
         name: &'static str,
         summary: &'static str,
@@ -44,7 +45,7 @@ impl Pass {
         Self::with_body(name, summary, Body::Rewrite(run))
     }
 
-    /// A pass that also adds what it decides to the caller's [`Decisions`], if there are any.
+    /// Creates a pass that also records its decisions, if the caller supplies a [`Decisions`].
     pub(crate) const fn recording(
         name: &'static str,
         summary: &'static str,
@@ -76,7 +77,8 @@ impl Pass {
         }
     }
 
-    /// Declares its options, each by its name and a line of help. Others are refused.
+    /// Declares the pass's options, each as a name and a line of help. Any other option is an
+    /// error.
     #[must_use]
     pub const fn with_options(self, options: &'static [(&'static str, &'static str)]) -> Self {
         Self { options, ..self }
@@ -184,7 +186,7 @@ impl Options {
         self.refuse_value(name, self.text(name).unwrap_or_default(), needs)
     }
 
-    /// The same for one value of an option that is repeated.
+    /// The error for one `value` of a repeated option, which is not what the pass `needs`.
     pub(crate) fn refuse_value(&self, name: &str, value: &str, needs: &str) -> Diagnostic {
         let pass = self.pass;
         Diagnostic::new(format!(

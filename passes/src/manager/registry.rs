@@ -18,24 +18,26 @@ use itertools::Itertools;
 use super::{Options, Pass, text};
 use crate::decisions::Decisions;
 
-/// Upstream passes that run only on these are nested in them, as `mlir-opt`'s flags would be.
+/// An upstream pass that is restricted to one of these operations is nested in it automatically, as
+/// `mlir-opt` does for passes given as flags.
 const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
 
 /// Upstream passes that are known to read and write nothing but the IR.
 const PURE_UPSTREAM: [&str; 3] = ["cse", "loop-invariant-code-motion", "sccp"];
 
-/// Sees the module after each pass, with the name of the pass and the time that it took.
+/// A callback that runs after each pass, with the pass's name, the module and the time taken.
 pub type Observer<'o> = dyn FnMut(&str, &Module, Duration) + 'o;
 
 /// The passes that a pipeline may name, beside upstream MLIR's. By default, Halocline's own.
 #[derive(Clone)]
 pub struct Registry {
     passes: Vec<Pass>,
-    /// The pass that a user's pipeline runs by itself, before a pass that does not know boundaries.
+    /// The name of the pass that lowers `stencil.boundary`. It is inserted into a user's pipeline
+    /// before any pass that cannot handle that operation.
     lower_boundaries: &'static str,
-    /// Each name that stands for other passes, and those in a pipeline's syntax.
+    /// Each alias, with the pipeline text that it expands to.
     aliases: &'static [(&'static str, &'static str)],
-    /// Each name that is refused, and what to do instead.
+    /// Each unsupported pass name from other compilers, with advice on what to use instead.
     retired: &'static [(&'static str, &'static str)],
 }
 
@@ -66,7 +68,8 @@ enum Invocation {
 }
 
 impl Registry {
-    /// Only the `passes` up to `lower_boundaries` know boundaries.
+    /// Creates a registry. The `passes` up to and including `lower_boundaries` are marked as able
+    /// to handle `stencil.boundary`.
     pub(crate) fn new(
         passes: &[Pass],
         lower_boundaries: &Pass,
@@ -171,8 +174,8 @@ impl Registry {
         text + "\nEvery pass of upstream MLIR 22 works too; `mlir-opt --help` lists them.\n"
     }
 
-    /// What an alias means with these options. Each `{..}` takes those that its pass has, and the
-    /// last also those that none has.
+    /// Expands an alias, whose pipeline text is `meaning`. Each `{..}` receives the `options` that
+    /// its pass declares. The last also receives those that no pass declares, and so reports them.
     fn expand(&self, meaning: &str, options: &str) -> String {
         let takes = |before: &str, option: &str| {
             let name = option.split('=').next();
@@ -212,7 +215,7 @@ impl Registry {
 }
 
 impl Pipeline {
-    /// Just these passes, with no options.
+    /// A pipeline of exactly these passes, with no options.
     pub(crate) fn of(passes: &[Pass]) -> Result<Self> {
         let steps = passes
             .iter()
@@ -223,7 +226,8 @@ impl Pipeline {
         })
     }
 
-    /// The same, with `machine` as the `target` of each of `passes` that is given none.
+    /// A copy of the pipeline in which `machine` is the default `target` option of each of
+    /// `passes`.
     pub(crate) fn aimed_at(&self, machine: Machine, passes: &[Pass]) -> Self {
         let mut aimed = self.clone();
         for step in &mut aimed.steps {
@@ -237,14 +241,15 @@ impl Pipeline {
         aimed
     }
 
-    /// Whether it runs this one of our passes.
+    /// Whether the pipeline runs the Halocline pass `wanted`.
     pub(crate) fn has(&self, wanted: &Pass) -> bool {
         let is_named = |step: &Invocation| matches!(step, Invocation::Ours(pass, _) if pass.name == wanted.name);
         self.steps.iter().any(is_named)
     }
 
-    /// A text for each step that, within one build, tells what it does to a module. A user's pass
-    /// has none, as it may read files or the environment; nor have most of upstream's.
+    /// One string per pass, which identifies its effect within one build, for use in a cache key.
+    /// `None` if a pass may depend on files or the environment, as a user's passes and most
+    /// upstream ones may.
     pub fn fingerprint(&self) -> Option<Vec<String>> {
         let describe = |step: &Invocation| match step {
             Invocation::Ours(pass, options) => (!pass.is_added).then(|| format!("{options:?}")),
@@ -256,12 +261,12 @@ impl Pipeline {
     }
 
     /// Runs the passes, and verifies the module after each. Boundaries are lowered before the first
-    /// pass that does not know them.
+    /// pass that cannot handle them.
     pub fn run(&self, module: &mut Module, observer: &mut Observer) -> Result<()> {
         self.run_recording(module, observer, None)
     }
 
-    /// The same, and adds to `decisions` what its planners decide.
+    /// Like [`Self::run`], but also records what the passes decide in `decisions`.
     pub(crate) fn run_recording(
         &self,
         module: &mut Module,
@@ -279,7 +284,8 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Runs exactly the passes that it names.
+    /// Runs the passes without lowering boundaries implicitly, and verifies the module as `verify`
+    /// says.
     pub(crate) fn run_verifying(
         &self,
         module: &mut Module,

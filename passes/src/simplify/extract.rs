@@ -1,7 +1,7 @@
-//! Chooses one node of each class, by the cost of the whole graph.
+//! Extraction: chooses one node from each e-class, minimising the cost of the resulting DAG.
 //!
 //! egg's extractor counts a shared value once for each use. This one starts from the program as
-//! written, and makes only changes that lower the total, so it never ends with something worse.
+//! written and makes only changes that lower the total cost, so its result is never worse.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -12,7 +12,8 @@ use super::language::{Graph, Symbol};
 
 const MAX_PASSES: usize = 4;
 
-/// A node for each class. Both are named by the numbers under which they were added.
+/// The chosen node of each e-class. Classes and nodes are both identified by the `Id` under which
+/// they were added to the e-graph.
 pub struct Selection<'g> {
     graph: &'g Graph,
     choices: Vec<Id>,
@@ -29,7 +30,8 @@ impl<'g> Selection<'g> {
             uses: vec![0; nodes.len()],
             cost: 0,
         };
-        // The oldest node of a class has older operands, so these choices hold no cycle.
+        // Start with each class's constant, or else its oldest node. The operands of that node are
+        // older still, so these choices form no cycle.
         let is_number = |node: &&Id| matches!(graph.id_to_node(**node).kind, Symbol::Number(_));
         for &node in nodes.iter().rev().chain(nodes.iter().filter(is_number)) {
             let class = selection.class(node);
@@ -72,7 +74,8 @@ impl<'g> Selection<'g> {
         }
     }
 
-    /// Nodes that need the same new value, such as a reciprocal, and may pay only together.
+    /// Groups of nodes that need the same value which is not yet computed, such as a reciprocal.
+    /// Choosing them may pay only if all are chosen together.
     fn groups(&self, nodes: &[Id]) -> Vec<Vec<Id>> {
         let mut groups: BTreeMap<usize, Vec<Id>> = BTreeMap::new();
         for &node in nodes.iter().filter(|&&node| self.is_used(node)) {
@@ -90,7 +93,8 @@ impl<'g> Selection<'g> {
             .collect()
     }
 
-    /// Chooses these nodes, if that lowers the cost and closes no cycle.
+    /// Chooses `nodes` for their classes, and undoes that unless it lowers the cost and forms no
+    /// cycle.
     fn attempt(&mut self, nodes: &[Id]) {
         let (before, mut replaced) = (self.cost, Vec::new());
         for &node in nodes {
@@ -105,7 +109,7 @@ impl<'g> Selection<'g> {
         }
     }
 
-    /// Chooses a node of a class that is used, and returns the former choice.
+    /// Chooses `node` for its class, which must be in use, and returns the previous choice.
     fn choose(&mut self, node: Id) -> Id {
         let (class, former) = (self.class(node), self.choice(node));
         self.acquire(self.operands(node));

@@ -1,11 +1,12 @@
-//! Makes a minimum or a maximum a comparison and a select, where the order of the zeros cannot matter.
+//! Rewrites a minimum or maximum as a comparison and a select, where the order of -0 and +0 cannot
+//! matter.
 //!
 //! ```text
 //! max(%x, 1e-8)   ⇒   select (%x > 1e-8 or unordered), %x, 1e-8
 //! ```
 //!
-//! No target has an instruction for `f64` that passes NaN on and puts -0 below +0. An H100 spends
-//! five instructions on that, and three on this.
+//! No target has an `f64` instruction that propagates NaN and orders -0 below +0. An H100 needs
+//! five instructions to emulate one, but only three for the select.
 
 use halocline_dialects::ir::{Builder, Value};
 
@@ -14,7 +15,8 @@ use super::{
     range::{Outcomes, Range},
 };
 
-/// `operator`, which is `Min` or `Max`, on operands in these ranges; if a select can give its bits.
+/// Builds `operator`, which is `Min` or `Max`, as a select. `None` if, given the operands' ranges,
+/// a select might return the wrong zero.
 pub fn as_select<'a>(
     at: Builder<'a>,
     operator: Operator,
@@ -25,7 +27,8 @@ pub fn as_select<'a>(
         Operator::Max => Outcomes::GREATER,
         _ => Outcomes::LESS,
     };
-    // A tie goes to `y`, which is wrong only if it is the zero that should lose.
+    // The select returns `y` on a tie, which is wrong only if the operands are -0 and +0 and `x` is
+    // the one that should win.
     let is_exact = |[(_, x), (_, y)]: &[(Value, Range); 2]| {
         let (lower, upper) = if operator == Operator::Max {
             (y, x)

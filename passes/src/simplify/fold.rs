@@ -1,11 +1,12 @@
-//! Folds what the ranges of values decide, in one walk through each stage and all its branches.
+//! Constant folding from value ranges, in one walk through each stage and all its branches.
 //!
 //! ```text
 //! %s = if %x > 1e-8 { 0 + %x } else { 0 }; %t = %s + 0   ⇒   %t = if %x > 1e-8 { %x } else { 0 }
 //! ```
 //!
 //! Neither `%x` in its branch nor `%s` can be -0, the one value that adding 0 changes. Ranges and
-//! constants pass from an apply to the stages that read it. The walk also merges equal values.
+//! constants propagate from an apply to the stages that read it. The walk also eliminates common
+//! subexpressions.
 
 use std::collections::HashMap;
 
@@ -28,22 +29,22 @@ use super::{
 /// The range of each result of the applies that have been folded.
 pub type TempRanges<'a> = HashMap<Value<'a>, Range>;
 
-/// A value that can take the place of an operation, and the rule that says so.
+/// A value that can replace an operation's result, and the rule that justifies it.
 type Replacement<'a> = Option<(Value<'a>, &'static Rule)>;
 
-/// What becomes of a minimum or a maximum of `f64`s that has work to do.
+/// How to treat an `f64` minimum or maximum that cannot be folded away.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extrema {
-    /// It stays, for other rules to match.
+    /// Leave it, for other rules to match.
     Keep,
-    /// It becomes a select where it can; see [`extrema`].
+    /// Rewrite it as a select where possible; see [`extrema`].
     Select,
 }
 
 struct Folder<'f, 'a> {
     extrema: Extrema,
     rewriter: &'f Rewriter<'a>,
-    /// The flags of fast mode, if the stage is in that.
+    /// The fast-math flags, or `None` if the stage uses strict arithmetic.
     fast: Option<Attribute<'a>>,
     inputs: Vec<Value<'a>>,
     temps: &'f TempRanges<'a>,
@@ -79,7 +80,8 @@ pub fn fold<'a>(
 }
 
 impl<'a> Folder<'_, 'a> {
-    /// Folds a block in which a condition may be `given`. Returns the ranges of what it yields.
+    /// Folds a block, assuming that the condition `given` has the stated value inside it. Returns
+    /// the ranges of the values that the block yields.
     fn block(&mut self, block: Block<'a>, given: Option<(Value<'a>, bool)>) -> Vec<Range> {
         let marks = (self.known.enter(given), self.numbering.enter());
         for op in block.ops() {
@@ -138,7 +140,8 @@ impl<'a> Folder<'_, 'a> {
         }
     }
 
-    /// Folds an operation without regions. Returns the value that stands for its result, if it has one.
+    /// Folds an operation without regions. Returns the value that stands for its result, if it has
+    /// one.
     fn plain(&mut self, op: Op<'a>) -> Option<Value<'a>> {
         let simpler = self.simpler(op).map(|(value, rule)| {
             self.fired.push(rule);
@@ -156,7 +159,8 @@ impl<'a> Folder<'_, 'a> {
         Some(value)
     }
 
-    /// Folds a value that a rule has just made.
+    /// Folds the operation that defines a newly built `value`, and returns the value to use
+    /// instead.
     fn made(&mut self, value: Value<'a>) -> Value<'a> {
         let folded = value.producer().and_then(|op| self.plain(op));
         folded.unwrap_or(value)
@@ -177,7 +181,7 @@ impl<'a> Folder<'_, 'a> {
         }
     }
 
-    /// The input of the stage that `op` reads.
+    /// If `op` reads one of the stage's inputs, that input.
     fn temp_read(&self, op: Op<'a>) -> Option<Value<'a>> {
         let read = Reference::of(op).filter(|each| each.written.is_none())?;
         self.inputs.get(read.grid.position()).copied()
@@ -221,7 +225,8 @@ impl<'a> Folder<'_, 'a> {
         Some((select, &rules::COMPARE_EXTREMA))
     }
 
-    /// A comparison or a connective, if what is known settles it or one of its operands.
+    /// Folds a comparison, `and`, `or` or `xor`, if known ranges or conditions decide it or reduce
+    /// it to one operand.
     fn logical(&mut self, op: Op<'a>, operands: &[Value<'a>]) -> Option<Value<'a>> {
         let truth = match op.name() {
             "arith.cmpf" => self.known.decide(op)?,
@@ -242,7 +247,7 @@ impl<'a> Folder<'_, 'a> {
         Some(self.made(builder.integer(truth.into(), Scalar::Bool)))
     }
 
-    /// The operation's result, if it can have but one.
+    /// Replaces an operation by a constant, if its result can have only one value.
     fn constant(
         &mut self,
         op: Op<'a>,
@@ -263,7 +268,8 @@ impl<'a> Folder<'_, 'a> {
         (!result.is_nan()).then(|| (self.float(op, result, ty), &rules::FOLD))
     }
 
-    /// An operand that the operation leaves as it is.
+    /// Replaces an operation by an operand that it leaves unchanged, as in `x + 0` where `x` is not
+    /// -0.
     fn identity(&self, operator: Operator, operands: &[Value<'a>]) -> Replacement<'a> {
         let orders = [[0, operands.len() - 1], [operands.len() - 1, 0]];
         let mut orders = orders[..1 + usize::from(operator.commutes())].iter();
@@ -286,7 +292,7 @@ impl<'a> Folder<'_, 'a> {
         })
     }
 
-    /// Cheaper operations in place of a division or a routine.
+    /// Strength reduction: replaces a division, root or maths routine by cheaper operations.
     fn cheaper(
         &mut self,
         op: Op<'a>,
@@ -305,7 +311,7 @@ impl<'a> Folder<'_, 'a> {
             (Operator::Div, &[zero, divisor]) if first.is_zero_or_nan() => {
                 Some((self.zero_over(op, zero, divisor, ty), &rules::DIVIDE_ZERO))
             }
-            // The rules on the e-graph know better forms for some constant exponents.
+            // Constant exponents are left to the e-graph, whose rules have better forms for some.
             (Operator::Pow, &[base, exponent])
                 if self.fast.is_some() && first.low > 0.0 && number(exponent).is_none() =>
             {
@@ -318,7 +324,8 @@ impl<'a> Folder<'_, 'a> {
         }
     }
 
-    /// An operation on constants and a select of constants, as a select of its two results.
+    /// Rewrites `f(select(p, c, d))` as `select(p, f(c), f(d))`, where `c`, `d` and any other
+    /// operands of `f` are constants.
     fn on_each_choice(
         &mut self,
         op: Op<'a>,
@@ -338,7 +345,8 @@ impl<'a> Folder<'_, 'a> {
         Some(self.compute(op, Operator::Select, &[select.operand(0), then, otherwise]))
     }
 
-    /// `zero / divisor`, for which the divisor's sign is enough. A GPU takes its slowest path for it.
+    /// Computes `zero / divisor` by selects on the divisor's sign. A GPU's division would take its
+    /// slowest path for a zero dividend.
     fn zero_over(
         &mut self,
         op: Op<'a>,

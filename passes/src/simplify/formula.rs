@@ -1,6 +1,7 @@
-//! The arithmetic of a stretch of one block, in one float type: out of the IR, and back into it.
+//! A formula: the arithmetic of one float type in a part of one block, read from the IR as terms
+//! and written back once simplified.
 //!
-//! All else stays where it is, and no value leaves its block, so guarded reads stay guarded.
+//! Other operations stay where they are. No value leaves its block, so guarded reads stay guarded.
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,28 +19,29 @@ use super::{
 pub struct Formula<'t, 'a> {
     pub terms: &'t mut Terms<'a>,
     pub ty: Scalar,
-    /// The terms that something else uses.
+    /// The terms whose values are used outside the formula.
     pub roots: Vec<Term>,
-    /// The rules that have shaped them.
+    /// The rules that have changed the formula.
     pub fired: Vec<&'static Rule>,
     /// The operation that each root stands for.
     outputs: Vec<Op<'a>>,
-    /// The terms that come from elsewhere, and are not looked into.
+    /// The terms that are defined outside the formula, which it treats as opaque.
     inputs: HashSet<Term>,
     values: HashMap<Term, Value<'a>>,
 }
 
-/// The work at a point, each distinct value counted once.
+/// The cost of a formula per point, with each distinct value counted once.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
-    /// If the point computes all of it.
+    /// The cost if each point computes everything itself.
     pub alone: u32,
-    /// If what occurs at several offsets is computed once.
+    /// The cost if an expression that occurs at several offsets is computed only once.
     pub shared: u32,
 }
 
 impl Cost {
-    /// The planner shares only where that pays, so both figures count.
+    /// The figure to minimise. Both costs count, as the fusion planner shares values only where
+    /// that pays.
     pub fn score(self) -> u32 {
         self.alone + self.shared
     }
@@ -50,7 +52,8 @@ impl Cost {
 }
 
 impl<'t, 'a> Formula<'t, 'a> {
-    /// Takes in `ops`, which are operators of one block in the type `ty`, and merges equal values on the way.
+    /// Builds a formula from `ops`, which are operators of type `ty` in one block. Operations that
+    /// compute the same term are merged in the IR on the way.
     pub fn read(
         terms: &'t mut Terms<'a>,
         ops: &[Op<'a>],
@@ -68,8 +71,8 @@ impl<'t, 'a> Formula<'t, 'a> {
             }
             let result = op.result(0);
             let first = *values.entry(terms.get(result)).or_insert(result);
-            if let Some(twin) = first.producer().filter(|&twin| twin != op) {
-                fired.extend(operands(op).ne(operands(twin)).then_some(&COMMUTE));
+            if let Some(earlier) = first.producer().filter(|&earlier| earlier != op) {
+                fired.extend(operands(op).ne(operands(earlier)).then_some(&COMMUTE));
                 rewriter.replace_uses(result, first);
             }
         }
@@ -94,7 +97,8 @@ impl<'t, 'a> Formula<'t, 'a> {
         operation.filter(|_| !self.inputs.contains(&term))
     }
 
-    /// The operations that `roots` need, short of those that are `given`. Operands come first.
+    /// The operations needed to compute `roots`, operands before users. Terms in `given` count as
+    /// already available.
     pub fn steps(&self, roots: &[Term], given: &HashSet<Term>) -> Vec<(Term, Operator, Vec<Term>)> {
         let (mut pending, mut seen, mut steps) = (roots.to_vec(), HashSet::new(), Vec::new());
         while let Some(term) = pending.pop() {
@@ -110,7 +114,7 @@ impl<'t, 'a> Formula<'t, 'a> {
         steps
     }
 
-    /// The cost of those steps.
+    /// The cost of computing `roots`, if the terms in `given` are already available.
     pub fn cost(&self, roots: &[Term], given: &HashSet<Term>) -> Cost {
         let (mut cost, mut last) = (Cost::default(), None);
         let mut needed: HashSet<Term> = roots.iter().copied().collect();
@@ -128,13 +132,14 @@ impl<'t, 'a> Formula<'t, 'a> {
         cost
     }
 
-    /// Whether it computes a power, an exponential or a logarithm.
+    /// Whether the formula computes a power, an exponential or a logarithm.
     pub fn has_routines(&self) -> bool {
         let steps = self.steps(&self.roots, &HashSet::new());
         steps.iter().any(|step| step.1.cost(false) >= ROUTINE)
     }
 
-    /// Takes other roots of the same values, which `rules` gave, if they are cheaper.
+    /// Replaces the formula's roots by the equivalent `roots`, if those are cheaper, and then
+    /// records that `rules` fired.
     pub fn offer(&mut self, roots: Vec<Term>, rules: Vec<&'static Rule>) {
         if roots == self.roots {
             return;
@@ -146,7 +151,8 @@ impl<'t, 'a> Formula<'t, 'a> {
         }
     }
 
-    /// Puts the roots into the IR, with fast-math `flags` if there are any. The old ones are left dead.
+    /// Writes the changed roots to the IR, with the fast-math `flags` if any, and returns the rules
+    /// that fired. The replaced operations are left as dead code.
     pub fn write(
         mut self,
         rewriter: &Rewriter<'a>,
@@ -161,7 +167,7 @@ impl<'t, 'a> Formula<'t, 'a> {
         self.fired
     }
 
-    /// A value for `term` that `user` can see.
+    /// A value for `term` that dominates `user`: an existing one, or else a newly built one.
     fn value(
         &mut self,
         term: Term,

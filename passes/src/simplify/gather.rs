@@ -1,11 +1,12 @@
-//! Brings together what a user spread over several statements, where the later steps may gain.
+//! Inlines small producers into their only reader, where later steps can then simplify across what
+//! the user wrote as separate statements.
 //!
 //! ```text
 //! %e = apply { f(%a[1]) }; %w = apply { f(%a[0]) }; %r = apply { %e[0] - %w[0] }
 //!   ⇒   %r = apply { f(%a[1]) - f(%a[0]) }
 //! ```
 //!
-//! It takes only producers that one apply reads, at its own point, so it repeats no work.
+//! It inlines only producers that one apply reads at offset zero, so it recomputes nothing.
 
 use halocline_core::{
     diagnostic::Result,
@@ -19,21 +20,23 @@ use itertools::Itertools;
 
 use crate::transform::splice::{StageBody, movable_producer};
 
-/// A chain of statements is copied once for each, so it must end somewhere.
+/// The most operations in a producer that is inlined. Each link of a chain of statements copies all
+/// earlier ones, so without a limit the time would be quadratic.
 const MAX_OPERATIONS: usize = 500;
 
 /// A temp and an offset.
 type Read<'a> = (Value<'a>, Point);
 
-/// An apply that is only a name for a part of its reader.
+/// An apply that merely names a subexpression of its only reader, and so may be inlined.
 struct Statement<'a> {
     apply: Apply<'a>,
-    /// The reader's accesses to it.
+    /// The reader's accesses to this apply's result.
     accesses: Vec<Op<'a>>,
     reads: Vec<Read<'a>>,
 }
 
-/// Computes such producers inside `reader`, and returns their number.
+/// Inlines into `reader` the producers that are shifted copies of one another or, in fast mode,
+/// parts of one weighted sum. Returns how many it inlined.
 pub fn gather<'a>(reader: Apply<'a>, rewriter: &Rewriter<'a>, is_fast: bool) -> Result<usize> {
     let bindings = reader.bindings().into_iter();
     let statements = bindings
@@ -66,7 +69,7 @@ pub fn gather<'a>(reader: Apply<'a>, rewriter: &Rewriter<'a>, is_fast: bool) -> 
     Ok(wanted.len())
 }
 
-/// What an apply reads at fixed offsets, and uses.
+/// The distinct reads of an apply that have fixed offsets and whose results are used.
 fn reads(apply: Apply<'_>) -> Vec<Read<'_>> {
     let (inputs, references) = (apply.inputs(), apply.references().into_iter());
     let used = references.filter(|(op, _)| op.result(0).is_used());
@@ -96,7 +99,7 @@ impl<'a> Statement<'a> {
         })
     }
 
-    /// Whether it reads what `other` does, some way off.
+    /// Whether this statement has the same reads as `other`, shifted by one non-zero offset.
     fn is_shift_of(&self, other: &Self) -> bool {
         let corner = |reads: &[Read]| reads.iter().map(|read| read.1).min().unwrap_or_default();
         let shift = add(corner(&other.reads), corner(&self.reads).map(|at| -at));
@@ -113,7 +116,8 @@ impl<'a> Statement<'a> {
                 .all(|read| other.reads.contains(&moved(read)))
     }
 
-    /// The one temp that it reads, if it is a weighted sum of several points of that.
+    /// If the statement is a linear filter, a weighted sum of several points of one temp, that
+    /// temp.
     fn filtered(&self) -> Option<Value<'a>> {
         let temp = self
             .reads
@@ -124,7 +128,8 @@ impl<'a> Statement<'a> {
         (self.reads.len() > 1 && is_linear(self.apply)).then_some(temp)
     }
 
-    /// Whether it is the sum so far, to which a reader with these reads adds further points.
+    /// Whether the statement is a partial sum, to which a reader with the reads `further` adds more
+    /// points of the same temp.
     fn accumulates(&self, further: &[Read<'a>]) -> bool {
         let goes_on = |own: &Read| {
             further

@@ -1,4 +1,5 @@
-//! What is known of the values at one place in a stage, from their operations and the conditions around.
+//! The ranges and truth values that are known at one place in a stage, from the defining operations
+//! and the enclosing conditions.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Op, Value};
@@ -10,7 +11,7 @@ use super::{
     scoped::Scoped,
 };
 
-/// Conditions are taken apart to this depth.
+/// The depth to which a compound condition, such as `a and (b and c)`, is analysed.
 const MAX_DEPTH: usize = 6;
 
 #[derive(Clone, Copy)]
@@ -85,7 +86,8 @@ impl<'a> Knowledge<'a> {
         }
     }
 
-    /// Starts a scope in which a condition has a known value. Returns the mark at which to leave it.
+    /// Starts a scope in which the condition `given` has the stated value. Returns the mark to pass
+    /// to [`Self::leave`].
     pub fn enter(&mut self, given: Option<(Value<'a>, bool)>) -> usize {
         let mark = self.0.enter();
         if let Some((condition, truth)) = given {
@@ -109,7 +111,8 @@ impl<'a> Knowledge<'a> {
                     self.assume(operand, truth, depth + 1);
                 }
             }
-            // A short-circuit `and` or `or`: the side that is a constant cannot have been taken.
+            // A short-circuit `and` or `or`. A side that yields the opposite truth value cannot
+            // have been taken.
             ("scf.if", _) => {
                 let sides = [0, 1].map(|side| op.blocks()[side].yielded()[condition.position()]);
                 let is_ruled_out = |side: &Value<'a>| self.truth(*side) == Some(!truth);

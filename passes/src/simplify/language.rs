@@ -1,4 +1,4 @@
-//! What egg works on: the nodes, what is known of each class, and rules as patterns.
+//! The e-graph's language for egg: its nodes, its e-class analysis, and rules compiled to patterns.
 
 use egg::{
     Analysis, DidMerge, ENodeOrVar, FromOp, FromOpError, Id, Language, Pattern, PatternAst,
@@ -21,7 +21,7 @@ pub struct Node {
 pub enum Symbol {
     /// The bits of an `f64`, so that -0 is not 0.
     Number(u64),
-    /// An access, or anything else that rules do not look into, at its shift.
+    /// An opaque leaf: an access, or any other term that the rules do not look into, at its offset.
     Input {
         term: Term,
         is_uniform: bool,
@@ -71,10 +71,10 @@ impl FromOp for Node {
     }
 }
 
-/// Folds constants in one float type.
+/// The e-class analysis that folds constants in one float type.
 pub struct Folding(pub Scalar);
 
-/// What is known of a class.
+/// The analysis data of an e-class: its constant value, and whether it is the same at all points.
 #[derive(Debug)]
 pub struct Known {
     pub number: Option<f64>,
@@ -116,7 +116,7 @@ impl Analysis<Node> for Folding {
 /// A rule, ready to be matched.
 pub struct Rewrite {
     pub rule: &'static Rule,
-    /// Its left side, in each order of the operands that commute.
+    /// The rule's left side, once for each order of the operands of its commutative operators.
     pub from: Vec<Pattern<Node>>,
     pub to: PatternAst<Node>,
 }
@@ -144,7 +144,8 @@ impl Rewrite {
         Self { rule, from, to }
     }
 
-    /// Whether the graph has every kind of node that it needs. For most rules it has not.
+    /// A quick filter, which rules out most rules: whether the e-graph contains every operator and
+    /// constant of this rule's left side.
     pub fn may_match(&self, graph: &Graph) -> bool {
         self.from[0].ast.iter().all(|node| match node {
             ENodeOrVar::ENode(node) => graph

@@ -1,12 +1,13 @@
-//! Makes branches that differ only in their arguments one computation on selected arguments.
+//! Merges the two sides of a branch that differ only in their arguments into one computation on
+//! selected arguments.
 //!
 //! ```text
 //! if %u > 0 { f(%q[-1], %q[0]) } else { f(%q[1], %q[0]) }   ⇒   f(select %u > 0, %q[-1], %q[1]; %q[0])
 //! ```
 //!
-//! The lanes of a warp or a vector that disagree run both sides, so this halves the work. Each
-//! point still makes the same operations on the same numbers. What the sides have in common moves
-//! below the branch, which is left to yield the arguments; only if that is cheap does it go too.
+//! A warp or vector whose lanes diverge runs both sides, so this halves the work. Each point still
+//! performs the same operations on the same numbers. The common code sinks below the branch, which
+//! then yields only the arguments. If those are cheap, the branch itself becomes selects.
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::analysis::{Guards, Slice};
 
-/// Both sides of a branch are computed only if together they cost no more than this.
+/// The highest total cost of a branch's two sides at which both are computed unconditionally.
 const MAX_SPECULATION: u32 = 16 * ADDITION;
 
 struct Merger<'m, 'a> {
@@ -34,7 +35,8 @@ struct Merger<'m, 'a> {
     erased: HashSet<Op<'a>>,
 }
 
-/// Merges the sides of the branches and selects of a stage where that pays, and returns their number.
+/// Merges the sides of a stage's branches and selects where that pays, and returns how many it
+/// merged.
 pub fn merge<'a>(stage: Stage<'a>, rewriter: &Rewriter<'a>, fast: Option<Attribute<'a>>) -> usize {
     let mut merger = Merger {
         rewriter,
@@ -47,7 +49,8 @@ pub fn merge<'a>(stage: Stage<'a>, rewriter: &Rewriter<'a>, fast: Option<Attribu
 }
 
 impl<'a> Merger<'_, 'a> {
-    /// Inner branches come first, so that a chain of `else if` becomes one computation.
+    /// Merges the branches in `block`, and returns how many. Inner branches go first, so that a
+    /// chain of `else if` becomes one computation.
     fn block(&mut self, block: Block<'a>) -> usize {
         let mut count = 0;
         for op in block.ops() {
@@ -90,7 +93,8 @@ impl<'a> Merger<'_, 'a> {
         let (condition, blocks) = (op.operand(0), [op.region(0)?, op.region(1)?]);
         let roots = izip!(blocks[0].yielded(), blocks[1].yielded());
         let roots = roots.map(|(x, y)| Pair::new(x, y, false)).collect_vec();
-        // On a test of position or of scalars, neighbours agree and run one side.
+        // A branch on position or on scalars is left alone: neighbouring points agree on it, and
+        // run only one side.
         if !roots.iter().copied().any(may_match) || self.guards.confines(op) || !varies(condition) {
             return None;
         }
@@ -103,7 +107,8 @@ impl<'a> Merger<'_, 'a> {
         let steps = Pattern::of(&roots, &sides)?.steps();
         let merged = steps.iter().filter(|step| step.1.is_some());
         let merged = merged.flat_map(|(pair, _)| [pair.then, pair.otherwise]);
-        // The operands of a merged inner branch may be holes, which its side must be able to yield.
+        // Hoist the contents of inner branches that were merged. Their values may be holes, which
+        // the outer side must be able to yield.
         for inner in merged.filter_map(Value::producer).rev().unique() {
             self.hoist(inner, inner.blocks());
         }
@@ -138,7 +143,8 @@ impl<'a> Merger<'_, 'a> {
         found
     }
 
-    /// Whether `op` is a branch that is short, and whose sides may both run at every point.
+    /// Whether `op` is a branch that can be treated as a select: it is cheap, and both sides are
+    /// safe to run at every point.
     fn is_select(&mut self, op: Op<'a>) -> bool {
         op.is("scf.if") && self.is_harmless(op) && {
             let ops = self.contents(op);
@@ -147,7 +153,8 @@ impl<'a> Merger<'_, 'a> {
         }
     }
 
-    /// Whether `op` may leave a branch on data, which narrows no halo.
+    /// Whether `op` is safe to hoist out of a branch on data. Reads of temps are, because bounds
+    /// inference does not shrink a halo for such a branch.
     fn is_harmless(&mut self, op: Op<'a>) -> bool {
         match op.name() {
             "scf.if" => !self.guards.confines(op),
@@ -156,7 +163,7 @@ impl<'a> Merger<'_, 'a> {
         }
     }
 
-    /// Whether a branch that yields only the `holes` is better off as selects.
+    /// Whether a branch that yields only `holes` is safe and cheap enough to become selects.
     fn can_go(&mut self, branch: Op<'a>, holes: &[Pair<'a>]) -> bool {
         let mut ops = self.contents(branch);
         if !ops.iter().all(|&op| self.is_harmless(op)) {
@@ -165,7 +172,8 @@ impl<'a> Merger<'_, 'a> {
         let values = holes.iter().flat_map(|hole| [hole.then, hole.otherwise]);
         let slice = Slice::of(&values.collect_vec());
         ops.retain(|&op| slice.needs(op));
-        // A field that one side alone loads stays in memory where that side is not taken.
+        // Hoisting the read of a field that only one side loads would add memory traffic wherever
+        // that side is not taken.
         let is_loaded_anyway = |read: Op<'a>, grid: Value<'a>| {
             let side = branch.blocks().into_iter();
             let side = side.filter(|&side| read.ancestor_in(side).is_some());
@@ -180,7 +188,7 @@ impl<'a> Merger<'_, 'a> {
                 .all(|&op| Reference::of(op).is_none_or(|read| is_loaded_anyway(op, read.grid)))
     }
 
-    /// Moves what the `blocks` of a branch compute to before it.
+    /// Moves the operations in `blocks` to just before `branch`.
     fn hoist(&self, branch: Op<'a>, blocks: impl IntoIterator<Item = Block<'a>>) {
         for block in blocks {
             self.empty(block, self.rewriter.before(branch));
@@ -227,7 +235,8 @@ fn holes<'a>(steps: &Matches<'a>) -> Vec<Pair<'a>> {
     pairs.filter(|pair| !pair.is_one_value()).collect()
 }
 
-/// Makes the merged operations, given the `values` of the holes, and returns those of the `roots`.
+/// Builds the merged operations, given the `values` of the holes, and returns the values of
+/// `roots`.
 fn compute<'a>(
     at: Builder<'a>,
     steps: &Matches<'a>,
@@ -250,7 +259,8 @@ fn compute<'a>(
     roots.iter().map(|root| values[root]).collect()
 }
 
-/// A quick test that rules out most branches: both values must be computed.
+/// A quick test that rules out most branches: the two values must differ, and neither may be just a
+/// constant, a read or an argument.
 fn may_match(pair: Pair) -> bool {
     let is_computed = |value: Value| value.producer().is_some_and(|op| cost_of(op) > 0);
     pair.then != pair.otherwise && is_computed(pair.then) && is_computed(pair.otherwise)

@@ -1,9 +1,10 @@
-//! Simplifies the arithmetic of each stage, and shares what occurs at several offsets.
+//! Simplifies the arithmetic of each stage, and shares expressions that occur at several offsets.
 //!
-//! First [`mod@gather`] joins statements that belong together, [`mod@fold`] drops what the ranges
-//! of values make needless, and [`mod@merge`] makes one computation of like branches.
-//! [`terms`] names each value by its form and its shift. Each block's [`formula`] is regrouped, in
-//! fast mode, and saturated under the [`rules`]. Then [`mod@share`] makes stages of repeated forms.
+//! First [`mod@gather`] inlines statements that belong together, [`mod@fold`] folds what value
+//! ranges decide, and [`mod@merge`] merges the similar sides of branches. [`terms`] then numbers
+//! each value by its form, the expression up to a shift, and by its offset. Each block's
+//! [`formula`] is reassociated, in fast mode, and goes through equality saturation under the
+//! [`rules`]. Then [`mod@share`] makes a new stage of each form that is repeated.
 
 mod extract;
 mod extrema;
@@ -75,8 +76,8 @@ pub(crate) const PASS: Pass = Pass::recording(
     ),
 ]);
 
-/// A larger block is cut into stretches of this many operations, each a formula of its own. That
-/// keeps the time linear, and bounds the depth of recursion.
+/// The most operations in one formula. A larger block is cut into several, which keeps the time
+/// linear and bounds the depth of recursion.
 const MAX_OPERATIONS: usize = 2000;
 
 static STRICT: LazyLock<Vec<Rewrite>> =
@@ -88,17 +89,17 @@ static POWERS: LazyLock<Vec<Rewrite>> =
 static FUSED: LazyLock<Vec<Rewrite>> =
     LazyLock::new(|| rules::FUSED.iter().map(Rewrite::new).collect());
 
-/// One stage, as a step finds it.
+/// The stage that one step of the simplifier is rewriting, with that step's context.
 struct Site<'s, 'a> {
     stage: Stage<'a>,
     rewriter: &'s Rewriter<'a>,
-    /// The flags of fast mode, if the stage is in that.
+    /// The fast-math flags, or `None` if the stage uses strict arithmetic.
     fast: Option<Attribute<'a>>,
-    /// What the step has learnt of the stages before.
+    /// The value ranges that this step has inferred for the results of earlier stages.
     temps: &'s mut TempRanges<'a>,
 }
 
-/// Changes one stage.
+/// One step of the simplifier: rewrites a stage, and returns the rules that fired.
 type StageRewrite = fn(Site) -> Result<Fired>;
 
 fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
@@ -109,7 +110,7 @@ fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>
         fast_math::allow(module)?;
     }
     let mut fired = Fired::new();
-    // Each step takes all that it finds to be needed.
+    // The steps assume that there is no dead code.
     tidy(module)?;
     let steps: &[StageRewrite] = match options.flag("fused")? {
         true => &[fold, merge, reciprocals, simplify_in_order, extrema],
@@ -151,7 +152,8 @@ fn tidy(module: &mut Module) -> Result<()> {
     )
 }
 
-/// An unrolled apply is left alone: which of its reads are made depends on the lane.
+/// Runs `step` on every stage but unrolled applies, in which it depends on the lane which reads are
+/// made.
 fn each_stage(module: &mut Module, step: StageRewrite) -> Result<Fired> {
     module.edit(|root, rewriter| {
         let (flags, mut fired) = (fast_math::flags(root.context()), Fired::new());
@@ -204,15 +206,16 @@ fn merge(site: Site) -> Result<Fired> {
 }
 
 fn reciprocals(site: Site) -> Result<Fired> {
-    let share = |flags| reciprocal::reuse_reciprocals(site.stage, site.rewriter, flags);
-    Ok(repeat_n(&rules::OUTER_RECIPROCAL, site.fast.map_or(0, share)).collect())
+    let reuse = |flags| reciprocal::reuse_reciprocals(site.stage, site.rewriter, flags);
+    Ok(repeat_n(&rules::OUTER_RECIPROCAL, site.fast.map_or(0, reuse)).collect())
 }
 
 fn simplify(site: Site) -> Result<Fired> {
     simplify_with(site, regroup)
 }
 
-/// The planner has counted on what neighbouring points share, which another order of sums might lose.
+/// Simplifies without reassociating sums, for use after fusion. The fusion plan relies on the
+/// values that neighbouring points share, which another order of additions might lose.
 fn simplify_in_order(site: Site) -> Result<Fired> {
     simplify_with(site, |_| ())
 }
@@ -253,7 +256,8 @@ fn change_formulas(site: Site, change: impl Fn(&mut Formula)) -> Fired {
         .into_iter()
         .chain(site.stage.descendants())
         .flat_map(Op::blocks);
-    // Inner blocks and later stretches first, so that none meets a value that is new to `terms`.
+    // Go backwards, from inner blocks and later operations, so that no formula uses a value that an
+    // earlier rewrite created and that `terms` therefore lacks.
     for block in blocks.rev() {
         for ty in [Scalar::F32, Scalar::F64] {
             let mut ops = block.ops();

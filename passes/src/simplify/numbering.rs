@@ -1,6 +1,8 @@
-//! Value numbering: finds the earlier value, in the same block or one around it, that an operation repeats.
+//! Value numbering: finds an earlier value, in the same or an enclosing block, that an operation
+//! recomputes.
 //!
-//! Unlike upstream's `cse` it knows a sweep's states apart, so a read of one repeats the last write:
+//! Unlike upstream's `cse`, it knows that a sweep's states do not alias, so it can forward a write
+//! to a later read:
 //!
 //! ```text
 //! write %x, %t[0]; write %y, %q[0]; %z = access %t[0]   ⇒   %z is %x
@@ -27,7 +29,8 @@ enum Key<'a> {
 /// The values that are available at one place in a stage.
 pub struct Numbering<'a> {
     values: Scoped<Key<'a>, Value<'a>>,
-    /// For each state that shares its memory with nothing, a number that grows when it may change.
+    /// A version number for each state that aliases nothing. It increases whenever the state may
+    /// change.
     versions: HashMap<Value<'a>, usize>,
     axis: usize,
 }
@@ -43,7 +46,8 @@ impl<'a> Numbering<'a> {
         }
     }
 
-    /// Takes note of the next operation, and returns the earlier value that it repeats.
+    /// Records `op`, the next operation in program order. Returns an earlier value equal to its
+    /// result, if there is one.
     pub fn visit(&mut self, op: Op<'a>) -> Option<Value<'a>> {
         let key = match Reference::of(op).filter(|each| each.grid.ty().is_field()) {
             Some(reference) => {
@@ -70,7 +74,8 @@ impl<'a> Numbering<'a> {
         earlier
     }
 
-    /// Forgets what the states hold, as is needed where a block may run again.
+    /// Invalidates the known contents of all states, as is needed around a block that may run
+    /// repeatedly.
     pub fn forget_states(&mut self) {
         self.versions.values_mut().for_each(|version| *version += 1);
     }

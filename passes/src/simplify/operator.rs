@@ -1,4 +1,5 @@
-//! The floating-point operations that rules know, and what operations cost.
+//! The floating-point operators that the rewrite rules know, and the simplifier's cost of each
+//! operation.
 
 use std::cmp::{max_by, min_by};
 
@@ -38,7 +39,7 @@ pub enum Operator {
     Pow,
 }
 
-/// Each operator, in their order, with its symbol in rules and its name in the IR.
+/// Each operator, in declaration order, with its symbol in rules and its name in the IR.
 const SPELLINGS: [(Operator, &str, &str); 16] = [
     (Operator::Add, "+", "arith.addf"),
     (Operator::Sub, "-", "arith.subf"),
@@ -77,7 +78,7 @@ impl Operator {
             .then_some(operator)
     }
 
-    /// The maths routine that computes it, if it takes one.
+    /// The maths routine that implements this operator, if it needs one.
     fn function(self) -> Option<Function> {
         match self {
             Self::Exp => Some(Function::Exp),
@@ -89,7 +90,7 @@ impl Operator {
         }
     }
 
-    /// Makes its operation, with the `flags` of fast mode if there are any.
+    /// Builds this operator's operation, with the fast-math `flags` if there are any.
     pub fn build<'a>(
         self,
         at: Builder<'a>,
@@ -110,10 +111,11 @@ impl Operator {
         matches!(self, Self::Add | Self::Mul | Self::Min | Self::Max)
     }
 
-    /// What is the same at all points is a little cheaper, since a tile or a loop computes it once.
+    /// The cost of the operator. A uniform value, one that is the same at all points, is a little
+    /// cheaper, since a tile or a loop computes it once.
     pub fn cost(self, is_uniform: bool) -> u32 {
         let cost = match self {
-            // A sign mostly rides on the next instruction.
+            // A change of sign usually folds into the next instruction as an operand modifier.
             Self::Neg | Self::Abs => ADDITION / 4,
             Self::Div | Self::Sqrt => DIVISION,
             Self::Exp | Self::Log | Self::Exp2 | Self::Log2 => ROUTINE,
@@ -123,7 +125,8 @@ impl Operator {
         if is_uniform { cost * 3 / 4 } else { cost }
     }
 
-    /// Its exact result in the type `ty`. A condition holds unless it is 0.
+    /// Evaluates the operator on `x`, with the bits that it gives in the type `ty`. A select's
+    /// condition is true unless it is 0.
     pub fn evaluate(self, ty: Scalar, x: &[f64]) -> f64 {
         let wide = match self {
             Self::Add => x[0] + x[1],
@@ -136,7 +139,8 @@ impl Operator {
             Self::Min => min_by(x[0], x[1], f64::total_cmp),
             Self::Max => max_by(x[0], x[1], f64::total_cmp),
             Self::Select => x[if x[0] == 0.0 { 2 } else { 1 }],
-            // Of the exact operations, only this one would differ if it were rounded twice.
+            // The other correctly rounded operations can be computed in `f64` and rounded again to
+            // `f32`. Only `fma` would suffer from that double rounding.
             Self::Fma if ty == Scalar::F32 => {
                 (x[0] as f32).mul_add(x[1] as f32, x[2] as f32).into()
             }
@@ -157,14 +161,14 @@ impl Operator {
     }
 }
 
-/// Whether `op` makes one number of others, and does nothing else.
+/// Whether `op` is a pure arithmetic operation with one scalar result.
 pub fn is_arithmetic(op: Op) -> bool {
     let name = op.name();
     (name.starts_with("arith.") || name.starts_with("math.") || name == "stencil.math")
         && matches!(op.results()[..], [result] if result.ty().as_scalar().is_some())
 }
 
-/// The cost of any operation, without what it holds. Constants and reads are free.
+/// The cost of any operation, excluding the contents of its regions. Constants and reads are free.
 pub fn cost_of(op: Op) -> u32 {
     match (Operator::of(op), op.name()) {
         (Some(operator), _) => operator.cost(false),
@@ -174,7 +178,7 @@ pub fn cost_of(op: Op) -> u32 {
     }
 }
 
-/// The nearest number of a float type.
+/// Rounds `number` to the nearest value of the float type `ty`.
 pub fn rounded(number: f64, ty: Scalar) -> f64 {
     match ty {
         Scalar::F32 => (number as f32).into(),

@@ -1,10 +1,11 @@
-//! Gives a product one division and one exponential, in fast mode.
+//! Merges the divisions of a product into one, and likewise its exponentials, in fast mode.
 //!
 //! ```text
 //! a / b * exp(x) * (c / d) / exp(y)   ⇒   a * c * exp(x - y) / (b * d)
 //! ```
 //!
-//! Like a sum, a product is taken apart into its factors, since associativity would flood the e-graph.
+//! Like a sum, a product is flattened into its factors, since rules for associativity would blow up
+//! the e-graph.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,23 +24,24 @@ use super::{
 
 struct Merging<'f, 't, 'a> {
     formula: &'f mut Formula<'t, 'a>,
-    /// The terms with several users. To take them apart would repeat their work.
+    /// The terms with several users. They are not flattened, since that would duplicate their work.
     shared: HashSet<Term>,
-    /// The divisors whose reciprocal several divisions can share, or all points.
+    /// The divisors whose reciprocal is worth keeping: several divisions use it, or it is the same
+    /// at all points.
     reciprocals: HashSet<Term>,
     images: HashMap<Term, Term>,
     fired: Fired,
 }
 
-/// A product, taken apart. Each pair of lists is for the numerator and the denominator.
+/// A flattened product. Each pair of lists holds the numerator's factors, then the denominator's.
 #[derive(Default)]
 struct Factors {
     plain: [Vec<Term>; 2],
-    /// The exponentials, to either base, and their arguments.
+    /// The `exp` and `exp2` factors, each as its operator and its argument.
     exponents: [Vec<(Operator, Term)>; 2],
     /// The divisors that keep a division of their own.
     apart: Vec<Term>,
-    /// The other divisions, as written.
+    /// The number of divisions in the original product that merging can remove or combine.
     divisions: usize,
 }
 
@@ -68,7 +70,7 @@ pub fn merge_products(formula: &mut Formula) {
 }
 
 impl Merging<'_, '_, '_> {
-    /// The best form of a term.
+    /// The rewritten form of `term`, with the products in it merged. Results are memoised.
     fn image(&mut self, term: Term) -> Term {
         if let Some(&image) = self.images.get(&term) {
             return image;
@@ -84,7 +86,8 @@ impl Merging<'_, '_, '_> {
         image
     }
 
-    /// The operation with fewer divisions or exponentials, if it is a product that can do with fewer.
+    /// Rebuilds a product or quotient with fewer divisions or exponentials. `None` if it is another
+    /// operation, or nothing would be saved.
     fn merged(&mut self, operator: Operator, operands: &[Term]) -> Option<Term> {
         if !matches!(operator, Operator::Mul | Operator::Div) {
             return None;
@@ -111,10 +114,12 @@ impl Merging<'_, '_, '_> {
         Some(product)
     }
 
-    /// Adds the operands of a product or a quotient to the factors, on `side` 0 or 1 of the line.
+    /// Adds the operands of a product or quotient to `factors`. `side` is 0 if it stands in the
+    /// numerator, and 1 in the denominator.
     fn split(&self, operator: Operator, operands: &[Term], side: usize, factors: &mut Factors) {
         self.add(operands[0], side, factors);
-        // Two divisors of ordinary size, such as 1e-20, can take an `f32` product out of range.
+        // In `f32` divisors stay separate: the product of two plausible ones, such as 1e-20, can
+        // underflow.
         let is_narrow = self.formula.ty == Scalar::F32;
         if operator == Operator::Mul {
             self.add(operands[1], side, factors);
@@ -139,7 +144,8 @@ impl Merging<'_, '_, '_> {
         }
     }
 
-    /// One exponential for those of a numerator and a denominator, if there are any.
+    /// One exponential equal to the quotient of the given ones, as in
+    /// `exp(x) / exp(y) = exp(x - y)`. `None` if there are none.
     fn exponential(&mut self, exponents: [Vec<(Operator, Term)>; 2]) -> Option<Term> {
         let bases = exponents.iter().flatten().map(|each| each.0);
         let base = bases
@@ -164,7 +170,7 @@ impl Merging<'_, '_, '_> {
         Some(self.operation(base, &[sum?]))
     }
 
-    /// The product of the best forms of some terms, if there are any.
+    /// The product of the rewritten forms of `terms`, or `None` if there are none.
     fn product(&mut self, terms: Vec<Term>) -> Option<Term> {
         let images = terms.into_iter().map(|each| self.image(each)).collect_vec();
         images

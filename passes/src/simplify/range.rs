@@ -1,6 +1,7 @@
 //! Interval arithmetic on floats, which also tracks NaN and the sign of zero.
 //!
-//! Rounding is monotonic, so an operation on the ends of its operands' ranges gives the ends of its own.
+//! Rounding is monotonic, so applying an operation to its operands' bounds gives the bounds of its
+//! result.
 
 use halocline_core::element::Scalar;
 use itertools::iproduct;
@@ -10,9 +11,9 @@ use super::operator::Operator;
 /// The values that a float may have.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Range {
-    /// Unless it is NaN, it is at least this. The bounds take -0 and +0 as equal.
+    /// The inclusive lower bound of a value that is not NaN. The bounds treat -0 and +0 as equal.
     pub low: f64,
-    /// Unless it is NaN, it is at most this.
+    /// The inclusive upper bound of a value that is not NaN.
     pub high: f64,
     pub may_be_nan: bool,
     pub may_be_minus_zero: bool,
@@ -29,8 +30,8 @@ bitflags::bitflags! {
     }
 }
 
-/// The outcomes for which each predicate of `arith.cmpf` holds: false, oeq, ogt, oge, olt, ole, one,
-/// ord, ueq, ugt, uge, ult, ule, une, uno, true.
+/// The outcomes for which each predicate of `arith.cmpf` holds: false, oeq, ogt, oge, olt, ole,
+/// one, ord, ueq, ugt, uge, ult, ule, une, uno, true.
 const PREDICATES: [u8; 16] = [0, 2, 4, 6, 1, 3, 5, 7, 10, 12, 14, 9, 11, 13, 8, 15];
 
 impl Outcomes {
@@ -45,7 +46,7 @@ impl Outcomes {
         position.expect("each set has a predicate") as i64
     }
 
-    /// The same outcomes, as the right operand sees them.
+    /// The outcomes with the operands swapped: `LESS` and `GREATER` trade places.
     pub fn mirrored(self) -> Self {
         let mut mirrored = self;
         mirrored.set(Self::LESS, self.contains(Self::GREATER));
@@ -74,42 +75,43 @@ impl Range {
 
     pub fn of_number(number: f64) -> Self {
         match number.is_nan() {
-            // No interval is empty, and this one adds least to those that it joins.
+            // A range cannot be empty, so NaN gets [0, 0], which widens a union the least.
             true => Self::between(0.0, 0.0).or_nan(true),
             false => Self::between(number, number).or_minus_zero(number.is_sign_negative()),
         }
     }
 
-    /// Its only value, if it has but one.
+    /// The only value in the range, if it has exactly one.
     pub fn as_number(self) -> Option<f64> {
         // Adding 0 clears the sign of a zero bound.
         (self.low == self.high && !self.may_be_nan && !self.may_be_minus_zero)
             .then_some(self.low + 0.0)
     }
 
-    /// Whether it is a zero of either sign, unless it is NaN.
+    /// Whether every value in the range is -0, +0 or NaN.
     pub fn is_zero_or_nan(self) -> bool {
         self.low == 0.0 && self.high == 0.0
     }
 
-    /// Whether it may be a number with its sign bit set.
+    /// Whether the range holds a negative number or -0.
     pub fn may_be_negative(self) -> bool {
         self.low < 0.0 || self.may_be_minus_zero
     }
 
-    /// Whether it is never below `other`, where neither is NaN and -0 counts as below +0.
+    /// Whether no value in this range is below one in `other`. NaN is ignored, and -0 counts as
+    /// below +0.
     pub fn is_at_least(self, other: Self) -> bool {
         self.low > other.high || self.low == other.high && !self.may_be_minus_zero
     }
 
-    /// The values of either.
+    /// The smallest range that holds both ranges.
     pub fn union(self, other: Self) -> Self {
         Self::between(self.low.min(other.low), self.high.max(other.high))
             .or_nan(self.may_be_nan || other.may_be_nan)
             .or_minus_zero(self.may_be_minus_zero || other.may_be_minus_zero)
     }
 
-    /// How it may compare with `other`.
+    /// The possible outcomes of comparing a value in this range with one in `other`.
     pub fn compare(self, other: Self) -> Outcomes {
         let mut outcomes = Outcomes::empty();
         outcomes.set(Outcomes::LESS, self.low < other.high);
@@ -122,7 +124,8 @@ impl Range {
         outcomes
     }
 
-    /// What is left of it where it compares with `other` in one of these ways.
+    /// Narrows this range, given that comparing its value with one in `other` had one of
+    /// `outcomes`.
     pub fn given(self, outcomes: Outcomes, other: Self) -> Self {
         let may_be_unordered = outcomes.contains(Outcomes::UNORDERED);
         if may_be_unordered && other.may_be_nan {
@@ -197,8 +200,9 @@ impl Range {
         }
     }
 
-    /// The range of a rounded operation in fast mode, where other roundings may carry a value past
-    /// any bound but its sign, and past that too where terms cancel.
+    /// Widens the range of a result for fast mode, given the operands' ranges `x`. Reassociation
+    /// changes rounding, so only the sign can be relied on, and not even that where terms may
+    /// cancel.
     pub fn relaxed(self, operator: Operator, x: &[Self]) -> Self {
         let have_one_sign = |a: Self, low: f64, high: f64| {
             a.low >= 0.0 && low >= 0.0 || a.high <= 0.0 && high <= 0.0
@@ -216,7 +220,8 @@ impl Range {
             .or_minus_zero(true)
     }
 
-    /// The least range that holds these results. Beside one that is NaN, as `0 * inf` is, lie zeros.
+    /// The smallest range that holds `results`. A NaN result also adds 0, because next to a corner
+    /// such as `0 * inf` the products are zero.
     fn around(results: impl Iterator<Item = f64>) -> Self {
         let ranges = results.map(Self::of_number);
         Self {

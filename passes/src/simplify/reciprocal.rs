@@ -1,10 +1,12 @@
-//! Lets a division in a branch use the reciprocal that a block around it needs anyway, in fast mode.
+//! Lets a division in a branch reuse the reciprocal that an enclosing block needs anyway, in fast
+//! mode.
 //!
 //! ```text
 //! %x = %a / %d; if %c { %b / %d }   ⇒   %r = 1 / %d; %x = %a * %r; if %c { %b * %r }
 //! ```
 //!
-//! Within one block the e-graph decides, as it may find better, such as `(a + b) / d`.
+//! Divisions within one block are left to the e-graph, which may find a better form, such as
+//! `(a + b) / d`.
 
 use std::collections::HashSet;
 
@@ -31,7 +33,8 @@ pub fn reuse_reciprocals<'a>(
         .iter()
         .map(|op| (op.operand(1), op.block()))
         .collect();
-    // Each division goes with the outermost block around it that has one by the same divisor.
+    // Group each division under the outermost enclosing block that itself divides by the same
+    // divisor.
     let mut groups = IndexMap::<(Value, Block), Vec<Op>>::new();
     for op in divisions {
         let around = op.ancestors().take_while(|&outer| outer != *stage);

@@ -1,7 +1,7 @@
-//! Reassociates, in fast mode, by way of a normal form.
+//! Reassociates sums and products in fast mode, by way of a normal form.
 //!
-//! Free associativity would give a sum of n terms 2^n classes. Here each sum is taken apart into
-//! weighted terms, whatever their order was, and [`Sum`] proposes the few ways worth adding them in.
+//! Rules for associativity would give a sum of n terms 2^n e-classes. Instead each sum is flattened
+//! into weighted terms, and [`Sum`] proposes the few orders of addition that are worth comparing.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,25 +15,25 @@ use super::{
     terms::Term,
 };
 
-/// Weights are carried into this many sums that lie one inside the other.
+/// The deepest nesting of sums over which a weight is distributed, as in `a * (x + b * (y + z))`.
 const MAX_NESTING: usize = 4;
 
-/// A product of scalars is taken apart, though others use it, if it costs no more than this.
+/// A product of scalars that costs no more than this is flattened even if it has other users.
 const SMALL_PRODUCT: u32 = 4 * ADDITION;
 
 struct Regrouping<'f, 't, 'a> {
     formula: &'f mut Formula<'t, 'a>,
-    /// The terms with several users. To take them apart would repeat their work.
+    /// The terms with several users. They are not flattened, since that would duplicate their work.
     shared: HashSet<Term>,
     images: HashMap<Term, Term>,
     rules: HashMap<Term, &'static Rule>,
 }
 
-/// A sum, taken apart.
+/// A sum, flattened into weighted terms.
 #[derive(Default)]
-struct Pieces {
+struct Summands {
     parts: Vec<Part>,
-    /// What it needs, however it is put together.
+    /// The terms that every order of addition needs, which are left out when costs are compared.
     given: HashSet<Term>,
 }
 
@@ -61,22 +61,23 @@ pub fn regroup(formula: &mut Formula) {
 }
 
 impl Regrouping<'_, '_, '_> {
-    /// The best form of a term.
+    /// The cheapest form found for `term`. Results are memoised.
     fn image(&mut self, term: Term) -> Term {
         if let Some(&image) = self.images.get(&term) {
             return image;
         }
         let mut image = self.as_written(term);
         if self.linear(term).is_some() && !self.is_uniform(term) {
-            let mut pieces = Pieces::default();
-            self.split(term, Weight::from(1.0), 0, &mut pieces);
-            image = self.best(image, pieces);
+            let mut summands = Summands::default();
+            self.split(term, Weight::from(1.0), 0, &mut summands);
+            image = self.best(image, summands);
         }
         self.images.insert(term, image);
         image
     }
 
-    /// The same additions in the same order, of the best forms of their operands.
+    /// Rebuilds `term` in its original order of operations, from the cheapest forms of its
+    /// operands.
     fn as_written(&mut self, term: Term) -> Term {
         let Some((operator, operands)) = self.formula.open(term) else {
             return term;
@@ -94,8 +95,9 @@ impl Regrouping<'_, '_, '_> {
         self.formula.terms.operation(operator, &operands)
     }
 
-    /// A tie goes to the normal form, in which equal sums look alike.
-    fn best(&mut self, written: Term, Pieces { parts, given }: Pieces) -> Term {
+    /// The cheapest of a sum as `written`, its factored form and its separated form. A tie goes to
+    /// the normal form, in which equal sums become the same term.
+    fn best(&mut self, written: Term, Summands { parts, given }: Summands) -> Term {
         let formula = &mut *self.formula;
         let Some(sum) = Sum::new(parts, formula.ty) else {
             return written;
@@ -136,7 +138,8 @@ impl Regrouping<'_, '_, '_> {
         self.formula.terms.facts(term).is_uniform
     }
 
-    /// The operation of a term that is a sum or a product.
+    /// The operator and operands of `term`, if it is a sum, difference, negation or product, or a
+    /// division by a uniform value.
     fn linear(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
         self.formula
             .open(term)
@@ -147,7 +150,8 @@ impl Regrouping<'_, '_, '_> {
             })
     }
 
-    /// The same, if it may be taken apart.
+    /// Like [`Self::linear`], but only if the term may be flattened: it has one user, or is a cheap
+    /// product of scalars.
     fn private(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
         let is_small =
             self.is_uniform(term) && self.formula.terms.facts(term).work <= SMALL_PRODUCT;
@@ -155,29 +159,29 @@ impl Regrouping<'_, '_, '_> {
             .filter(|_| is_small || !self.shared.contains(&term))
     }
 
-    /// Adds `weight` times a sum or a product to the pieces.
-    fn split(&mut self, term: Term, mut weight: Weight, nesting: usize, pieces: &mut Pieces) {
+    /// Flattens `term`, a sum or a product, and adds it to `summands` with the given `weight`.
+    fn split(&mut self, term: Term, mut weight: Weight, nesting: usize, summands: &mut Summands) {
         let (operator, operands) = self.linear(term).expect("it is a sum or a product");
         if let Operator::Add | Operator::Sub = operator {
             let sign = if operator == Operator::Sub { -1.0 } else { 1.0 };
-            self.add(vec![operands[0]], weight.clone(), nesting, pieces);
+            self.add(vec![operands[0]], weight.clone(), nesting, summands);
             weight.number *= sign;
-            self.add(vec![operands[1]], weight, nesting, pieces);
+            self.add(vec![operands[1]], weight, nesting, summands);
         } else {
             let factors = self.factors(operator, operands, &mut weight);
-            self.add(factors, weight, nesting + 1, pieces);
+            self.add(factors, weight, nesting + 1, summands);
         }
     }
 
-    /// Adds `weight` times the product of `pending` to the pieces.
+    /// Adds `weight` times the product of `pending` to `summands`.
     fn add(
         &mut self,
         mut pending: Vec<Term>,
         mut weight: Weight,
         mut nesting: usize,
-        pieces: &mut Pieces,
+        summands: &mut Summands,
     ) {
-        // The zero from which a running sum starts.
+        // Drop the zero from which a running sum starts.
         if let [only] = pending[..]
             && self.formula.terms.as_number(only) == Some(0.0)
             && weight.factors.is_empty()
@@ -203,19 +207,20 @@ impl Regrouping<'_, '_, '_> {
             && nesting <= MAX_NESTING
             && self.private(sum).is_some()
         {
-            return self.split(sum, weight, nesting, pieces);
+            return self.split(sum, weight, nesting, summands);
         }
         let varying = varying
             .into_iter()
             .map(|factor| self.image(factor))
             .sorted();
-        pieces.given.extend(varying.as_slice());
+        summands.given.extend(varying.as_slice());
         let terms = &mut *self.formula.terms;
         let term = varying.reduce(|a, b| terms.operation(Operator::Mul, &[a, b]));
-        pieces.parts.push(Part { weight, term });
+        summands.parts.push(Part { weight, term });
     }
 
-    /// The factors of a product, a quotient or a negation, but for those that go into `weight`.
+    /// The factors of a product, quotient or negation. A divisor or a sign is moved into `weight`
+    /// instead.
     fn factors(
         &mut self,
         operator: Operator,

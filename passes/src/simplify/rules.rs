@@ -1,7 +1,7 @@
-//! Every rule, one a line.
+//! The simplifier's rewrite rules, one per line.
 //!
-//! A rule matches with the operands of `+`, `*`, `min` and `max` in either order. None may drop
-//! an operand unless it leaves another as the result: `x - x` and `0 * x` are NaN for an infinity.
+//! A rule matches the operands of `+`, `*`, `min` and `max` in either order. No rule may drop an
+//! operand, unless its result is another operand: `x - x` and `0 * x` are NaN for an infinite `x`.
 
 use halocline_core::element::Scalar;
 
@@ -18,7 +18,7 @@ pub struct Rule {
 /// The rules that changed something, once for each change.
 pub type Fired = Vec<&'static Rule>;
 
-/// What a rule asks of its variables `?c` and `?d`.
+/// A rule's side condition on its variables `?c` and `?d`. [`Rule::text`] spells each one out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Condition {
     Always,
@@ -42,7 +42,7 @@ const fn rule_if(name: &'static str, line: &'static str, condition: Condition) -
     }
 }
 
-/// These keep every bit.
+/// Rules that preserve every bit of the result, and so apply in strict mode too.
 #[rustfmt::skip]
 pub static STRICT: &[Rule] = &[
     rule("times-one",            "(* ?x 1) => ?x"),
@@ -71,7 +71,7 @@ pub static STRICT: &[Rule] = &[
     rule("select-quotient",      "(select ?p (/ ?x ?a) (/ ?y ?b)) => (/ (select ?p ?x ?y) (select ?p ?a ?b))"),
 ];
 
-/// These hold for real numbers.
+/// Rules that hold for real numbers but may change bits, and so apply only in fast mode.
 #[rustfmt::skip]
 pub static FAST: &[Rule] = &[
     rule("plus-zero",            "(+ ?x 0) => ?x"),
@@ -84,8 +84,9 @@ pub static FAST: &[Rule] = &[
     rule("divide-difference",    "(- (/ ?x ?a) (/ ?y ?a)) => (/ (- ?x ?y) ?a)"),
 ];
 
-/// Fast too, and used first, so that products can merge what they leave. The powers of one base share
-/// its logarithm, as equal nodes are one. A negative base gives NaN on both sides.
+/// Fast-mode rules for powers, exponentials and logarithms. They run first, so that the
+/// exponentials they produce can be merged within products. Powers of one base share its logarithm,
+/// since the e-graph merges equal nodes. A negative base gives NaN before and after the rewrite.
 #[rustfmt::skip]
 pub static POWERS: &[Rule] = &[
     rule("power-one",            "(pow ?x 1) => ?x"),
@@ -110,7 +111,8 @@ pub static POWERS: &[Rule] = &[
     rule("root-of-exp",          "(sqrt (exp ?x)) => (exp (* ?x 0.5))"),
 ];
 
-/// Fast too, and used last: they would hide a product that is shared.
+/// Fast-mode rules that form fused multiply-adds. They run last, as an `fma` would hide a product
+/// that could be shared.
 #[rustfmt::skip]
 pub static FUSED: &[Rule] = &[
     rule("fuse-add",             "(+ (* ?x ?y) ?z) => (fma ?x ?y ?z)"),
@@ -118,7 +120,8 @@ pub static FUSED: &[Rule] = &[
     rule("fuse-subtract-from",   "(- ?z (* ?x ?y)) => (fma ?x (neg ?y) ?z)"),
 ];
 
-// These have no pattern: they follow from the normal forms.
+// The rules below are not e-graph patterns. Other steps of the simplifier implement them, and they
+// are named here for `explain`.
 pub static COMMUTE: Rule = rule("commute", "y + x => x + y, and so for *, min and max");
 pub static FOLD: Rule = rule("fold-constants", "an operation on constants => its result");
 pub static CONSTANT_TEMP: Rule = rule(
@@ -185,7 +188,7 @@ pub static SEPARATE: Rule = rule(
 );
 
 impl Rule {
-    /// Its line, with its condition.
+    /// The rule as `explain` prints it: the rewrite, followed by its condition.
     pub fn text(&self) -> String {
         let condition = match self.condition {
             Condition::Always => "",
@@ -201,7 +204,8 @@ impl Rule {
 }
 
 impl Condition {
-    /// Whether it holds, given `?c` and `?d` where they are constants.
+    /// Whether the condition holds in the type `ty`. `c` and `d` are the values of `?c` and `?d`,
+    /// where those are constants.
     pub fn holds(self, ty: Scalar, c: Option<f64>, d: Option<f64>) -> bool {
         let is_power_of_two = |c: f64| c.is_normal() && c.to_bits() << 12 == 0;
         let fits = |number: f64| number.is_normal() && rounded(number, ty) == number;

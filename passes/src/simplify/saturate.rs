@@ -1,6 +1,7 @@
 //! Equality saturation of a formula.
 //!
-//! The loop is ours and not egg's `Runner`: it has no clock, and notes which rule made each node.
+//! This has its own loop instead of egg's `Runner`, so that no time limit affects the result, and
+//! so that it can record which rule created each node.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,17 +18,18 @@ use super::{
 
 const MAX_ROUNDS: usize = 5;
 
-/// The graph may grow to this many nodes for each that it starts with.
+/// The e-graph may grow to this many times its initial number of nodes.
 const MAX_GROWTH: usize = 8;
 
-/// The smallest graph may grow to this many, which a lone power needs to become roots.
+/// The node limit for the smallest e-graphs. Rewriting a single power as square roots needs this
+/// many.
 const MIN_LIMIT: usize = 128;
 
-/// One use of a rule that told the graph something new.
+/// One application of a rule that changed the e-graph.
 struct Firing {
     rule: &'static Rule,
     class: Id,
-    /// The node that it added to the class; `None` if it joined two classes.
+    /// The node that the rule added to `class`, or `None` if it merged two existing classes.
     made: Option<Id>,
 }
 
@@ -108,7 +110,7 @@ fn insert(formula: &Formula, graph: &mut Graph) -> (Vec<Id>, Vec<Id>) {
     (roots.collect(), operations)
 }
 
-/// Applies every match, until the graph has `limit` nodes.
+/// One round of saturation: applies every match, until the e-graph has `limit` nodes.
 fn round(graph: &mut Graph, rewrites: &[&Rewrite], limit: usize) -> Vec<Firing> {
     let mut matches = Vec::new();
     for &rewrite in rewrites.iter().filter(|rewrite| rewrite.may_match(graph)) {
@@ -127,7 +129,8 @@ fn round(graph: &mut Graph, rewrites: &[&Rewrite], limit: usize) -> Vec<Firing> 
     let mut firings = Vec::new();
     for (rewrite, class, bound) in matches {
         let size = graph.nodes().len();
-        // A constant is as simple as can be, and a fast rule might give it a second value.
+        // Skip classes that are constants: they cannot get simpler, and a fast rule might give one
+        // a second, differently rounded value.
         if size >= limit || graph[class].data.number.is_some() {
             continue;
         }
@@ -147,7 +150,7 @@ fn holds(graph: &Graph, condition: Condition, bound: &Subst) -> bool {
     condition == Condition::Always || condition.holds(graph.analysis.0, number("?c"), number("?d"))
 }
 
-/// The term of a chosen node.
+/// Converts the chosen node `id`, and the nodes chosen for its operands, back to a term.
 fn term(
     formula: &mut Formula,
     graph: &Graph,

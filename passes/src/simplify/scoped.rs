@@ -30,7 +30,7 @@ impl<K: Clone + Eq + Hash, V: Copy> Scoped<K, V> {
         self.undo.len()
     }
 
-    /// Takes back all that was set since `mark`.
+    /// Undoes every [`set`](Self::set) since `mark`.
     pub fn leave(&mut self, mark: usize) {
         for (key, former) in self.undo.drain(mark..).rev() {
             match former {

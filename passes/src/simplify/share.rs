@@ -1,11 +1,11 @@
-//! Makes an expression that an apply computes at several offsets a stage of its own.
+//! Moves an expression that an apply computes at several offsets into a stage of its own.
 //!
 //! ```text
 //! %r = apply { f(%a[1]) - f(%a[0]) }   ⇒   %t = apply { f(%a[0]) }; %r = apply { %t[1] - %t[0] }
 //! ```
 //!
-//! Only what every point computes is moved, and the box around the reads of each input stays the
-//! same. Inlining the new stage gives back what was there.
+//! Only expressions that every point computes are moved, and the bounding box of the reads of each
+//! input stays the same. Inlining the new stage restores the original.
 
 use std::{array, collections::BTreeMap};
 
@@ -26,7 +26,8 @@ use crate::transform::splice::StageBody;
 
 const MAX_NEW_STAGES: usize = 16;
 
-/// Shares what is worth it, and returns the number of new stages.
+/// Moves the apply's repeated expressions into new stages where that pays, and returns how many it
+/// made.
 pub fn extract_stages<'a>(apply: Apply<'a>, rewriter: &Rewriter<'a>) -> Result<usize> {
     let terms = Terms::of(*apply);
     let models = choose(apply, &terms);
@@ -55,11 +56,13 @@ pub fn extract_stages<'a>(apply: Apply<'a>, rewriter: &Rewriter<'a>) -> Result<u
     Ok(models.len())
 }
 
-/// One value of each form that is to become a stage, users before operands.
+/// One representative value of each form that is to become a stage, users before operands.
 ///
-/// It counts the copies that are left once the forms around them have become stages.
+/// A form counts as repeated only if it still occurs at several offsets once the larger expressions
+/// that contain it have become stages.
 fn choose<'a>(apply: Apply<'a>, terms: &Terms<'a>) -> Vec<Value<'a>> {
-    /// For each form, its values that are needed, by term and by the number of the stage that needs them.
+    /// For each form, the values of it that are needed, keyed by their term and by the number of
+    /// the stage that needs them.
     type Needs<'a> = BTreeMap<usize, BTreeMap<(Term, usize), Value<'a>>>;
     let need = |needs: &mut Needs<'a>, values: Vec<Value<'a>>, stage: usize| {
         for value in values {
@@ -124,7 +127,7 @@ fn split_off<'a>(
     let computed =
         StageBody::splicer(rewriter, *stage, **apply).evaluate(apply, &[model], [0; 3])?;
     body.stencil_return(&[computed[0].value], [1; 3]);
-    // What was decided for the apply does not hold for its part.
+    // The new stage must not inherit the schedule keys of the apply that it came from.
     for (name, _) in stage.annotations() {
         rewriter.set_attribute(**stage, &name, None);
     }

@@ -1,4 +1,4 @@
-//! A sum of weighted terms in no order, and the ways to add it up.
+//! A sum of weighted terms in normal form, and the orders in which it can be added up.
 
 use std::cmp::Reverse;
 
@@ -10,17 +10,18 @@ use super::{
     terms::{Term, Terms},
 };
 
-/// Rows are alike if their weights differ by no more than this many roundings.
+/// Two weights count as equal if they differ by no more than this many rounding errors. This
+/// decides whether a filter is separable.
 const ROUNDINGS: f64 = 8.0;
 
-/// A number times some terms that are the same at all points.
+/// The coefficient of a summand: a constant times some terms that are the same at all points.
 #[derive(Clone)]
 pub struct Weight {
     pub number: f64,
     pub factors: Vec<Term>,
 }
 
-/// One summand. Without a term it is its weight alone.
+/// One summand, `weight * term`. Without a term it is just the weight.
 #[derive(Clone)]
 pub struct Part {
     pub weight: Weight,
@@ -28,12 +29,12 @@ pub struct Part {
 }
 
 pub struct Sum {
-    /// By form, then by plane, row and point.
+    /// The summands, sorted by form, then by offset along k, j and i.
     parts: Vec<Part>,
     ty: Scalar,
 }
 
-/// A term, whose sign waits for an addition that can take it.
+/// A term with a pending sign, which a later addition can absorb by becoming a subtraction.
 #[derive(Clone, Copy)]
 struct Signed {
     term: Term,
@@ -48,7 +49,8 @@ impl From<f64> for Weight {
 }
 
 impl Weight {
-    /// A number that loses digits to underflow on the way becomes NaN, and spoils the sum.
+    /// Multiplies the weight by `by`. A product that is not a normal float becomes NaN, so that
+    /// [`Sum::new`] rejects the sum rather than lose digits.
     pub fn scale(&mut self, by: f64) {
         let product = self.number * by;
         self.number = if product.is_normal() {
@@ -58,7 +60,8 @@ impl Weight {
         };
     }
 
-    /// Takes out one of each of `factors`, and returns those that it had.
+    /// Removes one occurrence of each of `factors` from the weight, and returns those that it
+    /// found.
     fn take(&mut self, factors: &[Term]) -> Vec<Term> {
         let mut take = |factor| {
             Some(
@@ -90,7 +93,8 @@ impl Part {
     }
 }
 
-/// Divides the parts by all that their weights have in common, and by `number`. Returns the divisor.
+/// Divides the weights of `parts` by their common factors and by `number`, and returns that
+/// divisor.
 fn take_common(parts: &mut [Part], number: f64) -> Weight {
     let first = parts[0].weight.factors.clone();
     let factors = parts
@@ -131,7 +135,8 @@ impl Sum {
         self.resolve(sum, terms)
     }
 
-    /// The sum with each separable filter in it as a filter of filters, if there is any.
+    /// The sum with each separable filter in it rewritten as nested one-dimensional filters, such
+    /// as a 3 x 3 box as a sum of three row sums. `None` if it has no such filter.
     pub fn separated(&self, terms: &mut Terms) -> Option<Term> {
         let filters = self.parts.chunk_by(|a, b| a.form() == b.form());
         let parts = filters
@@ -143,7 +148,8 @@ impl Sum {
         })
     }
 
-    /// The parts of a filter as one for each slice, if its slices along some axis are all alike.
+    /// Replaces the summands of a filter by one per slice, if its slices along some axis are
+    /// multiples of one another. Otherwise returns them unchanged.
     fn separate(&self, filter: &[Part], terms: &mut Terms) -> Vec<Part> {
         let mut axes = (0..3).rev();
         let separated = axes.find_map(|axis| self.separate_along(axis, filter, terms));
@@ -201,7 +207,8 @@ impl Sum {
         );
         let groups = match parts.iter().all(|part| part.weight.factors.is_empty()) {
             true if common.is_some() => {
-                // Terms that cancel are still multiplied by 0, for the sake of infinities.
+                // A weight that cancelled to 0 is still multiplied in, so that an infinite term
+                // gives NaN.
                 let weight = Weight {
                     number: common.unwrap_or(1.0),
                     ..weight
@@ -218,7 +225,7 @@ impl Sum {
         self.times(Some(sum), weight, terms)
     }
 
-    /// `weight` times the sum of parts whose own weights are only signs.
+    /// Builds `weight` times the sum of `parts`, whose own weights only give their signs.
     fn weighted(&self, mut weight: Weight, parts: &[Part], terms: &mut Terms) -> Signed {
         if let [
             Part {
@@ -236,7 +243,8 @@ impl Sum {
         self.times(Some(sum), weight, terms)
     }
 
-    /// Adds rows, then planes, so that equal ones get one form.
+    /// Adds `parts` along i first, then j, then k, so that equal rows and planes get the same form
+    /// and can be shared.
     fn by_places(&self, parts: &[Part], axes: usize, terms: &mut Terms) -> Signed {
         let Some(axis) = axes.checked_sub(1) else {
             let term = parts[0].term.unwrap_or_else(|| terms.number(1.0, self.ty));
@@ -263,7 +271,8 @@ impl Sum {
         }
     }
 
-    /// Gives a term its sign, without a further operation if that can be.
+    /// Applies a pending sign. Where possible it negates a constant factor or swaps a subtraction,
+    /// instead of adding a negation.
     fn resolve(&self, Signed { term, is_negative }: Signed, terms: &mut Terms) -> Term {
         let is_own = self
             .parts
@@ -285,7 +294,7 @@ impl Sum {
     }
 }
 
-/// The parts with equal keys, in the order of their first members.
+/// Groups `parts` by `key`. The groups are in order of first appearance.
 fn grouped<K: PartialEq>(parts: Vec<Part>, key: impl Fn(&Part) -> K) -> Vec<Vec<Part>> {
     let mut groups: Vec<(K, Vec<Part>)> = Vec::new();
     for part in parts {
@@ -298,7 +307,8 @@ fn grouped<K: PartialEq>(parts: Vec<Part>, key: impl Fn(&Part) -> K) -> Vec<Vec<
     groups.into_iter().map(|group| group.1).collect()
 }
 
-/// The sum takes the sign of its first term, so that it has one form with its negative.
+/// Adds up `summands`. The result has the pending sign of the first, so that a sum and its negative
+/// have the same form.
 fn add_up(summands: Vec<Signed>, terms: &mut Terms) -> Signed {
     let sum = summands.into_iter().reduce(|sum, next| {
         let operator = if sum.is_negative == next.is_negative {

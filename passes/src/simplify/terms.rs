@@ -1,6 +1,7 @@
-//! The expressions of a stage as [terms](crate::analysis::forms), with what the rules know of them.
+//! The expressions of a stage as [terms](crate::analysis::forms), with the facts that rules need.
 //!
-//! `a[i+1] * b[i+2]` and `b[i+1] * a` have one form, and lie one step apart.
+//! A term is a form, which is an expression up to a shift, at an offset. For example,
+//! `a[i+1] * b[i+2]` and `b[i+1] * a` have the same form, at offsets that differ by one along i.
 
 use std::collections::HashMap;
 
@@ -23,27 +24,29 @@ enum Head {
     /// The bits of a float, as an `f64`.
     Number(u64),
     Operator(Operator),
-    /// Any other pure operation, with the attribute that tells it from others of its name.
+    /// Any other pure operation: its name, and a distinguishing integer such as a comparison's
+    /// predicate.
     Other(String, i64),
     /// A read of the stage's input at this position, or that input if it is a scalar.
     Input(usize),
-    /// A value of which nothing is known.
+    /// An opaque value, numbered so that it equals no other.
     Unknown(usize),
 }
 
 /// What holds for a form at every offset.
 #[derive(Clone, Copy)]
 pub struct Facts {
-    /// Whether it is made of constants and scalars alone.
+    /// Whether the form depends only on constants and scalars, and so is the same at all points.
     pub is_uniform: bool,
-    /// Whether another stage could compute it.
+    /// Whether the form could be computed in a separate stage.
     pub is_movable: bool,
-    /// Its cost, written out as a tree.
+    /// The cost of the form as a tree, in which a shared operand counts once per use.
     pub work: u32,
 }
 
 impl Facts {
-    /// A single addition costs no more than fetching its result would.
+    /// Whether computing the form once for several offsets can pay. It takes at least two
+    /// additions, as one costs no more than fetching its result.
     pub fn is_worth_sharing(self) -> bool {
         self.is_movable && self.work >= 2 * ADDITION
     }
@@ -51,7 +54,8 @@ impl Facts {
 
 /// The terms of one stage.
 pub struct Terms<'a> {
-    /// Each head comes with its type, unless the operands tell it.
+    /// The interned forms. A head is paired with its result type, unless the operands determine
+    /// that.
     forms: Forms<(Head, Option<Scalar>), usize, Facts>,
     values: HashMap<Value<'a>, Term>,
 }
@@ -67,7 +71,7 @@ impl<'a> Terms<'a> {
         terms
     }
 
-    /// The term of a value that the stage had at first.
+    /// The term of `value`, which must have been in the stage when these terms were built.
     pub fn get(&self, value: Value<'a>) -> Term {
         self.values[&value]
     }
@@ -76,7 +80,7 @@ impl<'a> Terms<'a> {
         *self.forms.facts(term.form)
     }
 
-    /// Its value, if it is a constant.
+    /// The value of `term`, if it is a constant.
     pub fn as_number(&self, term: Term) -> Option<f64> {
         match *self.forms.get(term).0 {
             (Head::Number(bits), _) => Some(f64::from_bits(bits)),
@@ -84,7 +88,7 @@ impl<'a> Terms<'a> {
         }
     }
 
-    /// Its operator and operands, if rules know the operator.
+    /// The operator and operands of `term`, if it is an [`Operator`] that the rules know.
     pub fn as_operation(&self, term: Term) -> Option<(Operator, Vec<Term>)> {
         let (&(Head::Operator(operator), _), operands) = self.forms.get(term) else {
             return None;
@@ -100,7 +104,7 @@ impl<'a> Terms<'a> {
     pub fn operation(&mut self, operator: Operator, operands: &[Term]) -> Term {
         let mut operands = operands.to_vec();
         if operator.commutes() {
-            // Constants last, where upstream puts them.
+            // Put constants last, as upstream MLIR's canonical form does.
             operands.sort_by_key(|&operand| (self.as_number(operand).is_some(), operand));
         }
         self.intern(
@@ -153,7 +157,8 @@ impl<'a> Terms<'a> {
         }
     }
 
-    /// Fields and states are memory, so two reads of them need not agree.
+    /// The term of a read of a temp at a fixed offset. Fields and states are mutable memory, so two
+    /// reads of one need not agree, and they get no term here.
     fn read(&mut self, op: Op<'a>, inputs: &[Value<'a>]) -> Option<Term> {
         let read = Reference::of(op).filter(|read| read.data.is_empty())?;
         let (offset, grid, position) = (read.offset()?, read.grid.grid(), read.grid.position());
@@ -168,7 +173,8 @@ impl<'a> Terms<'a> {
         Some(Term::new(leaf.form, grid.axes, offset))
     }
 
-    /// A branch is copied whole, so all that it yields is a part of each result.
+    /// The term of one result of a branch. A branch is only ever copied whole, so every value that
+    /// it yields is an operand of each result's term.
     fn branch(&mut self, op: Op<'a>, result: Value<'a>) -> Option<Term> {
         let ty = result.ty().as_scalar()?;
         let yielded = op.blocks().into_iter().flat_map(Block::yielded);
@@ -214,7 +220,8 @@ impl<'a> Terms<'a> {
     }
 }
 
-/// A new stage runs on the box around its uses, whose corners might fall on a combine's missing side.
+/// Whether a temp comes from a `stencil.combine`, and so may be undefined in places. A new stage
+/// runs on the bounding box of its uses, whose corners might fall in such a gap.
 fn may_have_gaps(temp: Value) -> bool {
     match Buffer::defining(temp) {
         Some(buffer) => may_have_gaps(buffer.temp()),

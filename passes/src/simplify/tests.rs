@@ -1,4 +1,4 @@
-//! Each rule, and the arithmetic of ranges, on numbers.
+//! Tests of the rewrite rules and of interval arithmetic, by evaluating them on random numbers.
 
 use egg::{ENodeOrVar, PatternAst, Var};
 use halocline_core::element::Scalar;
@@ -13,7 +13,7 @@ use super::{
 
 const TRIALS: usize = 20_000;
 
-/// The same bits on every run.
+/// A xorshift generator with a fixed seed, so that every run draws the same numbers.
 fn random_bits() -> impl FnMut() -> u64 {
     let mut state = 0x9e37_79b9_7f4a_7c15_u64;
     move || {
@@ -28,7 +28,8 @@ fn ordinary(bits: u64) -> f64 {
     (bits >> 11) as f64 / (1_u64 << 50) as f64 - 4.0
 }
 
-/// A special value, a power of two, any pattern of bits, or an ordinary number.
+/// Turns random `bits` into a test value: a special value, a power of two, an arbitrary bit pattern
+/// or an ordinary number.
 fn hostile(bits: u64, ty: Scalar) -> f64 {
     let (least, normal, most, any) = match ty {
         Scalar::F32 => (
@@ -83,7 +84,8 @@ fn evaluate(side: &PatternAst<Node>, ty: Scalar, variable: impl Fn(Var) -> f64) 
     values[values.len() - 1]
 }
 
-/// Both sides of a rule, for each draw of its variables that its condition allows.
+/// The values of a rule's two sides, for each random draw of its variables that meets its
+/// condition.
 fn trials(rule: &'static Rule, ty: Scalar, draw: impl Fn(u64) -> f64) -> Vec<[f64; 2]> {
     let (rewrite, mut bits) = (Rewrite::new(rule), random_bits());
     let [c, d, p] = ["?c", "?d", "?p"].map(|name| name.parse::<Var>().unwrap());
@@ -166,7 +168,7 @@ fn holds(range: Range, number: f64) -> bool {
     }
 }
 
-/// Pairs of a number and a range that holds it.
+/// A generator of random pairs of a number and a range that holds it.
 fn members(ty: Scalar) -> impl FnMut() -> (f64, Range) {
     let mut bits = random_bits();
     move || {

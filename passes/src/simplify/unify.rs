@@ -1,10 +1,11 @@
-//! Anti-unification: the one expression of which the two sides of a branch are both instances.
+//! Anti-unification: finds one expression of which both sides of a branch are instances. A place
+//! where the sides differ is a hole.
 //!
 //! ```text
 //! (1 - c) * f(a)  and  (1 + c) * f(b)   ⇒   (1 - X) * f(Y), with the holes X = (c, -c) and Y = (a, b)
 //! ```
 //!
-//! Each hole costs a select, so operations whose operands all differ may be better left apart.
+//! Each hole costs a select, so operations whose operands all differ may be better left unmerged.
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,7 +19,7 @@ use super::operator::{ADDITION, Operator, cost_of, is_arithmetic};
 /// The cost of a select, which for an `f64` takes an instruction for each half.
 const SELECT: u32 = 2 * ADDITION;
 
-/// The pairs that are looked into for one branch, which also bounds the depth of recursion.
+/// The most pairs that are examined for one branch. This also bounds the depth of recursion.
 const MAX_PAIRS: usize = 2000;
 
 /// The value that is `then` where the condition holds, and elsewhere `otherwise` or its negative.
@@ -38,17 +39,18 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// Whether it needs no select.
+    /// Whether both sides are the same value, so that no select is needed.
     pub fn is_one_value(self) -> bool {
         self.then == self.otherwise && !self.is_negated
     }
 }
 
-/// The operations that only the two sides need.
+/// The operations that only the two sides of a branch or select use, and that merging may replace.
 #[derive(Default)]
 pub struct Sides<'a> {
     pub ops: HashSet<Op<'a>>,
-    /// The branches among them whose sides may both be computed, so that they match selects.
+    /// The inner branches in `ops` whose sides may both be computed safely, so that they can be
+    /// matched with selects.
     pub selects: HashSet<Op<'a>>,
 }
 
@@ -67,10 +69,12 @@ impl<'a> Sides<'a> {
         op.operands().into_iter().chain(yielded).collect()
     }
 
-    /// The ways to pair the operands of two values that one operation can compute.
+    /// The ways to pair up the operands of a pair's two values, so that one operation computes
+    /// both. `None` if their operations do not match.
     fn alignments(&self, pair: Pair<'a>) -> Option<Vec<Vec<Pair<'a>>>> {
         let (a, b) = (self.producer(pair.then)?, self.producer(pair.otherwise)?);
-        // Integers stay as they are, as do tests of them: those may be what narrows a halo.
+        // Integers and their comparisons are never merged: they may be tests of position, on which
+        // bounds inference relies to shrink a halo.
         let ty = pair.then.ty().as_scalar()?;
         if !ty.is_float() && (ty != Scalar::Bool || a.is("arith.cmpi")) {
             return None;
@@ -92,7 +96,8 @@ impl<'a> Sides<'a> {
         let is_temp_read = a.is("stencil.access") && x[0].ty().is_temp() && x == y;
         use Operator::{Add, Div, Mul, Sub};
         Some(match (Operator::of(a), Operator::of(b), pair.is_negated) {
-            // x - y is x + -y in every bit, and a product or a quotient takes a sign on either operand.
+            // `x - y` has the same bits as `x + -y`, and a product or a quotient can be negated
+            // through either operand.
             (Some(left @ (Add | Sub)), Some(right @ (Add | Sub)), false) => {
                 both_orders([false, right == Sub], left == Sub).into()
             }
@@ -120,25 +125,27 @@ impl<'a> Sides<'a> {
     }
 }
 
-/// A pair, and how to compute it.
+/// How the merged code computes one pair of values.
 struct Node {
-    /// The nodes of its operands, if one operation computes it. Otherwise it is a hole.
+    /// The nodes of the operands, if one merged operation computes the pair. `None` for a hole.
     operands: Option<Vec<usize>>,
-    /// The cost of that operation.
+    /// The cost of the merged operation.
     cost: u32,
-    /// How alike its two sides are, as trees.
+    /// A score of how similar the two sides are as expression trees, used to choose how to pair
+    /// operands.
     likeness: u32,
-    /// Its two values, as positions in [`Pattern::values`].
+    /// The pair's two values, as indices into [`Pattern::values`].
     values: [usize; 2],
 }
 
-/// A value as the sides compute it now.
+/// A value in the unmerged code: the cost of its operation, and its operands as indices into
+/// [`Pattern::values`].
 struct Original {
     cost: u32,
     operands: Vec<usize>,
 }
 
-/// The common form of some pairs.
+/// The expression that both sides of some pairs have in common, with holes where they differ.
 pub struct Pattern<'a> {
     /// Operands come before their users.
     nodes: IndexMap<Pair<'a>, Node>,
@@ -148,7 +155,8 @@ pub struct Pattern<'a> {
 }
 
 impl<'a> Pattern<'a> {
-    /// The cheapest common form that it finds for `roots`, if that costs less than the two sides do.
+    /// The cheapest common expression found for `roots`, or `None` if it costs no less than
+    /// computing both sides.
     pub fn of(roots: &[Pair<'a>], sides: &Sides<'a>) -> Option<Self> {
         let mut pattern = Self {
             nodes: IndexMap::new(),
@@ -157,7 +165,8 @@ impl<'a> Pattern<'a> {
             budget: MAX_PAIRS,
         };
         for &root in roots {
-            // A condition that comes out of a branch may be a test of position.
+            // Only floats are merged: a condition that a branch yields may be a test of position,
+            // which bounds inference must still recognise.
             let is_float = root.then.ty().as_scalar().is_some_and(Scalar::is_float);
             let node = match is_float {
                 true => pattern.unify(root, sides),
@@ -212,7 +221,8 @@ impl<'a> Pattern<'a> {
             let nodes = operands.into_iter().map(|each| self.unify(each, sides));
             choices.push(nodes.collect_vec());
         }
-        // Of equal ones the last is taken, which is then the order as written.
+        // `max_by_key` returns the last of equals, so reversing makes a tie keep the operands in
+        // their original order.
         let choices = choices.into_iter().rev();
         let best = choices.max_by_key(|operands| self.likeness(operands));
         self.add(pair, best, pair.then.producer().map_or(0, cost_of))
@@ -227,7 +237,7 @@ impl<'a> Pattern<'a> {
         let likeness = match &operands {
             Some(operands) => self.likeness(operands).saturating_add(cost),
             None if pair.is_one_value() => SELECT,
-            // Of two holes, one without a sign is the likelier to be needed elsewhere too.
+            // Prefer a hole without a negation, which is more likely to be needed elsewhere too.
             None => u32::from(!pair.is_negated),
         };
         let node = Node {
@@ -300,7 +310,7 @@ impl<'a> Pattern<'a> {
     }
 }
 
-/// The operations of its own block that nothing but `select` needs.
+/// The operations in the block of `select` that are used only to compute its two choices.
 pub fn private_to<'a>(select: Op<'a>) -> HashSet<Op<'a>> {
     let (mut ops, mut uses_left) = (HashSet::new(), HashMap::new());
     let mut pending = select.operands().split_off(1);

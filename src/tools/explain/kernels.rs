@@ -1,4 +1,4 @@
-//! What each kernel moves and computes.
+//! The report on each kernel: its memory traffic, operation counts, schedule and predicted time.
 
 use std::collections::HashMap;
 
@@ -28,14 +28,16 @@ use super::stages::{Stage, argument_name};
 pub struct KernelReport {
     pub name: String,
     pub stages: Vec<String>,
-    /// The size of the box on which it runs.
+    /// The size of the kernel's main box of points, along i, j and k.
     pub points: Point,
-    /// The sizes of the further boxes on which it runs, each with code of its own.
+    /// The sizes of the kernel's other boxes, such as boundary strips, each of which has its own
+    /// code.
     pub strips: Vec<Point>,
-    /// How often time loops run it.
+    /// How many times the enclosing time loops run the kernel.
     pub runs: u64,
     pub schedule: Pins,
-    /// On a CPU, the lanes of its vectors; and their axis, or else why it has only one.
+    /// On a CPU, the number of vector lanes. `vector_axis` is their axis, and `scalar_reason` says
+    /// why a kernel has only one lane.
     pub vector_lanes: Option<i64>,
     pub vector_axis: Option<char>,
     pub scalar_reason: Option<&'static str>,
@@ -44,12 +46,13 @@ pub struct KernelReport {
     pub per_point: Cost,
     /// The cost model's time for one run, without the launch.
     pub predicted_microseconds: f64,
-    /// On a GPU, the registers that the model expects a thread to take, and the bytes that it spills.
+    /// On a GPU, the predicted registers per thread. `predicted_spill_bytes` is what each thread
+    /// spills.
     pub predicted_registers: Option<u64>,
     pub predicted_spill_bytes: Option<u64>,
 }
 
-/// The elements of one field that a run of a kernel reads or writes, each counted once.
+/// The bytes of one field that one run of a kernel reads or writes, with each element counted once.
 #[derive(Serialize)]
 pub struct Transfer {
     pub name: String,
@@ -67,12 +70,12 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// That of all runs of all kernels, shared among `points`.
+    /// The total cost of all runs of all `kernels`, divided by `points`.
     pub fn of_all(kernels: &[KernelReport], points: f64) -> Self {
-        let share = |kernel: &KernelReport| kernel.volume() / points * kernel.runs as f64;
+        let weight = |kernel: &KernelReport| kernel.volume() / points * kernel.runs as f64;
         let sum = |part: fn(&Self) -> f64| {
             kernels.iter().fold(0.0, |sum, kernel| {
-                sum + part(&kernel.per_point) * share(kernel)
+                sum + part(&kernel.per_point) * weight(kernel)
             })
         };
         Self {
@@ -86,7 +89,7 @@ impl Cost {
 }
 
 impl KernelReport {
-    /// The points of its box and of its strips.
+    /// The number of points in the kernel's main box and its strips.
     fn volume(&self) -> f64 {
         let sizes = chain([&self.points], &self.strips);
         sizes
@@ -94,13 +97,13 @@ impl KernelReport {
             .sum()
     }
 
-    /// Whether it reads a field or a temporary that `other` writes.
+    /// Whether this kernel reads a field or a temporary that `other` writes.
     pub fn reads_from(&self, other: &Self) -> bool {
         iproduct!(&self.reads, &other.writes)
             .any(|(a, b)| (&a.name, a.temporary) == (&b.name, b.temporary))
     }
 
-    /// The bytes of all its runs.
+    /// The bytes that the kernel reads and writes over all its runs.
     pub fn bytes(&self) -> u64 {
         let transfers = chain(&self.reads, &self.writes).map(|each| each.bytes);
         transfers
@@ -118,8 +121,8 @@ struct Temporaries<'a> {
 }
 
 impl<'a> Temporaries<'a> {
-    /// That of the variable that it holds, or else of the field that it is copied to, or else of the
-    /// first kernel that uses it.
+    /// The name of the allocation behind `field`. It is named after the variable that it holds, or
+    /// else the field that it is copied to, or else the first kernel that uses it.
     fn name(&mut self, field: Value<'a>, kernel: &str) -> String {
         let base = Memory::of(field).base;
         let fresh = || {
@@ -138,8 +141,8 @@ impl<'a> Temporaries<'a> {
     }
 }
 
-/// The memory that a stage reads and the argument that it writes, if bufferisation added it as a copy.
-/// Fusion names every other stage of a plan after its kernel.
+/// If `stage` is a copy that bufferisation added, the memory that it reads and the name of the
+/// argument that it writes. Such a copy has no name, whereas fusion names every other stage.
 fn copy(stage: stencil::Stage<'_>) -> Option<(Value<'_>, String)> {
     match (
         stage.schedule().get(NAME),
@@ -152,12 +155,13 @@ fn copy(stage: stencil::Stage<'_>) -> Option<(Value<'_>, String)> {
 }
 
 /// The boxes of one kernel, each with its stage.
-type Parts<'a> = Vec<(stencil::Stage<'a>, Bounds)>;
+type KernelBoxes<'a> = Vec<(stencil::Stage<'a>, Bounds)>;
 
-/// The name and the parts of each kernel, the largest part first. Index-set splitting gives a kernel
-/// several parts, and may cut a copy into some that share a launch.
-fn gathered<'a>(ops: &[stencil::Stage<'a>], planned: bool) -> Vec<(String, Parts<'a>)> {
-    let mut kernels = IndexMap::<_, Parts>::new();
+/// Groups stages into kernels, and returns each kernel's name and boxes, the main box first.
+/// Index-set splitting turns one kernel into several stages, and may cut a copy into several that
+/// share a launch.
+fn gathered<'a>(ops: &[stencil::Stage<'a>], planned: bool) -> Vec<(String, KernelBoxes<'a>)> {
+    let mut kernels = IndexMap::<_, KernelBoxes>::new();
     for (position, (&op, own_name)) in ops.iter().zip(names(ops)).enumerate() {
         let Some(bounds) = op.bounds() else { continue };
         let stated = op.schedule().get(NAME).or(op.schedule().get(STRIP_OF));
@@ -272,7 +276,7 @@ pub fn all(
     Ok(kernels)
 }
 
-/// The points of each field that a kernel reads, and those that it writes.
+/// The region of each field that a kernel accesses, as `[read, written]`.
 type Footprints<'a> = [IndexMap<Value<'a>, Region>; 2];
 
 fn add_footprints<'a>(
@@ -312,7 +316,7 @@ fn bytes(field: Value, points: &Region) -> u64 {
     factors.fold(1, |product, factor| product.saturating_mul(factor as u64))
 }
 
-/// One transfer for all components of a field, and none for nothing.
+/// Sums the transfers of a field's components into one, and drops transfers of no bytes.
 fn merged(transfers: impl Iterator<Item = Transfer>) -> Vec<Transfer> {
     let mut sums = IndexMap::<_, u64>::new();
     for each in transfers.filter(|each| each.bytes > 0) {
@@ -330,7 +334,7 @@ fn merged(transfers: impl Iterator<Item = Transfer>) -> Vec<Transfer> {
 fn schedule(stage: stencil::Stage) -> Pins {
     let mut pins = stage.schedule().pins();
     pins.retain(|name, _| Key::named(name).is_some_and(|key| key.scope != Scope::Stage));
-    // Unrolling takes the attribute away once it has obeyed it.
+    // Unrolling removes the `tile` key once it has applied it, so recover it from the apply.
     if let Some(apply) = Apply::of(*stage) {
         pins.entry(TILE.name().to_owned())
             .or_insert(Setting::Numbers(apply.tile().into()));

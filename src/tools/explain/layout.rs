@@ -1,4 +1,4 @@
-//! Places the boxes of a graph from top to bottom.
+//! Lays out a directed graph of boxes from top to bottom.
 
 pub use ::layout::core::geometry::Point;
 use ::layout::{
@@ -12,8 +12,8 @@ use ::layout::{
     topo::layout::VisualGraph,
 };
 
-/// A graph that fills a rectangle from the origin to `size`.
-pub struct Layout {
+/// The positions of a graph's boxes and edges, within a rectangle from the origin to `size`.
+pub struct GraphLayout {
     pub size: Point,
     /// The top left corner of each box.
     pub corners: Vec<Point>,
@@ -21,15 +21,16 @@ pub struct Layout {
     pub routes: Vec<Vec<Point>>,
 }
 
-/// Takes down the routes of the edges, and draws nothing.
+/// A rendering backend that only records the routes of the edges.
 #[derive(Default)]
 struct Routes(Vec<Vec<Point>>);
 
-impl Layout {
-    /// Boxes of these sizes, at least `gap` apart. An edge leads from one position to a later one.
+impl GraphLayout {
+    /// Lays out boxes of these `sizes`, at least `gap` apart. Each edge is a pair of indices into
+    /// `sizes`, from a lower to a higher one.
     pub fn of(sizes: &[Point], edges: &[(usize, usize)], gap: Point) -> Self {
         let mut graph = VisualGraph::new(Orientation::TopToBottom);
-        // It would search every path for a cycle, after each edge.
+        // Validation would search every path for a cycle each time that an edge is added.
         graph.dag.set_validate(false);
         let add = |&size: &Point| {
             let mut node = Element::create(
@@ -75,7 +76,8 @@ fn attach(routes: &mut [Vec<Point>], edges: &[(usize, usize)], boxes: &[(Point, 
     for (node, &(first, last)) in boxes.iter().enumerate() {
         for leaves in [true, false] {
             let is_own = |&(from, to): &(usize, usize)| node == if leaves { from } else { to };
-            // The positions in a route of this end, and of the point next to it.
+            // The indices, within a route, of the end at this box and of the point next to that
+            // end.
             let ends = |route: &[Point]| {
                 if leaves {
                     (0, 1)
@@ -102,7 +104,8 @@ fn attach(routes: &mut [Vec<Point>], edges: &[(usize, usize)], boxes: &[(Point, 
 }
 
 impl RenderBackend for Routes {
-    /// A path has a point and its control point, then control points and their points.
+    /// Records the points of a Bézier path without its control points. The first pair is
+    /// `(point, control)`, and each later one is `(control, point)`.
     fn draw_arrow(
         &mut self,
         path: &[(Point, Point)],

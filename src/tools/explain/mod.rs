@@ -32,7 +32,7 @@ use crate::codegen::extract::Host;
 /// The version of what `--json` prints. New keys do not change it.
 const FORMAT: u32 = 1;
 
-/// All that `halocline explain` tells; `docs/reference/formats.md` describes each field.
+/// Everything that `halocline explain` reports. `docs/command-line.md` describes each field.
 #[derive(Serialize)]
 pub struct Explanation {
     format: u32,
@@ -40,20 +40,20 @@ pub struct Explanation {
     target: &'static str,
     math: &'static str,
     domain: Point,
-    /// In a simulation, the time steps that the kernels make.
+    /// For a simulation, the number of time steps in the time block that the kernels compute.
     pub steps_per_pass: Option<u64>,
-    /// Whether the planner chose the kernels, and not a user's passes.
+    /// Whether the fusion planner chose the kernels, rather than a user's pipeline.
     planned: bool,
     fields: Vec<Field>,
     stages: Vec<Stage>,
     kernels: Vec<KernelReport>,
-    /// The launches that a run takes. A kernel's strips, and small kernels, may share one.
+    /// The number of launches in one run. Boundary strips and small kernels may share a launch.
     launches: usize,
     /// The cost model's time for a run, with its launches.
     predicted_microseconds: f64,
-    /// All kernels, for each point of the domain.
+    /// The bytes and operations of all kernels, per point of the domain.
     per_point: Cost,
-    /// What all kernels read and write.
+    /// The total bytes that all kernels read and write.
     pub bytes: u64,
     floor_bytes: u64,
     temporaries: Temporaries,
@@ -77,7 +77,8 @@ struct Halo {
     above: i64,
 }
 
-/// The buffers beside the fields, once those whose lives do not overlap are one.
+/// The temporary buffers of a run, after buffer assignment has reused those with disjoint live
+/// ranges.
 #[derive(Serialize)]
 struct Temporaries {
     buffers: usize,

@@ -1,7 +1,8 @@
-//! An explanation as SVG: a frame for each kernel, around the graph of the stages that it computes.
+//! Draws an explanation as SVG: a frame for each kernel, around the graph of the stages that it
+//! computes.
 //!
-//! What a stage takes from memory is written on it. An edge for each such read would bury a large
-//! program under its inputs.
+//! A stage's reads from memory are listed in its box. Drawing an edge for each would make a large
+//! program unreadable.
 
 use std::collections::HashSet;
 
@@ -16,15 +17,16 @@ use svg::{
 use super::{
     Explanation,
     kernels::KernelReport,
-    layout::{Layout, Point},
+    layout::{GraphLayout, Point},
     stages::Stage,
     text::counted,
 };
 
-/// The time of the layout grows fast, and more could not be read.
+/// The most stages in a picture. Layout time grows quickly, and a larger picture would be
+/// unreadable.
 const MAX_BOXES: usize = 600;
 
-/// The fill and the outline of kernels, in turn.
+/// The fill and outline colours that successive kernels cycle through.
 const COLOURS: [(&str, &str); 6] = [
     ("#eaf2fb", "#2f6db3"),
     ("#fdf1e3", "#b5650d"),
@@ -38,10 +40,10 @@ const INK: &str = "#1f2328";
 const FAINT: &str = "#57606a";
 const MARGIN: f64 = 14.0;
 
-/// The width of a character of a monospaced font, and the height of a line, as parts of its size.
+/// The character width and line height of the monospaced font, as multiples of the font size.
 const GLYPH: (f64, f64) = (0.64, 1.35);
 
-/// The characters after which a list goes on in the next line.
+/// The width, in characters, at which a list of names wraps.
 const LIST_WIDTH: usize = 30;
 
 /// A drawing that fills a rectangle from the origin to `size`.
@@ -98,7 +100,8 @@ pub fn svg(explanation: &Explanation) -> Result<String> {
     Ok(document.to_string() + "\n")
 }
 
-/// Which kernels read what which others write, but for what follows from the rest.
+/// The edges from each kernel to those that read its output, without edges that other paths imply
+/// (the transitive reduction).
 fn dependences(explanation: &Explanation) -> Vec<(usize, usize)> {
     let (mut edges, mut ancestors) = (Vec::new(), Vec::<HashSet<usize>>::new());
     for (to, kernel) in explanation.kernels.iter().enumerate() {
@@ -163,7 +166,7 @@ fn frame(explanation: &Explanation, number: usize, kernel: &KernelReport) -> Fig
     )
 }
 
-/// A stage in one kernel, which `writes` it to memory or not.
+/// Draws the box of a stage within one kernel. `writes` says whether that kernel stores the stage.
 fn card<'s>(
     stage: &Stage,
     reads: impl Iterator<Item = &'s String>,
@@ -272,7 +275,7 @@ fn lines(lines: &[Line]) -> Figure {
 }
 
 fn graph(nodes: Vec<Figure>, edges: &[(usize, usize)], gap: Point, stroke: f64) -> Figure {
-    let layout = Layout::of(
+    let layout = GraphLayout::of(
         &nodes.iter().map(|node| node.size).collect_vec(),
         edges,
         gap,
@@ -290,7 +293,7 @@ fn graph(nodes: Vec<Figure>, edges: &[(usize, usize)], gap: Point, stroke: f64) 
     }
 }
 
-/// A curve that goes straight down at each point of its route.
+/// Draws an arrow along `route`, as a curve that is vertical at each of the route's points.
 fn arrow(route: &[Point], stroke: f64) -> Group {
     let [first, .., tip] = *route else {
         return Group::new();
@@ -326,7 +329,7 @@ fn arrow(route: &[Point], stroke: f64) -> Group {
         )
 }
 
-/// One under the other. The last is centred.
+/// Stacks `figures` vertically. The last is centred, and the others are aligned to the left.
 fn column(figures: Vec<Figure>) -> Figure {
     let width = figures
         .iter()

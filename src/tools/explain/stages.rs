@@ -22,9 +22,9 @@ pub struct Stage {
     pub line: Option<usize>,
     pub keep: &'static str,
     pub why: Option<String>,
-    /// The kernel that writes it to memory.
+    /// The kernel that writes the stage to memory, if any does.
     pub kernel: Option<String>,
-    /// All kernels that compute it.
+    /// All kernels that compute the stage.
     pub computed_in: Vec<String>,
     pub reads_stages: Vec<String>,
     pub reads_fields: Vec<String>,
@@ -32,13 +32,14 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// Whether its readers take it from memory.
+    /// Whether the stage's readers load it from memory.
     pub fn is_in_memory(&self) -> bool {
         self.keep == Keep::Memory.name()
     }
 }
 
-/// The stages as the planner left them.
+/// The stages of a module that the fusion planner has annotated, each with the reason for its
+/// `keep`.
 pub fn planned(module: &Module, reasons: &[(String, String)]) -> Vec<Stage> {
     let ops = stencil::Stage::all_in(module.root());
     let mut stages = graph(&ops);
@@ -65,7 +66,7 @@ pub fn planned(module: &Module, reasons: &[(String, String)]) -> Vec<Stage> {
     stages
 }
 
-/// The stages of a module in which each is a kernel.
+/// The stages of a bufferised module that has no fusion plan, so that each is its own kernel.
 pub fn unplanned(bufferized: &Module) -> Vec<Stage> {
     graph(&stencil::Stage::all_in(bufferized.root()))
 }
@@ -77,7 +78,7 @@ pub fn argument_name(field: Value) -> Option<String> {
     is_argument.then(|| memory.name())
 }
 
-/// The fields that a stage writes, itself or through stores.
+/// The fields that a stage writes, directly or through a `stencil.store` of its results.
 fn written(stage: stencil::Stage<'_>) -> Vec<Value<'_>> {
     let stores = consumers(stage)
         .into_iter()
@@ -85,7 +86,8 @@ fn written(stage: stencil::Stage<'_>) -> Vec<Value<'_>> {
     chain(stage.destinations(), stores.map(Store::field)).collect()
 }
 
-/// The results of stages, and the fields, that the operands of a stage come from.
+/// Traces a stage's operands back, through loads, buffers and combines, to fields and to the
+/// results of other stages.
 fn sources(stage: stencil::Stage<'_>) -> Vec<Value<'_>> {
     let inits = Sweep::of(*stage)
         .into_iter()
@@ -108,7 +110,8 @@ fn sources(stage: stencil::Stage<'_>) -> Vec<Value<'_>> {
 fn graph(ops: &[stencil::Stage]) -> Vec<Stage> {
     let names = names(ops);
     let name_of: HashMap<_, _> = ops.iter().map(|op| **op).zip(&names).collect();
-    // What has no temp to go by is linked through the allocation that holds it.
+    // Stages that communicate through a field rather than a temp are linked by that field's
+    // allocation.
     let mut writers = HashMap::<Value, Vec<&String>>::new();
     let mut stages = Vec::new();
     for (&op, name) in ops.iter().zip(&names) {

@@ -1,4 +1,5 @@
-//! What can be explained: a program, the time block of a simulation, and a call on a caller's arrays.
+//! What can be explained: a program, the time block of a simulation, and a call on a caller's
+//! arrays.
 
 use halocline_core::{diagnostic::Result, geometry::Point, target::Machine};
 
@@ -11,7 +12,7 @@ use crate::driver::{
 };
 
 impl Program {
-    /// What compiling it for a machine comes to.
+    /// Explains how the program compiles for `machine`.
     pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
         let options = settings.request(machine).compile_options()?;
         Explanation::of(self.pinned(settings)?, self.signature(), &options)
@@ -19,7 +20,7 @@ impl Program {
 }
 
 impl TimeStep<'_> {
-    /// What the time block of a single rank comes to.
+    /// Explains how the time block compiles for `machine`, in a run on one rank.
     pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
         let steps = self.planned_steps(machine, settings)?;
         let mut explanation = self.pass(steps)?.explain(machine, settings)?;
@@ -29,7 +30,7 @@ impl TimeStep<'_> {
 }
 
 impl Stencil {
-    /// What `halocline explain` tells of the program, compiled as for [`Self::text`].
+    /// The report of `halocline explain` for the program, compiled as for [`Self::text`].
     pub fn explain(
         &self,
         machine: Machine,

@@ -1,4 +1,4 @@
-//! An explanation for people to read.
+//! Formats an explanation as text for people to read.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -163,7 +163,7 @@ fn facts(kernel: &KernelReport) -> Vec<Vec<String>> {
 }
 
 impl KernelReport {
-    /// Its schedule, in the words of a file.
+    /// The kernel's schedule as `key = value` strings, in the syntax of a schedule file.
     pub(super) fn pins(&self) -> impl Iterator<Item = String> {
         let pins = self.schedule.iter().rev();
         pins.map(|(key, setting)| format!("{key} = {setting}"))
@@ -194,7 +194,7 @@ impl Display for Cost {
     }
 }
 
-/// `1 byte`, `2.5 bytes`
+/// Formats a count to one decimal place with its noun, as in `1 byte` or `2.5 bytes`.
 pub(super) fn counted(count: f64, noun: &str) -> String {
     let rounded = (count * 10.0).round() / 10.0;
     format!("{rounded} {noun}{}", if rounded == 1.0 { "" } else { "s" })
@@ -212,7 +212,8 @@ fn row(label: &str, value: impl Display) -> Vec<String> {
     vec![label.to_owned(), value.to_string()]
 }
 
-/// Aligned rows under a heading, unless there are none. A heading at the margin begins a paragraph.
+/// Writes aligned rows under a heading, or nothing if there are no rows. A heading that is not
+/// indented gets a blank line before it.
 fn table(
     f: &mut Formatter<'_>,
     heading: &str,

@@ -1,4 +1,5 @@
-//! The changes that a plan allows, and the kernels that each would leave.
+//! The moves of the fusion search, inlining a stage and merging two kernels, and the kernels that
+//! each would produce.
 
 use std::collections::BTreeSet;
 
@@ -12,23 +13,25 @@ use super::{
     search::{KernelId, Search},
 };
 
-/// Of the kernels that read one temp, each is paired with so many of the next.
+/// Among the kernels that read one temp, each is considered for a merge with only this many of the
+/// next, so that the number of candidates stays linear.
 const SIBLINGS: usize = 3;
 
-/// A change to the plan.
+/// One move of the fusion search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Change {
-    /// The readers of a stage compute it, and nothing stores it.
+    /// Computes a stage inside each of its readers, so that it is no longer stored.
     Inline(StageId),
-    /// The kernels that compute two stages become one.
+    /// Merges the kernels that compute these two stages.
     Merge(StageId, StageId),
 }
 
-/// What becomes of each kernel that a change touches.
+/// The new form of each kernel that a change affects, or `None` for a kernel that disappears.
 pub type Outcome = Vec<(KernelId, Option<PlannedKernel>)>;
 
 impl Search<'_, '_> {
-    /// The changes that may pay: around each temp that a kernel loads.
+    /// The candidate changes. For each temp that a kernel loads: inline its producer, merge the
+    /// producer with a reader, or merge two readers.
     pub fn changes(&self) -> Vec<Change> {
         let mut readers = IndexMap::<_, Vec<StageId>>::new();
         for kernel in self
@@ -60,7 +63,8 @@ impl Search<'_, '_> {
         changes.into_iter().unique().collect()
     }
 
-    /// What a change would do, unless pins or the kinds of the stages forbid it.
+    /// The kernels that `change` would produce, or `None` if pins or the kinds of the stages forbid
+    /// it.
     pub fn outcome(&self, change: Change) -> Option<Outcome> {
         match change {
             Change::Inline(stage) => self.inlined(stage),
@@ -139,7 +143,9 @@ impl Search<'_, '_> {
         ])
     }
 
-    /// The kernel that stores `roots`. It loads what others than `these` store, but for `inlined`.
+    /// The kernel that stores `roots`, to replace the kernels `these`. It loads each stage that
+    /// another kernel stores, unless that stage is `inlined` or pinned as inlined, and computes the
+    /// rest.
     fn kernel(
         &self,
         roots: Vec<(StageId, bool)>,

@@ -1,4 +1,4 @@
-//! The flow graph that a planned kernel would have.
+//! Builds the flow graph of a kernel that fusion is considering, without building its IR.
 
 use std::collections::HashMap;
 
@@ -16,10 +16,11 @@ use crate::{
     transform::split::strips::{MAX_SPLIT_CODE, is_marginal},
 };
 
-/// The most operations of a kernel that is split, with those of all its edges. Each strip has only some.
+/// The most operations, boundary cases included, of a kernel that is split into an interior and
+/// strips by default. Each strip contains only some of those cases.
 const MAX_GUARDED_CODE: f64 = 16_000.0;
 
-/// A kernel's flow, with a node for each member and for each temp that it loads.
+/// The flow graph of a planned kernel, with one node for each member stage and each loaded temp.
 #[derive(Default)]
 pub struct Draft {
     pub flow: Flow,
@@ -28,7 +29,8 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// The draft by which a kernel on `bounds` is estimated: of its interior if it is to be split, or else of all its points.
+    /// The flow graph from which a kernel on `bounds` is estimated, and the points that it covers:
+    /// the interior if boundary strips will be split off, or else all points.
     pub fn for_kernel(graph: &Graph, kernel: &PlannedKernel, bounds: Bounds) -> (View, Self) {
         let (stages, whole) = (&graph.stages, Self::of(graph, kernel, View::Whole));
         let mut members = kernel.members.iter();
@@ -65,7 +67,8 @@ impl Draft {
                     uses = reads;
                     continue;
                 }
-                // What is inlined under a guard is shared with nothing outside it, but for loads.
+                // A stage that is inlined under a guard shares only its loads with the code outside
+                // the guard, so its work is charged to this stage.
                 if scope
                     .reads
                     .iter()
@@ -75,9 +78,9 @@ impl Draft {
                 }
                 for each in reads {
                     let node = &draft.flow.nodes[each.node];
-                    match node.kind == NodeKind::Load && scope.share >= BlockFrequencies::MOST {
+                    match node.kind == NodeKind::Load && scope.frequency >= BlockFrequencies::MOST {
                         true => uses.push(each),
-                        false => work = work + node.work.for_share(scope.share),
+                        false => work = work + node.work.for_share(scope.frequency),
                     }
                 }
             }
@@ -123,12 +126,12 @@ impl Draft {
         kernel.root_ids().map(root).collect()
     }
 
-    /// All that one point needs, with nothing shared among neighbours.
+    /// Every value that one point needs, if it shares nothing with its neighbours.
     pub fn flat(&self, kernel: &PlannedKernel) -> Vec<Instance> {
         Window::flat(&self.flow, &self.roots(kernel))
     }
 
-    /// The operations in the code for one point.
+    /// The code size for one point, in operations other than loads.
     pub fn code(&self, kernel: &PlannedKernel) -> f64 {
         let nodes = self.flat(kernel).into_iter();
         let nodes = nodes.map(|each| &self.flow.nodes[each.node]);

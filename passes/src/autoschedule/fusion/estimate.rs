@@ -1,4 +1,4 @@
-//! The time of a kernel that does not exist yet.
+//! Estimates the time of a kernel that fusion is considering, under the best tiling for it.
 
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
@@ -29,45 +29,50 @@ use crate::{
         choices::{Breadth, tilings},
         features::{Estimate, Fingerprint, KernelFeatures},
         rows,
-        sweeps::Profile,
+        sweeps::SweepFeatures,
     },
 };
 
-/// The most results of one kernel. It bounds the time to plan.
+/// The most stages that one kernel stores. The limit bounds the time of the search.
 const MAX_RESULTS: usize = 16;
 
-/// A kernel runs on the box around its results, which may hold this many times the points of each.
+/// A kernel runs on the bounding box of its results. That box may have at most this many times the
+/// points of any one result.
 const MAX_OVERHANG: f64 = 1.5;
 
-/// A kernel whose threads pass values may have this many budgets, as its copies never become machine code.
+/// The factor by which a kernel with a warp tile may exceed the recomputation budget. Its threads
+/// exchange values by shuffles, so the recomputed copies never become machine code.
 const WARP_TILE_BUDGETS: f64 = 16.0;
 
-/// A point of a boundary strip takes this much longer than one of the interior with nothing shared.
+/// The time of a point in a boundary strip, relative to an interior point that shares nothing with
+/// its neighbours.
 const STRIP_PENALTY: f64 = 1.5;
 
-/// On fewer points launches count for less: fusing all that they would pay for takes long to compile.
+/// Below this many points, the cost of a launch is scaled down in proportion. Otherwise launches
+/// would dominate a small domain, and the resulting fusion would take long to compile.
 const LAUNCH_POINTS: f64 = 4e6;
 
 /// Why some stages cannot be one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// It would compute too much again.
+    /// The kernel would exceed the budget for recomputation.
     Budget,
-    /// Its results do not fit together.
+    /// The kernel would have too many results, or results whose bounds differ too much.
     Shapes,
 }
 
-/// What is known of a kernel that can be made.
+/// The cost model's estimate for a legal kernel.
 #[derive(Clone)]
 pub struct KernelCost {
     pub seconds: f64,
-    /// Why it should not be made, unless a pin asks for it.
+    /// The limit that the kernel exceeds, if any. Only a pin can then ask for the kernel.
     pub excess: Option<Obstacle>,
-    /// How often it computes each member for a point, and how often it would with nothing shared.
+    /// For each member, how many times it is computed per point: under the best tiling, and if
+    /// neighbouring points shared nothing.
     pub copies: HashMap<StageId, (f64, usize)>,
-    /// The march that the pins of its members call for.
+    /// The march of the best tiling, if `keep` pins on the members constrained it.
     pub march: Option<Point>,
-    /// Whether it was estimated by its interior, and so must be split.
+    /// Whether the estimate assumes that the kernel is split into an interior and boundary strips.
     pub is_split: bool,
 }
 
@@ -77,17 +82,19 @@ pub struct CostModel<'g, 'a> {
     hardware: Hardware,
     reuse: Reuse,
     budget: f64,
-    /// The seconds that each kernel takes to start.
+    /// The seconds that are charged for each kernel launch.
     launch: f64,
-    /// The elements to which rows are aligned.
+    /// The alignment of the start of each row, in elements.
     alignment: i64,
     known: HashMap<PlannedKernel, Option<KernelCost>>,
-    /// Models repeat one computation for many tracers, and each copy would get the same estimate.
-    estimates: RefCell<HashMap<Question, Rc<Estimate>>>,
+    /// Memoised estimates. Weather models repeat one computation for many tracers, and each copy
+    /// would get the same estimate.
+    estimates: RefCell<HashMap<EstimateKey, Rc<Estimate>>>,
 }
 
-/// A kernel's features, the tilings to choose among, and how hard to look.
-type Question = (Fingerprint, Vec<Tiling>, Breadth);
+/// The key of a memoised estimate: the kernel's features, the candidate tilings and the search's
+/// breadth.
+type EstimateKey = (Fingerprint, Vec<Tiling>, Breadth);
 
 impl<'g, 'a> CostModel<'g, 'a> {
     pub fn new(graph: &'g Graph<'a>, machine: Machine, hardware: Hardware, budget: usize) -> Self {
@@ -118,7 +125,8 @@ impl<'g, 'a> CostModel<'g, 'a> {
         self.known[kernel].as_ref()
     }
 
-    /// The same, among more tilings or fewer.
+    /// The cost of a kernel under the best of the tilings that `breadth` selects, or `None` if its
+    /// results cannot be computed together.
     pub fn estimate_among(&self, kernel: &PlannedKernel, breadth: Breadth) -> Option<KernelCost> {
         let stages = &self.graph.stages;
         let extent = |root| stored_extent(self.graph, root);
@@ -198,7 +206,8 @@ impl<'g, 'a> CostModel<'g, 'a> {
         })
     }
 
-    /// The estimate for the tiling that it picks among `choices`.
+    /// The memoised estimate of the best of `choices`. [`Breadth::Few`] stops at the first that is
+    /// fast enough.
     fn best_tiling(
         &self,
         features: &KernelFeatures,
@@ -224,7 +233,8 @@ impl<'g, 'a> CostModel<'g, 'a> {
             .sum()
     }
 
-    /// The threads of a boundary strip share nothing, and use a part of each cache line.
+    /// The time of a kernel's boundary strips. Their threads share no values and use only a part of
+    /// each cache line, so a point costs more than in the interior.
     fn strip_seconds(&self, kernel: &PlannedKernel, view: View, features: &KernelFeatures) -> f64 {
         if view == View::Whole {
             return 0.0;
@@ -233,14 +243,15 @@ impl<'g, 'a> CostModel<'g, 'a> {
             .members
             .iter()
             .map(|&member| &self.graph.stages[member]);
-        let share = members
+        let boundary_share = members
             .map(|member| member.boundary_share)
             .fold(0.0, f64::max);
         let unshared = self.best_tiling(features, vec![Tiling::POINT], Breadth::Few);
-        STRIP_PENALTY * share * unshared.seconds
+        STRIP_PENALTY * boundary_share * unshared.seconds
     }
 
-    /// On a GPU a sweep also waits for its own recurrence, with as few threads as its columns allow.
+    /// The time of the kernel's main loop. A sweep on a GPU may take longer than `estimate` says,
+    /// as it has only one thread per column and each waits for its own recurrence.
     fn seconds(
         &self,
         kernel: &PlannedKernel,
@@ -258,7 +269,7 @@ impl<'g, 'a> CostModel<'g, 'a> {
             .iter()
             .filter(|each| node(each).kind == NodeKind::Load && node(each).axes.rank() == 3);
         let rows = loads.unique_by(|each| (each.node, each.offset[0], each.offset[1]));
-        let profile = Profile {
+        let sweep_features = SweepFeatures {
             hardware: self.hardware,
             bounds: features.bounds,
             axis: sweep.axis(),
@@ -269,13 +280,15 @@ impl<'g, 'a> CostModel<'g, 'a> {
             pressure: root.pressure,
         };
         let limits = target::limits(**sweep).unwrap_or(Limits::CUDA);
-        profile
+        sweep_features
             .best(limits.row(), limits)
             .seconds
             .max(estimate.seconds)
     }
 
-    /// The tilings that the pins of the members allow, and whether those narrowed the choice.
+    /// Filters `all` to the tilings that the members' `keep` pins allow, and says whether any pin
+    /// constrained them. For example, a stage that is kept on chip and read at several offsets
+    /// along j needs a march along j.
     fn choices<I: Iterator<Item = Point>>(
         &self,
         kernel: &PlannedKernel,

@@ -1,4 +1,4 @@
-//! What the planner knows of the stages of one block.
+//! The dataflow graph of the stages in one block, with the facts that the fusion search needs.
 
 use std::collections::HashMap;
 
@@ -25,13 +25,13 @@ use crate::{
     },
 };
 
-/// The position of a stage in [`Graph::stages`], which is the order written.
+/// The index of a stage in [`Graph::stages`], which are in program order.
 pub type StageId = usize;
 
 /// The position of a temp in [`Graph::temps`].
 pub type TempId = usize;
 
-/// The stages of a block that something needs, and the temps between them.
+/// The live stages of a block that still produce temps, and the temps that they read.
 pub struct Graph<'a> {
     pub block: Block<'a>,
     pub stages: Vec<StageNode<'a>>,
@@ -43,37 +43,39 @@ pub struct StageNode<'a> {
     pub name: String,
     pub bounds: Bounds,
     pub axes: Axes,
-    /// What it does on all its points.
+    /// The stage's work and reads, averaged over all its points.
     pub whole: Body,
-    /// What it does in its interior, if it has boundary strips.
+    /// The work and reads of its interior alone, if the stage has boundary strips.
     pub interior: Option<Body>,
-    /// The share of its points that lies in those strips.
+    /// The fraction of the stage's points that lie in boundary strips.
     pub boundary_share: f64,
-    /// The bytes of its results at a point.
+    /// The bytes per point of the stage's used results.
     pub bytes: usize,
-    /// If it is a sweep, the bytes of a column of each state that nothing else sees.
+    /// For a sweep, the bytes per column of each private state that registers cannot hold.
     pub private: Vec<i64>,
-    /// If it is a sweep, the most 32-bit words that are live at once in a level.
+    /// For a sweep, the register pressure: the most 32-bit words that are live at once in a level.
     pub pressure: i64,
-    /// The stages that read it.
+    /// The stages that read this stage's results.
     pub readers: Vec<StageId>,
-    /// Why it must be in memory, if it must.
+    /// The reason why the stage's results must be stored in memory, if they must.
     pub stored: Option<&'static str>,
-    /// The box around what other operations than stages take of it, unless a stage outside the graph reads it.
+    /// The bounding box of the points that stores and other non-stage operations need. `None` if
+    /// they need none, or if a stage outside the graph reads this one.
     pub extent: Option<Bounds>,
-    /// The points that all fields that it is stored to have.
+    /// The intersection of the bounds of the fields to which the stage is stored.
     pub room: Option<Bounds>,
-    /// Whether it can share a kernel with others, and whether also with one of wider bounds.
+    /// Whether the stage can share a kernel with others. `can_overrun` says whether it may also be
+    /// computed beyond its own bounds, in a wider kernel.
     pub can_merge: bool,
     pub can_overrun: bool,
     pub pins: Pinned<'a>,
 }
 
-/// What a stage does at some of its points.
+/// The work and the reads of a stage, over all its points or over its interior.
 pub struct Body {
-    /// The work of a point, but for its reads of temps.
+    /// The work per point, excluding reads of temps.
     pub work: Work,
-    /// Its reads: first those that all points make, then those of each guarded block.
+    /// The reads by scope: first the unguarded ones, then those of each guarded block.
     pub scopes: Vec<Reads>,
 }
 
@@ -81,23 +83,24 @@ pub struct Body {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum View {
     Whole,
-    /// Its boundary strips will be compiled apart.
+    /// Only the interior, because the boundary strips will be compiled separately.
     Interior,
 }
 
-/// The decisions that a stage has already.
+/// The schedule keys that a stage already has, which the search must respect.
 pub struct Pinned<'a> {
     pub keep: Option<Keep>,
     pub kernel: Option<&'a str>,
-    /// Whether its kernel is split.
+    /// Whether its kernel is pinned to be split into an interior and boundary strips, or not to be.
     pub split: Option<bool>,
-    /// Each attribute that shapes a kernel.
+    /// The value of each key that applies to a whole kernel, such as `tile`, in the order of
+    /// [`KEYS`].
     pub shape: Vec<Option<Setting>>,
 }
 
-/// The reads in one block of a stage, and how many of its points run that.
+/// The reads in one block of a stage, and the fraction of the stage's points that run that block.
 pub struct Reads {
-    pub share: f64,
+    pub frequency: f64,
     pub reads: Vec<Read>,
 }
 
@@ -105,18 +108,18 @@ pub struct Reads {
 pub struct Read {
     pub temp: TempId,
     pub offset: Point,
-    /// The stage whose body could take the place of this read.
+    /// The stage that could be inlined at this read, if any.
     pub producer: Option<StageId>,
 }
 
 pub struct Temp {
     pub axes: Axes,
     pub bytes: usize,
-    /// The points at which it is needed.
+    /// The number of points at which the temp is needed.
     pub volume: f64,
-    /// The stage that makes it.
+    /// The stage that produces the temp, if one in the graph does.
     pub maker: Option<StageId>,
-    /// If it is a load, the stage whose result then goes into its field.
+    /// For a temp that is loaded from a field, the stage whose result later overwrites that field.
     pub successor: Option<StageId>,
 }
 
@@ -135,7 +138,7 @@ impl Body {
 }
 
 impl Pinned<'_> {
-    /// Whether the readers must compute the stage for themselves.
+    /// Whether a pin requires the stage to be inlined into its readers.
     pub fn inlines(&self) -> bool {
         self.keep.is_some_and(|keep| keep != Keep::Memory)
     }
@@ -262,10 +265,10 @@ impl<'a> Graph<'a> {
                     (frequencies.narrowing(op), read.offset().or(fixed))
                 }
             };
-            let share = scope.map_or(1.0, |block| frequencies.of_block(block).min(1.0));
+            let frequency = scope.map_or(1.0, |block| frequencies.of_block(block).min(1.0));
             scopes
                 .entry(scope)
-                .or_insert((share, Vec::new()))
+                .or_insert((frequency, Vec::new()))
                 .1
                 .push(Read {
                     temp,
@@ -273,8 +276,8 @@ impl<'a> Graph<'a> {
                     producer: inlinable(input, &read).and_then(|(apply, _)| id(**apply)),
                 });
         }
-        let scopes = scopes.into_values().map(|(share, reads)| Reads {
-            share,
+        let scopes = scopes.into_values().map(|(frequency, reads)| Reads {
+            frequency,
             reads: reads.into_iter().unique().collect(),
         });
         Body {
@@ -283,7 +286,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// Finds the updates in place.
+    /// Finds the fields that are updated in place, and sets [`Temp::successor`] for their loads.
     fn note_successors(&mut self, ids: &HashMap<Op<'a>, StageId>) {
         let stores = self.block.ops().into_iter().filter_map(Store::of);
         let stores = stores.into_group_map_by(|store| Memory::of(store.field()).base);

@@ -1,13 +1,14 @@
-//! A kernel that the plan may have, as the stages that it would compute.
+//! A kernel in a fusion plan, represented by the stages that it would compute.
 
 use super::graph::{Read, StageId};
 
 /// The stages of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PlannedKernel {
-    /// Those that it stores, in order, each with whether another kernel reads it.
+    /// The stages that the kernel stores, in program order, each with whether another kernel reads
+    /// it.
     pub roots: Vec<(StageId, bool)>,
-    /// All that it computes, in order.
+    /// All stages that the kernel computes, roots included, in program order.
     pub members: Vec<StageId>,
 }
 
@@ -20,7 +21,7 @@ impl PlannedKernel {
         self.members.binary_search(&stage).is_ok()
     }
 
-    /// The member that takes the place of a read, if one does.
+    /// The member stage that is inlined at `read`, or `None` if the kernel loads the value.
     pub fn computes(&self, read: Read) -> Option<StageId> {
         read.producer.filter(|&producer| self.has(producer))
     }

@@ -1,7 +1,10 @@
 //! Decides which stages share a kernel, and where each temp lives until it is read.
 //!
-//! Every stage gets a `stencil.keep`, and each that a kernel stores gets a `stencil.kernel`.
-//! `stencil-fusion` obeys them. Those that are there already are pins, and stay.
+//! Every stage gets a `stencil.keep`, and each stage that a kernel stores gets a `stencil.kernel`.
+//! `stencil-fusion` obeys these keys. Keys that a stage already has are pins, and stay.
+//!
+//! The search looks for the shortest time and not the fewest operations: a box filter's tilings
+//! with fewer additions are slower.
 
 mod change;
 mod draft;
@@ -43,7 +46,8 @@ pub(crate) const PASS: Pass = Pass::recording(
     ),
 ]);
 
-/// The model seldom wants more, and it bounds the time to compile.
+/// The operations per point that a kernel may spend on recomputation. The cost model seldom wants
+/// more, and the limit bounds compile time.
 const DEFAULT_BUDGET: usize = 1000;
 
 fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {

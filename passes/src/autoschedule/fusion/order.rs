@@ -1,4 +1,5 @@
-//! Which kernels must run before which, through temps and through the hazards of fields.
+//! The dependence graph of a block's kernels, from their temps and from hazards on fields. It tells
+//! whether merging two kernels would create a cycle.
 
 use std::collections::HashMap;
 
@@ -13,7 +14,7 @@ use petgraph::{
 use super::graph::{Graph, StageId};
 use crate::transform::canonicalize::order::dependences;
 
-/// The operations of a block, with the stages of each kernel drawn together.
+/// A dependence graph of a block's operations, in which the stages of each kernel are one node.
 pub struct Order {
     edges: StableDiGraph<(), ()>,
     /// The node of the kernel that stores each stage.
@@ -38,7 +39,8 @@ impl Order {
         }
     }
 
-    /// Whether something else must run between the kernels of two stages.
+    /// Whether another operation must run between the kernels of two stages, which forbids merging
+    /// them.
     pub fn separates(&self, a: StageId, b: StageId) -> bool {
         let leads = |from: NodeIndex, to: NodeIndex| {
             let mut others = Dfs::empty(&self.edges);
@@ -53,7 +55,7 @@ impl Order {
         leads(a, b) || leads(b, a)
     }
 
-    /// Makes one kernel of those that store `stages`.
+    /// Merges the nodes of the kernels that store `stages` into one.
     pub fn merge(&mut self, stages: &[StageId]) {
         let kept = self.nodes[stages[0]];
         for &stage in stages {
@@ -67,7 +69,8 @@ impl Order {
         }
     }
 
-    /// Takes away the kernel of a stage. What waited for that now waits for its inputs.
+    /// Removes the node of a stage that has been inlined. Its successors now depend on its
+    /// predecessors.
     pub fn dissolve(&mut self, stage: StageId) {
         let gone = self.nodes[stage];
         let [before, after] = [Incoming, Outgoing].map(|side| self.neighbours(gone, side));

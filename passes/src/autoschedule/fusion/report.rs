@@ -14,16 +14,17 @@ use super::{
 };
 use crate::autoschedule::choices::Breadth;
 
-/// A message names no more kernels than this.
+/// The most kernels that a reason lists by name. Beyond this it gives only their number.
 const MAX_LISTED: usize = 3;
 
 pub struct Decision {
     pub keep: Keep,
-    /// The kernel that stores it.
+    /// The name of the kernel that stores the stage, or `None` if the stage is inlined.
     pub kernel: Option<String>,
-    /// How that kernel must march, if pins tell.
+    /// The march that the stage's kernel must have, if `keep` pins constrain it.
     pub march: Option<Point>,
-    /// Whether the plan counts on that kernel being split.
+    /// Whether the plan assumes that the stage's kernel is split into an interior and boundary
+    /// strips.
     pub is_split: bool,
     pub why: String,
 }
@@ -66,7 +67,7 @@ impl Search<'_, '_> {
         (0..count).map(decide).collect()
     }
 
-    /// A kernel has the name that is pinned, or else that of its last stage.
+    /// Names each kernel: by its `kernel` pin, or else after the last stage that it stores.
     fn kernel_names(&self) -> Names {
         let stages = &self.graph.stages;
         let pinned: HashSet<&str> = stages
@@ -114,7 +115,7 @@ impl Search<'_, '_> {
         for host in &self.hosts[stage] {
             let cost = costs.get(host);
             let copies = cost.map_or((1.0, 1), |cost| cost.copies[&stage]);
-            // What stands only under guards is in no window.
+            // A stage that is read only under guards appears in no window. Count it once.
             let copies = if copies.1 == 0 { (1.0, 1) } else { copies };
             (shared, apart) = (shared + copies.0, apart + copies.1);
         }

@@ -1,4 +1,5 @@
-//! What a CPU will find in its cache, because neighbouring applies share a loop (`autoschedule/sliding`).
+//! Predicts which accesses hit a CPU's cache once adjacent applies share a loop, as
+//! `autoschedule/sliding` will later arrange.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,12 +9,13 @@ use halocline_dialects::stencil::Apply;
 use super::graph::{Graph, StageId, TempId};
 use crate::autoschedule::sliding::enough_tasks;
 
-/// The traffic that does not reach main memory. On a GPU there is none.
+/// The reads and writes that do not reach main memory. Empty on a GPU.
 #[derive(Default)]
 pub struct Reuse {
     /// The stages whose readers all take their results from sliding buffers.
     buffered: HashSet<StageId>,
-    /// The reads of a temp that an earlier stage of the same loop has made or read.
+    /// The pairs of a reader and a temp that an earlier stage of the same loop has produced or
+    /// read.
     cached: HashSet<(StageId, TempId)>,
 }
 
@@ -22,7 +24,7 @@ impl Reuse {
         let mut reuse = Self::default();
         // The stages of the current loop, and the temps that they have read.
         let (mut members, mut touched) = (HashSet::new(), HashSet::new());
-        let mut all_near = HashMap::new();
+        let mut is_always_in_loop = HashMap::new();
         for (id, node) in graph.stages.iter().enumerate() {
             let levels = node.bounds.size()[2] as f64;
             if Apply::of(*node.stage).is_none() {
@@ -32,7 +34,7 @@ impl Reuse {
                 || node.axes != Axes::ALL
                 || levels < enough_tasks(hardware)
             {
-                all_near.extend(
+                is_always_in_loop.extend(
                     graph
                         .reads(id)
                         .filter_map(|read| graph.temps[read.temp].maker)
@@ -42,12 +44,12 @@ impl Reuse {
             }
             for read in graph.reads(id) {
                 let maker = graph.temps[read.temp].maker;
-                let is_near =
+                let is_in_loop =
                     maker.is_some_and(|maker| members.contains(&maker) && read.offset[2] == 0);
                 if let Some(maker) = maker {
-                    *all_near.entry(maker).or_insert(true) &= is_near;
+                    *is_always_in_loop.entry(maker).or_insert(true) &= is_in_loop;
                 }
-                if is_near || touched.contains(&read.temp) {
+                if is_in_loop || touched.contains(&read.temp) {
                     reuse.cached.insert((id, read.temp));
                 }
             }
@@ -55,7 +57,7 @@ impl Reuse {
             members.insert(id);
         }
         reuse.buffered.extend(
-            all_near
+            is_always_in_loop
                 .into_iter()
                 .filter(|each| each.1)
                 .map(|each| each.0),

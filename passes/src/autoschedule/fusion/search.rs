@@ -1,4 +1,5 @@
-//! Starts with a kernel for each stage, and makes the change that saves most until none saves any.
+//! The greedy search for a fusion plan. It starts with about one kernel per stage, and repeatedly
+//! applies the change that saves the most time, until no change saves any.
 
 use std::collections::{BTreeSet, BinaryHeap};
 
@@ -15,13 +16,14 @@ use super::{
     order::Order,
 };
 
-/// Each round lists the changes anew. Later ones seldom find any.
+/// The most rounds of the search. Each lists the candidate changes afresh, and late rounds seldom
+/// find one that pays.
 const MAX_ROUNDS: usize = 6;
 
-/// A kernel, by the stage that it began with.
+/// Identifies a kernel by the stage that it stored when the search began.
 pub type KernelId = usize;
 
-/// A plan, and the means to change it.
+/// The state of the search: the current plan, and the cost model that judges changes to it.
 pub struct Search<'g, 'a> {
     pub graph: &'g Graph<'a>,
     pub model: CostModel<'g, 'a>,
@@ -34,7 +36,8 @@ pub struct Search<'g, 'a> {
 }
 
 impl<'g, 'a> Search<'g, 'a> {
-    /// The plan that has only the fusions that the pins ask for, and those that cost nothing.
+    /// The initial plan. It has only the fusions that pins ask for, and those that recompute
+    /// nothing.
     pub fn new(graph: &'g Graph<'a>, model: CostModel<'g, 'a>) -> Result<Self> {
         let count = graph.stages.len();
         let mut search = Self {
@@ -75,7 +78,7 @@ impl<'g, 'a> Search<'g, 'a> {
 
     pub fn improve(&mut self) {
         for _ in 0..MAX_ROUNDS {
-            // Gains are not negative, so their bits are in the same order as they are.
+            // Gains are positive floats, whose bit patterns sort in the same order as their values.
             let mut queue: BinaryHeap<(u64, Change)> = (self.changes().into_iter())
                 .filter_map(|change| Some((self.gain(change)?.0.to_bits(), change)))
                 .collect();
@@ -105,7 +108,7 @@ impl<'g, 'a> Search<'g, 'a> {
             .collect()
     }
 
-    /// Whether the plan is free not to store `stage`.
+    /// Whether the plan may inline `stage` instead of storing it.
     pub fn is_optional(&self, stage: StageId) -> bool {
         let node = &self.graph.stages[stage];
         node.stored.is_none()
@@ -120,7 +123,8 @@ impl<'g, 'a> Search<'g, 'a> {
         !self.graph.stages[stage].pins.inlines() && readers.any(|reader| !these.contains(&reader))
     }
 
-    /// Whether all reads of `stage` are at the point that their kernel stores, outside any guard.
+    /// Whether inlining `stage` recomputes nothing: every read of it is unguarded and at offset
+    /// zero, by a reader that is itself computed only at its kernel's own point (`is_in_step`).
     fn is_read_in_step(&self, stage: StageId, is_in_step: &[bool]) -> bool {
         let node = &self.graph.stages[stage];
         node.readers.iter().all(|&reader| {
@@ -138,7 +142,7 @@ impl<'g, 'a> Search<'g, 'a> {
         })
     }
 
-    /// Whether the body of `stage` can stand in for every read of it by these readers.
+    /// Whether `stage` can be inlined at every read of it by `readers`.
     pub fn can_inline(&self, stage: StageId, mut readers: impl Iterator<Item = StageId>) -> bool {
         readers.all(|reader| {
             let mut reads = self.graph.reads(reader);
@@ -212,14 +216,14 @@ impl<'g, 'a> Search<'g, 'a> {
         }
     }
 
-    /// The seconds that a change saves, if it can be made and saves any.
+    /// The seconds that a change saves, and its outcome. `None` if it is illegal or saves nothing.
     fn gain(&mut self, change: Change) -> Option<(f64, Outcome)> {
         let outcome = self.outcome(change)?;
         let (before, after) = self.seconds(&outcome).ok()?;
         (after < before).then_some((before - after, outcome))
     }
 
-    /// The seconds of the kernels that an outcome touches, before it and after.
+    /// The total time of the kernels that an outcome affects, as `(before, after)`.
     pub fn seconds(&mut self, outcome: &Outcome) -> std::result::Result<(f64, f64), Obstacle> {
         let (mut before, mut after) = (0.0, 0.0);
         for (id, kernel) in outcome {

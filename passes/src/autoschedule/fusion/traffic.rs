@@ -22,7 +22,8 @@ pub fn stored_extent(graph: &Graph, &(root, is_exported): &(StageId, bool)) -> B
         .unwrap_or(stage.bounds)
 }
 
-/// The bytes that a kernel reads from main memory. Each temp that it loads counts once, for the points that get to a read of it.
+/// The bytes that a kernel reads from main memory. Each loaded temp counts once, scaled by the
+/// fraction of points whose guards let them read it.
 pub fn bytes_read(
     graph: &Graph,
     reuse: &Reuse,
@@ -33,20 +34,22 @@ pub fn bytes_read(
     let mut computing: HashMap<StageId, f64> = kernel.root_ids().map(|root| (root, 1.0)).collect();
     let mut loading = IndexMap::<TempId, f64>::new();
     for member in kernel.members.iter().rev() {
-        let own = computing.get(member).map_or(0.0, |share| share.min(1.0));
+        let own = computing
+            .get(member)
+            .map_or(0.0, |frequency| frequency.min(1.0));
         for scope in &graph.stages[*member].body(view).scopes {
             for &read in scope.reads.iter().unique_by(|read| read.temp) {
                 *match kernel.computes(read) {
                     Some(producer) => computing.entry(producer).or_default(),
                     None if reuse.is_cached(*member, read.temp) => continue,
                     None => loading.entry(read.temp).or_default(),
-                } += own * scope.share;
+                } += own * scope.frequency;
             }
         }
     }
-    let bytes = loading.into_iter().map(|(temp, share)| {
+    let bytes = loading.into_iter().map(|(temp, frequency)| {
         let temp = &graph.temps[temp];
-        temp.bytes as f64 * temp.volume.min(share.min(1.0) * bounds.volume() as f64)
+        temp.bytes as f64 * temp.volume.min(frequency.min(1.0) * bounds.volume() as f64)
     });
     bytes.sum()
 }
@@ -66,8 +69,9 @@ pub fn bytes_written(graph: &Graph, reuse: &Reuse, kernel: &PlannedKernel) -> (f
     (written, buffered)
 }
 
-/// The stages whose results a kernel makes go through a temporary and a copy. A result does if its field is too small for the kernel, or if
-/// the old values are still to be read, by a later kernel or by a neighbour in the same.
+/// The stages whose results bufferisation would write to a temporary and then copy to their field.
+/// This happens if the field is smaller than the kernel's bounds, or if its old values are still to
+/// be read, by a later kernel or by a neighbouring point of this one.
 pub fn copied_results(
     graph: &Graph,
     kernel: &PlannedKernel,
@@ -80,7 +84,7 @@ pub fn copied_results(
     let column = Sweep::of(*stages[last].stage).map(Sweep::axis);
     let beside = |offset: Point| (0..3).any(|axis| offset[axis] != 0 && Some(axis) != column);
     let mut displaced = HashSet::new();
-    let mut detours = Vec::new();
+    let mut copied = Vec::new();
     for &member in kernel.members.iter().rev() {
         for read in stages[member].body(view).reads() {
             let is_displaced = beside(read.offset) || displaced.contains(&member);
@@ -88,12 +92,12 @@ pub fn copied_results(
                 displaced.extend(is_displaced.then_some(producer));
             } else if let Some(writer) = graph.temps[read.temp].successor {
                 let is_own = kernel.root_ids().contains(&writer);
-                detours
+                copied
                     .extend((if is_own { is_displaced } else { writer < last }).then_some(writer));
             }
         }
     }
     let is_cramped = |&root: &StageId| stages[root].room.is_some_and(|room| !room.includes(bounds));
-    detours.extend(kernel.root_ids().filter(is_cramped));
-    detours.into_iter().unique().collect()
+    copied.extend(kernel.root_ids().filter(is_cramped));
+    copied.into_iter().unique().collect()
 }

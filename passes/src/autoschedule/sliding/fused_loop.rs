@@ -1,4 +1,4 @@
-//! A loop that applies share, as the plan has it: its members, its sliding buffers and its prefetches.
+//! A fused CPU loop, read back from the schedule keys: its applies, sliding buffers and prefetches.
 
 use std::cmp::{Reverse, max_by_key};
 
@@ -24,12 +24,12 @@ use crate::{
 pub struct FusedLoop<'a> {
     /// The applies, in order.
     pub members: Vec<Shifted<'a>>,
-    /// Whether a step is a row, and not a level.
+    /// Whether each iteration of the loop advances by a row rather than by a level.
     pub by_rows: bool,
 }
 
 impl<'a> FusedLoop<'a> {
-    /// The loop that begins with `first`, if the plan has one.
+    /// The fused loop whose first member is `first`, if the schedule has one.
     pub fn starting_at(first: Op<'a>) -> Result<Option<Self>> {
         let position = |op: Op| {
             let [_, position] = op.schedule().get(LAUNCH)?;
@@ -46,13 +46,15 @@ impl<'a> FusedLoop<'a> {
         Ok((!members.is_empty()).then_some(Self { members, by_rows }))
     }
 
-    /// Whether a row needs what other rows have done, so that one thread takes a whole level.
+    /// Whether a row depends on the results of other rows, so that one thread must run a whole
+    /// level.
     pub fn crosses_rows(&self) -> bool {
         crosses_rows(&self.members)
     }
 
-    /// For each member, the elements of `fields` that it asks the cache for, a step before their use.
-    /// Else memory would rest while the members that read only sliding buffers compute.
+    /// For each member, the fields and offsets that it prefetches one iteration ahead of their use.
+    /// Spreading prefetches over the members keeps memory busy while those that read only sliding
+    /// buffers compute.
     pub fn prefetches(
         &self,
         is_wanted: impl Fn(Value<'a>) -> bool,
@@ -98,8 +100,8 @@ impl<'a> FusedLoop<'a> {
         lists
     }
 
-    /// The temporaries that live in sliding buffers, each with the rows of that: all of a level, or
-    /// else a power of two. The smallest come first, as long as the stack has room.
+    /// The temporaries that become sliding buffers, each with its number of rows: a whole level, or
+    /// else a power of two. They are taken smallest first, for as long as the stack has room.
     pub fn buffers(&self) -> IndexMap<Value<'a>, i64> {
         let is_member = |op: &Op<'a>| self.members.iter().any(|each| **each.apply == *op);
         let outputs = self
@@ -131,7 +133,7 @@ impl<'a> FusedLoop<'a> {
     }
 }
 
-/// The elements from row to row of a sliding buffer: whole cache lines.
+/// The row pitch of a sliding buffer, in elements: `length` rounded up to whole cache lines.
 pub fn row_pitch(field: Value, length: i64) -> i64 {
     (length as usize).next_multiple_of(CACHE_LINE_BYTES as usize / element_bytes(field)) as i64
 }

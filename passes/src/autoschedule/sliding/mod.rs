@@ -5,9 +5,9 @@
 //! apply(%t) outs(%r)  ⇒   apply(%t) outs(%r) {stencil.slide = "rows", stencil.launch = array<i64: 0, 1>}
 //! ```
 //!
-//! They advance together by whole levels if those fit in the cache, and otherwise by rows. A temporary
-//! that only they use then becomes a sliding buffer on the thread's stack. Nothing is computed twice.
-//! Where rows are independent tasks, the pass also chooses their cache blocks.
+//! They advance together by whole levels if those fit in the cache, and otherwise by rows. A
+//! temporary that only they use then becomes a sliding buffer on the thread's stack. Nothing is
+//! computed twice. Where rows are independent tasks, the pass also chooses their cache blocks.
 
 mod fused_loop;
 
@@ -45,13 +45,15 @@ pub(crate) const PASS: Pass = Pass::recording(
     "none, levels or rows, for every apply that has no pin",
 )]);
 
-/// A fused loop has at least so many tasks of equal size for each core.
+/// The fewest equal tasks per core that a fused loop needs for good load balance.
 const TASKS_PER_CORE: f64 = 4.0;
 
-/// Applies of fewer points together run on one thread anyway.
+/// A fused loop with fewer points than this in total runs on one thread, so it needs no load
+/// balance.
 const FEW_POINTS: i64 = 1 << 14;
 
-/// The most applies of one loop, and the most operations. LLVM's time grows faster than a function.
+/// The most applies in one fused loop. This and [`MAX_OPERATIONS`] bound LLVM's compile time, which
+/// grows faster than linearly with the size of a function.
 const MAX_MEMBERS: usize = 128;
 const MAX_OPERATIONS: usize = 12_000;
 
@@ -106,7 +108,8 @@ struct SlidingPlanner {
 }
 
 impl<'a> SlidingPlanner {
-    /// Makes a stage the next of `members`, if it can be, and a pin asks for that or it pays.
+    /// Appends `stage` to `members` if that is legal, and either pinned or profitable. Returns
+    /// whether it did.
     fn join(&self, members: &mut Vec<Shifted<'a>>, stage: Stage<'a>) -> Result<bool> {
         let is_willing =
             stage.schedule().get(SLIDE) != Some(Slide::None) && members.len() < MAX_MEMBERS;
@@ -126,7 +129,8 @@ impl<'a> SlidingPlanner {
         Ok(joins)
     }
 
-    /// The step by which the members are to share a loop, if they are.
+    /// Whether a loop shared by `members` should advance by levels or by rows. `None` if they
+    /// should not share one.
     fn step(&self, members: &[Shifted<'a>]) -> Option<Slide> {
         let mut pins = members.iter().filter_map(|each| pinned_step(**each.apply));
         match pins.all_equal_value() {
@@ -148,7 +152,8 @@ impl<'a> SlidingPlanner {
             .then_some(Slide::Rows)
     }
 
-    /// Whether the cores can share the work evenly, if a task is a row or else a level.
+    /// Whether the loop has enough tasks to balance across the cores. A task is a row if
+    /// `are_rows`, and otherwise a level.
     fn has_tasks(&self, members: &[Shifted], are_rows: bool) -> bool {
         let boxes = members
             .iter()
@@ -160,7 +165,8 @@ impl<'a> SlidingPlanner {
         points < FEW_POINTS as f64 || points >= task * enough_tasks(&self.hardware)
     }
 
-    /// Makes the members neighbours, and numbers their loop.
+    /// Records a fused loop in the IR: makes its members adjacent, and sets their `slide` and
+    /// `launch` keys.
     fn write(&self, rewriter: &Rewriter<'a>, members: &[Shifted<'a>], number: &mut i64) {
         let Some(last) = members.last() else {
             return;
@@ -182,7 +188,7 @@ impl<'a> SlidingPlanner {
         *number += 1;
     }
 
-    /// Gives cache blocks to an apply whose rows are tasks, if it needs them.
+    /// Sets `block_rows` on an apply whose rows are parallel tasks, if it needs cache blocking.
     fn choose_blocks(&self, rewriter: &Rewriter<'a>, apply: Apply<'a>) {
         let rows = apply
             .bounds()
@@ -206,7 +212,7 @@ pub fn own_axes(stage: Op) -> Axes {
     })
 }
 
-/// The step that a pin gives a stage.
+/// The `slide` key of a stage, if it is pinned to levels or rows.
 fn pinned_step(stage: Op) -> Option<Slide> {
     stage
         .schedule()
@@ -214,13 +220,14 @@ fn pinned_step(stage: Op) -> Option<Slide> {
         .filter(|&step| step != Slide::None)
 }
 
-/// Whether an apply can go level by level and row by row.
+/// Whether an apply can run one level or one row at a time, as a fused loop requires.
 fn can_slide(apply: Apply) -> Result<bool> {
     let tiling = Tiling::of(apply)?;
     Ok(apply.axes() == Axes::ALL && !apply.is_unrolled() && tiling.steps() * tiling.tile[2] == 1)
 }
 
-/// An apply as the next of `earlier`, if it can share their loop.
+/// `apply` as the next member of the loop of `earlier`, with the lag that it needs. `None` if it
+/// cannot share that loop.
 fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shifted<'a>>> {
     let tile = Tiling::of(apply)?.tile;
     Ok(can_slide(apply)?
@@ -228,14 +235,16 @@ fn shifted<'a>(earlier: &[Shifted<'a>], apply: Apply<'a>) -> Result<Option<Shift
         .flatten())
 }
 
-/// The member whose schedule the loop takes: one with cache blocks, or else that with the most points.
+/// The member whose schedule the fused loop adopts: one with cache blocks, or else the one with the
+/// most points.
 pub fn largest<'m, 'a>(members: &'m [Shifted<'a>]) -> &'m Shifted<'a> {
     let rank = |each: &&Shifted| (each.apply.schedule().has(BLOCK_ROWS), each.bounds.volume());
     members.iter().max_by_key(rank).expect("a loop has members")
 }
 
-/// The members with each interior before those of its strips that allow it. It then fetches their
-/// cache lines, in the order that the hardware foresees.
+/// Reorders the members so that each interior precedes its boundary strips, where dependences
+/// allow. The interior then brings in the strips' cache lines, in an order that the hardware
+/// prefetcher follows.
 fn interiors_first<'m, 'a>(members: &'m [Shifted<'a>]) -> Vec<&'m Shifted<'a>> {
     let mut order: Vec<&Shifted> = Vec::new();
     for member in members {
