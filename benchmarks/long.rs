@@ -1,9 +1,10 @@
-//! Programs of any number of statements, each of which strains another part of the compiler.
+//! Generators of long programs, for measuring how compile time grows with the number of statements.
+//! Each generator stresses a different part of the compiler.
 
-/// Writes a program of about this many statements.
+/// A function that returns the source of a program with about the given number of statements.
 type Generate = fn(usize) -> String;
 
-pub const KINDS: [(&str, Generate); 7] = [
+pub const GENERATORS: [(&str, Generate); 7] = [
     ("pointwise", |n| locals(n, &[""])),
     ("neighbours", |n| {
         locals(n, &["", "[i+1]", "[j-1]", "", "[k+1]", "[i-1]", ""])
@@ -30,7 +31,8 @@ pub const KINDS: [(&str, Generate); 7] = [
     ("tracers", tracers),
 ];
 
-/// A chain of locals, each of which reads two earlier ones, at the `offsets` in turn.
+/// A chain of local variables, each of which reads two earlier ones. The reads cycle through
+/// `offsets`, which are subscripts such as `[i+1]`.
 fn locals(statements: usize, offsets: &[&str]) -> String {
     let assign = |s: usize| {
         let [near, far] = [s, 3 * s + 1].map(|turn| offsets[turn % offsets.len()]);
@@ -41,13 +43,15 @@ fn locals(statements: usize, offsets: &[&str]) -> String {
     format!("stencil long(in a, out r) {{\nt0 = a\n{body}r = t{statements}\n}}")
 }
 
-/// Rounds of updates of two fields.
+/// A program that updates the fields `u` and `v` in place `rounds` times. `round(n)` returns the
+/// statements of round `n`.
 fn updates(rounds: usize, round: fn(usize) -> String) -> String {
     let body: String = (0..rounds).map(|s| round(s) + "\n").collect();
     format!("stencil long(in a, inout u, inout v) {{\n{body}}}")
 }
 
-/// One sweep of many processes, each of which acts under a condition.
+/// A program like column physics: one vertical sweep through many processes, each of which updates
+/// the fields under a condition.
 fn column(statements: usize) -> String {
     let process = |s| {
         format!(
@@ -58,7 +62,7 @@ fn column(statements: usize) -> String {
     format!("stencil long(in a, inout u, inout v) {{\nforward k in 1..nk {{\n{body}}}\n}}")
 }
 
-/// One update of each component of a field.
+/// A program that advects `count` tracers, with one statement for each component of the field `q`.
 fn tracers(count: usize) -> String {
     let body = format!("for n in 0..{count} {{ q[n] -= a * (q[i+1, n] - q[n]) }}");
     format!("stencil long(in a, inout q[i, j, k, {count}]) {{\n{body}\n}}")

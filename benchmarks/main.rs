@@ -1,5 +1,6 @@
-//! The time to compile every program in `benchmarks/programs`, and that of its kernels, on the CPU
-//! and on a GPU if there is one; and compile time of long programs, by the statement.
+//! Criterion benchmarks. They measure the compile time and the kernel time of every program in
+//! `benchmarks/programs`, on the CPU and on a GPU if there is one, and the compile time per
+//! statement of long generated programs.
 
 mod long;
 
@@ -61,8 +62,9 @@ fn benchmark(
         bencher.iter(|| compile().expect("the program compiles"));
     });
 
-    // A sample is a figure of `halocline bench`: kernels alone, from cold caches. It is already the
-    // median of many runs, so it stands for as many as criterion asks for.
+    // `Executable::time` measures as `halocline bench` does: only the kernels, from cold caches.
+    // Its result is already the median of many runs, so it is measured once and multiplied by the
+    // number of iterations that criterion asks for.
     let inputs = LazyCell::new(|| program.case().expect("the inputs fit in memory"));
     group.throughput(Throughput::BytesDecimal(bytes));
     group.bench_function(BenchmarkId::new("kernels", name), |bencher| {
@@ -75,11 +77,12 @@ fn benchmark(
     Ok(())
 }
 
-/// Where compile time is linear, a kind of program has the same throughput at each length.
+/// Times the compilation of each generated program at 50 and at 500 statements. If compile time is
+/// linear in length, both have the same throughput in statements per second.
 fn long_programs(criterion: &mut Criterion, options: &ReadOptions) {
     let mut group = criterion.benchmark_group("long");
     group.sample_size(10).sampling_mode(SamplingMode::Flat);
-    for (kind, generate) in long::KINDS {
+    for (kind, generate) in long::GENERATORS {
         for statements in [50, 500] {
             let source = Source::new("long.stencil", &generate(statements));
             let compile = || Program::read(&source, options)?.compile_afresh(Target::Cpu);

@@ -1,6 +1,8 @@
-"""Checks that imports run one way: between crates, and between the top-level modules of each.
+"""Checks that the code is layered.
 
-Tests are left out, since they may call what lies above the code that they test.
+No crate's top-level modules may import each other in a cycle, and the crates in `WITHOUT_MLIR` may
+depend on neither MLIR nor LLVM. Tests are left out, since they may call layers above the code that
+they test.
 """
 
 import graphlib
@@ -15,7 +17,7 @@ CRATES = ["core", "runtime", "dialects", "passes", ".", "capi", "python"]
 WITHOUT_MLIR = ["halocline-core", "halocline-runtime"]
 MLIR_CRATES = re.compile(r"^(melior|mlir-sys|inkwell|llvm-sys|halocline-dialects)\b", re.MULTILINE)
 
-# Comments and string literals, which may hold anything.
+# Matches comments and string literals, which are blanked because they may look like imports.
 NOT_CODE = re.compile(r'//[^\n]*|\'"\'|\'\\"\'|r(#*)".*?"\1|"(?:\\.|[^"\\])*"', re.DOTALL)
 TEST_MODULE = re.compile(r"#\[cfg\(test\)\]\s*mod (\w+)\s*([;{])")
 USE = re.compile(r"\buse\s+([^;]+);")
@@ -45,7 +47,7 @@ def code(file: Path) -> str:
 
 
 def modules(source: Path) -> Iterator[tuple[RustPath, str]]:
-    """The path and the code of each module of a crate, without those that only tests compile."""
+    """Yields the path and the code of each module of a crate, except `#[cfg(test)]` modules."""
     found = {
         tuple(
             part for part in file.relative_to(source).with_suffix("").parts if part != "mod"
@@ -63,7 +65,10 @@ def modules(source: Path) -> Iterator[tuple[RustPath, str]]:
 
 
 def absolute(path: RustPath, module: RustPath) -> RustPath:
-    """`path`, as written in `module`, from the root of the crate; nothing if it leads outside."""
+    """Resolves `path`, as written in `module`, to a path from the root of the crate.
+
+    The result is empty unless `path` starts with `crate` or `super`.
+    """
     if path[0] == "crate":
         return path[1:]
     ups = next((n for n, part in enumerate(path) if part != "super"), len(path))
@@ -72,7 +77,7 @@ def absolute(path: RustPath, module: RustPath) -> RustPath:
 
 def imports(source: Path) -> dict[str, set[str]]:
     """For each top-level module of a crate, the others that it uses."""
-    # `crate::Program` is an import of the module from which lib.rs takes `Program`.
+    # Follow re-exports: `crate::Program` counts as an import of the module that defines it.
     homes = {
         leaf[-1].split()[-1]: leaf[leaf[0] in ("self", "crate")]
         for tree in USE.findall(code(source / "lib.rs"))

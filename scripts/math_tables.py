@@ -1,6 +1,7 @@
 """Derive the constants of the maths routines, and the reference values that test them.
 
-    math_tables.py --coefficients src/math/coefficients.rs --reference src/math/reference.txt
+    math_tables.py --coefficients dialects/src/math/coefficients.rs
+    math_tables.py --reference dialects/src/math/reference.txt
 
 Needs mpmath. The same arguments give the same files.
 """
@@ -28,7 +29,10 @@ MOST = sys.float_info.max
 
 @dataclass(frozen=True)
 class Fit:
-    """A polynomial close to `target`. `weight` turns its error into that of the routine."""
+    """A minimax polynomial to fit: `terms` coefficients that approximate `target` on `interval`.
+
+    `weight(x)` converts the polynomial's error at x into the relative error of the whole routine.
+    """
 
     name: str
     meaning: str
@@ -37,13 +41,16 @@ class Fit:
     target: Curve
     weight: Curve
     single_terms: int = 0
-    """The terms of a second table, `NAME_32`, if the routine also runs in f32."""
+    """The number of terms of a second table for f32, named `NAME_32`; 0 if there is none."""
     digits: int = 53
-    """The significant bits of a coefficient. With 21, an f64 fits in a GPU's instruction."""
+    """The significant bits of a coefficient. With 21, an f64 fits in a GPU's immediate operand."""
 
 
 def minimax(fit: Fit) -> tuple[list[mpf], mpf]:
-    """Remez's exchange on a grid: the coefficients, constant first, and the weighted error."""
+    """Fits by the Remez exchange algorithm on a grid of Chebyshev points.
+
+    Returns the coefficients, constant term first, and the largest weighted error.
+    """
     size, (start, end) = 600, map(mpf, fit.interval)
     angles = (mp.pi * (i + 0.5) / size for i in range(size))
     grid = [start + (end - start) * (1 - mp.cos(angle)) / 2 for angle in angles]
@@ -68,7 +75,7 @@ def minimax(fit: Fit) -> tuple[list[mpf], mpf]:
 def of_square(
     name: str, meaning: str, terms: int, limit: float, f: Curve, weight: Curve, single: int = 0
 ) -> Fit:
-    """A fit in the square of a variable whose magnitude is at most `limit`."""
+    """A fit of the even function `f` as a polynomial in x², for |x| up to `limit`."""
 
     def of_root(curve: Curve) -> Curve:
         return lambda z: curve(mp.sqrt(z))
@@ -99,7 +106,7 @@ def fits() -> list[Fit]:
         z = 1 / w
         return z * (mp.loggamma(z) - (z - 0.5) * mp.log(z) + z - mp.log(2 * mp.pi) / 2)
 
-    # Each is a little more than the reduction leaves: ln(2)/2, 3 - 2√2 and π/4.
+    # Bounds on the arguments after range reduction, rounded up: ln(2)/2, 3 - 2√2 and π/4.
     r, s, angle = 0.3467, 0.17158, 0.7854
     # fmt: off
     return [
@@ -144,7 +151,11 @@ def fits() -> list[Fit]:
 
 
 def parts(value: mpf, *places: int) -> list[float]:
-    """Floats that add up to `value`: one rounded at each binary place, and then the rest."""
+    """Splits `value` into floats that sum to it, for arithmetic in extended precision.
+
+    For each of `places`, what remains is rounded to a multiple of 2^-place. The last float is the
+    rest.
+    """
     result = []
     for place in places:
         result.append(float(mp.ldexp(mp.nint(mp.ldexp(value, place)), -place)))
@@ -153,7 +164,7 @@ def parts(value: mpf, *places: int) -> list[float]:
 
 
 def rust_array(name: str, doc: str, kind: str, items: Sequence[str]) -> str:
-    """A constant array, laid out as rustfmt does."""
+    """The Rust source of a constant array, formatted as rustfmt would."""
     body = ", ".join(items)
     if len(body) > 60 and max(map(len, items)) <= 10:
         body = f"\n    {body},\n"
@@ -234,7 +245,7 @@ def near_pole(rng: random.Random) -> float:
 
 
 def power_pair(base: Sampler) -> Callable[[random.Random], Point]:
-    """A base, with an exponent that puts the result anywhere in the range of floats."""
+    """A sampler for `pow`: a base, and an exponent that spreads results over the range of f64."""
 
     def sample(rng: random.Random) -> Point:
         x = base(rng)
@@ -278,7 +289,8 @@ def subjects() -> list[Subject]:
     limits = [LEAST, -LEAST, 709.782712893384, 709.7827128933841, -745.13, -745.14, -708.4, 37.5]
     hyperbolic = [*growth, uniform(-22, 22)], [*limits, 710.4758600739439, 710.475860073944]
     logarithm = [positive, uniform(0.25, 4), near(1, root, root / 2)], [LEAST, 2.0**-1022, MOST]
-    # The float nearest a multiple of π/2, the nearest below 2^20, and the change of method.
+    # Hard cases for range reduction: the f64 nearest to a multiple of π/2, the nearest among those
+    # below 2^20, and both sides of 2^20, where the routines change their method.
     closest = [math.ldexp(6381956970095103, 797), 45.553093477052, 2.0**20, 2.0**20 - 2.0**-33]
     turns = [anywhere, uniform(-7, 7), signed(binades(-30, 30)), near_quarter_turn]
     circular = [*turns, near(math.pi / 4)], [*extremes, *closest, 1e22, math.pi, math.pi / 2]
@@ -328,13 +340,16 @@ def subjects() -> list[Subject]:
 
 
 def to_single(x: float) -> float:
-    """The nearest f32, unless that leaves the range of f32 or lands on a likely pole."""
+    """Rounds `x` to f32, unless it is outside f32's range or would become a likely pole.
+
+    The integers from -199 to 1 count as likely poles, as for gamma, log and atanh.
+    """
     single = struct.unpack("f", struct.pack("f", x))[0] if 1e-44 < abs(x) < 3e38 else x
     return x if -200 < single <= 1 and single.is_integer() else single
 
 
 def points(subject: Subject, count: int) -> Iterator[Point]:
-    """The hard cases, then `count` random ones, a quarter of them rounded to f32."""
+    """Yields a function's hard cases, then `count` random arguments, a quarter rounded to f32."""
     rng = random.Random(subject.name)
     for case in subject.hard:
         yield case if isinstance(case, tuple) else (case,)

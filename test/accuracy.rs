@@ -1,10 +1,11 @@
-//! What `--check` accepts, and what it does not.
+//! Which results `run --check` accepts, and which it rejects.
 
 use crate::support::{Field, Trial, halocline};
 
 const FAST: [&str; 3] = ["--math", "fast", "--check"];
 
-/// `a * b - c` cancels to its last bits at three points, where a fused multiply-add gives others.
+/// A fast-mode run of `r = value`, on inputs for which `a * b - c` cancels almost completely at
+/// three points. There a fused multiply-add gives a visibly different result.
 fn cancelling(value: &str) -> Trial {
     let (a, b) = (|i| 1.0 + 0.001 * i as f64, |i| 1.7 + 0.003 * i as f64);
     let c = |i| a(i) * b(i) * if i % 400 == 7 { 1.0 + 1e-11 } else { 0.5 };

@@ -1,8 +1,10 @@
-//! Each operation at its edges, against values worked out by hand, on every target.
+//! Edge cases of each MLIR arithmetic operation, against precomputed values, on every target.
 
 use crate::support::{Element, Field, Trial, halocline};
 
-/// Checks bodies that make `%r` of `%a` and `%b`, each with the results for all the `pairs`.
+/// Runs each case on all `pairs` of operands, and compares with the case's expected results. A case
+/// is MLIR that computes `%r` from `%a` and `%b`, or one operation, such as `arith.addi %a, %b`.
+/// `types` names the operand type and the result type.
 fn check<T, R>(types: [&str; 2], pairs: &[(T, T)], cases: &[(&str, &[R])])
 where
     T: Element,
@@ -112,13 +114,13 @@ fn minimum_and_maximum_treat_nan_as_named_beside_a_converted_integer() {
             });
             let results = [result];
             let cases = bodies.each_ref().map(|body| (&body[..], &results[..]));
-            // One point at a time, or the CPU's code would be vectorised.
+            // Run one point at a time, since with more the CPU's code would be vectorised.
             for nan in nans {
                 check([ty, ty], &[(nan, three)], &cases);
             }
         }
     }
-    // The last NaN of each is a signalling one.
+    // The second NaN of each pair is a signalling NaN.
     cases("f64", [NAN, f64::from_bits(0x7ff4 << 48)], 3.0);
     cases("f32", [f32::NAN, f32::from_bits(0x7fa0 << 16)], 3.0);
 }

@@ -1,4 +1,4 @@
-//! Limits, and what is left when a command cannot finish.
+//! Limits on the size of inputs, and the files that remain when a command fails or is killed.
 
 use std::{
     fs,
@@ -93,7 +93,7 @@ fn a_signal_while_writing_leaves_all_files_or_none() {
                 .is_none_or(|status| status.success())
         );
     }
-    // SAFETY: it only sends a signal, to our own child.
+    // SAFETY: `kill` touches no memory, and the process is this test's own child.
     unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
     let status = child.wait().unwrap();
     assert!(status.success() || status.signal() == Some(libc::SIGTERM));

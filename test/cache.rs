@@ -1,4 +1,5 @@
-//! The cache of plans. A miss shows as a new file, or as one that was replaced.
+//! The on-disk cache of executable plans. The tests detect a miss as a new file in the cache, or as
+//! a file whose inode has changed.
 
 use std::{
     collections::BTreeMap,
@@ -26,7 +27,7 @@ fn with_cache(cache: &Path) -> Command {
     command
 }
 
-/// The files of the plans, each with its inode.
+/// Maps each cached plan's path to its inode, which changes when the file is replaced.
 fn entries(cache: &Path) -> BTreeMap<PathBuf, u64> {
     let entries = fs::read_dir(cache.join("plans")).into_iter().flatten();
     let describe = |entry: fs::DirEntry| (entry.path(), entry.metadata().unwrap().ino());

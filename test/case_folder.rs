@@ -1,4 +1,4 @@
-//! The files that `run` reads and writes.
+//! The `.npy`, `.npz` and `scalars.json` files that `halocline run` reads and writes.
 
 use std::{
     fs,
@@ -9,7 +9,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use crate::support::{Field, Trial, halocline};
 
-/// Copies `arg0` to all but the first row of `arg1`.
+/// A program that copies the 2 x 3 field `arg0` to `arg1`, except for the row j = 0.
 fn copy(element: &str) -> Trial {
     Trial::new(&format!(
         "!f = !stencil.field<[0,2]x[0,3]x{element}>
@@ -21,7 +21,8 @@ fn copy(element: &str) -> Trial {
     ))
 }
 
-/// A `.npy` file of shape (2, 3), put together byte by byte.
+/// The bytes of a `.npy` file of shape (2, 3), built without a library so that any header can be
+/// tested. `fortran` is the header's `fortran_order`: `True` or `False`.
 fn npy(version: u8, dtype: &str, fortran: &str, values: &[u8]) -> Vec<u8> {
     shaped(version, dtype, fortran, "(2, 3)", values)
 }
@@ -81,7 +82,7 @@ fn arrays_come_in_any_order_version_and_exact_dtype() {
     for file in files {
         let trial = with_file(copy("f64"), &file);
         trial.attempt("interp").success();
-        // The missing output starts as zeros.
+        // `arg1` has no input file, so it starts as zeros, and its row j = 0 stays so.
         let expected = [0.0, 0.0, 2.0, 5.0, 3.0, -6.0];
         assert_eq!(trial.output::<f64>("interp", "arg1").values, expected);
         assert!(!trial.outputs("interp").join("arg0.npy").exists());

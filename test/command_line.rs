@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::support::{Finished, Trial, binary, excuse, halocline, has_gpu};
+use crate::support::{Finished, Trial, binary, halocline, has_gpu, report_skip};
 
 const DIFFERENCE: &str = "\
 !f = !stencil.field<[0,9]x[0,8]x[0,4]xf64>
@@ -59,7 +59,7 @@ fn a_small_halo_is_refused_with_the_field_and_the_read() {
 #[test]
 fn cuda_without_a_gpu_is_one_clear_error() {
     if has_gpu() {
-        return excuse("the message for a missing GPU", "there is a GPU");
+        return report_skip("the message for a missing GPU", "there is a GPU");
     }
     let trial = Trial::new(DIFFERENCE);
     trial
@@ -70,7 +70,8 @@ fn cuda_without_a_gpu_is_one_clear_error() {
 
 #[test]
 fn a_failed_check_names_the_field_and_writes_nothing() {
-    // Upstream's pass splits the fused multiply-add, which changes some last bits.
+    // MLIR's `math-expand-ops` splits the fused multiply-add into two rounded operations. That
+    // changes the last bit of some results, so the strict check fails.
     let fused = "func.func @f(%u: !stencil.field<[0,64]xf32>) {
           stencil.apply(%a = %u : !stencil.field<[0,64]xf32>) outs (%u : !stencil.field<[0,64]xf32>) {
             %x = stencil.access %a[0] : !stencil.field<[0,64]xf32>
@@ -261,7 +262,8 @@ fn bench_sets_pipelines_side_by_side() {
     run("bench - --json --svg -", program).refusal(2, &["cannot share"]);
 }
 
-/// Others launch plans, so what this test sees changes only with the `format`.
+/// External tools launch these plans, so what this test asserts may change only together with the
+/// plan's `format` number.
 #[test]
 fn a_plan_is_printed_as_the_manual_says() {
     use serde_json::json;

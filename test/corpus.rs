@@ -1,7 +1,9 @@
-//! Programs that others wrote, tested in place.
+//! Tests on the programs of the Open Earth Compiler and xDSL, which are read from outside the
+//! repository.
 //!
-//! `HALOCLINE_CORPUS` names the folder with `oec/` and `xdsl/`; the oracle is `reference/oracle.py`
-//! beside it. `HALOCLINE_PYTHON` names a Python that has NumPy and xDSL.
+//! `HALOCLINE_CORPUS` names the folder with `oec/` and `xdsl/`. Expected results come from the
+//! oracle, `reference/oracle.py` beside that folder. `HALOCLINE_PYTHON` names a Python that has
+//! NumPy and xDSL.
 
 use std::{
     fs,
@@ -96,7 +98,8 @@ fn the_ir_parses_again_after_every_pass() {
     }
     programs(&corpus).par_iter().for_each(|program| {
         let imported = halocline(&["opt", text(program), "--domain", "67x45x23"], "").success();
-        // Upstream is slow to start, so it gets all the lower levels at once.
+        // `mlir-opt` is slow to start, so collect the IR from the loop level down, and give it all
+        // to one process.
         let mut lowered = Vec::new();
         let observer: &mut Observer = &mut |pass, module, _| {
             let printed = module.to_string();
@@ -174,7 +177,7 @@ fn invalid_files_are_refused_for_their_own_reasons() {
     let Some(corpus) = corpus("xDSL's invalid programs") else {
         return;
     };
-    // Our words for the reason that each case gives, in the order of the file.
+    // A phrase of Halocline's error for each case of `invalid.mlir`, in the file's order.
     let reasons = [
         "fully dynamic or fully sized",
         "only buffered",

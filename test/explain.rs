@@ -1,4 +1,4 @@
-//! `halocline explain`.
+//! The text, JSON and SVG reports of `halocline explain`.
 
 use std::fs;
 
@@ -144,7 +144,8 @@ fn every_stage_of_our_programs_is_in_a_kernel() {
                 "{path:?} on {target}: {stage}"
             );
         }
-        // The floor counts all points of a statement under an `if`, and the kernels only those it changes.
+        // `floor_bytes`, the compulsory traffic, counts every point of a statement under an `if`.
+        // Kernels touch only the points that can change, so one program moves less than its floor.
         assert_eq!(
             found["bytes"].as_u64() < found["floor_bytes"].as_u64(),
             path.ends_with("guarded_corners.stencil"),

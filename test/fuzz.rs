@@ -1,11 +1,12 @@
-//! `halocline fuzz`: a short hunt, and what becomes of a finding.
+//! `halocline fuzz`: short runs that must find nothing, and how a finding is reduced and reported.
 
 use std::{fs, process::Command};
 
 use crate::support::{Finished, finish, halocline, targets};
 
-/// Runs a hunt. Gives how it ended, and the text of each finding.
-fn hunt(arguments: &[&str]) -> (Finished, Vec<String>, tempfile::TempDir) {
+/// Runs `halocline fuzz`. Returns its outcome, the text of each finding, and the folder of the
+/// findings, which is deleted when dropped.
+fn fuzz(arguments: &[&str]) -> (Finished, Vec<String>, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let common = ["fuzz", "--findings", folder.path().to_str().unwrap()];
     let finished = halocline(&[&common, arguments].concat(), "");
@@ -14,10 +15,10 @@ fn hunt(arguments: &[&str]) -> (Finished, Vec<String>, tempfile::TempDir) {
     (finished, texts.collect(), folder)
 }
 
-/// Runs a hunt on all targets, which must find nothing, and have each phrase in its summary.
-fn hunt_in_vain(arguments: &[&str], phrases: &[&str]) {
+/// Fuzzes every target. Panics if there is a finding, or if the summary lacks one of `phrases`.
+fn assert_no_findings(arguments: &[&str], phrases: &[&str]) {
     let targets = targets().join(",");
-    let (finished, findings, _) = hunt(&[arguments, &["--targets", &targets]].concat());
+    let (finished, findings, _) = fuzz(&[arguments, &["--targets", &targets]].concat());
     assert!(
         findings.is_empty(),
         "{}\n{}",
@@ -39,7 +40,7 @@ fn random_programs_agree_with_the_interpreter() {
         " stencil.combine ",
         " stencil-inlining ",
     ];
-    hunt_in_vain(&["--count", "40"], &phrases);
+    assert_no_findings(&["--count", "40"], &phrases);
 }
 
 #[test]
@@ -51,12 +52,12 @@ fn random_source_means_what_the_manual_says() {
         " nearest ",
         " sweeps ",
     ];
-    hunt_in_vain(&["--source", "--count", "30"], &phrases);
+    assert_no_findings(&["--source", "--count", "30"], &phrases);
 }
 
 #[test]
 fn fast_mode_stays_within_its_bound() {
-    let (finished, findings, _) = hunt(&[
+    let (finished, findings, _) = fuzz(&[
         "--math",
         "fast",
         "--count",
@@ -79,16 +80,17 @@ fn a_wrong_result_in_fast_mode_is_found() {
         "--max-findings",
         "1",
     ];
-    let (finished, findings, _folder) = hunt(&[&flags[..], &pipeline].concat());
+    let (finished, findings, _folder) = fuzz(&[&flags[..], &pipeline].concat());
     finished.refusal(1, &["the findings are in"]);
     assert!(findings[0].contains("--math fast"), "{}", findings[0]);
 }
 
 #[test]
 fn a_miscompile_is_reduced_to_a_file_whose_command_repeats_it() {
-    // This option writes into halos, which the interpreter does not.
+    // `extend-storage` serves as a deliberate miscompile: it writes into halos, which the original
+    // program leaves unchanged.
     let pipeline = "stencil-shape-inference{extend-storage}";
-    let (finished, findings, _folder) = hunt(&[
+    let (finished, findings, _folder) = fuzz(&[
         "--targets",
         "interp",
         "--max-findings",
@@ -111,7 +113,7 @@ fn a_miscompile_is_reduced_to_a_file_whose_command_repeats_it() {
 
 #[test]
 fn an_unknown_pass_is_refused_before_the_hunt() {
-    let (finished, findings, _) = hunt(&["--pass-pipeline", "stencil-inlinin"]);
+    let (finished, findings, _) = fuzz(&["--pass-pipeline", "stencil-inlinin"]);
     finished.refusal(2, &["did you mean `stencil-inlining`?"]);
     assert!(findings.is_empty());
 }

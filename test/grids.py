@@ -1,4 +1,7 @@
-"""Runs the program that is named on files as models save them, and compares with NumPy."""
+"""Tests NetCDF input on the grids of real models, such as WRF, ROMS and MOM6, against NumPy.
+
+The only argument is the path of the `halocline` program. netcdf.rs runs this in a scratch folder.
+"""
 
 import subprocess
 import sys
@@ -13,7 +16,7 @@ NAN = np.nan
 
 
 def write(**variables):
-    """Each variable is (dimensions, values), or those and its attributes."""
+    """Writes in.nc. Each variable is (dimensions, values) or (dimensions, values, attributes)."""
     with netCDF4.Dataset("in.nc", "w") as file:
         for name, (dimensions, values, *attributes) in variables.items():
             values, dimensions = np.asarray(values), dimensions.split()

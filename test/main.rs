@@ -1,5 +1,5 @@
-//! Every test that goes through the `halocline` program. Run it from the root of the repository.
-//! `docs/internals/testing.md` lists the environment variables that steer it.
+//! The integration tests, which run the `halocline` program. Run them from the repository's root.
+//! `docs/architecture.md` lists the environment variables that control them.
 
 mod accuracy;
 mod arithmetic;

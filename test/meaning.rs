@@ -1,8 +1,9 @@
-//! What the stencil operations mean, against values worked out by hand, on every target.
+//! The semantics of the stencil dialect's operations, against precomputed values, on every target.
 
 use crate::support::{Field, Trial};
 
-/// A program on fields `%u` and `%v` of six points along i, which start as 1 to 6 and as all -1.
+/// Wraps `body` in a function of two fields with six points along i. `%u` starts as 1, 2, ..., 6,
+/// and `%v` as all -1.
 fn on_lines(body: &str) -> Trial {
     let program = format!(
         "!f = !stencil.field<[0,6]xf64>
@@ -74,7 +75,8 @@ fn empty_points_are_not_stored_and_read_as_zero() {
 
 #[test]
 fn an_unrolled_apply_drops_the_lanes_past_its_bounds() {
-    // The second lane of the last tile would read outside the field.
+    // Five points are unrolled by two, so the last tile's second point lies outside the bounds. If
+    // it were computed, it would read outside the field.
     let unrolled = "stencil.apply(%a = %u : !f) outs (%v : !f) {
           %x = stencil.access %a[0] : !f
           %y = stencil.access %a[1] : !f

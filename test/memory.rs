@@ -1,4 +1,4 @@
-//! Running out of memory is an error, wherever it happens.
+//! Running out of memory gives an error message and never an abort, wherever it happens.
 
 use std::process::Command;
 

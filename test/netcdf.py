@@ -1,4 +1,7 @@
-"""Runs the program that is named on files that xarray writes, and opens its outputs with xarray."""
+"""Tests NetCDF input and output: xarray writes the inputs, and reads the outputs.
+
+The only argument is the path of the `halocline` program. netcdf.rs runs this in a scratch folder.
+"""
 
 import subprocess
 import sys

@@ -1,4 +1,5 @@
-//! NetCDF files in and out. `netcdf.py` makes and checks those of xarray, and `grids.py` those of models.
+//! NetCDF input and output. Two tests run Python scripts: `netcdf.py` exchanges files with xarray,
+//! and `grids.py` covers the grids of real models.
 
 use std::{fs, path::Path, process::Command};
 
@@ -6,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::support::{Field, Finished, binary, finish, python, skip};
 
-/// Has every type, halos that differ, data dimensions, and NaNs among its results.
+/// A program with fields of many element types, unequal halos, data dimensions, and NaN results.
 const MIXED: &str = "stencil mixed(
     inout u, in c[i, j], out v, inout on[i, j]: bool, inout n[k]: i64, inout q[j, k, 2, 3]: f32,
     in table[4]: i8, time, flag: bool,
@@ -31,8 +32,9 @@ fn run(folder: &TempDir, flags: &str, program: &str) -> Finished {
     finish(&mut command(folder.path(), flags), program)
 }
 
-/// A folder in which `MIXED` has written `first.nc`, unless the library is missing.
-fn started(test: &str) -> Option<TempDir> {
+/// Runs [`MIXED`] in a new folder, where it writes `first.nc`, and returns the folder. Skips `test`
+/// and returns `None` if the netCDF-C library is missing.
+fn after_first_run(test: &str) -> Option<TempDir> {
     let folder = tempfile::tempdir().unwrap();
     let first = run(&folder, "--domain 6x5x4 --outputs first.nc", MIXED);
     if first.stderr.contains("need the netCDF-C library") {
@@ -45,7 +47,7 @@ fn started(test: &str) -> Option<TempDir> {
 
 #[test]
 fn a_run_goes_on_from_its_output_with_the_same_bits() {
-    let Some(folder) = started("going on from NetCDF") else {
+    let Some(folder) = after_first_run("going on from NetCDF") else {
         return;
     };
     let program = "stencil s(inout u, in c[i, j], out v, dt) { v = sqrt(u[i+1] - u[j-2])\n u += dt * c[i-1] }";
@@ -84,7 +86,7 @@ fn a_run_goes_on_from_its_output_with_the_same_bits() {
 
 #[test]
 fn every_kind_of_field_comes_back_as_it_was() {
-    let Some(folder) = started("types in NetCDF") else {
+    let Some(folder) = after_first_run("types in NetCDF") else {
         return;
     };
     let with_files = |flags: &str| run(&folder, flags, MIXED).success();
@@ -113,7 +115,7 @@ fn every_kind_of_field_comes_back_as_it_was() {
 
 #[test]
 fn damaged_and_unfit_files_are_refused_and_nothing_is_written() {
-    let Some(folder) = started("bad NetCDF files") else {
+    let Some(folder) = after_first_run("bad NetCDF files") else {
         return;
     };
     let good = fs::read(folder.path().join("first.nc")).unwrap();
@@ -171,7 +173,7 @@ fn damaged_and_unfit_files_are_refused_and_nothing_is_written() {
 
 #[test]
 fn a_full_disk_leaves_the_old_file() {
-    let Some(folder) = started("NetCDF on a full disk") else {
+    let Some(folder) = after_first_run("NetCDF on a full disk") else {
         return;
     };
     for name in ["first.nc", "first.nc4"] {
@@ -199,16 +201,16 @@ fn a_missing_library_is_named() {
 
 #[test]
 fn xarray_agrees() {
-    passes("test/netcdf.py");
+    run_python_tests("test/netcdf.py");
 }
 
 #[test]
 fn arrays_lie_as_their_models_mean() {
-    passes("test/grids.py");
+    run_python_tests("test/grids.py");
 }
 
-fn passes(script: &str) {
-    let Some((python, folder)) = python(script).zip(started(script)) else {
+fn run_python_tests(script: &str) {
+    let Some((python, folder)) = python(script).zip(after_first_run(script)) else {
         return;
     };
     let script = fs::canonicalize(script).unwrap();

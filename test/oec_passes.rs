@@ -1,7 +1,8 @@
-//! The Open Earth Compiler's own tests of its passes, read in place from the corpus.
+//! The Open Earth Compiler's own tests of its passes, read from `HALOCLINE_CORPUS`.
 //!
-//! Their CHECK lines are in the 2020 syntax, and we print today's. So each becomes a [`Fact`]: the
-//! name of an operation with the numbers in it, which some line of our output must state too.
+//! Their CHECK lines are in the MLIR syntax of 2020, so FileCheck cannot match them against our
+//! output. Instead each line is reduced to a [`Fact`], an operation's name and the numbers in it,
+//! and some line of our output must have the same name and numbers.
 
 use std::fs;
 
@@ -9,13 +10,14 @@ use itertools::Itertools;
 
 use crate::support::{corpus, files, halocline, targets};
 
-/// Functions that the dialect refuses: their operations stand outside any apply.
+/// Functions of `ops.mlir` that our verifier rejects, because their operations are not in an apply.
 const BARE: [&str; 3] = ["access", "dyn_access", "index"];
 
 #[derive(Debug, Default)]
 struct Fact {
     operation: String,
-    /// Offsets, corners and sizes, and the numbers before and after `at`.
+    /// The integer lists on the line: offsets, bounds, shapes, and the axis and split point of a
+    /// `stencil.combine`, as in `0 at 32`.
     vectors: Vec<Vec<i64>>,
 }
 
@@ -67,7 +69,8 @@ impl Fact {
 
     fn states(&self, wanted: &Self, flat: bool) -> bool {
         let operation = wanted.operation.replace("bounds", "stencil.apply");
-        // The 2020 syntax gives numbers for a dimension that a field lacks, too.
+        // With `flat`, the case has 2D fields, for which the 2020 syntax still gives three numbers.
+        // Only the first two are compared then.
         let agree = |own: &Vec<i64>, other: &Vec<i64>| {
             own == other || flat && own.len() == 2 && other.starts_with(own)
         };
@@ -79,7 +82,7 @@ impl Fact {
     }
 }
 
-/// The functions of a file, each as its name and its text.
+/// Splits a test file at `// -----`, and returns each case's function name and text.
 fn cases(text: &str) -> Vec<(&str, &str)> {
     let name = |case: &'_ str| case.find("\nfunc @").map(|start| start + "\nfunc @".len());
     let cases = text.split("// -----");
@@ -88,7 +91,8 @@ fn cases(text: &str) -> Vec<(&str, &str)> {
         .collect()
 }
 
-/// Panics unless the lines of `output` state every fact of the lines that start with `prefix`.
+/// Panics unless `output` satisfies the FileCheck directives of `case` that start with `prefix`,
+/// compared as [`Fact`]s and in any order. Returns the number of directives checked.
 fn assert_structure(context: &str, case: &str, prefix: &str, output: &str) -> usize {
     let stated = output
         .lines()
@@ -107,7 +111,7 @@ fn assert_structure(context: &str, case: &str, prefix: &str, output: &str) -> us
     let checks =
         checks.filter(|(kind, _)| kind.is_empty() || kind.starts_with('-') && *kind != "-LABEL");
     let facts = checks.filter_map(|(kind, line)| Some((kind, Fact::of(line)?)));
-    // The most specific go first, so that a vague one does not take their line.
+    // Match the facts with the most numbers first, so that a vaguer one does not use up their line.
     for (kind, wanted) in facts.sorted_by_key(|(_, fact)| usize::MAX - fact.vectors.len()) {
         let matching = stated
             .iter()
@@ -119,7 +123,7 @@ fn assert_structure(context: &str, case: &str, prefix: &str, output: &str) -> us
         if kind == "-NOT" {
             assert!(matching.is_empty(), "{context}: {wanted:?} in\n{output}");
         } else if let Some(count) = count {
-            // FileCheck lets further matches pass, and some of these cases rely on that.
+            // FileCheck's `-COUNT-n` allows more than n matches, and some cases rely on that.
             assert!(
                 matching.len() >= count,
                 "{context}: too few {wanted:?} in\n{output}"
@@ -135,7 +139,8 @@ fn assert_structure(context: &str, case: &str, prefix: &str, output: &str) -> us
     checked
 }
 
-/// Runs a whole program before and after the passes, from the same seeded inputs.
+/// Panics unless the program `after` the passes gives, on every target, the interpreter's results
+/// for the program `before` them. Both get the same seeded random inputs.
 fn assert_same_values(context: &str, before: &str, after: &str) {
     let results = |program: &str, target: &str| {
         let folder = tempfile::tempdir().unwrap();

@@ -23,10 +23,11 @@ const LEGAL: [&str; 11] = [
      parallel-loop-tiling{parallel-loop-tile-sizes=8,2,1},canonicalize",
 ];
 
-/// The programs that are past the limit of `stencil-domain-split`, which copies all stages for each region.
+/// Programs with too many regions for `stencil-domain-split`, which copies the producers for each
+/// region and gives up beyond 10,000 copies.
 const MANY_REGIONS: [&str; 3] = ["column_physics", "corners", "guarded_corners"];
 
-/// The Open Earth Compiler's own route to the GPU.
+/// The passes with which the Open Earth Compiler maps parallel loops to a GPU.
 const UPSTREAM_MAPPING: &str = "test-gpu-greedy-parallel-loop-mapping,convert-parallel-loops-to-gpu,\
     canonicalize,lower-affine,convert-scf-to-std";
 
@@ -88,7 +89,8 @@ fn illegal_orders_name_the_missing_pass() {
     .refusal(1, &["stencil-shape-inference"]);
 }
 
-/// Twelve five-point stencils have 5^12 paths, but only 1,156 distinct (stencil, offset) pairs.
+/// A chain of twelve five-point stencils has 5^12 access paths, but only 1,156 distinct pairs of
+/// stencil and offset. Inlining must compute each pair once, or its cost would be exponential.
 #[test]
 fn inlining_follows_values_and_not_paths() {
     let step = |n| {

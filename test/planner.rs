@@ -1,11 +1,11 @@
-//! What the fusion planner decides, and that every decision keeps the bits.
+//! The autoscheduler's decisions on fusion, and that none of them changes a result.
 
 use itertools::Itertools;
 use serde_json::Value;
 
 use crate::support::{Field, Trial, halocline, targets};
 
-/// What `explain` says of a program on a large domain.
+/// The JSON report of `halocline explain` for a program on 512x512x80.
 fn explain(text: &str, target: &str) -> Value {
     let flags = [
         "explain",
@@ -29,7 +29,8 @@ fn keep(text: &str, stage: &str) -> String {
     stage["keep"].as_str().unwrap().to_owned()
 }
 
-/// Checks a program against the interpreter, as a GPU plans it and as the target itself does.
+/// Checks each compiled target against the interpreter, under its own schedule and under the
+/// schedule chosen for CUDA.
 fn check(text: &str, domain: &str) {
     for target in targets().into_iter().filter(|&target| target != "interp") {
         for pipeline in ["stencil-optimize", "stencil-optimize{target=cuda}"] {
@@ -106,7 +107,8 @@ fn a_sweep_between_two_stencils_keeps_them_apart() {
     check(program, "33x9x12");
 }
 
-/// The box around both fluxes has a row that `u` lacks, and a column that `v` lacks.
+/// `fx` and `fy` share a kernel, which runs on the bounding box of both. That box has one row more
+/// than `u` and one column more than `v`, where the kernel must not read them.
 #[test]
 fn results_of_unlike_bounds_read_nothing_outside_their_fields() {
     let program = "stencil s(in q, in u, in v, out r) {
@@ -163,7 +165,8 @@ fn a_pin_decides_whether_the_reader_marches() {
     assert!(!marches("recompute"));
 }
 
-/// r(j) = (j + 2)² - (j - 1)², by every way of cutting 11 rows into marches, tiles and remainders.
+/// With a(j) = j, r(j) = (j + 2)² - (j - 1)² = 6j + 3. The cases split the 11 rows into marches,
+/// tiles and remainders in different ways.
 #[test]
 fn marching_gives_each_row_its_own_values() {
     let rows = Field::from_fn([3, 14, 1], |[_, j, _]| j as f64 - 1.0);

@@ -1,4 +1,5 @@
-//! `halocline bench` on recordings. They are written here as the manual describes format 1.
+//! `halocline bench` on recordings of stencil calls. The tests build their own recordings, in
+//! format 1 as `docs/profiling.md` describes it.
 
 use std::{fs, io::Write};
 
@@ -18,7 +19,8 @@ fn field(strides: &[i64], is_sampled: bool) -> Value {
     json!({"field": {"strides": strides, "alignment": 24, "same_as": null, "sample": sample}})
 }
 
-/// Three calls of `smooth` in Fortran order, and two in C order with a reversed input.
+/// The `recording.json` of five calls of `smooth`: three in Fortran order, and two in C order with
+/// a negative stride along i for the input.
 fn recording() -> Value {
     let call = |count: u64, u: &[i64], v: &[i64]| {
         let arguments = [
@@ -90,7 +92,8 @@ fn calls_are_checked_and_summed_by_stencil() {
             (&json!(5), &json!(5))
         );
         assert_eq!(smooth["floor_bytes"], 5 * (18 + 16) * 4 * 2 * 8);
-        // An update in place that reads its neighbours goes through a temporary, which a CPU's cache holds.
+        // An in-place update that reads its neighbours needs a temporary. On a GPU that adds memory
+        // traffic, but on the CPU the temporary stays in the cache.
         let [moved, floor] = ["bytes", "floor_bytes"].map(|key| row("in_place")[key].as_u64());
         assert_eq!(moved > floor, target == "cuda");
         assert_eq!(
@@ -107,7 +110,7 @@ fn calls_are_checked_and_summed_by_stencil() {
     );
 }
 
-/// Only the ends of a domain of over 2^22 points are interpreted.
+/// On a domain of more than 2^20 points, only a slab at each end is compared with the interpreter.
 #[test]
 fn a_large_domain_is_checked_at_its_ends() {
     let text = "stencil sums(in u, w, out v) { forward { at k = 0 { v = w }; at k in 1.. { v = v[k-1] + u[i-1] } } }";

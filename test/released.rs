@@ -1,4 +1,5 @@
-//! What earlier releases wrote still opens, with its bits. Each folder of `test/released` is of one commit.
+//! Backward compatibility: files written by earlier releases still load, and give the same bits.
+//! Each folder of `test/released` is named after the commit that wrote its files.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +14,7 @@ use zip::ZipArchive;
 
 use crate::support::{Finished, binary, finish, skip, targets};
 
-/// A copy of the files, so that runs may add to them.
+/// Copies the released files to a temporary folder, since some runs append to them.
 fn released() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for entry in fs::read_dir("test/released/942b6b1")
@@ -40,7 +41,7 @@ fn run(folder: &TempDir, words: &str) -> Finished {
     )
 }
 
-/// The bytes of each array in an archive.
+/// Maps the name of each file in a `.npz` archive to its bytes.
 fn arrays(path: &Path) -> BTreeMap<String, Vec<u8>> {
     let mut archive = ZipArchive::new(File::open(path).unwrap()).unwrap();
     let count = archive.len();

@@ -1,4 +1,4 @@
-//! The maths routines: the same bits everywhere, and the bounds of their approximations.
+//! The maths routines: the same bits on every target, and the error bounds of fast mode.
 
 use halocline_dialects::math::Function;
 use itertools::{Itertools, iproduct, izip};
@@ -9,7 +9,7 @@ use crate::support::{Field, Trial, halocline, targets};
 
 const INF: f64 = f64::INFINITY;
 
-/// A program that stores the nth formula in `rn`.
+/// A program with the inputs `x` and `y` that stores its formulas in the outputs `r0`, `r1`, ...
 fn program(formulas: &[impl AsRef<str>]) -> String {
     let outputs = (0..formulas.len()).map(|n| format!(", out r{n}")).join("");
     let statements = formulas.iter().enumerate();
@@ -17,7 +17,8 @@ fn program(formulas: &[impl AsRef<str>]) -> String {
     format!("stencil f(in x, in y{outputs}) {{\n{}}}", { body }.join(""))
 }
 
-/// An approximation, the true value, and the error allowed in units of the type's epsilon.
+/// An error bound of fast mode: the formula in `x` and `y`, its reference value `r(x, y)`, and the
+/// absolute error allowed as a function of `(x, y, r)`, in units of the type's epsilon.
 type Bound = (&'static str, fn(f64, f64) -> f64, fn(f64, f64, f64) -> f64);
 
 const OF_LOGARITHM: fn(f64, f64, f64) -> f64 = |_, _, r| 4.0 * (1.0 + r.abs());
@@ -26,7 +27,7 @@ fn of_power(x: f64, y: f64, r: f64) -> f64 {
     (2.0 + y.abs() * (2.0 + 4.0 * x.abs().ln().abs())) * r.abs()
 }
 
-/// Those of `docs/reference/maths.md`.
+/// The error bounds that `docs/maths.md` promises for fast mode.
 const BOUNDS: [Bound; 9] = [
     ("x / y", |x, y| x / y, |_, _, r| 2.0 * r.abs()),
     ("sqrt(x)", |x, _| x.sqrt(), |_, _, r| 2.0 * r),
@@ -56,7 +57,8 @@ macro_rules! in_precision {
                 trial.flags(&["--precision", stringify!($float)])
             }
 
-            /// A target without fused multiply-add builds it, and one that has it may flush.
+            /// Covers subnormals and extremes, where targets could differ: one without fused
+            /// multiply-add emulates it, and one that has it may flush subnormals to zero.
             #[test]
             fn agree_to_the_bit_over_the_whole_range() {
                 let (tiny, huge) = ($float::MIN_POSITIVE, $float::MAX);
@@ -78,7 +80,8 @@ macro_rules! in_precision {
 
                 let call =
                     |f: Function| format!("{}({})", f.name(), ["x", "y"][..f.arity()].join(", "));
-                // In small programs, which a software device compiles far sooner than one large one.
+                // Use three functions per program: a software Vulkan device compiles several small
+                // programs much faster than one large one.
                 for formulas in Function::ALL.map(call).chunks(3) {
                     let trial = trial(formulas, &pairs).run();
                     for ((n, formula), target) in iproduct!(formulas.iter().enumerate(), targets())

@@ -1,4 +1,5 @@
-//! No command loses data, and no run succeeds that should not.
+//! Protection of the user's data: no command destroys a file by accident, and a run that has gone
+//! wrong, for example by producing NaNs, does not report success.
 
 use std::{
     fs::{self, Permissions},
@@ -19,26 +20,27 @@ const HEAT: &str = "stencil heat(inout u[i, j]) {
     u += 0.1 * (u[i-1] + u[i+1] + u[j-1] + u[j+1] - 4 * u)
 }";
 
-/// A folder with a program in `p.stencil`.
-struct Bench(TempDir);
+/// A temporary folder in which commands run, with a program in `p.stencil`.
+struct Sandbox(TempDir);
 
-impl Bench {
+impl Sandbox {
     fn new(program: &str) -> Self {
-        let bench = Self(tempfile::tempdir().unwrap());
-        bench.write("p.stencil", program);
-        bench
+        let sandbox = Self(tempfile::tempdir().unwrap());
+        sandbox.write("p.stencil", program);
+        sandbox
     }
 
-    /// The same with `HEAT`, and its series of the steps 0, 2 and 4 in `s.nc`.
+    /// A folder with the program [`HEAT`], and its time series of the steps 0, 2 and 4 in `s.nc`.
+    /// Skips the test and returns `None` if the netCDF-C library is missing.
     fn with_series() -> Option<Self> {
-        let bench = Self::new(HEAT);
-        let first = bench.run("--domain 16x16x1 --steps 4 --every 2 --outputs s.nc");
+        let sandbox = Self::new(HEAT);
+        let first = sandbox.run("--domain 16x16x1 --steps 4 --every 2 --outputs s.nc");
         if first.stderr.contains("need the netCDF-C library") {
             skip("a test of series", "netCDF-C is not installed");
             return None;
         }
         first.success();
-        Some(bench)
+        Some(sandbox)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -72,7 +74,8 @@ impl Bench {
         self.halocline(&format!("run p.stencil --target interp {flags}"))
     }
 
-    /// Panics unless a command is refused with all of `phrases`, and leaves a file as it was.
+    /// Panics unless the command `words` fails with all of `phrases` in its error, and leaves the
+    /// file `name` unchanged.
     #[track_caller]
     fn keeps(&self, name: &str, words: &str, phrases: &[&str]) {
         let before = self.read(name);
@@ -80,7 +83,7 @@ impl Bench {
         assert!(self.read(name) == before, "{words}");
     }
 
-    /// Panics unless the last record of `s.nc` is of this step.
+    /// Panics unless the last record of `s.nc` holds the time step `step`.
     #[track_caller]
     fn ends_with(&self, step: u64) {
         let said = self.run("--inputs s.nc").stderr;
@@ -93,10 +96,10 @@ impl Bench {
 
 #[test]
 fn no_output_takes_the_place_of_a_source_by_any_name() {
-    let bench = Bench::new(HEAT);
-    bench.write("pins", "version = 1");
-    symlink("p.stencil", bench.path("link.png")).unwrap();
-    fs::hard_link(bench.path("p.stencil"), bench.path("twin")).unwrap();
+    let sandbox = Sandbox::new(HEAT);
+    sandbox.write("pins", "version = 1");
+    symlink("p.stencil", sandbox.path("link.png")).unwrap();
+    fs::hard_link(sandbox.path("p.stencil"), sandbox.path("twin")).unwrap();
     for words in [
         "compile p.stencil --emit ptx -o ./p.stencil",
         "compile p.stencil --emit ptx -o twin",
@@ -106,21 +109,21 @@ fn no_output_takes_the_place_of_a_source_by_any_name() {
         "tune p.stencil -o p.stencil",
         "run p.stencil --plot link.png",
     ] {
-        bench.keeps("p.stencil", words, &["would destroy"]);
+        sandbox.keeps("p.stencil", words, &["would destroy"]);
     }
-    bench.keeps(
+    sandbox.keeps(
         "pins",
         "tune p.stencil --schedule pins -o pins",
         &["would destroy pins"],
     );
-    bench.write("other.stencil", HEAT);
-    bench.keeps(
+    sandbox.write("other.stencil", HEAT);
+    sandbox.keeps(
         "other.stencil",
         "opt p.stencil -o other.stencil",
         &["would destroy"],
     );
-    symlink("p.stencil", bench.path("link.npz")).unwrap();
-    bench.keeps(
+    symlink("p.stencil", sandbox.path("link.npz")).unwrap();
+    sandbox.keeps(
         "p.stencil",
         "run p.stencil --outputs link.npz",
         &["would destroy"],
@@ -129,103 +132,103 @@ fn no_output_takes_the_place_of_a_source_by_any_name() {
 
 #[test]
 fn inputs_are_updated_in_place_only_if_nothing_is_lost() {
-    let bench = Bench::new("stencil s(inout u[i], out r[i]) { u += 1\n r = u }");
+    let sandbox = Sandbox::new("stencil s(inout u[i], out r[i]) { u += 1\n r = u }");
     let run = |flags: &str| format!("run p.stencil --target interp --inputs {flags}");
-    bench.array("case/u.npy", &[0.1, 0.2]);
-    bench.array("case/w.npy", &[1.0, 2.0]);
-    bench.keeps(
+    sandbox.array("case/u.npy", &[0.1, 0.2]);
+    sandbox.array("case/w.npy", &[1.0, 2.0]);
+    sandbox.keeps(
         "case/u.npy",
         &run("case --outputs case/ --precision f32"),
         &["float64 values of `u`"],
     );
-    bench.keeps(
+    sandbox.keeps(
         "case/u.npy",
         &run("case --outputs case --bind u=w"),
         &["lose the array `u`"],
     );
-    bench.keeps(
+    sandbox.keeps(
         "case/w.npy",
         "tune p.stencil --inputs case -o case/w.npy",
         &["would destroy"],
     );
-    fs::create_dir(bench.path("links")).unwrap();
-    symlink("../case/u.npy", bench.path("links/u.npy")).unwrap();
-    bench.keeps(
+    fs::create_dir(sandbox.path("links")).unwrap();
+    symlink("../case/u.npy", sandbox.path("links/u.npy")).unwrap();
+    sandbox.keeps(
         "case/u.npy",
         &run("links --outputs case"),
         &["would destroy links/u.npy"],
     );
 
-    bench.run("--inputs case --outputs case.npz").success();
-    bench.write("p.stencil", "stencil s(in u[i], out v[i]) { v = u }");
-    bench
+    sandbox.run("--inputs case --outputs case.npz").success();
+    sandbox.write("p.stencil", "stencil s(in u[i], out v[i]) { v = u }");
+    sandbox
         .run("--inputs case.npz --outputs ./case.npz")
         .success();
-    let archive = ZipArchive::new(fs::File::open(bench.path("case.npz")).unwrap()).unwrap();
+    let archive = ZipArchive::new(fs::File::open(sandbox.path("case.npz")).unwrap()).unwrap();
     assert_eq!(archive.len(), 3);
-    bench.write(
+    sandbox.write(
         "p.stencil",
         "stencil s(in r[i], in v[i], out d[i]) { d = r + v }",
     );
-    bench.run("--inputs case.npz --outputs sums").success();
+    sandbox.run("--inputs case.npz --outputs sums").success();
     assert_eq!(
-        Field::<f64>::read(&bench.path("sums/d.npy")).values,
+        Field::<f64>::read(&sandbox.path("sums/d.npy")).values,
         [2.2, 2.4]
     );
 }
 
 #[test]
 fn modes_are_kept_and_write_protection_is_respected() {
-    let bench = Bench::new(HEAT);
+    let sandbox = Sandbox::new(HEAT);
     let chmod =
-        |name, mode| fs::set_permissions(bench.path(name), Permissions::from_mode(mode)).unwrap();
+        |name, mode| fs::set_permissions(sandbox.path(name), Permissions::from_mode(mode)).unwrap();
     for (name, words) in [
         ("o.mlir", "opt p.stencil -o o.mlir"),
         ("o.npz", "run p.stencil --target interp --outputs o.npz"),
         ("o/u.npy", "run p.stencil --target interp --outputs o"),
     ] {
-        bench.halocline(words).success();
+        sandbox.halocline(words).success();
         chmod(name, 0o600);
-        bench.halocline(words).success();
+        sandbox.halocline(words).success();
         assert_eq!(
-            bench.path(name).metadata().unwrap().permissions().mode() & 0o777,
+            sandbox.path(name).metadata().unwrap().permissions().mode() & 0o777,
             0o600
         );
         chmod(name, 0o444);
-        bench.keeps(name, words, &["cannot write", "permission denied"]);
+        sandbox.keeps(name, words, &["cannot write", "permission denied"]);
     }
 }
 
 #[test]
 fn a_bad_output_is_refused_before_the_work() {
-    let bench = Bench::new(HEAT);
+    let sandbox = Sandbox::new(HEAT);
     let endless = "--steps 1000000000000 --outputs";
-    bench
+    sandbox
         .run(&format!("{endless} out.grib"))
         .refusal(1, &["`.grib` is no format"]);
-    bench
+    sandbox
         .run(&format!("{endless} p.stencil/out"))
         .refusal(1, &["cannot write"]);
-    bench
+    sandbox
         .run(&format!("{endless} s.nc4 --every 9"))
         .refusal(1, &["NetCDF-4", "`.nc`"]);
-    bench
+    sandbox
         .halocline("tune p.stencil --seconds 100000 -o absent/t.toml")
         .refusal(1, &["no folder absent"]);
-    assert_eq!(fs::read_dir(&bench.0).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(&sandbox.0).unwrap().count(), 1);
     assert!(
-        bench
+        sandbox
             .run("--outputs run.2")
             .stderr
             .contains("random values for `u`")
     );
-    bench.run("--outputs run.old/").success();
-    assert!(bench.path("run.2/u.npy").exists() && bench.path("run.old/u.npy").exists());
+    sandbox.run("--outputs run.old/").success();
+    assert!(sandbox.path("run.2/u.npy").exists() && sandbox.path("run.old/u.npy").exists());
 }
 
 #[test]
 fn a_series_is_replaced_only_on_request() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
     for flags in ["--steps 2 --every 1 --outputs s.nc", "--outputs s.nc"] {
@@ -234,18 +237,18 @@ fn a_series_is_replaced_only_on_request() {
             "`--inputs s.nc --outputs s.nc`",
             "`--overwrite`",
         ];
-        bench.keeps("s.nc", &format!("run p.stencil {flags}"), &phrases);
+        sandbox.keeps("s.nc", &format!("run p.stencil {flags}"), &phrases);
     }
-    bench.keeps("s.nc", "opt p.stencil -o s.nc", &["would destroy"]);
-    bench
+    sandbox.keeps("s.nc", "opt p.stencil -o s.nc", &["would destroy"]);
+    sandbox
         .run("--steps 1 --every 1 --outputs s.nc --overwrite")
         .success();
-    bench.ends_with(1);
+    sandbox.ends_with(1);
 }
 
 #[test]
 fn a_time_loop_that_runs_as_one_plan_does_not_go_on() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
     let counting = r#"
@@ -268,87 +271,90 @@ fn a_time_loop_that_runs_as_one_plan_does_not_go_on() {
           }
           return
         }"#;
-    bench.write("p.mlir", counting);
-    bench
+    sandbox.write("p.mlir", counting);
+    sandbox
         .halocline("run p.mlir --steps 3 --outputs a.nc")
         .success();
-    let again = bench.halocline("run p.mlir --steps 3 --inputs a.nc --outputs b.nc");
+    let again = sandbox.halocline("run p.mlir --steps 3 --inputs a.nc --outputs b.nc");
     again.refusal(1, &["cannot go on", "its counter"]);
-    assert!(!bench.path("b.nc").exists());
+    assert!(!sandbox.path("b.nc").exists());
 }
 
 #[test]
 fn only_the_same_program_in_the_same_arithmetic_goes_on() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
-    bench.write("edited.stencil", HEAT.replace("0.1", "0.2"));
+    sandbox.write("edited.stencil", HEAT.replace("0.1", "0.2"));
     for (words, cause) in [
         ("edited.stencil", "by another program"),
         ("p.stencil --math fast", "with `--math strict`"),
         ("p.stencil --precision f32", "in another precision"),
     ] {
         let words = format!("run {words} --target interp --inputs s.nc");
-        bench.keeps(
+        sandbox.keeps(
             "s.nc",
             &format!("{words} --outputs s.nc --overwrite"),
             &[cause],
         );
-        let said = bench.halocline(&words).stderr;
+        let said = sandbox.halocline(&words).stderr;
         assert!(
             said.contains("starts at step 0") && !said.contains("going on"),
             "{said}"
         );
     }
-    bench.keeps(
+    sandbox.keeps(
         "s.nc",
         "run p.stencil --inputs s.nc --record 1 --outputs s.nc",
         &["its last record"],
     );
-    bench.write(
+    sandbox.write(
         "p.stencil",
         format!("# A comment.\n{}", HEAT.replace("    ", "\t")),
     );
-    bench
+    sandbox
         .run("--inputs s.nc --steps 3 --outputs s.nc")
         .success();
-    bench.ends_with(7);
+    sandbox.ends_with(7);
 }
 
 #[test]
 fn a_second_writer_is_refused() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
-    let length = || bench.path("s.nc").metadata().unwrap().len();
+    let length = || sandbox.path("s.nc").metadata().unwrap().len();
     let (before, words) = (
         length(),
         "run p.stencil --target interp --inputs s.nc --outputs s.nc",
     );
-    let mut endless = bench.command(&format!("{words} --steps 1000000000000 --every 500"));
+    let mut endless = sandbox.command(&format!("{words} --steps 1000000000000 --every 500"));
     let mut first = endless.stderr(Stdio::null()).spawn().unwrap();
     while length() == before && first.try_wait().unwrap().is_none() {
         thread::sleep(Duration::from_millis(10));
     }
     let others = [
-        bench.halocline(words),
-        bench.run("--outputs s.nc --overwrite"),
+        sandbox.halocline(words),
+        sandbox.run("--outputs s.nc --overwrite"),
     ];
     first.kill().and_then(|()| first.wait()).unwrap();
     others
         .iter()
         .for_each(|other| other.refusal(1, &["another process is writing it"]));
-    bench.halocline(words).success();
+    sandbox.halocline(words).success();
 }
 
 #[test]
 fn a_full_disk_leaves_the_records_that_the_error_names() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
-    let (start, flags) = (bench.read("s.nc"), "--inputs s.nc --every 1 --outputs s.nc");
+    let (start, flags) = (
+        sandbox.read("s.nc"),
+        "--inputs s.nc --every 1 --outputs s.nc",
+    );
     for blocks in [20, 21, 22, 23, 300] {
-        bench.write("s.nc", &start);
+        sandbox.write("s.nc", &start);
         let script = format!(
             "ulimit -f {blocks}; exec \"$0\" run p.stencil --target interp --steps 999 {flags}"
         );
@@ -357,7 +363,7 @@ fn a_full_disk_leaves_the_records_that_the_error_names() {
             shell
                 .args(["-c", &script])
                 .arg(binary())
-                .current_dir(&bench.0),
+                .current_dir(&sandbox.0),
             "",
         );
         failed.refusal(1, &["cannot write s.nc"]);
@@ -366,47 +372,48 @@ fn a_full_disk_leaves_the_records_that_the_error_names() {
             .trim_end()
             .split_once("keeps its records up to step ")
             .unwrap();
-        let (step, kept) = (step.parse::<u64>().unwrap(), bench.read("s.nc"));
-        bench.write("s.nc", &start);
-        bench
+        let (step, kept) = (step.parse::<u64>().unwrap(), sandbox.read("s.nc"));
+        sandbox.write("s.nc", &start);
+        sandbox
             .run(&format!("--steps {} {flags}", step - 4))
             .success();
-        assert!(bench.read("s.nc") == kept, "{blocks} blocks");
+        assert!(sandbox.read("s.nc") == kept, "{blocks} blocks");
     }
 }
 
 #[test]
 fn a_record_without_its_step_is_passed_over_and_written_again() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
-    let whole = bench.read("s.nc");
-    bench.write("s.nc", [&whole[..whole.len() - 1000], &[0; 1000]].concat());
-    bench.ends_with(2);
-    bench
+    let whole = sandbox.read("s.nc");
+    sandbox.write("s.nc", [&whole[..whole.len() - 1000], &[0; 1000]].concat());
+    sandbox.ends_with(2);
+    sandbox
         .run("--inputs s.nc --steps 2 --outputs s.nc")
         .success();
-    assert!(bench.read("s.nc") == whole);
+    assert!(sandbox.read("s.nc") == whole);
 }
 
 #[test]
 fn a_simulation_stops_at_the_step_in_which_it_blows_up() {
-    // `n` counts down, and `u` is divided by it.
-    let bench = Bench::new(
+    // `n` counts down, and `u` is divided by it, so `u` becomes NaN in the step where `n` reaches
+    // 0.
+    let sandbox = Sandbox::new(
         "stencil s(inout n[i], inout u[i], in sea[i]) { n -= 1\n u = u * n / n + 0 * sea }",
     );
     for (target, sea) in itertools::iproduct!(targets(), [1.0, f64::NAN]) {
-        bench.array("case/n.npy", &[9999.0, 2345.0]);
-        bench.array("case/u.npy", &[1.0, 1.0]);
-        bench.array("case/sea.npy", &[sea, 1.0]);
+        sandbox.array("case/n.npy", &[9999.0, 2345.0]);
+        sandbox.array("case/u.npy", &[1.0, 1.0]);
+        sandbox.array("case/sea.npy", &[sea, 1.0]);
         let run = |flags| {
-            bench.halocline(&format!(
+            sandbox.halocline(&format!(
                 "run p.stencil --target {target} --inputs case {flags}"
             ))
         };
         run("--steps 5000 --outputs out")
             .refusal(1, &["`u` turned to NaN in step 2345", "--allow-nan"]);
-        assert!(!bench.path("out").exists());
+        assert!(!sandbox.path("out").exists());
         run("--steps 2344").success();
         run("--steps 2400 --allow-nan").success();
     }
@@ -414,45 +421,45 @@ fn a_simulation_stops_at_the_step_in_which_it_blows_up() {
 
 #[test]
 fn missing_values_may_spread_and_results_may_be_nan() {
-    let bench = Bench::new(
+    let sandbox = Sandbox::new(
         "stencil s(inout u[i], out r[i]) { boundary periodic i\n u += 0 * u[i+1]\n r = sqrt(-u) }",
     );
-    bench.array("case/u.npy", &[f64::NAN, 1.0, 1.0, 1.0, 1.0, 1.0]);
-    bench.run("--inputs case --steps 4").success();
-    bench
+    sandbox.array("case/u.npy", &[f64::NAN, 1.0, 1.0, 1.0, 1.0, 1.0]);
+    sandbox.run("--inputs case --steps 4").success();
+    sandbox
         .run("--inputs case --steps 9")
         .refusal(1, &["`u` turned to NaN in step 5"]);
-    bench.array("case/u.npy", &[1.0, 1.0]);
-    bench.run("--inputs case --steps 9").success();
+    sandbox.array("case/u.npy", &[1.0, 1.0]);
+    sandbox.run("--inputs case --steps 9").success();
 }
 
 #[test]
 fn a_halo_does_not_hide_that_no_number_is_left() {
-    let bench = Bench::new("stencil s(inout u[i]) { u += 0 * (u[i-1] + u[i+1]) }");
-    bench.array("case/u.npy", &[1.0, f64::NAN, 1.0, 1.0, 1.0, 1.0]);
-    bench
+    let sandbox = Sandbox::new("stencil s(inout u[i]) { u += 0 * (u[i-1] + u[i+1]) }");
+    sandbox.array("case/u.npy", &[1.0, f64::NAN, 1.0, 1.0, 1.0, 1.0]);
+    sandbox
         .run("--inputs case --steps 9")
         .refusal(1, &["`u` turned to NaN in step 3"]);
 }
 
 #[test]
 fn neither_a_library_nor_a_fit_replaces_what_is_the_users() {
-    let bench = Bench::new("stencil s(inout u[i]) { u += 1 }");
-    bench.write("s.f90", "module s\nend module\n");
+    let sandbox = Sandbox::new("stencil s(inout u[i]) { u += 1 }");
+    sandbox.write("s.f90", "module s\nend module\n");
     let library = "compile p.stencil --target cpu --emit library -o .";
-    bench.keeps("s.f90", library, &["not written by Halocline"]);
-    bench
+    sandbox.keeps("s.f90", library, &["not written by Halocline"]);
+    sandbox
         .halocline("fit p.stencil --target cpu --timings t.jsonl -o t.jsonl")
         .refusal(1, &["would destroy t.jsonl"]);
 }
 
 #[test]
 fn a_series_that_blows_up_keeps_its_good_records() {
-    let Some(bench) = Bench::with_series() else {
+    let Some(sandbox) = Sandbox::with_series() else {
         return;
     };
-    bench.write("p.stencil", "stencil s(inout u[i]) { u *= 1e50 }");
-    let failed = bench.run("--steps 99 --every 4 --outputs s.nc --overwrite");
+    sandbox.write("p.stencil", "stencil s(inout u[i]) { u *= 1e50 }");
+    let failed = sandbox.run("--steps 99 --every 4 --outputs s.nc --overwrite");
     failed.refusal(
         1,
         &[
@@ -460,34 +467,34 @@ fn a_series_that_blows_up_keeps_its_good_records() {
             "s.nc keeps its records up to step 4",
         ],
     );
-    bench.ends_with(4);
+    sandbox.ends_with(4);
 }
 
 #[test]
 fn arrays_of_one_length_are_shifted_only_as_stated() {
-    let bench = Bench::new("stencil s(in a[i], in b[i], out r[i]) { r = a[i+1] + b[i-1] }");
-    bench.array("case/a.npy", &[1.0, 2.0, 3.0]);
-    bench.array("case/b.npy", &[10.0, 20.0, 30.0]);
+    let sandbox = Sandbox::new("stencil s(in a[i], in b[i], out r[i]) { r = a[i+1] + b[i-1] }");
+    sandbox.array("case/a.npy", &[1.0, 2.0, 3.0]);
+    sandbox.array("case/b.npy", &[10.0, 20.0, 30.0]);
     let readings = [
         ("--origin a=i:0 --origin b=i:1", &[12.0, 23.0][..]),
         ("--origin a=i:1 --origin b=i:1", &[13.0]),
     ];
-    bench
+    sandbox
         .run("--inputs case")
         .refusal(1, &readings.map(|(flags, _)| flags));
     for (flags, expected) in readings {
-        bench
+        sandbox
             .run(&format!("--inputs case --outputs out {flags}"))
             .success();
         assert_eq!(
-            Field::<f64>::read(&bench.path("out/r.npy")).values,
+            Field::<f64>::read(&sandbox.path("out/r.npy")).values,
             expected
         );
     }
-    bench
+    sandbox
         .run("--inputs case --origin a=0 --origin b=0")
         .refusal(1, &["the array of `b`", "-1..1 are needed"]);
-    bench
+    sandbox
         .run("--inputs case --origin a=0 --origin b=1 --origin c=1")
         .refusal(1, &["names `c`"]);
 }

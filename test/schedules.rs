@@ -1,4 +1,4 @@
-//! Names of stages, and pins in the source and in schedule files.
+//! How stages are named, and pins: scheduling choices fixed in the source or in a schedule file.
 
 use std::fs;
 

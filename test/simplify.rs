@@ -1,4 +1,4 @@
-//! `stencil-simplify`: the arithmetic that it leaves, and that the results stay right.
+//! `stencil-simplify`: how many operations remain after it, and that results stay correct.
 
 use itertools::{Itertools, iproduct};
 use rand::{SeedableRng, seq::SliceRandom};
@@ -10,7 +10,8 @@ const DOMAIN: [&str; 2] = ["--domain", "9x7x5"];
 const STRICT: &str = "canonicalize,stencil-simplify";
 const FAST: &str = "canonicalize,stencil-simplify{fast}";
 
-/// Operations at a point, over all stages. A fused multiply-add counts as one of each.
+/// Operation counts per grid point, summed over all stages. A fused multiply-add counts as one
+/// addition and one multiplication.
 #[derive(Debug, PartialEq)]
 struct Work {
     additions: usize,
@@ -35,7 +36,8 @@ fn work(program: &str, pipeline: &str) -> Work {
     }
 }
 
-/// The sum of `weight * u[offset]`, in the order that a seed gives.
+/// A stencil that sums `weight * u[offset]` over the taps, in an order shuffled by `seed`. Each
+/// weight includes its `*`, and `scalars` declares further parameters, as in `, a, b`.
 fn filter(scalars: &str, taps: &[([i64; 3], String)], seed: u64) -> String {
     let term =
         |([i, j, k], weight): &([i64; 3], String)| format!("{weight} u[i{i:+}, j{j:+}, k{k:+}]");
@@ -47,7 +49,8 @@ fn filter(scalars: &str, taps: &[([i64; 3], String)], seed: u64) -> String {
     )
 }
 
-/// The taps of a square whose weights are the products of two of `side`.
+/// The taps of a separable square filter, whose weights are the outer product of `side` with
+/// itself.
 fn square(side: &[&str]) -> Vec<([i64; 3], String)> {
     let side = (-(side.len() as i64) / 2..).zip(side);
     let taps = iproduct!(side.clone(), side);
@@ -55,8 +58,9 @@ fn square(side: &[&str]) -> Vec<([i64; 3], String)> {
         .collect()
 }
 
-/// The work in fast mode, which must be the same for several orders of terms, and must not grow
-/// when the new stages are inlined again. The results are checked too.
+/// A filter's operation counts after simplification in fast mode. Panics if the results are wrong,
+/// if the counts depend on the order of the terms, or if inlining the new stages again gives more
+/// operations than the original program had.
 fn fast_work(scalars: &str, taps: &[([i64; 3], String)]) -> Work {
     let programs = [1, 2, 3].map(|seed| filter(scalars, taps, seed));
     let flags = [&DOMAIN[..], &["--math", "fast", "--check"]].concat();
@@ -216,7 +220,8 @@ fn count(program: &str, pipeline: &str, name: &str) -> usize {
     optimized(program, pipeline).matches(name).count()
 }
 
-/// Every pair of the values at which rules go wrong, as two fields.
+/// Two fields that together hold every pair of the values that tend to break rewrite rules: zeros,
+/// subnormals, the largest float, infinities and NaN, with both signs.
 fn hostile_pairs() -> [Field<f64>; 2] {
     let sizes = [
         0.0,
@@ -232,7 +237,8 @@ fn hostile_pairs() -> [Field<f64>; 2] {
     [0, 1].map(|axis| Field::from_fn([16, 16, 1], |at| values[at[axis]]))
 }
 
-/// Checks `r = ...` of `a` and `b` against Rust's own arithmetic, in every bit.
+/// Asserts that `statements`, which compute `r` from `a` and `b`, give the same bits as `expected`
+/// on all [`hostile_pairs`]. Returns the whole program's text.
 fn agrees_on_hostile_values(statements: &str, expected: impl Fn(f64, f64) -> f64) -> String {
     let program = format!("stencil s(in a, in b, out r) {{\n{statements}\n}}");
     let [a, b] = hostile_pairs();

@@ -33,7 +33,7 @@ def absolute(text: str) -> Path:
 
 
 def program(text: str) -> Path:
-    """A file that the peers take, so that a mistake shows before anything is built."""
+    """Parses a program argument, and checks that the peers support it before anything is built."""
     try:
         compulsory_elements(read(Path(text)))
     except (OSError, ValueError) as error:
@@ -43,7 +43,7 @@ def program(text: str) -> Path:
     return absolute(text)
 
 
-def grammar() -> argparse.ArgumentParser:
+def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="peers", description=__doc__)
     modes, cores = parser.add_subparsers(required=True), len(os.sched_getaffinity(0))
     on_gpu = modes.add_parser("gpu", help="beside JAX, torch.compile, GT4Py and the paper's method")
@@ -74,7 +74,7 @@ def grammar() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    parser = grammar()
+    parser = argument_parser()
     options = parser.parse_args()
     needs_compiler = options.compare is cpu.compare or (
         gpu.TUNED in options.entrants or ("halocline" in options.entrants and not options.plans)

@@ -1,4 +1,4 @@
-"""The comparison on the CPU. All builds run side by side first, and then each timing runs alone."""
+"""The comparison on the CPU. All builds run in parallel first, and then each timing runs alone."""
 
 from __future__ import annotations
 
@@ -35,20 +35,23 @@ VARIANTS = {
     "c": ("staged", "inlined"),
 }
 ENTRANTS = ["halocline", *VARIANTS]
-CONTENDER = (
-    1.5  # a variant is dropped if it is this much slower than another, by the best of two samples
-)
+# A variant is not timed in full if the better of its first two samples takes more than this many
+# times as long as that of its entrant's fastest variant.
+MAX_SLOWDOWN = 1.5
 
 Builds = dict[tuple[str, str], Future[Any]]  # by entrant and variant
 
 
 def peer_devito() -> Any:
-    """The module, which only those who have Devito can import."""
+    """Imports `peer_devito` on demand, since Devito is an optional dependency."""
     return importlib.import_module("peer_devito")
 
 
 def build(program: Program, dtype: str, entrant: str, variant: str, scratch: Path) -> Any:
-    """Runs in a process of its own. GT4Py leaves its result in its cache."""
+    """Compiles one variant of a peer, in a worker process.
+
+    Returns what the peer's `bind` takes, or None for GT4Py, which leaves the result in its cache.
+    """
     if entrant == "c":
         return peer_c.build(program, dtype, variant, Path(tempfile.mkdtemp(dir=scratch)))
     if entrant == "devito":
@@ -58,12 +61,12 @@ def build(program: Program, dtype: str, entrant: str, variant: str, scratch: Pat
 
 
 class Case:
-    """One program in one precision, on sets of buffers that the C loops and Devito share."""
+    """One program in one precision, with the buffer sets that the C loops and Devito share."""
 
     def __init__(
         self, inputs: Inputs, dtype: str, host: Host, pool: ThreadPoolExecutor, folder: Path
     ) -> None:
-        """Also writes the inputs to `folder`, for Halocline."""
+        """Allocates the buffers and draws the inputs, which it saves in `folder` for Halocline."""
         program = self.program = inputs.program
         self.dtype, self.host, self.layout = dtype, host, layout(program, dtype)
         first = {name: host.allocate(field.shape, dtype) for name, field in self.layout.items()}
@@ -76,7 +79,8 @@ class Case:
 
         drawn = pool.map(draw, range(len(program.inputs)), program.inputs)
         self.reference = Reference(program, dict(zip(program.inputs, drawn)), pool)
-        # The temporaries do not rotate, which can only help a peer.
+        # Each set has its own copy of the fields, but all share the temporaries. Those may then
+        # stay in the cache, which can only favour a peer.
         self.sets = [first] + [
             first
             | {n: host.allocate(self.layout[n].shape, dtype, first[n]) for n in program.fields}
@@ -84,7 +88,10 @@ class Case:
         ]
 
     def instances(self, entrant: str, built: Any) -> list[Instance]:
-        """A peer on each set. The outputs of the last, which is to be checked, start as NaNs."""
+        """Binds a compiled peer to each buffer set.
+
+        The last set is the one that is checked, so its outputs are first filled with NaNs.
+        """
         program, last = self.program, self.sets[-1]
         for name in last.keys() - program.inputs:
             self.host.poison(last[name])
@@ -102,7 +109,10 @@ class Case:
 def measure(
     options: Namespace, case: Case, builds: Builds, ours: Callable[[], float]
 ) -> list[Record]:
-    """A record for each entrant, which is that of its fastest variant, and one for each failure."""
+    """Checks and times every variant of every entrant. `ours` times Halocline, in microseconds.
+
+    Returns the record of each entrant's fastest variant, and a record for each failure.
+    """
     failures: list[Record] = []
     passed: dict[tuple[str, str], Record] = {}
     timers: dict[tuple[str, str], Callable[[], float]] = {}
@@ -133,13 +143,13 @@ def measure(
     times: dict[tuple[str, str], list[float]] = {
         (entrant, variant): []
         for entrant, variant in passed
-        if variants(entrant)[variant] <= CONTENDER * min(variants(entrant).values())
+        if variants(entrant)[variant] <= MAX_SLOWDOWN * min(variants(entrant).values())
     }
-    # In turns, so that whatever else the machine does falls on all.
+    # Interleave the entrants, so that background load affects all of them alike.
     for _ in range(options.rounds):
         for key in list(times):
             with recording_failure(*key):
-                times[key] = [*times.pop(key), timers[key]()]  # a failure leaves it out
+                times[key] = [*times.pop(key), timers[key]()]  # a failure drops the variant
     for key, rounds in times.items():
         passed[key] |= {"microseconds": round(statistics.median(rounds), 2), "rounds": rounds}
     best: dict[str, Record] = {}
@@ -149,7 +159,10 @@ def measure(
 
 
 def build_all(options: Namespace, scratch: Path) -> list[tuple[Path, str, Future[Inputs], Builds]]:
-    """For each file and precision, the scales of its inputs and its peers."""
+    """Builds every peer in parallel, for each program and precision.
+
+    Returns tuples of the path, the precision, the input generator and the builds.
+    """
     with ProcessPoolExecutor(options.jobs) as pool:
         cases = []
         for path in options.programs:
@@ -170,7 +183,7 @@ def build_all(options: Namespace, scratch: Path) -> list[tuple[Path, str, Future
 
 
 def compare(options: Namespace) -> bool:
-    """Whether every variant of every entrant ran and passed its check."""
+    """Runs the comparison, and returns whether every variant ran and passed its check."""
     set_threads(options.threads)
     with tempfile.TemporaryDirectory() as scratch:
         environ.setdefault("GT_CACHE_ROOT", scratch)
@@ -181,7 +194,8 @@ def compare(options: Namespace) -> bool:
 
 def compare_programs(options: Namespace, scratch: Path) -> bool:
     log, cases, host = Log(options.out), build_all(options, scratch), Host(scratch)
-    # Any run of `bench` measures the rate of a copy. One rate sets all floors.
+    # Every run of `halocline bench` measures the copy bandwidth. Take it from one tiny run, so that
+    # the floors (the times of the compulsory memory traffic) all use the same bandwidth.
     probe = bench(options, options.programs[0], (8, 8, 8))
     rate = probe["bytes"] / probe["floor_microseconds"] * 1e6
     domain = "x".join(map(str, options.domain))

@@ -1,4 +1,7 @@
-"""The comparison on the CPU of programs that cannot be generated for the peers, such as sweeps."""
+"""The CPU comparison with GT4Py on programs that are written out in GTScript.
+
+It covers what the peers' code generators do not support, such as vertical sweeps.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from report import table
 BACKEND = "gt:cpu_ifirst"
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 
-# Two of `benchmarks/programs` in GTScript, each with the same arithmetic.
+# GTScript versions of two programs in `benchmarks/programs`, with the same arithmetic.
 GTSCRIPT = {
     "limited_diffusion": """\
 with computation(PARALLEL), interval(...):
@@ -53,7 +56,10 @@ with computation(BACKWARD):
 
 
 def fields_of(name: str, domain: Vec) -> dict[str, Field]:
-    """The arguments of a program, with the output last. All have a halo of 2 along i and j."""
+    """The fields of a program, with the output last.
+
+    `limited_diffusion` has a halo of 2 along i and j; `tridiagonal` needs none.
+    """
     box = Box((-2, -2, 0), (domain[0] + 2, domain[1] + 2, domain[2]))
     volume, row = Field((0, 1, 2), box), Field((1,), box)
     if name == "tridiagonal":
@@ -62,7 +68,7 @@ def fields_of(name: str, domain: Vec) -> dict[str, Field]:
 
 
 def draw(fields: dict[str, Field], dtype: str) -> Arrays:
-    """Uniform in (-1, 1), but the diagonal `b` dominates its row."""
+    """Random fields, uniform in (-1, 1). `b` gains 4, so the matrix is diagonally dominant."""
     rng = np.random.default_rng(0)
     return {
         name: (rng.uniform(-1, 1, field.shape[::-1]) + 4 * (name == "b")).astype(dtype).T
@@ -86,7 +92,7 @@ def measure(
     bind = peer_gt4py.build_text(name, GTSCRIPT[name], fields, box, dtype=dtype, backend=BACKEND)
     size = sum(array.nbytes for array in values.values())
     instances = [bind(values) for _ in range(set_count(size))]
-    # In turns, so that whatever else the machine does falls on both.
+    # Interleave Halocline and GT4Py, so that background load affects both alike.
     ours, theirs = [], []
     for _ in range(options.rounds):
         ours.append(bench(options, path, options.domain, *flags))
@@ -103,7 +109,10 @@ def measure(
 
 
 def compare(options: Namespace, scratch: Path) -> bool:
-    """Whether GT4Py's results pass their check. `halocline bench` fails by itself."""
+    """Runs the comparison, and returns whether GT4Py's results passed their check.
+
+    `halocline bench` checks Halocline's own results, and a failure there raises an exception.
+    """
     options.out.mkdir(parents=True, exist_ok=True)
     records, rows, host = [], [], Host(scratch)
     for precision in options.precisions:

@@ -1,4 +1,4 @@
-"""A program as one graph of expressions: to print for a peer, to evaluate, and to count."""
+"""A program as one expression graph, for code generation, evaluation and counting traffic."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from program import Box, Op, Program, ProgramError, Vec, add
 
-Array = Any  # of NumPy or of CuPy, indexed [i, j, k] without the axes that its field lacks
+Array = Any  # a NumPy or CuPy array, indexed [i, j, k] without the axes that its field lacks
 Arrays = Mapping[str, Array]
 Node = tuple[Any, ...]  # ("read", array, offset), ("constant", value) or (operation, *nodes)
 
@@ -33,7 +33,11 @@ def identifier(array: str) -> str:
 
 
 class Graph:
-    """Inlines every apply but those of the temps in `kept`, which are read like fields."""
+    """A graph of value-numbered expressions, in which a node is known by its index in `nodes`.
+
+    Every `stencil.apply` is inlined into its readers, unless its result is among the temps in
+    `kept`. Those are stored in arrays, and read like fields.
+    """
 
     def __init__(self, program: Program, kept: Collection[str] = ()) -> None:
         self.program, self.kept = program, kept
@@ -42,7 +46,7 @@ class Graph:
         self._computed: dict[tuple[str, Vec], int] = {}
 
     def compute(self, temp: str, at: Vec = CENTRE) -> int:
-        """The node for the body of the apply that defines `temp`, at an offset."""
+        """The node that computes `temp` at the offset `at`, from the body of its apply."""
         if (temp, at) not in self._computed:
             op = next(op for op in self.program.applies if temp in op.results)
             values = self._region(op.regions[0], dict(zip(op.attrs["parameters"], op.operands)), at)
@@ -50,18 +54,18 @@ class Graph:
         return self._computed[temp, at]
 
     def use(self, temp: str, at: Vec = CENTRE) -> int:
-        """The node that a reader of `temp` sees."""
+        """The node for an access to `temp` at the offset `at`: a read, or its inlined body."""
         if name := self.program.loads.get(temp):
             dims = self.program.fields[name].dims
             return self._node("read", name, tuple(at[d] * (d in dims) for d in range(3)))
         return self._node("read", temp, at) if temp in self.kept else self.compute(temp, at)
 
     def outputs(self, at: Vec = CENTRE) -> dict[str, int]:
-        """The node that each stored field gets."""
+        """Maps each output field to the node of its value at the offset `at`."""
         return {name: self.use(temp, at) for name, temp in self.program.stores.items()}
 
     def live(self, roots: Iterable[int]) -> list[int]:
-        """The nodes that `roots` depend on, operands first."""
+        """The nodes that `roots` depend on, and `roots` themselves, in topological order."""
         seen = set(roots)
         for n in reversed(range(len(self.nodes))):
             if n in seen and self.nodes[n][0] not in ("read", "constant"):
@@ -74,7 +78,10 @@ class Graph:
     def render(
         self, roots: Iterable[int], read: Callable[[str, Vec], str], forms: Mapping[str, str]
     ) -> list[tuple[int, str]]:
-        """Each live node with its expression, in which node N is spelled vN."""
+        """Pairs each live node with its source text, in which the operand node N is named vN.
+
+        `read` formats an array access, and `forms` has format strings for what `INFIX` lacks.
+        """
         lines = []
         for n in self.live(roots):
             kind, *args = self.nodes[n]
@@ -119,7 +126,7 @@ class Graph:
 
 
 class Evaluator:
-    """Computes a program one operation at a time, without fused multiply-add."""
+    """The reference evaluator: one array operation at a time, so without fused multiply-add."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.needed = program, program.needed_boxes()
@@ -130,7 +137,10 @@ class Evaluator:
     def __call__(
         self, fields: Arrays, xp: Any, observe: Callable[[str, list[Array]], None] | None = None
     ) -> Arrays:
-        """What each stored field gets. `xp` is NumPy or CuPy."""
+        """Returns the values of each output field on the domain.
+
+        `xp` is NumPy or CuPy. `observe` is called with each operation's name and operands.
+        """
         held = {name: (fields[name], f.box, f.dims) for name, f in self.program.fields.items()}
 
         def value(root: int, box: Box) -> Array:
@@ -142,7 +152,7 @@ class Evaluator:
                 elif kind == "read":
                     array, bounds, dims = held[args[0]]
                     cuts = dict(zip(dims, box.moved(args[1]).within(bounds, dims)))
-                    # Transposed, since results are in C order and i should stay the fastest.
+                    # NumPy allocates results in C order, so transpose to keep i the fastest axis.
                     values[n] = array[tuple(cuts.get(d) for d in range(3))].T
                 else:
                     operands = [values[a] for a in args]
@@ -157,7 +167,7 @@ class Evaluator:
 
 
 def compulsory_elements(program: Program) -> int:
-    """The elements of the inputs that some output depends on, and those of the outputs."""
+    """The compulsory traffic, in elements: each needed input once, and each output once."""
     graph = Graph(program)
     reads = graph.reads(graph.outputs().values())
     total = len(program.stores) * math.prod(program.box.shape)
@@ -168,7 +178,10 @@ def compulsory_elements(program: Program) -> int:
 
 
 def _union_size(boxes: list[Box], dims: Vec) -> int:
-    """The points in any of the boxes, counted slab by slab along the first of `dims`."""
+    """The number of points in the union of the boxes, projected onto the axes `dims`.
+
+    It cuts the boxes into slabs along the first axis, and recurses on the others.
+    """
     if not boxes or not dims:
         return int(bool(boxes))
     d = dims[0]

@@ -1,4 +1,4 @@
-"""Layout, checking and timing on the GPU, the same for every entrant."""
+"""Array layout, result checking and timing on the GPU, shared by every entrant."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ from dataflow import Array, Arrays
 from program import Box, Field, Vec
 
 LINE_BYTES = 128
-ROTATION_BYTES = 600e6  # the traffic between two uses of a buffer: twelve times an H100's L2
+# Calls cycle through sets of buffers, with this much memory traffic between two uses of a set, so
+# that each call starts with a cold cache. It is twelve times an H100's L2.
+ROTATION_BYTES = 600e6
 CALLS = 30
-STEADY = 0.02  # a timing is repeated if its quartiles lie further apart than this
+MAX_SPREAD = 0.02  # a timing is repeated if its interquartile range over its median exceeds this
 ATTEMPTS = 3
 
-# Those of `halocline run --check --math fast`.
+# The tolerances of `halocline run --check --math fast`: the error allowed, relative to a field's
+# largest magnitude, and the fraction of points that may exceed it.
 TOLERANCE = {"float64": 1e-12, "float32": 1e-4}
 OUTLIERS = 1e-5
 
@@ -31,19 +34,22 @@ Call = Callable[[], object]
 
 @dataclass
 class Instance:
-    """An entrant on one set of buffers. `results` gives the stored fields, without their halos."""
+    """A compiled entrant, bound to one set of buffers.
+
+    `call` runs it once, and `results` returns its output fields without their halos.
+    """
 
     call: Call
     results: Callable[[], Arrays]
     decorator_seconds: float | None = None
-    """For GT4Py's backends, the time that its decorator took."""
+    """For a GT4Py backend, the seconds that `gtscript.stencil` took to build the stencil."""
 
 
 Binder = Callable[[Arrays], Instance]
 
 
 def padded(field: Field, dtype: str) -> Box:
-    """The bounds of a field's array, such that i = 0 starts a cache line in every row."""
+    """The bounds of a field's array, padded so that i = 0 starts a cache line in every row."""
     line, (first, *lo), (last, *hi) = (
         LINE_BYTES // np.dtype(dtype).itemsize,
         field.box.lo,
@@ -53,12 +59,12 @@ def padded(field: Field, dtype: str) -> Box:
 
 
 def padded_shape(field: Field, dtype: str) -> Vec:
-    """The sizes along k, j and i, with 1 for an axis that the field lacks."""
+    """The padded array's sizes along k, j and i, with 1 for an axis that the field lacks."""
     return tuple(padded(field, dtype).shape[d] if d in field.dims else 1 for d in (2, 1, 0))
 
 
 def laid_out(values: Array, field: Field, dtype: str) -> Array:
-    """A copy of `values` in an array of the padded shape."""
+    """Copies `values` into a new GPU array of the padded shape."""
     import cupy
 
     array = cupy.ones(padded_shape(field, dtype), dtype)
@@ -67,7 +73,7 @@ def laid_out(values: Array, field: Field, dtype: str) -> Array:
 
 
 def interior(array: Array, field: Field, box: Box, dtype: str) -> Array:
-    """A view of one part of a padded array, indexed [i, j, k]."""
+    """A view of the points of `box` in a padded array, indexed [i, j, k]."""
     cuts = dict(zip(field.dims, box.within(padded(field, dtype), field.dims)))
     return array.T[tuple(cuts.get(d, 0) for d in range(3))]
 
@@ -80,7 +86,11 @@ def uniform(shape: Vec) -> Array:
 
 
 def check(results: Arrays, expected: Arrays, dtype: str) -> dict[str, Any]:
-    """The largest error over a field's largest value, and the share of points that are too far."""
+    """Compares results with the expected fields.
+
+    In the record, `error` is the largest error relative to a field's largest magnitude, and
+    `wrong_share` is the fraction of points beyond `TOLERANCE` in the worst field.
+    """
     worst, wrong = 0.0, 0.0
     for name, values in expected.items():
         error = abs(results[name].T - values.T) / abs(values.T).max()
@@ -100,7 +110,7 @@ def first_call_seconds(call: Call) -> float:
 
 
 def trace(calls: Sequence[Call]) -> list[dict[str, Any]]:
-    """What the device does for these calls, in order, as CUPTI records it."""
+    """Runs the calls, and returns CUPTI's events for their kernels, copies and fills, in order."""
     import cupy
     from torch.profiler import ProfilerActivity, profile
 
@@ -118,7 +128,10 @@ def trace(calls: Sequence[Call]) -> list[dict[str, Any]]:
 
 
 def durations(calls: Sequence[Call]) -> Array:
-    """The microseconds of each kernel of each call. All calls must launch equally many."""
+    """The kernel times in microseconds, indexed [call, kernel].
+
+    Every call must launch the same number of kernels.
+    """
     for _ in range(ATTEMPTS):  # CUPTI drops a record now and then
         events = trace(calls)
         if events and len(events) % len(calls) == 0:
@@ -127,7 +140,10 @@ def durations(calls: Sequence[Call]) -> Array:
 
 
 def time_calls(calls: Sequence[Call], warm_seconds: float = 0.05) -> dict[str, Any]:
-    """The median time of the kernels of a call, taking `calls` in turn. Gaps cost nothing."""
+    """Measures the median kernel time of a call, cycling through `calls` after a warm-up.
+
+    The time of a call is the sum of its kernels' durations, so gaps between them do not count.
+    """
     import cupy
 
     end = math.inf
@@ -135,17 +151,18 @@ def time_calls(calls: Sequence[Call], warm_seconds: float = 0.05) -> dict[str, A
         for call in calls:
             call()
         cupy.cuda.Device().synchronize()
-        end = min(end, time.perf_counter() + warm_seconds)  # the first round may load and tune
+        # The warm-up counts from the end of the first round, which may load and autotune kernels.
+        end = min(end, time.perf_counter() + warm_seconds)
     for _ in range(ATTEMPTS):
         times = durations([calls[n % len(calls)] for n in range(CALLS)])
         low, median, high = map(float, np.percentile(times.sum(axis=1), (25, 50, 75)))
-        if (spread := (high - low) / median) < STEADY:
+        if (spread := (high - low) / median) < MAX_SPREAD:
             break
     return {"microseconds": round(median, 2), "spread": round(spread, 4), "kernels": times.shape[1]}
 
 
 def describe() -> dict[str, Any]:
-    """The card, and the bytes that a copy of 2 GiB reads and writes in a second."""
+    """The GPU's name, and its bandwidth in a copy of 2 GiB, counting bytes read and written."""
     import torch
 
     source = torch.rand(2**28, dtype=torch.float64, device="cuda")

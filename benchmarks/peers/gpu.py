@@ -1,4 +1,4 @@
-"""The comparison on a GPU. Builds run side by side, and whatever is timed has the card alone."""
+"""The comparison on a GPU. Builds run in parallel, and each timing has the GPU to itself."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ import device
 from report import Log
 from worker import Batch, Entry
 
-# The entrants that share a process, the quickest first, so that a run cut short has the most.
-# Each build of GT4Py gets a process of its own, with cold caches.
+# Each group in `SHARED` is built in one worker process. The quickest to build come first, so that
+# an interrupted run has as many results as possible. Each entrant in `ALONE` is a GT4Py backend,
+# and gets its own process with cold caches.
 SHARED = [["halocline"], ["paper"], ["jax", "jax-inlined"], ["torch", "torch-inlined"]]
 ALONE = ["halocline:gpu", "halocline:gpu-fast", "gt:gpu", "dace:gpu"]
 TUNED = "halocline-tuned"
@@ -39,7 +40,7 @@ SETTINGS = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
-PATIENCE_SECONDS = 120  # after which a worker that has the card is taken to hang
+TIMEOUT_SECONDS = 120  # a worker that holds the GPU for longer is killed as hung
 
 
 class Comparison:
@@ -50,8 +51,9 @@ class Comparison:
         self.cores, self.card = threading.Semaphore(options.jobs), threading.Lock()
 
     def run(self) -> bool:
-        """Whether every entry ran and passed its check."""
-        # Twice the threads, since a worker that waits for the card leaves its core to the next.
+        """Runs the comparison, and returns whether every entry ran and passed its check."""
+        # Use twice as many threads as build jobs: a worker that has been built and is waiting for
+        # the GPU leaves its core free for the next build.
         with ThreadPoolExecutor(2 * self.options.jobs) as pool, ThreadPoolExecutor(1) as tuner:
             with self.card:
                 jobs = [pool.submit(self.enter, *batch) for batch in self.batches()]
@@ -72,7 +74,7 @@ class Comparison:
         return ((path, group) for group in groups if group for path in self.options.programs)
 
     def enter(self, path: Path, entries: list[Entry]) -> None:
-        """Logs a record for each entry, whatever happens to it."""
+        """Builds and measures the entries for one program, and logs each result or failure."""
 
         def log(entry: Entry, record: dict[str, Any]) -> None:
             named = {"program": path.stem, "precision": entry.precision, "entrant": entry.entrant}
@@ -91,7 +93,7 @@ class Comparison:
                 log(entry, record)
 
     def plan(self, path: Path, entry: Entry) -> str:
-        """The file of Halocline's plan for an entry."""
+        """Compiles an entry, after tuning if needed, and returns the path of its plan in JSON."""
         options, case = self.options, f"{path.stem}.{entry.precision}"
         if options.plans and entry.entrant != TUNED:
             return str(options.plans / f"{case}.json")
@@ -101,7 +103,7 @@ class Comparison:
                 f"--target cuda --math fast --domain {self.domain} --precision {entry.precision}"
             )
             words = [options.halocline, command, str(path), *shared.split(), *map(str, flags)]
-            # Without the cache, so that a schedule of an earlier `tune` changes neither entry.
+            # Turn the cache off, or a schedule saved by an earlier `tune` could be picked up.
             env = os.environ | {"HALOCLINE_CACHE": "off"}
             subprocess.run(words, env=env, check=True, capture_output=True, text=True)
 
@@ -118,7 +120,10 @@ class Comparison:
         return str(plan)
 
     def records(self, batch: Batch) -> Iterator[dict[str, Any]]:
-        """Runs a worker, below the priority of `halocline tune`."""
+        """Runs `worker.py` on a batch, and yields a record for each entry.
+
+        The worker runs under `nice`, so that its builds do not slow down `halocline tune`.
+        """
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         env = os.environ | SETTINGS | dict.fromkeys(CACHES, str(folder))
         command = ["nice", sys.executable, str(Path(__file__).resolve().with_name("worker.py"))]
@@ -133,7 +138,7 @@ class Comparison:
         missing = len(batch.entries)
         if is_built:
             with self.card:
-                watchdog = threading.Timer(PATIENCE_SECONDS, worker.kill)
+                watchdog = threading.Timer(TIMEOUT_SECONDS, worker.kill)
                 watchdog.start()
                 print("go", file=worker.stdin, flush=True)
                 while missing and (line := worker.stdout.readline()):

@@ -26,7 +26,7 @@ def physics(
     with computation(FORWARD), interval(1, None):
 """
 
-# One species turns into another, and some of that falls.
+# One microphysics process: a water species converts into another, and part of that falls as rain.
 PROCESS = """\
         saturation = 3.8 / p * exp({rate} * (t - 273.0) / (t - 36.0))
         excess = {source} - saturation
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--lines", type=int, default=1000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        # GT4Py reads these as it is imported.
+        # GT4Py reads its cache settings on import, so set them before `measure` imports it.
         os.environ |= dict.fromkeys(("GT_CACHE_ROOT", "HALOCLINE_CACHE", "CUDA_CACHE_PATH"), folder)
         measure(options.backend, options.lines, folder)
 

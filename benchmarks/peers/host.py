@@ -1,4 +1,4 @@
-"""Memory, checking and timing on the CPU, the same for every peer."""
+"""Memory allocation, result checking and timing on the CPU, shared by every peer."""
 
 from __future__ import annotations
 
@@ -23,20 +23,22 @@ from dataflow import Array, Arrays, Evaluator
 from device import LINE_BYTES, ROTATION_BYTES, Instance
 from program import Box, Field, Program
 
-# The method of `halocline bench`, as docs/reference/command-line.md has it.
+# The timing parameters of `halocline bench`; see "How `bench` times" in docs/targets.md.
 SAMPLES = 31
 WARM_SECONDS = 0.1
 FLUSH_BYTES = 128 << 20
 MAX_SETS = 8
 
-# Cache colouring, as in Halocline's buffers: each array begins this much further into its pages.
+# Cache colouring, as for Halocline's buffers: each array starts this many bytes further into its
+# allocation than the one before, so that equal indices fall in different cache sets.
 COLOUR_BYTES = 4096 - 5 * LINE_BYTES
 COLOURS = 32
 
-# The last two change no result. Without them GCC leaves square roots and selections scalar.
+# The two `-fno-` flags change no result. Without them GCC vectorises neither sqrt nor selects.
 C_FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math")
 
-# In OpenMP, so that a page is first touched by the thread that a static schedule gives it to.
+# Copying and filling use OpenMP, so that each page is first touched by the thread that will get it
+# under a static schedule. On a NUMA machine that puts the page near that thread.
 MEMORY_ROUTINES = """\
 #include <omp.h>
 #include <string.h>
@@ -55,12 +57,12 @@ void poison(char *to, size_t bytes) {
 
 
 def set_threads(count: int) -> None:
-    """Holds for Halocline and for OpenMP, whose runtime must not have been loaded yet."""
+    """Sets the thread count of Halocline and of OpenMP. Call it before OpenMP's runtime loads."""
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(count)))
 
 
 def compile_c(source: str, stem: Path) -> Path:
-    """The shared library of some C."""
+    """Compiles C source into the shared library `{stem}.so`, and returns its path."""
     text, library = Path(f"{stem}.c"), Path(f"{stem}.so")
     text.write_text(source)
     compiler = os.environ.get("CC", "gcc")
@@ -73,7 +75,10 @@ def address(array: Array) -> ctypes.c_void_p:
 
 
 def bench(options: Namespace, path: Path, domain: Sequence[int], *flags: object) -> dict[str, Any]:
-    """What `halocline bench` reports, without the cache, which may hold a tuned schedule."""
+    """Runs `halocline bench` on the CPU, and returns its JSON report.
+
+    Halocline's cache is turned off, since it may hold a tuned schedule.
+    """
     words = [options.halocline, "bench", path, "--target", "cpu", "--math", "strict", "--json"]
     words += ["--domain", "x".join(map(str, domain)), *flags]
     env = os.environ | {"HALOCLINE_CACHE": "off"}
@@ -84,12 +89,12 @@ def bench(options: Namespace, path: Path, domain: Sequence[int], *flags: object)
 
 
 def set_count(size: int) -> int:
-    """The sets of buffers to rotate, if each has `size` bytes."""
+    """How many buffer sets of `size` bytes to cycle through, so that each run starts cache-cold."""
     return min(2 + math.ceil(ROTATION_BYTES / size), MAX_SETS)
 
 
 def view(array: Array, held: Field, box: Box) -> Array:
-    """One part of an array of `Host.allocate`, indexed [i, j, k]."""
+    """A view of the points of `box`, indexed [i, j, k], in an array with the bounds of `held`."""
     return array.T[box.within(held.box, held.dims)]
 
 
@@ -101,9 +106,10 @@ class Host:
         np.random.default_rng(0).random(out=self._flush[1])
 
     def allocate(self, shape: Sequence[int], dtype: str, contents: Array = None) -> Array:
-        """An aligned copy of `contents`, or else NaNs, with the first axis of `shape` last.
+        """Allocates a cache-aligned array that holds a copy of `contents`, or else NaNs.
 
-        NumPy asks for huge pages, as Halocline does.
+        `shape` lists i first, and the array has its axes in reverse, so i has unit stride. NumPy
+        asks for huge pages, as Halocline does.
         """
         size = math.prod(shape) * np.dtype(dtype).itemsize
         storage = np.empty(size + COLOURS * COLOUR_BYTES, np.uint8)
@@ -116,14 +122,17 @@ class Host:
         return array
 
     def poison(self, array: Array) -> None:
-        """Fills an array with NaNs, so that nobody passes a check on the results of another."""
+        """Fills an array with NaNs, so that no peer passes its check on another's leftovers."""
         self._routines.poison(address(array), ctypes.c_size_t(array.nbytes))
 
     def _copy(self, to: Array, source: Array) -> None:
         self._routines.copy(address(to), address(source), ctypes.c_size_t(to.nbytes))
 
     def sample(self, instances: Sequence[Instance]) -> float:
-        """Empties the caches, and gives the mean microseconds of runs on all sets but the first."""
+        """Takes one timing sample: flushes the caches, and runs each instance once.
+
+        Returns the mean microseconds of the runs, leaving out the first as a warm-up.
+        """
         self._copy(*self._flush)
         instances[0].call()
         start = time.perf_counter()
@@ -139,7 +148,7 @@ class Host:
 
 
 class Reference:
-    """A program's results in f64. It works level by level, within the caches and on all threads."""
+    """A program's expected results in f64, evaluated a level per task to stay within the caches."""
 
     def __init__(self, program: Program, inputs: Arrays, pool: ThreadPoolExecutor) -> None:
         level = program.on((*program.box.hi[:2], 1))
@@ -154,7 +163,7 @@ class Reference:
         self._levels = list(pool.map(evaluate, range(program.box.hi[2])))
 
     def check(self, results: Arrays, dtype: str) -> dict[str, Any]:
-        """As `device.check`, but errors are relative to the largest value of each level."""
+        """Compares as `device.check` does, but relative to the largest magnitude in each level."""
 
         def check_level(k: int, expected: Arrays) -> dict[str, Any]:
             return device.check({n: results[n][..., k : k + 1] for n in expected}, expected, dtype)

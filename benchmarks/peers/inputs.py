@@ -1,4 +1,7 @@
-"""Random inputs that keep divisions tame, take both sides of branches and hide no term."""
+"""Random inputs on which a check of the results is meaningful.
+
+Divisors stay away from zero, comparisons go both ways, and no term of a sum is negligible.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +15,17 @@ import numpy as np
 from dataflow import Array, Arrays, Evaluator, Graph
 from program import Field, Program, Vec
 
-RARE_BRANCH = 0.05  # the least share of points that each side of a comparison should get
-HIDDEN_TERM = 2.0  # the powers of ten by which the sides of a sum may differ at no cost
+RARE_BRANCH = 0.05  # each outcome of a comparison should occur at this fraction of points or more
+HIDDEN_TERM = 2.0  # the orders of magnitude by which a sum's terms may differ without penalty
 PROBE = (6, 6, 16)
 
 
 class Inputs:
-    """Uniform in (-1, 1), but divisors are positive, and rise with k if they are read along k.
+    """Draws a program's input fields.
 
-    Each field is then scaled by a power of ten, which a search on a small domain chooses.
+    Values are uniform in (-1, 1). A field that feeds a divisor is positive instead, and rises with
+    k if it is read at a vertical offset, so that differences between levels are not near zero. Each
+    field is then scaled by a power of ten, chosen by a greedy search on a small domain.
     """
 
     def __init__(self, program: Program) -> None:
@@ -32,7 +37,10 @@ class Inputs:
         self.exponents = self._search()
 
     def draw(self, uniform: Callable[[Vec], Array], xp: Any, names: Collection[str] = ()) -> Arrays:
-        """These fields, or else all, in f64. `uniform` gives an array of a shape, within (0, 1)."""
+        """Draws the fields in `names`, or all if that is empty, in f64.
+
+        `uniform(shape)` must return random values in (0, 1), as an array of `xp`: NumPy or CuPy.
+        """
         fields = {n: f for n, f in self.program.fields.items() if n in names or not names}
         return _scaled(self._unscaled(fields, uniform, xp), self.exponents)
 
@@ -74,7 +82,7 @@ def _scaled(fields: Arrays, exponents: dict[str, int]) -> Arrays:
 
 
 def _cost(evaluator: Evaluator, fields: Arrays) -> float:
-    """Grows with comparisons that go one way, and with sums in which one side drowns the other."""
+    """The search's penalty for one-sided comparisons, and for sums with a negligible term."""
     costs: list[float] = []
 
     def observe(kind: str, args: list[Array]) -> None:

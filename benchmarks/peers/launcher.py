@@ -1,4 +1,4 @@
-"""Launches the JSON of `compile --emit plan` with CuPy. See docs/reference/formats.md."""
+"""Runs the executable plan from `halocline compile --emit plan` with CuPy. See docs/targets.md."""
 
 from __future__ import annotations
 

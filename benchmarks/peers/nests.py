@@ -11,11 +11,16 @@ from program import Box, Field, Program
 
 
 class Nests:
-    """A nest for each apply with results in `kept`, and one for the other outputs, all inlined."""
+    """A program's loop nests: one for each apply with results in `kept`, and one for the rest.
+
+    An apply whose results are needed on different bounds gets a nest for each. The last nest writes
+    the remaining outputs. Temps that are not in `kept` are inlined into their readers.
+    """
 
     def __init__(self, program: Program, kept: Collection[str]) -> None:
         self.graph, needed = Graph(program, kept), program.needed_boxes()
-        # A result that is needed only on the domain goes straight to the field that stores it.
+        # A kept temp that is needed on exactly the domain is written straight to its output field,
+        # without an array of its own.
         self._direct = {
             temp: name
             for name, temp in program.stores.items()
@@ -30,16 +35,16 @@ class Nests:
             if name not in self._direct.values():
                 groups.setdefault((len(program.applies), program.box), {})[name] = root
         self.nests = [(box, writes) for (_, box), writes in groups.items()]
-        """Each nest's bounds, and the node that it writes to each array."""
+        """For each nest, its bounds, and the node to store in each array that it writes."""
         self.hull = functools.reduce(Box.hull, (box for box, _ in self.nests))
 
     def array(self, name: str) -> str:
-        """The array that holds a field or a kept temp."""
+        """The name of the array that holds a field or a kept temp."""
         return self._direct.get(name) or identifier(name)
 
 
 def layout(program: Program, dtype: str) -> dict[str, Field]:
-    """The padded arrays of the fields, and then of every temp that a peer may keep."""
+    """The axes and padded bounds of each array: the fields, then every temp that may be stored."""
     staged = Nests(program, program.needed_boxes())
     arrays = {n: Field(f.dims, f.box.hull(staged.hull)) for n, f in program.fields.items()}
     for _, writes in staged.nests:

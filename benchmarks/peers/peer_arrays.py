@@ -1,4 +1,4 @@
-"""JAX and PyTorch: code on slices of whole arrays, which returns fresh arrays without halos."""
+"""The JAX and PyTorch peers: array code on slices, which returns new arrays without halos."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ FORMS = {"constant": "{!r}", "sqrt": "sqrt({})", "select": "where({}, {}, {})"}
 
 
 def source(program: Program, dtype: str, inlined: bool) -> str:
-    """The Python function `stencil`, with an array for each result of an apply, or with none."""
+    """Generates the Python function `stencil`.
+
+    It has an intermediate array for each result of an apply, or none if `inlined`.
+    """
     kept = {} if inlined else program.needed_boxes()
     graph = Graph(program, kept)
     lines: list[str] = []
@@ -59,7 +62,9 @@ def _binder(
     def bind(fields: Arrays) -> Instance:
         arrays = [adopt(laid_out(fields[n], program.fields[n], dtype)) for n in program.inputs]
         cupy.cuda.Device().synchronize()
-        outputs: list[Any] = []  # held until the next turn, so that they rotate too
+        # Keep the outputs until this instance's next call, so that other instances cannot reuse
+        # their memory while it is still in the cache.
+        outputs: list[Any] = []
 
         def call() -> None:
             outputs[:] = run(*arrays)
@@ -83,7 +88,7 @@ def build_jax(program: Program, dtype: str, inlined: bool) -> Binder:
 
 
 class _Built(Exception):
-    """Leaves the first call before it tunes its kernels, for which it needs the card alone."""
+    """Aborts torch's first call after compiling and before autotuning, which needs an idle GPU."""
 
 
 def build_torch(program: Program, dtype: str, inlined: bool) -> Binder:

@@ -1,4 +1,4 @@
-"""Plain C loops of constant sizes, with i innermost and OpenMP over k and j."""
+"""The C peer: plain loops with constant bounds, i innermost, and OpenMP over k and j."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ COMPARISONS = ("ogt", "oge", "olt", "ole", "oeq")
 
 
 def source(program: Program, dtype: str, variant: str) -> str:
-    """The function `stencil`, of all arrays of the layout."""
+    """Generates the C function `stencil`, which takes every array of `nests.layout`, in order."""
     nests = Nests(program, program.needed_boxes() if variant == "staged" else ())
     arrays, real = layout(program, dtype), "double" if dtype == "float64" else "float"
 
@@ -36,7 +36,8 @@ def source(program: Program, dtype: str, variant: str) -> str:
         i, j, k = (
             f"for (long {x} = {lo}; {x} < {hi}; {x}++)" for x, lo, hi in zip("ijk", box.lo, box.hi)
         )
-        # GCC forgets `restrict` when it outlines a parallel region, so `simd` says it again.
+        # GCC loses `restrict` when it outlines a parallel region, so `omp simd` tells it again that
+        # the iterations are independent.
         lines += ["#pragma omp parallel for collapse(2) schedule(static)", k, j]
         lines += ["#pragma omp simd", f"{i} {{"]
         for n, text in nests.graph.render(writes.values(), element, FORMS):
@@ -51,5 +52,5 @@ def build(program: Program, dtype: str, variant: str, folder: Path) -> Path:
 
 
 def bind(library: Path, arrays: Arrays) -> Call:
-    """`arrays` must be in the order of the layout."""
+    """Binds the compiled function to `arrays`, which must be in the order of `nests.layout`."""
     return functools.partial(ctypes.CDLL(str(library)).stencil, *map(address, arrays.values()))

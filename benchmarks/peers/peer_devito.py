@@ -1,4 +1,4 @@
-"""Devito: an operator under its `advanced` optimisation, with OpenMP."""
+"""The Devito peer: one `Operator` at the optimisation level `advanced`, with OpenMP."""
 
 from __future__ import annotations
 
@@ -29,13 +29,17 @@ class Select(sympy.Function):  # type: ignore[misc]
     """C's `a > b ? c : d`. The passes of Devito 4.8.23 fail on `Piecewise` and on `InlineIf`."""
 
     def _ccode(self, printer: Any) -> str:
-        # Both arms come first, as in the C loops, since GCC may leave a loop scalar if one loads.
+        # Evaluate both arms before the test, as the C peer does: GCC may not vectorise a loop that
+        # has a conditional load.
         form = "({{ __auto_type yes = {3}; __auto_type no = {4}; {0} {1} {2} ? yes : no; }})"
         return form.format(*map(printer._print, self.args))
 
 
 def worth_keeping(program: Program) -> set[str]:
-    """The temps that compute something, and are read at an offset. Inlining others costs little."""
+    """The temps to store in arrays: those that do arithmetic and are read at an offset.
+
+    Inlining any other temp repeats little work.
+    """
     needed = program.needed_boxes()
     graph = Graph(program, needed)
     roots = {temp: graph.compute(temp) for temp in needed}
@@ -44,7 +48,10 @@ def worth_keeping(program: Program) -> set[str]:
 
 
 def equations(program: Program, dtype: str, nests: Nests) -> list[Any]:
-    """The grid is the hull of the nests, and its last dimension is i."""
+    """Translates the loop nests into Devito equations.
+
+    The grid is the bounding box of all nests, and its last dimension is i.
+    """
     real, hull, graph = np.dtype(dtype).type, nests.hull, nests.graph
     grid = devito.Grid(hull.shape[::-1], dtype=real)
     axes = grid.dimensions[::-1]
@@ -89,8 +96,9 @@ def equations(program: Program, dtype: str, nests: Nests) -> list[Any]:
                 values[n] = values[args[0]], ReservedWord(RELATIONS[kind]), values[args[1]]
             else:
                 values[n] = OPERATIONS[kind](*(values[a] for a in args))
-                # A scalar keeps SymPy from expanding a shared value into a tree. Among several
-                # nests Devito may move it away from its uses, so those rely on its own CSE.
+                # Assign a value with several uses to a scalar, or SymPy would duplicate its
+                # expression at each use. With several nests Devito may move the scalar away from
+                # its uses, so those programs rely on Devito's own CSE instead.
                 if uses[n] > 1 and len(nests.nests) == 1:
                     scalar = Symbol(name=f"s{n}", dtype=real)
                     result.append(devito.Eq(scalar, values[n], implicit_dims=loops[::-1]))
@@ -100,22 +108,27 @@ def equations(program: Program, dtype: str, nests: Nests) -> list[Any]:
 
 
 def build(program: Program, dtype: str, variant: str) -> Any:
-    """A compiled operator, which can be pickled."""
+    """Builds and compiles the operator. It can be pickled, so a worker process can return it."""
     devito.configuration["log-level"] = "WARNING"
     nests = Nests(program, worth_keeping(program) if variant == "staged" else ())
-    # Unasked, Devito blocks only within a time loop, which these programs lack.
+    # By default Devito applies cache blocking only inside a time loop, which these programs lack.
+    # `blockrelax` turns it on regardless.
     options = {"blockrelax": variant == "blocked"}
     built = devito.Operator(
         equations(program, dtype, nests), language="openmp", opt=("advanced", options)
     )
-    assert built.cfunction  # compiles it
+    assert built.cfunction  # reading this property compiles the operator
     return built
 
 
 def bind(built: Any, arrays: Arrays) -> Call:
-    """Calls the operator's C function, without the processing of arguments that `apply` repeats."""
+    """Binds the operator's C function to `arrays`.
+
+    Calling it directly keeps the argument processing of `Operator.apply` out of the timing.
+    """
     names = [parameter.name for parameter in built.parameters]
     arguments = built.arguments(**{name: arrays[name] for name in names if name in arrays})
-    # `blockrelax` also blocks i, which a time loop's blocking leaves whole.
+    # `blockrelax` also blocks i, unlike Devito's blocking in a time loop. Undo that by making one
+    # block span the whole row.
     arguments.update({name: arguments["z_size"] for name in names if name.startswith("z0_blk")})
     return functools.partial(built.cfunction, *(arguments[name] for name in names))

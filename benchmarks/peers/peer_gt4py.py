@@ -1,4 +1,4 @@
-"""GT4Py's cartesian backends: a GTScript stencil with a statement for each result of an apply."""
+"""The GT4Py peers: a GTScript stencil with a statement for each result of an apply."""
 
 from __future__ import annotations
 
@@ -24,7 +24,11 @@ from gt4py.cartesian.gtscript import (
 
 
 def body(program: Program) -> str:
-    """Temps that are needed at other levels are inlined, as GT4Py does not extend them along k."""
+    """Generates the body of the GTScript function.
+
+    A temp that is needed on other levels than the domain's is inlined, because GT4Py does not
+    extend temporaries along k.
+    """
     levels = (0, program.box.hi[2])
     kept = [
         temp for temp, box in program.needed_boxes().items() if (box.lo[2], box.hi[2]) == levels
@@ -69,7 +73,7 @@ def build_text(
     backend: str,
     **options: Any,
 ) -> Binder:
-    """Compiles the body of a GTScript function of these fields, to run on `box`."""
+    """Compiles a GTScript function with the body `text` and these fields, to run on `box`."""
     import gt4py.storage
     from gt4py.cartesian import gtscript
 
@@ -91,7 +95,8 @@ def build_text(
     origin = {n: tuple(-field.box.lo[d] for d in field.dims) for n, field in fields.items()}
     passed = dict(origin)
     for n, field in fields.items():
-        # GT4Py 1.2.6's DaCe backends read a field of j alone too far along, by its lower halo.
+        # Work around a bug in GT4Py 1.2.6's DaCe backends: reads of a field with only the axis j
+        # are shifted up by the width of its lower halo.
         if backend.startswith("dace") and field.dims == (1,):
             passed[n] = (origin[n][0] - max(stencil.field_info[n].boundary[1][0], 0),)
     frozen = stencil.freeze(origin=passed, domain=box.hi)

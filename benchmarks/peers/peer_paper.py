@@ -53,7 +53,10 @@ def source(program: Program, dtype: str, unroll: Vec) -> str:
 
 
 class Kernels:
-    """A kernel for each unrolling. Instances launch the unrolling and the block of `choice`."""
+    """A compiled kernel for each unroll factor that divides the domain.
+
+    Instances launch with the unroll factor and thread block size that `choice` holds at the time.
+    """
 
     def __init__(self, program: Program, dtype: str) -> None:
         import cupy
@@ -81,7 +84,7 @@ class Kernels:
         return Instance(call, lambda: views)
 
     def tune(self, instances: list[Instance]) -> str:
-        """Makes the fastest choice, and says which it is."""
+        """Sets `choice` to the fastest unroll factor and block size, and returns a description."""
         choices = [
             (unroll, block)
             for unroll, kernel in self.compiled.items()

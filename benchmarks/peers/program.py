@@ -1,4 +1,4 @@
-"""Programs of parallel applies in the Open Earth Compiler's syntax, on any domain."""
+"""A reader for programs in the Open Earth Compiler's syntax that have only parallel applies."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Box:
         return Box(tuple(map(min, self.lo, other.lo)), tuple(map(max, self.hi, other.hi)))
 
     def within(self, outer: Box, dims: Vec = (0, 1, 2)) -> tuple[slice, ...]:
-        """The slices that cut this box out of an array that covers `outer`."""
+        """The slices that select this box from an array whose bounds are `outer`."""
         if any(self.lo[d] < outer.lo[d] or self.hi[d] > outer.hi[d] for d in dims):
             raise ProgramError(f"{self} reaches outside {outer}")
         return tuple(slice(self.lo[d] - outer.lo[d], self.hi[d] - outer.lo[d]) for d in dims)
@@ -57,7 +57,7 @@ class Op:
 
 @dataclass
 class Field:
-    """The axes that an argument has, where 0 is i, and its bounds."""
+    """A field argument: the axes that it has (0, 1 and 2 are i, j and k), and its bounds."""
 
     dims: Vec
     box: Box
@@ -69,7 +69,10 @@ class Field:
 
 @dataclass
 class Program:
-    """A function whose stores all cover `box`. Its fields are named `argN`, as in Halocline."""
+    """A stencil function whose stores all cover the domain `box`.
+
+    Its fields are named `argN` by position, as in Halocline.
+    """
 
     name: str
     box: Box
@@ -83,7 +86,7 @@ class Program:
         return list(dict.fromkeys(self.loads.values()))
 
     def on(self, domain: Vec) -> Program:
-        """The same program on another domain, with halos as wide as before."""
+        """Returns this program resized to another domain, keeping the widths of its halos."""
         growth = tuple(new - old for new, old in zip(domain, self.box.hi))
         fields = {
             name: Field(f.dims, Box(f.box.lo, add(f.box.hi, growth)))
@@ -93,7 +96,7 @@ class Program:
         return Program(self.name, box, fields, self.loads, self.applies, self.stores)
 
     def needed_boxes(self) -> dict[str, Box]:
-        """The box on which each live result of an apply must be known, in the order written."""
+        """Bounds inference: the required region of each live apply result, in program order."""
         needed = dict.fromkeys(self.stores.values(), self.box)
         for apply in reversed(self.applies):
             source = dict(zip(apply.attrs["parameters"], apply.operands))
@@ -113,7 +116,7 @@ def walk(ops: list[Op]) -> Iterator[Op]:
 
 
 def read(path: Path) -> Program:
-    """The first function of a file, which must have one operation on each line."""
+    """Parses the first `stencil.program` in a file, which must have one operation on each line."""
     text = re.sub(r"//.*", "", path.read_text())
     head = re.search(r"func\s+@(\w+)\s*\(([^)]*)\)\s*attributes\s*\{stencil\.program\}\s*\{", text)
     if not head:
@@ -144,7 +147,7 @@ def read(path: Path) -> Program:
 
 
 def _block(lines: Iterator[str]) -> tuple[list[Op], str]:
-    """The operations up to a closing brace, and the line of that."""
+    """Parses operations up to a closing brace. Returns them, and the line with that brace."""
     ops: list[Op] = []
     for line in lines:
         if line.startswith("}"):

@@ -1,4 +1,4 @@
-"""The files of a comparison, which are brought up to date with each result."""
+"""The result files of a comparison, which are updated after every result."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ WAIT = "first_result_seconds"
 
 
 class Log:
-    """The first record is of the device, and each of the others is of one entry."""
+    """Collects records, and writes them to results.jsonl, results.csv and table.md.
+
+    The first record describes the device. Each later one is the result of one entrant, on one
+    program in one precision.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -53,7 +57,7 @@ class Log:
                 (self.folder / "table.md").write_text(page(self.card, self.records))
 
     def finish(self) -> bool:
-        """Prints the tables, and tells whether every entry passed."""
+        """Prints the tables, and returns whether every entry passed."""
         print(page(self.card, self.records), end="")
         return all(record.get("checked") for record in self.records)
 
@@ -77,7 +81,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def page(card: Record, records: list[Record]) -> str:
-    """Markdown. Only results that passed their check count."""
+    """Formats the results as Markdown tables, which include only those that passed their check."""
     rate = card["bytes_per_second"] / 1e9
     parts = [f"{card['device']} at {card['domain']}; a copy moves {rate:.0f} GB/s.\n"]
     passed = [record for record in records if record.get("checked")]
@@ -88,7 +92,7 @@ def page(card: Record, records: list[Record]) -> str:
                 programs.setdefault(record["program"], {})[record["entrant"]] = record
         parts += [f"## {precision}\n", _against_the_best(programs)]
         parts += ["Microseconds:\n", _figures(programs, itemgetter("microseconds"), ".1f")]
-        parts += ["Shares of the floor:\n", _figures(programs, _share, ".1%")]
+        parts += ["Shares of the floor:\n", _figures(programs, _fraction_of_floor, ".1%")]
         if waits := _having(programs, WAIT):
             title = "Seconds from GT4Py's decorator to the first result:\n"
             parts += [title, _figures(waits, itemgetter(WAIT), ".2f")]
@@ -102,7 +106,10 @@ def _entrants(programs: dict[str, dict[str, Record]]) -> list[str]:
 
 
 def _mean(values: list[float], count: int, form: str) -> str:
-    """A mean over only some of the programs would mislead."""
+    """Formats the geometric mean, or nothing unless all `count` programs have a value.
+
+    A mean over only some programs could not be compared with the other columns.
+    """
     return format(statistics.geometric_mean(values), form) if len(values) == count else ""
 
 
@@ -128,7 +135,7 @@ def _against_the_best(programs: dict[str, dict[str, Record]]) -> str:
     return table(header, [*rows, means])
 
 
-def _share(record: Record) -> float:
+def _fraction_of_floor(record: Record) -> float:
     return float(record["floor_microseconds"] / record["microseconds"])
 
 

@@ -22,9 +22,10 @@ DOMAIN = (512, 512, 20)
 POINTS = math.prod(DOMAIN)
 LINKS = 16
 THREADS = 128
-SETS = 16  # of buffers, so that the traffic between two uses of one empties the cache
+SETS = 16  # buffer sets to cycle through, so that each call starts with a cold cache
 
-# One link, in words that both languages share. Each keeps x near 1 and resists simplification.
+# The expression that each chain repeats `LINKS` times, valid in both the stencil language and CUDA
+# C. Each keeps x near 1, and cannot be simplified away.
 CHAINS = {
     "exp": "exp(-x)",
     "log": "log(x + 2)",
@@ -62,7 +63,7 @@ class Entry:
 
 
 def checked_plan(halocline: str, entry: Entry) -> Any:
-    """Our plan for the chain. Raises unless its results pass `run --check`."""
+    """Compiles the chain to an executable plan. Raises unless its results pass `run --check`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "chain.stencil")
         path.write_text(f"stencil chain(in a, in b, out r) {{ x = a; {entry.links} r = x }}")
@@ -81,7 +82,7 @@ def our_call(plan: Any, module: Any, arrays: list[Array]) -> device.Call:
 
 
 def compare(entry: Entry, plan: Any) -> tuple[float, float, bool]:
-    """Our microseconds, CUDA's, and whether the results of the timed calls agree."""
+    """Returns Halocline's and CUDA C's times in microseconds, and whether their results agree."""
     import cupy
 
     inputs = [[device.uniform((POINTS,)).astype(entry.dtype) for _ in "ab"] for _ in range(SETS)]

@@ -1,7 +1,7 @@
-"""Builds some entrants for one program, waits for the card, and then times and checks them.
+"""A worker process: builds entrants for one program, then times and checks them on the GPU.
 
-It reads a `Batch` as one line of JSON, and answers with a line once all is built. After the next
-line that it reads, it writes one record for each entry.
+It reads a `Batch` as one line of JSON, and answers with a line once everything is built. The next
+line that it reads says that the GPU is free. It then writes one JSON record for each entry.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from program import Program, read
 class Entry:
     entrant: str
     precision: str
-    plan: str | None = None  # the file, if the entrant is Halocline
+    plan: str | None = None  # the path of the executable plan, if the entrant is Halocline
 
     @property
     def dtype(self) -> str:
@@ -75,7 +75,8 @@ def measure(
 
 
 def main() -> None:
-    # Compilers print what they like, so standard output becomes standard error.
+    # Compilers may print to standard output, so keep a private copy of it for the answers, and
+    # redirect the original to standard error.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     asked = json.loads(sys.stdin.readline())

@@ -1,12 +1,14 @@
-// Stands in for libcuda.so.1 under the program and the Python package. It runs no kernel, and prints
-// what it loads, how streams wait and what graphs do. Addresses from 0x1000000 on are the card's,
-// and those from 0x9000000 on are another card's. These variables change it:
+// A mock libcuda.so.1, for tests of the `halocline` program and the Python package. It runs no
+// kernel, and prints module loads, waits between streams and operations on CUDA graphs. Addresses
+// from 0x1000000 count as this GPU's memory, and from 0x9000000 as another GPU's.
 //
-//   MOCK_MAJOR      the card's compute capability, in place of 8
-//   MOCK_PAGEABLE   the card reaches all of the host's memory
-//   MOCK_LAUNCHES   it also prints each launch of a kernel outside a graph
-//   MOCK_LOG        loading fails with this log
-//   MOCK_BUSY       events are not reached for as long as this file exists
+// Environment variables:
+//
+//   MOCK_MAJOR      the major compute capability; 8 by default
+//   MOCK_PAGEABLE   if set, the GPU can access pageable host memory
+//   MOCK_LAUNCHES   if set, each kernel launch outside a graph is printed too
+//   MOCK_LOG        if set, loading a module fails with this text as its error log
+//   MOCK_BUSY       a path: cuEventSynchronize blocks for as long as that file exists
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-//! How the CUDA driver is found and used. All but the last test run on the mock in this folder.
+//! How the CUDA driver is found and used. All but the last test run on the mock in `driver.c`.
 
 use std::{fs, process::Command};
 
@@ -8,7 +8,8 @@ use crate::support::{Finished, binary, finish, halocline, has_gpu};
 
 const DOUBLE: &str = "stencil s(in u, out r) { r = 2 * u }";
 
-/// Runs on the mock, beside a `libcuda.so` that is a stub like the toolkit's.
+/// Runs a small program on the mock driver, with these environment variables. The library path also
+/// holds a `libcuda.so` that fails like the CUDA toolkit's link-time stub.
 fn on_mock(target: &str, variables: &[(&str, &str)]) -> Finished {
     let folder = tempfile::tempdir().unwrap();
     let stub = folder.path().join("stub.c");

@@ -1,4 +1,4 @@
-//! What real models need of a stencil language, against values worked out here.
+//! The language features that real models need, against expected values computed in Rust.
 
 use super::experiment::{Experiment, noise};
 
@@ -15,7 +15,7 @@ pub fn v(at: [i64; 3]) -> f64 {
     noise(2, at)
 }
 
-/// A whole number from -4 to 4.
+/// A pseudo-random integer field, with values from -4 to 4.
 pub fn n(at: [i64; 3]) -> i32 {
     (4.4 * noise(3, at)).round() as i32
 }

@@ -1,4 +1,4 @@
-//! What is refused, and in what words; and what makes no difference.
+//! The language's error messages, and variations of the source that must not change its meaning.
 
 use itertools::Itertools;
 
@@ -19,7 +19,8 @@ fn stencil(body: &str) -> String {
     )
 }
 
-/// Each case is the body of [`stencil`], and a part of its error.
+/// Asserts that every case is rejected. A case is a body for [`stencil`], and a phrase that its
+/// error must contain.
 #[track_caller]
 fn all_refused(cases: &[(&str, &str)]) {
     for (body, phrase) in cases {

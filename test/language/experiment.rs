@@ -1,4 +1,5 @@
-//! A [`Trial`] whose arrays are functions of the stencil's own coordinates.
+//! A [`Trial`] whose inputs and expected outputs are given as functions of the stencil's own
+//! coordinates, in which the domain starts at 0 and a lower halo is negative.
 
 use std::{
     array,
@@ -12,10 +13,10 @@ use itertools::Itertools;
 
 use crate::support::{Element, Field, Trial, targets};
 
-/// A domain that spans several blocks of threads, and ends inside one.
+/// A domain that spans several GPU thread blocks, and ends in a partial one.
 pub const LARGE: [i64; 3] = [301, 19, 5];
 
-/// Checks what a trial left on one target.
+/// An assertion on a trial's outputs, given the name of the target that wrote them.
 type Check = Box<dyn Fn(&Trial, &str)>;
 
 pub struct Experiment {
@@ -25,7 +26,7 @@ pub struct Experiment {
     checks: Vec<Check>,
 }
 
-/// A number from -1 to 1 that depends only on the seed and the point.
+/// A pseudo-random number from -1 to 1 that depends only on the seed and the point.
 pub fn noise<const N: usize>(seed: u64, point: [i64; N]) -> f64 {
     let mix = |state: u64, coordinate: i64| {
         let product = (state ^ coordinate as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -83,7 +84,8 @@ impl Experiment {
         self.given(name, ranges, value)
     }
 
-    /// An input of `i8` on the domain, which takes neither memory here nor room on the disk.
+    /// Adds an `i8` input on the domain that is zero except for its last element. It is written as
+    /// a sparse file, so even gigabytes take neither memory nor disk space.
     pub fn given_zeros_but_the_last(self, name: &str, last: u8) -> Self {
         let shape = self.domain.iter().join(", ");
         let header = format!("{{'descr': '|i1', 'fortran_order': True, 'shape': ({shape})}}");
@@ -96,7 +98,8 @@ impl Experiment {
         self
     }
 
-    /// The bits that a field must end with. Pure outputs start as zeros.
+    /// Expects the field `name` to cover `ranges`, and to end with exactly the bits of `value`. An
+    /// `out` field starts as zeros.
     pub fn gives<T, const N: usize>(
         mut self,
         name: &str,
@@ -123,15 +126,16 @@ impl Experiment {
         self.gives(name, ranges, value)
     }
 
-    /// Runs it on every target, and returns the trial for a look at other outputs.
+    /// Runs and checks the program on every target, and returns the trial for further assertions.
     #[track_caller]
     pub fn run(self) -> Trial {
         self.run_on(targets())
     }
 
-    /// The same, but a Vulkan device that is too small for it must refuse by naming this limit.
+    /// Like [`Self::run`], but skips Vulkan if its error names `limit`, a device limit that the
+    /// program may exceed.
     #[track_caller]
-    pub fn run_within_vulkans(self, limit: &str) -> Trial {
+    pub fn run_within_vulkan_limit(self, limit: &str) -> Trial {
         let is_too_small =
             |target| target == "vulkan" && self.trial.attempt(target).stderr.contains(limit);
         let able = targets()
@@ -166,7 +170,8 @@ impl Experiment {
         }
     }
 
-    /// For a pipeline that lowers the program, which the interpreter cannot follow.
+    /// Asserts that each compiled target either gives the expected results or fails with `phrase`.
+    /// The interpreter is left out: this is for pipelines that lower to loops, which it cannot run.
     #[track_caller]
     pub fn runs_or_fails_with(self, phrase: &str) {
         for target in targets().into_iter().filter(|&target| target != "interp") {

@@ -1,6 +1,6 @@
 //! The `.stencil` language, from its text to its results on every target.
 
-// An array of one range is the shape of a field on one axis.
+// Clippy takes `[0..n]` for a mistake, but here it gives the bounds of a field with one axis.
 #![allow(clippy::single_range_in_vec_init)]
 
 mod calls;

@@ -1,4 +1,4 @@
-//! Operators, functions and casts, at their edges.
+//! Edge cases of the language's operators, built-in functions and casts.
 
 use std::f64::consts::PI;
 
@@ -39,7 +39,8 @@ const FLOATS: [f64; 27] = [
 
 type Formula<T, R = T> = (&'static str, fn(T, T) -> R);
 
-/// A stencil whose level n holds formula n, of `x` along i and `y` along j.
+/// A stencil that tabulates formulas: `r[i, j, k]` is formula k of `x[i]` and `y[j]`. The inputs
+/// have `count` values of the type `from`, and the result has the type `to`.
 fn table<F>(from: &str, to: &str, formulas: &[(&str, F)], count: usize) -> Experiment {
     let line = |(n, (formula, _))| format!("at k = {n} {{ r = {formula} }}");
     let numbered = formulas
@@ -54,7 +55,7 @@ fn table<F>(from: &str, to: &str, formulas: &[(&str, F)], count: usize) -> Exper
     )
 }
 
-/// Checks the bits of each formula on every pair of values.
+/// Asserts that each formula gives the same bits as its Rust closure, on every pair of `$values`.
 macro_rules! check {
     ($from:ty => $to:ty, $values:expr, $formulas:expr) => {{
         let (values, formulas): (_, &[Formula<$from, $to>]) = ($values, $formulas);
@@ -177,7 +178,7 @@ integers!(i32_wraps_and_divides_by_zero, i32);
 integers!(i64_wraps_and_divides_by_zero, i64);
 
 unsafe extern "C" {
-    // The host's maths library, for what `std` lacks or computes by a lossy formula.
+    // Functions of C's maths library that Rust's `std` lacks, or computes less accurately.
     safe fn erf(x: f64) -> f64;
     safe fn erfc(x: f64) -> f64;
     safe fn tgamma(x: f64) -> f64;
@@ -215,7 +216,8 @@ const ROUTINES: [Formula<f64>; 26] = [
     ("gamma(x)", |x, _| tgamma(x)),
 ];
 
-/// The routines' own tests measure their accuracy; here each name must reach the right one.
+/// Defines a test that each built-in name calls the right maths routine, with the same bits on
+/// every target. The tolerance is a loose 8 ulps, since the routines' own tests measure accuracy.
 macro_rules! routines {
     ($name:ident, $float:ident) => {
         #[test]

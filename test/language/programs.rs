@@ -1,4 +1,4 @@
-//! The project's own programs, and those in its manual.
+//! The programs in `examples`, `benchmarks/programs` and `docs/language.md`.
 
 use std::{fs, path::Path};
 
@@ -83,7 +83,7 @@ fn the_tridiagonal_solve_leaves_no_residual() {
     }
 }
 
-/// Each scheme is exact for a field that rises evenly, whichever way the wind blows.
+/// Each advection scheme is exact for a linear field, for either direction of the wind.
 #[test]
 fn the_transport_schemes_move_a_ramp() {
     let experiment = |name| {
@@ -128,7 +128,7 @@ fn the_gather_reproduces_brooks_output() {
         return;
     };
     let gold = read(corpus.join("brook/domain_gather.gold"));
-    // Entry j of line i shows element 10 j + i, whose index is (i, j).
+    // In Brook's expected output, entry j of line i is element 10 j + i, which is (i, j) here.
     let trial = Experiment::new(&read("examples/gather.stencil"), [10, 10, 1])
         .given("source", [0..20, 0..20, 0..2], |[row, column, part]| {
             [row, column][part as usize] as f64

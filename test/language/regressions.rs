@@ -1,14 +1,14 @@
-//! Kinds of fault that other stencil compilers have shipped. Each runs at the smallest size that
-//! shows it, and at one that spans several blocks.
+//! Classes of bug that other stencil compilers have shipped. Each test runs on the smallest domain
+//! that would show the bug, and on one that spans several GPU thread blocks.
 
 use super::experiment::{Experiment, LARGE};
 
-/// The domains for a fault along i that needs `ni` points.
+/// A minimal and a large domain, for a bug that needs `ni` points along i to show.
 fn along_i(ni: i64) -> [[i64; 3]; 2] {
     [[ni, 1, 1], LARGE]
 }
 
-/// The domains for a fault along k that needs `nk` levels.
+/// A minimal and a large domain, for a bug that needs `nk` levels to show.
 fn along_k(nk: i64) -> [[i64; 3]; 2] {
     [[1, 1, nk], [LARGE[0], LARGE[1], 21]]
 }
@@ -220,7 +220,7 @@ fn a_literal_has_the_precision_of_what_it_meets() {
     }
 }
 
-/// The field has more than 2^31 elements, and its file is sparse.
+/// The input has more than 2^31 elements, so an index of 32 bits would overflow.
 #[test]
 fn an_index_past_32_bits_reaches_the_last_element() {
     let text = "stencil s(in big: i8, out last[i, j]: i8) { last = big[k = nk-1] - big[k = 0] }";
@@ -229,10 +229,11 @@ fn an_index_past_32_bits_reaches_the_last_element() {
         .gives("last", [0..2048, 0..2048], |at| {
             7 * i8::from(at == [2047; 2])
         })
-        .run_within_vulkans("`maxMemoryAllocationSize`");
+        .run_within_vulkan_limit("`maxMemoryAllocationSize`");
 }
 
-/// The array has no halo, so it would be refused if the read counted at the last level.
+/// `x` has no halo, so the run would be rejected if bounds inference ignored the guard and required
+/// `x[k+1]` at the last level.
 #[test]
 fn a_guarded_load_stays_guarded() {
     let x = |k: i64| (4 + k * (k + 3) / 2) as f64;

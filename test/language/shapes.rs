@@ -1,4 +1,4 @@
-//! Where the domain and the halos come from.
+//! How the domain and the halos are inferred from the shapes of the input arrays.
 
 use crate::support::{Field, Trial, halocline};
 

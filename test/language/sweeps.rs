@@ -1,4 +1,4 @@
-//! What real models need of sweeps, against values worked out here.
+//! The features of vertical sweeps that real models need, against expected values computed in Rust.
 
 use super::coverage::{NI, NJ, NK, experiment, n, u, v};
 use crate::support::{Field, Trial, halocline};
@@ -96,7 +96,8 @@ fn a_sweep_reads_its_own_results_in_other_columns() {
         .given("u", all(), u)
         .gives_inside("r", |[i, j, k]| 2.0 * u([i, j, k]) + 2.0 * u([i + 1, j, k]))
         .run();
-    // The halo of a local grows with every level.
+    // `t` reads its neighbour on the level below, so its required region widens by one point along
+    // i with each level down.
     let text = "stencil s(out r) {
         forward { t = if k == 0 then i else t[i+1, k-1] + 1 }
         r = t

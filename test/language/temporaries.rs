@@ -5,7 +5,7 @@ use crate::support::halocline;
 
 const DOMAIN: [i64; 3] = [5, 3, 4];
 
-/// How often an operation stands in the IR that the front end makes.
+/// Counts the occurrences of an operation in the front end's IR for the program `text`.
 fn count(operation: &str, text: &str) -> usize {
     let translated = halocline(&["opt", "-", "--domain", "8x8x8"], text);
     assert_eq!(translated.status, Some(0), "{}", translated.stderr);

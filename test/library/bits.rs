@@ -1,65 +1,66 @@
-//! A library gives the bits that `halocline run` does.
+//! Generated libraries give the same bits as `halocline run`.
 
 use std::fs;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::Workshop;
+use super::Sandbox;
 use crate::support::{Element, Field, files, targets};
 
-/// Panics unless `script` leaves in next.bin what `run` makes of the examples' inputs.
-pub fn check_example(workshop: &Workshop, [ni, nj, nk]: [usize; 3], script: &str) {
+/// Runs `script`, which must build or run a caller from `examples/library`. Panics unless the
+/// `next.bin` that it writes equals the output of `halocline run` on the same inputs.
+pub fn check_example(sandbox: &Sandbox, [ni, nj, nk]: [usize; 3], script: &str) {
     let u = |[i, j, k]: [usize; 3]| ((i * i + 3 * j + 5 * k) % 23) as f64 / 7.0;
     let coeff = |[i, j]: [usize; 2]| 1.0 / (40 + i + j) as f64;
-    workshop.run("mkdir -p in; rm -f next.bin");
-    Field::from_fn([ni + 4, nj + 4, nk], u).write(&workshop.path("in/u.npy"));
-    Field::from_fn([ni, nj], coeff).write(&workshop.path("in/coeff.npy"));
-    workshop.run("halocline run examples/diffusion.stencil --inputs in --outputs out");
-    workshop.run(script);
+    sandbox.run("mkdir -p in; rm -f next.bin");
+    Field::from_fn([ni + 4, nj + 4, nk], u).write(&sandbox.path("in/u.npy"));
+    Field::from_fn([ni, nj], coeff).write(&sandbox.path("in/coeff.npy"));
+    sandbox.run("halocline run examples/diffusion.stencil --inputs in --outputs out");
+    sandbox.run(script);
     let found = Field {
         shape: vec![ni, nj, nk],
-        values: bytemuck::pod_collect_to_vec(&fs::read(workshop.path("next.bin")).unwrap()),
+        values: bytemuck::pod_collect_to_vec(&fs::read(sandbox.path("next.bin")).unwrap()),
     };
-    let expected = Field::<f64>::read(&workshop.path("out/next.npy"));
+    let expected = Field::<f64>::read(&sandbox.path("out/next.npy"));
     assert_eq!(found.values.len(), expected.values.len());
     found.assert_same(&expected, script);
 }
 
 #[test]
 fn the_examples_of_fixed_sizes() {
-    let Some(workshop) = Workshop::with(&["gcc", "gfortran", "cmake", "make"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc", "gfortran", "cmake", "make"]) else {
         return;
     };
-    workshop.run(
+    sandbox.run(
         "library examples/diffusion.stencil --domain 64x64x16 --target cpu -o diffuse
         cmake -S examples/library -B build -DCMAKE_PREFIX_PATH=$PWD/diffuse
         cmake --build build",
     );
     for program in ["build/fixed_c", "build/fixed_fortran"] {
-        check_example(&workshop, [64, 64, 16], program);
+        check_example(&sandbox, [64, 64, 16], program);
     }
 }
 
 #[test]
 fn the_example_on_a_gpu() {
-    let workshop = targets()
+    let sandbox = targets()
         .contains(&"cuda")
-        .then(|| Workshop::with(&["nvcc"]));
-    if let Some(workshop) = workshop.flatten() {
+        .then(|| Sandbox::with(&["nvcc"]));
+    if let Some(sandbox) = sandbox.flatten() {
         let script = "library examples/diffusion.stencil --domain 64x64x16 --target cuda -o diffuse
             nvcc examples/library/fixed_cuda.c -I diffuse -L diffuse -ldiffuse -o fixed
             ./fixed";
-        check_example(&workshop, [64, 64, 16], script);
+        check_example(&sandbox, [64, 64, 16], script);
     }
 }
 
 #[test]
 fn our_programs_at_every_alignment() {
-    let Some(workshop) = Workshop::with(&["gcc"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc"]) else {
         return;
     };
-    // The solver among the benchmarks has the name of the one among the examples.
+    // Both folders have a `tridiagonal.stencil`, and names in a library must be unique.
     let programs = [
         files("examples", "stencil"),
         files("benchmarks/programs", "stencil"),
@@ -69,7 +70,7 @@ fn our_programs_at_every_alignment() {
     let programs = programs.map(|path| format!("$ROOT/{}", path.display()));
     let programs = programs.collect_vec();
     let options = "--domain 37x10x9";
-    let calls = programs.iter().map(|file| calls(&workshop, file, options));
+    let calls = programs.iter().map(|file| calls(&sandbox, file, options));
     let calls = calls.collect_vec().concat();
     for target in targets().into_iter().filter(|&t| t == "cpu" || t == "cuda") {
         let (define, stream) = match target {
@@ -81,9 +82,9 @@ fn our_programs_at_every_alignment() {
              #define STREAM {stream}\n\
              int main(void) {{ for (int shift = 0; shift < 2; shift++) {{ {calls} }} }}"
         );
-        fs::write(workshop.path("main.c"), main).unwrap();
+        fs::write(sandbox.path("main.c"), main).unwrap();
         let files = programs.join(" ");
-        workshop.run(&format!(
+        sandbox.run(&format!(
             "library {files} {options} --target {target} -o lib
             cc {define} main.c -I lib -L lib -lstencils
             ./a.out"
@@ -91,12 +92,13 @@ fn our_programs_at_every_alignment() {
     }
 }
 
-/// Makes a program's inputs and results, and gives the C that calls it and compares.
-fn calls(workshop: &Workshop, file: &str, options: &str) -> String {
-    let described = workshop.run(&format!("halocline compile {file} {options} --emit plan"));
+/// Writes inputs for a program, and the interpreter's results on them. Returns C statements that
+/// call the program's library function and compare its results, using `case.h`.
+fn calls(sandbox: &Sandbox, file: &str, options: &str) -> String {
+    let described = sandbox.run(&format!("halocline compile {file} {options} --emit plan"));
     let plan: Value = serde_json::from_str(&described).unwrap();
     let name = plan["signature"]["name"].as_str().unwrap();
-    workshop.run(&format!("mkdir {name}"));
+    sandbox.run(&format!("mkdir {name}"));
     let (mut arguments, mut scalars) = (Vec::new(), json!({}));
     let parameters = plan["signature"]["parameters"].as_array().unwrap();
     for (position, parameter) in parameters.iter().enumerate() {
@@ -111,7 +113,7 @@ fn calls(workshop: &Workshop, file: &str, options: &str) -> String {
             .rev()
             .map(|size| size.as_u64().unwrap() as usize);
         let input = Input {
-            workshop,
+            sandbox,
             path: format!("{name}/{own}.npy"),
             shape: shape.collect(),
             seed: position,
@@ -127,32 +129,33 @@ fn calls(workshop: &Workshop, file: &str, options: &str) -> String {
         ));
     }
     fs::write(
-        workshop.path(&format!("{name}/scalars.json")),
+        sandbox.path(&format!("{name}/scalars.json")),
         scalars.to_string(),
     )
     .unwrap();
-    workshop.run(&format!(
+    sandbox.run(&format!(
         "halocline run {file} {options} --target interp --inputs {name} --outputs out/{name}"
     ));
     let arguments = arguments.join(", ");
     format!("DONE(stencils_{name}({arguments} STREAM)); compare(\"{name}\");\n")
 }
 
-/// An array of a case.
+/// An input array, to be written as a `.npy` file at `path`.
 struct Input<'w> {
-    workshop: &'w Workshop,
+    sandbox: &'w Sandbox,
     path: String,
     shape: Vec<usize>,
     seed: usize,
 }
 
 impl Input<'_> {
-    /// Fills it from irregular numbers below 97, and tells the bytes of an element.
+    /// Writes the array, mapping pseudo-random integers below 97 through `value`. Returns the size
+    /// of an element in bytes.
     fn write<T: Element>(&self, value: impl Fn(usize) -> T) -> usize {
         let numbers =
             (0..self.shape.iter().product()).map(|n: usize| (n * n + 31 * self.seed) % 97);
         let (shape, values) = (self.shape.clone(), numbers.map(value).collect());
-        Field { shape, values }.write(&self.workshop.path(&self.path));
+        Field { shape, values }.write(&self.sandbox.path(&self.path));
         size_of::<T>()
     }
 }

@@ -1,4 +1,4 @@
-// Calls model.stencil as a library for the CPU, on 64x64x32.
+// Calls the CPU library generated from model.stencil for the domain 64x64x32.
 
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -45,7 +45,7 @@ static void memrefs(void) {
     REFUSED(_mlir_ciface_scale(&in, &out, 2, true), "(65, 64, 31), but needs (65, 64, 32)");
 }
 
-// Results do not depend on the caller's mode, which stays as it is.
+// The caller's rounding mode, traps and flush-to-zero change no result, and the call restores them.
 static void floating_point_mode(void) {
     for (int n = 0; n < WIDE; n++) a[n] = 0x1.8p-1060 + 0x1p-1074;
     a[1] = INFINITY;

@@ -1,4 +1,4 @@
-! Calls model.stencil as a library for the CPU, on 8x4x2.
+! Calls the CPU library generated from model.stencil for the domain 8x4x2.
 
 program calls
   use, intrinsic :: iso_c_binding

@@ -1,5 +1,5 @@
-// Runs functions of a library on case folders, and compares with what `halocline run` wrote.
-// With ON_GPU it takes memory from the driver, so that it needs no toolkit.
+// Helpers that call a library's functions on `.npy` inputs, and compare with the outputs of
+// `halocline run`. With ON_GPU they allocate through the CUDA driver, so no toolkit is needed.
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -46,7 +46,7 @@ static char *place(const char *values, size_t bytes, size_t shift) {
 static char *fetch(struct field *field) { return field->memory; }
 #endif
 
-// The elements are the end of an `.npy` file.
+// Reads the elements of a `.npy` file, which are its last `bytes` bytes. NULL if there is no file.
 static char *elements(const char *path, size_t bytes) {
     FILE *file = fopen(path, "rb");
     if (!file) return NULL;
@@ -56,7 +56,8 @@ static char *elements(const char *path, size_t bytes) {
     return values;
 }
 
-// A field that starts `shift` bytes after an aligned address. One with no output must stay as it is.
+// Loads `input` at `shift` bytes past an aligned address, and registers it for `compare`. The field
+// must end up equal to the file `output`, or unchanged if that file does not exist.
 static void *field(const char *input, const char *output, size_t bytes, size_t shift) {
     char *values = elements(input, bytes), *expected = elements(output, bytes);
     fields[field_count] = (struct field){place(values, bytes, shift), expected ?: values, bytes};

@@ -1,5 +1,5 @@
-// Stands in for libcuda.so.1, and prints what it is asked to do. It runs nothing.
-// The stream 9 is being captured.
+// A mock libcuda.so.1 for generated libraries. It prints the calls that it gets, and runs nothing.
+// It reports stream 9 as being captured into a CUDA graph.
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -46,8 +46,8 @@ CUresult cuGraphExecKernelNodeSetParams(void) ANSWER(printf("update, "))
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
     ANSWER(printf("graph %d on %d, ", NUMBER(graph), NUMBER(stream)))
 
-// From 0x100000 on is the host's pinned memory, from 0x1000000 on that of the card 3, and from
-// 0x8000000 on that of another card.
+// Addresses from 0x100000 count as pinned host memory, from 0x1000000 as memory of GPU 3, and from
+// 0x8000000 as memory of another GPU. Lower ones are unknown to the driver.
 CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address) {
     if (address < 0x100000) return 1;
     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {

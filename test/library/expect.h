@@ -1,4 +1,4 @@
-// Checks that end the program with their line.
+// Assertion macros. On failure they print the line and the library's last error, and exit.
 
 #include <stdio.h>
 #include <stdlib.h>

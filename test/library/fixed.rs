@@ -1,10 +1,10 @@
-//! `compile --emit library`.
+//! The static libraries for fixed domain sizes that `compile --emit library` generates.
 
 use std::fs;
 
 use itertools::Itertools;
 
-use super::{SMALL_STACKS, Workshop};
+use super::{SMALL_STACKS, Sandbox};
 use crate::support::{Field, has_gpu};
 
 const MODEL: &str = "library model.stencil --name model -o lib";
@@ -12,10 +12,10 @@ const LINK: &str = "-I lib -L lib -lmodel";
 
 #[test]
 fn calls_from_c_are_checked_and_safe_among_threads() {
-    let Some(workshop) = Workshop::with(&["gcc"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc"]) else {
         return;
     };
-    let printed = workshop.run(&format!(
+    let printed = sandbox.run(&format!(
         "{MODEL} --target cpu --domain 64x64x32
         cc calls.c {LINK}
         RAYON_NUM_THREADS=3 OMP_NUM_THREADS=1 ./a.out
@@ -26,10 +26,10 @@ fn calls_from_c_are_checked_and_safe_among_threads() {
 
 #[test]
 fn a_sweep_runs_from_a_small_stack() {
-    let Some(workshop) = Workshop::with(&["gcc"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc"]) else {
         return;
     };
-    workshop.run(&format!(
+    sandbox.run(&format!(
         "program='examples/tridiagonal.stencil --target cpu --domain 256x8x80'
         halocline compile $program --emit llvm | grep -c probe-stack
         library $program -o lib
@@ -40,14 +40,14 @@ fn a_sweep_runs_from_a_small_stack() {
 
 #[test]
 fn calls_from_fortran_check_shapes() {
-    let Some(workshop) = Workshop::with(&["gfortran"]) else {
+    let Some(sandbox) = Sandbox::with(&["gfortran"]) else {
         return;
     };
-    workshop.run(&format!("{MODEL} --target cpu --domain 8x4x2"));
+    sandbox.run(&format!("{MODEL} --target cpu --domain 8x4x2"));
     for kinds in ["", "-fdefault-integer-8"] {
         let build = format!("fc {kinds} -std=f2008 lib/model.f90 calls.f90 {LINK}");
         assert_eq!(
-            workshop.run(&format!("{build}; ./a.out")),
+            sandbox.run(&format!("{build}; ./a.out")),
             "model_scale: `a` has the shape (8, 4, 2), but needs (9, 4, 2), halo included\n\
              model_scale: `b` must be contiguous, with i running fastest\n"
         );
@@ -56,15 +56,15 @@ fn calls_from_fortran_check_shapes() {
 
 #[test]
 fn ten_thousand_calls_allocate_no_more_than_one_and_leak_nothing() {
-    let Some(workshop) = Workshop::with(&["gcc", "valgrind"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc", "valgrind"]) else {
         return;
     };
-    // Valgrind lacks the latest instructions.
-    workshop.run(&format!(
+    // Compile for the baseline architecture, since Valgrind cannot run the newest instructions.
+    sandbox.run(&format!(
         "{MODEL} --target cpu --cpu-arch $OLDEST --domain 8x4x2; cc repeat.c {LINK}"
     ));
     let allocations = [1, 10_000].map(|count| {
-        let report = workshop.run(&format!(
+        let report = sandbox.run(&format!(
             "RAYON_NUM_THREADS=2 valgrind --log-fd=1 --error-exitcode=1 ./a.out {count}"
         ));
         assert!(report.contains("All heap blocks were freed"), "{report}");
@@ -74,14 +74,14 @@ fn ten_thousand_calls_allocate_no_more_than_one_and_leak_nothing() {
     assert_eq!(allocations[0], allocations[1]);
 }
 
-/// Valgrind's processor has no AVX-512.
+/// Valgrind emulates a processor without AVX-512, which stands in for an older machine.
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn an_older_processor_is_an_error() {
-    let Some(workshop) = Workshop::with(&["gcc", "valgrind"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc", "valgrind"]) else {
         return;
     };
-    let ended = workshop.attempt(&format!(
+    let ended = sandbox.attempt(&format!(
         "{MODEL} --target cpu --cpu-arch x86-64-v4 --domain 8x4x2
         cc repeat.c {LINK}
         valgrind --tool=none ./a.out 1"
@@ -95,10 +95,10 @@ fn an_older_processor_is_an_error() {
 
 #[test]
 fn a_missing_driver_is_an_error() {
-    let Some(workshop) = Workshop::with(&["gcc"]).filter(|_| !has_gpu()) else {
+    let Some(sandbox) = Sandbox::with(&["gcc"]).filter(|_| !has_gpu()) else {
         return;
     };
-    let printed = workshop.run(&format!(
+    let printed = sandbox.run(&format!(
         "{MODEL} --target cuda --domain 64x8x8
         echo 'int cuCtxSetCurrent() {{ return 0; }}' > context.c
         cc streams.c context.c {LINK}
@@ -112,7 +112,7 @@ fn a_missing_driver_is_an_error() {
 
 #[test]
 fn the_driver_is_asked_for_what_each_call_needs() {
-    let Some(workshop) = Workshop::with(&["gcc"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc"]) else {
         return;
     };
     let script = |arch| {
@@ -123,7 +123,8 @@ fn the_driver_is_asked_for_what_each_call_needs() {
             LD_LIBRARY_PATH=. ./a.out"
         )
     };
-    // Each stencil has two modules, of which the second takes any alignment and has no atomics.
+    // One line for each call in `streams.c`. Each stencil has two CUDA modules: the first needs
+    // aligned arrays, and the second is a fallback that takes any alignment and uses no atomics.
     let expected = [
         "open 3, module 1 on 5, done",
         "module 2 on 5, done",
@@ -139,22 +140,22 @@ fn the_driver_is_asked_for_what_each_call_needs() {
         "free, done",
     ];
     assert_eq!(
-        workshop.run(&script("sm_80")).lines().collect_vec(),
+        sandbox.run(&script("sm_80")).lines().collect_vec(),
         expected
     );
     let too_old = "compiled for sm_90, but the GPU is an sm_80";
-    assert!(workshop.run(&script("sm_90")).contains(too_old));
+    assert!(sandbox.run(&script("sm_90")).contains(too_old));
 }
 
 #[test]
 fn a_wider_halo_gives_what_run_does() {
-    let Some(workshop) = Workshop::with(&["gcc"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc"]) else {
         return;
     };
-    workshop.run("mkdir in");
+    sandbox.run("mkdir in");
     let fields = [("a", [11, 8, 3]), ("b", [7, 6, 5])].map(|(name, shape)| {
         let value = |[i, j, k]: [usize; 3]| (i * i + 100 * j + 1000 * k) as f64;
-        Field::from_fn(shape, value).write(&workshop.path(&format!("in/{name}.npy")));
+        Field::from_fn(shape, value).write(&sandbox.path(&format!("in/{name}.npy")));
         let bytes = 8 * shape.iter().product::<usize>();
         format!("field(\"in/{name}.npy\", \"out/{name}.npy\", {bytes}, 0)")
     });
@@ -163,8 +164,8 @@ fn a_wider_halo_gives_what_run_does() {
          int main(void) {{ DONE(scale_run({}, 3, true)); compare(\"scale\"); }}",
         fields.join(", ")
     );
-    fs::write(workshop.path("main.c"), main).unwrap();
-    workshop.run(
+    fs::write(sandbox.path("main.c"), main).unwrap();
+    sandbox.run(
         r#"echo '{"factor": 3, "flipped": true}' > in/scalars.json
         program="model.stencil --entry scale --domain 5x4x3 --target cpu"
         halocline run $program --inputs in --outputs out
@@ -177,11 +178,11 @@ fn a_wider_halo_gives_what_run_does() {
 
 #[test]
 fn odd_names_stay_names() {
-    let Some(workshop) = Workshop::with(&["g++", "gfortran"]) else {
+    let Some(sandbox) = Sandbox::with(&["g++", "gfortran"]) else {
         return;
     };
     for options in ["--target cpu", "--target cuda --name odd"] {
-        workshop.run(&format!(
+        sandbox.run(&format!(
             "rm -rf lib; library names.mlir {options} -o lib
             for language in c c++; do
                 gcc -x $language -pedantic -Wall -Werror -fsyntax-only -include errno.h lib/*.h
@@ -193,11 +194,11 @@ fn odd_names_stay_names() {
 
 #[test]
 fn long_names_and_those_of_iso_c_binding_make_valid_fortran() {
-    let Some(workshop) = Workshop::with(&["gfortran"]) else {
+    let Some(sandbox) = Sandbox::with(&["gfortran"]) else {
         return;
     };
     let (stencil, field) = ("s".repeat(55), "f".repeat(56));
-    workshop.run(&format!(
+    sandbox.run(&format!(
         "library - --target cpu -o . <<< 'stencil {stencil}(out {field}) {{ {field} = 1 }}'
         library - --target cpu -o . --name c_null <<< 'stencil ptr(out r) {{ r = 1 }}'
         fc -std=f2008 -Wextra -fsyntax-only {stencil}.f90 c_null.f90"
@@ -206,10 +207,10 @@ fn long_names_and_those_of_iso_c_binding_make_valid_fortran() {
 
 #[test]
 fn libraries_link_together_into_a_shared_one_that_needs_only_the_c_library() {
-    let Some(workshop) = Workshop::with(&["gcc", "nm"]) else {
+    let Some(sandbox) = Sandbox::with(&["gcc", "nm"]) else {
         return;
     };
-    let symbols = workshop.run(
+    let symbols = sandbox.run(
         "for pair in one:cpu two:cpu three:cuda; do
             library model.stencil --entry shift --domain 8x4x2 --name ${pair%:*} --target ${pair#*:} -o .
         done
@@ -226,9 +227,9 @@ fn libraries_link_together_into_a_shared_one_that_needs_only_the_c_library() {
 
 #[test]
 fn a_library_needs_no_tools_and_has_the_same_bytes_every_time() {
-    let workshop = Workshop::with(&[]).unwrap();
+    let sandbox = Sandbox::with(&[]).unwrap();
     for target in ["cpu", "cuda"] {
-        let files = workshop.run(&format!(
+        let files = sandbox.run(&format!(
             "for folder in first second/nested; do
                 PATH= library model.stencil examples/average.mlir --target {target} -o $folder
             done
@@ -243,7 +244,7 @@ fn a_library_needs_no_tools_and_has_the_same_bytes_every_time() {
 
 #[test]
 fn what_cannot_be_a_library_is_refused_and_leaves_nothing() {
-    let workshop = Workshop::with(&[]).unwrap();
+    let sandbox = Sandbox::with(&[]).unwrap();
     let stencils = |names: [&str; 2]| {
         let stencil = |name| format!("stencil {name}(out r) {{ r = 1 }}\n");
         format!("- <<< '{}'", names.map(stencil).concat())
@@ -299,8 +300,8 @@ fn what_cannot_be_a_library_is_refused_and_leaves_nothing() {
     ];
     for (arguments, status, phrase) in cases {
         let script = format!("library --target cpu -o lib {arguments}");
-        workshop.attempt(&script).refusal(status, &[phrase]);
-        assert!(!workshop.path("lib").exists());
+        sandbox.attempt(&script).refusal(status, &[phrase]);
+        assert!(!sandbox.path("lib").exists());
     }
     for (script, phrase) in [
         (
@@ -325,6 +326,6 @@ fn what_cannot_be_a_library_is_refused_and_leaves_nothing() {
             "`--emit library`",
         ),
     ] {
-        workshop.attempt(script).refusal(2, &[phrase]);
+        sandbox.attempt(script).refusal(2, &[phrase]);
     }
 }

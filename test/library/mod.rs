@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use crate::support::{Finished, binary, finish, skip};
 
-/// What each script begins with. `cc` and `fc` link all that a library may need.
+/// Shell functions that every test script can use. `cc` links the system libraries that a generated
+/// library may need.
 const PRELUDE: &str = r#"
     halocline() { "$HALOCLINE" "$@"; }
     library() { halocline compile --emit library "$@"; }
@@ -19,23 +20,23 @@ const PRELUDE: &str = r#"
     fc() { gfortran -Wall -Werror -fcheck=all -ffpe-trap=invalid,zero,overflow "$@"; }
 "#;
 
-/// Makes the default stack of new threads too small for a sweep.
+/// A shell prefix that makes the default stack of new threads too small for a sweep's buffers.
 const SMALL_STACKS: &str = "ulimit -s 256; RAYON_NUM_THREADS=2 RUST_MIN_STACK=131072";
 
-/// A folder with copies of this one's files, and of the examples.
-struct Workshop(TempDir);
+/// A temporary folder in which to build and run, with copies of `test/library` and `examples`.
+struct Sandbox(TempDir);
 
-impl Workshop {
-    /// There is none unless all of `tools` are installed.
+impl Sandbox {
+    /// Creates the folder. Skips the test and returns `None` if one of `tools` is not installed.
     fn with(tools: &[&str]) -> Option<Self> {
         let is_missing = |tool: &&&str| Command::new(tool).arg("--version").output().is_err();
         if let Some(tool) = tools.iter().find(is_missing) {
             skip("a test of libraries", &format!("{tool} is not installed"));
             return None;
         }
-        let workshop = Self(tempfile::tempdir().unwrap());
-        workshop.run(r#"cp -r "$ROOT"/test/library/* "$ROOT"/examples ."#);
-        Some(workshop)
+        let sandbox = Self(tempfile::tempdir().unwrap());
+        sandbox.run(r#"cp -r "$ROOT"/test/library/* "$ROOT"/examples ."#);
+        Some(sandbox)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -53,7 +54,7 @@ impl Workshop {
         finish(shell.current_dir(&self.0), "")
     }
 
-    /// What a script prints. Panics unless it succeeds.
+    /// Runs a bash script in the folder, and returns its standard output. Panics if it fails.
     #[track_caller]
     fn run(&self, script: &str) -> String {
         self.attempt(script).success()

@@ -1,4 +1,5 @@
-// repeat COUNT: calls model.stencil, as a library on 8x4x2, so many times well and so many badly.
+// Usage: repeat COUNT. Makes COUNT valid and COUNT invalid calls to the library generated from
+// model.stencil for the domain 8x4x2, so that Valgrind can count allocations.
 
 #include "model.h"
 #define LAST_ERROR model_error

@@ -1,4 +1,5 @@
-! An array is launched on where it lies, or refused. It is never a copy.
+! A launch must use the caller's own storage, or reject the array. It must never run on a temporary
+! copy, such as Fortran makes of a non-contiguous section, since the results would be lost.
 
 program sections
   use, intrinsic :: iso_c_binding
@@ -43,6 +44,7 @@ program sections
   p => heap%q
   call refuse(halocline_array(p), "contiguous")
   if (any(abs(heap%t - 1) + abs(heap%q - 2) > 0)) error stop "the array of a component"
+  ! shared.rs replaces the next line with calls that must not compile.
   ! REFUSED
   call halocline_free(next)
 

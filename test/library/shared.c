@@ -1,4 +1,5 @@
-// Calls model.stencil through libhalocline.so. With a COUNT, it only launches so many times.
+// Calls model.stencil through libhalocline.so. Given a COUNT as its argument, it only repeats one
+// valid and one invalid launch COUNT times, for the leak check.
 
 #define _GNU_SOURCE
 #include <fenv.h>
@@ -71,7 +72,8 @@ static void bad_arguments(void) {
     REFUSED(halocline_halo(shift, domain, "step", below, above), "no field `step`");
 }
 
-// k runs fastest in `b`, and the caller's rounding and traps change nothing.
+// Explicit strides are obeyed (k has unit stride in `b`), and the caller's rounding mode and
+// floating-point traps change no result.
 static void strides_and_mode(void) {
     halocline_stencil *scale;
     double a[NK][NJ][NI + 1] = {[2][3][5] = 0x1p-1074 * 5}, b[NI][NJ][NK];
@@ -88,7 +90,8 @@ static void strides_and_mode(void) {
     halocline_free(scale);
 }
 
-// Parts that tile the domain do what the whole does, with its regions and its sweep.
+// Launches on subdomains that tile the domain give the same result as one launch on all of it, even
+// for a stencil with `at` regions and a sweep.
 static void parts(void) {
     halocline_stencil *walls;
     int64_t below[3], above[3];
@@ -113,7 +116,9 @@ static void parts(void) {
     halocline_free(walls);
 }
 
-// Launches on a column of four ones, in two halves. `s` starts as 0.
+// Runs the stencil `body` on a column of four levels, as two launches of two levels each. `u`
+// starts as ones and the surface field `s` as 0. Returns the status of the first launch that fails,
+// or 0.
 static int in_halves(const char *u_role, const char *s_role, const char *body, double v[4]) {
     char text[200];
     sprintf(text, "stencil halves(%s u, %s s[i, j], out v) { %s }", u_role, s_role, body);

@@ -1,5 +1,6 @@
-// Runs examples/tridiagonal.stencil, whose sweeps keep 320 KiB on the stack, from a thread that has
-// less. With FIXED it calls a library of fixed sizes. It prints how many threads have been left.
+// Runs examples/tridiagonal.stencil, whose sweeps keep 320 KiB on the stack, from a thread with a
+// smaller stack. With FIXED it calls a generated static library, and otherwise libhalocline.so. At
+// the end it prints the number of threads that remain besides the main one.
 
 #include <dirent.h>
 #include <pthread.h>
@@ -30,7 +31,7 @@ static void *solve(void *unused) {
         arguments[n] = (halocline_argument){arrays[n], HALOCLINE_F64, 3, domain, NULL, NULL};
     halocline_stencil *stencil;
     DONE(halocline_open(&stencil, "examples/tridiagonal.stencil", NULL));
-    // The first launch on so few points stays off the pool.
+    // A first launch this small is not handed to the thread pool, so it tests the caller's stack.
     const int64_t row[] = {NI, 1, NK}, strides[] = {1, NI, NI * NJ};
     halocline_argument rows[5];
     for (int n = 0; n < 5; n++)
@@ -51,7 +52,7 @@ int main(void) {
     EXPECT(!pthread_create(&thread, &small, solve, NULL) && !pthread_join(thread, NULL));
     solve(NULL);
 
-    // A thread that has been joined stays in the list for a moment.
+    // A joined thread stays in /proc/self/task for a moment, so wait before counting.
     usleep(100000);
     int others = -3;
     DIR *tasks = opendir("/proc/self/task");

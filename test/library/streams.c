@@ -1,4 +1,5 @@
-// Calls model.stencil as a library for cuda, on driver.c. Each call prints a line.
+// Calls the CUDA library generated from model.stencil, on the mock driver in driver.c. Each call
+// prints one line.
 
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
-//! Several steps in one pass give the bits of single steps, and are chosen where they pay.
+//! Temporal blocking: a time block of several steps gives the same bits as single steps, and is
+//! chosen where it is faster.
 
 use std::fs;
 
@@ -91,7 +92,7 @@ fn a_tuned_schedule_says_how_many_steps_and_bench_obeys_it() {
     let report: Value = report.success().parse().unwrap();
     assert_eq!(report[0]["steps_per_pass"], 2);
     assert_eq!(report[0]["checked"], true);
-    // One step reads the plate and four edges, and writes the plate.
+    // Per step: the 40 x 30 interior is read and written, and the four edges of its halo are read.
     assert_eq!(report[0]["bytes"], 8 * (2 * 40 * 30 + 2 * (40 + 30)));
 }
 
@@ -114,7 +115,8 @@ fn a_series_goes_on_from_its_last_record() {
 #[test]
 fn a_forced_periodic_model_reads_only_its_neighbours() {
     let source = Model::new(FORCED);
-    // Format 1 spells the boundary out as arithmetic.
+    // Version 1 of the IR's text form has no `stencil.boundary`, so the periodic boundary is
+    // printed as index arithmetic, which the compiler must recognise when it reads that text.
     let text = source
         .halocline("compile --target interp --emit stencil --domain 64x64x1")
         .success();
@@ -122,7 +124,8 @@ fn a_forced_periodic_model_reads_only_its_neighbours() {
     let words = "explain --target cpu --json --domain 64x64x1 --steps 8 --temporal-blocking 2";
     for model in [source, Model::new(&text)] {
         let plan: Value = model.halocline(words).success().parse().unwrap();
-        // With a stage that wraps, the field would have no halo, and each rank would need all of it.
+        // Two steps need a halo of two. If a stage still wrapped its own indices, the field would
+        // have no halo, and each rank would need the whole field.
         let halo = &plan["fields"][0]["halo"][0];
         assert_eq!([&halo["below"], &halo["above"]], [2, 2]);
     }

@@ -1,4 +1,4 @@
-//! What boundaries, `rotate` and `--steps` mean, against values worked out here.
+//! The semantics of boundary conditions, `rotate` and `--steps`, against values computed in Rust.
 
 use super::{Model, SWAPPING};
 use crate::support::{Field, Trial};

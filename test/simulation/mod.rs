@@ -1,4 +1,4 @@
-//! Time steps, boundaries, temporal blocking and ranks.
+//! Simulations: time stepping, boundary conditions, temporal blocking and MPI ranks.
 
 mod blocking;
 mod boundaries;
@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use crate::support::{Finished, binary, files, finish};
 
-/// Every kind of boundary, corners, fields of fewer axes, and an output that no step reads.
+/// A model with mixed boundary conditions, diagonal reads that reach the halo's corners, fields
+/// with fewer than three axes, and a diagnostic output that no step reads.
 const MIXED: &str = "stencil mixed(inout u, in c[i, j], in z[k], out slope) {
     boundary zero_gradient i, k for u
     boundary periodic j
@@ -24,7 +25,8 @@ const WAVE: &str = "stencil wave(inout old[i, j], inout u[i, j], out next[i, j])
     rotate old, u, next
 }";
 
-/// Depends on where it is, reads far away, and has a sweep, tracers and integers.
+/// A model that is hard to decompose: it depends on the coordinates, reads at absolute and computed
+/// positions, and has a sweep, tracers and an integer field.
 const AWKWARD: &str =
     "stencil awkward(inout u, inout q[i, j, k, 2], inout s[i, j], inout row[j], in n: i32) {
     boundary periodic i for u, q
@@ -35,7 +37,7 @@ const AWKWARD: &str =
     row = 0.5 * row[j+1] + 0.1 * j
 }";
 
-/// Periodic, though its steps depend on the coordinates.
+/// A periodic model whose forcing depends on the coordinates, so these must wrap in the halo too.
 const FORCED: &str = "stencil forced(inout u[i, j]) {
     boundary periodic i, j
     at i in 0..4, j in 0..4 { u = 1 }
@@ -44,7 +46,7 @@ const FORCED: &str = "stencil forced(inout u[i, j]) {
     at j = nj-1 { u = u[j+1] / 2 }
 }";
 
-/// Two arrays, each with a halo of its own, that change places.
+/// A time loop in MLIR that swaps two buffers after each step. Each buffer keeps its own halo.
 const SWAPPING: &str = "!f = !stencil.field<[-2,25]x[-1,20]xf64>
 !t = !stencil.temp<?x?xf64>
 func.func @swapping(%a: !f, %b: !f) {
@@ -67,7 +69,7 @@ func.func @swapping(%a: !f, %b: !f) {
   return
 }";
 
-/// A folder with a program in it.
+/// A temporary folder in which commands run, with a model's source in the file `program`.
 struct Model(TempDir);
 
 impl Model {
@@ -81,7 +83,7 @@ impl Model {
         Self::new(&fs::read_to_string(format!("examples/{name}.stencil")).unwrap())
     }
 
-    /// One of each kind, for the domain 23x19x3.
+    /// Every test model, and two of the examples. All of them run on the domain 23x19x3.
     fn all() -> Vec<Self> {
         let own = [MIXED, WAVE, AWKWARD, FORCED, SWAPPING].map(Self::new);
         (["heat", "shallow_water"]

@@ -1,4 +1,5 @@
-// Stands in for an MPI library that sees one process. It aborts on the handles of another ABI.
+// A mock MPI library with a single rank. -DMPICH or -DSTANDARD selects its ABI, and it aborts if it
+// is passed the handles of another. With neither, its ABI is one that Halocline does not know.
 
 #include <stdint.h>
 #include <stdio.h>

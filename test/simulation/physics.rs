@@ -1,4 +1,4 @@
-//! Simulations do what their equations say.
+//! Simulations have the properties of their equations: conservation, and order of convergence.
 
 use std::{f64::consts::TAU, fs};
 
@@ -25,7 +25,8 @@ fn shallow_water_conserves_mass_over_a_thousand_steps() {
 
 #[test]
 fn diffusion_converges_at_second_order() {
-    // Periodic along i and insulated along j, on the unit square; a quarter as many steps are twice as coarse.
+    // The heat equation on the unit square, periodic along i and insulated along j. The time step
+    // goes with the square of the grid spacing, so twice the resolution takes four times the steps.
     let text = "stencil heat(inout u[i, j]) {
         boundary periodic i
         boundary zero_gradient j

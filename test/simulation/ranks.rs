@@ -1,4 +1,4 @@
-//! Runs that Open MPI splits among ranks.
+//! Runs that are decomposed over MPI ranks, under Open MPI or on the mock library in `mpi.c`.
 
 use std::{fs, process::Command};
 
@@ -187,7 +187,9 @@ fn the_members_of_an_ensemble_are_not_spliced() {
     }
 }
 
-/// Runs as one task with these variables. Its MPI, if `symbols` are given, has those and sees no other.
+/// Runs the heat example as one process, with environment variables that imitate a job launcher's.
+/// If `symbols` is given, such as `-DMPICH`, the run uses the mock MPI library built with that
+/// flag.
 fn as_task(variables: &[(&str, &str)], symbols: Option<&str>) -> Finished {
     let (model, mut command) = (Model::example("heat"), Command::new(binary()));
     if let Some(symbols) = symbols {
@@ -220,7 +222,7 @@ fn a_task_that_joined_nothing_is_refused() {
         as_task(&[(launcher, "2")], Some("-DMPICH")).refusal(1, &["MPI sees", "HALOCLINE_MPI=off"]);
         as_task(&[(launcher, "2"), ("HALOCLINE_MPI", "off")], None).success();
     }
-    // A batch script is one process, however many tasks its job may start.
+    // A Slurm batch script is a single process, although `SLURM_NTASKS` counts its job's tasks.
     as_task(&[("SLURM_NTASKS", "4"), ("SLURM_PROCID", "0")], None).success();
     as_task(&[("SLURM_STEP_NUM_TASKS", "1")], None).success();
 }

@@ -39,12 +39,12 @@ fn formulas_at_the_edges_leave_the_interior_one_kernel_at_the_floor() {
     let found = explain(&benchmark("edge_flux"), &[]);
     assert_eq!((&found["launches"], traffic(&found)), (&json!(1), 1.0));
     assert_eq!(found["kernels"][0]["strips"].as_array().unwrap().len(), 2);
-    // Only the strips divide by the widths of the cells.
+    // Only the boundary strips divide by the cell widths, so the average per point is small.
     assert!(found["per_point"]["divisions"].as_f64().unwrap() < 0.1);
     check(&benchmark("edge_flux"), "70x5x3");
 }
 
-/// The applies that are left of a program, without their strips.
+/// The IR of each `stencil.apply` in a program scheduled for CUDA, leaving out the boundary strips.
 fn interiors(program: &str) -> Vec<String> {
     let command = [
         "compile",

@@ -1,8 +1,8 @@
-//! Short branches that become selects.
+//! If-conversion on a GPU: short branches become selects.
 
 use crate::support::{Field, Trial, halocline};
 
-/// One of two polynomials of a degree, by the sign of `u`.
+/// A stencil that branches on the sign of `u` between two polynomials of the given degree.
 fn upwind(degree: usize) -> String {
     let side = |step| (0..degree).fold("u".to_owned(), |p, _| format!("({p} {step})"));
     let (left, right) = (side("* a + u"), side("* b - u"));
@@ -12,7 +12,7 @@ fn upwind(degree: usize) -> String {
 #[test]
 fn only_short_branches_on_data_become_selects() {
     let has_branches = |program: String| {
-        // The simplifier would make one polynomial of the two.
+        // Turn the simplifier off, since it would merge the two arms into one polynomial.
         let unmerged = "--pass-pipeline=stencil-optimize{simplify=false}";
         let flags = ["compile", "-", "--emit=ptx", "--target=cuda", unmerged];
         halocline(&flags, &program).success().contains("bra")

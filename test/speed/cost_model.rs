@@ -1,4 +1,5 @@
-//! The cost model's predictions, the description that it reads, and the command that fits it.
+//! The cost model's estimates, the hardware description file that it reads, and `halocline fit`,
+//! which calibrates that file.
 
 use std::{fs, path::Path, process::Command};
 
@@ -9,7 +10,7 @@ use crate::support::{Finished, binary, finish, halocline};
 
 const COPY: &str = "stencil s(in a, out r) { r = a }";
 
-/// Runs `explain` on a copy, with a file of figures.
+/// Runs `explain` on a stencil that copies a field, with `file` as the hardware description.
 fn explain_on(file: &Path) -> Finished {
     let mut command = Command::new(binary());
     command.args([
@@ -104,7 +105,8 @@ fn a_transport_scheme_with_six_results_stays_near_the_floor() {
     assert!(traffic(&found) < 1.6, "{}", traffic(&found));
 }
 
-/// Each step divides once and reads the one before twice, so a copy would double the divisions.
+/// Each statement divides once and reads the previous result several times, so recomputing a result
+/// for each reader would multiply the divisions. There must be exactly one for each statement.
 #[test]
 fn costly_pointwise_statements_are_not_copied() {
     let step = |n| {

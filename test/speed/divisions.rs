@@ -1,12 +1,13 @@
-//! Divisions that are spelled out.
+//! GPU divisions that are expanded into a reciprocal and corrections must still round correctly.
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use crate::support::{Field, Trial, halocline, targets};
 
-/// Any bits, but often a zero, or with digits that are all ones or all zeros, and an exponent at an edge.
-fn awkward(random: &mut Pcg64, digits: u32, exponents: u32) -> u64 {
+/// The bits of a random float with `digits` fraction bits and `exponents` exponent bits, biased
+/// towards hard cases: zeros, fractions of nearly all ones or all zeros, and extreme exponents.
+fn hard_bits(random: &mut Pcg64, digits: u32, exponents: u32) -> u64 {
     let all = (1 << digits) - 1;
     let fraction = match random.random_range(0..4) {
         0 => all - random.random_range(0..4),
@@ -35,7 +36,7 @@ fn divisions_that_share_a_divisor_are_rounded_as_ieee_754_says() {
         4
     };
     let (mut random, shape) = (Pcg64::seed_from_u64(1), [1024, count, 1]);
-    let mut wide = || Field::from_fn(shape, |_| f64::from_bits(awkward(&mut random, 52, 11)));
+    let mut wide = || Field::from_fn(shape, |_| f64::from_bits(hard_bits(&mut random, 52, 11)));
     let (a, b, c) = (wide(), wide(), wide());
     let trial = Trial::new(program)
         .input("a", &a)
@@ -52,10 +53,9 @@ fn divisions_that_share_a_divisor_are_rounded_as_ieee_754_says() {
     );
 
     let mut narrow = || {
-        Field::from_fn(
-            shape,
-            |_| f32::from_bits(awkward(&mut random, 23, 8) as u32),
-        )
+        Field::from_fn(shape, |_| {
+            f32::from_bits(hard_bits(&mut random, 23, 8) as u32)
+        })
     };
     let (a, b, c) = (narrow(), narrow(), narrow());
     let trial = Trial::new(program).flags(&["--precision=f32"]);
@@ -91,7 +91,7 @@ fn a_constant_divisor_needs_no_estimate_and_rounds_the_same() {
     );
     let mut random = Pcg64::seed_from_u64(2);
     let a = Field::from_fn([1024, 64, 1], |_| {
-        f64::from_bits(awkward(&mut random, 52, 11))
+        f64::from_bits(hard_bits(&mut random, 52, 11))
     });
     let mut trial = Trial::new(&program).input("a", &a).run();
     for (n, divisor) in divisors.into_iter().enumerate() {

@@ -1,4 +1,5 @@
-//! The keys that steer the lowering of a kernel: each pin reaches the code, and `explain` shows each default.
+//! The schedule keys that control how a kernel is lowered: pinning each one changes the generated
+//! code, and `explain` shows its default.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! What makes kernels fast changes no result. Nothing here is timed.
+//! Optimisations: each applies where it should, and changes no result. The tests inspect generated
+//! code and `explain` reports, and assert nothing about measured times.
 
 mod boundaries;
 mod branches;
@@ -22,12 +23,12 @@ use crate::support::{Trial, halocline};
 
 const AS_ON_A_GPU: &str = "--pass-pipeline=stencil-optimize{target=cuda}";
 
-/// The text of one of `benchmarks/programs`.
+/// The source of the program `name` in `benchmarks/programs`.
 fn benchmark(name: &str) -> String {
     fs::read_to_string(format!("benchmarks/programs/{name}.stencil")).unwrap()
 }
 
-/// What `explain` says of a program for a GPU, on a model's domain.
+/// The JSON report of `halocline explain` for CUDA on 256x256x137, a typical domain of a model.
 fn explain(program: &str, flags: &[&str]) -> Value {
     let command = [
         "explain",
@@ -40,7 +41,8 @@ fn explain(program: &str, flags: &[&str]) -> Value {
     serde_json::from_str(&json).unwrap()
 }
 
-/// The bytes that its kernels move, over those of the floor.
+/// The ratio of the bytes that the kernels move to the compulsory traffic (`floor_bytes`), from a
+/// report of [`explain`]. It is 1 if each needed input is read once and each output written once.
 fn traffic(explanation: &Value) -> f64 {
     explanation["bytes"].as_f64().unwrap() / explanation["floor_bytes"].as_f64().unwrap()
 }

@@ -1,4 +1,4 @@
-//! Caps on a thread's registers.
+//! The `@registers` pin, which limits the registers per GPU thread.
 
 use crate::support::halocline;
 

@@ -1,10 +1,11 @@
-//! Tiles and blocks in short rows.
+//! The tile and thread block sizes that are chosen for short, unpadded rows.
 
 use itertools::{Itertools, iproduct};
 
 use crate::support::halocline;
 
-/// The first two sizes of the tile and of the block of a program in dense rows.
+/// Schedules a program for CUDA in f32, on unpadded rows of `length` points. Returns the sizes
+/// along i and j of its tile, and then of its thread block.
 fn in_rows_of(length: usize, program: &str) -> [[i64; 2]; 2] {
     let domain = format!("--domain={length}x400x400");
     let flags = "compile - --emit=stencil --target=cuda --precision=f32 --layout=fortran";
@@ -17,7 +18,7 @@ fn in_rows_of(length: usize, program: &str) -> [[i64; 2]; 2] {
     })
 }
 
-/// A 5 x 5 sum across rows.
+/// A stencil that sums a 5 x 5 box in the j-k plane, under the given pins.
 fn box_sum(pins: &str) -> String {
     let mut terms = iproduct!(-2..=2, -2..=2).map(|(j, k)| format!("u[j{j:+}, k{k:+}]"));
     format!(
@@ -44,6 +45,6 @@ fn blocks_are_large_only_in_short_rows_and_with_registers_to_spare() {
     assert_eq!(block(520, "stencil s(in u, out r) { r = u[j+1] }"), [32, 4]);
     assert_eq!(block(79, &box_sum("@registers(128)")), [79, 2]);
     assert_eq!(block(79, &box_sum("@tile(1, 8, 1)")), [79, 2]);
-    let dear = "stencil s(in u, out r) { r = f32(sin(f64(u[j+1])) ** tan(f64(u[j-1]))) }";
-    assert_eq!(block(79, dear), [79, 2]);
+    let expensive = "stencil s(in u, out r) { r = f32(sin(f64(u[j+1])) ** tan(f64(u[j-1]))) }";
+    assert_eq!(block(79, expensive), [79, 2]);
 }

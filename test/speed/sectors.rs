@@ -1,4 +1,5 @@
-//! The fetch of sectors that a row fills only in part.
+//! Partial writes of 32-byte sectors on CUDA. Where a row's stores fill only part of a sector, the
+//! kernel first fetches that sector, by an atomic OR with 0.
 
 use itertools::{Itertools, iproduct};
 use serde_json::Value;
@@ -17,8 +18,8 @@ const HALO_OF_FOUR: &str = "!f = !stencil.field<[-4,68]x[-4,12]xf64>
       return
     }";
 
-/// The sectors that the kernels of a program fetch before they store to them.
-fn claims(program: &str, flags: &str) -> usize {
+/// Counts the instructions in a program's PTX that fetch a sector before a store to it.
+fn fetches(program: &str, flags: &str) -> usize {
     let command = "compile - --target=cuda --emit=ptx --pass-pipeline=stencil-optimize{tile=1,1,1}";
     let words = command.split(' ').chain(flags.split(' ')).collect_vec();
     let ptx = halocline(&words, program).success();
@@ -28,21 +29,21 @@ fn claims(program: &str, flags: &str) -> usize {
 #[test]
 fn only_rows_that_may_end_within_a_sector_fetch_it() {
     let two = "stencil s(in a, out r, out q) { r = a[i+1]; q = a[i-1] }";
-    assert_eq!(claims(two, "--domain=64x8x20"), 0);
-    assert_eq!(claims(two, "--domain=63x8x20"), 2);
-    assert_eq!(claims(two, "--domain=64x8x20 --layout=c"), 0);
-    assert_eq!(claims(two, "--domain=64x8x22 --layout=c"), 0);
+    assert_eq!(fetches(two, "--domain=64x8x20"), 0);
+    assert_eq!(fetches(two, "--domain=63x8x20"), 2);
+    assert_eq!(fetches(two, "--domain=64x8x20 --layout=c"), 0);
+    assert_eq!(fetches(two, "--domain=64x8x22 --layout=c"), 0);
     let leaves_a_level = "stencil s(in a, inout r) { at k in 1.. { r = a } }";
-    assert_eq!(claims(leaves_a_level, "--domain=64x8x22 --layout=c"), 1);
+    assert_eq!(fetches(leaves_a_level, "--domain=64x8x22 --layout=c"), 1);
 
-    assert_eq!(claims(HALO_OF_FOUR, "--layout=fortran --precision=f64"), 0);
-    assert_eq!(claims(HALO_OF_FOUR, "--layout=fortran --precision=f32"), 1);
-    assert_eq!(claims(HALO_OF_FOUR, "--layout=padded --precision=f32"), 0);
+    assert_eq!(fetches(HALO_OF_FOUR, "--layout=fortran --precision=f64"), 0);
+    assert_eq!(fetches(HALO_OF_FOUR, "--layout=fortran --precision=f32"), 1);
+    assert_eq!(fetches(HALO_OF_FOUR, "--layout=padded --precision=f32"), 0);
 
     let loaded_anyway = "stencil s(in a, inout r) { r = r + a }";
-    assert_eq!(claims(loaded_anyway, "--domain=63x8x20"), 0);
+    assert_eq!(fetches(loaded_anyway, "--domain=63x8x20"), 0);
     let narrower_than_a_word = "stencil s(in a, out r: bool) { r = a > 0 }";
-    assert_eq!(claims(narrower_than_a_word, "--domain=63x8x20"), 0);
+    assert_eq!(fetches(narrower_than_a_word, "--domain=63x8x20"), 0);
 }
 
 #[test]

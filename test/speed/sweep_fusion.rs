@@ -1,4 +1,5 @@
-//! Sweeps, their intervals and the statements between them become one loop over the levels.
+//! Sweep fusion: consecutive sweeps, their vertical intervals and the statements between them
+//! become one loop over the levels.
 
 use super::{AS_ON_A_GPU, benchmark, check, explain, traffic};
 use crate::support::{Field, Trial, halocline};
@@ -11,7 +12,8 @@ fn sweeps_in_one_direction_keep_nothing_in_memory() {
     check(&benchmark("sweeps_in_a_row"), "35x2x19");
 }
 
-/// The planner may leave pointwise work to kernels of their own, which have more threads.
+/// Counts sweeps and not kernels: the autoscheduler may leave pointwise stages in separate kernels,
+/// which have a thread per point rather than per column.
 #[test]
 fn column_physics_is_one_sweep_that_does_not_spill() {
     let found = explain(&benchmark("column_physics"), &[]);
@@ -23,7 +25,8 @@ fn column_physics_is_one_sweep_that_does_not_spill() {
     assert!(traffic(&found) < 1.35);
 }
 
-/// The second sweep reads the first two levels ahead, so it must run two levels behind.
+/// The second sweep needs the first one's result from two levels ahead, so in the fused loop it
+/// must lag two levels behind.
 #[test]
 fn a_sweep_that_reads_ahead_is_skewed() {
     let program = "stencil s(in a, out r) {
@@ -43,7 +46,8 @@ fn a_sweep_that_reads_ahead_is_skewed() {
         .expect("r", &Field::from_fn([35, 2, 12], sum));
 }
 
-/// GTScript can assign a field without levels only in a sweep, here at every level.
+/// GTScript can assign a 2D field only inside a sweep, so it clears `total` at every level. Only
+/// the last assignment matters, so the loop that clears it must shrink to one level.
 #[test]
 fn a_sum_that_a_sweep_of_its_own_clears_takes_one_pass() {
     let program = "stencil s(in a, inout total[i, j], out r) {
@@ -63,7 +67,8 @@ fn a_sum_that_a_sweep_of_its_own_clears_takes_one_pass() {
     check(program, "9x3x7");
 }
 
-/// The upper levels of `s` leave the chip, and guarded reads seem to reach below its lowest.
+/// `@resident` leaves room on the chip for only some levels of `s`, and the upper ones go to main
+/// memory. The read `s[k-2]` would also fall below level 0 but for its guard.
 #[test]
 fn a_column_that_is_only_partly_on_the_chip_keeps_its_values() {
     for resident in [8, 64, 120] {
@@ -77,7 +82,8 @@ fn a_column_that_is_only_partly_on_the_chip_keeps_its_values() {
     }
 }
 
-/// Warps transpose their loads here. The last columns of a row, and the last levels, go alone.
+/// In C order k has unit stride, so warps transpose their loads by shuffles. The domains leave
+/// remainders of columns and of levels, which are handled without the transpose.
 #[test]
 fn sweeps_along_the_fastest_axis_agree_at_every_remainder() {
     for domain in ["70x3x21", "3x70x21", "33x33x8", "64x64x40"] {

@@ -1,4 +1,5 @@
-//! Batches of levels, and columns that stay on the chip.
+//! The schedule of sweeps: levels that are prefetched in batches, and columns kept in on-chip
+//! memory.
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -10,7 +11,8 @@ fn loops(path: &str, flags: &[&str]) -> String {
     halocline(&[&["compile", path, "--emit=loops"], flags].concat(), "").success()
 }
 
-/// s(k) = 0 + 1 + ... + k going up, then r(k) = s(k) + ... + s(last) going down.
+/// With a(k) = k, the forward sweep gives s(k) = 0 + 1 + ... + k, and the backward sweep gives r(k)
+/// = s(k) + ... + s(nk-1). Neither may skip or repeat a level where two batches meet.
 #[test]
 fn batches_of_any_size_meet_at_every_level() {
     let cases = [
@@ -49,7 +51,8 @@ fn a_solver_needs_no_temporary_in_main_memory() {
     }
 }
 
-/// The levels of each buffer that a GPU's thread keeps for itself, the fewest first.
+/// The size in levels of each thread-private buffer (`memref.alloca`) in the IR, in ascending
+/// order.
 fn own_buffers(loops: &str) -> Vec<usize> {
     let size = |line: &str| {
         line.rsplit_once("memref<")?

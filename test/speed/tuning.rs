@@ -1,4 +1,4 @@
-//! The search for a schedule, and what it saves.
+//! `halocline tune`: its search for a schedule, and the schedules that it saves.
 
 use std::{fs, process::Command};
 
@@ -43,7 +43,8 @@ fn tuning_saves_a_schedule_that_runs_and_keeps_the_users_pins() {
 #[test]
 fn tuning_for_a_layout_searches_along_its_axes() {
     let program = "stencil s(in a, out r) { r = a[i-1] + a[i+1] }";
-    // Only i is long enough for a tile of rows, and in C order it is the slowest axis.
+    // Only i is long enough for a deep tile. In C order i is the slowest axis, so it takes the
+    // third place in `tile`.
     let deepest_tile = |layout| {
         let flags = ["--domain=32x2x2", "--target=cpu", "--seconds=600", layout];
         let report = halocline(&[&["tune", "-", "--json"], &flags[..]].concat(), program);

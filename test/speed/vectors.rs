@@ -1,11 +1,13 @@
-//! A CPU's vectors and its use of the caches: the same bits at every width, and what `explain` says.
+//! Vectorisation and cache optimisations on the CPU: the same bits at every vector width, and what
+//! `explain` reports about them.
 
 use serde_json::Value;
 
 use super::benchmark;
 use crate::support::{Trial, halocline};
 
-/// Branches, a loop and a gather on data, a store under a mask, and a wrap within a sweep.
+/// A program whose vector lanes diverge: branches, a loop and a gather that depend on the data, a
+/// masked store, and a periodic read inside a sweep.
 const DIVERGENT: &str = "stencil s(in a, inout b, out r, inout t) {
     boundary periodic i for a
     if a > 0.7 { b = log(a) + exp(b) } else if a > 0.2 { b = max(b, a[i-1]) }
@@ -14,7 +16,8 @@ const DIVERGENT: &str = "stencil s(in a, inout b, out r, inout t) {
     forward k in 1.. { if t[k-1] > a[i+2] { t = t[k-1] / b } }
 }";
 
-/// Three stages that read one another's rows, and an update in place.
+/// Three stages, each of which reads the previous one in neighbouring rows. The last updates the
+/// input in place.
 const STAGES: &str = "stencil s(inout q, in w) {
     @keep(memory) flux = w * (q[j+1] - q)
     @keep(memory) slope = flux - flux[j-1] + flux[i+1]
@@ -119,7 +122,7 @@ fn stages_slide_together_and_their_temporaries_leave_memory() {
             (&1.into(), &0.into())
         );
     }
-    // So few levels would leave cores idle.
+    // A shared loop is parallel over levels. Two would leave cores idle, so the kernels stay apart.
     assert_ne!(explain(STAGES, "4000x300x2", &[])["launches"], 1);
     for step in ["none", "levels", "rows"] {
         let program = STAGES.replace("@keep(memory)", &format!("@slide({step})"));

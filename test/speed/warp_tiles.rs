@@ -1,4 +1,4 @@
-//! Threads that pass values to one another.
+//! Warp tiles: the threads of a warp exchange values by shuffles instead of recomputing them.
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -19,7 +19,8 @@ fn neighbour_sums(stages: usize) -> String {
     format!("stencil s(in u0, out u{stages}) {{\n{body}}}")
 }
 
-/// The sum of four neighbours of a plane is four times the plane.
+/// The input is linear in i and j, so the sum of a point's four neighbours is four times its own
+/// value, and each stage multiplies the field by 4.
 #[test]
 fn threads_that_pass_values_meet_at_every_point() {
     let cases = [
@@ -95,7 +96,9 @@ fn loops_that_pass_values_are_refused_anywhere_but_on_a_warp() {
     }
 }
 
-/// The branches of `at k = 0` read what the thread also has from a neighbour, or from a step before.
+/// The rarely taken branch `at k = 0` reads a value that the thread also gets from a neighbour's
+/// shuffle, or from an earlier step of its march. In ghost threads and in the pipeline prologue
+/// that copy may not be valid, so the branch must load the value itself.
 #[test]
 fn a_read_in_a_rare_branch_takes_nothing_that_a_warp_tile_made_up() {
     let ghost = "stencil s(in a, in b, out r) {
@@ -121,14 +124,14 @@ fn a_read_in_a_rare_branch_takes_nothing_that_a_warp_tile_made_up() {
         "{text}"
     );
 
-    let run_up = format!(
+    let prologue = format!(
         "stencil s(in u0, in b, out r) {{
             u1 = b; at k = 0 {{ u1 = u0[j-2] }}
             {}r = u0[j-1] + u0[j+6] + u7
         }}",
         (1..7).map(neighbour_sum).join("")
     );
-    for (program, domain) in [(ghost, "128x8x8"), (&run_up, "256x256x40")] {
+    for (program, domain) in [(ghost, "128x8x8"), (&prologue, "256x256x40")] {
         for target in targets().into_iter().filter(|&target| target != "interp") {
             let flags = [
                 "run", "-", "--check", "--domain", domain, "--target", target,

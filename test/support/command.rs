@@ -9,9 +9,9 @@ use std::{
 
 use serde_json::Value;
 
-use super::{binary, excuse, skip};
+use super::{binary, report_skip, skip};
 
-/// How a command ended.
+/// The exit status and the captured output of a command. `status` is `None` if a signal killed it.
 #[derive(Debug)]
 pub struct Finished {
     pub status: Option<i32>,
@@ -25,8 +25,9 @@ pub fn halocline(arguments: &[&str], input: &str) -> Finished {
     finish(Command::new(binary()).args(arguments), input)
 }
 
-/// Runs any command, with `input` as its standard input. The cache is off unless it says otherwise,
-/// and Vulkan runs under its validation layers.
+/// Runs any command to completion, with `input` as its standard input. Halocline's cache is off
+/// unless the command sets `HALOCLINE_CACHE`. If an argument mentions `vulkan`, Vulkan's validation
+/// layers are turned on.
 pub fn finish(command: &mut Command, input: &str) -> Finished {
     if command
         .get_envs()
@@ -44,7 +45,7 @@ pub fn finish(command: &mut Command, input: &str) -> Finished {
     }
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = piped.stderr(Stdio::piped()).spawn().unwrap();
-    // A command that refuses its arguments need not read its input.
+    // Ignore a broken pipe: a command that rejects its arguments may exit without reading.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let output = child.wait_with_output().unwrap();
     Finished {
@@ -56,14 +57,15 @@ pub fn finish(command: &mut Command, input: &str) -> Finished {
 }
 
 impl Finished {
-    /// Its standard output. Panics unless it succeeded.
+    /// Returns the command's standard output. Panics unless its exit status was 0.
     #[track_caller]
     pub fn success(self) -> String {
         assert_eq!(self.status, Some(0), "{}\n{}", self.command, self.stderr);
         self.stdout
     }
 
-    /// Panics unless it ended with `status` and with one error, which holds all of `phrases`.
+    /// Panics unless the command exited with `status` and reported exactly one error, and its
+    /// standard error contains all of `phrases`.
     #[track_caller]
     pub fn refusal(&self, status: i32, phrases: &[&str]) {
         let Self {
@@ -78,13 +80,13 @@ impl Finished {
     }
 }
 
-/// Whether `--target cuda` finds a GPU. Without one the tests on it are skipped aloud or, if
-/// `HALOCLINE_REQUIRE_GPU=1`, fail.
+/// Whether there is a usable NVIDIA GPU. If not, prints once that CUDA tests are skipped, or panics
+/// if `HALOCLINE_REQUIRE_GPU=1`.
 pub fn has_gpu() -> bool {
     static CHOICE: LazyLock<String> = LazyLock::new(|| {
         let choice = halocline(&["run", "-"], "func.func @nothing() { return }").stderr;
         if !choice.contains("target: cuda") {
-            excuse("every run on cuda", "there is no NVIDIA GPU");
+            report_skip("every run on cuda", "there is no NVIDIA GPU");
         }
         choice
     });
@@ -98,7 +100,7 @@ pub fn has_gpu() -> bool {
     found
 }
 
-/// Whether there is a Vulkan device, if only in software. Without one the tests on it are skipped.
+/// Whether there is a usable Vulkan device, even a software one. If not, reports a [`skip`] once.
 pub fn has_vulkan() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
         let listed: Value =
@@ -114,7 +116,7 @@ pub fn has_vulkan() -> bool {
     *FOUND
 }
 
-/// The targets that this machine has; or those of them that `HALOCLINE_TARGETS` lists.
+/// The targets that can run on this host, restricted to those in `HALOCLINE_TARGETS` if it is set.
 pub fn targets() -> Vec<&'static str> {
     let listed = env::var("HALOCLINE_TARGETS").ok();
     let mut targets = vec!["interp", "cpu", "cuda", "vulkan"];

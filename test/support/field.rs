@@ -9,7 +9,7 @@ pub trait Element: npyz::AutoSerialize + npyz::Deserialize + Copy + Debug {}
 
 impl<T: npyz::AutoSerialize + npyz::Deserialize + Copy + Debug> Element for T {}
 
-/// An array, halo included, in which i runs fastest.
+/// An array in Fortran order (i has unit stride), including its halo.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field<T> {
     pub shape: Vec<usize>,
@@ -70,7 +70,8 @@ impl<T: Element> Field<T> {
 }
 
 impl<T: Element + PartialEq + bytemuck::NoUninit> Field<T> {
-    /// Panics unless both have the same bits, with all NaNs as one.
+    /// Panics unless this array and `expected` have the same shape and bits. All NaNs count as
+    /// equal.
     #[track_caller]
     pub fn assert_same(&self, expected: &Self, context: &str) {
         assert_eq!(self.shape, expected.shape, "{context}");

@@ -1,4 +1,4 @@
-//! What the tests share: where things are, and how to skip aloud.
+//! Shared test helpers: finding programs and files, and reporting skipped tests.
 
 mod command;
 mod field;
@@ -22,7 +22,7 @@ pub fn binary() -> PathBuf {
     std::path::absolute(path).unwrap()
 }
 
-/// One of LLVM's programs, if it is installed.
+/// The path of an LLVM tool such as `FileCheck`, if it is installed under `MLIR_SYS_220_PREFIX`.
 pub fn llvm_tool(name: &str) -> Option<PathBuf> {
     let built_with = option_env!("MLIR_SYS_220_PREFIX").map(Into::into);
     let prefix = env::var_os("MLIR_SYS_220_PREFIX").or(built_with)?;
@@ -31,18 +31,18 @@ pub fn llvm_tool(name: &str) -> Option<PathBuf> {
     places.find(|path| path.exists())
 }
 
-/// Skips a test, or a part of it, for want of a tool that can be installed. In CI, which sets
-/// `HALOCLINE_REQUIRE_TOOLS=1`, it fails instead.
+/// Reports that the test `what`, or a part of it, is skipped because an installable tool is
+/// missing. Panics instead if `HALOCLINE_REQUIRE_TOOLS=1`, as in CI.
 #[track_caller]
 pub fn skip(what: &str, why: &str) {
     let required = env::var("HALOCLINE_REQUIRE_TOOLS").is_ok_and(|value| value == "1");
     assert!(!required, "HALOCLINE_REQUIRE_TOOLS=1, but {why}");
-    excuse(what, why);
+    report_skip(what, why);
 }
 
-/// Says that a test did not run, for a reason that no package mends, such as the lack of a GPU.
-/// Unlike `eprintln!`, this is never captured.
-pub fn excuse(what: &str, why: &str) {
+/// Prints that a test did not run. Unlike [`skip`] it never panics, so it suits causes that no
+/// package can fix, such as a missing GPU. It avoids `eprintln!`, which the test harness captures.
+pub fn report_skip(what: &str, why: &str) {
     let line = format!("SKIPPED {what}: {why}\n");
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
@@ -65,10 +65,11 @@ pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
 
 /// The folder of public test files that `HALOCLINE_CORPUS` names. Without it, `test` is skipped.
 pub fn corpus(test: &str) -> Option<PathBuf> {
-    setting("HALOCLINE_CORPUS", |why| excuse(test, why))
+    setting("HALOCLINE_CORPUS", |why| report_skip(test, why))
 }
 
-/// The Python with NumPy, xarray and xDSL that `HALOCLINE_PYTHON` names. Without it, `test` is skipped.
+/// The Python interpreter that `HALOCLINE_PYTHON` names, which must have NumPy, xarray and xDSL. If
+/// the variable is not set, `test` is skipped.
 pub fn python(test: &str) -> Option<PathBuf> {
     setting("HALOCLINE_PYTHON", |why| skip(test, why))
 }

@@ -15,7 +15,8 @@ use tempfile::TempDir;
 
 use super::{Element, Field, Finished, halocline, targets};
 
-/// A program in any syntax, with its inputs and flags. Without inputs, they are random.
+/// A test run of a program in any supported syntax, with its inputs and flags. If no input is
+/// given, `halocline run` draws random ones.
 pub struct Trial {
     text: String,
     folder: TempDir,
@@ -51,7 +52,8 @@ impl Trial {
         self
     }
 
-    /// The path of a file in the folder of inputs.
+    /// The path of the file `name` in the folder of inputs. Creates that folder, after which the
+    /// run no longer uses random inputs.
     pub fn input_file(&self, name: &str) -> PathBuf {
         let inputs = self.folder.path().join("inputs");
         fs::create_dir_all(&inputs).unwrap();
@@ -63,7 +65,7 @@ impl Trial {
         self.folder.path().join(target)
     }
 
-    /// Runs it on one target, however that ends.
+    /// Runs the program on one target, and returns the outcome without checking it.
     pub fn attempt(&self, target: &str) -> Finished {
         let (inputs, outputs) = (self.folder.path().join("inputs"), self.outputs(target));
         let mut arguments = vec!["run", "-", "--target", target];
@@ -75,7 +77,7 @@ impl Trial {
         halocline(&arguments, &self.text)
     }
 
-    /// Runs it on every target. Panics unless each succeeds.
+    /// Runs the program on every available target. Panics unless each run succeeds.
     #[track_caller]
     pub fn run(self) -> Self {
         for target in targets() {
@@ -84,12 +86,12 @@ impl Trial {
         self
     }
 
-    /// A field that the run on `target` stored to.
+    /// Reads the output field `name` that the run on `target` wrote.
     pub fn output<T: Element>(&self, target: &str, name: &str) -> Field<T> {
         Field::read(&self.outputs(target).join(format!("{name}.npy")))
     }
 
-    /// Panics unless every target left these very bits in the field.
+    /// Panics unless the output field `name` has exactly the bits of `expected`, on every target.
     #[track_caller]
     pub fn expect<T>(self, name: &str, expected: &Field<T>) -> Self
     where

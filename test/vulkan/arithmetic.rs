@@ -1,4 +1,5 @@
-//! The arithmetic that Vulkan leaves open, against the host's.
+//! Operations whose rounding or special values Vulkan leaves to the driver, against the host's IEEE
+//! 754 arithmetic.
 
 use itertools::iproduct;
 use rand::{Rng, SeedableRng, seq::IndexedRandom};
@@ -7,11 +8,13 @@ use rand_pcg::Pcg64;
 use super::{is_tested, row};
 use crate::support::Trial;
 
-/// Compiles with our routines, whatever the device has.
+/// A pipeline that forces Halocline's software division, square root and fused multiply-add, even
+/// on a device whose own instructions are correctly rounded.
 const ROUTINES: &str = "stencil-optimize,convert-stencil-to-std,convert-loops-to-gpu,\
     gpu-kernel-outlining,convert-kernels-to-spirv{division sqrt fma}";
 
-/// A test of formulas in `a`, `b` and `c`, each with its value in Rust, in both precisions.
+/// Defines a test that each formula in `a`, `b` and `c` gives the same bits on Vulkan as the Rust
+/// expression beside it, in f32 and f64, on special and random values.
 macro_rules! formulas {
     ($test:ident, $flags:expr, |$a:ident, $b:ident, $c:ident| $($text:literal => $value:expr,)*) => {
         #[test]
@@ -85,7 +88,8 @@ formulas!(zeros_subnormals_and_ties_survive_the_driver, &[], |a, b, c|
     "real(f32(f64(a) * 0.3))" => ((f64::from(a) * 0.3) as f32).into(),
 );
 
-/// Mesa 22 gets this wrong if it sees the extension.
+/// Guards the workaround for a bug in Mesa 22, which wrongly compares a sign-extended `i32` with a
+/// constant.
 #[test]
 fn a_widened_i32_keeps_its_sign_in_a_comparison() {
     if !is_tested() {

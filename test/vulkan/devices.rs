@@ -1,4 +1,4 @@
-//! `halocline devices`, `--device`, and the choice that `auto` makes.
+//! `halocline devices`, `--device`, and the device that `--target auto` chooses.
 
 use std::process::Command;
 

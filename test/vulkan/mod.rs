@@ -1,4 +1,4 @@
-//! What is peculiar to Vulkan. The other tests run on it too, as on every target.
+//! Tests specific to Vulkan. The general tests also run on Vulkan, as on every available target.
 
 mod arithmetic;
 mod devices;
@@ -10,12 +10,12 @@ fn is_tested() -> bool {
     targets().contains(&"vulkan")
 }
 
-/// A field of one row.
+/// A 3D field of shape n x 1 x 1 that holds `values` along i.
 fn row<T: crate::support::Element>(values: &[T]) -> Field<T> {
     Field::from_fn([values.len(), 1, 1], |[i, _, _]| values[i])
 }
 
-/// Runs a program on Vulkan, and compares that with the interpreter.
+/// Runs a program on Vulkan, and panics unless its results equal the interpreter's.
 fn check(program: &str, domain: &str) {
     let flags = ["--target", "vulkan", "--domain", domain, "--check"];
     halocline(&[&["run", "-"], &flags[..]].concat(), program).success();
