@@ -1,5 +1,5 @@
 //! The integration tests, which run the `halocline` program. Run them from the repository's root.
-//! `docs/architecture.md` lists the environment variables that control them.
+//! `docs/internals/architecture.md` lists the environment variables that control them.
 
 mod accuracy;
 mod arithmetic;

@@ -1,5 +1,5 @@
 //! `halocline bench` on recordings of stencil calls. The tests build their own recordings, in
-//! format 1 as `docs/profiling.md` describes it.
+//! format 1 as `docs/guides/profiling.md` describes it.
 
 use std::{fs, io::Write};
 

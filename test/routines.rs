@@ -27,7 +27,7 @@ fn of_power(x: f64, y: f64, r: f64) -> f64 {
     (2.0 + y.abs() * (2.0 + 4.0 * x.abs().ln().abs())) * r.abs()
 }
 
-/// The error bounds that `docs/maths.md` promises for fast mode.
+/// The error bounds that `docs/reference/maths.md` promises for fast mode.
 const BOUNDS: [Bound; 9] = [
     ("x / y", |x, y| x / y, |_, _, r| 2.0 * r.abs()),
     ("sqrt(x)", |x, _| x.sqrt(), |_, _, r| 2.0 * r),

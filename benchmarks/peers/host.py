@@ -23,7 +23,7 @@ from dataflow import Array, Arrays, Evaluator
 from device import LINE_BYTES, ROTATION_BYTES, Instance
 from program import Box, Field, Program
 
-# The timing parameters of `halocline bench`; see "How `bench` times" in docs/targets.md.
+# The timing parameters of `halocline bench`; see "How `bench` times" in docs/reference/targets.md.
 SAMPLES = 31
 WARM_SECONDS = 0.1
 FLUSH_BYTES = 128 << 20

@@ -1,4 +1,4 @@
-"""Runs the executable plan from `halocline compile --emit plan` with CuPy. See docs/targets.md."""
+"""Runs the executable plan from `halocline compile --emit plan` with CuPy. See docs/reference/targets.md."""
 
 from __future__ import annotations
 

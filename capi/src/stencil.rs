@@ -37,7 +37,7 @@ struct Flags {
     math: String,
     #[arg(long)]
     entry: Option<String>,
-    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1 << 62))]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1 << 48))]
     steps: Option<u64>,
     #[arg(long)]
     schedule: Option<PathBuf>,

@@ -1,4 +1,4 @@
-// The stencil dialect. Its syntax is xDSL's; `docs/dialect.md` gives the semantics. Every rule
+// The stencil dialect. Its syntax is xDSL's; `docs/reference/dialect.md` gives the semantics. Every rule
 // beyond operand types is checked in Rust, in `src/stencil/verify/`.
 
 include "mlir/IR/AttrTypeBase.td"

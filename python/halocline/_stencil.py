@@ -12,7 +12,7 @@ from halocline._errors import ArgumentError, CompileError
 from halocline._native import Frozen, Program
 
 AXES = "ijk"
-MAX_STEPS = 2**62
+MAX_STEPS = 2**48
 
 Domain = Sequence[int]
 Origin = Sequence[int] | Mapping[str, Sequence[int]]
@@ -198,7 +198,7 @@ def compile(
     _require_choice("math", math, ("strict", "fast"))
     _require_choice("target", target, ("auto", "vulkan"))
     if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= MAX_STEPS):
-        raise ArgumentError(f"`steps` needs a whole number from 1 to 2**62, not {steps!r}")
+        raise ArgumentError(f"`steps` needs a whole number from 1 to 2**48, not {steps!r}")
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"`source` needs a `str` or a path, not a `{type(source).__name__}`")
     for keyword, value in (("entry", entry), ("pipeline", pipeline), ("name", name)):

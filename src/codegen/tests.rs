@@ -21,7 +21,7 @@ use itertools::{Itertools, iproduct};
 use super::*;
 use crate::{
     ReadOptions, Source, Target,
-    driver::{device, program, read},
+    driver::{device, read},
     tools::bench,
 };
 

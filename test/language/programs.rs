@@ -1,4 +1,4 @@
-//! The programs in `examples`, `benchmarks/programs` and `docs/language.md`.
+//! The programs in `examples`, `benchmarks/programs` and `docs/reference/language.md`.
 
 use std::{fs, path::Path};
 

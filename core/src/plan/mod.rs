@@ -86,7 +86,7 @@ impl Plan {
         let Some((field, layout)) = field.zip(self.layouts[parameter].as_ref()) else {
             return 0;
         };
-        let corner = field.axes.pick(field.bounds.lo).into_iter();
+        let corner = field.axes.iter().map(|axis| field.bounds.lo[axis]);
         let corner = corner.zip(layout.strides.iter().rev());
         let corner: i64 = corner.map(|(first, stride)| first * stride).sum();
         (layout.offset - corner) * layout.element.bytes() as i64

@@ -23,7 +23,7 @@ const MATH: &str =
     "absf absi sqrt floor ceil trunc round roundeven copysign fma isnan isinf isfinite";
 
 /// The limit on a time loop's steps, multiplied by the steps of the loops around it.
-const MAX_TIME_STEPS: i128 = 1_000_000;
+const MAX_TIME_STEPS: i128 = 1 << 48;
 
 /// Reports an error if a function is not a complete stencil program, or contains an unsupported
 /// operation or type.

@@ -32,7 +32,7 @@ use crate::codegen::extract::Host;
 /// The version of what `--json` prints. New keys do not change it.
 const FORMAT: u32 = 1;
 
-/// Everything that `halocline explain` reports. `docs/command-line.md` describes each field.
+/// Everything that `halocline explain` reports. `docs/reference/command-line.md` describes each field.
 #[derive(Serialize)]
 pub struct Explanation {
     format: u32,

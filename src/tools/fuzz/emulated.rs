@@ -9,7 +9,7 @@ use halocline_core::{
     array::Array,
     element::Scalar,
     plan::{Argument, Code, Extent, Node, Plan, Slot, buffer_bytes},
-    target::{GpuArch, Machine},
+    target::Machine,
 };
 use halocline_passes::manager::Registry;
 use halocline_runtime::repack;

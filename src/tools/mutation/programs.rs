@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-use halocline_core::{diagnostic::Result, element::Scalar, signature::Signature, target::Machine};
+use halocline_core::{diagnostic::Result, element::Scalar, target::Machine};
 use halocline_dialects::ir::Module;
 use halocline_passes::{
     analysis,

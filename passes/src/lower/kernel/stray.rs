@@ -22,7 +22,7 @@ pub(crate) fn enclose<'a>(outer: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     for block in outer.blocks() {
         let (mut run, mut results) = (Vec::new(), HashSet::new());
         for op in block.ops() {
-            if Some(op) == block.terminator() || belongs_to_host(op) {
+            if Some(op) == block.terminator() || belongs_to_host(op) || loads_loop_condition(op) {
                 if !run.is_empty() {
                     enclose_run(&std::mem::take(&mut run), op, rewriter)?;
                 }
@@ -63,6 +63,11 @@ fn belongs_to_host(op: Op) -> bool {
     is_named(op)
         || op.results().iter().any(|result| result.ty().is_memref())
         || op.descendants().into_iter().any(is_named)
+}
+
+/// Whether `op` loads the flag that an `scf.while` tests. Around kernels, the executor reads that flag.
+fn loads_loop_condition(op: Op) -> bool {
+    op.is("memref.load") && matches!(op.result(0).users()[..], [user] if user.is("scf.condition"))
 }
 
 fn is_stray(op: Op) -> bool {

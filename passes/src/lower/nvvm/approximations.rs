@@ -1,6 +1,6 @@
 //! Lowers fast mode's estimates, divisions and square roots to NVIDIA's approximate instructions.
 //!
-//! The resulting code has no branches. `docs/maths.md` gives the error bounds.
+//! The resulting code has no branches. `docs/reference/maths.md` gives the error bounds.
 //!
 //! ```text
 //! math.exp %x fastmath<afn> : f32   ⇒   ex2.approx.ftz(%x * log2(e))
