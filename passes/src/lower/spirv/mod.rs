@@ -52,8 +52,14 @@ pub(crate) const PASS: Pass = Pass::new(
         "division",
         "divide by Halocline's routine, even if the device rounds correctly",
     ),
-    ("sqrt", "the same for square roots"),
-    ("fma", "the same for multiply-add"),
+    (
+        "sqrt",
+        "take square roots by Halocline's routine, even if the device rounds correctly",
+    ),
+    (
+        "fma",
+        "multiply and add by Halocline's routine, even if the device rounds once",
+    ),
 ]);
 
 /// MLIR's own conversion passes. `scf.for` becomes `scf.while` first, because the converted
