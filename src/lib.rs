@@ -45,7 +45,7 @@ pub use crate::{
     },
 };
 
-/// What the Python package and the C API are built on.
+/// The embedding API, on which the Python package and the C API are built.
 #[doc(hidden)]
 pub mod embed {
     pub use crate::{

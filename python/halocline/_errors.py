@@ -6,10 +6,10 @@ Note = tuple[str, int | None, int | None]
 
 
 class Error(Exception):
-    """A refusal. It prints as on the command line, with the line of the source.
+    """The base class of Halocline's errors. It prints as on the command line, with the source line.
 
-    `message` is the cause alone. `line` and `column` count from 1, and are `None` if the cause
-    has no place in the source. Each of the `notes` is a remark, with its own line and column.
+    `message` is the cause alone. `line` and `column` count from 1, and are `None` if the error has
+    no source location. Each of the `notes` is a tuple of a remark, its line and its column.
     """
 
     __module__ = "halocline"

@@ -30,7 +30,7 @@ class Program:
 
 @final
 class Frozen:
-    """A stencil with its origins and its domain settled. `Stencil.freeze` makes one."""
+    """A stencil with fixed origins and a fixed domain, as returned by `Stencil.freeze`."""
 
     def __new__(
         cls,
@@ -39,7 +39,7 @@ class Frozen:
         domain: Sequence[int] | None,
     ) -> Self: ...
     def __call__(self, /, *args: object, stream: object = None, **kwargs: object) -> None:
-        """Runs it, as `Stencil.__call__` does."""
+        """Runs the stencil, as `Stencil.__call__` does."""
     def _call_unless_aliased(self, args: tuple[object, ...]) -> list[tuple[int, int]]: ...
     def _text(
         self, level: str, on_gpu: bool | None, args: tuple[object, ...], kwargs: dict[str, object]

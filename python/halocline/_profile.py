@@ -1,4 +1,4 @@
-"""Profiles of a model's calls."""
+"""Profiles the stencil calls that a model makes."""
 
 import os
 from collections.abc import Sequence
@@ -13,21 +13,22 @@ from halocline._stencil import _integers
 
 @dataclass(frozen=True)
 class ProfileRow:
-    """The totals of all calls of the stencils with one name."""
+    """The totals over all calls of the stencils that share a name."""
 
     name: str
     calls: int
     seconds: float
     floor_seconds: float
-    """The time that a large copy takes to move the bytes that the calls must read and write."""
+    """A lower bound on `seconds`: the calls' compulsory memory traffic at copy bandwidth."""
     launches: int
 
 
 class Profile:
-    """Counts and times the stencil calls of all threads within a `with` block. It prints as a table.
+    """Counts and times the stencil calls of all threads within a `with` block.
 
-    With `record`, a block that ends without an exception also writes its calls to that file, for
-    `halocline bench`. They keep `sample` columns of each input, along i and j.
+    It prints as a table. With `record`, a block that ends without an exception also writes its
+    calls to that file, for `halocline bench` to replay. The recording keeps a sample of each input:
+    `sample` is its number of columns along i and j.
     """
 
     __module__ = "halocline"
@@ -40,7 +41,7 @@ class Profile:
         columns = _integers("sample", sample)
         if len(columns) != 2 or min(columns) < 1:
             raise ArgumentError(f"`sample` needs two positive numbers, for i and j, not {sample!r}")
-        # The model may change its working directory.
+        # Make the path absolute now, since the model may change its working directory.
         self._path = None if record is None else Path(record).absolute()
         self._profiler = Profiler(None if record is None else columns)
 
@@ -56,9 +57,10 @@ class Profile:
             self._profiler.save(self._path)
 
     def rows(self) -> list[ProfileRow]:
-        """A row for each stencil, the slowest first.
+        """Returns a row for each stencil, the slowest first.
 
-        It waits for the GPU to finish the calls. The first time, it also times a copy on each device.
+        This waits for the GPU to finish the calls. The first use also measures each device's copy
+        bandwidth.
         """
         return [ProfileRow(*row) for row in self._profiler.rows()]
 
@@ -77,9 +79,9 @@ class Profile:
                 row.name,
                 str(row.calls),
                 f"{row.seconds * 1e6:.1f}",
-                _share(row.seconds, total.seconds),
+                _percentage(row.seconds, total.seconds),
                 f"{row.floor_seconds * 1e6:.1f}",
-                _share(row.floor_seconds, row.seconds),
+                _percentage(row.floor_seconds, row.seconds),
                 str(row.launches),
             )
             for row in [*rows, total]
@@ -90,5 +92,5 @@ class Profile:
         )
 
 
-def _share(part: float, whole: float) -> str:
+def _percentage(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "-"

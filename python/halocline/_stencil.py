@@ -1,4 +1,4 @@
-"""Stencils as callables."""
+"""`compile`, and the callable `Stencil` that it returns."""
 
 import operator
 import os
@@ -24,7 +24,7 @@ class Parameter:
 
     name: str
     dtype: str
-    """NumPy's name for the type of its elements."""
+    """The NumPy name of the element type, such as "float64"."""
     axes: str | None
     """The axes of a field, such as "ijk" or "k". A scalar has `None`."""
     data: tuple[int, ...]
@@ -35,20 +35,20 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `Stencil.tune` has found."""
+    """The result of `Stencil.tune`."""
 
     schedule: str
     """The fastest schedule, as the text of a schedule file."""
     microseconds: float
-    """The time of one step with it, from cold caches."""
+    """The time of one step with the fastest schedule, from cold caches."""
     untuned_microseconds: float
     trials: int
     path: Path | None
-    """Where it was saved for later calls, if it was."""
+    """The file in which the schedule was saved for later calls, if it was saved."""
 
 
 class Stencil:
-    """A program that compiles itself for each new domain, layout and device that it meets."""
+    """A program that is compiled on demand for each domain, array layout and device."""
 
     __module__ = "halocline"
 
@@ -61,7 +61,7 @@ class Stencil:
             for name, dtype, axes, data, read, written in program.parameters
         )
         axes = "".join(p.axes or "" for p in self.parameters)
-        # The numbers that a domain or an origin needs, to reach the last axis of any field.
+        # The fewest entries that a domain or an origin may have: up to the last axis of any field.
         self._rank = max((AXES.index(axis) + 1 for axis in axes), default=1)
 
     def __reduce__(self) -> tuple[type["Stencil"], tuple[Program]]:
@@ -79,29 +79,30 @@ class Stencil:
         stream: object = None,
         **kwargs: object,
     ) -> None:
-        """Runs it where the arrays are, on arguments given by position or by name.
+        """Runs the stencil on the device that holds the arrays.
 
-        `origin` and `domain` are as for `freeze`. On a GPU it returns once the work is in
-        `stream`, which by default is the current one of CuPy or PyTorch.
+        Arguments are given by position or by name. `origin` and `domain` are as for `freeze`. On a
+        GPU the call returns once the work is enqueued in `stream`, which defaults to the current
+        stream of CuPy or PyTorch.
         """
         self.freeze(origin=origin, domain=domain)(*args, stream=stream, **kwargs)
 
     def freeze(self, *, origin: Origin | None = None, domain: Domain | None = None) -> Frozen:
-        """The same with `origin` and `domain` settled, which makes each call quicker.
+        """Returns a callable with `origin` and `domain` fixed, which has less overhead per call.
 
-        `origin` is the index of the domain's first point: one (i, j, k) for all arrays, or a
-        mapping from names to one index for each axis of that field, with "_all_" for the rest.
-        `domain` is the number of points along i, j and k. With a `domain`, an array that has no
-        origin and is wider than it need be has the domain at its centre.
+        `origin` is the array index of the domain's first point: one (i, j, k) for all arrays, or a
+        mapping from field names to one index for each axis of that field, with "_all_" for the
+        rest. `domain` is the number of points along i, j and k. Given a `domain`, an array that has
+        no origin and is larger than needed has the domain at its centre.
         """
         if origin is None and domain is None:
             return self._plain
         return Frozen(self._program, self._origins(origin), _domain(domain, self._rank))
 
     def halo(self, domain: Domain | None = None) -> dict[str, tuple[tuple[int, int], ...]]:
-        """For each field in use and each of its axes, the points needed below and above the domain.
+        """Returns the halo widths of each field in use, as (below, above) for each of its axes.
 
-        They are negative where less than all of the domain is needed.
+        A width is negative where less than the whole domain is needed.
         """
         return {
             parameter.name: tuple(
@@ -125,9 +126,10 @@ class Stencil:
         domain: Domain | None = None,
         **kwargs: object,
     ) -> str:
-        """The program at one level, as a call with these arguments compiles it, if there are any.
+        """Returns the IR at `level`, compiled for these arguments if any are given.
 
-        It needs no GPU. By default, `target` is where the arrays are or what the level implies.
+        No GPU is needed. `target` defaults to the device that holds the arrays, or to the one that
+        the level implies.
         """
         return self.freeze(origin=origin, domain=domain)._text(level, _is_gpu(target), args, kwargs)
 
@@ -140,7 +142,7 @@ class Stencil:
         domain: Domain | None = None,
         **kwargs: object,
     ) -> str:
-        """What `halocline explain` tells of the program, compiled as for `ir`."""
+        """Returns the report of `halocline explain`. The arguments are as for `ir`."""
         return self.freeze(origin=origin, domain=domain)._explain(_is_gpu(target), args, kwargs)
 
     def tune(
@@ -152,15 +154,14 @@ class Stencil:
         domain: Domain | None = None,
         **kwargs: object,
     ) -> Tuning:
-        """Searches for the fastest schedule for such a call, on copies of the arrays.
+        """Searches for the fastest schedule for these arguments, on copies of the arrays.
 
-        Later calls on that device, with that domain and that order of dimensions in memory, use
-        it: in this process, and in others.
+        Later calls with the same device, domain and memory order use the schedule, in any process.
         """
         return Tuning(*self.freeze(origin=origin, domain=domain)._tune(seconds, args, kwargs))
 
     def _origins(self, origin: Origin | None) -> list[list[int] | None]:
-        """That of each parameter, along i, j and k."""
+        """Expands `origin` to one (i, j, k), or `None`, for each parameter."""
         if not isinstance(origin, Mapping):
             point = None if origin is None else _point("origin", origin, self._rank, 0)
             return [point] * len(self.parameters)
@@ -188,11 +189,12 @@ def compile(
 ) -> Stencil:
     """Reads and checks a program in the `.stencil` language or in MLIR.
 
-    `source` is a path, or the text itself if it is a `str` with a brace or a line break in it;
-    messages then call it `name`. `entry` picks one of several programs. `domain` is that of calls
-    that state none. `precision`, `math`, `steps` and `pipeline` are as on the command line, and
-    so is `schedule`, which is a path or, with a line break in it, the text itself. A call runs
-    where its arrays are, unless `target` sends the host's arrays to a Vulkan device.
+    `source` is a path, or the program's text if it is a `str` that contains a brace or a line
+    break; error messages then call it `name`. `entry` picks one of several programs. `domain` is
+    the default for calls that state none. `precision`, `math`, `steps` and `pipeline` are as on the
+    command line. `schedule` is the path of a schedule file, or its text if it contains a line
+    break. A call runs on the device that holds its arrays, unless `target` is "vulkan", which
+    copies host arrays to a Vulkan device.
     """
     _require_choice("precision", precision, (None, "f32", "f64"))
     _require_choice("math", math, ("strict", "fast"))
@@ -223,13 +225,13 @@ def compile(
         stencil = Stencil(program)
     except UnicodeError as error:
         raise ArgumentError(f"the text or a name is not Unicode: {error}") from None
-    # Only now are the axes of its fields known.
+    # Check the domain's length again, now that the fields' axes are known.
     _domain(domain, stencil._rank)
     return stencil
 
 
 def _schedule(schedule: str | os.PathLike[str] | None) -> tuple[str, str] | None:
-    """The name and the text of a schedule."""
+    """Returns the file name and the text of a schedule that is given as a path or as text."""
     if schedule is None:
         return None
     if not isinstance(schedule, str | os.PathLike):
@@ -263,7 +265,7 @@ def _integers(name: str, values: Sequence[int]) -> list[int]:
 
 
 def _point(name: str, values: Sequence[int], rank: int, rest: int) -> list[int]:
-    """A number for each axis. Those after the first `rank` may be left out, and are then `rest`."""
+    """Checks that `values` has `rank` to three integers, and pads it to three with `rest`."""
     integers = _integers(name, values)
     if not rank <= len(integers) <= len(AXES):
         raise ArgumentError(

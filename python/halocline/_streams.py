@@ -1,4 +1,7 @@
-"""The CUDA stream of a call, and the arrays that its kernels still use. It imports no array library."""
+"""Chooses a call's CUDA stream, and keeps arrays alive while its kernels use them.
+
+This module imports no array library itself.
+"""
 
 import functools
 import operator
@@ -16,9 +19,10 @@ class Fence(Protocol):
 def choose(
     stream: Any, array: object, device: int, producer: int | None
 ) -> tuple[int, type | None]:
-    """The handle of `stream`, or else of the stream that the library of `array` works in.
+    """Returns the handle of `stream`, or else of the current stream of the library of `array`.
 
-    With it comes the type of the arrays, if any, that are freed in the order of that stream.
+    The second result is the array type, if any, whose memory is freed in the order of that stream.
+    Such arrays need not be held until the kernels end.
     """
     if stream is not None:
         return _handle(stream), None
@@ -30,12 +34,15 @@ def choose(
 
 
 def hold(arrays: list[object], fence: Fence) -> None:
-    """Keeps `arrays` until `fence` is reached. JAX, for one, reuses their memory once they go."""
+    """Keeps `arrays` alive until `fence` is reached.
+
+    Some libraries, such as JAX, reuse an array's memory as soon as it is dropped.
+    """
     _held().put((arrays, fence))
 
 
 def _handle(stream: Any) -> int:
-    # Those of CuPy and of PyTorch, and then the protocol that all are coming to.
+    # Try CuPy's attribute, then PyTorch's, then the standard `__cuda_stream__` protocol.
     for attribute in ("ptr", "cuda_stream"):
         if (handle := getattr(stream, attribute, None)) is not None:
             return int(handle)
@@ -48,7 +55,7 @@ def _handle(stream: Any) -> int:
 
 @functools.cache
 def _held() -> queue.SimpleQueue[tuple[list[object], Fence]]:
-    """The queue of a thread that lets go of each call's arrays when its kernels have ended."""
+    """Starts the thread that drops each call's arrays after its kernels, and returns its queue."""
     calls: queue.SimpleQueue[tuple[list[object], Fence]] = queue.SimpleQueue()
 
     def release() -> None:

@@ -1,21 +1,21 @@
-"""Arrays that cannot be borrowed as they are: masked ones, xarray's, and those of ctypes."""
+"""Unwraps arrays whose buffer cannot be used directly: masked, xarray and ctypes arrays."""
 
 import sys
 from typing import Any, NamedTuple
 
 
 class Label(NamedTuple):
-    """What a `DataArray` says of one axis of its field."""
+    """The xarray dimension that a `DataArray` has at one axis of its field."""
 
     field: str
     axis: str
     dimension: object
     rises: bool | None
-    """Whether its coordinate rises or falls, if it has one that does either."""
+    """Whether the dimension's coordinate increases. `None` if it has no monotonic coordinate."""
 
 
 class Unwrapper:
-    """Finds the bare arrays of one call, and refuses labels that contradict their use."""
+    """Unwraps the arrays of one call, and refuses dimension labels that contradict each other."""
 
     def __init__(self) -> None:
         self.labels: list[Label] = []
@@ -23,24 +23,28 @@ class Unwrapper:
         """Each masked array that is written, with the copy that stands in for it."""
 
     def unwrap(self, array: Any, field: str, axes: str, is_written: bool) -> object:
-        """The array that the kernels are to use for a field."""
+        """Returns the plain array that the kernels should use for `field`."""
         if (xarray := sys.modules.get("xarray")) and isinstance(
             array, xarray.DataArray | xarray.Variable
         ):
             for axis, dimension in zip(axes, array.dims, strict=False):
                 self.add(Label(field, axis, dimension, _rises(array, dimension)))
-            # A lazy array has no memory yet, and an output must keep what it gets.
+            # A lazy array has no memory yet. An output is loaded in place, so that it keeps the
+            # results.
             variable = getattr(array, "variable", array)
             array = (variable.load() if is_written else variable.compute()).data
         if (masks := sys.modules.get("numpy.ma")) and isinstance(array, masks.MaskedArray):
             return self.unmask(array, is_written)
         if (ctypes := sys.modules.get("ctypes")) and isinstance(array, ctypes.Array):
-            # Its own buffer leaves out the strides.
+            # A ctypes array's own buffer omits the strides, which a memoryview supplies.
             return memoryview(array)
         return array
 
     def add(self, own: Label) -> None:
-        """Arrays are taken by position, so their labels must agree with that and with each other."""
+        """Records a label, and refuses one that suggests a transposed or reversed array.
+
+        Dimensions are matched to axes by position, so labels only serve as a check.
+        """
         advice = "or pass `.data` to go by position"
         if str(own.dimension).lower() in {"i", "j", "k"} - {own.axis}:
             raise ValueError(
@@ -64,7 +68,7 @@ class Unwrapper:
         self.labels.append(own)
 
     def unmask(self, array: Any, is_written: bool) -> object:
-        """Kernels know what is missing as NaN."""
+        """Returns the data of a masked array, as a copy with NaN at masked points if need be."""
         if array.dtype.kind != "f":
             if array.mask.any():
                 raise ValueError(
@@ -80,17 +84,17 @@ class Unwrapper:
         return filled
 
     def write_back(self) -> None:
-        """Gives each masked output its results, with a mask wherever they are NaN."""
+        """Copies the results into each masked output, and masks the points that are NaN."""
         for array, results in self.masked_outputs:
             numpy = sys.modules["numpy"]
             missing = numpy.isnan(results)
-            # What was missing and still is keeps its fill value.
+            # A point that was masked and is still missing keeps its fill value.
             numpy.copyto(array.data, results, where=~(missing & array.mask))
             array.mask = missing
 
 
 def _is_named(dimension: object) -> bool:
-    """xarray calls the dimensions that were given no name `dim_0`, `dim_1` and so on."""
+    """Whether the user named the dimension. xarray's defaults are `dim_0`, `dim_1` and so on."""
     return not str(dimension).startswith("dim_")
 
 

@@ -1,5 +1,5 @@
-//! Finds aliases: fields of one type whose every point is at the same address, and of which one is
-//! written. GT4Py lets each see what the others are assigned, so its backend makes them one field.
+//! Finds aliases: fields of the same type whose points coincide in memory, at least one of them
+//! written. In GT4Py each sees the others' assignments, so the backend merges them into one field.
 
 use halocline::{
     Diagnostic,
@@ -7,19 +7,19 @@ use halocline::{
     geometry::{Bounds, Point},
 };
 
-/// A field with an array of its kind, and an origin.
+/// A field whose argument is an array of the right type, with a stated origin.
 struct Placed<'a> {
     number: usize,
     parameter: &'a Parameter,
     field: &'a FieldParameter,
     view: &'a View,
     origin: Point,
-    /// The address of the origin.
+    /// The address of the domain's first point.
     address: usize,
 }
 
-/// The parameter number of each alias, with that of the field whose array serves for it. If a field's
-/// own array does not fit it, none are returned, so that the call itself reports why.
+/// Returns `(alias, field)` pairs of parameter numbers, where the array of `field` serves for both.
+/// Returns none if some array does not fit its own field, so that the call itself reports why.
 pub fn find(
     stencil: &Stencil,
     domain: Option<Point>,
@@ -95,7 +95,8 @@ impl<'a> Placed<'a> {
         self.address == other.address && kind(self) == kind(other) && (0..self.view.rank).all(agree)
     }
 
-    /// A dimension that has only the origin has no stride that counts, and libraries differ on it.
+    /// The stride of a dimension, or `None` if it has size 1 and the origin is at index 0. Such a
+    /// stride is never used, and libraries report different values for it.
     fn stride(&self, dimension: usize) -> Option<i64> {
         let axis = self.field.axes.iter().nth(dimension);
         let counts = self.view.shape[dimension] > 1 || axis.is_some_and(|a| self.origin[a] != 0);

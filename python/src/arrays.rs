@@ -1,4 +1,4 @@
-//! Reads how an array lies in memory, from the buffer protocol or `__cuda_array_interface__`.
+//! Reads an array's memory layout, from the buffer protocol or `__cuda_array_interface__`.
 
 use halocline::{
     embed::{MAX_RANK, View},
@@ -6,22 +6,22 @@ use halocline::{
 };
 use pyo3::{buffer::PyUntypedBuffer, exceptions::PyTypeError, intern, prelude::*};
 
-/// The mark of the machine's byte order, in the `struct` module and in NumPy.
+/// The character for native byte order in the format strings of `struct` and NumPy.
 const NATIVE: u8 = if cfg!(target_endian = "big") {
     b'>'
 } else {
     b'<'
 };
 
-/// What `__cuda_array_interface__` tells.
+/// An array as described by `__cuda_array_interface__`.
 pub struct CudaArray {
     pub view: View,
-    /// The stream in which its library may still be working on it.
+    /// The CUDA stream in which the array's library may still have work pending on it.
     pub stream: Option<usize>,
 }
 
 impl CudaArray {
-    /// That of an object, if it has the interface.
+    /// Reads an object's `__cuda_array_interface__`, or returns `None` if it has none.
     pub fn of(array: &Bound<PyAny>) -> PyResult<Option<Self>> {
         let Some(all) = array.getattr_opt(intern!(array.py(), "__cuda_array_interface__"))? else {
             return Ok(None);
@@ -59,12 +59,12 @@ impl CudaArray {
     }
 }
 
-/// The error for an object that is no array of a kind that programs take.
+/// The `TypeError` for an object that is not a supported array.
 pub fn unfit(reason: String) -> PyErr {
     PyTypeError::new_err(reason)
 }
 
-/// An array with these sizes and strides, the latter in bytes.
+/// Builds a [`View`] from each dimension's size and its stride in bytes.
 pub fn view(
     address: usize,
     element: Scalar,
@@ -94,14 +94,14 @@ pub fn view(
     })
 }
 
-/// The signed integer or the float of so many bytes.
+/// The float or signed integer type that is `bytes` wide.
 pub fn number(is_float: bool, bytes: usize) -> Option<Scalar> {
     use Scalar::{F32, F64, I8, I16, I32, I64};
     let mut all = [F64, F32, I64, I32, I16, I8].into_iter();
     all.find(|each| (each.is_float(), each.bytes()) == (is_float, bytes))
 }
 
-/// The error for elements of a type that no field has.
+/// The error for an unsupported dtype.
 pub fn foreign_elements() -> PyErr {
     let known = "bool, int8, int16, int32, int64, float32 or float64";
     unfit(format!(
@@ -109,7 +109,7 @@ pub fn foreign_elements() -> PyErr {
     ))
 }
 
-/// The array that a buffer shows.
+/// Builds a [`View`] from a buffer of Python's buffer protocol.
 pub fn of_buffer(buffer: &PyUntypedBuffer) -> PyResult<View> {
     if buffer.suboffsets().is_some() {
         return Err(unfit("it is an array of pointers".to_owned()));

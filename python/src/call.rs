@@ -21,11 +21,11 @@ use crate::{
     profile, scalars,
 };
 
-/// A stencil with its origins and its domain settled. `Stencil.freeze` makes one.
+/// A stencil with fixed origins and a fixed domain, as returned by `Stencil.freeze`.
 #[pyclass(frozen, module = "halocline")]
 pub struct Frozen {
     program: Py<Program>,
-    /// One for each parameter.
+    /// The origin of each parameter's array, where the caller has stated one.
     origins: Vec<Option<Point>>,
     domain: Option<Point>,
 }
@@ -45,8 +45,11 @@ impl Frozen {
         &self,
         py: Python<'py>,
     ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>)> {
-        let compile_options = (&self.program, &self.origins, self.domain);
-        Ok((py.get_type::<Self>(), compile_options.into_pyobject(py)?))
+        let constructor_arguments = (&self.program, &self.origins, self.domain);
+        Ok((
+            py.get_type::<Self>(),
+            constructor_arguments.into_pyobject(py)?,
+        ))
     }
 
     #[pyo3(signature = (*args, stream = None, **kwargs))]
@@ -60,19 +63,19 @@ impl Frozen {
         let arguments = self.arguments(args, kwargs, &mut loans)?;
         let place = self.place(py, &loans)?;
         let profile = profile::active(py);
-        // SAFETY: `loans` keeps the arrays for as long as kernels use them. What other threads do to
-        // them meanwhile is the caller's affair, as in NumPy.
+        // SAFETY: `loans` keeps the arrays alive for as long as kernels use them. As in NumPy, the
+        // caller is responsible for what other threads do to them meanwhile.
         let outcome = forks::detach(py, || unsafe {
             self.call(place, &arguments, profile.as_deref())
         });
-        let settled = loans.settle(outcome.is_ok());
+        let released = loans.release(outcome.is_ok());
         outcome
             .map_err(|error| raise(py, stencil.source(), error))
-            .and(settled)
+            .and(released)
     }
 
-    /// Runs it unless some fields are [`aliases`], which it then returns. So the usual call borrows
-    /// each array only once.
+    /// Runs the stencil unless some fields are [`aliases`], in which case it returns those instead.
+    /// Checking and running together means that the usual call borrows each array only once.
     fn _call_unless_aliased(&self, args: &Bound<PyTuple>) -> PyResult<Vec<(usize, usize)>> {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
         let arguments = self.arguments(args, None, &mut loans)?;
@@ -86,12 +89,12 @@ impl Frozen {
             }
             Ok(aliases)
         });
-        let settled = loans.settle(outcome.as_ref().is_ok_and(Vec::is_empty));
+        let released = loans.release(outcome.as_ref().is_ok_and(Vec::is_empty));
         let aliases = outcome.map_err(|error| raise(py, stencil.source(), error))?;
-        settled.map(|()| aliases)
+        released.map(|()| aliases)
     }
 
-    /// The program at a level: for these arguments, if there are any.
+    /// Prints the IR at `level`, compiled for these arguments if any are given.
     fn _text<'py>(
         &self,
         level: &Bound<'py, PyAny>,
@@ -127,8 +130,8 @@ impl Frozen {
         text.map_err(|error| raise(py, stencil.source(), error))
     }
 
-    /// Tunes it for these arguments. It gives the schedule, its time and the planner's in microseconds, the
-    /// number of trials, and where the schedule was saved.
+    /// Tunes the stencil for these arguments. Returns the schedule, the tuned and untuned times in
+    /// microseconds, the number of trials, and the path of the saved schedule.
     fn _tune<'py>(
         &self,
         seconds: f64,
@@ -157,7 +160,7 @@ impl Frozen {
         Ok((schedule, microseconds, untuned_microseconds, trials, path))
     }
 
-    /// What `halocline explain` tells: for these arguments, if there are any.
+    /// The report of `halocline explain`, for these arguments if any are given.
     fn _explain<'py>(
         &self,
         on_gpu: Option<bool>,
@@ -198,6 +201,8 @@ impl Frozen {
         }
     }
 
+    /// Calls the stencil, through `profile` if one is active.
+    ///
     /// # Safety
     /// As for [`Stencil::call`].
     unsafe fn call(
@@ -206,7 +211,7 @@ impl Frozen {
         arguments: &[Argument],
         profile: Option<&Profile>,
     ) -> embed::Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the contract of `Stencil::call`.
         unsafe {
             match profile {
                 Some(profile) => profile.call(self.stencil(), place, self.domain, arguments),
@@ -215,7 +220,7 @@ impl Frozen {
         }
     }
 
-    /// The same as [`Self::arguments`], unless none at all are given.
+    /// Like [`Self::arguments`], but returns `None` if no argument at all is given.
     fn any_arguments<'py>(
         &self,
         args: &Bound<'py, PyTuple>,
@@ -227,7 +232,7 @@ impl Frozen {
         arguments.transpose()
     }
 
-    /// One for each parameter, from those given by position and by name.
+    /// Converts the positional and keyword arguments to one [`Argument`] for each parameter.
     fn arguments<'py>(
         &self,
         args: &Bound<'py, PyTuple>,
@@ -244,7 +249,8 @@ impl Frozen {
         if given > needed {
             return Err(miscount(format!("takes {needed} arguments, not {given}")));
         }
-        // With no more than are needed, a name that is unknown or repeated leaves another missing.
+        // There are no surplus arguments now, so an unknown or repeated keyword shows up as a
+        // missing argument.
         let (mut arguments, mut positional) = (Vec::with_capacity(needed), args.iter());
         for (number, parameter) in parameters.iter().enumerate() {
             let named = || kwargs?.get_item(&parameter.name).ok()?;
@@ -264,7 +270,7 @@ impl Frozen {
     }
 }
 
-/// What is wrong with the first name that is unknown, or that of an argument given by position.
+/// Describes the first keyword that is unknown, or that repeats a positional argument.
 fn misnamed(parameters: &[Parameter], positional: usize, kwargs: &Bound<PyDict>) -> Option<String> {
     kwargs.iter().find_map(|(key, _)| {
         let key = key.to_string();

@@ -1,6 +1,6 @@
-//! Reads DLPack's capsules, of version 1 and from before there were versions.
+//! Reads DLPack capsules, both of version 1 and unversioned.
 //!
-//! A capsule is never consumed here, so its own destructor gives the array back.
+//! A capsule is never consumed here, so its own destructor releases the array.
 
 use std::slice;
 
@@ -21,10 +21,10 @@ use crate::arrays::{foreign_elements, number, unfit, view};
 /// The flags of an array that may not be written, or whose owner would not see the writes.
 const UNWRITABLE: DlpackFlags = DlpackFlags::READ_ONLY.union(DlpackFlags::IS_COPIED);
 
-/// DLPack's name for the stream that CUDA calls 0.
+/// DLPack's number for CUDA's legacy default stream, whose CUDA handle is 0.
 const LEGACY_STREAM: usize = 1;
 
-/// The number of the GPU that `__dlpack_device__` names, or nothing for the host.
+/// The GPU ordinal in a result of `__dlpack_device__`, or `None` for host memory.
 pub fn card((kind, number): (i32, i32)) -> PyResult<Option<i32>> {
     match DLDeviceType(kind.cast_unsigned()) {
         DLDeviceType::CPU | DLDeviceType::CUDAHOST => Ok(None),
@@ -33,8 +33,8 @@ pub fn card((kind, number): (i32, i32)) -> PyResult<Option<i32>> {
     }
 }
 
-/// An array's memory, and the capsule that keeps it. On a GPU, `stream` then waits for the work
-/// that the array's library has begun on it.
+/// Exports an array through DLPack. Returns the capsule that keeps its memory alive, and a view of
+/// it. On a GPU, the array's library makes `stream` wait for its pending work.
 pub fn borrow<'py>(
     array: &Bound<'py, PyAny>,
     stream: Option<usize>,
@@ -59,7 +59,8 @@ pub fn borrow<'py>(
         unsafe { view_of(tensor.as_ref(), !says_read_only(array)) }
     } else {
         let held = capsule.pointer_checked(Some(c"dltensor_versioned"))?;
-        // SAFETY: likewise; and of another version, only the version is read.
+        // SAFETY: a capsule of this name holds a `DLManagedTensorVersioned`. Unless its major
+        // version is 1, only the version is read.
         unsafe {
             let held = held.cast::<DLManagedTensorVersioned>().as_ptr();
             match (*held).version.major {
@@ -71,15 +72,18 @@ pub fn borrow<'py>(
     Ok((exported, view))
 }
 
-/// A capsule without a version cannot say so, but an array on a GPU has another way.
+/// Whether `__cuda_array_interface__` marks the array read-only. An unversioned capsule has no such
+/// flag.
 fn says_read_only(array: &Bound<PyAny>) -> bool {
     let interface = array.getattr(intern!(array.py(), "__cuda_array_interface__"));
     let flag = interface.and_then(|all| all.get_item("data")?.get_item(1)?.is_truthy());
     flag.unwrap_or(false)
 }
 
+/// Builds a [`View`] from a DLPack tensor.
+///
 /// # Safety
-/// The tensor's pointers must be as DLPack says.
+/// The tensor's `shape` and `strides` must each be null or point to `ndim` integers.
 unsafe fn view_of(tensor: &DLTensor, is_writable: bool) -> PyResult<View> {
     let DLDataType { code, bits, lanes } = tensor.dtype;
     let element = match (code, bits, lanes) {
@@ -90,14 +94,15 @@ unsafe fn view_of(tensor: &DLTensor, is_writable: bool) -> PyResult<View> {
     };
     let element = element.ok_or_else(foreign_elements)?;
     let list = |first: *mut i64| {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that a non-null list has `ndim` entries.
         (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, tensor.ndim as usize) })
     };
     let (shape, strides) = (list(tensor.shape).unwrap_or_default(), list(tensor.strides));
     let dimensions = shape.iter().enumerate().map(|(n, &size)| {
-        // Without strides, the last dimension is the fastest and there are no gaps.
+        // Null strides mean a contiguous array in C order.
         let stride = strides.map_or_else(|| shape[n + 1..].iter().product(), |all| all[n]);
-        // Wraps as addresses do, since a negative stride may have been divided as an unsigned one.
+        // The product wraps, since the exporter may have divided a negative byte stride as an
+        // unsigned number. Wrapping restores it.
         (size, stride.wrapping_mul(element.bytes() as i64))
     });
     let address = tensor.data.expose_provenance() + tensor.byte_offset as usize;

@@ -1,4 +1,4 @@
-//! Diagnostics as the exceptions of `halocline._errors`.
+//! Converts diagnostics to the exceptions of `halocline._errors`.
 
 use halocline::{
     Diagnostic, Place, Source,
@@ -32,13 +32,14 @@ pub fn raise(py: Python, source: &Source, Error { fault, diagnostic }: Error) ->
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 
-/// An `ArgumentError`.
+/// Builds an `ArgumentError` with this message.
 pub fn refuse(py: Python, message: String) -> PyErr {
     let (fault, diagnostic) = (Fault::Arguments, Diagnostic::new(message));
     raise(py, &Source::new("", ""), Error { fault, diagnostic })
 }
 
-/// The `ArgumentError` for an argument that cannot be read. An interrupt stays what it is.
+/// Wraps `cause` in an `ArgumentError` that names the argument. `KeyboardInterrupt` and the like
+/// pass through unchanged.
 pub fn blame(py: Python, name: &str, cause: PyErr) -> PyErr {
     if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) {
         return cause;

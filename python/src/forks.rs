@@ -1,8 +1,9 @@
-//! Keeps `os.fork` apart from calls. A child has none of the other threads, so it would wait for
-//! ever for any lock that one of them held, be it ours or LLVM's.
+//! Makes `os.fork` and stencil calls mutually exclusive. A child inherits no other thread, so it
+//! would deadlock on any lock that one of them held, whether Halocline's or LLVM's.
 //!
-//! These are counters because a child can reset them. The hooks are Python's and not those of
-//! `pthread_atfork`, since a driver may fork within a call, which would then wait for itself.
+//! Atomic counters are used instead of a lock, because a child can reset them. The hooks are
+//! Python's rather than `pthread_atfork`'s, since a GPU driver may fork within a call, which would
+//! then wait for itself.
 
 use std::{
     cell::Cell,
@@ -20,7 +21,7 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local!(static IS_FORKING: Cell<bool> = const { Cell::new(false) });
 
-/// Counts in [`CALLS`] for as long as it lives.
+/// A guard that counts one running call in [`CALLS`] until it is dropped.
 struct Call;
 
 impl Call {
@@ -28,7 +29,8 @@ impl Call {
         loop {
             CALLS.fetch_add(1, SeqCst);
             let call = Self;
-            // Another hook of the same fork may call a stencil.
+            // The forking thread itself must not wait, since another at-fork hook may call a
+            // stencil.
             if FORKS.load(SeqCst) == 0 || IS_FORKING.get() {
                 return call;
             }
@@ -44,7 +46,7 @@ impl Drop for Call {
     }
 }
 
-/// Works without the GIL, while no thread forks.
+/// Runs `work` with the GIL released, and holds off any `os.fork` until it is done.
 pub fn detach<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> T {
     py.detach(|| {
         let _call = Call::enter();
@@ -52,7 +54,7 @@ pub fn detach<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> T {
     })
 }
 
-/// Has every later fork wait for [`detach`].
+/// Registers the at-fork hooks that make `os.fork` wait for work in [`detach`].
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     let py = module.py();
     let hooks = [
@@ -76,7 +78,7 @@ fn before(py: Python) {
 
 #[pyfunction]
 fn in_parent() {
-    // The fork may have begun before the hooks were there.
+    // `before` has not run if the hooks were registered during this fork.
     if IS_FORKING.replace(false) {
         FORKS.fetch_sub(1, SeqCst);
     }

@@ -1,4 +1,4 @@
-//! `halocline._native`: programs, and calls on Python's arrays. The package around it is the API.
+//! The extension module `halocline._native`. The Python package wraps it, and is the public API.
 
 mod aliases;
 mod arrays;
@@ -25,8 +25,8 @@ use pyo3::{
 
 use self::errors::raise;
 
-/// A parameter's name and dtype; then of a field its axes, data dimensions, and whether it is read
-/// and written.
+/// A parameter as Python sees it: name, dtype, axes, data dimensions, whether it is read, and
+/// whether it is written.
 type Description = (String, &'static str, Option<String>, Vec<i64>, bool, bool);
 
 /// A program that has been read and checked.
@@ -35,14 +35,15 @@ struct Program {
     stencil: Stencil,
     /// Whether calls on the host's arrays run on a Vulkan device.
     on_vulkan: bool,
-    /// The arguments that make it again. They hold the text, since its file may change.
+    /// The arguments that recreate the program when it is unpickled. They include the source text,
+    /// since the file may change.
     constructor_arguments: Py<PyTuple>,
 }
 
 #[pymethods]
 impl Program {
-    /// Reads `text`, which messages call `path`; or, without a text, the file there. `schedule` is the name
-    /// and the text of a schedule file.
+    /// Compiles `text`, which error messages call `path`. Without `text`, reads the file at `path`.
+    /// `schedule` is the name and the text of a schedule file.
     #[new]
     #[pyo3(signature = (path, text, entry, domain, is_single, fast_math, steps = None, pipeline = None, schedule = None, on_vulkan = false))]
     #[allow(
@@ -68,7 +69,7 @@ impl Program {
             let fault = embed::Fault::Program;
             raise(py, &named(""), embed::Error { fault, diagnostic })
         })?;
-        // A `Source` keeps its text to itself, and only a plain file can be read twice.
+        // Keep the text for pickling. Only a regular file can be read a second time, not a pipe.
         let reread = || fs::read(path.is_file().then_some(&path)?).ok();
         let kept = text
             .map(str::to_owned)
@@ -130,7 +131,7 @@ impl Program {
             .collect()
     }
 
-    /// For each parameter, the points that it needs below and above the domain along i, j and k.
+    /// For each parameter, its halo widths below and above the domain, along i, j and k.
     fn halos(&self, py: Python, domain: Option<Point>) -> PyResult<Vec<Option<[[i64; 2]; 3]>>> {
         let outline = forks::detach(py, || self.stencil.outline(domain));
         let outline = outline.map_err(|error| raise(py, self.stencil.source(), error))?;
@@ -139,7 +140,7 @@ impl Program {
     }
 }
 
-/// How often this process has had to read or compile a program, for want of it in the cache.
+/// The number of times that this process has read or compiled a program because of a cache miss.
 #[pyfunction]
 fn compilations() -> u64 {
     embed::compilations()

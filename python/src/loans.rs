@@ -1,4 +1,4 @@
-//! The arrays that one call borrows: where they are, and for how long they must be kept.
+//! Borrows the arrays of one call: finds their device and stream, and keeps them alive long enough.
 
 use halocline::{
     Source,
@@ -13,27 +13,29 @@ use crate::{
     scalars,
 };
 
-/// The arrays of one call. Their memory stays theirs until [`Self::settle`], and on a GPU until the
-/// kernels have ended.
+/// The borrowed arrays of one call. Their memory is kept alive until [`Self::release`], and on a
+/// GPU until the kernels have ended.
 pub struct Loans<'py> {
     py: Python<'py>,
-    /// Where the first array is, and so must all be.
+    /// The device of the first array. All others must be on the same one.
     pub place: Option<Place>,
     stream: Option<Bound<'py, PyAny>>,
     buffers: Vec<PyUntypedBuffer>,
-    /// What keeps the arrays that need only outlast the call itself.
-    brief: Vec<Bound<'py, PyAny>>,
-    /// What keeps the arrays whose library might reuse their memory while a kernel still reads it.
-    lasting: Vec<Bound<'py, PyAny>>,
-    /// The type of the arrays, if any, whose library frees them in the order of the call's stream.
+    /// The owners of the arrays that need stay alive only until the call returns.
+    until_return: Vec<Bound<'py, PyAny>>,
+    /// The owners of the GPU arrays that must stay alive until the kernels end, since their library
+    /// might otherwise reuse the memory.
+    until_kernels_end: Vec<Bound<'py, PyAny>>,
+    /// The array type, if any, whose memory is freed in the order of the call's stream, and so
+    /// cannot be reused too early.
     ordered_type: Option<Bound<'py, PyType>>,
-    /// The other streams that `__cuda_array_interface__` has named.
+    /// The streams, other than the call's, that arrays have named in `__cuda_array_interface__`.
     producers: Vec<usize>,
     /// The `halocline._wrappers.Unwrapper` of this call, once an array has needed one.
     unwrapper: Option<Bound<'py, PyAny>>,
 }
 
-/// The point in a stream after a call.
+/// A CUDA event that marks the end of a call's work in its stream.
 #[pyclass(frozen)]
 struct Fence(embed::Fence);
 
@@ -45,27 +47,28 @@ impl Fence {
 }
 
 impl<'py> Loans<'py> {
-    /// For a call on `stream`, or else on the current one of the first array's library.
+    /// Prepares for a call on `stream`, or else on the current stream of the first array's library.
     pub fn new(py: Python<'py>, stream: Option<Bound<'py, PyAny>>) -> Self {
         Self {
             py,
             place: None,
             stream,
             buffers: Vec::new(),
-            brief: Vec::new(),
-            lasting: Vec::new(),
+            until_return: Vec::new(),
+            until_kernels_end: Vec::new(),
             ordered_type: None,
             producers: Vec::new(),
             unwrapper: None,
         }
     }
 
-    /// Borrows the array of one more field.
+    /// Borrows the array for a field, unwrapping a masked, xarray or ctypes array first.
     pub fn view(&mut self, array: &Bound<'py, PyAny>, parameter: &Parameter) -> PyResult<View> {
         // SAFETY: the object is alive, and so is its type.
         let is_python_class =
             unsafe { ffi::PyType_GetFlags(array.get_type_ptr()) } & ffi::Py_TPFLAGS_HEAPTYPE != 0;
-        // NumPy's own type is a built-in one, so calls on that, or on a GPU, never leave Rust here.
+        // Fast path: `numpy.ndarray` is a static type, so neither it nor a GPU array goes through
+        // the Python unwrapper.
         let interface = intern!(self.py, "__cuda_array_interface__");
         if !is_python_class || array.get_type().hasattr(interface)? {
             return self.borrow(array);
@@ -86,7 +89,8 @@ impl<'py> Loans<'py> {
         self.borrow(&bare)
     }
 
-    /// By the buffer protocol, which is the quickest; by DLPack; or by `__cuda_array_interface__`.
+    /// Borrows an array by the first protocol that it supports: the buffer protocol, which is the
+    /// fastest, then DLPack, then `__cuda_array_interface__`.
     fn borrow(&mut self, array: &Bound<'py, PyAny>) -> PyResult<View> {
         // SAFETY: the object is alive.
         let has_buffer = unsafe { ffi::PyObject_CheckBuffer(array.as_ptr()) } != 0;
@@ -125,13 +129,14 @@ impl<'py> Loans<'py> {
     fn keep(&mut self, array: &Bound<'py, PyAny>, keeper: Bound<'py, PyAny>) {
         let is_ordered = |ty: &Bound<PyType>| array.is_instance(ty).unwrap_or(false);
         match self.place == Some(Place::Cpu) || self.ordered_type.as_ref().is_some_and(is_ordered) {
-            true => self.brief.push(keeper),
-            false => self.lasting.push(keeper),
+            true => self.until_return.push(keeper),
+            false => self.until_kernels_end.push(keeper),
         }
     }
 
-    /// Notes that an array is on this card, or on the host, and that it has this `producer` stream.
-    /// Gives the call's stream, if it has one.
+    /// Checks that an array on the GPU `card` (`None` for the host) is on the same device as the
+    /// earlier ones. The first array chooses the call's stream, which may be its `producer`.
+    /// Returns that stream, or `None` on the host.
     fn stream_at(
         &mut self,
         array: &Bound<'py, PyAny>,
@@ -166,14 +171,15 @@ impl<'py> Loans<'py> {
         )))
     }
 
-    /// Gives the arrays back after a call, which `has_run` unless it was refused or failed on the way.
-    pub fn settle(self, has_run: bool) -> PyResult<()> {
+    /// Releases the arrays after a call, on a GPU only once its kernels end. If the call `has_run`,
+    /// also writes masked outputs back.
+    pub fn release(self, has_run: bool) -> PyResult<()> {
         static HOLD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         if let Some(Place::Cuda {
             device,
             stream: handle,
         }) = self.place
-            && !self.lasting.is_empty()
+            && !self.until_kernels_end.is_empty()
         {
             let stream = Stream { device, handle };
             // SAFETY: the streams have just been used, and the arrays keep their context alive.
@@ -186,7 +192,7 @@ impl<'py> Loans<'py> {
             };
             if let Some(fence) = fence.map_err(|why| self.failed(why))? {
                 let hold = HOLD.import(self.py, "halocline._streams", "hold")?;
-                hold.call1((&self.lasting, Fence(fence)))?;
+                hold.call1((&self.until_kernels_end, Fence(fence)))?;
             }
         }
         if let Some(unwrapper) = self.unwrapper.filter(|_| has_run) {

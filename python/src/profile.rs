@@ -1,4 +1,4 @@
-//! The profile that counts the calls of all threads while it is on.
+//! The process-wide active profile, which counts the stencil calls of all threads.
 
 use std::{
     path::PathBuf,
@@ -16,18 +16,20 @@ use crate::{
     forks,
 };
 
-/// Whether [`ACTIVE`] holds a profile, so that other calls take no lock.
+/// Whether [`ACTIVE`] holds a profile, so that unprofiled calls need not take its lock.
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static ACTIVE: Mutex<Option<Arc<embed::Profile>>> = Mutex::new(None);
 
-/// A stencil's name, calls, seconds, floor in seconds, and launches.
+/// A stencil's name, number of calls, time in seconds, bandwidth-bound time in seconds, and number
+/// of kernel launches.
 type Row = (String, u64, f64, f64, u64);
 
-/// The figures behind `halocline.Profile`.
+/// The native half of `halocline.Profile`, which holds the measurements.
 #[pyclass(frozen, module = "halocline._native")]
 pub struct Profiler(Arc<embed::Profile>);
 
-/// The profile that is on, if any. The caller holds the GIL, so no thread forks meanwhile.
+/// The active profile, if any. The caller holds the GIL, so no thread can fork while the lock is
+/// held.
 pub fn active(_: Python) -> Option<Arc<embed::Profile>> {
     IS_ON.load(Relaxed).then(|| slot().clone()).flatten()
 }

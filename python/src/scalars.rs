@@ -1,4 +1,4 @@
-//! Python's numbers as the bits that kernels take.
+//! Converts Python numbers to the bit patterns of scalar kernel arguments.
 
 use halocline::{embed::FieldParameter, geometry::AXIS_NAMES, ir::Scalar};
 use pyo3::{exceptions::PyOverflowError, prelude::*};
@@ -21,14 +21,15 @@ pub fn axes(field: &FieldParameter) -> String {
     field.axes.iter().map(|axis| AXIS_NAMES[axis]).collect()
 }
 
-/// A float is rounded to its type. An integer must be one, and fit.
+/// The bits of `number` as an `element`. A float is rounded. An integer type accepts only an
+/// integer or a bool that fits.
 pub fn bits(number: &Bound<PyAny>, element: Scalar) -> PyResult<u64> {
     match element {
         Scalar::F32 => return Ok((number.extract::<f64>()? as f32).to_bits().into()),
         Scalar::F64 => return Ok(number.extract::<f64>()?.to_bits()),
         _ => {}
     }
-    // NumPy's booleans are no integers.
+    // `numpy.bool_` does not convert to an integer, so try it as a bool.
     let truth = |error| number.extract::<bool>().map(i64::from).or(Err(error));
     let (integer, unused) = (number.extract::<i64>().or_else(truth)?, 64 - element.bits());
     let fits = match element {

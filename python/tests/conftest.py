@@ -1,4 +1,4 @@
-"""What all tests share: a cache of their own, and the array libraries of this machine."""
+"""Shared fixtures: a private cache folder, and the installed array libraries."""
 
 import os
 from collections.abc import Generator, Iterator
@@ -16,7 +16,7 @@ def own_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """In CI a test that lacks a tool fails. One whose reason begins with "optional" may be skipped."""
+    """With HALOCLINE_REQUIRE_TOOLS=1, fails any skip whose reason does not begin "optional"."""
     report = yield
     is_required = os.environ.get("HALOCLINE_REQUIRE_TOOLS") == "1"
     if is_required and report.skipped and "Skipped: optional" not in str(report.longrepr):
@@ -35,11 +35,11 @@ def _open(name: str) -> Library:
 
 @pytest.fixture(params=LIBRARIES)
 def library(request: pytest.FixtureRequest) -> Library:
-    """Each kind of array."""
+    """Parametrises a test over every array library."""
     return _open(request.param)
 
 
 @pytest.fixture(params=["cupy", "torch-cuda"])
 def gpu(request: pytest.FixtureRequest) -> Library:
-    """Each kind of array on a GPU."""
+    """Parametrises a test over the GPU array libraries."""
     return _open(request.param)

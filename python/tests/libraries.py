@@ -1,4 +1,4 @@
-"""Array libraries behind one face, and programs with their results in NumPy."""
+"""A common interface to the array libraries, and test programs with NumPy references."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ TRIDIAGONAL = ROOT / "examples/tridiagonal.stencil"
 
 SMOOTH = "stencil smooth(in u, weight, out v) { v = weight * (u[i-1] + u[i+1]) + u[k+1] }"
 
-# Its sweep needs a temporary, since the last statement reads another column of it.
+# A stencil that needs a temporary buffer, since it reads a sweep's result in another column.
 SUMS = """stencil sums(in u, out v) {
     forward { at k = 0 { s = u }; at k in 1.. { s = s[k-1] + u } }
     v = s[i+1] - s
@@ -56,7 +56,7 @@ def random(*shape: int, seed: int = 0, dtype: str = "float64") -> Array:
 
 
 class OnlyDLPack:
-    """A NumPy array that shows no buffer."""
+    """Wraps a NumPy array, and exposes DLPack but not the buffer protocol."""
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -75,7 +75,7 @@ class OnlyDLPack:
 
 
 class OldDLPack(OnlyDLPack):
-    """The same, from before DLPack had versions."""
+    """Wraps a NumPy array, and exposes only the unversioned DLPack protocol."""
 
     def __dlpack__(self, stream: None = None) -> Any:  # type: ignore[override]
         return self.array.__dlpack__()
@@ -84,7 +84,7 @@ class OldDLPack(OnlyDLPack):
 @dataclass
 class Library:
     put: Callable[[Array], Any]
-    """Makes a copy in C order."""
+    """Copies a NumPy array into this library, in C order."""
     get: Callable[[Any], Array]
     module: Any = None
     has_negative_strides: bool = True

@@ -1,4 +1,4 @@
-"""Arrays of every library, in every layout, give NumPy's bits."""
+"""Tests that arrays of every library and layout give results bit-identical to NumPy's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,9 +22,9 @@ import halocline
 
 GUARD = -7.0
 
-# For an array of a shape: the shape of the memory that holds it, and the view of it there.
-Layout = Callable[[tuple[int, ...]], tuple[tuple[int, ...], Callable[[Any], Any]]]
-LAYOUTS: dict[str, Layout] = {
+# Maps an array's shape to the shape of a backing array, and a function that takes the view of it.
+ArrayLayout = Callable[[tuple[int, ...]], tuple[tuple[int, ...], Callable[[Any], Any]]]
+LAYOUTS: dict[str, ArrayLayout] = {
     "c": lambda shape: (shape, lambda memory: memory),
     "fortran": lambda s: ((s[-1], *s[1:-1], s[0]), lambda memory: memory.swapaxes(0, -1)),
     "j-first": lambda s: ((*s[:-2], s[-1], s[-2]), lambda memory: memory.swapaxes(-2, -1)),

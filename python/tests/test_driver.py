@@ -1,4 +1,4 @@
-"""What a call asks of the CUDA driver, on the mock in test/cuda. Each test is a process of its own."""
+"""Tests a call's use of the CUDA driver, against the mock in test/cuda, one process per test."""
 
 import os
 import subprocess
@@ -31,7 +31,7 @@ Run = Callable[..., str]
 
 @pytest.fixture
 def run(tmp_path: Path) -> Run:
-    """Runs a script with more variables, and gives what it and the mock have printed as errors."""
+    """A function that runs a script on the mock, with extra environment, and returns its stderr."""
     mock = [ROOT / "test/cuda/driver.c", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(["cc", "-shared", "-fPIC", *mock], check=True)
 
@@ -83,6 +83,7 @@ for c in [0, 0, *range(1, 17)]:
     shift(u, c)
 """
     build, launch, update = "build a graph", "launch a graph", "update a node"
-    # Each new scalar gets a graph until there are 16. Then the oldest has its three sums updated.
+    # Each new scalar value gets its own CUDA graph, up to 16. After that the oldest graph is
+    # reused, with its three kernel nodes updated.
     expected = [build, launch, launch, *[build, launch] * 15, *[update] * 3, launch]
     assert run(script, MOCK_LAUNCHES="1").splitlines()[1:] == expected

@@ -1,4 +1,4 @@
-"""Arrays are taken as their owner means them, or refused."""
+"""Tests that masks, dimension labels and array alignment are honoured, or the call is refused."""
 
 import ctypes
 

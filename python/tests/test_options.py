@@ -86,7 +86,8 @@ def test_a_tuned_schedule_is_used_for_its_order_of_dimensions(
     assert tuning.path.read_text() == tuning.schedule
     assert not library.get(r).any()
 
-    # The planner would never choose this one, so the launches show that calls obey the file.
+    # The autoscheduler would never choose this schedule, so the launch count shows that calls use
+    # the file.
     tuning.path.write_text(IN_MEMORY)
     for own in stencil, halocline.compile(TWO_STAGES):
         with halocline.Profile() as profile:

@@ -28,7 +28,7 @@ def threads():
 
 
 def python(script: str, **variables: str) -> str:
-    """What a new process prints."""
+    """Runs `script` in a new Python process, and returns its output."""
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "2"} | variables
     command = [sys.executable, "-c", PRELUDE + script]
     return subprocess.check_output(command, env=environment, text=True).strip()
@@ -115,7 +115,7 @@ def test_other_threads_run_during_a_call() -> None:
     gate.acquire()
     other = threading.Thread(target=lambda: turns.append(gate.acquire()))
     interval = sys.getswitchinterval()
-    # Now only a call that gives the GIL up lets the other thread go on.
+    # With this switch interval, the other thread runs only if a call releases the GIL.
     sys.setswitchinterval(1000)
     try:
         other.start()

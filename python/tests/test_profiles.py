@@ -35,7 +35,8 @@ def test_calls_are_counted_by_stencil_while_it_is_on(library: Library) -> None:
     rows = {row.name: row for row in profile.rows()}
     assert (rows["smooth"].calls, rows["smooth"].launches, rows["sums"].calls) == (2, 2, 1)
     assert rows["smooth"].seconds > 0
-    # Each floor is its bytes over one rate. `smooth` reads 10x6x4 points, and 8x6 above them.
+    # Both floors use the same bandwidth, so their ratio is that of the bytes moved. `smooth` reads
+    # 10x6x4 points, and 8x6 more on the level above.
     floors = rows["smooth"].floor_seconds / rows["sums"].floor_seconds
     assert floors == pytest.approx(2 * (240 + 48 + 192) / (300 + 270))
     assert str(profile).splitlines()[-1].split()[:2] == ["total", "3"]

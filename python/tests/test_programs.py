@@ -1,4 +1,4 @@
-"""What a stencil tells of itself, and how it refuses."""
+"""Tests a stencil's introspection, and its error messages."""
 
 import copy
 import pickle
@@ -107,8 +107,8 @@ def test_a_copy_keeps_its_text_and_its_options(tmp_path: Path) -> None:
     two = halocline.compile(path, entry="two", domain=(2, 1, 1), precision="f32")
     path.unlink()
     for original, expected in ((two, [0, 2, 2, 0]), (two.freeze(origin=(2, 0, 0)), [0, 0, 2, 2])):
-        for twin in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
-            twin(v := np.zeros((4, 1, 1), "float32"))
+        for clone in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
+            clone(v := np.zeros((4, 1, 1), "float32"))
             assert v.ravel().tolist() == expected
 
 

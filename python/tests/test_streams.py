@@ -15,7 +15,7 @@ SHAPE = (257, 256, 64)
 
 
 def new_stream(gpu: Library) -> tuple[Any, Any]:
-    """A stream that waits for no other, and the context in which it is current."""
+    """Returns a non-blocking stream, and a context manager that makes it current."""
     if gpu.module.__name__ == "cupy":
         stream = gpu.module.cuda.Stream(non_blocking=True)
         return stream, stream
@@ -98,7 +98,7 @@ def test_all_arrays_must_be_in_one_place(gpu: Library) -> None:
 
 
 class Foreign:
-    """An array of a library whose streams we do not know, as JAX's is. It shows one protocol."""
+    """An array of an unknown library, such as JAX, that exposes only the given protocol."""
 
     def __init__(self, array: Any, protocol: str) -> None:
         self.array, self.protocol = array, protocol

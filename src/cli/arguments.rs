@@ -18,7 +18,7 @@ use itertools::Itertools;
 use super::{Failure, Outcome, remark};
 use crate::{
     Program, Source, Target,
-    driver::{device::Wish, read::ReadOptions, request::Settings, schedule::Schedule},
+    driver::{device::DeviceQuery, read::ReadOptions, request::Settings, schedule::Schedule},
 };
 
 /// The options that select a program and set its domain and precision.
@@ -165,12 +165,12 @@ impl CompileFlags {
         world: World,
         programs: impl IntoIterator<Item = &'p Program>,
     ) -> Outcome<Option<Arc<Device>>> {
-        let wish = Wish {
+        let query = DeviceQuery {
             turn: world.local_rank,
             features: programs.into_iter().map(Program::features).collect(),
-            ..self.wish()
+            ..self.device_query()
         };
-        let device = self.device_of(self.target, wish)?;
+        let device = self.device_of(self.target, query)?;
         let own = device
             .as_ref()
             .map_or("interp", |device| device.machine().name());
@@ -184,18 +184,18 @@ impl CompileFlags {
         Ok(device)
     }
 
-    fn wish(&self) -> Wish<'_> {
-        Wish {
+    fn device_query(&self) -> DeviceQuery<'_> {
+        DeviceQuery {
             name: self.device.as_deref(),
             fast_math: self.math == Math::Fast,
-            ..Wish::ANY
+            ..DeviceQuery::ANY
         }
     }
 
-    fn device_of(&self, target: Target, wish: Wish) -> Outcome<Option<Arc<Device>>> {
+    fn device_of(&self, target: Target, query: DeviceQuery) -> Outcome<Option<Arc<Device>>> {
         let mut passed_over =
             |why: Diagnostic| remark(format!("passing over a GPU: {}", why.message));
-        let device = target.choose(wish, &mut passed_over)?;
+        let device = target.choose(query, &mut passed_over)?;
         if let Some(device) = device.as_ref().filter(|_| target == Target::Auto) {
             remark(format!(
                 "target: {} ({})",
@@ -215,7 +215,7 @@ impl CompileFlags {
         let device = match (target, &self.device) {
             (Target::Cuda, None) => return Ok(Some(Machine::Cuda)),
             (Target::Vulkan, None) => return Ok(Some(Machine::Vulkan(Profile::PORTABLE))),
-            _ => self.device_of(target, self.wish())?,
+            _ => self.device_of(target, self.device_query())?,
         };
         Ok(device.map(|device| device.machine()))
     }

@@ -77,7 +77,7 @@ pub fn simulation<'p>(
     if world.is_launched {
         remark(simulation.split());
     }
-    if let steps @ 2.. = simulation.steps_per_pass()
+    if let steps @ 2.. = simulation.steps_per_block()
         && steps <= length
     {
         remark(format!("temporal blocking: {steps} steps in a pass"));

@@ -1,4 +1,5 @@
-//! Plans on disk, so that a program is compiled once. Whatever goes wrong here is a miss.
+//! The on-disk cache of executable plans, so that a program is compiled only once. Any I/O error or
+//! corrupt entry counts as a cache miss.
 
 use std::{
     env, fmt,
@@ -19,28 +20,33 @@ use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-/// What trimming leaves of the plans together. No single one gets more than a sixteenth.
+/// The total size that eviction reduces the cache to. An entry larger than a sixteenth of this is
+/// not stored.
 const CAPACITY_BYTES: u64 = 256 << 20;
 
-/// What a file counts as at least, which bounds the time to list them all.
-const LEAST_BYTES: u64 = 64 << 10;
+/// The minimum size that an entry is accounted as. This bounds the number of files, and so the time
+/// to list them.
+const MIN_ENTRY_BYTES: u64 = 64 << 10;
 
-/// The folder is trimmed about once for each such part of its capacity that is written.
-const TRIMS_PER_CAPACITY: u64 = 16;
+/// Eviction runs about this many times for each `CAPACITY_BYTES` written.
+const EVICTIONS_PER_CAPACITY: u64 = 16;
 
-/// The ending of entries and of their drafts. No other file is ever removed.
+/// The file extension of entries and of their temporary files. Eviction removes no other file.
 const SUFFIX: &str = ".plan";
 
-/// The files of this compiler and of its LLVM, which may be one. Without them nothing is kept.
+/// Identifies this build, by the binaries that hold Halocline and LLVM (possibly the same file). It
+/// is part of every key. `None` if they cannot be identified, which disables the cache.
 static BUILD: LazyLock<Option<Vec<String>>> = LazyLock::new(|| {
     mapped_files([folder as *const (), LLVMContextCreate as *const ()].map(<*const ()>::addr))
 });
 
-/// A SHA-256 of all that something depends on. It displays as the name of a file.
+/// A cache key: the SHA-256 of everything that the cached value depends on. It displays in
+/// hexadecimal, for use as a file name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, serde::Deserialize)]
 pub(crate) struct Key([u8; 32]);
 
-/// A folder of plans. Each file is a checksum of its key and its text, and then that text.
+/// A folder of cache entries. Each file holds a SHA-256 checksum of the key and the JSON text,
+/// followed by that text.
 pub(crate) struct Cache {
     folder: PathBuf,
     capacity: u64,
@@ -52,8 +58,8 @@ impl Key {
         Self(Sha256::digest(text).into())
     }
 
-    /// Whether it is among `some` of `all` equal shares of the keys.
-    fn is_among(self, some: u64, all: u64) -> bool {
+    /// Uses the key as a random number: true for a fraction `some / all` of keys.
+    fn is_sampled(self, some: u64, all: u64) -> bool {
         bytemuck::pod_read_unaligned::<u64>(&self.0[..8]) % all < some
     }
 
@@ -69,8 +75,8 @@ impl fmt::Display for Key {
     }
 }
 
-/// The cache's folder for one kind of thing, made if need be. There is none if the cache is off,
-/// or if anyone else could put files there.
+/// The cache's subfolder `kind`, such as `plans`, created if need be. `None` if caching is off, or
+/// if another user could write to the folder.
 pub(crate) fn folder(kind: &str) -> Option<PathBuf> {
     let path = |variable| env::var_os(variable).filter(|value| !value.is_empty());
     let absolute = |variable| {
@@ -95,7 +101,8 @@ pub(crate) fn folder(kind: &str) -> Option<PathBuf> {
 }
 
 impl Cache {
-    /// The user's, unless there can be none.
+    /// Opens the user's plan cache. `None` if it is off or unusable, or this build cannot be
+    /// identified.
     pub fn open() -> Option<Self> {
         BUILD.as_ref()?;
         Some(Self {
@@ -104,7 +111,8 @@ impl Cache {
         })
     }
 
-    /// What this build has kept under `key`; or else what `compile` gives, which it keeps.
+    /// Returns the value that this build has cached under `key`. On a miss, calls `compile` and
+    /// caches its result.
     pub fn get_or<T>(&self, key: Key, compile: impl FnOnce() -> Result<T>) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
@@ -119,7 +127,8 @@ impl Cache {
         Ok(plan)
     }
 
-    /// Readers see an entry whole or not at all. After a crash the checksum tells.
+    /// Writes an entry atomically, by renaming a temporary file. It is not synced to disk, since
+    /// the checksum detects a file that a crash has truncated.
     fn write(&self, path: &Path, key: Key, plan: &impl Serialize) -> io::Result<()> {
         let text = serde_json::to_vec(plan)?;
         let entry = [&key.checksum(&text)[..], &text].concat();
@@ -129,17 +138,18 @@ impl Cache {
         let mut draft = tempfile::NamedTempFile::with_suffix_in(SUFFIX, &self.folder)?;
         draft.write_all(&entry)?;
         draft.persist(path)?;
-        // Trimming asks the file system about every entry, which takes seconds on a parallel one. So
-        // the keys draw lots for it, by the size of their entries, and processes need share no count.
-        let bytes = (entry.len() as u64).max(LEAST_BYTES);
-        match key.is_among(bytes, self.capacity / TRIMS_PER_CAPACITY) {
-            true => self.trim(),
+        // Eviction stats every entry, which takes seconds on a parallel file system. So it runs
+        // only for a sample of writes, with a probability proportional to the entry's size. That
+        // way processes need no shared counter.
+        let bytes = (entry.len() as u64).max(MIN_ENTRY_BYTES);
+        match key.is_sampled(bytes, self.capacity / EVICTIONS_PER_CAPACITY) {
+            true => self.evict(),
             false => Ok(()),
         }
     }
 
-    /// Removes what has gone unused the longest, until the rest fits.
-    fn trim(&self) -> io::Result<()> {
+    /// Evicts the least recently used entries until the rest fit in the capacity.
+    fn evict(&self) -> io::Result<()> {
         let entries = fs::read_dir(&self.folder)?.flatten();
         let entries = entries.filter(|entry| entry.file_name().to_string_lossy().ends_with(SUFFIX));
         let described = entries.filter_map(|entry| {
@@ -148,9 +158,9 @@ impl Cache {
         });
         let mut total = 0u64;
         for (_, bytes, path) in described.sorted().rev() {
-            total = total.saturating_add(bytes.max(LEAST_BYTES));
+            total = total.saturating_add(bytes.max(MIN_ENTRY_BYTES));
             if total > self.capacity {
-                // Another process may have been quicker.
+                // Another process may have removed the file already.
                 let _ = fs::remove_file(path);
             }
         }
@@ -160,7 +170,8 @@ impl Cache {
 
 fn read<T: DeserializeOwned>(path: &Path, key: Key) -> Option<T> {
     let (file, mut entry) = (File::open(path).ok()?, Vec::new());
-    // Its code will be executed, so ask the open file: its folder may have been swapped.
+    // The entry holds code that will be executed, so check the owner and permissions of the open
+    // file: the folder may have been replaced since it was checked.
     file.metadata().ok().filter(is_private)?;
     (&file).take(CAPACITY_BYTES).read_to_end(&mut entry).ok()?;
     let (checksum, text) = entry.split_first_chunk()?;
@@ -201,11 +212,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let plans = Cache {
             folder: folder.path().to_owned(),
-            capacity: 2 * LEAST_BYTES,
+            capacity: 2 * MIN_ENTRY_BYTES,
         };
         fs::write(folder.path().join("notes.txt"), "").unwrap();
         let hits = [1, 2, 1, 3, 1, 2].map(|program| {
-            // The file system's clock is coarse, so time passes by hand.
+            // File timestamps are too coarse to order these accesses, so age every entry by a
+            // minute.
             for entry in fs::read_dir(&folder).unwrap() {
                 let file = File::open(entry.unwrap().path()).unwrap();
                 let used = file.metadata().unwrap().modified().unwrap();
@@ -224,9 +236,9 @@ mod tests {
     }
 
     #[test]
-    fn few_misses_trim_a_full_cache() {
-        let interval = CAPACITY_BYTES / TRIMS_PER_CAPACITY;
-        let trims = (0..25_600).filter(|n| Key::of(n).is_among(LEAST_BYTES, interval));
-        assert!((70..130).contains(&trims.count()));
+    fn eviction_runs_on_few_misses() {
+        let interval = CAPACITY_BYTES / EVICTIONS_PER_CAPACITY;
+        let evictions = (0..25_600).filter(|n| Key::of(n).is_sampled(MIN_ENTRY_BYTES, interval));
+        assert!((70..130).contains(&evictions.count()));
     }
 }

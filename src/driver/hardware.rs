@@ -1,4 +1,4 @@
-//! Which description of a target the cost model gets.
+//! Builds the hardware description that the cost model reads.
 
 use std::{env, path::PathBuf};
 
@@ -11,10 +11,11 @@ use halocline_runtime::cuda::Cuda;
 
 use crate::{Source, codegen::emit::CpuArch};
 
-/// Names a file whose figures win over all others.
+/// The environment variable that names a hardware description file. Its figures override all
+/// others.
 const VARIABLE: &str = "HALOCLINE_HARDWARE";
 
-/// The user's description, if there is one.
+/// The path of the user's hardware description, if `HALOCLINE_HARDWARE` is set.
 pub(crate) fn file() -> Option<PathBuf> {
     Some(
         env::var_os(VARIABLE)
@@ -23,8 +24,8 @@ pub(crate) fn file() -> Option<PathBuf> {
     )
 }
 
-/// The built-in descriptions, amended by the processor or the NVIDIA card at hand, and then by the
-/// user's file.
+/// The built-in hardware descriptions, overridden by what this host's CPU or NVIDIA GPU reports,
+/// and then by the user's file.
 pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
     let mut all = Descriptions::default();
     if machine == Machine::Cpu {
@@ -46,7 +47,7 @@ pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
     amended.map_err(|error| error.note(origin))
 }
 
-/// The one of [`descriptions`] that is for `machine`.
+/// The hardware description for `machine`, taken from [`descriptions`].
 pub(crate) fn of(machine: Machine) -> Result<Hardware> {
     Ok(*descriptions(machine)?.of(machine))
 }

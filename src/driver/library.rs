@@ -6,7 +6,7 @@ use super::{program::Program, request::Request};
 use crate::codegen::library::{Halo, Library, widen};
 
 impl Program {
-    /// Makes it one more function of `library`, for arrays with these `halos`.
+    /// Compiles the program and adds it to `library` as a function, for arrays with these `halos`.
     pub(crate) fn add_to(
         mut self,
         library: &mut Library,
@@ -15,12 +15,14 @@ impl Program {
     ) -> Result<()> {
         let mut signature = self.signature().clone();
         widen(&mut signature, &self.touched(), halos)?;
-        // Kernels may read any point of a field's bounds, and `halos` can be narrower than those.
+        // Kernels may read anywhere within a field's declared bounds, and `halos` can be narrower
+        // than those. So shrink the bounds to the access footprint first.
         if !halos.is_empty() {
             self = self.trimmed(&[])?;
         }
         library.add(signature, |function, layouts| {
-            // Kernels are named after the program, and their names are symbols of the library.
+            // Kernels are named after the program and become symbols of the library, so the program
+            // takes the function's name.
             self.rename(function);
             let mut request = request.clone();
             request.settings.layouts = layouts;

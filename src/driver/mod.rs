@@ -1,4 +1,4 @@
-//! From a source and a request to a plan, and from a plan to a run.
+//! The compiler driver: turns a source and a compile request into an executable plan, and runs it.
 
 pub mod cache;
 pub mod device;

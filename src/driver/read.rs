@@ -28,14 +28,16 @@ pub struct ReadOptions {
     pub domain: Option<Point>,
     /// `F32` or `F64`: the type of every float in MLIR, and of `real` in a `.stencil` program.
     pub precision: Option<Scalar>,
-    /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain and
-    /// halos to those arrays. A NetCDF file that the program wrote also tells the domain and precision.
+    /// The case folder, `.npz` file or NetCDF file to run on. A `.stencil` program fits its domain
+    /// and halos to those arrays. A NetCDF file that the same program wrote also supplies the
+    /// domain and precision.
     pub inputs: Option<PathBuf>,
     /// How the arrays of those inputs are bound to the fields, where the files leave that open.
     pub binding: Binding,
-    /// Whether it will run in fast arithmetic. A run goes on only from one in the same.
+    /// Whether the program will run with fast maths. A run counts as a restart only if the earlier
+    /// run used the same mode.
     pub(crate) fast_math: bool,
-    /// Whether its results will go to a NetCDF file, which has missing values.
+    /// Whether the results will go to a NetCDF file, in which unwritten points are marked missing.
     pub(crate) writes_netcdf: bool,
 }
 
@@ -67,13 +69,15 @@ pub fn entry(source: &Source, options: &ReadOptions) -> Result<Entry> {
     frontend::entry(source, options.for_frontend(), &shapes)
 }
 
-/// Reads all that a source holds, unless `options` name an entry.
+/// Reads every function of an MLIR source, or only the entry if `options` name one. A `.stencil`
+/// source always gives one program.
 pub fn whole(source: &Source, options: &ReadOptions) -> Result<Module> {
     let shapes = |name: &str, axes, data_rank| options.extent(name, axes, data_rank);
     frontend::whole(source, options.for_frontend(), &shapes)
 }
 
-/// The entries that select each program of a source in turn, unless `options` name one.
+/// The values of [`ReadOptions::entry`] that select each program of a source in turn. If `options`
+/// already name an entry, only that one.
 pub fn entries(source: &Source, options: &ReadOptions) -> Result<Vec<Option<String>>> {
     let names = match options.entry {
         Some(_) => Vec::new(),

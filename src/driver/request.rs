@@ -1,4 +1,4 @@
-//! The one compile request, and its key in the cache. The command line, Python and the C API all make these.
+//! The compile request and its cache key, shared by the command line, Python and the C API.
 
 use halocline_core::{
     diagnostic::Result,
@@ -16,25 +16,26 @@ use super::{
 };
 use crate::codegen::emit::{self, Architectures, CpuArch};
 
-/// What a user asks of a compilation, whatever the target.
+/// The user's compile settings, which apply to any target.
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub fast_math: bool,
     /// The user's passes, in place of the default optimisations.
     pub pipeline: Option<Pipeline>,
-    /// In place of the architecture of the card at hand.
+    /// The GPU architecture to compile for, instead of the installed GPU's.
     pub arch: Option<GpuArch>,
-    /// In place of all that the host's processor has.
+    /// The CPU architecture to compile for, instead of the host's own with all its features.
     pub cpu_arch: Option<CpuArch>,
-    /// Pins, which win over those of the source.
+    /// Pinned schedule keys, which override the pins in the source.
     pub schedule: Schedule,
-    /// For each parameter, how the caller's array lies. Without any, buffers are our own.
+    /// The memory layout of the caller's array for each parameter. If empty, the compiler chooses
+    /// the layouts.
     pub layouts: Vec<Option<ArrayLayout>>,
-    /// Whether plans may come from the cache, and go there.
+    /// Whether to look plans up in the cache, and store them there.
     pub is_cached: bool,
 }
 
-/// All that a plan depends on beside its program.
+/// Everything that an executable plan depends on, apart from the program.
 #[derive(Clone)]
 pub(crate) struct Request {
     pub machine: Machine,
@@ -42,7 +43,7 @@ pub(crate) struct Request {
 }
 
 impl Settings {
-    /// The request for a kind of machine, of which none need be at hand.
+    /// The request for a kind of machine, which need not be installed on this host.
     pub fn request(&self, machine: Machine) -> Request {
         Request {
             machine,
@@ -50,7 +51,7 @@ impl Settings {
         }
     }
 
-    /// The request for a device that is open.
+    /// The request for an open device, with its GPU architecture unless the settings state one.
     pub fn request_on(&self, device: &Device) -> Request {
         let mut request = self.request(device.machine());
         request.settings.arch = self.arch.or(device.arch());
@@ -59,7 +60,7 @@ impl Settings {
 }
 
 impl Request {
-    /// What the pass pipeline needs of it.
+    /// The options for the pass pipeline, including the cost model's hardware description.
     pub fn compile_options(&self) -> Result<CompileOptions> {
         let Self {
             machine,
@@ -77,7 +78,7 @@ impl Request {
         })
     }
 
-    /// What LLVM needs of it.
+    /// The architectures that LLVM generates code for.
     pub fn architectures(&self) -> Architectures {
         Architectures {
             gpu: self.settings.arch.unwrap_or_default(),
@@ -85,8 +86,8 @@ impl Request {
         }
     }
 
-    /// The plan that the cache has for this request and the `program` of this key; or else the one that
-    /// `compile` gives, which the cache then keeps.
+    /// Returns the cached plan for this request and the program whose key `program` gives. On a
+    /// miss, calls `compile` and caches its result.
     pub fn cached(
         &self,
         program: impl FnOnce() -> Key,
@@ -98,9 +99,10 @@ impl Request {
         }
     }
 
-    /// There is none if the plan is not to be cached, or if a pass that a user wrote may depend on more.
+    /// The request's part of the cache key. `None` if caching is off, or if the pipeline has a
+    /// user-written pass, whose behaviour the key cannot capture.
     fn key(&self) -> Option<Key> {
-        // In full, so that a new setting cannot be forgotten here.
+        // Destructured exhaustively, so that a new setting cannot be left out of the key.
         let Settings {
             fast_math,
             pipeline,

@@ -23,20 +23,20 @@ use crate::{
     frontend::program::pin::{accepted, key},
 };
 
-/// The version of the format. New keys do not change it.
+/// The version of the schedule file format. Adding keys does not change it.
 const VERSION: i64 = 1;
 
 /// The decisions that are pinned for a program. Serialised as TOML, it is a schedule file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     version: i64,
-    /// The steps of a simulation that one pass makes. The stages are then those of such a pass.
+    /// The number of time steps in a time block. If set, `stages` names the stages of such a block.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub temporal_blocking: Option<u64>,
     /// The pins of each stage, by its name.
     #[serde(rename = "stage", default)]
     pub stages: BTreeMap<String, Pins>,
-    /// The file, line and column at which a stage is named.
+    /// Each stage's location in the schedule file, as `file:line:column`, for error messages.
     #[serde(skip)]
     origins: BTreeMap<String, String>,
 }
@@ -53,7 +53,7 @@ impl Default for Schedule {
 }
 
 impl Schedule {
-    /// Reads a schedule file. The places of errors are in `source`.
+    /// Parses a schedule file. The locations of errors refer to `source`, not to the program.
     pub fn read(source: &Source) -> Result<Self> {
         let mut reader = Reader {
             source,
@@ -67,12 +67,12 @@ impl Schedule {
         reader.file().map(|()| reader.schedule)
     }
 
-    /// Whether it pins nothing.
+    /// Whether the schedule pins nothing.
     pub fn is_empty(&self) -> bool {
         self.temporal_blocking.is_none() && self.stages.is_empty()
     }
 
-    /// Leaves the pins in a module, for its stages to get once they have their names.
+    /// Attaches the pins to a module. They are applied later, once the stages have been named.
     pub fn attach(&self, module: &mut Module) -> Result<()> {
         let mut options = Vec::new();
         for (stage, pins) in &self.stages {
@@ -91,7 +91,7 @@ impl Schedule {
     }
 }
 
-/// As a schedule file.
+/// Formats the schedule as a TOML schedule file.
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&toml::to_string(self).map_err(|_| fmt::Error)?)
@@ -100,7 +100,7 @@ impl fmt::Display for Schedule {
 
 struct Reader<'s> {
     source: &'s Source,
-    /// Where each line but the first begins.
+    /// The byte offset at which each line after the first begins.
     lines: Vec<usize>,
     schedule: Schedule,
 }
@@ -162,7 +162,8 @@ impl Reader<'_> {
         }
     }
 
-    /// A name with dots needs no quotes, so a table in a stage's table is another stage.
+    /// Reads the pins in `table`. A nested table is another stage with a dotted name, so
+    /// `[stage.lap.2]` needs no quotes to mean the stage `lap.2`.
     fn stage(&mut self, stage: Option<&str>, table: &DeTable) -> Result<()> {
         for (name, value) in table {
             let (place, name) = (self.place(name.span()), name.get_ref().as_ref());

@@ -13,7 +13,7 @@ use super::{
 
 const FOLDER: &str = "schedules";
 
-/// What a schedule was tuned for.
+/// The kind of run that a schedule was tuned for. Each kind is saved in a file of its own.
 #[derive(Clone, Copy)]
 pub(crate) enum Use {
     SingleRun,
@@ -23,19 +23,21 @@ pub(crate) enum Use {
     StepsInPlace,
 }
 
-/// Where the schedule of the program with this [`crate::Program::tuning_key`] is saved; nowhere, if the
-/// cache is off. Each order of dimensions in memory has its own, since the best tiles follow that order.
+/// The file for the tuned schedule of the program with this [`crate::Program::tuning_key`], or
+/// `None` if the cache is off. Each memory order of the arrays has its own file, since the best
+/// tiles depend on it.
 pub(crate) fn path(program: Key, settings: &Settings, usage: Use) -> Option<PathBuf> {
     let usage = match usage {
         Use::SingleRun => "",
         Use::Steps => ".steps",
-Use::StepsInPlace => ".in-place",
+        Use::StepsInPlace => ".in-place",
     };
     Some(cache::folder(FOLDER)?.join(format!("{program}{usage}{}.toml", order(settings))))
 }
 
-/// Does `work` with the saved schedule, if `settings` leave room for one and it still fits, and tells its
-/// path. Otherwise it does `work` with `settings` as they are.
+/// Calls `work` with the saved schedule, and returns that schedule's path too. Falls back to
+/// `settings` as they are if none is saved, if they have a pipeline or schedule of their own, or if
+/// `work` fails with the saved one.
 pub(crate) fn with_saved<T>(
     program: impl FnOnce() -> Option<Key>,
     settings: &Settings,
@@ -58,10 +60,11 @@ fn find(
     usage: Use,
 ) -> Option<(Schedule, PathBuf)> {
     (settings.pipeline.is_none() && settings.schedule.is_empty()).then_some(())?;
-    // The key takes a reading of the program, which those who never tune are spared.
+    // Computing the key means reading the program, so skip it if no schedule was ever saved.
     cache::folder(FOLDER)?.read_dir().ok()?.next()?.ok()?;
     let program = program()?;
-    // Our own buffers have Fortran's order too, and differ only in their padding.
+    // Halocline's own buffers are in Fortran order too, apart from padding, so their schedule
+    // serves as a fallback.
     let own_buffers = (order(settings) == ".fortran").then(Settings::default);
     [settings]
         .into_iter()
@@ -72,13 +75,15 @@ fn find(
         })
 }
 
-/// The part of a file's name that tells how the array with the most dimensions lies in memory.
+/// The file name suffix for the memory order of the highest-rank array: `.fortran`, `.c`, or its
+/// dimensions from the fastest, as in `.102`. Empty for Halocline's own buffers.
 fn order(settings: &Settings) -> String {
     let layouts = settings.layouts.iter().flatten();
     let Some(layout) = layouts.rev().max_by_key(|layout| layout.strides.len()) else {
         return String::new();
     };
-    // A dimension of one element may have any stride, and here has 0 or that of a neighbour.
+    // Ignore dimensions of size 1. Their stride is arbitrary, and here is 0 or equal to a
+    // neighbour's.
     let strides = layout
         .strides
         .iter()

@@ -1,4 +1,5 @@
-//! Sizes that valid IR may state, but that nothing after the readers need be ready for.
+//! Refuses sizes that are valid IR but too large for the rest of the compiler, so that later phases
+//! can rely on these limits.
 
 use halocline_core::{diagnostic::Result, geometry::MAX_EXTENT};
 use halocline_dialects::{
@@ -8,7 +9,7 @@ use halocline_dialects::{
 
 const MAX_DATA_DIMENSIONS: usize = 16;
 
-/// The values at one point of a field: the product of its data dimensions.
+/// The most values at one point of a field: the product of its data dimensions.
 const MAX_COMPONENTS: i64 = 1 << 20;
 
 pub fn check(module: &Module) -> Result<()> {

@@ -52,14 +52,15 @@ impl Options<'_> {
     }
 }
 
-/// A program, and what its source says beyond the IR.
+/// A program's IR, with the facts from its source that the IR does not hold.
 pub struct Entry {
     pub module: Module,
-    /// Whether neither the source, the options nor the inputs told all of the domain.
+    /// Whether some axis has the default size, because neither the source, the options nor the
+    /// inputs gave one.
     pub domain_is_default: bool,
-    /// The fields that are declared to be outputs, even if some of their points keep their values.
+    /// The fields declared `out`, even if some of their points keep their old values.
     pub outputs: Vec<String>,
-    /// The fields that are declared to change, even if this domain leaves nothing to assign.
+    /// The fields declared `out` or `inout`, even if nothing is assigned to them on this domain.
     pub results: Vec<String>,
 }
 
@@ -73,7 +74,8 @@ pub fn entry(source: &Source, options: Options, shapes: Shapes) -> Result<Entry>
     limits::check(&entry.module).map(|()| entry)
 }
 
-/// Reads all that a source holds, unless `options` name an entry.
+/// Reads every function of an MLIR source, or only the entry if `options` name one. A `.stencil`
+/// source always gives one program.
 pub fn whole(source: &Source, options: Options, shapes: Shapes) -> Result<Module> {
     match language::recognises(source) {
         true => Ok(entry(source, options, shapes)?.module),

@@ -1,4 +1,5 @@
-//! What measures, searches, explains and tests the compiler's work.
+//! Tools around the compiler: benchmarking, profiling, tuning, explaining, fuzzing, and fitting the
+//! cost model.
 
 pub mod bench;
 pub mod explain;

@@ -1,7 +1,7 @@
-"""The backends, and their part of GT4Py's cache.
+"""The GT4Py backend classes, and their modules in GT4Py's cache.
 
-GT4Py writes a module in place and takes any file that it finds for a whole one, which goes wrong
-when many ranks start at once. Here a module appears in one step, and says who made it.
+GT4Py writes a module in place and assumes that any file it finds is complete, which fails when many
+ranks start at once. These backends write a module atomically, with a checksum on its first line.
 """
 
 # GT4Py annotates only some of its functions.
@@ -32,7 +32,7 @@ from ._module import ModuleGenerator
 
 
 def storage(device: Literal["cpu", "gpu"], alignment: int) -> layout.LayoutInfo:
-    """i is fastest, and each row starts at a multiple of `alignment` elements."""
+    """A storage layout with i fastest, and rows aligned to `alignment` elements."""
     layout_map = layout.layout_maker_factory((2, 1, 0))
     return layout.LayoutInfo(
         alignment=alignment,
@@ -43,8 +43,8 @@ def storage(device: Literal["cpu", "gpu"], alignment: int) -> layout.LayoutInfo:
 
 
 @functools.cache
-def makers() -> bytes:
-    """Everything that turns a definition into a module."""
+def generator_fingerprint() -> bytes:
+    """The GT4Py version and this package's source, on which every cached module depends."""
     files = sorted(Path(__file__).parent.glob("*.py"))
     return b"".join([gt4py.__version__.encode(), *(file.read_bytes() for file in files)])
 
@@ -55,7 +55,8 @@ class Backend(backend.BaseBackend):
         "steps": {"versioning": True, "type": int},
         "schedule": {"versioning": True, "type": str},
         "pipeline": {"versioning": True, "type": str},
-        # NDSL passes this to skip some of GT4Py's optimisations. None of them is run.
+        # NDSL passes this to skip some of GT4Py's optimisations. It is ignored, since this backend
+        # runs none of them.
         "oir_pipeline": {"versioning": False, "type": object},
     }
     languages: ClassVar[dict[str, Any]] = {"computation": "halocline", "bindings": ["python"]}
@@ -90,15 +91,22 @@ class Backend(backend.BaseBackend):
             return self.execute(source)
 
     def head(self, source: str) -> str:
-        """A module's first line. GT4Py's key ignores comments, but the lines of errors do not."""
+        """A cached module's first line: a checksum of its generator, its definition and `source`.
+
+        The definition's text is included since GT4Py's own key ignores comments, which shift the
+        line numbers in errors.
+        """
         try:
             definition = inspect.getsource(self.builder.definition)
         except (OSError, TypeError):
             definition = ""
-        return f"# {hashlib.sha256(makers() + (definition + source).encode()).hexdigest()}"
+        return f"# {hashlib.sha256(generator_fingerprint() + (definition + source).encode()).hexdigest()}"
 
     def execute(self, source: str) -> type[StencilObject]:
-        """Runs the text that was checked, since the file may have been replaced meanwhile."""
+        """Executes `source` and returns its stencil class.
+
+        The file is not imported, since another process may have replaced it after it was checked.
+        """
         builder = self.builder
         module = types.ModuleType(builder.module_qualname)
         exec(compile(f"\n{source}", builder.module_path, "exec"), vars(module))  # noqa: S102
@@ -116,7 +124,7 @@ class Backend(backend.BaseBackend):
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A cache that cannot be written only costs time."""
+    """Writes a file atomically. Errors are ignored, since an unwritable cache only costs time."""
     draft = path.with_name(f".{uuid.uuid4().hex}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

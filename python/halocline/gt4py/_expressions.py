@@ -1,4 +1,7 @@
-"""OIR's expressions as text of the `.stencil` language. OIR spells out every cast, and so do we."""
+"""Translates expressions of OIR, GT4Py's optimisable IR, to `.stencil` text.
+
+Every cast is explicit in OIR, and stays so in the text.
+"""
 
 # GT4Py annotates only some of its functions.
 # mypy: allow-untyped-calls
@@ -36,7 +39,8 @@ RENAMED = {
 CASTS = {NativeFunction.INT32, NativeFunction.INT64, NativeFunction.FLOAT32, NativeFunction.FLOAT64}
 ROUNDINGS = {NativeFunction.FLOOR, NativeFunction.CEIL, NativeFunction.TRUNC}
 
-# The language's `pow` takes floats, which cannot hold every whole power.
+# Integer powers need a function of their own: the language's `pow` works in floats, which cannot
+# represent every integer result.
 WHOLE_POWER = """\
 fn whole_power(base, exponent) {
     factor = base; left = abs(exponent); power = base ** 0
@@ -47,10 +51,11 @@ fn whole_power(base, exponent) {
     return if exponent >= 0 or abs(base) == 1 then power else 0
 }"""
 
-# The language bounds nesting, and each bracket takes a few of its 64 levels.
+# The deepest bracket nesting before an expression is split. The language allows 64 levels, and each
+# bracket uses a few.
 MAX_BRACKETS = 12
 
-# Every word that the text may hold, apart from the stencil's own names.
+# The keywords and predefined names of the generated text, which variables must not take.
 WORDS = """and else false for if in not or return then true while i j k ni nj nk
 at backward const forward inf inout nan out stencil var whole_power within"""
 RESERVED = {
@@ -62,7 +67,7 @@ RESERVED = {
 
 
 class Binding(enum.IntEnum):
-    """How tightly the outermost operator of an expression holds its operands."""
+    """The precedence of an expression's outermost operator, from loosest to tightest."""
 
     CHOICE = enum.auto()
     OR = enum.auto()
@@ -84,10 +89,10 @@ class Text(NamedTuple):
     text: str
     binding: Binding = Binding.ATOM
     depth: int = 0
-    """How deeply its round brackets nest."""
+    """The nesting depth of round brackets in the text."""
 
     def above(self, binding: int) -> Text:
-        """As an operand that must hold more tightly than `binding`."""
+        """This text as an operand, in brackets unless it binds more tightly than `binding`."""
         return self if self.binding > binding else applied("", self)
 
     def cast(self, dtype: DataType) -> Text:
@@ -105,13 +110,13 @@ def joined(separator: str, items: Sequence[Text], binding: Binding = Binding.ATO
 
 
 def filled(form: str, *operands: Text, binding: Binding = Binding.ATOM) -> Text:
-    """`form` has a `{}` for each operand, and no round brackets."""
+    """Substitutes `operands` for the `{}`s in `form`, which must have no round brackets."""
     text = form.format(*[each.text for each in operands])
     return Text(text, binding, max([each.depth for each in operands]))
 
 
 class Part(NamedTuple):
-    """A piece of a deep expression, which a statement before it has to assign to a new local."""
+    """A subexpression that nests too deeply, and is hoisted into a local before its statement."""
 
     name: str
     dtype: DataType
@@ -119,7 +124,7 @@ class Part(NamedTuple):
 
 
 class Names:
-    """Python's names as the language's, changed only if they have to be."""
+    """Maps Python names to `.stencil` names, changing only reserved and non-ASCII ones."""
 
     def __init__(self, names: Iterable[str]) -> None:
         names = list(map(str, names))
@@ -130,8 +135,8 @@ class Names:
     def __getitem__(self, name: str) -> str:
         return self.own[name]
 
-    def fresh(self, wish: str) -> str:
-        name = "".join(c if c.isascii() else f"u{ord(c):x}" for c in wish)
+    def fresh(self, preferred: str) -> str:
+        name = "".join(c if c.isascii() else f"u{ord(c):x}" for c in preferred)
         while name in self.taken:
             name += "_"
         self.taken.add(name)
@@ -139,7 +144,7 @@ class Names:
 
 
 class Expressions:
-    """Writes expressions, and notes what the text then has to declare."""
+    """Translates expressions, and records the declarations that their text needs."""
 
     def __init__(self, stencil: oir.Stencil) -> None:
         declarations = [*stencil.params, *stencil.declarations]
@@ -147,14 +152,14 @@ class Expressions:
         self.parameters = {str(each.name) for each in stencil.params}
         self.names = Names(self.declarations)
         self.levels: dict[str, tuple[str, str]] = {}
-        """For each field with computed levels, the constants that hold its array's k range."""
+        """For each field read at computed levels, the constants that name its array's k range."""
         self.clamps_offsets = False
-        """Whether constant k offsets are clamped too, since their levels are not known yet."""
+        """Whether to clamp constant k offsets too, in an interval with run-time bounds."""
         self.mentioned: dict[str, None] = {}
-        """GT4Py's names of the variables that have been written out, in order."""
+        """The GT4Py names of the variables that the text uses, as an ordered set."""
         self.has_whole_power = False
         self.parts: list[Part] | None = None
-        """`None` where no statement can stand before the expression."""
+        """The hoisted subexpressions of this statement. `None` where hoisting is impossible."""
 
     def variable(self, name: str) -> str:
         self.mentioned[name] = None
@@ -197,7 +202,7 @@ class Expressions:
         return self.value(node) if node.dtype == dtype else self.value(node).cast(dtype)
 
     def number(self, node: Any) -> Text:
-        """NumPy orders truths as numbers; the language has to be told."""
+        """Translates `node` as a number. A bool is cast to i8, since NumPy treats it as 0 or 1."""
         return self.converted(node, DataType.INT8 if node.dtype.isbool() else node.dtype)
 
     def unary(self, node: oir.UnaryOp) -> Text:
@@ -227,7 +232,7 @@ class Expressions:
         return result.cast(node.dtype) if first.dtype.isbool() else result
 
     def power(self, base: Any, exponent: Any, dtype: DataType) -> Text:
-        """A whole exponent stays bare, so that it means multiplications."""
+        """Translates a power. A constant integer exponent gets no cast, so that it multiplies."""
         left, constant = self.converted(base, dtype), constant_of(exponent)
         if isinstance(exponent, oir.Literal) and float(exponent.value) == 0.5:
             return applied("sqrt", left)  # as NumPy does
@@ -264,7 +269,7 @@ class Expressions:
         return filled("k = {}", level) if is_fixed else self.clamped(name, level)
 
     def clamped(self, name: str, level: Text) -> Text:
-        """As in GT4Py's `numpy` backend, a computed level stops at the ends of the array."""
+        """A subscript for `level`, clamped to the array as in GT4Py's `numpy` backend."""
         if name in self.parameters and name not in self.levels:
             self.levels[name] = self.names.fresh(f"{name}_lo"), self.names.fresh(f"{name}_hi")
         first, end = self.levels.get(name, ("0", "nk"))
@@ -279,12 +284,12 @@ def literal(node: oir.Literal) -> str:
 
 
 def is_small_whole(node: oir.Literal) -> bool:
-    """Whether it is an integer that an f64 holds, so that it is rounded only once."""
+    """Whether the literal is an integer that f64 holds exactly, so a cast rounds only once."""
     return bool(node.dtype.isinteger()) and abs(int(node.value)) < 2**53
 
 
 def constant_of(node: Any) -> float | None:
-    """The value of a literal that is a whole number, with or without a sign."""
+    """The value of an integer-valued literal, possibly negated. `None` for any other node."""
     match node:
         case oir.UnaryOp(op=common.UnaryOperator.NEG):
             operand = constant_of(node.expr)

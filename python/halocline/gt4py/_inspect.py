@@ -1,4 +1,4 @@
-"""What the backend makes of a GT4Py stencil, for people to read."""
+"""Shows the `.stencil` text and the explanation of a GT4Py stencil."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from ._launch import Launcher
 
 
 def text(stencil: object, domain: Sequence[int] | None = None) -> str:
-    """A stencil in the `.stencil` language, which every `halocline` command reads.
+    """Returns a GT4Py stencil as `.stencil` text, which every `halocline` command reads.
 
-    Its fields are taken to be separate arrays. A stencil that computes the levels that it reads
-    needs a `domain`, and its arrays are taken to have just the levels of that.
+    The text assumes that no two fields share an array. A stencil that reads computed levels needs a
+    `domain`, and its arrays are assumed to have no vertical halo.
     """
     template = launcher_of(stencil).template
     indexed = [each.name for each in template.parameters if each.levels]
@@ -29,7 +29,10 @@ def text(stencil: object, domain: Sequence[int] | None = None) -> str:
 def explain(
     stencil: object, domain: Sequence[int], *, target: Literal["cpu", "cuda"] | None = None
 ) -> str:
-    """What `halocline explain` tells of a stencil's `text`. `target` defaults to its backend's."""
+    """Returns the report of `halocline explain` for the stencil's `text`.
+
+    `target` defaults to the device of the stencil's backend.
+    """
     launcher = launcher_of(stencil)
     if target is None:
         target = "cuda" if getattr(built(stencil), "backend", "") == "halocline:gpu" else "cpu"
@@ -38,7 +41,7 @@ def explain(
 
 
 def built(stencil: object) -> object:
-    """The stencil object within GT4Py's lazy and frozen stencils, and within NDSL's."""
+    """Unwraps a lazy or frozen stencil of GT4Py or NDSL to its `StencilObject`."""
     for wrapped in ("stencil_object", "implementation"):
         stencil = getattr(stencil, wrapped, stencil)
     return stencil

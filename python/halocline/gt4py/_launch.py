@@ -1,4 +1,4 @@
-"""What a stencil's module needs when it is called: its text, and kernels for each kind of call."""
+"""Run-time support for generated modules: compiles a stencil's text for each kind of call."""
 
 from __future__ import annotations
 
@@ -20,30 +20,34 @@ Origins = Mapping[str, Sequence[int]]
 
 class Parameter(NamedTuple):
     name: str
-    """In Python."""
+    """The name in the Python definition."""
     word: str
-    """In the text."""
+    """The name in the `.stencil` text."""
     type: str
     axes: str | None
-    """`None` for a scalar."""
+    """A field's axes, such as "ijk". `None` for a scalar."""
     is_written: bool
     levels: tuple[str, str] | None
-    """The constants that hold the k range of its array, if it has computed levels."""
+    """The constants that name the array's k range, if the field is accessed at computed levels."""
 
 
 class Template(NamedTuple):
-    """A stencil in the `.stencil` language, but for its head, which depends on the call."""
+    """A stencil's `.stencil` text without its signature, which depends on the call."""
 
     name: str
     parameters: tuple[Parameter, ...]
     """The fields, then the scalars."""
     body: str
     lines: tuple[int, ...]
-    """For each line of the body, that of the Python function."""
+    """For each line of the body, the corresponding line of the Python function."""
     functions: str
 
     def text(self, levels: Mapping[str, range], same: Mapping[str, str]) -> str:
-        """`levels` has the k range of some arrays, and `same` maps each alias to its field."""
+        """Returns the complete text for one call.
+
+        `levels` gives the k range of each array that has computed levels, and `same` maps each
+        alias to the field whose array it shares.
+        """
         words = {each.name: each.word for each in self.parameters}
         written = {same.get(each.name, each.name) for each in self.parameters if each.is_written}
         declarations, constants = [], []
@@ -55,24 +59,24 @@ class Template(NamedTuple):
                 constants.append(f"const {each.levels[0]} = {levels[each.name].start}")
                 constants.append(f"const {each.levels[1]} = {levels[each.name].stop}")
         head = f"stencil {self.name}({', '.join(declarations)}) {{"
-        # Aliases share the head's line, so that the body always begins on line 2.
+        # Aliases go on the signature's line, so that the body always begins on line 2.
         head += "".join(f" alias {words[name]} = {words[field]};" for name, field in same.items())
         return "\n".join([head, self.body, "}", *constants, self.functions])
 
     def python_line(self, line: int | None) -> int:
-        """The head, and whatever follows the body, stand for the function as a whole."""
+        """Maps a line of the text to one of the Python function. Any outside the body gives 1."""
         return self.lines[line - 2] if line and 0 <= line - 2 < len(self.lines) else 1
 
 
 class Launcher:
-    """Runs a stencil. The fields and the scalars each come in the order of the template."""
+    """Compiles and runs a stencil. Fields and scalars are passed in the template's order."""
 
     def __init__(self, template: Template, options: Mapping[str, Any]) -> None:
         self.template, self.options = template, options
         self.fields = [each for each in template.parameters if each.axes is not None]
         self.names = [each.name for each in self.fields]
         self.clamped = [n for n, each in enumerate(self.fields) if each.levels]
-        """The positions of the fields whose computed levels stop at the ends of their arrays."""
+        """The positions of the fields whose computed levels are clamped to their arrays."""
         self.calls: dict[Hashable, halocline.Frozen] = {}
 
     def run(
@@ -96,7 +100,7 @@ class Launcher:
                 call = self.calls[found] = self.specialise(domain, origins, arrays, {})
             values = arrays + scalars
             if aliases := call._call_unless_aliased(values):
-                # They become one field, so that each sees what the others are assigned.
+                # Merge aliased fields into one, so that each sees the others' assignments.
                 same = dict(aliases)
                 call = self.calls.get(found := (found, *aliases))
                 if call is None:
@@ -116,7 +120,7 @@ class Launcher:
         arrays: tuple[Any, ...],
         aliases: Mapping[int, int],
     ) -> halocline.Frozen:
-        """`aliases` maps the position of each alias to that of its field."""
+        """Compiles for one kind of call. `aliases` maps an alias's position to its field's."""
         origins = {name: tuple(origins[name]) for name in self.names}
         levels = {
             self.names[n]: levels_of(self.fields[n], arrays[n], origins[self.names[n]])
@@ -128,7 +132,7 @@ class Launcher:
         return stencil.freeze(origin=own)
 
     def relocate(self, error: halocline.Error, definition: Callable[..., None]) -> None:
-        """Makes an error point at the Python source, and not at the text that was made from it."""
+        """Rewrites an error to point at the Python source instead of the generated text."""
         code = inspect.unwrap(definition).__code__
         first = line_of_def(code)
 
@@ -146,7 +150,7 @@ class Launcher:
 
 
 def refuse_masks(fields: Mapping[str, object]) -> None:
-    """GT4Py drops the mask of an array, so its fill values would be taken for data."""
+    """Refuses masked arrays: GT4Py drops the mask, so fill values would be taken for data."""
     for name, array in fields.items():
         if isinstance(array, MaskedArray) and is_masked(array):
             raise halocline.ArgumentError(
@@ -155,14 +159,17 @@ def refuse_masks(fields: Mapping[str, object]) -> None:
 
 
 def line_of_def(code: CodeType) -> int:
-    """GT4Py counts lines from the `def`, but Python starts a function at its first decorator."""
+    """The line of a function's `def`, from which GT4Py counts. Python starts at the decorators."""
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
     found = (n for n, line in enumerate(lines) if line.lstrip().startswith("def "))
     return code.co_firstlineno + next(found, 0)
 
 
 def levels_of(field: Parameter, array: Any, origin: Sequence[int]) -> range:
-    """The levels that an array has. If it is no fit for the field, the call itself says why."""
+    """The k range of an array, relative to the domain.
+
+    An array of the wrong rank gets a dummy range, so that the call itself reports the error.
+    """
     axis, shape = (field.axes or "").index("k"), getattr(array, "shape", ())
     if axis >= min(len(shape), len(origin)):
         return range(1)

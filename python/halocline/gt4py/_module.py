@@ -38,7 +38,7 @@ class ModuleGenerator(BaseModuleGenerator):
         self.stencil = translate(self.oir, block_extents)
 
     def interface(self) -> ModuleData:
-        """What GT4Py's `make_args_data_from_gtir` finds with a pass for each field, in one."""
+        """Equivalent to GT4Py's `make_args_data_from_gtir`, without its analysis per field."""
         accesses = compute_access_kinds(self.oir)
         k_boundaries = compute_k_boundary(self.builder.gtir)
         data = ModuleData(DomainInfo(("I", "J"), "K", compute_min_k_size(self.builder.gtir), 3))
@@ -66,7 +66,8 @@ class ModuleGenerator(BaseModuleGenerator):
 
     def generate_options(self) -> dict[str, Any]:
         options = super().generate_options()
-        # The pipeline is not run, and its `repr` needs names that the module lacks.
+        # Drop `oir_pipeline`: it is never run, and its `repr` uses names that the generated module
+        # does not import.
         own = {name: v for name, v in options["backend_opts"].items() if name != "oir_pipeline"}
         if isinstance(own.get("schedule"), os.PathLike):
             own["schedule"] = os.fspath(own["schedule"])

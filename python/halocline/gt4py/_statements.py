@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 class Statement(NamedTuple):
     text: str
-    """All of a simple statement; of the others, what stands before the block."""
+    """The whole of a simple statement, or the header of a compound one, such as `if x > 0`."""
     line: int
-    """In the source of the Python function, from 1."""
+    """The line in the Python function, counted from 1."""
     target: str | None = None
-    """GT4Py's name for the variable that it assigns."""
+    """The GT4Py name of the variable that the statement assigns."""
     blocks: Sequence[list[Statement]] = ()
 
 
 def assignments(block: list[Statement]) -> Iterator[tuple[str, int]]:
-    """The target and the line of each assignment, however deep."""
+    """Yields the target and the line of each assignment, at any depth."""
     for statement in block:
         if statement.target:
             yield statement.target, statement.line

@@ -1,6 +1,6 @@
-"""A stencil's OIR, as GT4Py makes it before any optimisation, to the `.stencil` language.
+"""Translates a stencil's unoptimised OIR to the `.stencil` language.
 
-Each statement becomes one of the language, in the same order. Dead code, the scopes of temporaries
+Statements are translated one for one, in order. Dead code elimination, privatisation of temporaries
 and the fusion of sweeps are left to the compiler.
 """
 
@@ -29,12 +29,13 @@ OPENERS = {
     common.LoopOrder.BACKWARD: "backward",
 }
 
-# GT4Py renames the locals of a function that it inlines, after the place of the call.
+# Matches the suffix that GT4Py adds to an inlined function's locals. The group is the line of the
+# call.
 INLINED = re.compile(r"__[0-9a-f]{3}_(\d+)_\d+$")
 
 
 def translate(stencil: oir.Stencil, extents: Mapping[int, Extent]) -> Template:
-    """`extents` has GT4Py's extent for the `id` of each horizontal execution."""
+    """Translates a stencil. `extents` maps the `id` of each horizontal execution to its extent."""
     translator = Translator(stencil, extents)
     expressions = translator.expressions
     sections = [(loop.loop_order, s) for loop in stencil.vertical_loops for s in loop.sections]
@@ -74,7 +75,7 @@ def axes_of(field: oir.FieldDecl | gtir.FieldDecl) -> str:
 
 
 def type_of(declaration: Any) -> str:
-    """What follows the name in a declaration."""
+    """The text after the name in a declaration, such as `[i, j, 3]: f64`."""
     element = f": {TYPES[declaration.dtype]}"
     if not isinstance(declaration, oir.FieldDecl):
         return element
@@ -88,10 +89,10 @@ class Translator:
         self.extents = extents
         self.extent = Extent.zeros(ndims=2)
         self.locals: list[str] = []
-        """The declarations of our own locals: ends of intervals, and parts of deep expressions."""
+        """Declarations of generated locals: run-time interval bounds and hoisted subexpressions."""
 
     def section(self, order: common.LoopOrder, section: oir.VerticalLoopSection) -> list[Statement]:
-        """An end that is known only at run time becomes a test at each level."""
+        """Translates a vertical interval. A run-time bound becomes a test at each level."""
         line = section.loc.line if section.loc else 1
         ends, tests, before = ["0", "nk"], [], []
         for side, bound in enumerate((section.interval.start, section.interval.end)):
@@ -113,13 +114,13 @@ class Translator:
         return [*before, Statement(opener, line, blocks=[body])]
 
     def copy_bound(self, bound: Any, name: str, line: int) -> Statement:
-        """Copies the end of an interval to a new local, since its statements may change it."""
+        """Copies a run-time interval bound to a local, since the interval's body may change it."""
         self.locals.append(f"var {name}[i, j]: i64")
         value = self.expressions.value(bound.offset).text
         return Statement(f"at k = 0 {{ {name} = i64({value}) }}", line, name)
 
     def statements(self, nodes: list[Any], *, allows_at: bool = False) -> list[Statement]:
-        """`allows_at` tells whether a horizontal region here can be written with `at`."""
+        """Translates a block. `allows_at` is whether a horizontal region here may use `at`."""
         statements: list[Statement] = []
         for node, condition, otherwise in with_conditions(nodes):
             match node:
@@ -153,14 +154,16 @@ class Translator:
         return Statement(text, line_of(node, blocks), blocks=blocks)
 
     def region(self, node: oir.HorizontalRestriction, *, allows_at: bool) -> list[Statement]:
-        # GT4Py asks for no array that only such a region uses.
+        # Drop a region outside the computed extent: GT4Py lets callers omit arrays that only such a
+        # region uses.
         if mask_overlap_with_extent(node.mask, self.extent) is None:
             return []
         body = self.statements(node.body)
         intervals = list(zip("ij", node.mask.intervals, strict=True))
         targets = (target for target, _ in assignments(body))
-        # A field's array need hold no more than the region, and only `at` keeps within that.
-        # A temporary goes on beyond the domain, where `at` would cut the region off.
+        # Use `at` if the region assigns a field, whose array need hold no more than the region.
+        # Otherwise use `if`: temporaries extend beyond the domain, where `at` would clip the
+        # region.
         if allows_at and not self.expressions.parameters.isdisjoint(targets):
             text = f"at {', '.join(span(*each) for each in intervals)}"
         else:
@@ -175,10 +178,10 @@ class Translator:
 
 
 def with_conditions(nodes: list[Any]) -> Iterator[tuple[Any, Any, list[Any]]]:
-    """Each node; for a mask, with the condition and the `else` of the `if` that it came from.
+    """Yields `(node, condition, else_body)`, rebuilding each `if` from OIR's masks.
 
-    OIR assigns a field's condition to a temporary without a place in the source, and has one mask
-    for each branch.
+    OIR assigns a field-valued condition to a temporary that has no source location, and emits one
+    mask statement for each branch. Other nodes have no condition.
     """
     pending = nodes[::-1]
     while pending:
@@ -210,7 +213,10 @@ def is_else(mask: oir.MaskStmt, following: Any) -> bool:
 
 
 def line_of(node: Any, blocks: list[list[Statement]]) -> int:
-    """The lines of an inlined function count from its own start, so its call stands for them."""
+    """The Python line of a compound statement.
+
+    An inlined function's lines count from its own start, so the line of its call is used instead.
+    """
     first = next((each for block in blocks for each in assignments(block)), None)
     if first and (node.loc is None or INLINED.search(first[0])):
         return first[1]
@@ -224,7 +230,7 @@ def coordinate(bound: common.AxisBound, axis: str) -> str:
 
 
 def span(axis: str, interval: common.HorizontalInterval) -> str:
-    """Its part of the domain. `at` would assign a field beyond that, which GT4Py never does."""
+    """An `at` range for `interval`, clipped to the domain, since GT4Py never assigns beyond it."""
     start = "" if interval.start is None else f"max({coordinate(interval.start, axis)}, 0)"
     end = "" if interval.end is None else f"min({coordinate(interval.end, axis)}, n{axis})"
     return f"{axis} in {start}..{end}"

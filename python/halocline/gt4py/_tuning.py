@@ -30,7 +30,7 @@ def tuning(seconds: float = 20.0) -> Iterator[list[tuple[str, halocline.Tuning]]
     """Tunes each stencil that this thread calls within the block, once for each domain.
 
     A call runs as usual, and is then tuned for about `seconds` on copies of its arrays. Later calls
-    use the result, in this process and in others. The list gets each stencil's name and result.
+    use the result, in any process. The yielded list collects each stencil's name and result.
     """
     search = Search(seconds)
     token = SEARCH.set(search)

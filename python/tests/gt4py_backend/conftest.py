@@ -1,4 +1,4 @@
-"""Every test runs on each of our backends that the machine allows."""
+"""Fixtures that run each test on `halocline:cpu` and, if there is a GPU, on `halocline:gpu`."""
 
 import importlib.util
 import os

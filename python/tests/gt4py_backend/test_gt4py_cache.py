@@ -1,6 +1,4 @@
-"""What later processes, and processes at the same time, find on disk."""
-
-# GTScript assigns its arguments
+"""Tests the on-disk caches, with concurrent processes and with later ones."""
 
 import os
 import subprocess

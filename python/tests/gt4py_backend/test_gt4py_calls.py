@@ -1,4 +1,4 @@
-"""The ways to call a stencil, and what goes wrong in a call."""
+"""Tests the ways to call a GT4Py stencil, and the errors of a call."""
 
 # ruff: noqa: F841  # GTScript assigns its arguments
 
@@ -126,7 +126,7 @@ def both(a: Real, out: Real):
         out = out * 3.0
 
 
-# The two arguments that are made from an array, and the origin along i of each.
+# Ways to pass one array as two fields. Each gives both arguments, then their origins along i.
 PAIRS = {
     "subclass": lambda q: (*[q.view(Subclass)] * 2, 1, 1),
     "wrapper": lambda q: (*[Wrapper(q)] * 2, 1, 1),
@@ -222,7 +222,7 @@ def test_errors_point_at_the_python_line(backend):
     def endless(q: Real, out: Real):
         with computation(PARALLEL), interval(...):
             out = 0.0
-            # A comment moves the line, though GT4Py's key ignores it.
+            # This comment shifts the line numbers, although GT4Py's cache key ignores it.
             while q > 0.0:
                 out += 1.0
 

@@ -1,4 +1,4 @@
-"""What real models use, each against one of GT4Py's own backends, bit for bit."""
+"""Tests the GTScript features that real models use, bit for bit against GT4Py's own backends."""
 
 # ruff: noqa: F841  # GTScript assigns its arguments
 

@@ -15,7 +15,7 @@ ORIGIN = (3, 2, 1)
 
 
 def draw(stencil: Any, domain: tuple[int, ...] = DOMAIN) -> Arrays:
-    """Random arrays, with a halo of `ORIGIN` on both sides. Integers lie in -3..=3."""
+    """Random arrays for every field, with a halo of `ORIGIN` on each side. Integers: -3 to 3."""
     random, arrays = np.random.default_rng(8), {}
     sizes = {axis: size + 2 * halo for axis, size, halo in zip("IJK", domain, ORIGIN, strict=True)}
     for name, info in stencil.field_info.items():
@@ -28,7 +28,7 @@ def draw(stencil: Any, domain: tuple[int, ...] = DOMAIN) -> Arrays:
 
 
 def stored(stencil: Any, arrays: Arrays) -> Arrays:
-    """Copies, as the stencil's backend lays them out."""
+    """Copies `arrays` into storages with the layout of the stencil's backend."""
 
     def store(values: Any, info: Any) -> Any:
         data = range(len(info.data_dims))
@@ -44,7 +44,7 @@ def stored(stencil: Any, arrays: Arrays) -> Arrays:
 
 
 def run(stencil: Any, arrays: Arrays, **arguments: Any) -> Arrays:
-    """The arrays after a call on copies of them."""
+    """Calls the stencil on copies of `arrays`, and returns the copies as NumPy arrays."""
     copies = stored(stencil, arrays)
     stencil(**copies, **{"origin": ORIGIN, "domain": DOMAIN} | arguments)
     return {name: cpu_copy(array) for name, array in copies.items()}
@@ -66,7 +66,7 @@ def agree(
     options: dict[str, Any] | None = None,
     **arguments: Any,
 ) -> None:
-    """Both backends describe the stencil alike, and leave the same bits in every array."""
+    """Asserts that `backend` and `reference` report the same interface and give the same bits."""
     ours, theirs = (gtscript.stencil(b, definition, **options or {}) for b in (backend, reference))
     for description in ("field_info", "parameter_info", "domain_info"):
         assert getattr(ours, description) == getattr(theirs, description)

@@ -113,7 +113,7 @@ struct Testbed {
 struct Timing {
     times: Times,
     compile_seconds: f64,
-    steps_per_pass: Option<u64>,
+    steps_per_block: Option<u64>,
     verdict: Result<()>,
 }
 
@@ -291,7 +291,7 @@ impl Bench {
                 };
                 (
                     variants.iter().map(time).try_collect()?,
-                    floors(&step.pass(1)?)?,
+                    floors(&step.block_program(1)?)?,
                 )
             }
         };
@@ -301,7 +301,7 @@ impl Bench {
             let Timing {
                 times,
                 compile_seconds,
-                steps_per_pass,
+                steps_per_block,
                 verdict,
             } = timing;
             measurements.push(Measurement {
@@ -318,7 +318,7 @@ impl Bench {
                 math: self.compiling.math,
                 layout: self.layout,
                 steps: self.stepping.steps,
-                steps_per_pass,
+                steps_per_block,
                 ranks: testbed.world.size,
                 microseconds: times.median * 1e6,
                 spread_microseconds: times.spread * 1e6,
@@ -370,7 +370,7 @@ fn time_runs(
         Ok(Timing {
             times: executable.times(&mut results)?,
             compile_seconds,
-            steps_per_pass: None,
+            steps_per_block: None,
             verdict: (expected.as_ref().map_err(Clone::clone))
                 .and_then(|expected| results.check(expected, variant.settings.fast_math))
                 // The tolerance of fast mode is too tight where the program is ill-conditioned.

@@ -25,7 +25,8 @@ pub struct Measurement {
     pub math: Math,
     pub layout: FieldLayout,
     pub steps: Option<u64>,
-    pub steps_per_pass: Option<u64>,
+    #[serde(rename = "steps_per_pass")]
+    pub steps_per_block: Option<u64>,
     pub ranks: usize,
     pub microseconds: f64,
     /// The interquartile range of the timings.
@@ -118,7 +119,7 @@ fn row(each: &Measurement, first: &Measurement, compares: bool) -> Vec<(&'static
         ("pipeline", each.pipeline.clone()),
         ("domain", each.domain.iter().join("x")),
         ("dtype", each.dtype.plain_name().to_owned()),
-        ("steps/pass", each.steps_per_pass.unwrap_or(1).to_string()),
+        ("steps/pass", each.steps_per_block.unwrap_or(1).to_string()),
         ("time/us", format!("{:.1}", each.microseconds)),
         ("spread", format!("{:.1}%", 100.0 * spread)),
         ("relative", format!("{relative:.2}")),

@@ -34,7 +34,7 @@ pub(super) fn time(step: &TimeStep, testbed: &Testbed, settings: &Settings) -> R
     Ok(Timing {
         times: Times::of(runs.collect()).per((step.count * step.length) as f64),
         compile_seconds,
-        steps_per_pass: Some(simulation.steps_per_pass()),
+        steps_per_block: Some(simulation.steps_per_block()),
         verdict,
     })
 }

@@ -1,4 +1,4 @@
-//! Where a program runs, and the choice of a device for it.
+//! Targets, and the selection of a device to run a program on.
 
 mod probe;
 
@@ -18,7 +18,7 @@ use halocline_runtime::{Device, Listed, cpu::Cpu, cuda};
 use super::program::Program;
 use crate::codegen::jit;
 
-/// The maths routines that compute in f64 whatever their arguments are.
+/// The maths routines that compute in f64 even when their arguments are f32.
 const WIDE_ROUTINES: [&str; 4] = ["atan2", "erf", "erfc", "gamma"];
 
 /// Where a program runs.
@@ -40,20 +40,20 @@ pub enum Target {
     Vulkan,
 }
 
-/// What decides among the devices of a target.
+/// The criteria for selecting one of a target's devices.
 #[derive(Clone, Copy)]
-pub(crate) struct Wish<'w> {
-    /// A device's number, or a part of its name.
-    pub name: Option<&'w str>,
-    /// The ranks of this host that have taken a device before.
+pub(crate) struct DeviceQuery<'q> {
+    /// The device's number, or a substring of its name in any case. `None` matches every device.
+    pub name: Option<&'q str>,
+    /// This process's MPI rank within its host. Ranks take equally suitable devices round-robin.
     pub turn: usize,
-    /// The optional types of Vulkan that the program needs.
+    /// The optional Vulkan types that the program needs, such as f64.
     pub features: Features,
-    /// Whether a device may give other bits than the interpreter.
+    /// Whether to accept a device whose results may not be bit-identical to the interpreter's.
     pub fast_math: bool,
 }
 
-impl Wish<'_> {
+impl DeviceQuery<'_> {
     pub const ANY: Self = Self {
         name: None,
         turn: 0,
@@ -63,7 +63,7 @@ impl Wish<'_> {
 }
 
 impl Program {
-    /// The optional types that a Vulkan device needs to run it.
+    /// The optional types (f64, i16, i8) that a Vulkan device must support to run this program.
     pub(crate) fn features(&self) -> Features {
         let of_value = |value: Value| {
             let stored = value
@@ -91,47 +91,49 @@ impl Program {
 }
 
 impl Target {
-    /// Those that have devices, in the order in which `auto` tries them.
+    /// The targets that run compiled code, in the order in which `auto` tries them.
     pub(crate) const COMPILED: [Self; 3] = [Self::Cuda, Self::Vulkan, Self::Cpu];
 
-    /// Whether its devices are GPUs, or imitate them.
+    /// Whether this target runs GPU kernels, even if on a software Vulkan device.
     pub(crate) fn is_gpu(self) -> bool {
         matches!(self, Self::Cuda | Self::Vulkan)
     }
 
-    /// Its device; the interpreter needs none.
+    /// Opens the target's default device. Returns `None` for the interpreter, which needs none.
     pub(crate) fn open(self) -> Result<Option<Arc<Device>>> {
         self.open_device(None)
     }
 
-    /// The same, or else the one that has this number, or this text in its name.
+    /// Opens the device whose number is `wanted` or whose name contains it, or the default device
+    /// if `wanted` is `None`.
     pub(crate) fn open_device(self, wanted: Option<&str>) -> Result<Option<Arc<Device>>> {
         self.choose(
-            Wish {
+            DeviceQuery {
                 name: wanted,
-                ..Wish::ANY
+                ..DeviceQuery::ANY
             },
             &mut |_| (),
         )
     }
 
-    /// Opens the device that suits `wish`. `passed_over` hears of each GPU that `auto` cannot use.
+    /// Opens the device that best matches `query`. `passed_over` is called with the reason for each
+    /// GPU that `auto` skips.
     pub(crate) fn choose(
         self,
-        wish: Wish,
+        query: DeviceQuery,
         passed_over: &mut dyn FnMut(Diagnostic),
     ) -> Result<Option<Arc<Device>>> {
-        let device = match (self, wish.name) {
+        let device = match (self, query.name) {
             (Self::Interp, None) => return Ok(None),
             (Self::Auto, _) => {
                 let mut targets = Self::COMPILED.into_iter();
-                let found = targets.find_map(|target| target.first_usable(wish, passed_over));
-                found.ok_or_else(|| self.lacks(wish.name))?
+                let found = targets.find_map(|target| target.first_usable(query, passed_over));
+                found.ok_or_else(|| self.lacks(query.name))?
             }
             _ => {
                 let way_out = |error: Diagnostic| error.note("`--target cpu` needs no GPU");
-                let first = self.candidates(wish).map_err(way_out)?.into_iter().next();
-                let device = first.ok_or_else(|| self.lacks(wish.name))?;
+                let first = self.candidates(query).map_err(way_out)?.into_iter().next();
+                let device = first.ok_or_else(|| self.lacks(query.name))?;
                 device
                     .obstacle
                     .clone()
@@ -141,26 +143,30 @@ impl Target {
         Ok(Some(device))
     }
 
-    /// For `auto`: the first of its devices that opens, and can run the program to the bit.
+    /// For `auto`: opens this target's first device that can run the program, with bit-identical
+    /// results unless the query allows fast maths. Software devices count only if named.
     fn first_usable(
         self,
-        wish: Wish,
+        query: DeviceQuery,
         passed_over: &mut dyn FnMut(Diagnostic),
     ) -> Option<Arc<Device>> {
-        // A machine without a driver has no card to speak of, but one whose driver fails may.
+        // Report a failure to list devices only if a CUDA driver is installed: without one, there
+        // is probably no GPU that the user expected to use.
         let has_driver = self == Self::Cuda && cuda::is_installed();
         let report = |why| has_driver.then(|| passed_over(why));
-        let mut devices = self.candidates(wish).map_err(report).ok()?;
-        let is_named = wish.name.is_some_and(|name| name.parse::<usize>().is_err());
+        let mut devices = self.candidates(query).map_err(report).ok()?;
+        let is_named = query
+            .name
+            .is_some_and(|name| name.parse::<usize>().is_err());
         devices.retain(|device| is_named || !device.is_software());
         devices.into_iter().find_map(|device| {
             let obstacle = device
                 .obstacle
                 .clone()
-                .or_else(|| device.lack_of(wish.features));
+                .or_else(|| device.lack_of(query.features));
             let opened = obstacle.map_or_else(|| open(&device), Err);
             let exact = |opened: Arc<Device>| match opened.caveats().first() {
-                Some(caveat) if !wish.fast_math => Err(Diagnostic::new(format!(
+                Some(caveat) if !query.fast_math => Err(Diagnostic::new(format!(
                     "{} may give other bits: {caveat}",
                     opened.name()
                 ))),
@@ -170,7 +176,7 @@ impl Target {
         })
     }
 
-    /// Its devices, the one that it takes by default first.
+    /// Lists the target's devices, the default one first.
     pub(crate) fn devices(self) -> Result<Vec<Listed>> {
         match self {
             Self::Cuda => Listed::cuda(),
@@ -180,23 +186,24 @@ impl Target {
         }
     }
 
-    /// Its devices that answer to the wish's name: the one whose turn it is first, the unusable last.
-    fn candidates(self, wish: Wish) -> Result<Vec<Listed>> {
+    /// The devices that match the query's name, best first: unusable devices, software devices and
+    /// those that lack a feature come last. The equally best are rotated by the query's `turn`.
+    fn candidates(self, query: DeviceQuery) -> Result<Vec<Listed>> {
         let mut devices = self.devices()?;
         devices.retain(|device| {
-            wish.name.is_none_or(|name| match name.parse::<usize>() {
+            query.name.is_none_or(|name| match name.parse::<usize>() {
                 Ok(number) => device.number == number,
                 Err(_) => device.name.to_lowercase().contains(&name.to_lowercase()),
             })
         });
         let unfitness = |device: &Listed| {
-            let lacks = device.lack_of(wish.features).is_some();
+            let lacks = device.lack_of(query.features).is_some();
             (device.obstacle.is_some(), device.is_software(), lacks)
         };
         devices.sort_by_cached_key(unfitness);
         let best = devices.first().map(unfitness);
         let equals = devices.partition_point(|device| Some(unfitness(device)) == best);
-        devices[..equals].rotate_left(wish.turn.checked_rem(equals).unwrap_or(0));
+        devices[..equals].rotate_left(query.turn.checked_rem(equals).unwrap_or(0));
         Ok(devices)
     }
 
@@ -209,12 +216,13 @@ impl Target {
     }
 }
 
-/// Opens a device, and finds out what it does not tell.
+/// Opens a device. A Vulkan device is also probed for arithmetic behaviour that its driver does not
+/// report.
 pub(crate) fn open(listed: &Listed) -> Result<Arc<Device>> {
     listed.open(jit::load, probe::examine)
 }
 
-/// All cores of the host.
+/// The CPU device, which runs kernels on all cores of the host.
 pub(crate) fn cpu() -> Arc<Device> {
     Arc::new(Cpu::new(jit::load))
 }

@@ -1,5 +1,5 @@
-//! The part of embedding that needs MLIR. Its results are plain data, and are kept on disk by the text of
-//! the source, so that a later process does not even parse it.
+//! The half of the embedding API that needs MLIR. Its results are plain data, cached on disk under
+//! the source text, so that a later process does not even parse the source.
 
 use std::{
     path::PathBuf,
@@ -33,18 +33,21 @@ use crate::{
 
 static COMPILATIONS: AtomicU64 = AtomicU64::new(0);
 
-/// Which program of a source to take, and how to compile it. They mean what they do on the command line.
+/// Which program of a source to compile, and how. The options mean what they do on the command
+/// line.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// As in [`ReadOptions`].
+    /// The name of the program, if the source holds several.
     pub entry: Option<String>,
-    /// The domain that counts as its own, which spares reading it for any other.
+    /// The program's default domain. Stating it avoids reading the program for a domain that no
+    /// call uses.
     pub domain: Option<Point>,
-    /// As in [`ReadOptions`].
+    /// The floating-point type, as in [`ReadOptions::precision`].
     pub precision: Option<Scalar>,
     /// Whether floating-point arithmetic may be fused and reordered.
     pub fast_math: bool,
-    /// The only points to store. Regions and intervals still count from the whole domain.
+    /// The subdomain to which stores are restricted. Regions and vertical intervals stay relative
+    /// to the whole domain.
     pub part: Option<Bounds>,
     /// The time steps that one call makes.
     pub steps: Option<u64>,
@@ -54,15 +57,16 @@ pub struct Options {
     pub schedule: Option<Source>,
 }
 
-/// What one variant of a program is compiled for.
+/// The domain, arrays and device that one variant of a program is compiled for.
 #[derive(Clone)]
 pub(crate) struct Specialisation {
-    /// In place of the source's own.
+    /// The domain, if it differs from the program's default.
     pub domain: Option<Point>,
-    /// For a caller's arrays: each input that is the very array of an output, with that output.
+    /// The `(input, output)` pairs of parameters that are given the same array. `None` when
+    /// compiling for Halocline's own buffers instead of a caller's arrays.
     pub aliases: Option<Vec<(usize, usize)>>,
     pub request: Request,
-    /// The model of the device, whose saved tunings apply.
+    /// The device's model name, which selects the saved tuned schedule.
     pub device: Option<String>,
 }
 
@@ -73,16 +77,17 @@ pub(crate) struct Compiler {
     pub is_language: bool,
     pub options: Options,
     pub settings: Settings,
-    /// Of the source and all options.
+    /// A hash of the source text and all options.
     pub key: Key,
 }
 
 impl Options {
-    /// Those of them that a request holds.
+    /// The options that belong in a compile request, with the schedule and the pipeline parsed.
     pub(crate) fn settings(&self) -> Result<Settings> {
         let read = |file: &Source| {
             Schedule::read(file).map_err(|mut error| {
-                // A place would be shown in the program's source.
+                // Errors are rendered against the program's source, so move a location in the
+                // schedule file into the message.
                 if let Some(place) = error.place.take() {
                     error.message = format!(
                         "{}:{}:{}: {}",
@@ -118,9 +123,14 @@ impl Options {
         })
     }
 
-    /// The program that one call runs, on `domain` or else on its own. Given a `request`, its steps are
-/// grouped in time blocks.
-    pub(crate) fn read(&self, source: &Source, domain: Option<Point>, request: Option<&Request>) -> Result<Program> {
+    /// Reads the program that one call runs, on `domain` or else on its default domain. Given a
+    /// `request`, the call's time steps are grouped into time blocks for that machine.
+    pub(crate) fn read(
+        &self,
+        source: &Source,
+        domain: Option<Point>,
+        request: Option<&Request>,
+    ) -> Result<Program> {
         let options = ReadOptions {
             entry: self.entry.clone(),
             domain: domain.or(self.domain),
@@ -130,7 +140,8 @@ impl Options {
         let mut program = Program::read(source, &options)?;
         if let Some(steps) = self.steps {
             let step = TimeStep::of(&program, Some(steps))?;
-            let blocking = request.map(|request| step.planned_steps(request.machine, &request.settings));
+            let blocking =
+                request.map(|request| step.planned_steps(request.machine, &request.settings));
             program = step.in_place(blocking.unwrap_or(Ok(1))?)?;
         }
         match self.part {
@@ -150,7 +161,7 @@ impl Compiler {
             Some(_) => on_deep_stack(|| options.settings()),
             None => options.settings(),
         }?;
-        // In full, so that a new option cannot be forgotten here.
+        // Destructured exhaustively, so that a new option cannot be left out of the key.
         let Options {
             entry,
             domain,
@@ -181,13 +192,14 @@ impl Compiler {
         })
     }
 
-    /// Whether the domain is left to the arrays.
+    /// Whether the domain is inferred from each call's arrays, since neither the source nor the
+    /// options state one.
     pub fn fits_arrays(&self) -> bool {
         self.is_language && self.options.domain.is_none()
     }
 
     pub fn outline(&self, domain: Option<Point>) -> Result<Outline> {
-        self.remembered(("outline", domain), || {
+        self.cached(("outline", domain), || {
             let program = self.options.read(&self.source, domain, None)?;
             Ok(Outline {
                 signature: program.signature().clone(),
@@ -207,21 +219,23 @@ impl Compiler {
         planned.map(|(plan, _)| plan)
     }
 
-    /// Shows `look` the program and the settings of a variant, and tells the saved schedule that it got.
+    /// Calls `look` with the program and the settings of a variant. Returns its result, and the
+    /// path of the saved tuned schedule if one was applied.
     pub fn inspect<T: Send>(
         &self,
         variant: &Specialisation,
         look: impl Fn(&Program, &Settings) -> Result<T> + Sync,
     ) -> Result<(T, Option<PathBuf>)> {
         self.with_tuning(variant, |settings| {
-            { let request = settings.request(variant.request.machine); compile(|| look(&self.program(variant, Some(&request))?, settings)) }
+            let request = settings.request(variant.request.machine);
+            compile(|| look(&self.program(variant, Some(&request))?, settings))
         })
     }
 
-    /// The bytes that any way of running it must read and write.
+    /// The variant's compulsory memory traffic: the bytes that any schedule must read and write.
     pub fn compulsory_bytes(&self, variant: &Specialisation) -> Result<u64> {
         let question = ("compulsory bytes", variant.domain, &variant.aliases);
-        self.remembered(question, || self.program(variant, None)?.compulsory_bytes())
+        self.cached(question, || self.program(variant, None)?.compulsory_bytes())
     }
 
     /// The key of the program's saved tunings, which is the same as on the command line.
@@ -230,29 +244,47 @@ impl Compiler {
             steps: None,
             ..self.options.clone()
         };
-        self.remembered(("tuning key", domain, device), || {
+        self.cached(("tuning key", domain, device), || {
             Ok(once
-                .read(&self.source, domain, None)?.tuning_key(once.fast_math, device))
+                .read(&self.source, domain, None)?
+                .tuning_key(once.fast_math, device))
         })
     }
 
-    /// What the program's saved tunings are for.
+    /// Which kind of saved tuned schedule applies: for a single run, or for many steps in place.
     pub fn usage(&self) -> Use {
-        self.options.steps.map_or(Use::SingleRun, |_| Use::StepsInPlace)
+        self.options
+            .steps
+            .map_or(Use::SingleRun, |_| Use::StepsInPlace)
     }
 
-    /// The compiler of one time block of a variant, which runs the same kernels as all of its steps do.
+    /// A compiler for a single time block of the variant. The block runs the same kernels as the
+    /// whole call, so the tuner times it instead.
     pub fn one_block(&self, variant: &Specialisation) -> Result<Self> {
         let Some(steps) = self.options.steps else {
             return Ok(self.clone());
         };
-        let once = Options { steps: None, ..self.options.clone() };
-        let (program, request) = (once.read(&self.source, variant.domain, None)?, &variant.request);
-        let steps = TimeStep::of(&program, Some(steps))?.planned_steps(request.machine, &request.settings)?;
-        Self::new(self.source.clone(), Options { steps: Some(steps), ..once })
+        let once = Options {
+            steps: None,
+            ..self.options.clone()
+        };
+        let (program, request) = (
+            once.read(&self.source, variant.domain, None)?,
+            &variant.request,
+        );
+        let steps = TimeStep::of(&program, Some(steps))?
+            .planned_steps(request.machine, &request.settings)?;
+        Self::new(
+            self.source.clone(),
+            Options {
+                steps: Some(steps),
+                ..once
+            },
+        )
     }
 
-    /// The program of a variant, cut down to the points that it touches of a caller's arrays.
+    /// The program of a variant. For a caller's arrays, each field's bounds are shrunk to its
+    /// access footprint.
     pub fn program(&self, variant: &Specialisation, request: Option<&Request>) -> Result<Program> {
         let program = self.options.read(&self.source, variant.domain, request)?;
         match &variant.aliases {
@@ -273,12 +305,9 @@ impl Compiler {
         tunings::with_saved(key, &variant.request.settings, self.usage(), work)
     }
 
-    /// The answer to a `question` about the program: from the cache, or else from `work`.
-    fn remembered<T>(
-        &self,
-        question: impl Serialize,
-        work: impl Fn() -> Result<T> + Sync,
-    ) -> Result<T>
+    /// Looks up `question` about this program in the disk cache. On a miss, runs `work` and caches
+    /// the answer.
+    fn cached<T>(&self, question: impl Serialize, work: impl Fn() -> Result<T> + Sync) -> Result<T>
     where
         T: Serialize + DeserializeOwned + Send,
     {
@@ -289,7 +318,7 @@ impl Compiler {
     }
 }
 
-/// How often this process has had to read or compile a program, for want of it in the cache.
+/// The number of times that this process has read or compiled a program because of a cache miss.
 pub fn compilations() -> u64 {
     COMPILATIONS.load(Relaxed)
 }

@@ -1,8 +1,9 @@
 //! Runs programs on a caller's own memory. The Python package and the C API are built on this.
 //!
-//! A call binds its arrays (`halocline_runtime::binding`) and enters its device (`site`). That picks a
-//! variant of the program, which `compiler` makes when it is first needed, and the one executor runs. No IR
-//! outlives a compilation, so a [`Stencil`] may be shared among threads.
+//! A call binds its arrays (`halocline_runtime::binding`) and makes its device current (`site`).
+//! Together these select a variant of the program, which `compiler` builds on first use and the
+//! runtime's executor runs. No IR outlives a compilation, so a [`Stencil`] may be shared among
+//! threads.
 
 mod compiler;
 mod site;
@@ -47,51 +48,51 @@ use super::{
 pub use crate::codegen::Form;
 use crate::{Source, codegen::emit};
 
-/// The result of anything here.
+/// The result type of the embedding API.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a program or a call was refused.
 #[derive(Clone, Debug)]
 pub struct Error {
-    /// What is at fault.
+    /// Whether the program, the arguments or the device caused the error.
     pub fault: Fault,
-    /// The cause, and its place in the source if it has one.
+    /// The message, with its source location if it has one.
     pub diagnostic: Diagnostic,
 }
 
-/// What an [`Error`] is about.
+/// The category of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The program cannot be compiled, or not for this domain.
     Program,
-    /// The arguments of a call do not fit it.
+    /// The arguments of a call do not match the program's parameters.
     Arguments,
-    /// The machine cannot run it.
+    /// The device cannot run the program, for instance for lack of a driver or of memory.
     Device,
 }
 
-/// A program that compiles itself for each new domain and layout that it is called with.
+/// A program that is compiled on demand for each domain, array layout and device it is called with.
 pub struct Stencil {
     compiler: Compiler,
-    /// The program on its own domain.
+    /// The program on its default domain.
     own: Arc<Fitted>,
     others: Memo<Point, Fitted>,
 }
 
-/// A program on one domain.
+/// A program on one domain, with the variants compiled for it so far.
 struct Fitted {
     outline: Outline,
-    /// By [`Binding::key`].
+    /// The compiled variants, indexed by [`Binding::key`].
     variants: Memo<Vec<i64>, Variant>,
 }
 
-/// A program on one domain, for one device and one set of layouts.
+/// A program compiled and loaded for one domain, one device and one set of array layouts.
 pub(crate) struct Variant {
     pub specialisation: Specialisation,
     pub loaded: Loaded,
 }
 
-/// A call that has only to be launched.
+/// A call that is ready to launch: its variant is loaded and its device is current.
 pub(crate) struct Ready {
     fitted: Arc<Fitted>,
     pub variant: Arc<Variant>,
@@ -133,11 +134,13 @@ impl Ready {
         &self.fitted.outline
     }
 
+    /// Launches the variant on the bound arrays.
+    ///
     /// # Safety
-    /// `binding` must be the one that this was made with, and its arrays alive.
+    /// `binding` must be the one that this call was prepared with, and its arrays must be alive.
     pub unsafe fn run(&self, binding: &mut Binding) -> diagnostic::Result<()> {
         let (site, loaded) = (&self.site, &self.variant.loaded);
-        // SAFETY: the caller's promise, and the binding's key has picked the variant.
+        // SAFETY: the caller guarantees live arrays, and the binding's key selected this variant.
         unsafe {
             match site {
                 Site::Vulkan { .. } => binding.run_on_copies(site.memory(), site.device(), loaded),
@@ -159,41 +162,42 @@ impl Stencil {
         })
     }
 
-    /// Its text, which renders its errors.
+    /// The program's source, which is needed to render its diagnostics.
     pub fn source(&self) -> &Source {
         &self.compiler.source
     }
 
-    /// Its parameters, on its own domain or the default one.
+    /// The program's parameters, on its default domain.
     pub fn signature(&self) -> &Signature {
         &self.own.outline.signature
     }
 
-    /// What it needs of each field on a domain, or else on its own.
+    /// The signature and each field's access footprint on `domain`, or else on the default domain.
     pub fn outline(&self, domain: Option<Point>) -> Result<Outline> {
         let fitted = self.on(domain.unwrap_or(self.signature().domain))?;
         Ok(fitted.outline.clone())
     }
 
-    /// Checks the arguments, compiles for them if need be, and runs. Without a `domain`, a program
-    /// in MLIR takes its own, and any other the largest that the arrays hold.
+    /// Checks the arguments, compiles for them if need be, and runs the program. Without a
+    /// `domain`, a program that states one (in MLIR or in its options) uses that, and any other
+    /// uses the largest that the arrays hold.
     ///
     /// # Safety
-    /// Each view must describe live memory at `place`, until the work there is done. Nothing else
-    /// may write it meanwhile, nor read what the program writes.
+    /// Each view must describe live memory at `place` until the work there is done. Meanwhile
+    /// nothing else may write that memory, nor read what the program writes.
     pub unsafe fn call(
         &self,
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the views describe live memory.
         self.with_ready(place, domain, arguments, |ready, binding| unsafe {
             ready.run(binding)
         })
     }
 
-    /// Readies a call and hands it to `launch`, unless its domain has no points.
+    /// Prepares a call and passes it to `launch`. Does nothing if the domain is empty.
     pub(crate) fn with_ready(
         &self,
         place: Place,
@@ -201,7 +205,8 @@ impl Stencil {
         arguments: &[Argument],
         launch: impl FnOnce(&Ready, &mut Binding) -> diagnostic::Result<()>,
     ) -> Result<()> {
-        // A thread keeps its binding, so that only its first call allocates. One that is ending has none.
+        // Each thread reuses one binding, so that only its first call allocates. During thread exit
+        // the thread-local is gone, and a fresh binding is used.
         thread_local!(static KEPT: Cell<Binding> = Cell::default());
         if domain.is_some_and(|sizes| sizes.iter().min() == Some(&0)) {
             return Ok(());
@@ -214,7 +219,7 @@ impl Stencil {
         outcome
     }
 
-    /// Does all that [`Self::call`] does but run, and tells the domain.
+    /// Checks and compiles as [`Self::call`] does, without running. Returns the call's domain.
     pub fn prepare(
         &self,
         place: Place,
@@ -225,7 +230,8 @@ impl Stencil {
         Ok(ready.fitted.outline.signature.domain)
     }
 
-    /// The program in one form: as a call with `arguments` compiles it, or else for our own buffers.
+    /// Prints the program in the given `form`, as a call with `arguments` would compile it. Without
+    /// arguments, it is compiled for Halocline's own buffer layout.
     pub fn text(
         &self,
         form: Form,
@@ -239,7 +245,8 @@ impl Stencil {
             .map(|(text, _)| text)
     }
 
-    /// Shows `look` what [`Self::text`] compiles, and tells the saved schedule that it got. No GPU is needed.
+    /// Calls `look` with the program and settings that [`Self::text`] would compile. Returns its
+    /// result, and the path of the saved tuned schedule if one was applied. Needs no GPU.
     pub(crate) fn inspect<T: Send>(
         &self,
         machine: Machine,
@@ -273,7 +280,7 @@ impl Stencil {
             .map_err(Fault::Program.of())
     }
 
-    /// What to compile for the arrays of `binding`, or else for our own buffers.
+    /// The specialisation for the arrays of `binding`, or without one for Halocline's own buffers.
     fn specialise(
         &self,
         domain: Point,
@@ -281,7 +288,7 @@ impl Stencil {
         mut request: Request,
         device: Option<String>,
     ) -> Specialisation {
-        // Vulkan runs on copies, which have our own layouts.
+        // Vulkan runs on copies of the arrays, so the caller's layouts do not matter.
         if let Some(binding) = binding
             && !matches!(request.machine, Machine::Vulkan(_))
         {
@@ -300,7 +307,7 @@ impl Stencil {
         &self.compiler
     }
 
-    /// Makes later calls look for their plans anew, as they must once a schedule has been saved.
+    /// Drops all loaded variants, so that later calls pick up a newly saved schedule.
     pub(crate) fn forget_variants(&self) {
         self.own.variants.clear();
         self.others.clear();
@@ -354,7 +361,7 @@ impl Stencil {
         })
     }
 
-    /// Finds the domain of a call, and where its fields lie.
+    /// Determines the domain of a call, and fills `binding` with the layout of each field's array.
     fn bind(
         &self,
         machine: Machine,
@@ -375,9 +382,9 @@ impl Stencil {
         let bound = binding
             .fill(&fitted.outline, arguments, machine, !is_fitted)
             .map_err(|error| {
-                let truer =
-                    is_fitted.then(|| self.odd_one_out(&fitted.outline, arguments, machine));
-                truer.flatten().unwrap_or(error)
+                let clearer = is_fitted
+                    .then(|| self.error_on_majority_domain(&fitted.outline, arguments, machine));
+                clearer.flatten().unwrap_or(error)
             });
         let are_bounds_stated = !self.compiler.is_language;
         let placed = bound.and_then(|()| {
@@ -386,9 +393,10 @@ impl Stencil {
         placed.map(|()| fitted).map_err(Fault::Arguments.of())
     }
 
-    /// The smallest array sets the domain, so if that one is wrong, all the others seem to be. This is
-    /// the error on the domain that most arrays agree on instead.
-    fn odd_one_out(
+    /// Finds a better error for arrays whose shapes disagree. The domain is inferred from the
+    /// smallest array, so if that one is wrong, all the others get the blame. This binds again on
+    /// the domain that most arrays agree on, and returns the resulting error.
+    fn error_on_majority_domain(
         &self,
         outline: &Outline,
         arguments: &[Argument],
@@ -415,7 +423,7 @@ impl Stencil {
         fitted.map_err(Fault::Program.of())
     }
 
-    /// A domain, unless it is the one that the source has anyway.
+    /// `Some(domain)`, or `None` if that is the program's default domain.
     fn stated(&self, domain: Point) -> Option<Point> {
         (domain != self.signature().domain).then_some(domain)
     }

@@ -1,4 +1,4 @@
-//! The device of one call.
+//! Selects the device of one call, and makes it current for the calling thread.
 
 use std::{
     io::{self, Write},
@@ -31,27 +31,30 @@ static VULKAN: LazyLock<Result<Arc<Device>>> = LazyLock::new(|| {
     Ok(device)
 });
 
-/// A Vulkan device has one queue and one table of arguments, so calls take turns.
+/// Serialises calls on the Vulkan device, which has only one queue and one argument table.
 static VULKAN_TURN: Mutex<()> = Mutex::new(());
 
 /// Where the arrays of a call are, and where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
-    /// On the host. The call returns when it is done.
+    /// The arrays are in host memory and the CPU computes. The call is synchronous.
     Cpu,
-    /// On the host too, but the first Vulkan device computes, on copies. The call returns when it is done.
+    /// The arrays are in host memory, and the first Vulkan device computes on copies of them. The
+    /// call is synchronous.
     Vulkan,
-    /// In the thread's current CUDA context or, if there is none or it is not of `device`, in the
-    /// primary context of that card. The call returns when its work is in the stream.
+    /// The call runs in the thread's current CUDA context. If there is none, or it belongs to
+    /// another GPU than `device`, that GPU's primary context is used. The call returns once its
+    /// work is enqueued in the stream.
     Cuda {
-        /// The number of the card; without one, any will do.
+        /// The CUDA device ordinal. `None` accepts any GPU.
         device: Option<i32>,
         /// A `CUstream`.
         stream: usize,
     },
 }
 
-/// A [`Place`] that this thread has entered.
+/// A [`Place`] that is current for this thread: its CUDA context is entered, or its Vulkan lock
+/// held.
 pub(crate) enum Site {
     Cpu,
     Cuda(CallerStream),
@@ -62,7 +65,8 @@ pub(crate) enum Site {
 }
 
 impl Place {
-    /// The kind of machine. That of a Vulkan device is known only once it is open.
+    /// The kind of machine to compile for. Vulkan gets the portable profile, since a device's real
+    /// profile is known only once it is open.
     pub fn machine(self) -> Machine {
         match self {
             Self::Cpu => Machine::Cpu,
@@ -85,8 +89,8 @@ impl Place {
         })
     }
 
-    /// The same processor or card, for work of our own. Opening a card changes the thread's current
-    /// context, so the thread must be ours too.
+    /// Opens the same CPU or GPU for Halocline's own work, such as tuning. Opening a GPU changes
+    /// the thread's current CUDA context, so this must not run on a caller's thread.
     pub(crate) fn open_own(self) -> Result<Arc<Device>> {
         match self {
             Self::Cpu => Ok(HOST.clone()),
@@ -97,7 +101,7 @@ impl Place {
 }
 
 impl Site {
-    /// What runs the kernels.
+    /// The device that runs the kernels.
     pub fn device(&self) -> &Device {
         match self {
             Self::Vulkan { device, .. } => &**device,
@@ -105,7 +109,7 @@ impl Site {
         }
     }
 
-    /// What holds the caller's arrays.
+    /// The device whose memory holds the caller's arrays. For Vulkan, that is the host.
     pub fn memory(&self) -> &Device {
         match self {
             Self::Cuda(stream) => &**stream,
@@ -113,7 +117,7 @@ impl Site {
         }
     }
 
-    /// The place with its card named, and without its stream.
+    /// The site as a [`Place`], with an explicit GPU ordinal and the default stream.
     pub fn place(&self) -> Place {
         match self {
             Self::Cpu => Place::Cpu,
@@ -125,7 +129,8 @@ impl Site {
         }
     }
 
-    /// A number that differs between sites that cannot share loaded kernels.
+    /// Identifies the site in a variant's key. Sites that cannot share loaded kernels, such as two
+    /// CUDA contexts, have different numbers.
     pub(super) fn number(&self) -> i64 {
         match self {
             Self::Cpu => -1,

@@ -1,29 +1,30 @@
-//! Orders a call on a GPU against what its caller does with the arrays before and after it.
+//! Synchronises a GPU call with the caller's own work on the arrays, through CUDA streams and
+//! events.
 
 use halocline_runtime::cuda::{self, CallerStream, Event};
 
 use super::{Fault, Result};
 
-/// A stream of a card, in the context that a call on that card has.
+/// A CUDA stream, in the context that a call on its GPU would use.
 #[derive(Clone, Copy)]
 pub struct Stream {
-    /// As in [`super::Place::Cuda`].
+    /// The CUDA device ordinal, as in [`super::Place::Cuda`].
     pub device: Option<i32>,
     /// A `CUstream`.
     pub handle: usize,
 }
 
-/// The point in a stream after a call.
+/// A CUDA event that marks the end of a call's work in its stream.
 pub struct Fence(Event);
 
-/// The number of the card that has the memory at `address`.
+/// The ordinal of the GPU that owns the memory at `address`.
 pub fn card_of(address: usize) -> Result<i32> {
     cuda::card_of(address).map_err(Fault::Arguments.of())
 }
 
 impl Stream {
-    /// The point after all that is in it now. While it is captured in a graph, nothing runs and there
-    /// is none.
+    /// Records a fence after all work now in the stream. Returns `None` during CUDA graph capture,
+    /// when nothing actually runs.
     ///
     /// # Safety
     /// The stream must be alive, and its context must outlive the fence.
@@ -36,22 +37,22 @@ impl Stream {
         fence.map_err(Fault::Device.of())
     }
 
-    /// Makes what the stream `later` gets from now on wait for all that is in this one.
+    /// Makes all future work in the stream `later` wait for the work now in this stream.
     ///
     /// # Safety
     /// Both streams must be alive.
     pub unsafe fn precede(self, later: usize) -> Result<()> {
         let gpu = CallerStream::enter(self.device, self.handle);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that both streams are alive.
         let ordered = gpu.and_then(|gpu| unsafe { gpu.fence()?.precede(later) });
         ordered.map_err(Fault::Device.of())
     }
 }
 
 impl Fence {
-    /// Waits until the work before it has ended, be it with an error.
+    /// Blocks until the work before the fence has finished or failed.
     pub fn wait(&self) {
-        // The caller's next call of the driver reports such an error.
+        // The error is ignored here, since the caller's next CUDA call reports it.
         let _ = self.0.wait();
     }
 }

@@ -1,4 +1,5 @@
-//! Calls on the CPU. The Python package's tests cover more kinds of array, and the GPU.
+//! Tests of embedded calls on the CPU. The Python package's tests cover more kinds of array, and
+//! the GPU.
 
 use std::{
     alloc::{self, GlobalAlloc, System},
@@ -13,7 +14,7 @@ use super::*;
 const SMOOTH: &str =
     "stencil smooth(in u, weight, out v) { v = weight * (u[i-1] + u[i+1]) + u[k+1] }";
 
-/// Its sweep needs a temporary, since the last statement reads another column of it.
+/// A stencil that needs a temporary buffer, since it reads a sweep's result in another column.
 const SUMS: &str = "stencil sums(in u, weight, out v) {
     forward { at k = 0 { s = u }; at k in 1.. { s = s[k-1] + u } }
     v = weight * s[i+1]
@@ -26,22 +27,22 @@ thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
 
-// SAFETY: the system's allocator does the work.
+// SAFETY: every method forwards to the system allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the contract of `GlobalAlloc`.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: alloc::Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the contract of `GlobalAlloc`.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: alloc::Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the contract of `GlobalAlloc`.
         unsafe { System.dealloc(block, layout) }
     }
 }
@@ -49,7 +50,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Memory that holds arrays of [`SHAPE`], with guards around and between their elements.
+/// Memory that holds arrays of [`SHAPE`]. All other elements are [`GUARD`], to detect stray writes.
 struct Memory(Vec<f64>);
 
 /// The position of an array's first element in a [`Memory`], and its strides.
@@ -170,7 +171,8 @@ fn threads_share_a_stencil_and_allocate_only_at_first() {
         let mut memory = Memory::with_input(u);
         memory.run(&sums, u, v).unwrap();
         let before = ALLOCATIONS.get();
-        // Too few calls to be moved to the pool, however slow the machine.
+        // A second call only: after many slow ones the stencil would move to the thread pool, which
+        // allocates.
         memory.run(&sums, u, v).unwrap();
         let column: f64 = (0..5).map(|k| value([3, 1, k])).sum();
         assert_eq!(memory.0[position(v, [2, 1, 4])], 0.5 * column);

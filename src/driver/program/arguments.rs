@@ -1,4 +1,4 @@
-//! The values that a program starts from.
+//! A program's initial argument values: read from the input files, or generated at random.
 
 use halocline_core::{
     array::Array, diagnostic::Result, os::host::require_host_memory, signature::Parameter,
@@ -18,12 +18,13 @@ use crate::io::{
 };
 
 impl Program {
-    /// Its arguments: those in [`crate::ReadOptions::inputs`], or else random ones, the same every time.
+    /// The program's arguments, read from [`crate::ReadOptions::inputs`]. Without inputs they are
+    /// random, with a fixed seed.
     pub fn case(&self) -> Result<Case> {
         Ok(self.case_with_gaps()?.0)
     }
 
-    /// The same, with the missing values of each.
+    /// Like [`Self::case`], but also returns the missing values found in each argument.
     pub(crate) fn case_with_gaps(&self) -> Result<(Case, Vec<Gaps>)> {
         require_host_memory(self.case_bytes())?;
         let (arrays, gaps) = self.inputs(&window::all(&self.signature))?;
@@ -38,8 +39,8 @@ impl Program {
         Ok((case, gaps))
     }
 
-    /// One window of each of its arguments, and the missing values in it. Beyond those, only a piece at
-    /// a time is in memory.
+    /// Reads one window of each argument, and counts the missing values in it. The rest of a file
+    /// is never in memory as a whole, so a rank can read its subdomain of a large input.
     pub(crate) fn inputs(&self, windows: &[Window]) -> Result<(Vec<Array>, Vec<Gaps>)> {
         let parameters = &self.signature.parameters;
         let Some(path) = &self.origin.inputs else {
@@ -70,20 +71,23 @@ impl Program {
             .collect()
     }
 
-    /// A window of each parameter, drawn at random. The floats of fields take both signs, so that upwind
-    /// branches go both ways, unless the program does something that negative numbers may make NaN.
+    /// Random values for one window of each parameter. Float fields take both signs, so that upwind
+    /// branches go both ways, unless the program has an operation such as `sqrt` that is safer on
+    /// positive numbers.
     pub(crate) fn random_inputs(&self, windows: &[Window]) -> Result<Vec<Array>> {
         let mut ops = self.module.root().descendants().into_iter();
         random::arrays(&self.signature, windows, !ops.any(prefers_positives))
     }
 
-    /// Whether anything is computed from what a parameter holds at the start.
+    /// Whether the program needs an initial value for parameter `number`: it is a scalar, or a
+    /// field that is read and not declared `out`.
     pub(crate) fn needs_input(&self, number: usize) -> bool {
         let Parameter { name, field, .. } = &self.signature.parameters[number];
         field.as_ref().is_none_or(|field| field.read) && !self.outputs.contains(name)
     }
 
-    /// A window of a field that nothing has computed yet.
+    /// The initial contents of an output's window: NetCDF's fill value if the run marks missing
+    /// values, otherwise zeros.
     fn blank(&self, parameter: &Parameter, window: &Window) -> Result<Array> {
         let mut array = Array::zeros(parameter.element, &window::sizes(window))?;
         if self.origin.marks_missing {
@@ -94,12 +98,12 @@ impl Program {
         Ok(array)
     }
 
-    /// The steps that were made before its inputs were written.
+    /// The number of time steps already made, if the inputs are a restart file; otherwise 0.
     pub(crate) fn first_step(&self) -> u64 {
         self.origin.first_step()
     }
 
-    /// What a user should know of how the inputs are taken.
+    /// Remarks for the user on how the inputs are interpreted, or on which of them are random.
     pub(crate) fn input_remarks(&self) -> Result<Vec<String>> {
         if let Some(reader) = self.origin.netcdf()? {
             return reader.remarks(&self.signature, &self.origin);

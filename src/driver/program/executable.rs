@@ -1,4 +1,4 @@
-//! A program that is ready to run.
+//! A compiled program, loaded on its device.
 
 use std::sync::Arc;
 
@@ -33,7 +33,8 @@ impl Executable {
         }
     }
 
-    /// Where its device may give other bits than the interpreter; on most devices, nowhere.
+    /// The ways in which the device's results may differ from the interpreter's. Empty on most
+    /// devices.
     pub fn caveats(&self) -> &[String] {
         match &self.engine {
             Engine::Compiled(device, _) => device.caveats(),
@@ -41,7 +42,7 @@ impl Executable {
         }
     }
 
-    /// Runs it with guard zones around every buffer.
+    /// Runs the program with guard zones around every buffer, to detect out-of-bounds writes.
     pub(crate) fn run_guarded(&self, case: &mut Case) -> Result<()> {
         match &self.engine {
             Engine::Compiled(device, loaded) => {
@@ -51,7 +52,7 @@ impl Executable {
         }
     }
 
-    /// The arrays of `case`, if it is one of this program.
+    /// The arrays of `case`. Fails if the case has another program's signature.
     pub(crate) fn arguments<'c>(&self, case: &'c mut Case) -> Result<&'c mut [Array]> {
         match case.signature == self.signature {
             true => Ok(&mut case.arrays),

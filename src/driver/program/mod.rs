@@ -1,4 +1,4 @@
-//! A program that is read, compiled and run.
+//! [`Program`]: a verified stencil module, with the methods that compile, interpret and print it.
 
 mod arguments;
 pub(crate) mod executable;
@@ -32,7 +32,7 @@ use itertools::Itertools;
 use self::executable::Engine;
 pub use self::executable::Executable;
 use super::{
-    device::{Target, Wish},
+    device::{DeviceQuery, Target},
     read,
     request::{Request, Settings},
 };
@@ -47,12 +47,13 @@ use crate::{
     },
 };
 
-/// A stencil program on a fixed domain, known to be sound.
+/// A verified stencil program on a fixed domain.
 pub struct Program {
     module: Module,
     signature: Signature,
     origin: Origin,
-    /// The fields that a case folder may lack, whatever the program keeps of them.
+    /// The fields declared `out`. The inputs may omit them, even if some points keep their old
+    /// values.
     outputs: Vec<String>,
     results: Vec<String>,
     pub(crate) domain_is_default: bool,
@@ -68,7 +69,7 @@ impl Program {
         {
             Some(path) => Self::read_for_netcdf(source, options, path),
             None => {
-                let program = Self::read_as_told(source, options)?;
+                let program = Self::read_with_options(source, options)?;
                 options
                     .binding
                     .check_without_netcdf(&program.signature)
@@ -77,7 +78,7 @@ impl Program {
         }
     }
 
-    fn read_as_told(source: &Source, options: &ReadOptions) -> Result<Self> {
+    fn read_with_options(source: &Source, options: &ReadOptions) -> Result<Self> {
         let frontend::Entry {
             mut module,
             domain_is_default,
@@ -106,7 +107,8 @@ impl Program {
         })
     }
 
-    /// The same program, as `module` rewrites it.
+    /// A program with the same inputs and outputs, whose IR is `module`. Verifies the module and
+    /// infers its shapes.
     pub(crate) fn with_module(&self, mut module: Module) -> Result<Self> {
         prepare(&mut module)?;
         Ok(Self {
@@ -130,31 +132,34 @@ impl Program {
         sizes.fold(0, u128::saturating_add)
     }
 
-    /// Refuses a run whose arrays the host cannot hold, before any time goes into them.
+    /// Fails early if the host lacks the memory for a run's arrays. `checked` means that the
+    /// results will also be compared with the interpreter's.
     pub(crate) fn require_memory(&self, device: Option<&Device>, checked: bool) -> Result<()> {
-        // The CPU has padded copies, and the interpreter has temps.
+        // A run on the host needs about one more copy: padded buffers on the CPU, or the
+        // interpreter's temps.
         let on_host = device.is_none_or(|device| device.machine() == Machine::Cpu);
         let copies = if checked { 3 } else { 1 + u128::from(on_host) };
         require_host_memory(self.case_bytes().saturating_mul(copies))
     }
 
-    /// Compiles it with the default passes and strict arithmetic.
+    /// Compiles the program with the default passes and strict arithmetic.
     ///
-    /// The result is kept in the user's cache folder, or in `$HALOCLINE_CACHE` unless that is `off`.
+    /// The result is cached in the user's cache folder, or in `$HALOCLINE_CACHE` unless that is
+    /// `off`.
     pub fn compile(&self, target: Target) -> Result<Executable> {
         let settings = Settings {
             is_cached: true,
             ..Settings::default()
         };
-        let wish = Wish {
+        let query = DeviceQuery {
             features: self.features(),
-            ..Wish::ANY
+            ..DeviceQuery::ANY
         };
-        let compiled = self.compile_tuned(target.choose(wish, &mut |_| ())?, &settings);
+        let compiled = self.compile_tuned(target.choose(query, &mut |_| ())?, &settings);
         compiled.map(|(executable, _)| executable)
     }
 
-    /// The same without the cache, for benchmarks.
+    /// Like [`Self::compile`], but bypasses the cache and saved schedules, for benchmarks.
     #[doc(hidden)]
     pub fn compile_afresh(&self, target: Target) -> Result<Executable> {
         self.compile_for(target.open()?, &Settings::default())
@@ -177,7 +182,8 @@ impl Program {
         Ok(Executable { signature, engine })
     }
 
-    /// The module that is to be lowered.
+    /// A copy of the module, ready for lowering: with the caller's array layouts and the schedule's
+    /// pins attached.
     pub(crate) fn pinned(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
         if !settings.layouts.is_empty() {
@@ -190,7 +196,7 @@ impl Program {
         settings.schedule.attach(&mut module).map(|()| module)
     }
 
-    /// The module after the user's passes, if there are any.
+    /// The module for the interpreter: a copy, after the user's pass pipeline if there is one.
     fn interpretable(&self, settings: &Settings) -> Result<Module> {
         let mut module = self.module.clone();
         if let Some(pipeline) = &settings.pipeline {
@@ -208,7 +214,9 @@ impl Program {
         Ok(module)
     }
 
-    /// Whether passes have left nothing of it but its arguments, which for memrefs is at no level.
+    /// Whether passes have only removed all of the program's effects, and left its argument types
+    /// alone. With memref arguments, such an empty function has no stencil operations, and would be
+    /// mistaken for lowered IR.
     fn is_emptied(&self, module: &Module) -> bool {
         let types = |function: Function| {
             let arguments = function.body().arguments().into_iter();
@@ -221,7 +229,8 @@ impl Program {
         (module.functions().into_iter()).all(|function| types(function) == own && is_idle(function))
     }
 
-    /// The program in one form, for a machine or else for the interpreter.
+    /// Prints the program in the given `form`, compiled for `machine`. With `None`, prints the
+    /// module that the interpreter would run.
     pub(crate) fn text(
         &self,
         machine: Option<Machine>,
@@ -237,7 +246,8 @@ impl Program {
                 let options = settings.request(machine).compile_options()?;
                 options.lower(&mut module, Level::Stencil)?;
             }
-            // Without boundaries the text is of format 1, which every release reads.
+            // Lower the boundary operations, so that the text is in IR format 1, which every
+            // release reads.
             run_passes(
                 &mut module,
                 "stencil-lower-boundaries, stencil-state-format",
@@ -252,12 +262,13 @@ impl Program {
         codegen::text(module, &self.signature, &compile_options, arch, form)
     }
 
-    /// What the interpreter makes of a case.
+    /// Runs the interpreter on `case`, and returns the case with the reference results.
     pub(crate) fn reference(&self, mut case: Case) -> Result<Case> {
         interpreter::run(&self.module, &mut case.arrays).map(|()| case)
     }
 
-    /// Refuses `results` unless the interpreter makes the same of `inputs`.
+    /// Fails unless `results` match what the interpreter computes from `inputs`: bit for bit, or
+    /// within a tolerance under `fast_math`.
     pub(crate) fn check(&self, inputs: Case, results: &Case, fast_math: bool) -> Result<()> {
         let interpret = |module: &Module, arrays: &mut Vec<Array>| interpreter::run(module, arrays);
         let reference = Reference {
@@ -268,13 +279,14 @@ impl Program {
         reference.check(inputs.arrays, &results.arrays, fast_math)
     }
 
-    /// Compiles it, whatever any cache holds.
+    /// Compiles the program to an executable plan, bypassing the cache.
     pub(crate) fn plan(&self, request: &Request) -> Result<Plan> {
         let (module, options) = (self.pinned(&request.settings)?, request.compile_options()?);
         codegen::plan(module, &self.signature, &options, request.architectures())
     }
 
-    /// Its module, optimised and lowered as far as `goal`. `decisions` get what the planners decide.
+    /// The module, optimised and lowered to the level `goal`. The autoscheduler's choices are
+    /// recorded in `decisions`, if given.
     pub(crate) fn lowered(
         &self,
         machine: Machine,
@@ -293,7 +305,7 @@ impl Program {
         Ok(module)
     }
 
-    /// Sets the name that its plans and their kernels bear.
+    /// Renames the program, and with it the plans and kernels compiled from it.
     pub(crate) fn rename(&mut self, name: &str) {
         name.clone_into(&mut self.signature.name);
     }
@@ -306,7 +318,7 @@ impl Program {
         &self.signature
     }
 
-    /// The bytes that any way of running it must read and write.
+    /// The program's compulsory memory traffic: the bytes that any schedule must read and write.
     #[doc(hidden)]
     pub fn compulsory_bytes(&self) -> Result<u64> {
         compulsory_bytes(self.module.functions()[0])

@@ -1,4 +1,5 @@
-//! Reads a program for a NetCDF file, and tells whether it goes on from the run that wrote that file.
+//! Reads a program whose inputs are a NetCDF file, and detects a restart: the continuation of the
+//! run that wrote that file.
 
 use std::path::Path;
 
@@ -9,10 +10,10 @@ use sha2::{Digest, Sha256};
 use super::Program;
 use crate::{ReadOptions, Source, frontend::language, io::netcdf::Reader};
 
-/// The bytes of a hash that are kept.
+/// The number of leading bytes of the SHA-256 that a source digest keeps.
 const DIGEST_BYTES: usize = 8;
 
-/// A hash of a source that comments and spaces do not change.
+/// A hash of the source text that ignores comments and white space.
 pub(super) fn digest(source: &Source) -> String {
     let comment = if language::recognises(source) {
         "#"
@@ -39,13 +40,13 @@ impl Program {
         let reader = Reader::open(path, &options.binding)?;
         let mut program = match Self::continued(source, options, path, &reader) {
             Some(program) => program,
-            None => Self::read_as_told(source, options)?,
+            None => Self::read_with_options(source, options)?,
         };
         let (signature, origin) = (&program.signature, &mut program.origin);
         Reader::open(path, &origin.binding)?.check(signature)?;
         origin.marks_missing = true;
         if let Some((earlier, (record, step))) = reader.provenance().zip(reader.position()?) {
-            // A series may grow while it is read.
+            // Fix the record to read, since another process may still be appending to the file.
             origin.binding.record = Some(record as i64);
             origin.restart = earlier
                 .difference(&signature.name, origin)
@@ -55,8 +56,8 @@ impl Program {
         Ok(program)
     }
 
-    /// The program as it was when it wrote these inputs, if it did. Whatever stands in the way of
-    /// that is left for the ordinary reading to report.
+    /// If this program wrote the input file, reads it with the domain, precision and axis roles of
+    /// that run. Returns `None` on any error, which the ordinary read then reports.
     fn continued(
         source: &Source,
         options: &ReadOptions,
@@ -74,9 +75,9 @@ impl Program {
         };
         let stated = std::mem::replace(&mut options.binding.roles, earlier.roles.clone());
         options.binding.roles.extend(stated);
-        // The file says where each field lay.
+        // Ignore `--origin` while reading the program: a restart file records each field's origin.
         let stated = std::mem::take(&mut options.binding.origins);
-        let program = Self::read_as_told(source, &options).ok()?;
+        let program = Self::read_with_options(source, &options).ok()?;
         options.binding.origins = stated;
         let reader = Reader::open(path, &options.binding).ok()?;
         reader

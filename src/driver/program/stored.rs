@@ -1,4 +1,4 @@
-//! What earlier runs have left of a program: its plans, and its tuned schedules.
+//! Looks up what earlier runs have stored for a program: cached plans and tuned schedules.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -16,7 +16,8 @@ use crate::driver::{
 };
 
 impl Program {
-    /// Compiles with the schedule that `tune` has saved, if there is one that applies, and tells its path.
+    /// Compiles with the schedule that `tune` has saved, if one applies. Also returns that
+    /// schedule's path.
     pub(crate) fn compile_tuned(
         &self,
         device: Option<Arc<Device>>,
@@ -28,9 +29,10 @@ impl Program {
         })
     }
 
-    /// Its plan, from the cache if the request allows that.
+    /// The program's executable plan, from the cache if the request allows it.
     pub(crate) fn cached_plan(&self, request: &Request) -> Result<Plan> {
-        // Stages that passes make are named after locations, and schedules go by names.
+        // Locations are part of the key: stages that passes create are named after them, and
+        // schedules refer to stages by name.
         let location = |op: Op| {
             (
                 op.location().name(),
@@ -48,8 +50,9 @@ impl Program {
         request.cached(key, || self.plan(request))
     }
 
-    /// What a tuned schedule belongs to: the program with its domain, its precision and the names of its
-    /// stages, the arithmetic, and the model of the device. It outlasts a new build.
+    /// The key of the program's tuned schedules. It covers the IR (and so the domain and
+    /// precision), the stage names, the maths mode and the device model. Unlike a plan's key, it
+    /// stays valid across builds of Halocline.
     pub(crate) fn tuning_key(&self, fast_math: bool, device: &str) -> Key {
         let stages = pin::names(&Stage::all_in(self.module.root()));
         Key::of(&(

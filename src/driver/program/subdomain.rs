@@ -6,7 +6,7 @@ use halocline_passes::{analysis::check_subdomain, pipeline::run_pass};
 use super::Program;
 
 impl Program {
-    /// The program that stores what this one does within `subdomain`, and nothing else.
+    /// A program that stores the same values as this one inside `subdomain`, and nothing outside.
     pub(crate) fn restricted_to(&self, subdomain: Bounds) -> Result<Self> {
         let mut module = self.module.clone();
         run_pass(
@@ -17,7 +17,7 @@ impl Program {
         self.with_module(module)
     }
 
-    /// Refuses a subdomain on which the program would not store what it does on the whole domain.
+    /// Fails if restricting the program to `subdomain` would change the values stored there.
     pub(crate) fn check_subdomain(&self, subdomain: Bounds) -> Result<()> {
         check_subdomain(self.module.functions()[0], subdomain)
     }

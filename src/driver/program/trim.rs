@@ -1,4 +1,5 @@
-//! Fits a program's fields to arrays of which nothing is known but that they hold what it touches.
+//! Shrinks a program's fields to their access footprints, since a caller's arrays need hold no more
+//! than that.
 
 use halocline_core::{diagnostic::Result, geometry::Bounds, signature::UNUSED_FIELD};
 use halocline_dialects::ir::Value;
@@ -12,12 +13,13 @@ use itertools::Itertools;
 use super::Program;
 
 impl Program {
-    /// For each parameter that is a field in use, the box around all that is read or written of it.
+    /// Each parameter's access footprint: the bounding box of its reads and writes. `None` for a
+    /// scalar or an unused field.
     pub(crate) fn touched(&self) -> Vec<Option<Bounds>> {
         let function = self.module.functions()[0];
         let inferred = InferredBounds::of(function);
         let touched = |argument: Value| match is_carried(argument) {
-            // Those that a time loop swaps must stay alike.
+            // Fields that a time loop swaps must keep identical bounds.
             true => argument.grid().bounds,
             false => inferred.field_extent(argument),
         };
@@ -25,14 +27,14 @@ impl Program {
         arguments.into_iter().map(touched).collect()
     }
 
-    /// For each parameter, whether a time loop carries it.
+    /// For each parameter, whether it is a loop-carried value of a time loop.
     pub(crate) fn carried(&self) -> Vec<bool> {
         let arguments = self.module.functions()[0].body().arguments();
         arguments.into_iter().map(is_carried).collect()
     }
 
-    /// The same with each field cut down to what is touched. The first parameter of each pair in
-    /// `aliases` falls out of use, and the second stands for both.
+    /// Shrinks each field's bounds to its access footprint. For each `(alias, field)` pair in
+    /// `aliases`, uses of the first parameter are redirected to the second.
     pub(crate) fn trimmed(mut self, aliases: &[(usize, usize)]) -> Result<Self> {
         let touched = self.touched().into_iter();
         let mut bounds = touched.map(|b| b.unwrap_or(UNUSED_FIELD)).collect_vec();

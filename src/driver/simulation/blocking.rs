@@ -1,50 +1,56 @@
-//! How many steps to make in one pass over memory.
+//! Temporal blocking: chooses the number of time steps in a time block.
 
 use halocline_core::{diagnostic::Result, geometry::Bounds, target::Machine};
 use halocline_dialects::stencil::{Stage, is_stage_or_boundary};
 use halocline_passes::{autoschedule::Workload, pipeline::Level};
 
-use super::{Grid, time_block::TimeBlock, time_step::TimeStep};
+use super::{RankGrid, time_block::TimeBlock, time_step::TimeStep};
 use crate::{
     Program,
     driver::{hardware, request::Settings},
 };
 
-/// The numbers of steps that are worth a try.
-pub(crate) const CHOICES: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
+/// The lengths of a time block, in steps, that the cost model and the tuner try.
+pub(crate) const BLOCK_LENGTHS: [u64; 7] = [1, 2, 3, 4, 6, 8, 12];
 
-/// More steps must save this share of the time, as they take longer to compile.
+/// The fraction of the estimated run time that a longer time block must save, since it takes longer
+/// to compile.
 const MARGIN: f64 = 0.03;
 
-/// One choice that gains nothing may lie between plain tiles and marching warps, but no more.
+/// The search stops after this many lengths in a row bring no gain. One is tolerated, since the
+/// estimate may dip again when the kernel switches from plain tiles to marching warp tiles.
 const MAX_MISSES: usize = 2;
 
-/// Each choice is planned in full, so none may have more stages than this. `tune` tries longer passes.
+/// The most stages in a candidate time block. This bounds compile time, since each candidate is
+/// autoscheduled in full. `tune` also tries longer blocks.
 const MAX_STAGES: u64 = 320;
 
-/// A CPU's caches hold arrays of this size from step to step, and more steps only compute more.
+/// On a CPU, a working set below this size stays in cache from step to step, so temporal blocking
+/// would only add redundant computation.
 const CACHED_BYTES: u64 = 32 << 20;
 
 impl TimeStep<'_> {
-    /// What one rank runs for a pass of so many steps, for the planner and the tuner to look at.
-    pub(super) fn pass_of(&self, grid: Grid, steps: u64) -> Result<Program> {
+    /// The program that this rank runs for a time block of `steps` steps, for the cost model and
+    /// the tuner to evaluate.
+    pub(super) fn block_program_on(&self, grid: RankGrid, steps: u64) -> Result<Program> {
         let block = TimeBlock::new(self, steps, false)?;
         let local = block.restricted_to(grid.subdomain())?;
         let bounds: Vec<Bounds> = grid.bounds(self, [&local.needs]);
         block.program(self, local, &bounds)
     }
 
-    /// The steps of a pass: those of the schedule, or else those that the cost model favours for
-    /// runs of `length` steps.
-    pub(super) fn steps_per_pass(
+    /// The number of steps in a time block: the schedule's `temporal_blocking` if set, otherwise
+    /// the number that the cost model estimates to be fastest for runs of `length` steps.
+    pub(super) fn choose_steps_per_block(
         &self,
-        grid: Grid,
+        grid: RankGrid,
         machine: Machine,
         settings: &Settings,
         length: u64,
     ) -> u64 {
         if let Some(steps) = settings.schedule.temporal_blocking {
-            // Pins name the stages of a pass of just that length.
+            // Pins refer to the stages of a block of exactly this length, so it cannot be
+            // shortened.
             let has_pins = !settings.schedule.stages.is_empty();
             return if has_pins {
                 steps
@@ -52,17 +58,20 @@ impl TimeStep<'_> {
                 steps.min(length).max(1)
             };
         }
-        // Passes and pins are meant for the program as it is written.
+        // A user's pipeline or pins refer to the program as written, so they turn automatic
+        // blocking off.
         let is_open = settings.pipeline.is_none() && settings.schedule.stages.is_empty();
         if !is_open || !self.has_state() || length < 2 {
             return 1;
         }
         let estimate = |steps| {
-            let pass = self.pass_of(grid, steps).ok()?;
-            if machine == Machine::Cpu && pass.compulsory_bytes().ok()? < CACHED_BYTES {
+            let block = self.block_program_on(grid, steps).ok()?;
+            if machine == Machine::Cpu && block.compulsory_bytes().ok()? < CACHED_BYTES {
                 return None;
             }
-            let module = pass.lowered(machine, settings, Level::Stencil, None).ok()?;
+            let module = block
+                .lowered(machine, settings, Level::Stencil, None)
+                .ok()?;
             Workload::of(machine, module.functions()[0])
         };
         let Some((single, hardware)) = estimate(1).zip(hardware::of(machine).ok()) else {
@@ -73,15 +82,24 @@ impl TimeStep<'_> {
         let ops = Stage::skeleton(self.program.module().root()).into_iter();
         let stages = ops.filter(|&op| is_stage_or_boundary(op)).count() as u64;
         let most = length.min(MAX_STAGES / stages.max(1));
-        for steps in CHOICES.into_iter().skip(1).filter(|&steps| steps <= most) {
-            let Some(pass) = estimate(steps) else { break };
-            let total = (length / steps) as f64 * pass.seconds(&hardware)
+        for steps in BLOCK_LENGTHS
+            .into_iter()
+            .skip(1)
+            .filter(|&steps| steps <= most)
+        {
+            let Some(workload) = estimate(steps) else {
+                break;
+            };
+            let total = (length / steps) as f64 * workload.seconds(&hardware)
                 + (length % steps) as f64 * single;
             (best, misses) = match total < best.1 * (1.0 - MARGIN) {
                 true => ((steps, total), 0),
                 false => (best, misses + 1),
             };
-            let warps_march = pass.kernels.iter().any(|(kernel, _)| kernel.is_warp_tile);
+            let warps_march = workload
+                .kernels
+                .iter()
+                .any(|(kernel, _)| kernel.is_warp_tile);
             if misses == MAX_MISSES || misses > 0 && warps_march {
                 break;
             }

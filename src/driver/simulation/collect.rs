@@ -1,4 +1,4 @@
-//! Brings results to rank 0, a window at a time.
+//! Gathers results on rank 0, one window at a time, so that it need not hold whole fields.
 
 use std::iter;
 
@@ -11,41 +11,44 @@ use crate::io::case::{
     window::{Fetch, Packed, Window},
 };
 
-/// A request is the number of a parameter, and then the ends of a window's ranges.
+/// The length of a request from rank 0: a parameter number, then the start and end of up to 32
+/// index ranges.
 const REQUEST_WORDS: usize = 1 + 2 * 32;
 
-/// In place of a parameter: nothing more is wanted.
-const ENOUGH: usize = usize::MAX;
+/// The parameter number that tells a rank to stop serving requests.
+const END_OF_REQUESTS: usize = usize::MAX;
 
-/// What this rank holds of the parameter that was last asked for.
-struct Shelf<'c> {
+/// Serves windows of this rank's subdomain. It caches the last parameter downloaded from the
+/// device, since consecutive requests are usually for the same one.
+struct WindowServer<'c> {
     simulation: &'c Simulation<'c>,
     state: &'c dyn State,
     last: Option<(usize, Array)>,
 }
 
 impl Simulation<'_> {
-    /// Lets `consume` see the state on rank 0, while the other ranks serve it.
+    /// Calls `consume` on rank 0 with a function that fetches any window of the state. The other
+    /// ranks answer its requests until it returns.
     pub fn collect(
         &self,
         state: &dyn State,
         consume: impl FnOnce(&mut Fetch) -> Result<()>,
     ) -> Result<()> {
         let world = self.grid.world;
-        let mut shelf = Shelf {
+        let mut server = WindowServer {
             simulation: self,
             state,
             last: None,
         };
         if world.rank > 0 {
-            return shelf.serve();
+            return server.serve();
         }
-        consume(&mut |parameter, window| shelf.fetch(parameter, window))?;
-        (1..world.size).try_for_each(|rank| shelf.ask(rank, ENOUGH, &Window::new()))
+        consume(&mut |parameter, window| server.fetch(parameter, window))?;
+        (1..world.size).try_for_each(|rank| server.ask(rank, END_OF_REQUESTS, &Window::new()))
     }
 }
 
-impl Shelf<'_> {
+impl WindowServer<'_> {
     fn fetch(&mut self, parameter: usize, window: &Window) -> Result<Array> {
         let (simulation, grid) = (self.simulation, self.simulation.grid);
         let declared = &simulation.signature().parameters[parameter];
@@ -100,7 +103,7 @@ impl Shelf<'_> {
         }
     }
 
-    /// A part of what this rank holds.
+    /// Copies the window `part`, given in whole-array indices, out of this rank's subdomain.
     fn cut(&mut self, parameter: usize, part: &Window) -> Result<Array> {
         let last = self.last.take().filter(|last| last.0 == parameter);
         let held = last.map_or_else(|| self.state.held(parameter), |last| Ok(last.1))?;

@@ -1,4 +1,4 @@
-//! The plans by which one rank makes its steps.
+//! Compiles the time blocks of a simulation into executable plans for one rank.
 
 use halocline_core::{
     diagnostic::Result,
@@ -9,7 +9,7 @@ use halocline_runtime::Device;
 use itertools::Itertools;
 
 use super::{
-    Grid,
+    RankGrid,
     time_block::{SubdomainBlock, TimeBlock},
     time_step::TimeStep,
 };
@@ -21,25 +21,26 @@ pub(super) struct CompiledBlock {
     pub wrapped: Axes,
     pub doubled: Vec<usize>,
     pub is_unfinished: bool,
-    /// For each parameter, the box around what is read of it.
+    /// For each parameter, the bounding box of the points that the block reads.
     pub needs: Vec<Option<Bounds>>,
-    /// One for the rank's subdomain; or one for its interior, which needs no message, and one for each
-    /// boundary strip.
+    /// Either one plan for the rank's whole subdomain, or one for its interior followed by one for
+    /// each boundary strip. The interior can run while halo messages are in flight.
     pub plans: Vec<Plan>,
 }
 
 pub(super) struct Compiled {
-    /// The pass that makes most of the steps and, unless it can make the last, a single step.
-    pub passes: Vec<CompiledBlock>,
-    /// For each parameter, the points that its arrays have.
+    /// The main time block, followed by a block of one step unless the main block is a single step
+    /// that can end a run.
+    pub blocks: Vec<CompiledBlock>,
+    /// For each parameter, the bounds of its buffers on this rank, halos included.
     pub bounds: Vec<Bounds>,
 }
 
 impl Compiled {
-    /// Compiles for runs of `length` steps, of which a pass makes `steps`.
+    /// Compiles for runs of `length` steps, in time blocks of `steps` steps.
     pub fn new(
         step: &TimeStep,
-        grid: Grid,
+        grid: RankGrid,
         device: &Device,
         settings: &Settings,
         (steps, length): (u64, u64),
@@ -57,16 +58,17 @@ impl Compiled {
         let wholes: Vec<SubdomainBlock> = wholes.try_collect()?;
         let bounds = grid.bounds(step, wholes.iter().map(|whole| &whole.needs));
 
-        // Pins name the stages of the main pass, and suit its largest subdomain.
+        // The schedule applies only to the first plan: its pins name the stages of the main block,
+        // and suit the largest subdomain.
         let unpinned = Settings {
             schedule: Schedule::default(),
             ..settings.clone()
         };
         let mut all_settings = [settings].into_iter().chain(std::iter::repeat(&unpinned));
-        let mut passes = Vec::new();
+        let mut compiled = Vec::new();
         for (block, whole) in blocks.into_iter().zip(wholes) {
             let needs = whole.needs.clone();
-            let locals = match passes.is_empty() {
+            let locals = match compiled.is_empty() {
                 true => overlapping(step, grid, &block, &needs)?.unwrap_or(vec![whole]),
                 false => vec![whole],
             };
@@ -78,7 +80,7 @@ impl Compiled {
                     let plan = block.program(step, local, &bounds)?.cached_plan(&request)?;
                     Result::Ok(Plan { points, ..plan })
                 });
-            passes.push(CompiledBlock {
+            compiled.push(CompiledBlock {
                 plans: plans.try_collect()?,
                 steps: block.steps,
                 wrapped: block.wrapped,
@@ -87,14 +89,18 @@ impl Compiled {
                 needs,
             });
         }
-        Ok(Self { passes, bounds })
+        Ok(Self {
+            blocks: compiled,
+            bounds,
+        })
     }
 }
 
-/// The block on the interior of a rank's subdomain and on each boundary strip, if it has both.
+/// Splits a block into the interior of this rank's subdomain and its boundary strips, to overlap
+/// communication with computation. `None` if it cannot be split.
 fn overlapping(
     step: &TimeStep,
-    grid: Grid,
+    grid: RankGrid,
     block: &TimeBlock,
     needs: &[Option<Bounds>],
 ) -> Result<Option<Vec<SubdomainBlock>>> {
@@ -118,7 +124,8 @@ fn overlapping(
         .into_iter()
         .map(|subdomain| block.restricted_to(subdomain));
     let locals: Vec<SubdomainBlock> = locals.try_collect()?;
-    // A read at a fixed position reaches as far from the interior as from a boundary strip.
+    // Check that the interior needs nothing from another rank. A read at an absolute position may
+    // reach one from anywhere in the subdomain.
     let others = (0..grid.world.size).filter(|&other| other != rank);
     let mut pairs = others.cartesian_product(changing(&locals[0].needs));
     let is_alone = pairs.all(|(other, (needs, field))| {

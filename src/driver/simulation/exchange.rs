@@ -1,4 +1,5 @@
-//! Fills the halos that a time block reads: from other ranks, and from the far side of the domain.
+//! Halo exchange: fills the halos that a time block reads, from other ranks and across periodic
+//! boundaries.
 
 use halocline_core::{
     diagnostic::Result,
@@ -10,8 +11,9 @@ use halocline_runtime::halo::{HaloExchange, Traffic};
 use super::{Simulation, linker::Linker};
 
 impl Simulation<'_> {
-    /// The nodes that give this rank what it `needs` of each parameter, and that run `overlapped` while the
-    /// messages travel, when the other halos are filled already. All ranks make theirs together.
+    /// The plan nodes of a halo exchange that fills the region that this rank `needs` of each
+    /// parameter. The nodes `overlapped` run while the messages are in flight, after the local
+    /// periodic copies. This is collective: all ranks must call it.
     pub(super) fn exchange(
         &self,
         linker: &mut Linker,

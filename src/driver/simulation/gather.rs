@@ -1,5 +1,5 @@
-//! Copies scattered elements on a device, by tables of their positions. One such kernel packs
-//! messages, unpacks them and fills periodic halos, corners and all.
+//! A gather/scatter kernel, which copies elements on a device according to two index tables. It
+//! packs and unpacks halo messages, and fills periodic halos, corners included.
 
 use halocline_core::{
     diagnostic::Result,
@@ -30,11 +30,12 @@ func.func @gather(%from: !array, %to: !array, %sources: !table, %targets: !table
   return
 }";
 
-/// The kernel gets only pointers, so this stands for the length of any array.
+/// The length declared for the source and target arrays. The kernel receives only pointers, so it
+/// merely has to exceed any real length.
 const ANY_LENGTH: i64 = 1 << 40;
 
-/// The plan that copies `count` elements of `width` bytes. It takes the source, the target and a table of
-/// positions in each.
+/// Compiles a plan that copies `count` elements of `width` bytes. Its arguments are the source
+/// array, the target array, the source indices and the target indices.
 pub(super) fn compile(device: &Device, width: usize, count: i64) -> Result<Plan> {
     let integers = [Scalar::I8, Scalar::I16, Scalar::I32];
     let element = integers.into_iter().find(|each| each.bytes() == width);

@@ -1,4 +1,4 @@
-//! Many steps as one program, for arrays that are a caller's and must stay where they are.
+//! Runs many time steps as one program, on a caller's arrays, which the runtime cannot reallocate.
 
 use halocline_core::diagnostic::Result;
 use halocline_passes::pipeline::run_passes;
@@ -7,7 +7,7 @@ use super::time_step::TimeStep;
 use crate::driver::program::Program;
 
 impl TimeStep<'_> {
-    /// The program that makes all steps in one time loop, each trip of which makes `blocking` of them.
+    /// The program that makes all steps in one time loop, with `blocking` steps in each iteration.
     pub(crate) fn in_place(&self, blocking: u64) -> Result<Program> {
         let mut module = self.repeated(self.count)?;
         if blocking > 1 && self.count > 1 {

@@ -1,4 +1,5 @@
-//! Joins the plans of a simulation, and the copies of its halo exchanges, into trees over one set of slots.
+//! Links a simulation's plans and halo copies into plan trees that share one set of kernels and
+//! buffer slots.
 
 use std::{borrow::Cow, collections::HashMap};
 
@@ -14,14 +15,16 @@ use super::gather;
 pub(super) struct Linker<'l> {
     device: &'l Device,
     plans: Vec<Cow<'l, Plan>>,
-    /// The position in `plans` of the copy for each width and number of elements.
+    /// The index in `plans` of the gather plan for each element width and element count.
     gathers: HashMap<(usize, usize), usize>,
-    /// The temporaries that all plans share, and then the tables and messages of the exchanges.
+    /// The temporaries that all plans share, followed by the index tables and message buffers of
+    /// the halo exchanges.
     temporaries: Vec<Buffer>,
 }
 
 impl<'l> Linker<'l> {
-    /// Allocates temporaries of these sizes, which must serve every plan that is added.
+    /// Allocates the shared temporaries, with sizes in bytes. They must be large enough for every
+    /// plan that is added.
     pub fn new(device: &'l Device, temporaries: &[usize]) -> Result<Self> {
         let temporaries = temporaries
             .iter()
@@ -35,13 +38,14 @@ impl<'l> Linker<'l> {
         })
     }
 
-    /// The body of `plan`, with the slot that `parameter` gives in place of each parameter's.
+    /// Adds `plan`, and returns its body with each parameter `n` replaced by the slot
+    /// `parameter(n)`.
     pub fn add(&mut self, plan: &'l Plan, parameter: impl Fn(usize) -> Slot) -> Vec<Node> {
         self.plans.push(Cow::Borrowed(plan));
         self.body(self.plans.len() - 1, parameter)
     }
 
-    /// The slot of a new buffer that begins with these `bytes`.
+    /// Allocates a device buffer initialised with `bytes`, and returns its slot.
     pub fn buffer(&mut self, bytes: &[u8]) -> Result<Slot> {
         let fill = |all: &mut [u8]| all[..bytes.len()].copy_from_slice(bytes);
         let size = bytes.len().max(1).next_multiple_of(ALIGNMENT);
@@ -49,8 +53,9 @@ impl<'l> Linker<'l> {
         Ok(Slot::Temporary(self.temporaries.len() - 1))
     }
 
-    /// The launch that copies elements of `width` bytes from positions in one buffer to positions in
-    /// another, unless there are none. No element may be both read and written.
+    /// The nodes that copy elements of `width` bytes from the indices `positions[0]` of `from` to
+    /// the indices `positions[1]` of `to`. Empty if there is nothing to copy. No element may be
+    /// both read and written.
     pub fn copy(
         &mut self,
         width: usize,
@@ -74,7 +79,7 @@ impl<'l> Linker<'l> {
         Ok(self.body(self.gathers[&key], |parameter| slots[parameter]))
     }
 
-    /// Loads all kernels, and gives them with the buffer of each temporary slot.
+    /// Loads the kernels of all plans. Returns them with the buffer of each temporary slot.
     pub fn finish(self) -> Result<(Kernels, Vec<Buffer>)> {
         let plans = self.plans.iter().map(|plan| &**plan).collect_vec();
         Ok((self.device.load(&plans)?, self.temporaries))

@@ -31,7 +31,7 @@ use halocline_runtime::{Device, halo::Decomposition, mpi::World};
 use indicatif::ProgressBar;
 use itertools::Itertools;
 
-pub(crate) use self::{blocking::CHOICES, state::State, time_step::TimeStep, watch::Watch};
+pub(crate) use self::{blocking::BLOCK_LENGTHS, state::State, time_step::TimeStep, watch::Watch};
 use self::{
     compiled::Compiled,
     state::{Interpreted, OnDevice},
@@ -45,22 +45,22 @@ use crate::{
 /// A program that is ready to make steps on this rank's subdomain.
 pub(crate) struct Simulation<'p> {
     pub step: TimeStep<'p>,
-    grid: Grid,
-    /// The interpreter has none.
+    grid: RankGrid,
+    /// The device and its compiled time blocks. `None` if the interpreter runs the steps.
     engine: Option<(Arc<Device>, Compiled)>,
 }
 
-/// The interpreter at the start of a run.
+/// The interpreter's initial state, for checking a run. Only rank 0 holds one.
 pub(crate) struct Reference<'s>(Option<Interpreted<'s>>);
 
-/// The ranks, and their subdomains.
+/// The MPI ranks, and the decomposition of the domain among them.
 #[derive(Clone, Copy)]
-struct Grid {
+struct RankGrid {
     world: World,
     decomposition: Decomposition,
 }
 
-impl Grid {
+impl RankGrid {
     fn new(step: &TimeStep, world: World) -> Result<Self> {
         let decomposition = Decomposition::new(step.program.domain(), world.size)?;
         Ok(Self {
@@ -73,7 +73,8 @@ impl Grid {
         self.decomposition.subdomain(self.world.rank)
     }
 
-    /// For each parameter, the box around what this rank holds of it and what some passes need.
+    /// For each parameter, the bounds of its buffer on this rank: the bounding box of the points
+    /// that the rank holds and of those that any time block `needs`.
     fn bounds<'n>(
         self,
         step: &TimeStep,
@@ -84,7 +85,7 @@ impl Grid {
             let held = self
                 .decomposition
                 .held(self.world.rank, parameter.field.as_ref()?);
-            // Arrays that rotate must be alike.
+            // Arrays that rotate through the same roles must have identical bounds.
             let pairs = needs
                 .clone()
                 .into_iter()
@@ -97,20 +98,21 @@ impl Grid {
 }
 
 impl TimeStep<'_> {
-    /// What a single rank runs for a pass of so many steps.
-    pub fn pass(&self, steps: u64) -> Result<Program> {
-        self.pass_of(Grid::new(self, World::ALONE)?, steps)
+    /// The program for a time block of `steps` steps, on a single rank.
+    pub fn block_program(&self, steps: u64) -> Result<Program> {
+        self.block_program_on(RankGrid::new(self, World::ALONE)?, steps)
     }
 
-    /// The steps that a single rank makes in a pass.
+    /// The number of steps in a time block, as chosen for a single rank.
     pub fn planned_steps(&self, machine: Machine, settings: &Settings) -> Result<u64> {
-        let grid = Grid::new(self, World::ALONE)?;
-        Ok(self.steps_per_pass(grid, machine, settings, self.count))
+        let grid = RankGrid::new(self, World::ALONE)?;
+        Ok(self.choose_steps_per_block(grid, machine, settings, self.count))
     }
 }
 
 impl<'p> Simulation<'p> {
-    /// Compiles for runs of `length` steps between two looks at the state. All ranks do so together.
+    /// Compiles the simulation for runs of `length` steps between accesses to the state, such as
+    /// outputs. This is collective: all ranks must call it.
     pub fn new(
         step: TimeStep<'p>,
         world: World,
@@ -118,13 +120,13 @@ impl<'p> Simulation<'p> {
         settings: &Settings,
         length: u64,
     ) -> Result<Self> {
-        let grid = Grid::new(&step, world)?;
+        let grid = RankGrid::new(&step, world)?;
         if device.is_none() && world.size > 1 {
             let error = Diagnostic::new("the interpreter cannot be split among ranks");
             return Err(error.note("use `--target cpu`"));
         }
         let compile = |device: Arc<Device>| {
-            let choose = || step.steps_per_pass(grid, device.machine(), settings, length);
+            let choose = || step.choose_steps_per_block(grid, device.machine(), settings, length);
             let steps = world.all_gather(&[if world.rank == 0 { choose() } else { 0 }])?[0][0];
             let compiled = Compiled::new(&step, grid, &*device, settings, (steps, length));
             compiled.map(|compiled| (device, compiled))
@@ -133,18 +135,19 @@ impl<'p> Simulation<'p> {
         Ok(Self { step, grid, engine })
     }
 
-    /// How the domain is split: `3 ranks: 1 x 3`.
+    /// Describes the domain decomposition, as in `3 ranks: 1 x 3`.
     pub fn split(&self) -> String {
         self.grid.decomposition.to_string()
     }
 
-    pub fn steps_per_pass(&self) -> u64 {
+    pub fn steps_per_block(&self) -> u64 {
         self.engine
             .as_ref()
-            .map_or(1, |(_, compiled)| compiled.passes[0].steps)
+            .map_or(1, |(_, compiled)| compiled.blocks[0].steps)
     }
 
-    /// Reads this rank's share of the inputs, and tells of the missing values in the shares of all.
+    /// Reads this rank's subdomain of the inputs. Also returns each parameter's missing values,
+    /// totalled over all ranks.
     pub fn inputs(&self) -> Result<(Vec<Array>, Vec<Gaps>)> {
         let (world, parameters) = (self.grid.world, &self.signature().parameters);
         let windows = (0..parameters.len()).map(|number| self.window(world.rank, number));
@@ -154,20 +157,21 @@ impl<'p> Simulation<'p> {
                 .all_gather(&[own.count, own.first])?
                 .into_iter()
                 .enumerate();
-            // Ranks hold the same points of a field that lacks the axis along which they differ.
+            // Count each point once: ranks along an axis that the field lacks hold copies of the
+            // same points.
             let is_distinct = |rank| {
                 parameter
                     .field
                     .iter()
                     .any(|field| self.grid.decomposition.are_partners([0, rank], field))
             };
-            let shares = ranks
+            let per_rank = ranks
                 .filter(|(rank, _)| is_distinct(*rank))
-                .map(|(_, share)| Gaps {
-                    count: share[0],
-                    first: share[1],
+                .map(|(_, words)| Gaps {
+                    count: words[0],
+                    first: words[1],
                 });
-            Ok(shares.fold(Gaps::default(), Gaps::merged))
+            Ok(per_rank.fold(Gaps::default(), Gaps::merged))
         };
         Ok((
             arrays,
@@ -178,12 +182,12 @@ impl<'p> Simulation<'p> {
         ))
     }
 
-    /// Starts from the inputs. All ranks do so together.
+    /// Creates the initial state from the inputs. This is collective: all ranks must call it.
     pub fn start(&self) -> Result<Box<dyn State + '_>> {
         self.resume(self.inputs()?.0, self.step.program.first_step())
     }
 
-    /// Starts from this rank's share of each parameter, as it is after `done` steps.
+    /// Creates the state after `done` steps, from this rank's subdomain of each parameter.
     pub fn resume(&self, inputs: Vec<Array>, done: u64) -> Result<Box<dyn State + '_>> {
         let Some((device, compiled)) = &self.engine else {
             return Ok(Box::new(Interpreted {
@@ -205,13 +209,15 @@ impl<'p> Simulation<'p> {
         })
     }
 
-    /// Reads the inputs for a check, before any output takes their place. Rank 0 takes the whole grid.
+    /// Reads the whole inputs on rank 0, for a later [`Self::check`]. Call this before any output
+    /// overwrites the input files.
     pub fn reference(&self) -> Result<Reference<'_>> {
         let own = (self.grid.world.rank == 0).then(|| self.interpreted());
         own.transpose().map(Reference)
     }
 
-    /// On rank 0: why the state is not what the interpreter makes of the inputs in so many steps.
+    /// Compares `state` with the interpreter's result after `steps` steps. Returns the mismatch, if
+    /// any, on rank 0, and `None` on the other ranks.
     pub fn check(
         &self,
         state: &dyn State,
@@ -236,12 +242,14 @@ impl<'p> Simulation<'p> {
         Ok(verdict)
     }
 
-    /// The fewest steps that run every kernel. The interpreter is slow, so checks stop there.
+    /// The fewest steps that run every kernel: one time block and one single step. Checks stop
+    /// there, since the interpreter is slow.
     pub fn first_steps(&self) -> u64 {
-        self.step.count.min(self.steps_per_pass() + 1)
+        self.step.count.min(self.steps_per_block() + 1)
     }
 
-    /// Starts, makes so many steps, and checks them.
+    /// Starts the simulation and makes `steps` steps. Returns the state, and the verdict of
+    /// checking it against the interpreter.
     pub fn start_checked(
         &self,
         steps: u64,
@@ -257,7 +265,7 @@ impl<'p> Simulation<'p> {
         self.step.program.signature()
     }
 
-    /// The indices that a rank holds of a parameter's array.
+    /// The index ranges of a parameter's whole array that `rank` holds.
     fn window(&self, rank: usize, number: usize) -> Window {
         let parameter = &self.signature().parameters[number];
         let mut window = window::whole(&parameter.shape());
@@ -271,12 +279,13 @@ impl<'p> Simulation<'p> {
         window
     }
 
-    /// How a field lies in its buffers. All plans agree on that, as it follows from the bounds.
+    /// The memory layout of a field's buffers, or `None` for a scalar. It follows from the bounds,
+    /// so it is the same in all plans.
     fn layout(&self, number: usize) -> Option<&Memref> {
-        self.engine.as_ref()?.1.passes[0].plans[0].layouts[number].as_ref()
+        self.engine.as_ref()?.1.blocks[0].plans[0].layouts[number].as_ref()
     }
 
-    /// Where some points of a field lie in its buffers.
+    /// A strided view of the box `points` within a field's buffers.
     fn view(&self, number: usize, points: Bounds) -> Memref {
         let (_, compiled) = self.engine.as_ref().expect("only a device has buffers");
         let field = self.signature().parameters[number].field.as_ref();
@@ -290,7 +299,7 @@ impl<'p> Simulation<'p> {
         view
     }
 
-    /// Where the points that this rank holds of a field lie in its buffers.
+    /// A strided view of the points that this rank holds, within a field's buffers.
     fn held_view(&self, number: usize) -> Option<Memref> {
         let field = self.signature().parameters[number].field.as_ref()?;
         let held = self.grid.decomposition.held(self.grid.world.rank, field)?;

@@ -1,4 +1,4 @@
-//! The fields of a simulation as it goes on: on a device, or in the interpreter.
+//! The state of a running simulation: its fields, on a device or in the interpreter.
 
 use std::time::Instant;
 
@@ -20,17 +20,18 @@ use super::{
 };
 use crate::io::case::window;
 
-/// The passes after which the host waits for the device, so that the progress shown is true.
-const PASSES_AHEAD: u64 = 64;
+/// The number of time blocks that the host enqueues before it waits for the device, which keeps the
+/// progress bar accurate.
+const BLOCKS_PER_SYNC: u64 = 64;
 
 pub(crate) trait State {
-    /// Makes so many steps, and waits for them.
+    /// Makes `steps` time steps, and waits until they are complete.
     fn advance(&mut self, steps: u64, progress: &ProgressBar) -> Result<()>;
 
-    /// What this rank holds of a parameter.
+    /// A host copy of this rank's subdomain of a parameter.
     fn held(&self, parameter: usize) -> Result<Array>;
 
-    /// The seconds of each of some runs of so many steps, which all start from the state as it is.
+    /// Times `runs` runs of `steps` steps, each starting from the current state. Returns seconds.
     fn time(&mut self, steps: u64, runs: usize) -> Result<Vec<f64>>;
 }
 
@@ -54,7 +55,7 @@ impl State for Interpreted<'_> {
         Ok(self.arrays[parameter].clone())
     }
 
-    /// It is slow, so one run stands for all.
+    /// The interpreter is slow, so it is timed once and that time is reported for every run.
     fn time(&mut self, steps: u64, runs: usize) -> Result<Vec<f64>> {
         let start = Instant::now();
         self.advance(steps, &ProgressBar::hidden())?;
@@ -66,9 +67,9 @@ pub(super) struct OnDevice<'s> {
     simulation: &'s Simulation<'s>,
     device: &'s Device,
     kernels: Kernels,
-    /// Each pass, with the tree that exchanges its halos, runs it, and swaps its buffers.
-    passes: Vec<(&'s CompiledBlock, Vec<Node>)>,
-    /// For each parameter.
+    /// Each time block, with the plan tree that exchanges its halos, runs it and swaps its buffers.
+    blocks: Vec<(&'s CompiledBlock, Vec<Node>)>,
+    /// The storage of each parameter.
     held: Vec<Held>,
     temporaries: Vec<Buffer>,
     done: u64,
@@ -76,12 +77,14 @@ pub(super) struct OnDevice<'s> {
 
 enum Held {
     Scalar(Array),
-    /// Its buffer, and then perhaps a second, which differs only where steps store.
+    /// The current buffer, followed by a second if the field is double-buffered. The two differ
+    /// only at points that a step stores.
     Field(Vec<Buffer>),
 }
 
 impl<'s> OnDevice<'s> {
-    /// Puts what this rank holds of each parameter on the device, as it is after `done` steps.
+    /// Uploads this rank's subdomain of each parameter, as the state after `done` steps. Exchanges
+    /// the halos of the constant fields, which is needed only once.
     pub fn new(
         simulation: &'s Simulation<'s>,
         device: &'s Device,
@@ -89,7 +92,7 @@ impl<'s> OnDevice<'s> {
         inputs: Vec<Array>,
         done: u64,
     ) -> Result<Self> {
-        let plans = compiled.passes.iter().flat_map(|pass| &pass.plans);
+        let plans = compiled.blocks.iter().flat_map(|block| &block.plans);
         let temporaries = plans.fold(Vec::new(), |widest, plan| {
             let pairs = widest
                 .into_iter()
@@ -98,22 +101,22 @@ impl<'s> OnDevice<'s> {
         });
         let held = upload(simulation, device, compiled, inputs, &temporaries)?;
         let mut linker = Linker::new(device, &temporaries)?;
-        let (mut constant_halos, mut passes) = (Vec::new(), Vec::new());
-        for pass in &compiled.passes {
+        let (mut constant_halos, mut blocks) = (Vec::new(), Vec::new());
+        for block in &compiled.blocks {
             constant_halos.extend(simulation.exchange(
                 &mut linker,
-                &needs(simulation, pass, false),
-                pass.wrapped,
+                &needs(simulation, block, false),
+                block.wrapped,
                 Vec::new(),
             )?);
-            passes.push((pass, link(simulation, &mut linker, pass)?));
+            blocks.push((block, link(simulation, &mut linker, block)?));
         }
         let (kernels, temporaries) = linker.finish()?;
         let state = Self {
             simulation,
             device,
             kernels,
-            passes,
+            blocks,
             held,
             temporaries,
             done,
@@ -131,8 +134,8 @@ impl<'s> OnDevice<'s> {
         }
     }
 
-    /// The slots of the parameters, each with the array that has that role now, and then as many again for
-    /// the second buffers.
+    /// The executor's slots for the current step. With `n` parameters, slot `r` is the array that
+    /// now has role `r`, and slot `n + r` is its second buffer.
     fn slots(&self) -> Slots {
         let roles = self.simulation.step.roles(self.done);
         let word = |(copy, &array): (usize, &usize)| match &self.held[array] {
@@ -145,15 +148,19 @@ impl<'s> OnDevice<'s> {
         }
     }
 
-    /// Runs one of the passes so many times, and waits for it now and then.
+    /// Runs the time block `number` `times` times, synchronising after every [`BLOCKS_PER_SYNC`].
     fn run(&mut self, number: usize, mut times: u64, progress: &ProgressBar) -> Result<()> {
         while times > 0 {
-            let ((pass, body), mut slots, now) =
-                (&self.passes[number], self.slots(), times.min(PASSES_AHEAD));
-            // SAFETY: the nodes were linked for these kernels and slots, and the buffers are ours alone.
+            let ((block, body), mut slots, now) = (
+                &self.blocks[number],
+                self.slots(),
+                times.min(BLOCKS_PER_SYNC),
+            );
+            // SAFETY: the nodes were linked for these kernels and slots, and this state owns the
+            // buffers exclusively.
             unsafe { self.executor().run(body, now, &mut slots) }?;
-            (self.done, times) = (self.done + now * pass.steps, times - now);
-            // The swaps have told which buffer of each array holds its values now.
+            (self.done, times) = (self.done + now * block.steps, times - now);
+            // The executor has swapped slots, so move each array's current buffer to the front.
             for (array, current) in izip!(self.simulation.step.roles(self.done), slots.parameters) {
                 if let Held::Field(buffers) = &mut self.held[array] {
                     buffers.sort_by_key(|buffer| buffer.address() != current);
@@ -162,7 +169,7 @@ impl<'s> OnDevice<'s> {
             if times > 0 {
                 self.device.synchronize()?;
             }
-            progress.inc(now * pass.steps);
+            progress.inc(now * block.steps);
         }
         Ok(())
     }
@@ -170,7 +177,7 @@ impl<'s> OnDevice<'s> {
 
 impl State for OnDevice<'_> {
     fn advance(&mut self, steps: u64, progress: &ProgressBar) -> Result<()> {
-        let (main, single) = (self.passes[0].0, self.passes.len() - 1);
+        let (main, single) = (self.blocks[0].0, self.blocks.len() - 1);
         let whole = steps.saturating_sub(main.is_unfinished.into()) / main.steps;
         self.run(0, whole, progress)?;
         self.run(single, steps - whole * main.steps, progress)?;
@@ -212,7 +219,7 @@ impl State for OnDevice<'_> {
                 }
             }
             device.synchronize()?;
-            // So that the ranks start together.
+            // A barrier, so that all ranks start the clock together.
             simulation.grid.world.all_gather(&[0_u8])?;
             let start = Instant::now();
             self.advance(steps, &ProgressBar::hidden())?;
@@ -222,30 +229,32 @@ impl State for OnDevice<'_> {
     }
 }
 
-/// What a pass needs of the parameters that steps change, or else of those that they do not.
-fn needs(simulation: &Simulation, pass: &CompiledBlock, changing: bool) -> Vec<Option<Bounds>> {
+/// The regions that a time block reads: of the parameters that steps change if `changing`, and
+/// otherwise of the constant ones.
+fn needs(simulation: &Simulation, block: &CompiledBlock, changing: bool) -> Vec<Option<Bounds>> {
     let own = |(number, needs): (usize, &Option<Bounds>)| {
         needs.filter(|_| simulation.step.changes(number) == changing)
     };
-    pass.needs.iter().enumerate().map(own).collect()
+    block.needs.iter().enumerate().map(own).collect()
 }
 
-/// The tree of one pass, over [`OnDevice::slots`].
+/// The plan tree of one time block: halo exchange, kernels and buffer swaps. It refers to
+/// [`OnDevice::slots`].
 fn link<'l>(
     simulation: &Simulation,
     linker: &mut Linker<'l>,
-    pass: &'l CompiledBlock,
+    block: &'l CompiledBlock,
 ) -> Result<Vec<Node>> {
     let count = simulation.signature().parameters.len();
-    // A plan's further parameters are the second buffers of the fields that it doubles.
+    // A plan's parameters beyond the signature's are the second buffers of double-buffered fields.
     let slot = |number: usize| {
         Slot::Parameter(
             number
                 .checked_sub(count)
-                .map_or(number, |further| count + pass.doubled[further]),
+                .map_or(number, |further| count + block.doubled[further]),
         )
     };
-    let mut bodies = pass
+    let mut bodies = block
         .plans
         .iter()
         .map(|plan| linker.add(plan, slot))
@@ -257,13 +266,14 @@ fn link<'l>(
     };
     let mut nodes = simulation.exchange(
         linker,
-        &needs(simulation, pass, true),
-        pass.wrapped,
+        &needs(simulation, block, true),
+        block.wrapped,
         interior,
     )?;
     nodes.extend(bodies.concat());
     nodes.extend(
-        pass.doubled
+        block
+            .doubled
             .iter()
             .map(|&role| Node::Swap([role, count + role].map(Slot::Parameter))),
     );
@@ -271,13 +281,14 @@ fn link<'l>(
         let slots = (first..first + count).map(Slot::Parameter).collect_vec();
         nodes.extend(Node::permutation(
             &slots,
-            &simulation.step.roles(pass.steps),
+            &simulation.step.roles(block.steps),
         ));
     }
     Ok(nodes)
 }
 
-/// Puts the inputs on the device, if it has room for them and for these `temporaries`.
+/// Uploads the inputs. Fails first if the device lacks the memory for them and for `temporaries`,
+/// whose sizes are in bytes.
 fn upload(
     simulation: &Simulation,
     device: &Device,
@@ -286,7 +297,7 @@ fn upload(
     temporaries: &[usize],
 ) -> Result<Vec<Held>> {
     let is_doubled = |number: usize| {
-        let mut doubled = compiled.passes.iter().flat_map(|pass| &pass.doubled);
+        let mut doubled = compiled.blocks.iter().flat_map(|block| &block.doubled);
         doubled.any(|&role| simulation.step.cycle(role).contains(&number))
     };
     let bytes = |number| simulation.layout(number).map_or(0, buffer_bytes);

@@ -1,5 +1,5 @@
-//! A time block: one or more time steps as a function that loads, computes and then stores. Any
-//! subdomain can run it from halos that were filled beforehand.
+//! A time block: one or more time steps as a function that loads, computes and then stores. It
+//! needs no communication inside, so any subdomain can run it once its halos are filled.
 
 use std::iter::successors;
 
@@ -29,14 +29,16 @@ pub(super) struct TimeBlock {
     pub steps: u64,
     /// The periodic axes, along which the runtime fills halos from the far side of the domain.
     pub wrapped: Axes,
-    /// The arguments that are both read and written, whose new values go to a second array.
-    /// Those arrays are further arguments, in this order.
+    /// The double-buffered arguments: they are both read and written, so their new values go to a
+    /// second array. The second arrays are appended to the arguments, in this order.
     pub doubled: Vec<usize>,
-    /// Whether the block omits stores that the next step would overwrite, so that a step must follow it.
+    /// Whether the block omits stores that the next step would overwrite, so that it cannot end a
+    /// run.
     pub is_unfinished: bool,
-    /// Whether subdomains may run one after the other on the same arrays.
+    /// Whether several subdomains, such as the interior and the boundary strips, may run in turn on
+    /// the same arrays.
     pub is_divisible: bool,
-    /// Why the block can run only on the whole domain, one step at a time.
+    /// If set, the reason why the block can run only on the whole domain, one step at a time.
     pub obstacle: Option<Diagnostic>,
 }
 
@@ -44,11 +46,12 @@ pub(super) struct TimeBlock {
 pub(super) struct SubdomainBlock {
     module: Module,
     pub subdomain: Bounds,
-    /// For each parameter, the box around what is read of it.
+    /// For each parameter, the bounding box of the points that the block reads.
     pub needs: Vec<Option<Bounds>>,
 }
 
-/// The function of `steps` steps, with its time loops fully unrolled if they are short enough.
+/// The function that makes `steps` steps, with its time loops fully unrolled unless a loop nest has
+/// more than [`MAX_STEPS`] iterations.
 fn flattened(step: &TimeStep, steps: u64) -> Result<Module> {
     let mut module = step.repeated(steps)?;
     loop {
@@ -92,7 +95,8 @@ fn obstacle(function: Function) -> Option<Diagnostic> {
     Some(error.note("a load is forwarded only if it has no data dimensions, and is not buffered"))
 }
 
-/// Whether every step writes the same points of an array, whatever the array's role and whatever the data.
+/// Whether every step writes the same points of an array, regardless of the data and of the role
+/// that the array has in a rotation.
 fn is_regular(step: &TimeStep, single: Function) -> bool {
     let shape = |store: Store| {
         let shape = (Memory::of(store.field()).component, certain_boxes(store)?);
@@ -114,14 +118,15 @@ fn is_regular(step: &TimeStep, single: Function) -> bool {
 }
 
 impl TimeStep<'_> {
-    /// Why `steps` steps cannot be one time block, or be split among ranks.
+    /// The reason, if any, why `steps` steps cannot form one time block or be split among ranks.
     pub fn obstacle(&self, steps: u64) -> Result<Option<Diagnostic>> {
         Ok(obstacle(flattened(self, steps)?.functions()[0]))
     }
 }
 
 impl TimeBlock {
-    /// The block of `steps` steps. Unless it `is_last`, another step will follow it.
+    /// Builds the block of `steps` steps. Unless `is_last`, another step is known to follow, so
+    /// stores that it would overwrite may be dropped.
     pub fn new(step: &TimeStep, steps: u64, is_last: bool) -> Result<Self> {
         let single = flattened(step, 1)?;
         let once = analysis::signature(single.functions()[0])?;
@@ -131,7 +136,8 @@ impl TimeBlock {
         } else {
             flattened(step, steps)?
         };
-        // The remaining stores may imply another domain, and so another period.
+        // Pin the domain: once stores are dropped, the rest might imply a different domain, and so
+        // a different period for periodic boundaries.
         let size = step
             .program
             .domain()
@@ -190,7 +196,7 @@ impl TimeBlock {
         Ok(block)
     }
 
-    /// The block on one subdomain.
+    /// Restricts the block to `subdomain`, and infers the region that it reads of each parameter.
     pub fn restricted_to(&self, subdomain: Bounds) -> Result<SubdomainBlock> {
         let mut module = self.module.clone();
         let restrict = format!("stencil-restrict-to-subdomain{{bounds={subdomain} distributed}}");
@@ -213,7 +219,8 @@ impl TimeBlock {
         })
     }
 
-    /// The program of the block on a subdomain, for arrays that hold `bounds` of each parameter.
+    /// The program for the restricted block `local`, with each parameter's field resized to
+    /// `bounds`.
     pub fn program(
         &self,
         step: &TimeStep,

@@ -1,4 +1,4 @@
-//! A program as the step of a simulation.
+//! Views a program as the time step of a simulation.
 
 use std::{iter::successors, ops::Range};
 
@@ -14,22 +14,25 @@ use crate::{Program, interpreter, interpreter::accuracy::Reference};
 
 /// What a simulation repeats: a whole program, or the body of its time loop.
 ///
-/// An array's *role* is the argument that it stands for in a step. A time loop may rotate the roles.
+/// An array's *role* is the parameter that it is passed as in a given step. A time loop may rotate
+/// the roles, as when `old` and `new` swap after each step.
 #[derive(Clone)]
 pub(crate) struct TimeStep<'p> {
     pub program: &'p Program,
-    /// The number of repetitions.
+    /// The number of times that the simulation repeats this step.
     pub count: u64,
-    /// The time steps of one repetition: 1, unless the step is a whole time loop that cannot be taken apart.
+    /// The model time steps in one repetition: 1, unless the program's time loops cannot be taken
+    /// apart and are repeated as a whole.
     pub length: u64,
     /// The function of one repetition.
     module: Module,
-    /// If the function is a time loop: for each role, the role whose array takes it over in the next step.
+    /// If the function is a time loop, how it permutes its arrays: role `r` gets the array that had
+    /// role `rotation[r]` in the previous step.
     rotation: Option<Vec<usize>>,
 }
 
 impl Program {
-    /// The steps of its time loops, if it has any.
+    /// The total trip count of the program's outermost time loops, or `None` if it has none.
     pub(crate) fn loop_steps(&self) -> Option<u64> {
         let loops = TimeLoop::outermost(self.module().functions()[0]).into_iter();
         loops.map(|each| each.steps as u64).sum1()
@@ -41,7 +44,8 @@ fn set_steps(module: &mut Module, steps: u64) -> Result<()> {
 }
 
 impl<'p> TimeStep<'p> {
-    /// The step of a program, to be repeated `steps` times, or else as often as the program's time loop says.
+    /// The time step of `program`, to be repeated `steps` times, or by default for the trip count
+    /// of the program's time loop.
     pub fn of(program: &'p Program, steps: Option<u64>) -> Result<Self> {
         let mut raised = program.module().clone();
         run_passes(&mut raised, "stencil-raise")?;
@@ -80,13 +84,14 @@ impl<'p> TimeStep<'p> {
         Ok(module)
     }
 
-    /// The roles that the array now in `role` has had, step by step back in time.
+    /// The cycle of `role` in the rotation: `role` itself, the role that its array had one step
+    /// ago, two steps ago, and so on.
     pub(super) fn cycle(&self, role: usize) -> Vec<usize> {
         let next = |&own: &usize| Some(self.rotation.as_ref()?[own]).filter(|&next| next != role);
         successors(Some(role), next).collect()
     }
 
-    /// For each role, the argument whose array has it after `steps` steps.
+    /// For each role, the index of the argument whose array has that role after `steps` steps.
     pub(super) fn roles(&self, steps: u64) -> Vec<usize> {
         let cycles = (0..self.program.signature().parameters.len()).map(|role| self.cycle(role));
         cycles
@@ -94,7 +99,7 @@ impl<'p> TimeStep<'p> {
             .collect()
     }
 
-    /// Whether the values in a role may differ from one step to the next.
+    /// Whether the values in a role may differ between steps, because it is written or rotated.
     pub(super) fn changes(&self, role: usize) -> bool {
         let field = self.program.signature().parameters[role].field.as_ref();
         field.is_some_and(|field| field.written) || self.cycle(role).len() > 1
@@ -117,7 +122,8 @@ impl<'p> TimeStep<'p> {
         read.any(|role| self.changes(role))
     }
 
-    /// Refuses `results` unless the interpreter makes the same of `inputs` in these steps.
+    /// Fails unless `results` match what the interpreter computes from `inputs` over the range
+    /// `steps`.
     pub(super) fn check(
         &self,
         steps: Range<u64>,
@@ -142,7 +148,8 @@ impl<'p> TimeStep<'p> {
         .check(inputs, results, fast_math)
     }
 
-    /// Lets the interpreter make the step that follows `done` others.
+    /// Interprets one step, after `done` earlier ones. `arrays` stay in argument order, and are
+    /// permuted into their current roles only for the call.
     pub(super) fn interpret(&self, arrays: &mut Vec<Array>, done: u64) -> Result<()> {
         let roles = self.roles(done);
         let holders = (0..roles.len()).sorted_by_key(|&role| roles[role]);

@@ -1,11 +1,11 @@
 //! Stops a simulation whose state turns to NaN or infinity, and finds the step at which it did.
 //!
-//! The state is looked at only now and then, since that brings it to the host. A copy of a sound state is
-//! kept, from which the first bad step is found by bisection.
+//! The state is inspected only occasionally, since that copies it to the host. A checkpoint of a
+//! healthy state is kept, from which the first bad step is found by bisection.
 //!
-//! Missing values, such as land, are NaN from the start. If their number holds still over the second step,
-//! no more may appear. If they spread, only an infinity or the end of a field's last number in the domain
-//! counts.
+//! Missing values, such as land points, are NaN from the start. If their count is unchanged by the
+//! second step, any further NaN is an error. If they keep spreading, the only errors are a new
+//! infinity, or a field with no finite value left in the domain.
 
 use halocline_core::{
     array::{Array, SHARE_BYTES},
@@ -19,32 +19,33 @@ use rayon::prelude::*;
 use super::{Simulation, State};
 use crate::io::case::window;
 
-/// The fewest steps between two copies of the state, and between looks that no output calls for.
+/// The fewest steps between two checkpoints, and between inspections other than those at an output.
 const MIN_INTERVAL: u64 = 1024;
 
-/// The steps after which missing values have reached all fields that they do not spread through.
+/// The number of steps after which the count of missing values is expected to be stable, unless
+/// they keep spreading.
 const SETTLING_STEPS: u64 = 2;
 
-/// Looks after the state of one simulation. All ranks use it together.
+/// Monitors one simulation for NaN and infinity. Its methods are collective: all ranks call them.
 pub(crate) struct Watch<'s> {
     simulation: &'s Simulation<'s>,
-    /// The parameters whose values pass from one step to the next.
+    /// The monitored parameters: the fields that carry values from one step to the next.
     fields: Vec<usize>,
-    /// What each of them held when it was last found sound.
-    sound: Vec<Census>,
-    /// Whether missing values may yet reach further points.
+    /// The value counts of each monitored field at the last healthy inspection.
+    healthy: Vec<ValueCounts>,
+    /// Whether missing values may still spread to further points.
     is_spreading: bool,
     started_with_infinities: bool,
-    /// The steps that this run has made, up to the last look.
+    /// The number of steps that this run had made at the last inspection.
     done: u64,
-    /// The steps up to a sound state, and this rank's share of each parameter that changes.
+    /// A healthy state: its step count, and this rank's subdomain of each parameter that changes.
     checkpoint: (u64, Vec<Option<Array>>),
 }
 
-/// How many values of a field there are of each class.
+/// The numbers of finite, infinite and NaN values in a field.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Census {
-    /// Only those in the domain, since a halo keeps its numbers whatever happens.
+struct ValueCounts {
+    /// Counted inside the domain only, since a fixed halo stays finite even after a blow-up.
     finite: u64,
     infinite: u64,
     nan: u64,
@@ -60,11 +61,12 @@ impl<'s> Watch<'s> {
                 .any(|role| step.program.needs_input(role))
         };
         let read = numbers.clone().filter(is_read).collect_vec();
-        let censuses =
-            simulation.censuses(&read, |number| simulation.census(number, &inputs[number]))?;
-        let is_spreading = censuses.iter().any(|each| each.nan + each.infinite > 0);
-        let started_with_infinities = censuses.iter().any(|each| each.infinite > 0);
-        let (fields, sound) = izip!(read, censuses)
+        let counts = simulation.global_counts(&read, |number| {
+            simulation.local_counts(number, &inputs[number])
+        })?;
+        let is_spreading = counts.iter().any(|each| each.nan + each.infinite > 0);
+        let started_with_infinities = counts.iter().any(|each| each.infinite > 0);
+        let (fields, healthy) = izip!(read, counts)
             .filter(|&(number, _)| step.changes(number))
             .unzip();
         let copies = numbers.map(|number| {
@@ -75,7 +77,7 @@ impl<'s> Watch<'s> {
         Ok(Self {
             simulation,
             fields,
-            sound,
+            healthy,
             is_spreading,
             started_with_infinities,
             done: 0,
@@ -83,8 +85,8 @@ impl<'s> Watch<'s> {
         })
     }
 
-    /// The most steps that may be made before the next look. They double, so that looks cost a long run
-    /// nothing, and at most half of a run is wasted.
+    /// The most steps that may be made before the next inspection. The interval doubles, so that
+    /// inspections cost a long run almost nothing, and at most half of a failed run is wasted.
     pub fn patience(&self) -> u64 {
         match self.is_spreading && self.done < SETTLING_STEPS {
             true => 1,
@@ -92,42 +94,43 @@ impl<'s> Watch<'s> {
         }
     }
 
-    /// Gives back the state after `done` steps, if it is sound.
+    /// Inspects the state after `done` steps, and returns it if it is healthy. Otherwise the error
+    /// names the first bad step.
     pub fn inspect(
         &mut self,
         state: Box<dyn State + 's>,
         done: u64,
     ) -> Result<Box<dyn State + 's>> {
-        let found = self.censuses(&*state)?;
+        let found = self.global_counts(&*state)?;
         if let Some(fault) = self.fault(&found) {
             return Err(self.trace(state, done, fault)?);
         }
         if done - self.checkpoint.0 >= MIN_INTERVAL {
             self.save(&*state, done)?;
         }
-        if done == SETTLING_STEPS && found == self.sound {
+        if done == SETTLING_STEPS && found == self.healthy {
             self.is_spreading = false;
         }
-        (self.sound, self.done) = (found, done);
+        (self.healthy, self.done) = (found, done);
         Ok(state)
     }
 
-    fn censuses(&self, state: &dyn State) -> Result<Vec<Census>> {
-        let own = |number| self.simulation.census(number, &state.held(number)?);
-        self.simulation.censuses(&self.fields, own)
+    fn global_counts(&self, state: &dyn State) -> Result<Vec<ValueCounts>> {
+        let own = |number| self.simulation.local_counts(number, &state.held(number)?);
+        self.simulation.global_counts(&self.fields, own)
     }
 
-    /// The first field that is no longer sound, and what it holds.
-    fn fault(&self, found: &[Census]) -> Option<(usize, &'static str)> {
-        // Values may move between fields, as they do in a rotation.
-        let grows = |class: fn(&Census) -> u64| {
-            found.iter().map(class).sum::<u64>() > self.sound.iter().map(class).sum()
+    /// The first field that has gone bad, as its parameter number and `"NaN"` or `"infinity"`.
+    fn fault(&self, found: &[ValueCounts]) -> Option<(usize, &'static str)> {
+        // Compare totals over all fields, since a rotation moves values from one field to another.
+        let grows = |class: fn(&ValueCounts) -> u64| {
+            found.iter().map(class).sum::<u64>() > self.healthy.iter().map(class).sum()
         };
-        // Infinities among the inputs spread like missing values.
+        // Infinities in the inputs may spread like missing values, so they are no error.
         let has_infinities = self.is_spreading && self.started_with_infinities;
         let is_infinite = grows(|each| each.infinite) && !has_infinities;
         let is_nan = grows(|each| each.nan);
-        izip!(&self.fields, found, &self.sound).find_map(|(&number, now, before)| {
+        izip!(&self.fields, found, &self.healthy).find_map(|(&number, now, before)| {
             let is_lost = !self.is_spreading || now.finite == 0 && before.finite > 0;
             if is_infinite && now.infinite > before.infinite {
                 Some((number, "infinity"))
@@ -147,7 +150,8 @@ impl<'s> Watch<'s> {
         Ok(())
     }
 
-    /// The error for a state that has a fault after `bad` steps, with the first step that had one.
+    /// Bisects between the last healthy inspection and step `bad`, rerunning from the checkpoint.
+    /// Returns the error that names the first bad step.
     fn trace(
         &mut self,
         mut state: Box<dyn State + 's>,
@@ -168,7 +172,7 @@ impl<'s> Watch<'s> {
                 .simulation
                 .resume(arrays, program.first_step() + start)?;
             state.advance(middle - start, &ProgressBar::hidden())?;
-            match self.fault(&self.censuses(&*state)?) {
+            match self.fault(&self.global_counts(&*state)?) {
                 Some(earlier) => (bad, fault) = (middle, earlier),
                 None => {
                     good = middle;
@@ -186,10 +190,10 @@ impl<'s> Watch<'s> {
 }
 
 impl Simulation<'_> {
-    /// The census of this rank's share of a parameter.
-    fn census(&self, number: usize, array: &Array) -> Result<Census> {
+    /// Counts the values in `array`, this rank's subdomain of the parameter `number`.
+    fn local_counts(&self, number: usize, array: &Array) -> Result<ValueCounts> {
         let Some(field) = &self.signature().parameters[number].field else {
-            return Ok(Census::of(array));
+            return Ok(ValueCounts::of(array));
         };
         let (domain, mut inside) = (
             self.step.program.domain(),
@@ -202,22 +206,22 @@ impl Simulation<'_> {
             };
             *held = index(0)..index(domain[axis]);
         }
-        let all = Census::of(array);
+        let all = ValueCounts::of(array);
         let finite = match all.nan + all.infinite {
             0 => window::count(&inside) as u64,
-            _ => Census::of(&window::cut(array, &inside)?).finite,
+            _ => ValueCounts::of(&window::cut(array, &inside)?).finite,
         };
-        Ok(Census { finite, ..all })
+        Ok(ValueCounts { finite, ..all })
     }
 
-    /// The census of each of some fields over all ranks, given that of this rank's share.
-    fn censuses(
+    /// The value counts of each of `fields`, summed over all ranks. `own` gives this rank's counts.
+    fn global_counts(
         &self,
         fields: &[usize],
-        own: impl Fn(usize) -> Result<Census>,
-    ) -> Result<Vec<Census>> {
+        own: impl Fn(usize) -> Result<ValueCounts>,
+    ) -> Result<Vec<ValueCounts>> {
         let total = |&number: &usize| {
-            let Census {
+            let ValueCounts {
                 finite,
                 infinite,
                 nan,
@@ -225,7 +229,7 @@ impl Simulation<'_> {
             let ranks = self.grid.world.all_gather(&[finite, infinite, nan])?;
             let [finite, infinite, nan] =
                 [0, 1, 2].map(|class| ranks.iter().map(|each| each[class]).sum());
-            Ok(Census {
+            Ok(ValueCounts {
                 finite,
                 infinite,
                 nan,
@@ -235,7 +239,7 @@ impl Simulation<'_> {
     }
 }
 
-impl Census {
+impl ValueCounts {
     fn of(array: &Array) -> Self {
         match array.element() {
             Scalar::F32 => Self::of_floats::<f32>(array.elements()),
@@ -246,9 +250,9 @@ impl Census {
 
     fn of_floats<T: Copy + Into<f64> + Sync>(values: &[T]) -> Self {
         let count = |class: fn(f64) -> bool| {
-            let shares = values.par_chunks(SHARE_BYTES / size_of::<T>());
-            shares
-                .map(|share| share.iter().filter(|&&value| class(value.into())).count() as u64)
+            let chunks = values.par_chunks(SHARE_BYTES / size_of::<T>());
+            chunks
+                .map(|chunk| chunk.iter().filter(|&&value| class(value.into())).count() as u64)
                 .sum::<u64>()
         };
         let (all, finite) = (values.len() as u64, count(f64::is_finite));

@@ -1,10 +1,10 @@
-//! Text to tokens.
+//! The lexer of the `.stencil` language.
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use logos::Logos;
 
-/// The kinds of token. Words such as `out` and `forward` are names, which the parser tells by
-/// where they stand, so that a later keyword breaks no program.
+/// The kinds of token. Words such as `out` and `forward` are contextual keywords: they are lexed as
+/// names and recognised by position, so that adding one breaks no existing program.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\u{feff}]+|#[^\n]*")]
 pub enum TokenKind {

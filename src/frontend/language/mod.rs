@@ -21,13 +21,13 @@ use itertools::Itertools;
 use self::syntax::{Call, File, Stencil};
 use super::{Entry, Options, Shapes, program};
 
-/// The most operations from the root of an expression to a leaf.
+/// The greatest height of an expression tree, which bounds the recursion of later phases.
 const MAX_HEIGHT: usize = 500;
 
-/// The most calls that one error shows.
+/// The most call sites that one error lists in its notes.
 const MAX_CALLS_SHOWN: usize = 4;
 
-/// Whether a source is in this language: by its name or, failing that, by its first word.
+/// Whether a source is in the `.stencil` language, judging by its file extension or its first word.
 pub fn recognises(source: &Source) -> bool {
     let extension = Path::new(&source.name).extension();
     let lines = source.text.trim_start_matches('\u{feff}').lines();
@@ -82,7 +82,8 @@ fn select<'f>(file: &'f File, file_name: &str, name: Option<&str>) -> Result<&'f
     }
 }
 
-/// Calls are gone after the checker, so an error from later on gets all those of its stencil.
+/// Adds the call sites of the stencil or function in which an error lies. An error raised after
+/// inlining no longer knows its call, so all are listed, up to [`MAX_CALLS_SHOWN`].
 fn with_calls(error: Diagnostic, file: &File) -> Diagnostic {
     let shows = |call: &Call| error.notes.iter().any(|n| n.1 == Some(call.name.place));
     let callee = error.place.and_then(|place| file.item_at(place));

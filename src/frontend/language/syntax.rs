@@ -1,4 +1,4 @@
-//! A file as it was written, before names and types mean anything.
+//! The abstract syntax tree of a `.stencil` file, before name resolution and type checking.
 
 use halocline_core::{
     diagnostic::Place,
@@ -8,7 +8,7 @@ use halocline_dialects::ir::Comparison;
 
 use crate::frontend::program::{Boundary, Number, Order, Parameter, Pin, Role};
 
-/// The argument for an `out` field that the caller has no use for.
+/// The placeholder argument that discards an `out` field of a called stencil.
 pub const UNUSED: &str = "_";
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ pub struct BoundaryRule<'s> {
     pub place: Place,
     pub boundary: Boundary,
     pub axes: Vec<usize>,
-    /// None stands for all.
+    /// The fields that the rule applies to. Empty means all fields.
     pub fields: Vec<Name<'s>>,
 }
 
@@ -62,7 +62,7 @@ pub struct Alias<'s> {
 #[derive(Debug)]
 pub struct Declaration<'s> {
     pub name: Name<'s>,
-    /// The axes and the sizes of the data dimensions, if it has brackets.
+    /// The axes and the sizes of the data dimensions, if the declaration has brackets.
     pub shape: Option<(Vec<usize>, Vec<Expr<'s>>)>,
     pub element: Option<Name<'s>>,
 }
@@ -86,16 +86,18 @@ pub enum StatementKind<'s> {
     /// `target = value`, or `target += value` with its operator.
     Assign(Reference<'s>, Option<Operator>, Expr<'s>),
     Var(Declaration<'s>, Option<Expr<'s>>),
-    /// A local that starts as 0 everywhere, and need not be read.
+    /// `temporary t`: a local that starts as 0 everywhere, and need not be read.
     Temporary(Declaration<'s>),
     Const(Name<'s>, Expr<'s>),
     Call(Call<'s>),
-    /// Each variable takes the values of the next, and the last those of the first.
+    /// `rotate a, b, c`: each variable takes the values of the next, and the last those of the
+    /// first.
     Rotate(Vec<Name<'s>>),
     If(Expr<'s>, [Vec<Statement<'s>>; 2]),
     While(Expr<'s>, Vec<Statement<'s>>),
     For(Name<'s>, Range<'s>, Vec<Statement<'s>>),
-    /// `at`, which has no order of its own, or a sweep; with the range of each axis named.
+    /// An `at` block (no order) or a `forward` or `backward` sweep, with a range for each axis that
+    /// it names.
     Region(Option<Order>, Vec<(usize, Range<'s>)>, Vec<Statement<'s>>),
 }
 
@@ -117,9 +119,9 @@ pub struct Reference<'s> {
 #[derive(Clone, Debug)]
 pub struct Subscript<'s> {
     pub place: Place,
-    /// The axis whose name it begins with.
+    /// The axis whose name the subscript begins with: 2 for `k+1`, and `None` for a data index `n`.
     pub axis: Option<usize>,
-    /// Whether it is `k = index`, and not just `index`.
+    /// Whether the subscript is an absolute position, `k = 3`, rather than an offset, `k+3`.
     pub absolute: bool,
     pub index: Expr<'s>,
     pub reach: Option<Range<'s>>,
@@ -157,7 +159,7 @@ pub enum Operator {
     Power,
 }
 
-/// The axis of this name.
+/// The index of the axis `i`, `j` or `k`, or `None` for any other name.
 pub fn axis_named(name: &str) -> Option<usize> {
     AXIS_NAMES.iter().position(|&axis| name.chars().eq([axis]))
 }
@@ -173,7 +175,7 @@ impl<'s> File<'s> {
         statements.flat_map(Statement::calls)
     }
 
-    /// Each argument of a call, and its reference if it is one that the callee assigns.
+    /// Each argument of a call, paired with its reference if the callee assigns that parameter.
     pub fn arguments<'c>(
         &self,
         call: &'c Call<'s>,
@@ -204,7 +206,7 @@ impl<'s> File<'s> {
 }
 
 impl<'s> Statement<'s> {
-    /// The calls of stencils in it.
+    /// The stencil calls in this statement, at any depth.
     pub fn calls(&self) -> Vec<&Call<'s>> {
         match &self.kind {
             StatementKind::Call(call) => vec![call],
@@ -220,7 +222,8 @@ impl<'s> Statement<'s> {
         }
     }
 
-    /// The names that it assigns, other than by calls: on some path or, if `always`, on every path.
+    /// The names that the statement assigns on some path or, if `always`, on every path.
+    /// Assignments made by called stencils are not included.
     pub fn assigned(&self, always: bool) -> Vec<&'s str> {
         let all = |body: &[Self]| -> Vec<_> {
             body.iter().flat_map(|each| each.assigned(always)).collect()
@@ -247,7 +250,7 @@ impl<'s> Statement<'s> {
 }
 
 impl Declaration<'_> {
-    /// The axes of the field that it declares.
+    /// The axes of the declared field. Without brackets it has all three.
     pub fn axes(&self) -> Axes {
         let stated = |shape: &(Vec<usize>, _)| shape.0.iter().copied().collect();
         self.shape.as_ref().map_or(Axes::ALL, stated)
@@ -266,7 +269,7 @@ impl<'s> Stencil<'s> {
         }
     }
 
-    /// Its parameters, as far as they are known without the domain.
+    /// The stencil's parameters, as far as they are known without the domain.
     pub fn interface(&self) -> Vec<Parameter<'s>> {
         let parameters = self.parameters.iter().map(|(role, declaration)| Parameter {
             name: declaration.name.text,
@@ -299,7 +302,7 @@ impl<'s> Stencil<'s> {
         fields.map(|(_, declaration)| declaration)
     }
 
-    /// The axes that any of its fields has.
+    /// The union of the axes of the stencil's fields.
     pub fn axes(&self) -> Axes {
         self.fields().flat_map(|f| f.axes().iter()).collect()
     }

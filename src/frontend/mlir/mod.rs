@@ -22,7 +22,7 @@ pub fn entry(source: &Source, options: Options) -> Result<Entry> {
     refuse_lowered(&module, source)?;
     select(&mut module, source, options.entry)?;
     names::check(module.functions()[0])?;
-    // The layout of arrays is for the caller to state, and not for the text.
+    // Discard any array layouts in the text: only the caller knows how its arrays are laid out.
     run_passes(&mut module, "stencil-strip-flags, stencil-set-layouts")?;
     Ok(Entry {
         module: adapt(module, options)?,
@@ -52,7 +52,8 @@ fn parse(source: &Source) -> Result<Module> {
     if oec::recognises(&source.text) {
         return oec::module(&source.text);
     }
-    // A later format may have a syntax that fails here, which would hide the true cause.
+    // Check the version before parsing, since a later format may fail with a misleading syntax
+    // error.
     refuse_later_format(&source.text)?;
     Module::parse(&source.text)
 }

@@ -1,4 +1,4 @@
-//! The names of a program's arguments, each of which names a file in a case folder.
+//! Checks that a program's argument names are unique and usable as file names in a case folder.
 
 use std::collections::HashSet;
 

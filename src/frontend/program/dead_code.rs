@@ -6,8 +6,8 @@
 //! backward { r = r[k+1] + a }
 //! ```
 //!
-//! The passes would remove the dead stage too, but only after it had kept the two sweeps from
-//! becoming one. The analysis ignores the order of statements: a variable is live or dead as a whole.
+//! The passes would remove the dead stage too, but only after it had prevented the fusion of the
+//! two sweeps. The analysis is flow-insensitive: a variable is live or dead as a whole.
 
 use std::{mem, slice};
 
@@ -25,7 +25,7 @@ pub fn eliminate(program: &mut Program) {
     program.computations.retain(|each| !each.nests.is_empty());
 }
 
-/// For each variable, whether it is a parameter or one depends on it.
+/// For each variable, whether it is live: it is a parameter, or a parameter depends on it.
 fn live_variables(program: &Program) -> Vec<bool> {
     let mut sources = vec![Vec::new(); program.variables.len()];
     for nest in program.computations.iter().flat_map(|each| &each.nests) {
@@ -41,7 +41,7 @@ fn live_variables(program: &Program) -> Vec<bool> {
     is_live
 }
 
-/// Adds to `sources[v]` the variables that are read to assign `v`, or to decide whether to.
+/// Adds to `sources[v]` the variables on which `v` has a data or control dependence.
 fn add_dependences(statement: &Statement, sources: &mut [Vec<usize>]) {
     let (reads, blocks) = match statement {
         Statement::Assign(..) => (statement.reads(), &[][..]),

@@ -26,7 +26,7 @@ pub use self::{
     shapes::{Parameter, to_entry},
 };
 
-/// The axis of sweeps.
+/// The index of the vertical axis, k, along which sweeps run.
 pub const VERTICAL: usize = 2;
 
 #[derive(Debug)]
@@ -36,7 +36,8 @@ pub struct Program {
     pub domain: Point,
     /// The parameters in their order, then everything else.
     pub variables: Vec<Variable>,
-    /// The locals that are 0 wherever nothing has been assigned to them, in ascending order.
+    /// The indices of the `temporary` locals, in ascending order. They are 0 wherever they have not
+    /// been assigned.
     pub temporaries: Vec<usize>,
     pub computations: Vec<Computation>,
 }
@@ -48,9 +49,9 @@ pub struct Variable {
     pub role: Role,
     pub element: Scalar,
     pub axes: Axes,
-    /// The sizes of its data dimensions.
+    /// The sizes of the data dimensions: the non-spatial dimensions, such as a tracer index.
     pub data: Vec<i64>,
-    /// What a field is beyond the domain, along each axis.
+    /// The boundary condition along each axis, which gives a field's values outside the domain.
     pub boundaries: [Boundary; 3],
 }
 
@@ -62,7 +63,7 @@ pub enum Boundary {
     Periodic,
     /// The values are mirrored in the wall: the points -1, -2, ... are the points 0, 1, ...
     ZeroGradient,
-    /// The value of the nearest point of the domain.
+    /// Each point outside takes the value of the nearest point of the domain.
     Nearest,
 }
 
@@ -72,9 +73,9 @@ pub enum Role {
     In,
     Out,
     InOut,
-    /// A variable of the program itself. It is computed wherever it is needed, beyond the domain too.
+    /// A local variable. It is computed wherever it is needed, even outside the domain.
     Local,
-    /// A local that no other [`LoopNest`] sees.
+    /// A local that is private to one point of one [`LoopNest`], and so becomes a plain SSA value.
     Scratch,
 }
 
@@ -93,14 +94,15 @@ pub enum Order {
     Backward,
 }
 
-/// A statement with the points that it runs on. It is complete on all of them before the next nest
-/// begins or, in a sweep, on all those of the current level.
+/// A statement with the region that it runs on. It completes on the whole region before the next
+/// nest begins; in a sweep, this holds level by level.
 #[derive(Clone, Debug)]
 pub struct LoopNest {
-    /// An end at `FAR` is open: fields and sweeps stop at the domain's edge, and locals go on.
+    /// The points to run on. An end at `FAR` is open: fields and sweeps stop at the domain's edge,
+    /// while locals extend as far as they are needed.
     pub region: Bounds,
     pub statement: Statement,
-    /// The schedule keys that the user fixed for the stage that it becomes.
+    /// The schedule keys that the user pinned for the stage that this nest becomes.
     pub pins: Vec<Pin>,
     pub place: Place,
 }
@@ -116,7 +118,7 @@ pub enum Statement {
 pub struct Access {
     pub variable: usize,
     pub position: [Subscript; 3],
-    /// An `i64` for each data dimension. Constant ones lie inside it.
+    /// An `i64` index for each data dimension. Constant indices are known to be in range.
     pub data: Vec<Expr>,
     pub place: Place,
 }
@@ -124,7 +126,8 @@ pub struct Access {
 #[derive(Clone, Debug)]
 pub enum Subscript {
     Offset(i64),
-    /// An `i64` that is clamped to `reach`. Both are offsets, or else both are coordinates.
+    /// An `i64` index computed at run time, and clamped to `reach`. Both are coordinates if
+    /// `absolute`, and otherwise offsets from the current point.
     Computed {
         index: Expr,
         reach: Range<i64>,
@@ -144,11 +147,12 @@ pub enum ExprKind {
     Coordinate(usize),
     Read(Access),
     Convert(Expr),
-    /// Its operands have one type.
+    /// An operation whose operands all have the same type.
     Operation(Operation, Vec<Expr>),
     /// A condition and two values, of which only the chosen one is evaluated.
     Choice([Expr; 3]),
-    /// The value after statements that assign only scratch variables of their own.
+    /// An inlined function body: statements that assign only their own scratch variables, then a
+    /// result.
     Block(Vec<Statement>, Expr),
 }
 
@@ -167,7 +171,7 @@ pub enum Operation {
     FloorDivide,
     Modulo,
     Negate,
-    /// A power by repeated squaring.
+    /// A power with a constant exponent, computed by repeated squaring.
     Raise(u32),
     Min,
     Max,
@@ -186,13 +190,13 @@ pub enum Operation {
     IsFinite,
     Compare(Comparison),
     Not,
-    /// The second operand is evaluated only if it matters, as for `Or`.
+    /// `And` and `Or` short-circuit: the second operand is evaluated only if it decides the result.
     And,
     Or,
 }
 
-/// The unit that gets a temp of its own, with one number a point: a variable, or one component of a
-/// variable with data dimensions. An `in` field is never taken apart, so that a table may be large.
+/// What gets a temp of its own in the IR: a variable, or one component of a variable with data
+/// dimensions. An `in` field is always a single slot, so that a lookup table may be large.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub variable: usize,
@@ -208,7 +212,8 @@ impl Number {
     }
 }
 
-/// The multiplications that [`Operation::Raise`] stands for.
+/// Computes `base` to the power `exponent` by repeated squaring. Constant folding and code
+/// generation both use this for [`Operation::Raise`], so that they multiply in the same order.
 pub fn raise<T: Copy>(base: T, exponent: u32, one: T, multiply: impl Fn(T, T) -> T) -> T {
     let Some(highest) = exponent.checked_ilog2() else {
         return one;

@@ -20,7 +20,7 @@ pub fn key(name: &str, place: Place) -> Result<&'static Key> {
     })
 }
 
-/// Refuses a value that `key` cannot have, or the lack of one.
+/// Returns `setting` if it is a valid value for `key`. Refuses a missing or invalid one.
 pub fn accepted(key: &Key, setting: Option<Setting>, place: Place) -> Result<Setting> {
     setting.filter(|each| key.accepts(each)).ok_or_else(|| {
         let name = key.name();

@@ -1,4 +1,5 @@
-//! What the parts of a program read, assign and reach.
+//! Queries on the checked program: what statements and expressions read and assign, and their
+//! access footprints.
 
 use std::ops::Range;
 
@@ -29,13 +30,14 @@ impl Role {
 }
 
 impl Variable {
-    /// Those of its axes along which it has this boundary.
+    /// The variable's axes along which it has this boundary condition.
     pub fn axes_with(&self, boundary: Boundary) -> Axes {
         let has_it = |&axis: &usize| self.boundaries[axis] == boundary;
         self.axes.iter().filter(has_it).collect()
     }
 
-    /// The data indices of one of its components, of which the last changes fastest.
+    /// The data indices of the component with this row-major number: `[1, 2]` for component 5 of a
+    /// variable with data dimensions `[2, 3]`.
     pub fn indices(&self, mut component: i64) -> Vec<i64> {
         let mut indices = self.data.clone();
         for index in indices.iter_mut().rev() {
@@ -63,7 +65,8 @@ impl Program {
         region
     }
 
-    /// The points of a region on which `slot` is assigned.
+    /// The points of `region` on which `slot` is assigned. Open ends stop at the domain's edge for
+    /// a field, and stay open for a local.
     pub fn points(&self, region: Bounds, slot: Slot) -> Bounds {
         match self.role(slot).is_field() {
             true => self.closed(region),
@@ -71,8 +74,8 @@ impl Program {
         }
     }
 
-    /// `None` if the expression itself has nothing to do with `axis`, else whether it varies along
-    /// it.
+    /// Whether `expr` itself, not counting its operands, varies along `axis`. `Some(false)` for a
+    /// read at an absolute position along it, and `None` if the axis is not involved.
     pub fn varies_along(&self, expr: &Expr, axis: usize) -> Option<bool> {
         match &*expr.kind {
             &ExprKind::Coordinate(other) => (other == axis).then_some(true),
@@ -107,7 +110,7 @@ impl Program {
         targets.flat_map(|t| self.slots(t)).unique().collect()
     }
 
-    /// Whether every path through the statements assigns `slot` at the point itself.
+    /// Whether every path through the statements assigns `slot` at the current point.
     pub fn always_assigns(&self, statements: &[Statement], slot: Slot) -> bool {
         statements.iter().any(|statement| match statement {
             Statement::Assign(target, _) => target.is_here() && self.slots(target) == [slot],
@@ -138,7 +141,7 @@ impl LoopNest {
 }
 
 impl Statement {
-    /// What it assigns, in the order written.
+    /// The targets of the statement's assignments, in source order.
     pub fn targets(&self) -> Vec<&Access> {
         match self {
             Self::Assign(target, _) => vec![target],
@@ -159,7 +162,7 @@ impl Statement {
         })
     }
 
-    /// Every expression in it, however deep.
+    /// Every expression in the statement, at any depth.
     pub fn expressions(&self) -> Vec<&Expr> {
         let (own, inner): (Vec<&Expr>, Vec<&Self>) = match self {
             Self::Assign(target, value) => (chain(target.indices(), [value]).collect(), vec![]),
@@ -170,7 +173,7 @@ impl Statement {
         chain(own, inner.into_iter().flat_map(Self::expressions)).collect()
     }
 
-    /// All that it reads or assigns.
+    /// The statement's reads, followed by its assignment targets.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
         chain(self.reads(), self.targets())
     }
@@ -182,12 +185,12 @@ impl Statement {
 }
 
 impl Access {
-    /// A variable at the point itself.
+    /// An access to a variable at the current point, with no offset.
     pub fn here(variable: usize, place: Place) -> Self {
         Self::component(variable, &[], place)
     }
 
-    /// One component of a variable, at the point itself.
+    /// An access to one component of a variable at the current point.
     pub fn component(variable: usize, indices: &[i64], place: Place) -> Self {
         let index = |&index| Expr::whole(index, Scalar::I64);
         Self {
@@ -202,12 +205,12 @@ impl Access {
         self.is_in_column() && self.position[VERTICAL].offset() == Some(0)
     }
 
-    /// Whether it is at the point itself, with no computed data index.
+    /// Whether the access is at the current point, and all its data indices are constants.
     pub fn is_fixed(&self) -> bool {
         self.is_here() && self.data.iter().all(|index| index.as_whole().is_some())
     }
 
-    /// Whether the two may touch the same component of one variable.
+    /// Whether two accesses may touch the same component of the same variable, at any position.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.variable == other.variable
             && self.data.iter().zip(&other.data).all(|(a, b)| {
@@ -221,7 +224,7 @@ impl Access {
         across.iter().all(|subscript| subscript.offset() == Some(0))
     }
 
-    /// The points that it may touch from `points`.
+    /// The access footprint: the box that this access may touch when it runs on `points`.
     pub fn footprint(&self, points: Bounds) -> Bounds {
         (0..3).fold(points, |footprint, axis| {
             let (Range { start, end }, reach) = (points.range(axis), self.position[axis].reach());
@@ -271,7 +274,7 @@ impl Expr {
         Self::new(element, ExprKind::Number(Number::Whole(value)))
     }
 
-    /// Its value, if it is a constant of an integer type or of `bool`.
+    /// The expression's value, if it is a constant of an integer type or of `bool`.
     pub fn as_whole(&self) -> Option<i64> {
         match *self.kind {
             ExprKind::Number(Number::Whole(value)) if !self.element.is_float() => Some(value),
@@ -286,7 +289,7 @@ impl Expr {
         }
     }
 
-    /// Itself and every expression in it.
+    /// The expression and all its subexpressions.
     pub fn parts(&self) -> Vec<&Self> {
         let (mut parts, mut pending) = (Vec::new(), vec![self]);
         while let Some(part) = pending.pop() {

@@ -31,7 +31,7 @@ pub struct Parameter<'s> {
     pub place: Place,
     pub role: Role,
     pub axes: Axes,
-    /// The number of its data dimensions.
+    /// The number of the parameter's data dimensions.
     pub data_rank: usize,
     pub boundaries: [Boundary; 3],
 }
@@ -49,7 +49,7 @@ struct Given<'s> {
 /// A program in the stencil dialect for one domain, before its fields have halos.
 struct Draft {
     module: Module,
-    /// For each parameter, the box around all that is read or written.
+    /// Each parameter's access footprint: the bounding box of its reads and writes.
     used: Vec<Option<Bounds>>,
 }
 
@@ -130,7 +130,8 @@ pub fn to_entry(
     })
 }
 
-/// Says what to do if the undefined point that an error names is one of an `out` field.
+/// Adds advice to an error about an undefined read, if the variable that it names is an `out`
+/// field.
 fn advise_on_output(mut error: Diagnostic, parameters: &[Parameter]) -> Diagnostic {
     let is_named = |field: &Parameter| error.message.starts_with(&format!("`{}`", field.name));
     let Some(field) = parameters
@@ -190,7 +191,7 @@ fn given<'s>(parameters: &'s [Parameter], shapes: Shapes) -> Result<Vec<Given<'s
 
 impl Draft {
     fn new(mut program: Program) -> Result<Self> {
-        // A dead read must not keep a temporary from being declared further in.
+        // Remove dead code first, since a dead read could keep a temporary from being privatised.
         dead_code::eliminate(&mut program);
         temporaries::initialise(&mut program);
         let module = translate::translate(program)?;
@@ -204,7 +205,7 @@ impl Draft {
     }
 }
 
-/// For each parameter, the box around the domain and the points that are used.
+/// For each parameter, the bounding box of the domain and its access footprint.
 fn with_domain(module: &Module, used: &[Option<Bounds>]) -> Vec<Bounds> {
     let hull = |(argument, used): (Value, &Option<Bounds>)| {
         let domain = argument.ty().as_grid().and_then(|grid| grid.bounds);
@@ -217,7 +218,8 @@ fn with_domain(module: &Module, used: &[Option<Bounds>]) -> Vec<Bounds> {
 }
 
 impl Given<'_> {
-    /// Refuses two arrays that share a dimension but use it for different axes: one is transposed.
+    /// Refuses two arrays that use the same named dimension for different axes, which means that
+    /// one is transposed.
     fn agrees_with(&self, other: &Self) -> Result<()> {
         let are_planes = self.field.axes.rank().min(other.field.axes.rank()) > 1;
         for (own, theirs) in itertools::iproduct!(0..3, 0..3).filter(|(a, b)| are_planes && a != b)
@@ -252,7 +254,7 @@ impl Given<'_> {
             place: self.field.place,
             size: self.size[axis],
             dimension: self.extent.dimensions[axis].as_ref(),
-            // A result has a value at every point of the domain.
+            // An output array must cover the whole domain, even if only part of it is assigned.
             reach: reach.map(|far| {
                 if self.field.role.is_assigned() {
                     far.max(0)

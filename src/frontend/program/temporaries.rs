@@ -8,10 +8,10 @@
 //! }                                         }
 //! ```
 //!
-//! This is privatisation. A temporary that has all three axes, and is used only at the point
-//! itself, carries nothing from point to point. Within an `if` it is a plain SSA value, and needs
-//! no memory. All other temporaries are set at the start of the program, since an assignment between
-//! two sweeps would keep them from becoming one.
+//! This is privatisation. A temporary that has all three axes, and is accessed only at the current
+//! point, carries no value between points. Within an `if` it is a plain SSA value, and needs no
+//! memory. All other temporaries are set at the start of the program, since an assignment between
+//! two sweeps would prevent their fusion.
 
 use std::{collections::BTreeMap, iter, mem};
 
@@ -50,11 +50,11 @@ pub fn initialise(program: &mut Program) {
     program.computations.insert(0, start);
 }
 
-/// Where a variable is read and assigned.
+/// How a variable's uses are spread over the program, which decides whether it can be privatised.
 #[derive(Clone, Copy, PartialEq)]
 enum Uses {
     None,
-    /// Only at the point itself, in one computation and on one range of levels.
+    /// Every access is at the current point, in one computation and on one range of levels.
     Private {
         computation: usize,
         levels: [i64; 2],
@@ -129,13 +129,15 @@ fn sink_into_branches(
 /// The temporaries that a statement is the first of its block to use.
 #[derive(Clone, Default)]
 struct FirstUses {
-    /// Those to initialise before it, each with the positions of all the statements that use it.
+    /// The temporaries to initialise before the statement, each with the positions of all
+    /// statements that use it.
     before: Vec<(usize, Vec<usize>)>,
-    /// Those that nothing uses but its branches, if it is an `if`.
+    /// If the statement is an `if`: the temporaries that only its branches use.
     inside: Vec<usize>,
 }
 
-/// One entry for each statement of a block. `temporaries` are in ascending order.
+/// For each statement of `block`, which of `temporaries` it is the first to use. `temporaries` must
+/// be in ascending order.
 fn first_uses<'s>(
     block: impl Iterator<Item = &'s Statement>,
     temporaries: &[usize],

@@ -41,7 +41,8 @@ pub struct Explanation {
     math: &'static str,
     domain: Point,
     /// For a simulation, the number of time steps in the time block that the kernels compute.
-    pub steps_per_pass: Option<u64>,
+    #[serde(rename = "steps_per_pass")]
+    pub steps_per_block: Option<u64>,
     /// Whether the fusion planner chose the kernels, rather than a user's pipeline.
     planned: bool,
     fields: Vec<Field>,
@@ -124,7 +125,7 @@ impl Explanation {
         let fields = signature.parameters.iter();
         Ok(Self {
             format: FORMAT,
-            steps_per_pass: None,
+            steps_per_block: None,
             program: signature.name.clone(),
             target: compile_options.machine.name(),
             math: if compile_options.fast_math {

@@ -23,8 +23,8 @@ impl TimeStep<'_> {
     /// Explains how the time block compiles for `machine`, in a run on one rank.
     pub(crate) fn explain(&self, machine: Machine, settings: &Settings) -> Result<Explanation> {
         let steps = self.planned_steps(machine, settings)?;
-        let mut explanation = self.pass(steps)?.explain(machine, settings)?;
-        explanation.steps_per_pass = Some(steps);
+        let mut explanation = self.block_program(steps)?.explain(machine, settings)?;
+        explanation.steps_per_block = Some(steps);
         Ok(explanation)
     }
 }

@@ -13,7 +13,7 @@ use super::{
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.title())?;
-        match self.steps_per_pass {
+        match self.steps_per_block {
             Some(1) => writeln!(f, "These kernels make one time step.")?,
             Some(steps) => writeln!(f, "These kernels make {steps} time steps in one pass.")?,
             None => {}

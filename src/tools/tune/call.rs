@@ -21,23 +21,24 @@ use crate::{
     io::output,
 };
 
-/// What [`Stencil::tune`] has found.
+/// The result of [`Stencil::tune`].
 pub struct Tuning {
     /// The fastest schedule, as the text of a schedule file.
     pub schedule: String,
-    /// The time of one step with it, from cold caches.
+    /// The time of one step with the fastest schedule, from cold caches.
     pub microseconds: f64,
-    /// The same with the planner's own schedule.
+    /// The time of one step with the untuned schedule.
     pub untuned_microseconds: f64,
     /// The number of schedules that were timed.
     pub trials: usize,
-    /// Where it was saved for later calls, if it was.
+    /// The file in which the schedule was saved for later calls, if it was saved.
     pub path: Option<PathBuf>,
 }
 
 impl Stencil {
-    /// Searches for the fastest schedule for such a call, on copies of its arrays, and checks the results.
-    /// Later calls with that domain and that order of dimensions use it, in this process and in others.
+    /// Searches for the fastest schedule for a call with these arguments, for about `patience`. It
+    /// runs on copies of the arrays, and checks the winner against the interpreter. Later calls
+    /// with the same domain and memory order use the schedule, in any process.
     ///
     /// # Safety
     /// As for [`Self::call`].
@@ -75,7 +76,8 @@ impl Stencil {
             ))
         });
         let (block, specialisation, signature) = block.map_err(Fault::Program.of())?;
-        // SAFETY: the caller's promise, and the binding has shown that the arrays hold these bounds.
+        // SAFETY: the caller guarantees live arrays, and binding has checked that they cover the
+        // signature's bounds.
         let arrays = unsafe { binding.snapshot(ready.site.memory(), &signature) };
         let arrays = arrays.map_err(Fault::Device.of())?;
         let tuning =
@@ -134,7 +136,7 @@ impl Stencil {
             best.microseconds,
             best.schedule
         );
-        // Pins that were given for this one search must not steer every later call.
+        // Save the result only if the user gave no pins, which must not affect every later call.
         let is_general = !tuned.trials.is_empty() && compiler.settings.schedule.is_empty();
         let key = compiler.tuning_key(specialisation.domain, device.name())?;
         let path = tunings::path(key, settings, compiler.usage()).filter(|_| is_general);

@@ -1,4 +1,5 @@
-//! Finds a faster schedule by timing: first the fusion, then each kernel's threads and blocks.
+//! The autotuner: finds a faster schedule by timing candidates. It chooses the fusion first, and
+//! then each kernel's tiling and thread block size.
 
 pub mod call;
 mod steps;
@@ -28,37 +29,40 @@ use crate::{
     driver::{request::Settings, schedule::Schedule, simulation::TimeStep},
 };
 
-/// The time after which a search tries no more schedules, and the most tilings that it tries for one
-/// kernel, unless the user says otherwise.
+/// The default time limit of a search in seconds, and the default number of tilings that it tries
+/// for one kernel.
 pub(crate) const DEFAULT_SECONDS: u32 = 20;
 pub(crate) const DEFAULT_TILINGS: usize = 64;
 
-/// The planner's budgets that are tried beside its own.
+/// The fusion budgets to try besides the default. A budget is the number of operations per point
+/// that a kernel may recompute.
 const BUDGETS: [usize; 3] = [0, 250, 4000];
 
-/// How many of a kernel's best trials go on to be tried with other blocks.
+/// How many of a kernel's fastest tilings are then tried with other thread block sizes.
 const SHORTLIST: usize = 3;
 
-/// How many trials of a round are timed again with care.
+/// How many of a round's fastest trials are timed again, more precisely.
 const FINALISTS: usize = 3;
 
-/// A trial must save this share of the time to win, so that noise does not.
+/// The fraction of the best time that a trial must save to replace it, so that noise cannot win.
 const MARGIN: f64 = 0.002;
 
 /// What is to be tuned, and for how long.
 #[derive(Clone, Copy)]
 pub(crate) struct Tuner<'t> {
-    /// Reads the program, which each thread does for itself, as a module belongs to one thread.
+    /// Reads the program. Each compiling thread calls this itself, since an MLIR module cannot be
+    /// shared among threads.
     pub read: &'t (dyn Fn() -> Result<Program> + Sync),
     pub settings: &'t Settings,
-    /// The steps of a simulation, if what is tuned is a pass of one.
+    /// The length of the simulation in steps, when tuning its time block. `None` tunes a single
+    /// run.
     pub steps: Option<u64>,
     /// The most tilings to try for one kernel.
     pub breadth: usize,
-    /// No trials begin after this.
+    /// The time limit of the search: no new trials begin after it.
     pub patience: Duration,
-    /// Whether the trials are to fit the cost model. They then tell their workloads, and keep the
-    /// usual blocks, of which the model knows nothing.
+    /// Whether the trials are data for fitting the cost model. If so, they record their workloads,
+    /// and keep the default thread block sizes, which the model does not cover.
     pub is_for_fit: bool,
 }
 
@@ -67,15 +71,15 @@ pub(crate) struct Tuner<'t> {
 pub(crate) struct Trial {
     pub schedule: Schedule,
     pub microseconds: f64,
-    /// What the cost model sees of it, in a search for a fit.
+    /// The kernel features that the cost model reads. Recorded only when fitting the model.
     #[serde(skip)]
     pub workload: Option<Workload>,
-    /// The registers that each kernel asked for, if the device tells.
+    /// The registers per thread that each kernel needs, if the device reports them.
     #[serde(skip)]
     pub registers: Option<Vec<i32>>,
 }
 
-/// What a search has found.
+/// The result of a search.
 pub(crate) struct Tuned {
     pub best: Trial,
     pub untuned_microseconds: f64,
@@ -85,7 +89,7 @@ pub(crate) struct Tuned {
 struct Search<'t> {
     tuner: &'t Tuner<'t>,
     device: &'t Device,
-    /// Its threads have stacks for compiling.
+    /// The threads that compile trials, with stacks large enough for MLIR.
     pool: ThreadPool,
     stopwatch: Stopwatch<'t>,
     progress: ProgressBar,
@@ -93,7 +97,7 @@ struct Search<'t> {
 }
 
 impl Tuner<'_> {
-    /// Searches on the program's inputs.
+    /// Tunes `program`: its time block if `steps` is set, otherwise a single run on its inputs.
     pub fn run(&self, device: &Device, program: &Program) -> Result<Tuned> {
         match self.steps {
             Some(_) => self.run_steps(device, program),
@@ -101,7 +105,7 @@ impl Tuner<'_> {
         }
     }
 
-    /// Searches on `arrays`, one for each parameter of what is tuned.
+    /// Runs the search on `arrays`, which has one array for each parameter of the tuned program.
     fn run_on(&self, device: &Device, arrays: &[Array]) -> Result<Tuned> {
         let survey = self.survey(device.machine(), &self.settings.schedule, None)?;
         let (plan, _) = self.plan(device, &self.settings.schedule)?;
@@ -145,7 +149,10 @@ impl Tuner<'_> {
         let Some(steps) = self.steps.and(schedule.temporal_blocking) else {
             return Ok((program, settings));
         };
-        Ok((TimeStep::of(&program, self.steps)?.pass(steps)?, settings))
+        Ok((
+            TimeStep::of(&program, self.steps)?.block_program(steps)?,
+            settings,
+        ))
     }
 
     fn plan(&self, device: &Device, schedule: &Schedule) -> Result<(Plan, Option<Workload>)> {
@@ -172,7 +179,8 @@ impl Tuner<'_> {
 }
 
 impl Search<'_> {
-    /// The kernels of the fastest fusion.
+    /// Times the fusions that other budgets give against the default, `own`. Returns the kernels of
+    /// the fastest.
     fn choose_fusion(&mut self, own: Survey, deadline: Instant) -> Result<Vec<TunableKernel>> {
         let (tuner, machine) = (self.tuner, self.device.machine());
         let survey = |budget| {
@@ -214,7 +222,8 @@ impl Search<'_> {
         self.round(schedules.collect(), start + patience).map(drop)
     }
 
-    /// Times schedules, and keeps the best if it wins. Returns those that ran, the fastest first.
+    /// Times `schedules`, and updates the best trial if one of them beats it. Returns the trials
+    /// that ran before the deadline, fastest first.
     fn round(&mut self, schedules: Vec<Schedule>, deadline: Instant) -> Result<Vec<Trial>> {
         self.progress.inc_length(schedules.len() as u64);
         let mut timed = Vec::new();
@@ -241,7 +250,8 @@ impl Search<'_> {
         Ok(timed)
     }
 
-    /// Compiles all at once, then times one by one. A schedule that is refused is left out.
+    /// Compiles `schedules` in parallel, then times them one by one. Any that fails to compile is
+    /// skipped.
     fn time(&mut self, schedules: &[Schedule], effort: Effort) -> Result<Vec<Trial>> {
         let (tuner, device) = (self.tuner, self.device);
         let compile = |schedule| {

@@ -1,4 +1,4 @@
-//! Finds how many steps a pass should make, and tunes the kernels of the best.
+//! Tunes a simulation: times several lengths of time block, then tunes the kernels of the fastest.
 
 use std::time::Duration;
 
@@ -9,32 +9,33 @@ use itertools::Itertools;
 use super::{Tuned, Tuner};
 use crate::{
     Program,
-    driver::simulation::{CHOICES, TimeStep},
+    driver::simulation::{BLOCK_LENGTHS, TimeStep},
     io::case::window,
 };
 
-/// How many numbers of steps go on to have their kernels tuned.
+/// How many of the fastest block lengths go on to have their kernels tuned.
 const FINALISTS: usize = 2;
 
-/// No more steps are tried once a pass is so many times slower than the best.
-const HOPELESS: f64 = 1.5;
+/// No longer time block is tried once one is this many times slower per step than the untuned one.
+const MAX_SLOWDOWN: f64 = 1.5;
 
 impl Tuner<'_> {
-    /// All its times are those of one step.
+    /// Tunes the length of the time block and its kernels. All times in the result are per step.
     pub(super) fn run_steps(&self, device: &Device, program: &Program) -> Result<Tuned> {
         let step = TimeStep::of(program, self.steps)?;
         let planned = step.planned_steps(device.machine(), self.settings)?;
         let tune = |steps: u64, patience| {
-            let (mut settings, pass) = (self.settings.clone(), step.pass(steps)?);
+            let (mut settings, block) = (self.settings.clone(), step.block_program(steps)?);
             settings.schedule.temporal_blocking = Some(steps);
             let tuner = Tuner {
                 settings: &settings,
                 patience,
                 ..*self
             };
-            // A pass has arrays that no file has: wider ones, and second ones.
-            let windows = window::all(pass.signature());
-            let arrays = pass.random_inputs(&windows)?;
+            // Use random inputs: a time block has wider halos and second buffers, which no input
+            // file holds.
+            let windows = window::all(block.signature());
+            let arrays = block.random_inputs(&windows)?;
             let mut tuned = tuner.run_on(device, &arrays)?;
             for trial in tuned.trials.iter_mut().chain([&mut tuned.best]) {
                 trial.microseconds /= (steps * step.length) as f64;
@@ -45,14 +46,14 @@ impl Tuner<'_> {
         let untuned = tune(planned, Duration::ZERO)?.best;
         let (untuned_microseconds, mut trials) = (untuned.microseconds, vec![untuned]);
         let is_open = self.settings.schedule.is_empty() && step.has_state();
-        let others = CHOICES
+        let others = BLOCK_LENGTHS
             .into_iter()
             .filter(|&steps| steps != planned && steps <= step.count);
         for steps in others.filter(|_| is_open) {
             let Ok(Tuned { best, .. }) = tune(steps, Duration::ZERO) else {
                 break;
             };
-            let is_far_behind = best.microseconds > HOPELESS * untuned_microseconds;
+            let is_far_behind = best.microseconds > MAX_SLOWDOWN * untuned_microseconds;
             trials.push(best);
             if steps > planned && is_far_behind {
                 break;

@@ -1,4 +1,4 @@
-//! What the compiler decides by itself, as a schedule, and what else it could.
+//! Records the autoscheduler's decisions as a schedule, with the alternatives for the tuner to try.
 
 use halocline_core::{diagnostic::Result, target::Machine};
 use halocline_dialects::{
@@ -18,19 +18,19 @@ use crate::{
     driver::{request::Settings, schedule::Schedule},
 };
 
-/// The decisions of one run of the optimisations.
+/// The decisions made in one run of the autoscheduler.
 pub struct Survey {
-    /// A schedule that leads to the same kernels.
+    /// A schedule that reproduces the same kernels.
     pub schedule: Schedule,
-    /// What the planner said of each stage.
+    /// The fusion decisions for each stage, as pins.
     pub fusion: StagePins,
     pub kernels: Vec<TunableKernel>,
 }
 
 pub struct TunableKernel {
-    /// A stage that it stores, by which a schedule reaches it.
+    /// The name of a stage that the kernel stores. A schedule addresses the kernel by this name.
     pub name: String,
-    /// What the user has pinned of it.
+    /// The tiling keys that the user has pinned for this kernel, which trials may not override.
     pinned: Pins,
     pub trials: Trials,
 }
@@ -40,7 +40,8 @@ fn is_about_fusion(key: &str) -> bool {
 }
 
 impl Survey {
-    /// Runs the default optimisations, with the planner's own budget or with another.
+    /// Runs the default optimisations and records their decisions. `budget` overrides the default
+    /// fusion budget.
     pub fn of(
         program: &Program,
         machine: Machine,
@@ -69,7 +70,7 @@ impl Survey {
         for pins in survey.fusion.values_mut() {
             pins.retain(|key, _| is_about_fusion(key));
         }
-        // The shape of a kernel pins its stage, which might lead the planner elsewhere.
+        // Pin the fusion too: tiling pins on a stage might otherwise change how it is fused.
         if shaped.len() > 1 || budget.is_some() {
             for (stage, pins) in &survey.fusion {
                 survey
@@ -101,7 +102,7 @@ impl Survey {
         let Some(&name) = roots.iter().find(|&&root| root == kernel).or(roots.last()) else {
             return;
         };
-        // Or else a stage that is pinned to the chip would make the kernel march.
+        // Pin "no march" explicitly, or a stage that is pinned on chip would make the kernel march.
         if shape.contains_key(TILE.name()) {
             let still = || Setting::Numbers(vec![1; 3]);
             shape.entry(MARCH.name().to_owned()).or_insert_with(still);
@@ -121,7 +122,8 @@ impl Survey {
 }
 
 impl TunableKernel {
-    /// `schedule`, with `shape` for this kernel as far as the user's pins allow.
+    /// A copy of `schedule` in which this kernel's tiling is `shape`. The user's own pins take
+    /// priority.
     pub fn reshaped(&self, schedule: &Schedule, shape: &Pins) -> Schedule {
         let mut schedule = schedule.clone();
         let own = schedule.stages.entry(self.name.clone()).or_default();

@@ -1,7 +1,8 @@
-//! Finds out what a Vulkan device makes of arithmetic that the standard leaves open, by trying it.
+//! Probes a Vulkan device for floating-point behaviour that the standard leaves open, by running a
+//! test kernel and comparing its results with the interpreter's.
 //!
-//! What comes out right on every hard case is used as it is. For the rest, kernels get routines of
-//! our own, or the user gets a warning.
+//! An instruction that is exact on all hard operands is used as it is. For any other, kernels call
+//! a software routine instead, or the user gets a warning.
 
 mod operands;
 
@@ -33,10 +34,12 @@ stencil probe(in a, in b, in c, in turns,
     while count < turns { count = count + 1.0 }
 }";
 
-/// More iterations than any device allows that limits them at all.
-const TURNS: f64 = 70_000.0;
+/// The trip count of the probe's loop. It exceeds the limit of every known device that cuts long
+/// loops short.
+const LOOP_TRIPS: f64 = 70_000.0;
 
-/// Completes the profile of a device, and notes where it cannot give the same bits.
+/// Runs the probe in each precision, and adds the findings to the device's profile. Records a
+/// caveat for each way in which the device may differ from the interpreter.
 pub(super) fn examine(device: &mut Vulkan) -> Result<()> {
     let claimed = device.profile;
     let has_f64 = claimed.features.contains(Features::F64);
@@ -44,7 +47,7 @@ pub(super) fn examine(device: &mut Vulkan) -> Result<()> {
         .into_iter()
         .chain(has_f64.then_some(Scalar::F64))
     {
-        let outcome = Outcome::of(device, claimed, float)?;
+        let outcome = ProbeResults::of(device, claimed, float)?;
         let agree = |subnormal| {
             let basics = ["sum", "product", "least"];
             basics
@@ -52,7 +55,8 @@ pub(super) fn examine(device: &mut Vulkan) -> Result<()> {
                 .all(|name| outcome.agrees(name, |has_subnormal| has_subnormal == subnormal))
         };
         let (keeps_subnormals, keeps_specials) = (agree(true), agree(false));
-        // The routines keep subnormal numbers, which is in vain where sums lose them.
+        // The software routines preserve subnormals, which is pointless on a device whose additions
+        // flush them to zero. There, ignore the subnormal cases.
         let is_exact =
             |name| outcome.agrees(name, |has_subnormal| keeps_subnormals || !has_subnormal);
         let is_usually_exact = |name| outcome.agrees(name, |has_subnormal| !has_subnormal);
@@ -90,14 +94,14 @@ pub(super) fn examine(device: &mut Vulkan) -> Result<()> {
     Ok(())
 }
 
-/// What the device and the interpreter made of the probe in one precision.
-struct Outcome {
+/// The probe's results in one precision: `found` on the device, `expected` from the interpreter.
+struct ProbeResults {
     float: Scalar,
     found: Case,
     expected: Case,
 }
 
-impl Outcome {
+impl ProbeResults {
     fn of(device: &Vulkan, mut profile: Profile, float: Scalar) -> Result<Self> {
         let rows = operands::hard(float);
         let options = ReadOptions {
@@ -110,7 +114,7 @@ impl Outcome {
         for (number, array) in found.arrays[..4].iter_mut().enumerate() {
             let elements = array.bytes_mut().chunks_exact_mut(float.bytes());
             for (point, bytes, &[a, b, c]) in izip!(0.., elements, &rows) {
-                let value = [a, b, c, if point == 0 { TURNS } else { 0.0 }][number];
+                let value = [a, b, c, if point == 0 { LOOP_TRIPS } else { 0.0 }][number];
                 Number::Float(value).store(float, bytes);
             }
         }
@@ -125,8 +129,8 @@ impl Outcome {
         })
     }
 
-    /// Whether a result has the right bits at every point that `counts`, which is told whether any
-    /// number there is subnormal.
+    /// Whether the output `name` is bit-identical to the interpreter's at every point that `counts`
+    /// selects. `counts` receives whether an operand or a result at the point is subnormal.
     fn agrees(&self, name: &str, counts: impl Fn(bool) -> bool) -> bool {
         let least = match self.float {
             Scalar::F32 => f64::from(f32::MIN_POSITIVE),

@@ -1,14 +1,14 @@
-//! Operands on which an inexact division, square root or multiply-add goes wrong.
+//! Hard-to-round operands, which expose an inexact division, square root or fused multiply-add.
 
 use halocline_core::element::Scalar;
 use itertools::iproduct;
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg64;
 
-/// The cases of each kind.
+/// The number of rows in each family of hard-to-round operands.
 const COUNT: u32 = 512;
 
-/// A dividend, a divisor and a square in each row, all of which this type of float holds exactly.
+/// Rows of `[dividend, divisor, radicand]`, each exactly representable in the type `float`.
 pub fn hard(float: Scalar) -> Vec<[f64; 3]> {
     let (precision, least, greatest) = match float {
         Scalar::F32 => (24, f64::from(f32::MIN_POSITIVE), f64::from(f32::MAX)),
@@ -20,7 +20,8 @@ pub fn hard(float: Scalar) -> Vec<[f64; 3]> {
     let mut rows = Vec::new();
     for n in 0..COUNT {
         let (divisor, odd) = (digits() | 1, f64::from(2 * n + 1));
-        // The roots of these lie a hair from the middle of two floats.
+        // The square roots of these numbers lie extremely close to a rounding tie between two
+        // floats.
         let squares = [1.0 + odd * unit, 1.0 - odd * unit / 2.0];
         rows.push([digits(), digits(), digits() << (n & 1)].map(|digits| digits as f64));
         rows.push([
@@ -53,13 +54,15 @@ pub fn hard(float: Scalar) -> Vec<[f64; 3]> {
     rows
 }
 
-/// A dividend whose quotient by this odd divisor is as near to the middle of two floats as any.
+/// A dividend whose quotient by the odd `divisor` is as close as possible to a rounding tie.
+/// `precision` is the number of significand bits.
 fn near_tie(divisor: u64, precision: u32) -> u64 {
-    // Newton's method doubles the good bits of an inverse modulo a power of two.
+    // Inverts `divisor` modulo a power of two. Each Newton step doubles the number of correct bits.
     let refine =
         |inverse: u64, _| inverse.wrapping_mul(2u64.wrapping_sub(divisor.wrapping_mul(inverse)));
     let (inverse, modulus) = ((0..5).fold(divisor, refine), 2u64 << precision);
-    // With this odd number of one digit more than a float has, `middle * divisor` is 1 off a multiple.
+    // `middle` is odd and has one bit more than a significand, so it lies halfway between two
+    // floats. `middle * divisor` differs by 1 from a multiple of `modulus`.
     let middle = (inverse % modulus).max(inverse.wrapping_neg() % modulus);
     ((u128::from(middle) * u128::from(divisor) + 1) / u128::from(modulus)) as u64
 }

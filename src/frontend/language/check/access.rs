@@ -1,4 +1,4 @@
-//! Names and their subscripts.
+//! Name resolution, and the checking of subscripts.
 
 use std::f64::consts::PI;
 
@@ -26,7 +26,8 @@ use crate::frontend::{
 const PREDEFINED: [(&str, f64); 3] = [("pi", PI), ("inf", f64::INFINITY), ("nan", f64::NAN)];
 
 impl<'f> Checker<'f> {
-    /// The variable of this name, and whether it has neighbours that may be read.
+    /// Resolves `name` to a variable at the current point. The flag is whether it may take grid
+    /// subscripts, which a function's own locals may not.
     pub(super) fn variable(&self, name: Name) -> Option<(Access, bool)> {
         let place = name.place;
         match &self.lookup(name.text)?.0 {
@@ -70,7 +71,8 @@ impl<'f> Checker<'f> {
         Ok(Typed { place, ..value })
     }
 
-    /// Whether a sweep reads another level of a local that it assigns only further down.
+    /// Whether this reference, inside a sweep, reads another level of a local whose first
+    /// assignment comes later in the sweep's text. The read then defines the local.
     fn is_new_recurrence(&self, Reference { name, subscripts }: &Reference) -> bool {
         !self.in_function()
             && self.lookup(name.text).is_none()
@@ -78,7 +80,8 @@ impl<'f> Checker<'f> {
             && subscripts.iter().any(|each| each.axis == Some(VERTICAL))
     }
 
-    /// The value of a name that is no variable.
+    /// The value of a name that is not a variable: a constant, a coordinate, a domain size, or a
+    /// predefined name such as `pi`.
     fn named_value(&mut self, name: Name) -> Result<Typed> {
         let Name { text, place } = name;
         if let Some((Binding::Constant(value), _)) = self.lookup(text) {
@@ -121,7 +124,7 @@ impl<'f> Checker<'f> {
         suggest(error, text, known)
     }
 
-    /// The point that a reference means, if its name is a variable's.
+    /// Checks a reference and its subscripts. Returns `None` if the name is not a variable.
     pub(super) fn access(&mut self, reference: &'f Reference) -> Result<Option<Access>> {
         let Some((mut access, on_grid)) = self.variable(reference.name) else {
             return Ok(None);
@@ -234,7 +237,7 @@ impl<'f> Checker<'f> {
         })
     }
 
-    /// What `k + a - b` adds to its axis.
+    /// The offset in a relative subscript: `a - b` for `k + a - b`.
     fn offset(&mut self, expr: &'f Expr, axis: usize) -> Result<Typed> {
         match &*expr.kind {
             syntax::ExprKind::Reference(first) if first.subscripts.is_empty() => {

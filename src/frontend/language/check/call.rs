@@ -22,7 +22,8 @@ use crate::frontend::{
     program::{Access, ExprKind, Number, Operation, Role, Statement},
 };
 
-/// The functions that need no routine, and how many arguments they take.
+/// The built-in functions that map to exact operations rather than to maths routines, each with its
+/// number of arguments.
 const EXACT: [(&str, Operation, usize); 15] = [
     ("min", Operation::Min, 2),
     ("max", Operation::Max, 2),
@@ -162,7 +163,8 @@ impl<'f> Checker<'f> {
         })
     }
 
-    /// Checks a function or a constant of the file, which sees none of its user's names.
+    /// Runs `inner` in a fresh scope, to check the file-level function or constant `name` without
+    /// access to the caller's names. Refuses recursion.
     pub(super) fn in_own_scope(
         &mut self,
         name: Name<'f>,
@@ -181,8 +183,9 @@ impl<'f> Checker<'f> {
         result
     }
 
-    /// A variable is passed as it is, so that the function may read its neighbours. Any other
-    /// value is evaluated once, by a statement that joins `statements`.
+    /// Binds one argument of a function call. A variable is passed by reference, so that the
+    /// function may read its neighbours. Any other non-constant value is evaluated once, by an
+    /// assignment appended to `statements`.
     fn argument(
         &mut self,
         parameter: Name,
@@ -217,7 +220,7 @@ impl<'f> Checker<'f> {
     }
 }
 
-/// A constant as an integer of some width: a float saturates, and an integer wraps.
+/// Converts a constant to the integer type `element`: a float saturates, and an integer wraps.
 fn narrow(number: Number, element: Scalar) -> i64 {
     let unused = 64 - element.bits();
     match number {

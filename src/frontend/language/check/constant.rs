@@ -16,7 +16,8 @@ use crate::frontend::{
 const MAX_COORDINATE: i64 = 1 << 30;
 
 impl<'f> Checker<'f> {
-    /// The value of a `const`.
+    /// Checks the value of a `const`, which may read no variable or coordinate, and records its
+    /// [`Slope`](super::range::Slope).
     pub(super) fn constant(&mut self, name: Name, expr: &'f Expr) -> Result<Typed> {
         let value = self.expression(expr)?;
         let parts = value.expr.parts();
@@ -45,7 +46,7 @@ impl<'f> Checker<'f> {
     }
 }
 
-/// Refuses a number that is too large for a place on a grid.
+/// Refuses a size, offset or coordinate whose magnitude exceeds [`MAX_COORDINATE`].
 pub fn coordinate(value: i64, place: Place) -> Result<i64> {
     match (-MAX_COORDINATE..=MAX_COORDINATE).contains(&value) {
         true => Ok(value),
@@ -53,7 +54,7 @@ pub fn coordinate(value: i64, place: Place) -> Result<i64> {
     }
 }
 
-/// The result of an operation on literals.
+/// Constant-folds an operation on literals.
 pub fn fold(operation: Operation, operands: &[Number], place: Place) -> Typed {
     let whole = |number: &Number| match *number {
         Number::Whole(value) => Some(i128::from(value)),
@@ -96,7 +97,7 @@ pub fn fold(operation: Operation, operands: &[Number], place: Place) -> Typed {
         Operation::Fma => x.mul_add(y, reals[2]),
         Operation::Routine(function) => function.evaluate(&math::Native, &reals),
     };
-    // A whole number that outgrows 64 bits goes on as a float.
+    // An integer result that overflows 64 bits becomes a float.
     let whole = wholes.and_then(|wholes| fold_whole(operation, &wholes)?.try_into().ok());
     let number = whole.map_or(Number::Real(real), Number::Whole);
     Typed::literal(number, place)

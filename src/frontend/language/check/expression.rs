@@ -1,4 +1,4 @@
-//! Expressions and their operators.
+//! Type checking of expressions and operators.
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use halocline_dialects::{ir::Comparison, math};
@@ -18,7 +18,8 @@ use crate::frontend::{
     program::{Number, Operation},
 };
 
-/// The largest constant exponent that means multiplications.
+/// The largest constant integer exponent for which `x ** n` is expanded into multiplications
+/// instead of calling `pow`.
 const MAX_EXPONENT: f64 = 64.0;
 
 impl<'f> Checker<'f> {
@@ -33,7 +34,8 @@ impl<'f> Checker<'f> {
         })
     }
 
-    /// Bounds the recursion, which calls could take beyond what the parser allows.
+    /// Runs `inner` with the recursion depth raised by `levels`, and fails if it is too deep.
+    /// Inlined calls can nest deeper than the parser's own limit.
     pub(super) fn nested<T>(
         &mut self,
         levels: usize,
@@ -50,7 +52,8 @@ impl<'f> Checker<'f> {
         checked
     }
 
-    // Kept out of `expression`, whose frame is on the stack once for each term of a long sum.
+    // Not inlined, to keep the stack frame of `expression` small: it recurses once for each term of
+    // a long sum.
     #[inline(never)]
     fn operand(&mut self, expr: &'f Expr) -> Result<Typed> {
         let place = expr.place;
@@ -133,7 +136,7 @@ impl<'f> Checker<'f> {
         }
     }
 
-    /// Brings the operands to one type, and folds the operation if they are constants.
+    /// Converts the operands to a common type, and folds the operation if all are literals.
     pub(super) fn operation(
         &self,
         operation: Operation,

@@ -1,4 +1,5 @@
-//! Syntax to a checked [`Program`], for one stencil, domain and precision.
+//! Semantic analysis: turns the syntax tree of one stencil into a checked [`Program`], for one
+//! domain and precision.
 
 mod access;
 mod call;
@@ -26,17 +27,18 @@ use crate::frontend::program::{Access, Boundary, Order, Program, Role, Variable}
 /// The names of the domain's sizes.
 const SIZES: [&str; 3] = ["ni", "nj", "nk"];
 
-/// The operations of a stencil, once its loops are unrolled and its calls inlined.
+/// The most operations that a stencil may have after its loops are unrolled and its calls inlined.
 const MAX_OPERATIONS: usize = 1_000_000;
 
-/// The components of a variable that can be assigned; each is compiled by itself.
+/// The most components (the product of the data dimensions) of an assignable variable. Each
+/// component is compiled separately, so this bounds code size.
 const MAX_COMPONENTS: i64 = 1024;
 
 struct Checker<'f> {
     file: &'f File<'f>,
     /// The type that `real` stands for.
     real: Scalar,
-    /// The axes of a local that does not state its own: all that the parameters have.
+    /// The default axes of a local: the union of the axes of the stencil's fields.
     axes: Axes,
     program: Program,
     /// The scopes of the stencil or, during a call, of the function; the innermost is last.
@@ -45,19 +47,22 @@ struct Checker<'f> {
     calls: Vec<Name<'f>>,
     /// The stack of stencils being inlined.
     callees: Vec<&'f str>,
-    /// The stencils whose text has been checked as a whole.
+    /// The stencils already checked for unassigned outputs and unread locals, which is done once
+    /// each.
     checked_stencils: IndexSet<&'f str>,
     /// The constants of the file that have been evaluated.
     constants: IndexMap<&'f str, Typed>,
-    /// The slope of each `const`, by the line and column of its name.
+    /// How each `const` depends on the domain's size, keyed by the line and column of its name.
     slopes: IndexMap<(usize, usize), Option<Slope>>,
     /// The functions that the stencil uses.
     called: IndexMap<&'f str, &'f Function<'f>>,
     region: Bounds,
     order: Order,
-    /// The names that the current sweep assigns, which it may read at other levels before that.
+    /// The names that the current sweep assigns. It may read them at other levels before their
+    /// first assignment in the text.
     recurrences: Vec<&'f str>,
-    /// The names whose `if` or `while` has ended, which get a better message than unknown ones.
+    /// The names that went out of scope with an `if` or a `while`, and where they were assigned.
+    /// Reading one gets a more helpful error than an unknown name.
     expired: IndexMap<&'f str, Place>,
     operations: usize,
     height: usize,
@@ -66,7 +71,7 @@ struct Checker<'f> {
 #[derive(Default)]
 struct Scope<'f> {
     names: IndexMap<&'f str, (Binding, Place)>,
-    /// The names that outlive it, because every branch of its `if` assigns them.
+    /// The names that outlive this scope, because every branch of its `if` assigns them.
     lasting: Vec<&'f str>,
 }
 
@@ -79,7 +84,8 @@ enum Binding {
         access: Access,
         on_grid: bool,
     },
-    /// A field parameter of a stencil that is called, with the role that it has there.
+    /// A field parameter of an inlined stencil: the caller's variable, with the role that the
+    /// callee declares for it.
     Field {
         access: Access,
         role: Role,
@@ -134,7 +140,7 @@ pub fn check(file: &File, stencil: &Stencil, domain: Point, real: Scalar) -> Res
     Ok(checker.program)
 }
 
-/// Refuses a stencil that assigns nothing, or not all that it declares.
+/// Refuses a stencil that has no `out` or `inout` field, or never assigns one of them.
 fn check_outputs(file: &File, stencil: &Stencil) -> Result<()> {
     let mut written = (stencil.parameters.iter()).filter(|p| p.0.is_assigned());
     let calls = stencil.body.iter().flat_map(Statement::calls);
@@ -181,7 +187,7 @@ fn unreserved(name: Name) -> Result<()> {
 }
 
 impl<'f> Checker<'f> {
-    /// Adds the loop nests of a stencil whose parameters are bound.
+    /// Checks a stencil's body and appends its loop nests. Its parameters must already be bound.
     fn body(&mut self, stencil: &'f Stencil) -> Result<()> {
         for &Alias { name, field } in &stencil.aliases {
             let fields = || stencil.fields().map(|each| each.name.text);
@@ -206,7 +212,7 @@ impl<'f> Checker<'f> {
         Ok(())
     }
 
-    /// A variable's name, after those of the calls that lead to it: `diffuse.lap`.
+    /// A variable's name, qualified by the stencil calls being inlined: `diffuse.lap`.
     fn path(&self, name: Name) -> String {
         chain(&self.callees, [&name.text]).join(".")
     }
@@ -215,10 +221,11 @@ impl<'f> Checker<'f> {
         self.scopes.iter().rev().find_map(|s| s.names.get(name))
     }
 
-    /// Binds a name in one of the scopes.
+    /// Binds `name` in the scope at depth `scope`, where 0 is the outermost.
     fn bind(&mut self, name: Name<'f>, binding: Binding, scope: usize) -> Result<()> {
         unreserved(name)?;
-        // The next iteration of a `for` defines its names anew.
+        // Rebinding at the same source location is allowed: each iteration of an unrolled `for`
+        // does so.
         if let Some(&(_, other)) = self.lookup(name.text).filter(|b| b.1 != name.place) {
             return Err(defined_twice(name, other));
         }
@@ -231,7 +238,8 @@ impl<'f> Checker<'f> {
         !self.calls.is_empty()
     }
 
-    /// Whether statements here run at each point on their own, and are no loop nests of the program.
+    /// Whether the checker is inside a function, a run-time `if` or a `while`. Statements there run
+    /// point by point, instead of each becoming a loop nest.
     fn is_pointwise(&self) -> bool {
         self.in_function() || self.scopes.len() > 1
     }
@@ -249,7 +257,7 @@ impl<'f> Checker<'f> {
         self.program.variables.len() - 1
     }
 
-    /// Defines a local in one of the scopes.
+    /// Defines a local in the scope at depth `scope`, and returns its variable index.
     fn define(&mut self, name: Name<'f>, element: Scalar, scope: usize) -> Result<usize> {
         let role = match scope > 0 || self.in_function() {
             true => Role::Scratch,
@@ -304,7 +312,8 @@ impl<'f> Checker<'f> {
         Ok(index)
     }
 
-    /// Counts work, so that no loop or nest of calls keeps the compiler busy for ever.
+    /// Adds to the operation count, and fails beyond [`MAX_OPERATIONS`], so that unrolling and
+    /// inlining always terminate quickly.
     fn count_operations(&mut self, operations: usize, place: Place) -> Result<()> {
         self.operations += operations;
         if self.operations > MAX_OPERATIONS {

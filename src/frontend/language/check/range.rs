@@ -1,4 +1,5 @@
-//! Ranges and fixed levels. Only what is wrong whatever the domain is refused.
+//! Checks ranges and absolute levels. A range that is empty only on some domains is accepted, since
+//! the same source must work for any size.
 
 use std::{array, ops};
 
@@ -10,13 +11,13 @@ use halocline_core::{
 use super::{Checker, SIZES};
 use crate::frontend::language::syntax::{Expr, ExprKind, Operator, Range};
 
-/// How much a constant grows with each of `ni`, `nj` and `nk`.
+/// The coefficients of `ni`, `nj` and `nk` in a constant expression: `[0, 0, 1]` for `nk - 2`.
 pub type Slope = Point;
 
 const FLAT: Slope = [0; 3];
 
 impl<'f> Checker<'f> {
-    /// A range whose open ends lie at [`FAR`].
+    /// Evaluates a range to a half-open one. An omitted end becomes plus or minus [`FAR`].
     pub(super) fn open_range(&mut self, range: &'f Range) -> Result<ops::Range<i64>> {
         let mut end =
             |end: &'f Option<Expr>| end.as_ref().map(|e| self.whole_number(e)).transpose();
@@ -44,8 +45,9 @@ impl<'f> Checker<'f> {
         self.open_range(range)
     }
 
-    /// The reach of `u[k = level]`. NumPy counts a negative level from the top, so one that lies
-    /// in the halo must say so.
+    /// The range of indices that `u[k = level]` reads. A negative literal level is refused, since a
+    /// NumPy user would expect it to count from the top; reading the halo needs an explicit
+    /// `within`.
     pub(super) fn level(&self, index: &Expr, level: i64, axis: usize) -> Result<ops::Range<i64>> {
         if level >= 0 || self.slope(index) != Some(FLAT) {
             return Ok(level..level + 1);
@@ -61,8 +63,9 @@ impl<'f> Checker<'f> {
             )))
     }
 
-    /// The slope of a sum of sizes, numbers and `const`s that has been checked. A counter or an
-    /// argument has none, since it differs between iterations or calls.
+    /// The [`Slope`] of an already checked sum of sizes, numbers and `const`s. `None` for anything
+    /// else, such as a loop counter or an argument, whose value differs between iterations or
+    /// calls.
     pub(super) fn slope(&self, expr: &Expr) -> Option<Slope> {
         match &*expr.kind {
             ExprKind::Number(_) => Some(FLAT),

@@ -33,8 +33,8 @@ pub fn narrowed(region: Bounds, axis: usize, range: ops::Range<i64>) -> Bounds {
 }
 
 impl<'f> Checker<'f> {
-    /// Returns statements that run at each point on their own; others become loop nests of the
-    /// program.
+    /// Checks a block. In a function, a run-time `if` or a `while`, returns its statements.
+    /// Elsewhere each is appended to the program as a loop nest, and none is returned.
     pub(super) fn statements(&mut self, body: &'f [Statement]) -> Checked {
         let mut checked = Vec::new();
         for statement in body {
@@ -71,7 +71,8 @@ impl<'f> Checker<'f> {
         Err(Diagnostic::at(statement.place, rule))
     }
 
-    /// Pins some of the latest loop nests. A pin further in wins.
+    /// Adds `pins` to the loop nests since `start` that `is_meant` selects. A nest keeps any pin
+    /// that it already has for a key, so the innermost pin wins.
     pub(super) fn pin(&mut self, pins: &[Pin], start: Mark, is_meant: impl Fn(&LoopNest) -> bool) {
         for pin in pins {
             for nest in self.nests_since(start).filter(|nest| is_meant(nest)) {
@@ -82,7 +83,7 @@ impl<'f> Checker<'f> {
         }
     }
 
-    /// The end of the program so far.
+    /// Marks the current end of the program, for [`Self::nests_since`].
     pub(super) fn mark(&self) -> Mark {
         let computations = &self.program.computations;
         Mark {
@@ -296,7 +297,7 @@ impl<'f> Checker<'f> {
         Ok((0..components).map(assign).collect())
     }
 
-    /// Refuses a name that cannot be assigned, and tells whether it is defined yet.
+    /// Refuses a name that cannot be assigned. Returns whether the name is already defined.
     pub(super) fn check_assignable(&self, name: Name) -> Result<bool> {
         let refuse = |what: &str| {
             let message = format!("`{}` is {what}, and cannot be assigned", name.text);

@@ -1,7 +1,7 @@
 //! Calls of other stencils, which are inlined.
 //!
-//! A callee assigns the caller's variables themselves, so a local that it is given is computed
-//! wherever it is needed, as any other.
+//! Fields are passed by reference: a callee assigns the caller's own variables. So a local passed
+//! as an output is computed wherever it is needed, halo included, like any other local.
 
 use std::mem;
 
@@ -44,7 +44,7 @@ impl<'f> Checker<'f> {
             mem::replace(&mut self.region, Bounds::EVERYWHERE),
             self.mark(),
         );
-        let (bindings, outputs) = self.pass(&parameters, &arguments)?;
+        let (bindings, outputs) = self.bind_arguments(&parameters, &arguments)?;
         self.within(callee, |checker| {
             for ((_, declaration), binding) in callee.parameters.iter().zip(bindings) {
                 checker.bind(declaration.name, binding, 0)?;
@@ -54,7 +54,8 @@ impl<'f> Checker<'f> {
         .map_err(in_call)?;
         self.region = region;
 
-        // `at` limits what the caller sees. The callee's locals go on as far as that needs them.
+        // An enclosing `at` restricts only the assignments to the caller's variables. The callee's
+        // own locals are computed wherever those need them.
         let outputs = outputs.iter().map(|output| output.variable).collect_vec();
         for nest in self
             .nests_since(start)
@@ -110,7 +111,8 @@ impl<'f> Checker<'f> {
         result
     }
 
-    /// What a stencil declares, as variables that are no part of the program.
+    /// Checks a callee's parameter declarations, and returns them as variables without adding them
+    /// to the program.
     fn parameters(&mut self, callee: &'f Stencil) -> Result<Vec<Variable>> {
         let parameter = |(role, declaration): &'f (Role, Declaration)| {
             self.count_operations(1, declaration.name.place)?;
@@ -126,7 +128,7 @@ impl<'f> Checker<'f> {
 
     /// Binds the arguments. Returns each parameter's binding, and the variables that the callee
     /// assigns.
-    fn pass(
+    fn bind_arguments(
         &mut self,
         parameters: &[Variable],
         arguments: &[&'f Expr],
@@ -134,7 +136,7 @@ impl<'f> Checker<'f> {
         let mut bindings = vec![None; parameters.len()];
         let mut outputs = Vec::<Access>::new();
         let pairs = parameters.iter().zip(arguments).enumerate();
-        // Inputs come last, to be kept apart from the outputs.
+        // Bind the outputs first, so that an input that aliases one of them can be copied.
         for (position, (parameter, argument)) in
             pairs.sorted_by_key(|(_, (p, _))| !p.role.is_assigned())
         {
@@ -179,7 +181,8 @@ impl<'f> Checker<'f> {
         Ok(Typed { ty, expr, place })
     }
 
-    /// The variable, or the fixed component of one, that an argument is.
+    /// The variable, or constant component of one, that `argument` names. `None` for any other
+    /// expression.
     fn named(&mut self, argument: &'f Expr) -> Result<Option<Access>> {
         let syntax::ExprKind::Reference(reference) = &*argument.kind else {
             return Ok(None);
@@ -208,8 +211,8 @@ impl<'f> Checker<'f> {
         self.program.variables.len() - 1
     }
 
-    /// A variable is read where it is. Any other value, and one that the call assigns, is first
-    /// copied to a local.
+    /// Binds an `in` field. A variable of the right type is passed by reference. Any other value,
+    /// or a variable that the same call assigns, is first copied to a local.
     fn input(
         &mut self,
         parameter: &Variable,
@@ -295,7 +298,7 @@ pub(super) fn is_like(one: &Variable, other: &Variable) -> bool {
     (one.element, one.axes, &one.data) == (other.element, other.axes, &other.data)
 }
 
-/// `[i, j, 5]: f64`
+/// A variable's type as messages show it: `[i, j, 5]: f64`.
 pub(super) fn form(variable: &Variable) -> String {
     let axes = variable
         .axes
@@ -309,7 +312,8 @@ pub(super) fn form(variable: &Variable) -> String {
     )
 }
 
-/// The argument of each parameter.
+/// Matches positional and named arguments to the callee's parameters, and returns them in parameter
+/// order.
 fn arguments<'f>(call: &'f Call, callee: &Stencil) -> Result<Vec<&'f Expr<'f>>> {
     let names = || callee.parameters.iter().map(|(_, each)| each.name.text);
     let refuse = |place, message: String| {

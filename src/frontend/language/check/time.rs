@@ -1,4 +1,4 @@
-//! What makes a stencil a time step: boundaries, and fields that rotate.
+//! Checks the constructs for time stepping: boundary conditions, and `rotate`.
 
 use halocline_core::{
     diagnostic::{Diagnostic, Place, Result},
@@ -16,7 +16,7 @@ use crate::frontend::{
 };
 
 impl<'f> Checker<'f> {
-    /// Gives the fields their boundaries. A later rule wins.
+    /// Applies the `boundary` rules to the fields. A later rule overrides an earlier one.
     pub(super) fn boundaries(&mut self, rules: &[BoundaryRule]) -> Result<()> {
         for rule in rules {
             let named = rule.fields.iter().map(|&name| self.field_named(name));
@@ -48,7 +48,8 @@ impl<'f> Checker<'f> {
         }
     }
 
-    /// Refuses an assignment to points whose values a boundary gives.
+    /// Refuses an assignment outside the domain along an axis that has a boundary condition, which
+    /// defines the values there.
     pub(super) fn check_boundaries(&mut self) -> Result<()> {
         let program = &mut self.program;
         for nest in program.computations.iter().flat_map(|each| &each.nests) {
@@ -76,7 +77,8 @@ impl<'f> Checker<'f> {
                 }
             }
         }
-        // A boundary is that of one component, and only a field that may change is taken apart.
+        // A boundary condition applies to one component at a time, and `in` fields are never split
+        // into components. So treat such a field as `inout`.
         for variable in &mut program.variables {
             let is_bounded = variable.axes_with(Boundary::Fixed) != variable.axes;
             if variable.role == Role::In && is_bounded && !variable.data.is_empty() {
@@ -92,7 +94,7 @@ impl<'f> Checker<'f> {
         Ok(())
     }
 
-    /// Gives each variable the values of the next, by way of a copy of the first.
+    /// Expands `rotate a, b, c` into the assignments `t = a; a = b; b = c; c = t`.
     pub(super) fn rotate(&mut self, names: &'f [Name], place: Place) -> Result<Vec<Statement>> {
         if self.is_pointwise() || self.order != Order::Parallel {
             let rule = "`rotate` cannot stand in a run-time `if`, a `while`, a sweep or a function";

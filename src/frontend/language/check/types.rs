@@ -11,12 +11,12 @@ use crate::frontend::{
     program::{Expr, ExprKind, Number},
 };
 
-/// The type of a value. Literals have none of their own until they meet one.
+/// The type of a value. A literal is untyped until it is combined with a typed value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
-    /// It may become any integer or float.
+    /// An untyped integer, which may become any integer or float type.
     Whole,
-    /// It may become either float.
+    /// An untyped float, which may become f32 or f64.
     Real,
     Known(Scalar),
 }
@@ -38,7 +38,7 @@ impl Type {
         self == Self::Real || matches!(self, Self::Known(element) if element.is_float())
     }
 
-    /// The type in which two numbers are combined: a float before an integer, then the wider.
+    /// The common type of two numbers: a float wins over an integer, and then the wider type wins.
     pub fn join(self, other: Self) -> Self {
         let rank = |ty: &Self| match *ty {
             Self::Whole | Self::Real => (ty.is_float(), 0),
@@ -47,7 +47,7 @@ impl Type {
         std::cmp::max_by_key(self, other, rank)
     }
 
-    /// Itself if it is known, or else `open`.
+    /// The element type if it is known, and otherwise the default `open`.
     pub fn or(self, open: Scalar) -> Scalar {
         match self {
             Self::Known(element) => element,
@@ -78,7 +78,7 @@ impl Typed {
         Self::new(BOOL, ExprKind::Number(Number::Whole(value.into())), place)
     }
 
-    /// Its value, if it is a constant that has no type yet, or a `bool` constant.
+    /// The value of an untyped numeric constant or of a `bool` constant. `None` for anything else.
     pub fn as_literal(&self) -> Option<Number> {
         match (self.ty, &*self.expr.kind) {
             (Type::Whole | Type::Real | BOOL, &ExprKind::Number(number)) => Some(number),
@@ -86,7 +86,7 @@ impl Typed {
         }
     }
 
-    /// Refuses a `bool`.
+    /// Requires a number, and refuses a `bool`.
     pub fn number(self) -> Result<Self> {
         if self.ty == BOOL {
             let error = Diagnostic::at(self.place, "expected a number, but this is a bool");
@@ -95,7 +95,7 @@ impl Typed {
         Ok(self)
     }
 
-    /// Refuses a number.
+    /// Requires a `bool`, and refuses a number.
     pub fn condition(self) -> Result<Self> {
         if self.ty != BOOL {
             let error = Diagnostic::at(self.place, "expected a bool, but this is a number");
@@ -104,12 +104,13 @@ impl Typed {
         Ok(self)
     }
 
-    /// Its value as an `i64`; it must be an integer.
+    /// Converts an integer expression to `i64`, and refuses any other.
     pub fn index(self) -> Result<Expr> {
         self.assigned_to(Scalar::I64)
     }
 
-    /// Its value in a variable of this type. From a float to an integer needs a cast.
+    /// Converts the expression implicitly, for assignment to a variable of type `element`. Float to
+    /// integer is refused, since that needs an explicit cast.
     pub fn assigned_to(self, element: Scalar) -> Result<Expr> {
         let target = Type::Known(element);
         if target == BOOL {
@@ -126,7 +127,8 @@ impl Typed {
         self.number()?.converted(target)
     }
 
-    /// Its value as another type, which is a float if its own is `Real`.
+    /// Converts the expression to `ty`, which must be a float type if the expression is an untyped
+    /// float.
     pub fn converted(mut self, ty: Type) -> Result<Expr> {
         match (self.ty, ty) {
             (Type::Whole | Type::Real, Type::Known(element)) => {
@@ -141,7 +143,8 @@ impl Typed {
     }
 }
 
-/// Gives its type to an expression that had none.
+/// Gives the type `element` to an untyped expression and its operands. Refuses an integer literal
+/// that does not fit.
 fn assign_type(expr: &mut Expr, element: Scalar, place: Place) -> Result<()> {
     expr.element = element;
     let parts = match &mut *expr.kind {
@@ -174,7 +177,7 @@ impl Checker<'_> {
         })
     }
 
-    /// The default type of a literal that meets no typed value: `real` or `i64`.
+    /// The element type of `ty`. An untyped literal defaults to `real` or `i64`.
     pub(super) fn exact(&self, ty: Type) -> Scalar {
         ty.or(if ty.is_float() {
             self.real

@@ -1,6 +1,7 @@
-//! Refuses a local that is never read, which is what a misspelt target becomes.
+//! Refuses a local that is never read, since it is usually a misspelt assignment target.
 //!
-//! This goes by the text, so a read counts even in a branch or a loop that this domain leaves out.
+//! The check is syntactic, so a read counts even in a branch or a loop that is dropped for this
+//! domain.
 
 use halocline_core::diagnostic::{Diagnostic, Result, suggest};
 use indexmap::IndexSet;

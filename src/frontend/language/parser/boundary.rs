@@ -1,4 +1,4 @@
-//! The boundaries at the start of a stencil.
+//! Parses the `boundary` rules at the start of a stencil.
 
 use halocline_core::diagnostic::{Result, suggest};
 
@@ -21,7 +21,7 @@ const BOUNDARIES: [(&str, Boundary); 4] = [
 impl<'s> Parser<'s> {
     pub(super) fn boundaries(&mut self) -> Result<Vec<BoundaryRule<'s>>> {
         let mut rules = Vec::new();
-        // Before anything but a name, it is a variable or a stencil.
+        // `boundary` is a keyword only before a name. Otherwise it names a variable or a stencil.
         while self.sees("boundary") && self.peek_second().kind == TokenKind::Name {
             rules.push(self.boundary()?);
             self.end_of_statement()?;

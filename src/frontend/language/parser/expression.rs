@@ -81,7 +81,7 @@ impl<'s> Parser<'s> {
                 let message = format!("this expression is more than {MAX_HEIGHT} operations deep");
                 return Err(Diagnostic::at(place, message).note("give a part of it a name"));
             }
-            // A power groups to the right.
+            // `**` is right-associative, so its right operand may hold another `**`.
             let right = self.tighter_than(precedence.min(Precedence::Product))?;
             left = node(place, ExprKind::Binary(operator, left, right));
         }

@@ -16,14 +16,15 @@ use crate::frontend::program::Role;
 /// The version of the language.
 const VERSION: &str = "1";
 
-/// Everything after the parser recurses too, so it bounds the depth of the tree.
+/// The deepest nesting of blocks and expressions. The parser and all later phases recurse on it, so
+/// this prevents a stack overflow.
 const MAX_NESTING: usize = 64;
 
 struct Parser<'s> {
     tokens: Vec<Token<'s>>,
     next: usize,
     nesting: usize,
-    /// The height of the tallest operand in the expression that is being read.
+    /// The height of the tallest operand tree so far in the expression being parsed.
     height: usize,
 }
 
@@ -108,7 +109,7 @@ impl<'s> Parser<'s> {
 
     fn aliases(&mut self) -> Result<Vec<Alias<'s>>> {
         let mut aliases = Vec::new();
-        // Before anything but a name, `alias` is a variable or a stencil.
+        // `alias` is a keyword only before a name. Otherwise it names a variable or a stencil.
         while self.sees("alias") && self.peek_second().kind == TokenKind::Name {
             self.advance();
             let name = self.name()?;
@@ -169,7 +170,7 @@ impl<'s> Parser<'s> {
         Ok((axes, sizes))
     }
 
-    /// Items between commas, up to and with `close`.
+    /// Parses comma-separated items, and consumes the closing token `close`.
     fn list<T>(
         &mut self,
         close: &str,

@@ -163,7 +163,7 @@ impl<'s> Parser<'s> {
         Ok(StatementKind::Region(order, ranges, self.block()?))
     }
 
-    /// `= 0`, or `in 1..nk`.
+    /// Parses what follows an axis name in a region: `= 0` or `in 1..nk`.
     fn coordinates(&mut self) -> Result<Range<'s>> {
         if self.eat("in") {
             return self.range();

@@ -1,4 +1,5 @@
-//! Builds today's IR from the operations as written: names, regions, and upstream's operations.
+//! Builds current MLIR from parsed OEC operations. This file handles SSA names, regions and the
+//! operations of upstream dialects.
 
 use std::collections::HashMap;
 
@@ -19,18 +20,18 @@ use super::{
     syntax::{self, Operation, Region},
 };
 
-/// The values that a name stands for, each with its type as written.
+/// The results that one SSA name stands for (several for `%0:2`), each with its type as written.
 type Named<'a> = Vec<(Value<'a>, syntax::Type)>;
 
 pub struct Importer<'r, 'a, 't> {
     rewriter: &'r Rewriter<'a>,
-    /// The regions in sight, from the outside in.
+    /// The SSA names of each visible region, outermost first.
     scopes: Vec<HashMap<&'t str, Named<'a>>>,
-    /// The states of the sweep being built, if any.
+    /// The state arguments of the sweep being built. Empty outside a `seq` apply.
     pub(super) states: Vec<Value<'a>>,
 }
 
-/// The dimensions that a type does not mask out.
+/// The axes that an OEC type has. A size of 0 masks an axis out, as in `?x?x0xf64`.
 pub fn axes_of(sizes: &[Option<i64>]) -> Axes {
     sizes.iter().positions(|&size| size != Some(0)).collect()
 }
@@ -62,7 +63,7 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
         Ok(())
     }
 
-    /// Fills a block, in which `arguments` get the names that the region gives them.
+    /// Imports a region's operations, with its block arguments bound to `arguments`.
     pub(super) fn region(
         &mut self,
         builder: Builder<'a>,
@@ -78,7 +79,7 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
         Ok(())
     }
 
-    /// The same for a region that sees no names from outside.
+    /// Imports a region that is isolated from above: it sees no SSA names from outside.
     pub(super) fn isolated_region(
         &mut self,
         builder: Builder<'a>,
@@ -95,7 +96,8 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
         self.rewriter
     }
 
-    /// Today's type. Sizes say nothing of where a grid starts, so they count from 0.
+    /// Converts an OEC type to the current dialect. OEC's types have sizes but no origin, so the
+    /// bounds start at 0.
     pub(super) fn ty(&self, builder: Builder<'a>, ty: &syntax::Type) -> Type<'a> {
         match *ty {
             syntax::Type::Result(element) if self.states.is_empty() => {
@@ -218,7 +220,8 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
         if let Some(region) = body {
             let inside = builder.add_block(built, 0, &inputs);
             self.isolated_region(inside, region, &inside.block().arguments())?;
-            // The returned temps have bounds, where the signature had only sizes.
+            // Update the function type: the returned temps have real bounds, where OEC's signature
+            // had only sizes.
             let returned = inside.block().yielded();
             if returned.len() == results.len() && returned.iter().any(|v| v.ty().is_temp()) {
                 let function = Function::of(built).expect("it has a body");
@@ -239,7 +242,8 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
                 continue;
             }
             let mut types = self.types(builder, region.arguments.iter().map(|each| &each.1));
-            // A loop carries its operands' types, which know their bounds.
+            // Loop-carried values take the types of their initial operands, which have the real
+            // bounds.
             let carried = built.operands().into_iter().skip(3).zip(built.results());
             for (ty, (operand, result)) in types.iter_mut().skip(1).zip(carried) {
                 if operand.ty().as_grid().is_some() {

@@ -1,4 +1,4 @@
-//! The tokens of 2020's MLIR, and a cursor over them.
+//! The lexer for the MLIR syntax of 2020, and a cursor over its tokens.
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use logos::Logos;
@@ -20,7 +20,8 @@ pub enum TokenKind {
     Number,
     #[regex(r#""([^"\\\n]|\\.)*""#)]
     Text,
-    /// A type with parameters, as one token: `72x0xf64` would not split into the others.
+    /// A parameterised type, lexed as one token, since `72x0xf64` cannot be split into ordinary
+    /// tokens.
     #[regex(r"(![A-Za-z_.]+|vector|memref|tensor)<[^<>\n]*>")]
     Shaped,
     #[regex(r"->|[(){}\[\]<>,:=]")]
@@ -37,7 +38,7 @@ pub struct Token<'t> {
 }
 
 impl<'t> Token<'t> {
-    /// Its text, without the quotes of a string.
+    /// The token's text, without the quotes if it is a string.
     pub fn unquoted(self) -> &'t str {
         self.text.trim_matches('"')
     }
@@ -68,7 +69,7 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
         })
 }
 
-/// A position among the tokens. It never passes the end.
+/// A position in the token stream. Reading past the end keeps giving [`TokenKind::End`].
 pub struct Cursor<'t> {
     tokens: Vec<Token<'t>>,
     position: usize,
@@ -114,7 +115,7 @@ impl<'t> Cursor<'t> {
         }
     }
 
-    /// The next token, which must be of this kind.
+    /// Consumes the next token, which must be of this `kind`. `what` describes it in the error.
     pub fn take(&mut self, kind: TokenKind, what: &str) -> Result<Token<'t>> {
         match self.peek().kind == kind {
             true => Ok(self.advance()),

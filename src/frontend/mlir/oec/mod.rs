@@ -22,7 +22,7 @@ pub fn recognises(text: &str) -> bool {
     })
 }
 
-/// Reads and verifies a file.
+/// Imports a file in OEC's syntax, and verifies the module.
 pub fn module(text: &str) -> Result<Module> {
     let operations = parser::parse(text)?;
     let mut module = Module::empty();

@@ -84,7 +84,7 @@ fn binding<'t>(cursor: &mut Cursor<'t>) -> Result<(Token<'t>, Token<'t>)> {
     Ok((name, value(cursor)?))
 }
 
-/// Fills in one operation, whose name has been read.
+/// Parses the rest of one operation, whose name has been read.
 struct Parser<'c, 't> {
     cursor: &'c mut Cursor<'t>,
     op: Operation<'t>,
@@ -102,32 +102,34 @@ impl<'t> Parser<'_, 't> {
             self.cursor.expect(")")?;
         }
         self.dictionary()?;
-        self.pieces(": signature")
+        self.directives(": signature")
     }
 
     fn custom(&mut self) -> Result<()> {
         match self.op.kind() {
             "module" => self.module(),
             "func" => self.function(),
-            "call" => self.pieces("@callee ( %* ) {} : signature"),
+            "call" => self.directives("@callee ( %* ) {} : signature"),
             "return" | "scf.yield" if self.cursor.peek().kind != TokenKind::Value => Ok(()),
-            "return" | "scf.yield" => self.pieces("%* : operand-types"),
+            "return" | "scf.yield" => self.directives("%* : operand-types"),
             "scf.if" => self.branch(),
             "scf.for" => self.counted_loop(),
             "constant" => self.constant(),
             "cmpf" | "cmpi" => self.comparison(),
-            "stencil.cast" => self.pieces("% bounds attributes : signature"),
-            "stencil.load" | "stencil.buffer" => self.pieces("% bounds? attributes : signature"),
-            "stencil.store" => self.pieces("% to % bounds attributes : type to type"),
-            "stencil.access" => self.pieces("% [offset attributes : signature"),
-            "stencil.dyn_access" => self.pieces("% ( %* ) in [lb : [ub attributes : signature"),
-            "stencil.index" => self.pieces("#dim [offset attributes : result-types"),
-            "stencil.depend" => self.pieces("#index [offset attributes : result-types"),
-            "stencil.store_result" => self.pieces("%* attributes : signature"),
-            "stencil.return" if self.cursor.at("unroll") => {
-                self.pieces("unroll [unroll %* attributes : operand-types")
+            "stencil.cast" => self.directives("% bounds attributes : signature"),
+            "stencil.load" | "stencil.buffer" => {
+                self.directives("% bounds? attributes : signature")
             }
-            "stencil.return" => self.pieces("%* attributes : operand-types"),
+            "stencil.store" => self.directives("% to % bounds attributes : type to type"),
+            "stencil.access" => self.directives("% [offset attributes : signature"),
+            "stencil.dyn_access" => self.directives("% ( %* ) in [lb : [ub attributes : signature"),
+            "stencil.index" => self.directives("#dim [offset attributes : result-types"),
+            "stencil.depend" => self.directives("#index [offset attributes : result-types"),
+            "stencil.store_result" => self.directives("%* attributes : signature"),
+            "stencil.return" if self.cursor.at("unroll") => {
+                self.directives("unroll [unroll %* attributes : operand-types")
+            }
+            "stencil.return" => self.directives("%* attributes : operand-types"),
             "stencil.apply" => self.apply(),
             "stencil.combine" => self.combine(),
             name if successor(name).is_some() => self.arithmetic(),
@@ -135,13 +137,14 @@ impl<'t> Parser<'_, 't> {
         }
     }
 
-    /// Reads what a format lists, as MLIR's declarative formats do. `%` is an operand and `%*` any
-    /// number of them; `#name` is a number, `[name` a list and `@name` a symbol, each kept as an
-    /// attribute; a word that is not matched below stands for itself.
-    fn pieces(&mut self, format: &'static str) -> Result<()> {
-        for piece in format.split(' ') {
+    /// Parses according to `format`, a list of directives like MLIR's declarative assembly format.
+    /// `%` is an operand and `%*` any number of them. `#name` is a number, `[name` a list and
+    /// `@name` a symbol, each stored as the attribute `name`. Any word not matched below is a
+    /// literal token.
+    fn directives(&mut self, format: &'static str) -> Result<()> {
+        for directive in format.split(' ') {
             let (cursor, op) = (&mut *self.cursor, &mut self.op);
-            match piece {
+            match directive {
                 "%" => op.operands.push(value(cursor)?),
                 "%*" if cursor.peek().kind != TokenKind::Value => {}
                 "%*" => op.operands.extend(cursor.several(value)?),
@@ -152,20 +155,20 @@ impl<'t> Parser<'_, 't> {
                 "->?" if cursor.eat("->") => op.result_types = cursor.result_types()?,
                 "->?" => {}
                 "bounds?" if !cursor.at("(") => {}
-                "bounds" | "bounds?" => self.pieces("( [lb : [ub )")?,
+                "bounds" | "bounds?" => self.directives("( [lb : [ub )")?,
                 "attributes" if cursor.eat("attributes") => {
                     op.attributes.extend(cursor.dictionary()?);
                 }
                 "attributes" => {}
                 "{}" => self.dictionary()?,
-                _ => match piece.split_at(1) {
+                _ => match directive.split_at(1) {
                     ("#", name) => op.attributes.push((name, cursor.number()?)),
                     ("[", name) => op.attributes.push((name, cursor.integers()?)),
                     ("@", name) => {
                         let symbol = cursor.take(TokenKind::Symbol, "a name such as `@main`")?;
                         op.attributes.push((name, Attribute::Text(symbol)));
                     }
-                    _ => cursor.expect(piece)?,
+                    _ => cursor.expect(directive)?,
                 },
             }
         }
@@ -206,7 +209,7 @@ impl<'t> Parser<'_, 't> {
         Ok(())
     }
 
-    /// Passes over `loc(...)`: errors point at the text in hand.
+    /// Skips a `loc(...)`, since errors should point into the file being read.
     fn skip_location(&mut self) -> Result<()> {
         let mut open = usize::from(self.cursor.eat("loc") && self.cursor.eat("("));
         while open > 0 {
@@ -225,13 +228,13 @@ impl<'t> Parser<'_, 't> {
         if self.cursor.peek().kind == TokenKind::Symbol {
             self.cursor.advance();
         }
-        self.pieces("attributes")?;
+        self.directives("attributes")?;
         self.region(Vec::new())
     }
 
     fn function(&mut self) -> Result<()> {
         let _ = self.cursor.eat("private") || self.cursor.eat("public");
-        self.pieces("@sym_name")?;
+        self.directives("@sym_name")?;
         let (mut arguments, inputs) = (Vec::new(), &mut Vec::new());
         if self.cursor.ahead(1).kind == TokenKind::Value {
             arguments = self.cursor.enclosed("()", argument)?;
@@ -239,7 +242,7 @@ impl<'t> Parser<'_, 't> {
         } else {
             *inputs = self.cursor.enclosed("()", Cursor::ty)?;
         }
-        self.pieces("->? attributes")?;
+        self.directives("->? attributes")?;
         let results = std::mem::take(&mut self.op.result_types);
         let signature = Attribute::Signature(inputs.clone(), results);
         self.op.attributes.push(("type", signature));
@@ -250,7 +253,7 @@ impl<'t> Parser<'_, 't> {
     }
 
     fn branch(&mut self) -> Result<()> {
-        self.pieces("% ->?")?;
+        self.directives("% ->?")?;
         self.region(Vec::new())?;
         match self.cursor.eat("else") {
             true => self.region(Vec::new())?,
@@ -261,7 +264,7 @@ impl<'t> Parser<'_, 't> {
 
     fn counted_loop(&mut self) -> Result<()> {
         let mut arguments = vec![(value(self.cursor)?, Type::Scalar(Scalar::Index))];
-        self.pieces("= % to % step %")?;
+        self.directives("= % to % step %")?;
         if self.cursor.eat("iter_args") {
             let carried = self.cursor.enclosed("()", binding)?;
             self.cursor.expect("->")?;
@@ -277,13 +280,13 @@ impl<'t> Parser<'_, 't> {
     fn constant(&mut self) -> Result<()> {
         self.dictionary()?;
         if !self.cursor.at("true") && !self.cursor.at("false") {
-            return self.pieces("#value : result-types");
+            return self.directives("#value : result-types");
         }
         let truth = Attribute::Literal(self.cursor.advance());
         self.op.attributes.push(("value", truth));
         self.op.result_types = vec![Type::Scalar(Scalar::Bool)];
         match self.cursor.at(":") {
-            true => self.pieces(": result-types"),
+            true => self.directives(": result-types"),
             false => Ok(()),
         }
     }
@@ -296,15 +299,15 @@ impl<'t> Parser<'_, 't> {
         let predicate = ("predicate", Attribute::Text(predicate));
         self.op.attributes.push(predicate);
         self.op.result_types = vec![Type::Scalar(Scalar::Bool)];
-        self.pieces(", % , % {} : type")
+        self.directives(", % , % {} : type")
     }
 
     /// `%a, %b : type`, `%a : type to type`, or the `%c, %a, %b : i1, type` of a select.
     fn arithmetic(&mut self) -> Result<()> {
-        self.pieces("%* {} : result-types")?;
+        self.directives("%* {} : result-types")?;
         if self.cursor.at("to") {
             self.op.operand_types = std::mem::take(&mut self.op.result_types);
-            return self.pieces("to result-types");
+            return self.directives("to result-types");
         }
         self.op.result_types.drain(..self.op.result_types.len() - 1);
         Ok(())
@@ -312,7 +315,7 @@ impl<'t> Parser<'_, 't> {
 
     fn apply(&mut self) -> Result<()> {
         if self.cursor.eat("seq") {
-            self.pieces("( dim = #seqdim , range = #seqlb to #sequb , dir = #seqdir )")?;
+            self.directives("( dim = #seqdim , range = #seqlb to #sequb , dir = #seqdir )")?;
         }
         let mut arguments = Vec::new();
         if self.cursor.at("(") {
@@ -326,23 +329,23 @@ impl<'t> Parser<'_, 't> {
         }
         self.cursor.expect("->")?;
         self.op.result_types = self.cursor.result_types()?;
-        self.pieces("attributes")?;
+        self.directives("attributes")?;
         self.region(arguments)?;
         match self.cursor.eat("to") {
-            true => self.pieces("bounds"),
+            true => self.directives("bounds"),
             false => Ok(()),
         }
     }
 
     fn combine(&mut self) -> Result<()> {
-        self.pieces("#dim at #index")?;
+        self.directives("#dim at #index")?;
         let mut sizes = Vec::new();
         for side in ["lower", "upper", "lowerext", "upperext"] {
             let before = self.op.operands.len();
             if self.cursor.eat(side) {
-                self.pieces("= ( %*")?;
+                self.directives("= ( %*")?;
                 if self.cursor.eat(":") && !self.cursor.at(")") {
-                    self.pieces("operand-types")?;
+                    self.directives("operand-types")?;
                 }
                 self.cursor.expect(")")?;
             }
@@ -350,6 +353,6 @@ impl<'t> Parser<'_, 't> {
         }
         let sizes = ("operand_segment_sizes", Attribute::Integers(sizes));
         self.op.attributes.push(sizes);
-        self.pieces("bounds? attributes : result-types")
+        self.directives("bounds? attributes : result-types")
     }
 }

@@ -1,4 +1,4 @@
-//! 2020's standard dialect, as today's `arith` and `math`.
+//! Maps the standard dialect of 2020 to the current `arith` and `math` dialects.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::ir::{Attribute, Context};
@@ -37,11 +37,11 @@ const RENAMED: [(&str, &str); 21] = [
     ("fmaf", "math.fma"),
 ];
 
-/// The predicates in the order of their numbers, which have not changed.
+/// The comparison predicates in the order of their enum values, which are the same in current MLIR.
 const FLOAT_PREDICATES: &str = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true";
 const INTEGER_PREDICATES: &str = "eq ne slt sle sgt sge ult ule ugt uge";
 
-/// Today's name of an arithmetic operation.
+/// The current name of a standard-dialect operation: `arith.andi` for `and`.
 pub fn successor(name: &str) -> Option<String> {
     let name = name.strip_prefix("math.").unwrap_or(name);
     let moved = |(dialect, names): (&str, &str)| {
@@ -92,7 +92,7 @@ pub fn constant<'a>(context: Context<'a>, op: &Operation) -> Result<Attribute<'a
     } else {
         let truth = token.text.parse::<bool>().ok().map(i128::from);
         let value = truth.or(bits.map(i128::from)).or(token.text.parse().ok());
-        // Integers have no sign of their own, so either reading may be meant.
+        // MLIR's integers are signless, so accept both the signed and the unsigned range.
         let fitting = -(1 << (scalar.bits() - 1))..1 << scalar.bits();
         let value = value.filter(|value| fitting.contains(value));
         value.map(|value| context.integer(value as i64, scalar))

@@ -16,7 +16,8 @@ use super::{
     syntax::{self, Operation},
 };
 
-/// An attribute with a coordinate for each dimension, masked ones too.
+/// Reads the attribute `name` as a point. OEC lists a coordinate for each dimension, even masked
+/// ones.
 fn point(op: &Operation, name: &str, axes: Axes) -> Result<Point> {
     let values = op.integers(name)?;
     let written = Axes::leading(values.len());
@@ -93,7 +94,7 @@ impl<'a, 't> Importer<'_, 'a, 't> {
         Ok(built.results())
     }
 
-    /// The operations inside an apply.
+    /// Imports an operation inside the body of an apply.
     fn at_point(
         &mut self,
         builder: Builder<'a>,
@@ -207,7 +208,7 @@ impl<'a, 't> Importer<'_, 'a, 't> {
         self.isolated_region(body, region, &arguments)
     }
 
-    /// A `seq` apply: each result is a state that starts as zeros.
+    /// Imports a `seq` apply as a sweep. Each result becomes a state that starts as zeros.
     fn sweep(
         &mut self,
         builder: Builder<'a>,
@@ -271,7 +272,7 @@ impl<'a, 't> Importer<'_, 'a, 't> {
     }
 }
 
-/// A `dyn_access`, without its indices along masked dimensions.
+/// Imports a `dyn_access`, dropping its indices along masked dimensions.
 fn gather<'a>(op: &Operation, operands: &[Value<'a>]) -> Result<Reference<'a>> {
     let axes = grid(op, operands, 0)?.axes;
     let indices = axes.iter().map(|axis| operands.get(1 + axis).copied());

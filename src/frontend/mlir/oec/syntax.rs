@@ -1,4 +1,4 @@
-//! Operations as written, in the generic shape to which every custom form reduces.
+//! The syntax tree of an OEC file. Every custom form is parsed into the same generic operation.
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
@@ -10,7 +10,7 @@ use super::lexer::{Cursor, Token, TokenKind};
 #[derive(Debug)]
 pub struct Operation<'t> {
     pub name: Token<'t>,
-    /// The names of its results, each with the number of values that it stands for.
+    /// The result names, each with the number of values that it stands for: 2 for `%0:2`.
     pub results: Vec<(Token<'t>, usize)>,
     pub operands: Vec<Token<'t>>,
     /// The types of the operands, where the form states them.
@@ -50,7 +50,7 @@ pub enum Attribute<'t> {
 }
 
 impl<'t> Operation<'t> {
-    /// Its name, without the prefix of the standard dialect.
+    /// The operation's name, without any `std.` prefix.
     pub fn kind(&self) -> &'t str {
         let name = self.name.unquoted();
         name.strip_prefix("std.").unwrap_or(name)
@@ -88,7 +88,8 @@ impl<'t> Operation<'t> {
 }
 
 impl Type {
-    /// Whether both are the same, but for sizes, which come from bounds here.
+    /// Whether two types are equal apart from their sizes, which the importer takes from the bounds
+    /// attributes instead.
     pub fn is_like(&self, other: &Self) -> bool {
         let unsized_type = |ty: &Self| {
             let mut ty = ty.clone();

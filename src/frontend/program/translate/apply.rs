@@ -1,4 +1,4 @@
-//! A parallel loop nest as an apply.
+//! Translates a parallel loop nest to `stencil.apply`.
 
 use std::{collections::HashSet, slice};
 
@@ -9,8 +9,9 @@ use itertools::Itertools;
 use super::{point::PointEmitter, values::Values};
 use crate::frontend::program::{LoopNest, Role, Slot};
 
-/// All results of an apply cover the same points, so an `if` or a `while` gets one for each
-/// local that is `displaced`, and one for the rest of each set of axes.
+/// Emits the applies of one loop nest. All results of an apply cover the same points, so a nest
+/// that assigns several slots is split: one apply for each local in `displaced`, and one for the
+/// other slots of each set of axes.
 pub fn translate(values: &mut Values, nest: &LoopNest, displaced: &HashSet<Slot>) -> Result<()> {
     let program = values.program;
     let mut groups = IndexMap::<_, Vec<Slot>>::new();

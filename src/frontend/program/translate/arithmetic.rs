@@ -17,7 +17,7 @@ pub fn constant(at: Builder<'_>, number: Number, element: Scalar) -> Value<'_> {
     }
 }
 
-/// An `i64`, brought into a range.
+/// Clamps an `i64` to the half-open `range`.
 pub fn clamp<'a>(at: Builder<'a>, value: Value<'a>, range: Range<i64>) -> Value<'a> {
     let [first, last] = [range.start, range.end - 1].map(|end| at.integer(end, Scalar::I64));
     at.compute(

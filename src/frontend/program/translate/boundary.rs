@@ -1,4 +1,4 @@
-//! What a field is beyond the domain, if that is not its halo.
+//! Translates a field's boundary conditions to `stencil.boundary`.
 
 use halocline_core::geometry::{Bounds, Point};
 use halocline_dialects::{
@@ -8,12 +8,12 @@ use halocline_dialects::{
 
 use crate::frontend::program::{Boundary, Variable};
 
-/// The points of a variable that have values of their own.
+/// The points at which a variable has values of its own, rather than from a boundary condition.
 pub fn window(variable: &Variable, domain: Point) -> Bounds {
     conditions(variable, domain).inside()
 }
 
-/// Whether some of `points` of a variable get their values from a boundary.
+/// Whether any of `points` lies outside the domain along an axis that has a boundary condition.
 pub fn is_crossed(variable: &Variable, points: Bounds, domain: Point) -> bool {
     variable.axes.iter().any(|axis| {
         variable.boundaries[axis] != Boundary::Fixed
@@ -36,9 +36,10 @@ fn conditions(variable: &Variable, domain: Point) -> BoundaryConditions {
     }
 }
 
-/// A temp of a variable, with its boundaries.
+/// Extends `temp` beyond the domain by the variable's boundary conditions.
 ///
-/// The periodic axes get one `stencil.boundary` and the walls another, since different passes remove them.
+/// The periodic axes get one `stencil.boundary` and the walls another, since different passes
+/// remove them.
 pub fn extend<'a>(
     at: Builder<'a>,
     mut temp: Value<'a>,

@@ -1,7 +1,7 @@
-//! Which columns each loop nest has to run on, at most.
+//! Horizontal bounds inference: an upper bound on the columns that each loop nest must run on.
 //!
 //! Shape inference finds the exact points later, but it treats a sweep as a whole. The loop nests
-//! of one sweep may need different columns, and may need them of each other.
+//! of one sweep may need different columns, and may read each other's results at an offset.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,7 +19,7 @@ use crate::frontend::program::{
     Access, Computation, LoopNest, Order, Program, Role, Slot, VERTICAL,
 };
 
-/// A computation whose loop nests have their columns.
+/// A computation in which each loop nest is paired with the columns that it runs on.
 pub struct Placed {
     pub order: Order,
     pub nests: Vec<(LoopNest, Bounds)>,
@@ -45,12 +45,13 @@ impl RequiredColumns {
     }
 }
 
-/// The columns of a box.
+/// The horizontal extent of a box, with its k range set to `0..1`.
 pub fn flat(bounds: Bounds) -> Bounds {
     bounds.with_range(VERTICAL, 0..1)
 }
 
-/// The computations of a program, without the loop nests that nothing needs.
+/// Infers the columns of every loop nest, from the last to the first. Drops the nests whose results
+/// nothing reads.
 pub fn place(program: &Program) -> Vec<Placed> {
     let mut needs = RequiredColumns::default();
     let place = |computation: &Computation| Placed {
@@ -116,8 +117,9 @@ fn place_sweep(
     placed
 }
 
-/// Backward data flow: takes `needs` from after the loop nests to before them, on any one of the
-/// `levels`.
+/// Backward data-flow analysis over `nests`, for any one of `levels`. Updates `needs` from the
+/// columns required after the nests to those required before them, and returns each live nest with
+/// its columns.
 fn propagate_backward(
     program: &Program,
     nests: &[LoopNest],
@@ -129,7 +131,8 @@ fn propagate_backward(
         let Some(columns) = of_nest(program, nest, needs) else {
             continue;
         };
-        // What it overwrites on every level, the loop nests before it need not make.
+        // Kill the slots that this nest overwrites on every level: earlier nests need not compute
+        // them.
         let statement = slice::from_ref(&nest.statement);
         let covers = |needed: &Bounds| {
             nest.region
@@ -165,7 +168,7 @@ fn of_nest(program: &Program, nest: &LoopNest, needs: &RequiredColumns) -> Optio
     let slots = program.assigned(slice::from_ref(&nest.statement));
     let columns = |slot| {
         let (role, axes) = (program.role(slot), program.variables[slot.variable].axes);
-        // Along an axis that a variable lacks, any one column stands for all.
+        // Along an axis that the variable lacks, all columns are equivalent, so project it away.
         let region = flat(nest.region).projected(axes, axes);
         match role {
             Role::Scratch => None,
@@ -180,7 +183,8 @@ fn of_nest(program: &Program, nest: &LoopNest, needs: &RequiredColumns) -> Optio
     slots.into_iter().filter_map(columns).reduce(Bounds::hull)
 }
 
-/// The locals that may be needed on other points than the fields that are assigned with them.
+/// The locals whose required region may differ from the domain: those read at an offset or outside
+/// the domain, and the locals that they depend on.
 pub fn displaced(program: &Program) -> HashSet<Slot> {
     let domain = Bounds::new([0; 3], program.domain);
     let mut displaced = HashSet::new();

@@ -1,7 +1,8 @@
-//! A checked [`Program`] to the stencil dialect.
+//! Translates a checked [`Program`] to the stencil dialect.
 //!
-//! Each variable has a current temp. A parallel loop nest is an apply, a run of sweeps is one
-//! `stencil.sweep`, and each field is stored once, at the end. Optimising is left to the passes.
+//! Each variable has a current temp, as in SSA construction. A parallel loop nest becomes an apply,
+//! consecutive sweeps become one `stencil.sweep`, and each field is stored once, at the end.
+//! Optimisation is left to the passes.
 
 mod apply;
 mod arithmetic;
@@ -22,7 +23,8 @@ use halocline_dialects::{
 use self::values::Values;
 use super::{Order, Program, Role, Variable};
 
-/// A module of one function, whose fields are as large as the domain and have no halos yet.
+/// Translates `program` to a module of one function. Its fields are as large as the domain, and get
+/// their halos later.
 pub fn translate(mut program: Program) -> Result<Module> {
     nests::normalise(&mut program)?;
     let (placed, displaced) = (columns::place(&program), columns::displaced(&program));

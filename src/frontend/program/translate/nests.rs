@@ -1,4 +1,5 @@
-//! Brings the loop nests of a program into forms that an apply or a sweep can take.
+//! Normalises the loop nests of a program, so that each can be translated to an apply or to part of
+//! a sweep.
 
 use std::{mem, slice};
 
@@ -65,8 +66,8 @@ fn add_sweep(
     Ok(())
 }
 
-/// An apply reads nothing that has more axes than its results, so what goes from the volume to a
-/// surface is a sweep of one level.
+/// Appends a parallel loop nest. An apply cannot read an input with more axes than its results, so
+/// a nest that computes a 2D surface from a 3D field becomes a sweep of one level.
 fn add_parallel(program: &mut Program, mut nest: LoopNest) -> Result<()> {
     let (place, mut needs_sweep) = (nest.place, false);
     for slot in program.assigned(slice::from_ref(&nest.statement)) {

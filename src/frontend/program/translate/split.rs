@@ -1,7 +1,9 @@
-//! Makes each loop nest atomic: a point can run it from start to end without waiting for another.
+//! Loop fission: makes each loop nest atomic, so that a point can run it from start to end without
+//! waiting for another point.
 //!
-//! Statements are complete everywhere before the next begins, under an `if` too. So an `if` that
-//! reads its own assignments at other points is cut into one `if` for each statement.
+//! In the language, each statement completes at all points before the next begins, even under an
+//! `if`. So an `if` that reads its own assignments at other points is split into one `if` for each
+//! statement.
 
 use std::slice;
 
@@ -16,7 +18,7 @@ use crate::frontend::program::{
     Variable,
 };
 
-/// Loop nests that are atomic, and together mean the same as `nest`.
+/// Splits `nest` into an equivalent sequence of atomic loop nests.
 pub fn atomic_nests(program: &mut Program, order: Order, nest: LoopNest) -> Result<Vec<LoopNest>> {
     let is_local = |target: &&Access| !program.variables[target.variable].role.is_field();
     let points = match nest.statement.targets().iter().any(is_local) {
@@ -34,7 +36,7 @@ pub fn atomic_nests(program: &mut Program, order: Order, nest: LoopNest) -> Resu
 struct Splitter<'p> {
     program: &'p mut Program,
     order: Order,
-    /// Where the loop nest may assign what other points see.
+    /// The points at which the loop nest may assign values that other points can read.
     points: Bounds,
 }
 
@@ -47,7 +49,8 @@ impl Splitter<'_> {
         if self.is_atomic(&nest.statement) {
             return Ok(vec![nest]);
         }
-        // A piece keeps the old value where its condition fails, so its target is first set to 0.
+        // After the split, a target keeps its old value wherever a condition is false. So targets
+        // that need no old value are first set to 0, to keep that value defined.
         let mut blanks = self.program.assigned(whole);
         blanks.retain(|&slot| {
             (self.program.role(slot) == Role::Scratch || self.program.always_assigns(whole, slot))
@@ -57,7 +60,7 @@ impl Splitter<'_> {
             self.promote_to_local(target.variable);
         }
         let known = self.program.variables.len();
-        let pieces = self.split(nest.statement, place)?;
+        let fragments = self.split(nest.statement, place)?;
         blanks.extend((known..self.program.variables.len()).map(|variable| Slot {
             variable,
             component: 0,
@@ -68,14 +71,16 @@ impl Splitter<'_> {
             Statement::Assign(target, Expr::whole(0, variable.element))
         };
         let blanks = blanks.into_iter().map(|slot| (blank(slot), Vec::new()));
-        let pieces = pieces.into_iter().map(|piece| (piece, nest.pins.clone()));
+        let fragments = fragments
+            .into_iter()
+            .map(|fragment| (fragment, nest.pins.clone()));
         let nest = |(statement, pins)| LoopNest {
             region,
             statement,
             pins,
             place,
         };
-        Ok(chain(blanks, pieces).map(nest).collect())
+        Ok(chain(blanks, fragments).map(nest).collect())
     }
 
     /// Makes a scratch variable one that other points and loop nests can see.
@@ -90,12 +95,12 @@ impl Splitter<'_> {
         if self.is_atomic(&statement) {
             return Ok(vec![statement]);
         }
-        let (mut pieces, targets) = (Vec::new(), statement.targets());
+        let (mut fragments, targets) = (Vec::new(), statement.targets());
         match &statement {
             Statement::Assign(target, value) => {
                 let name = self.program.variables[target.variable].name.clone();
-                let value = self.store_in_local(name, value, Axes::ALL, place, &mut pieces);
-                pieces.push(Statement::Assign(target.clone(), value));
+                let value = self.store_in_local(name, value, Axes::ALL, place, &mut fragments);
+                fragments.push(Statement::Assign(target.clone(), value));
             }
             Statement::If(condition, branches) => {
                 let mut condition = condition.clone();
@@ -115,15 +120,15 @@ impl Splitter<'_> {
                         &condition,
                         axes,
                         place,
-                        &mut pieces,
+                        &mut fragments,
                     );
                 }
                 for (side, branch) in branches.iter().enumerate() {
                     for inner in branch {
-                        for piece in self.split(inner.clone(), place)? {
+                        for fragment in self.split(inner.clone(), place)? {
                             let mut branches = [Vec::new(), Vec::new()];
-                            branches[side].push(piece);
-                            pieces.push(Statement::If(condition.clone(), branches));
+                            branches[side].push(fragment);
+                            fragments.push(Statement::If(condition.clone(), branches));
                         }
                     }
                 }
@@ -132,11 +137,11 @@ impl Splitter<'_> {
                 let mut pairs = iproduct!(statement.reads(), &targets);
                 match pairs.find(|(read, target)| self.races(read, target)) {
                     Some((read, _)) => return Err(self.loop_reads_neighbour(read)),
-                    None => pieces.push(statement.clone()),
+                    None => fragments.push(statement.clone()),
                 }
             }
         }
-        Ok(pieces)
+        Ok(fragments)
     }
 
     fn loop_reads_neighbour(&self, read: &Access) -> Diagnostic {
@@ -153,7 +158,7 @@ impl Splitter<'_> {
         value: &Expr,
         axes: Axes,
         place: Place,
-        pieces: &mut Vec<Statement>,
+        fragments: &mut Vec<Statement>,
     ) -> Expr {
         let element = value.element;
         let access = Access::here(self.program.variables.len(), place);
@@ -166,26 +171,29 @@ impl Splitter<'_> {
             data: Vec::new(),
             boundaries: [Boundary::Fixed; 3],
         });
-        pieces.push(Statement::Assign(access.clone(), value.clone()));
+        fragments.push(Statement::Assign(access.clone(), value.clone()));
         Expr::new(element, ExprKind::Read(access))
     }
 
     fn is_atomic(&self, statement: &Statement) -> bool {
         let (reads, targets) = (statement.reads(), statement.targets());
         let role = |access: &Access| self.program.variables[access.variable].role;
-        // A local may be needed beyond the domain, where a field keeps its old value.
+        // A nest that assigns a local may run outside the domain, where fields are not assigned.
+        // There, a read after an assignment to a field must see the old value, so it needs a split.
         let assigns_local = targets.iter().any(|target| role(target) == Role::Local);
         let clash = |read: &Access, target: &Access| {
             self.races(read, target)
                 || assigns_local && role(target).is_field() && read.overlaps(target)
         };
-        // An apply reads old values until it is done; a sweep writes in place.
+        // An apply reads its inputs' old values throughout, but a sweep updates its state in place,
+        // so there a race matters even if the read comes first.
         let in_place = self.order != Order::Parallel;
         !(in_place && iproduct!(&reads, &targets).any(|(r, t)| self.races(r, t))
             || reads_after_write(statement, &mut Vec::new(), &clash))
     }
 
-    /// Whether `read` may see what `target` assigns at the same time for another point.
+    /// Whether `read` races with `target`: it may read a value that another point assigns
+    /// concurrently.
     fn races(&self, read: &Access, target: &Access) -> bool {
         let levels = read.position[VERTICAL]
             .offset()
@@ -197,16 +205,19 @@ impl Splitter<'_> {
             }
     }
 
-    /// Whether `read` lands on no point of the loop nest, as `u[k-1]` does from a single level.
+    /// Whether the footprint of `read` is disjoint from the points that the loop nest assigns, as
+    /// for `u[k-1]` in a nest of a single level.
     fn lands_elsewhere(&self, read: &Access) -> bool {
         let variable = &self.program.variables[read.variable];
         let (points, footprint) = (self.points, read.footprint(self.points));
-        // Any other boundary may lead the read back.
+        // Only axes with a fixed halo count: any other boundary condition may map the read back
+        // into the domain.
         let mut axes = variable.axes_with(Boundary::Fixed).iter();
         axes.any(|n| footprint.hi[n] <= points.lo[n] || points.hi[n] <= footprint.lo[n])
     }
 
-    /// Whether the statements may read what `slot` held before them, on the level being assigned.
+    /// Whether `statements` have an upward-exposed read of `slot` on the level being assigned: one
+    /// that may see the value from before them.
     fn reads_old(&self, statements: &[Statement], slot: Slot) -> bool {
         let on_level = |read: &Access| {
             self.order == Order::Parallel || read.position[VERTICAL].offset().is_none_or(|k| k == 0)
@@ -237,7 +248,8 @@ impl Splitter<'_> {
     }
 }
 
-/// Whether a read clashes with an assignment that may run before it.
+/// Whether any read in `statement` clashes with an assignment that may run before it. `earlier`
+/// accumulates the assignment targets seen so far.
 fn reads_after_write<'s>(
     statement: &'s Statement,
     earlier: &mut Vec<&'s Access>,

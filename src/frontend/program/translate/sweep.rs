@@ -1,4 +1,4 @@
-//! A run of `forward` and `backward` computations as one sweep.
+//! Translates consecutive `forward` and `backward` computations to one `stencil.sweep`.
 
 use std::slice;
 
@@ -27,7 +27,7 @@ fn states(program: &Program, nest: &LoopNest) -> Vec<Slot> {
     slots
 }
 
-/// Whether a column reads what another one assigns.
+/// Whether the columns are coupled: one column reads a slot that `run` assigns in another.
 fn is_coupled(program: &Program, run: &[Placed]) -> bool {
     let nests = nests_of(run).into_iter().map(|(nest, _)| nest);
     let assigned = nests
@@ -41,8 +41,9 @@ fn is_coupled(program: &Program, run: &[Placed]) -> bool {
     across.any(|slot| assigned.contains(&slot))
 }
 
-/// Whether `sweep` may read, through a boundary, a field that the sweeps `before` it assign. The
-/// points beyond the domain get their values once, at the start of a run.
+/// Whether `sweep` may read, through a boundary condition, a field that the sweeps `before` it
+/// assign. If so they cannot be fused, since boundary values are computed only once, at the start
+/// of a `stencil.sweep`.
 fn needs_new_boundaries(program: &Program, before: &[Placed], sweep: &Placed) -> bool {
     let before = nests_of(before);
     sweep.nests.iter().any(|(nest, columns)| {
@@ -68,8 +69,8 @@ fn pins(sweep: &Placed) -> Vec<Pin> {
         .collect()
 }
 
-/// How many of the first computations go into one sweep: all that have the same pins, leave its
-/// columns independent, and can share its boundaries.
+/// How many leading computations of `run` can be fused into one sweep. They must have the same
+/// pins, keep the columns independent, and need no boundary values recomputed in between.
 pub fn joinable(program: &Program, run: &[Placed]) -> usize {
     let joins = |&n: &usize| {
         run[n].order != Order::Parallel
@@ -93,7 +94,8 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
         .map(|&slot| written(program, &nests, slot))
         .collect_vec();
     let seed = |(&slot, written): (&Slot, &Region)| {
-        // The result is needed on one box, so points in it that are never assigned need a value.
+        // A result covers a whole box, so any points in it that are never assigned need an initial
+        // value.
         let has_gaps = written
             .hull()
             .is_some_and(|hull| !Region::from(hull).without(written).is_empty());
@@ -142,7 +144,8 @@ pub fn translate(values: &mut Values, run: &[Placed]) -> Result<()> {
         }
     }
 
-    // Where a field may keep its old value, it starts with all that it holds.
+    // A state whose old values may survive must be initialised with the variable's previous
+    // contents.
     for slot in point.kept {
         let (user, inputs) = (**sweep, sweep.inputs().len());
         if let Some(state) = slots.iter().position(|&state| state == slot) {

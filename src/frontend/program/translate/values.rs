@@ -1,4 +1,4 @@
-//! The current temp of each variable.
+//! Tracks the current temp of each variable during translation, as in SSA construction.
 
 use halocline_core::{
     diagnostic::{Place, Result},
@@ -18,20 +18,21 @@ use crate::frontend::program::{Pin, Program, Role, Slot};
 pub struct Values<'a, 'p> {
     pub program: &'p Program,
     pub rewriter: &'p Rewriter<'a>,
-    /// The end of the function.
+    /// The insertion point at the end of the function.
     pub end: Builder<'a>,
     histories: IndexMap<Slot, History<'a>>,
 }
 
 #[derive(Default)]
 struct History<'a> {
-    /// The assigned values alone. An `inout` field has none, since it is read from `contents`.
+    /// A temp of only the assigned values. `None` for an `inout` field, which is read from
+    /// `contents`.
     assigned: Option<Value<'a>>,
-    /// For a field, the assigned values laid over those that it held at the start.
+    /// For a field: its initial contents, overlaid with the assigned values.
     contents: Option<Value<'a>>,
-    /// Each assignment and its points.
+    /// The temp and the points of each assignment, in program order.
     layers: Vec<(Value<'a>, Bounds)>,
-    /// The temp that was last read, without its boundaries and with them.
+    /// Caches the temp that was last read, before and after its boundary conditions were applied.
     extended: Option<[Value<'a>; 2]>,
 }
 
@@ -66,7 +67,8 @@ impl<'a, 'p> Values<'a, 'p> {
 
     /// Names a stage after a slot that it assigns, and gives it its pins.
     pub fn label(&self, stage: Stage<'a>, slot: Slot, pins: &[Pin]) -> Result<()> {
-        // Messages call the variable that holds a condition "the condition".
+        // Strip the article from the generated local "the condition", which is worded for error
+        // messages.
         let name = self.program.variables[slot.variable]
             .name
             .trim_start_matches("the ");
@@ -78,7 +80,8 @@ impl<'a, 'p> Values<'a, 'p> {
         Ok(())
     }
 
-    /// The temp that the program reads. An `out` field has only what was assigned to it.
+    /// The temp that a read of `slot` sees, with its boundary conditions. For an `out` field it is
+    /// defined only where it has been assigned.
     pub fn visible(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
         let bare = self.bare(slot, before);
         let known = self.histories[&slot]
@@ -89,7 +92,7 @@ impl<'a, 'p> Values<'a, 'p> {
         extended
     }
 
-    /// A temp of a slot, which goes on beyond the domain as the boundaries of its variable say.
+    /// Extends `temp` beyond the domain by the boundary conditions of the slot's variable.
     pub fn extended(&self, slot: Slot, temp: Value<'a>, before: Builder<'a>) -> Value<'a> {
         let (variable, at) = (
             &self.program.variables[slot.variable],
@@ -106,8 +109,9 @@ impl<'a, 'p> Values<'a, 'p> {
         assigned.unwrap_or_else(|| self.undefined(slot, before))
     }
 
-    /// The temp whose values stay where an assignment's condition fails. It has its boundaries, since
-    /// a statement that also assigns a local may run beyond the domain.
+    /// The slot's old values, which survive wherever a conditional assignment does not run.
+    /// Boundary conditions are applied, since a statement that also assigns a local may run outside
+    /// the domain.
     pub fn previous(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
         let contents = self.contents(slot, before);
         self.extended(slot, contents, before)
@@ -119,7 +123,8 @@ impl<'a, 'p> Values<'a, 'p> {
         contents.unwrap_or_else(|| self.undefined(slot, before))
     }
 
-    /// A temp that is defined everywhere: a local has zeros around what was assigned.
+    /// The slot's values with no undefined points: a field's contents, or a local's assigned values
+    /// over zeros.
     pub fn padded(&mut self, slot: Slot, before: Builder<'a>) -> Value<'a> {
         if let Some(contents) = self.history(slot, before).contents {
             return contents;
@@ -146,7 +151,8 @@ impl<'a, 'p> Values<'a, 'p> {
         history.layers.push((temp, points));
     }
 
-    /// Stores what was assigned to each field. The points between assignments stay empty.
+    /// Emits one store for each assigned field. Points in the gaps between assignments are left
+    /// undefined in the temp, so they are not written.
     pub fn store_fields(&self) {
         let fields = self
             .histories
@@ -192,7 +198,8 @@ impl<'a, 'p> Values<'a, 'p> {
         }
     }
 
-    /// A temp of which shape inference refuses any read, by the variable's name.
+    /// A temp that is defined nowhere. Shape inference refuses any read of it, with an error that
+    /// names the variable.
     fn undefined(&self, slot: Slot, before: Builder<'a>) -> Value<'a> {
         let (before, grid) = (self.declared(slot, before), self.grid(slot));
         let axis = grid.axes.iter().last().unwrap_or(0);

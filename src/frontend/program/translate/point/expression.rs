@@ -1,4 +1,4 @@
-//! Expressions and reads at one point.
+//! Emits the IR of expressions and reads, at one grid point.
 
 use std::{array, slice};
 
@@ -81,8 +81,8 @@ impl<'a> PointEmitter<'a, '_, '_> {
         Ok(op.result(0))
     }
 
-    /// The result is an `andi` or an `ori` even where the right side is guarded, since shape
-    /// inference looks through those for tests of coordinates.
+    /// Emits `and` or `or`. A right side that reads anything is guarded by an `scf.if`. The result
+    /// is still an `andi` or `ori`, since shape inference looks through those for coordinate tests.
     fn short_circuit(
         &mut self,
         at: Builder<'a>,
@@ -138,7 +138,8 @@ impl<'a> PointEmitter<'a, '_, '_> {
         }
     }
 
-    /// Reads the only slot, or finds that of a computed component by bisection.
+    /// Reads one of `slots`. If there are several, emits a binary search of `scf.if`s on the
+    /// run-time `component`.
     fn read_among(
         &mut self,
         at: Builder<'a>,
@@ -167,7 +168,8 @@ impl<'a> PointEmitter<'a, '_, '_> {
         Ok(op.result(0))
     }
 
-    /// The number of the component that the data indices mean.
+    /// Emits the row-major component number of an access, with each data index clamped to its
+    /// dimension.
     pub(super) fn component(&mut self, at: Builder<'a>, access: &Access) -> Result<Value<'a>> {
         let whole = |value| at.integer(value, Scalar::I64);
         let sizes = &self.values.program.variables[access.variable].data;
@@ -206,7 +208,7 @@ impl<'a> PointEmitter<'a, '_, '_> {
                 ..
             } => self.index(at, index),
             Subscript::Computed { index, reach, .. } => {
-                // Clamped first, since a huge offset would wrap in the sum.
+                // Clamp before adding the coordinate, since a huge offset would overflow the sum.
                 let offset = arithmetic::clamp(at, self.expression(at, index)?, reach.clone());
                 let offset = at.convert("arith.index_cast", offset, Scalar::Index);
                 Ok(at.compute("arith.addi", &[at.coordinate(axis, [0; 3]), offset]))

@@ -1,4 +1,4 @@
-//! Statements at one point of an apply or a sweep.
+//! Emits the IR of statements, at one grid point of an apply or a sweep.
 
 mod expression;
 
@@ -21,19 +21,22 @@ use crate::frontend::program::{Access, Expr, Role, Slot, Statement, VERTICAL};
 pub struct PointEmitter<'a, 'p, 'v> {
     pub values: &'v mut Values<'a, 'p>,
     stage: Stage<'a>,
-    /// The states of a sweep.
+    /// In a sweep, the block argument that holds each assigned slot's state.
     pub states: IndexMap<Slot, Value<'a>>,
-    /// The slots of which some assignment may leave the old value.
+    /// The slots whose old value may survive, because an assignment is conditional or at another
+    /// level.
     pub kept: IndexSet<Slot>,
-    /// What the loop nest has assigned to the point so far.
+    /// The SSA value of each slot that the current loop nest has assigned at this point.
     known: IndexMap<Slot, Value<'a>>,
-    /// The variables that the loop nest reaches at other levels, which go straight to the state.
+    /// The variables that the loop nest assigns at another level, or reads at a computed one. Their
+    /// assignments are written to the sweep's state at once, instead of going to `known`.
     in_place: Vec<usize>,
-    /// The columns on which the loop nest runs, and those of them on which it assigns fields.
+    /// The columns on which the loop nest runs, and the subset on which it may assign fields.
     columns: [Bounds; 2],
 }
 
-/// A builder inside a guard for the columns `part`, in a stage that runs on the columns `whole`.
+/// Returns a builder inside an `if` that restricts execution to the columns `part`, in a stage that
+/// runs on the columns `whole`. Emits no guard if `part` covers `whole`.
 pub fn inside(at: Builder<'_>, part: Bounds, whole: Bounds) -> Builder<'_> {
     let test = |comparison, axis, limit| {
         at.compare(comparison, at.coordinate(axis, [0; 3]), at.index(limit))
@@ -73,7 +76,7 @@ impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
         self.columns = [columns, of_fields];
     }
 
-    /// Writes what a loop nest of a sweep has assigned to the states.
+    /// Finishes a loop nest of a sweep: writes the values that it assigned to the sweep's states.
     pub fn end_nest(&mut self, at: Builder<'a>, slots: &[Slot]) {
         for &slot in slots {
             if let Some(&value) = self.known.get(&slot) {
@@ -91,7 +94,8 @@ impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
         })
     }
 
-    /// The slots that some of the statements assign and that live on after them, as SSA values.
+    /// The slots that `statements` assign and that are live afterwards, which the enclosing
+    /// `scf.if` or `scf.while` must yield. `always` says whether every path assigns a slot.
     fn carried(&self, statements: &[Statement], always: impl Fn(Slot) -> bool) -> Vec<Slot> {
         let mut slots = self.values.program.assigned(statements);
         slots.retain(|&slot| {
@@ -193,7 +197,8 @@ impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
         at.reference(&Reference { written, ..to });
     }
 
-    /// What a slot holds at the point, whether or not the program has assigned it.
+    /// A slot's value at the current point: the latest assignment in this loop nest, or else the
+    /// value from before the nest.
     pub fn current(&mut self, at: Builder<'a>, slot: Slot) -> Result<Value<'a>> {
         if let Some(&value) = self.known.get(&slot) {
             return Ok(value);
@@ -202,7 +207,8 @@ impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
         Ok(at.access(self.grid(at, slot, Values::previous)?, [0; 3]))
     }
 
-    /// The argument of the stage that holds a slot.
+    /// The stage's block argument for a slot: a sweep's state, or else an input bound to the temp
+    /// that `temp` returns.
     fn grid(
         &mut self,
         at: Builder<'a>,
