@@ -100,7 +100,8 @@ class Backend(backend.BaseBackend):
             definition = inspect.getsource(self.builder.definition)
         except (OSError, TypeError):
             definition = ""
-        return f"# {hashlib.sha256(generator_fingerprint() + (definition + source).encode()).hexdigest()}"
+        digest = hashlib.sha256(generator_fingerprint() + (definition + source).encode())
+        return f"# {digest.hexdigest()}"
 
     def execute(self, source: str) -> type[StencilObject]:
         """Executes `source` and returns its stencil class.
