@@ -1,4 +1,4 @@
-//! Names the library after the version of its ABI, which is what a program then asks the loader for.
+//! Sets the library's soname to `libhalocline.so.N`, where N is the ABI version in the C header.
 
 use std::{env, fs, os::unix::fs::symlink, path::PathBuf};
 
@@ -14,7 +14,8 @@ fn main() {
     println!("cargo::rustc-env=HALOCLINE_ABI_VERSION={version}");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
 
-    // Cargo makes no file of that name, and programs are to run from its folder too.
+    // Cargo writes only `libhalocline.so`. Add a symlink with the soname, so that programs can load
+    // the library straight from the build folder.
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     if let Some(build) = out.ancestors().find(|folder| folder.ends_with("build")) {
         let link = build.with_file_name(soname);

@@ -1,4 +1,4 @@
-//! Compiles the runtime that `compile --emit library` puts into every archive.
+//! Compiles the C runtime in `c/`, which `compile --emit library` puts into every static library.
 
 use std::{
     env, fs,
@@ -15,7 +15,8 @@ fn main() {
     let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     files.sort();
 
-    // Its symbols carry this, so that libraries of different releases link into one program.
+    // The runtime's symbol names include a hash of its source, so that libraries from different
+    // releases can be linked into one program.
     let mut hasher = DefaultHasher::new();
     for file in &files {
         hasher.write(&fs::read(file).expect("the runtime can be read"));

@@ -1,6 +1,7 @@
-! libhalocline.so for Fortran 2018: the functions of halocline.h. docs/guides/libraries.md is the manual.
+! Fortran 2018 bindings for libhalocline.so: the functions of halocline.h. See docs/libraries.md.
 !
-! Each returns 0, or else `halocline_error` tells what went wrong. Points count from 0.
+! A function returns 0 on success. After a failure, `halocline_error` returns the message. Grid
+! points are numbered from 0.
 
 module halocline
   use, intrinsic :: iso_c_binding
@@ -11,7 +12,8 @@ module halocline
   public :: halocline_explain
   public :: halocline_free, halocline_error, halocline_abi_version, halocline_module_abi_version
 
-  ! HALOCLINE_ABI_VERSION, which `halocline_abi_version()` must equal.
+  ! The HALOCLINE_ABI_VERSION that this module was written for. It must equal
+  ! `halocline_abi_version()`, the version of the loaded library.
   integer, parameter :: halocline_module_abi_version = 1
 
   integer, parameter :: max_rank = 15
@@ -25,10 +27,11 @@ module halocline
     type(c_ptr) :: handle = c_null_ptr
   end type
 
-  ! What `halocline_array` and `halocline_scalar` make.
+  ! One argument of a launch, as built by `halocline_array` or `halocline_scalar`.
   type :: halocline_argument
     private
-    ! No `c_ptr`, or gfortran assumes that an `intent(in)` argument keeps its array from changing.
+    ! The array's first byte. This is a Fortran pointer because, with a `c_ptr`, gfortran assumes
+    ! that passing the argument as `intent(in)` leaves the array unchanged.
     integer(c_int8_t), pointer :: first => null()
     integer(c_int32_t) :: type = 0
     integer :: rank = 0
@@ -36,10 +39,12 @@ module halocline
     logical :: is_scalar = .false., is_contiguous = .true., has_origin = .false.
   end type
 
-  ! halocline_array(x [, origin]) points to a contiguous array that is a `target` or a `pointer`.
-  ! `origin` is the number of elements before the domain along i, j and k.
+  ! halocline_array(x [, origin]) makes an argument that points to `x`, which must be contiguous and
+  ! a `target` or a `pointer`. `origin` is the number of elements before the domain along i, j and
+  ! k.
   !
-  ! Each `x` is a pointer, so that the compiler passes no copy, which would be gone by the launch.
+  ! The dummy `x` is a pointer so that the compiler cannot pass a temporary copy, which would be
+  ! freed before the launch.
   interface halocline_array
     module procedure of_bool, of_i8, of_i16, of_i32, of_i64, of_f32, of_f64
   end interface
@@ -142,7 +147,8 @@ contains
     above = int(c_above)
   end function
 
-  ! It stores the points from `begin` up to but not including `end`; by default, all.
+  ! Runs the stencil, storing only the points from `begin` up to but not including `end`. The
+  ! default is the whole domain.
   integer function halocline_launch(stencil, domain, arguments, begin, end, stream) result(status)
     type(halocline_stencil), intent(in) :: stencil
     integer, intent(in) :: domain(3)
@@ -218,7 +224,8 @@ contains
     if (present(end)) c_part(4:6) = end
   end function
 
-  ! An array that is not contiguous gets no shape, for which the library refuses it.
+  ! Converts arguments to the C struct. A non-contiguous array gets a null shape, which makes the
+  ! library reject it.
   function c_arguments(arguments)
     type(halocline_argument), intent(in), target :: arguments(:)
     type(c_argument) :: c_arguments(size(arguments))
@@ -235,7 +242,8 @@ contains
     end do
   end function
 
-  ! It copies its value, which may be an expression. The library refuses one of any other type.
+  ! Makes a scalar argument. The value is copied, so `x` may be an expression. If its type is not
+  ! one of those below, the library rejects the argument.
   type(halocline_argument) function halocline_scalar(x) result(argument)
     class(*), intent(in) :: x
     select type (x)
@@ -283,8 +291,9 @@ contains
     if (present(origin)) argument%origin = origin
   end function
 
-  ! The address of `x`, or null unless it is contiguous. Only in a `bind(c)` function does gfortran 12
-  ! see the gaps in `cells%q`. Strides would not serve that array: it comes with a wrong address.
+  ! The address of `x`, or null if it is not contiguous. This is `bind(c)` because only then does
+  ! gfortran 12 see that a component slice such as `cells%q` has gaps. Passing strides would not
+  ! help, since such a slice also arrives with a wrong address.
   type(c_ptr) function start(x) bind(c, name="")
     type(*), intent(in), target :: x(..)
     start = c_null_ptr

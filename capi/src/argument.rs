@@ -1,4 +1,4 @@
-//! `halocline_argument`, and what it means.
+//! Converts the C API's `halocline_argument` structs to the embedding API's arguments.
 
 use std::{ffi::c_void, slice};
 
@@ -8,12 +8,12 @@ use halocline::{
     ir::Scalar::{self, Bool, F32, F64, I8, I16, I32, I64, Index},
 };
 
-use crate::border::{Failure, Result, required};
+use crate::ffi::{Failure, Result, required};
 
-/// The types, from `HALOCLINE_BOOL` on, which is 1.
+/// The element types, in the order of the header's enum, which starts at `HALOCLINE_BOOL` = 1.
 const TYPES: [Scalar; 7] = [Bool, I8, I16, I32, I64, F32, F64];
 
-/// `halocline_argument`.
+/// The Rust mirror of the header's `halocline_argument`.
 #[repr(C)]
 pub struct RawArgument {
     data: *const c_void,
@@ -24,8 +24,10 @@ pub struct RawArgument {
     origin: *const Point,
 }
 
+/// Converts the caller's arguments, one for each parameter of `signature`.
+///
 /// # Safety
-/// `first` is null, or the first of `count` arguments that are as the header says.
+/// `first` must be null or point to `count` arguments that are valid as the header specifies.
 pub unsafe fn read_all(
     signature: &Signature,
     first: *const RawArgument,
@@ -37,29 +39,33 @@ pub unsafe fn read_all(
             "`{name}` takes {needed} arguments, not {count}"
         )));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by this function's caller.
     let given = required(unsafe { list(first, needed) }, "arguments")?;
     let read = |(raw, parameter): (&RawArgument, &Parameter)| {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         let argument = unsafe { raw.read(parameter) };
         argument.map_err(|complaint| Failure(format!("`{}` {complaint}", parameter.name)))
     };
     given.iter().zip(&signature.parameters).map(read).collect()
 }
 
+/// A C array as a slice, or `None` if it is null and not empty.
+///
 /// # Safety
-/// `first` is null, or the first of `count` that outlive the result.
+/// `first` must be null or point to `count` elements that outlive the result.
 unsafe fn list<'l, T>(first: *const T, count: usize) -> Option<&'l [T]> {
     match count {
         0 => Some(&[]),
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         _ => (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) }),
     }
 }
 
 impl RawArgument {
+    /// Converts this argument for `parameter`. An error is a phrase to follow the parameter's name.
+    ///
     /// # Safety
-    /// Its pointers are as the header says.
+    /// The argument's pointers must be valid as the header specifies.
     unsafe fn read(&self, parameter: &Parameter) -> std::result::Result<Argument, String> {
         let numbered = (1..).zip(TYPES).find(|&(number, _)| number == self.ty);
         let (_, element) = numbered.ok_or_else(|| {
@@ -67,7 +73,7 @@ impl RawArgument {
             format!("has the unknown type {}; the types are {known}", self.ty)
         })?;
         if parameter.field.is_some() {
-            // SAFETY: the caller's promise.
+            // SAFETY: guaranteed by this function's caller.
             return unsafe { self.view(element) }.map(Argument::Array);
         }
         let needed = parameter.element;
@@ -77,11 +83,11 @@ impl RawArgument {
                 "needs a scalar of {needed}, not {given} of rank {rank}"
             ));
         }
-        // SAFETY: it points to a value of its type.
+        // SAFETY: `data` is null or points to a value of type `element`.
         let bytes = unsafe { list(self.data.cast::<u8>(), element.bytes()) };
         let bytes = bytes.ok_or("is a null pointer")?.iter();
         let bits = bytes.rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        // Fortran compilers differ on the bits of `.true.`.
+        // Normalise booleans to 0 or 1: Fortran compilers differ on the bits of `.true.`.
         Ok(Argument::Scalar(if element == Bool {
             bits.min(1)
         } else {
@@ -89,6 +95,8 @@ impl RawArgument {
         }))
     }
 
+    /// Converts an array argument, with dense column-major strides if it gives none.
+    ///
     /// # Safety
     /// As for [`Self::read`].
     unsafe fn view(&self, element: Scalar) -> std::result::Result<View, String> {
@@ -97,7 +105,7 @@ impl RawArgument {
             .filter(|&rank| rank <= MAX_RANK);
         let rank =
             rank.ok_or_else(|| format!("has {} dimensions, not 0 to {MAX_RANK}", self.rank))?;
-        // SAFETY: each is null, or has as many numbers as the header says.
+        // SAFETY: each pointer is null or points to as many numbers as the header specifies.
         let (shape, strides, origin) = unsafe {
             let origin = self.origin.as_ref().copied();
             (list(self.shape, rank), list(self.strides, rank), origin)

@@ -1,9 +1,10 @@
-//! `libhalocline.so`. `include/halocline.h` describes each function, and what its caller promises.
+//! The functions that `libhalocline.so` exports. `include/halocline.h` documents each one, with its
+//! safety requirements.
 
 #![allow(clippy::missing_safety_doc)]
 
 mod argument;
-mod border;
+mod ffi;
 mod stencil;
 
 use std::{
@@ -18,11 +19,11 @@ use halocline::{
 
 use self::{
     argument::RawArgument,
-    border::{Result, guard, required, text},
+    ffi::{Result, guard, required, text},
     stencil::Stencil,
 };
 
-/// `halocline_part`.
+/// The header's `halocline_part`: a subdomain as `[begin, end]`.
 type Part = [Point; 2];
 
 /// The header's `HALOCLINE_ABI_VERSION`.
@@ -78,7 +79,7 @@ fn create(
     })
 }
 
-/// Tells a field's halo.
+/// Gets a field's halo widths below and above the domain.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn halocline_halo(
     stencil: Option<&Stencil>,
@@ -88,18 +89,18 @@ pub unsafe extern "C" fn halocline_halo(
     above: *mut Point,
 ) -> c_int {
     guard(|| {
-        // SAFETY: it is a C string, or null.
+        // SAFETY: `field` is a C string, or null.
         let field = required(unsafe { text(field) }, "field")?;
         let halo = required(stencil, "stencil")?.halo(*required(domain, "domain")?, &field)?;
         for (side, name, widths) in [(below, "below", halo[0]), (above, "above", halo[1])] {
-            // SAFETY: it has room for three numbers, or is null.
+            // SAFETY: `side` points to three integers, or is null.
             *required(unsafe { side.as_mut() }, name)? = widths;
         }
         Ok(())
     })
 }
 
-/// Runs a program, on all of a domain or on a part.
+/// Runs a program on the whole domain, or on the subdomain `part`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn halocline_launch(
     stencil: Option<&Stencil>,
@@ -111,16 +112,17 @@ pub unsafe extern "C" fn halocline_launch(
 ) -> c_int {
     guard(|| {
         let (stencil, domain) = (required(stencil, "stencil")?, *required(domain, "domain")?);
-        // SAFETY: there are `count` of them.
+        // SAFETY: the header requires `arguments` to point to `count` valid arguments.
         let arguments = unsafe { argument::read_all(stencil.signature(), arguments, count) }?;
         stencil.on_part(domain, part.map(bounds), |program| {
-            // SAFETY: the arrays are the target's, and nothing else uses them meanwhile.
+            // SAFETY: the caller guarantees that the arrays are in the target's memory, and that
+            // nothing else uses them meanwhile.
             unsafe { program.call(stencil.place(stream as usize), Some(domain), &arguments) }
         })
     })
 }
 
-/// Does all that a launch does but run.
+/// Checks the arguments and compiles as a launch would, without running anything.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn halocline_compile(
     stencil: Option<&Stencil>,
@@ -131,7 +133,7 @@ pub unsafe extern "C" fn halocline_compile(
 ) -> c_int {
     guard(|| {
         let (stencil, domain) = (required(stencil, "stencil")?, *required(domain, "domain")?);
-        // SAFETY: there are `count` of them.
+        // SAFETY: the header requires `arguments` to point to `count` valid arguments.
         let arguments = unsafe { argument::read_all(stencil.signature(), arguments, count) }?;
         stencil.on_part(domain, part.map(bounds), |program| {
             let prepared = program.prepare(stencil.place(0), Some(domain), &arguments);
@@ -140,7 +142,7 @@ pub unsafe extern "C" fn halocline_compile(
     })
 }
 
-/// Tells what the compiler makes of a launch.
+/// Gets the report of `halocline explain` for a launch with these arguments.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn halocline_explain(
     stencil: Option<&Stencil>,
@@ -151,9 +153,9 @@ pub unsafe extern "C" fn halocline_explain(
 ) -> c_int {
     guard(|| {
         let (stencil, domain) = (required(stencil, "stencil")?, *required(domain, "domain")?);
-        // SAFETY: there are `count` of them.
+        // SAFETY: the header requires `arguments` to point to `count` valid arguments.
         let arguments = unsafe { argument::read_all(stencil.signature(), arguments, count) }?;
-        *required(text, "text")? = border::lend(&stencil.explain(domain, &arguments)?);
+        *required(text, "text")? = ffi::lend(&stencil.explain(domain, &arguments)?);
         Ok(())
     })
 }
@@ -174,5 +176,5 @@ pub unsafe extern "C" fn halocline_free(stencil: Option<Box<Stencil>>) {
 /// The message of this thread's last failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn halocline_error() -> *const c_char {
-    border::last_error()
+    ffi::last_error()
 }

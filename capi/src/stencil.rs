@@ -1,4 +1,5 @@
-//! `halocline_stencil`: a program, its target, and a copy for each part that it is launched on.
+//! The object behind a `halocline_stencil` handle: a program, its target, and a specialised copy
+//! for each subdomain that it is launched on.
 
 use std::{
     collections::HashMap,
@@ -14,18 +15,18 @@ use halocline::{
     ir::Scalar,
 };
 
-use crate::border::{Failure, Result};
+use crate::ffi::{Failure, Result};
 
-/// `halocline_stencil`.
+/// A program opened through the C API, where it is the opaque type `halocline_stencil`.
 pub struct Stencil {
     target: Target,
     options: Options,
     whole: embed::Stencil,
-    /// By domain and part.
+    /// The programs restricted to a subdomain, cached by domain and subdomain.
     parts: Mutex<HashMap<(Point, Bounds), Arc<embed::Stencil>>>,
 }
 
-/// The text of the options. They mean what they mean on the command line.
+/// The flags in the `options` string. They mean the same as on the command line.
 #[derive(Parser)]
 #[command(name = "options", no_binary_name = true, disable_help_flag = true)]
 struct Flags {
@@ -95,7 +96,7 @@ impl Stencil {
         }
     }
 
-    /// The points of a field below the domain, and those above it.
+    /// The halo widths of the field `name` along i, j and k, as `[below, above]`.
     pub fn halo(&self, domain: Point, name: &str) -> Result<[Point; 2]> {
         let outline = self.whole.outline(Some(domain));
         let signature = outline.map_err(within(self.whole.source()))?.signature;
@@ -119,7 +120,8 @@ impl Stencil {
         text.map_err(within(self.whole.source()))
     }
 
-    /// Does `work` with the program that stores only `part` of `domain`, unless that has no point.
+    /// Calls `work` with the program restricted to the subdomain `part`, which defaults to the
+    /// whole domain. Does nothing if the subdomain is empty.
     pub fn on_part(
         &self,
         domain: Point,
@@ -158,7 +160,7 @@ impl Stencil {
     }
 }
 
-/// Turns errors into failures that show their place in `source`.
+/// Returns a function that renders an error with its location in `source`.
 fn within(source: &Source) -> impl Fn(embed::Error) -> Failure {
     |error| without_title(&source.render(&error.diagnostic))
 }

@@ -8,7 +8,7 @@ use crate::{
     os::host::require_host_memory,
 };
 
-/// The least of an array that is worth a thread's time to copy or to compare.
+/// The smallest chunk of an array, in bytes, that is worth giving to a thread to copy or compare.
 pub const SHARE_BYTES: usize = 1 << 20;
 
 /// A dense array in Fortran order, so that i has unit stride. A scalar has no dimensions.
@@ -16,11 +16,11 @@ pub const SHARE_BYTES: usize = 1 << 20;
 pub struct Array {
     element: Scalar,
     shape: Vec<usize>,
-    /// Words, not bytes, so that every element type is aligned.
+    /// The storage, in 64-bit words so that it is aligned for every element type.
     words: Vec<u64>,
 }
 
-/// On all cores, since one alone takes seconds to touch the new pages of a large case.
+/// Clones in parallel, since one core takes seconds to fault in the pages of a large array.
 impl Clone for Array {
     fn clone(&self) -> Self {
         let words = self.words.par_iter().with_min_len(SHARE_BYTES / 8);
@@ -33,7 +33,7 @@ impl Clone for Array {
 }
 
 impl Array {
-    /// An array of zeros. It is refused if memory cannot hold it.
+    /// Allocates an array of zeros, or fails if there is not enough memory.
     pub fn zeros(element: Scalar, shape: &[usize]) -> Result<Self> {
         let bytes = Self::size(element, shape);
         require_host_memory(bytes)?;
@@ -52,7 +52,7 @@ impl Array {
         })
     }
 
-    /// A copy, which unlike a clone is refused if memory cannot hold it.
+    /// Clones the array, or fails if there is not enough memory.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self::zeros(self.element, &self.shape)?;
         let pairs = (copy.bytes_mut().par_chunks_mut(SHARE_BYTES))
@@ -61,43 +61,43 @@ impl Array {
         Ok(copy)
     }
 
-    /// The bytes of such an array.
+    /// The size in bytes of an array with this element type and shape.
     pub fn size(element: Scalar, shape: &[usize]) -> u128 {
         let sizes = shape.iter().map(|&size| size as u128);
         sizes.fold(element.bytes() as u128, u128::saturating_mul)
     }
 
-    /// The type of its elements.
+    /// The element type.
     pub fn element(&self) -> Scalar {
         self.element
     }
 
-    /// Its size along each dimension: `[i, j, k]`, then the data dimensions.
+    /// The size of each dimension: the grid axes in the order i, j, k, then the data dimensions.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The number of its elements.
+    /// The number of elements.
     pub fn count(&self) -> usize {
         self.shape.iter().product()
     }
 
-    /// Its elements, in the host's byte order.
+    /// The elements as bytes, in the host's byte order.
     pub fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.count() * self.element.bytes()]
     }
 
-    /// Its elements, as a Rust type of their width.
+    /// The elements as a slice of `T`, which must be as wide as the element type.
     pub fn elements<T: bytemuck::Pod>(&self) -> &[T] {
         bytemuck::cast_slice(self.bytes())
     }
 
-    /// A scalar as a kernel is passed it: in the low bits of a word.
+    /// The value of a scalar as a kernel argument: in the low bits of a 64-bit word.
     pub fn word(&self) -> u64 {
         u64::from_le(self.words[0])
     }
 
-    /// Its elements, to be changed.
+    /// The elements as mutable bytes, in the host's byte order.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let length = self.count() * self.element.bytes();
         &mut bytemuck::cast_slice_mut(&mut self.words)[..length]

@@ -1,8 +1,8 @@
-//! Errors that name a place in the source and a cause.
+//! Diagnostics: error messages with an optional source location and notes.
 
 use std::{any::Any, fmt};
 
-/// The result of anything that can refuse its input.
+/// The result of an operation that can fail with a [`Diagnostic`].
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 
 /// A position in the program's source. Lines and columns count from 1, columns in bytes.
@@ -14,25 +14,25 @@ pub struct Place {
     pub column: usize,
 }
 
-/// Why an input was refused.
+/// An error to report to the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diagnostic {
     /// The cause, in one sentence.
     pub message: String,
-    /// Where the cause lies, if in the source.
+    /// The source location of the error, if it has one.
     pub place: Option<Place>,
-    /// Further remarks, some with places of their own.
+    /// Further notes, each with an optional source location.
     pub notes: Vec<(String, Option<Place>)>,
 }
 
 impl Diagnostic {
-    /// An error that has no place in the source.
+    /// An error with no source location.
     pub fn new(message: impl Into<String>) -> Self {
         Self::at(None, message)
     }
 
-    /// An error at a place.
+    /// An error at a source location.
     pub fn at(place: impl Into<Option<Place>>, message: impl Into<String>) -> Self {
         Self {
             message: message.into(),
@@ -41,13 +41,13 @@ impl Diagnostic {
         }
     }
 
-    /// Adds a remark, such as the way out.
+    /// Adds a note, such as how to fix the error.
     #[must_use]
     pub fn note(self, message: impl Into<String>) -> Self {
         self.note_at(None, message)
     }
 
-    /// Adds a remark on another place.
+    /// Adds a note that points to another source location.
     #[must_use]
     pub fn note_at(mut self, place: impl Into<Option<Place>>, message: impl Into<String>) -> Self {
         self.notes.push((message.into(), place.into()));
@@ -69,7 +69,8 @@ impl fmt::Display for Diagnostic {
 
 impl std::error::Error for Diagnostic {}
 
-/// Adds the nearest of the known names to an error, if one is near enough to be a slip.
+/// Adds a "did you mean" note to `error`, if one of the `known` names is close enough to `name`, by
+/// edit distance, to suggest a typo.
 pub fn suggest<'s>(
     error: Diagnostic,
     name: &str,
@@ -88,14 +89,14 @@ pub fn suggest<'s>(
     }
 }
 
-/// The error for a panic that was caught.
+/// Converts the payload of a caught panic to an internal error.
 pub fn panicked(panic: &dyn Any) -> Diagnostic {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied());
     internal_error(text.unwrap_or("a panic"))
 }
 
-/// The error for a fault of our own.
+/// An internal compiler error, with a note that asks the user to report the bug.
 pub fn internal_error(cause: &str) -> Diagnostic {
     Diagnostic::new(format!(
         "internal error: {}",

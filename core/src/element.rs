@@ -1,4 +1,4 @@
-//! The types of numbers.
+//! The element types of fields and scalars.
 
 use std::fmt;
 
@@ -28,7 +28,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// Its name in MLIR.
+    /// The type's name in MLIR.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bool => "i1",
@@ -42,7 +42,8 @@ impl Scalar {
         }
     }
 
-    /// Its name in the `.stencil` language, and in what is said about a user's data.
+    /// The type's name in the `.stencil` language and in messages about a user's data. It is the
+    /// MLIR name, except that `i1` is `bool`.
     pub fn plain_name(self) -> &'static str {
         match self {
             Self::Bool => "bool",
@@ -50,7 +51,7 @@ impl Scalar {
         }
     }
 
-    /// The bits of a value.
+    /// The width of a value in bits, which is 1 for `Bool`.
     pub fn bits(self) -> u32 {
         match self {
             Self::Bool => 1,
@@ -61,12 +62,12 @@ impl Scalar {
         }
     }
 
-    /// The bytes of an element in memory.
+    /// The size of an element in memory, in bytes.
     pub fn bytes(self) -> usize {
         self.bits().div_ceil(8) as usize
     }
 
-    /// Whether it is `f32` or `f64`.
+    /// Whether the type is `f32` or `f64`.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }

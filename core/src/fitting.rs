@@ -5,14 +5,15 @@ use crate::geometry::Point;
 /// The most times that a program is rebuilt in search of its domain.
 const MAX_ITERATIONS: usize = 4;
 
-/// Iterates to a domain that, with the program's halos on that domain, fills the arrays.
+/// Finds, by fixed-point iteration, the domain that fills the arrays once the halos are added.
 ///
-/// One subtraction of halos from sizes is not enough, since halos can depend on the domain, as
-/// that of `u[k = 40]` does. `program` is built for `domain`, the first guess. `largest` gives the
-/// domain that the arrays leave within a program's halos, and `build` the program for a new domain.
+/// Subtracting the halos from the array sizes once is not enough, since a halo can depend on the
+/// domain size, as with the absolute index in `u[k = 40]`. `domain` is the first guess, and
+/// `program` is built for it. `largest` returns the largest domain that fits the arrays given a
+/// program's halos, and `build` rebuilds the program for a new domain.
 ///
-/// Returns the last domain with its program. If the search did not converge, the arrays do not fit
-/// that program, which the caller's own check of them reports.
+/// Returns the last domain with its program. If the iteration did not converge, the arrays do not
+/// fit that program, and the caller's own check of the arrays reports the error.
 pub fn fit_domain<P, E>(
     mut domain: Point,
     mut program: P,

@@ -7,7 +7,8 @@ use std::{array, fmt, ops::Range, str::FromStr};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
-/// The most points along one axis, so that coordinates fit in 32 bits, halo included.
+/// The maximum number of points along one axis, chosen so that coordinates fit in 32 bits, halo
+/// included.
 pub const MAX_EXTENT: i64 = 1 << 30;
 
 /// A position or an offset, as `[i, j, k]`.
@@ -16,7 +17,8 @@ pub type Point = [i64; 3];
 /// The names of the axes.
 pub const AXIS_NAMES: [char; 3] = ['i', 'j', 'k'];
 
-/// Beyond every coordinate of a program, yet safe to add offsets to.
+/// A stand-in for infinity: larger than any coordinate in a program, yet small enough that adding
+/// offsets cannot overflow.
 pub const FAR: i64 = 1 << 40;
 
 /// The sum of two points.
@@ -24,7 +26,7 @@ pub fn add(a: Point, b: Point) -> Point {
     array::from_fn(|axis| a[axis] + b[axis])
 }
 
-/// The offset of `distance` along one axis.
+/// The offset of `distance` points along one axis. For example, `step(1, -2)` is `[0, -2, 0]`.
 pub fn step(axis: usize, distance: i64) -> Point {
     array::from_fn(|other| if other == axis { distance } else { 0 })
 }
@@ -42,22 +44,22 @@ impl Axes {
         (0..rank).collect()
     }
 
-    /// Whether `axis` is one of them.
+    /// Whether the set contains `axis` (0 for i, 1 for j, 2 for k).
     pub fn contains(self, axis: usize) -> bool {
         axis < 3 && self.0 >> axis & 1 == 1
     }
 
-    /// Whether all of `other` are among them.
+    /// Whether `other` is a subset of these axes.
     pub fn includes(self, other: Self) -> bool {
         other.0 & !self.0 == 0
     }
 
-    /// How many there are.
+    /// The number of axes in the set.
     pub fn rank(self) -> usize {
         self.0.count_ones() as usize
     }
 
-    /// Their numbers, rising.
+    /// The axis numbers in ascending order.
     pub fn iter(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
         (0..3).filter(move |&axis| self.contains(axis))
     }
@@ -101,8 +103,8 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The points that it has below a domain along `axis`, and those above. A number is negative where it
-    /// stops short of the domain's edge.
+    /// The box's halo widths around `domain` along `axis`, as `[below, above]`. A width is negative
+    /// if the box stops short of that edge of the domain.
     pub fn halo(self, domain: Point, axis: usize) -> [i64; 2] {
         [-self.lo[axis], self.hi[axis] - domain[axis]]
     }
@@ -110,7 +112,7 @@ impl Bounds {
     /// The box that holds every point of every program.
     pub const EVERYWHERE: Self = Self::new([-FAR; 3], [FAR; 3]);
 
-    /// The box from `lo` up to, but without, `hi`.
+    /// The box from `lo` (inclusive) to `hi` (exclusive).
     pub const fn new(lo: Point, hi: Point) -> Self {
         Self { lo, hi }
     }
@@ -120,7 +122,7 @@ impl Bounds {
         Self::new(axes.spread(lower, 0), axes.spread(upper, 1))
     }
 
-    /// Its coordinates along one axis.
+    /// The box's range of coordinates along one axis.
     pub fn range(self, axis: usize) -> Range<i64> {
         self.lo[axis]..self.hi[axis]
     }
@@ -130,27 +132,27 @@ impl Bounds {
         array::from_fn(|axis| (self.hi[axis] - self.lo[axis]).max(0))
     }
 
-    /// The number of points, or `i64::MAX` if there are more.
+    /// The number of points, saturating at `i64::MAX`.
     pub fn volume(self) -> i64 {
         self.size().into_iter().fold(1, i64::saturating_mul)
     }
 
-    /// Whether it has no points.
+    /// Whether the box has no points.
     pub fn is_empty(self) -> bool {
         self.size().contains(&0)
     }
 
-    /// Whether every point of `other` lies in it.
+    /// Whether this box contains every point of `other`.
     pub fn includes(self, other: Self) -> bool {
         other.is_empty() || self.intersection(other) == Some(other)
     }
 
-    /// Its points, with k changing fastest.
+    /// Iterates over the box's points, with k varying fastest.
     pub fn points(self) -> impl Iterator<Item = Point> {
         iproduct!(self.range(0), self.range(1), self.range(2)).map(Point::from)
     }
 
-    /// The box with another range along one axis.
+    /// A copy of the box with its range along `axis` replaced.
     #[must_use]
     pub fn with_range(mut self, axis: usize, range: Range<i64>) -> Self {
         (self.lo[axis], self.hi[axis]) = (range.start, range.end);
@@ -163,7 +165,8 @@ impl Bounds {
         Self::new(add(self.lo, offset), add(self.hi, offset))
     }
 
-    /// Its ranges along `from`, laid along `to`.
+    /// Moves the box's range along the n-th axis of `from` to the n-th axis of `to`. The other axes
+    /// get `0..1`, so `projected(axes, axes)` projects the box onto `axes`.
     #[must_use]
     pub fn projected(self, from: Axes, to: Axes) -> Self {
         let lay = |laid: Self, (from, to)| laid.with_range(to, self.range(from));
@@ -171,7 +174,7 @@ impl Bounds {
         pairs.fold(Self::new([0; 3], [1; 3]), lay)
     }
 
-    /// The smallest box around both.
+    /// The bounding box of both boxes.
     #[must_use]
     pub fn hull(self, other: Self) -> Self {
         Self::new(
@@ -180,7 +183,7 @@ impl Bounds {
         )
     }
 
-    /// The points in both, if there are any.
+    /// The intersection of two boxes, or `None` if it is empty.
     pub fn intersection(self, other: Self) -> Option<Self> {
         let common = Self::new(
             array::from_fn(|axis| self.lo[axis].max(other.lo[axis])),
@@ -196,7 +199,7 @@ impl Bounds {
             .join(", ")
     }
 
-    /// Disjoint boxes that cover the points outside `hole`.
+    /// Subtracts `hole` from this box, and returns the rest as disjoint boxes.
     fn without(self, hole: Self) -> Vec<Self> {
         let Some(hole) = self.intersection(hole) else {
             return vec![self];
@@ -211,7 +214,7 @@ impl Bounds {
         slabs
     }
 
-    /// The union, if that is a box.
+    /// The union of two boxes, if that is itself a box.
     fn joined(self, other: Self) -> Option<Self> {
         let mut differing = (0..3).filter(|&axis| self.range(axis) != other.range(axis));
         let axis = differing.next().unwrap_or(0);
@@ -220,7 +223,7 @@ impl Bounds {
     }
 }
 
-/// As the option of a pass: `-1..65,0..64,0..1`.
+/// Writes the box in the syntax of a pass option: `-1..65,0..64,0..1`.
 impl fmt::Display for Bounds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", (0..3).map(|axis| self.range(axis)).format(","))
@@ -242,17 +245,17 @@ impl FromStr for Bounds {
     }
 }
 
-/// Any set of points, as disjoint boxes.
+/// An arbitrary set of grid points, stored as disjoint boxes.
 #[derive(Clone, Debug, Default)]
 pub struct Region(Vec<Bounds>);
 
 impl Region {
-    /// Its boxes, none of them empty.
+    /// The region's disjoint boxes, none of which is empty.
     pub fn boxes(&self) -> impl Iterator<Item = Bounds> + '_ {
         self.0.iter().copied()
     }
 
-    /// Whether it has no points.
+    /// Whether the region has no points.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -264,7 +267,7 @@ impl Region {
             .fold(0, i64::saturating_add)
     }
 
-    /// The smallest box around it.
+    /// The region's bounding box, or `None` if it is empty.
     pub fn hull(&self) -> Option<Bounds> {
         self.boxes().reduce(Bounds::hull)
     }
@@ -288,20 +291,20 @@ impl Region {
         }
     }
 
-    /// The points in either.
+    /// The union of two regions.
     #[must_use]
     pub fn union(&self, other: &Self) -> Self {
         self.boxes().chain(other.boxes()).collect()
     }
 
-    /// The points in both.
+    /// The intersection of two regions.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         let pairs = iproduct!(&self.0, &other.0);
         Self(pairs.filter_map(|(a, &b)| a.intersection(b)).collect())
     }
 
-    /// The points that are not in `other`.
+    /// The set difference: this region's points that are not in `other`.
     #[must_use]
     pub fn without(&self, other: &Self) -> Self {
         let mut rest = self.clone();
@@ -309,10 +312,11 @@ impl Region {
         rest
     }
 
-    /// The same points in few boxes, with rows along i as long as can be.
+    /// An equal region made of few boxes, each as long along i as possible.
     #[must_use]
     pub fn coalesced(&self) -> Self {
-        /// Slices along `axis` and those before it, and joins the slices that are alike.
+        /// Cuts the boxes into slabs along `axis`, recurses on the lower axes, and merges adjacent
+        /// slabs that have the same cross-section.
         fn slice(boxes: Vec<Bounds>, axis: usize) -> Vec<Bounds> {
             let cuts = boxes.iter().flat_map(|each| [each.lo[axis], each.hi[axis]]);
             let mut runs: Vec<(Range<i64>, Vec<Bounds>)> = Vec::new();
@@ -338,7 +342,7 @@ impl Region {
         }
     }
 
-    /// The union of the images of its boxes.
+    /// Applies `image` to each of the region's boxes, and returns the union of the results.
     #[must_use]
     pub fn map(&self, image: impl FnMut(Bounds) -> Bounds) -> Self {
         self.boxes().map(image).collect()

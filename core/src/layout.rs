@@ -4,33 +4,35 @@ use serde::{Deserialize, Serialize};
 
 use crate::element::Scalar;
 
-/// The bytes of the widest load of one thread.
+/// The size in bytes of the widest vector load of one GPU thread.
 pub const VECTOR_BYTES: usize = 16;
 
 /// A memref of static shape and layout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Memref {
-    /// The type of its elements.
+    /// The element type.
     pub element: Scalar,
     /// The size of each dimension.
     pub sizes: Vec<i64>,
-    /// The distance, in elements, between neighbours in each dimension.
+    /// The stride of each dimension, in elements.
     pub strides: Vec<i64>,
-    /// The position of the first element.
+    /// The offset of the first element from the start of the allocation, in elements.
     pub offset: i64,
 }
 
-/// Where the elements of a caller's array lie.
+/// The memory layout of a caller's array, on which kernels are specialised.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct ArrayLayout {
-    /// The elements between neighbours along each of its axes, and then along each data dimension.
+    /// The stride in elements of each grid axis, followed by those of the data dimensions.
     pub strides: Vec<i64>,
-    /// The address of the point (0, 0, 0) modulo 16 bytes. Without it, only elements are aligned.
+    /// The address of the point (0, 0, 0) modulo 16 bytes, which lets kernels use aligned vector
+    /// accesses. If `None`, the array is assumed to be aligned only to its element size.
     pub phase: Option<usize>,
 }
 
 impl Memref {
-    /// The elements from the start of its allocation to just past its last one.
+    /// The number of elements from the start of the allocation to just past the memref's last
+    /// element, padding included.
     pub fn span(&self) -> i64 {
         let dimensions = self.sizes.iter().zip(&self.strides);
         let last: i64 = dimensions
@@ -41,7 +43,7 @@ impl Memref {
 }
 
 impl ArrayLayout {
-    /// The bytes to which the pointer that a kernel is passed for it is aligned.
+    /// The alignment, in bytes, of the pointer that a kernel receives for this array.
     pub fn alignment(&self, element: Scalar) -> usize {
         self.phase.map_or(element.bytes(), |_| VECTOR_BYTES)
     }

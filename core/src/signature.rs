@@ -1,4 +1,4 @@
-//! What a program takes and gives.
+//! Program signatures: the parameters, their shapes, and how the program accesses them.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,48 +7,48 @@ use crate::{
     geometry::{Axes, Bounds, Point},
 };
 
-/// The bounds of an argument that no cast gives any, and that therefore nothing uses.
+/// The placeholder bounds of an unused field argument, one that no cast in the IR gives bounds to.
 pub const UNUSED_FIELD: Bounds = Bounds::new([0; 3], [1; 3]);
 
 /// The interface of a program.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
-    /// The name of its function.
+    /// The name of the program's function.
     pub name: String,
     /// The number of points along i, j and k.
     pub domain: Point,
-    /// Its arguments, in order.
+    /// The parameters, in order.
     pub parameters: Vec<Parameter>,
 }
 
 /// One argument of a program.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parameter {
-    /// Its name in a case folder.
+    /// The parameter's name, which also names its file in a case folder (a folder of input data).
     pub name: String,
     /// The type of the scalar, or of the field's elements.
     pub element: Scalar,
-    /// What kind of field it is; a scalar has none.
+    /// The shape and use of the field, or `None` for a scalar.
     pub field: Option<FieldParameter>,
 }
 
-/// The shape and the use of a field that is an argument.
+/// The shape of a field parameter, and how the program accesses it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldParameter {
-    /// The axes along which it varies.
+    /// The grid axes along which the field varies.
     pub axes: Axes,
-    /// Its points, halo included.
+    /// The field's points, halo included.
     pub bounds: Bounds,
-    /// The sizes of its data dimensions.
+    /// The sizes of the field's data dimensions: non-spatial ones, such as a tracer index.
     pub data: Vec<i64>,
-    /// Whether some result depends on what it holds at the start.
+    /// Whether some result depends on the field's initial contents.
     pub read: bool,
-    /// Whether the program stores to it.
+    /// Whether the program stores to the field.
     pub written: bool,
 }
 
 impl FieldParameter {
-    /// For each of its axes, that axis and the halo that its bounds give it there.
+    /// Each of the field's axes, with its halo widths `[below, above]` around `domain`.
     pub fn halo(&self, domain: Point) -> impl Iterator<Item = (usize, [i64; 2])> {
         self.axes
             .iter()
@@ -56,17 +56,20 @@ impl FieldParameter {
     }
 }
 
-/// What the values that a program stores to a field depend on.
+/// The dependency footprint of one output field: where it is stored, and which inputs the stored
+/// values depend on.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    /// The number of each parameter that a point depends on, and the box of the offsets at which it does.
+    /// The index of each parameter that the output depends on, with the bounding box of the offsets
+    /// at which that parameter is read.
     pub reads: Vec<(usize, Bounds)>,
-    /// The points that are stored to.
+    /// The bounding box of the points that are stored to, if there are any.
     pub stored: Option<Bounds>,
 }
 
 impl Parameter {
-    /// The shape of its array: the sizes along its axes, then its data dimensions.
+    /// The shape of the parameter's array: the sizes along its axes, then its data dimensions. It
+    /// is empty for a scalar.
     pub fn shape(&self) -> Vec<usize> {
         let sizes = |field: &FieldParameter| {
             [field.axes.pick(field.bounds.size()), field.data.clone()].concat()
@@ -79,17 +82,20 @@ impl Parameter {
     }
 }
 
-/// What a program needs of a caller's arrays on one domain.
+/// What a program requires of a caller's arrays on one domain: their types, and the region of each
+/// that it accesses.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outline {
-    /// Its parameters, with the bounds that arrays have in a case folder.
+    /// The program's parameters, with the default bounds, which the arrays in a case folder have.
     pub signature: Signature,
-    /// For each field in use, the box around all that is read or written of it.
+    /// For each parameter, the bounding box of the points that are read or written. It is `None`
+    /// for a scalar or an unused field.
     pub touched: Vec<Option<Bounds>>,
 }
 
 impl Outline {
-    /// The halo that a field in use needs along i, j and k, as [`Bounds::halo`] counts it.
+    /// The halo widths `[below, above]` that a field's accesses need along i, j and k, or `None`
+    /// for a scalar or an unused field. A width can be negative, as in [`Bounds::halo`].
     pub fn halo(&self, parameter: usize) -> Option<[[i64; 2]; 3]> {
         let touched = self.touched[parameter]?;
         let axes = self.signature.parameters[parameter].field.as_ref()?.axes;

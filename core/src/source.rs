@@ -12,10 +12,10 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use crate::diagnostic::{Diagnostic, Place, Result};
 
-/// The size of a file of text.
+/// The maximum size of a text input file, in MiB.
 const MAX_MEBIBYTES: u64 = 64;
 
-/// The text of a program, and the name by which messages call it.
+/// The text of a program, with the file name to show in diagnostics.
 #[derive(Clone, Debug)]
 pub struct Source {
     #[doc(hidden)]
@@ -25,8 +25,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// A program given as text. If `name` ends in neither `.mlir` nor `.stencil`, the text tells
-    /// which it is.
+    /// A program given as text. If `name` ends in neither `.mlir` nor `.stencil`, the language is
+    /// detected from the text.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         Self {
@@ -49,11 +49,11 @@ impl Source {
         if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             return Err(Diagnostic::new(format!("{name} is in UTF-16")).note("save it as UTF-8"));
         }
-        // Only comments may hold more than ASCII, so their encoding does not matter.
+        // Non-ASCII text is legal only in comments, so replacing invalid UTF-8 is harmless.
         Ok(Self::new(name, &String::from_utf8_lossy(&bytes)))
     }
 
-    /// An error as the command line shows it: with file, line, column and the source line.
+    /// Renders an error as the command line shows it: with file, line, column and the source line.
     pub fn render(&self, error: &Diagnostic) -> String {
         let snippet = |place: Option<Place>| {
             let span = self.span(place?)?;
@@ -71,7 +71,7 @@ impl Source {
         Renderer::plain().render(&groups)
     }
 
-    /// The bytes of the word at `place`.
+    /// The byte range of the token at `place`, which a diagnostic underlines.
     fn span(&self, place: Place) -> Option<Range<usize>> {
         let mut lines = self.text.split('\n');
         let before = lines.by_ref().take(place.line.checked_sub(1)?);
@@ -85,7 +85,8 @@ impl Source {
     }
 }
 
-/// All of a file of text, unless it is too large or has no end.
+/// Reads a text file to its end. Fails beyond the size limit, which also stops endless input such
+/// as `/dev/zero`.
 pub fn read_text(file: impl Read) -> io::Result<Vec<u8>> {
     let (mut bytes, most) = (Vec::new(), MAX_MEBIBYTES << 20);
     match file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {

@@ -1,21 +1,21 @@
-//! Which points of a field go with a subdomain, for ranks and for launches on a part of the domain.
+//! Assigns a field's points to subdomains, for MPI ranks and for launches on a subdomain.
 
 use crate::geometry::{Axes, Bounds, Point};
 
 /// One of several boxes that tile a domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subdomain {
-    /// Its points.
+    /// The subdomain's points.
     pub bounds: Bounds,
     /// The number of points of the whole domain along i, j and k.
     pub domain: Point,
 }
 
 impl Subdomain {
-    /// The part of `points`, of a field on `axes`, that goes with this subdomain.
+    /// The part of `points` that this subdomain owns, for a field on `axes`.
     ///
-    /// A subdomain at an edge of the domain also gets the halo beyond that edge. Subdomains that
-    /// differ only along an axis that the field lacks all get the same points.
+    /// A subdomain at an edge of the domain also owns the halo beyond that edge. Subdomains that
+    /// differ only along an axis that the field lacks all own the same points.
     pub fn owned(self, points: Bounds, axes: Axes) -> Option<Bounds> {
         let mut owned = Bounds::EVERYWHERE;
         for axis in axes.iter() {
@@ -36,8 +36,8 @@ impl Subdomain {
     }
 }
 
-/// Whether a field with these bounds gets a periodic halo along an axis that wraps. A field that has
-/// a halo of its own along the axis does not.
+/// Whether the runtime supplies a periodic halo for a field with these bounds, given that `axis` is
+/// periodic. It does if the field spans exactly the domain, and so has no halo of its own.
 pub fn has_periodic_halo(field: Bounds, domain: Point, axis: usize) -> bool {
     field.range(axis) == (0..domain[axis])
 }

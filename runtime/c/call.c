@@ -1,4 +1,4 @@
-// Checks the arguments of a call, and hands it to its target.
+// Checks the arguments of a call to a stencil, and dispatches it to the CPU or CUDA target.
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -23,7 +23,8 @@ ONE_COPY enum status fail(const struct stencil *stencil, const char *format, ...
     return FAILED;
 }
 
-// Kernels take it that nothing else changes what they read.
+// Fails if the output `written` overlaps another field, since kernels assume that they do not
+// alias.
 static enum status check_overlaps(const struct stencil *stencil, const uint64_t *words,
                                   uint64_t written) {
     const struct parameter *all = stencil->parameters;
@@ -54,8 +55,8 @@ ONE_COPY enum status run(const struct stencil *stencil, const uint64_t *words, v
     struct call call = {stencil, 0, words, stream};
     while (address_bits & (stencil->plans[call.plan]->alignment - 1)) call.plan++;
 
-    // The caller's flush-to-zero would change results, and its traps would fire on values that
-    // kernels compute and discard, or in the driver.
+    // Switch to the default IEEE 754 mode. The caller's flush-to-zero would change results, and its
+    // traps would fire in the CUDA driver, or on values that kernels compute and discard.
     float_mode callers = swap_float_mode(IEEE_MODE);
     enum status status = stencil->target->run(&call);
     swap_float_mode(callers);
@@ -67,7 +68,8 @@ ONE_COPY enum status release(const struct stencil *const *stencils, uint64_t cou
     return DONE;
 }
 
-// A rank is at most 15, so the text has room.
+// Formats a shape as comma-separated numbers. An array has at most 15 dimensions, so `text` fits
+// it.
 static const char *list(char text[LIST_BYTES], const int64_t *numbers, uint64_t count) {
     char *end = text;
     for (uint64_t n = 0; n < count; n++) end += sprintf(end, "%s%" PRId64, n ? ", " : "", numbers[n]);
@@ -87,14 +89,16 @@ ONE_COPY enum status check_array(const struct stencil *stencil, int position, co
     return DONE;
 }
 
-// After two pointers come the offset, the sizes and the strides, the slowest dimension first.
+// An MLIR memref descriptor. `numbers` holds the offset, then the sizes, then the strides, with the
+// slowest dimension first.
 struct memref {
     void *allocated, *aligned;
     int32_t numbers[];
 };
 
-// OEC's callers have numbers of 32 bits or of 64. The second word tells which: it is a size, or
-// else the upper half of the offset.
+// Reads an integer of a memref descriptor. Callers written for the Open Earth Compiler (OEC) use 32
+// or 64 bits. The second 32-bit word distinguishes them: it is either a size, which is not zero, or
+// the upper half of a 64-bit offset, which is.
 static int64_t number(const struct memref *memref, uint64_t position) {
     if (memref->numbers[1] != 0) return memref->numbers[position];
     int64_t wide;
@@ -114,7 +118,8 @@ static enum status check_memref(const struct stencil *stencil, int position,
         stride *= field->shape[n];
     }
     TRY(check_array(stencil, position, shape, is_contiguous));
-    // OEC ignores the offset, and its callers keep the domain's origin there.
+    // OEC ignores the offset, and its callers store the domain's origin there, so accept that as
+    // well as 0.
     int64_t offset = number(memref, 0);
     if (offset != 0 && offset != field->origin)
         return fail(stencil, "`%s` has the offset %" PRId64 ", but must start at its aligned pointer",
@@ -135,7 +140,7 @@ static enum status run_and_wait(const struct stencil *stencil, uint64_t *words) 
 
 ONE_COPY enum status run_memrefs(const struct stencil *stencil, uint64_t *words) {
     enum status status = run_and_wait(stencil, words);
-    // OEC's entry point returns nothing, so its callers look at no status.
+    // Print the error, since OEC's entry point returns void and its callers check no status.
     if (status != DONE) fprintf(stderr, "error: %s\n", message);
     return status;
 }

@@ -9,8 +9,8 @@
 
 enum { TEMPORARY_ALIGNMENT = 128 };
 
-// The temporaries of one call. A stencil's state is the list of those that no call is using, so it
-// has as many as there have been threads in it at once.
+// The memory for the temporaries of one call. A stencil's state is a free list of workspaces, which
+// grows to the largest number of concurrent calls so far.
 struct workspace {
     struct workspace *next;
 };
@@ -61,10 +61,12 @@ static void *launch_all(void *given) {
     return NULL;
 }
 
-// Launches from this thread or, if too little of its stack is left, from a new one.
-static bool launch_with_room(struct work *work) {
+// Runs the plan on this thread or, if too little of its stack is left, on a new one. Returns false
+// if that thread cannot be started.
+static bool launch_with_enough_stack(struct work *work) {
     pthread_t thread;
-    if (!has_room()) return start_thread(&thread, launch_all, work) && !pthread_join(thread, NULL);
+    if (!has_enough_stack())
+    return start_thread(&thread, launch_all, work) && !pthread_join(thread, NULL);
     launch_all(work);
     return true;
 }
@@ -86,7 +88,7 @@ static enum status run_on_cpu(const struct call *call) {
             return fail(stencil, "cannot allocate %" PRIu64 " bytes for its temporaries",
                         stencil->workspace_bytes);
     }
-    bool has_run = launch_with_room(&(struct work){call, workspace});
+    bool has_run = launch_with_enough_stack(&(struct work){call, workspace});
     if (workspace) make_idle(stencil, workspace);
     if (!has_run) return fail(stencil, "this thread's stack is too small, and no other can start");
     return DONE;

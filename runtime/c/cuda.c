@@ -9,33 +9,36 @@
 #include "driver.h"
 #include "runtime.h"
 
-// A plan of more launches takes longer to make a graph of than that saves.
+// A plan with more launches than this gets no CUDA graph: building one would cost more than it
+// saves.
 enum { MAX_GRAPH_LAUNCHES = 4096 };
 
-// One launch in a graph, and the arguments that it now holds.
+// One kernel node of a CUDA graph, and the argument values that it currently holds.
 struct graph_node {
     CUgraphNode handle;
     uint64_t *values;
 };
 
-// A plan in one context.
+// A plan that has been loaded into one CUDA context.
 struct loaded {
     CUmodule module;
     CUfunction *kernels;
-    // Only if it has several launches: their graph, and the call's words that its nodes now hold.
+    // The plan's CUDA graph, if it has one, and the call arguments (`words`) that its nodes
+    // currently hold. A plan of a single launch has no graph.
     CUgraph graph;
     CUgraphExec executable;
     struct graph_node *nodes;
     uint64_t *words;
 };
 
-// A stencil in one context. The stencil's state is the list of these.
+// A stencil's resources in one CUDA context. The stencil's state is a linked list of these.
 struct resident {
     struct resident *next;
     unsigned long long context;
     pthread_mutex_t lock;
     int reaches_host_memory;
-    // Calls take turns with the temporaries, whatever their streams: each waits for this event.
+    // The memory for temporaries, shared by calls on all streams. Each call waits for the event
+    // `workspace_free`, which the previous call recorded.
     CUdeviceptr workspace;
     CUevent workspace_free;
     struct loaded plans[];
@@ -44,7 +47,8 @@ struct resident {
 static struct driver cu;
 static char why_no_driver[512];
 static pthread_once_t first_call = PTHREAD_ONCE_INIT;
-// Calls share it. It is held alone to change a list of residents.
+// Guards every stencil's list of residents. Calls take it for reading; adding or removing a
+// resident takes it for writing.
 static pthread_rwlock_t residents = PTHREAD_RWLOCK_INITIALIZER;
 
 static void load_driver(void) {
@@ -72,7 +76,8 @@ static enum status check_allocation(const struct stencil *stencil, const void *m
 
 // ---- Contexts.
 
-// A thread without a context gets the primary one of its arrays' card, and keeps it.
+// For a thread with no current context: makes current the primary context of the GPU that holds the
+// output arrays, and leaves it current.
 static enum status enter_primary_context(const struct call *call, CUcontext *context) {
     const struct stencil *stencil = call->stencil;
     DRIVER("find a GPU", cuInit(0));
@@ -87,7 +92,8 @@ static enum status enter_primary_context(const struct call *call, CUcontext *con
     return DONE;
 }
 
-// A context that was reset or destroyed leaves its handle to another, but not its number.
+// Gets a unique ID for the context. Its handle is only a fallback, since the driver may reuse that
+// after a context is reset or destroyed.
 static enum status identify(const struct stencil *stencil, CUcontext context,
                             unsigned long long *number) {
     *number = (uintptr_t)context;
@@ -95,7 +101,7 @@ static enum status identify(const struct stencil *stencil, CUcontext context,
     return DONE;
 }
 
-// The link that leads to the resident of a context, or else the null one at the end.
+// Returns the link that points to the context's resident, or the null link at the end of the list.
 static struct resident **find(const struct stencil *stencil, unsigned long long context) {
     struct resident **link = (struct resident **)stencil->state;
     while (*link && (*link)->context != context) link = &(*link)->next;
@@ -104,7 +110,8 @@ static struct resident **find(const struct stencil *stencil, unsigned long long 
 
 // ---- Launches.
 
-// Where the launches of one walk go.
+// The destination of a plan's launches: the stream, new nodes of a graph under construction, or the
+// existing nodes of a graph whose arguments are being updated.
 struct delivery {
     enum { TO_STREAM, TO_NEW_NODE, TO_OLD_NODE } kind;
     const struct call *call;
@@ -118,7 +125,8 @@ static enum status deliver_one(void *given, const struct launch *launch, uint64_
     struct loaded *loaded = delivery->loaded;
     uint64_t position = delivery->position++;
 
-    // The driver reads as many bytes as a parameter has, and the low ones come first.
+    // Pass a pointer to each 64-bit word. The driver reads only the parameter's size, which on a
+    // little-endian host gives the low bytes.
     void *arguments[launch->argument_count + 1];
     for (uint64_t n = 0; n < launch->argument_count; n++) arguments[n] = &values[n];
     const uint64_t *b = launch->blocks, *t = launch->threads;
@@ -150,14 +158,15 @@ static enum status deliver(const struct call *call, struct resident *resident, i
     return walk(call, resident->workspace, deliver_one, &delivery);
 }
 
-// An update changes no launch of the graph that is already queued.
+// Launches the plan's graph, first updating its nodes if the arguments have changed. An update does
+// not affect launches of the graph that are already enqueued.
 static enum status launch_graph(const struct call *call, struct resident *resident) {
     const struct stencil *stencil = call->stencil;
     struct loaded *loaded = &resident->plans[call->plan];
     size_t bytes = stencil->parameter_count * sizeof *call->words;
     if (memcmp(loaded->words, call->words, bytes) != 0) {
         if (deliver(call, resident, TO_OLD_NODE) != DONE) {
-            // A graph that is half updated is of no more use.
+            // Discard the partly updated graph. Later calls launch the kernels one by one.
             cu.cuGraphExecDestroy(loaded->executable);
             loaded->executable = NULL;
             return FAILED;
@@ -174,7 +183,8 @@ static bool is_device_memory(CUdeviceptr address) {
            type == CU_MEMORYTYPE_DEVICE;
 }
 
-// Another card's memory, without peer access, is out of reach even where the host's is not.
+// Whether kernels can access `address`. Even a GPU that can access all host memory cannot access
+// another GPU's memory without peer access.
 static bool is_within_reach(const struct resident *resident, CUdeviceptr address) {
     CUdeviceptr seen;
     if (cu.cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address) == 0 &&
@@ -183,15 +193,17 @@ static bool is_within_reach(const struct resident *resident, CUdeviceptr address
     return resident->reaches_host_memory && !is_device_memory(address);
 }
 
-// A kernel that touched what it cannot reach would ruin the context, and be blamed only later.
-// Atomics may be undefined on the host's memory, so an output there takes the last plan, which has none.
+// Rejects arrays that the GPU cannot access: the fault would corrupt the context, and be reported
+// only by a later call. If an output is in host memory, where atomics may be undefined, selects the
+// last plan, which uses none.
 static enum status check_pointers(struct call *call, const struct resident *resident,
                                   bool is_captured) {
     const struct stencil *stencil = call->stencil;
     for (uint64_t n = 0; n < stencil->parameter_count; n++) {
         const struct parameter *each = &stencil->parameters[n];
         if (each->role == SCALAR || each->role == UNUSED_FIELD) continue;
-        // What a graph itself allocates has no memory behind it until the graph runs.
+        // Skip the check during stream capture: memory that the graph allocates is not mapped until
+        // the graph runs.
         if (!is_captured && !is_within_reach(resident, call->words[n]))
             return fail(stencil, "`%s` is not memory that the GPU can reach", each->name);
         if (each->role == WRITTEN_FIELD && !is_device_memory(call->words[n]))
@@ -205,7 +217,8 @@ static enum status enqueue(struct call *call, struct resident *resident) {
     int is_captured;
     DRIVER("use the stream", cuStreamIsCapturing(call->stream, &is_captured));
     TRY(check_pointers(call, resident, is_captured));
-    // The caller's own graph can hold neither ours nor a wait for what is outside it.
+    // During stream capture, launch the kernels directly. The caller's graph can contain neither
+    // our graph nor a wait for an event outside the capture.
     if (is_captured) return deliver(call, resident, TO_STREAM);
 
     CUevent event = resident->workspace_free;
@@ -250,7 +263,8 @@ static enum status load_plan(const struct call *call, struct resident *resident)
     return DONE;
 }
 
-// Every plan, so that a later call allocates nothing, whatever its alignment.
+// Loads all of the stencil's plans, so that no later call allocates, whichever plan its arrays'
+// alignment selects.
 static enum status load(struct call call, struct resident *resident) {
     const struct stencil *stencil = call.stencil;
     CUdevice card;
@@ -344,7 +358,8 @@ static enum status wait_for_gpu(const struct stencil *stencil) {
     return DONE;
 }
 
-// Only in the current context, since another may be gone.
+// Frees the stencil's resources in the current context only, since other contexts may have been
+// destroyed.
 static enum status release_on_gpu(const struct stencil *stencil) {
     pthread_once(&first_call, load_driver);
     CUcontext current = NULL;

@@ -27,7 +27,7 @@ enum {
     CU_EVENT_DISABLE_TIMING = 2,
 };
 
-// Each by its symbol, and with its parameters. Every driver from CUDA 11.4 on has them.
+// An X-macro of each driver function's symbol and parameter types. All exist from CUDA 11.4 on.
 #define DRIVER_FUNCTIONS(X) \
     X(cuInit, unsigned) \
     X(cuGetErrorString, CUresult, const char **) \
@@ -64,7 +64,7 @@ enum {
 struct driver {
 #define MEMBER(name, ...) CUresult (*name)(__VA_ARGS__);
     DRIVER_FUNCTIONS(MEMBER)
-    // Null before CUDA 12.
+    // Optional: this function pointer is null with drivers older than CUDA 12.
     MEMBER(cuCtxGetId, CUcontext, unsigned long long *)
 #undef MEMBER
 };

@@ -1,4 +1,4 @@
-// The threads that help the caller with the tasks of a launch.
+// The pool of helper threads that run a CPU launch's tasks together with the calling thread.
 
 #include <pthread.h>
 #include <sched.h>
@@ -10,11 +10,12 @@
 
 enum {
     MAX_THREADS = 1024,
-    // More shares than threads, so that a core that falls behind holds up little.
-    SHARES_PER_THREAD = 4,
-    // The caller works alone for this long, to learn how long the rest will take.
+    // Tasks are split into this many chunks per thread, so that a slow core delays the launch
+    // little.
+    CHUNKS_PER_THREAD = 4,
+    // The calling thread first runs tasks alone for this long, to estimate the time of the rest.
     PROBE_NANOSECONDS = 4000,
-    // Less work than this is done before a helper would have woken.
+    // If the rest is estimated to take less than this, waking the helpers is not worth it.
     SHARED_NANOSECONDS = 50000,
 };
 
@@ -22,13 +23,14 @@ struct job {
     cpu_kernel *kernel;
     const uint64_t *arguments;
     _Atomic uint64_t next;
-    uint64_t end, share;
+    uint64_t end, chunk;
 };
 
 static struct pool {
     pthread_mutex_t lock;
     pthread_cond_t posted, left;
-    // Helpers serve one caller at a time. Its job is null once all of its tasks are taken.
+    // Whether a caller is using the helpers, which serve one at a time. `job` is that caller's job,
+    // and becomes null once all of its tasks have been claimed.
     bool is_taken;
     struct job *job;
     int working;
@@ -41,8 +43,8 @@ static struct pool {
 static pthread_t helpers[MAX_THREADS];
 
 static void work(struct job *job) {
-    for (uint64_t begin; (begin = atomic_fetch_add(&job->next, job->share)) < job->end;) {
-        uint64_t end = begin + job->share;
+    for (uint64_t begin; (begin = atomic_fetch_add(&job->next, job->chunk)) < job->end;) {
+        uint64_t end = begin + job->chunk;
         job->kernel(begin, end < job->end ? end : job->end, job->arguments);
     }
 }
@@ -66,8 +68,9 @@ static void *help(void *unused) {
     return unused;
 }
 
-// A caller that finds the helpers taken is one of several threads, and does its own work.
-static void share(struct job *job) {
+// Runs a job on the calling thread and the helpers. If another thread is using the helpers, the
+// program is already multithreaded, so the caller runs the whole job itself.
+static void run_with_helpers(struct job *job) {
     pthread_mutex_lock(&pool.lock);
     bool is_helped = !pool.is_taken;
     if (is_helped) pool.is_taken = true, pool.job = job;
@@ -104,11 +107,13 @@ ONE_COPY void run_tasks(cpu_kernel *kernel, uint64_t begin, uint64_t end,
         kernel(next, end, arguments);
         return;
     }
-    uint64_t shares = SHARES_PER_THREAD * (pool.count + 1);
-    share(&(struct job){kernel, arguments, next, end, (end - next + shares - 1) / shares});
+    uint64_t chunks = CHUNKS_PER_THREAD * (pool.count + 1);
+    run_with_helpers(
+      &(struct job){kernel, arguments, next, end, (end - next + chunks - 1) / chunks});
 }
 
-// The number with which a variable begins, or 0. `strtol` would tie us to the C library's version.
+// The leading integer of an environment variable, or 0. It is parsed by hand because `strtol` would
+// tie the library to the glibc version that it was built with.
 static int setting(const char *variable) {
     int number = 0;
     const char *digit = getenv(variable);
@@ -125,7 +130,7 @@ static int thread_count(void) {
     return openmp && openmp < cores ? openmp : cores;
 }
 
-// The child of a fork has only the thread that forked.
+// Resets the pool in the child of a fork, which inherits none of the helper threads.
 static void forget_helpers(void) {
     pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
@@ -138,7 +143,7 @@ ONE_COPY void start_helpers(void) {
         pool.count++;
 }
 
-// No thread may be left in the code of a shared library that is unloaded.
+// Joins the helpers on exit or `dlclose`, so that no thread is left running unloaded code.
 __attribute__((destructor)) static void end_helpers(void) {
     if (pool.count == 0) return;
     pthread_mutex_lock(&pool.lock);

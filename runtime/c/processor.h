@@ -1,11 +1,11 @@
-// All that differs between the host's processors.
+// The code that is specific to x86-64 or AArch64: the floating-point mode and feature detection.
 
 #include <stdint.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-// Rounding, traps, flush-to-zero, and the exceptions raised so far.
+// The MXCSR register: rounding mode, trap masks, flush-to-zero and exception flags.
 typedef uint32_t float_mode;
 static const float_mode IEEE_MODE = 0x1f80;
 
@@ -49,7 +49,7 @@ static inline float_mode swap_float_mode(float_mode mode) {
     return old;
 }
 
-// Libraries use only what every such processor has.
+// AArch64 has one level, since libraries use only the baseline ARMv8 instructions.
 static inline uint64_t processor_level(void) { return 1; }
 
 #else

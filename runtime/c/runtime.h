@@ -1,18 +1,20 @@
-// What the files of a generated library's runtime share: the table of a stencil, which
-// src/codegen/library/table.rs writes, and each other's functions.
+// Declarations for the C runtime of static libraries: the table that describes a stencil, which
+// src/codegen/library/table.rs generates, and the functions that the runtime's files share.
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-// Every archive holds a copy of the runtime, and a program keeps one for each VERSION.
+// Every static library holds a copy of the runtime. Its symbols are weak and include VERSION, so
+// the linker keeps one copy of each version.
 #define LINKED_AS(name) \
     __asm__("halocline_" VERSION "_" #name) __attribute__((visibility("hidden")))
 #define ONE_COPY __attribute__((weak))
 
 enum status { DONE, FAILED };
 
-// Every member of a table takes one word, so that its layout is the same to every compiler.
+// How a stencil uses a parameter. The structs below store enums, like every member, as 64-bit
+// words, so that their layout is the same for every compiler.
 
 enum role { SCALAR, UNUSED_FIELD, READ_FIELD, WRITTEN_FIELD };
 
@@ -21,14 +23,16 @@ struct parameter {
     uint64_t role;
     uint64_t element_bytes, bytes;
     uint64_t rank;
-    const int64_t *shape; // from i on
-    int64_t origin;       // the elements before the point (0, 0, 0)
+    const int64_t *shape; // the size of each dimension, i first
+    int64_t origin;       // the offset of the point (0, 0, 0), in elements
 };
 
 enum source { SLOT, CONSTANT, COUNTER };
 
-// What a kernel is passed: the word in the slot `which`; or `value`; or `value` plus `step` for each past
-// trip of the loop that is `which` loops further out than the innermost.
+// A kernel argument. Its value depends on `source`:
+// - SLOT: the contents of the slot with index `which`.
+// - CONSTANT: `value`.
+// - COUNTER: `value + step * iteration`, for the enclosing loop `which` (0 is the innermost).
 struct argument {
     uint64_t source, which, value, step;
 };
@@ -39,7 +43,7 @@ struct launch {
         struct { uint64_t begin, end; };
         struct { uint64_t blocks[3], threads[3]; };
     };
-    uint64_t argument_count; // They follow it.
+    uint64_t argument_count; // the arguments follow this struct in memory
 };
 
 enum action { LAUNCH, REPEAT, SWAP };
@@ -62,15 +66,16 @@ union kernel {
 };
 
 struct plan {
-    uint64_t alignment; // the bytes that it assumes of every field's address
+    uint64_t alignment; // the alignment in bytes that the plan requires of every field
     const char *ptx;
     uint64_t kernel_count;
     const union kernel *kernels;
-    // A slot for each parameter and then each temporary, which starts as the parameter's word or the
-    // workspace's address, plus its offset.
+    // There is a slot for each parameter, then one for each temporary. A slot's initial value is
+    // the call's argument, or the workspace's address for a temporary, plus the slot's offset in
+    // bytes.
     uint64_t slot_count;
     const uint64_t *slot_offsets;
-    uint64_t launch_count; // in all trips of all loops
+    uint64_t launch_count; // the total over all loop iterations
     const struct node *const *body;
 };
 
@@ -78,15 +83,16 @@ struct stencil {
     const char *name;
     const struct target *target;
     uint64_t architecture; // the level of x86-64, or the NN of sm_NN
-    void **state;          // the target's own, null at first
+    void **state;          // the target's private state, initially null
     uint64_t workspace_bytes;
     uint64_t parameter_count;
     const struct parameter *parameters;
     uint64_t plan_count;
-    const struct plan *const *plans; // the last takes any alignment
+    const struct plan *const *plans; // the last plan accepts any alignment
 };
 
-// A call whose arguments are sound. Each parameter is one word: an address, or a scalar's bits.
+// A call whose arguments have been checked. `words` has one word for each parameter: an array's
+// address, or a scalar's bits.
 struct call {
     const struct stencil *stencil;
     uint64_t plan;
@@ -96,17 +102,18 @@ struct call {
 
 struct target {
     enum status (*run)(const struct call *);
-    // Waits for what was run on the default stream.
+    // Waits for the work on the default stream to finish.
     enum status (*wait)(const struct stencil *);
     enum status (*release)(const struct stencil *);
 };
 
-// ---- What generated code refers to.
+// ---- Symbols that generated code refers to.
 
 extern const struct target cpu LINKED_AS(cpu), cuda LINKED_AS(cuda);
 
 enum status run(const struct stencil *, const uint64_t *words, void *stream) LINKED_AS(run);
-// The word of each field is the address of a memref's descriptor, and is overwritten.
+// The entry point for callers written for the Open Earth Compiler. Each field's word is the address
+// of a memref descriptor, and is overwritten with the address of the data.
 enum status run_memrefs(const struct stencil *, uint64_t *words) LINKED_AS(run_memrefs);
 enum status check_array(const struct stencil *, int position, const int64_t *shape,
                         bool is_contiguous) LINKED_AS(check_array);
@@ -115,23 +122,24 @@ const char *last_error(void) LINKED_AS(last_error);
 
 // ---- Within the runtime.
 
-// Sets this thread's message, and returns FAILED.
+// Sets this thread's error message, and returns FAILED.
 enum status fail(const struct stencil *, const char *format, ...) LINKED_AS(fail)
     __attribute__((format(printf, 2, 3)));
 
-// Hands each launch of a call's plan to `visit`, in order and with its arguments, until one fails.
+// `walk` calls a visitor for each launch of a call's plan, in order and with the launch's arguments
+// resolved. It stops at the first failure.
 typedef enum status visitor(void *context, const struct launch *, uint64_t *arguments);
 enum status walk(const struct call *, uint64_t workspace, visitor *visit, void *context)
     LINKED_AS(walk);
 
 // Whether enough of this thread's stack is left for any kernel.
-bool has_room(void) LINKED_AS(has_room);
-// Starts a thread of which that is true.
+bool has_enough_stack(void) LINKED_AS(has_enough_stack);
+// Starts a thread whose stack is large enough for any kernel. Returns false on failure.
 bool start_thread(pthread_t *, void *(*work)(void *), void *argument) LINKED_AS(start_thread);
 
 // Starts the threads that help with launches on the CPU. It is called once.
 void start_helpers(void) LINKED_AS(start_helpers);
-// Runs the tasks on this thread and, if they are worth it, on the helpers too.
+// Runs the tasks from `begin` to `end` on this thread, and on the helpers if there is enough work.
 void run_tasks(cpu_kernel *, uint64_t begin, uint64_t end, const uint64_t *arguments)
     LINKED_AS(run_tasks);
 

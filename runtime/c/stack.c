@@ -1,5 +1,5 @@
-// Finds kernels a stack that is deep enough: a kernel keeps up to 384 KiB of buffers there, beside
-// its spills.
+// Ensures that CPU kernels run on a large enough stack: a kernel keeps up to 384 KiB of buffers
+// there, besides its register spills.
 
 #include <pthread.h>
 #include <signal.h>
@@ -7,9 +7,10 @@
 #include "runtime.h"
 
 enum {
-    // What a launch may take.
+    // The free stack that a launch requires.
     NEEDED_BYTES = 1 << 20,
-    // The least stack of our own threads. The program's thread-local variables lie in it too.
+    // The minimum stack size of the threads that we start. The host program's thread-local
+    // variables are allocated from it too.
     THREAD_BYTES = 8 << 20,
 };
 
@@ -24,10 +25,11 @@ static uintptr_t stack_end(void) {
     return (uintptr_t)lowest;
 }
 
-ONE_COPY bool has_room(void) {
+ONE_COPY bool has_enough_stack(void) {
     static _Thread_local uintptr_t end;
     if (!end) end = stack_end();
-    // On a coroutine's stack, whose size nobody tells, this comes out large.
+    // On a coroutine's stack, which lies outside the thread's, this difference comes out large and
+    // the check passes. There is no way to find the size of such a stack.
     return (uintptr_t)__builtin_frame_address(0) - end >= NEEDED_BYTES;
 }
 
@@ -37,7 +39,8 @@ ONE_COPY bool start_thread(pthread_t *thread, void *(*work)(void *), void *argum
     pthread_attr_init(&attributes);
     pthread_attr_getstacksize(&attributes, &bytes);
     if (bytes < THREAD_BYTES) pthread_attr_setstacksize(&attributes, THREAD_BYTES);
-    // Signals are for the program's own threads. Ours also inherit the floating-point mode.
+    // Start the thread with all signals blocked, so that they go to the host program's own threads.
+    // It also inherits this thread's floating-point mode.
     sigset_t all, callers;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);

@@ -1,4 +1,4 @@
-// Walks the tree of a plan, as ../src/executor does.
+// Interprets the tree of a plan. This is the C counterpart of runtime/src/executor.
 
 #include <stddef.h>
 
@@ -10,7 +10,7 @@ struct walk {
     void *context;
 };
 
-// The trip that a loop is in, and those of the loops around it.
+// The current iteration of a loop, linked to that of the enclosing loop.
 struct trip {
     uint64_t number;
     const struct trip *outer;

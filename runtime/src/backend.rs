@@ -1,4 +1,4 @@
-//! What the executor needs of a device.
+//! The interface that the executor uses to run plans on a CPU, CUDA or Vulkan device.
 
 use std::{any::Any, ops::Range, sync::Arc, time::Duration};
 
@@ -9,29 +9,31 @@ use halocline_core::{
     target::{GpuArch, Machine},
 };
 
-/// A CPU or a GPU that is open.
+/// An open CPU or GPU, of any backend.
 pub type Device = dyn Backend;
 
-/// How long most devices must work before they have their full speed.
+/// The default warm-up before timing: how long a device must be busy to reach its full clock speed.
 pub const WARM_UP: Duration = Duration::from_millis(100);
 
-/// Memory, kernels and a clock on one kind of device. Work happens in the order asked for, but maybe later.
+/// Memory, kernel launches and timing on one kind of device. Work runs in the order of submission,
+/// but possibly asynchronously.
 pub trait Backend: Send + Sync {
-    /// The model of the processor or the card.
+    /// The model name of the CPU or GPU.
     fn name(&self) -> &str;
 
-    /// What to compile for.
+    /// The machine to compile for, to run on this device.
     fn machine(&self) -> Machine;
 
-    /// The architecture of an NVIDIA card under CUDA.
+    /// The GPU's architecture, if this is a CUDA device.
     fn arch(&self) -> Option<GpuArch> {
         None
     }
 
-    /// Whether the host's cores do its work, as they do for a CPU and for a software Vulkan device.
+    /// Whether the device runs on the host's cores: true of a CPU and of a software Vulkan device.
     fn is_host(&self) -> bool;
 
-    /// Where its results may differ from the interpreter's under strict arithmetic.
+    /// The known ways in which the device's results may differ from the interpreter's under
+    /// `--math strict`.
     fn caveats(&self) -> &[String] {
         &[]
     }
@@ -39,29 +41,31 @@ pub trait Backend: Send + Sync {
     /// The bytes that can still be allocated.
     fn available_bytes(&self) -> Result<usize>;
 
-    /// The size of the largest buffer that it allows.
+    /// The size in bytes of the largest buffer that the device can allocate.
     fn max_buffer_bytes(&self) -> usize {
         usize::MAX
     }
 
-    /// A buffer of zeros that starts at a multiple of [`halocline_core::plan::ALIGNMENT`].
+    /// Allocates a zeroed buffer, aligned to [`halocline_core::plan::ALIGNMENT`].
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
 
-    /// Lends `work` the address of so many aligned bytes, until the launches that it submits are done.
+    /// Calls `work` with the address of `bytes` bytes of aligned scratch memory, which stays valid
+    /// until the launches that `work` submits have finished.
     fn with_scratch(&self, bytes: usize, work: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
         work(self.allocate(bytes)?.address)
     }
 
-    /// Stores the bytes that `fill` writes at `addresses`. Those that it leaves stay, or become zeros.
+    /// Writes the device memory at `addresses`, through a host slice that `fill` fills. Bytes that
+    /// `fill` does not write either keep their values or become zero.
     ///
     /// # Safety
     /// The addresses must lie in one live buffer that nothing else is using.
     unsafe fn write(&self, addresses: Range<u64>, fill: &mut dyn FnMut(&mut [u8])) -> Result<()>;
 
-    /// Shows `look` what `addresses` hold once the work before is done.
+    /// Waits for earlier work, and calls `look` with the contents of the memory at `addresses`.
     ///
     /// # Safety
-    /// They must lie in one live buffer that nothing else is writing.
+    /// The addresses must lie in one live buffer that nothing else is writing.
     unsafe fn read(&self, addresses: Range<u64>, look: &mut dyn FnMut(&[u8])) -> Result<()>;
 
     /// Copies bytes within the device.
@@ -70,48 +74,51 @@ pub trait Backend: Send + Sync {
     /// Source and destination must lie in two buffers, which live until the copy is done.
     unsafe fn copy(&self, from: Range<u64>, to: u64) -> Result<()>;
 
-    /// Readies the code of some plans, whose kernels are then numbered one plan after the other.
+    /// Loads the code of `plans`. Their kernels are numbered consecutively, in the order of the
+    /// plans.
     fn load(&self, plans: &[&Plan]) -> Result<Kernels>;
 
-    /// For each kernel, the registers of a thread plus the words that it spills, if the device tells.
+    /// The register demand of each kernel: registers per thread plus spilled 32-bit words. Returns
+    /// `None` if the device does not report it.
     fn register_demands(&self, _: &Kernels) -> Option<Vec<i32>> {
         None
     }
 
-    /// Runs a batch of launches in turn.
+    /// Submits a batch of launches, to run in order.
     ///
     /// # Safety
-    /// They must be launches of the plans that `kernels` were loaded from, with the addresses of live
-    /// buffers of the planned sizes that nothing else is using.
+    /// The launches must belong to the plans that `kernels` were loaded from. Their arguments must
+    /// address live buffers of the planned sizes, which nothing else is using.
     unsafe fn submit(&self, kernels: &Kernels, batch: &Batch) -> Result<()>;
 
-    /// Waits for all work, and reports what went wrong in it.
+    /// Waits for all submitted work, and reports any error in it.
     fn synchronize(&self) -> Result<()>;
 
-    /// The point in time after the work asked for so far.
+    /// Records a timestamp that follows all the work submitted so far.
     fn mark(&self) -> Result<Box<dyn Mark>>;
 
-    /// The most launches that can wait for their turn while the device works.
+    /// The number of launches that the host can enqueue ahead of the device without blocking.
     fn queue_depth(&self) -> usize {
         0
     }
 
-    /// How long it must work before it has its full speed.
+    /// How long the device must be busy to reach its full clock speed, before timing starts.
     fn warm_up(&self) -> Duration {
         WARM_UP
     }
 }
 
-/// A point in a device's work.
+/// A timestamp in a device's queue of work, such as a CUDA event.
 pub trait Mark: Any + Send {
     /// Whether [`Self::seconds_since`] can answer without waiting.
     fn is_reached(&self) -> bool;
 
-    /// Waits for this point, and gives the seconds from an earlier one of the same device.
+    /// Waits for the device to reach this mark, and returns the seconds since `start`, an earlier
+    /// mark of the same device.
     fn seconds_since(&self, start: &dyn Mark) -> Result<f64>;
 }
 
-/// Memory on a device, which is freed with this.
+/// An allocation of device memory, which is freed on drop.
 pub struct Buffer {
     address: u64,
     bytes: usize,
@@ -122,7 +129,7 @@ pub struct Buffer {
 #[derive(Clone)]
 pub struct Kernels(Arc<dyn Any + Send + Sync>);
 
-/// Launches in a row, with every argument resolved to a word.
+/// A sequence of launches to submit together, with every argument resolved to a 64-bit word.
 #[derive(Clone, Default)]
 pub struct Batch {
     /// The kernel and the extent of each launch, and where its arguments lie in `words`.
@@ -131,32 +138,32 @@ pub struct Batch {
 }
 
 impl Device {
-    /// Refuses to go on unless the device has this much memory left.
+    /// Fails unless the device has `needed` bytes free.
     pub fn require_memory(&self, needed: usize) -> Result<()> {
         require_bytes(needed as u128, self.available_bytes()?, self.name())
     }
 
-    /// A buffer of zeros that `fill` has then changed.
+    /// Allocates a zeroed buffer, and lets `fill` write its initial contents.
     pub fn upload(&self, bytes: usize, mut fill: impl FnMut(&mut [u8])) -> Result<Buffer> {
         let buffer = self.allocate(bytes)?;
         // SAFETY: the buffer is new.
         unsafe { self.write(buffer.addresses(), &mut fill) }.map(|()| buffer)
     }
 
-    /// Shows `look` what one of its buffers holds once the work before is done.
+    /// Waits for earlier work, and calls `look` with the contents of `buffer`.
     pub fn download(&self, buffer: &Buffer, mut look: impl FnMut(&[u8])) -> Result<()> {
-        // SAFETY: the buffer is alive, and kernels write it only in the device's order.
+        // SAFETY: the buffer is alive, and `read` waits for the kernels that write it.
         unsafe { self.read(buffer.addresses(), &mut look) }
     }
 
-    /// Copies one of its buffers to another of the same size.
+    /// Copies one of this device's buffers to another of the same size.
     pub fn copy_buffer(&self, from: &Buffer, to: &mut Buffer) -> Result<()> {
         assert_eq!(from.bytes, to.bytes, "a copy must fit its destination");
         // SAFETY: the buffers are distinct, and are freed only after the work that uses them.
         unsafe { self.copy(from.addresses(), to.address) }
     }
 
-    /// A new buffer with the contents of one of its own.
+    /// Allocates a copy of one of this device's buffers.
     pub fn duplicate(&self, buffer: &Buffer) -> Result<Buffer> {
         let mut copy = self.allocate(buffer.bytes)?;
         self.copy_buffer(buffer, &mut copy).map(|()| copy)
@@ -172,12 +179,12 @@ impl Buffer {
         }
     }
 
-    /// What a kernel is passed for it.
+    /// The buffer's device address, as passed to kernels.
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// The addresses of its bytes.
+    /// The range of device addresses that the buffer occupies.
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.bytes as u64
     }
@@ -188,7 +195,7 @@ impl Kernels {
         Self(Arc::new(own))
     }
 
-    /// The backend's own form of them.
+    /// Downcasts to the backend's own type. Fails if another backend loaded the kernels.
     pub(crate) fn own<T: Any>(&self) -> Result<&T> {
         let foreign = || Diagnostic::new("the kernels were loaded on another kind of device");
         self.0.downcast_ref().ok_or_else(foreign)
@@ -203,13 +210,13 @@ impl Batch {
     }
 }
 
-/// `mark` as the type of mark that its device makes.
-pub fn own_mark<T: Mark>(mark: &dyn Mark) -> Result<&T> {
+/// Downcasts `mark` to a backend's own type. Fails if another backend made it.
+pub fn downcast_mark<T: Mark>(mark: &dyn Mark) -> Result<&T> {
     let foreign = || Diagnostic::new("the two marks are of different devices");
     (mark as &dyn Any).downcast_ref().ok_or_else(foreign)
 }
 
-/// Zeros on the host, on their way to or from a GPU's `addresses`.
+/// Allocates a zeroed staging buffer on the host, for a transfer to or from a GPU's `addresses`.
 pub fn staging(addresses: &Range<u64>) -> Result<Vec<u8>> {
     let bytes = (addresses.end - addresses.start) as usize;
     bytemuck::allocation::try_zeroed_vec(bytes)

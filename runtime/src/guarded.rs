@@ -1,8 +1,8 @@
-//! Runs a plan so that stray accesses show.
+//! Runs a plan with checks for out-of-bounds accesses.
 //!
-//! Every byte that is no element of a field starts as poison: a zone on each side of every buffer,
-//! the padding between rows, and all of each temporary. A stray read then spoils the results, and a
-//! stray write is found afterwards.
+//! Every byte that is not an element of a field starts as a poison value: a red zone on each side
+//! of every buffer, the padding between rows, and all of each temporary. A stray read then corrupts
+//! the results, and a stray write is detected after the run.
 
 use halocline_core::{
     array::Array,
@@ -19,7 +19,8 @@ use crate::{
 
 const ZONE: usize = 64 * ALIGNMENT;
 
-/// Floats made of this byte are huge, but finite, so that no minimum or maximum drops them as NaN.
+/// The poison byte. Floats made of it are huge but finite, since a minimum or maximum could discard
+/// a NaN.
 const POISON: u8 = 0x7b;
 
 /// Runs as [`crate::run`] does, but slowly, and fails if a kernel writes where it must not.

@@ -1,4 +1,4 @@
-//! Runs plans on buffers of our own.
+//! Runs plans on device buffers that Halocline allocates, rather than on a caller's arrays.
 
 use halocline_core::{
     array::Array,
@@ -14,7 +14,8 @@ use crate::{
     repack,
 };
 
-/// The parameters of a program on a device. They serve every plan of that program.
+/// A program's arguments on a device: scalars, and a buffer for each field. Every plan of that
+/// program can run on them.
 pub struct Arguments(Vec<Held>);
 
 enum Held {
@@ -53,7 +54,7 @@ impl Arguments {
         held.try_collect().map(Self)
     }
 
-    /// The same values, in buffers of their own.
+    /// Copies the arguments into new buffers.
     pub fn duplicate(&self, device: &Device) -> Result<Self> {
         let held = self.0.iter().map(|held| match held {
             &Held::Scalar(bits) => Ok(Held::Scalar(bits)),
@@ -81,7 +82,8 @@ impl Arguments {
 }
 
 impl<'a> Instance<'a> {
-    /// Readies a plan that `device` has loaded to run on the arguments of its program.
+    /// Allocates the temporaries of a plan that `device` has loaded, ready to run it on
+    /// `arguments`.
     pub fn new(device: &'a Device, loaded: &'a Loaded, arguments: Arguments) -> Result<Self> {
         let temporaries = loaded
             .plan
@@ -110,7 +112,8 @@ impl<'a> Instance<'a> {
         unsafe { self.loaded.run(self.device, &mut slots) }
     }
 
-    /// Undoes what a run does to its own inputs, by copying those from `original`.
+    /// Resets the fields that are both read and written to their values in `original`, so that the
+    /// next run has the same inputs.
     pub fn restore(&mut self, original: &Arguments) -> Result<()> {
         let declared = &self.loaded.plan.signature.parameters;
         for (parameter, from, to) in izip!(declared, &original.0, &mut self.arguments.0) {
@@ -124,7 +127,7 @@ impl<'a> Instance<'a> {
         Ok(())
     }
 
-    /// Gives up its arguments, once its launches are done.
+    /// Waits for all launches, and returns the arguments.
     pub fn finish(self) -> Result<Arguments> {
         self.device.synchronize().map(|()| self.arguments)
     }

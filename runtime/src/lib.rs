@@ -1,8 +1,9 @@
 //! Runs plans. This crate knows nothing of MLIR or LLVM.
 //!
-//! The [`Executor`] walks a plan's tree, and hands its launches to a [`Backend`]: the CPU, CUDA or Vulkan.
-//! It sees buffers only as addresses, so they may be our own (an [`Instance`]) or a caller's (a
-//! [`binding::Binding`]). The C in `c/` is the one other executor, which static libraries carry.
+//! The [`Executor`] walks a plan's tree, and hands its launches to a [`Backend`]: the CPU, CUDA or
+//! Vulkan. It sees buffers only as addresses, so they may be our own (an [`Instance`]) or a
+//! caller's (a [`binding::Binding`]). The C in `c/` is the one other executor, which static
+//! libraries carry.
 //!
 //! Only what the `halocline` crate re-exports from it is stable.
 

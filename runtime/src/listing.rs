@@ -1,4 +1,4 @@
-//! The devices of this machine, before any is opened.
+//! Lists the CPU, CUDA and Vulkan devices without opening them.
 
 use std::sync::Arc;
 
@@ -14,13 +14,13 @@ use crate::{
     vulkan::{Physical, Vulkan},
 };
 
-/// A device that can be asked for.
+/// A device that has been found but not opened.
 pub struct Listed {
-    /// Its place among those of its target.
+    /// The device's index among those of the same target.
     pub number: usize,
-    /// Its model.
+    /// The device's model name.
     pub name: String,
-    /// Why it cannot be used, if so.
+    /// The reason why the device cannot be used, or `None` if it can.
     pub obstacle: Option<Diagnostic>,
     api: Api,
 }
@@ -32,7 +32,7 @@ enum Api {
 }
 
 impl Listed {
-    /// The host.
+    /// The host CPU.
     pub fn cpu() -> Self {
         Self {
             number: 0,
@@ -42,7 +42,7 @@ impl Listed {
         }
     }
 
-    /// The cards that the CUDA driver shows.
+    /// The GPUs that are visible to the CUDA driver.
     pub fn cuda() -> Result<Vec<Self>> {
         let cards = Cuda::cards()?.into_iter().enumerate();
         let list = |(number, (name, arch)): (usize, (String, Result<_>))| Self {
@@ -54,7 +54,8 @@ impl Listed {
         Ok(cards.map(list).collect())
     }
 
-    /// The devices that the Vulkan loader shows: those with memory of their own first, software last.
+    /// The devices that the Vulkan loader finds, with discrete GPUs first and software devices
+    /// last.
     pub fn vulkan() -> Result<Vec<Self>> {
         let mut all = Physical::all()?;
         all.sort_by_key(|device| (device.is_software(), !device.is_discrete()));
@@ -67,12 +68,13 @@ impl Listed {
         Ok(all.into_iter().enumerate().map(list).collect())
     }
 
-    /// Whether it only imitates a GPU.
+    /// Whether this is a software Vulkan device, such as lavapipe, which runs on the CPU.
     pub fn is_software(&self) -> bool {
         matches!(&self.api, Api::Vulkan(device) if device.is_software())
     }
 
-    /// Why it cannot run a program that needs these optional types, if it cannot.
+    /// An error that names the first of the `needed` features that a Vulkan device lacks. Returns
+    /// `None` if it lacks none, or is not a Vulkan device.
     pub fn lack_of(&self, needed: Features) -> Option<Diagnostic> {
         let Api::Vulkan(device) = &self.api else {
             return None;
@@ -85,7 +87,7 @@ impl Listed {
         )))
     }
 
-    /// Of a Vulkan device: the bytes of its largest buffer.
+    /// The maximum buffer size in bytes, if this is a usable Vulkan device.
     pub fn buffer_bytes(&self) -> Option<u64> {
         let Api::Vulkan(device) = &self.api else {
             return None;
@@ -93,7 +95,8 @@ impl Listed {
         device.offer().ok().map(|offer| offer.buffer_bytes)
     }
 
-    /// Opens it. A CPU loads code with `linker`, and `probe` completes the profile of a Vulkan device.
+    /// Opens the device. A CPU loads object files with `linker`. For a Vulkan device, `probe` runs
+    /// test kernels to complete its profile.
     pub fn open(
         &self,
         linker: Linker,

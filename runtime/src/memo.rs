@@ -1,4 +1,4 @@
-//! A map that threads share, whose values are each made once.
+//! A thread-safe memoisation table, which computes each value once.
 
 use std::{
     borrow::Borrow,
@@ -7,10 +7,11 @@ use std::{
     sync::{Arc, Mutex, PoisonError, RwLock},
 };
 
-/// A map whose values are made when they are first asked for.
+/// A thread-safe map whose values are computed on first request.
 pub struct Memo<K, V> {
     known: RwLock<HashMap<K, Arc<V>>>,
-    /// Held while a value is made, so that those already known stay within reach.
+    /// Held while a value is computed. It is a separate lock, so that lookups of known values do
+    /// not block meanwhile.
     making: Mutex<()>,
 }
 
@@ -24,7 +25,8 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Hash + Eq, V> Memo<K, V> {
-    /// The value of `key`; or else that of `make`, which it keeps. Failures are not kept.
+    /// Returns the value for `key`, computing it with `make` if it is missing. Errors are not
+    /// cached.
     pub fn get_or<Q, E>(&self, key: &Q, make: impl FnOnce() -> Result<V, E>) -> Result<Arc<V>, E>
     where
         K: Borrow<Q>,
@@ -47,7 +49,7 @@ impl<K: Hash + Eq, V> Memo<K, V> {
         Ok(value)
     }
 
-    /// Forgets all values. Those in use live on.
+    /// Empties the map. A value that is still in use lives until its last `Arc` is dropped.
     pub fn clear(&self) {
         self.known
             .write()

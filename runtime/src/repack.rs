@@ -1,11 +1,12 @@
-//! Copies between dense arrays and the buffers of a plan.
+//! Copies between dense host arrays and the padded, strided buffers of a plan.
 
 use std::cmp::Reverse;
 
 use halocline_core::{array::SHARE_BYTES, layout::Memref};
 use rayon::prelude::*;
 
-/// One dimension of a copy, with its strides in bytes.
+/// One dimension of a strided copy. `from` and `to` are the source and destination strides in
+/// bytes.
 #[derive(Clone, Copy)]
 struct Dimension {
     size: usize,
@@ -13,11 +14,12 @@ struct Dimension {
     to: isize,
 }
 
-/// Lays the elements of a dense array out in a buffer, in which no dimension reaches into another.
+/// Scatters a dense array into a buffer with `layout`, whose dimensions must not interleave.
 pub fn pad(layout: &Memref, dense: &[u8], padded: &mut [u8]) {
     let (mut dimensions, bytes) = (dimensions(layout), layout.element.bytes());
     let (mut from, mut to) = (0, layout.offset as isize * bytes as isize);
-    // The buffer is filled from its lowest address up.
+    // Reverse the dimensions with negative strides, so that the buffer is filled in ascending order
+    // of address.
     for each in dimensions.iter_mut().filter(|each| each.to < 0) {
         let last = each.size as isize - 1;
         (from, to) = (from + last * each.from, to + last * each.to);
@@ -33,7 +35,7 @@ pub fn pad(layout: &Memref, dense: &[u8], padded: &mut [u8]) {
     );
 }
 
-/// Gathers the elements of a buffer in a dense array.
+/// Gathers the elements of a buffer with `layout` into a dense array.
 pub fn unpad(layout: &Memref, padded: &[u8], dense: &mut [u8]) {
     let (mut dimensions, bytes) = (dimensions(layout), layout.element.bytes());
     for each in &mut dimensions {
@@ -43,7 +45,8 @@ pub fn unpad(layout: &Memref, padded: &[u8], dense: &mut [u8]) {
     copy(&dimensions, bytes, (padded, first), dense);
 }
 
-/// Those of a copy from a dense array to its buffer, the dense array's slowest first.
+/// The dimensions of a copy from a dense array to a buffer with `layout`, slowest first. Those of
+/// size 1 are left out.
 fn dimensions(layout: &Memref) -> Vec<Dimension> {
     let bytes = layout.element.bytes() as i64;
     let dimension = |n: usize| Dimension {
@@ -55,7 +58,8 @@ fn dimensions(layout: &Memref) -> Vec<Dimension> {
     all.filter(|each| each.size > 1).collect()
 }
 
-/// Fills `target` from its start, with elements of `bytes` from `first` in `source` on.
+/// Does a strided copy of elements of size `bytes`, starting from byte `first` of `source` and from
+/// the start of `target`. Large copies run in parallel.
 fn copy(
     dimensions: &[Dimension],
     bytes: usize,

@@ -1,6 +1,8 @@
-//! The executor in C that every static library carries, as `build.rs` has compiled it from `c/`.
+//! The object files of the C runtime that every static library includes. `build.rs` compiles them
+//! from `c/`.
 
-/// A hash of its source. Its symbols carry it, so that libraries of different releases link together.
+/// A hash of the C runtime's source. Its symbol names include the hash, so that libraries from
+/// different releases can be linked together.
 pub const VERSION: &str = env!("HALOCLINE_RUNTIME_VERSION");
 
 /// The name and the contents of an object file.

@@ -16,10 +16,12 @@ use inkwell::llvm_sys::{
     },
 };
 
-/// A loaded object file. What it needs of the C library, such as `memset`, is this process's.
+/// An object file loaded by the JIT. Its C library symbols, such as `memset`, resolve to this
+/// process's.
 struct Jit(LLVMOrcLLJITRef);
 
-/// The CPU backend's [`halocline_runtime::cpu::Linker`].
+/// Loads an object file into this process. This is the CPU backend's
+/// [`halocline_runtime::cpu::Linker`].
 pub fn load(object: &[u8]) -> Result<Box<dyn Library>> {
     crate::codegen::emit::initialise_llvm();
     let mut jit = null_mut();
@@ -75,5 +77,5 @@ fn check(error: LLVMErrorRef) -> Result<()> {
 // SAFETY: LLVM's JIT is made for use from any thread, and this is its only owner.
 unsafe impl Send for Jit {}
 
-// SAFETY: its only use through a shared reference is a lookup, which the JIT locks.
+// SAFETY: a shared reference allows only symbol lookups, which the JIT synchronises internally.
 unsafe impl Sync for Jit {}

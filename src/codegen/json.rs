@@ -1,5 +1,5 @@
-//! A plan as `--emit plan` and `--emit spirv` write it; see `docs/reference/formats.md`. Halocline never
-//! reads it.
+//! The JSON form of a plan, which `--emit plan` and `--emit spirv` write and `docs/` describes.
+//! Halocline never reads it back.
 
 use halocline_core::{
     layout::Memref,
@@ -10,13 +10,13 @@ use serde::Serialize;
 
 use super::extract::MAX_LAUNCHES;
 
-/// What a plan does, in the oldest format that can say it.
+/// A plan's control flow, in the oldest version of the JSON format that can express it.
 #[derive(Serialize)]
 pub enum Control<'p> {
     /// Format 1: every launch, with all loops unrolled.
     #[serde(rename = "launches")]
     Unrolled(Vec<Launch>),
-    /// Format 2: the tree.
+    /// Format 2: the tree of nodes, for plans that cannot be unrolled or would be too long.
     #[serde(rename = "body")]
     Tree(&'p [Node]),
 }
@@ -48,7 +48,7 @@ impl<'p> Control<'p> {
     }
 }
 
-/// The plan as one line.
+/// Serialises the plan as one line of JSON.
 pub fn text(plan: &Plan) -> String {
     let control = Control::of(plan);
     let document = Document {

@@ -1,4 +1,5 @@
-//! From a prepared module to a plan, or to the text of one level.
+//! Code generation: compiles a prepared module to an executable plan, or prints it at an
+//! intermediate level.
 
 pub mod emit;
 pub mod extract;
@@ -26,7 +27,7 @@ use self::{
 /// A form in which a program can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// MLIR, lowered as far as this.
+    /// MLIR, lowered to the given level.
     Mlir(Level),
     /// The kernels in LLVM IR, optimised.
     Llvm,
@@ -36,7 +37,8 @@ pub enum Form {
     Plan,
 }
 
-/// Compiles a prepared module of one function.
+/// Compiles a module to an executable plan. The module must hold one function, and have been
+/// through `pipeline::prepare`.
 pub(crate) fn plan(
     mut module: Module,
     signature: &Signature,
@@ -54,7 +56,7 @@ pub(crate) fn plan(
     Ok(host.with_code(code))
 }
 
-/// Compiles as [`plan`] does, but only as far as `form`.
+/// Compiles as [`plan`] does, but stops at `form` and returns it as text.
 pub(crate) fn text(
     mut module: Module,
     signature: &Signature,

@@ -1,4 +1,5 @@
-//! The way from loops to results, apart from every front end. A GPU takes part where there is one.
+//! Tests of code generation from loop-level IR to results, mostly without a front end. They run on
+//! a GPU too if there is one.
 
 use std::sync::Arc;
 
@@ -60,7 +61,7 @@ func.func @steps(%a: !field, %b: !field, %scale: f64) {
 
 const SCALE: f64 = 0.7;
 
-/// A program at the loops level, compiled after a user's passes.
+/// A loop-level program, with a custom pass pipeline to run before code generation.
 struct Loops {
     module: Module,
     signature: Signature,
@@ -141,7 +142,7 @@ fn array<T: bytemuck::Pod>(element: Scalar, shape: &[usize], values: &[T]) -> Ar
     array
 }
 
-/// The arguments of [`STEPS`], before and after.
+/// The arguments of [`STEPS`] before a run, and their expected values after it.
 fn steps_case() -> [Vec<Array>; 2] {
     let arguments = |fields: &[Vec<f64>; 2]| {
         let fields = fields
@@ -169,7 +170,7 @@ fn upstream_passes_keep_the_results() {
                 "convert-loops-to-cpu, convert-scf-to-cf",
             ]
             .map(String::from),
-            // Its kernels must keep their structure.
+            // SPIR-V needs structured control flow, so leave out `convert-scf-to-cf`.
             Machine::Vulkan(_) => [
                 format!("{tiling}, canonicalize, {mapping}, lower-affine"),
                 mapping.to_owned(),
@@ -385,7 +386,8 @@ fn a_plan_beyond_the_memory_is_refused() {
     }
 }
 
-/// Applies `body`, which makes `%r` of `%x` and `%y`, to all pairs of `values`.
+/// Runs the IR `body`, which computes `%r` from `%x` and `%y`, on all pairs of `values`. Returns
+/// each `(x, y, r)`.
 fn on_all_pairs<T: bytemuck::Pod>(
     device: &Device,
     element: Scalar,

@@ -1,9 +1,10 @@
-//! The floating-point environment. A model may flush subnormals to zero, or trap on a NaN that a
-//! kernel computes and never uses.
+//! Control of the floating-point environment. A model that calls Halocline may flush subnormals to
+//! zero, which changes results, or enable traps, which fire on NaNs that a kernel computes and then
+//! discards.
 
 use std::{ffi::c_int, ptr};
 
-/// Room for any C library's `fenv_t`.
+/// Storage large enough for any C library's `fenv_t`.
 #[derive(Default)]
 #[repr(C)]
 struct Environment([u64; 8]);
@@ -16,14 +17,16 @@ unsafe extern "C" {
 /// `FE_DFL_ENV`, in glibc and in musl.
 const DEFAULT: *const Environment = ptr::without_provenance(usize::MAX);
 
-/// While it lives, this thread and those that it starts compute as IEEE 754 does by default.
+/// A guard that gives this thread, and the threads that it starts, the default IEEE 754
+/// environment. Dropping it restores this thread's previous environment.
 pub struct Standard(Environment);
 
 impl Standard {
-    /// Sets that environment.
+    /// Saves the current floating-point environment and switches to the default one.
     pub fn enter() -> Self {
         let mut callers = Environment::default();
-        // SAFETY: there is room for the one, and Rust assumes the other anyway.
+        // SAFETY: `callers` is large enough for a `fenv_t`, and the default environment is the one
+        // that Rust code assumes.
         unsafe {
             fegetenv(&raw mut callers);
             fesetenv(DEFAULT);
@@ -34,7 +37,7 @@ impl Standard {
 
 impl Drop for Standard {
     fn drop(&mut self) {
-        // SAFETY: `fegetenv` has filled it.
+        // SAFETY: `fegetenv` filled this environment in `enter`.
         unsafe { fesetenv(&raw const self.0) };
     }
 }

@@ -12,18 +12,20 @@ use itertools::Itertools;
 
 use crate::diagnostic::{Diagnostic, Result};
 
-/// The words of an affinity mask: room for 8,192 cores, the most that Linux has.
+/// The number of 64-bit words in a CPU affinity mask: enough for Linux's maximum of 8,192 cores.
 const MASK_WORDS: usize = 128;
 
-/// The ranks of the job on this host.
+/// The number of the job's MPI ranks that run on this host.
 static RANKS: AtomicUsize = AtomicUsize::new(1);
 
-/// The files of the memory controller, in one version of control groups.
+/// The file names of the cgroup memory controller, which differ between cgroup v1 and v2.
 struct Controller {
-    /// Its name in `/proc/self/cgroup`, which is also its folder under the root.
+    /// The controller's name in `/proc/self/cgroup`, which is also its folder under the cgroup
+    /// root. It is empty in v2.
     name: &'static str,
     limit: &'static str,
-    /// The line of `memory.stat` with the bytes in use. Cached files do not count, since they give way.
+    /// The prefix of the line in `memory.stat` that gives the bytes in use. The page cache does not
+    /// count, since the kernel can reclaim it.
     used: &'static str,
 }
 
@@ -40,24 +42,24 @@ const CONTROLLERS: [Controller; 2] = [
     },
 ];
 
-/// The model of the processor.
+/// The processor's model name, from `/proc/cpuinfo`.
 pub fn processor() -> Option<String> {
     figure("/proc/cpuinfo", "model name")
 }
 
-/// The name of this host, or nothing if the system does not tell.
+/// The host name, or an empty string if it cannot be read.
 pub fn name() -> Vec<u8> {
     fs::read("/proc/sys/kernel/hostname").unwrap_or_default()
 }
 
-/// The size of a core's L2 cache, if the C library knows it.
+/// The size in bytes of one core's L2 cache, if the C library knows it.
 pub fn core_cache_bytes() -> Option<usize> {
-    // SAFETY: this call has no conditions.
+    // SAFETY: this call has no preconditions.
     let bytes = unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) };
     (bytes > 0).then_some(bytes as usize)
 }
 
-/// The value on the first line `key: value` of a file.
+/// The value for `key` in a file of `key: value` lines, such as `/proc/cpuinfo`.
 fn figure(path: &str, key: &str) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
     let mut entries = text.lines().filter_map(|line| line.split_once(':'));
@@ -65,7 +67,7 @@ fn figure(path: &str, key: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
-/// The bytes on a line `key: N kB` of a file.
+/// The value of a file's line `key: N kB`, converted to bytes.
 fn bytes(path: &str, key: &str) -> Option<usize> {
     Some(
         figure(path, key)?
@@ -76,13 +78,14 @@ fn bytes(path: &str, key: &str) -> Option<usize> {
     )
 }
 
-/// The bytes that this process can still allocate, if the other ranks take no more.
+/// The bytes that this process can still allocate, assuming that other ranks allocate no more.
 pub fn available_bytes() -> usize {
     room_of_job().min(room_in_address_space())
 }
 
-/// This rank's share of what is left. The ranks all ask before any has taken its own.
-pub fn share_of_memory() -> usize {
+/// The bytes that this rank may allocate: the job's free memory, divided equally among the ranks on
+/// this host. It assumes that all ranks ask before any of them has allocated.
+pub fn memory_per_rank() -> usize {
     (room_of_job() / RANKS.load(Relaxed)).min(room_in_address_space())
 }
 
@@ -98,7 +101,7 @@ fn room_of_job() -> usize {
         .fold(isize::MAX as usize, usize::min)
 }
 
-/// What `ulimit -v` leaves.
+/// The bytes of address space still available under `ulimit -v`.
 fn room_in_address_space() -> usize {
     let mut limit = libc::rlimit {
         rlim_cur: libc::RLIM_INFINITY,
@@ -109,13 +112,14 @@ fn room_in_address_space() -> usize {
     (limit.rlim_cur as usize).saturating_sub(bytes("/proc/self/status", "VmSize").unwrap_or(0))
 }
 
-/// Notes how many ranks of the job are on this host.
-pub fn share_memory_among(ranks: usize) {
+/// Records how many of the job's MPI ranks run on this host, for [`memory_per_rank`].
+pub fn set_local_ranks(ranks: usize) {
     RANKS.store(ranks, Relaxed);
 }
 
-/// The bytes that the tightest limit leaves, of the control groups that `groups` lists and their
-/// ancestors. Slurm puts the limit on the job, some levels above the task.
+/// The free bytes under the tightest memory limit among the cgroups in `groups` (the text of
+/// `/proc/self/cgroup`) and their ancestors. Ancestors matter because Slurm puts the limit on the
+/// job's group, several levels above the task's.
 fn room_in_groups(root: &Path, groups: &str) -> Option<usize> {
     let room_under = |line: &str| {
         let (names, group) = line.split_once(':')?.1.split_once(':')?;
@@ -129,7 +133,7 @@ fn room_in_groups(root: &Path, groups: &str) -> Option<usize> {
 }
 
 impl Controller {
-    /// The bytes that the limit of one group leaves, if it has one.
+    /// The free bytes under one cgroup's memory limit, or `None` if it has no limit.
     fn room(&self, group: &Path) -> Option<usize> {
         let read = |name| fs::read_to_string(group.join(name)).ok();
         let limit: usize = read(self.limit)?.trim().parse().ok()?;
@@ -141,7 +145,8 @@ impl Controller {
     }
 }
 
-/// Refuses to go on unless `available` bytes, those of the device of this `name`, are enough.
+/// Fails with an out-of-memory error if `needed` exceeds the `available` bytes of the device called
+/// `name`.
 pub fn require_bytes(needed: u128, available: usize, name: &str) -> Result<()> {
     if needed <= available as u128 {
         return Ok(());
@@ -150,10 +155,10 @@ pub fn require_bytes(needed: u128, available: usize, name: &str) -> Result<()> {
     Err(Diagnostic::new(message).note("use a smaller domain, or f32"))
 }
 
-/// Refuses to go on unless the host has this much memory left. The system grants more than it has,
-/// and kills the process that uses it.
+/// Fails unless the host has `needed` bytes free. Linux overcommits memory, so an allocation that
+/// is too large may succeed, and the process be killed when it uses it.
 pub fn require_host_memory(needed: u128) -> Result<()> {
-    /// Less than this is not worth the time that it takes to ask.
+    /// Requests up to this size skip the check, which has to read several files.
     const LARGE_BYTES: u128 = 64 << 20;
     match needed > LARGE_BYTES {
         true => require_bytes(needed, available_bytes(), "the host"),
@@ -161,7 +166,7 @@ pub fn require_host_memory(needed: u128) -> Result<()> {
     }
 }
 
-/// The cores that this process may run on, one bit each.
+/// The CPU affinity mask: one bit for each core that this process may run on.
 pub fn affinity() -> [u64; MASK_WORDS] {
     let mut mask = [0; MASK_WORDS];
     // SAFETY: the mask has this size.
@@ -169,7 +174,7 @@ pub fn affinity() -> [u64; MASK_WORDS] {
     mask
 }
 
-/// The cores' worth of time that a control group allows, if that is less than the affinity does.
+/// The cgroup's CPU quota in cores, if it is lower than the number of cores in the affinity mask.
 pub fn core_quota() -> Option<usize> {
     let allowed = thread::available_parallelism().ok()?.get();
     (allowed < cores(&affinity()).count()).then_some(allowed)
@@ -183,9 +188,10 @@ fn cores(mask: &[u64]) -> impl Iterator<Item = usize> {
     (0..64 * mask.len()).filter(|&core| has_core(mask, core))
 }
 
-/// The threads for a rank with the affinity `own`, among `all` of its host. Each core is divided
-/// among the ranks that may run on it, and a `quota` among them all.
-pub fn share_of_cores(own: &[u64], all: &[&[u64]], quota: Option<usize>) -> usize {
+/// The number of threads for a rank with the affinity mask `own`, given the masks of `all` ranks on
+/// its host. Each core is divided among the ranks that may run on it, and a cgroup `quota` is
+/// divided equally among all ranks.
+pub fn threads_per_rank(own: &[u64], all: &[&[u64]], quota: Option<usize>) -> usize {
     let sharers = |core| all.iter().filter(|mask| has_core(mask, core)).count();
     let by_sharers = cores(own).map(sharers).counts();
     let share: usize = by_sharers
@@ -204,11 +210,11 @@ mod tests {
     #[test]
     fn ranks_divide_the_cores_that_the_job_has() {
         let (eight, low, high): (&[u64], &[u64], &[u64]) = (&[0xff00], &[0x0f], &[0xf0]);
-        assert_eq!(share_of_cores(eight, &[eight; 4], None), 2);
-        assert_eq!(share_of_cores(low, &[low, high], None), 4);
-        assert_eq!(share_of_cores(low, &[low, low, high], None), 2);
-        assert_eq!(share_of_cores(eight, &[eight; 2], Some(6)), 3);
-        assert_eq!(share_of_cores(low, &[low; 9], None), 1);
+        assert_eq!(threads_per_rank(eight, &[eight; 4], None), 2);
+        assert_eq!(threads_per_rank(low, &[low, high], None), 4);
+        assert_eq!(threads_per_rank(low, &[low, low, high], None), 2);
+        assert_eq!(threads_per_rank(eight, &[eight; 2], Some(6)), 3);
+        assert_eq!(threads_per_rank(low, &[low; 9], None), 1);
     }
 
     #[test]

@@ -1,20 +1,21 @@
-//! Shared libraries that are loaded at run time, so that all else works on a machine without them.
+//! Loads optional shared libraries at run time, so that Halocline also starts on a machine that
+//! lacks them.
 
 use std::ffi::OsStr;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 
-/// Who else sees the symbols of a library.
+/// Whether a loaded library's symbols are visible to other libraries.
 #[derive(Clone, Copy)]
 pub enum Visibility {
-    /// Nobody.
+    /// The symbols stay private (`RTLD_LOCAL`).
     Local,
-    /// The libraries that are loaded later, such as its own plugins.
+    /// Libraries loaded later, such as its own plugins, can use the symbols (`RTLD_GLOBAL`).
     Global,
 }
 
-/// Loads the first of `names` that the system's loader finds, and gives it after that name; or else the
-/// loader's first complaint.
+/// Loads the first of `names` that the dynamic loader finds, and returns that name with the
+/// library. If none loads, returns the loader's first error message.
 pub fn load_first<N: AsRef<OsStr>>(
     names: impl IntoIterator<Item = N>,
     visibility: Visibility,

@@ -9,11 +9,11 @@ use itertools::Itertools;
 
 /// Whether a file belongs to this process's user, and nobody else may write it.
 pub fn is_private(file: &Metadata) -> bool {
-    // SAFETY: this call has no conditions.
+    // SAFETY: this call has no preconditions.
     file.uid() == unsafe { libc::geteuid() } && file.mode() & 0o022 == 0
 }
 
-/// The most bytes that a file may have. A write past `ulimit -f` would end the process.
+/// The maximum file size in bytes, as set by `ulimit -f`. Writing past it would kill the process.
 pub fn file_size_limit() -> u64 {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
@@ -24,8 +24,9 @@ pub fn file_size_limit() -> u64 {
     limit.rlim_cur
 }
 
-/// For each address of code, a text that identifies the file mapped there, and changes when that file is
-/// rebuilt. There is none for a file that has been replaced while we run.
+/// For each code address, a fingerprint (inode, size and change time) of the executable or library
+/// mapped there, which changes when that file is rebuilt. Returns `None` if one of the files has
+/// been replaced since it was loaded.
 pub fn mapped_files<const N: usize>(addresses: [usize; N]) -> Option<Vec<String>> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     addresses
@@ -49,7 +50,7 @@ fn file_behind(maps: &str, address: usize) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-use std::io::Write;
+    use std::io::Write;
 
     use super::*;
 

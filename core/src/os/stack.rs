@@ -1,5 +1,5 @@
-//! Stacks that are deep enough, for the compiler and for kernels. `runtime/c/stack.c` does the same for the
-//! kernels of static libraries.
+//! Runs the compiler and CPU kernels on stacks that are large enough. `runtime/c/stack.c` does the
+//! same for the kernels of static libraries.
 
 use super::floats;
 use crate::diagnostic::panicked;
@@ -7,21 +7,29 @@ use std::{mem::MaybeUninit, panic, ptr, thread};
 
 use crate::diagnostic::{Diagnostic, Result};
 
-/// MLIR, LLVM and some passes recurse along chains of operations. Untouched pages cost nothing.
+/// The stack size of a compiler thread. It is large because MLIR, LLVM and some passes recurse
+/// along chains of operations; pages that are never touched use no memory.
 pub const STACK_BYTES: usize = 512 << 20;
 
-/// The stack that a launch may need: a kernel keeps up to 384 KiB of buffers there, beside its spills.
+/// The free stack, in bytes, that a launch requires: a kernel keeps up to 384 KiB of buffers there,
+/// besides its register spills.
 const NEEDED_BYTES: usize = 1 << 20;
 
-/// The stack of our own threads. The program's thread-local variables lie in it too.
+/// The stack size of the threads that we start to run kernels. The host program's thread-local
+/// variables are allocated from it too.
 pub const THREAD_BYTES: usize = 8 << 20;
 
-/// Runs compiler `work` on a thread of its own, since the caller's stack may be small and must see no panic.
+/// Runs compiler `work` on a new thread with a large stack, since the caller's may be small. A
+/// panic is returned as an internal error.
 pub fn on_deep_stack<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
     let _floats = floats::Standard::enter();
     let outcome = thread::scope(|scope| {
-        let start = |bytes| thread::Builder::new().stack_size(bytes).spawn_scoped(scope, &work);
-        // A batch system may limit the address space.
+        let start = |bytes| {
+            thread::Builder::new()
+                .stack_size(bytes)
+                .spawn_scoped(scope, &work)
+        };
+        // Fall back to a smaller stack, since a batch system may limit the address space.
         let worker = start(STACK_BYTES).or_else(|_| start(STACK_BYTES / 32));
         worker.map(|worker| worker.join())
     });
@@ -29,11 +37,12 @@ pub fn on_deep_stack<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> 
     ended.unwrap_or_else(|panic| Err(panicked(&*panic)))
 }
 
-/// Works on this thread or, if too little of its stack is left, on a new one.
-pub fn with_room(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+/// Runs `work` on this thread or, if too little of its stack is left, on a new one.
+pub fn with_enough_stack(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     thread_local!(static END: usize = end().unwrap_or(0));
     let marker = 0u8;
-    // On a coroutine's stack, whose size nobody tells, this comes out large.
+    // On a coroutine's stack, which lies outside the thread's, this difference comes out large and
+    // the check passes. There is no way to find the size of such a stack.
     let room = (&raw const marker)
         .addr()
         .wrapping_sub(END.with(|&end| end));

@@ -1,7 +1,7 @@
-//! The executable plan: what compiling yields, as plain data.
+//! The executable plan: the compiler's output, as plain data.
 //!
-//! A plan holds kernel code, the sizes of its buffers, and a tree of [`Node`]s that says when to launch
-//! what. A time loop is one [`Node::Repeat`], however many steps it makes.
+//! A plan holds kernel code, the sizes of its buffers, and a tree of [`Node`]s that gives the order
+//! of the launches. A time loop is one [`Node::Repeat`], however many steps it makes.
 
 mod tree;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::tree::{Argument, Exchange, Extent, Launch, Messages, Node, Slot};
 use crate::{layout::Memref, signature::Signature, target::GpuArch};
 
-/// Every buffer of our own starts at a multiple of this many bytes, and kernels rely on it.
+/// The alignment in bytes of every buffer that Halocline allocates. Kernels rely on it.
 pub const ALIGNMENT: usize = 128;
 
 /// A compiled program, for one domain and one kind of machine.
@@ -18,17 +18,18 @@ pub const ALIGNMENT: usize = 128;
 pub struct Plan {
     /// The program's parameters.
     pub signature: Signature,
-    /// For each parameter that is a field, where its elements lie in its buffer.
+    /// For each parameter, the layout of the field in its buffer, or `None` for a scalar.
     pub layouts: Vec<Option<Memref>>,
-    /// The bytes of each temporary buffer. Its contents at the start are not defined.
+    /// The size in bytes of each temporary buffer. Temporaries start uninitialised.
     pub temporaries: Vec<usize>,
     /// The code of the kernels.
     pub code: Code,
     /// The names of the kernels in the code.
     pub kernels: Vec<String>,
-    /// The points that it computes, by which a CPU guesses whether threads will pay.
+    /// The number of points in the domain. The CPU backend uses it to guess whether multithreading
+    /// will pay off.
     pub points: i64,
-    /// What one run does. Each node is complete before the next begins.
+    /// The statements of one run, in order. Each node completes before the next begins.
     pub body: Vec<Node>,
 }
 
@@ -36,17 +37,17 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Code {
-    /// For the CUDA driver to assemble.
+    /// PTX for an NVIDIA GPU, which the CUDA driver compiles on loading.
     Ptx {
-        /// The oldest architecture that runs it.
+        /// The oldest GPU architecture that can run the code.
         arch: GpuArch,
         /// The PTX.
         text: String,
     },
-    /// An object file for the processor that compiled it. Each kernel has the C type
-    /// `void (uint64_t begin, uint64_t end, const uint64_t *arguments)`.
+    /// An object file for the host CPU. Each kernel has the C type `void (uint64_t begin, uint64_t
+    /// end, const uint64_t *arguments)`.
     Object(Vec<u8>),
-    /// A module for each kernel, for a Vulkan driver to compile.
+    /// One SPIR-V module for each kernel, which a Vulkan driver compiles on loading.
     Spirv(Vec<Shader>),
 }
 
@@ -55,9 +56,11 @@ pub enum Code {
 pub struct Shader {
     /// The binary module.
     pub words: Vec<u32>,
-    /// Whether its arguments are too many for the push constants, which then hold the address of a table.
+    /// Whether the kernel's arguments do not fit in the push constants. They are then passed in a
+    /// table in device memory, whose address is the only push constant.
     pub indirect: bool,
-    /// Whether its last argument is the address of a flag, which it sets if the device cuts a loop short.
+    /// Whether the kernel takes the address of a flag as an extra last argument. It sets the flag
+    /// if the device ends a loop early, as Mesa does after 65,535 iterations.
     pub watched: bool,
 }
 
@@ -67,12 +70,12 @@ impl Shader {
 }
 
 impl Plan {
-    /// The kernels that one run launches, if each `while` loop makes one trip.
+    /// The number of kernel launches in one run, counting one iteration of each `while` loop.
     pub fn launch_count(&self) -> u64 {
         Node::launch_count(&self.body)
     }
 
-    /// The bytes of all buffers that one run needs.
+    /// The total size in bytes of the field buffers and temporaries that one run needs.
     pub fn bytes(&self) -> usize {
         let fields = self.layouts.iter().flatten().map(buffer_bytes);
         fields
@@ -80,7 +83,8 @@ impl Plan {
             .fold(0, usize::saturating_add)
     }
 
-    /// The bytes from the pointer that kernels are passed for a parameter to its point (0, 0, 0).
+    /// The offset in bytes of a field's point (0, 0, 0) from the pointer that kernels receive for
+    /// it. It is 0 for a scalar.
     pub fn origin_bytes(&self, parameter: usize) -> i64 {
         let field = self.signature.parameters[parameter].field.as_ref();
         let Some((field, layout)) = field.zip(self.layouts[parameter].as_ref()) else {
@@ -93,7 +97,8 @@ impl Plan {
     }
 }
 
-/// The size of a buffer with this layout: whole lines, so that an aligned vector stays inside.
+/// The size in bytes of a buffer with this layout, rounded up to a multiple of [`ALIGNMENT`] so
+/// that an aligned vector access at its end stays in bounds.
 pub fn buffer_bytes(layout: &Memref) -> usize {
     let bytes = (layout.span().max(1) as usize).saturating_mul(layout.element.bytes());
     bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)

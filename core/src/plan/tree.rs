@@ -12,111 +12,114 @@ pub enum Node {
     Launch(Launch),
     /// A counted loop.
     Repeat {
-        /// The number of trips.
+        /// The trip count.
         count: u64,
-        /// What each trip does.
+        /// The loop body.
         body: Vec<Node>,
     },
     /// A loop that goes on while a boolean in device memory is true.
     While {
-        /// What runs before each test, and may set the boolean.
+        /// The nodes that run before each test of the condition, and may set it.
         head: Vec<Node>,
         /// The buffer whose first byte is the boolean.
         condition: Slot,
-        /// What runs after each test that holds.
+        /// The nodes that run each time the condition is true.
         body: Vec<Node>,
     },
     /// Sends and receives the messages of a halo exchange.
     Exchange(Exchange),
-    /// Makes two slots trade their buffers. No data moves.
+    /// Swaps the buffer addresses in two slots, as in double buffering. No data is copied.
     Swap([Slot; 2]),
 }
 
 /// One run of one kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
-    /// A position in [`super::Plan::kernels`].
+    /// The kernel's index in [`super::Plan::kernels`].
     pub kernel: usize,
-    /// How much work there is.
+    /// The GPU grid or the range of CPU tasks to run the kernel on.
     pub extent: Extent,
-    /// What the kernel is passed.
+    /// The kernel's arguments.
     pub arguments: Vec<Argument>,
 }
 
-/// The independent pieces of work in a launch.
+/// The parallel iteration space of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Extent {
     /// A GPU's grid.
     Grid {
-        /// Its blocks along x, y and z.
+        /// The number of thread blocks along x, y and z.
         blocks: [u32; 3],
-        /// The threads of each block.
+        /// The number of threads in each block along x, y and z.
         threads: [u32; 3],
     },
-    /// A range of tasks, which a CPU's cores share.
+    /// A range of independent tasks, which are divided among a CPU's threads.
     Tasks {
         /// The first task.
         begin: u64,
-        /// One past the last.
+        /// One past the last task.
         end: u64,
     },
 }
 
-/// A variable of a running plan. It holds one word: the bits of a scalar, or the address of a buffer. A
-/// scalar that lives on the device is a buffer of one element.
+/// A variable of a running plan. It holds one word: the bits of a scalar, or the address of a
+/// buffer. A scalar that lives on the device is a buffer of one element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Slot {
-    /// Starts as the parameter at this position.
+    /// The slot that initially holds the program's parameter with this index.
     Parameter(usize),
-    /// Starts as the buffer at this position in [`super::Plan::temporaries`].
+    /// The slot that initially holds the buffer with this index in [`super::Plan::temporaries`].
     Temporary(usize),
 }
 
-/// What a kernel is passed. Each travels as 64 bits, a narrower value in the low ones.
+/// An argument of a kernel launch. Each is passed as a 64-bit word, with a narrower value in the
+/// low bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Argument {
-    /// The bits of a number.
+    /// A compile-time constant, as its bit pattern.
     Constant(u64),
     /// The induction variable of an enclosing [`Node::Repeat`].
     Counter {
-        /// Which one: 0 is the innermost.
+        /// The enclosing loop, counted outward: 0 is the innermost.
         outward: usize,
-        /// Its value in the first trip.
+        /// The induction variable's value in the first iteration.
         first: i64,
-        /// What each trip adds.
+        /// The increment in each iteration.
         step: i64,
     },
-    /// What a slot holds now.
+    /// The current contents of a slot.
     #[serde(untagged)]
     Slot(Slot),
 }
 
-/// The messages that one rank trades with its neighbours. Launches before it pack them, and launches
-/// after it unpack them.
+/// The messages that one MPI rank exchanges with its neighbours. Earlier launches pack the outgoing
+/// ones, and later launches unpack the incoming ones.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
-    /// What is sent.
+    /// The messages to send.
     pub outgoing: Messages,
-    /// What is received.
+    /// The messages to receive.
     pub incoming: Messages,
-    /// Work that needs no message, and runs while they travel.
+    /// Work that does not depend on the messages, and overlaps with the communication.
     pub overlapped: Vec<Node>,
 }
 
-/// One message for each neighbour, side by side in one buffer.
+/// One message for each neighbouring rank, packed into one buffer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Messages {
-    /// The buffer.
+    /// The buffer that holds the messages.
     pub buffer: Slot,
-    /// Each neighbour's rank, and the bytes of its message. They follow each other from 0 on.
+    /// Each neighbour's rank, and the byte range of its message in the buffer. The ranges are
+    /// contiguous and start at 0.
     pub partners: Vec<(usize, Range<usize>)>,
 }
 
 impl Node {
-    /// The kernels that `nodes` launch, if each `while` loop makes one trip.
+    /// The number of kernel launches that `nodes` make, counting one iteration of each `while`
+    /// loop.
     pub fn launch_count(nodes: &[Self]) -> u64 {
         let count = |node: &Self| match node {
             Self::Launch(_) => 1,
@@ -130,11 +133,13 @@ impl Node {
         nodes.iter().map(count).fold(0, u64::saturating_add)
     }
 
-    /// The swaps after which `slots[n]` holds what `slots[sources[n]]` did. `sources` is a permutation.
+    /// Builds the swaps that permute `slots`, so that `slots[n]` ends up with what
+    /// `slots[sources[n]]` held. `sources` must be a permutation.
     pub fn permutation(slots: &[Slot], sources: &[usize]) -> Vec<Self> {
         let mut swaps = Vec::new();
         for (n, &first) in sources.iter().enumerate() {
-            // An earlier swap has moved what stood in an earlier slot to that slot's own source.
+            // If the source is an earlier slot, a swap has already moved its contents. Follow the
+            // permutation to find where they are now.
             let mut source = first;
             while source < n {
                 source = sources[source];
@@ -146,8 +151,8 @@ impl Node {
         swaps
     }
 
-    /// Moves `nodes` into a larger plan: their kernels follow `first_kernel` others there, and each slot
-    /// becomes what `rename` gives.
+    /// Renumbers `nodes`, for example to embed them in a larger plan: adds `first_kernel` to each
+    /// kernel index, and maps each slot through `rename`.
     pub fn relocate(nodes: &mut [Self], first_kernel: usize, rename: &impl Fn(Slot) -> Slot) {
         for node in nodes {
             match node {
@@ -160,12 +165,20 @@ impl Node {
                     }
                 }
                 Self::Repeat { body, .. } => Self::relocate(body, first_kernel, rename),
-                Self::While { head, condition, body } => {
+                Self::While {
+                    head,
+                    condition,
+                    body,
+                } => {
                     *condition = rename(*condition);
                     Self::relocate(head, first_kernel, rename);
                     Self::relocate(body, first_kernel, rename);
                 }
-                Self::Exchange(Exchange { outgoing, incoming, overlapped }) => {
+                Self::Exchange(Exchange {
+                    outgoing,
+                    incoming,
+                    overlapped,
+                }) => {
                     outgoing.buffer = rename(outgoing.buffer);
                     incoming.buffer = rename(incoming.buffer);
                     Self::relocate(overlapped, first_kernel, rename);
@@ -175,15 +188,16 @@ impl Node {
         }
     }
 
-    /// The launches of `nodes` with every loop unrolled, so that no counter or swap is left. There is no
-    /// such list if they depend on the data or on other ranks.
+    /// Flattens `nodes` to a list of launches, by unrolling loops and resolving counters and swaps.
+    /// Returns `None` if there is a `while` loop or a halo exchange.
     pub fn unrolled(nodes: &[Self]) -> Option<Vec<Launch>> {
         let mut launches = Vec::new();
         unroll(nodes, &mut Vec::new(), &mut HashMap::new(), &mut launches).map(|()| launches)
     }
 }
 
-/// `trips` has the trip of each enclosing loop, and `origins` the slot that each buffer started in.
+/// Appends the launches of `nodes` to `launches`. `trips` holds the current iteration of each
+/// enclosing loop, and `origins` maps each slot to the slot that its current buffer started in.
 fn unroll(
     nodes: &[Node],
     trips: &mut Vec<u64>,
@@ -196,14 +210,21 @@ fn unroll(
             Node::Launch(launch) => {
                 let resolve = |&argument: &Argument| match argument {
                     Argument::Constant(_) => argument,
-                    Argument::Counter { outward, first, step } => {
+                    Argument::Counter {
+                        outward,
+                        first,
+                        step,
+                    } => {
                         let trip = trips[trips.len() - 1 - outward] as i64;
                         Argument::Constant(first.wrapping_add(trip.wrapping_mul(step)) as u64)
                     }
                     Argument::Slot(slot) => Argument::Slot(origin(slot)),
                 };
                 let arguments = launch.arguments.iter().map(resolve).collect();
-                launches.push(Launch { arguments, ..*launch });
+                launches.push(Launch {
+                    arguments,
+                    ..*launch
+                });
             }
             Node::Repeat { count, body } => {
                 for trip in 0..*count {

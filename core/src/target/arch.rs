@@ -1,11 +1,11 @@
-//! NVIDIA's architectures.
+//! NVIDIA GPU architectures, such as `sm_80`.
 
 use std::{fmt, str::FromStr};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-/// Those that LLVM 22 knows from Volta on, rising.
+/// The architecture numbers that LLVM 22 supports, from Volta on, in ascending order.
 const KNOWN: [u32; 15] = [
     70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121,
 ];
@@ -20,7 +20,8 @@ impl GpuArch {
         self.0
     }
 
-    /// The newest whose code runs on a card of this compute capability, unless the card is too old.
+    /// The newest known architecture whose code runs on a GPU of compute capability `major.minor`,
+    /// or `None` if the GPU is too old.
     pub fn of_card(major: u32, minor: u32) -> Option<Self> {
         let runs = |known: &u32| (known / 10, known % 10) <= (major, minor);
         KNOWN.into_iter().rfind(runs).map(Self)

@@ -1,84 +1,86 @@
-//! What a GPU allows, and what a Vulkan device can do.
+//! The launch limits of GPUs, and the optional features of Vulkan devices.
 
 use bitflags::bitflags;
 
 use crate::{element::Scalar, geometry::Point};
 
-/// The sizes that a launch must keep to.
+/// A GPU's limits on the sizes of a kernel launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// The threads of a block along x, y and z.
+    /// The maximum number of threads in a block along x, y and z.
     pub block: Point,
-    /// The threads of a block in all.
+    /// The maximum total number of threads in a block.
     pub block_size: i64,
-    /// The blocks of a launch along x, y and z.
+    /// The maximum number of blocks in a launch along x, y and z.
     pub grid: Point,
-    /// The workgroup memory of a block.
+    /// The maximum workgroup (shared) memory of one block, in bytes.
     pub workgroup_bytes: i64,
-    /// That of all blocks on a multiprocessor. Vulkan promises no more than one block's.
+    /// The shared memory, in bytes, of all blocks on one multiprocessor together. Vulkan does not
+    /// report it, so there it equals the limit of one block.
     pub chip_bytes: i64,
-    /// The threads that run in step.
+    /// The subgroup (warp) size: the number of threads that run in lockstep.
     pub subgroup: i64,
 }
 
 bitflags! {
-    /// What Vulkan leaves open.
+    /// The capabilities and quirks that vary between Vulkan devices.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Features: u32 {
-        /// `f64` in arithmetic and in buffers.
+        /// The device supports `f64` in arithmetic and in buffers.
         const F64 = 1;
-        /// The same of `i8`, in which booleans are stored too.
+        /// The device supports `i8` in arithmetic and in buffers. Booleans are stored as `i8` too.
         const I8 = 1 << 1;
-        /// The same of `i16`.
+        /// The device supports `i16` in arithmetic and in buffers.
         const I16 = 1 << 2;
-        /// A kernel may ask that signed zeros, infinities and NaN be kept.
+        /// A kernel may request that `f32` signed zeros, infinities and NaNs be preserved.
         const SPECIALS_32 = 1 << 3;
-        /// The same in `f64`.
+        /// A kernel may request that `f64` signed zeros, infinities and NaNs be preserved.
         const SPECIALS_64 = 1 << 4;
-        /// A kernel may ask that subnormal numbers be kept.
+        /// A kernel may request that `f32` subnormals be preserved rather than flushed to zero.
         const SUBNORMALS_32 = 1 << 5;
-        /// The same in `f64`.
+        /// A kernel may request that `f64` subnormals be preserved rather than flushed to zero.
         const SUBNORMALS_64 = 1 << 6;
-        /// A kernel may ask for rounding to the nearest, with ties to even.
+        /// A kernel may request that `f32` results be rounded to nearest, with ties to even.
         const ROUNDING_32 = 1 << 7;
-        /// The same in `f64`.
+        /// A kernel may request that `f64` results be rounded to nearest, with ties to even.
         const ROUNDING_64 = 1 << 8;
-        /// Its division rounds correctly.
+        /// The device's `f32` division is correctly rounded.
         const DIVISION_32 = 1 << 9;
-        /// The same in `f64`.
+        /// The device's `f64` division is correctly rounded.
         const DIVISION_64 = 1 << 10;
-        /// Its square root rounds correctly.
+        /// The device's `f32` square root is correctly rounded.
         const SQRT_32 = 1 << 11;
-        /// The same in `f64`.
+        /// The device's `f64` square root is correctly rounded.
         const SQRT_64 = 1 << 12;
-        /// Its multiply-add rounds once.
+        /// The device's `f32` multiply-add is fused (rounds once) for all inputs.
         const FMA_32 = 1 << 13;
-        /// The same in `f64`.
+        /// The device's `f64` multiply-add is fused (rounds once) for all inputs.
         const FMA_64 = 1 << 14;
-        /// It does so at least where no number is subnormal.
+        /// The device's `f32` multiply-add is fused at least when no subnormal is involved.
         const FUSES_32 = 1 << 15;
-        /// The same in `f64`.
+        /// The device's `f64` multiply-add is fused at least when no subnormal is involved.
         const FUSES_64 = 1 << 16;
-        /// It leaves a thread's loops once they have run for long.
+        /// The device silently exits a thread's loops after a fixed number of iterations.
         const CUTS_LOOPS = 1 << 17;
-        /// It simplifies arithmetic on a constant zero, whatever the kernel asks.
+        /// The driver folds arithmetic with a constant zero, even if the kernel requests that
+        /// signed zeros, infinities and NaNs be preserved.
         const FOLDS_ZEROS = 1 << 18;
     }
 }
 
-/// A Vulkan device, as far as the code for it depends on it.
+/// The properties of a Vulkan device that code generation depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
-    /// The sizes of its launches.
+    /// The device's launch limits.
     pub limits: Limits,
-    /// The bytes of its push constants.
+    /// The maximum size of the push constants, in bytes.
     pub push_bytes: i64,
-    /// What it can do.
+    /// The device's optional features and quirks.
     pub features: Features,
 }
 
 impl Limits {
-    /// Those of every NVIDIA GPU under CUDA.
+    /// The limits assumed for every NVIDIA GPU under CUDA.
     pub const CUDA: Self = Self {
         block: [1024, 1024, 64],
         block_size: 1024,
@@ -88,12 +90,13 @@ impl Limits {
         subgroup: 32,
     };
 
-    /// The threads that a block should have side by side: a subgroup, and a line of memory.
+    /// The preferred number of threads along a block's x axis: a whole subgroup, and at least 32 so
+    /// that their accesses fill a cache line, but no more than the device allows.
     pub fn row(self) -> i64 {
         self.subgroup.max(Self::CUDA.subgroup).min(self.block[0])
     }
 
-    /// Whether a block may have these threads.
+    /// Whether a block of these dimensions is within the limits.
     pub fn allow_block(self, threads: Point) -> bool {
         (0..3).all(|axis| (1..=self.block[axis]).contains(&threads[axis]))
             && threads.iter().product::<i64>() <= self.block_size
@@ -101,7 +104,7 @@ impl Limits {
 }
 
 impl Features {
-    /// Of two that differ only in width, the one for this type of float.
+    /// Given a pair of `_32` and `_64` flags, such as [`Self::FMA`], selects the one for `float`.
     pub fn of_width(self, float: Scalar) -> Self {
         let narrow = Self::from_bits_retain(1 << self.bits().trailing_zeros());
         match float {
@@ -125,7 +128,8 @@ impl Features {
     /// Both widths of [`Self::FUSES_32`].
     pub const FUSES: Self = Self::FUSES_32.union(Self::FUSES_64);
 
-    /// The operations for which there are routines, each after its name.
+    /// The operations that software routines replace on a device that rounds them incorrectly, as
+    /// pairs of a name and the feature that makes the routine unnecessary.
     pub const REPLACEABLE: [(&str, Self); 3] = [
         ("division", Self::DIVISION),
         ("sqrt", Self::SQRT),
@@ -134,7 +138,8 @@ impl Features {
 }
 
 impl Profile {
-    /// What to compile for without a device. It trusts no operation that Vulkan lets be inexact.
+    /// The profile to compile for when no device is given. It assumes that every operation that
+    /// Vulkan allows to be inexact is inexact.
     pub const PORTABLE: Self = Self {
         limits: Limits {
             grid: [65_535; 3],

@@ -1,7 +1,7 @@
-//! The description of a target, from which the cost model takes all its figures.
+//! Hardware descriptions, which hold all the parameters of the cost model.
 //!
-//! `hardware.toml` describes the built-in targets, and `halocline fit` writes such files. Passes
-//! learn of any other description from an attribute of the module.
+//! `hardware.toml` describes the built-in targets, and `halocline fit` writes files of the same
+//! format. Any other description reaches the passes as an attribute of the module.
 
 use std::{fmt, sync::LazyLock};
 
@@ -12,10 +12,11 @@ use toml::Table;
 use super::Machine;
 use crate::diagnostic::{Diagnostic, Result};
 
-/// The version of a file of descriptions.
+/// The format version of a hardware description file.
 const VERSION: i64 = 1;
 
-/// The figures that the cost model divides by, beside those of a [`Datasheet`].
+/// The coefficients that the cost model divides by. Like the fields of a [`Datasheet`], they must
+/// be positive.
 const RATES: [&str; 4] = [
     "memory_efficiency",
     "l2_bytes_per_cycle",
@@ -27,118 +28,131 @@ static BUILT_IN: LazyLock<Descriptions> = LazyLock::new(|| {
     toml::from_str(include_str!("hardware.toml")).expect("the built-in file is complete")
 });
 
-/// A description for each kind of target, as a file holds them.
+/// The contents of a hardware description file: one description for CPUs and one for GPUs.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Descriptions {
     version: i64,
-    /// For `cpu`.
+    /// The description for the target `cpu`.
     pub cpu: Hardware,
-    /// For `cuda` and `vulkan`.
+    /// The description for the targets `cuda` and `vulkan`.
     pub gpu: Hardware,
 }
 
-/// All that the cost model knows of a target.
+/// The cost model's parameters for one target.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
-    /// What its maker states.
+    /// The nominal specifications.
     #[serde(flatten)]
     pub datasheet: Datasheet,
-    /// What timings tell.
+    /// The coefficients that are fitted to measured kernel times.
     #[serde(flatten)]
     pub fitted: Coefficients,
 }
 
-/// The figures that a device's driver reports.
+/// A device's nominal specifications, as its driver reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Datasheet {
-    /// A CPU's cores, or a GPU's multiprocessors.
+    /// The number of CPU cores, or of GPU multiprocessors.
     pub cores: f64,
-    /// Their clock.
+    /// The core clock frequency.
     pub clock_hertz: f64,
-    /// The peak rate of main memory.
+    /// The peak bandwidth of main memory (DRAM).
     pub memory_bytes_per_second: f64,
-    /// The size of the cache that all cores share.
+    /// The size of the cache that all cores share: a GPU's L2, or a CPU's last-level cache.
     pub l2_bytes: f64,
-    /// The size of the largest cache that a core has to itself.
+    /// The size of the largest cache that is private to one core.
     pub core_cache_bytes: f64,
     /// The size of a CPU's vector registers, or of the widest load of a GPU's thread.
     pub vector_bytes: f64,
-    /// The most threads that a core holds at a time.
+    /// The maximum number of threads resident on one core.
     pub threads_per_core: f64,
-    /// The peak rate of `f32` arithmetic over that of `f64`.
+    /// The ratio of peak `f32` throughput to peak `f64` throughput.
     pub f64_slowdown: f64,
 }
 
-/// The figures that are fitted to timings. A term whose figure is 0 is left out of the fit.
+/// The cost model's coefficients, fitted to measured kernel times. A coefficient of 0 is left out
+/// of the fit.
 ///
-/// A penalty is the share by which main memory takes longer than for a plain copy.
+/// A penalty is a DRAM inefficiency: the fraction by which a kernel's memory traffic takes longer
+/// than in a plain copy. A step is a thread's work on one tile. A march is a thread's loop over
+/// successive tiles along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Coefficients {
-    /// The share of the peak rate that a plain copy reaches.
+    /// The fraction of peak DRAM bandwidth that a plain copy reaches.
     pub memory_efficiency: f64,
-    /// The bytes that are read from main memory for each byte that is written.
+    /// The bytes read from DRAM for each byte written: 1 if the cache is write-allocate.
     pub write_allocation: f64,
-    /// The penalty for each further load that a thread needs to fetch a vector's bytes.
+    /// The DRAM penalty for tiles narrower than a vector, for each extra load that it takes to
+    /// fetch a vector's worth of bytes.
     pub narrow_penalty: f64,
-    /// The penalty for tiles that are wider than a vector.
+    /// The DRAM penalty for tiles that are wider than a vector along i.
     pub wide_penalty: f64,
-    /// The penalty for tiles of several rows.
+    /// The DRAM penalty for tiles that span several rows along j.
     pub rows_penalty: f64,
-    /// The penalty for each doubling of the steps of a march.
+    /// The DRAM penalty for each doubling of the number of steps in a thread's march.
     pub march_penalty: f64,
-    /// The penalty for threads that take all the registers they can.
+    /// The DRAM penalty at the maximum number of registers per thread. It scales in proportion to
+    /// the registers used.
     pub register_penalty: f64,
-    /// The penalty for warps that march together.
+    /// The DRAM penalty for warp tiles, in which a warp's threads march together and share values.
     pub warp_tile_penalty: f64,
-    /// The penalty for tiles of one level, where blocks go along k first.
+    /// The DRAM penalty for tiles of a single k level, when blocks are ordered along k first.
     pub single_level_penalty: f64,
-    /// The bytes that a core takes from the shared cache in a cycle.
+    /// The bandwidth of the shared cache (a GPU's L2), in bytes per cycle per core.
     pub l2_bytes_per_cycle: f64,
-    /// The bytes that a core takes from its own cache in a cycle.
+    /// The bandwidth of a core's private L1 cache, in bytes per cycle.
     pub l1_bytes_per_cycle: f64,
-    /// A thread's share of the further cache line that a warp's load touches in ragged rows.
+    /// The extra L1 traffic, in bytes per thread, of a warp's load that straddles one more cache
+    /// line because rows are not aligned.
     pub straddled_bytes: f64,
-    /// The bytes that a step moves through the shared cache for each register that it spills.
+    /// The L2 traffic, in bytes per step, for each spilled register.
     pub spill_bytes: f64,
-    /// The instructions, each for one thread, that a core issues in a cycle.
+    /// The issue rate of one core, in instructions per cycle. Each thread's instruction counts
+    /// separately.
     pub instructions_per_cycle: f64,
-    /// How much of [`Datasheet::f64_slowdown`] is felt.
+    /// Scales the extra issue cost of `f64` instructions: at 1 they pay the full
+    /// [`Datasheet::f64_slowdown`], and at 0 they cost the same as `f32`.
     pub f64_weight: f64,
-    /// The seconds that a kernel takes to start.
+    /// The overhead of one kernel launch, in seconds.
     pub launch_seconds: f64,
-    /// The seconds that a step waits for main memory.
+    /// The seconds that a step waits for its loads from DRAM, without prefetching.
     pub memory_latency: f64,
-    /// The seconds that a step waits for what was prefetched.
+    /// The seconds that a step waits for its loads when they were prefetched into the cache.
     pub cache_latency: f64,
-    /// The seconds that a step waits at each fence.
+    /// The seconds that a step stalls at each fence, a point that the assembler cannot move
+    /// instructions across.
     pub fence_latency: f64,
-    /// The seconds that a step waits for each load that stands between fences.
+    /// The seconds that a step waits for each load that fences keep from being issued at its start.
     pub late_load_latency: f64,
-    /// The seconds that one thread takes for an instruction.
+    /// The latency of one instruction within a thread, in seconds.
     pub instruction_latency: f64,
-    /// The share of one thread's time for which the last threads run on an emptying device.
+    /// The tail effect: the time for which the last threads run on a mostly idle device, as a
+    /// fraction of one thread's run time.
     pub tail_share: f64,
-    /// The share of the last prefetched layers' time for which main memory is idle.
+    /// The time for which DRAM is idle at the end of a prefetching kernel, as a fraction of the
+    /// time to read the data that is prefetched ahead.
     pub prefetch_tail_share: f64,
-    /// The registers that addresses and arithmetic take in any kernel.
+    /// The registers that every kernel needs for addresses and intermediate values.
     pub base_registers: f64,
-    /// The registers for each word that a step hands to the next.
+    /// The registers for each 32-bit word that is carried from one step of a march to the next.
     pub registers_per_carried: f64,
-    /// The registers for each word that is live at the peak, in straight code.
+    /// The registers for each 32-bit word that is live at peak pressure, in code without fences.
     pub registers_per_live: f64,
-    /// The same in code with fences.
+    /// The registers for each 32-bit word that is live at peak pressure, in code with fences.
     pub registers_per_fenced: f64,
-    /// The registers for each word of a division that moves up into a group.
+    /// The extra registers for each word of a division that is hoisted to join a group of
+    /// divisions.
     pub registers_per_hoisted: f64,
-    /// The further registers of a thread that marches.
+    /// The extra registers that a thread needs if it marches over several tiles.
     pub march_registers: f64,
-    /// Those of one that also passes values to its neighbours.
+    /// The extra registers that a thread of a warp tile needs, to pass values to its neighbours.
     pub warp_tile_registers: f64,
-    /// The bytes of loads that the sweeps of one core must have under way to keep memory busy.
+    /// The bytes of loads that one multiprocessor must have in flight to saturate DRAM in a sweep,
+    /// a sequential loop over the levels of a column.
     pub sweep_bytes_in_flight: f64,
-    /// The seconds that a batch of a sweep's levels waits for its loads.
+    /// The seconds that a sweep waits for the loads of one batch of levels.
     pub batch_latency: f64,
-    /// The seconds that an addition of `f32` takes in a recurrence.
+    /// The latency in seconds of one `f32` addition on a sweep's loop-carried dependency chain.
     pub recurrence_latency: f64,
 }
 
@@ -157,7 +171,7 @@ impl Descriptions {
         }
     }
 
-    /// The same, with the figures that a file states. It may leave any out.
+    /// Overrides these descriptions with the values in the TOML `text`, which may omit any of them.
     pub fn amended(mut self, text: &str) -> Result<Self> {
         let mut file: Table = (text.parse())
             .map_err(|why: toml::de::Error| Diagnostic::new(why.message().to_owned()))?;
@@ -181,7 +195,7 @@ impl Descriptions {
     }
 }
 
-/// As in a file.
+/// Writes the descriptions as the TOML of a hardware description file.
 impl fmt::Display for Descriptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&toml::to_string(self).map_err(|_| fmt::Error)?)
@@ -198,7 +212,7 @@ fn numbers(table: Table) -> Vec<(String, f64)> {
 }
 
 impl Coefficients {
-    /// Each figure after its name.
+    /// The name and value of each coefficient.
     pub fn figures(self) -> Vec<(String, f64)> {
         numbers(table(self))
     }
@@ -210,12 +224,12 @@ impl Hardware {
         *Descriptions::default().of(machine)
     }
 
-    /// Each figure after its name.
+    /// The name and value of each parameter, from both the datasheet and the coefficients.
     pub fn figures(self) -> Vec<(String, f64)> {
         numbers(table(self))
     }
 
-    /// The same, with other values for some figures.
+    /// A copy with the named parameters replaced. Fails on an unknown name or a value out of range.
     pub fn with<'n>(self, figures: impl IntoIterator<Item = (&'n str, f64)>) -> Result<Self> {
         let (mut all, datasheet) = (table(self), table(self.datasheet));
         for (name, value) in figures {
@@ -234,12 +248,12 @@ impl Hardware {
         Ok(all.try_into().expect("every figure is there"))
     }
 
-    /// The bytes that all cores take from the shared cache in a second.
+    /// The total bandwidth of the shared cache (a GPU's L2), in bytes per second.
     pub fn l2_rate(&self) -> f64 {
         self.fitted.l2_bytes_per_cycle * self.datasheet.cores * self.datasheet.clock_hertz
     }
 
-    /// The bytes that a plain copy reads and writes in a second.
+    /// The DRAM bandwidth of a plain copy, in bytes per second, counting both reads and writes.
     pub fn copy_rate(&self) -> f64 {
         self.datasheet.memory_bytes_per_second * self.fitted.memory_efficiency
     }

@@ -24,7 +24,7 @@ pub enum Machine {
 }
 
 impl Machine {
-    /// Its name in the option `target` of a pass.
+    /// The machine's name, as written in the `target` option of a pass.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
@@ -33,7 +33,7 @@ impl Machine {
         }
     }
 
-    /// Whether it runs a thread for each tile.
+    /// Whether the machine is a GPU: CUDA or Vulkan.
     pub fn is_gpu(self) -> bool {
         self != Self::Cpu
     }

@@ -1,4 +1,5 @@
-//! Shorter routines for `--math fast`. Single precision rests on the machine's own estimates.
+//! Faster, less accurate routines for `--math fast`. In single precision they use the target's own
+//! approximations of exponentials and logarithms.
 
 use std::f64::consts::{LN_2, LOG10_2};
 
@@ -7,7 +8,8 @@ use super::power::with_special_cases;
 use super::value::Real;
 use super::{Estimator, Function, Precision, exponential, logarithm};
 
-/// The approximation of `function`, if it has one that is shorter than its routine.
+/// Evaluates the fast approximation of `function`, or returns `None` if it has none at this
+/// precision.
 pub fn of<'m, M: Estimator>(function: Function, arguments: &[Real<'m, M>]) -> Option<Real<'m, M>> {
     use Function::*;
     let x = arguments[0];
@@ -21,9 +23,10 @@ pub fn of<'m, M: Estimator>(function: Function, arguments: &[Real<'m, M>]) -> Op
     })
 }
 
-/// 2^(y log2|x|) in the working precision, so its error grows with that exponent.
+/// x^y as 2^(y log2|x|), with no extra precision, so the error grows with |y log2|x||.
 fn pow<'m, M: Estimator>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
-    // For such a power the logarithm's own special values are the right ones, but for -∞.
+    // For a constant non-integer `y`, the special values of the logarithm already give the right
+    // results, except at x = -∞.
     if x.machine
         .known(y.raw)
         .is_some_and(|y| y.fract().abs() > 0.0)

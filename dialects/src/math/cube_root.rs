@@ -1,4 +1,4 @@
-//! `cbrt`.
+//! The cube root, `cbrt`, from a polynomial guess and one series correction.
 
 use super::Machine;
 use super::coefficients::{CBRT, CBRT_2, CBRT_32};
@@ -17,7 +17,7 @@ pub fn cbrt<M: Machine>(x: Real<M>) -> Real<M> {
         .lt(0.0)
         .select(1.0 / CBRT_2, left_over.gt(0.0).select(CBRT_2, 1.0));
 
-    // With a third of the bits, the guess has an exact cube.
+    // Truncate the guess to a third of the significand's bits, so that its cube is exact.
     let guess = (significand.polynomial_of(&CBRT, &CBRT_32) * factor).leading_bits(x.pick(17, 8));
     let cube = guess * guess * guess;
     let excess = (significand * left_over.power_of_two() - cube) / cube;

@@ -33,14 +33,15 @@ fn beyond_identity<M: Machine>(x: Real<M>) -> Real<M> {
     x * (x * x).polynomial(&ERF)
 }
 
-/// `(n, d, k)` with erfc(x) = 2^k n / d, for x ≥ ¾. Only `d` is normalised.
+/// Computes erfc(x) for x ≥ ¾, as `(n, d, k)` with erfc(x) = 2^k n / d. Only `d` is normalised.
 fn tail<M: Machine>(x: Real<M>) -> (Wide<M>, Wide<M>, Whole<M>) {
-    // The result has underflowed by here.
+    // Clamp x, since erfc(x) underflows to zero before 28.
     let x = x.at_most(28.0);
     let [high, low] = LN_SQRT_PI;
     let exponent = (Wide::square(x) + high).plus_small(x.constant(low));
     let (numerator, k) = exp_wide(-exponent);
-    // h falls like 1/(2x), and this map draws its long range in to where one polynomial fits.
+    // h(x) decays like 1/(2x). Substituting (x - 3) / (x + 3) maps its long range to a short
+    // interval, on which one polynomial fits.
     let shifted = x + 3.0;
     let h = ((x - 3.0) / shifted).polynomial(&ERFC);
     (numerator, Wide::ordered_sum(x, h), k)

@@ -8,7 +8,7 @@ use super::real::{Whole, two_to};
 use super::value::{Condition, Real};
 use super::wide::Wide;
 
-/// Beyond this magnitude every exponential has overflowed or underflowed, even to base 2.
+/// A magnitude beyond which e^x and 2^x both overflow or underflow, at the precision of `x`.
 pub fn saturation<M: Machine>(x: Real<M>) -> f64 {
     x.pick(1100.0, 160.0)
 }
@@ -20,7 +20,7 @@ pub fn is_moderate<M: Machine>(x: Real<M>) -> Condition<M> {
 
 /// e^x.
 pub fn exp<M: Machine>(x: Real<M>) -> Real<M> {
-    let (high, k) = subtract_doublings(x);
+    let (high, k) = subtract_ln_2_multiple(x);
     let r = k.value.mul_add(-ln_2(x)[1], high);
     let slope = r.mul_add(r.polynomial_of(&EXP, &EXP_32), 1.0);
     assemble(x, r.mul_add(slope, 1.0), k)
@@ -42,7 +42,8 @@ pub fn expm1<M: Machine>(x: Real<M>) -> Real<M> {
     is_tiny.select(x, significand.rounded().scale(k))
 }
 
-/// An exponential of any `x`, given parts that are right short of saturation.
+/// Computes `significand` 2^k, the last step of an exponential of `x`. The arguments need be valid
+/// only below [`saturation`]; beyond it, the result is 0 or infinity.
 fn assemble<'m, M: Machine>(
     x: Real<'m, M>,
     significand: Real<'m, M>,
@@ -53,19 +54,20 @@ fn assemble<'m, M: Machine>(
     result
 }
 
-/// The long way of [`assemble`], which serves for any `x`.
+/// The slow path of [`assemble`], which also handles subnormal results, overflow and NaN.
 pub fn scale_or_saturate<'m, M: Machine>(
     x: Real<'m, M>,
     significand: Real<'m, M>,
     k: Whole<'m, M>,
 ) -> Real<'m, M> {
-    // The sum lets NaN pass.
+    // Adding infinity to x, rather than selecting infinity, propagates NaN.
     let saturated = x.lt(0.0).select(0.0, x + f64::INFINITY);
     let in_range = x.abs().lt(saturation(x));
     in_range.select(significand.scale(k), saturated)
 }
 
-/// `(m, k)` with e^x - 1 = m 2^k, for x from -40 to saturation. `m` is not normalised.
+/// Computes e^x - 1 in extended precision, as `(m, k)` with e^x - 1 = m 2^k, for x from -40 to
+/// [`saturation`]. `m` is not normalised.
 pub fn expm1_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
     let (r, k) = reduce(x);
     let offset = Wide::sum(x.constant(1.0), -(-k.value).at_least(-64.0).power_of_two());
@@ -73,34 +75,38 @@ pub fn expm1_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
     (sum.plus_small(beyond_high(r) + offset.low), k)
 }
 
-/// `(m, k)` with e^x = m 2^k, to about a quarter of an ulp. `m` is not normalised.
+/// Computes e^x in extended precision, as `(m, k)` with e^x = m 2^k, to about a quarter of an ulp.
+/// `m` is not normalised.
 ///
 /// `x.low` may be as large as 2^-12, and `x.high` may reach saturation.
 pub fn exp_wide<M: Machine>(x: Wide<M>) -> (Wide<M>, Whole<M>) {
-    let (high, k) = subtract_doublings(x.high);
+    let (high, k) = subtract_ln_2_multiple(x.high);
     let r = Wide::new(high, k.value.mul_add(-ln_2(high)[1], x.low));
     let sum = Wide::ordered_sum(high.constant(1.0), high);
     (sum.plus_small(beyond_high(r)), k)
 }
 
-/// `(r, k)` with x = k ln(2) + r, short of saturation. `r` is not normalised.
+/// Range reduction: returns `(r, k)` with x = k ln(2) + r, for |x| up to [`saturation`]. `r` is not
+/// normalised.
 pub fn reduce<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
-    let (high, k) = subtract_doublings(x);
+    let (high, k) = subtract_ln_2_multiple(x);
     (Wide::new(high, k.value * -ln_2(x)[1]), k)
 }
 
-/// Two positive parts of ln(2), the first so short that its product with an exponent is exact.
+/// ln(2) as the sum of two positive parts, at the precision of `beside`. The first has so few bits
+/// that its product with an exponent is exact.
 pub fn ln_2<M: Machine>(beside: Real<M>) -> [f64; 2] {
     beside.pick(LN_2_PARTS, LN_2_PARTS_32)
 }
 
-/// What is left of x, exactly, without the nearest multiple k of the first part of ln(2); and k.
-fn subtract_doublings<M: Machine>(x: Real<M>) -> (Real<M>, Whole<M>) {
+/// The exact first step of range reduction: returns `(x - k h, k)`, where k is the integer nearest
+/// to x / ln(2) and h is the first part of [`ln_2`].
+fn subtract_ln_2_multiple<M: Machine>(x: Real<M>) -> (Real<M>, Whole<M>) {
     let k = x.nearest_whole(LOG2_E);
     (k.value.mul_add(-ln_2(x)[0], x), k)
 }
 
-/// e^r - 1 - `r.high`.
+/// The small terms of e^r for a reduced argument: e^r - 1 - `r.high`.
 fn beyond_high<M: Machine>(r: Wide<M>) -> Real<M> {
     let sum = r.rounded();
     (sum * sum).mul_add(sum.polynomial_of(&EXP, &EXPM1_32), r.low)

@@ -9,7 +9,7 @@ use super::{
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $variant:ident $name:literal => $file:ident::$routine:ident($($argument:ident),+),)+) => {
-        /// A function that has a routine here. Special values follow Annex F of C99.
+        /// A maths function that this module implements. Special values follow Annex F of C99.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Function {
             $($(#[$doc])* $variant,)+
@@ -121,8 +121,8 @@ functions! {
 }
 
 impl Function {
-    /// The precision in which its routine runs for arguments of this one. If that is greater, the
-    /// arguments are widened and the result is rounded.
+    /// The precision in which the routine runs, given that of its `arguments`. If it is the higher
+    /// of the two, the arguments are widened and the result is rounded back.
     pub fn working_precision(self, arguments: Precision) -> Precision {
         use Function::*;
         match self {
@@ -131,12 +131,12 @@ impl Function {
         }
     }
 
-    /// Its value for `f64` arguments, worked out on the host.
+    /// Evaluates the function on the host, for `f64` arguments.
     pub fn evaluate_double(self, arguments: &[f64]) -> f64 {
         self.evaluate(&Native, arguments)
     }
 
-    /// Its value for `f32` arguments, worked out on the host.
+    /// Evaluates the function on the host, for `f32` arguments.
     pub fn evaluate_single(self, arguments: &[f32]) -> f32 {
         if self.working_precision(Precision::Single) == Precision::Single {
             return self.evaluate(&NativeSingle, arguments);
@@ -145,7 +145,8 @@ impl Function {
         self.evaluate_double(&widened[..arguments.len()]) as f32
     }
 
-    /// As [`evaluate`](Self::evaluate), but by a shorter routine of less accuracy if there is one.
+    /// Like [`evaluate`](Self::evaluate), but uses the faster, less accurate routine of
+    /// `--math fast` if the function has one.
     pub fn approximate<M: Estimator>(self, machine: &M, arguments: &[M::Float]) -> M::Float {
         let reals: Vec<_> = arguments.iter().map(|&x| Real::new(machine, x)).collect();
         approximate::of(self, &reals).map_or_else(|| self.evaluate(machine, arguments), |x| x.raw)

@@ -10,11 +10,12 @@ use super::trigonometric::sin_pi_wide;
 use super::value::Real;
 use super::wide::Wide;
 
-/// Where Stirling's series takes over, and the number of steps that reach it from below.
+/// The smallest argument for Stirling's series. A smaller one is increased by this much, using the
+/// recurrence Γ(x + 1) = x Γ(x).
 const SHIFT: f64 = 8.0;
-/// Beyond this magnitude the result has overflowed or underflowed.
+/// Beyond this magnitude of x, Γ(x) overflows or underflows.
 const SATURATED: f64 = 200.0;
-/// Below this magnitude the result is 1/x.
+/// Below this magnitude of x, Γ(x) is 1/x to working precision.
 const TINY: f64 = two_to(-60);
 
 /// Γ(x).
@@ -22,7 +23,7 @@ pub fn gamma<M: Machine>(x: Real<M>) -> Real<M> {
     let magnitude = x.abs().at_most(SATURATED);
     let (significand, k) = gamma_wide(magnitude);
     let reflected = || {
-        // Γ(x) = π / (sin(πx) |x| Γ(|x|)).
+        // Euler's reflection formula, for negative x: Γ(x) = π / (sin(πx) |x| Γ(|x|)).
         let ratio = quarter_turn(x) / (sin_pi_wide(x) * significand * magnitude);
         [x.round()
             .equals(x)
@@ -34,12 +35,14 @@ pub fn gamma<M: Machine>(x: Real<M>) -> Real<M> {
     magnitude.lt(TINY).select(1.0 / x, result)
 }
 
-/// `(m, k)` with Γ(x) = m 2^k, for x from [`TINY`] to [`SATURATED`].
+/// Computes Γ(x) in extended precision, as `(m, k)` with Γ(x) = m 2^k, for x from [`TINY`] to
+/// [`SATURATED`].
 fn gamma_wide<M: Machine>(x: Real<M>) -> (Wide<M>, Whole<M>) {
     let small = x.lt(SHIFT);
     let (significand, k) = exp_wide(log_gamma(Wide::sum(x, small.select(SHIFT, 0.0))));
     let significand = significand.normalised();
-    // x (x + 1) ... (x + 7), with the factors paired from the two ends.
+    // The rising factorial x (x + 1) ... (x + 7). Pairing factors from the two ends gives p (p + 6)
+    // (p + 10) (p + 12), with p = x (x + 7).
     let pair = Wide::sum(x, 7.0) * x;
     let rising = pair * (pair + 6.0) * (pair + 10.0) * (pair + 12.0);
     (Wide::select(small, significand / rising, significand), k)

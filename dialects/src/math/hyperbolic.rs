@@ -20,7 +20,7 @@ pub fn cosh<M: Machine>(x: Real<M>) -> Real<M> {
 
 /// The hyperbolic tangent, as (e^2x - 1) / (e^2x + 1).
 pub fn tanh<M: Machine>(x: Real<M>) -> Real<M> {
-    // The result is 1 beyond the limit.
+    // Clamp |x|, since tanh rounds to 1 beyond 20.
     let (significand, k) = expm1_wide(x.abs().at_most(20.0) * 2.0);
     let growth = significand.normalised().times_exact(k.value.power_of_two());
     let result = (growth / (growth + 2.0)).rounded();
@@ -72,7 +72,7 @@ fn mean_of_exponentials<M: Machine>(x: Real<M>, sign: f64) -> Real<M> {
 /// log(x + √(x² + offset)), for finite `x` that makes the root positive.
 fn log_of_sum_with_root<M: Machine>(x: Real<M>, offset: f64) -> Real<M> {
     let sum = (Wide::square(x) + offset).normalised().sqrt() + x;
-    // For large x the sum is 2x, which may not be finite.
+    // For large x the sum is 2x, which could overflow, so compute log(x) + log(2) instead.
     let large = x.gt(x.large());
     let argument = Wide::select(large, Wide::new(x, x.constant(0.0)), sum);
     log_of_wide(argument, Some(large.select(1.0, 0.0)))

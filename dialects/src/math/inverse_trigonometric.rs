@@ -23,12 +23,13 @@ pub fn acos<M: Machine>(x: Real<M>) -> Real<M> {
 
 /// The inverse tangent.
 pub fn atan<M: Machine>(x: Real<M>) -> Real<M> {
-    // The result is π/2 beyond the limit.
+    // Clamp |x| at a limit beyond which atan rounds to π/2.
     let rise = x.abs().at_most(x.large() * x.large());
     let (eighths, numerator, denominator) = reduce_slope(rise, x.constant(1.0));
     let angle = match x.precision() {
         Precision::Double => small_arctangent(numerator / denominator),
-        // The tighter bound of single precision has no room for the roundings of the quotient.
+        // Single precision must stay within 1 ulp, rather than 2, so it corrects for the rounding
+        // errors of the quotient.
         Precision::Single => {
             let lost = eighths.equals(1.0).select(rise - (denominator - 1.0), 0.0);
             let tangent = Wide::new(numerator, x.constant(0.0)) / Wide::new(denominator, lost);
@@ -42,10 +43,11 @@ pub fn atan<M: Machine>(x: Real<M>) -> Real<M> {
 /// The angle of the point (x, y).
 pub fn atan2<'m, M: Machine>(y: Real<'m, M>, x: Real<'m, M>) -> Real<'m, M> {
     let (rise, run) = (y.abs(), x.abs());
-    // Halving keeps their sum finite, and is exact when both are large.
+    // If both magnitudes exceed 1, halve them, which is exact, so that their sum cannot overflow.
     let shrink = (rise.gt(1.0) & run.gt(1.0)).select(0.5, 1.0);
     let (eighths, numerator, denominator) = reduce_slope(rise * shrink, run * shrink);
-    // Two zeros or two infinities have no ratio.
+    // Equal magnitudes reduce to a tangent of 0. Select it, since two zeros or two infinities would
+    // give NaN.
     let tangent = rise.equals(run).select(0.0, numerator / denominator);
 
     let sign = x.sign();
@@ -53,13 +55,15 @@ pub fn atan2<'m, M: Machine>(y: Real<'m, M>, x: Real<'m, M>) -> Real<'m, M> {
     add_eighth_turns(eighths, small_arctangent(tangent * sign)).copysign(y)
 }
 
-/// Whether x > ½, and then acos(x)/2, else asin(x).
+/// Range reduction for `asin` and `acos`, for x from 0 to 1. Returns `(true, acos(x)/2)` if x > ½,
+/// and `(false, asin(x))` otherwise.
 fn reduced_arcsine<M: Machine>(x: Real<M>) -> (Condition<M>, Wide<M>) {
     let steep = x.gt(0.5);
     let square = steep.select((1.0 - x) * 0.5, x * x);
     let sine = steep.select(square.sqrt(), x);
     let mut tail = sine * square * square.polynomial_of(&ASIN, &ASIN_32);
-    // The tighter bound of single precision has no room for the rounding of the root.
+    // Single precision must stay within 1 ulp, rather than 2, so it corrects for the rounding error
+    // of the square root.
     if x.precision() == Precision::Single {
         let lost = (-sine).mul_add(sine, square) / (sine + sine);
         tail = (steep & x.lt(1.0)).select(tail + lost, tail);
@@ -67,12 +71,14 @@ fn reduced_arcsine<M: Machine>(x: Real<M>) -> (Condition<M>, Wide<M>) {
     (steep, Wide::new(sine, tail))
 }
 
-/// `(n, a, b)` with atan(rise / run) = n π/4 + atan(a / b) and |a / b| ≤ ½.
+/// Range reduction for `atan`: returns `(n, a, b)` with atan(rise / run) = n π/4 + atan(a / b) and
+/// |a / b| ≤ ½.
 fn reduce_slope<'m, M: Machine>(
     rise: Real<'m, M>,
     run: Real<'m, M>,
 ) -> (Real<'m, M>, Real<'m, M>, Real<'m, M>) {
-    // Between these limits the difference is exact. Two infinities count as neither flat nor steep.
+    // For slopes from ½ to 2, `rise - run` is exact (Sterbenz's lemma). Two infinities count as
+    // neither flat nor steep.
     let flat = (rise + rise).lt(run) | rise.equals(0.0);
     let steep = (run + run).lt(rise);
     let numerator = flat.select(rise, steep.select(-run, rise - run));
@@ -89,7 +95,7 @@ fn small_arctangent<M: Machine>(t: Real<M>) -> Wide<M> {
     Wide::new(t, t * square * square.polynomial_of(&ATAN, &ATAN_32))
 }
 
-/// eighths π/4 + angle.
+/// Computes `eighths` π/4 + `angle`, rounded to one float.
 fn add_eighth_turns<'m, M: Machine>(eighths: Real<'m, M>, angle: Wide<'m, M>) -> Real<'m, M> {
     let [high, low] = eighths.pick(QUARTER_PI_PARTS, QUARTER_PI_PARTS_32);
     Wide::ordered_sum(eighths * high, angle.high)

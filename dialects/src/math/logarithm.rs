@@ -10,7 +10,8 @@ use super::value::Real;
 use super::wide::Wide;
 use super::{Machine, Precision};
 
-/// √½ to 21 bits, so that only the upper word of an `f64` takes part in the reduction.
+/// The lower end of the reduced range: √½, cut to 21 bits so that the range reduction involves only
+/// the upper 32 bits of an `f64`.
 const LEAST_SIGNIFICAND: f64 = 1482910.0 * two_to(-21);
 
 /// The natural logarithm.
@@ -19,11 +20,12 @@ pub fn log<M: Machine>(x: Real<M>) -> Real<M> {
     let [high, low] = ln_2(x);
     let f = m - 1.0;
     let rest = match x.precision() {
-        // For so few digits a polynomial in f is shorter than the way through s.
+        // In single precision, a direct polynomial in f is cheaper than computing s = f / (2 + f).
         Precision::Single => (f * f.polynomial(&LOG1P_32)).mul_add(f, k * low),
         Precision::Double => beyond_linear(m, k * low),
     };
-    // Both parts of ln(2) are positive, so an infinite k is the result.
+    // If k is infinite, so is the result: both parts of ln(2) are positive, so the two products
+    // with k cannot cancel to NaN.
     k.mul_add(high, f + rest)
 }
 
@@ -47,12 +49,13 @@ pub fn log10<M: Machine>(x: Real<M>) -> Real<M> {
 /// log(1 + x).
 pub fn log1p<M: Machine>(x: Real<M>) -> Real<M> {
     let high = 1.0 + x;
-    // The low part is exact while 1 is not lost beside x, and of no weight beyond.
+    // The low part is the rounding error of 1 + x. It is exact until x is so large that 1 is
+    // rounded away, and negligible from there on.
     let result = log_of_wide(Wide::new(high, x - (high - 1.0)), None);
     high.equals(1.0).select(x, result)
 }
 
-/// log(x 2^doublings).
+/// log(x 2^doublings) for an extended-precision `x`, rounded to one float.
 pub fn log_of_wide<'m, M: Machine>(x: Wide<'m, M>, doublings: Option<Real<'m, M>>) -> Real<'m, M> {
     let (m, k) = reduce(x.high);
     let k = doublings.map_or(k, |doublings| k + doublings);
@@ -70,7 +73,8 @@ pub fn log_wide<M: Machine>(x: Real<M>) -> Wide<M> {
     let (s, inverse) = ratio(m);
     let s_low = residual(m, s) * inverse;
 
-    // 2 atanh(s) = 2s + s³ (2/3 + s² P(s²)), and `s_low` counts with the slope 2 / (1 - s²).
+    // 2 atanh(s) = 2s + s³ (2/3 + s² P(s²)). The correction `s_low` is multiplied by the
+    // derivative, 2 / (1 - s²).
     let square = Wide::square(s);
     let (z, cube) = (square.high, square * s);
     let [first, second] = x.pick(TWO_THIRDS, TWO_THIRDS_32);
@@ -86,7 +90,8 @@ pub fn log_wide<M: Machine>(x: Real<M>) -> Wide<M> {
     Wide::new(high, k.mul_add(second, low) + lost)
 }
 
-/// `(m, k)` with x = m 2^k, and m between √½ and √2. If log(x) is infinite or NaN, `k` is that.
+/// Range reduction: returns `(m, k)` with x = m 2^k and m between √½ and √2. If log(x) is infinite
+/// or NaN, `k` is that value.
 pub fn reduce<M: Machine>(x: Real<M>) -> (Real<M>, Real<M>) {
     let offset = x.exponent_offset();
     let rare = || {
@@ -95,14 +100,15 @@ pub fn reduce<M: Machine>(x: Real<M>) -> (Real<M>, Real<M>) {
         let offset = x.gt(0.0).select(positive, not_positive);
         [x * two_to(SUBNORMAL_SHIFT), offset]
     };
-    // With `>=` LLVM would see a test of class, and spend eight instructions on it.
+    // Use `>`: LLVM would turn `>=` into a floating-point class test, which takes eight
+    // instructions.
     let is_normal = x.gt(x.least_normal()) & x.lt(f64::INFINITY);
     let [normal, offset] = is_normal.branch(|| [x, x.constant(offset)], rare);
     let (m, shifted) = normal.decompose_normal(LEAST_SIGNIFICAND);
     (m, shifted - offset)
 }
 
-/// s = (m - 1) / (m + 1) nearly rounded, and 1 / (m + 1) to half as many digits.
+/// Returns s = (m - 1) / (m + 1), almost correctly rounded, and 1 / (m + 1) to half precision.
 ///
 /// The divisor's range is so narrow that a polynomial and Newton's method beat a division.
 fn ratio<M: Machine>(m: Real<M>) -> (Real<M>, Real<M>) {
@@ -115,13 +121,14 @@ fn ratio<M: Machine>(m: Real<M>) -> (Real<M>, Real<M>) {
     (residual(m, guess).mul_add(inverse, guess), inverse)
 }
 
-/// f - s (2 + f), with one rounding.
+/// The residual f - s (2 + f) of the quotient s = f / (2 + f), where f = m - 1, with one rounding.
 fn residual<'m, M: Machine>(m: Real<'m, M>, s: Real<'m, M>) -> Real<'m, M> {
     let f = m - 1.0;
     (-s).mul_add(f, s.mul_add(-2.0, f))
 }
 
-/// log(m) - f + `addend`. As 2s = f - sf, the error of s touches only this small part of log(m).
+/// Computes log(m) - f + `addend`, where f = m - 1. Since 2s = f - sf, the rounding error of s
+/// affects only this small part of log(m).
 fn beyond_linear<'m, M: Machine>(m: Real<'m, M>, addend: Real<'m, M>) -> Real<'m, M> {
     let (s, _) = ratio(m);
     let square = s * s;
@@ -129,7 +136,7 @@ fn beyond_linear<'m, M: Machine>(m: Real<'m, M>, addend: Real<'m, M>) -> Real<'m
     s.mul_add(factor, addend)
 }
 
-/// log(m) times a constant.
+/// log(m) times the constant `high + low`, in extended precision, for a reduced argument `m`.
 fn log_times<M: Machine>(m: Real<M>, [high, low]: [f64; 2]) -> Wide<M> {
     let (s, inverse) = ratio(m);
     let square = s * s;
@@ -142,7 +149,7 @@ fn log_times<M: Machine>(m: Real<M>, [high, low]: [f64; 2]) -> Wide<M> {
     )
 }
 
-/// The logarithm, or `k` of [`reduce`] if that is not finite.
+/// Returns `logarithm`, unless the `k` from [`reduce`] is infinite or NaN, and so is the result.
 fn unless_special<'m, M: Machine>(k: Real<'m, M>, logarithm: Real<'m, M>) -> Real<'m, M> {
     k.abs().lt(f64::INFINITY).select(logarithm, k)
 }

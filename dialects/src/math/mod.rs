@@ -1,11 +1,11 @@
 //! Elementary and special functions that give the same bits on every target.
 //!
-//! Each routine is written once, over the operations of a [`Machine`]. [`Native`] carries them out
-//! at once; another machine may emit them as IR. All are operations whose result IEEE 754 or two's
-//! complement fixes to the bit, so every machine gets the same answer.
+//! Each routine is written once, over the primitive operations of a [`Machine`]. [`Native`]
+//! evaluates them on the host; another machine may emit them as IR. IEEE 754 or two's complement
+//! arithmetic specifies each primitive's result exactly, so every machine gets the same answer.
 //!
-//! The routines are straight-line code, apart from the loop of the remainders and short branches
-//! for rare arguments. They compute on whatever they are given and mend the special values.
+//! The routines are straight-line code, apart from the loop in the remainders and short branches
+//! for rare arguments. They run the main path on any input, and then fix up the special values.
 
 mod approximate;
 mod coefficients;
@@ -41,36 +41,37 @@ pub use self::precision::Precision;
 pub trait Machine {
     /// An IEEE 754 number of the machine's [precision](Self::precision).
     type Float: Copy;
-    /// An integer of as many bits, which wraps.
+    /// A wrapping integer of the same width as [`Self::Float`].
     type Int: Copy;
     /// A truth value.
     type Bool: Copy;
 
-    /// The format of its floats.
+    /// The precision of the machine's floats.
     fn precision(&self) -> Precision;
     /// The float nearest to a constant, which may be infinite or NaN.
     fn float(&self, value: f64) -> Self::Float;
-    /// An integer constant, without the bits that do not fit.
+    /// An integer constant, truncated to the width of [`Self::Int`].
     fn int(&self, value: i64) -> Self::Int;
     /// An operation on one float.
     fn unary(&self, op: UnaryOp, x: Self::Float) -> Self::Float;
     /// An operation on two floats.
     fn binary(&self, op: BinaryOp, a: Self::Float, b: Self::Float) -> Self::Float;
-    /// `a * b + c` with one rounding.
+    /// The fused multiply-add `a * b + c`, with one rounding.
     ///
-    /// No routine's result depends on what this gives if `a * b` overflows, or on digits of the
-    /// operands, the product or the sum that lie below the least normal number. So a machine may
-    /// flush subnormal numbers here, or build the operation from sums and products.
+    /// No routine depends on the result when `a * b` overflows, or on bits of the operands, the
+    /// product or the sum that lie below the smallest normal number. So a machine may flush
+    /// subnormals here, or emulate the operation with sums and products.
     fn multiply_add(&self, a: Self::Float, b: Self::Float, c: Self::Float) -> Self::Float;
     /// An operation on two integers.
     fn integer(&self, op: IntegerOp, a: Self::Int, b: Self::Int) -> Self::Int;
     /// An ordered comparison: false if either side is NaN.
     fn compare(&self, op: Comparison, a: Self::Float, b: Self::Float) -> Self::Bool;
-    /// Whether both hold.
+    /// The logical and of two conditions.
     fn and(&self, a: Self::Bool, b: Self::Bool) -> Self::Bool;
-    /// Whether either holds.
+    /// The logical or of two conditions.
     fn or(&self, a: Self::Bool, b: Self::Bool) -> Self::Bool;
-    /// One of two floats, with every bit kept: it may be an integer in disguise.
+    /// Selects one of two floats. Every bit must be preserved, even of a NaN, since the value may
+    /// be a bitcast integer.
     fn select(
         &self,
         condition: Self::Bool,
@@ -82,7 +83,8 @@ pub trait Machine {
     /// The float with these bits.
     fn bits_to_float(&self, bits: Self::Int) -> Self::Float;
 
-    /// The results of `then` where `condition` holds, which is likely, and else of `otherwise`.
+    /// Returns the results of `then` if `condition` holds, which is the likely case, and those of
+    /// `otherwise` if not.
     ///
     /// Both sides are safe for any input, so a vector machine may run both and select.
     fn branch<const N: usize>(
@@ -101,7 +103,8 @@ pub trait Machine {
     ) -> [Self::Float; N];
 }
 
-/// The operations that [`Function::approximate`] needs besides. Their bits differ between machines.
+/// The extra operations that [`Function::approximate`] needs. Unlike those of [`Machine`], their
+/// results may differ between targets.
 pub trait Estimator: Machine {
     /// An estimate of `exp`, `exp2`, `log`, `log2` or `log10` in single precision.
     fn estimate(&self, function: Function, x: Self::Float) -> Self::Float;
@@ -148,7 +151,7 @@ pub enum IntegerOp {
     Sub,
     /// `a * b`, wrapping.
     Mul,
-    /// The bits set in both.
+    /// The bitwise and, `a & b`.
     And,
     /// `a << b`. The count is always less than the width.
     ShiftLeft,

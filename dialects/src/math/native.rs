@@ -1,12 +1,12 @@
-//! The machines that compute on the host.
+//! The implementations of [`Machine`] that evaluate a routine directly on the host.
 
 use super::{BinaryOp, Comparison, IntegerOp, Machine, Precision, UnaryOp};
 
-/// Carries out each operation at once, on `f64`, `i64` and `bool`.
+/// The [`Machine`] that evaluates double-precision routines on the host, with `f64` and `i64`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Native;
 
-/// Carries out each operation at once, on `f32`, `i32` and `bool`.
+/// The [`Machine`] that evaluates single-precision routines on the host, with `f32` and `i32`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NativeSingle;
 

@@ -11,7 +11,8 @@ pub fn pow<'m, M: Machine>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
     let (significand, k) = exp_wide(exponent);
     let significand = significand.rounded();
     let usual = significand.scale_normal(k);
-    // An infinite logarithm saturates, which gives the results for zero and infinity.
+    // The slow path. An infinite logarithm saturates the exponential, which gives the right results
+    // for a base of zero or infinity.
     let rare = || {
         let magnitude = scale_or_saturate(exponent.high, significand, k);
         [with_special_cases(x, y, magnitude)]
@@ -20,7 +21,7 @@ pub fn pow<'m, M: Machine>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
     result
 }
 
-/// x^y, given exp(y log|x|).
+/// Computes x^y from `magnitude` = exp(y log|x|), by applying the sign and C99's special cases.
 pub fn with_special_cases<'m, M: Machine>(
     x: Real<'m, M>,
     y: Real<'m, M>,

@@ -18,7 +18,7 @@ impl Precision {
         }
     }
 
-    /// What is added to an exponent before it is stored.
+    /// The bias that is added to an exponent before it is stored.
     pub const fn exponent_bias(self) -> i64 {
         match self {
             Self::Single => 127,

@@ -1,4 +1,5 @@
-//! The reduction of an angle to whole quarter turns and a rest of at most π/4.
+//! Range reduction for the trigonometric functions: splits an angle into a multiple of π/2 and a
+//! remainder of magnitude at most π/4.
 
 use std::array;
 use std::f64::consts::FRAC_2_PI;
@@ -11,39 +12,44 @@ use super::value::{Integer, Real};
 use super::wide::Wide;
 use super::{Machine, Precision};
 
-/// No `f64` is within 2^-62 of a multiple of π/2, so 180 bits of 2/π leave over 60 in the rest.
-/// For `f32` all those figures are halved.
+/// The number of limbs (integer digits) of 2/π in the Payne-Hanek product. No `f64` is within 2^-62
+/// of a multiple of π/2, so 180 bits of 2/π leave over 60 correct bits in the remainder. For `f32`
+/// all those figures are halved.
 const LIMBS: usize = 6;
 
-/// Below this, three parts of π/2 are enough.
+/// The angle from which Payne-Hanek reduction is needed, at the precision of `beside`. Below it,
+/// Cody-Waite reduction with three parts of π/2 is accurate enough.
 fn huge<M: Machine>(beside: Real<M>) -> f64 {
     beside.pick(two_to(20), two_to(13))
 }
 
-/// Two products of limbs and a carry fit in an integer.
+/// The width of a limb in bits, chosen so that two products of limbs plus a carry fit in one of the
+/// machine's integers.
 fn limb_bits<M: Machine>(beside: Real<M>) -> i64 {
     beside.pick(30, 15)
 }
 
-/// π/2.
+/// π/2 in extended precision, on the machine of `beside`.
 pub fn quarter_turn<M: Machine>(beside: Real<M>) -> Wide<M> {
     let [high, low, _] = beside.pick(HALF_PI_PARTS, HALF_PI_PARTS_32);
     Wide::constant(beside, [high, low])
 }
 
-/// `(rest, count)` with angle = count π/2 + rest, up to whole turns, for an angle not below zero.
+/// Reduces a non-negative angle to `(rest, count)`, with angle = count π/2 + rest modulo 2π.
 pub fn reduce<M: Machine>(angle: Real<M>) -> (Wide<M>, Real<M>) {
     let moderate = angle.lt(huge(angle));
     let [high, low, count] = moderate.branch(|| reduce_moderate(angle), || reduce_huge(angle));
     (Wide::new(high, low), count)
 }
 
-/// Cody and Waite's method. Only the last product rounds.
+/// Cody-Waite reduction, which subtracts a multiple of π/2 in three parts; only the last product
+/// rounds. Returns the remainder's high and low parts, and the number of quarter turns.
 fn reduce_moderate<M: Machine>(angle: Real<M>) -> [Real<M>; 3] {
     let [first, second, third] = angle.pick(HALF_PI_PARTS, HALF_PI_PARTS_32);
     let count = angle.nearest_whole(FRAC_2_PI).value;
     let product = Wide::product(count, angle.constant(-second));
-    // The first term is a multiple of the second's ulp, which is as good as their being in order.
+    // The first term may be the smaller, but it is a multiple of the second's ulp, which also makes
+    // `ordered_sum` exact.
     let rest = Wide::ordered_sum(count.mul_add(-first, angle), product.high);
     [
         rest.high,
@@ -52,7 +58,8 @@ fn reduce_moderate<M: Machine>(angle: Real<M>) -> [Real<M>; 3] {
     ]
 }
 
-/// Payne and Hanek's method: the product with 2/π in fixed point, modulo 4.
+/// Payne-Hanek reduction, which multiplies by 2/π in fixed point, modulo 4. Returns the remainder's
+/// high and low parts, and the number of quarter turns.
 fn reduce_huge<M: Machine>(angle: Real<M>) -> [Real<M>; 3] {
     let (format, limb_bits) = (angle.precision(), limb_bits(angle));
     let (fraction_bits, limb_mask) = (format.fraction_bits(), (1 << limb_bits) - 1);
@@ -94,7 +101,8 @@ fn window_of_two_over_pi<M: Machine>(exponent: Real<M>) -> [Integer<M>; LIMBS] {
         })
     };
 
-    // The table starts with a word of zeros, and the window two bits above the point.
+    // The bit offset of the window in the table, which starts with a word of zeros. The window
+    // starts two bits above the binary point, since the product is needed modulo 4.
     let offset = exponent + (word_bits - 2) as f64;
     let mut words: [_; SPAN] = array::from_fn(word);
     let mut skipped = exponent.constant(0.0);

@@ -1,12 +1,13 @@
-//! Small steps that the routines share: polynomials, clamps, and taking floats apart.
+//! Helpers that the routines share: polynomials, clamps, scaling and decomposing floats.
 //!
-//! Conversions between floats and integers are sums with a large constant. Unlike the conversion
-//! instructions, these are defined for every input and vectorise without AVX-512.
+//! Conversions between floats and integers add a large "magic" constant and reinterpret the bits.
+//! Unlike the conversion instructions, that is defined for every input and vectorises without
+//! AVX-512.
 
 use super::value::{Condition, Integer, Real};
 use super::{Machine, Precision};
 
-/// Times 2 to this power, every subnormal number is normal.
+/// Multiplying by 2 to this power turns any subnormal number into a normal one.
 pub const SUBNORMAL_SHIFT: i64 = 54;
 
 /// 2 to the power `exponent`, which must be that of a normal `f64`.
@@ -15,16 +16,17 @@ pub const fn two_to(exponent: i64) -> f64 {
     f64::from_bits(((exponent + format.exponent_bias()) << format.fraction_bits()) as u64)
 }
 
-/// Floats near this one are spaced by 1, so adding an integer to it adds the same to its bits.
+/// The magic constant for conversions between floats and integers. Floats near it are spaced by 1,
+/// so adding an integer to it adds the same integer to its bit pattern.
 const fn unit_spaced(precision: Precision) -> f64 {
     1.5 * two_to(precision.fraction_bits())
 }
 
-/// A small integer, in both forms.
+/// A small integer, such as an exponent, held both as a float and as integer bits.
 pub struct Whole<'m, M: Machine> {
-    /// As a float.
+    /// The integer as a float.
     pub value: Real<'m, M>,
-    /// In two's complement. Only the lower 22 bits count.
+    /// The integer in two's complement. Only the low 22 bits are meaningful.
     low_bits: Integer<'m, M>,
 }
 
@@ -54,24 +56,25 @@ impl<'m, M: Machine> Real<'m, M> {
         two_to(1 - self.precision().exponent_bias())
     }
 
-    /// Horner's rule, with the constant term first.
+    /// Evaluates a polynomial at this value by Horner's rule. The constant coefficient comes first.
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
         let (&highest, rest) = coefficients.split_last().expect("a coefficient");
         let lower = rest.iter().rev();
         lower.fold(self.constant(highest), |sum, &next| sum.mul_add(self, next))
     }
 
-    /// The [polynomial](Self::polynomial) for this float's precision.
+    /// Evaluates a [polynomial](Self::polynomial), with the coefficients for this float's
+    /// precision.
     pub fn polynomial_of(self, double: &[f64], single: &[f64]) -> Self {
         self.polynomial(self.pick(double, single))
     }
 
-    /// The lesser of this and `limit`. NaN passes.
+    /// The minimum of this value and `limit`. NaN propagates.
     pub fn at_most(self, limit: f64) -> Self {
         self.gt(limit).select(limit, self)
     }
 
-    /// The greater of this and `limit`. NaN passes.
+    /// The maximum of this value and `limit`. NaN propagates.
     pub fn at_least(self, limit: f64) -> Self {
         self.lt(limit).select(limit, self)
     }
@@ -86,12 +89,12 @@ impl<'m, M: Machine> Real<'m, M> {
         self.gt(0.0) & self.lt(f64::INFINITY)
     }
 
-    /// Above this magnitude, 1 is lost beside a square.
+    /// A magnitude above which x² + 1 rounds to x², at this float's precision.
     pub fn large(self) -> f64 {
         self.pick(two_to(28), two_to(13))
     }
 
-    /// Whether its square is lost beside 1.
+    /// Whether this value x is so small that 1 + x² rounds to 1.
     pub fn is_tiny(self) -> Condition<'m, M> {
         self.abs().lt(1.0 / self.large())
     }
@@ -102,18 +105,20 @@ impl<'m, M: Machine> Real<'m, M> {
         (half - half.round()).abs().equals(0.5)
     }
 
-    /// The leading `count` bits of the significand, so that products with it can be exact.
+    /// Truncates the significand to its leading `count` bits, so that products with it can be
+    /// exact.
     pub fn leading_bits(self, count: i64) -> Self {
         (self.bits() & (-1 << (self.precision().fraction_bits() + 1 - count))).reinterpret()
     }
 
-    /// An integral float whose magnitude is below half of `unit_spaced`, as an integer.
+    /// Converts to an integer. The value must be integral, with a magnitude below half of
+    /// `unit_spaced`.
     pub fn integer(self) -> Integer<'m, M> {
         let offset = unit_spaced(self.precision());
         (self + offset).bits() - self.precision().bits_of(offset)
     }
 
-    /// This float, which must be a small integer.
+    /// Converts to a [`Whole`]. The value must be a small integer.
     pub fn whole(self) -> Whole<'m, M> {
         Whole {
             value: self,
@@ -138,23 +143,28 @@ impl<'m, M: Machine> Real<'m, M> {
         (biased.bits() << format.fraction_bits()).reinterpret()
     }
 
-    /// `self * 2^exponent`, for up to twice the exponents of normal numbers.
+    /// Computes `self * 2^exponent`, like C's `ldexp`. The exponent may have up to twice the range
+    /// of a normal number's.
     pub fn scale(self, exponent: Whole<'m, M>) -> Self {
-        // Two factors reach the subnormals and infinity, and only the second product rounds.
+        // Split the power into two normal factors, so that the result can be subnormal or infinite.
+        // Only the second product rounds.
         let (format, place) = (self.precision(), self.precision().fraction_bits());
         let half = (exponent.low_bits << (place - 1)) + format.bits_of(1.0);
         let first = half & (-1 << place);
         self * first.reinterpret() * (half + half - first).reinterpret()
     }
 
-    /// `self * 2^exponent`, where that and `self` are normal numbers.
+    /// Computes `self * 2^exponent` by adding to the exponent bits. Both `self` and the result must
+    /// be normal numbers.
     pub fn scale_normal(self, exponent: Whole<'m, M>) -> Self {
         (self.bits() + (exponent.low_bits << self.precision().fraction_bits())).reinterpret()
     }
 
-    /// `(m, k)` with `self = m * 2^k` and `least <= m < 2 * least`, for `least` from 0.5 to 1.
+    /// Splits this float into `(m, k)` with `self = m * 2^k` and `least <= m < 2 * least`, for
+    /// `least` from 0.5 to 1.
     ///
-    /// Unless `self` is positive and finite they mean nothing, but are still finite and in range.
+    /// Unless `self` is positive and finite, the results are meaningless, but still finite and in
+    /// range.
     pub fn decompose(self, least: f64) -> (Self, Self) {
         let subnormal = self.lt(self.least_normal());
         let normal = subnormal.select(self * two_to(SUBNORMAL_SHIFT), self);
@@ -175,14 +185,15 @@ impl<'m, M: Machine> Real<'m, M> {
         (significand.reinterpret(), exponent.reinterpret())
     }
 
-    /// See [`decompose_normal`](Self::decompose_normal).
+    /// The amount to subtract from the exponent that [`decompose_normal`](Self::decompose_normal)
+    /// returns.
     pub fn exponent_offset(self) -> f64 {
         unit_spaced(self.precision()) + self.precision().exponent_bias() as f64
     }
 }
 
 impl<'m, M: Machine> Integer<'m, M> {
-    /// An integer whose magnitude is below half of `unit_spaced`, as a float.
+    /// Converts to a float. The integer's magnitude must be below half of `unit_spaced`.
     pub fn real(self) -> Real<'m, M> {
         let format = self.machine.precision();
         (self + format.bits_of(unit_spaced(format))).reinterpret() - unit_spaced(format)

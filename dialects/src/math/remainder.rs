@@ -11,13 +11,15 @@ pub fn fmod<'m, M: Machine>(x: Real<'m, M>, y: Real<'m, M>) -> Real<'m, M> {
     let (dividend, x_exponent) = x_magnitude.decompose(1.0);
     let (divisor, y_exponent) = y_magnitude.decompose(1.0);
 
-    // Throughout, |rest| < divisor, and rest 2^bits has the remainder that we want.
+    // Loop invariant: |rest| < divisor, and rest 2^bits is congruent to the scaled dividend modulo
+    // the divisor.
     let bits = divides.select(x_exponent - y_exponent + 1.0, 0.0);
     let [rest, _] = repeat_while(
         [dividend * 0.5, bits],
         |[_, bits]| bits.gt(0.0),
         |[rest, bits]| {
-            // So few bits of the quotient that the rounded quotient is within 1 of the true one.
+            // Take few enough quotient bits at a time that the rounded quotient is within 1 of the
+            // true one.
             let step = bits.at_most(x.pick(50.0, 21.0));
             let rest = rest * step.power_of_two();
             let quotient = (rest / divisor).round();

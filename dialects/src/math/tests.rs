@@ -11,7 +11,7 @@ const NAN: f64 = f64::NAN;
 const LEAST: f64 = 5e-324;
 const BOUND_F64: f64 = 2.0;
 
-/// The bound in `f32`, where a routine that widens rounds almost correctly.
+/// The error bound for `f32`, in ulp. A routine that runs in `f64` is almost correctly rounded.
 fn bound_f32(function: Function) -> f64 {
     match function.working_precision(Precision::Single) {
         Precision::Single => 1.0,
@@ -19,7 +19,7 @@ fn bound_f32(function: Function) -> f64 {
     }
 }
 
-/// One line of the reference: the true result is `nearest` plus `excess` of its ulps.
+/// One line of `reference.txt`. The true result is `nearest` plus `excess` ulp.
 struct Case {
     function: Function,
     arguments: Vec<f64>,
@@ -36,7 +36,7 @@ impl Case {
         ((result - self.nearest) / self.ulp(53, LEAST) - self.excess).abs()
     }
 
-    /// `None` unless the arguments are all `f32`.
+    /// The error of the `f32` routine in ulp, or `None` if an argument is not exactly an `f32`.
     fn error_f32(&self) -> Option<f64> {
         let narrow = |x: f64| f64::from(x as f32);
         self.arguments.iter().all(|&x| narrow(x) == x).then(|| {
@@ -118,7 +118,8 @@ fn single_error(function: Function, arguments: &[f32]) -> f64 {
     (f64::from(function.evaluate_single(arguments)) - exact).abs() / ulp
 }
 
-/// Tries every `MATH_STRIDE`th `f32`. A second argument is spread over the range by a hash.
+/// Tests every `MATH_STRIDE`th `f32` bit pattern. For a function of two arguments, the second is
+/// derived from a hash of the first.
 #[test]
 fn single_precision_is_within_its_bound_over_the_whole_range() {
     let stride = env::var("MATH_STRIDE").map_or(65_521, |text| text.parse().expect("a number"));

@@ -38,18 +38,18 @@ pub fn sin_pi_wide<M: Machine>(x: Real<M>) -> Wide<M> {
     result.times_exact(sign_after_quarter_turns(count))
 }
 
-/// sin(count π/2 + rest).
+/// Computes sin(count π/2 + rest) from the results of range reduction.
 fn sine_after_quarter_turns<'m, M: Machine>(rest: Wide<'m, M>, count: Real<'m, M>) -> Real<'m, M> {
     let (sine, cosine) = sine_and_cosine(rest);
     count.is_odd().select(cosine.rounded(), sine.rounded()) * sign_after_quarter_turns(count)
 }
 
-/// -1 in the second half of each turn, else 1.
+/// The sign of the sine after `count` quarter turns: -1 if `count` modulo 4 is 2 or 3, else 1.
 fn sign_after_quarter_turns<M: Machine>(count: Real<M>) -> Real<M> {
     (count.integer() << count.pick(62, 30)).reinterpret().sign()
 }
 
-/// Both for |r| ≤ π/4, not normalised.
+/// sin(r) and cos(r) in extended precision, for |r| ≤ π/4. The results are not normalised.
 fn sine_and_cosine<M: Machine>(r: Wide<M>) -> (Wide<M>, Wide<M>) {
     let square = r.high * r.high;
     let parabola = Wide::product_plus(r.high * -0.5, r.high, square.constant(1.0));

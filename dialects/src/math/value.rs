@@ -1,4 +1,4 @@
-//! A machine's values, wrapped with the machine so that they can have operators.
+//! Wrappers that pair a value with its [`Machine`], so that routines can use Rust's operators.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
 
@@ -10,7 +10,7 @@ macro_rules! wrapper {
         pub struct $name<'m, M: Machine> {
             /// The machine that the value lives on.
             pub machine: &'m M,
-            /// The value as the machine knows it.
+            /// The machine's own representation of the value.
             pub raw: M::$raw,
         }
 
@@ -36,7 +36,7 @@ wrapper! {
     Real, Float
 }
 wrapper! {
-    /// An integer of as many bits, which wraps. `>>` fills with zeros.
+    /// A wrapping integer of the same width as a [`Real`]. `>>` is a logical shift.
     Integer, Int
 }
 wrapper! {
@@ -46,7 +46,7 @@ wrapper! {
 
 /// A [`Real`], or an `f64` that becomes a constant.
 pub trait Operand<M: Machine>: Copy {
-    /// The value on `machine`.
+    /// Converts the operand to a float of `machine`.
     fn on(self, machine: &M) -> M::Float;
 }
 
@@ -205,7 +205,7 @@ impl<'m, M: Machine> Condition<'m, M> {
         Real::new(machine, chosen)
     }
 
-    /// See [`Machine::branch`].
+    /// Runs `then` if this condition holds, and `otherwise` if not. See [`Machine::branch`].
     pub fn branch<const N: usize>(
         self,
         then: impl FnOnce() -> [Real<'m, M>; N],
@@ -232,7 +232,7 @@ impl<M: Machine> BitOr for Condition<'_, M> {
     }
 }
 
-/// See [`Machine::repeat_while`].
+/// Replaces `state` by `step(state)` while `condition` holds. See [`Machine::repeat_while`].
 pub fn repeat_while<'m, M: Machine, const N: usize>(
     state: [Real<'m, M>; N],
     condition: impl Fn([Real<'m, M>; N]) -> Condition<'m, M>,

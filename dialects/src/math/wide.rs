@@ -1,20 +1,21 @@
-//! Numbers kept as the sum of two floats, after Dekker.
+//! Extended precision by Dekker's double-word ("double-double") arithmetic, in which a number is
+//! the unevaluated sum of two floats.
 //!
-//! Products are good for magnitudes that stay well clear of overflow and underflow.
+//! Products are accurate only for magnitudes well clear of overflow and underflow.
 
 use std::ops::{Add, Div, Mul, Neg};
 
 use super::Machine;
 use super::value::{Condition, Operand, Real};
 
-/// The unrounded sum `high + low`.
+/// An extended-precision number: the unevaluated sum `high + low`.
 ///
 /// `*`, `/` and [`sqrt`](Self::sqrt) neglect terms in `low` squared, so an operand whose `low` is
 /// more than a few rounding errors must be [normalised](Self::normalised) first.
 pub struct Wide<'m, M: Machine> {
     /// The leading part.
     pub high: Real<'m, M>,
-    /// The rest.
+    /// The correction to `high`.
     pub low: Real<'m, M>,
 }
 
@@ -26,7 +27,7 @@ impl<M: Machine> Clone for Wide<'_, M> {
 }
 
 impl<'m, M: Machine> Wide<'m, M> {
-    /// The sum of two parts, as they are.
+    /// The number `high + low`, without normalising it.
     pub fn new(high: Real<'m, M>, low: Real<'m, M>) -> Self {
         Self { high, low }
     }
@@ -36,7 +37,7 @@ impl<'m, M: Machine> Wide<'m, M> {
         Self::new(beside.constant(high), beside.constant(low))
     }
 
-    /// The exact sum.
+    /// The exact sum of two floats (the TwoSum algorithm).
     pub fn sum(a: Real<'m, M>, b: impl Operand<M>) -> Self {
         let b = Real::new(a.machine, b.on(a.machine));
         let high = a + b;
@@ -44,19 +45,20 @@ impl<'m, M: Machine> Wide<'m, M> {
         Self::new(high, (a - (high - from_b)) + (b - from_b))
     }
 
-    /// The exact sum in half the steps, if `large` is zero or has the greater exponent.
+    /// The exact sum in half the operations of [`Self::sum`] (Fast2Sum). `large` must be zero, or
+    /// have an exponent no less than that of `small`.
     pub fn ordered_sum(large: Real<'m, M>, small: Real<'m, M>) -> Self {
         let high = large + small;
         Self::new(high, (large - high) + small)
     }
 
-    /// The exact product.
+    /// The exact product of two floats, by a fused multiply-add.
     pub fn product(a: Real<'m, M>, b: Real<'m, M>) -> Self {
         let high = a * b;
         Self::new(high, a.mul_add(b, -high))
     }
 
-    /// a b + c and its rounding error, where c is zero or well above the product.
+    /// `a * b + c` with its rounding error. `c` must be zero or much larger than the product.
     pub fn product_plus(a: Real<'m, M>, b: Real<'m, M>, c: Real<'m, M>) -> Self {
         let high = a.mul_add(b, c);
         Self::new(high, a.mul_add(b, c - high))
@@ -78,17 +80,17 @@ impl<'m, M: Machine> Wide<'m, M> {
         Self::new(self.high, self.low + term)
     }
 
-    /// The product with a power of two of either sign.
+    /// Multiplies by `factor`, which must be plus or minus a power of two, so that nothing rounds.
     pub fn times_exact(self, factor: Real<'m, M>) -> Self {
         Self::new(self.high * factor, self.low * factor)
     }
 
-    /// The same number, with `low` at most half an ulp of `high`.
+    /// Renormalises the number, so that `low` is at most half an ulp of `high`.
     pub fn normalised(self) -> Self {
         Self::ordered_sum(self.high, self.low)
     }
 
-    /// The nearest float.
+    /// Rounds the number to one float.
     pub fn rounded(self) -> Real<'m, M> {
         self.high + self.low
     }

@@ -1,4 +1,4 @@
-//! The arguments of a call, and whether they fit the program.
+//! The arguments of a call, and the checks that their types and shapes match the program.
 
 use std::array;
 
@@ -9,17 +9,17 @@ use halocline_core::{
     signature::{FieldParameter, Parameter, Signature},
 };
 
-/// The most dimensions of an array.
+/// The maximum number of dimensions of an array argument.
 pub const MAX_RANK: usize = 8;
 
 /// What a call passes for one parameter.
 #[derive(Clone, Copy, Debug)]
 pub enum Argument {
-    /// The bits of a number of the parameter's type, at the low end.
+    /// A scalar of the parameter's type, in the low bits.
     Scalar(u64),
-    /// A field.
+    /// An array, for a field parameter.
     Array(View),
-    /// Nothing, for a field that the program does not touch.
+    /// No array. This is allowed for a field that the program never accesses.
     Absent,
 }
 
@@ -28,21 +28,23 @@ pub enum Argument {
 pub struct View {
     /// The address of the element whose indices are all 0.
     pub address: usize,
-    /// The type of its elements. `I64` serves for `Index` too.
+    /// The element type. `I64` is also accepted for an `Index` parameter.
     pub element: Scalar,
-    /// The number of its dimensions.
+    /// The number of dimensions.
     pub rank: usize,
-    /// Its size along each.
+    /// The size of each dimension. Only the first `rank` entries are used.
     pub shape: [i64; MAX_RANK],
-    /// The elements between neighbours along each.
+    /// The stride of each dimension, in elements.
     pub strides: [i64; MAX_RANK],
-    /// The indices of the point (0, 0, 0), along i, j and k. Without them it lies as in a case folder.
+    /// The array indices of the grid point (0, 0, 0), along i, j and k. If `None`, the origin is
+    /// inferred from the array's size and the field's default halo.
     pub origin: Option<Point>,
-    /// Whether the program may store to it.
+    /// Whether the program may store to the array.
     pub is_writable: bool,
 }
 
-/// Refuses arguments that fit the program on no domain.
+/// The checks that do not depend on the domain: the number of arguments, and each one's kind
+/// (scalar or array), element type, rank and data dimensions.
 pub fn check_kinds(signature: &Signature, arguments: &[Argument]) -> Result<()> {
     let (name, needed, given) = (&signature.name, signature.parameters.len(), arguments.len());
     if needed != given {
@@ -64,7 +66,8 @@ pub fn check_kinds(signature: &Signature, arguments: &[Argument]) -> Result<()> 
     })
 }
 
-/// The largest domain that the arrays hold, if halos are as they are on that of `signature`.
+/// The largest domain that fits in the arrays, assuming that the fields keep the halo widths that
+/// they have in `signature`.
 pub fn largest_domain(signature: &Signature, arguments: &[Argument]) -> Point {
     array::from_fn(|axis| {
         let spare = |(parameter, argument): (&Parameter, &Argument)| {
@@ -86,7 +89,8 @@ pub(super) fn refuse(parameter: &Parameter, complaint: &str) -> Diagnostic {
 }
 
 impl View {
-    /// What is wrong with it as a field of this kind, if anything is.
+    /// Describes how this array's element type, rank or data dimensions differ from the field's, or
+    /// returns `None` if they match.
     fn misfit(&self, element: Scalar, field: &FieldParameter) -> Option<String> {
         let (axes, rank) = (field.axes.rank(), field.axes.rank() + field.data.len());
         let shape = &self.shape[..self.rank.min(MAX_RANK)];
@@ -108,8 +112,11 @@ impl View {
         }
     }
 
-    /// The index of the point 0 along one dimension, such that the array holds all of `touched`.
-    /// An array that has no origin must be of the field's size or, if it `may_be_wider`, centred.
+    /// The array index of grid coordinate 0 along one dimension. Fails unless the array then covers
+    /// `touched`, the region that the program accesses.
+    ///
+    /// An array with no explicit origin must have the field's size or, if it `may_be_wider`, an
+    /// equal halo on both sides of the domain.
     pub(super) fn origin_along(
         &self,
         (dimension, axis): (usize, usize),
@@ -122,7 +129,7 @@ impl View {
         let needs = |bounds: Bounds| {
             let (lo, hi) = (bounds.lo[axis], bounds.hi[axis]);
             let (below, above) = (-lo, hi - domain);
-            // What leaves out some of the domain has no halo to speak of.
+            // Bounds that do not cover the domain cannot be described as a halo, so give the range.
             if below < 0 || above < 0 {
                 return format!("the points {lo}..{hi}, where the domain is 0..{domain}");
             }

@@ -1,7 +1,8 @@
 //! Binds a caller's own arrays to a program's parameters, and runs a plan on them.
 //!
 //! A [`Binding`] finds where each field lies (`arrays`, `placement`) and which of them share memory
-//! (`overlap`). Kernels are specialised on both, so its key picks the variant of the program to run.
+//! (`overlap`). Kernels are specialised on both, so its key picks the variant of the program to
+//! run.
 
 mod arrays;
 mod overlap;
@@ -31,34 +32,37 @@ use crate::{
     executor::{Loaded, Slots},
 };
 
-/// The arguments of one call, as kernels need them.
+/// The checked arguments of one call, in the form that kernels need.
 #[derive(Default)]
 pub struct Binding {
     /// For each parameter, the bits of a scalar or the address of a field's point (0, 0, 0).
     pub words: Vec<u64>,
-    /// All that tells its variant from others on the same domain.
+    /// The cache key that selects the compiled variant for these arguments on a given domain. It
+    /// covers the device, strides, alignment and aliasing.
     pub key: Vec<i64>,
     fields: Vec<Field>,
-    /// Each input that is the very array of an output, with that output.
+    /// The pairs `(input, output)` of parameters that are passed exactly the same array.
     aliases: Vec<(usize, usize)>,
-    /// Each input that overlaps an output in another way, with its addresses.
+    /// The inputs that overlap an output without being an exact alias, with their address ranges.
+    /// They are copied to scratch memory before a run.
     copies: Vec<(usize, Range<usize>)>,
     slots: Slots,
 }
 
-/// A field in use.
+/// The array bound to a field that the program accesses.
 struct Field {
     parameter: usize,
     strides: [i64; MAX_RANK],
     rank: usize,
     phase: Option<usize>,
     is_written: bool,
-    /// The bytes that the program may touch.
+    /// The set of bytes that the program may access.
     memory: Lattice,
 }
 
 impl Binding {
-    /// Takes arguments of the right kinds, and refuses them unless the program can run on them.
+    /// Binds `arguments`, which must have passed [`check_kinds`]. Fails if the program cannot run
+    /// on them, for example because an array is too small or two outputs overlap.
     pub fn fill(
         &mut self,
         outline: &Outline,
@@ -84,7 +88,7 @@ impl Binding {
         self.separate(&signature.parameters)
     }
 
-    /// Notes the field of the next parameter, and gives the address of its point (0, 0, 0).
+    /// Binds `view` to the next parameter, and returns the address of its point (0, 0, 0).
     fn add(
         &mut self,
         view: &View,
@@ -94,7 +98,8 @@ impl Binding {
         may_be_wider: bool,
     ) -> std::result::Result<u64, String> {
         let bytes = view.element.bytes();
-        // The stride of a dimension of one element means nothing, and libraries differ on it.
+        // Use a stride of 0 for a dimension of size 1. That stride is never used, and array
+        // libraries report different values for it.
         let strides = array::from_fn(|n| view.strides[n] * i64::from(view.shape[n] > 1));
         let (mut sizes, mut origin, mut corner) = (view.shape, view.address, view.address);
         for along @ (dimension, axis) in field.axes.iter().enumerate() {
@@ -119,7 +124,7 @@ impl Binding {
             parameter: self.words.len(),
             strides,
             rank: view.rank,
-            // A CPU's vectors need no alignment, so one variant serves all.
+            // Only CUDA kernels are specialised on alignment. A CPU's vector accesses need none.
             phase: (machine == Machine::Cuda).then_some(origin % VECTOR_BYTES),
             is_written: field.written,
             memory: memory.ok_or("has strides that lead out of all memory")?,
@@ -127,7 +132,8 @@ impl Binding {
         Ok(origin as u64)
     }
 
-    /// Refuses outputs that share memory, and decides how to read each input that shares some with one.
+    /// Finds the arrays that overlap an output. Overlapping outputs are an error; an input is
+    /// recorded either as an exact alias or as needing a copy.
     fn separate(&mut self, parameters: &[Parameter]) -> Result<()> {
         self.aliases.clear();
         self.copies.clear();
@@ -162,11 +168,12 @@ impl Binding {
         Ok(())
     }
 
-    /// Runs a plan on the arrays. Its temporaries, and copies of the inputs that an output would spoil,
-    /// lie in the device's scratch memory.
+    /// Runs a plan on the bound arrays. Its temporaries, and the copies of inputs that overlap an
+    /// output, are placed in the device's scratch memory.
     ///
     /// # Safety
-    /// The arrays must be live memory of `device` with the plan's layouts, which nothing else is using.
+    /// The arrays must be live memory of `device` with the plan's layouts, which nothing else is
+    /// using.
     pub unsafe fn run(&mut self, device: &Device, loaded: &Loaded) -> Result<()> {
         let (
             Self {
@@ -205,16 +212,19 @@ impl Binding {
                         word.wrapping_sub(from.start).wrapping_add(to),
                         to + bytes.len() as u64,
                     );
-                    // SAFETY: the range lies within one of the caller's arrays, and the scratch has room.
+                    // SAFETY: the range lies within one of the caller's arrays, and the scratch has
+                    // room.
                     unsafe { device.copy(from, to) }?;
                 }
-                // SAFETY: the caller's promise, and the scratch is this call's alone.
+                // SAFETY: the caller guarantees the arrays, and only this call uses the scratch
+                // memory.
                 unsafe { loaded.run(device, slots) }
             },
         )
     }
 
-    /// Refuses an output whose points might not each have memory of their own.
+    /// Rejects an output whose strides might map two elements to the same memory, as a broadcast
+    /// array's do.
     pub fn check_outputs(&self, outline: &Outline) -> Result<()> {
         let mut outputs = self.fields.iter().filter(|field| field.is_written);
         let Some(output) = outputs.find(|field| !field.memory.is_nested()) else {
@@ -227,7 +237,8 @@ impl Binding {
         ))
     }
 
-    /// Refuses an array that the GPU cannot reach. Tells whether atomics are safe on all outputs.
+    /// Rejects any array that the GPU cannot access. Returns whether atomics are safe on all
+    /// outputs, which requires them to be in device memory.
     pub fn check_reach(&self, outline: &Outline, gpu: &CallerStream) -> Result<bool> {
         let address = |field: &Field| field.memory.range().start;
         if let Some(field) = self
@@ -235,7 +246,8 @@ impl Binding {
             .iter()
             .find(|field| !gpu.reaches(address(field)))
         {
-            // What a graph itself allocates has no memory behind it until the graph runs.
+            // Skip the check during stream capture: memory that the graph allocates is not mapped
+            // until the graph runs.
             if gpu.is_capturing()? {
                 return Ok(true);
             }
@@ -246,7 +258,7 @@ impl Binding {
         Ok(outputs.all(|field| gpu.is_device_memory(address(field))))
     }
 
-    /// Sets [`Self::key`], given a number that tells the device or the context from all others.
+    /// Computes [`Self::key`]. `site` is a number that identifies the device or the CUDA context.
     pub fn write_key(&mut self, site: i64, are_atomics_safe: bool) {
         self.key.clear();
         self.key.extend([site, are_atomics_safe.into()]);
@@ -258,7 +270,7 @@ impl Binding {
         self.key.extend(aliases);
     }
 
-    /// For each parameter that is a field in use, how its array lies in memory.
+    /// The memory layout of each parameter's array, or `None` for a scalar or an unused field.
     pub fn layouts(&self) -> Vec<Option<ArrayLayout>> {
         let mut layouts = vec![None; self.words.len()];
         for field in &self.fields {
@@ -270,7 +282,7 @@ impl Binding {
         layouts
     }
 
-    /// Each input that is the very array of an output, with that output.
+    /// The pairs `(input, output)` of parameters that are passed exactly the same array.
     pub fn aliases(&self) -> &[(usize, usize)] {
         &self.aliases
     }

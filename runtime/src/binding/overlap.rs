@@ -1,40 +1,43 @@
-//! Whether strided arrays share memory.
+//! Tests whether strided arrays overlap in memory.
 //!
-//! Two do if a sum of multiples of their strides makes up the distance between them. That is a
-//! bounded knapsack, but with the strides of real arrays each step leaves only a few choices.
+//! Two arrays overlap if some sum of multiples of their strides equals the distance between them.
+//! That is a bounded knapsack problem, but the strides of real arrays leave only a few choices at
+//! each level of the search.
 
 use std::{cmp::Reverse, ops::Range};
 
 use super::MAX_RANK;
 
-/// The choices that one search may try, after which the arrays count as overlapping.
+/// The number of candidates that one search may try before it conservatively reports an overlap.
 const MAX_TRIES: u32 = 100_000;
 
-/// The bytes `first + Σ x · stride` of an array, with each `x` from 0 to its `last`.
+/// The set of byte addresses of a strided array: `first + Σ x · stride` over its terms, where each
+/// term's `x` runs from 0 to its `last`.
 pub struct Lattice {
     first: i64,
-    /// Its highest address.
+    /// The array's highest byte address (inclusive).
     end: i64,
-    /// One for each dimension, and one for the bytes of an element. The rest are empty.
-    steps: [Step; MAX_RANK + 1],
+    /// One term for each dimension, and one for the bytes within an element. Unused terms are zero.
+    terms: [Term; MAX_RANK + 1],
 }
 
 #[derive(Clone, Copy, Default)]
-struct Step {
+struct Term {
     stride: i64,
     last: i64,
 }
 
 impl Lattice {
-    /// An array of elements of `bytes`, unless its addresses would wrap around.
+    /// Describes an array whose first element is at address `corner`. `bytes` is the element size,
+    /// and `strides` are in elements. Returns `None` if the addresses would overflow.
     pub fn new(corner: usize, bytes: usize, sizes: &[i64], strides: &[i64]) -> Option<Self> {
         let (mut first, bytes) = (corner as i64, bytes as i64);
-        let (mut end, mut steps) = (first.checked_add(bytes - 1)?, [Step::default(); _]);
-        steps[MAX_RANK] = Step {
+        let (mut end, mut terms) = (first.checked_add(bytes - 1)?, [Term::default(); _]);
+        terms[MAX_RANK] = Term {
             stride: 1,
             last: bytes - 1,
         };
-        for (step, (size, stride)) in steps.iter_mut().zip(sizes.iter().zip(strides)) {
+        for (term, (size, stride)) in terms.iter_mut().zip(sizes.iter().zip(strides)) {
             let (stride, last) = (stride.checked_mul(bytes)?, size - 1);
             let reach = stride.checked_mul(last)?;
             (first, end) = (
@@ -42,59 +45,62 @@ impl Lattice {
                 end.checked_add(reach.max(0))?,
             );
             let stride = stride.checked_abs()?;
-            *step = Step { stride, last };
+            *term = Term { stride, last };
         }
-        (first >= 0 && end < i64::MAX / 4).then_some(Self { first, end, steps })
+        (first >= 0 && end < i64::MAX / 4).then_some(Self { first, end, terms })
     }
 
-    /// The addresses from its lowest to its highest.
+    /// The smallest address range that contains the array.
     pub fn range(&self) -> Range<usize> {
         self.first as usize..self.end as usize + 1
     }
 
-    /// Whether each dimension steps over all of the faster ones, so that no two elements meet.
+    /// Whether each dimension's stride exceeds the span of all the smaller-strided ones, which
+    /// guarantees that no two elements overlap.
     pub fn is_nested(&self) -> bool {
-        let (mut steps, mut reach) = (self.steps, 0);
-        steps.sort_unstable_by_key(|step| step.stride);
-        steps.iter().filter(|step| step.last > 0).all(|step| {
-            let is_clear = step.stride > reach;
-            reach += step.stride * step.last;
+        let (mut terms, mut reach) = (self.terms, 0);
+        terms.sort_unstable_by_key(|term| term.stride);
+        terms.iter().filter(|term| term.last > 0).all(|term| {
+            let is_clear = term.stride > reach;
+            reach += term.stride * term.last;
             is_clear
         })
     }
 
-    /// Whether the two have a byte in common, or it is too hard to tell.
+    /// Whether the two arrays may share a byte. Also true if the search gives up.
     #[inline]
     pub fn may_meet(&self, other: &Self) -> bool {
         self.first <= other.end && other.first <= self.end && self.search(other)
     }
 
-    /// Goes up from the first byte of one, and down from the last of the other.
+    /// Searches for a common byte. Its offset up from the lowest address of `self`, plus its offset
+    /// down from the highest of `other`, must equal the distance between those two addresses.
     fn search(&self, other: &Self) -> bool {
-        let (mut steps, mut count) = ([Step::default(); 2 * (MAX_RANK + 1)], 0);
-        let all = self.steps.iter().chain(&other.steps);
-        for step in all.filter(|step| step.stride > 0 && step.last > 0) {
-            match steps[..count].iter_mut().find(|s| s.stride == step.stride) {
-                Some(same) => same.last += step.last,
-                None => (steps[count], count) = (*step, count + 1),
+        let (mut terms, mut count) = ([Term::default(); 2 * (MAX_RANK + 1)], 0);
+        let all = self.terms.iter().chain(&other.terms);
+        for term in all.filter(|term| term.stride > 0 && term.last > 0) {
+            match terms[..count].iter_mut().find(|s| s.stride == term.stride) {
+                Some(same) => same.last += term.last,
+                None => (terms[count], count) = (*term, count + 1),
             }
         }
-        steps[..count].sort_unstable_by_key(|step| Reverse(step.stride));
+        terms[..count].sort_unstable_by_key(|term| Reverse(term.stride));
         let mut tries = MAX_TRIES;
-        may_sum_to(&steps[..count], other.end - self.first, &mut tries)
+        may_sum_to(&terms[..count], other.end - self.first, &mut tries)
     }
 }
 
-/// Whether some multiples of `steps`, the longest first, add up to `distance`.
-fn may_sum_to(steps: &[Step], distance: i64, tries: &mut u32) -> bool {
-    let Some((step, rest)) = steps.split_first() else {
+/// Whether multiples of the strides of `terms`, which are sorted by descending stride, can add up
+/// to `distance`. Also true once `tries` runs out.
+fn may_sum_to(terms: &[Term], distance: i64, tries: &mut u32) -> bool {
+    let Some((term, rest)) = terms.split_first() else {
         return distance == 0;
     };
-    let reach: i64 = rest.iter().map(|step| step.stride * step.last).sum();
-    let least = ((distance - reach).max(0) as u64).div_ceil(step.stride as u64) as i64;
-    (least..=step.last.min(distance / step.stride)).any(|count| {
+    let reach: i64 = rest.iter().map(|term| term.stride * term.last).sum();
+    let least = ((distance - reach).max(0) as u64).div_ceil(term.stride as u64) as i64;
+    (least..=term.last.min(distance / term.stride)).any(|count| {
         *tries = tries.saturating_sub(1);
-        *tries == 0 || may_sum_to(rest, distance - count * step.stride, tries)
+        *tries == 0 || may_sum_to(rest, distance - count * term.stride, tries)
     })
 }
 
@@ -108,7 +114,7 @@ mod tests {
 
     use super::*;
 
-    /// A small array, and each of its bytes as often as it holds it.
+    /// A small random array, and the address of each byte of each of its elements.
     fn draw(random: &mut Pcg64Mcg) -> (Lattice, Vec<i64>) {
         let bytes = [1, 4, 8][random.random_range(0..3)];
         let corner = 10_000 + random.random_range(0..40) * bytes;

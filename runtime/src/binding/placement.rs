@@ -1,4 +1,5 @@
-//! Whether arrays that state no origin can be placed in only one way.
+//! Checks that the origins inferred for arrays are unambiguous, and guesses the intended domain
+//! when the sizes of arrays disagree.
 
 use std::{array, cmp::Reverse};
 
@@ -11,7 +12,7 @@ use itertools::{Itertools, izip};
 
 use super::arrays::{Argument, View};
 
-/// One dimension of an array in use.
+/// One dimension of an array whose field the program accesses.
 #[derive(Clone, Copy)]
 struct Span<'a> {
     name: &'a str,
@@ -27,7 +28,7 @@ impl Span<'_> {
     }
 }
 
-/// The dimensions that lie along an axis.
+/// For each accessed array that has the grid axis `axis`, its dimension along that axis.
 fn spans<'a>(
     outline: &'a Outline,
     arguments: &'a [Argument],
@@ -49,11 +50,12 @@ fn spans<'a>(
     })
 }
 
-/// Refuses two arrays of one length that would get different origins, since their owner may well mean
-/// index n of the one to go with index n of the other. That is settled if one origin is stated, and
-/// the other is stated too or is the only one that fits.
+/// Rejects two arrays of equal length along an axis that would get different origins, since the
+/// caller probably means index n of both to be the same grid point. The pair is accepted if one
+/// origin is explicit, and the other is either explicit too or forced by an exact fit.
 ///
-/// If `are_bounds_stated`, as in MLIR, an array of just its field's size has a stated origin.
+/// If `are_bounds_stated`, as in MLIR programs, an array of exactly its field's size counts as
+/// having an explicit origin.
 pub fn check(
     outline: &Outline,
     arguments: &[Argument],
@@ -94,8 +96,8 @@ pub fn check(
     Ok(())
 }
 
-/// The domain that most arrays without an origin fit, the smallest of equals; and for each axis on
-/// which they disagree, a note of those that do fit.
+/// Chooses the domain by majority vote among the arrays with no explicit origin; the smallest size
+/// wins a tie. Also returns, for each axis on which they disagree, a note that names the majority.
 pub fn vote(outline: &Outline, arguments: &[Argument]) -> (Point, Vec<String>) {
     let mut notes = Vec::new();
     let domain = array::from_fn(|axis| {

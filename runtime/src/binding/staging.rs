@@ -1,5 +1,5 @@
-//! Copies between a caller's arrays and dense ones: for a device that cannot reach the caller's memory,
-//! and for tuning, which must not change it.
+//! Copies between a caller's arrays and dense ones: for a device that cannot reach the caller's
+//! memory, and for tuning, which must not change it.
 
 use std::ptr;
 
@@ -39,7 +39,7 @@ impl Binding {
                         to.copy_from_slice(&all[(from - first) as usize..][..width]);
                     }
                 };
-                // SAFETY: the caller's promise.
+                // SAFETY: guaranteed by this function's caller.
                 unsafe { device.read(first..last + width as u64, pick) }?;
             }
             Ok(array)
@@ -47,7 +47,8 @@ impl Binding {
         signature.parameters.iter().enumerate().map(copy).collect()
     }
 
-    /// Runs a plan on copies of the `host`'s arrays, and stores the elements that it changed.
+    /// Runs a plan on `device` with copies of the host arrays, and writes back the elements that
+    /// changed.
     ///
     /// # Safety
     /// The arrays must be live memory that holds the bounds of the plan's signature.
@@ -58,7 +59,7 @@ impl Binding {
         loaded: &Loaded,
     ) -> Result<()> {
         let signature = &loaded.plan.signature;
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         let before = unsafe { self.snapshot(host, signature) }?;
         let mut after: Vec<Array> = before.iter().map(Array::try_clone).try_collect()?;
         instance::run(device, loaded, &mut after)?;
@@ -66,19 +67,20 @@ impl Binding {
         {
             let [old, new] =
                 [before, after].map(|array| array.bytes().chunks_exact(parameter.element.bytes()));
-            // Another thread may be storing to the points that this call only reads.
+            // Write only the changed elements, since another thread may be storing to the others.
             for (address, _, new) in izip!(self.addresses(number, parameter), old, new)
                 .filter(|(_, old, new)| old != new)
             {
                 let element = ptr::with_exposed_provenance_mut(address as usize);
-                // SAFETY: the caller's promise, and only outputs change.
+                // SAFETY: guaranteed by the caller, and only outputs change.
                 unsafe { ptr::copy_nonoverlapping(new.as_ptr(), element, new.len()) };
             }
         }
         Ok(())
     }
 
-    /// The address of each element of a field in use, in Fortran order.
+    /// The address of each element of the array bound to parameter `number`, in Fortran order.
+    /// There are none for a scalar or an unused field.
     fn addresses(&self, number: usize, parameter: &Parameter) -> impl Iterator<Item = u64> + use<> {
         let bound = self.fields.iter().find(|field| field.parameter == number);
         let used = bound.zip(

@@ -1,4 +1,5 @@
-//! The host's memory for fields and temporaries, placed so that kernels stream through it well.
+//! Allocates host memory for fields and temporaries, with huge pages, cache colouring and NUMA
+//! first-touch placement.
 
 use std::{
     ptr,
@@ -10,20 +11,22 @@ use halocline_core::{
     plan::ALIGNMENT,
 };
 
-use super::{partition::share_out, pool};
+use super::{partition::distribute, pool};
 
 const PAGE_BYTES: usize = 4096;
 
-/// A buffer of this size asks for huge pages, and is spread over the threads.
+/// A buffer of at least this size requests huge pages, and is first touched and copied in parallel.
 pub const LARGE_BYTES: usize = 4 << 20;
 
-/// Cache colouring: successive buffers begin this much further into their allocations, in so many
-/// steps. Else the same point of every field would compete for one set of each cache. A step a
-/// little over a page would slow the C library's copy, and so lower the floor of `bench`.
+/// Cache colouring: each new buffer starts this many bytes further into its allocation than the
+/// last, cycling through [`COLOURS`] offsets. Otherwise the same point of every field would map to
+/// the same cache set. An offset of just over a page would slow down `memcpy`, and so understate
+/// the copy bandwidth that `bench` measures.
 const COLOUR_BYTES: usize = PAGE_BYTES - 5 * ALIGNMENT;
 const COLOURS: usize = 32;
 
-/// Aligned bytes, within a larger allocation whose pages stay untouched until they are used.
+/// An aligned, zeroed range within a larger allocation, whose pages are not touched until first
+/// use.
 pub struct Allocation {
     _storage: Vec<u8>,
     pub address: u64,
@@ -44,7 +47,8 @@ impl Allocation {
         let first = storage.as_mut_ptr().expose_provenance();
         if length >= LARGE_BYTES {
             let pages = ptr::with_exposed_provenance_mut(first.next_multiple_of(PAGE_BYTES));
-            // SAFETY: the pages are the storage's own, and advice changes no byte of them.
+            // SAFETY: the pages lie within `storage`, and `MADV_HUGEPAGE` does not change their
+            // contents.
             unsafe { libc::madvise(pages, storage.len() - 2 * PAGE_BYTES, libc::MADV_HUGEPAGE) };
         }
         let address = first.next_multiple_of(ALIGNMENT) + colour;
@@ -56,8 +60,8 @@ impl Allocation {
     }
 }
 
-/// Has each thread write a first zero to the pages that its tasks will use, which then lie on its NUMA
-/// node. The bytes must be filled afterwards.
+/// NUMA first-touch placement: each thread writes a zero to the pages that its tasks will use, so
+/// that they are allocated on its node. This clobbers `bytes`, which must be filled afterwards.
 pub fn touch_first(bytes: &mut [u8]) {
     let Some(pool) = (bytes.len() >= LARGE_BYTES).then(pool::get).flatten() else {
         return;
@@ -71,5 +75,5 @@ pub fn touch_first(bytes: &mut [u8]) {
         // SAFETY: the byte lies in the borrowed slice, and has no other writer.
         unsafe { byte.write_volatile(0) };
     };
-    pool.install(|| share_out(0..pages as u64, |own| own.for_each(touch)));
+    pool.install(|| distribute(0..pages as u64, |own| own.for_each(touch)));
 }

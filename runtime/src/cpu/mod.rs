@@ -1,4 +1,4 @@
-//! Runs kernels on the host: small work on the caller's thread, the rest on a pool of our own.
+//! The CPU backend. It runs small launches on the calling thread, and larger ones on a thread pool.
 
 mod memory;
 mod partition;
@@ -21,23 +21,27 @@ use halocline_core::{
 };
 use rayon::prelude::*;
 
-use self::{memory::Allocation, partition::share_out};
-use crate::backend::{Backend, Batch, Buffer, Kernels, Mark, own_mark};
+use self::{memory::Allocation, partition::distribute};
+use crate::backend::{Backend, Batch, Buffer, Kernels, Mark, downcast_mark};
 
-/// A plan of this many points is worth waking the pool for, however little each point computes.
+/// A plan whose domain has at least this many points always uses the thread pool, however little
+/// each point computes.
 const MANY_POINTS: i64 = 1 << 16;
 
-/// So is a plan whose points times the bytes of its code reach this, such as physics on a few columns.
+/// A plan also uses the thread pool from the start if its points times the bytes of its object code
+/// reach this value. That catches expensive physics on a few columns.
 const MUCH_WORK: i64 = 1 << 29;
 
-/// Any other plan moves to the pool once its launches have taken twice this long on one thread for about
-/// [`SLOW_RUNS`] runs, or longer than this for more runs.
+/// The threshold for a slow single-threaded launch. A small plan moves to the thread pool after
+/// about [`SLOW_RUNS`] runs whose launches take twice this long, or after more runs whose launches
+/// exceed it by less.
 const SLOW_LAUNCH: Duration = Duration::from_micros(60);
 const SLOW_RUNS: u64 = 3;
 
-type Kernel = unsafe extern "C" fn(begin: u64, end: u64, arguments: *const u64);
+type KernelFunction = unsafe extern "C" fn(begin: u64, end: u64, arguments: *const u64);
 
-/// Loads an object file into this process. It is given from outside, since it takes LLVM.
+/// A function that loads an object file into this process. The caller supplies it, since it needs
+/// LLVM and this crate does not link LLVM.
 pub type Linker = fn(&[u8]) -> Result<Box<dyn Library>>;
 
 /// An object file that has been loaded.
@@ -54,22 +58,24 @@ pub struct Cpu {
 
 #[derive(Default)]
 struct Functions {
-    /// Each kernel, with the position of its plan in `modules`.
-    kernels: Vec<(Kernel, usize)>,
+    /// Each kernel's entry point, with the index of its plan in `modules`.
+    kernels: Vec<(KernelFunction, usize)>,
     modules: Vec<Module>,
 }
 
-/// The code of one plan.
+/// The loaded code of one plan, with the timings that decide whether it uses the thread pool.
 struct Module {
     library: Box<dyn Library>,
-    /// The nanoseconds by which its recent launches on one thread have exceeded [`SLOW_LAUNCH`].
+    /// The total nanoseconds by which single-threaded launches have exceeded [`SLOW_LAUNCH`].
+    /// Faster launches reduce it, down to 0.
     overtime: AtomicU64,
-    /// The most that one launch adds to that, so that one preempted run does not decide.
+    /// The most that one launch can add to `overtime`, so that one preempted run cannot move the
+    /// plan to the thread pool.
     cap: u64,
 }
 
 impl Cpu {
-    /// All cores that this process may use.
+    /// The CPU backend, on all the cores that this process may use.
     pub fn new(linker: Linker) -> Self {
         Self {
             name: Self::describe(),
@@ -106,12 +112,13 @@ impl Module {
         self.overtime.load(Relaxed) >= SLOW_RUNS * self.cap
     }
 
-    /// Counts a launch that took so long on one thread.
+    /// Updates `overtime` with the duration of a single-threaded launch.
     fn observe(&self, elapsed: Duration) {
         let [elapsed, slow] = [elapsed, SLOW_LAUNCH].map(|time| time.as_nanos() as u64);
         let before = self.overtime.load(Relaxed);
         let after = (before + elapsed.min(slow + self.cap)).saturating_sub(slow);
-        // Threads that share a small stencil then write nothing that the others read.
+        // Skip a redundant store, so that threads that call the same small stencil do not contend
+        // for this cache line.
         if after != before {
             self.overtime.store(after, Relaxed);
         }
@@ -119,8 +126,8 @@ impl Module {
 }
 
 impl Functions {
-    /// Makes the launches from number `first` on. It moves to the pool for the first that wants threads,
-    /// and stays there, unless `is_in_pool` already.
+    /// Runs the launches of `batch` from index `first` on. At the first launch that wants threads
+    /// it enters the thread pool, unless it `is_in_pool` already, and runs all the rest there.
     ///
     /// # Safety
     /// As for [`Backend::submit`].
@@ -131,7 +138,7 @@ impl Functions {
             };
             let (kernel, module) = self.kernels[kernel];
             let module = &self.modules[module];
-            // SAFETY: the caller's promise, and the tasks of a parallel loop are independent.
+            // SAFETY: guaranteed by the caller, and the tasks of a parallel loop are independent.
             let run = |tasks: Range<u64>| unsafe { kernel(tasks.start, tasks.end, words.as_ptr()) };
             if begin >= end {
                 continue;
@@ -140,9 +147,9 @@ impl Functions {
                 run(begin..end);
                 module.observe(start.elapsed());
             } else if is_in_pool {
-                share_out(begin..end, run);
+                distribute(begin..end, run);
             } else if let Some(pool) = pool::get() {
-                // SAFETY: the caller's promise.
+                // SAFETY: guaranteed by this function's caller.
                 return pool.install(|| unsafe { self.run(batch, number, true) });
             } else {
                 run(begin..end);
@@ -152,19 +159,23 @@ impl Functions {
     }
 }
 
+/// Views a range of host addresses as a mutable slice.
+///
 /// # Safety
-/// The addresses must be of one live allocation, which nothing else uses while the slice lives.
+/// The addresses must lie in one live allocation, which nothing else uses while the slice lives.
 unsafe fn bytes_mut<'b>(addresses: Range<u64>) -> &'b mut [u8] {
     let first = ptr::with_exposed_provenance_mut(addresses.start as usize);
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by this function's caller.
     unsafe { slice::from_raw_parts_mut(first, (addresses.end - addresses.start) as usize) }
 }
 
+/// Views a range of host addresses as a slice.
+///
 /// # Safety
-/// The addresses must be of one live allocation, which nothing writes while the slice lives.
+/// The addresses must lie in one live allocation, which nothing writes while the slice lives.
 unsafe fn bytes<'b>(addresses: Range<u64>) -> &'b [u8] {
     let first = ptr::with_exposed_provenance(addresses.start as usize);
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by this function's caller.
     unsafe { slice::from_raw_parts(first, (addresses.end - addresses.start) as usize) }
 }
 
@@ -182,20 +193,20 @@ impl Backend for Cpu {
     }
 
     fn available_bytes(&self) -> Result<usize> {
-        Ok(host::share_of_memory())
+        Ok(host::memory_per_rank())
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
         Allocation::zeros(bytes).map(|own| Buffer::new(own.address, bytes, own))
     }
 
-    /// Each thread keeps its scratch memory, which grows to the most that any of its calls has needed.
+    /// Each thread reuses one scratch allocation, which grows to the largest size it has requested.
     fn with_scratch(&self, bytes: usize, work: &mut dyn FnMut(u64) -> Result<()>) -> Result<()> {
         thread_local!(static KEPT: Cell<Option<Allocation>> = const { Cell::new(None) });
         if bytes == 0 {
             return work(0);
         }
-        // A thread that is ending may have dropped its own already.
+        // If this thread is exiting, its thread-local may already have been destroyed.
         let kept = KEPT
             .try_with(Cell::take)
             .ok()
@@ -208,7 +219,7 @@ impl Backend for Cpu {
     }
 
     unsafe fn write(&self, addresses: Range<u64>, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         let bytes = unsafe { bytes_mut(addresses) };
         memory::touch_first(bytes);
         fill(bytes);
@@ -216,13 +227,13 @@ impl Backend for Cpu {
     }
 
     unsafe fn read(&self, addresses: Range<u64>, look: &mut dyn FnMut(&[u8])) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         look(unsafe { bytes(addresses) });
         Ok(())
     }
 
     unsafe fn copy(&self, from: Range<u64>, to: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         let (to, from) = unsafe { (bytes_mut(to..to + (from.end - from.start)), bytes(from)) };
         match (from.len() >= memory::LARGE_BYTES)
             .then(pool::get)
@@ -245,9 +256,10 @@ impl Backend for Cpu {
             for name in &plan.kernels {
                 let address = module.library.address(name)?;
                 // SAFETY: every kernel of an object file has this type.
-                functions
-                    .kernels
-                    .push((unsafe { transmute::<usize, Kernel>(address) }, number));
+                functions.kernels.push((
+                    unsafe { transmute::<usize, KernelFunction>(address) },
+                    number,
+                ));
             }
             functions.modules.push(module);
         }
@@ -256,8 +268,8 @@ impl Backend for Cpu {
 
     unsafe fn submit(&self, kernels: &Kernels, batch: &Batch) -> Result<()> {
         let (functions, _floats) = (kernels.own::<Functions>()?, floats::Standard::enter());
-        // SAFETY: the caller's promise.
-        stack::with_room(|| unsafe { functions.run(batch, 0, false) })
+        // SAFETY: guaranteed by this function's caller.
+        stack::with_enough_stack(|| unsafe { functions.run(batch, 0, false) })
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -275,6 +287,6 @@ impl Mark for Instant {
     }
 
     fn seconds_since(&self, start: &dyn Mark) -> Result<f64> {
-        Ok(self.duration_since(*own_mark(start)?).as_secs_f64())
+        Ok(self.duration_since(*downcast_mark(start)?).as_secs_f64())
     }
 }

@@ -1,4 +1,4 @@
-//! The threads that run kernels, and the one rule for how many there are.
+//! The thread pool that runs CPU kernels, and the rule that sets its size.
 
 use std::{
     env, process,
@@ -11,28 +11,30 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 const MAX_THREADS: usize = 1024;
 
-/// This rank's share of the cores, where several ranks run on one host.
-static SHARE: OnceLock<usize> = OnceLock::new();
+/// The number of cores allotted to this process, when several MPI ranks run on one host.
+static RANK_CORES: OnceLock<usize> = OnceLock::new();
 
-/// The threads of a large launch: `RAYON_NUM_THREADS`, or else this process's cores, up to
-/// `OMP_NUM_THREADS`, which says how many a model's rank has. `c/helpers.c` has the same rule.
+/// The number of threads in the pool: `RAYON_NUM_THREADS` if set, or else this process's cores,
+/// capped by `OMP_NUM_THREADS`, which is how a model limits each rank. `c/helpers.c` has the same
+/// rule.
 pub fn threads() -> usize {
     let all = || thread::available_parallelism().map_or(1, usize::from);
-    let cores = || SHARE.get().copied().unwrap_or_else(all);
+    let cores = || RANK_CORES.get().copied().unwrap_or_else(all);
     let allowed = || setting("OMP_NUM_THREADS").map_or_else(cores, |openmp| openmp.min(cores()));
     setting("RAYON_NUM_THREADS").unwrap_or_else(allowed)
 }
 
-/// Leaves this process only so many cores, for kernels and for the rest of its parallel work.
+/// Limits this process to `cores` cores, both for kernels and for Rayon's global pool.
 pub(crate) fn limit_to(cores: usize) {
-    let _ = SHARE.set(cores);
-    // A program that calls us may have made the global pool, and then knows best.
+    let _ = RANK_CORES.set(cores);
+    // This fails if the host program has already built the global pool, whose size then stands.
     let _ = ThreadPoolBuilder::new()
         .num_threads(threads())
         .build_global();
 }
 
-/// The pool of this process, if it is to have more than one thread and can start them.
+/// This process's thread pool, created on first use. Returns `None` if only one thread is wanted,
+/// or if threads cannot be started.
 ///
 /// Threads do not survive `fork`, so a child makes its own, and must never drop its parent's.
 pub(super) fn get() -> Option<&'static ThreadPool> {
@@ -51,7 +53,8 @@ pub(super) fn get() -> Option<&'static ThreadPool> {
     pool
 }
 
-/// The number with which a variable begins, unless that is 0.
+/// The leading integer of an environment variable, capped at [`MAX_THREADS`]. Returns `None` if it
+/// is missing or 0.
 fn setting(variable: &str) -> Option<usize> {
     let text = env::var(variable).ok()?;
     let digits = text.chars().map_while(|letter| letter.to_digit(10));

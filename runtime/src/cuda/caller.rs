@@ -1,4 +1,4 @@
-//! Work in a caller's context and on its stream, with its memory.
+//! Runs kernels in a caller's CUDA context, on the caller's stream and arrays.
 
 use std::ops::Deref;
 
@@ -12,19 +12,20 @@ use super::{
     event::{Event, Pushed},
 };
 
-/// A caller's stream as a device. Its context is current on this thread for as long as this lives.
+/// A caller's CUDA stream, usable as a device. Its context is current on this thread for as long as
+/// this value lives.
 pub struct CallerStream {
     cuda: Cuda,
     _pushed: Option<Pushed>,
 }
 
-/// The number of the card that has the memory at `address`.
+/// The ordinal of the GPU that holds the memory at `address`.
 pub fn card_of(address: usize) -> Result<i32> {
     initialise()?;
     pointer_attribute(address, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
 }
 
-/// `T` must be the attribute's type.
+/// Queries an attribute of the memory at `address`. `T` must be the attribute's type.
 fn pointer_attribute<T: Default>(address: usize, attribute: sys::CUpointer_attribute) -> Result<T> {
     // SAFETY: the driver refuses an address that it does not know.
     let query =
@@ -33,7 +34,8 @@ fn pointer_attribute<T: Default>(address: usize, attribute: sys::CUpointer_attri
 }
 
 impl CallerStream {
-    /// Enters the thread's context or, if it has none or one of another `device`, that card's primary one.
+    /// Uses `stream` in the thread's current context. If there is none, or it is on a GPU other
+    /// than `device`, enters the primary context of `device` (by default, GPU 0).
     pub fn enter(device: Option<i32>, stream: usize) -> Result<Self> {
         let (context, _pushed) = Context::of_caller(device)?;
         Ok(Self {
@@ -42,33 +44,35 @@ impl CallerStream {
         })
     }
 
-    /// What tells its context from all others.
+    /// A unique ID of the stream's context.
     pub fn context_number(&self) -> u64 {
         self.context.number
     }
 
-    /// The number of its card.
+    /// The ordinal of the stream's GPU.
     pub fn card(&self) -> i32 {
         self.context.card
     }
 
-    /// Whether kernels can use this address. One that touched any other would ruin the context, and
-    /// be blamed only later.
+    /// Whether kernels can access `address`. It is checked before a launch, since a fault would
+    /// corrupt the context, and be reported only by a later call.
     pub fn reaches(&self, address: usize) -> bool {
         let seen = pointer_attribute::<u64>(address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
-        // Another card's memory, without peer access, is out of reach even where the host's is not.
+        // Even a GPU that can access all host memory cannot access another GPU's memory without
+        // peer access.
         seen.is_ok_and(|seen| seen == address as u64)
             || self.context.reaches_host && !self.is_device_memory(address)
     }
 
-    /// Whether an address is of a card's own memory, or of managed memory. On the host's, such as a
-    /// mapped file, atomics may be undefined.
+    /// Whether `address` is in device or managed memory. Atomics may be undefined on host memory,
+    /// such as a mapped file.
     pub fn is_device_memory(&self, address: usize) -> bool {
         let kind = pointer_attribute::<u32>(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
         kind.is_ok_and(|kind| kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32)
     }
 
-    /// The point after all that is in the stream now. Waiting for it takes no core.
+    /// Records an event after all the work now in the stream. A thread that waits for it sleeps
+    /// rather than spins.
     pub fn fence(&self) -> Result<Event> {
         // SAFETY: the context is current, and the stream is one of its own.
         unsafe { Event::blocking(self.context.raw, self.stream) }

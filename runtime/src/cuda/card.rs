@@ -1,4 +1,4 @@
-//! What the driver tells of a card.
+//! Queries the CUDA driver for the properties of a GPU.
 
 use std::ffi::CStr;
 
@@ -10,7 +10,7 @@ use halocline_core::{
 
 use super::driver::{self, Card, ask, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetName};
 
-/// The card of this number, from 0 on.
+/// The driver's handle for the GPU with this ordinal, counting from 0.
 pub fn numbered(number: i32) -> Result<Card> {
     driver::initialise()?;
     // SAFETY: the driver refuses a number that it does not know.
@@ -35,7 +35,7 @@ fn attribute(card: Card, attribute: CUdevice_attribute) -> Result<i32> {
     })
 }
 
-/// Its architecture, unless that is too old.
+/// The GPU's architecture. Fails if it is older than sm_70.
 pub fn arch(card: Card) -> Result<GpuArch> {
     let major = attribute(card, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(card, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
@@ -48,12 +48,13 @@ pub fn arch(card: Card) -> Result<GpuArch> {
     }
 }
 
-/// Whether it can allocate and free in the order of a stream.
+/// Whether the GPU supports stream-ordered allocation from memory pools (`cuMemAllocAsync`).
 pub fn has_pools(card: Card) -> bool {
     attribute(card, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED).is_ok_and(|flag| flag != 0)
 }
 
-/// Whether its kernels can reach all of the host's memory, as under HMM or on Grace Hopper.
+/// Whether kernels can access pageable host memory, as with Heterogeneous Memory Management (HMM)
+/// or on Grace Hopper.
 pub fn reaches_host(card: Card) -> bool {
     attribute(card, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS).is_ok_and(|flag| flag != 0)
 }
@@ -65,7 +66,8 @@ pub fn datasheet(card: Card) -> Option<Datasheet> {
             .filter(|&number| number > 0)
             .map(f64::from)
     };
-    // Clocks are in kHz, the bus's width is in bits, and memory transfers twice in a cycle.
+    // The driver gives clocks in kHz and the bus width in bits. Memory is double data rate: two
+    // transfers per cycle.
     let transfers = 2e3 * figure(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?;
     let bus_bytes = figure(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8.0;
     Some(Datasheet {

@@ -1,4 +1,4 @@
-//! CUDA contexts: a card's primary one that we open for ourselves, or the one that a caller works in.
+//! CUDA contexts: either a GPU's primary context that Halocline opens for itself, or a caller's.
 
 use std::{
     ptr::null_mut,
@@ -11,48 +11,50 @@ use halocline_core::{diagnostic::Result, target::GpuArch};
 use super::{card, driver::*, event::Pushed};
 use crate::{backend::Kernels, memo::Memo};
 
-/// The primary context of each card that we have had to retain for a caller.
+/// The primary contexts retained for callers with no suitable current context, by GPU. They are
+/// never released.
 static PRIMARIES: LazyLock<Memo<Card, Handle>> = LazyLock::new(Memo::default);
 
-/// Callers' contexts, by [`number_of`].
+/// The callers' contexts seen so far, keyed by their IDs from [`number_of`].
 static CALLERS: LazyLock<Memo<u64, Context>> = LazyLock::new(Memo::default);
 
 pub struct Context {
     pub raw: Handle,
-    /// What tells it from all other contexts, past ones too.
+    /// The context's unique ID, from [`number_of`].
     pub number: u64,
     pub card: Card,
     pub name: String,
     pub arch: GpuArch,
-    /// Whether its kernels can reach all of the host's memory.
+    /// Whether kernels in this context can access pageable host memory.
     pub reaches_host: bool,
     pub owner: Owner,
 }
 
 pub enum Owner {
-    /// We have retained it, and release it with the last thing that was made in it.
+    /// Halocline retained the context, and releases it when its last resource is dropped.
     Us {
         /// The one stream that orders all our work.
         stream: Handle,
-        /// Whether memory can be allocated and freed in the order of that stream.
+        /// Whether the GPU supports stream-ordered allocation from memory pools.
         has_pools: bool,
     },
-    /// What we make in it stays until it ends, since work in a stream, or in a graph that the caller has
-    /// captured, may need it long after any call.
+    /// The context is a caller's. Kernels and pools that we create in it are never freed, since
+    /// enqueued work, or a graph that the caller has captured, may use them long after a call.
     Caller {
-        /// The memory pool for temporaries, if the card has such.
+        /// The memory pool for temporaries, if the GPU supports pools.
         pool: Option<Handle>,
-        /// By a hash of their PTX.
+        /// The kernels loaded in this context, keyed by the SHA-256 of their PTX.
         kernels: Memo<Vec<u8>, Kernels>,
     },
 }
 
 impl Context {
-    /// Opens the primary context of a card, makes it current, and gives it with a new stream.
+    /// Retains a GPU's primary context, makes it current, and returns it with a new stream.
     pub fn open(card: Card) -> Result<(Self, Handle)> {
         let action = format!("open {}", card::name(card)?);
         card::arch(card)?;
-        // SAFETY: the driver has named this card, and the context is current when the stream is made.
+        // SAFETY: `card` came from the driver, and the context is current when the stream is
+        // created.
         unsafe {
             let raw = ask(&action, |raw| cuDevicePrimaryCtxRetain(raw, card))?;
             cuCtxSetCurrent(raw).check("enter a context")?;
@@ -66,18 +68,19 @@ impl Context {
         }
     }
 
-    /// The thread's current context or, if it has none or one of another `device`, that card's primary
-    /// one, which is then current for as long as the guard lives.
+    /// The thread's current context. If there is none, or it is on a GPU other than `device`,
+    /// returns the primary context of `device` (by default, GPU 0), with a guard that keeps it
+    /// current.
     pub fn of_caller(device: Option<i32>) -> Result<(Arc<Self>, Option<Pushed>)> {
         let card = card::numbered(device.unwrap_or(0))?;
-        // SAFETY: it only asks.
+        // SAFETY: this query writes only to its output pointers, which are valid.
         let own = ask("name the current context", |own| unsafe {
             cuCtxGetCurrent(own)
         })?;
         let (raw, pushed) = if own != 0 && (device.is_none() || current_card()? == card) {
             (own, None)
         } else {
-            // SAFETY: the driver has named this card.
+            // SAFETY: `card` came from the driver.
             let retain = |raw| unsafe { cuDevicePrimaryCtxRetain(raw, card) };
             let raw = *PRIMARIES.get_or(&card, || ask("open the GPU", retain))?;
             // SAFETY: we have retained this context.
@@ -103,7 +106,8 @@ impl Context {
         })
     }
 
-    /// Makes our own context this thread's. A caller's is current already.
+    /// Makes the context current on this thread, if Halocline owns it. A caller's is already
+    /// current.
     pub fn enter(&self) -> Result<()> {
         match self.owner {
             // SAFETY: we have retained the context.
@@ -116,7 +120,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if let Owner::Us { stream, .. } = self.owner {
-            // SAFETY: all that was made in the context holds it, and so is gone.
+            // SAFETY: every resource of the context holds a reference to it, so none is left.
             unsafe {
                 let _ = self.enter().map(|()| cuStreamDestroy_v2(stream));
                 let _ = cuDevicePrimaryCtxRelease_v2(self.card);
@@ -125,23 +129,25 @@ impl Drop for Context {
     }
 }
 
-/// What tells the current context from all others. Its handle may be that of one that has ended.
+/// A unique ID for `context`, which must be current. The handle alone is not unique, since the
+/// driver may reuse that of a destroyed context.
 fn number_of(context: Handle) -> Result<u64> {
     let mut number = context as u64;
     // SAFETY: the context is current, so it is alive.
     match unsafe { cuCtxGetId(context, &raw mut number) } {
-        // Before CUDA 12, the handle must do.
+        // Drivers before CUDA 12 lack `cuCtxGetId`, so fall back on the handle.
         Status::UNSUPPORTED => Ok(number),
         status => status.check("name a context").map(|()| number),
     }
 }
 
 fn current_card() -> Result<Card> {
-    // SAFETY: it only asks.
+    // SAFETY: this query writes only to its output pointers, which are valid.
     ask("name the GPU", |card| unsafe { cuCtxGetDevice(card) })
 }
 
-/// A pool that keeps what it has once been asked for, unlike a card's default one.
+/// Creates a memory pool that keeps freed memory for reuse. A GPU's default pool would release it
+/// at each synchronisation.
 fn memory_pool(card: Card) -> Result<Handle> {
     let properties = sys::CUmemPoolProps {
         allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -161,7 +167,7 @@ fn memory_pool(card: Card) -> Result<Handle> {
         sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
         u64::MAX,
     );
-    // SAFETY: this attribute is a number of 64 bits.
+    // SAFETY: this attribute's type is `u64`.
     unsafe { cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast()) }
         .check("make a memory pool")?;
     Ok(pool)

@@ -1,7 +1,7 @@
-//! The functions of the CUDA driver that we call, from `libcuda.so.1`.
+//! The functions of the CUDA driver that we call, loaded from `libcuda.so.1`.
 //!
-//! cudarc gives the types alone. Its loader tries `libcuda.so` first, which on a cluster is often
-//! the toolkit's stub for linking, whose every call fails.
+//! Only the types come from cudarc. Its loader tries `libcuda.so` first, which on a cluster is
+//! often the toolkit's link-time stub, in which every call fails.
 
 use std::{
     ffi::{CStr, c_char, c_int, c_uint, c_void},
@@ -22,10 +22,11 @@ use libloading::Library;
 static LIBRARY: LazyLock<Option<Library>> =
     LazyLock::new(|| Some(load_first(["libcuda.so.1"], Visibility::Local).ok()?.1));
 
-/// A context, stream, event, module, function, graph or pool. Any thread may use one.
+/// The driver's handle for a context, stream, event, module, function, graph or pool. It is an
+/// integer rather than a pointer, so that any thread may use it.
 pub type Handle = usize;
 
-/// A card, as the driver names it.
+/// The driver's handle for a GPU: a `CUdevice`.
 pub type Card = c_int;
 
 /// A `CUresult`, as a number, since a later driver may have codes that we do not know.
@@ -45,20 +46,21 @@ pub struct KernelNode {
     pub extra: *mut *mut c_void,
 }
 
-/// Declares each function. One that the driver lacks gives [`Status::UNSUPPORTED`].
+/// Declares a wrapper for each driver function, which looks up its symbol on first use. If the
+/// driver lacks the function, the wrapper returns [`Status::UNSUPPORTED`].
 macro_rules! functions {
     ($($name:ident($($parameter:ident: $ty:ty),*);)+) => {$(
         /// # Safety
-        /// As the driver's manual says.
+        /// The arguments must be valid as the CUDA driver API documents.
         #[allow(non_snake_case, clippy::too_many_arguments)]
         pub unsafe fn $name($($parameter: $ty),*) -> Status {
             type Function = unsafe extern "C" fn($($ty),*) -> Status;
             static FOUND: LazyLock<Option<Function>> = LazyLock::new(|| {
-                // SAFETY: that is its type, and the library stays loaded.
+                // SAFETY: `Function` is the symbol's type, and the library is never unloaded.
                 let symbol = unsafe { LIBRARY.as_ref()?.get(stringify!($name).as_bytes()) };
                 symbol.ok().map(|function| *function)
             });
-            // SAFETY: the caller's promise.
+            // SAFETY: guaranteed by this function's caller.
             FOUND.map_or(Status::UNSUPPORTED, |function| unsafe { function($($parameter),*) })
         }
     )+};
@@ -134,7 +136,7 @@ impl Status {
     pub const UNSUPPORTED: Self = Self(CUresult::CUDA_ERROR_NOT_SUPPORTED as c_uint);
     const STUB: Self = Self(CUresult::CUDA_ERROR_STUB_LIBRARY as c_uint);
 
-    /// Fails unless it is a success, with a message that the driver could not do `action`.
+    /// Converts a failure to the error "the CUDA driver could not `action`", with the reason.
     pub fn check(self, action: &str) -> Result<()> {
         if self == Self::SUCCESS {
             return Ok(());
@@ -152,15 +154,16 @@ impl Status {
     }
 }
 
-/// What a function of the driver leaves behind the pointer that it is given.
+/// Calls a driver function that returns its result through an output pointer, and returns that
+/// result. `action` describes the call in an error message.
 pub fn ask<T: Default>(action: &str, call: impl FnOnce(*mut T) -> Status) -> Result<T> {
     let mut value = T::default();
     call(&raw mut value).check(action).map(|()| value)
 }
 
-/// Does `work` in the relaxed capture mode. In the default one, a wait or an allocation here would spoil a
-/// graph that another thread is capturing.
-pub fn beside_captures<T>(work: impl FnOnce() -> T) -> T {
+/// Runs `work` in the relaxed stream capture mode. In the default mode, a wait or an allocation
+/// here would invalidate a graph that another thread is capturing.
+pub fn in_relaxed_capture_mode<T>(work: impl FnOnce() -> T) -> T {
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: it changes only this thread's mode, and the second call puts that back.
     let mut exchange = || unsafe { cuThreadExchangeStreamCaptureMode(&raw mut mode) };
@@ -170,7 +173,7 @@ pub fn beside_captures<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Whether this machine has a driver, be it one that fails.
+/// Whether `libcuda.so.1` can be loaded. The driver may still fail to initialise.
 pub fn is_installed() -> bool {
     LIBRARY.is_some()
 }
@@ -187,7 +190,7 @@ fn start() -> Result<()> {
             "there is no CUDA driver: `libcuda.so.1` cannot be loaded",
         ));
     }
-    // SAFETY: this call has no conditions.
+    // SAFETY: this call has no preconditions.
     match unsafe { cuInit(0) } {
         Status::STUB => Err(Diagnostic::new(
             "there is no CUDA driver: `libcuda.so.1` is the toolkit's stub",

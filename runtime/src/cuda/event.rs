@@ -1,41 +1,42 @@
-//! Points in a stream, which any thread may wait for.
+//! CUDA events, for timing and for waiting on a stream from any thread.
 
 use cudarc::driver::sys::CUevent_flags;
 use halocline_core::diagnostic::Result;
 
 use super::driver::*;
-use crate::backend::{Mark, own_mark};
+use crate::backend::{Mark, downcast_mark};
 
-/// The point in a stream after some work. Its context must outlive it.
+/// A CUDA event that has been recorded in a stream. Its context must outlive it.
 pub struct Event {
     context: Handle,
     event: Handle,
 }
 
-/// Keeps a context current on this thread, and puts the one before it back at the end.
+/// A guard that keeps a context current on this thread, and restores the previous one on drop.
 pub struct Pushed(());
 
 impl Event {
-    /// The point after all that is in `stream` now, for timing.
+    /// Records an event for timing, after all the work now in `stream`.
     ///
     /// # Safety
     /// `context` must be current, and `stream` one of its own.
     pub(super) unsafe fn timed(context: Handle, stream: Handle) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe { Self::record(context, stream, CUevent_flags::CU_EVENT_DEFAULT) }
     }
 
-    /// The same for waiting, which then takes no core.
+    /// Records an event for waiting on, after all the work now in `stream`. A thread that waits for
+    /// it sleeps rather than spins.
     ///
     /// # Safety
     /// As for [`Self::timed`].
     pub(super) unsafe fn blocking(context: Handle, stream: Handle) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe { Self::record(context, stream, CUevent_flags::CU_EVENT_BLOCKING_SYNC) }
     }
 
     unsafe fn record(context: Handle, stream: Handle, flags: CUevent_flags) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe {
             let event = ask("create an event", |event| cuEventCreate(event, flags))?;
             let own = Self { context, event };
@@ -45,19 +46,20 @@ impl Event {
         }
     }
 
-    /// Waits until the work before it is done.
+    /// Blocks until the work before the event has finished.
     pub fn wait(&self) -> Result<()> {
         let _pushed = self.enter()?;
         // SAFETY: the event is ours.
-        beside_captures(|| unsafe { cuEventSynchronize(self.event) }).check("finish its work")
+        in_relaxed_capture_mode(|| unsafe { cuEventSynchronize(self.event) })
+            .check("finish its work")
     }
 
-    /// Makes what `stream` gets from now on wait for it.
+    /// Makes all work that is later submitted to `stream` wait for this event.
     ///
     /// # Safety
     /// The stream must be alive, and its context current.
     pub unsafe fn precede(&self, stream: Handle) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe { cuStreamWaitEvent(stream, self.event, 0) }.check("use a stream")
     }
 
@@ -74,7 +76,7 @@ impl Mark for Event {
     }
 
     fn seconds_since(&self, start: &dyn Mark) -> Result<f64> {
-        let start: &Self = own_mark(start)?;
+        let start: &Self = downcast_mark(start)?;
         self.wait()?;
         let _pushed = self.enter()?;
         // SAFETY: the events are ours, and have been recorded.
@@ -98,7 +100,7 @@ impl Pushed {
     /// # Safety
     /// The context must be alive.
     pub unsafe fn enter(context: Handle) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe { cuCtxPushCurrent_v2(context) }
             .check("enter a context")
             .map(Self)

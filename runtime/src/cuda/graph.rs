@@ -1,8 +1,9 @@
 //! Launches a batch as one CUDA graph, which costs the host about as much as a single kernel does.
 //!
-//! A graph holds its kernels' arguments. A model calls a stencil on a few sets of arrays in turn, so each
-//! set keeps a graph. Beyond [`MAX_GRAPHS`], the one unused the longest gets the new arguments, which
-//! changes no launch of it that is already queued.
+//! A graph stores its kernels' arguments. A model typically calls a stencil on a few sets of arrays
+//! in turn, so one graph is cached for each set. Beyond [`MAX_GRAPHS`], the least recently used
+//! graph is updated with the new arguments, which does not affect its launches that are already
+//! enqueued.
 
 use std::collections::VecDeque;
 
@@ -20,9 +21,10 @@ const MAX_GRAPHS: usize = 16;
 pub struct Graphs(VecDeque<Graph>);
 
 struct Graph {
-    /// Launches of one graph wait for each other, so each stream has its own.
+    /// The stream that the graph is launched on. CUDA serialises the launches of one graph, so each
+    /// stream gets its own.
     stream: Handle,
-    /// What it launches now.
+    /// The launches and arguments that the graph currently holds.
     batch: Batch,
     template: Handle,
     executable: Handle,
@@ -30,10 +32,10 @@ struct Graph {
 }
 
 impl Graphs {
-    /// Puts all of `batch` in `stream`.
+    /// Enqueues `batch` on `stream` as one graph, reusing a cached graph if possible.
     ///
     /// # Safety
-    /// As for [`crate::Backend::submit`], with the `functions` of its kernels.
+    /// As for [`crate::Backend::submit`]. `functions` must be the handles of the batch's kernels.
     pub unsafe fn launch(
         &mut self,
         functions: &[Handle],
@@ -56,12 +58,12 @@ impl Graphs {
         {
             Some(graph) if same.is_some() => graph,
             Some(graph) => graph.updated(functions, batch)?,
-            None => beside_captures(|| {
+            None => in_relaxed_capture_mode(|| {
                 self.0.truncate(MAX_GRAPHS - 1);
                 Graph::new(functions, batch, stream)
             })?,
         };
-        // SAFETY: the caller's promise, and the graph holds just this batch.
+        // SAFETY: guaranteed by the caller, and the graph holds just this batch.
         let status = unsafe { cuGraphLaunch(graph.executable, stream) };
         self.0.push_front(graph);
         status.check("launch a graph")
@@ -69,10 +71,10 @@ impl Graphs {
 }
 
 impl Graph {
-    /// A chain with one node for each launch.
+    /// Builds and instantiates a graph that is a linear chain of the batch's launches.
     fn new(functions: &[Handle], batch: &Batch, stream: Handle) -> Result<Self> {
         const ACTION: &str = "build a graph";
-        // SAFETY: it only makes an empty graph.
+        // SAFETY: creating an empty graph has no preconditions.
         let template = ask(ACTION, |graph| unsafe { cuGraphCreate(graph, 0) })?;
         let mut graph = Self {
             stream,
@@ -99,7 +101,8 @@ impl Graph {
         Ok(graph)
     }
 
-    /// The same graph with the arguments of `batch`. If that fails halfway, the graph is dropped.
+    /// Updates the graph's nodes to the arguments of `batch`. If that fails partway, the graph is
+    /// dropped.
     fn updated(mut self, functions: &[Handle], batch: &Batch) -> Result<Self> {
         for (&node, old, (number, extent, words)) in
             izip!(&self.nodes, self.batch.iter(), batch.iter())

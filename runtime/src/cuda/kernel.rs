@@ -18,10 +18,11 @@ use super::driver::{
     Handle, KernelNode, ask, cuLaunchKernel, cuModuleGetFunction, cuModuleLoadDataEx,
 };
 
-/// Room for the first few of the assembler's errors.
+/// The size of the buffer for the PTX assembler's error log: enough for its first few errors.
 const LOG_BYTES: usize = 2048;
 
-/// Makes a module of PTX. An error has the assembler's log as its notes.
+/// Compiles PTX and loads it as a module. On failure, the assembler's log becomes the error's
+/// notes.
 pub fn assemble(ptx: &str) -> Result<Handle> {
     let (text, mut log) = (CString::new(ptx).unwrap_or_default(), [0_u8; LOG_BYTES]);
     let options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
@@ -44,31 +45,32 @@ pub fn assemble(ptx: &str) -> Result<Handle> {
     })
 }
 
-/// A kernel of a module.
+/// Looks up a kernel in a module by name.
 ///
 /// # Safety
 /// The module must be loaded.
 pub unsafe fn find(module: Handle, name: &str) -> Result<Handle> {
     let name = CString::new(name).unwrap_or_default();
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by this function's caller.
     ask("find a kernel", |kernel| unsafe {
         cuModuleGetFunction(kernel, module, name.as_ptr())
     })
 }
 
-/// Shows `deliver` one launch as the driver takes it.
+/// Builds the driver's parameter struct for one launch, and passes it to `deliver`.
 pub fn describe(
     (function, extent, words): (Handle, Extent, &[u64]),
     deliver: impl FnOnce(&KernelNode) -> Result<()>,
 ) -> Result<()> {
-    // A thread keeps the list of pointers, so that only its first launch allocates.
+    // Each thread reuses its array of argument pointers, so that only its first launch allocates.
     thread_local!(static KEPT: Cell<Vec<*mut c_void>> = const { Cell::new(Vec::new()) });
     let Extent::Grid { blocks, threads } = extent else {
         return Err(Diagnostic::new("a GPU cannot launch a range of tasks"));
     };
     let mut pointers = KEPT.try_with(Cell::take).unwrap_or_default();
     pointers.clear();
-    // The driver reads as many bytes as a parameter has, and the low ones come first.
+    // Pass a pointer to each 64-bit word. The driver reads only the parameter's size, which on a
+    // little-endian host gives the low bytes.
     pointers.extend(
         words
             .iter()
@@ -86,13 +88,13 @@ pub fn describe(
     outcome
 }
 
-/// Puts a kernel in a stream.
+/// Enqueues a kernel on `stream`.
 ///
 /// # Safety
-/// Its arguments must hold the addresses of memory that lives until it is done.
+/// The memory that the kernel's arguments point to must stay alive until it has finished.
 pub unsafe fn launch(node: &KernelNode, stream: Handle) -> Result<()> {
     let ([x, y, z], [u, v, w]) = (node.blocks, node.threads);
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by this function's caller.
     unsafe {
         cuLaunchKernel(
             node.function,

@@ -35,14 +35,14 @@ use self::{
 };
 use crate::backend::{Backend, Batch, Buffer, Kernels, Mark, staging};
 
-/// A stream of a card: our own, or a caller's.
+/// The CUDA backend: one stream on one GPU, either Halocline's own or a caller's.
 #[derive(Clone)]
 pub struct Cuda {
     context: Arc<Context>,
     stream: Handle,
 }
 
-/// Memory on the card. It is freed in the order of the stream, so after the kernels that use it.
+/// An allocation of GPU memory. It is freed in stream order, and so after the kernels that use it.
 struct Allocation {
     cuda: Cuda,
     address: u64,
@@ -58,10 +58,11 @@ struct Functions {
 }
 
 impl Cuda {
-    /// The name of each card that the driver shows, and its architecture unless that is too old.
+    /// The name and architecture of each visible GPU. The architecture is an error if it is too
+    /// old.
     pub fn cards() -> Result<Vec<(String, Result<GpuArch>)>> {
         driver::initialise()?;
-        // SAFETY: it only asks.
+        // SAFETY: this query writes only to its output pointers, which are valid.
         let count = ask("find a GPU", |count| unsafe { cuDeviceGetCount(count) })?;
         let describe = |card| Ok((card::name(card)?, card::arch(card)));
         (0..count)
@@ -69,7 +70,8 @@ impl Cuda {
             .collect()
     }
 
-    /// Opens one of [`Self::cards`], with a stream of our own. Each use makes its context the thread's.
+    /// Opens the GPU with this index in [`Self::cards`], with a new stream. Each later use makes
+    /// its context current on the calling thread.
     pub fn open(number: usize) -> Result<Self> {
         let (context, stream) = Context::open(card::numbered(number as i32)?)?;
         Ok(Self {
@@ -78,33 +80,35 @@ impl Cuda {
         })
     }
 
-    /// The architecture of the first card, if there is one. Opening it takes longer than compiling.
+    /// The architecture of the first GPU, if there is one. This creates no context, which would
+    /// take longer than compiling.
     pub fn arch_at_hand() -> Option<GpuArch> {
         card::numbered(0).and_then(card::arch).ok()
     }
 
-    /// What the driver reports of the first card, if there is one.
+    /// The specifications of the first GPU, if there is one.
     pub fn datasheet_at_hand() -> Option<Datasheet> {
         static FIRST: LazyLock<Option<Datasheet>> =
             LazyLock::new(|| card::datasheet(card::numbered(0).ok()?));
         *FIRST
     }
 
-    /// Whether the stream's work goes into a graph that its owner is capturing, and does not run.
+    /// Whether the stream is being captured into a CUDA graph, so that work is recorded and not
+    /// run.
     pub fn is_capturing(&self) -> Result<bool> {
         // SAFETY: the stream is alive.
         let query = |status| unsafe { cuStreamIsCapturing(self.stream, status) };
         ask("query a stream", query).map(|status| status != 0)
     }
 
-    /// Makes the context current, and gives the stream.
+    /// Makes the context current, and returns the stream.
     fn enter(&self) -> Result<Handle> {
         self.context.enter().map(|()| self.stream)
     }
 
-    /// Memory whose contents are not defined.
+    /// Allocates uninitialised GPU memory, from a stream-ordered pool if there is one.
     fn reserve(&self, bytes: usize) -> Result<Allocation> {
-        // The driver has no allocations of 0 bytes.
+        // The driver rejects allocations of 0 bytes.
         let (stream, bytes, mut address) = (self.enter()?, bytes.max(1), 0);
         // SAFETY: the context is current, and the stream and the pool are its own.
         let (status, is_pooled) = unsafe {
@@ -153,7 +157,7 @@ impl Cuda {
         Ok(Kernels::new(functions))
     }
 
-    /// The PTX of a plan that this card can run.
+    /// The plan's PTX. Fails if the plan is for another target, or for a newer GPU than this one.
     fn ptx<'p>(&self, plan: &'p Plan) -> Result<&'p str> {
         let Context {
             name, arch: own, ..
@@ -171,8 +175,8 @@ impl Cuda {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: only work that is already in the stream uses the memory. If the driver fails here, it
-        // tells its next caller.
+        // SAFETY: only work that is already in the stream uses the memory. An error can be ignored,
+        // since the driver reports it again on the next call.
         let _ = self.cuda.enter().map(|stream| unsafe {
             if self.is_pooled {
                 return cuMemFreeAsync(self.address, stream);
@@ -186,7 +190,7 @@ impl Drop for Allocation {
 impl Drop for Functions {
     fn drop(&mut self) {
         let _ = self.context.enter();
-        // The graphs name the kernels, and so go first.
+        // Destroy the graphs first, since they refer to the modules' kernels.
         self.graphs = Mutex::default();
         for &module in &self.modules {
             // SAFETY: the module is ours. The driver waits for the launches that still need it.
@@ -213,9 +217,9 @@ impl Backend for Cuda {
     }
 
     fn available_bytes(&self) -> Result<usize> {
-        // Buffers are freed in the order of the stream, and count until it has caught up.
+        // Buffers are freed in stream order, so they count as used until the stream has caught up.
         self.synchronize()?;
-        // SAFETY: it only asks.
+        // SAFETY: this query writes only to its output pointers, which are valid.
         ask("measure its memory", |free| unsafe {
             cuMemGetInfo_v2(free, &mut 0)
         })
@@ -236,7 +240,7 @@ impl Backend for Cuda {
     unsafe fn write(&self, addresses: Range<u64>, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
         let mut staged = staging(&addresses)?;
         fill(&mut staged);
-        // SAFETY: the caller's promise, and the copy is done before `staged` goes.
+        // SAFETY: the caller guarantees the addresses, and `staged` outlives the copy.
         unsafe {
             cuMemcpyHtoDAsync_v2(
                 addresses.start,
@@ -251,7 +255,7 @@ impl Backend for Cuda {
 
     unsafe fn read(&self, addresses: Range<u64>, look: &mut dyn FnMut(&[u8])) -> Result<()> {
         let mut staged = staging(&addresses)?;
-        // SAFETY: the caller's promise, and the copy is done before `staged` goes.
+        // SAFETY: the caller guarantees the addresses, and `staged` outlives the copy.
         unsafe {
             cuMemcpyDtoHAsync_v2(
                 staged.as_mut_ptr(),
@@ -266,7 +270,7 @@ impl Backend for Cuda {
 
     unsafe fn copy(&self, from: Range<u64>, to: u64) -> Result<()> {
         let bytes = (from.end - from.start) as usize;
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe { cuMemcpyDtoDAsync_v2(to, from.start, bytes, self.enter()?) }
             .check("copy on the GPU")
     }
@@ -318,14 +322,15 @@ impl Backend for Cuda {
             },
             stream,
         ) = (kernels.own()?, self.enter()?);
-        // A graph that the caller is capturing cannot hold one of ours.
+        // Launch several kernels as one graph, unless the caller is capturing the stream: its graph
+        // cannot contain a launch of ours.
         if batch.launches.len() > 1 && !self.is_capturing()? {
             let mut graphs = graphs.lock().unwrap_or_else(PoisonError::into_inner);
-            // SAFETY: the caller's promise.
+            // SAFETY: guaranteed by this function's caller.
             return unsafe { graphs.launch(handles, batch, stream) };
         }
         batch.iter().try_for_each(|(number, extent, words)| {
-            // SAFETY: the caller's promise.
+            // SAFETY: guaranteed by this function's caller.
             kernel::describe((handles[number], extent, words), |node| unsafe {
                 kernel::launch(node, stream)
             })

@@ -1,8 +1,8 @@
-//! The one executor of plans, for the command line, Python and the C API alike.
+//! The executor of plans, shared by the command line, Python and the C API.
 //!
-//! It walks a plan's tree, and gathers the launches in a [`Batch`] until the host needs a result: the
-//! condition of a `while`, or a message for another rank. How a batch runs is the backend's affair. CUDA
-//! launches it as one graph.
+//! It walks a plan's tree, and collects launches in a [`Batch`] until the host needs a result: the
+//! condition of a `while`, or a message for another rank. The backend decides how to run a batch;
+//! CUDA launches it as one graph.
 
 #[cfg(test)]
 mod tests;
@@ -23,8 +23,9 @@ use crate::{
     mpi::World,
 };
 
-/// A loop submits its batch at the end of the trip that takes it to this many launches. So the device
-/// starts soon, and equal trips give equal batches, whose graphs can be launched again.
+/// A loop submits its batch at the end of an iteration once the batch has this many launches. The
+/// device then starts early, and a time loop yields identical batches, which can reuse a CUDA
+/// graph.
 const BATCH_LAUNCHES: usize = 512;
 
 /// Runs nodes with the kernels that one device has loaded.
@@ -34,11 +35,11 @@ pub struct Executor<'e> {
     pub device: &'e Device,
     /// The kernels that the nodes launch.
     pub kernels: &'e Kernels,
-    /// The ranks that exchanges go to.
+    /// The MPI ranks that take part in halo exchanges.
     pub world: World,
 }
 
-/// The word that each [`Slot`] of a running plan holds.
+/// The current contents of every [`Slot`] of a running plan.
 #[derive(Clone, Default)]
 pub struct Slots {
     /// For each parameter, the bits of a scalar or the address of a field's buffer.
@@ -47,15 +48,15 @@ pub struct Slots {
     pub temporaries: Vec<u64>,
 }
 
-/// A plan whose code is on a device.
+/// A plan whose kernels have been loaded on a device.
 pub struct Loaded {
     /// The plan.
     pub plan: Plan,
-    /// Its kernels.
+    /// The plan's loaded kernels.
     pub kernels: Kernels,
 }
 
-/// The trip that a [`Node::Repeat`] is in, and those of the loops around it.
+/// The current iteration of a [`Node::Repeat`], linked to that of the enclosing loop.
 struct Trip<'t> {
     number: u64,
     outer: Option<&'t Trip<'t>>,
@@ -75,7 +76,8 @@ impl Loaded {
         Ok(Self { plan, kernels })
     }
 
-    /// Runs the plan once on the device that loaded it. Its swaps stay in `slots`.
+    /// Runs the plan once on the device that loaded it. Afterwards, `slots` reflects any buffer
+    /// swaps.
     ///
     /// # Safety
     /// As for [`Executor::run`].
@@ -85,19 +87,20 @@ impl Loaded {
             kernels: &self.kernels,
             world: World::ALONE,
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe { executor.run(&self.plan.body, 1, slots) }
     }
 }
 
 impl Executor<'_> {
-    /// Runs `nodes` so many `times`. On a GPU, the last launches may still be running afterwards.
+    /// Runs `nodes`, repeated `times` times. On a GPU, launches may still be running on return.
     ///
     /// # Safety
-    /// The nodes must be those of the plans that the kernels were loaded from. Each slot of a buffer must
-    /// hold the address of live memory of the planned size, which nothing else is using.
+    /// The nodes must belong to the plans that the kernels were loaded from. Each buffer's slot
+    /// must hold the address of live memory of the planned size, which nothing else is using.
     pub unsafe fn run(self, nodes: &[Node], times: u64, slots: &mut Slots) -> Result<()> {
-        // A thread keeps its batch, so that only its first run allocates. One that is ending has none.
+        // Each thread reuses its batch, so that only its first run allocates. `try_with` allows for
+        // an exiting thread, whose thread-local may already have been destroyed.
         thread_local!(static KEPT: Cell<Batch> = Cell::default());
         let mut batch = KEPT.try_with(Cell::take).unwrap_or_default();
         let mut walk = Walk {
@@ -112,7 +115,7 @@ impl Executor<'_> {
     }
 }
 
-/// All of its methods rely on the promises of [`Executor::run`].
+/// Every method of `Walk` relies on the safety requirements of [`Executor::run`].
 impl Walk<'_> {
     fn nodes(&mut self, nodes: &[Node], trip: Option<&Trip>) -> Result<()> {
         for node in nodes {
@@ -224,7 +227,7 @@ impl Walk<'_> {
         if self.batch.launches.is_empty() {
             return Ok(());
         }
-        // SAFETY: the promises of `Executor::run`.
+        // SAFETY: guaranteed by the caller of `Executor::run`.
         unsafe { (self.executor.device).submit(self.executor.kernels, self.batch) }?;
         self.batch.launches.clear();
         self.batch.words.clear();

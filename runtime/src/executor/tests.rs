@@ -1,4 +1,4 @@
-//! Plans whose kernels are Rust functions, on buffers of one number each.
+//! Tests the executor with plans whose kernels are Rust functions, on buffers of one integer each.
 
 use halocline_core::{
     plan::{Code, Extent},
@@ -12,7 +12,7 @@ const KERNELS: [&str; 2] = ["add", "below"];
 const ADD: usize = 0;
 const BELOW: usize = 1;
 
-/// `*to = *from + number`
+/// A kernel that computes `*to = *from + number`.
 unsafe extern "C" fn add(_: u64, _: u64, arguments: *const u64) {
     // SAFETY: the tests pass three words, of which the first two are buffers.
     unsafe {
@@ -21,7 +21,7 @@ unsafe extern "C" fn add(_: u64, _: u64, arguments: *const u64) {
     }
 }
 
-/// `*flag = *value < limit`
+/// A kernel that computes `*flag = *value < limit`.
 unsafe extern "C" fn below(_: u64, _: u64, arguments: *const u64) {
     // SAFETY: as in `add`.
     unsafe {
@@ -53,7 +53,7 @@ fn launch(kernel: usize, [a, b]: [usize; 2], third: Argument) -> Node {
     })
 }
 
-/// What two buffers of zeros hold after `body`.
+/// Runs `body` with two zeroed temporaries, and returns their final values.
 fn run(body: Vec<Node>) -> [u64; 2] {
     let device: &Device = &Cpu::new(|_| Ok(Box::new(InRust)));
     let plan = Plan {

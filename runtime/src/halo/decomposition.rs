@@ -1,4 +1,4 @@
-//! Which rank has which points.
+//! Domain decomposition: which MPI rank owns which points.
 
 use std::fmt;
 
@@ -9,7 +9,8 @@ use halocline_core::{
     subdomain::{Subdomain, has_periodic_halo},
 };
 
-/// Boundary strips whose widths are multiples of these leave whole vectors and whole tiles in the interior.
+/// The widths of boundary strips are rounded up to multiples of these, along i, j and k, so that
+/// the interior still consists of whole vectors and whole tiles.
 const STRIP_UNITS: Point = [16, 8, 1];
 
 /// A domain, cut along i and j into one subdomain for each rank.
@@ -21,18 +22,21 @@ pub struct Decomposition {
     subdomains: Point,
 }
 
-/// Points of a field that one rank takes from another, or from itself.
+/// A box of a field's points that a halo exchange copies from one rank to another, or within one
+/// rank across a periodic boundary.
 pub struct Route {
-    /// Where the sender has them.
+    /// The box in the sender's coordinates.
     pub from: Bounds,
-    /// Where the receiver needs them, which is whole periods away.
+    /// The box in the receiver's coordinates: `from`, shifted by a whole number of domain lengths
+    /// if it crosses a periodic boundary.
     pub to: Bounds,
 }
 
 impl Decomposition {
-    /// The one with the shortest cuts. Those between rows win a tie, as rows lie whole in memory.
+    /// Chooses the grid of `ranks` subdomains with the least total length of internal boundaries. A
+    /// tie favours cutting along j, which keeps the rows that are contiguous in memory whole.
     pub fn new(domain: Point, ranks: usize) -> Result<Self> {
-        // A program that stores only to halos has a domain of no points.
+        // A program that stores only to halos has an empty domain.
         let domain = domain.map(|size| size.max(1));
         let ([ni, nj, _], ranks) = (domain, ranks as i64);
         let all = (1..=ranks)
@@ -69,19 +73,22 @@ impl Decomposition {
         Bounds::new(corner(0), corner(1))
     }
 
-    /// The points of a field that a rank keeps. Ranks along an axis that it lacks keep the same.
+    /// The points of a field that a rank owns. Ranks that differ only along an axis that the field
+    /// lacks own the same points.
     pub fn held(self, rank: usize, field: &FieldParameter) -> Option<Bounds> {
         let (bounds, domain) = (self.subdomain(rank), self.domain);
         Subdomain { bounds, domain }.owned(field.bounds, field.axes)
     }
 
-    /// Whether two ranks share a field between them, and do not each have a copy.
+    /// Whether two ranks hold parts of the same copy of a field. A field that lacks an axis is
+    /// replicated along it, and only ranks of the same replica exchange its halo.
     pub fn are_partners(self, ranks: [usize; 2], field: &FieldParameter) -> bool {
         let [one, other] = ranks.map(|rank| self.place(rank));
         (0..3).all(|axis| field.axes.contains(axis) || one[axis] == other[axis])
     }
 
-    /// What the receiver has to get from the sender of the points that it `needs`.
+    /// The copies from `sender` that supply points in `needs`, the region of `field` that
+    /// `receiver` reads. `wrapped` gives the periodic axes.
     pub fn routes(
         self,
         [sender, receiver]: [usize; 2],
@@ -114,8 +121,12 @@ impl Decomposition {
         images.points().filter_map(route).collect()
     }
 
-    /// The interior of a rank's subdomain, and then the boundary strips whose reads reach other ranks.
-    /// `needs` is what the whole subdomain reads.
+    /// Splits a rank's subdomain so that computation can overlap communication. The first box is
+    /// the interior, which reads no other rank's points, and the rest are the boundary strips.
+    /// Returns `None` if the interior is empty.
+    ///
+    /// `needs` gives the region of each field that the whole subdomain reads, with the field's
+    /// axes.
     pub fn interior_and_strips(
         self,
         rank: usize,

@@ -1,4 +1,5 @@
-//! Halo exchange: which elements each rank sends, receives, and copies from the far side of its own arrays.
+//! Halo exchange: the elements that each rank sends, receives, and copies within its own arrays
+//! across periodic boundaries.
 
 mod decomposition;
 
@@ -17,30 +18,33 @@ pub use self::decomposition::Decomposition;
 use self::decomposition::Route;
 use crate::mpi::World;
 
-/// Each field's share of a message starts at a multiple of the widest element.
+/// The alignment in bytes of each field's data within a message: the size of the widest element.
 const WORD: usize = 8;
 
-/// One rank's part in filling the halos of all. Positions count elements from the start of a buffer.
+/// The index tables for one rank's side of a halo exchange. An index counts elements from the start
+/// of a buffer.
 pub struct HaloExchange {
-    /// For each parameter, the positions that are copied within its buffer, and those that they go to.
+    /// For each parameter, the `[source, destination]` indices of the periodic copies within its
+    /// own buffer.
     pub images: Vec<[Vec<i64>; 2]>,
-    /// What goes to other ranks.
+    /// The elements that this rank sends.
     pub outgoing: Traffic,
-    /// What comes from them.
+    /// The elements that this rank receives.
     pub incoming: Traffic,
 }
 
-/// The messages in one direction, side by side in one buffer.
+/// The messages that a rank sends, or those that it receives, packed into one buffer.
 pub struct Traffic {
-    /// For each parameter, positions in its own buffer, and those of the same elements in the messages'.
+    /// For each parameter, the indices of elements in the field's buffer, and the indices of the
+    /// same elements in the message buffer.
     pub positions: Vec<[Vec<i64>; 2]>,
     partners: Vec<(usize, Range<usize>)>,
 }
 
 impl HaloExchange {
-    /// The exchange that gives this rank what it `needs` of each parameter, where the domain is periodic
-    /// along the `wrapped` axes. `view` tells where some points of a parameter lie in its buffer. All ranks
-    /// make theirs together.
+    /// Plans the exchange that gives this rank the region that it `needs` of each parameter. The
+    /// domain is periodic along the `wrapped` axes. `view` returns the layout of a box of a
+    /// parameter's points within its buffer. This is a collective call: all ranks must make it.
     pub fn new(
         world: World,
         decomposition: Decomposition,
@@ -50,7 +54,7 @@ impl HaloExchange {
         view: impl Fn(usize, Bounds) -> Memref,
     ) -> Result<Self> {
         let nothing = Bounds::new([0; 3], [0; 3]);
-        // One more entry, since no rank may gather nothing.
+        // Append a dummy entry, since `all_gather` needs at least one value.
         let own = needs
             .iter()
             .chain([&None])
@@ -85,8 +89,8 @@ impl HaloExchange {
         })
     }
 
-    /// The nodes that trade the messages in two buffers, and meanwhile run `overlapped`. A rank without
-    /// partners only runs those, so that its host never waits for its device.
+    /// The plan nodes that exchange the two message buffers while running `overlapped`. A rank with
+    /// no neighbours gets just `overlapped`, so that its host need not wait for its device.
     pub fn messages(&self, [outgoing, incoming]: [Slot; 2], overlapped: Vec<Node>) -> Vec<Node> {
         if self.outgoing.partners.is_empty() && self.incoming.partners.is_empty() {
             return overlapped;
@@ -108,7 +112,8 @@ impl HaloExchange {
 }
 
 impl Traffic {
-    /// `table` has the positions in a parameter's buffer that go to or come from a partner.
+    /// Lays out the messages. `table(partner, parameter)` returns the indices, in the parameter's
+    /// buffer, of the elements that are sent to or received from that rank.
     fn new(
         world: World,
         parameters: &[Parameter],
@@ -132,13 +137,13 @@ impl Traffic {
         }
     }
 
-    /// The size of all messages together.
+    /// The total size of the messages, in bytes.
     pub fn bytes(&self) -> usize {
         self.partners.last().map_or(0, |(_, bytes)| bytes.end)
     }
 }
 
-/// The position of each element of a view, in the order of a dense array.
+/// The buffer index of each element of `view`, with its last dimension varying fastest.
 fn positions(view: &Memref) -> Vec<i64> {
     let dimensions = view.sizes.iter().zip(&view.strides);
     dimensions.fold(vec![view.offset], |starts, (&size, &stride)| {

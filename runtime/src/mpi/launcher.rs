@@ -1,4 +1,5 @@
-//! Tells from the environment whether a launcher has started this process as one of its tasks.
+//! Detects from environment variables whether an MPI launcher, such as `mpirun` or `srun`, started
+//! this process.
 
 use std::env;
 
@@ -16,27 +17,30 @@ const EITHER: &[&str] = &[
     "libmpich.so.12",
 ];
 
-/// Slurm sets this in the tasks of `srun` alone. `SLURM_NTASKS` is set in a batch script too.
+/// The variable that identifies a task of Slurm's `srun`. `SLURM_NTASKS` would not do, since it is
+/// also set in a batch script.
 const SLURM_STEP: &str = "SLURM_STEP_NUM_TASKS";
 
-/// A way of starting the tasks of a job.
+/// An MPI launcher, such as Open MPI's `mpirun` or Slurm's `srun`.
 pub struct Launcher {
-    /// The variable by which it is recognised.
+    /// The environment variable that identifies the launcher.
     pub variable: &'static str,
     /// The variables that may hold the number of tasks.
     counts: &'static [&'static str],
-    /// The libraries that can join its jobs, the likeliest first.
+    /// The MPI libraries that work with this launcher, the most likely first.
     pub libraries: &'static [&'static str],
 }
 
-/// Slurm comes last, since another launcher may run inside one of its steps.
+/// The known launchers, in order of detection. Slurm comes last, since another launcher may run
+/// inside a Slurm job step.
 const LAUNCHERS: [Launcher; 6] = [
     Launcher::new("OMPI_COMM_WORLD_SIZE", &["OMPI_COMM_WORLD_SIZE"], OPEN_MPI),
     Launcher::new("PMI_SIZE", &["PMI_SIZE"], MPICH),
     Launcher::new("PMI_PORT", &[], MPICH),
     Launcher::new("PALS_RANKID", &[SLURM_STEP], MPICH),
     Launcher::new("PMIX_RANK", &[SLURM_STEP, "SLURM_NTASKS"], EITHER),
-    // Without a process-management interface, no library can find the other tasks.
+    // Plain `srun`, with no process-management interface (PMI): no MPI library can find the other
+    // tasks.
     Launcher::new(SLURM_STEP, &[SLURM_STEP], &[]),
 ];
 
@@ -56,7 +60,7 @@ impl Launcher {
     /// The launcher of this process, if it has one.
     pub fn find() -> Option<Self> {
         let is_set = |each: &Self| env::var_os(each.variable).is_some_and(|text| !text.is_empty());
-        // A lone task of Slurm's is an ordinary process, such as the shell of `salloc`.
+        // Treat a Slurm step of one task, such as the shell of `salloc`, as an ordinary process.
         let is_lone = |each: &Self| each.variable == SLURM_STEP && each.tasks() == Some(1);
         LAUNCHERS
             .into_iter()
@@ -64,7 +68,7 @@ impl Launcher {
             .filter(|each| !is_lone(each))
     }
 
-    /// The number of tasks that it has started, if it tells.
+    /// The number of tasks that the launcher started, if its environment variables say.
     pub fn tasks(&self) -> Option<usize> {
         (self.counts.iter()).find_map(|variable| env::var(variable).ok()?.parse().ok())
     }

@@ -11,8 +11,8 @@ use halocline_core::{
 };
 use libloading::Library;
 
-/// A pointer in Open MPI and in the standard ABI. MPICH has an `int`, which travels in the low bits
-/// of the same word.
+/// An MPI handle. It is a pointer in Open MPI and in the standard ABI. In MPICH it is an `int`,
+/// which is passed in the low bits of the same word.
 type Handle = usize;
 
 /// The values of the constants that we use, which differ from one ABI to another.
@@ -29,7 +29,8 @@ type Transfer =
 type Gather =
     unsafe extern "C" fn(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle) -> c_int;
 
-/// A library that has been initialised. Its errors end the job, so its statuses tell nothing.
+/// An initialised MPI library. MPI's default error handler aborts the job, so return codes are not
+/// checked.
 pub struct Mpi {
     pub rank: usize,
     pub size: usize,
@@ -42,11 +43,11 @@ pub struct Mpi {
     finalize: unsafe extern "C" fn() -> c_int,
 }
 
-/// Transfers that have begun. It waits for them when it goes.
+/// The requests of non-blocking transfers that are in progress. Dropping this waits for them.
 struct Pending<'m>(&'m Mpi, Vec<Handle>);
 
 impl Abi {
-    /// That of MPICH, Intel MPI, MVAPICH and Cray MPICH.
+    /// The ABI of MPICH, Intel MPI, MVAPICH and Cray MPICH.
     const MPICH: Self = Self {
         world: 0x4400_0000,
         byte: 0x4c00_010d,
@@ -62,15 +63,17 @@ impl Abi {
         thread_funneled: 1024,
     };
 
-    /// The ABI of a library, if it is a known one. A call with the handles of another would crash.
+    /// Detects a library's ABI, or returns `None` if it is unknown. Guessing is not safe: a call
+    /// with the handles of another ABI would crash.
     fn of(library: &Library) -> Option<Self> {
         type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
         // SAFETY: nothing is read at the address.
         let address =
             |name: &[u8]| Some(*unsafe { library.get::<*mut c_void>(name) }.ok()? as Handle);
-        // A library with an ABI of its own may have this function too, and then answers -1.
+        // A library with a non-standard ABI may also export `MPI_Abi_get_version`, and reports -1.
         let mut major = -1;
-        // SAFETY: that is its type, and the standard allows the call before `MPI_Init`.
+        // SAFETY: `Version` is the function's type, and the standard allows the call before
+        // `MPI_Init`.
         let _ = unsafe {
             library
                 .get::<Version>(b"MPI_Abi_get_version")
@@ -88,7 +91,8 @@ impl Abi {
                 thread_funneled: 1,
             });
         }
-        // MPICH's `mpi.h` names these symbols. Its drafts of the standard ABI have constants instead.
+        // These two symbols, which MPICH's `mpi.h` refers to, identify its ABI. MPICH's drafts of
+        // the standard ABI use constants in their place.
         address(b"MPIR_Dup_fn")
             .and(address(b"MPI_UNWEIGHTED"))
             .and(Some(Self::MPICH))
@@ -96,7 +100,7 @@ impl Abi {
 }
 
 impl Mpi {
-    /// Loads the first of these libraries that is there, and joins the job.
+    /// Loads the first of these libraries that can be found, and initialises MPI.
     pub fn open(names: &[&str]) -> Result<Self> {
         // Open MPI's plugins look for its symbols globally.
         let (name, library) = load_first(names, Visibility::Global)
@@ -105,11 +109,13 @@ impl Mpi {
             Diagnostic::new(format!("{name} is no MPI library of a known ABI"))
                 .note("those are Open MPI's, MPICH's, and the standard ABI of MPI 5.0")
         })?;
-        // SAFETY: that is its ABI, and it is never unloaded.
+        // SAFETY: `abi` was detected from this library, which is never unloaded.
         unsafe { Self::join(Box::leak(Box::new(library)), abi) }
             .map_err(|why| Diagnostic::new(format!("{name} is not MPI: {why}")))
     }
 
+    /// Calls `MPI_Init_thread`, and looks up the other functions.
+    ///
     /// # Safety
     /// The library must have this ABI.
     unsafe fn join(
@@ -118,7 +124,7 @@ impl Mpi {
     ) -> std::result::Result<Self, libloading::Error> {
         type Start = unsafe extern "C" fn(*mut c_int, *mut c_void, c_int, *mut c_int) -> c_int;
         type Ask = unsafe extern "C" fn(Handle, *mut c_int) -> c_int;
-        // SAFETY: the caller's promise; these are the standard's names and types.
+        // SAFETY: guaranteed by the caller; these are the standard's names and types.
         unsafe {
             let start = *library.get::<Start>(b"MPI_Init_thread")?;
             start(
@@ -146,7 +152,7 @@ impl Mpi {
         }
     }
 
-    /// The bytes of every rank, one after the other. All must give equally many.
+    /// `MPI_Allgather`: concatenates the bytes of all ranks, which must each pass the same number.
     pub fn all_gather(&self, own: &[u8]) -> Result<Vec<u8>> {
         let (mut all, count) = (vec![0; own.len() * self.size], count(own)?);
         let (from, to) = (own.as_ptr(), all.as_mut_ptr());
@@ -165,7 +171,8 @@ impl Mpi {
         Ok(all)
     }
 
-    /// Sends and receives, each to or from a rank, while `work` runs.
+    /// Starts non-blocking sends and receives, runs `work`, and then waits for the transfers. Each
+    /// message is a pair of the other rank and a buffer.
     pub fn exchange(
         &self,
         sent: &[(usize, &[u8])],
@@ -175,7 +182,8 @@ impl Mpi {
         let mut pending = Pending(self, Vec::new());
         let mut begin = |transfer: Transfer, rank: usize, bytes: *mut u8, count| {
             let (mut request, rank) = (0, rank as c_int);
-            // SAFETY: the bytes are borrowed until `pending` has waited, and a send only reads them.
+            // SAFETY: the bytes are borrowed until `pending` has waited, and a send only reads
+            // them.
             unsafe {
                 transfer(
                     bytes,
@@ -199,12 +207,12 @@ impl Mpi {
         work()
     }
 
-    /// Leaves the job; unless `status` is 0, by stopping all of it.
+    /// Calls `MPI_Finalize` if `status` is 0, and otherwise `MPI_Abort`, which stops every rank.
     ///
     /// # Safety
     /// Nothing may be called afterwards.
     pub unsafe fn leave(&self, status: u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by this function's caller.
         unsafe {
             match status {
                 0 => (self.finalize)(),
@@ -217,7 +225,7 @@ impl Mpi {
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         for request in &mut self.1 {
-            // SAFETY: it is a request that nobody has waited for.
+            // SAFETY: the request is active, and is waited for only here.
             unsafe { (self.0.wait)(request, self.0.abi.no_status) };
         }
     }

@@ -1,4 +1,5 @@
-//! The processes that share a run. MPI is loaded only where a launcher has started several.
+//! MPI support: the processes that share one run. MPI is loaded only if a launcher has started
+//! several processes, or if `HALOCLINE_MPI` names a library.
 
 mod launcher;
 mod library;
@@ -15,30 +16,31 @@ use sha2::{Digest, Sha256};
 use self::{launcher::Launcher, library::Mpi};
 use crate::cpu::pool;
 
-/// Names the library, or is `off`.
+/// The environment variable that names the MPI library to load, or is `off` to disable MPI.
 const SETTING: &str = "HALOCLINE_MPI";
 
 thread_local! {
-    /// Only the thread that has joined may call MPI.
+    /// The initialised library. It is thread-local because, under `MPI_THREAD_FUNNELED`, only the
+    /// thread that initialised MPI may call it.
     static JOINED: Cell<Option<&'static Mpi>> = const { Cell::new(None) };
 }
 
-/// This process among the others.
+/// This process's view of `MPI_COMM_WORLD`.
 #[derive(Clone, Copy)]
 pub struct World {
-    /// Its number, from 0 on.
+    /// This process's rank, counting from 0.
     pub rank: usize,
     /// The number of ranks.
     pub size: usize,
-    /// Its number among the ranks on its host.
+    /// This process's index among the ranks on the same host.
     pub local_rank: usize,
-    /// Whether a launcher has started it, be it alone.
+    /// Whether an MPI launcher started this process, even as its only task.
     pub is_launched: bool,
     mpi: Option<&'static Mpi>,
 }
 
 impl World {
-    /// A process that shares with no other.
+    /// The world of a single process that does not use MPI.
     pub const ALONE: Self = Self {
         rank: 0,
         size: 1,
@@ -47,8 +49,9 @@ impl World {
         mpi: None,
     };
 
-    /// Joins the processes that were started with this one, and takes its share of the host. A task
-    /// that cannot join them is refused, since each would do all the work and write all the outputs.
+    /// Initialises MPI if this process is one of several tasks, and divides the host's cores and
+    /// memory among its ranks. Failing to connect is an error, since otherwise each task would do
+    /// all the work and write all the outputs.
     pub fn join() -> Result<Self> {
         let named = env::var(SETTING).ok().filter(|name| !name.is_empty());
         let launcher = Launcher::find();
@@ -75,10 +78,11 @@ impl World {
             mpi: Some(mpi),
             ..alone
         };
-        world.share_host().map(|()| world)
+        world.partition_host().map(|()| world)
     }
 
-    /// Initialises the first of `libraries` that is there, which must see all of the launcher's tasks.
+    /// Initialises the first of `libraries` that can be found, and checks that it sees all of the
+    /// launcher's tasks.
     fn connect(libraries: &[&str], launcher: Option<&Launcher>) -> Result<&'static Mpi> {
         let tasks = launcher.and_then(Launcher::tasks);
         if libraries.is_empty() {
@@ -102,15 +106,15 @@ impl World {
     }
 
     /// Divides the job's cores and memory on each host among the ranks there.
-    fn share_host(&mut self) -> Result<()> {
+    fn partition_host(&mut self) -> Result<()> {
         let name = Sha256::digest(host::name());
         let hosts = self.all_gather(&name)?;
         let here = hosts.iter().positions(|each| **each == *name).collect_vec();
         self.local_rank = here.partition_point(|&rank| rank < self.rank);
-        host::share_memory_among(here.len());
+        host::set_local_ranks(here.len());
         let masks = self.all_gather(&host::affinity())?;
         let neighbours = here.iter().map(|&rank| &masks[rank][..]).collect_vec();
-        pool::limit_to(host::share_of_cores(
+        pool::limit_to(host::threads_per_rank(
             &masks[self.rank],
             &neighbours,
             host::core_quota(),
@@ -118,14 +122,16 @@ impl World {
         Ok(())
     }
 
-    /// The first rank whose `own` bytes are not those of rank 0.
+    /// The lowest rank whose `own` bytes differ from those of rank 0, if any. All ranks must call
+    /// this.
     pub fn first_to_differ(self, own: &[u8]) -> Result<Option<usize>> {
         let digests = self.all_gather(&Sha256::digest(own))?;
         Ok(digests.iter().position(|digest| *digest != digests[0]))
     }
 
-    /// Refuses ranks that were not all given the same `what`, such as "arguments". They are the
-    /// members of an ensemble, whose parts would be spliced into one result.
+    /// Fails unless all ranks pass the same `own` bytes; `what` names them in the error, such as
+    /// "arguments". Ranks that differ are probably members of an ensemble, whose subdomains would
+    /// otherwise be combined into one meaningless result.
     pub fn require_same(self, what: &str, own: &[u8]) -> Result<()> {
         let Some(rank) = self.first_to_differ(own)? else {
             return Ok(());
@@ -137,7 +143,8 @@ impl World {
         Err(Diagnostic::new(message).note(advice))
     }
 
-    /// What each rank gives. All must give equally many values, and at least one.
+    /// Gathers the values of every rank, indexed by rank. All ranks must pass the same number of
+    /// values, and at least one.
     pub fn all_gather<T: bytemuck::Pod>(self, own: &[T]) -> Result<Vec<Vec<T>>> {
         let Some(mpi) = self.mpi else {
             return Ok(vec![own.to_vec()]);
@@ -147,7 +154,8 @@ impl World {
         Ok(each.map(bytemuck::pod_collect_to_vec).collect())
     }
 
-    /// Sends and receives, each to or from another rank, while `work` runs.
+    /// Sends and receives messages while `work` runs, and waits for them. Each message is a pair of
+    /// the other rank and a buffer.
     pub fn exchange(
         self,
         sent: &[(usize, &[u8])],
@@ -160,26 +168,26 @@ impl World {
         }
     }
 
-    /// Sends one message, and waits until it has gone.
+    /// Sends one message to `rank`, and waits for the send to complete.
     pub fn send(self, rank: usize, bytes: &[u8]) -> Result<()> {
         self.exchange(&[(rank, bytes)], &mut [], || Ok(()))
     }
 
-    /// Waits for one message.
+    /// Receives one message from `rank` into `bytes`, blocking until it arrives.
     pub fn receive(self, rank: usize, bytes: &mut [u8]) -> Result<()> {
         self.exchange(&[], &mut [(rank, bytes)], || Ok(()))
     }
 }
 
-/// The rank of this process, or 0 if it has joined no others.
+/// This process's MPI rank, or 0 if this thread has not initialised MPI.
 pub fn rank() -> usize {
     JOINED.get().map_or(0, |mpi| mpi.rank)
 }
 
-/// Leaves the job, if it has joined one. A status other than 0 stops every rank.
+/// Finalises MPI, if it was initialised. A non-zero `status` aborts every rank instead.
 pub fn leave(status: u8) {
     if let Some(mpi) = JOINED.take() {
-        // SAFETY: the command has ended, and its `World` with it.
+        // SAFETY: the command has ended, so its `World` makes no more MPI calls.
         unsafe { mpi.leave(status) };
     }
 }

@@ -1,8 +1,8 @@
-//! Memory on a device, and memory through which the host reaches it.
+//! Vulkan buffers: device-local ones, and host-visible ones for transfers.
 
 use std::{slice, sync::Arc};
 
-use ash::vk::{self, MemoryPropertyFlags as Kind};
+use ash::vk::{self, MemoryPropertyFlags as MemoryFlags};
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
     plan::ALIGNMENT,
@@ -18,20 +18,21 @@ pub struct Buffer {
     queue: Arc<Queue>,
     pub handle: vk::Buffer,
     memory: vk::DeviceMemory,
-    /// Where in the allocation it starts, which is at an aligned `address`.
+    /// The byte offset of the usable range within the allocation, chosen to align `address`.
     pub start: u64,
     pub address: u64,
     pub bytes: u64,
 }
 
 /// A buffer that the host can read and write.
-pub struct Window(pub Buffer);
+pub struct HostBuffer(pub Buffer);
 
-/// The number of the first type of memory among `allowed` that is of the first possible kind.
+/// The index of a memory type in the bit mask `allowed` that has the first of `kinds`, or failing
+/// that the second, and so on.
 pub fn memory_type(
     memory: &vk::PhysicalDeviceMemoryProperties,
     allowed: u32,
-    kinds: &[Kind],
+    kinds: &[MemoryFlags],
 ) -> Option<usize> {
     kinds.iter().find_map(|&kind| {
         let mut types = memory.memory_types_as_slice().iter().enumerate();
@@ -40,12 +41,16 @@ pub fn memory_type(
 }
 
 impl Buffer {
-    /// One in the device's own memory, whose contents are not defined.
+    /// Allocates an uninitialised buffer, in device-local memory if possible.
     pub fn on_device(queue: &Arc<Queue>, bytes: usize) -> Result<Self> {
-        Self::new(queue, bytes as u64, &[Kind::DEVICE_LOCAL, Kind::empty()])
+        Self::new(
+            queue,
+            bytes as u64,
+            &[MemoryFlags::DEVICE_LOCAL, MemoryFlags::empty()],
+        )
     }
 
-    fn new(queue: &Arc<Queue>, bytes: u64, kinds: &[Kind]) -> Result<Self> {
+    fn new(queue: &Arc<Queue>, bytes: u64, kinds: &[MemoryFlags]) -> Result<Self> {
         use vk::BufferUsageFlags as Usage;
         let (size, most) = (
             bytes.saturating_add(ALIGNMENT as u64),
@@ -64,7 +69,7 @@ impl Buffer {
             | Usage::TRANSFER_DST;
         let request = vk::BufferCreateInfo::default().size(size).usage(usage);
         let mut buffer = Self {
-            // SAFETY: the device was opened with addresses of buffers.
+            // SAFETY: the device was opened with the `bufferDeviceAddress` feature.
             handle: unsafe { device.create_buffer(&request, None) }.map_err(failed(&action))?,
             queue: queue.clone(),
             memory: vk::DeviceMemory::null(),
@@ -86,7 +91,7 @@ impl Buffer {
             .allocation_size(needs.size)
             .memory_type_index(ty as u32)
             .push_next(&mut addressed);
-        // SAFETY: the memory is what the buffer needs, and serves it alone.
+        // SAFETY: the memory meets the buffer's requirements, and is bound to no other buffer.
         let first = unsafe {
             buffer.memory = device
                 .allocate_memory(&request, None)
@@ -112,20 +117,25 @@ impl Buffer {
     }
 
     pub fn clear(&self) -> Result<()> {
-        // SAFETY: the range is the buffer's, which waits for the queue before it goes.
+        // SAFETY: the range lies in the buffer, whose `drop` waits for the queue.
         (self.queue).push(|device, commands| unsafe {
             device.cmd_fill_buffer(commands, self.handle, 0, vk::WHOLE_SIZE, 0);
         })
     }
 }
 
-impl Window {
+impl HostBuffer {
     pub fn new(queue: &Arc<Queue>, bytes: usize) -> Result<Self> {
-        let visible = Kind::HOST_VISIBLE | Kind::HOST_COHERENT;
-        Buffer::new(queue, bytes as u64, &[visible | Kind::HOST_CACHED, visible]).map(Self)
+        let visible = MemoryFlags::HOST_VISIBLE | MemoryFlags::HOST_COHERENT;
+        Buffer::new(
+            queue,
+            bytes as u64,
+            &[visible | MemoryFlags::HOST_CACHED, visible],
+        )
+        .map(Self)
     }
 
-    /// Lends its bytes, once the work before is done.
+    /// Waits for all queued work, maps the buffer, and calls `access` on its bytes.
     pub fn open<T>(&mut self, access: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
         let Buffer {
             queue,
@@ -135,7 +145,8 @@ impl Window {
             ..
         } = &self.0;
         queue.finish()?;
-        // SAFETY: the memory is visible and coherent, the device is idle, and `&mut` keeps others out.
+        // SAFETY: the memory is visible and coherent, the device is idle, and `&mut` keeps others
+        // out.
         unsafe {
             let mapped = queue
                 .device
@@ -150,10 +161,10 @@ impl Window {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // A device that cannot finish is lost, which the next call will tell.
+        // An error here means that the device is lost, which the next call will report.
         let _ = self.queue.finish();
         self.queue.buffers().remove(&self.address);
-        // SAFETY: no command is left that could use it.
+        // SAFETY: the queue has finished, so no pending command uses these objects.
         unsafe {
             self.queue.device.destroy_buffer(self.handle, None);
             self.queue.device.free_memory(self.memory, None);

@@ -1,4 +1,4 @@
-//! A kernel that the driver has compiled.
+//! Compiles a SPIR-V kernel to a Vulkan compute pipeline, and dispatches it.
 
 use std::{ffi::CString, sync::Arc};
 
@@ -7,7 +7,7 @@ use halocline_core::{diagnostic::Result, plan::Shader};
 
 use super::{failed, queue::Queue};
 
-pub struct Kernel {
+pub struct ComputePipeline {
     queue: Arc<Queue>,
     layout: vk::PipelineLayout,
     pipeline: vk::Pipeline,
@@ -15,7 +15,7 @@ pub struct Kernel {
     pub watched: bool,
 }
 
-impl Kernel {
+impl ComputePipeline {
     pub fn new(queue: &Arc<Queue>, shader: &Shader) -> Result<Self> {
         let (device, failed) = (&queue.device, failed("compile a kernel"));
         let pushed = [vk::PushConstantRange::default()
@@ -23,7 +23,7 @@ impl Kernel {
             .size(queue.offer.profile.push_bytes as u32)];
         let layout = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&pushed);
         let mut kernel = Self {
-            // SAFETY: the range is the device's own.
+            // SAFETY: the push constant range is within the device's limit.
             layout: unsafe { device.create_pipeline_layout(&layout, None) }.map_err(&failed)?,
             queue: queue.clone(),
             pipeline: vk::Pipeline::null(),
@@ -51,13 +51,15 @@ impl Kernel {
         Ok(kernel)
     }
 
-    /// Runs it on these blocks, with these push constants.
+    /// Records a dispatch of `[x, y, z]` workgroups, with `words` as the push constants.
     ///
     /// # Safety
-    /// The words must be what the kernel takes, and every buffer that they name must be alive.
+    /// The words must match the kernel's parameters, and every buffer that they address must be
+    /// alive.
     pub unsafe fn dispatch(&self, [x, y, z]: [u32; 3], words: &[u64]) -> Result<()> {
         let stage = vk::ShaderStageFlags::COMPUTE;
-        // SAFETY: the caller's promise. The kernel and the buffers wait for the queue before they go.
+        // SAFETY: the caller guarantees the arguments. Dropping the pipeline or a buffer waits for
+        // the queue.
         (self.queue).push(|device, commands| unsafe {
             device.cmd_bind_pipeline(commands, vk::PipelineBindPoint::COMPUTE, self.pipeline);
             if !words.is_empty() {
@@ -74,10 +76,10 @@ impl Kernel {
     }
 }
 
-impl Drop for Kernel {
+impl Drop for ComputePipeline {
     fn drop(&mut self) {
         let _ = self.queue.finish();
-        // SAFETY: no command is left that could use it.
+        // SAFETY: the queue has finished, so no pending command uses these objects.
         unsafe {
             self.queue.device.destroy_pipeline(self.pipeline, None);
             self.queue.device.destroy_pipeline_layout(self.layout, None);

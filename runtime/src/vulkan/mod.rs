@@ -1,4 +1,4 @@
-//! Runs kernels on any Vulkan device. They reach buffers by address, so nothing is bound.
+//! The Vulkan backend. Kernels access buffers by device address, so no descriptor sets are bound.
 
 mod buffer;
 mod kernel;
@@ -22,44 +22,44 @@ use halocline_core::{
 
 pub(crate) use self::physical::Physical;
 use self::{
-    buffer::{Buffer, Window},
-    kernel::Kernel,
+    buffer::{Buffer, HostBuffer},
+    kernel::ComputePipeline,
     queue::Queue,
     timestamp::Timestamp,
 };
 use crate::backend::{self, Backend, Batch, Kernels, Mark, WARM_UP, staging};
 
-/// The bytes that pass between the host and the device at a time.
-const WINDOW_BYTES: usize = 8 << 20;
+/// The size of the staging buffer, through which transfers to and from the device pass in chunks.
+const STAGING_BYTES: usize = 8 << 20;
 
-/// The most that one command can write into a buffer.
+/// The size of the argument table: the most that one `vkCmdUpdateBuffer` can write.
 const TABLE_BYTES: usize = 64 << 10;
 
 /// A Vulkan device that is open.
 pub struct Vulkan {
     queue: Arc<Queue>,
-    /// What to compile for. A probe fills in what the device does not tell.
+    /// The profile to compile for. Probe kernels fill in the features that Vulkan does not report.
     pub profile: Profile,
-    /// Where its results may differ from those of the other targets.
+    /// The known ways in which the device's results may differ from those of the other targets.
     pub caveats: Vec<String>,
-    window: Mutex<Window>,
-    /// The arguments of a kernel that has too many for the push constants.
+    window: Mutex<HostBuffer>,
+    /// The buffer that passes a kernel's arguments when they do not fit in the push constants.
     table: Buffer,
-    /// A kernel sets this if the device has cut one of its loops short.
-    alarm: Mutex<Window>,
+    /// The flag that a kernel sets if the device has ended one of its loops early.
+    loop_cut_flag: Mutex<HostBuffer>,
 }
 
 impl Vulkan {
     pub(crate) fn open(physical: Physical) -> Result<Self> {
         let queue = Arc::new(Queue::open(physical)?);
-        let mut alarm = Window::new(&queue, ALIGNMENT)?;
-        alarm.open(|bytes| bytes.fill(0))?;
+        let mut loop_cut_flag = HostBuffer::new(&queue, ALIGNMENT)?;
+        loop_cut_flag.open(|bytes| bytes.fill(0))?;
         Ok(Self {
             profile: queue.offer.profile,
             caveats: Vec::new(),
-            window: Mutex::new(Window::new(&queue, WINDOW_BYTES)?),
+            window: Mutex::new(HostBuffer::new(&queue, STAGING_BYTES)?),
             table: Buffer::on_device(&queue, TABLE_BYTES)?,
-            alarm: Mutex::new(alarm),
+            loop_cut_flag: Mutex::new(loop_cut_flag),
             queue,
         })
     }
@@ -71,7 +71,7 @@ impl Vulkan {
             let message = format!("a kernel has {count} arguments, but Vulkan can pass {most}");
             return Err(Diagnostic::new(message));
         }
-        // SAFETY: the bytes fit in the table, which waits for the queue before it goes.
+        // SAFETY: the bytes fit in the table, whose `drop` waits for the queue.
         (self.queue).push(|device, commands| unsafe {
             device.cmd_update_buffer(commands, table.handle, table.start, bytes);
         })
@@ -96,9 +96,9 @@ impl Backend for Vulkan {
     }
 
     fn available_bytes(&self) -> Result<usize> {
-        // The size of a software device's heap is made up.
+        // A software device uses host memory, and the heap size that it reports is arbitrary.
         if self.is_host() {
-            return Ok(host::share_of_memory());
+            return Ok(host::memory_per_rank());
         }
         let (memory, heaps) = self.queue.physical.memory(&self.queue.offer);
         let ty = buffer::memory_type(&memory, !0, &[vk::MemoryPropertyFlags::DEVICE_LOCAL]);
@@ -122,8 +122,8 @@ impl Backend for Vulkan {
         fill(&mut staged);
         let mut window = lock(&self.window);
         for (at, part) in addresses
-            .step_by(WINDOW_BYTES)
-            .zip(staged.chunks(WINDOW_BYTES))
+            .step_by(STAGING_BYTES)
+            .zip(staged.chunks(STAGING_BYTES))
         {
             window.open(|bytes| bytes[..part.len()].copy_from_slice(part))?;
             self.queue
@@ -135,8 +135,8 @@ impl Backend for Vulkan {
     unsafe fn read(&self, addresses: Range<u64>, look: &mut dyn FnMut(&[u8])) -> Result<()> {
         let (mut staged, mut window) = (staging(&addresses)?, lock(&self.window));
         for (at, part) in addresses
-            .step_by(WINDOW_BYTES)
-            .zip(staged.chunks_mut(WINDOW_BYTES))
+            .step_by(STAGING_BYTES)
+            .zip(staged.chunks_mut(STAGING_BYTES))
         {
             self.queue
                 .copy(at..at + part.len() as u64, window.0.address)?;
@@ -157,7 +157,7 @@ impl Backend for Vulkan {
                 return Err(Diagnostic::new("the plan is not for Vulkan"));
             };
             for shader in shaders {
-                kernels.push(Kernel::new(&self.queue, shader)?);
+                kernels.push(ComputePipeline::new(&self.queue, shader)?);
             }
         }
         Ok(Kernels::new(kernels))
@@ -165,27 +165,27 @@ impl Backend for Vulkan {
 
     /// The launches go into a command buffer, and start when the host waits or that buffer is full.
     unsafe fn submit(&self, kernels: &Kernels, batch: &Batch) -> Result<()> {
-        let kernels: &Vec<Kernel> = kernels.own()?;
+        let kernels: &Vec<ComputePipeline> = kernels.own()?;
         for (number, extent, words) in batch.iter() {
             let Extent::Grid { blocks, .. } = extent else {
                 return Err(Diagnostic::new("a GPU cannot launch a range of tasks"));
             };
             let (kernel, mut words) = (&kernels[number], words.to_vec());
             if kernel.watched {
-                words.push(lock(&self.alarm).0.address);
+                words.push(lock(&self.loop_cut_flag).0.address);
             }
             if kernel.indirect {
                 self.fill_table(&words)?;
                 words = vec![self.table.address];
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: guaranteed by this function's caller.
             unsafe { kernel.dispatch(blocks, &words) }?;
         }
         Ok(())
     }
 
     fn synchronize(&self) -> Result<()> {
-        if lock(&self.alarm).open(|bytes| std::mem::take(&mut bytes[0]))? == 0 {
+        if lock(&self.loop_cut_flag).open(|bytes| std::mem::take(&mut bytes[0]))? == 0 {
             return Ok(());
         }
         let error = Diagnostic::new(format!("{} has cut a loop short", self.name()));
@@ -198,7 +198,8 @@ impl Backend for Vulkan {
         Ok(Box::new(Timestamp::now(&self.queue)?))
     }
 
-    /// A GPU's driver slows its clocks while it idles, and takes long to speed them up.
+    /// A hardware GPU needs a longer warm-up: its driver lowers the clocks while it is idle, and is
+    /// slow to raise them.
     fn warm_up(&self) -> Duration {
         if self.is_host() {
             WARM_UP
@@ -208,7 +209,7 @@ impl Backend for Vulkan {
     }
 }
 
-fn lock(window: &Mutex<Window>) -> MutexGuard<'_, Window> {
+fn lock(window: &Mutex<HostBuffer>) -> MutexGuard<'_, HostBuffer> {
     window.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -1,4 +1,4 @@
-//! The Vulkan loader, and what it tells of each device.
+//! Loads Vulkan, and queries the capabilities of each physical device.
 
 use std::sync::Arc;
 
@@ -10,14 +10,14 @@ use halocline_core::{
 
 use super::failed;
 
-/// The loader, which is found at run time, with its drivers.
+/// The Vulkan loader library, which is found at run time, and the instance created from it.
 pub struct Loader {
     pub instance: ash::Instance,
     /// Keeps the library in memory.
     _entry: ash::Entry,
 }
 
-/// A device that is not open yet.
+/// A Vulkan physical device, which has not been opened.
 #[derive(Clone)]
 pub struct Physical {
     pub loader: Arc<Loader>,
@@ -26,28 +26,32 @@ pub struct Physical {
     pub properties: vk::PhysicalDeviceProperties,
 }
 
-/// What a device that we can use offers.
+/// The capabilities of a device that meets Halocline's requirements.
 #[derive(Clone, Copy)]
 pub struct Offer {
-    /// It claims nothing of the device's arithmetic, which only a probe can tell.
+    /// The limits and features that Vulkan reports. The flags for correctly rounded operations are
+    /// left unset, since only running probe kernels can determine them.
     pub profile: Profile,
-    /// The bytes of the largest buffer.
+    /// The maximum size of one allocation, in bytes.
     pub buffer_bytes: u64,
     pub family: u32,
     pub timestamp_bits: u32,
-    /// Whether the driver tells how much memory other processes have left.
+    /// Whether the driver supports `VK_EXT_memory_budget`, which reports the memory available to
+    /// this process, allowing for other processes.
     pub has_budget: bool,
 }
 
 impl Drop for Loader {
     fn drop(&mut self) {
-        // SAFETY: whatever was made from the instance holds this loader, and so is gone.
+        // SAFETY: every object created from the instance holds a reference to this loader, so none
+        // is left.
         unsafe { self.instance.destroy_instance(None) }
     }
 }
 
 impl Physical {
-    /// All devices, in the loader's order. The error says whether the loader or a driver is missing.
+    /// All devices, in the loader's order. The error says whether the loader or a driver is
+    /// missing.
     pub fn all() -> Result<Vec<Self>> {
         // SAFETY: this loads the loader's library, whose initialisers we must trust.
         let entry = unsafe { ash::Entry::load() }.map_err(|_| {
@@ -66,7 +70,7 @@ impl Physical {
         // SAFETY: the instance is alive.
         let handles = unsafe { loader.instance.enumerate_physical_devices() };
         let describe = |handle| {
-            // SAFETY: the instance has just named this device.
+            // SAFETY: the instance has just returned this handle.
             let properties = unsafe { loader.instance.get_physical_device_properties(handle) };
             let name = properties.device_name_as_c_str().unwrap_or_default();
             Self {
@@ -80,17 +84,17 @@ impl Physical {
         Ok(handles.into_iter().map(describe).collect())
     }
 
-    /// Whether it only imitates a GPU, on the host's cores.
+    /// Whether this is a software device, such as lavapipe, which runs on the host's cores.
     pub fn is_software(&self) -> bool {
         self.properties.device_type == vk::PhysicalDeviceType::CPU
     }
 
-    /// Whether it has memory of its own.
+    /// Whether this is a discrete GPU, with memory of its own.
     pub fn is_discrete(&self) -> bool {
         self.properties.device_type == vk::PhysicalDeviceType::DISCRETE_GPU
     }
 
-    /// What it offers, or what it lacks that every kernel needs.
+    /// Queries the device's capabilities. Fails if it lacks something that every kernel needs.
     pub fn offer(&self) -> Result<Offer> {
         let lacks = |what: &str| Diagnostic::new(format!("{} lacks {what}", self.name));
         if self.properties.api_version < vk::API_VERSION_1_2 {
@@ -107,7 +111,7 @@ impl Physical {
             .push_next(&mut is_11)
             .push_next(&mut is_12);
         let instance = &self.loader.instance;
-        // SAFETY: the device is the instance's, and its version knows these structures.
+        // SAFETY: the device belongs to the instance, and Vulkan 1.2 supports these structures.
         let (families, extensions) = unsafe {
             instance.get_physical_device_features2(self.handle, &mut has);
             instance.get_physical_device_properties2(self.handle, &mut is);
@@ -189,14 +193,14 @@ impl Physical {
         })
     }
 
-    /// Its kinds of memory, and the bytes of each heap that this process may have in all.
+    /// The device's memory properties, and for each heap the total bytes that this process may use.
     pub fn memory(&self, offer: &Offer) -> (vk::PhysicalDeviceMemoryProperties, Vec<u64>) {
         let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
         let mut memory = vk::PhysicalDeviceMemoryProperties2::default();
         if offer.has_budget {
             memory = memory.push_next(&mut budget);
         }
-        // SAFETY: the device is the instance's, and knows these structures.
+        // SAFETY: the device belongs to the instance, and supports these structures.
         unsafe {
             (self.loader.instance).get_physical_device_memory_properties2(self.handle, &mut memory)
         };

@@ -1,7 +1,7 @@
-//! An open device, and the one queue that orders all our work on it.
+//! An open Vulkan device, and the one queue that orders all our work on it.
 //!
-//! Commands gather in a command buffer, with a barrier after each. So the device runs a plan, or a
-//! whole series of timed runs, without waiting for the host.
+//! Commands are recorded into a command buffer, with a barrier after each. The device can therefore
+//! run a plan, or a whole series of timed runs, without waiting for the host.
 
 use std::{
     collections::BTreeMap,
@@ -17,22 +17,25 @@ use super::{
     physical::{Offer, Physical},
 };
 
-/// The commands of one submission. A longer one might be taken for a hung GPU.
+/// The maximum number of commands in one submission. A longer one might trigger the driver's
+/// watchdog for a hung GPU.
 const BATCH: usize = 1024;
 
-/// The submissions after which the host waits, to get their memory back.
+/// After this many submissions, the host waits for the queue so that it can free their command
+/// buffers.
 const MAX_PENDING: usize = 64;
 
 pub struct Queue {
     pub device: ash::Device,
     pub physical: Physical,
     pub offer: Offer,
-    /// Our buffers by their addresses, since a copy needs a handle where a kernel takes an address.
+    /// The live buffers, keyed by device address. The backend works with addresses, but a copy
+    /// command needs a `VkBuffer` handle.
     buffers: Mutex<BTreeMap<u64, Placement>>,
     work: Mutex<Work>,
 }
 
-/// Where the bytes of a buffer lie in a Vulkan buffer.
+/// The `VkBuffer` behind a device address, with the byte offset and size of its usable range.
 #[derive(Clone, Copy)]
 pub struct Placement {
     pub handle: vk::Buffer,
@@ -44,7 +47,8 @@ pub struct Placement {
 struct Work {
     queue: vk::Queue,
     pool: vk::CommandPool,
-    /// The command buffers since the last wait. The last is still being written, if it has commands.
+    /// The command buffers allocated since the last wait. The last one is still being recorded,
+    /// unless `commands` is 0.
     buffers: Vec<vk::CommandBuffer>,
     commands: usize,
 }
@@ -72,7 +76,7 @@ impl Queue {
             .enabled_features(&features)
             .push_next(&mut features_11)
             .push_next(&mut features_12);
-        // SAFETY: the device has all that is asked for.
+        // SAFETY: the device supports every requested feature.
         let device =
             unsafe { (physical.loader.instance).create_device(physical.handle, &request, None) };
         let queue = Self {
@@ -95,8 +99,8 @@ impl Queue {
         Ok(queue)
     }
 
-    /// Adds a command, which begins when all before it are complete. Whatever it names must
-    /// [`Self::finish`] before it goes.
+    /// Records a command, which starts once all earlier ones are complete. Any object that it uses
+    /// must call [`Self::finish`] before being destroyed.
     pub fn push(&self, command: impl FnOnce(&ash::Device, vk::CommandBuffer)) -> Result<()> {
         let mut work = self.work();
         work.push(&self.device, command)
@@ -129,7 +133,7 @@ impl Queue {
             .src_offset(read)
             .dst_offset(written)
             .size(bytes)];
-        // SAFETY: the ranges are the buffers', which wait for the queue before they go.
+        // SAFETY: the ranges lie in the buffers, whose `drop` waits for the queue.
         self.push(|device, commands| unsafe {
             device.cmd_copy_buffer(commands, source, target, &region)
         })
@@ -167,7 +171,7 @@ impl Work {
         let barrier = [vk::MemoryBarrier::default()
             .src_access_mask(writes)
             .dst_access_mask(reads | writes)];
-        // SAFETY: the buffer is being written, and the lock keeps other threads from its pool.
+        // SAFETY: the buffer is being recorded, and the lock gives exclusive access to its pool.
         unsafe {
             device.cmd_pipeline_barrier(
                 buffer,
@@ -193,7 +197,7 @@ impl Work {
             .command_buffer_count(1);
         let once = vk::CommandBufferBeginInfo::default()
             .flags(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT);
-        // SAFETY: the lock keeps other threads from the pool, and the buffer is new.
+        // SAFETY: the lock gives exclusive access to the pool, and the buffer is new.
         unsafe {
             let buffer = device.allocate_command_buffers(&one)?[0];
             self.buffers.push(buffer);
@@ -214,7 +218,8 @@ impl Work {
             vk::PipelineStageFlags::HOST,
         );
         let submission = [vk::SubmitInfo::default().command_buffers(last)];
-        // SAFETY: the buffer is being written, and the lock keeps other threads from it and the queue.
+        // SAFETY: the buffer is being recorded, and the lock gives exclusive access to it and to
+        // the queue.
         unsafe {
             device.cmd_pipeline_barrier(last[0], all, host, Default::default(), &to_host, &[], &[]);
             device.end_command_buffer(last[0])?;
@@ -227,7 +232,8 @@ impl Work {
             return Ok(());
         }
         let submitted = self.submit(device);
-        // SAFETY: the lock keeps other threads from the queue; once that is idle, the buffers are too.
+        // SAFETY: the lock gives exclusive access to the queue. Once that is idle, no command
+        // buffer is in use.
         unsafe {
             device.queue_wait_idle(self.queue)?;
             device.free_command_buffers(self.pool, &std::mem::take(&mut self.buffers));
@@ -239,7 +245,8 @@ impl Work {
 impl Drop for Queue {
     fn drop(&mut self) {
         let _ = self.finish();
-        // SAFETY: the device is idle, and all else that was made from it held this queue.
+        // SAFETY: the device is idle. Every other object created from it holds a reference to this
+        // queue, so none is left.
         unsafe {
             self.device.destroy_command_pool(self.work().pool, None);
             self.device.destroy_device(None);

@@ -1,4 +1,4 @@
-//! The time at which a device reached a point in its work.
+//! Vulkan timestamp queries, for timing work on the device.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use ash::vk;
 use halocline_core::diagnostic::{Diagnostic, Result};
 
 use super::{failed, queue::Queue};
-use crate::backend::{Mark, own_mark};
+use crate::backend::{Mark, downcast_mark};
 
 pub struct Timestamp {
     queue: Arc<Queue>,
@@ -14,7 +14,7 @@ pub struct Timestamp {
 }
 
 impl Timestamp {
-    /// The point after the commands so far.
+    /// Records a timestamp after all the commands so far.
     pub fn now(queue: &Arc<Queue>) -> Result<Self> {
         if queue.offer.timestamp_bits == 0 {
             let message = format!(
@@ -33,7 +33,7 @@ impl Timestamp {
             queue: queue.clone(),
             pool,
         };
-        // SAFETY: the query is new, and waits for the queue before it goes.
+        // SAFETY: the query pool is new, and the timestamp's `drop` waits for the queue.
         queue.push(|device, commands| unsafe {
             device.reset_query_pool(pool, 0, 1);
             device.cmd_write_timestamp(commands, vk::PipelineStageFlags::BOTTOM_OF_PIPE, pool, 0);
@@ -58,13 +58,13 @@ impl Timestamp {
 }
 
 impl Mark for Timestamp {
-    /// The queue's commands start only when the host waits for them.
+    /// Always false, since recorded commands may not be submitted until the host waits for them.
     fn is_reached(&self) -> bool {
         false
     }
 
     fn seconds_since(&self, start: &dyn Mark) -> Result<f64> {
-        let start: &Self = own_mark(start)?;
+        let start: &Self = downcast_mark(start)?;
         let valid = u64::MAX >> (64 - self.queue.offer.timestamp_bits);
         let ticks = self.ticks()?.wrapping_sub(start.ticks()?) & valid;
         let nanoseconds = self.queue.physical.properties.limits.timestamp_period;
@@ -75,7 +75,7 @@ impl Mark for Timestamp {
 impl Drop for Timestamp {
     fn drop(&mut self) {
         let _ = self.queue.finish();
-        // SAFETY: no command is left that could use it.
+        // SAFETY: the queue has finished, so no pending command uses these objects.
         unsafe { self.queue.device.destroy_query_pool(self.pool, None) }
     }
 }

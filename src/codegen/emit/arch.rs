@@ -1,4 +1,4 @@
-//! The architectures that code is written for.
+//! The CPU and GPU architectures that code is generated for.
 
 use std::{fmt, str::FromStr, sync::LazyLock};
 
@@ -7,17 +7,17 @@ use inkwell::targets::TargetMachine;
 use itertools::Itertools;
 use serde::Serialize;
 
-/// The instructions that code for a CPU may use: a level of x86-64, or all of ARMv8.
+/// A CPU instruction set: an x86-64 microarchitecture level, or baseline ARMv8.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct CpuArch {
-    /// LLVM's name for it.
+    /// LLVM's name for the processor, such as `x86-64-v3`.
     name: &'static str,
     pub triple: &'static str,
     /// The N of `x86-64-vN`.
     pub level: u32,
-    /// The size of its vector registers.
+    /// The width of the vector registers, in bytes.
     pub vector_bytes: u32,
-    /// The features that it adds to the level before.
+    /// The LLVM features that this level adds to the previous one, separated by spaces.
     features: &'static str,
 }
 
@@ -34,7 +34,7 @@ impl CpuArch {
         ),
     ];
 
-    /// Every 64-bit Arm processor.
+    /// The baseline that every 64-bit Arm processor supports.
     pub const ARMV8: Self = Self {
         name: "generic",
         triple: "aarch64-unknown-linux-gnu",
@@ -43,13 +43,13 @@ impl CpuArch {
         features: "neon",
     };
 
-    /// Those of the host's family, the oldest first.
+    /// The levels of the host's processor family, oldest first.
     const LEVELS: &[Self] = match cfg!(target_arch = "x86_64") {
         true => &Self::X86,
         false => &[Self::ARMV8],
     };
 
-    /// What every processor of the host's family runs.
+    /// The baseline level, which every processor of the host's family supports.
     pub const OLDEST: Self = Self::LEVELS[0];
 
     const fn x86(
@@ -67,7 +67,7 @@ impl CpuArch {
         }
     }
 
-    /// Those that the host runs, the oldest first.
+    /// The levels that the host's processor supports, oldest first.
     pub fn runnable() -> &'static [Self] {
         static COUNT: LazyLock<usize> = LazyLock::new(|| {
             let host = TargetMachine::get_host_cpu_features().to_string();
@@ -83,7 +83,7 @@ impl CpuArch {
         &Self::LEVELS[..*COUNT]
     }
 
-    /// The latest that the host runs.
+    /// The newest level that the host's processor supports.
     pub fn at_hand() -> Self {
         *Self::runnable().last().expect("it runs the oldest")
     }
@@ -106,11 +106,11 @@ impl fmt::Display for CpuArch {
     }
 }
 
-/// What code may use, on whichever machine it is for.
+/// The GPU and CPU architectures to generate code for. The target machine decides which applies.
 #[derive(Clone, Copy)]
 pub(crate) struct Architectures {
     pub gpu: GpuArch,
-    /// Without one, all that the host has.
+    /// The CPU level, or `None` to use every feature of the host's processor.
     pub cpu: Option<CpuArch>,
 }
 

@@ -1,4 +1,4 @@
-//! Gives every CPU kernel the one type by which the runtime calls it.
+//! Wraps each CPU kernel in an entry point with the uniform signature that the runtime calls.
 
 use inkwell::{
     AddressSpace,
@@ -7,10 +7,11 @@ use inkwell::{
     values::{BasicMetadataValueEnum, FunctionValue},
 };
 
-/// The range of tasks, with which the arguments of a CPU kernel begin.
+/// The number of leading arguments of a CPU kernel that give its range of tasks: `begin` and `end`.
 pub(super) const RANGE_ARGUMENTS: usize = 2;
 
-/// Adds `name(begin, end, arguments)`, which calls `kernel` with the words of that array.
+/// Adds the entry point `name(begin, end, arguments)`, which loads each of `kernel`'s other
+/// arguments from an array of 64-bit words and calls it.
 pub(super) fn add<'c>(
     module: &Module<'c>,
     kernel: FunctionValue<'c>,

@@ -1,4 +1,5 @@
-//! From kernels in the `llvm` dialect to PTX, or to an object file for the host. SPIR-V needs no LLVM.
+//! Compiles kernels in the `llvm` dialect to PTX, or to an object file for the CPU. The `spirv`
+//! submodule serialises Vulkan kernels, without LLVM.
 
 mod arch;
 mod entry;
@@ -58,7 +59,7 @@ impl<'c> Kernels<'c> {
             machine,
             arch: arch.gpu,
         };
-        kernels.aim(&kernels.module);
+        kernels.set_target(&kernels.module);
         let named = host.kernels.iter().zip(host.kernel_names());
         let mut by_module: IndexMap<Op, Vec<_>> = IndexMap::new();
         for ((symbol, used), name) in named {
@@ -69,7 +70,7 @@ impl<'c> Kernels<'c> {
         }
         let parts = by_module.into_iter().map(|(nested, launched)| {
             let part = translate(context, source, nested)?;
-            kernels.aim(&part);
+            kernels.set_target(&part);
             for (symbol, used, name) in launched {
                 let kernel = kernels.find(&part, symbol, used.arguments)?;
                 describe_pointers(context, kernel, used);
@@ -77,19 +78,20 @@ impl<'c> Kernels<'c> {
             }
             Ok(part)
         });
-        // In pairs, since each link walks all that its destination already holds.
+        // Link the modules as a balanced tree. Each link walks all of its destination, so linking
+        // them one by one would take quadratic time.
         if let Some(all) = parts.tree_reduce(|first, second| link(first?, second?)) {
             kernels.module.link_in_module(all?).map_err(failed)?;
         }
         kernels.refuse_external_calls()?;
         kernels.optimise()?;
         if machine == Machine::Cuda {
-            prefetch::spell(context, &kernels.module);
+            prefetch::lower_to_inline_ptx(context, &kernels.module);
         }
         Ok(kernels)
     }
 
-    /// The code that a plan holds.
+    /// Generates the code for a plan: an object file for the CPU, or PTX.
     pub fn code(&self) -> Result<Code> {
         Ok(match self.machine {
             Machine::Cpu => Code::Object(self.write(FileType::Object)?.as_slice().to_vec()),
@@ -111,7 +113,10 @@ impl<'c> Kernels<'c> {
             .map(|each| each.count_params())
             .max();
         match self.machine {
-            Machine::Cuda => parameters::make_room(zeros::keep_signs(&text), most.unwrap_or(0)),
+            Machine::Cuda => parameters::raise_ptx_version(
+                zeros::preserve_negative_zeros(&text),
+                most.unwrap_or(0),
+            ),
             _ => Ok(text),
         }
     }
@@ -121,12 +126,13 @@ impl<'c> Kernels<'c> {
         written.map_err(failed)
     }
 
-    fn aim(&self, module: &Module) {
+    fn set_target(&self, module: &Module) {
         module.set_triple(&self.target.get_triple());
         module.set_data_layout(&self.target.get_target_data().get_data_layout());
     }
 
-    /// The kernel's function, which must take one argument for each that it is launched with.
+    /// Finds the kernel's LLVM function, and checks that it takes as many arguments as its launches
+    /// pass.
     fn find(
         &self,
         part: &Module<'c>,
@@ -159,16 +165,19 @@ impl<'c> Kernels<'c> {
             return Ok(());
         }
         kernel.as_global_value().set_name(&format!("{name}.body"));
-        // Inlining would trade `noalias` for metadata that is quadratic in the number of buffers.
+        // Keep the kernel out of its entry point. Inlining would replace the `noalias` attributes
+        // with metadata whose size is quadratic in the number of buffers.
         kernel.add_attribute(AttributeLoc::Function, attribute(context, "noinline", 0));
-        // A sweep's frame spans many pages, and must not reach past the guard at a stack's end.
+        // Enable stack probes: a sweep's frame spans many pages, and could otherwise skip the
+        // stack's guard page.
         let probes = context.create_string_attribute("probe-stack", "inline-asm");
         kernel.add_attribute(AttributeLoc::Function, probes);
-        // Only with a frame pointer does LLVM align the spills of vectors. One that straddles two pages
-        // waits for all streaming stores, which made a kernel five times slower.
+        // LLVM aligns vector spill slots only if there is a frame pointer. A spill that straddles
+        // two pages waits for all streaming stores, which can make a kernel five times slower.
         let frame = context.create_string_attribute("frame-pointer", "all");
         kernel.add_attribute(AttributeLoc::Function, frame);
-        // In fast mode x86 would estimate `1 / sqrt(x)`, and get NaN for zero and for infinity.
+        // Under `--math fast`, x86 would use its estimate of `1 / sqrt(x)`, which yields NaN for
+        // zero and for infinity.
         let estimates = context.create_string_attribute("reciprocal-estimates", "none");
         kernel.add_attribute(AttributeLoc::Function, estimates);
         entry::add(part, kernel, name).map_err(failed)
@@ -184,13 +193,15 @@ impl<'c> Kernels<'c> {
         Err(Diagnostic::new(message).note("lower the kernels with `convert-kernels-to-llvm`"))
     }
 
-    /// LLVM fuses and reorders arithmetic only where an operation's own flags allow it.
+    /// Runs LLVM's O3 pipeline, without loop vectorisation. This is safe under `--math strict`,
+    /// since LLVM fuses and reorders arithmetic only where an operation's fast-math flags allow it.
     fn optimise(&self) -> Result<()> {
         let on_cpu = self.machine == Machine::Cpu;
         let options = PassBuilderOptions::create();
         options.set_loop_vectorization(false);
         options.set_loop_interleaving(false);
-        // Unrolled levels of a column keep more loads in flight; a CPU runs ahead by itself.
+        // On a GPU, unrolling a column's loop over levels keeps more loads in flight. A CPU gets
+        // that from out-of-order execution.
         options.set_loop_unrolling(!on_cpu);
         let outcome = self.module.run_passes("default<O3>", &self.target, options);
         outcome.map_err(failed)
@@ -203,12 +214,12 @@ impl fmt::Display for Kernels<'_> {
     }
 }
 
-/// Registers the code generators, which the JIT needs as well.
+/// Registers LLVM's code generators and sets its global options, once. The JIT needs this as well.
 pub(crate) fn initialise_llvm() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        // LLVM 22's SLP vectoriser, which `default<O3>` turns on whatever the options say, narrows a
-        // sign extension under `uitofp`.
+        // Disable LLVM 22's SLP vectoriser, which miscompiles a sign extension that feeds `uitofp`
+        // by narrowing it. `default<O3>` enables it regardless of the pass builder's options.
         let flags = [c"halocline", c"-vectorize-slp=false"];
         let flags = flags.map(CStr::as_ptr);
         // SAFETY: the strings are static, and this runs once, before any pass of LLVM's.
@@ -220,7 +231,7 @@ pub(crate) fn initialise_llvm() {
     });
 }
 
-/// The name and the features of the processor that code is made for.
+/// The processor name and feature string to generate code for. For a CPU, they are the host's.
 pub(crate) fn processor(machine: Machine, arch: GpuArch) -> (String, String) {
     match machine {
         Machine::Cpu => (
@@ -232,7 +243,7 @@ pub(crate) fn processor(machine: Machine, arch: GpuArch) -> (String, String) {
     }
 }
 
-/// An object file of LLVM IR, for every processor of the host's family.
+/// Compiles textual LLVM IR to an object file that runs on every processor of the host's family.
 pub(crate) fn portable_object(text: &str) -> Result<Vec<u8>> {
     let (gpu, cpu) = (GpuArch::default(), Some(CpuArch::OLDEST));
     let target = target_machine(Machine::Cpu, Architectures { gpu, cpu })?;
@@ -284,9 +295,11 @@ fn link<'c>(first: Module<'c>, second: Module<'c>) -> Result<Module<'c>> {
     Ok(first)
 }
 
-/// From these LLVM infers `readonly`, and with that the GPU loads through its read-only cache.
+/// Adds `align` to a kernel's pointer parameters, and `noalias` if its buffers are distinct. LLVM
+/// can then infer `readonly`, which lets a GPU load through its read-only cache.
 fn describe_pointers(context: &Context, kernel: FunctionValue, used: &KernelUse) {
-    // On the CPU, the range of tasks comes before the arguments.
+    // Match parameters from the end, since a CPU kernel's range of tasks comes before its
+    // arguments.
     let last_first = (0..kernel.count_params()).zip(kernel.get_params()).rev();
     for ((position, parameter), &alignment) in last_first.zip(used.alignments.iter().rev()) {
         if parameter.is_pointer_value() {

@@ -1,18 +1,20 @@
-//! PTX for kernels with many parameters.
+//! Raises the PTX version for kernels with many parameters.
 //!
-//! LLVM declares the oldest PTX that the architecture has, where parameters get about 4 KiB. From
-//! PTX 8.1 on, which drivers read from CUDA 12.1 on, they get 32,764 bytes.
+//! LLVM declares the oldest PTX version that the architecture supports, which limits a kernel's
+//! parameters to about 4 KiB. PTX 8.1, which needs a driver of CUDA 12.1 or later, allows 32,764
+//! bytes.
 
 use halocline_core::diagnostic::{Diagnostic, Result};
 
-/// The most parameters, of up to 8 bytes each, before that version and with it.
+/// The maximum number of 8-byte kernel parameters before PTX 8.1. [`WIDE_LIMIT`] applies from then
+/// on.
 const NARROW_LIMIT: u32 = 4096 / 8;
 const WIDE_LIMIT: u32 = 32_764 / 8;
 
 const WIDE_VERSION: (u32, u32) = (8, 1);
 
 /// Raises the version of `ptx` if a kernel with `count` parameters needs that.
-pub fn make_room(ptx: String, count: u32) -> Result<String> {
+pub fn raise_ptx_version(ptx: String, count: u32) -> Result<String> {
     if count > WIDE_LIMIT {
         let message = format!("a kernel has {count} arguments, but CUDA allows {WIDE_LIMIT}");
         return Err(Diagnostic::new(message)

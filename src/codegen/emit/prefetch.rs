@@ -1,4 +1,4 @@
-//! NVPTX drops `llvm.prefetch`, so assembly takes its place.
+//! Lowers `llvm.prefetch` to inline PTX, since LLVM's NVPTX backend drops the intrinsic.
 
 use std::iter;
 
@@ -11,27 +11,29 @@ use inkwell::{
 
 const FOR_READING: &str = "prefetch.L2 [$0];";
 
-/// It changes no bit, and on an H100 it gains more than `prefetch` or a load does.
+/// The PTX that prefetches for writing: an atomic OR with zero. It leaves the data unchanged, and
+/// on an H100 it gains more than `prefetch` or a load does.
 const FOR_WRITING: &str =
     "{ .reg .u64 own; cvta.to.global.u64 own, $0; red.global.or.b32 [own], 0; }";
 
-/// The part of that which touches memory.
+/// The atomic instruction within [`FOR_WRITING`], which [`remove_atomics`] deletes.
 const FOR_WRITING_ATOMIC: &str = "red.global.or.b32 [own], 0;";
 
-/// Takes the prefetches for writing out of PTX, for outputs on which atomics may be undefined: the
-/// host's memory, and a mapped file above all.
+/// Removes the atomic write prefetches from PTX. This is needed for outputs in host memory,
+/// especially mapped files, where atomics may be undefined.
 pub fn remove_atomics(code: &mut Code) {
     if let Code::Ptx { text, .. } = code {
         *text = text.replace(FOR_WRITING_ATOMIC, "");
     }
 }
 
-/// The operands of a call that say what it is for, and what it calls.
+/// The operand indices, in a call of `llvm.prefetch`, of the read/write flag and of the callee.
 const IS_WRITE: u32 = 1;
 const CALLEE: u32 = 4;
 
-/// It must follow the optimiser, from which assembly would hide that inputs are only read.
-pub fn spell<'c>(context: &'c Context, module: &Module<'c>) {
+/// Replaces each call of `llvm.prefetch` with inline PTX. This must run after optimisation, since
+/// inline assembly would stop LLVM from inferring that inputs are read-only.
+pub fn lower_to_inline_ptx<'c>(context: &'c Context, module: &Module<'c>) {
     let Some(intrinsic) = module.get_function("llvm.prefetch.p0") else {
         return;
     };

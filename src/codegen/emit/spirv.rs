@@ -1,4 +1,5 @@
-//! From kernels in the `spirv` dialect to binary modules, and to the folder of `--emit spirv`.
+//! Serialises kernels in the `spirv` dialect to binary modules, and builds the files of
+//! `--emit spirv`.
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
@@ -14,7 +15,7 @@ use crate::codegen::{
     json::Control,
 };
 
-/// The kernels of `source` that `host` launches.
+/// Serialises each kernel of `source` that `host` launches.
 pub(crate) fn code(source: &Module, host: &Host) -> Result<Code> {
     let shader = |&KernelSymbol { module, name }: &KernelSymbol| {
         let mut ops = module.body().ops().into_iter();
@@ -37,7 +38,8 @@ pub(crate) fn code(source: &Module, host: &Host) -> Result<Code> {
         .map(Code::Spirv)
 }
 
-/// The name and the contents of each module of a plan, and of the file that says how to launch them.
+/// The names and contents of the files of `--emit spirv`: one `.spv` for each kernel, and
+/// `plan.json`, which describes how to launch them.
 pub(crate) fn files(plan: &Plan) -> Vec<(String, Vec<u8>)> {
     let shaders = match &plan.code {
         Code::Spirv(shaders) => &shaders[..],

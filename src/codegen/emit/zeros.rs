@@ -1,17 +1,18 @@
-//! Keeps NVIDIA's assembler from losing the sign of a zero.
+//! Works around a bug in NVIDIA's PTX assembler that loses the sign of a zero.
 //!
-//! It turns a select between -1 and -0 into a conversion of the integers -1 and 0, which gives +0. A
-//! select of bits means the same, and is left alone.
+//! The assembler turns a floating-point select between -1 and -0 into a conversion of the integers
+//! -1 and 0, which gives +0. An untyped select (`selp.b32`, `selp.b64`) is equivalent, and is left
+//! alone.
 
 use itertools::Itertools;
 
-/// Each select of floats, its negative zero, and the select of as many bits.
+/// For each float width: the PTX select, the literal for -0, and the untyped select to use instead.
 const SELECTS: [(&str, &str, &str); 2] = [
     ("selp.f32", "0f80000000", "selp.b32"),
     ("selp.f64", "0d8000000000000000", "selp.b64"),
 ];
 
-pub fn keep_signs(ptx: &str) -> String {
+pub fn preserve_negative_zeros(ptx: &str) -> String {
     let mend = |line: &str| {
         let mut selects = SELECTS.iter();
         match selects.find(|(select, zero, _)| line.contains(select) && line.contains(zero)) {

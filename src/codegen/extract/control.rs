@@ -19,7 +19,8 @@ use itertools::Itertools;
 
 use super::Evaluator;
 
-/// What is known of some values.
+/// The symbolic value of each of a list of SSA values: a constant, loop counter or slot, or `None`
+/// if it is unknown.
 type Known = Vec<Option<Argument>>;
 
 /// The values of an induction variable.
@@ -31,8 +32,8 @@ struct Trips {
 }
 
 impl<'a> Evaluator<'a> {
-    /// An `scf.for` becomes one [`Node::Repeat`] if all of its trips launch the same. Otherwise, as when it
-    /// branches on its counter, it is unrolled.
+    /// Evaluates an `scf.for`. It becomes one [`Node::Repeat`] if every iteration makes the same
+    /// launches. Otherwise, as when it branches on its induction variable, it is unrolled.
     pub(super) fn counted_loop(&mut self, op: Op<'a>) -> Result<Known> {
         let [first, end, step] = [0, 1, 2].map(|n| self.integer(op, op.operand(n)));
         let (first, end, step) = (first?, end?, step?.max(1));
@@ -50,13 +51,15 @@ impl<'a> Evaluator<'a> {
         Ok(carried)
     }
 
-    /// Adds the loop as one node and gives its results, or else changes nothing.
+    /// Tries to add the loop as one [`Node::Repeat`], and returns its results. On failure, it rolls
+    /// back the evaluator's state and returns `None`.
     fn rolled(&mut self, op: Op<'a>, trips: Trips, initial: &Known) -> Option<Known> {
         let (values, alignments) = (self.values.clone(), self.alignments.clone());
         let (kernels, lifetimes) = (self.host.kernels.clone(), self.lifetimes.clone());
         let (outer, temporaries) = (mem::take(&mut self.host.body), self.host.temporaries.len());
 
-        // The carried slots hold other buffers in each trip, so the body may reach them only as carried.
+        // A loop-carried slot holds a different buffer in each iteration. Forget the outer values
+        // that refer to such slots, so that the body can use them only through its block arguments.
         let slots = initial
             .iter()
             .filter_map(|&known| slot(known))
@@ -87,7 +90,8 @@ impl<'a> Evaluator<'a> {
             .record(slots.iter().copied().map(Argument::Slot));
         self.lifetimes.span_loop(lifetimes.now(), temporaries);
 
-        // The buffers go back to their slots after the loop, so that all other values stay right.
+        // Work out where the buffers end up, and swap them back to their original slots after the
+        // loop, so that values defined before it still refer to the right buffers.
         let holders = (0..slots.len())
             .map(|n| after_trips(&sources, n, trips.count))
             .collect_vec();
@@ -111,7 +115,8 @@ impl<'a> Evaluator<'a> {
         )
     }
 
-    /// Gives each carried slot the least alignment among those of its type, any of which it may hold.
+    /// Lowers each loop-carried slot's alignment to the minimum among the carried slots of its
+    /// type, since swaps may give it any of their buffers.
     fn pool_alignments(&mut self, operands: &[Value<'a>], initial: &Known) {
         let typed = operands.iter().zip(initial);
         let typed = typed
@@ -127,7 +132,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// An `scf.while` that carries nothing, and whose condition is loaded from a `memref<i1>` last of all.
+    /// Evaluates an `scf.while` to a [`Node::While`]. The loop must carry no values, and its
+    /// `before` region must end by loading the condition from a `memref<i1>`.
     pub(super) fn while_loop(&mut self, op: Op<'a>) -> Result<Known> {
         let refusal = || {
             op.error("a `while` around kernels may carry no values, and must load its condition from a `memref<i1>`")
@@ -180,8 +186,9 @@ fn slot(known: Option<Argument>) -> Option<Slot> {
     }
 }
 
-/// For each carried slot, the position in `slots` of the one that a trip yields in its place; if a trip
-/// permutes them, and changes nothing else.
+/// The permutation that one iteration applies to the loop-carried slots: for each slot, the index
+/// in `slots` of the one yielded in its place. Returns `None` if the iteration does not just
+/// permute them, or if it changes a carried scalar.
 fn permutation(initial: &Known, yielded: &Known, slots: &[Slot]) -> Option<Vec<usize>> {
     let mut sources = Vec::new();
     for (&before, &after) in initial.iter().zip(yielded) {
@@ -193,7 +200,8 @@ fn permutation(initial: &Known, yielded: &Known, slots: &[Slot]) -> Option<Vec<u
     (slots.iter().all_unique() && sources.iter().all_unique()).then_some(sources)
 }
 
-/// The position whose buffer is at `position` after so many trips.
+/// The original position of the buffer that is at `position` after `count` iterations, each of
+/// which applies the permutation `sources`.
 fn after_trips(sources: &[usize], position: usize, count: u64) -> usize {
     let next = |&own: &usize| Some(sources[own]).filter(|&next| next != position);
     let cycle = std::iter::successors(Some(position), next).collect_vec();

@@ -1,4 +1,5 @@
-//! Reads a plan's tree off the host function, which is evaluated and never compiled.
+//! Extracts the executable plan from the host function, the one that launches the kernels. That
+//! function is evaluated symbolically, and never compiled.
 
 mod control;
 mod temporaries;
@@ -23,16 +24,17 @@ use itertools::{Itertools, izip};
 
 use self::temporaries::Lifetimes;
 
-/// The launches that one plan may list. A loop lists those of one trip, unless its trips differ.
+/// The maximum number of launch nodes in a plan. A loop counts once, unless it has to be unrolled.
 pub(crate) const MAX_LAUNCHES: usize = 1_000_000;
 
-/// The operations evaluated, which bounds loops that launch nothing.
+/// The maximum number of operations to evaluate, which bounds the unrolling of loops that launch
+/// nothing.
 const MAX_STEPS: usize = 32 * MAX_LAUNCHES;
 
 /// Where the IR defines a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KernelSymbol<'a> {
-    /// The nested module that holds it.
+    /// The nested module that holds the kernel.
     pub module: Op<'a>,
     pub name: &'a str,
 }
@@ -40,15 +42,15 @@ pub(crate) struct KernelSymbol<'a> {
 /// How the host function uses a kernel.
 #[derive(Clone, Debug)]
 pub(crate) struct KernelUse {
-    /// The number of its arguments, beside the range of tasks.
+    /// The number of kernel arguments, not counting a CPU kernel's range of tasks.
     pub arguments: usize,
-    /// Whether some launch passes it one buffer twice.
+    /// Whether some launch passes the same buffer for two arguments.
     pub aliased: bool,
-    /// For each argument that is a buffer, the bytes to which it is aligned in every launch.
+    /// For each buffer argument, its minimum alignment in bytes over all launches.
     pub alignments: Vec<usize>,
 }
 
-/// All of a plan but its code.
+/// The result of evaluating the host function: a plan, except for the kernels' code.
 pub(crate) struct Host<'a> {
     pub kernels: IndexMap<KernelSymbol<'a>, KernelUse>,
     signature: Signature,
@@ -60,15 +62,18 @@ pub(crate) struct Host<'a> {
 struct Evaluator<'a> {
     host: Host<'a>,
     machine: Machine,
-    /// The kernels by the names that launches give them: the module's on a GPU, and their own.
+    /// The kernels, keyed by module name and function name as launches refer to them. The module
+    /// name is empty on the CPU.
     symbols: HashMap<(&'a str, &'a str), KernelSymbol<'a>>,
-    /// What is known of each value. A number that depends on a parameter is absent.
+    /// The symbolic value of each SSA value. One that is computed from a run-time parameter has no
+    /// entry.
     values: HashMap<Value<'a>, Argument>,
-    /// The bytes to which the buffer in a slot is aligned, where that is less than [`ALIGNMENT`].
+    /// The alignment in bytes of the buffer in each slot. A slot with no entry has [`ALIGNMENT`].
     alignments: HashMap<Slot, usize>,
     lifetimes: Lifetimes,
-    /// The number of [`Node::Repeat`]s around what is being evaluated. A counter in `values` names its
-    /// loop by the number around that loop, and only a launch counts outward.
+    /// The number of [`Node::Repeat`]s around the operation being evaluated. In `values`, a
+    /// counter's `outward` holds its loop's depth from the outside; a launch converts that to the
+    /// distance from the innermost loop.
     depth: usize,
     steps: usize,
 }
@@ -118,7 +123,8 @@ impl<'a> Host<'a> {
         Ok(host)
     }
 
-    /// The names of the kernels in the code, in letters that every assembler takes.
+    /// The kernels' symbol names, such as `kernel0_diffusion`, in characters that every assembler
+    /// accepts.
     pub fn kernel_names(&self) -> Vec<String> {
         let name = &self.signature.name;
         let stem = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
@@ -143,7 +149,8 @@ impl<'a> Host<'a> {
     }
 }
 
-/// The layout of a field's buffer, which must have the shape of the field's array.
+/// The layout of a field parameter's buffer, with any permutation of the axes undone, or `None` for
+/// a scalar. Fails if the memref does not have the field's shape and element size.
 fn layout(argument: Value, parameter: &Parameter, order: AxisOrder) -> Result<Option<Memref>> {
     let Some(field) = &parameter.field else {
         return Ok(None);
@@ -199,7 +206,8 @@ fn kernel_symbols(module: &Module) -> HashMap<(&str, &str), KernelSymbol<'_>> {
 }
 
 impl<'a> Evaluator<'a> {
-    /// Runs a region from its first block, and returns what it yields.
+    /// Evaluates a region from `block` on, with `passed` as the block's arguments, and returns the
+    /// values that it yields.
     fn region(
         &mut self,
         mut block: Block<'a>,
@@ -287,7 +295,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn launch_grid(&mut self, op: Op<'a>) -> Result<Vec<Option<Argument>>> {
-        // The groups of operands: tokens, 3 + 3 sizes, 3 of a cluster, shared memory, arguments.
+        // The operand segments of `gpu.launch_func` are: 0 async tokens, 1-3 grid size, 4-6 block
+        // size, 7-9 cluster size, 10 dynamic shared memory, 11 kernel arguments.
         if !op.results().is_empty() || (7..=10).any(|group| !op.segment(group).is_empty()) {
             return Err(op.error("a launch may have no token, cluster or dynamic shared memory"));
         }

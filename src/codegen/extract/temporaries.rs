@@ -6,11 +6,11 @@ use halocline_core::plan::{Argument, Node, Slot};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-/// When each temporary is in use. Time counts the nodes that use buffers, in the order of the text.
+/// The live range of each temporary. Time is the index of a buffer-using node, in program order.
 #[derive(Clone, Default)]
 pub(super) struct Lifetimes {
     now: usize,
-    /// The first and the last time of each temporary that is used.
+    /// The times of the first and the last use of each temporary that is used.
     spans: IndexMap<usize, [usize; 2]>,
 }
 
@@ -19,7 +19,7 @@ impl Lifetimes {
         self.now
     }
 
-    /// Counts one node that uses these arguments.
+    /// Records that the next node uses these arguments, and advances the time.
     pub fn record(&mut self, arguments: impl IntoIterator<Item = Argument>) {
         for argument in arguments {
             if let Argument::Slot(Slot::Temporary(number)) = argument {
@@ -29,8 +29,9 @@ impl Lifetimes {
         self.now += 1;
     }
 
-    /// Ends a loop that began at `start`, when there were so many `temporaries`. Those of them that it uses
-    /// may carry values from trip to trip, and so live through all of it.
+    /// Extends live ranges over a loop that began at time `start` and ends now. `temporaries` is
+    /// the number allocated before the loop. If the loop uses one of those, it may carry values
+    /// between iterations, and so is live throughout.
     pub fn span_loop(&mut self, start: usize, temporaries: usize) {
         for (&number, [first, last]) in &mut self.spans {
             if number < temporaries && *last >= start {
@@ -39,10 +40,11 @@ impl Lifetimes {
         }
     }
 
-    /// Renumbers the temporaries in `body`, and returns the sizes of the buffers that remain.
+    /// Assigns temporaries to shared buffers by linear scan, renumbers them in `body`, and returns
+    /// the size in bytes of each buffer.
     pub fn assign_buffers(self, sizes: &[usize], body: &mut [Node]) -> Vec<usize> {
         let (mut buffers, mut assigned) = (Vec::new(), HashMap::new());
-        // The buffers that are free, each after its size; and those in use, each after its last time.
+        // `free` holds `(size, buffer)` pairs, and `busy` holds `(last use, buffer)` pairs.
         let (mut free, mut busy) = (BTreeSet::new(), BTreeSet::<(usize, usize)>::new());
         for (temporary, [first, last]) in self.spans.into_iter().sorted_by_key(|(_, span)| span[0])
         {
@@ -66,8 +68,9 @@ impl Lifetimes {
     }
 }
 
-/// Takes the next larger free buffer, or else the next smaller, within a factor of two. Halos make
-/// the sizes of a chain differ a little, while a plane should not tie up the memory of a volume.
+/// Takes from `free` the next larger buffer, or else the next smaller, if it is within a factor of
+/// two of `size`. The tolerance lets temporaries share when their halos differ, and the limit stops
+/// a 2D plane from tying up a 3D buffer.
 fn take_similar(free: &mut BTreeSet<(usize, usize)>, size: usize) -> Option<usize> {
     let nearest = [
         free.range((size, 0)..).next(),
@@ -102,7 +105,8 @@ mod tests {
         uses.iter().map(launch).collect()
     }
 
-    /// The buffers and the launches, if those are a loop's and the first `outer` temporaries are older.
+    /// Assigns buffers for a loop body with one launch for each of `uses`, where the first `outer`
+    /// temporaries were allocated before the loop. Returns the buffer sizes and the new launches.
     fn assign(sizes: &[usize], uses: &[&[usize]], outer: usize) -> (Vec<usize>, Vec<Node>) {
         let (mut lifetimes, mut body) = (Lifetimes::default(), launches(uses));
         uses.iter()

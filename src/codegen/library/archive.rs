@@ -1,4 +1,4 @@
-//! The object files of a library, in one archive.
+//! Builds a static library's archive from its entry points, tables, kernels and the C runtime.
 
 use std::{borrow::Cow, io::Cursor};
 

@@ -9,7 +9,8 @@ use super::{
     table::{runtime_symbol, table_symbol},
 };
 
-/// A stencil's own function, and the check that its Fortran function makes. They go with its table.
+/// The LLVM IR of a stencil's C entry point, and of the array check that its Fortran wrapper calls.
+/// It must be compiled in the same module as the stencil's table.
 pub fn stencil(interface: &Interface) -> String {
     let (run, check) = (runtime_symbol("run"), runtime_symbol("check_array"));
     let (function, table) = (&interface.function, table_symbol(interface));
@@ -33,8 +34,9 @@ pub fn stencil(interface: &Interface) -> String {
     )
 }
 
-/// OEC's function. Its name has no prefix, so it is weak and goes into an object file of its own:
-/// two libraries that hold the same stencil do not clash.
+/// The LLVM IR of the `_mlir_ciface_` entry point, for callers written for the Open Earth Compiler.
+/// Its name has no library prefix, so it is weak and gets its own object file: two libraries that
+/// hold the same stencil then do not clash.
 pub fn memrefs(interface: &Interface) -> String {
     let (run, table) = (runtime_symbol("run_memrefs"), table_symbol(interface));
     let (parameters, packing) = packed(interface);
@@ -50,7 +52,7 @@ pub fn memrefs(interface: &Interface) -> String {
     )
 }
 
-/// The functions that a library has once.
+/// The LLVM IR of the library-wide functions, `NAME_error` and `NAME_release`.
 pub fn library(library: &Library) -> String {
     let (last_error, release) = (runtime_symbol("last_error"), runtime_symbol("release"));
     let tables = library.interfaces().map(table_symbol).collect_vec();
@@ -74,7 +76,8 @@ pub fn library(library: &Library) -> String {
     )
 }
 
-/// The parameters of a function, and the code that puts each in the low end of one of `%words`.
+/// The LLVM parameter declarations of an entry point, and the IR that stores each argument in the
+/// low bytes of one element of the array `%words`.
 fn packed(interface: &Interface) -> (Vec<String>, String) {
     let parameters = &interface.signature.parameters;
     let mut code = format!("%words = alloca i64, i32 {}\n", parameters.len());
@@ -84,7 +87,7 @@ fn packed(interface: &Interface) -> (Vec<String>, String) {
         code += &format!("%word{n} = getelementptr i64, ptr %words, i32 {n}\n");
         code += &format!("store i64 0, ptr %word{n}\n");
         code += &match parameter.field.is_none() && parameter.element == Scalar::Bool {
-            // Fortran compilers differ on the bits of `.true.`.
+            // Normalise booleans to 0 or 1: Fortran compilers differ on the bits of `.true.`.
             true => {
                 format!("%truth{n} = icmp ne i8 %value{n}, 0\nstore i1 %truth{n}, ptr %word{n}\n")
             }

@@ -13,10 +13,11 @@ use super::{
 /// The most dimensions of an array in Fortran 2008.
 pub const MAX_RANK: usize = 15;
 
-/// A list goes on in the next line before it passes this column. Fortran stops at 132.
+/// The column at which generated lists wrap to a continuation line. Fortran's own limit is 132.
 const LINE_WIDTH: usize = 100;
 
-/// What generated code may need of `iso_c_binding`. No parameter has one of these names.
+/// The names that generated code may import from `iso_c_binding`. Parameters are renamed to avoid
+/// them.
 pub const BINDING: &str = "\
     c_bool c_char c_double c_f_pointer c_float c_int c_int8_t c_int16_t c_int32_t c_int64_t \
     c_intptr_t c_loc c_null_char c_ptr";
@@ -130,7 +131,8 @@ fn function(interface: &Interface) -> String {
     )
 }
 
-/// Takes from `iso_c_binding` only what `code` uses: its other names may be those of the program.
+/// The `use iso_c_binding` statement for `code`. It imports only the names that `code` uses, since
+/// the module's other names could clash with the program's.
 fn binding(code: &str) -> String {
     let words = code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     let words: HashSet<_> = words.collect();
@@ -139,8 +141,9 @@ fn binding(code: &str) -> String {
     format!("use, intrinsic :: iso_c_binding, only: {names}")
 }
 
-/// No array is `contiguous`, since the compiler would copy one that is not, on the host. And none is
-/// `intent(out)`, since its halo stays as it is.
+/// The Fortran declaration of a dummy argument. An array is never `contiguous`, since the compiler
+/// would then copy a strided one on the host, even if it is GPU memory. Nor is it `intent(out)`,
+/// since its halo must keep its values.
 fn declaration((name, parameter): (&str, &Parameter)) -> String {
     let ty = spellings(parameter.element).1;
     let Some(field) = &parameter.field else {
@@ -186,7 +189,7 @@ fn subscripts(parameter: &Parameter, each: &str) -> String {
     }
 }
 
-/// A list that begins at `column`, with as many lines as it needs.
+/// Joins `items` with commas, starting at `column` and wrapping with Fortran's `&` continuation.
 fn list(items: impl IntoIterator<Item = String>, mut column: usize) -> String {
     const CONTINUATION: &str = "&\n        ";
     let mut text = String::new();

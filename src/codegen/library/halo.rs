@@ -1,4 +1,4 @@
-//! `--halo`: arrays that are wider than a program needs.
+//! The `--halo` option, which builds a library for arrays with wider halos than the program needs.
 
 use std::str::FromStr;
 
@@ -9,11 +9,12 @@ use halocline_core::{
 };
 use itertools::Itertools;
 
-/// The points on each side of the domain, in one field or in all.
+/// One `--halo` value, such as `3x3` or `u=4x4`: the halo width on each side of the domain, for the
+/// named field or for all fields.
 #[derive(Clone)]
 pub struct Halo {
     pub field: Option<String>,
-    /// Along i and j, and maybe k.
+    /// The widths in points along i, j and optionally k.
     widths: Vec<i64>,
 }
 
@@ -32,8 +33,9 @@ impl FromStr for Halo {
     }
 }
 
-/// Gives each field the last halo that names it, or else the last that names none. That must hold
-/// what the program has `touched` of it.
+/// Applies `halos` to the bounds of each field: the last one that names the field wins, or else the
+/// last that names no field. Fails if that halo does not cover the region that the program
+/// accesses, given in `touched`.
 pub fn widen(signature: &mut Signature, touched: &[Option<Bounds>], halos: &[Halo]) -> Result<()> {
     let domain = signature.domain;
     for (parameter, touched) in signature.parameters.iter_mut().zip(touched) {

@@ -73,7 +73,8 @@ fn declaration(interface: &Interface) -> String {
     format!("// {summary}\nint {function}({list});\n")
 }
 
-/// Its declaration and its comment. The size lets a compiler warn of an array that is too small.
+/// The C declaration of a parameter, and its comment. An array is declared with its size, so that a
+/// compiler can warn of an argument that is too small.
 fn parameter((name, parameter): (&str, &Parameter)) -> (String, String) {
     let ty = spellings(parameter.element).0;
     let Some(field) = &parameter.field else {

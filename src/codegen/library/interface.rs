@@ -7,18 +7,19 @@ use halocline_core::{
 };
 use itertools::Itertools;
 
-use super::names::{Scope, spelt_plainly};
+use super::names::{Scope, sanitise};
 
-/// One function of a library.
+/// The caller-visible interface of one stencil in a library.
 pub struct Interface {
     pub function: String,
-    /// The function that takes the Open Earth Compiler's memrefs.
+    /// The name of the entry point that takes memref descriptors, as the Open Earth Compiler's
+    /// does.
     pub memref_function: String,
-    /// Its fields have the bounds of the caller's arrays.
+    /// The stencil's signature, in which fields have the bounds of the caller's arrays.
     pub signature: Signature,
     /// The name of each parameter in generated code.
     pub names: Vec<String>,
-    /// That of the last parameter, if the target has streams.
+    /// The name of the trailing stream parameter, which only CUDA libraries have.
     pub stream: Option<String>,
 }
 
@@ -29,39 +30,39 @@ impl Interface {
         let parameters = signature.parameters.iter();
         Self {
             names: parameters.map(|each| scope.local(&each.name)).collect(),
-            memref_function: format!("_mlir_ciface_{}", spelt_plainly(&signature.name)),
+            memref_function: format!("_mlir_ciface_{}", sanitise(&signature.name)),
             function,
             signature,
             stream,
         }
     }
 
-    /// Each parameter after its name in generated code.
+    /// Each parameter's name in generated code, with the parameter.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &Parameter)> + Clone {
         let names = self.names.iter().map(String::as_str);
         names.zip(&self.signature.parameters)
     }
 
-    /// The function by which the Fortran module checks an array.
+    /// The name of the function that the Fortran module calls to check an array's shape.
     pub fn check_function(&self) -> String {
         format!("halocline_check_{}", self.function)
     }
 
-    /// A line about the stencil, for a comment.
+    /// A one-line description of the stencil, for a comment in generated code.
     pub fn summary(&self) -> String {
         let Signature { name, domain, .. } = &self.signature;
-        let (name, domain) = (spelt_plainly(name), domain.iter().join("x"));
+        let (name, domain) = (sanitise(name), domain.iter().join("x"));
         format!("The stencil {name}, on a domain of {domain}.")
     }
 }
 
-/// The distance between neighbours along each dimension of a field's array, in elements.
+/// The strides, in elements, of a field's dense column-major array.
 pub fn strides(parameter: &Parameter) -> Vec<i64> {
     let step = |stride: &mut i64, size| Some(std::mem::replace(stride, *stride * size as i64));
     parameter.shape().into_iter().scan(1, step).collect()
 }
 
-/// The elements of a field's array that lie before the point (0, 0, 0).
+/// The offset, in elements, of the point (0, 0, 0) from the start of a field's array.
 pub fn origin(parameter: &Parameter) -> i64 {
     let first = |field: &FieldParameter| field.axes.pick(field.bounds.lo);
     let lower = parameter.field.iter().flat_map(first);
@@ -71,7 +72,8 @@ pub fn origin(parameter: &Parameter) -> i64 {
         .sum()
 }
 
-/// Where the points of a field's array lie, and what becomes of them, for a comment.
+/// A field's intent and inclusive index ranges, for a comment in generated code. For example:
+/// `in: i = -1:64, j = 0:63`.
 pub fn describe(field: &FieldParameter) -> String {
     let role = match (field.read, field.written) {
         (true, true) => "inout",
@@ -86,7 +88,7 @@ pub fn describe(field: &FieldParameter) -> String {
     format!("{role}: {}", ranges.chain(data).join(", "))
 }
 
-/// A type in C, and in Fortran.
+/// The names of an element type in C and in Fortran.
 pub fn spellings(element: Scalar) -> (&'static str, &'static str) {
     match element {
         Scalar::Bool => ("bool", "logical(c_bool)"),

@@ -37,7 +37,7 @@ use self::{interface::Interface, names::Scope};
 use super::emit::{CpuArch, remove_atomics};
 use crate::io::output;
 
-/// Marks the texts of a library, which a later one may replace.
+/// The marker in each generated text file. Only a file that contains it may be overwritten.
 const AUTHORSHIP: &str = "Written by Halocline";
 
 /// The oldest processor that a library runs on.
@@ -47,7 +47,7 @@ pub enum Architecture {
     Cuda(GpuArch),
 }
 
-/// A library, as it is put together.
+/// A static library under construction.
 pub struct Library {
     name: String,
     architecture: Architecture,
@@ -55,7 +55,8 @@ pub struct Library {
     stencils: Vec<(Interface, Vec<Variant>)>,
 }
 
-/// A plan for arrays that start at a multiple of `alignment` bytes, and of their element's.
+/// One of a stencil's plans, for arrays whose addresses are multiples of `alignment` bytes. Arrays
+/// must always be aligned to their element size as well.
 struct Variant {
     alignment: usize,
     plan: Plan,
@@ -76,7 +77,8 @@ impl Library {
         })
     }
 
-    /// Adds one more function. `compile` is given its name and a layout for each parameter, and gives a plan.
+    /// Adds a stencil to the library. `compile` is called once for each alignment variant, with the
+    /// function's name and each parameter's layout, and returns the plan.
     pub fn add(
         &mut self,
         signature: Signature,
@@ -85,7 +87,8 @@ impl Library {
         signature.parameters.iter().try_for_each(check_array)?;
         let function = self.function_name(&signature)?;
         let is_cuda = matches!(self.architecture, Architecture::Cuda(_));
-        // A CPU's vectors need no alignment.
+        // CUDA gets a variant for vector-aligned arrays and a fallback. A CPU's vector accesses
+        // need no alignment.
         let alignments = if is_cuda {
             &[VECTOR_BYTES, 1][..]
         } else {
@@ -97,7 +100,8 @@ impl Library {
                 .iter()
                 .map(|each| layout(each, alignment));
             let mut plan = compile(&function, layouts.collect())?;
-            // The last plan takes any arrays, so also outputs in the host's memory.
+            // The last variant is the fallback for any arrays, including outputs in host memory,
+            // where atomics may be undefined.
             if alignments.last() == Some(&alignment) {
                 remove_atomics(&mut plan.code);
             }
@@ -109,11 +113,11 @@ impl Library {
         Ok(())
     }
 
-    /// `LIBRARY_STENCIL`, or `LIBRARY_run` if the library is named after the stencil.
+    /// Reserves the name of a stencil's function: `LIBRARY_STENCIL`, or `LIBRARY_run` if the
+    /// library is named after the stencil.
     fn function_name(&mut self, signature: &Signature) -> Result<String> {
-        let (library, stencil) = (&self.name, names::spelt_plainly(&signature.name));
-        let is_namesake =
-            |other: &Interface| names::spelt_plainly(&other.signature.name) == stencil;
+        let (library, stencil) = (&self.name, names::sanitise(&signature.name));
+        let is_namesake = |other: &Interface| names::sanitise(&other.signature.name) == stencil;
         if self.interfaces().any(is_namesake) {
             return Err(Diagnostic::new(format!(
                 "two stencils are named `{stencil}`"
@@ -126,7 +130,7 @@ impl Library {
         taken.map_err(|error| error.note(way_out))
     }
 
-    /// Gives `folder` all files of the library, or none.
+    /// Writes the archive, C header, Fortran module and CMake package to `folder`: all or none.
     pub fn write(&self, folder: &Path) -> Result<()> {
         let name = &self.name;
         let package = self.notice("#") + &include_str!("Config.cmake.in").replace("@NAME@", name);
@@ -138,7 +142,8 @@ impl Library {
         ]
         .into_iter()
         .unzip();
-        // A header or a module of that name may well be the user's own.
+        // Refuse to overwrite a text file that Halocline did not write: it may be the user's own
+        // header or module.
         let is_foreign = |path: &PathBuf| {
             fs::read(path).is_ok_and(|bytes| !String::from_utf8_lossy(&bytes).contains(AUTHORSHIP))
         };
@@ -156,7 +161,8 @@ impl Library {
         self.stencils.iter().map(|(interface, _)| interface)
     }
 
-    /// The comment with which each file begins.
+    /// The comment that starts each generated text file. `comment` is the language's comment
+    /// marker.
     fn notice(&self, comment: &str) -> String {
         let target = match self.architecture {
             Architecture::Cpu(arch) => format!("the CPU ({arch})"),
@@ -176,7 +182,8 @@ fn layout(parameter: &Parameter, alignment: usize) -> Option<ArrayLayout> {
 }
 
 fn check_array(parameter: &Parameter) -> Result<()> {
-    /// No machine has this much memory, and no index overflows below it.
+    /// The maximum size of an array: more than any machine's memory, yet too small for an index to
+    /// overflow.
     const MAX_BYTES: u128 = 1 << 55;
     let (name, shape) = (&parameter.name, parameter.shape());
     let reason = if shape.len() > fortran::MAX_RANK {

@@ -1,4 +1,5 @@
-//! Makes the names of a program safe in C, C++ and Fortran, which ignores the case of letters.
+//! Turns a program's names into identifiers that are valid and distinct in C, C++ and Fortran,
+//! which is case-insensitive.
 
 use std::{collections::HashSet, ffi::CString};
 
@@ -7,11 +8,11 @@ use itertools::iproduct;
 
 use super::fortran::BINDING;
 
-/// The longest name in Fortran.
+/// The maximum length of a Fortran identifier.
 const MAX_LENGTH: usize = 63;
 
-/// The keywords of C and C++, the macros of C in lower case, and what generated code itself uses.
-/// Fortran reserves no words.
+/// Names that generated code must avoid: C and C++ keywords, C's lower-case macros, and the types
+/// and intrinsics that it uses itself. Fortran has no reserved words.
 const RESERVED: &str = "\
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t \
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr \
@@ -25,32 +26,34 @@ const RESERVED: &str = "\
     int8_t int16_t int32_t int64_t size_t \
     iso_c_binding character huge integer is_contiguous logical present real shape transfer";
 
-/// Types of the system's usual headers, beside those of `stdint.h`.
+/// Type names from common system headers, other than those of `stdint.h`.
 const TYPES: &str = "\
     clock_t div_t double_t float_t max_align_t mode_t off_t pid_t ptrdiff_t ssize_t va_list wint_t";
 
-/// Libraries and headers of the system, which one of ours would hide from the compiler or linker.
+/// The names of system libraries, headers and modules, which a generated library of the same name
+/// would shadow.
 const SYSTEM: &str = "\
     c m dl rt pthread gcc gcc_s gfortran gomp omp mpi quadmath cuda cudart openacc \
     alloca assert ctype dlfcn endian error fcntl features fenv inttypes limits locale malloc math \
     memory sched search setjmp signal stdarg stdatomic stdbool stddef stdint stdio stdlib string \
     strings threads time unistd wchar wctype iso_fortran_env omp_lib";
 
-/// Generated code keeps the names that begin so for itself.
+/// The prefix that is reserved for generated code's own identifiers.
 const OWN: &str = "halocline";
 
-/// Hands out the names of one scope.
+/// The names in use in one scope of generated code, compared case-insensitively.
 pub struct Scope(HashSet<String>);
 
 impl Scope {
-    /// A scope in which `taken` are in use.
+    /// A scope in which `taken` and the reserved names are already in use.
     pub fn beside<'n>(taken: impl IntoIterator<Item = &'n str>) -> Self {
         let names = taken.into_iter().chain(RESERVED.split(' '));
         let names = names.chain(BINDING.split(' '));
         Self(names.map(str::to_lowercase).collect())
     }
 
-    /// A new name that is much like `wanted`. It is in lower case, which keeps it from macros.
+    /// Allocates a unique local name that resembles `wanted`. It is in lower case, to avoid
+    /// clashing with macros.
     pub fn local(&mut self, wanted: &str) -> String {
         const ROOM_FOR_NUMBER: usize = 8;
         let mut stem = identifier(wanted).to_lowercase();
@@ -66,7 +69,8 @@ impl Scope {
         found.expect("there are more numbers than names")
     }
 
-    /// Takes exactly this name, which callers must spell.
+    /// Reserves an exported name. Callers must be able to predict it, so a clash is an error rather
+    /// than a reason to rename.
     pub fn global(&mut self, name: String) -> Result<String> {
         if name.len() > MAX_LENGTH {
             let message = format!("`{name}` is longer than the {MAX_LENGTH} characters of Fortran");
@@ -85,7 +89,8 @@ impl Scope {
     }
 }
 
-/// Whether it is a type or a macro of `stdint.h`, which our header includes, or one of [`TYPES`].
+/// Whether `name` is a type or a macro of `stdint.h`, which the generated header includes, or one
+/// of [`TYPES`].
 fn is_in_headers(name: &str) -> bool {
     let sized = iproduct!(["", "_least", "_fast"], [8, 16, 32, 64]);
     let sizes = sized.map(|(kind, bits)| format!("{kind}{bits}"));
@@ -100,14 +105,15 @@ fn is_in_headers(name: &str) -> bool {
     integers.chain(others).any(is_about) || TYPES.split(' ').any(|ty| ty == name)
 }
 
-/// Whether the C library has such a symbol, which ours would replace in the whole program.
+/// Whether libc or libm exports `name`. A library that defined it would override it for the whole
+/// program.
 fn is_in_c_library(name: &str) -> bool {
     let Ok(symbol) = CString::new(name) else {
         return false;
     };
     // SAFETY: both names are C strings, and the handle is open while it is used.
     unsafe {
-        // A search in the maths library goes on in the C library.
+        // `dlsym` on libm also searches its dependency, libc.
         let library = libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_LAZY);
         if library.is_null() {
             return false;
@@ -118,21 +124,21 @@ fn is_in_c_library(name: &str) -> bool {
     }
 }
 
-/// `name` with `_` for each odd character, and with a letter first.
+/// Makes `name` a valid identifier: sanitises it, and prepends `x` unless it starts with a letter.
 pub fn identifier(name: &str) -> String {
-    let plain = spelt_plainly(name);
+    let plain = sanitise(name);
     match plain.starts_with(|first: char| first.is_ascii_alphabetic()) {
         true => plain,
         false => format!("x{plain}"),
     }
 }
 
-/// `name` with `_` for each odd character.
-pub fn spelt_plainly(name: &str) -> String {
+/// Replaces each character of `name` that is not an ASCII letter or digit with `_`.
+pub fn sanitise(name: &str) -> String {
     name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
 }
 
-/// Refuses a name that cannot be that of a library's files, its module and its functions' prefix.
+/// Checks that `name` is usable as a library's file name, Fortran module name and function prefix.
 pub fn check_library(name: &str) -> Result<()> {
     let lower = name.to_lowercase();
     let mut known = [RESERVED, BINDING, SYSTEM]

@@ -14,7 +14,7 @@ use super::{
     interface::{Interface, origin},
 };
 
-/// `enum role`.
+/// Mirrors `enum role` in `runtime.h`: how a stencil uses a parameter.
 enum Role {
     Scalar,
     UnusedField,
@@ -22,24 +22,24 @@ enum Role {
     WrittenField,
 }
 
-/// `enum source`.
+/// Mirrors `enum source` in `runtime.h`: where a kernel argument comes from.
 enum Source {
     Slot,
     Constant,
     Counter,
 }
 
-/// `enum action`.
+/// Mirrors `enum action` in `runtime.h`: the kind of a plan node.
 enum Action {
     Launch,
     Repeat,
     Swap,
 }
 
-/// A member of a struct: its type and its value.
+/// One 64-bit member of a C struct, as its LLVM type and value.
 struct Word(&'static str, String);
 
-/// The constants that a table points to. Equal ones are one.
+/// The pool of LLVM constants that a stencil's table points to. Equal constants are deduplicated.
 #[derive(Default)]
 struct Constants {
     values: IndexSet<String>,
@@ -56,7 +56,7 @@ pub fn table_symbol(interface: &Interface) -> String {
     format!("@{}.table", interface.function)
 }
 
-/// Defines the `struct stencil`.
+/// The LLVM IR that defines a stencil's table, a `struct stencil`, and the constants it points to.
 pub fn text(
     interface: &Interface,
     variants: &[Variant],
@@ -96,7 +96,7 @@ pub fn text(
 }
 
 impl Constants {
-    /// A `struct parameter`.
+    /// The members of the `struct parameter` that describes `parameter`.
     fn parameter(&mut self, parameter: &Parameter) -> [Word; 7] {
         let role = match &parameter.field {
             None => Role::Scalar,
@@ -116,7 +116,7 @@ impl Constants {
         ]
     }
 
-    /// A pointer to a `struct plan`.
+    /// Defines the `struct plan` of one variant, and returns a pointer to it.
     fn plan(&mut self, variant: &Variant, parameters: &[Parameter]) -> Result<Word> {
         let plan = &variant.plan;
         let (ptx, kernels) = match &plan.code {
@@ -144,7 +144,7 @@ impl Constants {
         Ok(self.list(members))
     }
 
-    /// A pointer to a list of pointers to `struct node`, which ends with a null one.
+    /// Defines a null-terminated array of pointers to `struct node`, and returns a pointer to it.
     fn nodes(&mut self, nodes: &[Node], parameters: usize) -> Result<Word> {
         let mut pointers = Vec::new();
         for node in nodes {
@@ -172,7 +172,8 @@ impl Constants {
         Ok(self.list(pointers.into_iter().chain([pointer("null")])))
     }
 
-    /// A pointer to a kernel. Being hidden here hides it in the object file that defines it, too.
+    /// Declares a CPU kernel, and returns a pointer to it. The declaration is `hidden`, which makes
+    /// the linker hide the definition in the kernels' object file too.
     fn function(&mut self, name: &str) -> Word {
         self.declarations += &format!("declare hidden void @{name}(i64, i64, ptr)\n");
         pointer(&format!("@{name}"))
@@ -196,7 +197,8 @@ impl Constants {
     }
 }
 
-/// For each slot, the bytes from the start of the caller's array or of the workspace to its buffer.
+/// For each slot, the byte offset of its buffer: from the start of the caller's array for a field,
+/// or from the start of the workspace for a temporary.
 fn slot_offsets(plan: &Plan, parameters: &[Parameter]) -> Vec<i64> {
     let field = |(n, parameter): (usize, &Parameter)| match parameter.field {
         Some(_) => origin(parameter) * parameter.element.bytes() as i64 - plan.origin_bytes(n),
@@ -210,7 +212,7 @@ fn slot_offsets(plan: &Plan, parameters: &[Parameter]) -> Vec<i64> {
     .collect()
 }
 
-/// The number of a slot: those of the temporaries follow those of the `parameters`.
+/// A slot's index in the C runtime's array of slots, where the temporaries follow the parameters.
 fn position(slot: Slot, parameters: usize) -> Word {
     number(match slot {
         Slot::Parameter(n) => n,

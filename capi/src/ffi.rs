@@ -1,4 +1,5 @@
-//! Keeps Rust's panics from the caller, and the caller's floating-point mode from us.
+//! Helpers for the FFI boundary: they turn errors and panics into status codes, reset the caller's
+//! floating-point mode, and convert C strings.
 
 use std::{
     borrow::Cow,
@@ -9,7 +10,7 @@ use std::{
 
 use halocline::{Diagnostic, embed::StandardFloats};
 
-/// The text that `halocline_error` is to give.
+/// An error, as the message that `halocline_error` will return.
 pub struct Failure(pub String);
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -22,9 +23,11 @@ impl From<Diagnostic> for Failure {
     }
 }
 
-/// Does the work of one of the library's functions, and gives its status.
+/// Runs the body of an exported function, catching panics. Returns 0 on success, or else saves the
+/// message for `halocline_error` and returns 1.
 pub fn guard(work: impl FnOnce() -> Result<()>) -> c_int {
-    // A Fortran model's traps would fire in the CUDA driver, too.
+    // Mask floating-point traps, which a Fortran model may enable: they would also fire inside the
+    // CUDA driver.
     let _floats = StandardFloats::enter();
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     let Failure(message) = match outcome {
@@ -33,7 +36,7 @@ pub fn guard(work: impl FnOnce() -> Result<()>) -> c_int {
         Err(_) => Failure("internal error: a bug in Halocline; standard error has more".into()),
     };
     let message = CString::new(message.replace('\0', "")).unwrap_or_default();
-    // A thread that is ending may have dropped its own already.
+    // If this thread is exiting, its thread-local may already have been destroyed.
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
     1
 }
@@ -43,7 +46,7 @@ pub fn last_error() -> *const c_char {
     own.unwrap_or(c"".as_ptr())
 }
 
-/// A C string that lasts until this thread's next call of this function.
+/// Copies `text` to a C string that is valid until this thread next calls this function.
 pub fn lend(text: &str) -> *const c_char {
     thread_local!(static LENT: RefCell<CString> = RefCell::default());
     LENT.with_borrow_mut(|lent| {
@@ -52,14 +55,16 @@ pub fn lend(text: &str) -> *const c_char {
     })
 }
 
-/// What a pointer that must not be null leads to.
+/// Unwraps a nullable pointer argument, or fails with a message that `name` is null.
 pub fn required<T>(pointee: Option<T>, name: &str) -> Result<T> {
     pointee.ok_or_else(|| Failure(format!("`{name}` is a null pointer")))
 }
 
+/// Reads a C string, replacing invalid UTF-8. Returns `None` if it is null.
+///
 /// # Safety
-/// `start` is null, or a C string that outlives the result.
+/// `start` must be null or point to a C string that outlives the result.
 pub unsafe fn text<'t>(start: *const c_char) -> Option<Cow<'t, str>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by this function's caller.
     (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy())
 }
