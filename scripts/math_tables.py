@@ -112,7 +112,7 @@ def fits() -> list[Fit]:
     return [
         Fit("EXP", "(e^r - 1 - r) / r², in r", 10, (-r, r),
             lambda x: (mp.expm1(x) - x) / x**2, lambda x: abs(x), 5),
-        Fit("EXPM1_32", "The same with one more term, for sums that cancel", 6, (-r, r),
+        Fit("EXPM1_32", "As `EXP_32` with one more term, for sums that cancel", 6, (-r, r),
             lambda x: (mp.expm1(x) - x) / x**2, lambda x: abs(x), digits=24),
         Fit("EXP2", "(2^r - 1) / r, in r", 11, (-0.5, 0.5),
             lambda x: (2**x - 1) / x, lambda x: abs(x) / 2**x, 6),
@@ -209,7 +209,7 @@ def coefficients_file() -> str:
     doc = "2/π in base 2^60, starting with its whole part."
     items.append(rust_array("TWO_OVER_PI_WORDS", doc, "u64", [f"0x{w:015x}" for w in words]))
     halves = [f"0x{word:08x}" for word in half_words]
-    items.append(rust_array("TWO_OVER_PI_WORDS_32", "The same in base 2^30.", "u64", halves))
+    items.append(rust_array("TWO_OVER_PI_WORDS_32", "The digits of 2/π in base 2^30.", "u64", halves))
     header = (
         "//! Constants and minimax polynomials, written by `math_tables.py`. Do not edit.\n//!\n"
         "//! The constant term comes first. An error is what the fit adds to the routine's\n"

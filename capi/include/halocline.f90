@@ -1,4 +1,4 @@
-! Fortran 2018 bindings for libhalocline.so: the functions of halocline.h. See docs/libraries.md.
+! Fortran 2018 bindings for libhalocline.so: the functions of halocline.h. See docs/guides/libraries.md.
 !
 ! A function returns 0 on success. After a failure, `halocline_error` returns the message. Grid
 ! points are numbered from 0.

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The smallest chunk of an array, in bytes, that is worth giving to a thread to copy or compare.
-pub const SHARE_BYTES: usize = 1 << 20;
+pub const PARALLEL_CHUNK_BYTES: usize = 1 << 20;
 
 /// A dense array in Fortran order, so that i has unit stride. A scalar has no dimensions.
 #[derive(Debug, PartialEq)]
@@ -23,7 +23,7 @@ pub struct Array {
 /// Clones in parallel, since one core takes seconds to fault in the pages of a large array.
 impl Clone for Array {
     fn clone(&self) -> Self {
-        let words = self.words.par_iter().with_min_len(SHARE_BYTES / 8);
+        let words = self.words.par_iter().with_min_len(PARALLEL_CHUNK_BYTES / 8);
         Self {
             element: self.element,
             shape: self.shape.clone(),
@@ -55,8 +55,8 @@ impl Array {
     /// Clones the array, or fails if there is not enough memory.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self::zeros(self.element, &self.shape)?;
-        let pairs = (copy.bytes_mut().par_chunks_mut(SHARE_BYTES))
-            .zip(self.bytes().par_chunks(SHARE_BYTES));
+        let pairs = (copy.bytes_mut().par_chunks_mut(PARALLEL_CHUNK_BYTES))
+            .zip(self.bytes().par_chunks(PARALLEL_CHUNK_BYTES));
         pairs.for_each(|(to, from)| to.copy_from_slice(from));
         Ok(copy)
     }

@@ -139,16 +139,16 @@ impl Frozen {
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<(String, f64, f64, usize, Option<PathBuf>)> {
         let (py, stencil, mut loans) = (args.py(), self.stencil(), Loans::new(args.py(), None));
-        let patience = Duration::try_from_secs_f64(seconds)
+        let time_limit = Duration::try_from_secs_f64(seconds)
             .ok()
             .filter(|_| seconds < 1e9);
-        let patience =
-            patience.ok_or_else(|| refuse(py, format!("`seconds` needs a time, not {seconds}")))?;
+        let time_limit = time_limit
+            .ok_or_else(|| refuse(py, format!("`seconds` needs a time, not {seconds}")))?;
         let arguments = self.arguments(args, Some(kwargs), &mut loans)?;
         let place = self.place(py, &loans)?;
         // SAFETY: `loans` keeps the arrays, which are only read, and only before this returns.
         let tuning = forks::detach(py, || unsafe {
-            stencil.tune(place, self.domain, &arguments, patience)
+            stencil.tune(place, self.domain, &arguments, time_limit)
         });
         let Tuning {
             schedule,

@@ -10,7 +10,7 @@ mod loans;
 mod profile;
 mod scalars;
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use halocline::{
     Source,
@@ -69,13 +69,16 @@ impl Program {
             let fault = embed::Fault::Program;
             raise(py, &named(""), embed::Error { fault, diagnostic })
         })?;
-        // Keep the text for pickling. Only a regular file can be read a second time, not a pipe.
-        let reread = || fs::read(path.is_file().then_some(&path)?).ok();
-        let kept = text
-            .map(str::to_owned)
-            .or_else(|| Some(String::from_utf8_lossy(&reread()?).into_owned()));
         let constructor_arguments = (
-            &path, kept, &entry, domain, is_single, fast_math, steps, &pipeline, &schedule,
+            &path,
+            &source.text,
+            &entry,
+            domain,
+            is_single,
+            fast_math,
+            steps,
+            &pipeline,
+            &schedule,
             on_vulkan,
         );
         let constructor_arguments = constructor_arguments.into_pyobject(py)?.unbind();

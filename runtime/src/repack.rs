@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use halocline_core::{array::SHARE_BYTES, layout::Memref};
+use halocline_core::{array::PARALLEL_CHUNK_BYTES, layout::Memref};
 use rayon::prelude::*;
 
 /// One dimension of a strided copy. `from` and `to` are the source and destination strides in
@@ -74,7 +74,7 @@ fn copy(
             let part = |(n, part): (usize, &mut [u8])| {
                 copy(rest, bytes, (source, first + n as isize * from), part);
             };
-            let (to, is_large) = (to as usize, size * to as usize > SHARE_BYTES);
+            let (to, is_large) = (to as usize, size * to as usize > PARALLEL_CHUNK_BYTES);
             match is_large && !rest.is_empty() {
                 true => target
                     .par_chunks_mut(to)

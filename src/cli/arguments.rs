@@ -228,7 +228,7 @@ impl CompileFlags {
     pub fn cuda_arch(&self) -> Option<GpuArch> {
         match &self.device {
             Some(wanted) => Target::Cuda.open_device(Some(wanted)).ok()??.arch(),
-            None => Cuda::arch_at_hand(),
+            None => Cuda::first_card_arch(),
         }
     }
 }

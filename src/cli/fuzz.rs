@@ -103,7 +103,7 @@ impl Fuzz {
                 self.values
             },
             fast_math,
-            patience: Duration::from_secs(self.timeout),
+            time_limit: Duration::from_secs(self.timeout),
             max_findings: self.max_findings,
             folder: self.findings.clone(),
         };

@@ -43,7 +43,7 @@ impl LibraryFlags {
         let refuse = |reason| Err(Failure::usage(Diagnostic::new(reason)));
         let target = match compiling.target {
             Target::Auto => {
-                let target = Cuda::arch_at_hand().map_or(Target::Cpu, |_| Target::Cuda);
+                let target = Cuda::first_card_arch().map_or(Target::Cpu, |_| Target::Cuda);
                 remark(format!("target: {target}"));
                 target
             }
@@ -75,7 +75,7 @@ impl LibraryFlags {
         let mut request = settings.request(machine.unwrap_or(Machine::Cuda));
         let architecture = match request.machine {
             Machine::Cpu => {
-                let cpu = self.cpu_arch.unwrap_or_else(CpuArch::at_hand);
+                let cpu = self.cpu_arch.unwrap_or_else(CpuArch::of_host);
                 Architecture::Cpu(*request.settings.cpu_arch.insert(cpu))
             }
             _ => Architecture::Cuda(request.architectures().gpu),

@@ -33,7 +33,7 @@ use crate::{
         tunings::{self, Use},
     },
     frontend::language,
-    io::{case::inputs::Gaps, netcdf, record::Recorder},
+    io::{case::inputs::MissingValues, netcdf, record::Recorder},
 };
 
 /// Compile a program, and run it once or step after step
@@ -205,8 +205,10 @@ impl Run {
                     recorder.try_for_each(|each| each.record(first + done, fetch))
                 })?;
             }
-            let patience = watch.as_ref().map_or(count, Watch::patience);
-            let steps = (length - done % length).min(count - done).min(patience);
+            let steps_until_check = watch.as_ref().map_or(count, Watch::steps_until_check);
+            let steps = (length - done % length)
+                .min(count - done)
+                .min(steps_until_check);
             state.advance(steps, &progress)?;
             done += steps;
             if let Some(watch) = &mut watch {
@@ -233,7 +235,7 @@ fn progress_bar(steps: u64, world: World) -> ProgressBar {
     ProgressBar::new(steps).with_style(style.expect("the template is valid"))
 }
 
-fn warn_of_gaps(program: &Program, gaps: &[Gaps]) -> Result<()> {
+fn warn_of_gaps(program: &Program, gaps: &[MissingValues]) -> Result<()> {
     program.gap_warnings(gaps)?.into_iter().for_each(remark);
     Ok(())
 }

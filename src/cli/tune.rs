@@ -92,8 +92,8 @@ impl SearchFlags {
             read: &|| Program::read(source, options),
             settings,
             steps,
-            breadth: self.tilings,
-            patience: Duration::from_secs(self.seconds.into()),
+            max_tilings: self.tilings,
+            time_limit: Duration::from_secs(self.seconds.into()),
             is_for_fit: self.is_for_fit,
         };
         let room = program.require_memory(Some(device), true);

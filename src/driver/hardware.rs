@@ -30,12 +30,12 @@ pub(crate) fn descriptions(machine: Machine) -> Result<Descriptions> {
     let mut all = Descriptions::default();
     if machine == Machine::Cpu {
         let cpu = &mut all.cpu.datasheet;
-        cpu.vector_bytes = CpuArch::at_hand().vector_bytes.into();
+        cpu.vector_bytes = CpuArch::of_host().vector_bytes.into();
         cpu.core_cache_bytes =
             host::core_cache_bytes().map_or(cpu.core_cache_bytes, |bytes| bytes as f64);
     }
     if machine == Machine::Cuda
-        && let Some(datasheet) = Cuda::datasheet_at_hand()
+        && let Some(datasheet) = Cuda::first_card_datasheet()
     {
         all.gpu.datasheet = datasheet;
     }

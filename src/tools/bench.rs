@@ -18,7 +18,7 @@ use crate::{
 
 /// How precisely to measure a time, which sets the warm-up and the number of samples.
 #[derive(Clone, Copy)]
-pub(crate) enum Effort {
+pub(crate) enum TimingPrecision {
     /// A few samples with no warm-up: precise enough to rank schedules.
     Quick,
     /// Many samples after a warm-up: precise enough to report.
@@ -94,7 +94,7 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
         .min(device.available_bytes()? / 3);
     let bytes = (bytes / LEVEL_BYTES).max(1) * LEVEL_BYTES;
     let mut copy = BufferCopy::new(device, bytes)?;
-    let times = sampled(device, Effort::Careful, || {
+    let times = sampled(device, TimingPrecision::Careful, || {
         let start = device.mark()?;
         copy.run(device)?;
         Ok((start, device.mark()?))
@@ -108,7 +108,7 @@ pub(crate) fn copy_bandwidth(device: &Device) -> Result<f64> {
 /// run.
 pub(crate) fn time(device: &Device, loaded: &Loaded, arrays: &mut [Array]) -> Result<Times> {
     let mut stopwatch = Stopwatch::new(device, &loaded.plan, arrays)?;
-    let times = stopwatch.times(loaded, Effort::Careful)?;
+    let times = stopwatch.times(loaded, TimingPrecision::Careful)?;
     let last = stopwatch.sets.last().expect("there is a set");
     last.read_back(device, &loaded.plan, arrays).map(|()| times)
 }
@@ -172,11 +172,11 @@ impl<'b> Stopwatch<'b> {
     }
 
     /// The median time of one run from cold caches, in seconds.
-    pub fn time(&mut self, loaded: &Loaded, effort: Effort) -> Result<f64> {
-        self.times(loaded, effort).map(|times| times.median)
+    pub fn time(&mut self, loaded: &Loaded, precision: TimingPrecision) -> Result<f64> {
+        self.times(loaded, precision).map(|times| times.median)
     }
 
-    fn times(&mut self, loaded: &Loaded, effort: Effort) -> Result<Times> {
+    fn times(&mut self, loaded: &Loaded, precision: TimingPrecision) -> Result<Times> {
         let (device, count) = (self.device, self.sets.len());
         let sets = self
             .sets
@@ -188,7 +188,7 @@ impl<'b> Stopwatch<'b> {
         // as a previous run leaves them, and not as the flush does.
         let untimed = usize::from(count > 1);
 
-        let times = sampled(device, effort, || {
+        let times = sampled(device, precision, || {
             if let Some(original) = &self.original {
                 sets.iter_mut().try_for_each(|set| set.restore(original))?;
             }
@@ -244,12 +244,12 @@ impl<'b> ColdTimer<'b> {
 /// enqueues the work once, and returns marks (timestamps) for its start and end.
 fn sampled(
     device: &Device,
-    effort: Effort,
+    precision: TimingPrecision,
     mut sample: impl FnMut() -> Result<(Box<dyn Mark>, Box<dyn Mark>)>,
 ) -> Result<Times> {
-    let (warm_up, samples) = match effort {
-        Effort::Quick => (Duration::ZERO, 5),
-        Effort::Careful => (device.warm_up(), 31),
+    let (warm_up, samples) = match precision {
+        TimingPrecision::Quick => (Duration::ZERO, 5),
+        TimingPrecision::Careful => (device.warm_up(), 31),
     };
     let started = Instant::now();
     while started.elapsed() < warm_up {

@@ -87,7 +87,7 @@ pub const EXP_32: [f64; 5] = [
     0.0013946474064141512,
 ];
 
-/// The same with one more term, for sums that cancel. Error 2^-32.0.
+/// As `EXP_32` with one more term, for sums that cancel. Error 2^-32.0.
 pub const EXPM1_32: [f64; 6] = [
     0.5,
     0.1666666716337204,
@@ -389,7 +389,7 @@ pub const TWO_OVER_PI_WORDS: [u64; 21] = [
     0xd0856033046fc7b,
 ];
 
-/// The same in base 2^30.
+/// The digits of 2/π in base 2^30.
 pub const TWO_OVER_PI_WORDS_32: [u64; 8] = [
     0x00000000, 0x28be60db, 0x24e44152, 0x27f09d5f, 0x11f534dd, 0x3036d8a5, 0x1993c439, 0x0107f945,
 ];

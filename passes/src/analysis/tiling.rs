@@ -72,7 +72,7 @@ impl Tiling {
     }
 
     /// Whether the schedule attributes of an apply allow a warp tile.
-    pub(crate) fn may_share(apply: Apply) -> Result<bool> {
+    pub(crate) fn allows_warp_tile(apply: Apply) -> Result<bool> {
         let (stated, schedule) = (Self::of(apply)?, apply.schedule());
         let is_open = !schedule.has(SHARE) && !schedule.has(TILE) && !apply.is_unrolled();
         let has_warps = apply

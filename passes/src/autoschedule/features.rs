@@ -137,7 +137,7 @@ impl StepCost {
                 let window = Window::of(flow, roots, march, warp_tile);
                 let handed = [&window.carried[..], &window.fixed].concat();
                 let before = sum(&Window::of(flow, &handed, None, None));
-                let work = sum(&window) + before.for_share(1.0 / steps);
+                let work = sum(&window) + before.at_frequency(1.0 / steps);
                 (window, work)
             }
         };

@@ -239,7 +239,7 @@ fn complete_apply<'a>(
 /// The cost model's best tiling among those that respect the keys which the apply already has.
 fn best_tiling(apply: Apply, features: &KernelFeatures) -> Result<Estimate> {
     let stated = Tiling::of(apply)?;
-    let may_share = Tiling::may_share(apply)?;
+    let allows_warp_tile = Tiling::allows_warp_tile(apply)?;
     let obey = |mut tiling: Tiling| {
         if apply.schedule().has(MARCH) {
             tiling.march = stated.march;
@@ -250,7 +250,7 @@ fn best_tiling(apply: Apply, features: &KernelFeatures) -> Result<Estimate> {
         if apply.schedule().has(PREFETCH) {
             tiling.prefetch = stated.prefetch;
         }
-        tiling.is_shared = may_share && (tiling.is_shared || stated.is_shared);
+        tiling.is_shared = allows_warp_tile && (tiling.is_shared || stated.is_shared);
         tiling
     };
     let choices = tilings(features, Breadth::Some).into_iter();

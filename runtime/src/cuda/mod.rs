@@ -82,12 +82,12 @@ impl Cuda {
 
     /// The architecture of the first GPU, if there is one. This creates no context, which would
     /// take longer than compiling.
-    pub fn arch_at_hand() -> Option<GpuArch> {
+    pub fn first_card_arch() -> Option<GpuArch> {
         card::numbered(0).and_then(card::arch).ok()
     }
 
     /// The specifications of the first GPU, if there is one.
-    pub fn datasheet_at_hand() -> Option<Datasheet> {
+    pub fn first_card_datasheet() -> Option<Datasheet> {
         static FIRST: LazyLock<Option<Datasheet>> =
             LazyLock::new(|| card::datasheet(card::numbered(0).ok()?));
         *FIRST

@@ -84,7 +84,7 @@ impl CpuArch {
     }
 
     /// The newest level that the host's processor supports.
-    pub fn at_hand() -> Self {
+    pub fn of_host() -> Self {
         *Self::runnable().last().expect("it runs the oldest")
     }
 }

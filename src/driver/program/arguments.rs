@@ -10,7 +10,7 @@ use super::Program;
 use crate::io::{
     case::{
         Case, Window,
-        inputs::{Gaps, Inputs},
+        inputs::{Inputs, MissingValues},
         random, window,
     },
     netcdf,
@@ -25,7 +25,7 @@ impl Program {
     }
 
     /// Like [`Self::case`], but also returns the missing values found in each argument.
-    pub(crate) fn case_with_gaps(&self) -> Result<(Case, Vec<Gaps>)> {
+    pub(crate) fn case_with_gaps(&self) -> Result<(Case, Vec<MissingValues>)> {
         require_host_memory(self.case_bytes())?;
         let (arrays, gaps) = self.inputs(&window::all(&self.signature))?;
         let case = Case {
@@ -41,7 +41,7 @@ impl Program {
 
     /// Reads one window of each argument, and counts the missing values in it. The rest of a file
     /// is never in memory as a whole, so a rank can read its subdomain of a large input.
-    pub(crate) fn inputs(&self, windows: &[Window]) -> Result<(Vec<Array>, Vec<Gaps>)> {
+    pub(crate) fn inputs(&self, windows: &[Window]) -> Result<(Vec<Array>, Vec<MissingValues>)> {
         let parameters = &self.signature.parameters;
         let Some(path) = &self.origin.inputs else {
             let mut arrays = self.random_inputs(windows)?;
@@ -50,7 +50,7 @@ impl Program {
                     arrays[number] = self.blank(parameter, &windows[number])?;
                 }
             }
-            return Ok((arrays, vec![Gaps::default(); windows.len()]));
+            return Ok((arrays, vec![MissingValues::default(); windows.len()]));
         };
         let mut inputs = Inputs::open(path, &self.origin.binding)?;
         let may_round = self.origin.precision.is_some();
@@ -61,7 +61,7 @@ impl Program {
             may_round,
         )? {
             Some(found) => Ok(found),
-            None => Ok((self.blank(parameter, window)?, Gaps::default())),
+            None => Ok((self.blank(parameter, window)?, MissingValues::default())),
         };
         parameters
             .iter()
@@ -119,7 +119,7 @@ impl Program {
     }
 
     /// A warning for each parameter that has missing values.
-    pub(crate) fn gap_warnings(&self, gaps: &[Gaps]) -> Result<Vec<String>> {
+    pub(crate) fn gap_warnings(&self, gaps: &[MissingValues]) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         if gaps.iter().any(|each| each.count > 0)
             && let Some(reader) = self.origin.netcdf()?

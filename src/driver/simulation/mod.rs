@@ -39,7 +39,7 @@ use self::{
 use super::request::Settings;
 use crate::{
     Program,
-    io::case::{inputs::Gaps, window, window::Window},
+    io::case::{inputs::MissingValues, window, window::Window},
 };
 
 /// A program that is ready to make steps on this rank's subdomain.
@@ -148,11 +148,11 @@ impl<'p> Simulation<'p> {
 
     /// Reads this rank's subdomain of the inputs. Also returns each parameter's missing values,
     /// totalled over all ranks.
-    pub fn inputs(&self) -> Result<(Vec<Array>, Vec<Gaps>)> {
+    pub fn inputs(&self) -> Result<(Vec<Array>, Vec<MissingValues>)> {
         let (world, parameters) = (self.grid.world, &self.signature().parameters);
         let windows = (0..parameters.len()).map(|number| self.window(world.rank, number));
         let (arrays, gaps) = self.step.program.inputs(&windows.collect_vec())?;
-        let total = |(own, parameter): (Gaps, &Parameter)| {
+        let total = |(own, parameter): (MissingValues, &Parameter)| {
             let ranks = world
                 .all_gather(&[own.count, own.first])?
                 .into_iter()
@@ -167,11 +167,11 @@ impl<'p> Simulation<'p> {
             };
             let per_rank = ranks
                 .filter(|(rank, _)| is_distinct(*rank))
-                .map(|(_, words)| Gaps {
+                .map(|(_, words)| MissingValues {
                     count: words[0],
                     first: words[1],
                 });
-            Ok(per_rank.fold(Gaps::default(), Gaps::merged))
+            Ok(per_rank.fold(MissingValues::default(), MissingValues::merged))
         };
         Ok((
             arrays,

@@ -8,7 +8,7 @@
 //! infinity, or a field with no finite value left in the domain.
 
 use halocline_core::{
-    array::{Array, SHARE_BYTES},
+    array::{Array, PARALLEL_CHUNK_BYTES},
     diagnostic::{Diagnostic, Result},
     element::Scalar,
 };
@@ -87,7 +87,7 @@ impl<'s> Watch<'s> {
 
     /// The most steps that may be made before the next inspection. The interval doubles, so that
     /// inspections cost a long run almost nothing, and at most half of a failed run is wasted.
-    pub fn patience(&self) -> u64 {
+    pub fn steps_until_check(&self) -> u64 {
         match self.is_spreading && self.done < SETTLING_STEPS {
             true => 1,
             false => self.done.max(MIN_INTERVAL),
@@ -250,7 +250,7 @@ impl ValueCounts {
 
     fn of_floats<T: Copy + Into<f64> + Sync>(values: &[T]) -> Self {
         let count = |class: fn(f64) -> bool| {
-            let chunks = values.par_chunks(SHARE_BYTES / size_of::<T>());
+            let chunks = values.par_chunks(PARALLEL_CHUNK_BYTES / size_of::<T>());
             chunks
                 .map(|chunk| chunk.iter().filter(|&&value| class(value.into())).count() as u64)
                 .sum::<u64>()

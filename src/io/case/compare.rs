@@ -1,7 +1,7 @@
 //! Compares a run's results with the interpreter's.
 
 use halocline_core::{
-    array::{Array, SHARE_BYTES},
+    array::{Array, PARALLEL_CHUNK_BYTES},
     diagnostic::{Diagnostic, Result},
     element::Scalar,
     signature::{Parameter, Signature},
@@ -61,7 +61,8 @@ pub fn element(array: &Array, position: usize) -> Number {
 /// (`f32`) or 1e-12 (`f64`) of the largest finite expected magnitude. Otherwise their bits must
 /// match, except that all NaNs are equal.
 pub fn mismatches(found: &Array, expected: &Array, fast_math: bool) -> Vec<usize> {
-    let [ours, theirs] = [found, expected].map(|array| array.bytes().par_chunks(SHARE_BYTES));
+    let [ours, theirs] =
+        [found, expected].map(|array| array.bytes().par_chunks(PARALLEL_CHUNK_BYTES));
     if ours.zip_eq(theirs).all(|(ours, theirs)| ours == theirs) {
         return Vec::new();
     }

@@ -32,7 +32,7 @@ pub struct Extent {
 /// The missing values (fill values, or values outside the valid range) found in a window of a
 /// field.
 #[derive(Clone, Copy, Default)]
-pub struct Gaps {
+pub struct MissingValues {
     pub count: usize,
     /// The linear index of the first missing value in the whole field, in the file's dimension
     /// order.
@@ -72,8 +72,8 @@ impl<'p> Inputs<'p> {
         window: &Window,
         may_be_absent: bool,
         may_round: bool,
-    ) -> Result<Option<(Array, Gaps)>> {
-        let whole = |array| (array, Gaps::default());
+    ) -> Result<Option<(Array, MissingValues)>> {
+        let whole = |array| (array, MissingValues::default());
         let found = match (&mut *self, &parameter.field) {
             (Self::Folder(folder), None) => Some(whole(folder.scalar(parameter)?)),
             (Self::Netcdf(reader), None) => Some(whole(reader.scalar(parameter)?)),
@@ -88,7 +88,7 @@ impl<'p> Inputs<'p> {
     }
 }
 
-impl Gaps {
+impl MissingValues {
     /// Combines the missing values of two disjoint windows of one field.
     pub fn merged(self, other: Self) -> Self {
         let firsts = [self, other].into_iter().filter(|each| each.count > 0);

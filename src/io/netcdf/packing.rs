@@ -3,7 +3,7 @@
 
 use bytemuck::Pod;
 use halocline_core::{
-    array::{Array, SHARE_BYTES},
+    array::{Array, PARALLEL_CHUNK_BYTES},
     diagnostic,
     element::Scalar,
 };
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::schema::{Type, Variable};
 use crate::io::case::{
     encoding::{Encoding, NumberKind},
-    inputs::Gaps,
+    inputs::MissingValues,
     number::Number,
 };
 
@@ -178,10 +178,14 @@ impl Packing {
 
     /// Decodes and unpacks all of `raw` into an array of type `element`, with NaN for missing
     /// values. Also returns their count and the position of the first.
-    pub fn unpack(&self, raw: Array, element: Scalar) -> diagnostic::Result<(Array, Gaps)> {
+    pub fn unpack(
+        &self,
+        raw: Array,
+        element: Scalar,
+    ) -> diagnostic::Result<(Array, MissingValues)> {
         let is_plain = self.fills.is_empty() && self.valid == [EVERYTHING; 2] && !self.is_packed();
         if is_plain && self.encoding.is_verbatim(element) {
-            return Ok((raw, Gaps::default()));
+            return Ok((raw, MissingValues::default()));
         }
         let stored = raw.bytes().par_chunks(self.encoding.bytes);
         let mut values = Array::zeros(element, &[stored.len()])?;
@@ -206,7 +210,7 @@ impl Packing {
         let first = (count > 0).then(|| stored.position_first(|raw| self.value(raw).is_none()));
         Ok((
             values,
-            Gaps {
+            MissingValues {
                 count,
                 first: first.flatten().unwrap_or(0),
             },
@@ -242,7 +246,7 @@ impl Packing {
             gaps
         };
         let (chunk, targets) = (
-            SHARE_BYTES / size_of::<T>(),
+            PARALLEL_CHUNK_BYTES / size_of::<T>(),
             bytemuck::cast_slice_mut(values.bytes_mut()),
         );
         raw.elements()

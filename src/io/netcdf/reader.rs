@@ -22,7 +22,7 @@ use super::{
 use crate::io::case::{
     binding::{Binding, Role},
     encoding::NumberKind,
-    inputs::{Extent, Gaps},
+    inputs::{Extent, MissingValues},
     number::Number,
     scalars,
     staggering::GridDimension,
@@ -196,7 +196,7 @@ impl Reader {
         parameter: &Parameter,
         window: &Window,
         may_round: bool,
-    ) -> Result<Option<(Array, Gaps)>> {
+    ) -> Result<Option<(Array, MissingValues)>> {
         let Some(source) = self.source(parameter)? else {
             return Ok(None);
         };
@@ -219,7 +219,7 @@ impl Reader {
         let mut array = Array::zeros(element, &window::sizes(window))?;
         let (all, mut gaps) = (
             Packed::new(&window::whole(&source.shape), &order),
-            Gaps::default(),
+            MissingValues::default(),
         );
         if window::count(window) == 0 {
             return Ok(Some((array, gaps)));
@@ -239,9 +239,9 @@ impl Reader {
                 let value = packing.value(&raw.bytes()[n * width..]);
                 return Err(self.unfit(&source, &from.index(n), value, element));
             }
-            let (values, Gaps { count, first }) = packing.unpack(raw, element)?;
+            let (values, MissingValues { count, first }) = packing.unpack(raw, element)?;
             let first = all.position(from.index(first).into_iter());
-            gaps = gaps.merged(Gaps { count, first });
+            gaps = gaps.merged(MissingValues { count, first });
             let target = (array.bytes_mut(), &Packed::fortran(window));
             window::copy((values.bytes(), &from), target, &piece, element.bytes());
         }

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::reader::{Reader, Source};
-use crate::io::case::{Origin, inputs::Gaps, window, window::Packed};
+use crate::io::case::{Origin, inputs::MissingValues, window, window::Packed};
 
 impl Reader {
     /// Lines for standard error: whether the run is a restart, which dimensions and record each
@@ -65,7 +65,11 @@ impl Reader {
     }
 
     /// A warning of a field's missing values, if it has any.
-    pub fn gap_warning(&self, parameter: &Parameter, gaps: Gaps) -> Result<Option<String>> {
+    pub fn gap_warning(
+        &self,
+        parameter: &Parameter,
+        gaps: MissingValues,
+    ) -> Result<Option<String>> {
         Ok(self.source(parameter)?.filter(|_| gaps.count > 0).map(|source| {
             let whole = window::whole(&source.shape);
             let first = Packed::new(&whole, &source.mapping.order()).index(gaps.first);

@@ -73,7 +73,7 @@ pub struct Campaign {
     /// Whether programs are compiled in fast mode, and so checked within an error bound.
     pub fast_math: bool,
     /// How long a trial may take before it counts as a hang.
-    pub patience: Duration,
+    pub time_limit: Duration,
     pub max_findings: u64,
     pub folder: PathBuf,
 }

@@ -49,7 +49,7 @@ pub type Verdict<T> = Result<std::result::Result<T, Fault>>;
 /// A handle to a worker process, which is started on demand and restarted after it dies.
 pub struct Worker {
     process: Option<Process>,
-    patience: Duration,
+    time_limit: Duration,
     device: Option<String>,
 }
 
@@ -94,7 +94,7 @@ impl Worker {
     pub fn new(campaign: &Campaign) -> Self {
         Self {
             process: None,
-            patience: campaign.patience,
+            time_limit: campaign.time_limit,
             device: campaign.device.clone(),
         }
     }
@@ -138,7 +138,7 @@ impl Worker {
             .stdin
             .as_mut()
             .map(|input| input.write_all(line.as_bytes()));
-        match process.replies.recv_timeout(self.patience) {
+        match process.replies.recv_timeout(self.time_limit) {
             Ok(reply) => {
                 self.process = Some(process);
                 serde_json::from_str(&reply).map_err(broken)
@@ -146,7 +146,7 @@ impl Worker {
             Err(RecvTimeoutError::Disconnected) => Ok(Err(Symptom::Crash.with(process.end()))),
             Err(RecvTimeoutError::Timeout) => {
                 process.end();
-                let seconds = self.patience.as_secs();
+                let seconds = self.time_limit.as_secs();
                 Ok(Err(
                     Symptom::Hang.with(format!("no answer after {seconds} s"))
                 ))

@@ -6,7 +6,7 @@
 use std::{array, ops::Range};
 
 use halocline_core::{
-    array::{Array, SHARE_BYTES},
+    array::{Array, PARALLEL_CHUNK_BYTES},
     element::Scalar,
     geometry::{Axes, Bounds, Point},
     signature::FieldParameter,
@@ -97,7 +97,7 @@ impl Sample {
         let wrapped = |axis: usize, at: i64| (at - self.first[axis]).rem_euclid(self.size[axis]);
         let (row_bytes, period) = (ni as usize * width, self.size[0] as usize * width);
         let rows = array.bytes_mut().par_chunks_mut(row_bytes).enumerate();
-        let rows = rows.with_min_len(SHARE_BYTES.div_ceil(row_bytes));
+        let rows = rows.with_min_len(PARALLEL_CHUNK_BYTES.div_ceil(row_bytes));
         rows.for_each(|(number, row)| {
             let number = number as i64;
             let (j, k) = (

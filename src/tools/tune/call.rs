@@ -36,7 +36,7 @@ pub struct Tuning {
 }
 
 impl Stencil {
-    /// Searches for the fastest schedule for a call with these arguments, for about `patience`. It
+    /// Searches for the fastest schedule for a call with these arguments, for about `time_limit`. It
     /// runs on copies of the arrays, and checks the winner against the interpreter. Later calls
     /// with the same domain and memory order use the schedule, in any process.
     ///
@@ -47,7 +47,7 @@ impl Stencil {
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
-        patience: Duration,
+        time_limit: Duration,
     ) -> embed::Result<Tuning> {
         if self.compiler().options.pipeline.is_some() {
             return Err(Fault::Program.of()(Diagnostic::new(
@@ -81,7 +81,7 @@ impl Stencil {
         let arrays = unsafe { binding.snapshot(ready.site.memory(), &signature) };
         let arrays = arrays.map_err(Fault::Device.of())?;
         let tuning =
-            on_deep_stack(|| self.search(place, &block, &specialisation, &arrays, patience));
+            on_deep_stack(|| self.search(place, &block, &specialisation, &arrays, time_limit));
         self.forget_variants();
         tuning.map_err(Fault::Device.of())
     }
@@ -92,17 +92,17 @@ impl Stencil {
         block: &Compiler,
         specialisation: &Specialisation,
         arrays: &[Array],
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Tuning> {
         let (compiler, device) = (self.compiler(), place.open_own()?);
         let settings = &specialisation.request.settings;
         let read = || block.program(specialisation, Some(&specialisation.request));
         let tuner = Tuner {
             read: &read,
-            settings: settings,
+            settings,
             steps: None,
-            breadth: DEFAULT_TILINGS,
-            patience,
+            max_tilings: DEFAULT_TILINGS,
+            time_limit,
             is_for_fit: false,
         };
         let mut tuned = tuner.run_on(&*device, arrays)?;

@@ -23,7 +23,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use serde::Serialize;
 
 use self::survey::{Survey, TunableKernel};
-use super::bench::{Effort, Stopwatch};
+use super::bench::{Stopwatch, TimingPrecision};
 use crate::{
     Program,
     driver::{request::Settings, schedule::Schedule, simulation::TimeStep},
@@ -58,9 +58,9 @@ pub(crate) struct Tuner<'t> {
     /// run.
     pub steps: Option<u64>,
     /// The most tilings to try for one kernel.
-    pub breadth: usize,
+    pub max_tilings: usize,
     /// The time limit of the search: no new trials begin after it.
-    pub patience: Duration,
+    pub time_limit: Duration,
     /// Whether the trials are data for fitting the cost model. If so, they record their workloads,
     /// and keep the default thread block sizes, which the model does not cover.
     pub is_for_fit: bool,
@@ -110,7 +110,8 @@ impl Tuner<'_> {
         let survey = self.survey(device.machine(), &self.settings.schedule, None)?;
         let (plan, _) = self.plan(device, &self.settings.schedule)?;
         let mut stopwatch = Stopwatch::new(device, &plan, arrays)?;
-        let microseconds = 1e6 * stopwatch.time(&Loaded::new(device, plan)?, Effort::Careful)?;
+        let microseconds =
+            1e6 * stopwatch.time(&Loaded::new(device, plan)?, TimingPrecision::Careful)?;
         let pool = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} schedules, {msg}");
         let mut search = Search {
@@ -130,7 +131,7 @@ impl Tuner<'_> {
                 trials: Vec::new(),
             },
         };
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.time_limit;
         let kernels = search.choose_fusion(survey, deadline)?;
         for (done, kernel) in kernels.iter().enumerate() {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -203,14 +204,14 @@ impl Search<'_> {
         Ok(others.into_iter().find(has_won).unwrap_or(own).kernels)
     }
 
-    fn choose_shape(&mut self, kernel: &TunableKernel, patience: Duration) -> Result<()> {
+    fn choose_shape(&mut self, kernel: &TunableKernel, time_limit: Duration) -> Result<()> {
         let (start, base) = (Instant::now(), self.found.best.schedule.clone());
-        let threads = kernel.trials.threads.iter().take(self.tuner.breadth);
+        let threads = kernel.trials.threads.iter().take(self.tuner.max_tilings);
         let schedules = threads.map(|pins| kernel.reshaped(&base, pins)).collect();
         if self.tuner.is_for_fit {
-            return self.round(schedules, start + patience).map(drop);
+            return self.round(schedules, start + time_limit).map(drop);
         }
-        let timed = self.round(schedules, start + patience * 2 / 3)?;
+        let timed = self.round(schedules, start + time_limit * 2 / 3)?;
         let shortlist = timed
             .iter()
             .take(SHORTLIST)
@@ -219,7 +220,8 @@ impl Search<'_> {
             let pins: Pins = thread.clone().into_iter().chain(block.clone()).collect();
             kernel.reshaped(&base, &pins)
         });
-        self.round(schedules.collect(), start + patience).map(drop)
+        self.round(schedules.collect(), start + time_limit)
+            .map(drop)
     }
 
     /// Times `schedules`, and updates the best trial if one of them beats it. Returns the trials
@@ -229,7 +231,7 @@ impl Search<'_> {
         let mut timed = Vec::new();
         for batch in schedules.chunks(2 * self.pool.current_num_threads()) {
             if Instant::now() < deadline {
-                timed.extend(self.time(batch, Effort::Quick)?);
+                timed.extend(self.time(batch, TimingPrecision::Quick)?);
             }
             self.progress.inc(batch.len() as u64);
         }
@@ -239,7 +241,7 @@ impl Search<'_> {
         let may_win = |trial: &&Trial| trial.microseconds < self.found.best.microseconds;
         let finalists = timed.iter().take(FINALISTS).filter(may_win);
         let finalists = finalists.map(|trial| trial.schedule.clone()).collect_vec();
-        for trial in self.time(&finalists, Effort::Careful)? {
+        for trial in self.time(&finalists, TimingPrecision::Careful)? {
             if trial.microseconds < self.found.best.microseconds * (1.0 - MARGIN) {
                 self.found.best = trial;
             }
@@ -252,7 +254,7 @@ impl Search<'_> {
 
     /// Compiles `schedules` in parallel, then times them one by one. Any that fails to compile is
     /// skipped.
-    fn time(&mut self, schedules: &[Schedule], effort: Effort) -> Result<Vec<Trial>> {
+    fn time(&mut self, schedules: &[Schedule], precision: TimingPrecision) -> Result<Vec<Trial>> {
         let (tuner, device) = (self.tuner, self.device);
         let compile = |schedule| {
             let (plan, workload) = tuner.plan(device, schedule).ok()?;
@@ -265,7 +267,7 @@ impl Search<'_> {
                 schedule: Schedule::clone(schedule),
                 workload,
                 registers: device.register_demands(&loaded.kernels),
-                microseconds: 1e6 * self.stopwatch.time(&loaded, effort)?,
+                microseconds: 1e6 * self.stopwatch.time(&loaded, precision)?,
             })
         });
         trials.collect()

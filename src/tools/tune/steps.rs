@@ -24,12 +24,12 @@ impl Tuner<'_> {
     pub(super) fn run_steps(&self, device: &Device, program: &Program) -> Result<Tuned> {
         let step = TimeStep::of(program, self.steps)?;
         let planned = step.planned_steps(device.machine(), self.settings)?;
-        let tune = |steps: u64, patience| {
+        let tune = |steps: u64, time_limit| {
             let (mut settings, block) = (self.settings.clone(), step.block_program(steps)?);
             settings.schedule.temporal_blocking = Some(steps);
             let tuner = Tuner {
                 settings: &settings,
-                patience,
+                time_limit,
                 ..*self
             };
             // Use random inputs: a time block has wider halos and second buffers, which no input
@@ -64,7 +64,7 @@ impl Tuner<'_> {
         let finalists = finalists.filter_map(|trial| trial.schedule.temporal_blocking);
         let (finalists, mut best) = (finalists.collect_vec(), trials[0].clone());
         for &steps in &finalists {
-            let tuned = tune(steps, self.patience / finalists.len() as u32)?;
+            let tuned = tune(steps, self.time_limit / finalists.len() as u32)?;
             trials.extend(tuned.trials);
             if tuned.best.microseconds < best.microseconds {
                 best = tuned.best;

@@ -135,7 +135,7 @@ impl Work {
     /// The average work for each point if only the fraction `share` of the points do this work. The
     /// static counts, `code` and `loops`, are not scaled.
     #[must_use]
-    pub fn for_share(self, share: f64) -> Self {
+    pub fn at_frequency(self, share: f64) -> Self {
         Self {
             code: self.code,
             loops: self.loops,
@@ -215,7 +215,7 @@ impl<'a> BlockFrequencies<'a> {
 
     /// The work of `op` weighted by its frequency, excluding the operations in its regions.
     pub fn work(&self, op: Op<'a>) -> Work {
-        Work::of_op(op).for_share(self.of_op(op))
+        Work::of_op(op).at_frequency(self.of_op(op))
     }
 
     /// The innermost block around `op` that is restricted by position: a branch on the coordinates,

@@ -80,7 +80,7 @@ impl Draft {
                     let node = &draft.flow.nodes[each.node];
                     match node.kind == NodeKind::Load && scope.frequency >= BlockFrequencies::MOST {
                         true => uses.push(each),
-                        false => work = work + node.work.for_share(scope.frequency),
+                        false => work = work + node.work.at_frequency(scope.frequency),
                     }
                 }
             }

@@ -171,10 +171,11 @@ impl<'g, 'a> CostModel<'g, 'a> {
                 .map(|each| each.offset)
         };
         let mut all = tilings(&features, breadth);
-        let may_share = kernel.root_ids().all(|root| {
-            Apply::of(*stages[root].stage).is_some_and(|apply| Tiling::may_share(apply) == Ok(true))
+        let allows_warp_tile = kernel.root_ids().all(|root| {
+            Apply::of(*stages[root].stage)
+                .is_some_and(|apply| Tiling::allows_warp_tile(apply) == Ok(true))
         });
-        all.retain(|tiling| may_share || !tiling.is_shared);
+        all.retain(|tiling| allows_warp_tile || !tiling.is_shared);
         let mut excess = is_unwieldy.then_some(Obstacle::Shapes);
         if code - own > self.budget {
             let has_warp_tile =
