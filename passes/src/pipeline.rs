@@ -4,7 +4,10 @@ use halocline_core::{
     diagnostic::Result,
     target::{Hardware, Machine},
 };
-use halocline_dialects::ir::{Module, Op};
+use halocline_dialects::ir::{
+    Module, Op,
+    ops::{builtin, gpu, llvm, spirv},
+};
 
 use crate::{
     analysis,
@@ -345,9 +348,9 @@ impl Level {
         let holds = |test: fn(&Op) -> bool| ops.iter().any(test);
         if module.functions().into_iter().any(lower::loops::is_stencil) {
             Self::Stencil
-        } else if holds(|op| op.is("llvm.func") || op.is("spirv.module")) {
+        } else if holds(|op| op.is(llvm::FUNC) || op.is(spirv::MODULE)) {
             Self::Llvm
-        } else if holds(|op| op.is("gpu.module") || op.is("builtin.module")) {
+        } else if holds(|op| op.is(gpu::MODULE) || op.is(builtin::MODULE)) {
             Self::Kernels
         } else {
             Self::Loops

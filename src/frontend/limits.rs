@@ -3,7 +3,7 @@
 
 use halocline_core::{diagnostic::Result, geometry::MAX_EXTENT};
 use halocline_dialects::{
-    ir::{Block, Module, Op},
+    ir::{Block, Module, Op, ops::func},
     stencil::DOMAIN_ATTRIBUTE,
 };
 
@@ -19,7 +19,7 @@ pub fn check(module: &Module) -> Result<()> {
 
 fn check_domain(op: Op) -> Result<()> {
     let fits = |size: &i64| (1..=MAX_EXTENT).contains(size);
-    let stated = op.is("func.func").then(|| op.attribute(DOMAIN_ATTRIBUTE));
+    let stated = op.is(func::FUNC).then(|| op.attribute(DOMAIN_ATTRIBUTE));
     match stated.flatten().map(|sizes| sizes.as_integers()) {
         None => Ok(()),
         Some(Some(sizes)) if sizes.len() == 3 && sizes.iter().all(fits) => Ok(()),

@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Attribute, Op},
+    ir::{
+        Attribute, Op,
+        ops::{arith, math},
+    },
     stencil::Routine,
 };
 
@@ -46,10 +49,10 @@ pub fn lane_fn(op: Op, at: &[usize]) -> Option<LaneFn> {
     if let Some(routine) = Routine::of(op) {
         return Some(routine_lane_fn(routine, from, at));
     }
-    let (_, name) = op.name().split_once('.')?;
+    let name = op.name();
     let predicate = op.integer("predicate").unwrap_or(0);
     match from {
-        _ if name == "bitcast" => integer("trunci", predicate, from, to, at),
+        _ if name == arith::BITCAST => integer(arith::TRUNCI, predicate, from, to, at),
         Scalar::F32 => single(name, predicate, to, at),
         Scalar::F64 => double(name, predicate, to, at),
         _ => integer(name, predicate, from, to, at),
@@ -117,35 +120,37 @@ macro_rules! floats {
                 _ => x,
             };
             Some(match name {
-                "addf" => lane_fn!(at, |a: F, b: F| a + b),
-                "subf" => lane_fn!(at, |a: F, b: F| a - b),
-                "mulf" => lane_fn!(at, |a: F, b: F| a * b),
-                "divf" => lane_fn!(at, |a: F, b: F| a / b),
-                "negf" => lane_fn!(at, |a: F| -a),
-                "minimumf" => lane_fn!(at, |a: F, b: F| nan_wins(a, b, lesser(a, b))),
-                "maximumf" => lane_fn!(at, |a: F, b: F| nan_wins(a, b, larger(a, b))),
-                "minnumf" => lane_fn!(at, |a: F, b: F| nan_loses(a, b, lesser(a, b))),
-                "maxnumf" => lane_fn!(at, |a: F, b: F| nan_loses(a, b, larger(a, b))),
-                "cmpf" => lane_fn!(at, |a: F, b: F| (a < b) & less
+                arith::ADDF => lane_fn!(at, |a: F, b: F| a + b),
+                arith::SUBF => lane_fn!(at, |a: F, b: F| a - b),
+                arith::MULF => lane_fn!(at, |a: F, b: F| a * b),
+                arith::DIVF => lane_fn!(at, |a: F, b: F| a / b),
+                arith::NEGF => lane_fn!(at, |a: F| -a),
+                arith::MINIMUMF => lane_fn!(at, |a: F, b: F| nan_wins(a, b, lesser(a, b))),
+                arith::MAXIMUMF => lane_fn!(at, |a: F, b: F| nan_wins(a, b, larger(a, b))),
+                arith::MINNUMF => lane_fn!(at, |a: F, b: F| nan_loses(a, b, lesser(a, b))),
+                arith::MAXNUMF => lane_fn!(at, |a: F, b: F| nan_loses(a, b, larger(a, b))),
+                arith::CMPF => lane_fn!(at, |a: F, b: F| (a < b) & less
                     | (a == b) & equal
                     | (a > b) & greater
                     | (a.is_nan() | b.is_nan()) & unordered),
-                "absf" => lane_fn!(at, |a: F| a.abs()),
-                "sqrt" => lane_fn!(at, |a: F| a.sqrt()),
-                "floor" => lane_fn!(at, |a: F| a.floor()),
-                "ceil" => lane_fn!(at, |a: F| a.ceil()),
-                "trunc" => lane_fn!(at, |a: F| a.trunc()),
-                "round" => lane_fn!(at, |a: F| a.round()),
-                "roundeven" => lane_fn!(at, |a: F| a.round_ties_even()),
-                "copysign" => lane_fn!(at, |a: F, b: F| a.copysign(b)),
-                "fma" => lane_fn!(at, |a: F, b: F, c: F| a.mul_add(b, c)),
-                "isnan" => lane_fn!(at, |a: F| a.is_nan()),
-                "isinf" => lane_fn!(at, |a: F| a.is_infinite()),
-                "isfinite" => lane_fn!(at, |a: F| a.is_finite()),
-                "extf" => lane_fn!(at, |a: F| a as f64),
-                "truncf" => lane_fn!(at, |a: F| a as f32),
-                "fptosi" => lane_fn!(at, |a: F| (a as i64).clamp(!to.max(), to.max())),
-                "fptoui" => lane_fn!(at, |a: F| to.wrap((a as u64).min(to.unsigned(-1)) as i64)),
+                math::ABSF => lane_fn!(at, |a: F| a.abs()),
+                math::SQRT => lane_fn!(at, |a: F| a.sqrt()),
+                math::FLOOR => lane_fn!(at, |a: F| a.floor()),
+                math::CEIL => lane_fn!(at, |a: F| a.ceil()),
+                math::TRUNC => lane_fn!(at, |a: F| a.trunc()),
+                math::ROUND => lane_fn!(at, |a: F| a.round()),
+                math::ROUNDEVEN => lane_fn!(at, |a: F| a.round_ties_even()),
+                math::COPYSIGN => lane_fn!(at, |a: F, b: F| a.copysign(b)),
+                math::FMA => lane_fn!(at, |a: F, b: F, c: F| a.mul_add(b, c)),
+                math::ISNAN => lane_fn!(at, |a: F| a.is_nan()),
+                math::ISINF => lane_fn!(at, |a: F| a.is_infinite()),
+                math::ISFINITE => lane_fn!(at, |a: F| a.is_finite()),
+                arith::EXTF => lane_fn!(at, |a: F| a as f64),
+                arith::TRUNCF => lane_fn!(at, |a: F| a as f32),
+                arith::FPTOSI => lane_fn!(at, |a: F| (a as i64).clamp(!to.max(), to.max())),
+                arith::FPTOUI => {
+                    lane_fn!(at, |a: F| to.wrap((a as u64).min(to.unsigned(-1)) as i64))
+                }
                 _ => return None,
             })
         }
@@ -175,8 +180,8 @@ impl Width {
     }
 }
 
-/// Returns the closure for the integer operation `name`, such as `addi`, with operands of type
-/// `from` and a result of type `to`. Only `cmpi` uses `predicate`.
+/// Returns the closure for the integer operation `name`, such as `arith.addi`, with operands of type
+/// `from` and a result of type `to`. Only `arith.cmpi` uses `predicate`.
 pub fn integer(
     name: &str,
     predicate: i64,
@@ -200,31 +205,31 @@ pub fn integer(
     let count = move |b: i64| unsigned(b).min(64) as u32;
     let is_inexact = |a: i64, b: i64| a.wrapping_rem(b) != 0;
     Some(match (name, to) {
-        ("addi", _) => binary!(|a, b| a.wrapping_add(b)),
-        ("subi", _) => binary!(|a, b| a.wrapping_sub(b)),
-        ("muli", _) => binary!(|a, b| a.wrapping_mul(b)),
-        ("divsi", _) => division!(|a, b| a.wrapping_div(b)),
-        ("remsi", _) => division!(|a, b| a.wrapping_rem(b)),
-        ("divui", _) => division!(|a, b| (unsigned(a) / unsigned(b)) as i64),
-        ("remui", _) => division!(|a, b| (unsigned(a) % unsigned(b)) as i64),
-        ("floordivsi", _) => {
+        (arith::ADDI, _) => binary!(|a, b| a.wrapping_add(b)),
+        (arith::SUBI, _) => binary!(|a, b| a.wrapping_sub(b)),
+        (arith::MULI, _) => binary!(|a, b| a.wrapping_mul(b)),
+        (arith::DIVSI, _) => division!(|a, b| a.wrapping_div(b)),
+        (arith::REMSI, _) => division!(|a, b| a.wrapping_rem(b)),
+        (arith::DIVUI, _) => division!(|a, b| (unsigned(a) / unsigned(b)) as i64),
+        (arith::REMUI, _) => division!(|a, b| (unsigned(a) % unsigned(b)) as i64),
+        (arith::FLOORDIVSI, _) => {
             division!(|a, b| a.wrapping_div(b) - i64::from(is_inexact(a, b) && a ^ b < 0))
         }
-        ("ceildivsi", _) => {
+        (arith::CEILDIVSI, _) => {
             division!(|a, b| a.wrapping_div(b) + i64::from(is_inexact(a, b) && a ^ b >= 0))
         }
-        ("andi", _) => binary!(|a, b| a & b),
-        ("ori", _) => binary!(|a, b| a | b),
-        ("xori", _) => binary!(|a, b| a ^ b),
-        ("shli", _) => binary!(|a, b| a.unbounded_shl(count(b))),
-        ("shrsi", _) => binary!(|a, b| a.unbounded_shr(count(b))),
-        ("shrui", _) => binary!(|a, b| unsigned(a).unbounded_shr(count(b)) as i64),
-        ("minsi", _) => binary!(|a, b| a.min(b)),
-        ("maxsi", _) => binary!(|a, b| a.max(b)),
-        ("minui", _) => binary!(|a, b| unsigned(a).min(unsigned(b)) as i64),
-        ("maxui", _) => binary!(|a, b| unsigned(a).max(unsigned(b)) as i64),
-        ("absi", _) => lane_fn!(at, |a: i64| result.wrap(a.wrapping_abs())),
-        ("cmpi", _) => {
+        (arith::ANDI, _) => binary!(|a, b| a & b),
+        (arith::ORI, _) => binary!(|a, b| a | b),
+        (arith::XORI, _) => binary!(|a, b| a ^ b),
+        (arith::SHLI, _) => binary!(|a, b| a.unbounded_shl(count(b))),
+        (arith::SHRSI, _) => binary!(|a, b| a.unbounded_shr(count(b))),
+        (arith::SHRUI, _) => binary!(|a, b| unsigned(a).unbounded_shr(count(b)) as i64),
+        (arith::MINSI, _) => binary!(|a, b| a.min(b)),
+        (arith::MAXSI, _) => binary!(|a, b| a.max(b)),
+        (arith::MINUI, _) => binary!(|a, b| unsigned(a).min(unsigned(b)) as i64),
+        (arith::MAXUI, _) => binary!(|a, b| unsigned(a).max(unsigned(b)) as i64),
+        (math::ABSI, _) => lane_fn!(at, |a: i64| result.wrap(a.wrapping_abs())),
+        (arith::CMPI, _) => {
             // MLIR numbers the predicates: 0-1 eq ne; 2-5 slt sle sgt sge; 6-9 ult ule ugt uge.
             let holds: [fn(Ordering) -> bool; 6] = [
                 Ordering::is_eq,
@@ -241,12 +246,16 @@ pub fn integer(
                 )),
             }
         }
-        ("extsi" | "trunci" | "index_cast", _) => lane_fn!(at, |a: i64| result.wrap(a)),
-        ("extui" | "index_castui", _) => lane_fn!(at, |a: i64| result.wrap(unsigned(a) as i64)),
-        ("sitofp", Scalar::F32) => lane_fn!(at, |a: i64| a as f32),
-        ("sitofp", _) => lane_fn!(at, |a: i64| a as f64),
-        ("uitofp", Scalar::F32) => lane_fn!(at, |a: i64| unsigned(a) as f32),
-        ("uitofp", _) => lane_fn!(at, |a: i64| unsigned(a) as f64),
+        (arith::EXTSI | arith::TRUNCI | arith::INDEX_CAST, _) => {
+            lane_fn!(at, |a: i64| result.wrap(a))
+        }
+        (arith::EXTUI | arith::INDEX_CASTUI, _) => {
+            lane_fn!(at, |a: i64| result.wrap(unsigned(a) as i64))
+        }
+        (arith::SITOFP, Scalar::F32) => lane_fn!(at, |a: i64| a as f32),
+        (arith::SITOFP, _) => lane_fn!(at, |a: i64| a as f64),
+        (arith::UITOFP, Scalar::F32) => lane_fn!(at, |a: i64| unsigned(a) as f32),
+        (arith::UITOFP, _) => lane_fn!(at, |a: i64| unsigned(a) as f64),
         _ => return None,
     })
 }

@@ -25,7 +25,10 @@ use halocline_core::{
     geometry::Bounds,
 };
 use halocline_dialects::{
-    ir::{Block, Module, Op, Value},
+    ir::{
+        Block, Module, Op, Value,
+        ops::{scf, stencil},
+    },
     stencil::{Apply, Boundary, Combine, Component, Stage, Store, Sweep},
 };
 use halocline_passes::analysis::{Memory, access_footprints, written};
@@ -148,11 +151,11 @@ impl<'a> Frame<'a> {
             self.stage(stage)?
         } else {
             match op.name() {
-                "stencil.cast" | "stencil.external_load" => vec![self.known(op.operand(0))?],
-                "stencil.alloc" => vec![self.allocate(op.result(0))?],
-                "stencil.load" | "stencil.buffer" => vec![self.view(op)?],
-                "stencil.external_store" => return self.external_store(op),
-                "scf.for" => self.time_loop(op)?,
+                stencil::CAST | stencil::EXTERNAL_LOAD => vec![self.known(op.operand(0))?],
+                stencil::ALLOC => vec![self.allocate(op.result(0))?],
+                stencil::LOAD | stencil::BUFFER => vec![self.view(op)?],
+                stencil::EXTERNAL_STORE => return self.external_store(op),
+                scf::FOR => self.time_loop(op)?,
                 _ => vec![self.number(op)?],
             }
         };

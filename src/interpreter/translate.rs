@@ -11,7 +11,10 @@ use halocline_core::{
     element::Scalar,
 };
 use halocline_dialects::{
-    ir::{Block, Op, Value},
+    ir::{
+        Block, Op, Value,
+        ops::{arith, scf, stencil},
+    },
     stencil::{Index, Position, Reference},
 };
 use itertools::Itertools;
@@ -65,7 +68,7 @@ impl<'a> LiveSet<'a> {
 
     /// Marks what is live in `ops`. Uses follow their definitions, so one backward walk is enough.
     fn visit(&mut self, ops: &[Op<'a>]) {
-        let writes = |op: &Op| op.is("stencil.write") || op.is("stencil.dyn_write");
+        let writes = |op: &Op| op.is(stencil::WRITE) || op.is(stencil::DYN_WRITE);
         for &op in ops.iter().rev() {
             let results = op.results().into_iter();
             let wanted = results
@@ -78,7 +81,7 @@ impl<'a> LiveSet<'a> {
             self.values.extend(op.operands());
             for block in op.blocks() {
                 let yielded = block.yielded();
-                match op.is("scf.if") {
+                match op.is(scf::IF) {
                     true => self.values.extend(wanted.iter().map(|&n| yielded[n])),
                     false => self.values.extend(yielded),
                 }
@@ -171,9 +174,9 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         for &op in ops {
             match op.name() {
                 _ if !self.live.ops.contains(&op) => {}
-                "scf.if" => self.branch(op)?,
-                "scf.for" => self.counted_loop(op)?,
-                "scf.while" => self.while_loop(op)?,
+                scf::IF => self.branch(op)?,
+                scf::FOR => self.counted_loop(op)?,
+                scf::WHILE => self.while_loop(op)?,
                 _ => match Reference::of(op) {
                     Some(reference) => self.reference(op, &reference),
                     None => {
@@ -196,15 +199,15 @@ impl<'a, 's> Translator<'_, 'a, 's> {
             return Ok(vec![target]);
         }
         Ok(match op.name() {
-            "arith.constant" => {
+            arith::CONSTANT => {
                 let lane = op.attribute("value").and_then(arithmetic::constant);
                 vec![self.fresh(lane.ok_or_else(|| unsupported(op))?)]
             }
-            "stencil.store_result" => match at[..] {
+            stencil::STORE_RESULT => match at[..] {
                 [value] => vec![value, self.fresh(true.into_lane())],
                 _ => vec![self.fresh(0); 2],
             },
-            "arith.select" => {
+            arith::SELECT => {
                 let (then, otherwise) = at[1..].split_at(at.len() / 2);
                 let pairs = then.iter().zip(otherwise);
                 let select = |(&a, &b)| self.compute(op, arithmetic::select(&[at[0], a, b]));
@@ -281,12 +284,13 @@ impl<'a, 's> Translator<'_, 'a, 's> {
         self.assign(&arguments[1..], &operands[3..]);
         let mut condition = 0;
         let before = self.nested(None, |this, _| {
-            let test = arithmetic::integer("cmpi", less, ty, Scalar::Bool, &[counter, limits[1]]);
+            let test =
+                arithmetic::integer(arith::CMPI, less, ty, Scalar::Bool, &[counter, limits[1]]);
             this.compute(op, test).map(|result| condition = result)
         })?;
         let after = self.nested(op.region(0), |this, yielded| {
             this.assign(&arguments[1..], &yielded);
-            let next = arithmetic::integer("addi", 0, ty, ty, &[counter, limits[2]]);
+            let next = arithmetic::integer(arith::ADDI, 0, ty, ty, &[counter, limits[2]]);
             let next = this.compute(op, next)?;
             this.moves(&[counter], &[next]);
             Ok(())

@@ -14,7 +14,10 @@ use melior::ir::{
     operation::{OperationLike, OperationResult},
 };
 
-use super::{Attribute, Context, Type, ffi, narrow};
+use super::{
+    Attribute, Context, Type, ffi, narrow,
+    ops::{self, Property, arith, math},
+};
 
 /// An operation.
 #[derive(Clone, Copy)]
@@ -75,6 +78,21 @@ impl<'a> Op<'a> {
     /// Whether the operation's full name is `name`.
     pub fn is(self, name: &str) -> bool {
         self.0.name().as_string_ref() == melior::StringRef::new(name)
+    }
+
+    /// The name of the operation's dialect, such as `arith`.
+    pub fn dialect(self) -> &'a str {
+        self.name().split_once('.').unwrap_or_default().0
+    }
+
+    /// Whether the operation belongs to the `arith` or the `math` dialect.
+    pub fn is_arith_or_math(self) -> bool {
+        matches!(self.dialect(), arith::DIALECT | math::DIALECT)
+    }
+
+    /// Whether the table of [`ops`] gives the operation this property.
+    pub fn has(self, property: Property) -> bool {
+        ops::properties(self.name()).contains(&property)
     }
 
     /// The operation's address, as an identifier that borrows nothing. It is unique among live
@@ -379,7 +397,7 @@ impl<'a> Value<'a> {
 
     /// The `value` attribute of the defining operation, if that is an `arith.constant`.
     pub fn constant(self) -> Option<Attribute<'a>> {
-        let producer = self.producer().filter(|op| op.is("arith.constant"))?;
+        let producer = self.producer().filter(|op| op.is(arith::CONSTANT))?;
         producer.attribute("value")
     }
 }

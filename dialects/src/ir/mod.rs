@@ -8,6 +8,7 @@ mod builder;
 pub(crate) mod ffi;
 mod handle;
 mod module;
+pub mod ops;
 mod parsable;
 mod rewrite;
 mod types;

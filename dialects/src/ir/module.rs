@@ -25,7 +25,8 @@ use melior::{
 };
 
 use super::{
-    Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, ffi, parsable::check_parsable,
+    Function, Location, Op, Pattern, Refusal, Rewriter, catch_panic, ffi, ops::stencil,
+    parsable::check_parsable,
 };
 
 /// The dialects that are loaded eagerly, because we build their operations by name. Others load
@@ -156,7 +157,7 @@ impl Module {
     /// verifies stages after the code around them, but users expect the topmost error first.
     fn earliest(&self, error: Diagnostic) -> Diagnostic {
         let line = |place: Option<Place>| place.map(|place| place.line);
-        let is_stage = |op: &Op| op.is("stencil.apply") || op.is("stencil.sweep");
+        let is_stage = |op: &Op| op.is(stencil::APPLY) || op.is(stencil::SWEEP);
         let stages = self.root().descendants().into_iter().filter(is_stage);
         let mut above = stages.filter(|stage| line(stage.location().place()) < line(error.place));
         match above.any(|stage| !stage.is_valid()) {

@@ -18,6 +18,7 @@ use melior::{
 use super::{
     Attribute, Block, Builder, Op, Type, Use, Value,
     builder::{bare, mutable},
+    ops::builtin,
 };
 
 /// Why a pattern left the IR as it was.
@@ -152,7 +153,7 @@ impl<'a> Rewriter<'a> {
     /// Moves `op` to the insertion point of `builder`.
     pub fn move_to(&self, op: Op<'a>, builder: Builder<'a>) {
         assert!(builder.block.parent().ancestor_in(op.block()) != Some(op));
-        let marker = builder.op("builtin.unrealized_conversion_cast").build();
+        let marker = builder.op(builtin::UNREALIZED_CONVERSION_CAST).build();
         self.base.move_op_before(op.0, marker.0);
         self.base.erase_op(marker.0);
     }

@@ -6,7 +6,10 @@ use std::ops::{Deref, Range};
 use halocline_core::element::Scalar;
 use itertools::Itertools;
 
-use super::{Attribute, Builder, Op, Rewriter, Type, Value};
+use super::{
+    Attribute, Builder, Op, Rewriter, Type, Value,
+    ops::{arith, func, scf, vector},
+};
 
 /// A `func.func` that has a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +25,7 @@ impl<'a> Deref for Function<'a> {
 impl<'a> Function<'a> {
     /// The view of `op`, if it is a function with a body.
     pub fn of(op: Op<'a>) -> Option<Self> {
-        (op.is("func.func") && op.region(0).is_some()).then_some(Self(op))
+        (op.is(func::FUNC) && op.region(0).is_some()).then_some(Self(op))
     }
 
     /// The functions that lie directly in a module.
@@ -89,7 +92,7 @@ impl<'a> Builder<'a> {
 
     /// An `arith.constant`.
     pub fn constant(self, value: Attribute<'a>) -> Value<'a> {
-        self.op("arith.constant")
+        self.op(arith::CONSTANT)
             .attribute("value", value)
             .value(value.ty())
     }
@@ -126,7 +129,7 @@ impl<'a> Builder<'a> {
     pub fn broadcast(self, scalar: Value<'a>, like: Type<'a>) -> Value<'a> {
         match like.lanes().and(scalar.ty().as_scalar()) {
             Some(element) => self
-                .op("vector.broadcast")
+                .op(vector::BROADCAST)
                 .operands(&[scalar])
                 .value(like.with_scalar(element)),
             None => scalar,
@@ -158,19 +161,19 @@ impl<'a> Builder<'a> {
             Comparison::Ge => (5, 3),
         };
         match left.ty().lane_scalar().is_some_and(Scalar::is_float) {
-            true => self.predicate("arith.cmpf", float, left, right),
-            false => self.predicate("arith.cmpi", integer, left, right),
+            true => self.predicate(arith::CMPF, float, left, right),
+            false => self.predicate(arith::CMPI, integer, left, right),
         }
     }
 
     /// Whether one integer is below another, both taken as unsigned.
     pub fn unsigned_less(self, left: Value<'a>, right: Value<'a>) -> Value<'a> {
-        self.predicate("arith.cmpi", 6, left, right)
+        self.predicate(arith::CMPI, 6, left, right)
     }
 
     /// An `arith.select`.
     pub fn select(self, condition: Value<'a>, then: Value<'a>, otherwise: Value<'a>) -> Value<'a> {
-        self.op("arith.select")
+        self.op(arith::SELECT)
             .operands(&[condition, then, otherwise])
             .value(then.ty())
     }
@@ -179,13 +182,13 @@ impl<'a> Builder<'a> {
     pub fn all(self, conditions: impl IntoIterator<Item = Value<'a>>) -> Option<Value<'a>> {
         conditions
             .into_iter()
-            .reduce(|a, b| self.compute("arith.andi", &[a, b]))
+            .reduce(|a, b| self.compute(arith::ANDI, &[a, b]))
     }
 
     /// An `scf.if`, and builders for its two branches. Each must end in [`Self::scf_yield`].
     pub fn scf_if(self, condition: Value<'a>, types: &[Type<'a>]) -> (Op<'a>, [Self; 2]) {
         let op = self
-            .op("scf.if")
+            .op(scf::IF)
             .operands(&[condition])
             .results(types)
             .regions(2)
@@ -195,13 +198,13 @@ impl<'a> Builder<'a> {
 
     /// An `scf.yield`.
     pub fn scf_yield(self, values: &[Value<'a>]) -> Op<'a> {
-        self.op("scf.yield").operands(values).build()
+        self.op(scf::YIELD).operands(values).build()
     }
 
     /// Builds an `scf.if` without an `else`, and returns a builder for the code that it guards.
     #[must_use]
     pub fn when(self, condition: Value<'a>) -> Self {
-        let op = self.op("scf.if").operands(&[condition]).regions(2).build();
+        let op = self.op(scf::IF).operands(&[condition]).regions(2).build();
         let then = self.add_block(op, 0, &[]);
         then.before(then.scf_yield(&[]))
     }
@@ -224,7 +227,7 @@ impl<'a> Builder<'a> {
     #[doc(hidden)]
     pub fn carrying_loop(self, limits: [Value<'a>; 3], starts: &[Value<'a>]) -> (Op<'a>, Self) {
         let types = starts.iter().map(|start| start.ty()).collect_vec();
-        let op = self.op("scf.for").operands(&limits).operands(starts);
+        let op = self.op(scf::FOR).operands(&limits).operands(starts);
         let op = op.results(&types).regions(1).build();
         let arguments = [&[self.ty(Scalar::Index)], &types[..]].concat();
         (op, self.add_block(op, 0, &arguments))
@@ -234,7 +237,7 @@ impl<'a> Builder<'a> {
     pub fn function(self, name: &str, inputs: &[Type<'a>]) -> (Function<'a>, Self) {
         let context = self.context();
         let op = self
-            .op("func.func")
+            .op(func::FUNC)
             .attribute("sym_name", context.string(name))
             .attribute(
                 "function_type",
@@ -243,6 +246,6 @@ impl<'a> Builder<'a> {
             .regions(1)
             .build();
         let body = self.add_block(op, 0, inputs);
-        (Function(op), body.before(body.op("func.return").build()))
+        (Function(op), body.before(body.op(func::RETURN).build()))
     }
 }

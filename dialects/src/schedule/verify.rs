@@ -3,7 +3,10 @@
 use melior::{StringRef, ir::OperationRef};
 
 use super::{KEYS, WRITTEN_BY_PASSES};
-use crate::{ir::Op, stencil::Stage};
+use crate::{
+    ir::{Op, ops::scf},
+    stencil::Stage,
+};
 
 /// The hook that MLIR calls for every discardable attribute whose name begins with `stencil.`.
 #[unsafe(no_mangle)]
@@ -23,7 +26,7 @@ fn verify(op: Op, name: &str) -> Result<(), String> {
         return Ok(());
     };
     // On an operation inside a kernel, a key may be a unit attribute that only tags it.
-    let may_mark = Stage::of(op).is_none() && !op.is("scf.parallel");
+    let may_mark = Stage::of(op).is_none() && !op.is(scf::PARALLEL);
     match op.attribute(name) {
         Some(value) if !may_mark || value != op.context().unit() => key.values.check(name, value),
         _ => Ok(()),

@@ -4,11 +4,11 @@ use halocline_core::geometry::{Axes, Bounds, Point};
 use itertools::Itertools;
 
 use super::{Stage, view};
-use crate::ir::{Attribute, Builder, Context, Op, Value};
+use crate::ir::{Attribute, Builder, Context, Op, Value, ops::stencil};
 
 view! {
     /// A `stencil.boundary`.
-    Boundary: Op = "stencil.boundary"
+    Boundary: Op = stencil::BOUNDARY
 }
 
 /// The names of the attributes that hold the rules for the lower and the upper sides.
@@ -164,7 +164,7 @@ impl<'a> Builder<'a> {
     /// A `stencil.boundary` whose result's bounds are left to shape inference.
     pub fn boundary(self, temp: Value<'a>, conditions: BoundaryConditions) -> Boundary<'a> {
         let grid = temp.grid().with_bounds(None);
-        let mut op = self.op("stencil.boundary").operands(&[temp]);
+        let mut op = self.op(stencil::BOUNDARY).operands(&[temp]);
         for (name, value) in conditions.attributes(self.context(), grid.axes) {
             op = op.attribute(name, value);
         }

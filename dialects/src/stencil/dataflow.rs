@@ -7,27 +7,27 @@ use halocline_core::{
 use itertools::{Itertools, chain};
 
 use super::{Grid, view};
-use crate::ir::{Builder, Op, Value};
+use crate::ir::{Builder, Op, Value, ops::stencil};
 
 view! {
     /// A `stencil.load`.
-    Load: Op = "stencil.load"
+    Load: Op = stencil::LOAD
 }
 view! {
     /// A `stencil.store`.
-    Store: Op = "stencil.store"
+    Store: Op = stencil::STORE
 }
 view! {
     /// A `stencil.buffer`.
-    Buffer: Op = "stencil.buffer"
+    Buffer: Op = stencil::BUFFER
 }
 view! {
     /// A `stencil.combine`.
-    Combine: Op = "stencil.combine"
+    Combine: Op = stencil::COMBINE
 }
 view! {
     /// A `stencil.component`.
-    Component: Op = "stencil.component"
+    Component: Op = stencil::COMPONENT
 }
 
 impl<'a> Load<'a> {
@@ -116,7 +116,7 @@ impl<'a> Builder<'a> {
     /// A `stencil.alloc` of a field whose contents start undefined.
     pub fn scratch(self, grid: Grid<'a>) -> Value<'a> {
         let op = self
-            .op("stencil.alloc")
+            .op(stencil::ALLOC)
             .attribute("scratch", self.context().unit());
         op.value(grid.into_field().ty())
     }
@@ -127,7 +127,7 @@ impl<'a> Builder<'a> {
             return field;
         }
         let data = Vec::new();
-        self.op("stencil.component")
+        self.op(stencil::COMPONENT)
             .operands(&[field])
             .attribute("indices", self.context().integers(indices))
             .value(
@@ -142,12 +142,12 @@ impl<'a> Builder<'a> {
     /// A `stencil.load` whose result's bounds are left to shape inference.
     pub fn load(self, field: Value<'a>) -> Value<'a> {
         let temp = field.grid().into_temp().with_bounds(None);
-        self.op("stencil.load").operands(&[field]).value(temp.ty())
+        self.op(stencil::LOAD).operands(&[field]).value(temp.ty())
     }
 
     /// A `stencil.store`.
     pub fn store(self, temp: Value<'a>, field: Value<'a>, range: Bounds) -> Op<'a> {
-        self.op("stencil.store")
+        self.op(stencil::STORE)
             .operands(&[temp, field])
             .attribute("bounds", self.context().bounds(range, field.grid().axes))
             .build()
@@ -155,7 +155,7 @@ impl<'a> Builder<'a> {
 
     /// A `stencil.buffer`.
     pub fn buffer(self, temp: Value<'a>) -> Value<'a> {
-        self.compute("stencil.buffer", &[temp])
+        self.compute(stencil::BUFFER, &[temp])
     }
 
     /// Builds a chain of combines that equals `new` on `points` and `old` elsewhere. The result is
@@ -206,7 +206,7 @@ impl<'a> Builder<'a> {
         }
         let context = self.context();
         let op = self
-            .op("stencil.combine")
+            .op(stencil::COMBINE)
             .segments(&segments.each_ref().map(Vec::as_slice))
             .attribute("dim", context.integer(axis as i64, Scalar::Index))
             .attribute("index", context.integer(split, Scalar::Index))

@@ -31,7 +31,7 @@ pub const DOMAIN_ATTRIBUTE: &str = "stencil.domain";
 /// Declares a typed view: a wrapper around an operation that is known to have one of the given
 /// names.
 macro_rules! view {
-    ($(#[$doc:meta])* $view:ident: $target:ident = $($name:literal)|+) => {
+    ($(#[$doc:meta])* $view:ident: $target:ident = $($name:path)|+) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct $view<'a>($target<'a>);

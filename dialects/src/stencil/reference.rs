@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{Stage, view};
 use crate::{
-    ir::{Builder, Op, Value},
+    ir::{Builder, Op, Value, ops::stencil},
     math,
 };
 
@@ -64,11 +64,11 @@ impl<'a> Reference<'a> {
 
     /// The reference that `op` makes, if it is a read or a write.
     pub fn of(op: Op<'a>) -> Option<Self> {
-        let (writes, computed) = match op.name().strip_prefix("stencil.")? {
-            "access" => (false, false),
-            "dyn_access" => (false, true),
-            "write" => (true, false),
-            "dyn_write" => (true, true),
+        let (writes, computed) = match op.name() {
+            stencil::ACCESS => (false, false),
+            stencil::DYN_ACCESS => (false, true),
+            stencil::WRITE => (true, false),
+            stencil::DYN_WRITE => (true, true),
             _ => return None,
         };
         let mut operands = op.operands().into_iter();
@@ -193,7 +193,7 @@ impl<'a> Reference<'a> {
 
 view! {
     /// A `stencil.index`.
-    Index: Op = "stencil.index"
+    Index: Op = stencil::INDEX
 }
 
 impl Index<'_> {
@@ -211,7 +211,7 @@ impl Index<'_> {
 
 view! {
     /// A `stencil.math`.
-    Routine: Op = "stencil.math"
+    Routine: Op = stencil::MATH
 }
 
 impl Routine<'_> {
@@ -238,7 +238,7 @@ impl<'a> Builder<'a> {
         let op = match &reference.position {
             &Position::Fixed { offset, along } => {
                 let skips_axes = along != Axes::leading(along.rank());
-                start("stencil.access", "stencil.write")
+                start(stencil::ACCESS, stencil::WRITE)
                     .attribute("offset", context.offset(&along.pick(offset)))
                     .attribute(
                         "offset_mapping",
@@ -251,7 +251,7 @@ impl<'a> Builder<'a> {
                 absolute,
             } => {
                 let absolute = (absolute.rank() > 0).then(|| context.integers(&listed(*absolute)));
-                start("stencil.dyn_access", "stencil.dyn_write")
+                start(stencil::DYN_ACCESS, stencil::DYN_WRITE)
                     .operands(indices)
                     .attribute("lb", context.offset(&grid.axes.pick(reach.lo)))
                     .attribute(
@@ -272,7 +272,7 @@ impl<'a> Builder<'a> {
     /// A `stencil.index`: the coordinate along `axis` of the point at `offset`.
     pub fn coordinate(self, axis: usize, offset: Point) -> Value<'a> {
         let axes = Stage::at(self.block().parent()).map_or(Axes::ALL, Stage::axes);
-        self.op("stencil.index")
+        self.op(stencil::INDEX)
             .attribute("dim", self.context().integer(axis as i64, Scalar::Index))
             .attribute("offset", self.context().offset(&axes.pick(offset)))
             .value(self.ty(Scalar::Index))
@@ -280,7 +280,7 @@ impl<'a> Builder<'a> {
 
     /// A `stencil.math`.
     pub fn routine(self, function: math::Function, arguments: &[Value<'a>]) -> Value<'a> {
-        self.op("stencil.math")
+        self.op(stencil::MATH)
             .attribute("function", self.context().string(function.name()))
             .operands(arguments)
             .value(arguments[0].ty())

@@ -9,23 +9,23 @@ use halocline_core::{
 use itertools::Itertools;
 
 use super::{Grid, Reference, view};
-use crate::ir::{Block, Builder, Op, OpBuilder, Rewriter, Type, Value};
+use crate::ir::{Block, Builder, Op, OpBuilder, Rewriter, Type, Value, ops::stencil};
 
 view! {
     /// An apply or a sweep.
-    Stage: Op = "stencil.apply" | "stencil.sweep"
+    Stage: Op = stencil::APPLY | stencil::SWEEP
 }
 view! {
     /// A `stencil.apply`.
-    Apply: Stage = "stencil.apply"
+    Apply: Stage = stencil::APPLY
 }
 view! {
     /// A `stencil.sweep`.
-    Sweep: Stage = "stencil.sweep"
+    Sweep: Stage = stencil::SWEEP
 }
 view! {
     /// A `stencil.levels`.
-    Levels: Op = "stencil.levels"
+    Levels: Op = stencil::LEVELS
 }
 
 impl<'a> From<Op<'a>> for Stage<'a> {
@@ -116,7 +116,7 @@ impl<'a> Stage<'a> {
 
     /// The axes of the stage's iteration space. A sweep has all three.
     pub fn axes(self) -> Axes {
-        if self.is("stencil.sweep") {
+        if self.is(stencil::SWEEP) {
             return Axes::ALL;
         }
         let first = self.first_result();
@@ -128,7 +128,7 @@ impl<'a> Stage<'a> {
     pub fn bounds(self) -> Option<Bounds> {
         match self.corners() {
             Some((lower, upper)) => Some(Bounds::on(self.axes(), &lower, &upper)),
-            None if self.is("stencil.apply") => self.result(0).grid().bounds,
+            None if self.is(stencil::APPLY) => self.result(0).grid().bounds,
             None => None,
         }
     }
@@ -303,7 +303,7 @@ impl<'a> Levels<'a> {
 impl<'a> Builder<'a> {
     /// An apply with these result types, and a builder for its body. [`Stage::bind`] adds inputs.
     pub fn apply(self, results: &[Type<'a>]) -> (Apply<'a>, Self) {
-        let op = self.op("stencil.apply").segments(&[&[], &[]]);
+        let op = self.op(stencil::APPLY).segments(&[&[], &[]]);
         let op = op.results(results).regions(1).build();
         (Apply(Stage(op)), self.add_block(op, 0, &[]))
     }
@@ -311,7 +311,7 @@ impl<'a> Builder<'a> {
     /// An apply that writes `fields` on `bounds`, and a builder for its body.
     pub fn apply_to(self, fields: &[Value<'a>], bounds: Bounds) -> (Apply<'a>, Self) {
         let bounds = self.context().bounds(bounds, fields[0].grid().axes);
-        let op = self.op("stencil.apply").segments(&[&[], fields]);
+        let op = self.op(stencil::APPLY).segments(&[&[], fields]);
         let op = op.attribute("bounds", bounds).regions(1).build();
         (Apply(Stage(op)), self.add_block(op, 0, &[]))
     }
@@ -321,7 +321,7 @@ impl<'a> Builder<'a> {
     pub fn stencil_return(self, values: &[Value<'a>], tile: Point) -> Op<'a> {
         let axes = Stage(self.block().parent()).axes();
         let unroll = (tile != [1; 3]).then(|| self.context().offset(&axes.pick(tile)));
-        self.op("stencil.return")
+        self.op(stencil::RETURN)
             .operands(values)
             .attribute("unroll", unroll)
             .build()
@@ -329,7 +329,7 @@ impl<'a> Builder<'a> {
 
     /// A `stencil.store_result` of `value`. With `None`, the point is not stored.
     pub fn store_result(self, value: Option<Value<'a>>, element: Type<'a>) -> Value<'a> {
-        let op = self.op("stencil.store_result").operands(value.as_slice());
+        let op = self.op(stencil::STORE_RESULT).operands(value.as_slice());
         op.value(element.into_result())
     }
 
@@ -364,7 +364,7 @@ impl<'a> Builder<'a> {
 
     fn sweep_header(self, axis: usize, seeded: &[i64], bounds: Option<Bounds>) -> OpBuilder<'a> {
         let context = self.context();
-        self.op("stencil.sweep")
+        self.op(stencil::SWEEP)
             .attribute("dim", context.integer(axis as i64, Scalar::I64))
             .attribute("seeded", context.integers(seeded))
             .attribute("bounds", bounds.map(|b| context.bounds(b, Axes::ALL)))
@@ -375,7 +375,7 @@ impl<'a> Builder<'a> {
     pub fn levels(self, range: Range<i64>, backward: bool, phases: usize) -> Vec<Self> {
         let context = self.context();
         let op = self
-            .op("stencil.levels")
+            .op(stencil::LEVELS)
             .attribute("lower", context.integer(range.start, Scalar::I64))
             .attribute("upper", context.integer(range.end, Scalar::I64))
             .attribute("backward", backward.then(|| context.unit()))

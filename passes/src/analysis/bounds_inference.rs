@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    ir::{Function, Op, Value},
+    ir::{Function, Op, Value, ops::stencil},
     stencil::{Apply, Boundary, Buffer, Combine, Load, Stage, Store, Sweep},
 };
 
@@ -134,7 +134,7 @@ impl<'a> InferredBounds<'a> {
             self.apply(apply);
         } else if let Some(sweep) = Sweep::of(op) {
             self.sweep(sweep);
-        } else if op.is("stencil.external_store") {
+        } else if op.is(stencil::EXTERNAL_STORE) {
             let (field, array) = (op.operand(0), op.operand(1));
             if let Some(whole) = field
                 .grid()

@@ -7,7 +7,10 @@ use std::collections::HashMap;
 
 use halocline_core::geometry::{Bounds, Region};
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{
+        Op, Value,
+        ops::{arith, scf, stencil},
+    },
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
@@ -77,14 +80,14 @@ impl<'a> OutcomeWalk<'a> {
             return known.clone();
         }
         let found = match value.producer() {
-            Some(op) if op.is("scf.if") => {
+            Some(op) if op.is(scf::IF) => {
                 let yielded = |side: usize| op.blocks()[side].yielded()[value.position()];
                 self.either(op.operand(0), [yielded(0), yielded(1)])
             }
-            Some(op) if op.is("arith.select") => {
+            Some(op) if op.is(arith::SELECT) => {
                 self.either(op.operand(0), [op.operand(1), op.operand(2)])
             }
-            Some(op) if op.is("stencil.store_result") => match op.operands()[..] {
+            Some(op) if op.is(stencil::STORE_RESULT) => match op.operands()[..] {
                 [number] => self.outcomes(number),
                 _ => Changes::everywhere(Outcome::Empty).0,
             },

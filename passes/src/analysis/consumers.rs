@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use halocline_dialects::{
-    ir::{Op, Use, Value},
+    ir::{Op, Use, Value, ops::stencil},
     stencil::Stage,
 };
 
@@ -18,7 +18,7 @@ pub fn op_consumers(op: Op<'_>) -> Vec<Use<'_>> {
     let (mut pending, mut seen, mut found) = (vec![op], HashSet::new(), Vec::new());
     while let Some(op) = pending.pop() {
         for each in op.results().into_iter().flat_map(Value::uses) {
-            if !each.user.is("stencil.combine") && !each.user.is("stencil.buffer") {
+            if !each.user.is(stencil::COMBINE) && !each.user.is(stencil::BUFFER) {
                 found.push(each);
             } else if seen.insert(each.user) {
                 pending.push(each.user);

@@ -7,7 +7,7 @@ use halocline_core::{
     geometry::{AXIS_NAMES, Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Function, Value},
+    ir::{Function, Value, ops::stencil},
     stencil::{Boundary, Buffer, Combine, Load, Position, Reference, Stage},
 };
 use itertools::Itertools;
@@ -119,7 +119,7 @@ fn describe(required: &RequiredRegion) -> String {
         }
         Some(Position::Computed { .. }) => format!("the range of this {verb}"),
         None if Boundary::of(required.by).is_some() => "its boundary".to_owned(),
-        None if required.by.is("stencil.sweep") => "this sweep".to_owned(),
+        None if required.by.is(stencil::SWEEP) => "this sweep".to_owned(),
         None => format!("this `{}`", required.by.name()),
     }
 }

@@ -2,7 +2,13 @@
 
 use std::collections::HashSet;
 
-use halocline_dialects::{ir::Value, stencil::Apply};
+use halocline_dialects::{
+    ir::{
+        Value,
+        ops::{arith, scf},
+    },
+    stencil::Apply,
+};
 
 /// At how many of its points a result has a value, as opposed to being empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,14 +33,14 @@ impl Fill {
                 .filter(|_| value.ty().result_element().is_some())
             {
                 _ if !seen.insert(value) => {}
-                Some(op) if op.is("scf.if") => {
+                Some(op) if op.is(scf::IF) => {
                     pending.extend(
                         op.blocks()
                             .iter()
                             .map(|branch| branch.yielded()[value.position()]),
                     );
                 }
-                Some(op) if op.is("arith.select") => pending.extend(&op.operands()[1..]),
+                Some(op) if op.is(arith::SELECT) => pending.extend(&op.operands()[1..]),
                 Some(op) if op.operands().is_empty() => empty = true,
                 _ => full = true,
             }

@@ -2,7 +2,10 @@
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Function, Op, Value},
+    ir::{
+        Function, Op, Value,
+        ops::{scf, stencil},
+    },
     stencil::{Component, Grid, NAME_ATTRIBUTE, Stage},
 };
 use itertools::Itertools;
@@ -20,9 +23,9 @@ pub struct Memory<'a> {
 /// value's position among those that the loop carries.
 pub fn carried(value: Value<'_>) -> Option<(Op<'_>, usize)> {
     match value.producer() {
-        Some(op) => op.is("scf.for").then(|| (op, value.position())),
+        Some(op) => op.is(scf::FOR).then(|| (op, value.position())),
         None => {
-            let op = Some(value.block().parent()).filter(|op| op.is("scf.for"))?;
+            let op = Some(value.block().parent()).filter(|op| op.is(scf::FOR))?;
             Some((op, value.position().checked_sub(1)?))
         }
     }
@@ -30,12 +33,12 @@ pub fn carried(value: Value<'_>) -> Option<(Op<'_>, usize)> {
 
 /// Whether a time loop carries this argument or allocation.
 pub fn is_carried(field: Value) -> bool {
-    let carries = |user: &Op| user.name().starts_with("scf.");
+    let carries = |user: &Op| user.dialect() == scf::DIALECT;
     field.ty().is_field() && field.users().iter().any(carries)
 }
 
 fn is_cast(op: &Op) -> bool {
-    op.is("stencil.cast") || op.is("stencil.external_load")
+    op.is(stencil::CAST) || op.is(stencil::EXTERNAL_LOAD)
 }
 
 impl<'a> Memory<'a> {
@@ -44,7 +47,7 @@ impl<'a> Memory<'a> {
         let mut component = Vec::new();
         while let Some(view) = field
             .producer()
-            .filter(|op| is_cast(op) || op.is("stencil.component"))
+            .filter(|op| is_cast(op) || op.is(stencil::COMPONENT))
         {
             component.extend(Component::of(view).into_iter().flat_map(Component::indices));
             field = view.operand(0);

@@ -3,7 +3,7 @@
 
 use halocline_core::geometry::{Bounds, Point, Region};
 use halocline_dialects::{
-    ir::{Block, Op, Value},
+    ir::{Block, Op, Value, ops::scf},
     stencil::{Apply, Levels, Reference, Stage, Sweep},
 };
 use itertools::{Itertools, iproduct};
@@ -128,7 +128,7 @@ impl<'a> FootprintWalk<'a> {
                     points,
                     certain,
                 });
-            } else if op.is("scf.if") {
+            } else if op.is(scf::IF) {
                 let split = self.guards.split(op.operand(0));
                 let sides = [(&split.holds, &split.fails), (&split.fails, &split.holds)];
                 for (branch, (taken, other)) in op.blocks().into_iter().zip(sides) {

@@ -5,7 +5,10 @@ use std::{collections::HashMap, ops::Range};
 
 use halocline_core::geometry::{Bounds, FAR, Region};
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{
+        Op, Value,
+        ops::{arith, scf, stencil},
+    },
     stencil::Index,
 };
 
@@ -74,7 +77,7 @@ impl<'a> Guards<'a> {
     /// Whether `op` restricts its regions to certain positions. A read that is hoisted out of such
     /// a region might go out of bounds.
     pub fn confines(&mut self, op: Op<'a>) -> bool {
-        op.is("stencil.levels") || op.is("scf.if") && self.narrows(op.operand(0))
+        op.is(stencil::LEVELS) || op.is(scf::IF) && self.narrows(op.operand(0))
     }
 
     /// Whether position alone decides `condition` at some points. A read in a branch on it may then
@@ -90,15 +93,13 @@ impl<'a> Guards<'a> {
         let op = condition.producer()?;
         let mut operand = |index| self.split(op.operand(index));
         Some(match op.name() {
-            "arith.constant" => {
-                ConditionRegions::constant(condition.constant()?.as_integer()? != 0)
-            }
-            "arith.cmpi" => comparison(op)?,
-            "arith.andi" => operand(0).choose(&operand(1), &ConditionRegions::constant(false)),
-            "arith.ori" => operand(0).choose(&ConditionRegions::constant(true), &operand(1)),
-            "arith.xori" => operand(0).choose(&operand(1).negated(), &operand(1)),
-            "arith.select" => operand(0).choose(&operand(1), &operand(2)),
-            "scf.if" => {
+            arith::CONSTANT => ConditionRegions::constant(condition.constant()?.as_integer()? != 0),
+            arith::CMPI => comparison(op)?,
+            arith::ANDI => operand(0).choose(&operand(1), &ConditionRegions::constant(false)),
+            arith::ORI => operand(0).choose(&ConditionRegions::constant(true), &operand(1)),
+            arith::XORI => operand(0).choose(&operand(1).negated(), &operand(1)),
+            arith::SELECT => operand(0).choose(&operand(1), &operand(2)),
+            scf::IF => {
                 let test = operand(0);
                 let mut branch =
                     |n| Some(self.split(op.region(n)?.yielded()[condition.position()]));
@@ -127,7 +128,7 @@ impl Affine {
         let op = value.producer().filter(|_| wide && depth < MAX_DEPTH)?;
         let operand = |index| Self::of(op.operand(index), depth + 1);
         let affine = match op.name() {
-            "stencil.index" => {
+            stencil::INDEX => {
                 let index = Index::of(op)?;
                 let axis = index.axis();
                 Self {
@@ -136,14 +137,14 @@ impl Affine {
                     constant: index.offset()[axis],
                 }
             }
-            "arith.constant" => Self {
+            arith::CONSTANT => Self {
                 axis: 0,
                 sign: 0,
                 constant: value.constant()?.as_integer()?,
             },
-            "arith.index_cast" | "arith.extsi" | "arith.trunci" => operand(0)?,
-            "arith.addi" => operand(0)?.plus(operand(1)?, 1)?,
-            "arith.subi" => operand(0)?.plus(operand(1)?, -1)?,
+            arith::INDEX_CAST | arith::EXTSI | arith::TRUNCI => operand(0)?,
+            arith::ADDI => operand(0)?.plus(operand(1)?, 1)?,
+            arith::SUBI => operand(0)?.plus(operand(1)?, -1)?,
             _ => return None,
         };
         (affine.constant.unsigned_abs() < 1 << 30).then_some(affine)

@@ -8,7 +8,10 @@ use halocline_core::{
     geometry::{Bounds, FAR, Point, Region},
 };
 use halocline_dialects::{
-    ir::{Block, Op, Value},
+    ir::{
+        Block, Op, Value,
+        ops::{arith, scf},
+    },
     stencil::{Position, Reference, Stage},
 };
 use itertools::{Itertools, iproduct};
@@ -54,8 +57,8 @@ impl Unwrapped {
             let op = Value::producer(value).filter(|op| op.is(name))?;
             Some((op.operand(0), op.operand(1).constant()?.as_integer()?))
         };
-        let (positive, period) = with_constant(index, "arith.remui")?;
-        let (inner, periods) = with_constant(positive, "arith.addi")?;
+        let (positive, period) = with_constant(index, arith::REMUI)?;
+        let (inner, periods) = with_constant(positive, arith::ADDI)?;
         let (axis, offset) = coordinate_offset(inner)?;
         let is_wide = index.ty().as_scalar()?.bits() == 64;
         (is_wide && (1..FAR).contains(&period) && periods >= 0 && periods % period == 0).then(
@@ -167,13 +170,13 @@ impl<'a> ExceptionWalk<'a> {
             return;
         }
         for op in block.ops() {
-            if op.is("scf.if") || op.is("arith.select") {
+            if op.is(scf::IF) || op.is(arith::SELECT) {
                 self.branch(op, points);
             } else if let Some(read) = Reference::of(op) {
                 if let Some((_, fixed)) = fixed_offset(&read) {
                     self.note(points, &fixed.into());
                 }
-            } else if op.is("arith.remui") {
+            } else if op.is(arith::REMUI) {
                 if let Some(index) = Unwrapped::of(op.result(0)) {
                     self.note(points, &index.points().into());
                 }

@@ -12,7 +12,10 @@ use halocline_core::{
     signature::UNUSED_FIELD,
 };
 use halocline_dialects::{
-    ir::{Function, Op, Value},
+    ir::{
+        Function, Op, Value,
+        ops::{scf, stencil},
+    },
     stencil::{Grid, Stage, Sweep},
 };
 use indexmap::IndexMap;
@@ -45,7 +48,7 @@ impl<'a> FieldLayouts<'a> {
     pub fn of(function: Function<'a>) -> Result<Self> {
         let mut values = function.body().arguments();
         for op in Stage::skeleton(*function) {
-            if op.is("scf.for") {
+            if op.is(scf::FOR) {
                 values.extend(op.body().arguments());
             }
             values.extend(op.results());
@@ -108,7 +111,7 @@ impl<'a> FieldLayouts<'a> {
 /// Whether `field` is an allocation whose layout can be chosen independently. A loop-carried one is
 /// not, because the fields that a time loop swaps need the same layout.
 fn is_temporary(field: Value) -> bool {
-    field.producer().is_some_and(|op| op.is("stencil.alloc")) && !is_carried(field)
+    field.producer().is_some_and(|op| op.is(stencil::ALLOC)) && !is_carried(field)
 }
 
 /// Whether `field` has three axes and only sweeps along i use it. Adjacent threads then differ in

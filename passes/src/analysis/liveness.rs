@@ -7,7 +7,10 @@
 use std::collections::HashMap;
 
 use halocline_core::geometry::{Bounds, Region};
-use halocline_dialects::ir::{Block, Op, Value};
+use halocline_dialects::ir::{
+    Block, Op, Value,
+    ops::{arith, scf},
+};
 
 use super::Guards;
 
@@ -50,7 +53,7 @@ impl<'a> Liveness<'a> {
                 continue;
             }
             // The canonicaliser turns a guard whose branches have become empty into a select.
-            if let ("arith.select", &[condition, then, otherwise]) = (op.name(), &op.operands()[..])
+            if let (arith::SELECT, &[condition, then, otherwise]) = (op.name(), &op.operands()[..])
             {
                 let split = self.guards.split(condition);
                 self.need([condition], &points);
@@ -59,7 +62,7 @@ impl<'a> Liveness<'a> {
                 continue;
             }
             self.need(op.operands(), &points);
-            let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
+            let split = op.is(scf::IF).then(|| self.guards.split(op.operand(0)));
             for (number, inner) in op.blocks().into_iter().enumerate() {
                 match split
                     .as_ref()

@@ -4,23 +4,15 @@ use std::{collections::HashSet, iter::successors};
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Function, Op, Type, Value},
+    ir::{
+        Function, Op, Type, Value,
+        ops::{Property, arith, func, scf, stencil},
+    },
     stencil::Stage,
 };
 use itertools::Itertools;
 
 use super::{Memory, carried};
-
-/// The operations of `arith` that have one meaning on every target.
-const ARITH: &str = "constant addf subf mulf divf negf minimumf maximumf minnumf maxnumf cmpf cmpi \
-    select addi subi muli divsi divui remsi remui floordivsi ceildivsi andi ori xori shli shrsi \
-    shrui minsi maxsi minui maxui extsi extui trunci index_cast index_castui sitofp uitofp fptosi \
-    fptoui extf truncf bitcast";
-
-/// The `math` operations whose results are exactly specified. `stencil-expand-math` replaces the
-/// inexact ones.
-const MATH: &str =
-    "absf absi sqrt floor ceil trunc round roundeven copysign fma isnan isinf isfinite";
 
 /// The limit on a time loop's steps, multiplied by the steps of the loops around it.
 const MAX_TIME_STEPS: i128 = 1 << 48;
@@ -61,27 +53,23 @@ fn check_type(op: Op, ty: Type) -> Result<()> {
 }
 
 fn check_op(op: Op) -> Result<()> {
-    let (dialect, name) = op.name().split_once('.').unwrap_or_default();
-    let listed = |names: &str| names.split(' ').any(|known| known == name);
     let in_stage = Stage::around(op).is_some();
     let gives = |kind: fn(Type) -> bool| op.results().iter().all(|result| kind(result.ty()));
     let numbers = gives(|ty| ty.as_scalar().is_some());
     let outcomes = gives(|ty| ty.result_element().unwrap_or(ty).as_scalar().is_some());
-    let complaint = match (dialect, name) {
-        ("stencil", "reduce") => "is read and printed, but reductions cannot be compiled",
-        ("stencil", "external_load")
-            if Memory::of(op.operand(0)).base.ty().as_scalar().is_some() =>
-        {
+    let complaint = match op.name() {
+        stencil::REDUCE => "is read and printed, but reductions cannot be compiled",
+        stencil::EXTERNAL_LOAD if Memory::of(op.operand(0)).base.ty().as_scalar().is_some() => {
             "needs an array"
         }
-        ("stencil", _) | ("scf", "yield" | "condition") => return Ok(()),
-        ("arith", "select") | ("scf", "if") if in_stage && outcomes => return Ok(()),
-        ("arith", _) if listed(ARITH) && numbers => return Ok(()),
-        ("math", _) if listed(MATH) && numbers => return Ok(()),
-        ("scf", "for") if !in_stage => return check_time_loop(op),
-        ("scf", "for" | "while") if in_stage && numbers => return Ok(()),
-        ("func", "return") if op.operands().is_empty() => return Ok(()),
-        ("func", "return") => "gives values, but a program gives its results through stores",
+        _ if op.dialect() == stencil::DIALECT => return Ok(()),
+        scf::YIELD | scf::CONDITION => return Ok(()),
+        arith::SELECT | scf::IF if in_stage && outcomes => return Ok(()),
+        _ if op.has(Property::Portable) && numbers => return Ok(()),
+        scf::FOR if !in_stage => return check_time_loop(op),
+        scf::FOR | scf::WHILE if in_stage && numbers => return Ok(()),
+        func::RETURN if op.operands().is_empty() => return Ok(()),
+        func::RETURN => "gives values, but a program gives its results through stores",
         _ if in_stage => "cannot be compiled inside an apply or a sweep",
         _ => "cannot be compiled here, outside any apply or sweep",
     };
@@ -101,7 +89,7 @@ fn check_time_loop(op: Op) -> Result<()> {
     };
     // The enclosing loops have already passed this check, so the product cannot overflow.
     let nest = successors(Some(op), |inner| {
-        Some(inner.block().parent()).filter(|outer| outer.is("scf.for"))
+        Some(inner.block().parent()).filter(|outer| outer.is(scf::FOR))
     });
     let total: i128 = nest.filter_map(steps).product();
     if total > MAX_TIME_STEPS {

@@ -5,7 +5,10 @@ use std::{collections::HashMap, ops::Range, rc::Rc};
 
 use halocline_core::geometry::{Bounds, Region};
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{
+        Op, Value,
+        ops::{scf, stencil},
+    },
     stencil::{Apply, Levels, Load, Reference, Store, Sweep},
 };
 use itertools::Itertools;
@@ -96,7 +99,7 @@ fn reach<'a>(op: Op<'a>, run: Levels<'a>, axis: usize, guards: &mut Guards<'a>) 
         if outer == *run {
             break;
         }
-        if outer.is("scf.if") {
+        if outer.is(scf::IF) {
             let split = guards.split(outer.operand(0));
             let is_then = outer.region(0) == Some(inner.block());
             points = points.intersection(if is_then { &split.holds } else { &split.fails });
@@ -112,7 +115,7 @@ fn precedes_at_level<'a>(first: Op<'a>, second: Op<'a>) -> bool {
     let siblings = inside.find_map(|own| Some((own, second.ancestor_in(own.block())?)));
     siblings.is_some_and(|(own, other)| {
         let around = own.ancestors().take_while(|&op| Levels::of(op).is_none());
-        own.is_before(other) && { around }.all(|op| op.is("scf.if"))
+        own.is_before(other) && { around }.all(|op| op.is(scf::IF))
     })
 }
 
@@ -124,7 +127,7 @@ pub fn stored_to(temp: Value<'_>) -> Vec<Memory<'_>> {
         for user in temp.users() {
             if let Some(store) = Store::of(user) {
                 found.push(Memory::of(store.field()));
-            } else if user.is("stencil.combine") && !seen.contains(&user) {
+            } else if user.is(stencil::COMBINE) && !seen.contains(&user) {
                 seen.push(user);
                 pending.extend(user.results());
             }

@@ -6,7 +6,7 @@ use halocline_core::{
     signature::{FieldParameter, Parameter, Signature, UNUSED_FIELD},
 };
 use halocline_dialects::{
-    ir::{Function, Op, Value},
+    ir::{Function, Op, Value, ops::stencil},
     stencil::{DOMAIN_ATTRIBUTE, Stage, Store},
 };
 use itertools::Itertools;
@@ -59,7 +59,7 @@ fn is_read<'a>(inferred: &InferredBounds<'a>, argument: Value<'a>) -> bool {
     let whole = Memory::of(argument);
     let mut stored = Region::default();
     inferred.field_regions(argument).any(|required| {
-        if required.by.is("stencil.store") && Memory::of(required.grid) == whole {
+        if required.by.is(stencil::STORE) && Memory::of(required.grid) == whole {
             stored.insert(required.bounds);
         }
         !required.writes && !Region::from(required.bounds).without(&stored).is_empty()

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use halocline_dialects::ir::{Op, Value};
+use halocline_dialects::ir::{Op, Value, ops::scf};
 
 /// A backward slice: some root values and all values that they depend on. The results of an
 /// `scf.if` are sliced separately, while a loop is included whole.
@@ -17,7 +17,7 @@ impl<'a> Slice<'a> {
                 continue;
             };
             pending.extend(op.operands());
-            if op.is("scf.if") {
+            if op.is(scf::IF) {
                 let branches = op.blocks().into_iter();
                 pending.extend(branches.map(|branch| branch.yielded()[value.position()]));
             } else if op.region_count() > 0 {

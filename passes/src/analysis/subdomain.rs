@@ -7,7 +7,10 @@ use halocline_core::{
     geometry::{AXIS_NAMES, Bounds},
 };
 use halocline_dialects::{
-    ir::{Function, Op, Value},
+    ir::{
+        Function, Op, Value,
+        ops::{scf, stencil},
+    },
     stencil::{Store, Sweep},
 };
 
@@ -33,9 +36,9 @@ fn check_no_reading_back<'a>(function: Function<'a>, inferred: &InferredBounds<'
         let mut users = regions
             .skip_while(|required| !required.writes)
             .map(|required| required.by);
-        users.find(|op| !op.is("stencil.store"))
+        users.find(|op| !op.is(stencil::STORE))
     };
-    let is_stateful = |op: &Op| op.is("scf.for") || op.is("stencil.alloc");
+    let is_stateful = |op: &Op| op.is(scf::FOR) || op.is(stencil::ALLOC);
     let stateful = function.body().ops().into_iter().find(is_stateful);
     match stateful.or_else(|| function.body().arguments().into_iter().find_map(offender)) {
         None => Ok(()),

@@ -2,7 +2,10 @@
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Function, Op, Rewriter, Use, Value},
+    ir::{
+        Function, Op, Rewriter, Use, Value,
+        ops::{func, scf},
+    },
     stencil::{Load, Stage, Store},
 };
 use itertools::Itertools;
@@ -36,7 +39,7 @@ impl<'a> TimeLoop<'a> {
     /// Views an operation between stages as a time loop, if it is an `scf.for` with constant bounds
     /// and a positive step.
     pub fn of(op: Op<'a>) -> Option<Self> {
-        op.is("scf.for").then_some(())?;
+        op.is(scf::FOR).then_some(())?;
         let [first, end, stride] = [0, 1, 2].map(|n| op.operand(n).constant()?.as_integer());
         let (first, stride) = (first?, stride.filter(|&stride| stride > 0)?);
         let length = end?.checked_sub(first)?.max(0);
@@ -91,7 +94,7 @@ impl<'a> TimeLoop<'a> {
         };
         let is_idle = |op: Op<'a>| {
             op == self.op
-                || op.is("func.return")
+                || op.is(func::RETURN)
                 || op.is_pure()
                 || Load::of(op).is_some_and(is_constant)
         };

@@ -7,7 +7,7 @@ use halocline_core::{
     target::{Hardware, Machine},
 };
 use halocline_dialects::{
-    ir::{Function, Op, Value},
+    ir::{Function, Op, Value, ops::scf},
     schedule::{REGISTERS, RESIDENT, STRIP_OF},
     stencil::{Apply, Stage, Sweep},
 };
@@ -78,7 +78,7 @@ impl Workload {
 pub fn runs(stage: Stage) -> u64 {
     let trip_count = |op: Op| {
         let constant = |operand| {
-            op.is("scf.for")
+            op.is(scf::FOR)
                 .then(|| op.operand(operand).constant()?.as_integer())?
         };
         let (span, step) = (constant(1)?.saturating_sub(constant(0)?), constant(2)?);

@@ -11,7 +11,7 @@
 
 use halocline_core::{diagnostic::Result, geometry::Region, target::Machine};
 use halocline_dialects::{
-    ir::{Module, Op, Rewriter},
+    ir::{Module, Op, Rewriter, ops::stencil},
     schedule::{BLOCK, LAUNCH, REGISTERS, STRIP_OF},
     stencil::{Apply, Stage, Sweep},
 };
@@ -83,7 +83,7 @@ fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> R
 pub(super) fn adjacent_stages(root: Op<'_>) -> Vec<Vec<Stage<'_>>> {
     let is_passable = |op: &Op| match Stage::of(*op) {
         Some(stage) => stage.writes_fields(),
-        None => op.is_pure() && op.region_count() == 0 || op.is("stencil.alloc"),
+        None => op.is_pure() && op.region_count() == 0 || op.is(stencil::ALLOC),
     };
     let mut runs = Vec::new();
     for block in Stage::all_in(root)

@@ -11,7 +11,10 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds, layout::VECTOR_BYTES, target::Machine};
 use halocline_dialects::{
-    ir::{Function, Module, Op, Rewriter, Value},
+    ir::{
+        Function, Module, Op, Rewriter, Value,
+        ops::{arith, scf, stencil},
+    },
     schedule::{DIVISIONS, SECTORS, SELECT, SHARE, STREAM, STREAM_OUTPUTS, Sectors, Share},
     stencil::{Apply, Stage},
 };
@@ -105,15 +108,15 @@ fn complete_for_cuda<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>, layouts: &Fi
 /// selects.
 pub(super) fn branches_on_data(ops: &[Op]) -> bool {
     ops.iter()
-        .any(|op| op.is("scf.if") && !op.results().is_empty())
-        && ops.iter().any(|op| op.is("arith.cmpf"))
+        .any(|op| op.is(scf::IF) && !op.results().is_empty())
+        && ops.iter().any(|op| op.is(arith::CMPF))
 }
 
 /// Whether `ops` may hold a strict division that [`DIVISIONS`] could group. Maths routines count,
 /// as they divide too.
 pub(super) fn divides(ops: &[Op]) -> bool {
     ops.iter()
-        .any(|&op| (op.is("arith.divf") || op.is("stencil.math")) && !fast_math::is_relaxed(op))
+        .any(|&op| (op.is(arith::DIVF) || op.is(stencil::MATH)) && !fast_math::is_relaxed(op))
 }
 
 /// The most outputs of a stage that may get streaming stores.

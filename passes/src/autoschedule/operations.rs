@@ -2,7 +2,10 @@
 //! its arithmetic time.
 
 use halocline_dialects::{
-    ir::{Block, Function, Op},
+    ir::{
+        Block, Function, Op,
+        ops::{arith, math, scf, stencil},
+    },
     stencil::Stage,
 };
 
@@ -46,12 +49,12 @@ fn of_op<'a>(op: Op<'a>, frequencies: &BlockFrequencies<'a>) -> f64 {
         .iter()
         .all(|&side| frequencies.of_block(side) == frequency);
     match op.name() {
-        "arith.addf" | "arith.subf" | "arith.mulf" | "math.fma" => frequency,
-        "arith.divf" | "math.sqrt" => DIVISION * frequency,
-        "stencil.math" => ROUTINE * frequency,
-        "scf.if" if may_take_any && blocks.len() == 2 => inside.fold(f64::INFINITY, f64::min),
-        "scf.if" if may_take_any => 0.0,
-        "scf.if" | "stencil.levels" => inside.sum(),
+        arith::ADDF | arith::SUBF | arith::MULF | math::FMA => frequency,
+        arith::DIVF | math::SQRT => DIVISION * frequency,
+        stencil::MATH => ROUTINE * frequency,
+        scf::IF if may_take_any && blocks.len() == 2 => inside.fold(f64::INFINITY, f64::min),
+        scf::IF if may_take_any => 0.0,
+        scf::IF | stencil::LEVELS => inside.sum(),
         _ => 0.0,
     }
 }

@@ -14,7 +14,7 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::diagnostic::{Diagnostic, Place, Result};
 use halocline_dialects::{
-    ir::{Module, Op, Rewriter, Use, Value},
+    ir::{Module, Op, Rewriter, Use, Value, ops::stencil},
     schedule::{KEEP, KERNEL, KEYS, Keep, Key, NAME, Pending, Scope, is_in_names},
     stencil::{Apply, Reference, Stage, Store, Sweep, is_stage_or_boundary},
 };
@@ -285,7 +285,7 @@ fn buffer_reads<'a>(rewriter: &Rewriter<'a>, stage: Stage<'a>) {
     let is_read = |temp: &Value| {
         temp.users()
             .into_iter()
-            .any(|op| Stage::of(op).is_some() || op.is("stencil.combine"))
+            .any(|op| Stage::of(op).is_some() || op.is(stencil::COMBINE))
     };
     for temp in Apply::of(*stage)
         .into_iter()

@@ -4,7 +4,11 @@
 use std::ops::Range;
 
 use halocline_core::geometry::Bounds;
-use halocline_dialects::{ir::Value, schedule::RESIDENT, stencil::Sweep};
+use halocline_dialects::{
+    ir::{Value, ops::stencil},
+    schedule::RESIDENT,
+    stencil::Sweep,
+};
 
 use crate::analysis::{Lifetime, Private, private_states};
 
@@ -30,7 +34,7 @@ impl Resident<'_> {
 fn is_unseen(output: Value) -> bool {
     match output.ty().is_field() {
         true => {
-            output.producer().is_some_and(|op| op.is("stencil.alloc")) && output.uses().len() == 1
+            output.producer().is_some_and(|op| op.is(stencil::ALLOC)) && output.uses().len() == 1
         }
         false => !output.is_used(),
     }

@@ -10,7 +10,10 @@ use halocline_core::{
     target::Machine,
 };
 use halocline_dialects::{
-    ir::{Module, is_upstream_pass},
+    ir::{
+        Module, is_upstream_pass,
+        ops::{func, gpu},
+    },
     stencil::Boundary,
 };
 use itertools::Itertools;
@@ -20,7 +23,7 @@ use crate::decisions::Decisions;
 
 /// An upstream pass that is restricted to one of these operations is nested in it automatically, as
 /// `mlir-opt` does for passes given as flags.
-const IMPLICIT_ANCHORS: [&str; 2] = ["func.func", "gpu.module"];
+const IMPLICIT_ANCHORS: [&str; 2] = [func::FUNC, gpu::MODULE];
 
 /// Upstream passes that are known to read and write nothing but the IR.
 const PURE_UPSTREAM: [&str; 3] = ["cse", "loop-invariant-code-motion", "sccp"];

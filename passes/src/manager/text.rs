@@ -1,6 +1,7 @@
 //! MLIR's syntax for pipelines. We read it ourselves, as MLIR cannot name a pass written in Rust.
 
 use halocline_core::diagnostic::{Diagnostic, Result};
+use halocline_dialects::ir::ops::builtin;
 
 const MAX_ANCHORS: usize = 16;
 
@@ -31,7 +32,7 @@ pub fn parse(text: &str) -> Result<Vec<Entry<'_>>> {
         }
         let (options, tail) = split_options(tail).ok_or_else(|| refuse("a `{` is not closed"))?;
         if !name.is_empty() {
-            let outermost = usize::from(anchors.first() == Some(&"builtin.module"));
+            let outermost = usize::from(anchors.first() == Some(&builtin::MODULE));
             let anchors = anchors[outermost..].to_vec();
             entries.push(Entry {
                 anchors,

@@ -8,7 +8,7 @@
 //! No target has an `f64` instruction that propagates NaN and orders -0 below +0. An H100 needs
 //! five instructions to emulate one, but only three for the select.
 
-use halocline_dialects::ir::{Builder, Value};
+use halocline_dialects::ir::{Builder, Value, ops::arith};
 
 use super::{
     operator::Operator,
@@ -39,13 +39,13 @@ pub fn as_select<'a>(
     };
     let orders = [operands, [operands[1], operands[0]]];
     let [(x, x_range), (y, y_range)] = orders.into_iter().find(is_exact)?;
-    let test = |outcomes: Outcomes, a, b| at.predicate("arith.cmpf", outcomes.predicate(), a, b);
+    let test = |outcomes: Outcomes, a, b| at.predicate(arith::CMPF, outcomes.predicate(), a, b);
     let takes_x = match (x_range.may_be_nan, y_range.may_be_nan) {
         (false, _) => test(wins, x, y),
         (true, false) => test(wins | Outcomes::UNORDERED, x, y),
         (true, true) => {
             let tests = [test(wins, x, y), test(Outcomes::UNORDERED, x, x)];
-            at.compute("arith.ori", &tests)
+            at.compute(arith::ORI, &tests)
         }
     };
     Some(at.select(takes_x, x, y))

@@ -12,7 +12,10 @@ use std::collections::HashMap;
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Attribute, Block, Comparison, Op, Rewriter, Value},
+    ir::{
+        Attribute, Block, Comparison, Op, Rewriter, Value,
+        ops::{arith, scf},
+    },
     stencil::{Apply, Reference, Stage},
 };
 use itertools::{Itertools, izip};
@@ -95,7 +98,7 @@ impl<'a> Folder<'_, 'a> {
     }
 
     fn operation(&mut self, op: Op<'a>) {
-        if op.is("scf.if") {
+        if op.is(scf::IF) {
             self.branch(op);
         } else if op.region_count() > 0 {
             for block in op.blocks() {
@@ -113,7 +116,7 @@ impl<'a> Folder<'_, 'a> {
         if let Some(truth) = self.known.truth(condition) {
             let taken = op.region(usize::from(!truth));
             for inner in taken.into_iter().flat_map(Block::ops) {
-                if !inner.is("scf.yield") {
+                if !inner.is(scf::YIELD) {
                     self.rewriter.move_to(inner, self.rewriter.before(op));
                     self.operation(inner);
                 }
@@ -194,11 +197,11 @@ impl<'a> Folder<'_, 'a> {
             let value = self.made(self.rewriter.before(op).constant(constant));
             return Some((value, &rules::CONSTANT_TEMP));
         }
-        if !is_arithmetic(op) || op.is("arith.constant") {
+        if !is_arithmetic(op) || op.is(arith::CONSTANT) {
             return None;
         }
         let (operands, ty) = (op.operands(), op.result(0).ty().as_scalar()?);
-        if op.is("arith.select") {
+        if op.is(arith::SELECT) {
             if let Some(truth) = self.known.truth(operands[0]) {
                 return Some((operands[2 - usize::from(truth)], &rules::KNOWN_CONDITION));
             }
@@ -229,15 +232,15 @@ impl<'a> Folder<'_, 'a> {
     /// it to one operand.
     fn logical(&mut self, op: Op<'a>, operands: &[Value<'a>]) -> Option<Value<'a>> {
         let truth = match op.name() {
-            "arith.cmpf" => self.known.decide(op)?,
-            name @ ("arith.andi" | "arith.ori" | "arith.xori") => {
+            arith::CMPF => self.known.decide(op)?,
+            name @ (arith::ANDI | arith::ORI | arith::XORI) => {
                 let mut orders = [[0, 1], [1, 0]].into_iter();
                 let (truth, other) = orders.find_map(|[known, other]| {
                     Some((self.known.truth(operands[known])?, operands[other]))
                 })?;
                 match (name, truth) {
-                    ("arith.andi", false) | ("arith.ori", true) => truth,
-                    ("arith.xori", true) => !self.known.truth(other)?,
+                    (arith::ANDI, false) | (arith::ORI, true) => truth,
+                    (arith::XORI, true) => !self.known.truth(other)?,
                     _ => return Some(other),
                 }
             }
@@ -334,7 +337,7 @@ impl<'a> Folder<'_, 'a> {
     ) -> Option<Value<'a>> {
         let varying = operands.iter().filter(|&&each| number(each).is_none());
         let chosen = *varying.exactly_one().ok()?;
-        let select = chosen.producer().filter(|op| op.is("arith.select"))?;
+        let select = chosen.producer().filter(|op| op.is(arith::SELECT))?;
         let ty = float_type(chosen)?;
         let result = |side: usize| {
             let choice = number(select.operand(side))?;

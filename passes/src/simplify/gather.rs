@@ -13,7 +13,10 @@ use halocline_core::{
     geometry::{Point, add},
 };
 use halocline_dialects::{
-    ir::{Op, Rewriter, Value},
+    ir::{
+        Op, Rewriter, Value,
+        ops::{arith, stencil},
+    },
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
@@ -142,14 +145,14 @@ impl<'a> Statement<'a> {
 
 /// Whether an apply is a weighted sum of what it reads.
 fn is_linear(apply: Apply) -> bool {
-    let is_weight = |value: Value| value.producer().is_none_or(|op| op.is("arith.constant"));
+    let is_weight = |value: Value| value.producer().is_none_or(|op| op.is(arith::CONSTANT));
     apply.body().ops().into_iter().all(|op| match op.name() {
-        "arith.mulf" => op.operands().into_iter().any(is_weight),
-        "arith.divf" => is_weight(op.operand(1)),
-        "arith.addf" | "arith.subf" | "arith.negf" | "arith.constant" => true,
+        arith::MULF => op.operands().into_iter().any(is_weight),
+        arith::DIVF => is_weight(op.operand(1)),
+        arith::ADDF | arith::SUBF | arith::NEGF | arith::CONSTANT => true,
         name => matches!(
             name,
-            "stencil.access" | "stencil.store_result" | "stencil.return"
+            stencil::ACCESS | stencil::STORE_RESULT | stencil::RETURN
         ),
     })
 }

@@ -2,7 +2,10 @@
 //! and the enclosing conditions.
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Op, Value};
+use halocline_dialects::ir::{
+    Op, Value,
+    ops::{arith, scf},
+};
 use itertools::Itertools;
 
 use super::{
@@ -79,9 +82,9 @@ impl<'a> Knowledge<'a> {
                     false => range,
                 }
             }
-            (_, "arith.extf") => self.range(operands[0]),
-            (_, "arith.uitofp") => Range::between(0.0, u64::MAX as f64),
-            (_, "arith.sitofp") => Range::between(i64::MIN as f64, i64::MAX as f64),
+            (_, arith::EXTF) => self.range(operands[0]),
+            (_, arith::UITOFP) => Range::between(0.0, u64::MAX as f64),
+            (_, arith::SITOFP) => Range::between(i64::MIN as f64, i64::MAX as f64),
             _ => Range::ANY,
         }
     }
@@ -106,14 +109,14 @@ impl<'a> Knowledge<'a> {
             return;
         };
         match (op.name(), truth) {
-            ("arith.andi", true) | ("arith.ori", false) => {
+            (arith::ANDI, true) | (arith::ORI, false) => {
                 for operand in op.operands() {
                     self.assume(operand, truth, depth + 1);
                 }
             }
             // A short-circuit `and` or `or`. A side that yields the opposite truth value cannot
             // have been taken.
-            ("scf.if", _) => {
+            (scf::IF, _) => {
                 let sides = [0, 1].map(|side| op.blocks()[side].yielded()[condition.position()]);
                 let is_ruled_out = |side: &Value<'a>| self.truth(*side) == Some(!truth);
                 if let Some(other) = sides.iter().position(is_ruled_out) {
@@ -121,12 +124,12 @@ impl<'a> Knowledge<'a> {
                     self.assume(sides[1 - other], truth, depth + 1);
                 }
             }
-            ("arith.xori", _) => {
+            (arith::XORI, _) => {
                 if let Some(flips) = op.operand(1).constant().and_then(|c| c.as_integer()) {
                     self.assume(op.operand(0), truth != (flips != 0), depth + 1);
                 }
             }
-            ("arith.cmpf", _) => {
+            (arith::CMPF, _) => {
                 if let Some(holds) = op.integer("predicate").and_then(Outcomes::of_predicate) {
                     let outcomes = if truth { holds } else { !holds };
                     let (left, right) = (op.operand(0), op.operand(1));

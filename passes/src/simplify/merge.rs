@@ -12,7 +12,10 @@
 use std::collections::{HashMap, HashSet};
 
 use halocline_dialects::{
-    ir::{Attribute, Block, Builder, Op, Rewriter, Value},
+    ir::{
+        Attribute, Block, Builder, Op, Rewriter, Value,
+        ops::{arith, scf, stencil},
+    },
     stencil::{Load, Reference, Stage},
 };
 use itertools::{Itertools, izip};
@@ -58,8 +61,8 @@ impl<'a> Merger<'_, 'a> {
                 count += self.block(inner);
             }
             let merged = match op.name() {
-                "scf.if" => self.branch(op),
-                "arith.select" => self.select(op),
+                scf::IF => self.branch(op),
+                arith::SELECT => self.select(op),
                 _ => None,
             };
             if let Some(values) = merged {
@@ -135,7 +138,7 @@ impl<'a> Merger<'_, 'a> {
     fn contents(&self, op: Op<'a>) -> Vec<Op<'a>> {
         let mut found = Vec::new();
         for inner in op.blocks().into_iter().flat_map(Block::ops) {
-            if !inner.is("scf.yield") && !self.erased.contains(&inner) {
+            if !inner.is(scf::YIELD) && !self.erased.contains(&inner) {
                 found.push(inner);
                 found.extend(self.contents(inner));
             }
@@ -146,7 +149,7 @@ impl<'a> Merger<'_, 'a> {
     /// Whether `op` is a branch that can be treated as a select: it is cheap, and both sides are
     /// safe to run at every point.
     fn is_select(&mut self, op: Op<'a>) -> bool {
-        op.is("scf.if") && self.is_harmless(op) && {
+        op.is(scf::IF) && self.is_harmless(op) && {
             let ops = self.contents(op);
             ops.iter().copied().map(cost_of).sum::<u32>() <= MAX_SPECULATION
                 && ops.into_iter().all(|inner| self.is_harmless(inner))
@@ -157,9 +160,9 @@ impl<'a> Merger<'_, 'a> {
     /// inference does not shrink a halo for such a branch.
     fn is_harmless(&mut self, op: Op<'a>) -> bool {
         match op.name() {
-            "scf.if" => !self.guards.confines(op),
-            "stencil.access" => op.operand(0).ty().is_temp(),
-            name => name == "stencil.index" || is_arithmetic(op),
+            scf::IF => !self.guards.confines(op),
+            stencil::ACCESS => op.operand(0).ty().is_temp(),
+            name => name == stencil::INDEX || is_arithmetic(op),
         }
     }
 
@@ -196,7 +199,7 @@ impl<'a> Merger<'_, 'a> {
     }
 
     fn empty(&self, side: Block<'a>, to: Builder<'a>) {
-        for op in side.ops().into_iter().filter(|op| !op.is("scf.yield")) {
+        for op in side.ops().into_iter().filter(|op| !op.is(scf::YIELD)) {
             self.rewriter.move_to(op, to);
         }
     }
@@ -248,7 +251,7 @@ fn compute<'a>(
             (Some(model), Some(operands)) => {
                 let operands = operands.iter().map(|each| values[each]).collect_vec();
                 match operands[..] {
-                    [test, x, y] if model.is("scf.if") => at.select(test, x, y),
+                    [test, x, y] if model.is(scf::IF) => at.select(test, x, y),
                     _ => at.copy(model, &operands).result(0),
                 }
             }

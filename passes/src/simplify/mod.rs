@@ -34,7 +34,7 @@ use std::{iter::repeat_n, sync::LazyLock};
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Attribute, Module, Op, Pattern, Rewriter},
+    ir::{Attribute, Module, Op, Pattern, Rewriter, ops::stencil},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
@@ -148,7 +148,7 @@ fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>
 /// Drops dead operations, and the inputs that only they used.
 fn tidy(module: &mut Module) -> Result<()> {
     module.rewrite(
-        &["stencil.apply", "stencil.sweep"].map(|root| Pattern::new(root, drop_spare_inputs)),
+        &[stencil::APPLY, stencil::SWEEP].map(|root| Pattern::new(root, drop_spare_inputs)),
     )
 }
 

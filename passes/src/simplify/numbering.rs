@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use halocline_core::geometry::Point;
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{Op, Value, ops::stencil},
     stencil::{Reference, Stage, Sweep},
 };
 
@@ -62,7 +62,7 @@ impl<'a> Numbering<'a> {
                 }
                 key
             }
-            None if is_arithmetic(op) || op.is("stencil.access") || op.is("stencil.index") => {
+            None if is_arithmetic(op) || op.is(stencil::ACCESS) || op.is(stencil::INDEX) => {
                 Key::Pure(op.likeness(), op.operands())
             }
             None => return None,

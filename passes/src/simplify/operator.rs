@@ -5,7 +5,10 @@ use std::cmp::{max_by, min_by};
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Attribute, Builder, Op, Value},
+    ir::{
+        Attribute, Builder, Op, Value,
+        ops::{self, Property, arith, math, scf, stencil},
+    },
     math::Function,
     stencil::Routine,
 };
@@ -41,22 +44,22 @@ pub enum Operator {
 
 /// Each operator, in declaration order, with its symbol in rules and its name in the IR.
 const SPELLINGS: [(Operator, &str, &str); 16] = [
-    (Operator::Add, "+", "arith.addf"),
-    (Operator::Sub, "-", "arith.subf"),
-    (Operator::Mul, "*", "arith.mulf"),
-    (Operator::Div, "/", "arith.divf"),
-    (Operator::Neg, "neg", "arith.negf"),
-    (Operator::Abs, "abs", "math.absf"),
-    (Operator::Min, "min", "arith.minimumf"),
-    (Operator::Max, "max", "arith.maximumf"),
-    (Operator::Select, "select", "arith.select"),
-    (Operator::Fma, "fma", "math.fma"),
-    (Operator::Sqrt, "sqrt", "math.sqrt"),
-    (Operator::Exp, "exp", "stencil.math"),
-    (Operator::Log, "log", "stencil.math"),
-    (Operator::Exp2, "exp2", "stencil.math"),
-    (Operator::Log2, "log2", "stencil.math"),
-    (Operator::Pow, "pow", "stencil.math"),
+    (Operator::Add, "+", arith::ADDF),
+    (Operator::Sub, "-", arith::SUBF),
+    (Operator::Mul, "*", arith::MULF),
+    (Operator::Div, "/", arith::DIVF),
+    (Operator::Neg, "neg", arith::NEGF),
+    (Operator::Abs, "abs", math::ABSF),
+    (Operator::Min, "min", arith::MINIMUMF),
+    (Operator::Max, "max", arith::MAXIMUMF),
+    (Operator::Select, "select", arith::SELECT),
+    (Operator::Fma, "fma", math::FMA),
+    (Operator::Sqrt, "sqrt", math::SQRT),
+    (Operator::Exp, "exp", stencil::MATH),
+    (Operator::Log, "log", stencil::MATH),
+    (Operator::Exp2, "exp2", stencil::MATH),
+    (Operator::Log2, "log2", stencil::MATH),
+    (Operator::Pow, "pow", stencil::MATH),
 ];
 
 impl Operator {
@@ -68,7 +71,7 @@ impl Operator {
     pub fn of(op: Op) -> Option<Self> {
         let name = op.name();
         let operator = match name {
-            "stencil.math" => Self::from_symbol(Routine::of(op)?.function().name())?,
+            stencil::MATH => Self::from_symbol(Routine::of(op)?.function().name())?,
             _ => SPELLINGS.iter().find(|each| each.2 == name)?.0,
         };
         op.result(0)
@@ -108,7 +111,7 @@ impl Operator {
     }
 
     pub fn commutes(self) -> bool {
-        matches!(self, Self::Add | Self::Mul | Self::Min | Self::Max)
+        ops::properties(SPELLINGS[self as usize].2).contains(&Property::Commutative)
     }
 
     /// The cost of the operator. A uniform value, one that is the same at all points, is a little
@@ -163,8 +166,7 @@ impl Operator {
 
 /// Whether `op` is a pure arithmetic operation with one scalar result.
 pub fn is_arithmetic(op: Op) -> bool {
-    let name = op.name();
-    (name.starts_with("arith.") || name.starts_with("math.") || name == "stencil.math")
+    (op.is_arith_or_math() || op.is(stencil::MATH))
         && matches!(op.results()[..], [result] if result.ty().as_scalar().is_some())
 }
 
@@ -172,8 +174,8 @@ pub fn is_arithmetic(op: Op) -> bool {
 pub fn cost_of(op: Op) -> u32 {
     match (Operator::of(op), op.name()) {
         (Some(operator), _) => operator.cost(false),
-        (_, "arith.constant" | "stencil.access" | "stencil.index") => 0,
-        (_, "stencil.math" | "scf.for" | "scf.while") => ROUTINE,
+        (_, arith::CONSTANT | stencil::ACCESS | stencil::INDEX) => 0,
+        (_, stencil::MATH | scf::FOR | scf::WHILE) => ROUTINE,
         _ => ADDITION,
     }
 }

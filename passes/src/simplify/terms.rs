@@ -7,7 +7,10 @@ use std::collections::HashMap;
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Block, Op, Value},
+    ir::{
+        Block, Op, Value,
+        ops::{arith, scf, stencil},
+    },
     stencil::{Buffer, Combine, Reference, Routine, Stage},
 };
 use itertools::Itertools;
@@ -147,8 +150,8 @@ impl<'a> Terms<'a> {
             }
             for result in op.results() {
                 let term = match op.name() {
-                    "stencil.access" => self.read(op, inputs),
-                    "scf.if" if !guards.confines(op) => self.branch(op, result),
+                    stencil::ACCESS => self.read(op, inputs),
+                    scf::IF if !guards.confines(op) => self.branch(op, result),
                     _ => self.computed(op),
                 };
                 let term = term.unwrap_or_else(|| self.unknown());
@@ -198,17 +201,17 @@ impl<'a> Terms<'a> {
             return Some(self.operation(operator, &operands));
         }
         let (name, detail) = match name {
-            "arith.constant" if ty.is_float() => {
+            arith::CONSTANT if ty.is_float() => {
                 let number = result
                     .constant()?
                     .as_float()
                     .filter(|number| !number.is_nan())?;
                 return Some(self.number(number, ty));
             }
-            "arith.constant" => (name, op.integer("value")?),
-            "arith.cmpf" | "arith.cmpi" => (name, op.integer("predicate")?),
-            "stencil.math" => (Routine::of(op)?.function().name(), 0),
-            _ if name.starts_with("arith.") || name.starts_with("math.") => (name, 0),
+            arith::CONSTANT => (name, op.integer("value")?),
+            arith::CMPF | arith::CMPI => (name, op.integer("predicate")?),
+            stencil::MATH => (Routine::of(op)?.function().name(), 0),
+            _ if op.is_arith_or_math() => (name, 0),
             _ => return None,
         };
         Some(self.intern(

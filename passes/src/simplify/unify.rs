@@ -10,7 +10,10 @@
 use std::collections::{HashMap, HashSet};
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Op, Value};
+use halocline_dialects::ir::{
+    Op, Value,
+    ops::{arith, scf, stencil},
+};
 use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 
@@ -61,7 +64,7 @@ impl<'a> Sides<'a> {
 
     /// The values from which `op` computes its result `value`.
     fn operands(&self, op: Op<'a>, value: Value<'a>) -> Vec<Value<'a>> {
-        if !op.is("scf.if") {
+        if !op.is(scf::IF) {
             return op.captures();
         }
         let sides = op.blocks().into_iter();
@@ -76,7 +79,7 @@ impl<'a> Sides<'a> {
         // Integers and their comparisons are never merged: they may be tests of position, on which
         // bounds inference relies to shrink a halo.
         let ty = pair.then.ty().as_scalar()?;
-        if !ty.is_float() && (ty != Scalar::Bool || a.is("arith.cmpi")) {
+        if !ty.is_float() && (ty != Scalar::Bool || a.is(arith::CMPI)) {
             return None;
         }
         let (x, y) = (
@@ -92,8 +95,8 @@ impl<'a> Sides<'a> {
                 ]
             })
         };
-        let is_select = |op: Op<'a>| op.is("arith.select") || self.selects.contains(&op);
-        let is_temp_read = a.is("stencil.access") && x[0].ty().is_temp() && x == y;
+        let is_select = |op: Op<'a>| op.is(arith::SELECT) || self.selects.contains(&op);
+        let is_temp_read = a.is(stencil::ACCESS) && x[0].ty().is_temp() && x == y;
         use Operator::{Add, Div, Mul, Sub};
         Some(match (Operator::of(a), Operator::of(b), pair.is_negated) {
             // `x - y` has the same bits as `x + -y`, and a product or a quotient can be negated

@@ -6,7 +6,10 @@
 //! their exact rounding.
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Attribute, Context, Module, Op};
+use halocline_dialects::ir::{
+    Attribute, Context, Module, Op,
+    ops::{arith, math, stencil},
+};
 
 use crate::manager::Pass;
 
@@ -25,13 +28,13 @@ pub const ATTRIBUTE: &str = "fastmath";
 
 /// The operations that get fast-math flags.
 pub const RELAXED: [&str; 7] = [
-    "arith.addf",
-    "arith.subf",
-    "arith.mulf",
-    "arith.divf",
-    "arith.negf",
-    "math.sqrt",
-    "stencil.math",
+    arith::ADDF,
+    arith::SUBF,
+    arith::MULF,
+    arith::DIVF,
+    arith::NEGF,
+    math::SQRT,
+    stencil::MATH,
 ];
 
 /// The fast-math flags that `--math fast` sets, as an attribute.

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, geometry::Region};
 use halocline_dialects::{
-    ir::{Function, Module, Pattern, Rewriter, Value},
+    ir::{Function, Module, Pattern, Rewriter, Value, ops::stencil},
     stencil::{Apply, Reference, Stage},
 };
 
@@ -31,8 +31,8 @@ pub const PASS: Pass = Pass::new(
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit_functions(forward_reads)?;
     module.rewrite(&[
-        Pattern::new("stencil.apply", drop_spare_inputs),
-        Pattern::new("stencil.sweep", drop_spare_inputs),
+        Pattern::new(stencil::APPLY, drop_spare_inputs),
+        Pattern::new(stencil::SWEEP, drop_spare_inputs),
     ])
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, geometry::Point};
 use halocline_dialects::{
-    ir::{Block, Module, Op, Rewriter, Value},
+    ir::{Block, Module, Op, Rewriter, Value, ops::scf},
     stencil::{Levels, Reference, Stage, Sweep},
 };
 
@@ -92,7 +92,7 @@ fn forward_inside<'a>(
     let references = op.descendants().into_iter().filter_map(Reference::of);
     let mut relevant = Elements::new();
     for reference in references.collect::<Vec<_>>() {
-        if reference.written.is_some() && !op.is("scf.if") {
+        if reference.written.is_some() && !op.is(scf::IF) {
             forget(known, &reference);
         }
         relevant.insert(reference.grid, HashMap::new());

@@ -13,7 +13,10 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Block, Function, Module, Op, Rewriter, Value},
+    ir::{
+        Block, Function, Module, Op, Rewriter, Value,
+        ops::{scf, stencil},
+    },
     schedule::{KEEP, KERNEL, Keep, NAME},
     stencil::{Apply, Reference, Stage},
 };
@@ -88,11 +91,11 @@ pub fn stored_extents<'a>(inferred: &InferredBounds<'a>) -> HashMap<Stage<'a>, B
 pub fn can_overrun(stage: Stage) -> bool {
     let is_whole = |input: &Value| {
         let producer = input.producer().filter(|_| input.ty().is_temp());
-        producer.is_none_or(|op| op.is("stencil.load") || Stage::of(op).is_some())
+        producer.is_none_or(|op| op.is(stencil::LOAD) || Stage::of(op).is_some())
     };
     let is_harmless = |op: Op| match Reference::of(op) {
         Some(read) => read.offset().is_some(),
-        None => op.region_count() == 0 || op.is("scf.if"),
+        None => op.region_count() == 0 || op.is(scf::IF),
     };
     stage.inputs().iter().all(is_whole) && stage.descendants().into_iter().all(is_harmless)
 }

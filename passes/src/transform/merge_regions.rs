@@ -16,7 +16,7 @@ use halocline_core::{
     geometry::{Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Builder, Function, Module, Rewriter, Value},
+    ir::{Builder, Function, Module, Rewriter, Value, ops::arith},
     schedule::{NAME, Pending},
     stencil::{Apply, Stage, Store},
 };
@@ -143,5 +143,5 @@ fn is_inside<'a>(at: Builder<'a>, points: &Region, open: &Region) -> Option<Valu
     };
     let tests = boxes.into_iter();
     let tests = tests.map(|window| Presence::inside(at, window, all, [0; 3]).flag(at));
-    tests.reduce(|a, b| at.compute("arith.ori", &[a, b]))
+    tests.reduce(|a, b| at.compute(arith::ORI, &[a, b]))
 }

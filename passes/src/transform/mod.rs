@@ -26,7 +26,7 @@ pub(crate) mod time;
 pub(crate) mod unroll_time;
 
 use halocline_dialects::{
-    ir::{Op, Rewriter, Value},
+    ir::{Op, Rewriter, Value, ops::stencil},
     stencil::{Stage, is_stage_or_boundary},
 };
 
@@ -51,7 +51,7 @@ pub fn forward<'a>(rewriter: &Rewriter<'a>, old: Value<'a>, new: Value<'a>) {
 /// its place.
 pub fn is_replaceable(temp: Value) -> bool {
     let flexible = |user: &Op| {
-        is_stage_or_boundary(*user) || user.is("stencil.combine") || user.is("stencil.store")
+        is_stage_or_boundary(*user) || user.is(stencil::COMBINE) || user.is(stencil::STORE)
     };
     temp.users().iter().all(flexible)
 }

@@ -16,7 +16,7 @@ use halocline_core::{
     layout::ArrayLayout,
 };
 use halocline_dialects::{
-    ir::{Attribute, Block, Function, Module, Op, Rewriter, Value},
+    ir::{Attribute, Block, Function, Module, Op, Rewriter, Value, ops::stencil},
     schedule::BLOCK,
     stencil::{
         Apply, Boundary, BoundaryConditions, Combine, DOMAIN_ATTRIBUTE, Index, Position, Reference,
@@ -153,7 +153,7 @@ impl<'r, 'a> Permutation<'r, 'a> {
                 let new = rewriter.before(op).reference(&reference);
                 rewriter.replace(op, &new.results());
             }));
-        } else if op.is("stencil.return") {
+        } else if op.is(stencil::RETURN) {
             let apply = Apply::of(op.block().parent()).filter(|apply| apply.is_unrolled())?;
             return Some(self.unrolled_return(apply, op));
         } else if let Some(index) = Index::of(op) {

@@ -7,7 +7,10 @@
 
 use halocline_core::{diagnostic::Result, signature::UNUSED_FIELD};
 use halocline_dialects::{
-    ir::{Function, Module, Op, Rewriter, Value},
+    ir::{
+        Function, Module, Op, Rewriter, Value,
+        ops::{scf, stencil},
+    },
     stencil::{Grid, Stage},
 };
 
@@ -30,7 +33,7 @@ fn pin<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let ops = Stage::skeleton(*function);
     for argument in function.body().arguments() {
         let copied_in = |user: Op<'a>| {
-            user.is("stencil.external_store")
+            user.is(stencil::EXTERNAL_STORE)
                 .then(|| user.operand(0).grid())
         };
         let grid = declared_grid(function, argument)?;
@@ -43,9 +46,9 @@ fn pin<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     }
     for op in ops {
         match op.name() {
-            "stencil.cast" | "stencil.external_load" => rewriter.replace(op, &[op.operand(0)]),
-            "stencil.external_store" => copy_out(op, rewriter)?,
-            "scf.for" => pin_carried(op, rewriter)?,
+            stencil::CAST | stencil::EXTERNAL_LOAD => rewriter.replace(op, &[op.operand(0)]),
+            stencil::EXTERNAL_STORE => copy_out(op, rewriter)?,
+            scf::FOR => pin_carried(op, rewriter)?,
             _ => Stage::of(op)
                 .into_iter()
                 .for_each(|stage| stage.refresh_types(rewriter)),

@@ -9,7 +9,10 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Builder, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Use, Value, require},
+    ir::{
+        Builder, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Use, Value, ops::stencil,
+        require,
+    },
     stencil::{Apply, Grid, Stage, Sweep},
 };
 use itertools::Itertools;
@@ -28,12 +31,12 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.rewrite(&[
-        Pattern::new("stencil.apply", load_inputs),
-        Pattern::new("stencil.sweep", load_inputs),
-        Pattern::new("stencil.apply", store_results),
-        Pattern::new("stencil.sweep", store_states),
-        Pattern::new("stencil.buffer", allocate_buffer),
-        Pattern::new("stencil.alloc", store_zeros),
+        Pattern::new(stencil::APPLY, load_inputs),
+        Pattern::new(stencil::SWEEP, load_inputs),
+        Pattern::new(stencil::APPLY, store_results),
+        Pattern::new(stencil::SWEEP, store_states),
+        Pattern::new(stencil::BUFFER, allocate_buffer),
+        Pattern::new(stencil::ALLOC, store_zeros),
     ])
 }
 
@@ -112,7 +115,7 @@ fn allocate_buffer<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
         .bounds
         .ok_or_else(|| op.error("a buffer that gives a field needs its bounds"))?;
     let builder = rewriter.before(op);
-    let field = builder.op("stencil.alloc").value(grid.ty());
+    let field = builder.op(stencil::ALLOC).value(grid.ty());
     builder.store(op.operand(0), field, bounds);
     rewriter.replace(op, &[field]);
     Ok(())

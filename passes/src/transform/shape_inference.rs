@@ -9,7 +9,9 @@ use halocline_core::{
     geometry::{Axes, Bounds},
 };
 use halocline_dialects::{
-    ir::{Function, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
+    ir::{
+        Function, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, ops::stencil, require,
+    },
     stencil::{Buffer, Stage, Store},
 };
 
@@ -36,8 +38,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     })?;
     match extend {
         true => module.rewrite(&[
-            Pattern::new("stencil.store", extend_store),
-            Pattern::new("stencil.buffer", extend_buffer),
+            Pattern::new(stencil::STORE, extend_store),
+            Pattern::new(stencil::BUFFER, extend_buffer),
         ]),
         false => Ok(()),
     }
@@ -48,7 +50,7 @@ pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     let inferred = InferredBounds::of(function);
     check_halos(function, &inferred)?;
     let ops = Stage::skeleton(*function).into_iter();
-    for op in ops.filter(|op| op.name().starts_with("stencil.")) {
+    for op in ops.filter(|op| op.dialect() == stencil::DIALECT) {
         for temp in op
             .results()
             .into_iter()
@@ -65,7 +67,7 @@ pub fn infer<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
         }
         let Some(stage) = Stage::of(op) else { continue };
         stage.refresh_types(rewriter);
-        if stage.is("stencil.apply") && !stage.writes_fields() {
+        if stage.is(stencil::APPLY) && !stage.writes_fields() {
             rewriter.set_attribute(op, "bounds", None);
         } else if let Some(bounds) = inferred.stage(stage).filter(|_| !stage.writes_fields()) {
             rewriter.set_attribute(op, "bounds", op.context().bounds(bounds, Axes::ALL));

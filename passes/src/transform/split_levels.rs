@@ -16,7 +16,10 @@ use halocline_core::{
     geometry::{Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Block, Module, Op, Rewriter},
+    ir::{
+        Block, Module, Op, Rewriter,
+        ops::{arith, scf},
+    },
     stencil::{Levels, Stage, Sweep},
 };
 use itertools::{Itertools, chain};
@@ -139,7 +142,7 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
 
 fn comparisons(op: Op<'_>) -> Vec<Op<'_>> {
     let mut all = op.descendants();
-    all.retain(|op| op.is("arith.cmpi") && op.result(0).ty().as_scalar().is_some());
+    all.retain(|op| op.is(arith::CMPI) && op.result(0).ty().as_scalar().is_some());
     all
 }
 
@@ -154,7 +157,7 @@ fn list_blocks<'a>(
     let code = ops.iter().map(|&op| Work::of_op(op).code).sum();
     found.push((points.clone(), code));
     for op in ops.into_iter().filter(|op| op.region_count() > 0) {
-        let split = op.is("scf.if").then(|| guards.split(op.operand(0)));
+        let split = op.is(scf::IF).then(|| guards.split(op.operand(0)));
         for (side, inner) in op.blocks().into_iter().enumerate() {
             let reached = match &split {
                 Some(split) => points.intersection([&split.holds, &split.fails][side]),

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Builder, Module, Op, Rewriter, Value},
+    ir::{Builder, Module, Op, Rewriter, Value, ops::arith},
     stencil::Stage,
 };
 use itertools::{Itertools, chain};
@@ -53,10 +53,10 @@ fn unroll<'a>(rewriter: &Rewriter<'a>, time_loop: TimeLoop<'a>, steps: i64) {
     let (first, end) = (counter(0), counter(iterations * steps));
     let iteration = |at: Builder<'a>, start: Value<'a>, fields: Vec<Value<'a>>| {
         (0..steps).fold(fields, |fields, step| {
-            let counter = at.compute("arith.addi", &[start, at.index(counter(step) - first)]);
+            let counter = at.compute(arith::ADDI, &[start, at.index(counter(step) - first)]);
             let counter = match time_loop.counter_type() {
                 Scalar::Index => counter,
-                scalar => at.convert("arith.index_cast", counter, scalar),
+                scalar => at.convert(arith::INDEX_CAST, counter, scalar),
             };
             copy_body(rewriter, at, op, chain([counter], fields))
         })

@@ -5,7 +5,7 @@ use halocline_core::{
     diagnostic::{Diagnostic, Result},
     plan::{Code, Plan, Shader},
 };
-use halocline_dialects::ir::Module;
+use halocline_dialects::ir::{Module, ops::spirv};
 use halocline_passes::lower::spirv::{ENTRY, Interface};
 use itertools::Itertools;
 use serde_json::json;
@@ -19,7 +19,7 @@ use crate::codegen::{
 pub(crate) fn code(source: &Module, host: &Host) -> Result<Code> {
     let shader = |&KernelSymbol { module, name }: &KernelSymbol| {
         let mut ops = module.body().ops().into_iter();
-        let converted = ops.find(|op| op.is("spirv.module")).ok_or_else(|| {
+        let converted = ops.find(|op| op.is(spirv::MODULE)).ok_or_else(|| {
             Diagnostic::new(format!("the kernel `{name}` is not in the `spirv` dialect"))
                 .note("for the target `vulkan`, lower it with `convert-kernels-to-spirv`")
         })?;

@@ -14,7 +14,7 @@ use halocline_core::{
     element::Scalar,
     plan::{ALIGNMENT, Argument, Node, Slot},
 };
-use halocline_dialects::ir::{Op, Value};
+use halocline_dialects::ir::{Op, Value, ops::memref};
 use itertools::Itertools;
 
 use super::Evaluator;
@@ -149,7 +149,7 @@ impl<'a> Evaluator<'a> {
                 own.element == Scalar::Bool && own.sizes.is_empty() && own.offset == 0
             })
         };
-        if !(op.operands().is_empty() && load.is("memref.load") && is_flag(load.operand(0)))
+        if !(op.operands().is_empty() && load.is(memref::LOAD) && is_flag(load.operand(0)))
             || condition.operands() != load.results()
         {
             return Err(refusal());

@@ -14,7 +14,10 @@ use halocline_core::{
     signature::{Parameter, Signature},
     target::Machine,
 };
-use halocline_dialects::ir::{Attribute, Block, Module, Op, Value};
+use halocline_dialects::ir::{
+    Attribute, Block, Module, Op, Value,
+    ops::{arith, builtin, cf, func, gpu, memref, scf},
+};
 use halocline_passes::{
     analysis::{AxisOrder, array_layouts},
     lower::{gpu::check_launch, kernel::fold_integer},
@@ -194,8 +197,8 @@ fn kernel_symbols(module: &Module) -> HashMap<(&str, &str), KernelSymbol<'_>> {
     let mut symbols = HashMap::new();
     for module in module.root().body().ops() {
         let scope = match module.name() {
-            "gpu.module" => symbol(module).unwrap_or_default(),
-            "builtin.module" => "",
+            gpu::MODULE => symbol(module).unwrap_or_default(),
+            builtin::MODULE => "",
             _ => continue,
         };
         for name in module.body().ops().into_iter().filter_map(symbol) {
@@ -231,9 +234,9 @@ impl<'a> Evaluator<'a> {
                 self.bind(op.results(), results);
             }
             let (successor, operands) = match last.name() {
-                "scf.yield" | "func.return" => return Ok(self.known(&last.operands())),
-                "cf.br" => (0, last.operands()),
-                "cf.cond_br" => {
+                scf::YIELD | func::RETURN => return Ok(self.known(&last.operands())),
+                cf::BR => (0, last.operands()),
+                cf::COND_BR => {
                     let branch = usize::from(self.integer(last, last.operand(0))? == 0);
                     (branch, last.segment(1 + branch))
                 }
@@ -245,14 +248,14 @@ impl<'a> Evaluator<'a> {
 
     fn operation(&mut self, op: Op<'a>) -> Result<Vec<Option<Argument>>> {
         match op.name() {
-            "scf.for" => self.counted_loop(op),
-            "scf.while" => self.while_loop(op),
-            "scf.if" => {
+            scf::FOR => self.counted_loop(op),
+            scf::WHILE => self.while_loop(op),
+            scf::IF => {
                 let branch = usize::from(self.integer(op, op.operand(0))? == 0);
                 let block = op.region(branch);
                 block.map_or(Ok(Vec::new()), |block| self.region(block, Vec::new()))
             }
-            "memref.alloc" | "memref.alloca" => {
+            memref::ALLOC | memref::ALLOCA => {
                 let layout = op.result(0).ty().as_memref();
                 let layout = layout.ok_or_else(|| op.error("a buffer must have a fixed size"))?;
                 let temporaries = &mut self.host.temporaries;
@@ -261,10 +264,10 @@ impl<'a> Evaluator<'a> {
                     temporaries.len() - 1,
                 )))])
             }
-            "memref.dealloc" => Ok(Vec::new()),
-            "gpu.launch_func" if self.machine.is_gpu() => self.launch_grid(op),
-            "func.call" if self.machine == Machine::Cpu => self.launch_tasks(op),
-            "arith.select" => {
+            memref::DEALLOC => Ok(Vec::new()),
+            gpu::LAUNCH_FUNC if self.machine.is_gpu() => self.launch_grid(op),
+            func::CALL if self.machine == Machine::Cpu => self.launch_tasks(op),
+            arith::SELECT => {
                 let condition = self.integer(op, op.operand(0)).ok();
                 let chosen = condition.map(|holds| op.operand(if holds == 0 { 2 } else { 1 }));
                 Ok(vec![

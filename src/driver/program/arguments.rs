@@ -3,7 +3,10 @@
 use halocline_core::{
     array::Array, diagnostic::Result, os::host::require_host_memory, signature::Parameter,
 };
-use halocline_dialects::ir::Op;
+use halocline_dialects::ir::{
+    Op,
+    ops::{arith, math, scf, stencil},
+};
 use itertools::Itertools;
 
 use super::Program;
@@ -143,8 +146,8 @@ impl Program {
 
 fn prefers_positives(op: Op) -> bool {
     match op.name() {
-        "math.sqrt" | "stencil.math" | "scf.while" => true,
-        "arith.divf" => op.operand(1).constant().is_none(),
+        math::SQRT | stencil::MATH | scf::WHILE => true,
+        arith::DIVF => op.operand(1).constant().is_none(),
         _ => false,
     }
 }

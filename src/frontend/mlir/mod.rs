@@ -8,7 +8,10 @@ use halocline_core::{
     source::Source,
 };
 use halocline_dialects::{
-    ir::Module,
+    ir::{
+        Module,
+        ops::{gpu, llvm, scf},
+    },
     stencil::{FORMAT_ATTRIBUTE, FORMAT_VERSION},
 };
 use halocline_passes::pipeline::{Level, run_pass, run_passes};
@@ -80,7 +83,7 @@ fn refuse_later_format(text: &str) -> Result<()> {
 }
 
 fn refuse_lowered(module: &Module, source: &Source) -> Result<()> {
-    let marks = ["scf.parallel", "gpu.module", "llvm.func"];
+    let marks = [scf::PARALLEL, gpu::MODULE, llvm::FUNC];
     let ops = module.root().descendants();
     if Level::of(module) == Level::Stencil || !ops.iter().any(|op| marks.contains(&op.name())) {
         return Ok(());

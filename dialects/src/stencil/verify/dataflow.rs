@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{Verdict, coordinate, dimension, ensure, fits, same_kind, sized, stated_bounds};
 use crate::{
-    ir::{Attribute, Op},
+    ir::{Attribute, Op, ops::stencil},
     stencil::{Boundary, BoundaryRule, Combine, Component, Grid, Stage, boundary::SIDES},
 };
 
@@ -109,7 +109,7 @@ pub fn buffer(op: Op) -> Verdict {
     ensure!(
         matches!(
             producer,
-            "stencil.apply" | "stencil.combine" | "stencil.sweep" | "stencil.boundary"
+            stencil::APPLY | stencil::COMBINE | stencil::SWEEP | stencil::BOUNDARY
         ),
         "needs its operand to be a result of stencil.apply, stencil.combine or stencil.sweep, \
          but got {producer}"
@@ -117,7 +117,7 @@ pub fn buffer(op: Op) -> Verdict {
     let other = temp
         .users()
         .into_iter()
-        .find(|user| !user.is("stencil.buffer"));
+        .find(|user| !user.is(stencil::BUFFER));
     ensure!(
         other.is_none(),
         "needs its operand to be only buffered, but `{}` uses it too; use the buffer's output there",

@@ -10,7 +10,7 @@ use halocline_core::geometry::{Axes, Bounds};
 use melior::ir::OperationRef;
 
 use super::Grid;
-use crate::ir::{Op, catch_panic};
+use crate::ir::{Op, catch_panic, ops::stencil};
 
 /// The outcome of a check. The error is the message for the broken rule, without the operation's
 /// name.
@@ -37,28 +37,28 @@ extern "C" fn haloclineVerify(raw: mlir_sys::MlirOperation) -> bool {
 }
 
 fn verify(op: Op) -> Verdict {
-    match op.name().trim_start_matches("stencil.") {
-        "alloc" => dataflow::alloc(op),
-        "cast" => dataflow::cast(op),
-        "component" => dataflow::component(op),
-        "external_load" => dataflow::external_load(op),
-        "external_store" => dataflow::external_store(op),
-        "load" => dataflow::load(op),
-        "store" => dataflow::store(op),
-        "buffer" => dataflow::buffer(op),
-        "combine" => dataflow::combine(op),
-        "boundary" => dataflow::boundary(op),
-        "apply" => stage::apply(op),
-        "return" => stage::stencil_return(op),
-        "sweep" => stage::sweep(op),
-        "levels" => stage::levels(op),
-        "reduce" => stage::reduce(op),
-        "yield" => stage::reduce_yield(op),
-        "access" | "write" => point::fixed_reference(op),
-        "dyn_access" | "dyn_write" => point::computed_reference(op),
-        "index" => point::index(op),
-        "math" => point::math(op),
-        "store_result" => point::store_result(op),
+    match op.name() {
+        stencil::ALLOC => dataflow::alloc(op),
+        stencil::CAST => dataflow::cast(op),
+        stencil::COMPONENT => dataflow::component(op),
+        stencil::EXTERNAL_LOAD => dataflow::external_load(op),
+        stencil::EXTERNAL_STORE => dataflow::external_store(op),
+        stencil::LOAD => dataflow::load(op),
+        stencil::STORE => dataflow::store(op),
+        stencil::BUFFER => dataflow::buffer(op),
+        stencil::COMBINE => dataflow::combine(op),
+        stencil::BOUNDARY => dataflow::boundary(op),
+        stencil::APPLY => stage::apply(op),
+        stencil::RETURN => stage::stencil_return(op),
+        stencil::SWEEP => stage::sweep(op),
+        stencil::LEVELS => stage::levels(op),
+        stencil::REDUCE => stage::reduce(op),
+        stencil::YIELD => stage::reduce_yield(op),
+        stencil::ACCESS | stencil::WRITE => point::fixed_reference(op),
+        stencil::DYN_ACCESS | stencil::DYN_WRITE => point::computed_reference(op),
+        stencil::INDEX => point::index(op),
+        stencil::MATH => point::math(op),
+        stencil::STORE_RESULT => point::store_result(op),
         _ => Err("has no verifier".into()),
     }
 }

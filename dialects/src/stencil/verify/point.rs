@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{Verdict, dimension, ensure, stage::no_race};
 use crate::{
-    ir::Op,
+    ir::{Op, ops::stencil},
     math::Function,
     stencil::{Levels, Position, Reference, Stage, Sweep},
 };
@@ -14,7 +14,7 @@ use crate::{
 fn owner(op: Op) -> Verdict<Stage> {
     let stage = Stage::around(op).ok_or("needs an ancestor `stencil.apply` or `stencil.sweep`")?;
     ensure!(
-        stage.is("stencil.apply") || op.ancestors().any(|outer| Levels::of(outer).is_some()),
+        stage.is(stencil::APPLY) || op.ancestors().any(|outer| Levels::of(outer).is_some()),
         "must stand inside `stencil.levels`"
     );
     Ok(stage)
@@ -166,7 +166,7 @@ pub fn math(op: Op) -> Verdict {
 
 pub fn store_result(op: Op) -> Verdict {
     ensure!(
-        Stage::around(op).is_some_and(|stage| stage.is("stencil.apply")),
+        Stage::around(op).is_some_and(|stage| stage.is(stencil::APPLY)),
         "needs an ancestor `stencil.apply`"
     );
     Ok(())

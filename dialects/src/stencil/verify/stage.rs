@@ -5,7 +5,7 @@ use itertools::{Itertools, iproduct};
 
 use super::{Verdict, coordinate, dimension, ensure, fits, same_kind, sized, stated_bounds};
 use crate::{
-    ir::{Op, Value},
+    ir::{Op, Value, ops::stencil},
     stencil::{Apply, Levels, Reference, Stage, Sweep},
 };
 
@@ -69,7 +69,7 @@ pub fn apply(op: Op) -> Verdict {
     }
     let last = op.body().ops().pop();
     ensure!(
-        last.is_some_and(|last| last.is("stencil.return")),
+        last.is_some_and(|last| last.is(stencil::RETURN)),
         "needs its body to end in `stencil.return`"
     );
     Ok(())

@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem::take};
 
 use halocline_core::geometry::{Axes, Bounds, Point};
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{Op, Value, ops::scf},
     stencil::{Apply, Index, Position, Reference},
 };
 use itertools::Itertools;
@@ -247,7 +247,7 @@ impl<'a> FlowBuilder<'a> {
     /// counts; for a loop, the whole body does.
     fn describe_regions(&mut self, op: Op<'a>, into: &mut Description<'a>) {
         let mut around = op.ancestors().take_while(|&outer| outer != **self.apply);
-        let is_sliced = op.is("scf.if") && around.all(|outer| outer.is("scf.if"));
+        let is_sliced = op.is(scf::IF) && around.all(|outer| outer.is(scf::IF));
         for block in op.blocks() {
             into.tokens.push(Token::Block);
             for argument in block.arguments() {

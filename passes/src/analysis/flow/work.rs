@@ -11,7 +11,10 @@ use halocline_core::{
     geometry::{Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Block, Op, Value},
+    ir::{
+        Block, Op, Value,
+        ops::{Property, arith, math, scf, stencil},
+    },
     stencil::{Levels, Reference, Stage, Sweep},
 };
 
@@ -20,13 +23,7 @@ use crate::analysis::Guards;
 /// The number of iterations assumed for a loop inside a stage.
 const ASSUMED_TRIP_COUNT: f64 = 4.0;
 
-const FENCES: [&str; 5] = [
-    "arith.divf",
-    "math.sqrt",
-    "stencil.math",
-    "scf.for",
-    "scf.while",
-];
+const FENCES: [&str; 5] = [arith::DIVF, math::SQRT, stencil::MATH, scf::FOR, scf::WHILE];
 
 /// Operation counts. They are fractional where only some points run an operation, or several points
 /// share it.
@@ -83,41 +80,41 @@ impl Work {
     /// The work of one operation, excluding the operations in its regions.
     pub fn of_op(op: Op) -> Self {
         let fences = f64::from(FENCES.contains(&op.name()));
-        let is_grouped = op.is("arith.divf") && !op.block().parent().is("scf.if");
+        let is_grouped = op.is(arith::DIVF) && !op.block().parent().is(scf::IF);
         let mut work = Self {
             code: 1.0,
             fences,
             stalls: fences * f64::from(!is_grouped),
-            loops: f64::from(op.is("scf.for") || op.is("scf.while")),
+            loops: f64::from(op.has(Property::SerialLoop)),
             ..Self::default()
         };
         let is_wide = |value: Value| value.ty().as_scalar() == Some(Scalar::F64);
         let width = 1.0 + f64::from(op.operands().into_iter().any(is_wide));
         let (count, issue_cost) = match op.name() {
-            "arith.constant"
-            | "stencil.index"
-            | "arith.index_cast"
-            | "stencil.store_result"
-            | "stencil.return"
-            | "stencil.levels"
-            | "scf.yield"
-            | "scf.condition"
-            | "scf.if" => {
+            arith::CONSTANT
+            | stencil::INDEX
+            | arith::INDEX_CAST
+            | stencil::STORE_RESULT
+            | stencil::RETURN
+            | stencil::LEVELS
+            | scf::YIELD
+            | scf::CONDITION
+            | scf::IF => {
                 return work;
             }
             _ if Reference::of(op).is_some() => return Self::ACCESS,
-            "arith.addf" | "arith.subf" => (&mut work.additions, width),
-            "arith.mulf" => (&mut work.multiplications, width),
-            "math.fma" => {
+            arith::ADDF | arith::SUBF => (&mut work.additions, width),
+            arith::MULF => (&mut work.multiplications, width),
+            math::FMA => {
                 work.additions = 1.0;
                 (&mut work.multiplications, width)
             }
-            "arith.divf" => (&mut work.divisions, 11.0 * width),
-            "math.sqrt" => (&mut work.others, 12.0 * width),
-            "arith.negf" | "math.absf" => (&mut work.others, 0.5),
-            "arith.minimumf" | "arith.maximumf" => (&mut work.others, 2.0 * width),
-            "arith.divsi" | "arith.remsi" | "arith.floordivsi" => (&mut work.others, 25.0),
-            "stencil.math" => {
+            arith::DIVF => (&mut work.divisions, 11.0 * width),
+            math::SQRT => (&mut work.others, 12.0 * width),
+            arith::NEGF | math::ABSF => (&mut work.others, 0.5),
+            arith::MINIMUMF | arith::MAXIMUMF => (&mut work.others, 2.0 * width),
+            arith::DIVSI | arith::REMSI | arith::FLOORDIVSI => (&mut work.others, 25.0),
+            stencil::MATH => {
                 work.code = 80.0;
                 (&mut work.others, 50.0 * width)
             }
@@ -236,14 +233,14 @@ impl<'a> BlockFrequencies<'a> {
             .take_while(|&inner| Stage::of(inner).is_none())
             .map(Op::block);
         blocks.find(|&block| {
-            block.parent().is("scf.if") && self.of_block(block) < self.of_op(block.parent())
+            block.parent().is(scf::IF) && self.of_block(block) < self.of_op(block.parent())
         })
     }
 
     fn visit(&mut self, block: Block<'a>, points: &Region, each: f64, sweep_axis: usize) {
         self.blocks.insert(block, points.volume() as f64 * each);
         for op in block.ops().into_iter().filter(|op| op.region_count() > 0) {
-            let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
+            let split = op.is(scf::IF).then(|| self.guards.split(op.operand(0)));
             for (side, inner) in op.blocks().into_iter().enumerate() {
                 let (reached, trip_count) = match (&split, Levels::of(op)) {
                     (Some(split), _) => {

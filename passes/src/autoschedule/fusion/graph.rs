@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use halocline_core::geometry::{Axes, Bounds, Point};
 use halocline_dialects::{
-    ir::{Block, Op, Use, Value},
+    ir::{Block, Op, Use, Value, ops::stencil},
     schedule::{KEEP, KERNEL, KEYS, Keep, SPLIT, Scope, Setting, Split},
     stencil::{Apply, Load, Reference, Stage, Store, Sweep},
 };
@@ -321,7 +321,7 @@ fn why_stored<'a>(stage: Stage<'a>, inferred: &InferredBounds<'a>) -> Option<&'s
     let why = |Use { user, operand }: Use<'a>| {
         let Some(reader) = Stage::of(user) else {
             return Some(match user.name() {
-                "stencil.buffer" => "the program buffers it",
+                stencil::BUFFER => "the program buffers it",
                 _ => "the program stores it",
             });
         };

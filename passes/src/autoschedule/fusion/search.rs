@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, BinaryHeap};
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::schedule::Keep;
+use halocline_dialects::{ir::ops::stencil, schedule::Keep};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -154,7 +154,7 @@ impl<'g, 'a> Search<'g, 'a> {
 
     fn check_inlinable(&self, stage: StageId) -> Result<()> {
         let node = &self.graph.stages[stage];
-        let is_sweep = node.stage.is("stencil.sweep");
+        let is_sweep = node.stage.is(stencil::SWEEP);
         match node
             .stored
             .filter(|_| is_sweep || !self.can_inline(stage, node.readers.iter().copied()))

@@ -7,7 +7,7 @@ use halocline_core::{
     geometry::{Point, add, step},
 };
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{Op, Value, ops::stencil},
     schedule::{LAUNCH, SLIDE},
     stencil::Apply,
 };
@@ -111,7 +111,7 @@ impl<'a> FusedLoop<'a> {
             .unique();
         let candidates = outputs.filter_map(|field| {
             let is_own =
-                field.producer()?.is("stencil.alloc") && field.users().iter().all(is_member);
+                field.producer()?.is(stencil::ALLOC) && field.users().iter().all(is_member);
             let [length, level, _] = field.grid().bounds.filter(|_| is_own)?.size();
             let live = live_rows(&self.members, field).filter(|_| field.grid().data.is_empty())?;
             let rows = match self.by_rows {

@@ -13,7 +13,7 @@ mod placement;
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Builder, Function, Module, Op, Rewriter, Value},
+    ir::{Builder, Function, Module, Op, Rewriter, Value, ops::stencil},
     stencil::{Apply, Stage, Sweep},
 };
 pub use hazards::reads_own_tile;
@@ -59,7 +59,7 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     let carries_fields = |name| {
         matches!(
             name,
-            "stencil.apply" | "stencil.sweep" | "stencil.buffer" | "stencil.external_store"
+            stencil::APPLY | stencil::SWEEP | stencil::BUFFER | stencil::EXTERNAL_STORE
         )
     };
     if let Some(op) = ops.iter().find(|op| {

@@ -18,7 +18,10 @@ use std::{
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Value},
+    ir::{
+        Attribute, Block, Builder, Comparison, Function, Module, Op, Rewriter, Value,
+        ops::{Property, arith, builtin, func, gpu, llvm, memref, scf},
+    },
     schedule::{BLOCK_ROWS, VECTOR},
 };
 use itertools::Itertools;
@@ -54,7 +57,7 @@ const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     require_loops(module)?;
-    let is_gpu = |op: &Op| op.name().starts_with("gpu.");
+    let is_gpu = |op: &Op| op.dialect() == gpu::DIALECT;
     if let Some(op) = module.root().descendants().into_iter().find(is_gpu) {
         let error = op.error(format!("the CPU cannot run `{}`", op.name()));
         return Err(error.note("use the target `cuda`, or leave the GPU passes out"));
@@ -132,8 +135,8 @@ impl<'a, 'r> Outliner<'a, 'r> {
             true => (iterations[0], at.index(row)),
             false => {
                 let first = scaled(at, iterations[0], chunk);
-                let end = with_constant(at, "arith.addi", first, chunk);
-                (first, with_constant(at, "arith.minsi", end, row))
+                let end = with_constant(at, arith::ADDI, first, chunk);
+                (first, with_constant(at, arith::MINSI, end, row))
             }
         };
         let inside;
@@ -147,7 +150,7 @@ impl<'a, 'r> Outliner<'a, 'r> {
             // thread signals that the kernel has finished.
             let end = rewriter.before(kernel.body().terminator().expect("a function returns"));
             let ordering = end.context().integer(SEQUENTIALLY_CONSISTENT, Scalar::I64);
-            end.op("llvm.fence").attribute("ordering", ordering).build();
+            end.op(llvm::FENCE).attribute("ordering", ordering).build();
         }
         sink_scalars(*kernel, rewriter.at_start(kernel.body()), rewriter);
         let arguments = captured(*kernel);
@@ -189,9 +192,9 @@ impl<'a, 'r> Outliner<'a, 'r> {
         }
         let mut arguments = caller.body().arguments();
         for op in kernel.blocks().into_iter().flat_map(Block::ops) {
-            if op.is("memref.dealloc") {
+            if op.is(memref::DEALLOC) {
                 rewriter.erase(op);
-            } else if op.is("memref.alloc") {
+            } else if op.is(memref::ALLOC) {
                 let is_carried = op
                     .result(0)
                     .users()
@@ -218,13 +221,13 @@ impl<'a, 'r> Outliner<'a, 'r> {
         let ty = Attribute::from(context.function(&inputs.collect_vec(), &[]));
         self.rewriter.set_attribute(*kernel, "function_type", ty);
         at.before(self.kernels().block().parent())
-            .op("func.func")
+            .op(func::FUNC)
             .attribute("sym_name", context.string(kernel.symbol()))
             .attribute("sym_visibility", context.string("private"))
             .attribute("function_type", ty)
             .regions(1)
             .build();
-        at.op("func.call")
+        at.op(func::CALL)
             .operands(&[at.index(0), at.index(tasks)])
             .operands(arguments)
             .attribute("callee", context.symbol(kernel.symbol()))
@@ -234,7 +237,7 @@ impl<'a, 'r> Outliner<'a, 'r> {
     fn kernels(&mut self) -> Builder<'a> {
         *self.kernels.get_or_insert_with(|| {
             let at = self.rewriter.at_end(self.root.body());
-            at.add_block(at.op("builtin.module").regions(1).build(), 0, &[])
+            at.add_block(at.op(builtin::MODULE).regions(1).build(), 0, &[])
         })
     }
 
@@ -271,10 +274,7 @@ fn block_tasks(parallel: Op, counts: &[i64], chunk: i64) -> Option<i64> {
 /// The number of points that one iteration of the first dimension computes: the vector width, or 1.
 fn lanes(parallel: Op) -> i64 {
     let lanes = parallel.schedule().get(VECTOR);
-    let is_vectorized = !parallel
-        .descendants()
-        .iter()
-        .any(|op| op.is("scf.parallel"));
+    let is_vectorized = !parallel.descendants().iter().any(|op| op.is(scf::PARALLEL));
     lanes.filter(|_| is_vectorized).unwrap_or(1)
 }
 
@@ -297,14 +297,14 @@ fn in_blocks<'a>(
         digits.pop().expect("it has just been added"),
         counts[place],
     );
-    digits[place] = at.compute("arith.addi", &[first, digits[place]]);
+    digits[place] = at.compute(arith::ADDI, &[first, digits[place]]);
     let is_inside = at.compare(Comparison::Lt, digits[place], at.index(all));
     (digits, at.when(is_inside))
 }
 
 /// The number of iterations of the first dimension in one task.
 fn chunk_length(parallel: Op, row: i64, rows: i64) -> i64 {
-    let is_loop = |op: Op| matches!(op.name(), "scf.parallel" | "scf.for" | "scf.while");
+    let is_loop = |op: Op| op.is(scf::PARALLEL) || op.has(Property::SerialLoop);
     let has_inner_loop = parallel.descendants().into_iter().any(is_loop);
     let unit = if has_inner_loop {
         1

@@ -12,7 +12,11 @@ use std::collections::HashSet;
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Module, Op, Outcome, Pattern, Rewriter, Value, require},
+    ir::{
+        Module, Op, Outcome, Pattern, Rewriter, Value,
+        ops::{arith, gpu, math, scf},
+        require,
+    },
     schedule::SELECT,
 };
 use itertools::{Itertools, izip};
@@ -31,27 +35,27 @@ pub const PASS: Pass = Pass::new(
 
 /// Operations that take an instruction or two, and are safe to speculate on any operands.
 const CHEAP: [&str; 13] = [
-    "arith.addf",
-    "arith.subf",
-    "arith.mulf",
-    "arith.negf",
-    "arith.minimumf",
-    "arith.maximumf",
-    "arith.cmpf",
-    "arith.select",
-    "arith.andi",
-    "arith.ori",
-    "arith.xori",
-    "math.absf",
-    "math.fma",
+    arith::ADDF,
+    arith::SUBF,
+    arith::MULF,
+    arith::NEGF,
+    arith::MINIMUMF,
+    arith::MAXIMUMF,
+    arith::CMPF,
+    arith::SELECT,
+    arith::ANDI,
+    arith::ORI,
+    arith::XORI,
+    math::ABSF,
+    math::FMA,
 ];
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
-    module.rewrite(&[Pattern::new("scf.if", select)])
+    module.rewrite(&[Pattern::new(scf::IF, select)])
 }
 
 fn select<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
-    let is_on_gpu = branch.ancestors().any(|outer| outer.is("gpu.module"));
+    let is_on_gpu = branch.ancestors().any(|outer| outer.is(gpu::MODULE));
     require(is_on_gpu, "it is in no GPU's kernel")?;
     require(!branch.results().is_empty(), "it chooses no value")?;
     require(branch.attribute(LIKELY).is_none(), "one side is rare")?;
@@ -71,12 +75,12 @@ fn select<'a>(branch: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
 /// The operations on both sides of `branch`, without the terminators.
 fn contents(branch: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     let ops = branch.blocks().into_iter().flat_map(|side| side.ops());
-    ops.filter(|op| !op.is("scf.yield"))
+    ops.filter(|op| !op.is(scf::YIELD))
 }
 
 /// Whether `branch` holds only cheap operations, and no more of them than its `select` key allows.
 fn is_short(branch: Op) -> bool {
-    let work = contents(branch).filter(|op| !op.is("arith.constant"));
+    let work = contents(branch).filter(|op| !op.is(arith::CONSTANT));
     let work = work.collect_vec();
     let most = branch.schedule().get(SELECT).unwrap_or(DEFAULT_SELECT) as usize;
     most > 0 && work.len() <= most && work.iter().all(|op| CHEAP.contains(&op.name()))
@@ -88,7 +92,7 @@ fn is_on_data(condition: Value) -> bool {
     let (mut pending, mut seen) = (vec![condition], HashSet::new());
     while let Some(flag) = pending.pop() {
         match flag.producer().filter(|&op| seen.insert(op)) {
-            Some(op) if op.is("arith.cmpf") => return true,
+            Some(op) if op.is(arith::CMPF) => return true,
             Some(op) if CHEAP.contains(&op.name()) => {
                 pending.extend(
                     op.operands()

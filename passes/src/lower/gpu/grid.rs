@@ -2,7 +2,7 @@
 
 use halocline_core::{diagnostic::Result, target::Limits};
 use halocline_dialects::{
-    ir::{Builder, Op, Value},
+    ir::{Builder, Op, Value, ops::arith},
     schedule::{BLOCK, ORDER},
 };
 use itertools::Itertools;
@@ -99,7 +99,7 @@ impl Grid {
             let (dimension, threads) = (dimensions[axis], *self.threads.get(axis).unwrap_or(&1));
             let iteration = match threads {
                 1 => block,
-                _ => at.compute("arith.addi", &[scaled(at, block, threads), thread[axis]]),
+                _ => at.compute(arith::ADDI, &[scaled(at, block, threads), thread[axis]]),
             };
             if dimension.count % threads != 0 {
                 guards.push(at.unsigned_less(iteration, at.index(dimension.count)));
@@ -125,7 +125,7 @@ impl Grid {
             let number = axes.fold(None, |outer, axis| {
                 let outer = outer.map(|outer| scaled(at, outer, blocks[axis]));
                 Some(outer.map_or(place[axis], |outer| {
-                    at.compute("arith.addi", &[outer, place[axis]])
+                    at.compute(arith::ADDI, &[outer, place[axis]])
                 }))
             });
             let number = number.expect("x is among the axes");

@@ -11,7 +11,7 @@
 //! a microsecond on each.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Builder, Function, Module, Op, Rewriter, Value};
+use halocline_dialects::ir::{Builder, Function, Module, Op, Rewriter, Value, ops::gpu};
 
 use super::{grid::Grid, marks, registers, shuffles};
 use crate::{
@@ -48,7 +48,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     })?;
     module.edit(|root, rewriter| {
         let launches = root.descendants().into_iter();
-        for launch in launches.filter(|op| op.is("gpu.launch")) {
+        for launch in launches.filter(|op| op.is(gpu::LAUNCH)) {
             sink_scalars(launch, rewriter.at_start(launch.body()), rewriter);
         }
         Ok(())
@@ -90,8 +90,8 @@ fn launch<'a>(at: Builder<'a>, grid: &Grid) -> Builder<'a> {
     for (group, size) in groups[1..].iter_mut().zip(&sizes) {
         *group = size;
     }
-    let op = at.op("gpu.launch").segments(&groups).regions(1).build();
+    let op = at.op(gpu::LAUNCH).segments(&groups).regions(1).build();
     // The body's arguments are the block and thread indices, then the grid and block sizes.
     let body = at.add_block(op, 0, &[at.ty(Scalar::Index); 12]);
-    body.before(body.op("gpu.terminator").build())
+    body.before(body.op(gpu::TERMINATOR).build())
 }

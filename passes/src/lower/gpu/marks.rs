@@ -5,7 +5,10 @@
 //! values for these keys.
 
 use halocline_dialects::{
-    ir::{Op, Rewriter},
+    ir::{
+        Op, Rewriter,
+        ops::{arith, scf},
+    },
     schedule::{DIVISIONS, SELECT},
 };
 
@@ -14,8 +17,8 @@ use crate::autoschedule::lowering::{DEFAULT_DIVISIONS, DEFAULT_SELECT};
 /// Copies the keys of `parallel` to its branches and divisions. Default values are left implicit.
 pub(super) fn copy_keys_to_ops<'a>(parallel: Op<'a>, rewriter: &Rewriter<'a>) {
     for (key, default, name) in [
-        (SELECT, DEFAULT_SELECT, "scf.if"),
-        (DIVISIONS, DEFAULT_DIVISIONS, "arith.divf"),
+        (SELECT, DEFAULT_SELECT, scf::IF),
+        (DIVISIONS, DEFAULT_DIVISIONS, arith::DIVF),
     ] {
         if let Some(value) = parallel
             .schedule()

@@ -12,7 +12,10 @@
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Builder, Module, Op, Rewriter, Value},
+    ir::{
+        Builder, Module, Op, Rewriter, Value,
+        ops::{arith, scf},
+    },
     schedule::{BLOCK, LAUNCH, ORDER, REGISTERS},
 };
 use itertools::Itertools;
@@ -82,7 +85,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
     let at = rewriter.before(last);
     let [firsts, ends, steps] = [[0; 3], counts, [1; 3]].map(|all| all.map(|n| at.index(n)));
     let merged = at
-        .op("scf.parallel")
+        .op(scf::PARALLEL)
         .segments(&[&firsts, &ends, &steps, &[]])
         .scheduled(BLOCK, [threads, 1, 1])
         .scheduled(ORDER, [1, 2, 0])
@@ -93,7 +96,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
         .regions(1)
         .build();
     let body = at.add_block(merged, 0, &[at.ty(Scalar::Index); 3]);
-    let mut rest = body.before(body.op("scf.reduce").build());
+    let mut rest = body.before(body.op(scf::REDUCE).build());
     let [thread, slot, layer] = [0, 1, 2].map(|n| merged.body().argument(n));
 
     // The largest loop is tested first, so that most blocks evaluate only one condition.
@@ -108,7 +111,7 @@ fn merge<'a>(rewriter: &Rewriter<'a>, loops: &[Op<'a>]) -> Result<()> {
         let place = ThreadPosition {
             thread,
             threads,
-            slot: with_constant(own, "arith.subi", slot, first),
+            slot: with_constant(own, arith::SUBI, slot, first),
             slots: slots(member),
             layer,
             layers,
@@ -162,7 +165,7 @@ impl<'a> Member<'a> {
         place: &ThreadPosition<'a>,
     ) -> (Vec<Value<'a>>, Vec<Value<'a>>) {
         let below = |value, limit| at.unsigned_less(value, at.index(limit));
-        let sum = |a, b| at.compute("arith.addi", &[a, b]);
+        let sum = |a, b| at.compute(arith::ADDI, &[a, b]);
         let block = sum(scaled(at, place.layer, place.slots), place.slot);
         let Some(grid) = &self.grid else {
             let iteration = sum(scaled(at, block, place.threads), place.thread);

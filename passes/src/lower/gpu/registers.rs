@@ -5,7 +5,10 @@
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Op, Rewriter},
+    ir::{
+        Op, Rewriter,
+        ops::{gpu, memref, vector},
+    },
     schedule::REGISTERS,
 };
 
@@ -22,7 +25,7 @@ const ROUND_REGISTERS: i64 = 512;
 const REGISTER_STEP: i64 = 8;
 
 fn is_store(op: &Op) -> bool {
-    op.is("memref.store") || op.is("vector.store")
+    op.is(memref::STORE) || op.is(vector::STORE)
 }
 
 /// The most registers per thread with which a block of `threads` can still be launched.
@@ -48,7 +51,7 @@ pub(crate) fn declare<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     for store in root.descendants().into_iter().filter(is_store) {
         let limit = store.schedule().get(REGISTERS).filter(|&limit| limit > 0);
         if let Some(limit) = limit
-            && let Some(kernel) = store.ancestors().find(|outer| outer.is("gpu.func"))
+            && let Some(kernel) = store.ancestors().find(|outer| outer.is(gpu::FUNC))
         {
             let limit = root
                 .context()

@@ -5,7 +5,10 @@
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Op, Rewriter},
+    ir::{
+        Op, Rewriter,
+        ops::{gpu, scf},
+    },
     schedule::{BLOCK, SHARE},
 };
 
@@ -14,14 +17,14 @@ use crate::analysis::flow::WarpTile;
 
 fn unconfirmed(outer: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     let ops = outer.descendants().into_iter();
-    ops.filter(|op| op.is("gpu.shuffle") && op.schedule().has(SHARE))
+    ops.filter(|op| op.is(gpu::SHUFFLE) && op.schedule().has(SHARE))
 }
 
 /// Removes the tag from the shuffles of `parallel`, if it still has its scheduled block size and
 /// `grid` has whole warps along x.
 pub(crate) fn confirm<'a>(parallel: Op<'a>, grid: &Grid, rewriter: &Rewriter<'a>) {
     if parallel.schedule().has(BLOCK) && grid.threads[0] % WarpTile::THREADS == 0 {
-        let innermost = |op: &Op<'a>| op.ancestors().find(|outer| outer.is("scf.parallel"));
+        let innermost = |op: &Op<'a>| op.ancestors().find(|outer| outer.is(scf::PARALLEL));
         for shuffle in unconfirmed(parallel).filter(|op| innermost(op) == Some(parallel)) {
             shuffle.schedule().remove(rewriter, SHARE);
         }

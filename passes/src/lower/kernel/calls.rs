@@ -1,7 +1,10 @@
 //! Calls of LLVM's intrinsics, and other helpers that the `llvm` and `nvvm` lowerings share.
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Attribute, Builder, Op, Value};
+use halocline_dialects::ir::{
+    Attribute, Builder, Op, Value,
+    ops::{arith, gpu, llvm},
+};
 
 /// Wraps `condition` in `llvm.expect`, as a hint that it nearly always holds.
 pub(crate) fn likely<'a>(at: Builder<'a>, condition: Value<'a>) -> Value<'a> {
@@ -12,13 +15,13 @@ pub(crate) fn likely<'a>(at: Builder<'a>, condition: Value<'a>) -> Value<'a> {
 /// The upper 32 bits of an `f64`: sign, exponent and 20 bits of the fraction. This is free on a
 /// GPU, which holds an `f64` in two 32-bit registers.
 pub(crate) fn upper_word<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
-    let bits = at.convert("arith.bitcast", x, Scalar::I64);
-    let bits = at.compute("arith.shrui", &[bits, at.integer(32, Scalar::I64)]);
-    at.convert("arith.trunci", bits, Scalar::I32)
+    let bits = at.convert(arith::BITCAST, x, Scalar::I64);
+    let bits = at.compute(arith::SHRUI, &[bits, at.integer(32, Scalar::I64)]);
+    at.convert(arith::TRUNCI, bits, Scalar::I32)
 }
 
 pub(crate) fn is_on_gpu(op: Op) -> bool {
-    op.ancestors().any(|outer| outer.is("gpu.module"))
+    op.ancestors().any(|outer| outer.is(gpu::MODULE))
 }
 
 /// Calls an intrinsic whose result has the type of its first operand.
@@ -29,7 +32,7 @@ pub(crate) fn call<'a>(
     flags: Option<Attribute<'a>>,
 ) -> Value<'a> {
     let context = at.context();
-    at.op("llvm.call_intrinsic")
+    at.op(llvm::CALL_INTRINSIC)
         .segments(&[operands, &[]])
         .attribute("intrin", context.string(intrinsic))
         .attribute("op_bundle_sizes", context.parse_attribute("array<i32>"))

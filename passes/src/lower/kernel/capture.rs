@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use halocline_dialects::ir::{Builder, Op, Rewriter, Use, Value};
+use halocline_dialects::ir::{Builder, Op, Rewriter, Use, Value, ops::memref};
 use itertools::Itertools;
 
 /// The values that the regions of `op` use and do not define, in the order of their first uses.
@@ -30,7 +30,7 @@ pub(crate) fn redirect<'a>(
 /// so that its arguments are only buffers, parameters and loop counters.
 pub(crate) fn sink_scalars<'a>(kernel: Op<'a>, entry: Builder<'a>, rewriter: &Rewriter<'a>) {
     let is_scalar = |op: Op| {
-        op.is("memref.reinterpret_cast")
+        op.is(memref::REINTERPRET_CAST)
             || op.is_pure() && !op.results().iter().any(|v| v.ty().is_memref())
     };
     let mut copies = HashMap::new();

@@ -4,7 +4,10 @@
 
 use halocline_core::{diagnostic::Result, element::Scalar, layout::Memref};
 use halocline_dialects::{
-    ir::{Attribute, Builder, Op, Rewriter, Use, Value},
+    ir::{
+        Attribute, Builder, Op, Rewriter, Use, Value,
+        ops::{arith, gpu, memref},
+    },
     schedule::RESIDENT,
 };
 use itertools::Itertools;
@@ -13,7 +16,7 @@ use super::{is_in_kernel_module, parallel::scaled};
 use crate::analysis::target;
 
 pub(crate) fn place<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let is_column = |op: &Op| op.is("memref.alloca") && op.schedule().has(RESIDENT);
+    let is_column = |op: &Op| op.is(memref::ALLOCA) && op.schedule().has(RESIDENT);
     let columns = root.descendants().into_iter().filter(is_column);
     let columns = columns.filter(|&op| is_in_kernel_module(op));
     let kernel = |op: &Op<'a>| op.ancestors().find(|outer| outer.name().ends_with(".func"));
@@ -70,14 +73,14 @@ fn declare<'a>(
         column.span() * block.iter().product::<i64>(),
     );
     let ty = context.parse_type(&format!("memref<{size}x{}, 3>", column.element));
-    let global = rewriter.before(kernel).op("memref.global");
+    let global = rewriter.before(kernel).op(memref::GLOBAL);
     global
         .attribute("sym_name", context.string(name))
         .attribute("sym_visibility", context.string("private"))
         .attribute("type", Attribute::from(ty))
         .attribute("initial_value", context.unit())
         .build();
-    let reference = rewriter.at_start(kernel.body()).op("memref.get_global");
+    let reference = rewriter.at_start(kernel.body()).op(memref::GET_GLOBAL);
     reference.attribute("name", context.symbol(name)).value(ty)
 }
 
@@ -89,7 +92,7 @@ fn interleave<'a>(rewriter: &Rewriter<'a>, column: Op<'a>, buffer: Value<'a>, bl
         let (at, mut operands) = (rewriter.before(user), user.operands());
         let level = scaled(at, operands[operand + 1], block.iter().product());
         operands[operand] = buffer;
-        operands[operand + 1] = at.compute("arith.addi", &[level, thread]);
+        operands[operand + 1] = at.compute(arith::ADDI, &[level, thread]);
         rewriter.set_operands(user, &operands);
     }
     rewriter.erase(column);
@@ -98,12 +101,12 @@ fn interleave<'a>(rewriter: &Rewriter<'a>, column: Op<'a>, buffer: Value<'a>, bl
 fn thread_number<'a>(at: Builder<'a>, block: &[i64]) -> Value<'a> {
     let along = |name| {
         let dimension = at.context().parse_attribute(&format!("#gpu<dim {name}>"));
-        at.op("gpu.thread_id")
+        at.op(gpu::THREAD_ID)
             .attribute("dimension", dimension)
             .value(at.ty(Scalar::Index))
     };
     let digits = ["x", "y", "z"].into_iter().zip(block).rev();
     digits.fold(at.index(0), |outer, (name, &size)| {
-        at.compute("arith.addi", &[scaled(at, outer, size), along(name)])
+        at.compute(arith::ADDI, &[scaled(at, outer, size), along(name)])
     })
 }

@@ -12,7 +12,10 @@
 use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, layout::Memref};
-use halocline_dialects::ir::{Block, Builder, Module, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Block, Builder, Module, Op, Rewriter, Value,
+    ops::{arith, memref, vector},
+};
 
 use super::{
     is_in_kernel_module,
@@ -66,15 +69,15 @@ pub(crate) fn flatten<'a>(scope: Op<'a>, rewriter: &Rewriter<'a>) {
 /// Whether `buffer` is thread-private: an `alloca`, or a view of one.
 pub(crate) fn is_private(buffer: Value) -> bool {
     buffer.producer().is_some_and(|op| {
-        op.is("memref.alloca") || op.is("memref.reinterpret_cast") && is_private(op.operand(0))
+        op.is(memref::ALLOCA) || op.is(memref::REINTERPRET_CAST) && is_private(op.operand(0))
     })
 }
 
 /// The position of the buffer among the operands of `op`, if it is an access.
 pub(crate) fn buffer_operand(op: Op) -> Option<usize> {
     match op.name() {
-        "memref.load" | "vector.load" | "memref.prefetch" => Some(0),
-        "memref.store" | "vector.store" => Some(1),
+        memref::LOAD | vector::LOAD | memref::PREFETCH => Some(0),
+        memref::STORE | vector::STORE => Some(1),
         _ => None,
     }
 }
@@ -102,7 +105,7 @@ impl<'a> Flattener<'a, '_> {
         operands[buffer] = self.view(operands[buffer], layout);
         operands.push(match distance {
             0 => shared,
-            _ => with_constant(self.rewriter.before(op), "arith.addi", shared, distance),
+            _ => with_constant(self.rewriter.before(op), arith::ADDI, shared, distance),
         });
         self.rewriter.set_operands(op, &operands);
     }
@@ -129,7 +132,7 @@ impl<'a> Flattener<'a, '_> {
                 None => self.rewriter.at_start(buffer.block()),
             };
             let (context, span) = (at.context(), layout.span());
-            at.op("memref.reinterpret_cast")
+            at.op(memref::REINTERPRET_CAST)
                 .segments(&[&[buffer], &[], &[], &[]])
                 .attribute("static_offsets", context.integers(&[0]))
                 .attribute("static_sizes", context.integers(&[span]))
@@ -156,13 +159,13 @@ fn split(mut index: Value, mut factor: i64) -> (Option<(Value, i64)>, i64) {
             return (Some((index, factor)), constant);
         };
         match (name, known(left), known(right)) {
-            ("arith.addi", _, Some(number)) | ("arith.addi", Some(number), _) => add(number),
-            ("arith.subi", _, Some(number)) => add(number.wrapping_neg()),
-            ("arith.subi", Some(number), _) => {
+            (arith::ADDI, _, Some(number)) | (arith::ADDI, Some(number), _) => add(number),
+            (arith::SUBI, _, Some(number)) => add(number.wrapping_neg()),
+            (arith::SUBI, Some(number), _) => {
                 add(number);
                 factor = factor.wrapping_neg();
             }
-            ("arith.muli", _, Some(number)) | ("arith.muli", Some(number), _) => {
+            (arith::MULI, _, Some(number)) | (arith::MULI, Some(number), _) => {
                 factor = factor.wrapping_mul(number);
             }
             _ => return (Some((index, factor)), constant),
@@ -175,6 +178,6 @@ fn sum<'a>(at: Builder<'a>, terms: &Terms<'a>) -> Value<'a> {
     let products = terms
         .iter()
         .map(|&(value, factor)| scaled(at, value, factor));
-    let total = products.reduce(|a, b| at.compute("arith.addi", &[a, b]));
+    let total = products.reduce(|a, b| at.compute(arith::ADDI, &[a, b]));
     total.unwrap_or_else(|| at.index(0))
 }

@@ -12,7 +12,10 @@ pub(super) mod parallel;
 pub(super) mod stray;
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Module, Op};
+use halocline_dialects::ir::{
+    Module, Op,
+    ops::{builtin, gpu},
+};
 pub use integer::fold_integer;
 
 /// Rejects a module that is still at the stencil level, on which a kernel pass would silently do
@@ -30,6 +33,6 @@ pub(crate) fn require_loops(module: &Module) -> Result<()> {
 
 /// Whether `op` is kernel code: inside a module that is nested in the top-level one.
 pub(crate) fn is_in_kernel_module(op: Op) -> bool {
-    let is_module = |outer: &Op| outer.is("gpu.module") || outer.is("builtin.module");
+    let is_module = |outer: &Op| outer.is(gpu::MODULE) || outer.is(builtin::MODULE);
     op.ancestors().filter(is_module).count() > 1
 }

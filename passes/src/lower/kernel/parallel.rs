@@ -1,7 +1,11 @@
 //! Helpers to analyse and dismantle `scf.parallel` loops.
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Builder, Op, Outcome, Rewriter, Value, require};
+use halocline_dialects::ir::{
+    Builder, Op, Outcome, Rewriter, Value,
+    ops::{arith, gpu, scf},
+    require,
+};
 use itertools::{Itertools, izip};
 
 use super::{integer::constant_integer, is_in_kernel_module};
@@ -51,15 +55,15 @@ impl Dimension {
     pub fn counter<'a>(self, at: Builder<'a>, iteration: Value<'a>) -> Value<'a> {
         match (scaled(at, iteration, self.step), self.first) {
             (distance, 0) => distance,
-            (distance, first) => with_constant(at, "arith.addi", distance, first),
+            (distance, first) => with_constant(at, arith::ADDI, distance, first),
         }
     }
 }
 
 /// Whether `op` is an outermost parallel loop of a host function, and so is to become a kernel.
 pub(crate) fn is_outermost(op: Op) -> bool {
-    let is_parallel = |op: Op| op.is("scf.parallel") || op.is("gpu.launch");
-    op.is("scf.parallel") && !op.ancestors().any(is_parallel) && !is_in_kernel_module(op)
+    let is_parallel = |op: Op| op.is(scf::PARALLEL) || op.is(gpu::LAUNCH);
+    op.is(scf::PARALLEL) && !op.ancestors().any(is_parallel) && !is_in_kernel_module(op)
 }
 
 /// Inlines the body of a parallel loop at `at`, with `counters` as its induction variables, and
@@ -105,8 +109,8 @@ pub(crate) fn digits<'a>(at: Builder<'a>, mut number: Value<'a>, counts: &[i64])
         if Some(position) == highest {
             return number;
         }
-        let digit = with_constant(at, "arith.remui", number, count);
-        number = with_constant(at, "arith.divui", number, count);
+        let digit = with_constant(at, arith::REMUI, number, count);
+        number = with_constant(at, arith::DIVUI, number, count);
         digit
     };
     counts.iter().enumerate().map(digit).collect()
@@ -115,7 +119,7 @@ pub(crate) fn digits<'a>(at: Builder<'a>, mut number: Value<'a>, counts: &[i64])
 pub(crate) fn scaled<'a>(at: Builder<'a>, value: Value<'a>, factor: i64) -> Value<'a> {
     match factor {
         1 => value,
-        _ => with_constant(at, "arith.muli", value, factor),
+        _ => with_constant(at, arith::MULI, value, factor),
     }
 }
 

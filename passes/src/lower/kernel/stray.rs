@@ -5,11 +5,13 @@
 use std::collections::HashSet;
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Block, Function, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Block, Function, Op, Rewriter, Value,
+    ops::{Property, func, gpu, memref, scf},
+};
 use itertools::Itertools;
 
-const LAUNCHES: [&str; 4] = ["scf.parallel", "gpu.launch", "gpu.launch_func", "func.call"];
-const ALLOCATIONS: [&str; 3] = ["memref.alloc", "memref.alloca", "memref.dealloc"];
+const LAUNCHES: [&str; 4] = [scf::PARALLEL, gpu::LAUNCH, gpu::LAUNCH_FUNC, func::CALL];
 
 /// Whether the function has unstructured control flow (several blocks) with stray memory accesses.
 pub(crate) fn is_unstructured(function: Function) -> bool {
@@ -42,10 +44,10 @@ fn enclose_run<'a>(run: &[Op<'a>], next: Op<'a>, rewriter: &Rewriter<'a>) -> Res
     let at = rewriter.before(next).at(run[0].location());
     let (zero, one) = (at.index(0), at.index(1));
     let limits: [&[Value]; 4] = [&[zero], &[one], &[one], &[]];
-    let parallel = at.op("scf.parallel").segments(&limits).regions(1).build();
+    let parallel = at.op(scf::PARALLEL).segments(&limits).regions(1).build();
     let body = at.add_block(parallel, 0, &[at.ty(Scalar::Index)]);
     run.iter().for_each(|&op| rewriter.move_to(op, body));
-    body.op("scf.reduce").build();
+    body.op(scf::REDUCE).build();
     let mut users = run
         .iter()
         .flat_map(|op| op.results())
@@ -59,7 +61,7 @@ fn enclose_run<'a>(run: &[Op<'a>], next: Op<'a>, rewriter: &Rewriter<'a>) -> Res
 /// Whether `op` must stay in the host function: it is or contains a launch or an allocation, or it
 /// yields a memref, as a loop that rotates buffers does.
 fn belongs_to_host(op: Op) -> bool {
-    let is_named = |op: Op| LAUNCHES.contains(&op.name()) || ALLOCATIONS.contains(&op.name());
+    let is_named = |op: Op| LAUNCHES.contains(&op.name()) || op.has(Property::Allocation);
     is_named(op)
         || op.results().iter().any(|result| result.ty().is_memref())
         || op.descendants().into_iter().any(is_named)
@@ -67,7 +69,7 @@ fn belongs_to_host(op: Op) -> bool {
 
 /// Whether `op` loads the flag that an `scf.while` tests. Around kernels, the executor reads that flag.
 fn loads_loop_condition(op: Op) -> bool {
-    op.is("memref.load") && matches!(op.result(0).users()[..], [user] if user.is("scf.condition"))
+    op.is(memref::LOAD) && matches!(op.result(0).users()[..], [user] if user.is(scf::CONDITION))
 }
 
 fn is_stray(op: Op) -> bool {

@@ -6,7 +6,7 @@
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
+    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, ops::arith, require,
 };
 
 use crate::lower::kernel::{
@@ -19,10 +19,10 @@ const UNORDERED: i64 = 14;
 
 /// Each operation, with whether it is a maximum and whether it propagates NaN.
 const EXTREMA: [(&str, bool, bool); 4] = [
-    ("arith.minimumf", false, true),
-    ("arith.maximumf", true, true),
-    ("arith.minnumf", false, false),
-    ("arith.maxnumf", true, false),
+    (arith::MINIMUMF, false, true),
+    (arith::MAXIMUMF, true, true),
+    (arith::MINNUMF, false, false),
+    (arith::MAXNUMF, true, false),
 ];
 
 pub(crate) fn patterns() -> [Pattern; 4] {
@@ -91,16 +91,16 @@ fn selected_extremum<'a>(
         Scalar::I64
     };
     let both = [first_if_it_wins(a, b), first_if_it_wins(b, a)];
-    let both = both.map(|each| at.convert("arith.bitcast", each, integer));
+    let both = both.map(|each| at.convert(arith::BITCAST, each, integer));
     let bits = match is_maximum {
         true => {
-            let has_nan = at.predicate("arith.cmpf", UNORDERED, a, b);
-            let nan = at.convert("arith.extsi", has_nan, integer);
-            at.compute("arith.ori", &[at.compute("arith.andi", &both), nan])
+            let has_nan = at.predicate(arith::CMPF, UNORDERED, a, b);
+            let nan = at.convert(arith::EXTSI, has_nan, integer);
+            at.compute(arith::ORI, &[at.compute(arith::ANDI, &both), nan])
         }
-        false => at.compute("arith.ori", &both),
+        false => at.compute(arith::ORI, &both),
     };
-    at.convert("arith.bitcast", bits, scalar)
+    at.convert(arith::BITCAST, bits, scalar)
 }
 
 /// The value of a constant, or of all lanes of a constant vector.
@@ -120,13 +120,13 @@ fn compared_extremum<'a>(
     // For two zeros the select picks `y`, so merge in the sign bit of `x`: +0 wins a maximum, and
     // -0 a minimum.
     let (wins, isolate, mask, join) = match is_maximum {
-        true => (Comparison::Gt, "arith.ori", i64::MAX, "arith.andi"),
-        false => (Comparison::Lt, "arith.andi", i64::MIN, "arith.ori"),
+        true => (Comparison::Gt, arith::ORI, i64::MAX, arith::ANDI),
+        false => (Comparison::Lt, arith::ANDI, i64::MIN, arith::ORI),
     };
     let tests = [at.compare(wins, x, y), at.compare(Comparison::Ne, x, x)];
-    let chosen = at.select(at.compute("arith.ori", &tests), x, y);
-    let [chosen, x] = [chosen, x].map(|each| at.convert("arith.bitcast", each, Scalar::I64));
+    let chosen = at.select(at.compute(arith::ORI, &tests), x, y);
+    let [chosen, x] = [chosen, x].map(|each| at.convert(arith::BITCAST, each, Scalar::I64));
     let sign = at.compute(isolate, &[x, at.integer(mask, Scalar::I64)]);
     let bits = at.compute(join, &[chosen, sign]);
-    at.convert("arith.bitcast", bits, Scalar::F64)
+    at.convert(arith::BITCAST, bits, Scalar::F64)
 }

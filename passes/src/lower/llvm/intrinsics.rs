@@ -3,7 +3,9 @@
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
+    Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value,
+    ops::{arith, math, scf},
+    require,
 };
 use itertools::{Itertools, chain};
 
@@ -18,32 +20,32 @@ use crate::lower::{
 };
 
 const INTRINSICS: [(&str, &str); 9] = [
-    ("math.absf", "llvm.fabs"),
-    ("math.sqrt", "llvm.sqrt"),
-    ("math.floor", "llvm.floor"),
-    ("math.ceil", "llvm.ceil"),
-    ("math.trunc", "llvm.trunc"),
-    ("math.round", "llvm.round"),
-    ("math.roundeven", "llvm.roundeven"),
-    ("math.copysign", "llvm.copysign"),
-    ("math.fma", "llvm.fma"),
+    (math::ABSF, "llvm.fabs"),
+    (math::SQRT, "llvm.sqrt"),
+    (math::FLOOR, "llvm.floor"),
+    (math::CEIL, "llvm.ceil"),
+    (math::TRUNC, "llvm.trunc"),
+    (math::ROUND, "llvm.round"),
+    (math::ROUNDEVEN, "llvm.roundeven"),
+    (math::COPYSIGN, "llvm.copysign"),
+    (math::FMA, "llvm.fma"),
 ];
 
 type Expansion = for<'a> fn(Builder<'a>, Value<'a>, Scalar) -> Value<'a>;
 
 const EXPANSIONS: [(&str, Expansion); 4] = [
-    ("math.absi", |at, x, scalar| {
+    (math::ABSI, |at, x, scalar| {
         let negated = at.compute(
-            "arith.subi",
+            arith::SUBI,
             &[at.broadcast(at.integer(0, scalar), x.ty()), x],
         );
-        at.compute("arith.maxsi", &[x, negated])
+        at.compute(arith::MAXSI, &[x, negated])
     }),
-    ("math.isnan", |at, x, _| at.compare(Comparison::Ne, x, x)),
-    ("math.isinf", |at, x, scalar| {
+    (math::ISNAN, |at, x, _| at.compare(Comparison::Ne, x, x)),
+    (math::ISINF, |at, x, scalar| {
         compare_with_infinity(at, Comparison::Eq, x, scalar)
     }),
-    ("math.isfinite", |at, x, scalar| {
+    (math::ISFINITE, |at, x, scalar| {
         compare_with_infinity(at, Comparison::Lt, x, scalar)
     }),
 ];
@@ -81,7 +83,7 @@ pub(crate) fn patterns() -> Vec<Pattern> {
         calls,
         expansions,
         extrema::patterns(),
-        [Pattern::new("scf.if", keep_branch)]
+        [Pattern::new(scf::IF, keep_branch)]
     )
     .collect()
 }
@@ -122,7 +124,7 @@ fn compare_with_infinity<'a>(
     x: Value<'a>,
     scalar: Scalar,
 ) -> Value<'a> {
-    let magnitude = at.compute("math.absf", &[x]);
+    let magnitude = at.compute(math::ABSF, &[x]);
     let infinity = at.broadcast(at.float(f64::INFINITY, scalar), x.ty());
     at.compare(comparison, magnitude, infinity)
 }

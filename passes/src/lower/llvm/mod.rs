@@ -7,7 +7,10 @@ mod extrema;
 mod intrinsics;
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::{Module, Pattern};
+use halocline_dialects::ir::{
+    Module, Op, Pattern,
+    ops::{arith, llvm, math, nvvm, scf},
+};
 
 use super::{
     gpu::{registers, shuffles},
@@ -39,21 +42,21 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(registers::declare)?;
     module.edit(approximations::flush_subnormals)?;
     let mut patterns = intrinsics::patterns();
-    patterns.push(Pattern::new("scf.parallel", serialise));
+    patterns.push(Pattern::new(scf::PARALLEL, serialise));
     module.rewrite(&patterns)?;
     // Any that remain would become library calls, whose results differ between targets.
-    refuse_in_kernels(module, |name| {
-        name.starts_with("math.") || name == "arith.remf"
+    refuse_in_kernels(module, |op| {
+        op.dialect() == math::DIALECT || op.is(arith::REMF)
     })?;
     module.run_upstream(UPSTREAM)?;
-    refuse_in_kernels(module, |name| {
-        !name.starts_with("llvm.") && !name.starts_with("nvvm.")
+    refuse_in_kernels(module, |op| {
+        !matches!(op.dialect(), llvm::DIALECT | nvvm::DIALECT)
     })
 }
 
-fn refuse_in_kernels(module: &Module, is_refused: fn(&str) -> bool) -> Result<()> {
+fn refuse_in_kernels(module: &Module, is_refused: fn(Op) -> bool) -> Result<()> {
     let mut ops = module.root().descendants().into_iter();
-    match ops.find(|&op| is_refused(op.name()) && is_in_kernel_module(op)) {
+    match ops.find(|&op| is_refused(op) && is_in_kernel_module(op)) {
         Some(op) => Err(op.error(format!("a kernel cannot hold `{}`", op.name()))),
         None => Ok(()),
     }

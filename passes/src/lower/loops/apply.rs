@@ -11,7 +11,7 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{Builder, Comparison, Value, ops::arith},
     schedule::{BLOCK, ORDER},
     stencil::{Apply, Reference},
 };
@@ -227,7 +227,7 @@ impl<'l, 'a> Thread<'l, 'a> {
 
         tiles.origins.lo[axis] -= prologue;
         let end = plus(builder, start, self.tiling.span()[axis]);
-        let end = builder.compute("arith.minsi", &[end, builder.index(origins.hi[axis])]);
+        let end = builder.compute(arith::MINSI, &[end, builder.index(origins.hi[axis])]);
         let limits = [
             plus(builder, start, -prologue),
             end,

@@ -6,6 +6,7 @@ use halocline_dialects::ir::{
     Builder,
     Comparison::{Eq, Ge, Lt, Ne},
     Op, Rewriter, Value,
+    ops::{self, Property, arith},
 };
 
 /// Replaces an integer division, a shift or a float-to-integer conversion with a form that is
@@ -15,16 +16,18 @@ pub fn define<'a>(rewriter: &Rewriter<'a>, op: Op<'a>) {
         .results()
         .first()
         .and_then(|result| result.ty().as_scalar());
-    let Some((name, scalar)) = op.name().strip_prefix("arith.").zip(scalar) else {
+    let Some(scalar) = scalar.filter(|_| op.dialect() == arith::DIALECT) else {
         return;
     };
     let builder = rewriter.before(op);
-    let value = match (name, &op.operands()[..]) {
-        ("divsi" | "remsi" | "divui" | "remui" | "floordivsi" | "ceildivsi", &[a, b]) => {
+    let value = match (op.name(), &op.operands()[..]) {
+        (_, &[a, b]) if op.has(Property::IntegerDivision) => {
             divide(builder, op.name(), a, b, scalar)
         }
-        ("shli" | "shrui" | "shrsi", &[a, count]) => shift(builder, op.name(), a, count, scalar),
-        ("fptosi" | "fptoui", &[x]) => saturate(builder, op.name(), x, scalar),
+        (arith::SHLI | arith::SHRUI | arith::SHRSI, &[a, count]) => {
+            shift(builder, op.name(), a, count, scalar)
+        }
+        (arith::FPTOSI | arith::FPTOUI, &[x]) => saturate(builder, op.name(), x, scalar),
         _ => return,
     };
     rewriter.replace(op, &[value]);
@@ -44,31 +47,31 @@ fn divide<'a>(
     scalar: Scalar,
 ) -> Value<'a> {
     let number = |value| builder.integer(value, scalar);
-    let both = |a, b| builder.compute("arith.andi", &[a, b]);
+    let both = |a, b| builder.compute(arith::ANDI, &[a, b]);
     let by_zero = builder.compare(Eq, b, number(0));
     let mut undefined = by_zero;
-    if name.ends_with("si") {
+    if ops::properties(name).contains(&Property::Signed) {
         let overflows = both(
             builder.compare(Eq, a, number(lowest(scalar))),
             builder.compare(Eq, b, number(-1)),
         );
-        undefined = builder.compute("arith.ori", &[by_zero, overflows]);
+        undefined = builder.compute(arith::ORI, &[by_zero, overflows]);
     }
     let b = builder.select(undefined, number(1), b);
     let rounded = |signs, adjust| {
         let [quotient, rest] =
-            ["arith.divsi", "arith.remsi"].map(|name| builder.compute(name, &[a, b]));
-        let sign = builder.compare(signs, builder.compute("arith.xori", &[rest, b]), number(0));
+            [arith::DIVSI, arith::REMSI].map(|name| builder.compute(name, &[a, b]));
+        let sign = builder.compare(signs, builder.compute(arith::XORI, &[rest, b]), number(0));
         let step = builder.select(
             both(builder.compare(Ne, rest, number(0)), sign),
             number(adjust),
             number(0),
         );
-        builder.compute("arith.addi", &[quotient, step])
+        builder.compute(arith::ADDI, &[quotient, step])
     };
     let exact = match name {
-        "arith.floordivsi" => rounded(Lt, -1),
-        "arith.ceildivsi" => rounded(Ge, 1),
+        arith::FLOORDIVSI => rounded(Lt, -1),
+        arith::CEILDIVSI => rounded(Ge, 1),
         _ => builder.compute(name, &[a, b]),
     };
     builder.select(by_zero, number(0), exact)
@@ -83,9 +86,9 @@ fn shift<'a>(
     scalar: Scalar,
 ) -> Value<'a> {
     let most = builder.integer(i64::from(scalar.bits()) - 1, scalar);
-    let shifted = builder.compute(name, &[a, builder.compute("arith.minui", &[count, most])]);
+    let shifted = builder.compute(name, &[a, builder.compute(arith::MINUI, &[count, most])]);
     match name {
-        "arith.shrsi" => shifted,
+        arith::SHRSI => shifted,
         _ => builder.select(
             builder.unsigned_less(most, count),
             builder.integer(0, scalar),
@@ -100,11 +103,11 @@ fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) 
     let float = |value| builder.float(value, x.ty().as_scalar().unwrap_or(Scalar::F64));
     // NVPTX lowers a conversion to `i1` as a test against zero, so compare explicitly.
     match (name, scalar) {
-        ("arith.fptosi", Scalar::Bool) => return builder.compare(Ge, float(-1.0), x),
+        (arith::FPTOSI, Scalar::Bool) => return builder.compare(Ge, float(-1.0), x),
         (_, Scalar::Bool) => return builder.compare(Ge, x, float(1.0)),
         _ => {}
     }
-    let (least, greatest) = if name == "arith.fptosi" {
+    let (least, greatest) = if name == arith::FPTOSI {
         (lowest(scalar), !lowest(scalar))
     } else {
         (0, -1)
@@ -116,7 +119,7 @@ fn saturate<'a>(builder: Builder<'a>, name: &str, x: Value<'a>, scalar: Scalar) 
     // An out-of-range conversion is poison, which lets LLVM drop the selects after it. So convert
     // only values that fit.
     let fits = builder.compute(
-        "arith.andi",
+        arith::ANDI,
         &[builder.compare(Ge, x, first), builder.compare(Lt, x, past)],
     );
     let inside = builder.convert(name, builder.select(fits, x, float(0.0)), scalar);

@@ -14,7 +14,10 @@ use halocline_core::{
     geometry::{Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{
+        Builder, Comparison, Value,
+        ops::{arith, memref},
+    },
     stencil::{Levels, Position, Reference, State, Sweep},
 };
 use indexmap::IndexMap;
@@ -209,10 +212,10 @@ impl<'l, 'a> Column<'l, 'a> {
         let moves = buffers.iter().zip(buffers.iter().skip(by as usize));
         for (&to, &from) in moves.filter(|_| by > 0) {
             let index = self.index(builder, builder.index(0));
-            let load = builder.op("memref.load").operands(&[from, index]);
+            let load = builder.op(memref::LOAD).operands(&[from, index]);
             let value = load.value(builder.ty(stored_as(element(field))));
             builder
-                .op("memref.store")
+                .op(memref::STORE)
                 .operands(&[value, to, index])
                 .build();
         }
@@ -254,7 +257,7 @@ impl<'l, 'a> Column<'l, 'a> {
         };
         let (element, load) = (
             element(read.grid),
-            builder.op("memref.load").operands(&address),
+            builder.op(memref::LOAD).operands(&address),
         );
         let value = load.value(builder.ty(stored_as(element)));
         match element {
@@ -331,7 +334,7 @@ impl<'l, 'a> Column<'l, 'a> {
         );
         let first = resident.part.as_ref().zip(grid.bounds);
         let level = match resident.state.lifetime {
-            Lifetime::Ring => builder.compute("arith.andi", &[level, last]),
+            Lifetime::Ring => builder.compute(arith::ANDI, &[level, last]),
             _ => plus(
                 builder,
                 level,
@@ -352,9 +355,9 @@ impl<'l, 'a> Column<'l, 'a> {
         let Some(Row { axis, first, width }) = self.storage.row else {
             return level;
         };
-        let along = builder.compute("arith.subi", &[self.nest.point[axis], first]);
-        let level = builder.compute("arith.muli", &[level, builder.index(width)]);
-        builder.compute("arith.addi", &[level, along])
+        let along = builder.compute(arith::SUBI, &[self.nest.point[axis], first]);
+        let level = builder.compute(arith::MULI, &[level, builder.index(width)]);
+        builder.compute(arith::ADDI, &[level, along])
     }
 }
 
@@ -384,10 +387,10 @@ impl<'a> Destination<'a> for Column<'_, 'a> {
             return self.nest.reference(builder, reference);
         };
         if element(reference.grid) == Scalar::Bool {
-            value = builder.convert("arith.extui", value, stored_as(Scalar::Bool));
+            value = builder.convert(arith::EXTUI, value, stored_as(Scalar::Bool));
         }
         builder
-            .op("memref.store")
+            .op(memref::STORE)
             .operands(&[value])
             .operands(&address)
             .build();

@@ -6,7 +6,10 @@ use halocline_core::{
     diagnostic::Result, element::Scalar, geometry::Bounds, layout::Memref, signature::UNUSED_FIELD,
 };
 use halocline_dialects::{
-    ir::{Function, Rewriter, Value},
+    ir::{
+        Function, Rewriter, Value,
+        ops::{memref, stencil},
+    },
     schedule::VECTOR,
     stencil::Stage,
 };
@@ -98,13 +101,13 @@ impl<'a> KernelLayouts<'a> {
         for (field, memref) in self.fields.iter() {
             let ty = field.ty().context().memref(memref);
             rewriter.set_type(field, ty);
-            if let Some(alloc) = field.producer().filter(|op| op.is("stencil.alloc")) {
+            if let Some(alloc) = field.producer().filter(|op| op.is(stencil::ALLOC)) {
                 // Allocate at the start of the block, so that the allocation stays in the entry
                 // block once loops are lowered to branches.
                 let memory = rewriter
                     .at_start(alloc.block())
                     .at(alloc.location())
-                    .op("memref.alloc")
+                    .op(memref::ALLOC)
                     .segments(&[&[], &[]])
                     .value(ty);
                 rewriter.replace_uses(field, memory);

@@ -5,7 +5,10 @@ use halocline_core::{
     geometry::{Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Block, Function, Op},
+    ir::{
+        Block, Function, Op,
+        ops::{scf, stencil},
+    },
     stencil::{Apply, Stage, Sweep},
 };
 
@@ -31,8 +34,8 @@ pub fn check(function: Function) -> Result<()> {
 fn check_ready(op: Op) -> Result<()> {
     let missing = match op.name() {
         _ if op.results().iter().any(|result| result.ty().is_temp()) => "stencil-bufferize",
-        "stencil.cast" | "stencil.external_load" | "stencil.external_store" => "stencil-pin-fields",
-        "stencil.alloc" if op.attribute("scratch").is_none() => "stencil-raise",
+        stencil::CAST | stencil::EXTERNAL_LOAD | stencil::EXTERNAL_STORE => "stencil-pin-fields",
+        stencil::ALLOC if op.attribute("scratch").is_none() => "stencil-raise",
         _ => return Ok(()),
     };
     let error = op.error(format!(
@@ -96,7 +99,7 @@ fn stored_points(apply: Apply, output: usize, bounds: Bounds) -> Region {
         .into_iter()
         .zip(apply.returned().swap_remove(output));
     let stored = lanes.map(|(lane, value)| {
-        let guard = value.producer().filter(|op| op.is("scf.if"));
+        let guard = value.producer().filter(|op| op.is(scf::IF));
         let is_empty =
             |branch: Block| Fill::of(&[branch.yielded()[value.position()]]) == Fill::Empty;
         match guard.filter(|op| op.region(1).is_some_and(is_empty)) {

@@ -15,7 +15,7 @@ use halocline_core::{
     geometry::{Bounds, Point, Region, add, step},
 };
 use halocline_dialects::{
-    ir::{Builder, Value},
+    ir::{Builder, Value, ops::arith},
     stencil::{Levels, Reference, Sweep},
 };
 use indexmap::IndexSet;
@@ -66,9 +66,9 @@ fn in_batches<'a>(builder: Builder<'a>, run: &Run<'_, '_, 'a>, size: i64) -> Res
         let (op, inside) = builder.carrying_loop(limits, &values);
         let arguments = op.body().arguments();
         let onward = if run.direction > 0 {
-            "arith.addi"
+            arith::ADDI
         } else {
-            "arith.subi"
+            arith::SUBI
         };
         let level = inside.compute(onward, &[inside.index(run.level(0)), arguments[0]]);
 

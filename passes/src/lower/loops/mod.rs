@@ -23,7 +23,7 @@ mod warp;
 
 use halocline_core::{diagnostic::Result, geometry::Axes};
 use halocline_dialects::{
-    ir::{Attribute, Function, Module, Op, Rewriter},
+    ir::{Attribute, Function, Module, Op, Rewriter, ops::stencil},
     stencil::{Apply, Stage, Sweep},
 };
 
@@ -87,7 +87,7 @@ pub fn is_stencil(function: Function) -> bool {
         .any(|argument| argument.ty().is_field())
         || Stage::skeleton(*function)
             .iter()
-            .any(|op| op.name().starts_with("stencil."))
+            .any(|op| op.dialect() == stencil::DIALECT)
 }
 
 fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, cuda: CudaFeatures) -> Result<()> {
@@ -128,7 +128,7 @@ fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, cuda: CudaFeatures
     function.refresh_type(rewriter);
     let lowered = ops
         .into_iter()
-        .filter(|op| op.name().starts_with("stencil.") && !op.is("stencil.math"));
+        .filter(|op| op.dialect() == stencil::DIALECT && !op.is(stencil::MATH));
     lowered.for_each(|op| rewriter.erase(op));
     Ok(())
 }

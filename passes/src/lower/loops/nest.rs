@@ -7,7 +7,10 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Op, Value},
+    ir::{
+        Builder, Comparison, Op, Value,
+        ops::{arith, memref, scf},
+    },
     schedule::{
         BLOCK, BLOCK_ROWS, DIVISIONS, Encoding, LAUNCH, ORDER, REGISTERS, RESIDENT, SELECT,
         Schedule, Typed, VECTOR,
@@ -83,7 +86,7 @@ pub fn parallel<'a>(
     let block_rows = stated(schedule, BLOCK_ROWS).filter(|_| has_blocks);
     let block_rows = block_rows.map(|rows| (rows + tile[1] - 1) / tile[1]);
     let op = builder
-        .op("scf.parallel")
+        .op(scf::PARALLEL)
         .segments(&[&limits(&|_| 0), &limits(&count), &limits(&|_| 1), &[]])
         .scheduled(BLOCK, block)
         .scheduled(ORDER, order)
@@ -96,7 +99,7 @@ pub fn parallel<'a>(
         .regions(1)
         .build();
     let body = builder.add_block(op, 0, &vec![builder.ty(Scalar::Index); dimensions.rank()]);
-    let body = body.before(body.op("scf.reduce").build());
+    let body = body.before(body.op(scf::REDUCE).build());
     for axis in axes.iter() {
         point[axis] = body.index(bounds.lo[axis]);
     }
@@ -104,7 +107,7 @@ pub fn parallel<'a>(
         let scaled = if tile[axis] == 1 {
             counter
         } else {
-            body.compute("arith.muli", &[counter, body.index(tile[axis])])
+            body.compute(arith::MULI, &[counter, body.index(tile[axis])])
         };
         point[axis] = plus(body, scaled, bounds.lo[axis]);
     }
@@ -124,7 +127,7 @@ pub fn private_buffer<'a>(
 ) -> Value<'a> {
     let (context, op) = (
         builder.context(),
-        builder.op("memref.alloca").segments(&[&[], &[]]),
+        builder.op(memref::ALLOCA).segments(&[&[], &[]]),
     );
     op.attribute(
         "alignment",
@@ -147,7 +150,7 @@ pub enum Intent {
 pub fn prefetch<'a>(builder: Builder<'a>, address: &[Value<'a>], intent: Intent) {
     let (context, is_write) = (builder.context(), intent == Intent::Write);
     builder
-        .op("memref.prefetch")
+        .op(memref::PREFETCH)
         .operands(address)
         .attribute("isWrite", context.integer(is_write.into(), Scalar::Bool))
         .attribute("localityHint", context.integer(2, Scalar::I32))
@@ -159,7 +162,7 @@ pub fn prefetch<'a>(builder: Builder<'a>, address: &[Value<'a>], intent: Intent)
 pub fn plus<'a>(builder: Builder<'a>, value: Value<'a>, constant: i64) -> Value<'a> {
     match constant {
         0 => value,
-        _ => builder.compute("arith.addi", &[value, builder.index(constant)]),
+        _ => builder.compute(arith::ADDI, &[value, builder.index(constant)]),
     }
 }
 
@@ -171,8 +174,8 @@ pub fn clamp<'a>(
     last: Value<'a>,
 ) -> Value<'a> {
     builder.compute(
-        "arith.minsi",
-        &[builder.compute("arith.maxsi", &[value, first]), last],
+        arith::MINSI,
+        &[builder.compute(arith::MAXSI, &[value, first]), last],
     )
 }
 
@@ -234,17 +237,17 @@ impl<'l, 'a> Nest<'l, 'a> {
         if let Some(touched) = clamp_for.map(|points| reference.footprint(points)) {
             for (index, axis) in indices.iter_mut().zip(grid.axes.iter()) {
                 if touched.lo[axis] < layout.bounds.lo[axis] {
-                    *index = builder.compute("arith.maxsi", &[*index, builder.index(0)]);
+                    *index = builder.compute(arith::MAXSI, &[*index, builder.index(0)]);
                 }
                 if touched.hi[axis] > layout.bounds.hi[axis] {
                     let last = builder.index(layout.bounds.size()[axis] - 1);
-                    *index = builder.compute("arith.minsi", &[*index, last]);
+                    *index = builder.compute(arith::MINSI, &[*index, last]);
                 }
             }
         }
         if let Some(rows) = layout.sliding_rows {
             if rows < layout.bounds.size()[1] {
-                indices[1] = builder.compute("arith.andi", &[indices[1], builder.index(rows - 1)]);
+                indices[1] = builder.compute(arith::ANDI, &[indices[1], builder.index(rows - 1)]);
             }
             indices[2] = builder.index(0);
         }
@@ -267,7 +270,7 @@ impl<'l, 'a> Nest<'l, 'a> {
     ) -> Value<'a> {
         let element = self.layouts.get(reference.grid).element;
         let value = builder
-            .op("memref.load")
+            .op(memref::LOAD)
             .operands(&self.address(builder, reference, clamp_for))
             .value(builder.ty(stored_as(element)));
         match element {
@@ -300,11 +303,11 @@ impl<'a> Destination<'a> for Nest<'_, 'a> {
         let key = offset.map(|offset| (reference.grid, offset));
         if let Some(mut value) = reference.written {
             if element == Scalar::Bool {
-                value = builder.convert("arith.extui", value, stored_as(element));
+                value = builder.convert(arith::EXTUI, value, stored_as(element));
             }
             let address = self.address(builder, &reference, None);
             builder
-                .op("memref.store")
+                .op(memref::STORE)
                 .operands(&[value])
                 .operands(&address)
                 .attribute(

@@ -8,7 +8,7 @@ use halocline_core::{
     layout::VECTOR_BYTES,
 };
 use halocline_dialects::{
-    ir::{Builder, OpBuilder, Type, Value},
+    ir::{Builder, OpBuilder, Type, Value, ops::vector},
     stencil::Reference,
 };
 use itertools::Itertools;
@@ -78,11 +78,11 @@ impl<'a> Pack<'a> {
 
     /// Loads the pack, and returns the value at each of its offsets.
     pub fn load(self, builder: Builder<'a>, nest: &Nest<'_, 'a>) -> Vec<(Point, Value<'a>)> {
-        let vector = self.access(builder, nest, "vector.load", &[]);
+        let vector = self.access(builder, nest, vector::LOAD, &[]);
         let (vector, element) = (vector.value(self.ty(nest)), self.field.grid().element);
         let extract = |(lane, offset)| {
             let position = builder.context().integers(&[lane]);
-            let op = builder.op("vector.extract").operands(&[vector]);
+            let op = builder.op(vector::EXTRACT).operands(&[vector]);
             (
                 offset,
                 op.attribute("static_position", position).value(element),
@@ -92,10 +92,9 @@ impl<'a> Pack<'a> {
     }
 
     fn store(self, builder: Builder<'a>, nest: &Nest<'_, 'a>, values: &[Value<'a>]) {
-        let vector = builder.op("vector.from_elements").operands(values);
+        let vector = builder.op(vector::FROM_ELEMENTS).operands(values);
         let vector = vector.value(self.ty(nest));
-        self.access(builder, nest, "vector.store", &[vector])
-            .build();
+        self.access(builder, nest, vector::STORE, &[vector]).build();
     }
 
     /// Starts the pack's `vector.load` or `vector.store`. `operands` come before the address.

@@ -12,7 +12,9 @@ use std::{array, cell::Cell};
 use halocline_core::element::Scalar;
 use halocline_dialects::{
     ir::{
-        Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
+        Attribute, Builder, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value,
+        ops::{self, arith, scf, stencil},
+        require,
     },
     math,
     math::{BinaryOp, Estimator, Function, IntegerOp, Machine, Precision, UnaryOp},
@@ -33,15 +35,15 @@ const ESTIMATE_FLAGS: &str = "#arith.fastmath<afn>";
 
 /// The operations that can be estimates.
 pub(crate) const ESTIMATES: [(&str, Function); 5] = [
-    ("math.exp", Function::Exp),
-    ("math.exp2", Function::Exp2),
-    ("math.log", Function::Log),
-    ("math.log2", Function::Log2),
-    ("math.log10", Function::Log10),
+    (ops::math::EXP, Function::Exp),
+    (ops::math::EXP2, Function::Exp2),
+    (ops::math::LOG, Function::Log),
+    (ops::math::LOG2, Function::Log2),
+    (ops::math::LOG10, Function::Log10),
 ];
 
 pub fn patterns() -> [Pattern; 1] {
-    [Pattern::new("stencil.math", expand)]
+    [Pattern::new(stencil::MATH, expand)]
 }
 
 /// Whether `op`, one of the [`ESTIMATES`], is an estimate: `f32`, with `afn` as its only flag.
@@ -82,13 +84,13 @@ fn emit<'a>(builder: Builder<'a>, routine: Routine<'a>) -> Value<'a> {
         false => builder.convert(name, value, to),
     };
     let arguments = (op.operands().into_iter())
-        .map(|x| convert("arith.extf", x, Scalar::F64))
+        .map(|x| convert(arith::EXTF, x, Scalar::F64))
         .collect_vec();
     let value = match fast_math::is_relaxed(op) {
         true => function.approximate(&emitter, &arguments),
         false => function.evaluate(&emitter, &arguments),
     };
-    convert("arith.truncf", value, Scalar::F32)
+    convert(arith::TRUNCF, value, Scalar::F32)
 }
 
 struct Emitter<'a> {
@@ -160,38 +162,38 @@ impl<'a> Machine for Emitter<'a> {
 
     fn unary(&self, op: UnaryOp, x: Value<'a>) -> Value<'a> {
         let name = match op {
-            UnaryOp::Neg => "arith.negf",
-            UnaryOp::Abs => "math.absf",
-            UnaryOp::Sqrt => "math.sqrt",
-            UnaryOp::RoundEven => "math.roundeven",
+            UnaryOp::Neg => arith::NEGF,
+            UnaryOp::Abs => ops::math::ABSF,
+            UnaryOp::Sqrt => ops::math::SQRT,
+            UnaryOp::RoundEven => ops::math::ROUNDEVEN,
         };
         self.builder().compute(name, &[x])
     }
 
     fn binary(&self, op: BinaryOp, a: Value<'a>, b: Value<'a>) -> Value<'a> {
         let name = match op {
-            BinaryOp::Add => "arith.addf",
-            BinaryOp::Sub => "arith.subf",
-            BinaryOp::Mul => "arith.mulf",
-            BinaryOp::Div => "arith.divf",
-            BinaryOp::CopySign => "math.copysign",
+            BinaryOp::Add => arith::ADDF,
+            BinaryOp::Sub => arith::SUBF,
+            BinaryOp::Mul => arith::MULF,
+            BinaryOp::Div => arith::DIVF,
+            BinaryOp::CopySign => ops::math::COPYSIGN,
         };
         self.builder().compute(name, &[a, b])
     }
 
     fn multiply_add(&self, a: Value<'a>, b: Value<'a>, c: Value<'a>) -> Value<'a> {
         let mark = self.builder().context().unit();
-        self.marked("math.fma", &[a, b, c], (IN_RANGE, mark))
+        self.marked(ops::math::FMA, &[a, b, c], (IN_RANGE, mark))
     }
 
     fn integer(&self, op: IntegerOp, a: Value<'a>, b: Value<'a>) -> Value<'a> {
         let name = match op {
-            IntegerOp::Add => "arith.addi",
-            IntegerOp::Sub => "arith.subi",
-            IntegerOp::Mul => "arith.muli",
-            IntegerOp::And => "arith.andi",
-            IntegerOp::ShiftLeft => "arith.shli",
-            IntegerOp::ShiftRightLogical => "arith.shrui",
+            IntegerOp::Add => arith::ADDI,
+            IntegerOp::Sub => arith::SUBI,
+            IntegerOp::Mul => arith::MULI,
+            IntegerOp::And => arith::ANDI,
+            IntegerOp::ShiftLeft => arith::SHLI,
+            IntegerOp::ShiftRightLogical => arith::SHRUI,
         };
         self.builder().compute(name, &[a, b])
     }
@@ -206,11 +208,11 @@ impl<'a> Machine for Emitter<'a> {
     }
 
     fn and(&self, a: Value<'a>, b: Value<'a>) -> Value<'a> {
-        self.builder().compute("arith.andi", &[a, b])
+        self.builder().compute(arith::ANDI, &[a, b])
     }
 
     fn or(&self, a: Value<'a>, b: Value<'a>) -> Value<'a> {
-        self.builder().compute("arith.ori", &[a, b])
+        self.builder().compute(arith::ORI, &[a, b])
     }
 
     fn select(&self, condition: Value<'a>, then: Value<'a>, otherwise: Value<'a>) -> Value<'a> {
@@ -219,12 +221,12 @@ impl<'a> Machine for Emitter<'a> {
 
     fn float_to_bits(&self, x: Value<'a>) -> Value<'a> {
         self.builder()
-            .convert("arith.bitcast", x, self.integer_type())
+            .convert(arith::BITCAST, x, self.integer_type())
     }
 
     fn bits_to_float(&self, bits: Value<'a>) -> Value<'a> {
         self.builder()
-            .convert("arith.bitcast", bits, self.float_type())
+            .convert(arith::BITCAST, bits, self.float_type())
     }
 
     fn branch<const N: usize>(
@@ -235,7 +237,7 @@ impl<'a> Machine for Emitter<'a> {
     ) -> [Value<'a>; N] {
         let builder = self.builder();
         let op = builder
-            .op("scf.if")
+            .op(scf::IF)
             .operands(&[condition])
             .results(&[builder.ty(self.float_type()); N])
             .attribute(LIKELY, builder.context().unit())
@@ -255,7 +257,7 @@ impl<'a> Machine for Emitter<'a> {
     ) -> [Value<'a>; N] {
         let (builder, types) = (self.builder(), state.map(Value::ty));
         let op = builder
-            .op("scf.while")
+            .op(scf::WHILE)
             .operands(&state)
             .results(&types)
             .regions(2)
@@ -263,7 +265,7 @@ impl<'a> Machine for Emitter<'a> {
         let [test, body] = [0, 1].map(|region| builder.add_block(op, region, &types));
         let arguments = |place: Builder<'a>| array::from_fn(|n| place.block().argument(n));
         let goes_on = self.inside(test, || condition(arguments(test)));
-        test.op("scf.condition")
+        test.op(scf::CONDITION)
             .operands(&[goes_on])
             .operands(&arguments(test))
             .build();
@@ -275,13 +277,14 @@ impl<'a> Machine for Emitter<'a> {
 impl<'a> Estimator for Emitter<'a> {
     fn estimate(&self, function: Function, x: Value<'a>) -> Value<'a> {
         let flags = self.builder().context().parse_attribute(ESTIMATE_FLAGS);
-        let name = format!("math.{}", function.name());
-        self.marked(&name, &[x], (fast_math::ATTRIBUTE, flags))
+        let estimate = ESTIMATES.iter().find(|each| each.1 == function);
+        let (name, _) = estimate.expect("the routines ask only for these estimates");
+        self.marked(name, &[x], (fast_math::ATTRIBUTE, flags))
     }
 
     fn quotient(&self, a: Value<'a>, b: Value<'a>) -> Value<'a> {
         let context = self.builder().context();
-        let division = self.builder().op("arith.divf").operands(&[a, b]);
+        let division = self.builder().op(arith::DIVF).operands(&[a, b]);
         division
             .attribute(fast_math::ATTRIBUTE, fast_math::flags(context))
             .attribute(IN_RANGE, context.unit())

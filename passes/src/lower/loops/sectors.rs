@@ -12,7 +12,10 @@ use halocline_core::{
     geometry::{Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{
+        Builder, Comparison, Value,
+        ops::{arith, memref},
+    },
     stencil::Reference,
 };
 use itertools::{Itertools, iproduct};
@@ -40,7 +43,7 @@ pub fn fetch_row_ends<'a>(
     }
     let is_at = |i| builder.compare(Comparison::Eq, nest.point[0], builder.index(i));
     let (is_first, is_last) = (is_at(row.start), is_at(row.end - lanes[0]));
-    let builder = builder.when(builder.compute("arith.ori", &[is_first, is_last]));
+    let builder = builder.when(builder.compute(arith::ORI, &[is_first, is_last]));
     let either = |first, last| builder.select(is_first, builder.index(first), builder.index(last));
     nest.point[0] = either(row.start, row.end - 1);
 
@@ -50,8 +53,8 @@ pub fn fetch_row_ends<'a>(
         // expensive, and the address of a caller's array is not known until the launch.
         let bytes = layouts.memref(field).element.bytes() as i64;
         let element = byte_address(builder, layouts, field, &address);
-        let edge = builder.compute("arith.addi", &[element, either(0, bytes)]);
-        let rest = builder.compute("arith.andi", &[edge, builder.index(SECTOR_BYTES - 1)]);
+        let edge = builder.compute(arith::ADDI, &[element, either(0, bytes)]);
+        let rest = builder.compute(arith::ANDI, &[edge, builder.index(SECTOR_BYTES - 1)]);
         let is_within = builder.compare(Comparison::Ne, rest, builder.index(0));
         prefetch(builder.when(is_within), &address, Intent::Write);
     }
@@ -66,15 +69,15 @@ fn byte_address<'a>(
 ) -> Value<'a> {
     let memref = layouts.memref(field);
     let in_bytes = |elements: i64| builder.index(elements * memref.element.bytes() as i64);
-    let pointer = builder.op("memref.extract_aligned_pointer_as_index");
+    let pointer = builder.op(memref::EXTRACT_ALIGNED_POINTER_AS_INDEX);
     let pointer = pointer
         .operands(&address[..1])
         .value(builder.ty(Scalar::Index));
     let steps = address[1..].iter().zip(&memref.strides);
     let steps =
-        steps.map(|(&index, &stride)| builder.compute("arith.muli", &[index, in_bytes(stride)]));
+        steps.map(|(&index, &stride)| builder.compute(arith::MULI, &[index, in_bytes(stride)]));
     let terms = steps.chain([in_bytes(memref.offset)]);
     terms.fold(pointer, |sum, term| {
-        builder.compute("arith.addi", &[sum, term])
+        builder.compute(arith::ADDI, &[sum, term])
     })
 }

@@ -12,7 +12,7 @@ use halocline_core::{
     diagnostic::Result,
     geometry::{Axes, Bounds, step},
 };
-use halocline_dialects::ir::{Builder, Comparison, Value};
+use halocline_dialects::ir::{Builder, Comparison, Value, ops::arith};
 use itertools::Itertools;
 
 use super::{
@@ -112,7 +112,7 @@ fn is_reached<'a>(
     }
     if axis == 1 && member.tile_rows > 1 {
         let row = plus(at, coordinate, -own.start);
-        let phase = at.compute("arith.remui", &[row, at.index(member.tile_rows)]);
+        let phase = at.compute(arith::REMUI, &[row, at.index(member.tile_rows)]);
         tests.push(at.compare(Comparison::Eq, phase, at.index(0)));
     }
     tests

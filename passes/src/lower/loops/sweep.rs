@@ -11,7 +11,7 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point, add, step},
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{Builder, Comparison, Value, ops::arith},
     schedule::{BLOCK, LOOKAHEAD, PREFETCH, ROWS, THREAD, TRANSPOSE, ThreadWork},
     stencil::{Levels, Sweep},
 };
@@ -166,7 +166,7 @@ fn row_by_row<'a>(
     let (nominal, is_ragged) = (nest.point[along], length % width != 0);
     let last = task.index(bounds.hi[along] - width);
     let first = if is_ragged {
-        task.compute("arith.minsi", &[nominal, last])
+        task.compute(arith::MINSI, &[nominal, last])
     } else {
         nominal
     };
@@ -180,7 +180,7 @@ fn row_by_row<'a>(
             Some(**sweep),
             &mut lane,
         );
-        let own = body.compute("arith.addi", &[first, lane[0]]);
+        let own = body.compute(arith::ADDI, &[first, lane[0]]);
         column.nest.point[along] = own;
         match is_ragged {
             true => body.when(body.compare(Comparison::Ge, own, nominal)),
@@ -251,7 +251,7 @@ fn column_by_column<'a>(
         return column_loop.lower(thread, column, None);
     }
     let along = plus(thread, column.nest.point[1], -bounds.lo[1]);
-    let rank = thread.compute("arith.andi", &[along, thread.index(column_loop.batch - 1)]);
+    let rank = thread.compute(arith::ANDI, &[along, thread.index(column_loop.batch - 1)]);
     if whole == bounds.size()[1] {
         return column_loop.lower(thread, column, Some(rank));
     }
@@ -322,7 +322,7 @@ fn level_loop<'a>(
         return (counter, body);
     }
     let last = body.index(range.start + range.end - 1);
-    (body.compute("arith.subi", &[last, counter]), body)
+    (body.compute(arith::SUBI, &[last, counter]), body)
 }
 
 /// Emits one level: slides the windows, and copies the operations of all phases.

@@ -11,7 +11,7 @@ use halocline_core::{
     geometry::{Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Builder, Value},
+    ir::{Builder, Value, ops::arith},
     stencil::{Apply, Reference},
 };
 use itertools::Itertools;
@@ -119,7 +119,7 @@ impl<'s, 'a> TileEmitter<'s, 'a> {
     pub fn prefetch(&self, lanes: Point, (axis, ahead): (usize, i64), last: i64) {
         let (builder, mut nest) = (self.splicer.builder(), self.splicer.destination.clone());
         let wanted = plus(builder, nest.point[axis], ahead);
-        nest.point[axis] = builder.compute("arith.minsi", &[wanted, builder.index(last)]);
+        nest.point[axis] = builder.compute(arith::MINSI, &[wanted, builder.index(last)]);
         let origins = self.tiles.origins;
         let origins = origins.with_range(axis, origins.lo[axis].min(last)..last + 1);
         let fields = self.inputs();

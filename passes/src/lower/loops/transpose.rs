@@ -8,7 +8,7 @@
 
 use halocline_core::geometry::{Bounds, Point, add, step};
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{Builder, Comparison, Value, ops::arith},
     stencil::Reference,
 };
 use itertools::Itertools;
@@ -72,8 +72,8 @@ impl<'a> Square<'a> {
 /// The nest for transposed accesses: at the group's first column, and `rank` levels further on.
 fn transposed<'l, 'a>(builder: Builder<'a>, nest: &Nest<'l, 'a>, rank: Value<'a>) -> Nest<'l, 'a> {
     let [i, j, k] = nest.point;
-    let level = builder.compute("arith.addi", &[i, rank]);
-    let column = builder.compute("arith.subi", &[j, rank]);
+    let level = builder.compute(arith::ADDI, &[i, rank]);
+    let column = builder.compute(arith::SUBI, &[j, rank]);
     Nest::new(nest.layouts, [level, column, k])
 }
 
@@ -85,7 +85,7 @@ pub fn transpose<'a>(
     mut values: Vec<Value<'a>>,
 ) -> Vec<Value<'a>> {
     for bit in (0..values.len().ilog2()).map(|round| 1 << round) {
-        let own = builder.compute("arith.andi", &[rank, builder.index(bit as i64)]);
+        let own = builder.compute(arith::ANDI, &[rank, builder.index(bit as i64)]);
         let is_upper = builder.compare(Comparison::Ne, own, builder.index(0));
         let lower = (0..values.len()).filter(|number| number & bit == 0);
         for low in lower.collect_vec() {

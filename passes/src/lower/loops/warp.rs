@@ -2,7 +2,10 @@
 
 use halocline_core::{element::Scalar, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{
+        Builder, Comparison, Value,
+        ops::{arith, gpu},
+    },
     schedule::SHARE,
 };
 
@@ -30,17 +33,17 @@ impl<'a> WarpThread<'a> {
         number: Value<'a>,
     ) -> Self {
         let with = |name, value, constant| builder.compute(name, &[value, builder.index(constant)]);
-        let rank = with("arith.remui", number, WarpTile::THREADS);
+        let rank = with(arith::REMUI, number, WarpTile::THREADS);
         let rank = plus(builder, rank, -warp_tile.ghosts[0]);
-        let warp_tiles = with("arith.divui", number, WarpTile::THREADS);
-        let first = with("arith.muli", warp_tiles, warp_tile.owners());
-        let tile = builder.compute("arith.addi", &[first, rank]);
+        let warp_tiles = with(arith::DIVUI, number, WarpTile::THREADS);
+        let first = with(arith::MULI, warp_tiles, warp_tile.owners());
+        let tile = builder.compute(arith::ADDI, &[first, rank]);
         Self {
             warp_tile,
             bounds,
             origin: plus(
                 builder,
-                with("arith.muli", tile, warp_tile.width),
+                with(arith::MULI, tile, warp_tile.width),
                 bounds.lo[0],
             ),
             is_owner: builder.unsigned_less(rank, builder.index(warp_tile.owners())),
@@ -49,7 +52,7 @@ impl<'a> WarpThread<'a> {
 
     /// This thread, made to store only where `condition` also holds.
     pub fn owner_if(self, builder: Builder<'a>, condition: Value<'a>) -> Self {
-        let is_owner = builder.compute("arith.andi", &[self.is_owner, condition]);
+        let is_owner = builder.compute(arith::ANDI, &[self.is_owner, condition]);
         Self { is_owner, ..self }
     }
 
@@ -105,8 +108,8 @@ pub fn swap<'a>(builder: Builder<'a>, value: Value<'a>, bits: i64) -> Value<'a> 
 fn shuffle_by<'a>(builder: Builder<'a>, value: Value<'a>, mode: &str, distance: i64) -> Value<'a> {
     let scalar = value.ty().as_scalar().expect("only numbers are passed");
     let (carrier, there, back) = match scalar {
-        Scalar::Index => (Scalar::I64, "arith.index_cast", "arith.index_cast"),
-        _ if scalar.bits() < 32 => (Scalar::I32, "arith.extui", "arith.trunci"),
+        Scalar::Index => (Scalar::I64, arith::INDEX_CAST, arith::INDEX_CAST),
+        _ if scalar.bits() < 32 => (Scalar::I32, arith::EXTUI, arith::TRUNCI),
         _ => (scalar, "", ""),
     };
     let convert = |name, value, to| match carrier == scalar {
@@ -117,7 +120,7 @@ fn shuffle_by<'a>(builder: Builder<'a>, value: Value<'a>, mode: &str, distance: 
     let [distance, threads] =
         [distance, WarpTile::THREADS].map(|count| builder.integer(count, Scalar::I32));
     let op = builder
-        .op("gpu.shuffle")
+        .op(gpu::SHUFFLE)
         .operands(&[convert(there, value, carrier), distance, threads])
         .attribute(
             "mode",

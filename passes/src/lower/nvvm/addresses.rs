@@ -12,7 +12,10 @@
 use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Module, Op, Rewriter, Use, Value};
+use halocline_dialects::ir::{
+    Module, Op, Rewriter, Use, Value,
+    ops::{arith, gpu, memref, scf},
+};
 use itertools::Itertools;
 
 use crate::{
@@ -36,7 +39,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     let most = options.value("fields")?.unwrap_or(DEFAULT_FIELDS);
     module.edit(|root, rewriter| {
         let mut kernels = root.descendants();
-        kernels.retain(|&op| op.is("gpu.func") && has_crowded_loop(op, most));
+        kernels.retain(|&op| op.is(gpu::FUNC) && has_crowded_loop(op, most));
         for kernel in kernels {
             rematerialise(rewriter, kernel);
         }
@@ -48,15 +51,13 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 fn access(op: Op<'_>) -> Option<(Value<'_>, usize)> {
     let position = buffer_operand(op)?;
     let view = op.operand(position).producer()?;
-    let field = view
-        .is("memref.reinterpret_cast")
-        .then(|| view.operand(0))?;
+    let field = view.is(memref::REINTERPRET_CAST).then(|| view.operand(0))?;
     field.producer().is_none().then_some((field, position + 1))
 }
 
 fn has_crowded_loop(kernel: Op, most_fields: usize) -> bool {
     let mut loops = kernel.descendants();
-    loops.retain(|op| op.is("scf.for"));
+    loops.retain(|op| op.is(scf::FOR));
     loops.into_iter().any(|each| {
         let accesses = each.descendants().into_iter().filter_map(access);
         accesses.map(|(field, _)| field).unique().count() > most_fields
@@ -68,26 +69,26 @@ fn has_crowded_loop(kernel: Op, most_fields: usize) -> bool {
 fn rematerialise<'a>(rewriter: &Rewriter<'a>, kernel: Op<'a>) {
     let mut copies = HashMap::<Value, Value>::new();
     for op in kernel.descendants() {
-        if op.is("scf.for") {
+        if op.is(scf::FOR) {
             copies.clear();
         }
         let Some((_, operand)) = access(op) else {
             continue;
         };
         let (index, at) = (op.operand(operand), rewriter.before(op));
-        let sum = index.producer().filter(|sum| sum.is("arith.addi"));
+        let sum = index.producer().filter(|sum| sum.is(arith::ADDI));
         let parts =
             sum.and_then(|sum| Some((sum.operand(0), sum.operand(1).constant()?.as_integer()?)));
         let (shared, distance) = parts.unwrap_or((index, 0));
         let known = copies.get(&shared).copied();
         let known = known.filter(|copy| op.ancestor_in(copy.block()).is_some());
         let copy = known.unwrap_or_else(|| {
-            let word = at.convert("arith.index_cast", shared, Scalar::I64);
+            let word = at.convert(arith::INDEX_CAST, shared, Scalar::I64);
             let word = call(at, "llvm.nvvm.move.i64", &[word], None);
-            at.convert("arith.index_cast", word, Scalar::Index)
+            at.convert(arith::INDEX_CAST, word, Scalar::Index)
         });
         copies.insert(shared, copy);
-        let index = with_constant(at, "arith.addi", copy, distance);
+        let index = with_constant(at, arith::ADDI, copy, distance);
         rewriter.replace_use(Use { user: op, operand }, index);
     }
 }

@@ -11,7 +11,11 @@ use std::f64::consts::{LN_2, LOG2_E, LOG10_2};
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Builder, Comparison, Op, Outcome, Pattern, Rewriter, Value, require},
+    ir::{
+        Builder, Comparison, Op, Outcome, Pattern, Rewriter, Value,
+        ops::{arith, gpu, math},
+        require,
+    },
     math::Function,
 };
 
@@ -32,13 +36,10 @@ const SUBNORMAL_SCALE: f64 = (1_u64 << 54) as f64;
 /// If any kernel uses approximations, makes all `f32` arithmetic flush subnormals to zero, as those
 /// do. Otherwise a subnormal divisor would pass a test `b > 0`, and then give infinity.
 pub(crate) fn flush_subnormals<'a>(root: Op<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let kernels = root
-        .descendants()
-        .into_iter()
-        .filter(|op| op.is("gpu.func"));
+    let kernels = root.descendants().into_iter().filter(|op| op.is(gpu::FUNC));
     let kernels: Vec<_> = kernels.collect();
     let is_approximated = |op: Op| match op.name() {
-        "arith.divf" | "math.sqrt" => is_relaxed(op),
+        arith::DIVF | math::SQRT => is_relaxed(op),
         name => ESTIMATES.iter().any(|&(each, _)| each == name) && is_estimate(op),
     };
     if kernels
@@ -63,13 +64,13 @@ pub(crate) fn patterns() -> Vec<Pattern> {
             Ok(())
         })
     });
-    let root = Pattern::new("math.sqrt", approximate_root);
-    let division = Pattern::new("arith.divf", approximate_division);
+    let root = Pattern::new(math::SQRT, approximate_root);
+    let division = Pattern::new(arith::DIVF, approximate_division);
     estimates.into_iter().chain([root, division]).collect()
 }
 
 fn estimate<'a>(at: Builder<'a>, function: Function, x: Value<'a>) -> Value<'a> {
-    let times = |x, factor| at.compute("arith.mulf", &[x, at.float(factor, Scalar::F32)]);
+    let times = |x, factor| at.compute(arith::MULF, &[x, at.float(factor, Scalar::F32)]);
     let exp2 = |x| call(at, "llvm.nvvm.ex2.approx.ftz", &[x], None);
     let log2 = |x| call(at, "llvm.nvvm.lg2.approx.ftz.f", &[x], None);
     match function {
@@ -88,7 +89,7 @@ fn approximate_division<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(is_relaxed(op) && is_on_gpu(op), "it must be exact")?;
     let (at, a, b) = (rewriter.before(op), op.operand(0), op.operand(1));
     require(b.constant().is_none(), "LLVM multiplies by its reciprocal")?;
-    let times = |a, b| at.compute("arith.mulf", &[a, b]);
+    let times = |a, b| at.compute(arith::MULF, &[a, b]);
     let factors = match b.ty().as_scalar() {
         Some(Scalar::F32) => [a, call(at, "llvm.nvvm.rcp.approx.ftz.f", &[b], None)],
         Some(Scalar::F64) if op.attribute(IN_RANGE).is_some() => [a, wide_reciprocal(at, b, |e| e)],
@@ -103,7 +104,7 @@ fn approximate_division<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     };
     // Allow contraction into an FMA, but not reassociation, which could undo the scaling.
     let fuses = at.context().parse_attribute("#arith.fastmath<contract>");
-    let product = at.op("arith.mulf").operands(&factors);
+    let product = at.op(arith::MULF).operands(&factors);
     rewriter.replace(
         op,
         &[product.attribute(fast_math::ATTRIBUTE, fuses).value(a.ty())],
@@ -118,10 +119,10 @@ fn wide_reciprocal<'a>(
     b: Value<'a>,
     adjust: impl Fn(Value<'a>) -> Value<'a>,
 ) -> Value<'a> {
-    let fma = |a, b, c| at.compute("math.fma", &[a, b, c]);
+    let fma = |a, b, c| at.compute(math::FMA, &[a, b, c]);
     let guess = call(at, "llvm.nvvm.rcp.approx.ftz.d", &[b], None);
     let error = fma(
-        at.compute("arith.negf", &[b]),
+        at.compute(arith::NEGF, &[b]),
         guess,
         at.float(1.0, Scalar::F64),
     );
@@ -132,23 +133,19 @@ fn wide_reciprocal<'a>(
 /// / 0 and 1 / ∞ survive refinement. The upper word of an `f64` NaN is also an `f32` NaN, so one
 /// `f32` minimum does it.
 fn made_finite<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
-    let upper = at.convert("arith.bitcast", upper_word(at, x), Scalar::F32);
-    let upper = at.compute("arith.minnumf", &[upper, at.float(1.0, Scalar::F32)]);
-    let upper = at.convert("arith.bitcast", upper, Scalar::I32);
+    let upper = at.convert(arith::BITCAST, upper_word(at, x), Scalar::F32);
+    let upper = at.compute(arith::MINNUMF, &[upper, at.float(1.0, Scalar::F32)]);
+    let upper = at.convert(arith::BITCAST, upper, Scalar::I32);
     let number = |value| at.integer(value, Scalar::I64);
-    let bits = at.convert("arith.bitcast", x, Scalar::I64);
+    let bits = at.convert(arith::BITCAST, x, Scalar::I64);
     let halves = [
         at.compute(
-            "arith.shli",
-            &[at.convert("arith.extui", upper, Scalar::I64), number(32)],
+            arith::SHLI,
+            &[at.convert(arith::EXTUI, upper, Scalar::I64), number(32)],
         ),
-        at.compute("arith.andi", &[bits, number(u32::MAX.into())]),
+        at.compute(arith::ANDI, &[bits, number(u32::MAX.into())]),
     ];
-    at.convert(
-        "arith.bitcast",
-        at.compute("arith.ori", &halves),
-        Scalar::F64,
-    )
+    at.convert(arith::BITCAST, at.compute(arith::ORI, &halves), Scalar::F64)
 }
 
 fn approximate_root<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
@@ -166,11 +163,11 @@ fn approximate_root<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
 /// An `f64` square root: the hardware's 20-bit estimate of 1/√x, refined by one third-order step.
 fn wide_root<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     let number = |value| at.float(value, Scalar::F64);
-    let times = |a, b| at.compute("arith.mulf", &[a, b]);
-    let fma = |a, b, c| at.compute("math.fma", &[a, b, c]);
+    let times = |a, b| at.compute(arith::MULF, &[a, b]);
+    let fma = |a, b, c| at.compute(math::FMA, &[a, b, c]);
     let inverse = call(at, "llvm.nvvm.rsqrt.approx.ftz.d", &[x], None);
     let guess = times(x, inverse);
-    let error = fma(at.compute("arith.negf", &[guess]), inverse, number(1.0));
+    let error = fma(at.compute(arith::NEGF, &[guess]), inverse, number(1.0));
     let series = fma(error, number(0.375), number(0.5));
     let root = fma(times(guess, error), series, guess);
 
@@ -178,10 +175,10 @@ fn wide_root<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
     // which count as zero.
     let word = |value| at.integer(value, Scalar::I32);
     let upper = upper_word(at, x);
-    let exponent = at.compute("arith.andi", &[upper, word(EXPONENT_MASK)]);
+    let exponent = at.compute(arith::ANDI, &[upper, word(EXPONENT_MASK)]);
     let is_own_root = [
         at.compare(Comparison::Eq, exponent, word(0)),
         at.compare(Comparison::Eq, upper, word(EXPONENT_MASK)),
     ];
-    at.select(at.compute("arith.ori", &is_own_root), x, root)
+    at.select(at.compute(arith::ORI, &is_own_root), x, root)
 }

@@ -18,7 +18,10 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Block, Builder, Comparison, Module, Op, Rewriter, Value},
+    ir::{
+        Block, Builder, Comparison, Module, Op, Rewriter, Value,
+        ops::{arith, gpu, math},
+    },
     schedule::DIVISIONS,
 };
 use itertools::Itertools;
@@ -45,10 +48,7 @@ const MAX_MOVED: usize = 64;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
-        let kernels = root
-            .descendants()
-            .into_iter()
-            .filter(|op| op.is("gpu.func"));
+        let kernels = root.descendants().into_iter().filter(|op| op.is(gpu::FUNC));
         let divisions = kernels
             .flat_map(Op::descendants)
             .filter(|&op| is_division(op));
@@ -74,7 +74,7 @@ fn most_in_group(division: Op) -> usize {
 /// two is left to LLVM, which multiplies by the exact reciprocal.
 fn is_division(op: Op) -> bool {
     let becomes_product = |divisor: f64| divisor.to_bits() << 12 == 0;
-    op.is("arith.divf")
+    op.is(arith::DIVF)
         && most_in_group(op) > 0
         && !fast_math::is_relaxed(op)
         && op.result(0).ty().as_scalar().is_some()
@@ -148,7 +148,7 @@ fn expand<'a>(
     for division in group {
         let (a, b) = (division.operand(0), division.operand(1));
         let inverse = *reciprocals.entry(b).or_insert_with(|| reciprocal(at, b));
-        let guess = at.compute("arith.mulf", &[a, inverse]);
+        let guess = at.compute(arith::MULF, &[a, inverse]);
         // The two forms differ only in the sign of a zero quotient: each is right for one sign of
         // `b`.
         let constant = b.constant().and_then(|value| value.as_float());
@@ -163,12 +163,12 @@ fn expand<'a>(
         };
         quotients.push(match constant {
             Some(_) => quotient,
-            None => at.compute("math.copysign", &[quotient, guess]),
+            None => at.compute(math::COPYSIGN, &[quotient, guess]),
         });
         let is_normal = at
             .all(stays_normal(at, a, b, quotient))
             .expect("there are tests");
-        tests.push(at.compute("arith.ori", &[is_normal, are_zero(at, a, quotient)]));
+        tests.push(at.compute(arith::ORI, &[is_normal, are_zero(at, a, quotient)]));
     }
     let types = quotients.iter().map(|quotient| quotient.ty()).collect_vec();
     let all_easy = at.all(tests).expect("a group has a division");
@@ -183,7 +183,7 @@ fn expand<'a>(
             hard,
             &name,
             &division.operands(),
-            |at, operands| at.compute("arith.divf", operands),
+            |at, operands| at.compute(arith::DIVF, operands),
         )
     });
     hard.scf_yield(&exact.collect_vec());
@@ -193,11 +193,11 @@ fn expand<'a>(
 }
 
 fn fma<'a>(at: Builder<'a>, a: Value<'a>, b: Value<'a>, c: Value<'a>) -> Value<'a> {
-    at.compute("math.fma", &[a, b, c])
+    at.compute(math::FMA, &[a, b, c])
 }
 
 fn negated<'a>(at: Builder<'a>, x: Value<'a>) -> Value<'a> {
-    at.compute("arith.negf", &[x])
+    at.compute(arith::NEGF, &[x])
 }
 
 fn is_wide(x: Value) -> bool {
@@ -221,9 +221,9 @@ fn reciprocal<'a>(at: Builder<'a>, b: Value<'a>) -> Value<'a> {
     let estimate = if is_wide(b) {
         // Set the lowest bit, or a divisor whose significand is all ones would round the wrong way.
         let coarse = call(at, "llvm.nvvm.rcp.approx.ftz.d", &[b], None);
-        let bits = at.convert("arith.bitcast", coarse, Scalar::I64);
-        let bits = at.compute("arith.ori", &[bits, at.integer(1, Scalar::I64)]);
-        let coarse = at.convert("arith.bitcast", bits, Scalar::F64);
+        let bits = at.convert(arith::BITCAST, coarse, Scalar::I64);
+        let bits = at.compute(arith::ORI, &[bits, at.integer(1, Scalar::I64)]);
+        let coarse = at.convert(arith::BITCAST, bits, Scalar::F64);
         let first = error(coarse);
         fma(at, coarse, fma(at, first, first, first), coarse)
     } else {
@@ -235,7 +235,7 @@ fn reciprocal<'a>(at: Builder<'a>, b: Value<'a>) -> Value<'a> {
 /// Whether `a` and `quotient` are both zero, tested as `|a| <= -|quotient|`. It fails for 0 / 0 and
 /// similar cases, whose quotient is NaN.
 fn are_zero<'a>(at: Builder<'a>, a: Value<'a>, quotient: Value<'a>) -> Value<'a> {
-    let [a, quotient] = [a, quotient].map(|x| at.compute("math.absf", &[x]));
+    let [a, quotient] = [a, quotient].map(|x| at.compute(math::ABSF, &[x]));
     at.compare(Comparison::Le, a, negated(at, quotient))
 }
 
@@ -248,7 +248,7 @@ fn stays_normal<'a>(
 ) -> Vec<Value<'a>> {
     let beyond = |comparison, x, exponent| {
         let limit = at.float(2f64.powi(exponent), Scalar::F32);
-        at.compare(comparison, at.compute("math.absf", &[x]), limit)
+        at.compare(comparison, at.compute(math::ABSF, &[x]), limit)
     };
     if !is_wide(a) {
         let inside = |x| {
@@ -261,7 +261,7 @@ fn stays_normal<'a>(
     }
     // Reinterpreted as an f32, an f64's upper word holds the top of its exponent, and is cheap to
     // test.
-    let upper = |x| at.convert("arith.bitcast", upper_word(at, x), Scalar::F32);
+    let upper = |x| at.convert(arith::BITCAST, upper_word(at, x), Scalar::F32);
     // Without the opaque move, LLVM would spend a separate instruction on clearing the sign.
     let dividend = match a.constant() {
         Some(_) => upper(a),

@@ -1,6 +1,9 @@
 //! Out-of-line functions that GPU kernels call, so that long code appears only once.
 
-use halocline_dialects::ir::{Builder, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Builder, Op, Rewriter, Value,
+    ops::{func, gpu},
+};
 use itertools::Itertools;
 
 /// Calls the function `name` in the kernel's module. The first call defines it, using `body`.
@@ -15,7 +18,7 @@ pub(crate) fn call<'a>(
     body: impl FnOnce(Builder<'a>, &[Value<'a>]) -> Value<'a>,
 ) -> Value<'a> {
     let (context, inside) = (at.context(), at.block().parent());
-    let module = inside.ancestors().find(|outer| outer.is("gpu.module"));
+    let module = inside.ancestors().find(|outer| outer.is(gpu::MODULE));
     let functions = module.expect("it is in a GPU's kernel").body();
     let symbol = context.string(name);
     let is_defined = |op: &Op<'a>| op.attribute("sym_name") == Some(symbol);
@@ -25,7 +28,7 @@ pub(crate) fn call<'a>(
         let attribute = |text| context.parse_attribute(text);
         let outside = rewriter.at_start(functions).at(at.location());
         let function = outside
-            .op("func.func")
+            .op(func::FUNC)
             .attribute("sym_name", symbol)
             .attribute("function_type", attribute(&signature))
             .attribute("llvm.linkage", attribute("#llvm.linkage<internal>"))
@@ -34,9 +37,9 @@ pub(crate) fn call<'a>(
             .build();
         let within = outside.add_block(function, 0, &types);
         let result = body(within, &within.block().arguments());
-        within.op("func.return").operands(&[result]).build();
+        within.op(func::RETURN).operands(&[result]).build();
     }
     let callee = context.parse_attribute(&format!("@{name}"));
-    let call = at.op("func.call").operands(arguments);
+    let call = at.op(func::CALL).operands(arguments);
     call.attribute("callee", callee).value(arguments[0].ty())
 }

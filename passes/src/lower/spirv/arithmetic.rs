@@ -3,7 +3,9 @@
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
+    Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value,
+    ops::{Property, arith, math, spirv},
+    require,
 };
 use itertools::{Itertools, chain};
 
@@ -13,73 +15,70 @@ use crate::{lower::kernel::is_in_kernel_module, transform::fast_math};
 /// Operations that a driver may fuse or reorder unless they are decorated `NoContraction`, each
 /// with its SPIR-V equivalent.
 const CONTRACTIBLE: [(&str, &str); 8] = [
-    ("arith.addf", "spirv.FAdd"),
-    ("arith.subf", "spirv.FSub"),
-    ("arith.mulf", "spirv.FMul"),
-    ("arith.divf", "spirv.FDiv"),
-    ("arith.negf", "spirv.FNegate"),
-    ("arith.extf", "spirv.FConvert"),
-    ("arith.truncf", "spirv.FConvert"),
-    ("math.fma", "spirv.GL.Fma"),
+    (arith::ADDF, spirv::F_ADD),
+    (arith::SUBF, spirv::F_SUB),
+    (arith::MULF, spirv::F_MUL),
+    (arith::DIVF, spirv::F_DIV),
+    (arith::NEGF, spirv::F_NEGATE),
+    (arith::EXTF, spirv::F_CONVERT),
+    (arith::TRUNCF, spirv::F_CONVERT),
+    (math::FMA, spirv::GL_FMA),
 ];
 
 type Expansion = for<'a> fn(&[Number<'a>]) -> Number<'a>;
 
 const EXPANSIONS: [(&str, Expansion); 15] = [
-    ("arith.minimumf", |x| is_nan(x[0]).select(x[0], lesser(x))),
-    ("arith.maximumf", |x| is_nan(x[0]).select(x[0], greater(x))),
-    ("arith.minnumf", |x| is_nan(x[1]).select(x[0], lesser(x))),
-    ("arith.maxnumf", |x| is_nan(x[1]).select(x[0], greater(x))),
+    (arith::MINIMUMF, |x| is_nan(x[0]).select(x[0], lesser(x))),
+    (arith::MAXIMUMF, |x| is_nan(x[0]).select(x[0], greater(x))),
+    (arith::MINNUMF, |x| is_nan(x[1]).select(x[0], lesser(x))),
+    (arith::MAXNUMF, |x| is_nan(x[1]).select(x[0], greater(x))),
     // MLIR's conversion gives the wrong sign when the dividend is the most negative integer.
-    ("arith.remsi", |x| {
-        x[0] - x[0].zip("arith.divsi", x[1]) * x[1]
-    }),
-    ("math.absi", |x| x[0].zip("arith.maxsi", -x[0])),
-    ("math.copysign", |x| x[0].signed_like(x[1])),
-    ("math.isnan", |x| is_nan(x[0])),
-    ("math.isinf", |x| x[0].abs().equals(f64::INFINITY)),
-    ("math.isfinite", |x| x[0].abs().less(f64::INFINITY)),
+    (arith::REMSI, |x| x[0] - x[0].zip(arith::DIVSI, x[1]) * x[1]),
+    (math::ABSI, |x| x[0].zip(arith::MAXSI, -x[0])),
+    (math::COPYSIGN, |x| x[0].signed_like(x[1])),
+    (math::ISNAN, |x| is_nan(x[0])),
+    (math::ISINF, |x| x[0].abs().equals(f64::INFINITY)),
+    (math::ISFINITE, |x| x[0].abs().less(f64::INFINITY)),
     // Vulkan does not specify the sign of a zero result of rounding, and some devices round f64
     // wrongly.
-    ("math.roundeven", |x| nearest(x[0])),
-    ("math.floor", |x| {
+    (math::ROUNDEVEN, |x| nearest(x[0])),
+    (math::FLOOR, |x| {
         let whole = nearest(x[0]);
         whole.greater(x[0]).select(whole - 1.0, whole)
     }),
-    ("math.ceil", |x| -(-x[0]).map("math.floor")),
-    ("math.trunc", |x| {
-        x[0].abs().map("math.floor").signed_like(x[0])
+    (math::CEIL, |x| -(-x[0]).map(math::FLOOR)),
+    (math::TRUNC, |x| {
+        x[0].abs().map(math::FLOOR).signed_like(x[0])
     }),
-    ("math.round", |x| {
-        let whole = x[0].abs().map("math.floor");
+    (math::ROUND, |x| {
+        let whole = x[0].abs().map(math::FLOOR);
         let is_up = (x[0].abs() - whole).compare(Comparison::Ge, 0.5);
         is_up.select(whole + 1.0, whole).signed_like(x[0])
     }),
 ];
 
-/// Operations that treat an `i1` as an integer, which a SPIR-V boolean is not. The flag is whether
-/// the operation is signed, so that true means -1.
-const ON_BOOLEANS: [(&str, bool); 20] = [
-    ("arith.addi", false),
-    ("arith.subi", false),
-    ("arith.muli", false),
-    ("arith.divsi", true),
-    ("arith.divui", false),
-    ("arith.remui", false),
-    ("arith.minsi", true),
-    ("arith.maxsi", true),
-    ("arith.minui", false),
-    ("arith.maxui", false),
-    ("arith.shli", false),
-    ("arith.shrsi", true),
-    ("arith.shrui", false),
-    ("arith.cmpi", true),
-    ("arith.sitofp", true),
-    ("arith.uitofp", false),
-    ("arith.fptosi", true),
-    ("arith.fptoui", false),
-    ("arith.index_cast", true),
-    ("arith.index_castui", false),
+/// Operations that treat an `i1` as an integer, which a SPIR-V boolean is not.
+const ON_BOOLEANS: [&str; 20] = [
+    arith::ADDI,
+    arith::SUBI,
+    arith::MULI,
+    arith::DIVSI,
+    arith::DIVUI,
+    arith::REMUI,
+    arith::MINSI,
+    arith::MAXSI,
+    arith::MINUI,
+    arith::MAXUI,
+    arith::SHLI,
+    arith::SHRSI,
+    arith::SHRUI,
+    arith::CMPI,
+    arith::SITOFP,
+    arith::UITOFP,
+    arith::FPTOSI,
+    arith::FPTOUI,
+    arith::INDEX_CAST,
+    arith::INDEX_CASTUI,
 ];
 
 pub(super) fn patterns() -> Vec<Pattern> {
@@ -107,11 +106,8 @@ pub(super) fn patterns() -> Vec<Pattern> {
             Ok(())
         })
     });
-    let widenings = ON_BOOLEANS.map(|(name, is_signed)| {
-        Pattern::new(name, move |op, rewriter| widen(op, is_signed, rewriter))
-    });
-    let extensions =
-        ["arith.extsi", "arith.index_cast"].map(|name| Pattern::new(name, extend_sign));
+    let widenings = ON_BOOLEANS.map(|name| Pattern::new(name, widen));
+    let extensions = [arith::EXTSI, arith::INDEX_CAST].map(|name| Pattern::new(name, extend_sign));
     chain!(uncontracted, expansions, widenings, extensions).collect()
 }
 
@@ -123,8 +119,8 @@ fn extend_sign<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     require(from == Some(Scalar::I32), "only 32 bits go wrong")?;
     let to = to.or_decline("it is a vector")?;
     let unsigned = match to {
-        Scalar::Index => "arith.index_castui",
-        _ => "arith.extui",
+        Scalar::Index => arith::INDEX_CASTUI,
+        _ => arith::EXTUI,
     };
     let (wide, sign) = (
         Number::new(rewriter.before(op), op.operand(0)).to(unsigned, to),
@@ -135,7 +131,7 @@ fn extend_sign<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
 }
 
 pub(super) fn is_nan(x: Number) -> Number {
-    x.to("spirv.IsNan", Scalar::Bool)
+    x.to(spirv::IS_NAN, Scalar::Bool)
 }
 
 /// Rounds to the nearest integer, ties to even, by adding and subtracting a power of two so large
@@ -166,8 +162,9 @@ fn is_boolean(value: Value) -> bool {
 
 /// Performs an operation on `i1` values in `i32`. Sign extension preserves the unsigned order too,
 /// so it serves all comparisons.
-fn widen<'a>(op: Op<'a>, is_signed: bool, rewriter: &Rewriter<'a>) -> Outcome {
-    let narrows = is_boolean(op.result(0)) && !op.is("arith.cmpi");
+fn widen<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
+    let is_signed = op.has(Property::Signed) || op.is(arith::CMPI);
+    let narrows = is_boolean(op.result(0)) && !op.is(arith::CMPI);
     require(narrows || is_boolean(op.operand(0)), "it has no boolean")?;
     require(is_in_kernel_module(op), "the host is not compiled")?;
     let at = rewriter.before(op);
@@ -183,7 +180,7 @@ fn widen<'a>(op: Op<'a>, is_signed: bool, rewriter: &Rewriter<'a>) -> Outcome {
     let mut result = at.copy(op, &operands).result(0);
     if narrows {
         rewriter.set_type(result, at.ty(Scalar::I32));
-        result = at.convert("arith.trunci", result, Scalar::Bool);
+        result = at.convert(arith::TRUNCI, result, Scalar::Bool);
     }
     rewriter.replace(op, &[result]);
     Ok(())

@@ -9,7 +9,10 @@ use halocline_core::{
     element::Scalar,
     target::{Features, Profile},
 };
-use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Attribute, Builder, Op, Rewriter, Value,
+    ops::{Property, arith, gpu, scf, spirv},
+};
 use itertools::Itertools;
 
 use super::{
@@ -53,7 +56,7 @@ pub(super) fn replace<'a>(kernel: Op<'a>, profile: Profile, rewriter: &Rewriter<
     }
     let (context, nested) = (kernel.context(), kernel.block().parent());
     let (arguments, ops) = (kernel.body().arguments(), kernel.descendants());
-    let has_loops = ops.iter().any(|op| op.is("scf.for") || op.is("scf.while"));
+    let has_loops = ops.iter().any(|op| op.has(Property::SerialLoop));
     let watched = has_loops && profile.features.contains(Features::CUTS_LOOPS);
     let count = arguments.len() + usize::from(watched);
     let indirect = count as i64 * WORD_BYTES > profile.push_bytes;
@@ -91,7 +94,7 @@ fn function<'a>(at: Builder<'a>, kernel: Op<'a>) -> Builder<'a> {
     let sizes = block.and_then(Attribute::as_integers).unwrap_or_default();
     let abi = format!("#spirv.entry_point_abi<workgroup_size = {sizes:?}>");
     let op = at
-        .op("gpu.func")
+        .op(gpu::FUNC)
         .attribute("sym_name", context.string(ENTRY))
         .attribute("function_type", Attribute::from(context.function(&[], &[])))
         .attribute("gpu.kernel", context.unit())
@@ -111,7 +114,7 @@ fn push_constants<'a>(rewriter: &Rewriter<'a>, at: Builder<'a>, count: usize) ->
     let word = |n| {
         let member = memory::member(at, n as i64);
         let pointer = memory::element(at, block, member, "i64", "PushConstant");
-        at.convert("spirv.Load", pointer, Scalar::I64)
+        at.convert(spirv::LOAD, pointer, Scalar::I64)
     };
     (0..count).map(word).collect()
 }
@@ -120,10 +123,10 @@ fn push_constants<'a>(rewriter: &Rewriter<'a>, at: Builder<'a>, count: usize) ->
 fn unpack<'a>(at: Builder<'a>, word: Value<'a>, scalar: Scalar) -> Value<'a> {
     match scalar {
         Scalar::I64 => word,
-        Scalar::Index => at.convert("arith.index_cast", word, scalar),
-        Scalar::F64 => at.convert("arith.bitcast", word, scalar),
-        Scalar::F32 => at.convert("arith.bitcast", unpack(at, word, Scalar::I32), scalar),
-        _ => at.convert("arith.trunci", word, scalar),
+        Scalar::Index => at.convert(arith::INDEX_CAST, word, scalar),
+        Scalar::F64 => at.convert(arith::BITCAST, word, scalar),
+        Scalar::F32 => at.convert(arith::BITCAST, unpack(at, word, Scalar::I32), scalar),
+        _ => at.convert(arith::TRUNCI, word, scalar),
     }
 }
 
@@ -134,7 +137,7 @@ fn watch<'a>(at: Builder<'a>, flag: Value<'a>) {
     let address = Number::new(at, flag);
     let (zero, one, turns) = (address.like(0), address.like(1), (address & 1) + 2);
     let operands = [zero, turns, one, one].map(|number| number.value);
-    let repeat = at.op("scf.for").operands(&operands).results(&[flag.ty()]);
+    let repeat = at.op(scf::FOR).operands(&operands).results(&[flag.ty()]);
     let repeat = repeat.regions(1).build();
     let body = at.add_block(repeat, 0, &[flag.ty(); 2]);
     body.scf_yield(&[(Number::new(body, repeat.body().argument(1)) * 2).value]);

@@ -6,7 +6,10 @@
 use std::collections::{HashMap, HashSet};
 
 use halocline_core::{diagnostic::Result, element::Scalar, layout::Memref};
-use halocline_dialects::ir::{Attribute, Builder, Op, OpBuilder, Rewriter, Type, Value};
+use halocline_dialects::ir::{
+    Attribute, Builder, Op, OpBuilder, Rewriter, Type, Value,
+    ops::{arith, gpu, memref, spirv, vector},
+};
 use itertools::Itertools;
 
 use super::number::Number;
@@ -44,14 +47,14 @@ impl<'a> Buffers<'a> {
             let done = match op.name() {
                 // Drop these: Vulkan has no prefetch, and accesses read a view's layout from its
                 // type.
-                "memref.prefetch" | "memref.reinterpret_cast" => Some(()),
-                "memref.alloca" | "memref.get_global" => self.declare(op, rewriter),
-                "memref.load" | "vector.load" => {
+                memref::PREFETCH | memref::REINTERPRET_CAST => Some(()),
+                memref::ALLOCA | memref::GET_GLOBAL => self.declare(op, rewriter),
+                memref::LOAD | vector::LOAD => {
                     let is_constant = !written.contains(&origin(op.operand(0)));
                     let loaded = self.load(at, op, is_constant);
                     loaded.map(|value| rewriter.replace_uses(op.result(0), value))
                 }
-                "memref.store" | "vector.store" => self.store(at, op),
+                memref::STORE | vector::STORE => self.store(at, op),
                 _ => None,
             };
             let refusal = || {
@@ -72,7 +75,7 @@ impl<'a> Buffers<'a> {
         let array = format!("!spirv.array<{} x {element}>", layout.span().max(1));
         let storage = match op.attribute("name").and_then(Attribute::as_symbol) {
             Some(name) => {
-                let nested = op.ancestors().find(|outer| outer.is("gpu.module"))?;
+                let nested = op.ancestors().find(|outer| outer.is(gpu::MODULE))?;
                 let mut declared = nested.body().ops().into_iter();
                 rewriter.erase(declared.find(|&op| super::symbol(op) == Some(name))?);
                 let (at, name) = (rewriter.before(op), format!("workgroup_{name}"));
@@ -84,7 +87,7 @@ impl<'a> Buffers<'a> {
             None => {
                 let class = context.parse_attribute("#spirv.storage_class<Function>");
                 let at = rewriter.before(op);
-                let variable = at.op("spirv.Variable").attribute("storage_class", class);
+                let variable = at.op(spirv::VARIABLE).attribute("storage_class", class);
                 Storage::Array(variable.value(pointer(at, &array, "Function")), "Function")
             }
         };
@@ -102,7 +105,7 @@ impl<'a> Buffers<'a> {
             }
             Storage::Array(array, class) => {
                 let pointer = in_array(at, array, class, &layout, indices, ty)?;
-                at.op("spirv.Load").operands(&[pointer]).value(ty)
+                at.op(spirv::LOAD).operands(&[pointer]).value(ty)
             }
         };
         Some(cast(at, loaded, op.result(0).ty()))
@@ -119,7 +122,7 @@ impl<'a> Buffers<'a> {
             }
             Storage::Array(array, class) => {
                 let pointer = in_array(at, array, class, &layout, indices, ty)?;
-                at.op("spirv.Store").operands(&[pointer, value]).build();
+                at.op(spirv::STORE).operands(&[pointer, value]).build();
             }
         }
         Some(())
@@ -133,7 +136,7 @@ impl<'a> Buffers<'a> {
 /// The underlying memref, looking through any `memref.reinterpret_cast`.
 fn origin(memref: Value) -> Value {
     match memref.producer() {
-        Some(view) if view.is("memref.reinterpret_cast") => origin(view.operand(0)),
+        Some(view) if view.is(memref::REINTERPRET_CAST) => origin(view.operand(0)),
         _ => memref,
     }
 }
@@ -149,7 +152,7 @@ fn stored(ty: Type) -> Type {
 fn cast<'a>(at: Builder<'a>, value: Value<'a>, ty: Type<'a>) -> Value<'a> {
     match value.ty() == ty {
         true => value,
-        false => at.op("arith.index_cast").operands(&[value]).value(ty),
+        false => at.op(arith::INDEX_CAST).operands(&[value]).value(ty),
     }
 }
 
@@ -167,7 +170,7 @@ fn position<'a>(at: Builder<'a>, layout: &Memref, indices: &[Value<'a>]) -> (Num
         .iter()
         .zip(&layout.strides)
         .map(|(&index, &stride)| {
-            let sum = index.producer().filter(|op| op.is("arith.addi"));
+            let sum = index.producer().filter(|op| op.is(arith::ADDI));
             let split =
                 sum.and_then(|op| Some((op.operand(0), op.operand(1).constant()?.as_integer()?)));
             let (shared, distance) = split.unwrap_or((index, 0));
@@ -194,7 +197,7 @@ fn address<'a>(
 ) -> Value<'a> {
     let ((shared, constant), bytes) =
         (position(at, layout, indices), layout.element.bytes() as i64);
-    let row = Number::new(at, start) + shared.to("arith.index_cast", Scalar::I64) * bytes;
+    let row = Number::new(at, start) + shared.to(arith::INDEX_CAST, Scalar::I64) * bytes;
     match constant {
         0 => row.value,
         _ => (row + constant.wrapping_mul(bytes)).value,
@@ -210,7 +213,7 @@ fn in_array<'a>(
     ty: Type<'a>,
 ) -> Option<Value<'a>> {
     let (shared, constant) = position(at, layout, indices);
-    let index = shared.to("arith.index_cast", Scalar::I32) + constant;
+    let index = shared.to(arith::INDEX_CAST, Scalar::I32) + constant;
     Some(element(
         at,
         array,
@@ -236,10 +239,10 @@ pub(super) fn global<'a>(
     let (context, ty) = (at.context(), pointer(at, pointee, class));
     let variable = rewriter
         .before(at.block().parent())
-        .op("spirv.GlobalVariable");
+        .op(spirv::GLOBAL_VARIABLE);
     let variable = variable.attribute("sym_name", context.string(name));
     variable.attribute("type", Attribute::from(ty)).build();
-    let reference = at.op("spirv.mlir.addressof");
+    let reference = at.op(spirv::MLIR_ADDRESSOF);
     reference
         .attribute("variable", context.symbol(name))
         .value(ty)
@@ -248,7 +251,7 @@ pub(super) fn global<'a>(
 /// The index of a struct's member.
 pub(super) fn member(at: Builder<'_>, number: i64) -> Value<'_> {
     let number = at.context().integer(number, Scalar::I32);
-    at.op("spirv.Constant")
+    at.op(spirv::CONSTANT)
         .attribute("value", number)
         .value(number.ty())
 }
@@ -261,7 +264,7 @@ pub(super) fn element<'a>(
     ty: &str,
     class: &str,
 ) -> Value<'a> {
-    let chain = at.op("spirv.AccessChain").operands(&[whole, index]);
+    let chain = at.op(spirv::ACCESS_CHAIN).operands(&[whole, index]);
     chain.value(pointer(at, ty, class))
 }
 
@@ -284,12 +287,12 @@ fn load<'a>(
     is_constant: bool,
 ) -> Value<'a> {
     let pointer = refer(at, address, ty, is_constant);
-    aligned(at, "spirv.Load", &[pointer], alignment).value(ty)
+    aligned(at, spirv::LOAD, &[pointer], alignment).value(ty)
 }
 
 pub(super) fn store<'a>(at: Builder<'a>, address: Value<'a>, value: Value<'a>, alignment: i64) {
     let pointer = refer(at, address, value.ty(), false);
-    aligned(at, "spirv.Store", &[pointer, value], alignment).build();
+    aligned(at, spirv::STORE, &[pointer, value], alignment).build();
 }
 
 /// Converts a device address to a pointer to `ty`. It goes through a struct of one member, because
@@ -299,7 +302,7 @@ fn refer<'a>(at: Builder<'a>, address: Value<'a>, ty: Type<'a>, is_constant: boo
         .into_iter()
         .chain(is_constant.then_some("NonWritable"));
     let block = format!("!spirv.struct<({ty} [{}])>", marks.format(", "));
-    let converted = at.op("spirv.ConvertUToPtr").operands(&[address]);
+    let converted = at.op(spirv::CONVERT_U_TO_PTR).operands(&[address]);
     let block = converted.value(pointer(at, &block, BUFFER));
     element(at, block, member(at, 0), &ty.to_string(), BUFFER)
 }

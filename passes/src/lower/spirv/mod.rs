@@ -28,7 +28,10 @@ use halocline_core::{
     geometry::Point,
     target::{Features, Profile},
 };
-use halocline_dialects::ir::{Attribute, Module, Op, Pattern, Rewriter, Value};
+use halocline_dialects::ir::{
+    Attribute, Module, Op, Pattern, Rewriter, Value,
+    ops::{func, gpu, scf, spirv},
+};
 use itertools::Itertools;
 
 pub use self::entry::{ENTRY, Interface};
@@ -87,7 +90,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.run_upstream("lower-affine")?;
     module.edit(fix_blocks)?;
     module.edit(columns::place)?;
-    module.rewrite(&[Pattern::new("scf.parallel", serialise)])?;
+    module.rewrite(&[Pattern::new(scf::PARALLEL, serialise)])?;
     module.rewrite(&loops::routines::exact_estimates())?;
     module.edit(|root, rewriter| {
         let mut kernels = root.descendants().into_iter().filter(|&op| is_kernel(op));
@@ -122,12 +125,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 fn is_kernel(op: Op) -> bool {
-    op.is("gpu.func")
+    op.is(gpu::FUNC)
 }
 
 fn kernel_modules(root: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     let ops = root.body().ops().into_iter();
-    ops.filter(|op| op.is("gpu.module"))
+    ops.filter(|op| op.is(gpu::MODULE))
 }
 
 fn symbol(op: Op<'_>) -> Option<&str> {
@@ -137,7 +140,7 @@ fn symbol(op: Op<'_>) -> Option<&str> {
 /// The launches of each `gpu.module`, by its name.
 fn launches(root: Op<'_>) -> HashMap<Option<&str>, Vec<Op<'_>>> {
     let ops = root.descendants().into_iter();
-    ops.filter(|op| op.is("gpu.launch_func"))
+    ops.filter(|op| op.is(gpu::LAUNCH_FUNC))
         .into_group_map_by(|launch| launch.attribute("kernel")?.as_symbol_root())
 }
 
@@ -174,7 +177,7 @@ fn nest<'a>(root: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<(
     let (context, launches) = (root.context(), launches(root));
     let originals: HashMap<_, _> = kernel_modules(root).map(|op| (symbol(op), op)).collect();
     let ops = root.body().ops().into_iter();
-    for converted in ops.filter(|op| op.is("spirv.module")) {
+    for converted in ops.filter(|op| op.is(spirv::MODULE)) {
         let name = symbol(converted).and_then(|name| name.strip_prefix(CONVERTED));
         let (Some(&nested), Some(launches)) = (originals.get(&name), launches.get(&name)) else {
             return Err(converted.error("this module belongs to no kernel"));
@@ -195,7 +198,7 @@ fn nest<'a>(root: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<(
             .map(Value::ty)
             .collect_vec();
         let at = rewriter.at_end(nested.body());
-        at.op("func.func")
+        at.op(func::FUNC)
             .attribute("sym_name", kernel.map(|name| context.string(name)))
             .attribute("sym_visibility", context.string("private"))
             .attribute(

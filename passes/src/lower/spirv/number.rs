@@ -3,7 +3,10 @@
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Neg, Shl, Shr, Sub};
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Builder, Comparison, Value};
+use halocline_dialects::ir::{
+    Builder, Comparison, Value,
+    ops::{arith, math},
+};
 
 /// A scalar value, with the builder that emits operations on it. Integers wrap, and `>>` is a
 /// logical shift.
@@ -77,11 +80,11 @@ impl<'a> Number<'a> {
             Scalar::I32 => Scalar::F32,
             _ => Scalar::F64,
         };
-        self.to("arith.bitcast", scalar)
+        self.to(arith::BITCAST, scalar)
     }
 
     pub fn abs(self) -> Self {
-        self.map("math.absf")
+        self.map(math::ABSF)
     }
 
     /// This float with the sign of another.
@@ -125,12 +128,12 @@ impl<'a> Number<'a> {
 
     /// Converts this boolean to 1 or 0, in the integer type of `like`.
     pub fn count(self, like: Self) -> Self {
-        self.to("arith.extui", like.scalar())
+        self.to(arith::EXTUI, like.scalar())
     }
 }
 
 macro_rules! operators {
-    ($($operator:ident::$method:ident => $integer:literal, $float:literal;)*) => {$(
+    ($($operator:ident::$method:ident => $integer:expr, $float:expr;)*) => {$(
         impl<'a, Right: Operand<'a>> $operator<Right> for Number<'a> {
             type Output = Self;
             fn $method(self, right: Right) -> Self {
@@ -138,30 +141,30 @@ macro_rules! operators {
             }
         }
     )*};
-    ($($operator:ident::$method:ident => $name:literal;)*) => {
+    ($($operator:ident::$method:ident => $name:expr;)*) => {
         operators!($($operator::$method => $name, $name;)*);
     };
 }
 
 operators! {
-    Add::add => "arith.addi", "arith.addf";
-    Sub::sub => "arith.subi", "arith.subf";
-    Mul::mul => "arith.muli", "arith.mulf";
+    Add::add => arith::ADDI, arith::ADDF;
+    Sub::sub => arith::SUBI, arith::SUBF;
+    Mul::mul => arith::MULI, arith::MULF;
 }
 
 operators! {
-    BitAnd::bitand => "arith.andi";
-    BitOr::bitor => "arith.ori";
-    BitXor::bitxor => "arith.xori";
-    Shl::shl => "arith.shli";
-    Shr::shr => "arith.shrui";
+    BitAnd::bitand => arith::ANDI;
+    BitOr::bitor => arith::ORI;
+    BitXor::bitxor => arith::XORI;
+    Shl::shl => arith::SHLI;
+    Shr::shr => arith::SHRUI;
 }
 
 impl Neg for Number<'_> {
     type Output = Self;
     fn neg(self) -> Self {
         match self.scalar().is_float() {
-            true => self.map("arith.negf"),
+            true => self.map(arith::NEGF),
             false => self.like(0) - self,
         }
     }

@@ -1,7 +1,10 @@
 //! Constants that a driver cannot know before the launch, and so cannot fold.
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Builder, Comparison, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Builder, Comparison, Op, Rewriter, Value,
+    ops::{arith, gpu},
+};
 
 use super::number::Number;
 
@@ -16,15 +19,15 @@ impl<'a> Opaque<'a> {
     /// An opaque zero: the block's index shifted right by 31, as that is always below 2^31.
     pub fn zero(kernel: Op<'a>, rewriter: &Rewriter<'a>) -> Self {
         let at = rewriter.at_start(kernel.body());
-        let zero = Number::new(at, along_z(at, "gpu.block_id")) >> 31;
-        Self(WIDTHS.map(|bits| zero.to("arith.index_cast", bits).value))
+        let zero = Number::new(at, along_z(at, gpu::BLOCK_ID)) >> 31;
+        Self(WIDTHS.map(|bits| zero.to(arith::INDEX_CAST, bits).value))
     }
 
     /// An opaque sign bit, selected by a test that always holds: the block's index differs from the
     /// number of blocks.
     pub fn sign_bit(kernel: Op<'a>, rewriter: &Rewriter<'a>) -> Self {
         let at = rewriter.at_start(kernel.body());
-        let [block, blocks] = ["gpu.block_id", "gpu.grid_dim"].map(|name| along_z(at, name));
+        let [block, blocks] = [gpu::BLOCK_ID, gpu::GRID_DIM].map(|name| along_z(at, name));
         let is_launched = at.compare(Comparison::Ne, block, blocks);
         Self(WIDTHS.map(|bits| {
             let [sign, none] = [1 << (bits.bits() - 1), 0].map(|number| at.integer(number, bits));

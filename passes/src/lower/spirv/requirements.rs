@@ -6,7 +6,10 @@ use halocline_core::{
     element::Scalar,
     target::{Features, Profile},
 };
-use halocline_dialects::ir::{Op, Rewriter};
+use halocline_dialects::ir::{
+    Op, Rewriter,
+    ops::{arith, math, spirv},
+};
 use itertools::{Itertools, iproduct};
 
 use super::ENTRY;
@@ -57,14 +60,14 @@ const MODES: [(&str, Features); 3] = [
 ];
 
 /// The `math` operations that are left to MLIR's conversion. Its other conversions are not exact.
-const EXACT: [&str; 2] = ["math.absf", "math.sqrt"];
+const EXACT: [&str; 2] = [math::ABSF, math::SQRT];
 
 /// Rejects operations and types that the device cannot run. Then sets a target environment with
 /// every optional type, so that MLIR's conversion emulates none.
 pub(super) fn check<'a>(nested: Op<'a>, profile: Profile, rewriter: &Rewriter<'a>) -> Result<()> {
     let ops = nested.descendants();
     let is_inexact = |op: &&Op| {
-        op.is("arith.remf") || op.name().starts_with("math.") && !EXACT.contains(&op.name())
+        op.is(arith::REMF) || op.dialect() == math::DIALECT && !EXACT.contains(&op.name())
     };
     if let Some(op) = ops.iter().find(is_inexact) {
         return Err(op.error(format!("a kernel cannot hold `{}`", op.name())));
@@ -108,7 +111,7 @@ pub(super) fn declare<'a>(
             modes.push(mode);
             let mode = context.parse_attribute(&format!("#spirv.execution_mode<{mode}>"));
             let width = context.integer(float.bits().into(), Scalar::I32);
-            (rewriter.at_end(converted.body()).op("spirv.ExecutionMode"))
+            (rewriter.at_end(converted.body()).op(spirv::EXECUTION_MODE))
                 .attribute("fn", context.symbol(ENTRY))
                 .attribute("execution_mode", mode)
                 .attribute("values", context.list(&[width]))

@@ -6,7 +6,10 @@
 //! also flushes subnormals to zero, even when it is written as an integer XOR.
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Attribute, Op, Rewriter};
+use halocline_dialects::ir::{
+    Attribute, Op, Rewriter,
+    ops::{arith, math},
+};
 
 use super::{number::Number, opaque::Opaque};
 
@@ -19,10 +22,10 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
     };
     let mut ops = kernel.descendants();
     ops.retain(|&op| match op.name() {
-        "arith.constant" => magnitude(op).is_some(),
+        arith::CONSTANT => magnitude(op).is_some(),
         // A signed conversion of an `i1` is also a select between -1 and 0.
-        "arith.sitofp" => op.operand(0).ty().as_scalar() == Some(Scalar::Bool),
-        "arith.negf" | "math.absf" => {
+        arith::SITOFP => op.operand(0).ty().as_scalar() == Some(Scalar::Bool),
+        arith::NEGF | math::ABSF => {
             !has_subnormals && op.result(0).ty().as_scalar() == Some(Scalar::F32)
         }
         _ => false,
@@ -38,9 +41,9 @@ pub(super) fn hide<'a>(kernel: Op<'a>, has_subnormals: bool, rewriter: &Rewriter
         let sign = sign_bit.bits(at, scalar);
         let operand = || Number::new(at, op.operand(0)).bitcast();
         let bits = match op.name() {
-            "arith.negf" => operand() ^ sign,
-            "math.absf" => operand() & (sign ^ -1),
-            "arith.sitofp" => {
+            arith::NEGF => operand() ^ sign,
+            math::ABSF => operand() & (sign ^ -1),
+            arith::SITOFP => {
                 let minus_one = Number::new(at, at.float(1.0, scalar)).bitcast() | sign;
                 Number::new(
                     at,

@@ -5,7 +5,9 @@
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{
-    Attribute, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require,
+    Attribute, Comparison, Op, OrDecline, Outcome, Pattern, Rewriter, Value,
+    ops::{arith, math, spirv},
+    require,
 };
 
 use super::{
@@ -23,22 +25,20 @@ const UNIT: i64 = 149;
 type Expansion = for<'a> fn(Number<'a>) -> Number<'a>;
 
 const EXPANSIONS: [(&str, Scalar, Expansion); 4] = [
-    ("math.absf", Scalar::F32, |x| magnitude(x).bitcast()),
-    ("arith.negf", Scalar::F32, |x| {
-        (x.bitcast() ^ SIGN).bitcast()
-    }),
-    ("arith.extf", Scalar::F32, |x| {
-        let size = magnitude(x).to("arith.sitofp", Scalar::F64) * power_of_two(-UNIT);
+    (math::ABSF, Scalar::F32, |x| magnitude(x).bitcast()),
+    (arith::NEGF, Scalar::F32, |x| (x.bitcast() ^ SIGN).bitcast()),
+    (arith::EXTF, Scalar::F32, |x| {
+        let size = magnitude(x).to(arith::SITOFP, Scalar::F64) * power_of_two(-UNIT);
         let small = x.bitcast().less(0).select(-size, size);
-        is_small(x).select(small, x.to("spirv.FConvert", Scalar::F64))
+        is_small(x).select(small, x.to(spirv::F_CONVERT, Scalar::F64))
     }),
-    ("arith.truncf", Scalar::F64, |x| {
+    (arith::TRUNCF, Scalar::F64, |x| {
         let (usual, is_small) = (
-            x.to("spirv.FConvert", Scalar::F32),
+            x.to(spirv::F_CONVERT, Scalar::F32),
             x.abs().less(LEAST_NORMAL),
         );
         let units = is_small.select(x.abs(), 0.0) * power_of_two(UNIT);
-        let bits = units.map("math.roundeven").to("arith.fptosi", Scalar::I32);
+        let bits = units.map(math::ROUNDEVEN).to(arith::FPTOSI, Scalar::I32);
         is_small.select(
             x.bitcast().less(0).select(bits | SIGN, bits).bitcast(),
             usual,
@@ -64,7 +64,7 @@ pub(super) fn patterns() -> Vec<Pattern> {
     });
     expansions
         .into_iter()
-        .chain([Pattern::new("arith.cmpf", compare)])
+        .chain([Pattern::new(arith::CMPF, compare)])
         .collect()
 }
 

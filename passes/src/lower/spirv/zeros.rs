@@ -3,16 +3,19 @@
 //! Constant folding may reveal a zero anywhere, so every operand that the driver might prove zero
 //! is XORed with a zero that is unknown until the launch.
 
-use halocline_dialects::ir::{Op, Rewriter, Use, Value};
+use halocline_dialects::ir::{
+    Op, Rewriter, Use, Value,
+    ops::{arith, math, spirv, vector},
+};
 
 use super::{number::Number, opaque::Opaque};
 
 const FOLDED: [&str; 5] = [
-    "arith.addf",
-    "arith.subf",
-    "arith.mulf",
-    "arith.divf",
-    "math.fma",
+    arith::ADDF,
+    arith::SUBF,
+    arith::MULF,
+    arith::DIVF,
+    math::FMA,
 ];
 
 pub(super) fn hide<'a>(kernel: Op<'a>, rewriter: &Rewriter<'a>) {
@@ -35,8 +38,8 @@ fn may_be_known_zero(value: Value) -> bool {
     // stored in them.
     let is_own = |pointer: Value| pointer.ty().to_string().ends_with("Function>");
     let is_unknown = |op: Op| match op.name() {
-        "spirv.Load" => !is_own(op.operand(0)),
-        name => FOLDED.contains(&name) || name == "vector.extract",
+        spirv::LOAD => !is_own(op.operand(0)),
+        name => FOLDED.contains(&name) || name == vector::EXTRACT,
     };
     !value.producer().is_some_and(is_unknown)
 }

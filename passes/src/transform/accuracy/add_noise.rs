@@ -5,7 +5,10 @@
 //! `stencil-take-magnitudes` has no bound.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Builder, Module, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Builder, Module, Op, Rewriter, Value,
+    ops::{Property, arith, math},
+};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -21,16 +24,7 @@ pub const PASS: Pass = Pass::new(
 
 /// Operations that get noise on their operands. Terms that cancel exactly as written may be rounded
 /// once the sum is reassociated, and noise on a result of 0 would not show that.
-const SUMS: [&str; 3] = ["arith.addf", "arith.subf", "math.fma"];
-
-/// The other operations that round. They get noise on their results.
-const INEXACT: [&str; 5] = [
-    "arith.mulf",
-    "arith.divf",
-    "arith.truncf",
-    "math.sqrt",
-    "stencil.math",
-];
+const SUMS: [&str; 3] = [arith::ADDF, arith::SUBF, math::FMA];
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let mut random = Pcg64Mcg::seed_from_u64(options.value("seed")?.unwrap_or(0));
@@ -48,7 +42,7 @@ fn perturb<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, random: &mut impl Rng) {
     if SUMS.contains(&op.name()) {
         let operands = op.operands().into_iter().map(|x| noisy(at, x, random));
         rewriter.set_operands(op, &operands.collect::<Vec<_>>());
-    } else if INEXACT.contains(&op.name()) {
+    } else if op.has(Property::Rounds) {
         rewriter.replace(op, &[noisy(at, at.deep_copy(op).result(0), random)]);
     }
 }
@@ -62,16 +56,16 @@ fn noisy<'a>(at: Builder<'a>, x: Value<'a>, random: &mut impl Rng) -> Value<'a> 
     };
     let mut word = || at.integer(random.random::<i64>() >> (64 - integer.bits()) | 1, integer);
     let salted = at.compute(
-        "arith.addi",
-        &[at.convert("arith.bitcast", x, integer), word()],
+        arith::ADDI,
+        &[at.convert(arith::BITCAST, x, integer), word()],
     );
     let hash = at.convert(
-        "arith.sitofp",
-        at.compute("arith.muli", &[salted, word()]),
+        arith::SITOFP,
+        at.compute(arith::MULI, &[salted, word()]),
         float,
     );
     let scale = ROUNDINGS * 0.5_f64.powi((digits + integer.bits() - 1) as i32);
-    let error = at.compute("arith.mulf", &[hash, at.float(scale, float)]);
-    let factor = at.compute("arith.addf", &[error, at.float(1.0, float)]);
-    at.compute("arith.mulf", &[x, factor])
+    let error = at.compute(arith::MULF, &[hash, at.float(scale, float)]);
+    let factor = at.compute(arith::ADDF, &[error, at.float(1.0, float)]);
+    at.compute(arith::MULF, &[x, factor])
 }

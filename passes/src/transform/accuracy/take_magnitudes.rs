@@ -9,7 +9,10 @@
 //! error of `--math fast`.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Module, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Module, Op, Rewriter, Value,
+    ops::{arith, math, stencil},
+};
 use itertools::Itertools;
 
 use super::ROUNDINGS;
@@ -37,8 +40,8 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 /// converted integer, or the absolute value of either.
 fn is_exact(value: Value) -> bool {
     value.producer().is_none_or(|op| match op.name() {
-        "arith.constant" | "arith.sitofp" | "arith.uitofp" => true,
-        "math.absf" => is_exact(op.operand(0)),
+        arith::CONSTANT | arith::SITOFP | arith::UITOFP => true,
+        math::ABSF => is_exact(op.operand(0)),
         _ => false,
     })
 }
@@ -50,17 +53,14 @@ fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Res
     };
     let has_exact_operands = op.operands().into_iter().all(is_exact);
     let name = match op.name() {
-        "math.absf" if has_exact_operands => return Ok(()),
-        name @ ("math.sqrt" | "stencil.math") if has_exact_operands => name,
-        "arith.addf" | "arith.subf" | "arith.minimumf" | "arith.maximumf" => "arith.addf",
-        "arith.negf" | "math.absf" => "math.absf",
-        "arith.divf" if is_exact(op.operand(1)) => "arith.divf",
-        name @ ("arith.mulf" | "math.fma") => name,
-        "arith.select" => return Ok(()),
-        name if name == "stencil.math"
-            || name.starts_with("arith.")
-            || name.starts_with("math.") =>
-        {
+        math::ABSF if has_exact_operands => return Ok(()),
+        name @ (math::SQRT | stencil::MATH) if has_exact_operands => name,
+        arith::ADDF | arith::SUBF | arith::MINIMUMF | arith::MAXIMUMF => arith::ADDF,
+        arith::NEGF | math::ABSF => math::ABSF,
+        arith::DIVF if is_exact(op.operand(1)) => arith::DIVF,
+        name @ (arith::MULF | math::FMA) => name,
+        arith::SELECT => return Ok(()),
+        name if name == stencil::MATH || op.is_arith_or_math() => {
             return Err(op.error(format!(
                 "`--math fast` has no error bound for this `{name}`"
             )));
@@ -71,13 +71,13 @@ fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Res
     let sizes = op
         .operands()
         .into_iter()
-        .map(|operand| builder.compute("math.absf", &[operand]));
+        .map(|operand| builder.compute(math::ABSF, &[operand]));
     let mut result = match name {
         // Add 1, because an approximate logarithm has an absolute error even where its value is
         // near 0.
-        "math.sqrt" | "stencil.math" => {
-            let size = builder.compute("math.absf", &[builder.deep_copy(op).result(0)]);
-            builder.compute("arith.addf", &[size, builder.float(1.0, ty)])
+        math::SQRT | stencil::MATH => {
+            let size = builder.compute(math::ABSF, &[builder.deep_copy(op).result(0)]);
+            builder.compute(arith::ADDF, &[size, builder.float(1.0, ty)])
         }
         _ => builder.compute(name, &sizes.collect_vec()),
     };
@@ -92,12 +92,12 @@ fn on_magnitudes<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, enlarges: bool) -> Res
         };
         let (two, room) = (2_f64, exponents - range);
         for (name, number) in [
-            ("arith.mulf", two.powi(room)),
+            (arith::MULF, two.powi(room)),
             (
-                "arith.mulf",
+                arith::MULF,
                 two.powi(-room) * (1.0 + ROUNDINGS * two.powi(-digits)),
             ),
-            ("arith.addf", two.powi(-range)),
+            (arith::ADDF, two.powi(-range)),
         ] {
             result = builder.compute(name, &[result, builder.float(number, ty)]);
         }

@@ -7,7 +7,10 @@
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Builder, Comparison, Module, Op, Value},
+    ir::{
+        Builder, Comparison, Module, Op, Value,
+        ops::{arith, math},
+    },
     math::Function,
     stencil::Stage,
 };
@@ -35,40 +38,37 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 
 fn expansion<'a>(builder: Builder<'a>, op: Op<'a>) -> Option<Vec<Value<'a>>> {
     let name = match op.name() {
-        "arith.remf" => "fmod",
+        arith::REMF => "fmod",
         name => name.strip_prefix("math.")?,
     };
     let operands = op.operands();
     let x = *operands.first()?;
     let float = x.ty().as_scalar().filter(|scalar| scalar.is_float())?;
     let routine = |function| builder.routine(function, &operands);
-    Some(match name {
-        "powf" => vec![routine(Function::Pow)],
-        "sincos" => vec![routine(Function::Sin), routine(Function::Cos)],
-        "rsqrt" => {
-            let quotient = [
-                builder.float(1.0, float),
-                builder.compute("math.sqrt", &[x]),
-            ];
-            vec![builder.compute("arith.divf", &quotient)]
+    Some(match op.name() {
+        math::POWF => vec![routine(Function::Pow)],
+        math::SINCOS => vec![routine(Function::Sin), routine(Function::Cos)],
+        math::RSQRT => {
+            let quotient = [builder.float(1.0, float), builder.compute(math::SQRT, &[x])];
+            vec![builder.compute(arith::DIVF, &quotient)]
         }
-        "fpowi" => {
-            let exponent = builder.convert("arith.sitofp", operands[1], float);
+        math::FPOWI => {
+            let exponent = builder.convert(arith::SITOFP, operands[1], float);
             vec![builder.routine(Function::Pow, &[x, exponent])]
         }
-        "clampf" => {
-            let capped = builder.compute("arith.minimumf", &[x, operands[2]]);
-            vec![builder.compute("arith.maximumf", &[capped, operands[1]])]
+        math::CLAMPF => {
+            let capped = builder.compute(arith::MINIMUMF, &[x, operands[2]]);
+            vec![builder.compute(arith::MAXIMUMF, &[capped, operands[1]])]
         }
-        "isnormal" => {
+        math::ISNORMAL => {
             let smallest = match float {
                 Scalar::F32 => f32::MIN_POSITIVE.into(),
                 _ => f64::MIN_POSITIVE,
             };
-            let size = builder.compute("math.absf", &[x]);
+            let size = builder.compute(math::ABSF, &[x]);
             let large = builder.compare(Comparison::Ge, size, builder.float(smallest, float));
-            let finite = builder.convert("math.isfinite", x, Scalar::Bool);
-            vec![builder.compute("arith.andi", &[large, finite])]
+            let finite = builder.convert(math::ISFINITE, x, Scalar::Bool);
+            vec![builder.compute(arith::ANDI, &[large, finite])]
         }
         _ => {
             let function = Function::from_name(name).filter(|f| f.arity() == operands.len());

@@ -8,7 +8,7 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds, subdomain::Subdomain};
 use halocline_dialects::{
-    ir::{Function, Module},
+    ir::{Function, Module, ops::scf},
     stencil::{DOMAIN_ATTRIBUTE, Stage},
 };
 
@@ -56,7 +56,7 @@ fn check_stores_only(function: Function, subdomain: Subdomain) -> Result<()> {
         .bounds
         .includes(Bounds::new([0; 3], subdomain.domain));
     let mut ops = function.body().ops().into_iter();
-    match ops.find(|&op| op.is("scf.for") || Stage::of(op).is_some_and(Stage::writes_fields)) {
+    match ops.find(|&op| op.is(scf::FOR) || Stage::of(op).is_some_and(Stage::writes_fields)) {
         Some(op) if !is_whole => Err(op
             .error(format!(
                 "this `{}` cannot be restricted to a subdomain",

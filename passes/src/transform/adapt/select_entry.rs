@@ -1,7 +1,7 @@
 //! Erases every function but the one that is to be compiled.
 
 use halocline_core::diagnostic::{Diagnostic, Result};
-use halocline_dialects::ir::{Function, Module};
+use halocline_dialects::ir::{Function, Module, ops::func};
 
 use crate::manager::{Options, Pass};
 
@@ -19,7 +19,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         let (entry, others): (Vec<_>, _) = functions.partition(|each| each.symbol() == name);
         let missing = || Diagnostic::new(format!("there is no function `{name}`"));
         let ops = entry.first().ok_or_else(missing)?.descendants();
-        if let Some(call) = ops.iter().find(|op| op.is("func.call")) {
+        if let Some(call) = ops.iter().find(|op| op.is(func::CALL)) {
             return Err(call.error("a program may not call functions"));
         }
         others.into_iter().for_each(|other| rewriter.erase(*other));

@@ -16,7 +16,10 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point, add},
 };
 use halocline_dialects::{
-    ir::{Block, Function, Module, Op, Rewriter, Value},
+    ir::{
+        Block, Function, Module, Op, Rewriter, Value,
+        ops::{arith, scf, stencil},
+    },
     stencil::{
         Boundary, Combine, DOMAIN_ATTRIBUTE, Index, Levels, Position, Reference, Stage, Sweep,
     },
@@ -66,20 +69,19 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 fn origin(value: Value) -> Value {
     let parent = value.block().parent();
     let source = match value.producer() {
-        Some(op) if op.is("scf.for") => Some(op.operand(3 + value.position())),
+        Some(op) if op.is(scf::FOR) => Some(op.operand(3 + value.position())),
         Some(op) => {
             let views = [
-                "cast",
-                "component",
-                "external_load",
-                "load",
-                "buffer",
-                "boundary",
+                stencil::CAST,
+                stencil::COMPONENT,
+                stencil::EXTERNAL_LOAD,
+                stencil::LOAD,
+                stencil::BUFFER,
+                stencil::BOUNDARY,
             ];
-            let name = op.name().trim_start_matches("stencil.");
-            views.contains(&name).then(|| op.operand(0))
+            views.contains(&op.name()).then(|| op.operand(0))
         }
-        None if parent.is("scf.for") && value.position() > 0 => {
+        None if parent.is(scf::FOR) && value.position() > 0 => {
             Some(parent.operand(2 + value.position()))
         }
         None => Stage::of(parent).and_then(|stage| {
@@ -175,7 +177,7 @@ impl<'a> DomainChange<'_, 'a> {
             }
             let whole = match Stage::of(op) {
                 Some(stage) => stage.destinations(),
-                None if op.is("stencil.store") || op.is("stencil.combine") => op.operands(),
+                None if op.is(stencil::STORE) || op.is(stencil::COMBINE) => op.operands(),
                 None => Vec::new(),
             };
             for value in whole {
@@ -296,7 +298,7 @@ impl<'a> DomainChange<'_, 'a> {
 
 /// The axis, the constant and its value, if `op` compares a `stencil.index` with a constant.
 fn compared_position(op: Op) -> Option<(usize, Value, i64)> {
-    let operands = op.is("arith.cmpi").then(|| op.operands())?;
+    let operands = op.is(arith::CMPI).then(|| op.operands())?;
     let axis = operands.iter().copied().find_map(Index::defining)?.axis();
     let constant = |&value| Some((axis, value, Value::constant(value)?.as_integer()?));
     operands.iter().find_map(constant)

@@ -7,7 +7,7 @@
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Block, Function, Module, Op, Rewriter, Type},
+    ir::{Block, Function, Module, Op, Rewriter, Type, ops::arith},
     stencil::Grid,
 };
 
@@ -60,15 +60,15 @@ fn converted(ty: Type, float: Scalar) -> Type {
 fn update_for_types<'a>(op: Op<'a>, rewriter: &Rewriter<'a>, float: Scalar) -> Result<()> {
     let bits = |ty: Type| ty.as_scalar().map(Scalar::bits);
     match op.name() {
-        "arith.constant" if op.result(0).ty().as_scalar() == Some(float) => {
+        arith::CONSTANT if op.result(0).ty().as_scalar() == Some(float) => {
             let value = op.attribute("value").and_then(|value| value.as_float());
             let value = value.map(|value| op.context().float(value, float));
             rewriter.set_attribute(op, "value", value);
         }
-        "arith.extf" | "arith.truncf" if op.operand(0).ty() == op.result(0).ty() => {
+        arith::EXTF | arith::TRUNCF if op.operand(0).ty() == op.result(0).ty() => {
             rewriter.replace(op, &op.operands());
         }
-        "arith.bitcast" if bits(op.operand(0).ty()) != bits(op.result(0).ty()) => {
+        arith::BITCAST if bits(op.operand(0).ty()) != bits(op.result(0).ty()) => {
             return Err(op.error(format!(
                 "`--precision {float}` cannot change a float whose bits the program uses"
             )));

@@ -16,7 +16,10 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Function, Module, Op, Rewriter, Value},
+    ir::{
+        Function, Module, Op, Rewriter, Value,
+        ops::{arith, scf},
+    },
     schedule::NAME,
     stencil::{Apply, Boundary, BoundaryConditions, is_stage_or_boundary},
 };
@@ -237,7 +240,7 @@ fn is_serial(apply: Apply) -> bool {
 fn tests_position(apply: Apply, axes: Axes) -> bool {
     let mut guards = Guards::default();
     let mut tests = apply.descendants();
-    tests.retain(|op| op.is("scf.if") || op.is("arith.select"));
+    tests.retain(|op| op.is(scf::IF) || op.is(arith::SELECT));
     tests.into_iter().any(|op| {
         let split = guards.split(op.operand(0));
         let mut boxes = split.holds.boxes().chain(split.fails.boxes());

@@ -8,7 +8,7 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Builder, Module, Rewriter, Value},
+    ir::{Builder, Module, Rewriter, Value, ops::arith},
     stencil::{Boundary, BoundaryConditions, BoundaryRule, Position, Reference},
 };
 
@@ -58,16 +58,16 @@ fn index(at: Builder<'_>, conditions: BoundaryConditions, axis: usize) -> Value<
     let [mirrors_lower, mirrors_upper] =
         conditions.rules[axis].map(|rule| rule == BoundaryRule::ZeroGradient);
     let (mut index, period) = (at.coordinate(axis, [0; 3]), 2 * conditions.size[axis]);
-    let reflected = |index, sum| at.compute("arith.subi", &[at.index(sum), index]);
+    let reflected = |index, sum| at.compute(arith::SUBI, &[at.index(sum), index]);
     if mirrors_lower {
-        index = at.compute("arith.maxsi", &[index, reflected(index, -1)]);
+        index = at.compute(arith::MAXSI, &[index, reflected(index, -1)]);
     }
     // With a mirror at both ends, the pattern repeats with a period of twice the domain's size.
     if mirrors_lower && mirrors_upper {
-        index = at.compute("arith.remui", &[index, at.index(period)]);
+        index = at.compute(arith::REMUI, &[index, at.index(period)]);
     }
     if mirrors_upper {
-        index = at.compute("arith.minsi", &[index, reflected(index, period - 1)]);
+        index = at.compute(arith::MINSI, &[index, reflected(index, period - 1)]);
     }
     index
 }

@@ -13,7 +13,7 @@ use halocline_core::{
     geometry::{Axes, Point},
 };
 use halocline_dialects::{
-    ir::{Module, Value},
+    ir::{Module, Value, ops::arith},
     stencil::{Apply, BoundaryConditions, Index, Position, Reference, Stage},
 };
 use itertools::Itertools;
@@ -74,8 +74,8 @@ fn as_wrap<'a>(apply: Apply<'a>, domain: Point) -> Option<(Value<'a>, Axes)> {
         if !absolute.contains(axis) {
             return is_own(index, axis) && reach.range(axis).contains(&0);
         }
-        let index = with(index, "arith.remui", size)
-            .and_then(|positive| with(positive, "arith.addi", size.checked_mul(PERIODS)?));
+        let index = with(index, arith::REMUI, size)
+            .and_then(|positive| with(positive, arith::ADDI, size.checked_mul(PERIODS)?));
         index.is_some_and(|index| is_own(index, axis)) && reach.range(axis) == (0..size)
     };
     let (input, axes) = (apply.inputs()[read.grid.position()], apply.axes());

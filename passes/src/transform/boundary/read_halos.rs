@@ -18,7 +18,7 @@ use halocline_core::{
     subdomain::has_periodic_halo,
 };
 use halocline_dialects::{
-    ir::{Function, Module, Op, Rewriter, Value},
+    ir::{Function, Module, Op, Rewriter, Value, ops::stencil},
     stencil::{Apply, Boundary, Combine, Index, Load, Position, Stage, Sweep},
 };
 use itertools::Itertools;
@@ -148,7 +148,7 @@ impl<'a> PeriodicTemps<'a> {
 /// give periodic results.
 fn is_uniform(op: Op, axis: usize) -> bool {
     let Some(stage) = Stage::of(op) else {
-        return op.is("stencil.buffer") || Combine::of(op).is_some_and(|own| own.axis() != axis);
+        return op.is(stencil::BUFFER) || Combine::of(op).is_some_and(|own| own.axis() != axis);
     };
     let is_ordered = Apply::of(op).is_some_and(Apply::is_unrolled)
         || Sweep::of(op).is_some_and(|sweep| sweep.axis() == axis || sweep.is_coupled());

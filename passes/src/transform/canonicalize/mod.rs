@@ -10,7 +10,10 @@ mod state;
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Module, Op, Pattern},
+    ir::{
+        Module, Op, Pattern,
+        ops::{arith, func, scf, stencil},
+    },
     stencil::Stage,
 };
 
@@ -32,16 +35,16 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     let patterns = [
-        Pattern::new("stencil.apply", stage::drop_unused_results),
-        Pattern::new("stencil.apply", stage::drop_spare_inputs),
-        Pattern::new("stencil.sweep", stage::drop_spare_inputs),
-        Pattern::new("stencil.sweep", state::drop_point_local_states),
-        Pattern::new("stencil.levels", levels::keep_last_level),
-        Pattern::new("stencil.combine", combine::simplify),
-        Pattern::new("stencil.load", order::merge_loads),
-        Pattern::new("stencil.cast", order::drop_identity_cast),
-        Pattern::new("arith.index_cast", cast::show_truncation),
-        Pattern::new("arith.index_castui", cast::show_truncation),
+        Pattern::new(stencil::APPLY, stage::drop_unused_results),
+        Pattern::new(stencil::APPLY, stage::drop_spare_inputs),
+        Pattern::new(stencil::SWEEP, stage::drop_spare_inputs),
+        Pattern::new(stencil::SWEEP, state::drop_point_local_states),
+        Pattern::new(stencil::LEVELS, levels::keep_last_level),
+        Pattern::new(stencil::COMBINE, combine::simplify),
+        Pattern::new(stencil::LOAD, order::merge_loads),
+        Pattern::new(stencil::CAST, order::drop_identity_cast),
+        Pattern::new(arith::INDEX_CAST, cast::show_truncation),
+        Pattern::new(arith::INDEX_CASTUI, cast::show_truncation),
     ];
     // The stencil patterns run twice: first they expose dead code for MLIR's pass to remove, and
     // then they drop the inputs that this leaves unused.
@@ -51,7 +54,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     // Sorting is not a pattern, because the rewrite driver would retry it on the whole function
     // after every change inside it.
     module.edit(|root, rewriter| {
-        let holds_stages = |op: &Op| op.is("func.func") || op.is("scf.for");
+        let holds_stages = |op: &Op| op.is(func::FUNC) || op.is(scf::FOR);
         let parents = Stage::skeleton(root).into_iter().filter(holds_stages);
         for block in parents.filter_map(|parent| parent.region(0)) {
             order::sort(block, rewriter);

@@ -7,7 +7,11 @@ use std::{
 };
 
 use halocline_dialects::{
-    ir::{Block, Op, OrDecline, Outcome, Rewriter, require},
+    ir::{
+        Block, Op, OrDecline, Outcome, Rewriter,
+        ops::{arith, stencil},
+        require,
+    },
     stencil::{Load, Stage, Store},
 };
 use itertools::Itertools;
@@ -28,9 +32,9 @@ enum Effect<'a> {
 impl<'a> Effect<'a> {
     fn of(op: Op<'a>) -> Self {
         let on_temps = || {
-            op.name().starts_with("stencil.")
+            op.dialect() == stencil::DIALECT
                 && op.region_count() <= 1
-                && !op.is("stencil.reduce")
+                && !op.is(stencil::REDUCE)
                 && op.operands().iter().all(|operand| !operand.ty().is_field())
         };
         match (Load::of(op), Store::of(op)) {
@@ -52,10 +56,10 @@ impl<'a> Effect<'a> {
 
 fn rank(op: Op) -> u8 {
     match op.name() {
-        "arith.constant" => 0,
-        "stencil.cast" | "stencil.external_load" | "stencil.component" | "stencil.alloc" => 1,
-        "stencil.load" => 2,
-        "stencil.store" => 4,
+        arith::CONSTANT => 0,
+        stencil::CAST | stencil::EXTERNAL_LOAD | stencil::COMPONENT | stencil::ALLOC => 1,
+        stencil::LOAD => 2,
+        stencil::STORE => 4,
         _ => 3,
     }
 }
@@ -63,7 +67,7 @@ fn rank(op: Op) -> u8 {
 /// Sorts the body of a function or of a time loop.
 pub fn sort<'a>(block: Block<'a>, rewriter: &Rewriter<'a>) {
     let ops = block.ops();
-    let is_lowered = !ops.iter().any(|op| op.name().starts_with("stencil."));
+    let is_lowered = !ops.iter().any(|op| op.dialect() == stencil::DIALECT);
     let Some((&terminator, ops)) = ops.split_last().filter(|_| !is_lowered) else {
         return;
     };
@@ -135,7 +139,7 @@ pub fn merge_loads<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
         field
             .users()
             .iter()
-            .filter(|user| user.is("stencil.load"))
+            .filter(|user| user.is(stencil::LOAD))
             .count()
             > 1,
         "it is the only load",

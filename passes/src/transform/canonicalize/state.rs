@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use halocline_dialects::{
-    ir::{Op, OrDecline, Outcome, Rewriter, Value, require},
+    ir::{Op, OrDecline, Outcome, Rewriter, Value, ops::scf, require},
     stencil::{Levels, Reference, Sweep},
 };
 use indexmap::IndexMap;
@@ -89,7 +89,7 @@ fn sources<'a>(references: &[Op<'a>]) -> Option<Vec<(Op<'a>, Op<'a>)>> {
         let mut around = write
             .ancestors()
             .take_while(|&outer| Levels::of(outer).is_none());
-        around.any(|outer| !outer.is("scf.if"))
+        around.any(|outer| !outer.is(scf::IF))
     };
     let dominates = |(read, write): &(Op<'a>, Op<'a>)| read.ancestor_in(write.block()).is_some();
     let is_clear = sources.is_empty() || !writes.iter().any(is_in_loop);

@@ -2,7 +2,7 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Builder, Rewriter, Value},
+    ir::{Builder, Rewriter, Value, ops::stencil},
     stencil::{Reference, Stage, Sweep},
 };
 use itertools::Itertools;
@@ -30,7 +30,7 @@ pub fn sweep<'a>(
     let sweeps = group
         .members
         .iter()
-        .filter(|member| member.is("stencil.sweep"));
+        .filter(|member| member.is(stencil::SWEEP));
     let sweeps = sweeps.collect_vec();
     let at = rewriter.before(*group.members[group.members.len() - 1]);
     let seeds = program.states.iter().map(|grid| (grid.clone(), None));

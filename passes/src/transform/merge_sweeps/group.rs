@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::geometry::{Axes, Bounds};
 use halocline_dialects::{
-    ir::{Op, Value},
+    ir::{Op, Value, ops::stencil},
     schedule::KEYS,
     stencil::{Apply, Load, Reference, Stage, Store, Sweep},
 };
@@ -119,7 +119,7 @@ impl<'a> Neighbourhood<'_, 'a> {
             !stores(stage).is_empty() && (is_thin || is_light(apply, self.axis))
         };
         let worth = self.eligible.iter().filter(|(_, stage)| is_worth(**stage));
-        let keys = worth.map(|(&position, stage)| (stage.is("stencil.apply"), position));
+        let keys = worth.map(|(&position, stage)| (stage.is(stencil::APPLY), position));
         keys.sorted().map(|(_, position)| position).collect()
     }
 
@@ -165,7 +165,7 @@ impl<'a> Neighbourhood<'_, 'a> {
             Some(bounds.with_range(self.axis, 0..1))
         };
         let hull = members.iter().filter_map(columns).reduce(Bounds::hull);
-        let sweeps = members.iter().filter(|stage| stage.is("stencil.sweep"));
+        let sweeps = members.iter().filter(|stage| stage.is(stencil::SWEEP));
         let widest = sweeps.filter_map(columns).map(Bounds::volume).max();
         hull.zip(widest)
             .is_some_and(|(hull, widest)| hull.volume() as f64 <= MAX_OVERHANG * widest as f64)
@@ -280,7 +280,7 @@ fn share_data<'a>(a: Stage<'a>, b: Stage<'a>) -> bool {
     };
     reads(a, b)
         || reads(b, a)
-        || a.is("stencil.sweep") && b.is("stencil.sweep") && have_common_input()
+        || a.is(stencil::SWEEP) && b.is(stencil::SWEEP) && have_common_input()
         || have_common_store()
 }
 
@@ -310,7 +310,7 @@ fn overwrites(ops: &[Op<'_>]) -> Vec<(usize, usize)> {
         }
         // An apply that is not stored is likely to be inlined, so its reads happen in its
         // consumers.
-        if Stage::of(op).is_some_and(|stage| op.is("stencil.sweep") || !stores(stage).is_empty()) {
+        if Stage::of(op).is_some_and(|stage| op.is(stencil::SWEEP) || !stores(stage).is_empty()) {
             for load in op.operands().into_iter().filter_map(Load::defining) {
                 let memory = Memory::of(load.field());
                 readers

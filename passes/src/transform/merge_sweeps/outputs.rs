@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::geometry::{Bounds, Region};
 use halocline_dialects::{
-    ir::{Op, Rewriter, Use, Value},
+    ir::{Op, Rewriter, Use, Value, ops::stencil},
     stencil::{Store, Sweep},
 };
 use itertools::Itertools;
@@ -56,7 +56,7 @@ impl<'a> Outputs<'a> {
                     .iter()
                     .any(|a| a.foreign.iter().any(|f| f.0 == temp))
             };
-            if op.is("stencil.combine")
+            if op.is(stencil::COMBINE)
                 && users.iter().all(|user| gone.contains(user))
                 && !op.results().into_iter().any(is_foreign)
             {

@@ -11,7 +11,9 @@ use halocline_core::{
     geometry::{Bounds, Region},
 };
 use halocline_dialects::{
-    ir::{Comparison, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
+    ir::{
+        Comparison, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, ops::stencil, require,
+    },
     schedule::NAME,
     stencil::{Apply, Combine, Grid, is_stage_or_boundary},
 };
@@ -36,7 +38,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     // conservative: the pattern creates no combines, and can only remove paths to stores.
     let internal = all_leading_to(module, needs_values);
     let once_stored = all_leading_to(module, sees_gaps);
-    module.rewrite(&[Pattern::new("stencil.combine", move |op, rewriter| {
+    module.rewrite(&[Pattern::new(stencil::COMBINE, move |op, rewriter| {
         require(
             !internal_only || internal.contains(&op.identity()),
             "it leads only to stores",
@@ -47,7 +49,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
 }
 
 fn needs_values(user: Op) -> bool {
-    is_stage_or_boundary(user) || user.is("stencil.buffer")
+    is_stage_or_boundary(user) || user.is(stencil::BUFFER)
 }
 
 /// Whether `user` distinguishes an empty point from a zero, as a store does. Stages and boundaries
@@ -84,7 +86,7 @@ fn leads_to(combine: Op, kind: fn(Op) -> bool) -> bool {
 }
 
 fn passes_on(op: Op) -> bool {
-    op.is("stencil.combine") || op.is("stencil.buffer")
+    op.is(stencil::COMBINE) || op.is(stencil::BUFFER)
 }
 
 /// The producer of `temp`, if its body should be inlined into the branch.

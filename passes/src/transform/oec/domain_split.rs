@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Function, Module, Op, Rewriter, Use, Value},
+    ir::{Function, Module, Op, Rewriter, Use, Value, ops::stencil},
     stencil::{Combine, Stage, Store},
 };
 use indexmap::IndexMap;
@@ -51,7 +51,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 fn split<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
     let (mut domains, mut copies) = (HashMap::new(), 0);
     let gives_temps = |op: &Op| {
-        op.name().starts_with("stencil.") && op.results().iter().any(|result| result.ty().is_temp())
+        op.dialect() == stencil::DIALECT && op.results().iter().any(|result| result.ty().is_temp())
     };
     for op in Stage::skeleton(*function)
         .into_iter()

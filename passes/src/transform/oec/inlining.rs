@@ -9,7 +9,10 @@
 
 use halocline_core::{diagnostic::Result, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Block, Function, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Use, Value, require},
+    ir::{
+        Block, Function, Module, Op, OrDecline, Outcome, Pattern, Rewriter, Use, Value,
+        ops::stencil, require,
+    },
     schedule::{KEEP, Keep, NAME},
     stencil::{Apply, Reference, Stage},
 };
@@ -40,8 +43,8 @@ const MAX_MERGED_RESULTS: usize = 8;
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.rewrite(&[
-        Pattern::new("stencil.apply", inline_producers),
-        Pattern::new("stencil.sweep", inline_producers),
+        Pattern::new(stencil::APPLY, inline_producers),
+        Pattern::new(stencil::SWEEP, inline_producers),
     ])?;
     // Repeat to a fixed point, because a merged apply may share inputs with further applies.
     while module.edit(merge_siblings)? {}

@@ -11,7 +11,7 @@ use halocline_core::{
     geometry::{Bounds, Point, step},
 };
 use halocline_dialects::{
-    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, require},
+    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, ops::stencil, require},
     stencil::{Apply, Combine},
 };
 use itertools::Itertools;
@@ -37,8 +37,8 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
         .into_iter()
         .try_for_each(|function| check_shapes(&InferredBounds::of(function)))?;
     module.rewrite(&[
-        Pattern::new("stencil.apply", peel),
-        Pattern::new("stencil.combine", join_remainders),
+        Pattern::new(stencil::APPLY, peel),
+        Pattern::new(stencil::COMBINE, join_remainders),
     ])
 }
 

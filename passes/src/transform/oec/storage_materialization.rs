@@ -6,7 +6,7 @@
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value},
+    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, Value, ops::stencil},
     stencil::Stage,
 };
 
@@ -22,14 +22,14 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
-    let producers = ["stencil.apply", "stencil.sweep", "stencil.combine"];
+    let producers = [stencil::APPLY, stencil::SWEEP, stencil::COMBINE];
     module.rewrite(&producers.map(|root| Pattern::new(root, materialize)))
 }
 
 fn lacks_storage(temp: &Value) -> bool {
     let users = temp.users();
     users.iter().any(|&user| Stage::of(user).is_some())
-        && !users.iter().any(|user| user.is("stencil.store"))
+        && !users.iter().any(|user| user.is(stencil::STORE))
 }
 
 fn materialize<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {

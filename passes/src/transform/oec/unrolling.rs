@@ -14,7 +14,7 @@ use halocline_core::{
     geometry::{Axes, Point},
 };
 use halocline_dialects::{
-    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, require},
+    ir::{Module, Op, OrDecline, Outcome, Pattern, Rewriter, ops::stencil, require},
     schedule::TILE,
     stencil::{Apply, Stage},
 };
@@ -82,7 +82,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         }
         Ok(())
     })?;
-    module.rewrite(&[Pattern::new("stencil.apply", unroll)])
+    module.rewrite(&[Pattern::new(stencil::APPLY, unroll)])
 }
 
 fn factors_along(axes: Axes, factors: &[i64], axis: usize) -> Point {

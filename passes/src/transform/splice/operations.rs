@@ -6,7 +6,7 @@ use halocline_core::{
     geometry::{Point, Region, add},
 };
 use halocline_dialects::{
-    ir::{Block, Op, Value},
+    ir::{Block, Op, Value, ops::scf},
     stencil::{Index, Reference},
 };
 use itertools::{Itertools, izip};
@@ -41,7 +41,7 @@ impl<'a, D: Destination<'a>> Splicer<'a, D> {
                 ));
                 return Err(error.note("run `stencil-plan-fusion` before inlining, or unroll less"));
             }
-            if op.is("scf.if") && !wanted.is_empty() {
+            if op.is(scf::IF) && !wanted.is_empty() {
                 let copies = self.copy_branches(op, &wanted, offset, slice)?;
                 self.remember(&wanted, offset, copies);
             } else {

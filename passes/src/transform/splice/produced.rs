@@ -4,7 +4,10 @@ use halocline_core::{
     element::Scalar,
     geometry::{Bounds, Point},
 };
-use halocline_dialects::ir::{Builder, Comparison, Type, Value};
+use halocline_dialects::ir::{
+    Builder, Comparison, Type, Value,
+    ops::{arith, builtin},
+};
 
 /// The value of a result at one point, and whether it is present. An empty result has the value 0.
 #[derive(Clone, Copy)]
@@ -31,7 +34,7 @@ pub fn zero<'a>(builder: Builder<'a>, ty: Type<'a>) -> Value<'a> {
     match ty.as_scalar() {
         Some(scalar) => builder.integer(0, scalar),
         // Non-scalar elements cannot be compiled, but `opt` may be given IR that has them.
-        None => builder.op("builtin.unrealized_conversion_cast").value(ty),
+        None => builder.op(builtin::UNREALIZED_CONVERSION_CAST).value(ty),
     }
 }
 
@@ -129,7 +132,7 @@ impl<'a> Presence<'a> {
     pub fn and(self, builder: Builder<'a>, other: Self) -> Self {
         match (self, other) {
             (Self::Always, either) | (either, Self::Always) => either,
-            (Self::When(a), Self::When(b)) => Self::When(builder.compute("arith.andi", &[a, b])),
+            (Self::When(a), Self::When(b)) => Self::When(builder.compute(arith::ANDI, &[a, b])),
             _ => Self::Never,
         }
     }

@@ -7,7 +7,10 @@ use halocline_core::{
     geometry::{Bounds, Region, step},
 };
 use halocline_dialects::{
-    ir::{Block, Op, Rewriter, Use},
+    ir::{
+        Block, Op, Rewriter, Use,
+        ops::{arith, scf},
+    },
     stencil::{Apply, Reference},
 };
 
@@ -37,7 +40,7 @@ impl<'a> Specialiser<'_, 'a> {
     fn block(&mut self, block: Block<'a>, points: &Region) {
         let Some(hull) = points.hull() else { return };
         for op in block.ops() {
-            let split = op.is("scf.if").then(|| self.guards.split(op.operand(0)));
+            let split = op.is(scf::IF).then(|| self.guards.split(op.operand(0)));
             self.fold_conditions(op, points);
             self.fix_index(op, hull);
             for (side, inner) in op.blocks().into_iter().enumerate() {
@@ -84,7 +87,7 @@ impl<'a> Specialiser<'_, 'a> {
                 ..Reference::at(read.grid, offset)
             };
             self.rewriter.replace(op, &at.reference(&read).results());
-        } else if op.is("arith.remui")
+        } else if op.is(arith::REMUI)
             && op.result(0).ty().as_scalar() == Some(Scalar::Index)
             && let Some(index) = Unwrapped::of(op.result(0))
             && index.points().includes(points)

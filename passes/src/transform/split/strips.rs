@@ -2,7 +2,7 @@
 
 use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    ir::Function,
+    ir::{Function, ops::arith},
     schedule::{SPLIT, Split},
     stencil::Apply,
 };
@@ -25,7 +25,7 @@ pub(crate) fn is_marginal(stage: Apply, bounds: Bounds) -> bool {
 pub(crate) fn may_split(apply: Apply, bounds: Bounds) -> bool {
     let code = || {
         let ops = apply.descendants().into_iter();
-        let ops = ops.filter(|op| !op.is("arith.constant"));
+        let ops = ops.filter(|op| !op.is(arith::CONSTANT));
         ops.map(|op| Work::of_op(op).code).sum::<f64>()
     };
     let by_default = || !is_marginal(apply, bounds) && code() <= MAX_SPLIT_CODE;

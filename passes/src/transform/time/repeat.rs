@@ -5,7 +5,7 @@
 //! ```
 
 use halocline_core::diagnostic::Result;
-use halocline_dialects::ir::Module;
+use halocline_dialects::ir::{Module, ops::func};
 
 use crate::manager::{Options, Pass};
 
@@ -25,7 +25,7 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         let mut ops = function.body().ops();
         let last = ops
             .pop()
-            .filter(|last| last.is("func.return") && last.operands().is_empty());
+            .filter(|last| last.is(func::RETURN) && last.operands().is_empty());
         let last = last.ok_or_else(|| {
             function.error("only a function of one block and no results can be repeated")
         })?;

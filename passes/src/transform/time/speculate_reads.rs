@@ -10,7 +10,7 @@
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Function, Module, Op, Rewriter},
+    ir::{Function, Module, Op, Rewriter, ops::Property},
     stencil::{Apply, Load, Stage},
 };
 
@@ -34,7 +34,7 @@ fn speculate<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) {
     // The extra points hold arbitrary values, on which a loop might not terminate. Growing an
     // unrolled apply could move points to other lanes. Sweeps are not handled.
     let cannot_grow = |stage: &Stage| {
-        let is_loop = |op: Op| op.is("scf.while") || op.is("scf.for");
+        let is_loop = |op: Op| op.has(Property::SerialLoop);
         Apply::of(**stage).is_none_or(Apply::is_unrolled)
             || stage.descendants().into_iter().any(is_loop)
     };

@@ -9,7 +9,10 @@ use halocline_core::{
     geometry::{Axes, Bounds},
 };
 use halocline_dialects::{
-    ir::{Attribute, Builder, Function, Op, Rewriter, Type, Value},
+    ir::{
+        Attribute, Builder, Function, Op, Rewriter, Type, Value,
+        ops::{arith, func, scf},
+    },
     stencil::Grid,
 };
 use itertools::Itertools;
@@ -176,12 +179,12 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
             }
             "module_terminator" => return Ok(Vec::new()),
             "func" => self.function(builder, op)?,
-            "return" => start("func.return").build(),
+            "return" => start(func::RETURN).build(),
             "call" => {
                 let callee = context.symbol(op.text("callee")?);
-                start("func.call").attribute("callee", callee).build()
+                start(func::CALL).attribute("callee", callee).build()
             }
-            "scf.yield" => start("scf.yield").build(),
+            "scf.yield" => start(scf::YIELD).build(),
             name @ ("scf.if" | "scf.for") => {
                 let built = start(name).regions(op.regions.len()).build();
                 self.control_regions(builder, op, built)?;
@@ -190,7 +193,11 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
             "constant" => return Ok(vec![builder.constant(standard::constant(context, op)?)]),
             name @ ("cmpf" | "cmpi") => {
                 let predicate = context.integer(standard::predicate(op)?, Scalar::I64);
-                let comparison = start(&format!("arith.{name}"));
+                let comparison = start(if name == "cmpf" {
+                    arith::CMPF
+                } else {
+                    arith::CMPI
+                });
                 comparison.attribute("predicate", predicate).build()
             }
             name if name.starts_with("stencil.") => return self.stencil(builder, op, operands),
@@ -210,7 +217,7 @@ impl<'r, 'a, 't> Importer<'r, 'a, 't> {
         let ty = Attribute::from(context.function(&inputs, &results));
         let visibility = body.is_none().then(|| context.string("private"));
         let built = builder
-            .op("func.func")
+            .op(func::FUNC)
             .attribute("sym_name", context.string(op.text("sym_name")?))
             .attribute("function_type", ty)
             .attribute("sym_visibility", visibility)

@@ -1,7 +1,10 @@
 //! Maps the standard dialect of 2020 to the current `arith` and `math` dialects.
 
 use halocline_core::{diagnostic::Result, element::Scalar};
-use halocline_dialects::ir::{Attribute, Context};
+use halocline_dialects::ir::{
+    Attribute, Context,
+    ops::{arith, math},
+};
 
 use super::syntax::{self, Operation};
 
@@ -14,27 +17,27 @@ const MATH: &str = "absf copysign sqrt rsqrt powf exp exp2 expm1 log log2 log10 
                     sin cos tanh atan atan2";
 
 const RENAMED: [(&str, &str); 21] = [
-    ("and", "arith.andi"),
-    ("or", "arith.ori"),
-    ("xor", "arith.xori"),
-    ("divi_signed", "arith.divsi"),
-    ("divi_unsigned", "arith.divui"),
-    ("remi_signed", "arith.remsi"),
-    ("remi_unsigned", "arith.remui"),
-    ("ceildivi_signed", "arith.ceildivsi"),
-    ("floordivi_signed", "arith.floordivsi"),
-    ("shift_left", "arith.shli"),
-    ("shift_right_signed", "arith.shrsi"),
-    ("shift_right_unsigned", "arith.shrui"),
-    ("sexti", "arith.extsi"),
-    ("zexti", "arith.extui"),
-    ("fpext", "arith.extf"),
-    ("fptrunc", "arith.truncf"),
-    ("minf", "arith.minimumf"),
-    ("maxf", "arith.maximumf"),
-    ("ceilf", "math.ceil"),
-    ("floorf", "math.floor"),
-    ("fmaf", "math.fma"),
+    ("and", arith::ANDI),
+    ("or", arith::ORI),
+    ("xor", arith::XORI),
+    ("divi_signed", arith::DIVSI),
+    ("divi_unsigned", arith::DIVUI),
+    ("remi_signed", arith::REMSI),
+    ("remi_unsigned", arith::REMUI),
+    ("ceildivi_signed", arith::CEILDIVSI),
+    ("floordivi_signed", arith::FLOORDIVSI),
+    ("shift_left", arith::SHLI),
+    ("shift_right_signed", arith::SHRSI),
+    ("shift_right_unsigned", arith::SHRUI),
+    ("sexti", arith::EXTSI),
+    ("zexti", arith::EXTUI),
+    ("fpext", arith::EXTF),
+    ("fptrunc", arith::TRUNCF),
+    ("minf", arith::MINIMUMF),
+    ("maxf", arith::MAXIMUMF),
+    ("ceilf", math::CEIL),
+    ("floorf", math::FLOOR),
+    ("fmaf", math::FMA),
 ];
 
 /// The comparison predicates in the order of their enum values, which are the same in current MLIR.

@@ -6,7 +6,7 @@ use halocline_core::{
     geometry::{Axes, Bounds, Point},
 };
 use halocline_dialects::{
-    ir::{Builder, Value},
+    ir::{Builder, Value, ops::stencil},
     stencil::{Grid, Levels, Position, Reference, Stage, Sweep},
 };
 use itertools::Itertools;
@@ -127,7 +127,7 @@ impl<'a, 't> Importer<'_, 'a, 't> {
             },
             "stencil.return" => {
                 let parent = builder.block().parent();
-                if !parent.is("stencil.apply") && !parent.is("stencil.levels") {
+                if !parent.is(stencil::APPLY) && !parent.is(stencil::LEVELS) {
                     return Err(op.error("must end an apply"));
                 }
                 self.stencil_return(builder, op, stage()?, operands)?;
@@ -178,7 +178,7 @@ impl<'a, 't> Importer<'_, 'a, 't> {
         let context = builder.context();
         let types = self.result_grids(builder, op)?;
         let combine = builder
-            .op("stencil.combine")
+            .op(stencil::COMBINE)
             .segments(&sizes.iter().map(take).collect_vec())
             .attribute("dim", context.integer(op.integer("dim")?, Scalar::Index))
             .attribute(

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use halocline_core::element::Scalar;
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{
+        Builder, Comparison, Value,
+        ops::{self, arith},
+    },
     math,
 };
 
@@ -21,22 +24,22 @@ pub fn constant(at: Builder<'_>, number: Number, element: Scalar) -> Value<'_> {
 pub fn clamp<'a>(at: Builder<'a>, value: Value<'a>, range: Range<i64>) -> Value<'a> {
     let [first, last] = [range.start, range.end - 1].map(|end| at.integer(end, Scalar::I64));
     at.compute(
-        "arith.minsi",
-        &[at.compute("arith.maxsi", &[value, first]), last],
+        arith::MINSI,
+        &[at.compute(arith::MAXSI, &[value, first]), last],
     )
 }
 
 pub fn convert<'a>(at: Builder<'a>, value: Value<'a>, from: Scalar, to: Scalar) -> Value<'a> {
     let (widens, from_bool) = (to.bits() > from.bits(), from == Scalar::Bool);
     let name = match (from.is_float(), to.is_float()) {
-        (true, true) if widens => "arith.extf",
-        (true, true) => "arith.truncf",
-        (true, false) => "arith.fptosi",
-        (false, true) if from_bool => "arith.uitofp",
-        (false, true) => "arith.sitofp",
-        (false, false) if from_bool => "arith.extui",
-        (false, false) if widens => "arith.extsi",
-        (false, false) => "arith.trunci",
+        (true, true) if widens => arith::EXTF,
+        (true, true) => arith::TRUNCF,
+        (true, false) => arith::FPTOSI,
+        (false, true) if from_bool => arith::UITOFP,
+        (false, true) => arith::SITOFP,
+        (false, false) if from_bool => arith::EXTUI,
+        (false, false) if widens => arith::EXTSI,
+        (false, false) => arith::TRUNCI,
     };
     at.convert(name, value, to)
 }
@@ -53,41 +56,41 @@ pub fn operate<'a>(
     let whole = |value| at.integer(value, element);
     let test = |name| at.convert(name, x, Scalar::Bool);
     let name = match operation {
-        Operation::Add => either("arith.addf", "arith.addi"),
-        Operation::Subtract => either("arith.subf", "arith.subi"),
-        Operation::Multiply => either("arith.mulf", "arith.muli"),
-        Operation::Divide => "arith.divf",
+        Operation::Add => either(arith::ADDF, arith::ADDI),
+        Operation::Subtract => either(arith::SUBF, arith::SUBI),
+        Operation::Multiply => either(arith::MULF, arith::MULI),
+        Operation::Divide => arith::DIVF,
         Operation::FloorDivide if is_float => {
-            return at.compute("math.floor", &[at.compute("arith.divf", operands)]);
+            return at.compute(ops::math::FLOOR, &[at.compute(arith::DIVF, operands)]);
         }
-        Operation::FloorDivide => "arith.floordivsi",
+        Operation::FloorDivide => arith::FLOORDIVSI,
         Operation::Modulo if is_float => return at.routine(math::Function::Mod, operands),
         Operation::Modulo => return integer_modulo(at, x, operands[1], whole(0)),
-        Operation::Negate if is_float => "arith.negf",
-        Operation::Negate => return at.compute("arith.subi", &[whole(0), x]),
+        Operation::Negate if is_float => arith::NEGF,
+        Operation::Negate => return at.compute(arith::SUBI, &[whole(0), x]),
         Operation::Raise(exponent) => {
             let multiply = |a, b| operate(at, Operation::Multiply, &[a, b], element);
             return raise(x, exponent, whole(1), multiply);
         }
-        Operation::Min => either("arith.minimumf", "arith.minsi"),
-        Operation::Max => either("arith.maximumf", "arith.maxsi"),
-        Operation::Abs => either("math.absf", "math.absi"),
-        Operation::Sqrt => "math.sqrt",
-        Operation::Floor => "math.floor",
-        Operation::Ceil => "math.ceil",
-        Operation::Trunc => "math.trunc",
-        Operation::Round => "math.roundeven",
-        Operation::RoundAway => "math.round",
-        Operation::CopySign => "math.copysign",
-        Operation::Fma => "math.fma",
+        Operation::Min => either(arith::MINIMUMF, arith::MINSI),
+        Operation::Max => either(arith::MAXIMUMF, arith::MAXSI),
+        Operation::Abs => either(ops::math::ABSF, ops::math::ABSI),
+        Operation::Sqrt => ops::math::SQRT,
+        Operation::Floor => ops::math::FLOOR,
+        Operation::Ceil => ops::math::CEIL,
+        Operation::Trunc => ops::math::TRUNC,
+        Operation::Round => ops::math::ROUNDEVEN,
+        Operation::RoundAway => ops::math::ROUND,
+        Operation::CopySign => ops::math::COPYSIGN,
+        Operation::Fma => ops::math::FMA,
         Operation::Routine(function) => return at.routine(function, operands),
-        Operation::IsNan => return test("math.isnan"),
-        Operation::IsInf => return test("math.isinf"),
-        Operation::IsFinite => return test("math.isfinite"),
+        Operation::IsNan => return test(ops::math::ISNAN),
+        Operation::IsInf => return test(ops::math::ISINF),
+        Operation::IsFinite => return test(ops::math::ISFINITE),
         Operation::Compare(comparison) => return at.compare(comparison, x, operands[1]),
-        Operation::Not => return at.compute("arith.xori", &[x, whole(1)]),
-        Operation::And => "arith.andi",
-        Operation::Or => "arith.ori",
+        Operation::Not => return at.compute(arith::XORI, &[x, whole(1)]),
+        Operation::And => arith::ANDI,
+        Operation::Or => arith::ORI,
     };
     at.compute(name, operands)
 }
@@ -99,14 +102,14 @@ fn integer_modulo<'a>(at: Builder<'a>, x: Value<'a>, y: Value<'a>, zero: Value<'
         && divisor > 0
         && divisor.count_ones() == 1
     {
-        return at.compute("arith.andi", &[x, at.integer(divisor - 1, scalar)]);
+        return at.compute(arith::ANDI, &[x, at.integer(divisor - 1, scalar)]);
     }
-    let remainder = at.compute("arith.remsi", &[x, y]);
-    let signs = at.compute("arith.xori", &[remainder, y]);
+    let remainder = at.compute(arith::REMSI, &[x, y]);
+    let signs = at.compute(arith::XORI, &[remainder, y]);
     let tests = [
         at.compare(Comparison::Ne, remainder, zero),
         at.compare(Comparison::Lt, signs, zero),
     ];
-    let moved = at.compute("arith.addi", &[remainder, y]);
-    at.select(at.compute("arith.andi", &tests), moved, remainder)
+    let moved = at.compute(arith::ADDI, &[remainder, y]);
+    at.select(at.compute(arith::ANDI, &tests), moved, remainder)
 }

@@ -2,7 +2,10 @@
 //! exercise index-set splitting and the passes on boundaries.
 
 use halocline_core::{element::Scalar, geometry::Axes};
-use halocline_dialects::stencil::{BoundaryConditions, BoundaryRule};
+use halocline_dialects::{
+    ir::ops::arith,
+    stencil::{BoundaryConditions, BoundaryRule},
+};
 use itertools::Itertools;
 
 use super::{
@@ -27,7 +30,7 @@ impl Generator<'_> {
                     false => self.condition(&context, 0),
                 };
                 test = op(
-                    self.random.word("arith.andi arith.andi arith.ori"),
+                    self.random.pick(&[arith::ANDI, arith::ANDI, arith::ORI]),
                     [test, other],
                 );
             }
@@ -118,8 +121,8 @@ impl Generator<'_> {
         let (domain, number) = (self.tree.domain, |n| Expr::constant(Scalar::Index, n));
         let position = |axis: usize| match axes.contains(axis) {
             true => {
-                let positive = op("arith.addi", [index(axis, 0), number(domain[axis] << 31)]);
-                op("arith.remui", [positive, number(domain[axis])])
+                let positive = op(arith::ADDI, [index(axis, 0), number(domain[axis] << 31)]);
+                op(arith::REMUI, [positive, number(domain[axis])])
             }
             false => index(axis, 0),
         };

@@ -1,6 +1,7 @@
 //! Generates conditions, and reads that a condition keeps in bounds.
 
 use halocline_core::element::Scalar;
+use halocline_dialects::ir::ops::{arith, math, scf};
 use itertools::Itertools;
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
 };
 use crate::tools::fuzz::tree::{Expr, ExprKind, Mark};
 
-const FLOAT_TESTS: &str = "math.isnan math.isinf math.isfinite";
+const FLOAT_TESTS: &[&str] = &[math::ISNAN, math::ISINF, math::ISFINITE];
 const FLOAT_PREDICATES: &str = "olt ole ogt oge ult ule ugt uge olt ogt oeq one ueq une ord uno";
 const INTEGER_PREDICATES: &str = "eq ne slt sle sgt sge slt sge ult ule ugt uge";
 
@@ -33,12 +34,15 @@ impl Generator<'_> {
         }
         if depth > 0 && self.random.chance(0.25) {
             let [a, b, c] = [(); 3].map(|()| self.condition(context, depth - 1));
-            return match self
-                .random
-                .word("arith.andi arith.ori arith.xori arith.select scf.if")
-            {
-                "scf.if" => Expr::new(Scalar::Bool, ExprKind::If, [a, b, c]),
-                name @ "arith.select" => op(name, [a, b, c]),
+            return match self.random.pick(&[
+                arith::ANDI,
+                arith::ORI,
+                arith::XORI,
+                arith::SELECT,
+                scf::IF,
+            ]) {
+                scf::IF => Expr::new(Scalar::Bool, ExprKind::If, [a, b, c]),
+                name @ arith::SELECT => op(name, [a, b, c]),
                 name => op(name, [a, b]),
             };
         }
@@ -56,7 +60,7 @@ impl Generator<'_> {
         if read.ty.is_float() && self.random.chance(0.1) {
             return Expr::new(
                 Scalar::Bool,
-                ExprKind::Op(self.random.word(FLOAT_TESTS)),
+                ExprKind::Op(self.random.pick(FLOAT_TESTS)),
                 [read],
             );
         }
@@ -83,11 +87,11 @@ impl Generator<'_> {
         let shift = self.random.within(LIMITS.offset);
         let coordinate = match self.random.within(0..=5) {
             0 => op(
-                "arith.subi",
+                arith::SUBI,
                 [index(axis, shift).converted(ty), Expr::constant(ty, shift)],
             ),
             1 => op(
-                "arith.addi",
+                arith::ADDI,
                 [Expr::constant(ty, -shift), index(axis, shift).converted(ty)],
             ),
             _ => index(axis, 0).converted(ty),
@@ -123,11 +127,7 @@ impl Generator<'_> {
         };
         let mut test = self.position_test(axis, predicates[shift as usize], mark);
         if self.random.chance(0.2) {
-            let join = if is_negated {
-                "arith.ori"
-            } else {
-                "arith.andi"
-            };
+            let join = if is_negated { arith::ORI } else { arith::ANDI };
             test = op(join, [test, self.condition(context, 0)]);
         }
         Expr::new(

@@ -4,7 +4,10 @@ use halocline_core::{
     element::Scalar,
     geometry::{Axes, Point},
 };
-use halocline_dialects::math::Function;
+use halocline_dialects::{
+    ir::ops::{arith, math},
+    math::Function,
+};
 use itertools::Itertools;
 
 use super::{ELEMENTS, Generator, LIMITS};
@@ -12,14 +15,44 @@ use crate::tools::fuzz::tree::{Expr, ExprKind, Grid, Id, Shape};
 
 // Mixers are operations whose result depends on both operands (unlike `min`, say), so that a
 // miscompiled operand shows up in the program's results.
-const FLOAT_MIXERS: &str = "arith.addf arith.subf arith.subf arith.mulf";
-const INTEGER_MIXERS: &str = "arith.addi arith.subi arith.xori";
-const FLOAT_BINARY: &str =
-    "arith.divf arith.minimumf arith.maximumf arith.minnumf arith.maxnumf math.copysign";
-const FLOAT_UNARY: &str =
-    "arith.negf math.absf math.sqrt math.floor math.ceil math.trunc math.round math.roundeven";
-const INTEGER_BINARY: &str = "arith.muli arith.divsi arith.divui arith.remsi arith.remui arith.floordivsi \
-    arith.ceildivsi arith.andi arith.ori arith.shli arith.shrsi arith.shrui arith.minsi arith.maxsi arith.minui arith.maxui";
+const FLOAT_MIXERS: &[&str] = &[arith::ADDF, arith::SUBF, arith::SUBF, arith::MULF];
+const INTEGER_MIXERS: &[&str] = &[arith::ADDI, arith::SUBI, arith::XORI];
+const FLOAT_BINARY: &[&str] = &[
+    arith::DIVF,
+    arith::MINIMUMF,
+    arith::MAXIMUMF,
+    arith::MINNUMF,
+    arith::MAXNUMF,
+    math::COPYSIGN,
+];
+const FLOAT_UNARY: &[&str] = &[
+    arith::NEGF,
+    math::ABSF,
+    math::SQRT,
+    math::FLOOR,
+    math::CEIL,
+    math::TRUNC,
+    math::ROUND,
+    math::ROUNDEVEN,
+];
+const INTEGER_BINARY: &[&str] = &[
+    arith::MULI,
+    arith::DIVSI,
+    arith::DIVUI,
+    arith::REMSI,
+    arith::REMUI,
+    arith::FLOORDIVSI,
+    arith::CEILDIVSI,
+    arith::ANDI,
+    arith::ORI,
+    arith::SHLI,
+    arith::SHRSI,
+    arith::SHRUI,
+    arith::MINSI,
+    arith::MAXSI,
+    arith::MINUI,
+    arith::MAXUI,
+];
 
 const SPECIAL_FLOATS: &[f64] = &[
     0.0,
@@ -107,7 +140,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn mixer(&mut self, ty: Scalar) -> &'static str {
-        self.random.word(if ty.is_float() {
+        self.random.pick(if ty.is_float() {
             FLOAT_MIXERS
         } else {
             INTEGER_MIXERS
@@ -128,9 +161,9 @@ impl Generator<'_> {
         } else if self.random.feature("guarded reads", 0.2) {
             self.guarded(context, ty, depth)
         } else if self.random.feature("branches", 0.2) {
-            let kind =
-                self.random
-                    .pick(&[ExprKind::If, ExprKind::If, ExprKind::Op("arith.select")]);
+            let kind = self
+                .random
+                .pick(&[ExprKind::If, ExprKind::If, ExprKind::Op(arith::SELECT)]);
             let [then, otherwise] = self.operands(context, ty, depth);
             Expr::new(ty, kind, [self.condition(context, depth), then, otherwise])
         } else if self.random.feature("loops at a point", 0.07) {
@@ -143,7 +176,7 @@ impl Generator<'_> {
                 .map(|_| self.expr(context, ty, depth))
                 .collect_vec();
             if self.random.chance(0.7) {
-                operands[0] = op("math.absf", [operands[0].clone()]);
+                operands[0] = op(math::ABSF, [operands[0].clone()]);
             }
             Expr::new(ty, ExprKind::Routine(function.name()), operands)
         } else if self.random.chance(0.45) {
@@ -168,13 +201,13 @@ impl Generator<'_> {
     fn arithmetic(&mut self, context: &Context, ty: Scalar, depth: usize) -> Expr {
         let [a, b, c] = self.operands(context, ty, depth);
         match (ty.is_float(), self.random.within(0..=9)) {
-            (false, 0) if ty != Scalar::Index => op("math.absi", [a]),
-            (false, _) => op(self.random.word(INTEGER_BINARY), [a, b]),
+            (false, 0) if ty != Scalar::Index => op(math::ABSI, [a]),
+            (false, _) => op(self.random.pick(INTEGER_BINARY), [a, b]),
             (true, _) if self.is_bounded => self.bounded(context, [a, b, c]),
-            (true, 0) => op("math.fma", [a, b, c]),
-            (true, 1..=5) => op(self.random.word(FLOAT_BINARY), [a, b]),
-            (true, _) => match self.random.word(FLOAT_UNARY) {
-                "math.sqrt" => op("math.sqrt", [op("math.absf", [a])]),
+            (true, 0) => op(math::FMA, [a, b, c]),
+            (true, 1..=5) => op(self.random.pick(FLOAT_BINARY), [a, b]),
+            (true, _) => match self.random.pick(FLOAT_UNARY) {
+                math::SQRT => op(math::SQRT, [op(math::ABSF, [a])]),
                 name => op(name, [a]),
             },
         }
@@ -189,7 +222,7 @@ impl Generator<'_> {
         };
         let [inner, outer] = [(); 2].map(|()| {
             let list = self.random.pick(&lists);
-            self.random.word(list)
+            self.random.pick(list)
         });
         let [x, y] = self.operands(context, ty, depth);
         let [a, b] = [(); 2].map(|()| self.extreme(ty));
@@ -303,7 +336,7 @@ impl Generator<'_> {
         if !self.random.feature("arithmetic between stages", 0.4) {
             return scalar;
         }
-        let name = self.random.word(if ty.is_float() {
+        let name = self.random.pick(if ty.is_float() {
             FLOAT_MIXERS
         } else {
             INTEGER_BINARY

@@ -4,6 +4,7 @@ use halocline_core::{
     element::Scalar,
     geometry::{Axes, Point},
 };
+use halocline_dialects::ir::ops::arith;
 use itertools::Itertools;
 
 use super::{
@@ -106,7 +107,7 @@ impl Generator<'_> {
                 position = if reach.absolute[axis] {
                     distance
                 } else {
-                    op("arith.addi", [position, distance])
+                    op(arith::ADDI, [position, distance])
                 };
             }
             indices.push(position);

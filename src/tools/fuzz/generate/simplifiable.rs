@@ -5,6 +5,7 @@ use halocline_core::{
     element::Scalar,
     geometry::{Point, add, step},
 };
+use halocline_dialects::ir::ops::{arith, math};
 use itertools::Itertools;
 
 use super::{
@@ -13,13 +14,8 @@ use super::{
 };
 use crate::tools::fuzz::tree::{Expr, ExprKind, Grid};
 
-const ADDITIVE: &str = "arith.addf arith.addf arith.subf";
-const COMMUTATIVE: [&str; 4] = [
-    "arith.addf",
-    "arith.mulf",
-    "arith.minimumf",
-    "arith.maximumf",
-];
+const ADDITIVE: &[&str] = &[arith::ADDF, arith::ADDF, arith::SUBF];
+const COMMUTATIVE: [&str; 4] = [arith::ADDF, arith::MULF, arith::MINIMUMF, arith::MAXIMUMF];
 
 /// Constant weights in quarters (4 means 1.0): powers of two and other values, of both signs.
 const WEIGHTS: &[i64] = &[4, 4, 4, -4, 1, 2, 8, -8, 16, 24, 3, -7, 0];
@@ -43,20 +39,23 @@ impl Generator<'_> {
     /// and function arguments are exact (free of rounding error).
     pub(super) fn bounded(&mut self, context: &Context, [a, b, c]: [Expr; 3]) -> Expr {
         match self.random.within(0..=7) {
-            0 => op("math.fma", [a, b, c]),
-            1 => op(self.random.word("arith.negf math.absf"), [a]),
-            2 => op(self.random.word("arith.minimumf arith.maximumf"), [a, b]),
-            3 => op("arith.mulf", [a, b]),
-            4 => op("arith.mulf", [a, self.approximated(context, b.ty)]),
-            _ => op("arith.divf", [a, self.divisor(context, b.ty)]),
+            0 => op(math::FMA, [a, b, c]),
+            1 => op(self.random.pick(&[arith::NEGF, math::ABSF]), [a]),
+            2 => op(
+                self.random.pick(&[arith::MINIMUMF, arith::MAXIMUMF]),
+                [a, b],
+            ),
+            3 => op(arith::MULF, [a, b]),
+            4 => op(arith::MULF, [a, self.approximated(context, b.ty)]),
+            _ => op(arith::DIVF, [a, self.divisor(context, b.ty)]),
         }
     }
 
     /// Generates a call, on an exact argument, of a function that fast mode approximates.
     fn approximated(&mut self, context: &Context, ty: Scalar) -> Expr {
-        let x = op("math.absf", [self.divisor(context, ty)]);
+        let x = op(math::ABSF, [self.divisor(context, ty)]);
         match self.random.word("sqrt pow exp exp2 log log2 log10") {
-            "sqrt" => op("math.sqrt", [x]),
+            "sqrt" => op(math::SQRT, [x]),
             "pow" => Expr::new(ty, ExprKind::Routine("pow"), [x, self.parameter(ty)]),
             name => Expr::new(ty, ExprKind::Routine(name), [x]),
         }
@@ -66,7 +65,7 @@ impl Generator<'_> {
         let one = Expr::constant(Scalar::Index, 1);
         match self.random.within(0..=2) {
             0 => self.parameter(ty),
-            1 => op("arith.ori", [index(self.axis(context), 0), one]).converted(ty),
+            1 => op(arith::ORI, [index(self.axis(context), 0), one]).converted(ty),
             _ => Expr::constant(ty, self.random.pick(&[1, 2, 3, -8, 12, 16])),
         }
     }
@@ -114,10 +113,10 @@ impl Generator<'_> {
             };
             let mut factors = vec![v, w, self.shifted(&read, add(down, across))];
             self.random.shuffle(&mut factors);
-            terms.extend(factors.into_iter().reduce(|a, b| op("arith.mulf", [a, b])));
+            terms.extend(factors.into_iter().reduce(|a, b| op(arith::MULF, [a, b])));
         }
         self.random.shuffle(&mut terms);
-        let sum = terms.into_iter().reduce(|a, b| op("arith.addf", [a, b]));
+        let sum = terms.into_iter().reduce(|a, b| op(arith::ADDF, [a, b]));
         sum.expect("a filter has taps")
     }
 
@@ -127,13 +126,13 @@ impl Generator<'_> {
         let [mut shared, x, y] = self.operands(context, ty, depth);
         let name = self
             .random
-            .word("arith.addf arith.mulf arith.mulf arith.divf");
-        if name == "arith.divf" && self.is_bounded {
+            .pick(&[arith::ADDF, arith::MULF, arith::MULF, arith::DIVF]);
+        if name == arith::DIVF && self.is_bounded {
             shared = self.divisor(context, ty);
         }
         let [x, y] = [x, y].map(|own| self.shifted(&op(name, [own, shared.clone()]), [0; 3]));
         match self.random.within(0..=2) {
-            0 => op("arith.select", [self.condition(context, 0), x, y]),
+            0 => op(arith::SELECT, [self.condition(context, 0), x, y]),
             _ => op(self.mixer(ty), [x, y]),
         }
     }
@@ -147,7 +146,7 @@ impl Generator<'_> {
             [inner.clone(), self.wrapped(context, inner)],
         );
         if !self.is_bounded && self.random.chance(0.4) {
-            model = op("arith.divf", [self.leaf(context, ty), model]);
+            model = op(arith::DIVF, [self.leaf(context, ty), model]);
         }
         let mut chain = self.varied(context, &model);
         for _ in 0..self.random.few(1..=3) {
@@ -155,7 +154,7 @@ impl Generator<'_> {
                 ExprKind::If,
                 ExprKind::If,
                 ExprKind::If,
-                ExprKind::Op("arith.select"),
+                ExprKind::Op(arith::SELECT),
             ];
             let (kind, side) = (self.random.pick(&kinds), self.varied(context, &model));
             chain = Expr::new(ty, kind, [self.condition(context, 0), side, chain]);
@@ -171,8 +170,8 @@ impl Generator<'_> {
         copy.visit(&mut |part| {
             if part.ty.is_float() && self.random.chance(0.15) {
                 match part.kind {
-                    ExprKind::Op("arith.addf") => part.kind = ExprKind::Op("arith.subf"),
-                    ExprKind::Op("arith.subf") => part.kind = ExprKind::Op("arith.addf"),
+                    ExprKind::Op(arith::ADDF) => part.kind = ExprKind::Op(arith::SUBF),
+                    ExprKind::Op(arith::SUBF) => part.kind = ExprKind::Op(arith::ADDF),
                     ExprKind::Constant(quarters) => part.kind = ExprKind::Constant(-3 * quarters),
                     _ => {}
                 }
@@ -191,15 +190,18 @@ impl Generator<'_> {
             let mut operands = [value.clone(), self.limit(ty)];
             self.random.shuffle(&mut operands);
             value = match self.random.within(0..=9) {
-                0 => op("math.absf", [value]),
-                1 => op("arith.mulf", [value.clone(), value]),
-                2..=4 => op(self.random.word("arith.minimumf arith.maximumf"), operands),
+                0 => op(math::ABSF, [value]),
+                1 => op(arith::MULF, [value.clone(), value]),
+                2..=4 => op(
+                    self.random.pick(&[arith::MINIMUMF, arith::MAXIMUMF]),
+                    operands,
+                ),
                 5 => op(self.random.pick(&COMMUTATIVE), [value, other.clone()]),
-                6 if !self.is_bounded => op("arith.divf", operands),
+                6 if !self.is_bounded => op(arith::DIVF, operands),
                 7 if !self.is_bounded => {
                     let sides = [self.test(value), self.limit(ty), self.limit(ty)];
                     let name = self.random.word("exp log exp2 log2");
-                    Expr::new(ty, ExprKind::Routine(name), [op("arith.select", sides)])
+                    Expr::new(ty, ExprKind::Routine(name), [op(arith::SELECT, sides)])
                 }
                 _ => op(self.mixer(ty), operands),
             };
@@ -243,9 +245,9 @@ impl Generator<'_> {
         };
         let [x, y] = [x, y].map(|operand| self.wrapped(context, operand));
         let value = match self.random.within(0..=5) {
-            0 => op("arith.select", [self.condition(context, 0), x, y]),
+            0 => op(arith::SELECT, [self.condition(context, 0), x, y]),
             1 => op(self.random.pick(&COMMUTATIVE), [x, y]),
-            2 if !self.is_bounded => op("arith.divf", [x, y]),
+            2 if !self.is_bounded => op(arith::DIVF, [x, y]),
             _ => op(self.mixer(ty), [x, y]),
         };
         self.wrapped(context, value)
@@ -255,10 +257,10 @@ impl Generator<'_> {
         let ty = value.ty;
         while self.random.chance(0.6) {
             value = match self.random.within(0..=6) {
-                0 | 1 => op("arith.negf", [value]),
-                2 => op("math.absf", [value]),
-                3 => op("arith.divf", [value, self.divisor(context, ty)]),
-                4 => op("arith.mulf", [value, self.weight(ty)]),
+                0 | 1 => op(arith::NEGF, [value]),
+                2 => op(math::ABSF, [value]),
+                3 => op(arith::DIVF, [value, self.divisor(context, ty)]),
+                4 => op(arith::MULF, [value, self.weight(ty)]),
                 _ => {
                     let mut operands = [value, self.weight(ty)];
                     self.random.shuffle(&mut operands);
@@ -286,7 +288,7 @@ impl Generator<'_> {
     fn summed(&mut self, terms: Vec<Expr>) -> Expr {
         let sum = terms
             .into_iter()
-            .reduce(|a, b| op(self.random.word(ADDITIVE), [a, b]));
+            .reduce(|a, b| op(self.random.pick(ADDITIVE), [a, b]));
         sum.expect("there are terms")
     }
 }

@@ -1,6 +1,7 @@
 //! Generates applies and sweeps.
 
 use halocline_core::{element::Scalar, geometry::Axes};
+use halocline_dialects::ir::ops::arith;
 use itertools::Itertools;
 
 use super::{
@@ -258,7 +259,7 @@ impl Generator<'_> {
                 0 => then,
                 1 => Expr::new(
                     ty,
-                    ExprKind::Op("arith.select"),
+                    ExprKind::Op(arith::SELECT),
                     [self.condition(context, 1), then, otherwise],
                 ),
                 _ => Expr::new(

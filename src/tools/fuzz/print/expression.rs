@@ -1,6 +1,7 @@
 //! Prints the expressions of a stage's body as MLIR.
 
 use halocline_core::element::Scalar;
+use halocline_dialects::ir::ops::{arith, math};
 use itertools::Itertools;
 
 use super::{NEVER, SsaValue, list, names, stage::Body};
@@ -21,7 +22,7 @@ impl Body<'_, '_> {
             (ExprKind::If, [test, then, otherwise]) if is_wrapped(expr) => {
                 return self.branch(test, [then, otherwise], ty, Self::wrapped);
             }
-            (ExprKind::Op("arith.select"), [test, a, b]) if is_wrapped(expr) => {
+            (ExprKind::Op(arith::SELECT), [test, a, b]) if is_wrapped(expr) => {
                 let operands = [self.value(test)?, self.wrapped(a)?, self.wrapped(b)?];
                 return Some(self.define(format!("arith.select {} : {ty}", names(&operands)), ty));
             }
@@ -82,7 +83,7 @@ impl Body<'_, '_> {
                     value.ty
                 )
             }
-            (ExprKind::Op("math.copysign"), [size, sign]) => {
+            (ExprKind::Op(math::COPYSIGN), [size, sign]) => {
                 let operands = [self.value(size)?, self.number(sign)?];
                 format!("math.copysign {} : {ty}", names(&operands))
             }
@@ -278,7 +279,7 @@ impl Body<'_, '_> {
         let mut trips = trips.clone();
         if !matches!(trips.kind, ExprKind::Constant(..=3)) {
             let mask = Expr::constant(Scalar::Index, 3);
-            trips = Expr::new(Scalar::Index, ExprKind::Op("arith.andi"), [trips, mask]);
+            trips = Expr::new(Scalar::Index, ExprKind::Op(arith::ANDI), [trips, mask]);
         }
         let [zero, one] = ["0", "1"].map(|literal| self.constant(Scalar::Index, literal).name);
         Some([zero, self.value(&trips)?.name, one])
@@ -361,7 +362,7 @@ fn named(name: String, ty: impl ToString) -> SsaValue {
 fn is_wrapped(expr: &Expr) -> bool {
     match expr.kind {
         ExprKind::Empty | ExprKind::Stored => true,
-        ExprKind::If | ExprKind::Op("arith.select") => expr.operands[1..].iter().any(is_wrapped),
+        ExprKind::If | ExprKind::Op(arith::SELECT) => expr.operands[1..].iter().any(is_wrapped),
         _ => false,
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use halocline_core::{element::Scalar, geometry::Bounds};
 use halocline_dialects::{
-    ir::{Builder, Function, Op, Rewriter, Value},
+    ir::{Builder, Function, Op, Rewriter, Value, ops::stencil},
     stencil::{Apply, Grid, Load, Reference, Stage, Store, Sweep},
 };
 use indexmap::IndexMap;
@@ -245,7 +245,7 @@ impl<'a> BufferAssigner<'_, 'a> {
                 source,
                 field,
                 window,
-                if at.is("stencil.store") {
+                if at.is(stencil::STORE) {
                     Content::Stored
                 } else {
                     Content::Filled
@@ -271,7 +271,7 @@ impl<'a> BufferAssigner<'_, 'a> {
             at,
         }: Transfer<'a>,
     ) {
-        let masked = at.is("stencil.store") && Fill::of_temp(source) != Fill::Full;
+        let masked = at.is(stencil::STORE) && Fill::of_temp(source) != Fill::Full;
         let copy = FieldCopy {
             from: Some(self.buffer(source)),
             to: field,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use halocline_core::geometry::Bounds;
 use halocline_dialects::{
-    ir::Value,
+    ir::{Value, ops::stencil},
     stencil::{Load, State, Sweep},
 };
 use itertools::Itertools;
@@ -99,7 +99,7 @@ impl<'a> BufferAssigner<'_, 'a> {
                     .filter(|seed| !in_place(seed))
                     .map(|seed| seed.window);
                 store.source == temp
-                    && store.at.is("stencil.store")
+                    && store.at.is(stencil::STORE)
                     && store
                         .field
                         .grid()

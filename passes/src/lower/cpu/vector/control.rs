@@ -5,7 +5,10 @@
 //! it, and masked code may assume that at least one lane is active.
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Block, Builder, Comparison, Op, Value};
+use halocline_dialects::ir::{
+    Block, Builder, Comparison, Op, Value,
+    ops::{arith, memref, scf, vector},
+};
 use itertools::{Itertools, chain, izip};
 
 use super::lanes::{Mask, Shape, Vectorizer, may_trap};
@@ -49,7 +52,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
             } else {
                 let takes = match is_first {
                     true => holds,
-                    false => at.compute("arith.xori", &[holds, self.splat(at, 1, holds.ty())]),
+                    false => at.compute(arith::XORI, &[holds, self.splat(at, 1, holds.ty())]),
                 };
                 let active = self.narrowed(at, mask, takes);
                 let skipped = values
@@ -124,7 +127,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
                 // interval that `Ranges` assumes.
                 let counter = at.select(mask.active, state[0], limits[0]);
                 let carried = own.region(at, body, &[&[counter], &state[1..]].concat(), mask);
-                chain([at.compute("arith.addi", &[state[0], limits[2]])], carried).collect()
+                chain([at.compute(arith::ADDI, &[state[0], limits[2]])], carried).collect()
             };
             let starts = [&limits[..1], &starts].concat();
             let results = self.masked_loop(at, &starts, &body.arguments(), mask, [test, advance]);
@@ -172,7 +175,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         let ended = [vec![self.active(at, mask)], self.zeros(at, results)].concat();
         let operands = [&ended, starts].concat();
         let op = at
-            .op("scf.while")
+            .op(scf::WHILE)
             .operands(&operands)
             .results(&types(&ended));
         let op = op.regions(2).build();
@@ -188,7 +191,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         let passed = izip!(&outcome[1..], kept).map(|(&new, &old)| before.select(active, new, old));
         let goes_on = self.narrowed(before, Some(running(active)), outcome[0]);
         let passed = chain([reduce(before, "or", goes_on), goes_on], passed).collect_vec();
-        before.op("scf.condition").operands(&passed).build();
+        before.op(scf::CONDITION).operands(&passed).build();
 
         let after = at.add_block(op, 1, &types(&ended));
         let arguments = after.block().arguments();
@@ -236,8 +239,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         let (branch, mut ops) = (side.parent(), side.ops());
         ops.extend(ops.clone().into_iter().flat_map(Op::descendants));
         let is_harmless = |&op: &Op<'a>| match op.name() {
-            "memref.load" => self.unproven[&op].is_empty(),
-            "memref.store" | "scf.for" | "scf.while" => false,
+            memref::LOAD => self.unproven[&op].is_empty(),
+            memref::STORE | scf::FOR | scf::WHILE => false,
             _ => !may_trap(op) && op.attribute(LIKELY).is_none(),
         };
         let issue_cost = || {
@@ -256,8 +259,8 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         while let Some(flag) = pending.pop() {
             match flag.producer().map(|op| (op.name(), op.operands())) {
                 _ if is_position(flag) => {}
-                Some(("arith.andi", operands)) => pending.extend(operands),
-                Some(("arith.cmpi", operands)) if operands.iter().copied().all(is_position) => {}
+                Some((arith::ANDI, operands)) => pending.extend(operands),
+                Some((arith::CMPI, operands)) if operands.iter().copied().all(is_position) => {}
                 _ => return false,
             }
         }
@@ -270,6 +273,6 @@ fn reduce<'a>(at: Builder<'a>, kind: &str, mask: Value<'a>) -> Value<'a> {
     let kind = at
         .context()
         .parse_attribute(&format!("#vector.kind<{kind}>"));
-    let op = at.op("vector.reduction").operands(&[mask]);
+    let op = at.op(vector::REDUCTION).operands(&[mask]);
     op.attribute("kind", kind).value(at.ty(Scalar::Bool))
 }

@@ -7,21 +7,13 @@
 use std::collections::HashMap;
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Block, Builder, Op, Rewriter, Type, Value};
+use halocline_dialects::ir::{
+    Block, Builder, Op, Rewriter, Type, Value,
+    ops::{Property, arith, memref, scf},
+};
 use itertools::Itertools;
 
 use super::ranges::{Ranges, is_address};
-
-/// The integer divisions, which trap on some operands.
-const DIVISIONS: [&str; 7] = [
-    "arith.divsi",
-    "arith.divui",
-    "arith.remsi",
-    "arith.remui",
-    "arith.floordivsi",
-    "arith.ceildivsi",
-    "arith.ceildivui",
-];
 
 /// How a scalar of the original loop varies across the lanes.
 #[derive(Clone, Copy)]
@@ -154,12 +146,12 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         for op in block.ops().into_iter().dropping_back(1) {
             let at = at.at(op.location());
             match op.name() {
-                "scf.if" => self.branch(at, op, mask),
-                "scf.for" => self.counted_loop(at, op, mask),
-                "scf.while" => self.while_loop(at, op, mask),
-                "memref.load" => self.load(at, op, mask),
-                "memref.store" => self.store(at, op, mask),
-                "memref.prefetch" => self.prefetch(at, op),
+                scf::IF => self.branch(at, op, mask),
+                scf::FOR => self.counted_loop(at, op, mask),
+                scf::WHILE => self.while_loop(at, op, mask),
+                memref::LOAD => self.load(at, op, mask),
+                memref::STORE => self.store(at, op, mask),
+                memref::PREFETCH => self.prefetch(at, op),
                 _ => self.arithmetic(at, op, mask),
             }
         }
@@ -203,11 +195,11 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         let (firsts, strides): (Vec<_>, Vec<i64>) = lines?.into_iter().unzip();
         let factor = |operand| op.operand(operand).constant()?.as_integer();
         let stride = match (op.name(), &strides[..]) {
-            ("arith.addi", &[a, b]) => a.wrapping_add(b),
-            ("arith.subi", &[a, b]) => a.wrapping_sub(b),
-            ("arith.muli", &[a, 0]) => a.wrapping_mul(factor(1)?),
-            ("arith.muli", &[0, b]) => b.wrapping_mul(factor(0)?),
-            ("arith.index_cast", &[a]) if is_address(op.result(0)) => a,
+            (arith::ADDI, &[a, b]) => a.wrapping_add(b),
+            (arith::SUBI, &[a, b]) => a.wrapping_sub(b),
+            (arith::MULI, &[a, 0]) => a.wrapping_mul(factor(1)?),
+            (arith::MULI, &[0, b]) => b.wrapping_mul(factor(0)?),
+            (arith::INDEX_CAST, &[a]) if is_address(op.result(0)) => a,
             _ => return None,
         };
         let first = at.copy(op, &firsts).result(0);
@@ -228,21 +220,21 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
             .ok()?;
         let index = self.get(operands[position]);
         let stays_piecewise = match op.name() {
-            "arith.addi" | "arith.index_cast" => true,
-            "arith.subi" => position == 0,
+            arith::ADDI | arith::INDEX_CAST => true,
+            arith::SUBI => position == 0,
             // The result must rise by at most 1 between lanes. That can fail for the remainder of
             // an index that has already wrapped, or the clamp of a sum that may overflow.
-            "arith.minsi" | "arith.maxsi" => {
+            arith::MINSI | arith::MAXSI => {
                 matches!(index, Shape::Linear { .. }) || self.ranges.is_bounded(operands[position])
             }
-            "arith.remui" => matches!(index, Shape::Linear { .. }) && !may_trap(op),
+            arith::REMUI => matches!(index, Shape::Linear { .. }) && !may_trap(op),
             _ => false,
         };
         let ends = match index {
             _ if !stays_piecewise || !is_address(op.result(0)) => return None,
             Shape::Linear { first, stride: 1 } => {
                 let distance = at.integer(self.width - 1, first.ty().as_scalar()?);
-                [first, at.compute("arith.addi", &[first, distance])]
+                [first, at.compute(arith::ADDI, &[first, distance])]
             }
             Shape::Piecewise(ends) => ends,
             _ => return None,
@@ -269,7 +261,7 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
         };
         let mut vector = at.broadcast(first, self.vector_type(first));
         if let Some(scalar) = first.ty().as_scalar().filter(|_| stride != 0) {
-            vector = at.compute("arith.addi", &[vector, self.sequence(at, stride, scalar)]);
+            vector = at.compute(arith::ADDI, &[vector, self.sequence(at, stride, scalar)]);
         }
         self.expanded.insert((first, stride), vector);
         vector
@@ -279,5 +271,5 @@ impl<'r, 'a> Vectorizer<'r, 'a> {
 /// Whether `op` may trap: an integer division whose divisor is not a positive constant.
 pub fn may_trap(op: Op) -> bool {
     let divisor = || op.operand(1).constant()?.as_integer();
-    DIVISIONS.contains(&op.name()) && divisor().is_none_or(|divisor| divisor < 1)
+    op.has(Property::IntegerDivision) && divisor().is_none_or(|divisor| divisor < 1)
 }

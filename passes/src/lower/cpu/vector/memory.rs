@@ -5,7 +5,10 @@
 //! every lane, since masking is free only with AVX-512.
 
 use halocline_core::{element::Scalar, layout::Memref};
-use halocline_dialects::ir::{Builder, Comparison, Op, OpBuilder, Value};
+use halocline_dialects::ir::{
+    Builder, Comparison, Op, OpBuilder, Value,
+    ops::{arith, memref, vector},
+};
 
 use super::lanes::{Mask, Shape, Vectorizer};
 use crate::lower::{
@@ -35,7 +38,7 @@ impl<'a> Vectorizer<'_, 'a> {
                 Shape::Varying(self.load_row(at, op, first, mask))
             }
             Shape::Piecewise([first, last]) => {
-                let rise = at.compute("arith.subi", &[last, first]);
+                let rise = at.compute(arith::SUBI, &[last, first]);
                 let is_row = at.compare(Comparison::Eq, rise, at.index(self.width - 1));
                 let (choice, [row, broken]) = at.scf_if(is_row, &[ty]);
                 row.scf_yield(&[self.load_row(row, op, first, mask)]);
@@ -56,8 +59,8 @@ impl<'a> Vectorizer<'_, 'a> {
     ) -> Value<'a> {
         let address = [self.buffer(op.operand(0)), first];
         let load = match mask {
-            None => at.op("vector.load").operands(&address),
-            Some(mask) => (at.op("vector.maskedload").operands(&address))
+            None => at.op(vector::LOAD).operands(&address),
+            Some(mask) => (at.op(vector::MASKEDLOAD).operands(&address))
                 .operands(&[mask.active, self.zeros(at, &op.results())[0]]),
         };
         load.value(self.vector_type(op.result(0)))
@@ -65,7 +68,7 @@ impl<'a> Vectorizer<'_, 'a> {
 
     fn gather(&mut self, at: Builder<'a>, op: Op<'a>, mask: Option<Mask<'a>>) -> Value<'a> {
         let (gather, zeros) = (
-            self.indexed(at, "vector.gather", op, mask),
+            self.indexed(at, vector::GATHER, op, mask),
             self.zeros(at, &op.results()),
         );
         gather.operands(&zeros).value(zeros[0].ty())
@@ -79,7 +82,7 @@ impl<'a> Vectorizer<'_, 'a> {
         let (value, buffer) = (self.vector(at, op.operand(0)), self.buffer(op.operand(1)));
         let Shape::Linear { first, stride: 1 } = self.get(op.operand(2)) else {
             let mut scatter = |at, mask| {
-                self.indexed(at, "vector.scatter", op, mask)
+                self.indexed(at, vector::SCATTER, op, mask)
                     .operands(&[value])
                     .build();
             };
@@ -102,7 +105,7 @@ impl<'a> Vectorizer<'_, 'a> {
         if is_private(buffer) && self.is_safe(op) {
             // The buffer is thread-private, so a load, blend and store can replace a masked store
             // without a race.
-            let old = at.op("vector.load").operands(&address).value(value.ty());
+            let old = at.op(vector::LOAD).operands(&address).value(value.ty());
             store_row(at, at.select(mask.active, value, old), address).build();
         } else if is_streaming(op) && mask.is_full.is_some() {
             // Store lane by lane, non-temporally: a masked store to a cache line that is being
@@ -114,11 +117,11 @@ impl<'a> Vectorizer<'_, 'a> {
                 &[
                     extract(at, value, lane),
                     buffer,
-                    at.compute("arith.addi", &[first, lane]),
+                    at.compute(arith::ADDI, &[first, lane]),
                 ],
             );
         } else {
-            let store = at.op("vector.maskedstore").operands(&address);
+            let store = at.op(vector::MASKEDSTORE).operands(&address);
             store.operands(&[mask.active, value]).build();
         }
     }
@@ -181,7 +184,7 @@ fn sides<'a>(at: Builder<'a>, condition: Value<'a>) -> [Builder<'a>; 2] {
 }
 
 fn store_row<'a>(at: Builder<'a>, value: Value<'a>, address: [Value<'a>; 2]) -> OpBuilder<'a> {
-    at.op("vector.store").operands(&[value]).operands(&address)
+    at.op(vector::STORE).operands(&[value]).operands(&address)
 }
 
 fn extract<'a>(at: Builder<'a>, vector: Value<'a>, lane: Value<'a>) -> Value<'a> {
@@ -190,7 +193,7 @@ fn extract<'a>(at: Builder<'a>, vector: Value<'a>, lane: Value<'a>) -> Value<'a>
         vector.ty().lane_scalar().expect("it is a vector"),
     );
     // `i64::MIN` is MLIR's marker for a dynamic position, which an operand gives.
-    at.op("vector.extract")
+    at.op(vector::EXTRACT)
         .operands(&[vector, lane])
         .attribute("static_position", context.integers(&[i64::MIN]))
         .value(at.ty(scalar))
@@ -204,13 +207,13 @@ fn stream_row<'a>(at: Builder<'a>, value: Value<'a>, address @ [buffer, first]: 
         value.ty().lane_scalar().map_or(1, Scalar::bytes),
     );
     let start = at
-        .op("memref.extract_aligned_pointer_as_index")
+        .op(memref::EXTRACT_ALIGNED_POINTER_AS_INDEX)
         .operands(&[buffer]);
     let parts = [start.value(first.ty()), scaled(at, first, element as i64)];
     let phase = with_constant(
         at,
-        "arith.andi",
-        at.compute("arith.addi", &parts),
+        arith::ANDI,
+        at.compute(arith::ADDI, &parts),
         STREAM_ALIGNMENT - 1,
     );
     let places = sides(at, at.compare(Comparison::Eq, phase, at.index(0)));

@@ -20,7 +20,10 @@ mod ranges;
 
 use halocline_core::{diagnostic::Result, element::Scalar, target::Machine};
 use halocline_dialects::{
-    ir::{Comparison, Module, Op, Rewriter},
+    ir::{
+        Comparison, Module, Op, Rewriter,
+        ops::{arith, memref, scf},
+    },
     schedule::VECTOR,
 };
 use itertools::Itertools;
@@ -51,15 +54,15 @@ pub const PASS: Pass = Pass::new(
 
 /// The operations that a vectorisable loop may contain, besides those of `arith` and `math`.
 const SUPPORTED: [&str; 9] = [
-    "memref.load",
-    "memref.store",
-    "memref.prefetch",
-    "scf.if",
-    "scf.for",
-    "scf.while",
-    "scf.condition",
-    "scf.yield",
-    "scf.reduce",
+    memref::LOAD,
+    memref::STORE,
+    memref::PREFETCH,
+    scf::IF,
+    scf::FOR,
+    scf::WHILE,
+    scf::CONDITION,
+    scf::YIELD,
+    scf::REDUCE,
 ];
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
@@ -68,7 +71,7 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit(|root, rewriter| {
         let hardware = target::hardware(root, Machine::Cpu)?;
         let mut loops = root.descendants();
-        loops.retain(|&op| op.is("scf.parallel") && is_vectorizable(op));
+        loops.retain(|&op| op.is(scf::PARALLEL) && is_vectorizable(op));
         for parallel in loops {
             // Skip a loop that cannot become a kernel: `convert-loops-to-cpu` reports the error.
             let Ok(dimensions) = Dimension::all_of(parallel) else {
@@ -92,9 +95,9 @@ fn is_vectorizable(parallel: Op) -> bool {
             .into_iter()
             .chain(op.results())
             .map(|each| each.ty());
-        let is_arithmetic = name.starts_with("arith.") || name.starts_with("math.");
-        let is_access = name.starts_with("memref.");
-        (is_arithmetic || SUPPORTED.contains(&name))
+
+        let is_access = op.dialect() == memref::DIALECT;
+        (op.is_arith_or_math() || SUPPORTED.contains(&name))
             && op.attribute("unsignedCmp").is_none()
             && types.all(|ty| {
                 ty.as_scalar().is_some()
@@ -122,7 +125,7 @@ fn vectorize<'a>(rewriter: &Rewriter<'a>, parallel: Op<'a>, row: Dimension, widt
         0,
         &counters.iter().map(|each| each.ty()).collect_vec(),
     );
-    let at = at.before(at.op("scf.reduce").build());
+    let at = at.before(at.op(scf::REDUCE).build());
 
     let mut vectorizer = Vectorizer::new(rewriter, vectors, width, ranges, unproven);
     let (nominal, is_ragged) = (
@@ -130,7 +133,7 @@ fn vectorize<'a>(rewriter: &Rewriter<'a>, parallel: Op<'a>, row: Dimension, widt
         row.count % width != 0,
     );
     let start = match is_ragged {
-        true => with_constant(at, "arith.minsi", nominal, (row.count - width).max(0)),
+        true => with_constant(at, arith::MINSI, nominal, (row.count - width).max(0)),
         false => nominal,
     };
     let first = row.counter(at, start);
@@ -149,7 +152,7 @@ fn vectorize<'a>(rewriter: &Rewriter<'a>, parallel: Op<'a>, row: Dimension, widt
         let (test, limit, is_full) = match row.count > width {
             true => (
                 Comparison::Ge,
-                at.compute("arith.subi", &[nominal, start]),
+                at.compute(arith::SUBI, &[nominal, start]),
                 Some(at.compare(Comparison::Eq, nominal, start)),
             ),
             false => (Comparison::Lt, at.index(row.count), None),

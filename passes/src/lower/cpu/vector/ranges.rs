@@ -4,7 +4,10 @@
 use std::collections::HashMap;
 
 use halocline_core::element::Scalar;
-use halocline_dialects::ir::{Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Op, Rewriter, Value,
+    ops::{arith, scf},
+};
 use itertools::{Itertools, iproduct};
 
 use crate::lower::kernel::flatten::buffer_operand;
@@ -42,10 +45,10 @@ impl<'a> Ranges<'a> {
             let [a, b] = op.operands()[..] else { continue };
             let ([a_least, a_most], [b_least, b_most]) = (self.get(a), self.get(b));
             let same = match op.name() {
-                "arith.minsi" if a_most <= b_least => a,
-                "arith.minsi" if b_most <= a_least => b,
-                "arith.maxsi" if a_least >= b_most => a,
-                "arith.maxsi" if b_least >= a_most => b,
+                arith::MINSI if a_most <= b_least => a,
+                arith::MINSI if b_most <= a_least => b,
+                arith::MAXSI if a_least >= b_most => a,
+                arith::MAXSI if b_least >= a_most => b,
                 _ => continue,
             };
             rewriter.replace_uses(op.result(0), same);
@@ -94,8 +97,8 @@ impl<'a> Ranges<'a> {
     fn counter(&mut self, argument: Value<'a>) -> Option<Interval> {
         let (op, position) = (argument.block().parent(), argument.position());
         let (first, end) = match op.name() {
-            "scf.for" if position == 0 => (op.operand(0), op.operand(1)),
-            "scf.parallel" => (op.segment(0)[position], op.segment(1)[position]),
+            scf::FOR if position == 0 => (op.operand(0), op.operand(1)),
+            scf::PARALLEL => (op.segment(0)[position], op.segment(1)[position]),
             _ => return None,
         };
         // An inactive lane's counter is reset to its start, which may lie past the loop's end.
@@ -104,7 +107,10 @@ impl<'a> Ranges<'a> {
     }
 
     fn result(&mut self, op: Op<'a>) -> Option<Interval> {
-        let name = op.name().strip_prefix("arith.")?;
+        if op.dialect() != arith::DIALECT {
+            return None;
+        }
+        let name = op.name();
         let operands = op.operands().into_iter().map(|each| self.analyse(each));
         let at_corners = |a: Interval, b: Interval, apply: fn(i64, i64) -> Option<i64>| {
             let corners: Option<Vec<_>> = iproduct!(a, b).map(|(a, b)| apply(a, b)).collect();
@@ -115,16 +121,16 @@ impl<'a> Ranges<'a> {
                 .map(Interval::from)
         };
         match (name, &operands.collect_vec()[..]) {
-            ("constant", _) => Some([op.result(0).constant()?.as_integer()?; 2]),
-            ("index_cast", &[x]) => Some(x),
-            ("addi", &[a, b]) => at_corners(a, b, i64::checked_add),
-            ("subi", &[a, b]) => at_corners(a, b, i64::checked_sub),
-            ("muli", &[a, b]) => at_corners(a, b, i64::checked_mul),
-            ("minsi", &[a, b]) => Some([a[0].min(b[0]), a[1].min(b[1])]),
-            ("maxsi", &[a, b]) => Some([a[0].max(b[0]), a[1].max(b[1])]),
-            ("remui", &[_, [least, most]]) if least > 0 => Some([0, most - 1]),
-            ("andi", &[_, [least, most]]) if least >= 0 => Some([0, most]),
-            ("select", &[_, a, b]) => Some([a[0].min(b[0]), a[1].max(b[1])]),
+            (arith::CONSTANT, _) => Some([op.result(0).constant()?.as_integer()?; 2]),
+            (arith::INDEX_CAST, &[x]) => Some(x),
+            (arith::ADDI, &[a, b]) => at_corners(a, b, i64::checked_add),
+            (arith::SUBI, &[a, b]) => at_corners(a, b, i64::checked_sub),
+            (arith::MULI, &[a, b]) => at_corners(a, b, i64::checked_mul),
+            (arith::MINSI, &[a, b]) => Some([a[0].min(b[0]), a[1].min(b[1])]),
+            (arith::MAXSI, &[a, b]) => Some([a[0].max(b[0]), a[1].max(b[1])]),
+            (arith::REMUI, &[_, [least, most]]) if least > 0 => Some([0, most - 1]),
+            (arith::ANDI, &[_, [least, most]]) if least >= 0 => Some([0, most]),
+            (arith::SELECT, &[_, a, b]) => Some([a[0].min(b[0]), a[1].max(b[1])]),
             _ => None,
         }
     }

@@ -2,6 +2,7 @@
 //! rounding.
 
 use halocline_core::element::Scalar;
+use halocline_dialects::ir::ops::{arith, math};
 
 use super::Number;
 
@@ -80,7 +81,7 @@ impl Format {
         exponent: Number<'a>,
     ) -> Number<'a> {
         let clamp = |x: Number<'a>, least: i64, most: i64| {
-            x.zip("arith.maxsi", least).zip("arith.minsi", most)
+            x.zip(arith::MAXSI, least).zip(arith::MINSI, most)
         };
         let (digits, one) = (digits << 1 | is_more.count(digits), digits.like(1));
         let dropped = clamp(one - exponent, 0, self.precision + 1) + 2;
@@ -89,15 +90,15 @@ impl Format {
         // The leading 1 carries into the exponent field, hence the `- 1`. A carry from rounding
         // does too.
         let bits = ((clamp(exponent, 1, 2 * self.bias + 1) - 1) << (self.precision - 1)) + rounded;
-        bits.zip("arith.minui", self.infinity())
+        bits.zip(arith::MINUI, self.infinity())
     }
 
     pub fn to_float(self, x: Number) -> Number {
-        x.to("arith.sitofp", self.float)
+        x.to(arith::SITOFP, self.float)
     }
 
     /// The nearest integer.
     pub fn to_integer(self, x: Number) -> Number {
-        x.map("math.roundeven").to("arith.fptosi", self.integer)
+        x.map(math::ROUNDEVEN).to(arith::FPTOSI, self.integer)
     }
 }

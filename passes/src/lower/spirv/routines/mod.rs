@@ -9,7 +9,10 @@ mod multiply_add;
 mod quotient;
 
 use halocline_core::{element::Scalar, target::Features};
-use halocline_dialects::ir::{Attribute, Builder, Op, Rewriter, Value};
+use halocline_dialects::ir::{
+    Attribute, Builder, Op, Rewriter, Value,
+    ops::{arith, math, spirv},
+};
 use itertools::{Itertools, iproduct};
 
 use super::number::{Number, power_of_two};
@@ -30,28 +33,28 @@ type Guess = for<'a> fn(&[Number<'a>]) -> [Number<'a>; 2];
 
 const ROUTINES: [Routine; 4] = [
     Routine {
-        op: "math.fma",
+        op: math::FMA,
         is_in_range: true,
         feature: Features::FUSES,
         exact: |x| multiply_add::in_range(x[0], x[1], x[2]),
         guess: None,
     },
     Routine {
-        op: "math.fma",
+        op: math::FMA,
         is_in_range: false,
         feature: Features::FMA,
         exact: |x| multiply_add::exact(x[0], x[1], x[2]),
         guess: Some(|x| multiply_add::guess(x[0], x[1], x[2])),
     },
     Routine {
-        op: "arith.divf",
+        op: arith::DIVF,
         is_in_range: false,
         feature: Features::DIVISION,
         exact: |x| quotient::divide(x[0], x[1]),
         guess: Some(|x| quotient::guess_quotient(x[0], x[1])),
     },
     Routine {
-        op: "math.sqrt",
+        op: math::SQRT,
         is_in_range: false,
         feature: Features::SQRT,
         exact: |x| quotient::root(x[0]),
@@ -95,7 +98,7 @@ pub(super) fn provide<'a>(nested: Op<'a>, features: Features, rewriter: &Rewrite
 }
 
 fn is_in_range(op: Op) -> bool {
-    op.is("math.fma") && op.attribute(IN_RANGE).is_some()
+    op.is(math::FMA) && op.attribute(IN_RANGE).is_some()
 }
 
 fn numbers<'a>(at: Builder<'a>, values: Vec<Value<'a>>) -> Vec<Number<'a>> {
@@ -111,7 +114,7 @@ fn define<'a>(at: Builder<'a>, name: &str, like: Op<'a>, routine: &Routine) {
         vec![like.result(0).ty(); like.operands().len()],
     );
     let function = at
-        .op("spirv.func")
+        .op(spirv::FUNC)
         .attribute("sym_name", context.string(name))
         .attribute(
             "function_type",
@@ -125,13 +128,13 @@ fn define<'a>(at: Builder<'a>, name: &str, like: Op<'a>, routine: &Routine) {
         .build();
     let body = at.add_block(function, 0, &inputs);
     let result = (routine.exact)(&numbers(body, function.body().arguments()));
-    body.op("spirv.ReturnValue")
+    body.op(spirv::RETURN_VALUE)
         .operands(&[result.value])
         .build();
 }
 
 fn call<'a>(at: Builder<'a>, name: &str, like: Op<'a>) -> Value<'a> {
-    let call = at.op("spirv.FunctionCall").operands(&like.operands());
+    let call = at.op(spirv::FUNCTION_CALL).operands(&like.operands());
     call.attribute("callee", at.context().symbol(name))
         .value(like.result(0).ty())
 }

@@ -1,6 +1,8 @@
 //! `a * b + c` with one rounding: in double-word integers, or in floats where overflow and
 //! underflow do not matter.
 
+use halocline_dialects::ir::ops::arith;
+
 use super::{
     Number,
     format::{Format, Parts},
@@ -81,8 +83,8 @@ pub fn exact<'a>(x: Number<'a>, y: Number<'a>, z: Number<'a>) -> Number<'a> {
     let addend_leads = lead.greater(0);
 
     let distance = lead
-        .zip("arith.maxsi", -lead)
-        .zip("arith.minsi", 2 * width - 1);
+        .zip(arith::MAXSI, -lead)
+        .zip(arith::MINSI, 2 * width - 1);
     let lesser = product
         .or_else(addend_leads, addend)
         .shifted_right_sticky(distance);

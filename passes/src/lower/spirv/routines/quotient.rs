@@ -5,6 +5,7 @@
 //! rounding.
 
 use halocline_core::element::Scalar;
+use halocline_dialects::ir::ops::{math, spirv};
 
 use super::{Number, format::Format, power_of_two};
 
@@ -39,7 +40,7 @@ pub fn root(x: Number) -> Number {
     let exponent = parts.exponent + format.bias;
     let square = parts.digits << (exponent & 1);
     let scaled = format.to_float(square) * power_of_two(1 - precision);
-    let mut inverse = reciprocal(scaled.map("spirv.GL.Sqrt"));
+    let mut inverse = reciprocal(scaled.map(spirv::GL_SQRT));
     for _ in 0..2 {
         inverse = inverse * (inverse.like(1.5) - scaled * inverse * inverse * 0.5);
     }
@@ -80,7 +81,7 @@ pub fn guess_quotient<'a>(a: Number<'a>, b: Number<'a>) -> [Number<'a>; 2] {
 }
 
 pub fn guess_root(x: Number) -> [Number; 2] {
-    let near = x.map("spirv.GL.Sqrt");
+    let near = x.map(spirv::GL_SQRT);
     let root = fma(fma(-near, near, x), reciprocal(near + near), near);
     [root, is_nearest(root, fma(-root, root, x), root + root)]
 }
@@ -99,9 +100,9 @@ fn is_nearest<'a>(x: Number<'a>, residual: Number<'a>, slope: Number<'a>) -> Num
 
 /// The device's own approximation of `1 / x`.
 fn reciprocal(x: Number) -> Number {
-    x.like(1.0).zip("spirv.FDiv", x)
+    x.like(1.0).zip(spirv::F_DIV, x)
 }
 
 pub fn fma<'a>(a: Number<'a>, b: Number<'a>, c: Number<'a>) -> Number<'a> {
-    Number::new(a.at, a.at.compute("math.fma", &[a.value, b.value, c.value]))
+    Number::new(a.at, a.at.compute(math::FMA, &[a.value, b.value, c.value]))
 }

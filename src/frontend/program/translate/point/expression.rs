@@ -8,7 +8,7 @@ use halocline_core::{
     geometry::{Bounds, step},
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{Builder, Comparison, Value, ops::arith},
     stencil::Position,
 };
 use itertools::Itertools;
@@ -23,11 +23,9 @@ impl<'a> PointEmitter<'a, '_, '_> {
     pub(super) fn expression(&mut self, at: Builder<'a>, expr: &Expr) -> Result<Value<'a>> {
         match &*expr.kind {
             &ExprKind::Number(number) => Ok(arithmetic::constant(at, number, expr.element)),
-            &ExprKind::Coordinate(axis) => Ok(at.convert(
-                "arith.index_cast",
-                at.coordinate(axis, [0; 3]),
-                expr.element,
-            )),
+            &ExprKind::Coordinate(axis) => {
+                Ok(at.convert(arith::INDEX_CAST, at.coordinate(axis, [0; 3]), expr.element))
+            }
             ExprKind::Read(access) => self.read(at, access),
             ExprKind::Convert(operand) => {
                 let value = self.expression(at, operand)?;
@@ -175,8 +173,8 @@ impl<'a> PointEmitter<'a, '_, '_> {
         let sizes = &self.values.program.variables[access.variable].data;
         (access.data.iter().zip(sizes)).try_fold(whole(0), |outer, (index, &size)| {
             let index = arithmetic::clamp(at, self.expression(at, index)?, 0..size);
-            let outer = at.compute("arith.muli", &[outer, whole(size)]);
-            Ok(at.compute("arith.addi", &[outer, index]))
+            let outer = at.compute(arith::MULI, &[outer, whole(size)]);
+            Ok(at.compute(arith::ADDI, &[outer, index]))
         })
     }
 
@@ -184,7 +182,7 @@ impl<'a> PointEmitter<'a, '_, '_> {
         Ok(match index.as_whole() {
             Some(constant) => at.index(constant),
             None => at.convert(
-                "arith.index_cast",
+                arith::INDEX_CAST,
                 self.expression(at, index)?,
                 Scalar::Index,
             ),
@@ -210,8 +208,8 @@ impl<'a> PointEmitter<'a, '_, '_> {
             Subscript::Computed { index, reach, .. } => {
                 // Clamp before adding the coordinate, since a huge offset would overflow the sum.
                 let offset = arithmetic::clamp(at, self.expression(at, index)?, reach.clone());
-                let offset = at.convert("arith.index_cast", offset, Scalar::Index);
-                Ok(at.compute("arith.addi", &[at.coordinate(axis, [0; 3]), offset]))
+                let offset = at.convert(arith::INDEX_CAST, offset, Scalar::Index);
+                Ok(at.compute(arith::ADDI, &[at.coordinate(axis, [0; 3]), offset]))
             }
         };
         Ok(Position::Computed {

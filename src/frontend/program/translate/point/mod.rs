@@ -8,7 +8,7 @@ use halocline_core::{
     geometry::Bounds,
 };
 use halocline_dialects::{
-    ir::{Builder, Comparison, Value},
+    ir::{Builder, Comparison, Value, ops::scf},
     stencil::{Position, Reference, Stage},
 };
 use indexmap::{IndexMap, IndexSet};
@@ -140,7 +140,7 @@ impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
         let slots = self.carried(body, |_| false);
         let initial = self.all_current(at, &slots)?;
         let types = initial.iter().map(|value| value.ty()).collect_vec();
-        let op = at.op("scf.while").operands(&initial).results(&types);
+        let op = at.op(scf::WHILE).operands(&initial).results(&types);
         let (op, before) = (op.regions(2).build(), self.known.clone());
         let [test, turn] = [0, 1].map(|region| at.add_block(op, region, &types));
 
@@ -148,7 +148,7 @@ impl<'a, 'p, 'v> PointEmitter<'a, 'p, 'v> {
         self.known
             .extend(slots.iter().copied().zip(carried.clone()));
         let goes_on = [self.expression(test, condition)?];
-        test.op("scf.condition")
+        test.op(scf::CONDITION)
             .operands(&goes_on)
             .operands(&carried)
             .build();
