@@ -416,7 +416,7 @@ fn on_all_pairs<T: bytemuck::Pod>(
     assert!(!ptx.contains("call") && !ptx.contains("approx"), "{ptx}");
     let plan = Loops::new(&text, device.machine(), "").plan().unwrap();
     let mut arrays = [&x, &y, &x].map(|values| array(element, &[count], values));
-    run(&*device, plan, &mut arrays).unwrap();
+    run(device, plan, &mut arrays).unwrap();
     let results = bytemuck::cast_slice::<u8, T>(arrays[2].bytes());
     itertools::izip!(x, y, results.iter().copied()).collect()
 }

@@ -35,7 +35,7 @@ static COMPILATIONS: AtomicU64 = AtomicU64::new(0);
 
 /// Which program of a source to compile, and how. The options mean what they do on the command
 /// line.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Options {
     /// The name of the program, if the source holds several.
     pub entry: Option<String>,
@@ -54,6 +54,7 @@ pub struct Options {
     /// Passes in MLIR's syntax, in place of the default optimisations.
     pub pipeline: Option<String>,
     /// A schedule file, in place of any that `tune` has saved.
+    #[serde(skip)]
     pub schedule: Option<Source>,
 }
 
@@ -161,28 +162,7 @@ impl Compiler {
             Some(_) => on_deep_stack(|| options.settings()),
             None => options.settings(),
         }?;
-        // Destructured exhaustively, so that a new option cannot be left out of the key.
-        let Options {
-            entry,
-            domain,
-            precision,
-            fast_math,
-            part,
-            steps,
-            pipeline,
-            schedule: _,
-        } = &options;
-        let all = (
-            entry,
-            domain,
-            precision,
-            fast_math,
-            part,
-            steps,
-            pipeline,
-            &settings.schedule,
-        );
-        let key = Key::of(&(&source.text, is_language, all));
+        let key = Key::of(&(&source.text, is_language, &options, &settings.schedule));
         Ok(Self {
             source,
             is_language,

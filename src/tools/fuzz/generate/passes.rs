@@ -115,6 +115,10 @@ fn schedule(random: &mut Random) -> String {
         format!("vector={}", random.pick(&[1, 2, 4, 8, 16])),
         format!("stream={}", random.pick(&[0, 1])),
         format!("block-rows={}", random.pick(&[0, 1, 2, 3])),
+        format!("sectors={}", random.word("none ragged all")),
+        format!("select={}", random.pick(&[0, 4, 1024])),
+        format!("divisions={}", random.pick(&[0, 2, 16])),
+        format!("stream-outputs={}", random.pick(&[0, 1, 64])),
     ];
     options.retain(|_| random.chance(0.6));
     format!(
