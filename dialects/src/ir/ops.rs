@@ -256,12 +256,12 @@ mod tests {
     #[test]
     fn mlir_has_registered_every_name() {
         let module = Module::empty();
-        let context = module.root().context().melior();
+        let context = module.root().context();
         for (dialect, _, name) in ALL {
             module.load_dialect(dialect);
-            assert!(context.is_registered_operation(name), "{name}");
+            assert!(context.melior().is_registered_operation(name), "{name}");
         }
-        assert!(!context.is_registered_operation("arith.adf"));
+        assert!(!context.melior().is_registered_operation("arith.adf"));
     }
 
     #[test]
