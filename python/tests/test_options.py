@@ -1,6 +1,7 @@
 """Steps, schedules, pipelines, tuning and Vulkan, which mean what they do on the command line."""
 
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,30 @@ def test_one_call_makes_many_steps(library: Library, blocking: int | None) -> No
     schedule = blocking and f"version = 1\ntemporal_blocking = {blocking}\n"
     halocline.compile(HEAT, steps=7, schedule=schedule)(many, 0.1)
     assert np.array_equal(library.get(many), library.get(once))
+
+
+NEIGHBOURS = "stencil s(in u[i], inout v[i]) { v += u[i-1] + u[i+1] }"
+
+
+def test_a_time_block_sees_the_stores_to_an_alias() -> None:
+    once, many = np.arange(8.0), np.arange(8.0)
+    for _ in range(4):
+        halocline.compile(NEIGHBOURS)(once, once[1:-1])
+    schedule = "version = 1\ntemporal_blocking = 2\n"
+    halocline.compile(NEIGHBOURS, steps=4, schedule=schedule)(many, many[1:-1])
+    assert many.tolist() == once.tolist()
+
+
+def test_steps_refuse_an_input_that_would_go_stale() -> None:
+    values = np.arange(8.0)
+    with pytest.raises(halocline.ArgumentError, match="`u` overlaps an output"):
+        halocline.compile(NEIGHBOURS, steps=2)(values, values[2:])
+
+
+def test_a_callers_arrays_get_time_blocks_by_default() -> None:
+    stencil = halocline.compile(ROOT / "examples/heat.stencil", steps=24)
+    with_arrays = stencil.explain(np.zeros((4098, 4098), order="F"), target="cuda")
+    assert int(re.findall(r"launches +(\d+)", with_arrays)[-1]) < 24
 
 
 def test_steps_set_the_count_of_a_time_loop() -> None:

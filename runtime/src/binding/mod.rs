@@ -286,4 +286,13 @@ impl Binding {
     pub fn aliases(&self) -> &[(usize, usize)] {
         &self.aliases
     }
+
+    /// Refuses an input that overlaps an output without being the same array. It is copied once for a
+    /// call, so the later of several time steps would read stale values.
+    pub fn refuse_copies(&self, outline: &Outline) -> Result<()> {
+        self.copies.first().map_or(Ok(()), |&(parameter, _)| {
+            let complaint = "overlaps an output, so a call on it can make only one step";
+            Err(refuse(&outline.signature.parameters[parameter], complaint))
+        })
+    }
 }

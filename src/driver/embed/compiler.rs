@@ -124,31 +124,33 @@ impl Options {
         })
     }
 
-    /// Reads the program that one call runs, on `domain` or else on its default domain. Given a
-    /// `request`, the call's time steps are grouped into time blocks for that machine.
-    pub(crate) fn read(
-        &self,
-        source: &Source,
-        domain: Option<Point>,
-        request: Option<&Request>,
-    ) -> Result<Program> {
+    /// Reads the program as it is written, on `domain` or else on its default domain.
+    pub(crate) fn read(&self, source: &Source, domain: Option<Point>) -> Result<Program> {
         let options = ReadOptions {
             entry: self.entry.clone(),
             domain: domain.or(self.domain),
             precision: self.precision,
             ..ReadOptions::default()
         };
-        let mut program = Program::read(source, &options)?;
-        if let Some(steps) = self.steps {
-            let step = TimeStep::of(&program, Some(steps))?;
-            let blocking =
-                request.map(|request| step.planned_steps(request.machine, &request.settings));
-            program = step.in_place(blocking.unwrap_or(Ok(1))?)?;
-        }
+        let program = Program::read(source, &options)?;
         match self.part {
             Some(part) => program.restricted_to(part),
             None => Ok(program),
         }
+    }
+
+    /// Makes `program` run the call's time steps, in time blocks if a `request` names a machine. Its
+    /// aliases must be joined already, since a block forwards stores only to reads of the same field.
+    pub(crate) fn with_steps(
+        &self,
+        program: Program,
+        request: Option<&Request>,
+    ) -> Result<Program> {
+        let Some(steps) = self.steps else {
+            return Ok(program);
+        };
+        let step = TimeStep::of(&program, Some(steps))?;
+        step.in_place(request.map_or(Ok(1), |request| step.steps_per_block_in_place(request))?)
     }
 }
 
@@ -156,6 +158,11 @@ impl Compiler {
     pub fn new(source: Source, options: Options) -> Result<Self> {
         if options.steps == Some(0) {
             return Err(Diagnostic::new("a call must make at least one step"));
+        }
+        if options.part.is_some() && options.steps > Some(1) {
+            let error =
+                Diagnostic::new("a launch of several steps cannot run on a part of its domain");
+            return Err(error.note("each step needs what the last one stored in the other parts"));
         }
         let is_language = language::recognises(&source);
         let settings = match options.pipeline {
@@ -180,7 +187,9 @@ impl Compiler {
 
     pub fn outline(&self, domain: Option<Point>) -> Result<Outline> {
         self.cached(("outline", domain), || {
-            let program = self.options.read(&self.source, domain, None)?;
+            let program = self
+                .options
+                .with_steps(self.options.read(&self.source, domain)?, None)?;
             Ok(Outline {
                 signature: program.signature().clone(),
                 touched: program.touched(),
@@ -220,14 +229,9 @@ impl Compiler {
 
     /// The key of the program's saved tunings, which is the same as on the command line.
     pub fn tuning_key(&self, domain: Option<Point>, device: &str) -> Result<Key> {
-        let once = Options {
-            steps: None,
-            ..self.options.clone()
-        };
         self.cached(("tuning key", domain, device), || {
-            Ok(once
-                .read(&self.source, domain, None)?
-                .tuning_key(once.fast_math, device))
+            let program = self.options.read(&self.source, domain)?;
+            Ok(program.tuning_key(self.options.fast_math, device))
         })
     }
 
@@ -244,29 +248,27 @@ impl Compiler {
         let Some(steps) = self.options.steps else {
             return Ok(self.clone());
         };
-        let once = Options {
-            steps: None,
-            ..self.options.clone()
-        };
-        let (program, request) = (
-            once.read(&self.source, variant.domain, None)?,
-            &variant.request,
-        );
-        let steps = TimeStep::of(&program, Some(steps))?
-            .planned_steps(request.machine, &request.settings)?;
+        let program = self.single_step(variant)?;
+        let steps =
+            TimeStep::of(&program, Some(steps))?.steps_per_block_in_place(&variant.request)?;
         Self::new(
             self.source.clone(),
             Options {
                 steps: Some(steps),
-                ..once
+                ..self.options.clone()
             },
         )
     }
 
-    /// The program of a variant. For a caller's arrays, each field's bounds are shrunk to its
-    /// access footprint.
+    /// The program of a variant, with its time steps as [`Options::with_steps`] makes them.
     pub fn program(&self, variant: &Specialisation, request: Option<&Request>) -> Result<Program> {
-        let program = self.options.read(&self.source, variant.domain, request)?;
+        self.options.with_steps(self.single_step(variant)?, request)
+    }
+
+    /// The program of a variant without `steps`. For a caller's arrays, aliases are joined and each
+    /// field's bounds are shrunk to its access footprint.
+    fn single_step(&self, variant: &Specialisation) -> Result<Program> {
+        let program = self.options.read(&self.source, variant.domain)?;
         match &variant.aliases {
             Some(aliases) => program.trimmed(aliases),
             None => Ok(program),

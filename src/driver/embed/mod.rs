@@ -264,16 +264,22 @@ impl Stencil {
             }
             None => domain.unwrap_or(self.signature().domain),
         };
-        let (device, arch) = match machine {
-            Machine::Cpu => (Some(Cpu::describe()), None),
-            Machine::Cuda => match Cuda::cards().into_iter().flatten().next() {
-                Some((name, arch)) => (Some(name), arch.ok()),
-                None => (None, None),
-            },
-            Machine::Vulkan(_) => (None, None),
-        };
         let mut request = self.compiler.settings.request(machine);
-        request.settings.arch = arch;
+        let device = match machine {
+            Machine::Cpu => Some(Cpu::describe()),
+            Machine::Cuda => Cuda::cards()
+                .into_iter()
+                .flatten()
+                .next()
+                .map(|(name, arch)| {
+                    request.settings.arch = arch.ok();
+                    name
+                }),
+            Machine::Vulkan(_) => Place::Vulkan.open_own().ok().map(|device| {
+                request.machine = device.machine();
+                device.name().to_owned()
+            }),
+        };
         let specialisation = self.specialise(domain, arguments.map(|_| &binding), request, device);
         self.compiler
             .inspect(&specialisation, look)
@@ -322,6 +328,11 @@ impl Stencil {
         binding: &mut Binding,
     ) -> Result<Ready> {
         let fitted = self.bind(place.machine(), domain, arguments, binding)?;
+        if self.compiler.options.steps > Some(1) {
+            binding
+                .refuse_copies(&fitted.outline)
+                .map_err(Fault::Arguments.of())?;
+        }
         let (outline, site) = (&fitted.outline, place.enter().map_err(Fault::Device.of())?);
         let are_atomics_safe = match &site {
             Site::Cuda(stream) => binding

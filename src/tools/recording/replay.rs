@@ -174,18 +174,25 @@ impl Replay<'_> {
     /// Compiles `variant`. `call` is one of its calls, whose arguments are validated first.
     fn compile(&self, variant: &Variant, call: &Call) -> Result<Compiled> {
         let start = Instant::now();
-        let own = self.recording.programs[call.program].options().settings()?;
+        let options = self.recording.programs[call.program].options();
+        let own = options.settings()?;
         let is_overridden = self.settings.pipeline.is_some() || !self.settings.schedule.is_empty();
         let Settings {
             pipeline, schedule, ..
         } = if is_overridden { self.settings } else { &own }.clone();
-        let mut settings = Settings { fast_math: self.settings.fast_math || own.fast_math, pipeline, schedule, ..self.settings.clone() };
-        let program = variant.read(self.recording, Some(&settings.request_on(self.device)))?;
+        let mut settings = Settings {
+            fast_math: self.settings.fast_math || own.fast_math,
+            pipeline,
+            schedule,
+            ..self.settings.clone()
+        };
+        let program = variant.read(self.recording)?;
         let (parameters, touched) = (program.signature().parameters.clone(), program.touched());
         Inputs::new(self.recording, call, &parameters, &touched)?;
         settings.layouts = variant.layouts(&touched);
-        let program = program.trimmed(&variant.aliases)?;
-        let plan = program.plan(&settings.request_on(self.device))?;
+        let request = settings.request_on(self.device);
+        let program = options.with_steps(program.trimmed(&variant.aliases)?, Some(&request))?;
+        let plan = program.plan(&request)?;
         let seconds = start.elapsed().as_secs_f64();
         Ok(Compiled {
             loaded: Loaded::new(self.device, plan)?,
@@ -270,8 +277,9 @@ impl Replay<'_> {
             }
             Ok(array)
         };
+        let options = self.recording.programs[staged.inputs.call.program].options();
         let (program, aliases) = (
-            staged.variant.read(self.recording, None)?,
+            options.with_steps(staged.variant.read(self.recording)?, None)?,
             &staged.variant.aliases,
         );
         check(

@@ -1,6 +1,5 @@
 //! Specialises the program of a recorded call to the call's arrays, and rebuilds its inputs.
 
-use crate::driver::request::Request;
 use std::iter::once;
 
 use halocline_core::{
@@ -17,7 +16,7 @@ use halocline_runtime::binding::Lattice;
 use itertools::{Itertools, izip};
 
 use super::{Argument, Call, Field, Recording};
-use crate::Program;
+use crate::{Program, driver::request::Request};
 
 /// A dummy base address for validating strides, far enough from both ends of the address space that
 /// no realistic array overflows it.
@@ -63,9 +62,9 @@ impl Variant {
     }
 
     /// Reads the program on the call's domain. Aliased fields are still separate parameters.
-    pub fn read(&self, recording: &Recording, request: Option<&Request>) -> Result<Program> {
+    pub fn read(&self, recording: &Recording) -> Result<Program> {
         let text = &recording.programs[self.program];
-        text.options().read(&text.source(), Some(self.domain), request)
+        text.options().read(&text.source(), Some(self.domain))
     }
 
     /// The layout of each field that the program accesses; `None` for the other parameters.

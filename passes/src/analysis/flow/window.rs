@@ -60,8 +60,8 @@ impl March {
 }
 
 impl Window {
-    /// The `roots` and every instance that they depend on: what a thread computes without a march
-    /// or a warp tile.
+    /// Every (value, offset) pair needed for `roots`, if a thread reuses nothing from earlier tiles
+    /// or from neighbouring threads.
     pub fn flat(flow: &Flow, roots: &[Instance]) -> Vec<Instance> {
         Self::of(flow, roots, None, None).computed
     }

@@ -89,7 +89,8 @@ fn bufferize<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> 
     Ok(())
 }
 
-/// A splicer that copies the body of `old` into `new`, replacing each temp with its assigned field.
+/// A splicer that copies the body of `old` into `new`, so that reads of a temp become reads of the
+/// field that holds it.
 fn reading_fields<'r, 'a>(
     rewriter: &'r Rewriter<'a>,
     old: Stage<'a>,
