@@ -79,7 +79,7 @@ print("afterwards:", freed.wait(30), file=sys.stderr)
 def test_a_call_of_several_launches_is_one_graph_launch(run: Run) -> None:
     script = """
 shift = halocline.compile("stencil s(inout u, c) { u = u[i+1, j+1, k+1] + c }", steps=3)
-for c in [0, 0, *range(1, 17)]:
+for c in 0, 0, 1:
     shift(u, c)
 """
     build, launch, update = "build a graph", "launch a graph", "update a node"

@@ -198,11 +198,11 @@ impl Binding {
                     slots.temporaries.push(free);
                     free += room as u64;
                 }
-                let start = |(number, word): (usize, &u64)| {
-                    word.wrapping_sub(plan.origin_bytes(number) as u64)
-                };
+                let start = |(word, &origin): (&u64, &i64)| word.wrapping_sub(origin as u64);
                 slots.parameters.clear();
-                slots.parameters.extend(words.iter().enumerate().map(start));
+                slots
+                    .parameters
+                    .extend(words.iter().zip(&loaded.origins).map(start));
                 for (parameter, bytes) in &*copies {
                     // The copy keeps the input's alignment, which the kernels rely on.
                     let from = bytes.start as u64..bytes.end as u64;

@@ -38,6 +38,9 @@ const MUCH_WORK: i64 = 1 << 29;
 const SLOW_LAUNCH: Duration = Duration::from_micros(60);
 const SLOW_RUNS: u64 = 3;
 
+/// How often a plan whose launches are quick is timed, in runs.
+const TIMED_RUN_INTERVAL: u64 = 8;
+
 type KernelFunction = unsafe extern "C" fn(begin: u64, end: u64, arguments: *const u64);
 
 /// A function that loads an object file into this process. The caller supplies it, since it needs
@@ -69,9 +72,9 @@ struct Module {
     /// The total nanoseconds by which single-threaded launches have exceeded [`SLOW_LAUNCH`].
     /// Faster launches reduce it, down to 0.
     overtime: AtomicU64,
-    /// The most that one launch can add to `overtime`, so that one preempted run cannot move the
-    /// plan to the thread pool.
-    cap: u64,
+    /// The launches that it has made on one thread.
+    launches: AtomicU64,
+    kernels: u64,
 }
 
 impl Cpu {
@@ -98,30 +101,49 @@ impl Module {
         let Code::Object(object) = &plan.code else {
             return Err(Diagnostic::new("the plan is not for the CPU"));
         };
-        let cap = SLOW_LAUNCH.as_nanos() as u64 * plan.kernels.len() as u64;
         let is_large = plan.points >= MANY_POINTS || plan.points * object.len() as i64 >= MUCH_WORK;
-        let overtime = AtomicU64::new(if is_large { SLOW_RUNS * cap } else { 0 });
-        Ok(Self {
+        let mut module = Self {
             library: linker(object)?,
-            overtime,
-            cap,
-        })
+            overtime: AtomicU64::new(0),
+            launches: AtomicU64::new(0),
+            kernels: plan.kernels.len() as u64,
+        };
+        if is_large {
+            module.overtime = AtomicU64::new(SLOW_RUNS * module.cap());
+        }
+        Ok(module)
+    }
+
+    /// The most that one launch can add to `overtime`, so that one preempted run cannot move the plan
+    /// to the thread pool.
+    fn cap(&self) -> u64 {
+        SLOW_LAUNCH.as_nanos() as u64 * self.kernels
     }
 
     fn wants_threads(&self) -> bool {
-        self.overtime.load(Relaxed) >= SLOW_RUNS * self.cap
+        self.overtime.load(Relaxed) >= SLOW_RUNS * self.cap()
+    }
+
+    /// Makes a launch on this thread, and times it if that is due. Reading the clock takes as long as
+    /// a tiny kernel, so a plan without overtime has only one run in [`TIMED_RUN_INTERVAL`] timed.
+    fn run_serially(&self, launch: impl FnOnce()) {
+        // Threads that race here lose a count, which does no harm.
+        let number = self.launches.load(Relaxed);
+        self.launches.store(number + 1, Relaxed);
+        let is_due = (number / self.kernels).is_multiple_of(TIMED_RUN_INTERVAL);
+        let start = (is_due || self.overtime.load(Relaxed) > 0).then(Instant::now);
+        launch();
+        if let Some(start) = start {
+            self.observe(start.elapsed());
+        }
     }
 
     /// Updates `overtime` with the duration of a single-threaded launch.
     fn observe(&self, elapsed: Duration) {
         let [elapsed, slow] = [elapsed, SLOW_LAUNCH].map(|time| time.as_nanos() as u64);
         let before = self.overtime.load(Relaxed);
-        let after = (before + elapsed.min(slow + self.cap)).saturating_sub(slow);
-        // Skip a redundant store, so that threads that call the same small stencil do not contend
-        // for this cache line.
-        if after != before {
-            self.overtime.store(after, Relaxed);
-        }
+        let after = (before + elapsed.min(slow + self.cap())).saturating_sub(slow);
+        self.overtime.store(after, Relaxed);
     }
 }
 
@@ -143,9 +165,7 @@ impl Functions {
             if begin >= end {
                 continue;
             } else if !module.wants_threads() {
-                let start = Instant::now();
-                run(begin..end);
-                module.observe(start.elapsed());
+                module.run_serially(|| run(begin..end));
             } else if is_in_pool {
                 distribute(begin..end, run);
             } else if let Some(pool) = pool::get() {

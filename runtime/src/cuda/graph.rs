@@ -1,9 +1,8 @@
 //! Launches a batch as one CUDA graph, which costs the host about as much as a single kernel does.
 //!
-//! A graph stores its kernels' arguments. A model typically calls a stencil on a few sets of arrays
-//! in turn, so one graph is cached for each set. Beyond [`MAX_GRAPHS`], the least recently used
-//! graph is updated with the new arguments, which does not affect its launches that are already
-//! enqueued.
+//! A graph stores its kernels' arguments. When they change, the graph is updated, which does not
+//! affect its launches that are already enqueued. Keeping a graph for each set of arguments does not
+//! pay: a GPU takes microseconds longer to start one of several updated graphs than the same one again.
 
 use std::collections::VecDeque;
 
@@ -13,6 +12,7 @@ use itertools::izip;
 use super::{driver::*, kernel};
 use crate::backend::Batch;
 
+/// The most graphs that one set of kernels keeps, for different streams and sequences of launches.
 const MAX_GRAPHS: usize = 16;
 
 /// The graphs of one set of kernels, the most recently used first. Their context must be current
@@ -44,19 +44,8 @@ impl Graphs {
     ) -> Result<()> {
         let is_alike =
             |graph: &Graph| graph.stream == stream && graph.batch.launches == batch.launches;
-        let is_same = |graph: &Graph| graph.batch.words == batch.words && is_alike(graph);
-        let same = self.0.iter().position(is_same);
-        let stale = || {
-            self.0
-                .iter()
-                .rposition(is_alike)
-                .filter(|_| self.0.len() == MAX_GRAPHS)
-        };
-        let graph = match same
-            .or_else(stale)
-            .and_then(|position| self.0.remove(position))
-        {
-            Some(graph) if same.is_some() => graph,
+        let alike = self.0.iter().position(is_alike);
+        let graph = match alike.and_then(|position| self.0.remove(position)) {
             Some(graph) => graph.updated(functions, batch)?,
             None => in_relaxed_capture_mode(|| {
                 self.0.truncate(MAX_GRAPHS - 1);

@@ -54,6 +54,8 @@ pub struct Loaded {
     pub plan: Plan,
     /// The plan's loaded kernels.
     pub kernels: Kernels,
+    /// [`Plan::origin_bytes`] of each parameter, which every call on a caller's arrays needs.
+    pub(crate) origins: Vec<i64>,
 }
 
 /// The current iteration of a [`Node::Repeat`], linked to that of the enclosing loop.
@@ -73,7 +75,14 @@ impl Loaded {
     /// Loads the code of a plan.
     pub fn new(device: &Device, plan: Plan) -> Result<Self> {
         let kernels = device.load(&[&plan])?;
-        Ok(Self { plan, kernels })
+        let origins = (0..plan.layouts.len())
+            .map(|n| plan.origin_bytes(n))
+            .collect();
+        Ok(Self {
+            plan,
+            kernels,
+            origins,
+        })
     }
 
     /// Runs the plan once on the device that loaded it. Afterwards, `slots` reflects any buffer

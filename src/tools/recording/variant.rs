@@ -16,7 +16,7 @@ use halocline_runtime::binding::Lattice;
 use itertools::{Itertools, izip};
 
 use super::{Argument, Call, Field, Recording};
-use crate::{Program, driver::request::Request};
+use crate::Program;
 
 /// A dummy base address for validating strides, far enough from both ends of the address space that
 /// no realistic array overflows it.
