@@ -209,7 +209,9 @@ def coefficients_file() -> str:
     doc = "2/π in base 2^60, starting with its whole part."
     items.append(rust_array("TWO_OVER_PI_WORDS", doc, "u64", [f"0x{w:015x}" for w in words]))
     halves = [f"0x{word:08x}" for word in half_words]
-    items.append(rust_array("TWO_OVER_PI_WORDS_32", "The digits of 2/π in base 2^30.", "u64", halves))
+    items.append(
+        rust_array("TWO_OVER_PI_WORDS_32", "The digits of 2/π in base 2^30.", "u64", halves)
+    )
     header = (
         "//! Constants and minimax polynomials, written by `math_tables.py`. Do not edit.\n//!\n"
         "//! The constant term comes first. An error is what the fit adds to the routine's\n"

@@ -19,7 +19,7 @@ class Program:
         fast_math: bool,
         steps: int | None = None,
         pipeline: str | None = None,
-        schedule: tuple[str, str] | None = None,
+        schedule: tuple[str, str | None] | None = None,
         on_vulkan: bool = False,
     ) -> Self: ...
     @property

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
-from halocline._errors import ArgumentError, CompileError
+from halocline._errors import ArgumentError
 from halocline._native import Frozen, Program
 
 AXES = "ijk"
@@ -230,18 +230,15 @@ def compile(
     return stencil
 
 
-def _schedule(schedule: str | os.PathLike[str] | None) -> tuple[str, str] | None:
-    """Returns the file name and the text of a schedule that is given as a path or as text."""
+def _schedule(schedule: str | os.PathLike[str] | None) -> tuple[str, str | None] | None:
+    """Returns the path of a schedule, or else a name for it and its text."""
     if schedule is None:
         return None
     if not isinstance(schedule, str | os.PathLike):
         raise ArgumentError(f"`schedule` needs a `str` or a path, not {schedule!r}")
     if isinstance(schedule, str) and "\n" in schedule:
         return "<schedule>", schedule
-    try:
-        return os.fspath(schedule), Path(schedule).read_text("utf-8", "replace")
-    except OSError as error:
-        raise CompileError(f"cannot read {os.fspath(schedule)}: {error.strerror}") from None
+    return os.fspath(schedule), None
 
 
 def _require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

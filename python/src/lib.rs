@@ -10,7 +10,7 @@ mod loans;
 mod profile;
 mod scalars;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use halocline::{
     Source,
@@ -40,10 +40,20 @@ struct Program {
     constructor_arguments: Py<PyTuple>,
 }
 
+/// `text` under the name `path`; or, without a text, the file there.
+fn read(py: Python, path: &Path, text: Option<&str>) -> PyResult<Source> {
+    let named = |text| Source::new(path.display().to_string(), text);
+    let source = text.map_or_else(|| Source::read(path), |text| Ok(named(text)));
+    source.map_err(|diagnostic| {
+        let fault = embed::Fault::Program;
+        raise(py, &named(""), embed::Error { fault, diagnostic })
+    })
+}
+
 #[pymethods]
 impl Program {
     /// Compiles `text`, which error messages call `path`. Without `text`, reads the file at `path`.
-    /// `schedule` is the name and the text of a schedule file.
+    /// `schedule` is the path and the text of a schedule file, in the same way.
     #[new]
     #[pyo3(signature = (path, text, entry, domain, is_single, fast_math, steps = None, pipeline = None, schedule = None, on_vulkan = false))]
     #[allow(
@@ -60,15 +70,12 @@ impl Program {
         fast_math: bool,
         steps: Option<u64>,
         pipeline: Option<String>,
-        schedule: Option<(String, String)>,
+        schedule: Option<(PathBuf, Option<String>)>,
         on_vulkan: bool,
     ) -> PyResult<Self> {
-        let named = |text| Source::new(path.display().to_string(), text);
-        let source = text.map_or_else(|| Source::read(&path), |text| Ok(named(text)));
-        let source = source.map_err(|diagnostic| {
-            let fault = embed::Fault::Program;
-            raise(py, &named(""), embed::Error { fault, diagnostic })
-        })?;
+        let source = read(py, &path, text)?;
+        let schedule = schedule.map(|(path, text)| read(py, &path, text.as_deref()));
+        let schedule = schedule.transpose()?;
         let constructor_arguments = (
             &path,
             &source.text,
@@ -78,7 +85,7 @@ impl Program {
             fast_math,
             steps,
             &pipeline,
-            &schedule,
+            schedule.as_ref().map(|file| (&file.name, &file.text)),
             on_vulkan,
         );
         let constructor_arguments = constructor_arguments.into_pyobject(py)?.unbind();
@@ -90,7 +97,7 @@ impl Program {
             part: None,
             steps,
             pipeline,
-            schedule: schedule.map(|(name, text)| Source::new(name, &text)),
+            schedule,
         };
         let stencil = forks::detach(py, || Stencil::new(source.clone(), options));
         let stencil = stencil.map_err(|error| raise(py, &source, error))?;

@@ -83,7 +83,6 @@ for c in 0, 0, 1:
     shift(u, c)
 """
     build, launch, update = "build a graph", "launch a graph", "update a node"
-    # Each new scalar value gets its own CUDA graph, up to 16. After that the oldest graph is
-    # reused, with its three kernel nodes updated.
-    expected = [build, launch, launch, *[build, launch] * 15, *[update] * 3, launch]
+    # A new scalar changes the three launches that add it, and not the three copies.
+    expected = [build, launch, launch, *[update] * 3, launch]
     assert run(script, MOCK_LAUNCHES="1").splitlines()[1:] == expected

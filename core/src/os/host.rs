@@ -12,6 +12,9 @@ use itertools::Itertools;
 
 use crate::diagnostic::{Diagnostic, Result};
 
+/// The size of an ordinary page of memory.
+pub const PAGE_BYTES: usize = 4096;
+
 /// The number of 64-bit words in a CPU affinity mask: enough for Linux's maximum of 8,192 cores.
 const MASK_WORDS: usize = 128;
 
@@ -201,6 +204,15 @@ pub fn threads_per_rank(own: &[u64], all: &[&[u64]], quota: Option<usize>) -> us
     quota
         .map_or(share, |quota| share.min(quota / all.len()))
         .max(1)
+}
+
+/// Asks the system to back the whole pages of `memory` with huge pages, which spare TLB misses.
+pub fn prefer_huge_pages(memory: &mut [u8]) {
+    let skipped = memory.as_ptr().align_offset(PAGE_BYTES).min(memory.len());
+    let pages = &mut memory[skipped..];
+    let bytes = pages.len() / PAGE_BYTES * PAGE_BYTES;
+    // SAFETY: the pages lie within `memory`, and this advice does not change their contents.
+    unsafe { libc::madvise(pages.as_mut_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
 }
 
 #[cfg(test)]

@@ -8,12 +8,11 @@ use std::{
 
 use halocline_core::{
     diagnostic::{Diagnostic, Result},
+    os::host::{self, PAGE_BYTES},
     plan::ALIGNMENT,
 };
 
 use super::{partition::distribute, pool};
-
-const PAGE_BYTES: usize = 4096;
 
 /// A buffer of at least this size requests huge pages, and is first touched and copied in parallel.
 pub const LARGE_BYTES: usize = 4 << 20;
@@ -44,13 +43,10 @@ impl Allocation {
             bytemuck::allocation::try_zeroed_vec(length + colour + ALIGNMENT).map_err(|()| {
                 Diagnostic::new(format!("cannot allocate {length} bytes of memory"))
             })?;
-        let first = storage.as_mut_ptr().expose_provenance();
         if length >= LARGE_BYTES {
-            let pages = ptr::with_exposed_provenance_mut(first.next_multiple_of(PAGE_BYTES));
-            // SAFETY: the pages lie within `storage`, and `MADV_HUGEPAGE` does not change their
-            // contents.
-            unsafe { libc::madvise(pages, storage.len() - 2 * PAGE_BYTES, libc::MADV_HUGEPAGE) };
+            host::prefer_huge_pages(&mut storage);
         }
+        let first = storage.as_mut_ptr().expose_provenance();
         let address = first.next_multiple_of(ALIGNMENT) + colour;
         Ok(Self {
             _storage: storage,
