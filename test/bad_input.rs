@@ -34,11 +34,11 @@ fn data_dimensions_and_time_steps_have_limits() {
     halocline(&["run", "-"], data).refusal(1, &["1048576 values a point"]);
     let steps = "func.func @f() {
         %one = arith.constant 1 : index
-        %end = arith.constant 2001 : index
+        %end = arith.constant 20000001 : index
         scf.for %a = %one to %end step %one { scf.for %b = %one to %end step %one {} }
         return
       }";
-    halocline(&["run", "-"], steps).refusal(1, &["4000000 time steps"]);
+    halocline(&["run", "-"], steps).refusal(1, &["400000000000000 time steps"]);
 }
 
 #[test]

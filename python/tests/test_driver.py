@@ -78,7 +78,8 @@ print("afterwards:", freed.wait(30), file=sys.stderr)
 
 def test_a_call_of_several_launches_is_one_graph_launch(run: Run) -> None:
     script = """
-shift = halocline.compile("stencil s(inout u, c) { u = u[i+1, j+1, k+1] + c }", steps=3)
+text = "stencil s(inout u, c) { u = u[i+1, j+1, k+1] + c }"
+shift = halocline.compile(text, steps=3, schedule="version = 1\\ntemporal_blocking = 1")
 for c in 0, 0, 1:
     shift(u, c)
 """
