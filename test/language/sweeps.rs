@@ -247,3 +247,18 @@ fn a_loop_on_one_level_may_read_the_next() {
             .refusal(1, &["cannot read it at another point"]);
     }
 }
+
+#[test]
+fn a_conditional_assignment_may_be_overwritten_unread() {
+    for order in ["at k in 0..nk", "forward", "backward"] {
+        for start in ["var b = u", "temporary b"] {
+            let body = "if u > 0 { r = u; b = 2 } else { r = 1 }; b = 3 * u; r += b";
+            experiment(&format!(
+                "stencil t(in u, out r) {{ {start}; {order} {{ {body} }} }}"
+            ))
+            .given_inside("u", u)
+            .gives_inside("r", |p| if u(p) > 0.0 { u(p) } else { 1.0 } + 3.0 * u(p))
+            .run();
+        }
+    }
+}

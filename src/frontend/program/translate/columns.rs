@@ -128,7 +128,7 @@ fn propagate_backward(
 ) -> Vec<(LoopNest, Bounds)> {
     let (mut placed, scattered) = (Vec::new(), scattered(nests));
     for nest in nests.iter().rev() {
-        let Some(columns) = of_nest(program, nest, needs) else {
+        let Some((nest, columns)) = live_part(program, nest, needs) else {
             continue;
         };
         // Kill the slots that this nest overwrites on every level: earlier nests need not compute
@@ -149,7 +149,7 @@ fn propagate_backward(
         for read in nest.statement.reads() {
             needs.add_read(program, read, columns);
         }
-        placed.push((nest.clone(), columns));
+        placed.push((nest, columns));
     }
     placed.reverse();
     placed
@@ -164,8 +164,15 @@ fn scattered(nests: &[LoopNest]) -> Vec<usize> {
         .collect()
 }
 
-fn of_nest(program: &Program, nest: &LoopNest, needs: &RequiredColumns) -> Option<Bounds> {
-    let slots = program.assigned(slice::from_ref(&nest.statement));
+/// The nest without its dead conditional assignments, and the columns that it must run on. Such an
+/// assignment would read the local's old value, which no earlier nest is kept alive to compute.
+fn live_part(
+    program: &Program,
+    nest: &LoopNest,
+    needs: &RequiredColumns,
+) -> Option<(LoopNest, Bounds)> {
+    let whole = slice::from_ref(&nest.statement);
+    let mut slots = program.assigned(whole);
     let columns = |slot| {
         let (role, axes) = (program.role(slot), program.variables[slot.variable].axes);
         // Along an axis that the variable lacks, all columns are equivalent, so project it away.
@@ -180,7 +187,20 @@ fn of_nest(program: &Program, nest: &LoopNest, needs: &RequiredColumns) -> Optio
             _ => Some(flat(program.closed(region))).filter(|columns| !columns.is_empty()),
         }
     };
-    slots.into_iter().filter_map(columns).reduce(Bounds::hull)
+    let hull = slots
+        .iter()
+        .copied()
+        .filter_map(columns)
+        .reduce(Bounds::hull)?;
+    slots.retain(|&slot| columns(slot).is_some() || program.always_assigns(whole, slot));
+    let statement = program.slice(&nest.statement, &slots)?;
+    Some((
+        LoopNest {
+            statement,
+            ..nest.clone()
+        },
+        hull,
+    ))
 }
 
 /// The locals whose required region may differ from the domain: those read at an offset or outside
