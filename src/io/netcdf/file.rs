@@ -113,13 +113,7 @@ impl File {
         call(&context, |library| unsafe {
             (library.nc__create)(path.as_ptr(), format as c_int, 0, &mut buffer, &mut id)
         })?;
-        let mut file = Self {
-            id,
-            context,
-            schema: Schema::default(),
-            ids: Vec::new(),
-            reversed: Vec::new(),
-        };
+        let mut file = Self::from_id(id, context);
         file.skip_filling()?;
         file.define(schema)?;
         file.inquire().map(|()| file)
@@ -193,14 +187,19 @@ impl File {
         call(&context, |library| unsafe {
             (library.nc__open)(path.as_ptr(), mode, &mut buffer, &mut id)
         })?;
-        let mut file = Self {
+        let mut file = Self::from_id(id, context);
+        file.inquire().map(|()| file)
+    }
+
+    /// Takes ownership of the open file `id`. Its schema is empty until it is inquired.
+    fn from_id(id: c_int, context: String) -> Self {
+        Self {
             id,
             context,
             schema: Schema::default(),
             ids: Vec::new(),
             reversed: Vec::new(),
-        };
-        file.inquire().map(|()| file)
+        }
     }
 
     /// Turns off prefilling with fill values. Every element is written anyway, so it would only
