@@ -45,7 +45,7 @@ const MAX_REWRITES: i64 = 1_000_000;
 static TRACE: LazyLock<bool> = LazyLock::new(|| env::var_os("HALOCLINE_TRACE_PATTERNS").is_some());
 
 /// An MLIR context, and the errors that it has reported since they were last taken.
-struct Session {
+struct SharedContext {
     context: melior::Context,
     errors: Rc<RefCell<Vec<Diagnostic>>>,
 }
@@ -54,7 +54,7 @@ struct Session {
 pub struct Module {
     // Fields drop in order, so the module goes before its context.
     module: melior::ir::Module<'static>,
-    session: Rc<Session>,
+    shared: Rc<SharedContext>,
 }
 
 /// Whether MLIR has a pass or a pipeline of this name.
@@ -65,15 +65,15 @@ pub fn is_upstream_pass(name: &str) -> bool {
     unsafe { ffi::haloclineIsUpstreamPass(StringRef::new(name).to_raw()) }
 }
 
-impl Session {
-    /// This thread's session. Creating a context is slow, so all modules that are alive on a thread
+impl SharedContext {
+    /// This thread's context. Creating a context is slow, so all modules that are alive on a thread
     /// share one.
     fn current() -> Rc<Self> {
-        thread_local!(static CURRENT: RefCell<Weak<Session>> = RefCell::default());
-        let session = CURRENT.with_borrow(Weak::upgrade).unwrap_or_else(Self::new);
-        CURRENT.set(Rc::downgrade(&session));
-        session.errors.take();
-        session
+        thread_local!(static CURRENT: RefCell<Weak<SharedContext>> = RefCell::default());
+        let shared = CURRENT.with_borrow(Weak::upgrade).unwrap_or_else(Self::new);
+        CURRENT.set(Rc::downgrade(&shared));
+        shared.errors.take();
+        shared
     }
 
     fn new() -> Rc<Self> {
@@ -111,7 +111,7 @@ impl Session {
         Module {
             // SAFETY: the new owner keeps the context alive for as long as the module.
             module: unsafe { melior::ir::Module::from_raw(raw) },
-            session: self,
+            shared: self,
         }
     }
 }
@@ -131,24 +131,24 @@ fn convert(reported: &melior::diagnostic::Diagnostic) -> Diagnostic {
 impl Module {
     /// A module with nothing in it.
     pub fn empty() -> Self {
-        let session = Session::current();
-        let location = melior::ir::Location::unknown(&session.context);
-        session.clone().adopt(melior::ir::Module::new(location))
+        let shared = SharedContext::current();
+        let location = melior::ir::Location::unknown(&shared.context);
+        shared.clone().adopt(melior::ir::Module::new(location))
     }
 
     /// Reads and verifies MLIR's text form.
     pub fn parse(text: &str) -> Result<Self> {
         check_parsable(text)?;
-        let session = Session::current();
+        let shared = SharedContext::current();
         let terminated = CString::new(text).expect("it holds no NUL");
         let text = StringRef::from_c_str(&terminated).to_raw();
         // SAFETY: the text, with the NUL that the lexer needs after it, outlives the call.
         let parsed = unsafe {
-            let raw = ffi::haloclineParseUnverified(session.context.to_raw(), text);
+            let raw = ffi::haloclineParseUnverified(shared.context.to_raw(), text);
             melior::ir::Module::from_option_raw(raw)
         };
-        let parsed = parsed.ok_or_else(|| session.failure("the text is not MLIR"))?;
-        let module = session.adopt(parsed);
+        let parsed = parsed.ok_or_else(|| shared.failure("the text is not MLIR"))?;
+        let module = shared.adopt(parsed);
         module.verify().map_err(|error| module.earliest(error))?;
         Ok(module)
     }
@@ -161,7 +161,7 @@ impl Module {
         let stages = self.root().descendants().into_iter().filter(is_stage);
         let mut above = stages.filter(|stage| line(stage.location().place()) < line(error.place));
         match above.any(|stage| !stage.is_valid()) {
-            true => self.session.failure(&error.message),
+            true => self.shared.failure(&error.message),
             false => error,
         }
     }
@@ -187,7 +187,7 @@ impl Module {
     pub fn verify(&self) -> Result<()> {
         match self.module.as_operation().verify() {
             true => Ok(()),
-            false => Err(self.session.failure("the IR is not valid")),
+            false => Err(self.shared.failure("the IR is not valid")),
         }
     }
 
@@ -197,7 +197,7 @@ impl Module {
         &mut self,
         change: impl for<'a> FnOnce(Op<'a>, &Rewriter<'a>) -> Result<T>,
     ) -> Result<T> {
-        let owner = IrRewriter::new(&self.session.context);
+        let owner = IrRewriter::new(&self.shared.context);
         let rewriter = Rewriter::new(owner.as_rewriter_base());
         let value = change(self.root(), &rewriter)?;
         rewriter.finish().map(|()| value)
@@ -218,7 +218,7 @@ impl Module {
     /// Applies patterns until none matches, and erases what becomes dead; nothing is folded.
     /// Where several patterns match an operation, the earliest in the list wins.
     pub fn rewrite(&mut self, patterns: &[Pattern]) -> Result<()> {
-        let context = &self.session.context;
+        let context = &self.shared.context;
         let failure = Rc::new(RefCell::new(None));
         let mut set = Vec::new();
         for (benefit, pattern) in (1..).zip(patterns.iter().rev()) {
@@ -265,7 +265,7 @@ impl Module {
         // SAFETY: each set is destroyed once, after its last use. MLIR 22 moves the patterns from
         // the first to the second, and leaves both to its caller.
         unsafe {
-            let set = mlir_sys::mlirRewritePatternSetCreate(self.session.context.to_raw());
+            let set = mlir_sys::mlirRewritePatternSetCreate(self.shared.context.to_raw());
             for pattern in patterns {
                 mlir_sys::mlirRewritePatternSetAdd(set, pattern.into_raw());
             }
@@ -287,7 +287,7 @@ impl Module {
             complaint.push_str(part.as_str().unwrap_or_default());
         }
         utility::register_all_passes();
-        let manager = PassManager::new(&self.session.context);
+        let manager = PassManager::new(&self.shared.context);
         let anchored = format!("builtin.module({pipeline})");
         let mut complaint = String::new();
         // SAFETY: the manager, the text and the complaint all outlive the call.
@@ -307,14 +307,14 @@ impl Module {
         }
         manager.enable_verifier(false);
         let outcome = manager.run(&mut self.module);
-        outcome.map_err(|_| self.session.failure(&format!("`{pipeline}` failed")))
+        outcome.map_err(|_| self.shared.failure(&format!("`{pipeline}` failed")))
     }
 
     /// Loads a dialect, so that its operations can be built. This is for dialects that are too slow
     /// to load for every module, such as `spirv`.
     #[doc(hidden)]
     pub fn load_dialect(&self, name: &str) {
-        self.session.context.get_or_load_dialect(name);
+        self.shared.context.get_or_load_dialect(name);
     }
 
     /// The binary form of a `spirv.module` that is nested in this one.
@@ -334,7 +334,7 @@ impl Module {
         } {
             true => Ok(words),
             false => Err(self
-                .session
+                .shared
                 .failure("the kernels cannot be written as SPIR-V")),
         }
     }
@@ -353,7 +353,7 @@ impl Module {
         let raw = unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(op.0.to_raw(), context.cast()) };
         match raw.is_null() {
             true => Err(self
-                .session
+                .shared
                 .failure("the kernels cannot be written as LLVM IR")),
             false => Ok(raw.cast()),
         }
@@ -393,7 +393,7 @@ impl Clone for Module {
     fn clone(&self) -> Self {
         let operation = (*self.module.as_operation()).clone();
         let module = melior::ir::Module::from_operation(operation).expect("it is a module");
-        self.session.clone().adopt(module)
+        self.shared.clone().adopt(module)
     }
 }
 
