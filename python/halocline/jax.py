@@ -10,7 +10,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from halocline._derivatives import Blank, Function, Values, given
 from halocline._errors import ArgumentError
-from halocline._native import Frozen
+from halocline._native import Frozen, read_number
 from halocline._stencil import Domain, Origin
 
 __all__ = ["wrap"]
@@ -93,7 +93,8 @@ def _launch(
         is_on_host = results[0].__dlpack_device__()[0] == _DLPACK_CPU
         if is_on_host:
             own = {name: numpy.asarray(each) for name, each in own.items()}
-        own |= {name: numpy.asarray(own[name]).item() for name in scalars & own.keys()}
+        for name in scalars & own.keys():
+            own[name] = own[name].item() if is_on_host else read_number(own[name], context.stream)
         stencil(**own, **fixed, stream=None if is_on_host else context.stream)
 
     # XLA updates a written field in place, and copies it only if its old value is still needed.

@@ -248,6 +248,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         wrap_pyfunction!(compilations, module),
         wrap_pyfunction!(compile_ahead, module),
         wrap_pyfunction!(procedure::fortran_bundle, module),
+        wrap_pyfunction!(loans::read_number, module),
         wrap_pyfunction!(watch::begin, module),
         wrap_pyfunction!(deferral::defer, module),
         wrap_pyfunction!(deferral::end, module),

@@ -13,6 +13,7 @@ pub(crate) mod forward_stores;
 pub(crate) mod fuse_levels;
 pub(crate) mod fusion;
 pub(crate) mod hoist_reads;
+pub(crate) mod load_components;
 pub(crate) mod merge_regions;
 pub(crate) mod merge_sweeps;
 pub mod oec;

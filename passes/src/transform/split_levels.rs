@@ -6,9 +6,9 @@
 //! ```
 //!
 //! The comparisons become constants, and `canonicalize` removes the branches. Where the copies
-//! would be too much code, the shortest ranges stay together and keep their conditions.
+//! would be too much code, some ranges stay together and keep their conditions.
 
-use std::ops::Range;
+use std::{collections::HashMap, ops::Range};
 
 use halocline_core::{
     diagnostic::Result,
@@ -22,10 +22,10 @@ use halocline_dialects::{
     },
     stencil::{Levels, Stage, Sweep},
 };
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use crate::{
-    analysis::{Guards, flow::Work},
+    analysis::{ConditionRegions, Guards, flow::Work},
     manager::{Options, Pass},
 };
 
@@ -72,11 +72,8 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
     let ends = tests.iter().flat_map(|test| test.holds.boxes());
     let ends = ends.flat_map(|part| [part.lo[axis], part.hi[axis]]);
     let inner = ends.filter(|&end| range.start < end && end < range.end);
-    let mut cuts = chain([range.start, range.end], inner)
-        .sorted()
-        .dedup()
-        .collect_vec();
-    if range.is_empty() || cuts.len() > MAX_CUTS {
+    let candidates = inner.sorted().dedup().collect_vec();
+    if range.is_empty() || candidates.len() > MAX_CUTS {
         return;
     }
 
@@ -91,24 +88,20 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
             .filter(|(own, _)| !own.intersection(&points).is_empty());
         reached.map(|(_, code)| code).sum()
     };
-    let budget = code(range) * (1.0 + RELATIVE_GROWTH) + growth;
-    while cuts
-        .iter()
-        .tuple_windows()
-        .map(|(&a, &b)| code(a..b))
-        .sum::<f64>()
-        > budget
-    {
-        // Remove the cut that saves the most code for each level that must then test its condition.
-        let gains = cuts
-            .iter()
-            .tuple_windows()
-            .map(|(&a, &b, &c)| (code(a..b) + code(b..c) - code(a..c)) / (c - a) as f64);
-        let Some(best) = gains.position_max_by(f64::total_cmp) else {
-            break;
-        };
-        cuts.remove(best + 1);
-    }
+    let outcome = |test: &ConditionRegions, points: &Region| {
+        let [holds, fails] =
+            [&test.holds, &test.fails].map(|side| !side.intersection(points).is_empty());
+        (holds != fails).then_some(holds)
+    };
+    let decided = |levels: Range<i64>| {
+        let (count, points) = (levels.end - levels.start, slab(levels));
+        let known = tests.iter().filter_map(|test| outcome(test, &points));
+        known.count() as f64 * count as f64
+    };
+    let room = code(range.clone()) * RELATIVE_GROWTH + growth;
+    let cuts = choose_cuts(range, candidates, room, |levels| {
+        [code(levels.clone()), decided(levels)]
+    });
 
     let mut subranges = cuts
         .into_iter()
@@ -128,15 +121,41 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
         }
         let points = slab(subrange.clone());
         for (comparison, test) in comparisons(op).into_iter().zip(&tests) {
-            let [holds, fails] =
-                [&test.holds, &test.fails].map(|side| !side.intersection(&points).is_empty());
-            if holds != fails {
+            if let Some(holds) = outcome(test, &points) {
                 let constant = rewriter
                     .before(comparison)
                     .integer(holds.into(), Scalar::Bool);
                 rewriter.replace(comparison, &[constant]);
             }
         }
+    }
+}
+
+/// The ends of the ranges into which `range` is cut. `measure` gives the code of a range, and the tests
+/// that its levels are spared. The cuts that spare the most for their code come first, while `room`
+/// for more code is left.
+fn choose_cuts(
+    range: Range<i64>,
+    mut candidates: Vec<i64>,
+    mut room: f64,
+    measure: impl Fn(Range<i64>) -> [f64; 2],
+) -> Vec<i64> {
+    let (mut cuts, mut known) = (vec![range.start, range.end], HashMap::new());
+    let mut measure = |a, b| *known.entry((a, b)).or_insert_with(|| measure(a..b));
+    loop {
+        let effects = candidates.iter().enumerate().map(|(number, &cut)| {
+            let place = cuts.partition_point(|&other| other < cut);
+            let (a, b) = (cuts[place - 1], cuts[place]);
+            let [low, high, whole] = [measure(a, cut), measure(cut, b), measure(a, b)];
+            let [code, spared] = [0, 1].map(|n| low[n] + high[n] - whole[n]);
+            (spared / (code + 1.0), code, number, place)
+        });
+        let fitting = effects.filter(|effect| effect.1 <= room);
+        let Some((_, code, number, place)) = fitting.max_by(|a, b| a.0.total_cmp(&b.0)) else {
+            return cuts;
+        };
+        cuts.insert(place, candidates.remove(number));
+        room -= code;
     }
 }
 

@@ -1,7 +1,11 @@
 //! Synchronises a GPU call with the caller's own work on the arrays, through streams and events.
 
 use halocline_core::target::Vendor;
-use halocline_runtime::gpu::{self, CallerStream, Event};
+use halocline_runtime::{
+    Backend,
+    binding::View,
+    gpu::{self, CallerStream, Event},
+};
 
 use super::{Fault, Result};
 
@@ -37,6 +41,20 @@ impl Stream {
                 .transpose()
         });
         fence.map_err(Fault::Device.of())
+    }
+
+    /// Waits for the work now in the stream, and reads the number that `view` holds.
+    ///
+    /// # Safety
+    /// The stream must be alive, and `view` must begin with a live element on its GPU.
+    pub unsafe fn read_number(self, view: &View) -> Result<u64> {
+        let (start, mut bytes) = (view.address as u64, [0; 8]);
+        let mut look = |found: &[u8]| bytes[..found.len()].copy_from_slice(found);
+        let gpu = CallerStream::enter(self.vendor, self.device, self.handle);
+        // SAFETY: guaranteed by this function's caller.
+        gpu.and_then(|gpu| unsafe { gpu.read(start..start + view.element.bytes() as u64, &mut look) })
+            .map_err(Fault::Device.of())?;
+        Ok(u64::from_le_bytes(bytes))
     }
 
     /// Makes all future work in the stream `later` wait for the work now in this stream.

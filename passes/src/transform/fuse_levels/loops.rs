@@ -6,7 +6,10 @@ use std::ops::Range;
 use halocline_dialects::stencil::{Levels, Sweep};
 use itertools::Itertools;
 
-use super::dependences::{Lag, Run};
+use super::{
+    dependences::{Lag, Run},
+    retiming::retime,
+};
 
 /// The largest skew of a run, in levels. A skew keeps the values that the run reads in registers
 /// for that many iterations.
@@ -155,37 +158,16 @@ impl<'r, 'a> OpenLoop<'r, 'a> {
         delay
     }
 
-    /// Delays each run that depends on no earlier member for as long as its consumers allow, which
-    /// shortens the live ranges of its results.
-    fn delay_sources(&mut self) {
-        for number in (0..self.members.len()).rev() {
-            let (run, direction) = (self.members[number].0, self.direction);
-            let mut earlier = self.members[..number].iter();
-            if earlier.any(|(other, _)| other.lag(run, direction).is_some()) {
-                continue;
-            }
-            let later = self.members[number + 1..].iter();
-            let lags =
-                later.filter_map(|&(other, delay)| Some((delay, run.lag(other, direction)?)));
-            let lags = lags.collect_vec();
-            let latest = lags.iter().map(|(delay, lag)| delay - lag.least).min();
-            if let Some(latest) =
-                latest.filter(|_| lags.iter().any(|(_, lag)| lag.steady.is_some()))
-            {
-                self.members[number].1 = latest;
-            }
-        }
-    }
-
-    fn close(mut self) -> Vec<Loop<'a>> {
-        self.delay_sources();
+    fn close(self) -> Vec<Loop<'a>> {
         let direction = self.direction;
-        let part = |&(run, delay): &(&Run<'a>, i64)| SkewedRun {
+        let (runs, mut delays): (Vec<_>, Vec<_>) = self.members.into_iter().unzip();
+        retime(&runs, &mut delays, direction);
+        let part = |(run, delay): (&&Run<'a>, i64)| SkewedRun {
             levels: run.levels,
             shift: direction * delay,
         };
-        let fused = (!self.members.is_empty()).then(|| Loop {
-            parts: self.members.iter().map(part).collect(),
+        let fused = (!runs.is_empty()).then(|| Loop {
+            parts: runs.iter().zip(delays).map(part).collect(),
             is_backward: direction < 0,
         });
         let alone =

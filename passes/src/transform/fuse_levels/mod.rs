@@ -12,6 +12,7 @@
 
 mod dependences;
 mod loops;
+mod retiming;
 
 use halocline_core::{
     diagnostic::Result,

@@ -38,6 +38,7 @@ const REWRITES: &[&str] = &[
     "stencil-raise-boundaries,stencil-hoist-wraps{growth=1000}",
     "stencil-fold-boundaries",
     "stencil-lower-boundaries",
+    "stencil-load-components",
     "stencil-forward-reads",
     "stencil-merge-regions",
     "stencil-split-index-sets",
