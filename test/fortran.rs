@@ -299,3 +299,31 @@ fn random_loop_nests_equal_gfortran_or_are_refused() {
     let equal: usize = printed.split(' ').next().unwrap().parse().unwrap();
     assert!((30..60).contains(&equal), "{printed}");
 }
+
+/// No single difference pays for sharing the expensive fluxes, but all four do. Their array is also
+/// one point shorter than the kernel.
+#[test]
+fn fluxes_and_all_their_differences_are_one_kernel_on_a_gpu() {
+    let source = "subroutine s(n, m, q, flux, tend)
+        integer :: n, m, i, j, l
+        real(8) :: q(0:n+1, m, 4), flux(n+1, m, 4), tend(n, m, 4), p
+        do j = 1, m
+          do i = 1, n + 1
+            p = ((q(i,j,1) + q(i-1,j,1)) / (q(i,j,4) + q(i-1,j,4)))**1.4d0
+            do l = 1, 4
+              flux(i,j,l) = p * q(i,j,l) / q(i,j,1)
+            end do
+          end do
+        end do
+        tend = flux(2:n+1,:,:) - flux(1:n,:,:)
+        end subroutine";
+    let folder = Folder::with(&[("s.f90", source)]);
+    let report = folder.run("explain s.f90 --set n=4096 --set m=2048 --target cuda --json");
+    let report: serde_json::Value = serde_json::from_str(&report.success()).unwrap();
+    assert_eq!(report["launches"], 1);
+    assert_eq!(report["kernels"][0]["schedule"]["share"], "warp");
+    for target in targets() {
+        let check = format!("run s.f90 --set n=300 --set m=5 --check --target {target}");
+        folder.run(&check).success();
+    }
+}

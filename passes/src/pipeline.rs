@@ -135,6 +135,7 @@ const PASSES: &[Pass] = &[
     lower::cpu::outline::PASS,
     lower::gpu::merge_loops::PASS,
     lower::gpu::launch::PASS,
+    lower::nvvm::cold::PASS,
     lower::gpu::branches::PASS,
     lower::nvvm::divisions::PASS,
     lower::kernel::flatten::PASS,
@@ -367,8 +368,8 @@ impl CompileOptions {
         );
         let target = self.machine.name();
         let launches = match self.machine.is_gpu() {
-            true => "stencil-group-launches",
-            false => "stencil-plan-sliding",
+            true => format!("stencil-group-launches{{target={target}}}"),
+            false => "stencil-plan-sliding".to_owned(),
         };
         // `stencil-schedule` only fills in missing keys here. With `tile=1,1,1` it does not tile a
         // stage that a user's pipeline left untiled.
@@ -377,7 +378,7 @@ impl CompileOptions {
              stencil-shape-inference, stencil-schedule{{target={target} tile=1,1,1}}, \
              stencil-pin-fields, stencil-raise, stencil-bufferize, {launches}, \
              stencil-plan-lowering{{target={target}}}, \
-             convert-stencil-to-loops{{warps={has_warps} sectors={is_cuda}}}, cse"
+             convert-stencil-to-loops{{warps={has_warps} sectors={is_cuda} calls={is_cuda}}}, cse"
         );
         let to_kernels = match self.machine {
             Machine::Cpu => "vectorize-cpu-loops, convert-loops-to-cpu",
@@ -393,7 +394,7 @@ impl CompileOptions {
             Machine::Vulkan(_) => "lower-affine, flatten-kernel-accesses, convert-kernels-to-spirv",
             Machine::Cpu => "lower-affine, flatten-kernel-accesses, convert-kernels-to-llvm",
             Machine::Cuda => {
-                "lower-affine, select-gpu-branches, group-gpu-divisions, \
+                "lower-affine, outline-gpu-cold-code, select-gpu-branches, group-gpu-divisions, \
                  flatten-kernel-accesses, rematerialise-gpu-addresses, convert-kernels-to-llvm"
             }
             Machine::Rocm(_) => {

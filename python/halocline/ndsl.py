@@ -62,7 +62,17 @@ def _pad(sizer: Any, *args: Any, **kwargs: Any) -> None:
 class _Trusted(stencil.FrozenStencil):  # type: ignore[misc]
     """A stencil whose call does nothing to the arrays but pass them to Halocline."""
 
-    __call__ = Unwatched(stencil.FrozenStencil.__call__)
+    @Unwatched
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        config = self.stencil_config
+        is_checked = self._arguments_already_checked or not config.compilation_config.validate_args
+        if config.verbose or not is_checked:
+            super().__call__(*args, **kwargs)
+            return
+        # NDSL's own way to `run` takes longer than all the rest of a deferred call.
+        values = {n: v._data if hasattr(v, "dims") else v for n, v in zip(self._argument_names, args)}
+        named = {n: v._data if hasattr(v, "dims") else v for n, v in kwargs.items()}
+        self.stencil_object.run(self.domain, self._field_origins, None, **values, **named)
 
 
 def _trust(frozen: Any, *_: Any, **__: Any) -> None:

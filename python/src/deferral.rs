@@ -141,11 +141,13 @@ impl Session {
 
     fn launch(&mut self, py: Python, amount: Amount, stop: Option<String>) -> PyResult<()> {
         let (orphans, queue) = (self.leases.unreachable(py)?, &mut self.queue);
-        let issue =
+        let issues =
             forks::detach(py, || queue.issue(amount, &orphans)).map_err(|error| failure(py, error));
-        let outcome = issue.and_then(|issue| {
-            self.history.add(&issue, stop);
-            self.take_turns(py, &issue)
+        let outcome = issues.and_then(|issues| {
+            self.history.add(&issues, stop);
+            issues
+                .iter()
+                .try_for_each(|issue| self.take_turns(py, issue))
         });
         // As in the plain function, nothing runs after a failure.
         if let Err(error) = &outcome {

@@ -260,14 +260,23 @@ impl Parked {
 
 /// The number in a GPU's array without dimensions, once the work now in `stream` is done.
 #[pyfunction]
-pub fn read_number<'py>(array: &Bound<'py, PyAny>, stream: Bound<'py, PyAny>) -> PyResult<scalars::Value> {
+pub fn read_number<'py>(
+    array: &Bound<'py, PyAny>,
+    stream: Bound<'py, PyAny>,
+) -> PyResult<scalars::Value> {
     let mut loans = Loans::new(array.py(), Some(stream));
     let view = loans.view_as_is(array)?;
-    let stream = loans.place.and_then(Place::stream).filter(|_| view.rank == 0);
+    let stream = loans
+        .place
+        .and_then(Place::stream)
+        .filter(|_| view.rank == 0);
     let stream = stream.ok_or_else(|| unfit("it needs one number on a GPU".to_owned()))?;
     // SAFETY: `loans` keeps the array alive, and the caller its stream.
     let bits = array.py().detach(|| unsafe { stream.read_number(&view) });
-    Ok(scalars::value(bits.map_err(|why| loans.failed(why))?, view.element))
+    Ok(scalars::value(
+        bits.map_err(|why| loans.failed(why))?,
+        view.element,
+    ))
 }
 
 /// Whether an array cannot be a masked, xarray or ctypes array. `numpy.ndarray` is a static type, so

@@ -124,6 +124,19 @@ def test_a_long_loop_is_launched_in_pieces():
     run_both(step, 3)
 
 
+def test_a_dropped_array_is_stored_for_the_windows_that_still_read_it():
+    def step(u, v):
+        kept = np.empty_like(u)
+        copy(u, kept)
+        for _ in range(1000):
+            axpy(v, u, 1e-3)
+        axpy(kept, v, 1.0)
+
+    # The first call compiles all windows at its end, and the second launches them on its way.
+    run_both(step, 2)
+    run_both(step, 2)
+
+
 def test_the_profile_names_the_line_that_stopped_fusion():
     def step(u, v):
         copy(u, v)

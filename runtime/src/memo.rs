@@ -32,21 +32,29 @@ impl<K: Hash + Eq, V> Memo<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let find = || {
-            let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
-            known.get(key).cloned()
-        };
-        if let Some(value) = find() {
+        if let Some(value) = self.get(key) {
             return Ok(value);
         }
         let _turn = self.making.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = find() {
-            return Ok(value);
+        match self.get(key) {
+            Some(value) => Ok(value),
+            None => Ok(self.insert(key.to_owned(), make()?)),
         }
-        let value = Arc::new(make()?);
+    }
+
+    /// The value for `key`, if it is known.
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Arc<V>>
+    where
+        K: Borrow<Q>,
+    {
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
+        known.get(key).cloned()
+    }
+
+    /// Keeps a value that was computed beside others, unless `key` has one by now. Returns the one kept.
+    pub fn insert(&self, key: K, value: V) -> Arc<V> {
         let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-        known.insert(key.to_owned(), value.clone());
-        Ok(value)
+        known.entry(key).or_insert_with(|| Arc::new(value)).clone()
     }
 
     /// The number of values that are known.

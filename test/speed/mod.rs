@@ -3,6 +3,7 @@
 
 mod boundaries;
 mod branches;
+mod cold_code;
 mod cost_model;
 mod divisions;
 mod lowering_keys;

@@ -124,3 +124,42 @@ fn a_loop_over_many_fields_keeps_one_index_and_not_an_address_for_each() {
     };
     assert!(llvm(20).contains("llvm.nvvm.move.i64") && !llvm(4).contains("llvm.nvvm.move.i64"));
 }
+
+/// The IR of `program` for CUDA, after the default optimisations.
+fn optimised(program: &str, flags: &[&str]) -> String {
+    let command = ["compile", "-", "--target=cuda", "--domain=256x256x137"];
+    halocline(&[&command[..], flags].concat(), program).success()
+}
+
+#[test]
+fn components_are_prefetched_as_separate_fields_are() {
+    let prefetches = |inputs: &str, [a, b]: [&str; 2]| {
+        let program = format!(
+            "stencil s({inputs}, out r) {{
+                @lookahead(2) forward {{ at k = 0 {{ r = 0 }}; at k in 1.. {{ r = r[k-1] * {a} + {b} }} }}
+            }}"
+        );
+        check(&program, "35x2x19");
+        optimised(&program, &["--emit=ptx"])
+            .matches("prefetch")
+            .count()
+    };
+    let separate = prefetches("in a, in b", ["a", "b"]);
+    assert!(separate > 0);
+    assert_eq!(prefetches("in q[i, j, k, 3]", ["q[2]", "q[0]"]), separate);
+}
+
+/// The last sweep must wait a level for the first, which clears `flux`. It is the clearing that goes
+/// ahead, and not also the sweeps between them, whose values would then wait in registers.
+#[test]
+fn only_the_runs_that_are_read_ahead_go_ahead() {
+    let program = "stencil s(in a, out flux) {
+        forward { flux = a }
+        forward { x = a * a }
+        forward { y = exp(x); z = log(x) }
+        forward { at k in ..nk-1 { flux[k+1] += flux * y + z } }
+    }";
+    let ir = optimised(program, &["--emit=stencil"]);
+    assert_eq!(ir.matches("[0, 0, -1] : !stencil.field").count(), 0, "{ir}");
+    check(program, "35x2x19");
+}

@@ -139,8 +139,8 @@ fn for_gpu(features: &KernelFeatures, axes: &[usize], breadth: Breadth) -> Vec<T
 /// most when they march through many fused stages, and the marches are long to amortise the
 /// pipeline prologue.
 ///
-/// Shuffles without marching gain hardly anything, so only the tuner tries them. No candidate
-/// marches along k, because warps that shuffle and march that way are slower than plain tiles.
+/// Shuffles without marching gain only where a kernel cannot march and its values are expensive.
+/// Elsewhere only the tuner tries them. No candidate marches along k, because warps that shuffle and march that way are slower than plain tiles.
 fn for_warp_tiles(features: &KernelFeatures, vector: i64, breadth: Breadth) -> Vec<Tiling> {
     let (rows, spans): (&[i64], &[i64]) = match breadth {
         Breadth::Few => (&[4], &[64]),
@@ -148,6 +148,12 @@ fn for_warp_tiles(features: &KernelFeatures, vector: i64, breadth: Breadth) -> V
         Breadth::Many => (&[1, 2, 4], &[32, 64, 128]),
     };
     let mut all = Vec::new();
+    if !features.reaches_along(1) && features.has_fences() {
+        all.push(Tiling {
+            is_shared: true,
+            ..Tiling::of_tile([vector, 1, 1])
+        });
+    }
     for &rows in rows {
         let flat = Tiling {
             is_shared: true,

@@ -197,6 +197,16 @@ impl KernelFeatures {
         }
     }
 
+    /// Whether the average point has a division, a root or a maths routine.
+    pub fn has_fences(&self) -> bool {
+        self.flow
+            .nodes
+            .iter()
+            .map(|node| node.work.fences)
+            .sum::<f64>()
+            >= 1.0
+    }
+
     /// Whether the kernel gives terms to a reduction over `axis`.
     pub fn reduces_along(&self, axis: usize) -> bool {
         self.reduced.iter().any(|axes| axes.contains(axis))

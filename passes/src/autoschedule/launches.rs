@@ -13,12 +13,13 @@ use halocline_core::{diagnostic::Result, geometry::Region, target::Machine};
 use halocline_dialects::{
     ir::{Module, Op, Rewriter, ops::stencil},
     schedule::{BLOCK, LAUNCH, REGISTERS, STRIP_OF},
-    stencil::{Apply, Stage, Sweep},
+    stencil::{Apply, Stage},
 };
 use itertools::{Itertools, chain, iproduct};
 
+use super::cost::predict;
 use crate::{
-    analysis::{Changes, Memory, Outcome, access_footprints, tiling::Tiling},
+    analysis::{Changes, Memory, Outcome, access_footprints, target, tiling::Tiling},
     decisions::Decisions,
     manager::{Options, Pass},
 };
@@ -27,7 +28,8 @@ pub(crate) const PASS: Pass = Pass::recording(
     "stencil-group-launches",
     "Lets small applies share a GPU's launch with others that they do not depend on",
     run,
-);
+)
+.with_options(&[("target", "cuda, rocm or vulkan: whose cost model to use")]);
 
 /// An apply of at most this many points is small: it takes no longer to run than to launch.
 pub(super) const SMALL_POINTS: i64 = 1 << 18;
@@ -38,6 +40,22 @@ const MAX_LOOKBACK: usize = 16;
 /// The most kernels of one launch.
 const MAX_MEMBERS: usize = 128;
 
+/// A kernel that runs for as long as this many launches is *long*: saving one gains it nothing.
+const LONG_LAUNCHES: f64 = 100.0;
+
+/// The most registers of a long kernel that runs with its boundary strips. With more, so few warps
+/// are resident that the strips' slow threads hold up the interior.
+const MAX_HOST_REGISTERS: f64 = 168.0;
+
+/// The small kernels that a kernel shares its launch with.
+#[derive(Clone, Copy)]
+enum Guests {
+    Any,
+    /// Only boundary strips, which find the interior's rows in the cache.
+    Strips,
+    None,
+}
+
 /// A bufferised stage, and the regions of memory that it reads and writes.
 struct LaunchMember<'a> {
     stage: Stage<'a>,
@@ -47,6 +65,7 @@ struct LaunchMember<'a> {
     is_small: bool,
     /// The threads in each of its blocks, or 0 if it has no `block` key and so fits any block.
     threads: i64,
+    guests: Guests,
 }
 
 /// The kernels of one launch. At most one is not small.
@@ -61,12 +80,16 @@ pub(super) fn is_launched(machine: Machine, stage: Stage) -> bool {
     }
 }
 
-fn run(module: &mut Module, _: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
+fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
+    let machine = options.target()?;
     module.edit(|root, rewriter| {
         let mut count = 0;
         for stages in adjacent_stages(root) {
             if let [_, .., last] = stages[..] {
-                let kernels = stages.into_iter().map(LaunchMember::of).try_collect()?;
+                let kernels = stages
+                    .into_iter()
+                    .map(|stage| LaunchMember::of(stage, machine))
+                    .try_collect()?;
                 arrange(rewriter, last, &group(kernels), &mut count);
             }
         }
@@ -105,6 +128,13 @@ fn group(kernels: Vec<LaunchMember<'_>>) -> Vec<Launch<'_>> {
     // not join an earlier launch.
     let mut runs: Vec<Launch> = Vec::new();
     for kernel in kernels {
+        if let (Guests::Strips, Some(Launch(last))) = (kernel.guests, runs.last_mut())
+            && let Some(other) = last.iter().rposition(|each| !each.is_strip())
+            && other + 1 < last.len()
+        {
+            let strips = last.split_off(other + 1);
+            runs.push(Launch(strips));
+        }
         match runs.last_mut() {
             Some(last) if last.is_small() && last.takes(&kernel) && !last.conflicts(&kernel) => {
                 last.0.push(kernel);
@@ -145,8 +175,35 @@ fn arrange<'a>(rewriter: &Rewriter<'a>, last: Stage<'a>, launches: &[Launch<'a>]
     }
 }
 
+impl Guests {
+    fn of(stage: Stage, machine: Machine) -> Result<Self> {
+        // A sweep's blocks use shared memory.
+        let Some(bounds) = Apply::of(*stage).and(stage.bounds()) else {
+            return Ok(Self::None);
+        };
+        let launch = target::hardware(*stage, machine)?.fitted.launch_seconds;
+        Ok(match predict(machine, stage, bounds)? {
+            own if own.seconds < LONG_LAUNCHES * launch => Self::Any,
+            own if own.registers <= MAX_HOST_REGISTERS => Self::Strips,
+            _ => Self::None,
+        })
+    }
+}
+
 impl<'a> LaunchMember<'a> {
-    fn of(stage: Stage<'a>) -> Result<Self> {
+    fn is_strip(&self) -> bool {
+        self.stage.schedule().has(STRIP_OF)
+    }
+
+    fn hosts(&self, other: &Self) -> bool {
+        match self.guests {
+            Guests::Any => true,
+            Guests::Strips => other.is_strip(),
+            Guests::None => false,
+        }
+    }
+
+    fn of(stage: Stage<'a>, machine: Machine) -> Result<Self> {
         let bounds = stage.bounds().expect("the `outs` form has bounds");
         let fields = chain(stage.inputs(), stage.destinations()).collect_vec();
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
@@ -173,6 +230,10 @@ impl<'a> LaunchMember<'a> {
                 && !Tiling::of(apply)?.is_shared;
         }
         Ok(Self {
+            guests: match is_small {
+                true => Guests::Any,
+                false => Guests::of(stage, machine)?,
+            },
             stage,
             reads,
             writes,
@@ -202,13 +263,13 @@ impl<'a> Launch<'a> {
         (self.0.iter()).any(|own| own.disturbs(kernel) || kernel.disturbs(own))
     }
 
-    /// Whether `kernel` can join this launch: every member must fit in the blocks of the large
-    /// kernel, if there is one. A sweep never shares a launch, as its blocks use shared memory.
+    /// Whether `kernel` can join this launch: the large kernel, if there is one, must host every
+    /// member, and they must fit in its blocks.
     fn takes(&self, kernel: &LaunchMember<'a>) -> bool {
         let all = || chain(&self.0, [kernel]);
         let most = all().map(|each| each.threads).max().unwrap_or(0);
         self.0.len() < MAX_MEMBERS
-            && all().all(|each| Sweep::of(*each.stage).is_none())
+            && (self.0.iter()).all(|own| own.hosts(kernel) && kernel.hosts(own))
             && all().all(|each| each.is_small || each.threads == most || each.threads == 0)
     }
 }

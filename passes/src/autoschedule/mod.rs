@@ -2,6 +2,7 @@
 //! the transformations and lowerings to obey.
 
 mod choices;
+pub(crate) mod cold;
 mod cost;
 pub mod cpu;
 mod features;

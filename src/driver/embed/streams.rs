@@ -52,8 +52,10 @@ impl Stream {
         let mut look = |found: &[u8]| bytes[..found.len()].copy_from_slice(found);
         let gpu = CallerStream::enter(self.vendor, self.device, self.handle);
         // SAFETY: guaranteed by this function's caller.
-        gpu.and_then(|gpu| unsafe { gpu.read(start..start + view.element.bytes() as u64, &mut look) })
-            .map_err(Fault::Device.of())?;
+        gpu.and_then(|gpu| unsafe {
+            gpu.read(start..start + view.element.bytes() as u64, &mut look)
+        })
+        .map_err(Fault::Device.of())?;
         Ok(u64::from_le_bytes(bytes))
     }
 

@@ -36,9 +36,12 @@ struct Entry<'h> {
 }
 
 impl History {
-    /// Notes that `issue` was launched, because of `stop` if not at the function's end.
-    pub fn add(&mut self, issue: &Issue, stop: Option<String>) {
-        self.add_compiled(issue.linked.compiled.clone(), stop);
+    /// Notes that `issues` were launched, because of `stop` if not at the function's end.
+    pub fn add(&mut self, issues: &[Issue], mut stop: Option<String>) {
+        for (number, issue) in (1..).zip(issues) {
+            let stop = stop.take_if(|_| number == issues.len());
+            self.add_compiled(issue.linked.compiled.clone(), stop);
+        }
     }
 
     pub(crate) fn add_compiled(&mut self, compiled: Arc<Compiled>, stop: Option<String>) {

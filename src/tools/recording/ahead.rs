@@ -20,7 +20,8 @@ use crate::{
                 callee::{self, Calls},
                 group::Destination,
                 linked::Compiled,
-                sequence::{LOOKAHEAD, Operand, Sequence, Step},
+                sequence::{Operand, Sequence, Step},
+                windows::{launched, window_at},
             },
         },
         request::Settings,
@@ -63,25 +64,30 @@ pub fn compile_ahead(
         .map(|each| resized(&each.calls, growth, machine));
     let sequences: Vec<_> = sequences.try_collect().map_err(&refuse)?;
     let callees = read_callees(&recording.programs, &sequences)?;
-    let (mut history, mut plain) = (History::default(), Vec::new());
+    // Each window has the number of times that a fused function launched it.
+    let (mut windows, mut counts) = (Vec::new(), Vec::new());
     for (recorded, sequence) in recording.sequences.iter().zip(sequences) {
         let calls = sequence.try_map(|own, operands| checked(&callees[own], operands, &sequence));
-        let calls = calls.map_err(&refuse)?;
-        if recorded.is_deferred {
-            for compiled in compile_windows(&calls, &destination).map_err(Fault::Program.of())? {
-                (0..recorded.count).for_each(|_| history.add_compiled(compiled.clone(), None));
-            }
-        } else {
-            plain.push(calls);
-        }
+        windows.extend(windows_of(&calls.map_err(&refuse)?).map_err(Fault::Program.of())?);
+        counts.resize(
+            windows.len(),
+            if recorded.is_deferred {
+                recorded.count
+            } else {
+                0
+            },
+        );
     }
-    let compiled = parallel::map(&plain, |calls| {
-        Compiled::new(calls, false, destination.clone()).map(drop)
-    });
-    compiled
+    let compiled = Compiled::all(&Vec::from_iter(&windows), &destination);
+    let mut history = History::default();
+    for (compiled, count) in compiled
+        .map_err(Fault::Program.of())?
         .into_iter()
-        .collect::<diagnostic::Result<()>>()
-        .map_err(Fault::Program.of())?;
+        .zip(counts)
+    {
+        let compiled = Arc::new(compiled);
+        (0..count).for_each(|_| history.add_compiled(compiled.clone(), None));
+    }
     Ok(history)
 }
 
@@ -152,25 +158,21 @@ fn checked(
     }
 }
 
-/// Compiles a sequence in the pieces in which a queue would launch it.
-fn compile_windows(
-    calls: &Calls,
-    destination: &Destination,
-) -> diagnostic::Result<Vec<Arc<Compiled>>> {
-    let (mut windows, mut rest) = (Vec::new(), &calls.steps[..]);
-    while !rest.is_empty() {
-        let window = Calls {
+/// The windows in which a queue would launch a sequence.
+fn windows_of(calls: &Calls) -> diagnostic::Result<Vec<Calls>> {
+    let (mut windows, mut start) = (Vec::new(), 0);
+    while start < calls.steps.len() {
+        let steps = window_at(start, calls.steps.len());
+        let mut window = Calls {
             arrays: calls.arrays.clone(),
             overlaps: calls.overlaps.clone(),
-            steps: rest[..rest.len().min(2 * LOOKAHEAD)].to_vec(),
+            steps: calls.steps[steps.clone()].to_vec(),
         };
-        let compiled = Compiled::new(
-            &window,
-            window.steps.len() == 2 * LOOKAHEAD,
-            destination.clone(),
-        )?;
-        rest = &rest[compiled.length()..];
-        windows.push(Arc::new(compiled));
+        for array in calls.steps[steps.end..].iter().flat_map(Step::arrays) {
+            window.arrays[array].is_temporary = false;
+        }
+        start += launched(&window)?;
+        windows.push(window);
     }
     Ok(windows)
 }

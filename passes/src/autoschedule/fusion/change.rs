@@ -35,6 +35,7 @@ impl Search<'_, '_> {
     pub fn changes(&self) -> Vec<Change> {
         let mut readers = IndexMap::<_, Vec<StageId>>::new();
         for kernel in self
+            .plan
             .kernels
             .values()
             .sorted_by_key(|kernel| kernel.roots[0])
@@ -73,12 +74,12 @@ impl Search<'_, '_> {
     }
 
     fn inlined(&self, stage: StageId) -> Option<Outcome> {
-        let home = self.homes[stage].filter(|_| self.is_optional(stage))?;
+        let home = self.plan.homes[stage].filter(|_| self.is_optional(stage))?;
         let others = self.readers(stage).into_iter().filter(|&id| id != home);
         let grown = others.map(|id| {
             (
                 id,
-                self.kernel(self.kernels[&id].roots.clone(), &[id], Some(stage)),
+                self.kernel(self.plan.kernels[&id].roots.clone(), &[id], Some(stage)),
             )
         });
         let mut outcome = grown.collect_vec();
@@ -86,7 +87,7 @@ impl Search<'_, '_> {
             let mut readers = self.graph.stages[root].readers.iter();
             readers.any(|&reader| outcome.iter().any(|(_, kernel)| kernel.has(reader)))
         };
-        let rest = self.kernels[&home]
+        let rest = self.plan.kernels[&home]
             .roots
             .iter()
             .filter(|root| root.0 != stage);
@@ -101,7 +102,7 @@ impl Search<'_, '_> {
 
     fn merged(&self, a: KernelId, b: KernelId) -> Option<Outcome> {
         let (stages, both) = (&self.graph.stages, [a, b]);
-        let [left, right] = both.map(|id| &self.kernels[&id]);
+        let [left, right] = both.map(|id| &self.plan.kernels[&id]);
         let agree = |(x, y): (StageId, StageId)| {
             let (x, y) = (&stages[x], &stages[y]);
             let mut shapes = x.pins.shape.iter().zip(&y.pins.shape);
@@ -153,7 +154,7 @@ impl Search<'_, '_> {
         inlined: Option<StageId>,
     ) -> PlannedKernel {
         let computes = |&stage: &StageId| {
-            self.homes[stage].is_none_or(|home| these.contains(&home))
+            self.plan.homes[stage].is_none_or(|home| these.contains(&home))
                 || Some(stage) == inlined
                 || self.graph.stages[stage].pins.inlines()
         };

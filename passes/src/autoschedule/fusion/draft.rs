@@ -28,25 +28,36 @@ pub struct Draft {
     loads: IndexMap<TempId, usize>,
 }
 
+/// Whether a kernel on `bounds` gets boundary strips where it needs them: by a pin, or if it `is_short`.
+pub fn may_split(
+    graph: &Graph,
+    kernel: &PlannedKernel,
+    bounds: Bounds,
+    is_short: impl FnOnce() -> bool,
+) -> bool {
+    let pinned = kernel
+        .root_ids()
+        .find_map(|root| graph.stages[root].pins.split);
+    Apply::of(*graph.stages[kernel.roots[0].0].stage)
+        .is_some_and(|root| pinned.unwrap_or_else(|| !is_marginal(root, bounds) && is_short()))
+}
+
 impl Draft {
     /// The flow graph from which a kernel on `bounds` is estimated, and the points that it covers:
     /// the interior if boundary strips will be split off, or else all points.
     pub fn for_kernel(graph: &Graph, kernel: &PlannedKernel, bounds: Bounds) -> (View, Self) {
         let (stages, whole) = (&graph.stages, Self::of(graph, kernel, View::Whole));
-        let mut members = kernel.members.iter();
-        let root = Apply::of(*stages[kernel.roots[0].0].stage);
-        let Some(root) = root.filter(|_| members.any(|&each| stages[each].interior.is_some()))
-        else {
+        if kernel
+            .members
+            .iter()
+            .all(|&each| stages[each].interior.is_none())
+        {
             return (View::Whole, whole);
-        };
+        }
         let interior = Self::of(graph, kernel, View::Interior);
-        let pinned = kernel.root_ids().find_map(|root| stages[root].pins.split);
-        let by_default = || {
-            !is_marginal(root, bounds)
-                && interior.code(kernel) <= MAX_SPLIT_CODE
-                && whole.code(kernel) <= MAX_GUARDED_CODE
-        };
-        match pinned.unwrap_or_else(by_default) {
+        let is_short =
+            || interior.code(kernel) <= MAX_SPLIT_CODE && whole.code(kernel) <= MAX_GUARDED_CODE;
+        match may_split(graph, kernel, bounds, is_short) {
             true => (View::Interior, interior),
             false => (View::Whole, whole),
         }

@@ -13,7 +13,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use super::{
-    draft::Draft,
+    draft::{Draft, may_split},
     graph::{Graph, StageId, View},
     kernel::PlannedKernel,
     reuse::Reuse,
@@ -31,6 +31,7 @@ use crate::{
         rows,
         sweeps::SweepFeatures,
     },
+    transform::split::strips::MAX_SPLIT_CODE,
 };
 
 /// The most stages that one kernel stores. The limit bounds the time of the search.
@@ -202,11 +203,12 @@ impl<'g, 'a> CostModel<'g, 'a> {
             let count = |counts: &HashMap<usize, usize>| counts.get(node).copied().unwrap_or(0);
             (member, (count(&shared) as f64 / lanes, count(&apart)))
         });
+        let is_cut = may_split(self.graph, kernel, bounds, || code <= MAX_SPLIT_CODE);
         Some(KernelCost {
             seconds: self.launch
                 + self.seconds(kernel, &features, &best)
                 + self.strip_seconds(kernel, view, &features)
-                + self.copying_seconds(kernel, view, bounds),
+                + self.copying_seconds(kernel, view, (!is_cut).then_some(bounds)),
             excess,
             copies: copies.collect(),
             march: is_pinned.then_some(best.tiling.march),
@@ -245,8 +247,8 @@ impl<'g, 'a> CostModel<'g, 'a> {
     }
 
     /// The time of the copies that bufferisation would add for a kernel.
-    fn copying_seconds(&self, kernel: &PlannedKernel, view: View, bounds: Bounds) -> f64 {
-        let copied = copied_results(self.graph, kernel, view, bounds).into_iter();
+    fn copying_seconds(&self, kernel: &PlannedKernel, view: View, uncut: Option<Bounds>) -> f64 {
+        let copied = copied_results(self.graph, kernel, view, uncut).into_iter();
         let stages = copied.map(|stage| &self.graph.stages[stage]);
         let bytes = stages.map(|stage| stage.bytes as f64 * stage.bounds.volume() as f64);
         let expired = expired_loads(self.graph, kernel)

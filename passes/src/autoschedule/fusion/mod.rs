@@ -7,6 +7,7 @@
 //! with fewer additions are slower.
 
 mod change;
+mod clusters;
 mod draft;
 mod estimate;
 mod graph;
@@ -67,6 +68,10 @@ fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>
                 let model = CostModel::new(&graph, machine, hardware, budget);
                 let mut search = Search::new(&graph, model)?;
                 search.improve();
+                // A CPU's sliding buffers already save the traffic between neighbouring kernels.
+                if machine.is_gpu() && search.merge_clusters() {
+                    search.improve();
+                }
                 for (node, decision) in graph.stages.iter().zip(search.decisions()) {
                     let schedule = node.stage.schedule();
                     schedule.set(rewriter, KEEP, decision.keep);

@@ -15,6 +15,7 @@ use super::graph::{Graph, StageId};
 use crate::transform::canonicalize::order::dependences;
 
 /// A dependence graph of a block's operations, in which the stages of each kernel are one node.
+#[derive(Clone)]
 pub struct Order {
     edges: StableDiGraph<(), ()>,
     /// The node of the kernel that stores each stage.

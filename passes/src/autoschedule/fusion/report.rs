@@ -49,9 +49,9 @@ impl Search<'_, '_> {
         let (names, count) = (self.kernel_names(), self.graph.stages.len());
         let estimate =
             |(&id, kernel)| Some((id, self.model.estimate_among(kernel, Breadth::Some)?));
-        let costs: Costs = self.kernels.iter().filter_map(estimate).collect();
+        let costs: Costs = self.plan.kernels.iter().filter_map(estimate).collect();
         let decide = |stage: StageId| {
-            let (home, pinned) = (self.homes[stage], self.graph.stages[stage].pins.keep);
+            let (home, pinned) = (self.plan.homes[stage], self.graph.stages[stage].pins.keep);
             let (keep, why) = match home {
                 Some(home) => (Keep::Memory, self.why_in_memory(stage, home, &names)),
                 None => self.why_inlined(stage, &names, &costs),
@@ -82,7 +82,7 @@ impl Search<'_, '_> {
             let stated = roots.iter().find_map(|&root| stages[root].pins.kernel);
             stated.map_or(own, str::to_owned)
         };
-        let kernels = self.kernels.iter();
+        let kernels = self.plan.kernels.iter();
         kernels
             .map(|(&id, kernel)| (id, name(kernel.root_ids().collect())))
             .collect()
@@ -112,14 +112,14 @@ impl Search<'_, '_> {
 
     fn why_inlined(&self, stage: StageId, names: &Names, costs: &Costs) -> (Keep, String) {
         let (mut shared, mut apart) = (0.0, 0);
-        for host in &self.hosts[stage] {
+        for host in &self.plan.hosts[stage] {
             let cost = costs.get(host);
             let copies = cost.map_or((1.0, 1), |cost| cost.copies[&stage]);
             // A stage that is read only under guards appears in no window. Count it once.
             let copies = if copies.1 == 0 { (1.0, 1) } else { copies };
             (shared, apart) = (shared + copies.0, apart + copies.1);
         }
-        let hosts = listed(names, self.hosts[stage].iter().copied());
+        let hosts = listed(names, self.plan.hosts[stage].iter().copied());
         if apart <= 1 {
             (Keep::Chip, format!("{hosts} uses it where it is computed"))
         } else if shared < apart as f64 {

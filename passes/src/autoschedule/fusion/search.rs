@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{
     change::{Change, Outcome},
-    estimate::{CostModel, Obstacle},
+    estimate::{CostModel, KernelCost, Obstacle},
     graph::{Graph, StageId},
     kernel::PlannedKernel,
     order::Order,
@@ -27,6 +27,12 @@ pub type KernelId = usize;
 pub struct Search<'g, 'a> {
     pub graph: &'g Graph<'a>,
     pub model: CostModel<'g, 'a>,
+    pub plan: Plan,
+}
+
+/// The kernels so far, and the stages in each.
+#[derive(Clone)]
+pub struct Plan {
     order: Order,
     pub kernels: IndexMap<KernelId, PlannedKernel>,
     /// The kernel that stores each stage, if one does.
@@ -43,10 +49,12 @@ impl<'g, 'a> Search<'g, 'a> {
         let mut search = Self {
             graph,
             model,
-            order: Order::of(graph),
-            kernels: IndexMap::new(),
-            homes: vec![None; count],
-            hosts: vec![BTreeSet::new(); count],
+            plan: Plan {
+                order: Order::of(graph),
+                kernels: IndexMap::new(),
+                homes: vec![None; count],
+                hosts: vec![BTreeSet::new(); count],
+            },
         };
         let mut is_in_step = vec![false; count];
         for (id, node) in graph.stages.iter().enumerate().rev() {
@@ -56,21 +64,24 @@ impl<'g, 'a> Search<'g, 'a> {
                 && search.is_read_in_step(id, &is_in_step);
             if node.pins.inlines() || is_free {
                 search.check_inlinable(id)?;
-                search.hosts[id] = readers;
+                search.plan.hosts[id] = readers;
             }
             if is_free || node.pins.inlines() && search.is_optional(id) {
-                search.order.dissolve(id);
+                search.plan.order.dissolve(id);
             } else {
-                search.homes[id] = Some(id);
-                search.hosts[id].insert(id);
+                search.plan.homes[id] = Some(id);
+                search.plan.hosts[id].insert(id);
             }
             is_in_step[id] = is_free || !node.pins.inlines();
         }
         let members =
-            (0..count).flat_map(|id| search.hosts[id].iter().map(move |&host| (host, id)));
+            (0..count).flat_map(|id| search.plan.hosts[id].iter().map(move |&host| (host, id)));
         for (id, members) in members.into_group_map().into_iter().sorted() {
             let roots = vec![(id, search.is_exported(id, &[id]))];
-            search.kernels.insert(id, PlannedKernel { roots, members });
+            search
+                .plan
+                .kernels
+                .insert(id, PlannedKernel { roots, members });
         }
         search.merge_pinned()?;
         Ok(search)
@@ -104,7 +115,7 @@ impl<'g, 'a> Search<'g, 'a> {
     pub fn readers(&self, stage: StageId) -> BTreeSet<KernelId> {
         let readers = self.graph.stages[stage].readers.iter();
         readers
-            .flat_map(|&reader| self.hosts[reader].iter().copied())
+            .flat_map(|&reader| self.plan.hosts[reader].iter().copied())
             .collect()
     }
 
@@ -203,16 +214,27 @@ impl<'g, 'a> Search<'g, 'a> {
 
     /// The kernel that stores a stage, or else the first that computes it.
     pub fn kernel_of(&self, stage: StageId) -> Option<KernelId> {
-        self.homes[stage].or(self.hosts[stage].first().copied())
+        self.plan.homes[stage].or(self.plan.hosts[stage].first().copied())
     }
 
-    fn is_in_order(&self, change: Change) -> bool {
-        let root = |stage| Some(self.kernels[&self.kernel_of(stage)?].roots[0].0);
+    /// The first stage that the kernel of `stage` stores, which stands for that kernel.
+    pub fn first_root(&self, stage: StageId) -> Option<StageId> {
+        Some(self.plan.kernels[&self.kernel_of(stage)?].roots[0].0)
+    }
+
+    /// The cost of the kernel that [`Self::kernel_of`] gives.
+    pub fn cost_of(&mut self, stage: StageId) -> Option<&KernelCost> {
+        let id = self.kernel_of(stage)?;
+        self.model.estimate(&self.plan.kernels[&id])
+    }
+
+    pub fn is_in_order(&self, change: Change) -> bool {
+        let root = |stage| self.first_root(stage);
         match change {
             Change::Inline(_) => true,
             Change::Merge(a, b) => root(a)
                 .zip(root(b))
-                .is_some_and(|(a, b)| !self.order.separates(a, b)),
+                .is_some_and(|(a, b)| !self.plan.order.separates(a, b)),
         }
     }
 
@@ -227,7 +249,7 @@ impl<'g, 'a> Search<'g, 'a> {
     pub fn seconds(&mut self, outcome: &Outcome) -> std::result::Result<(f64, f64), Obstacle> {
         let (mut before, mut after) = (0.0, 0.0);
         for (id, kernel) in outcome {
-            let old = self.model.estimate(&self.kernels[id]);
+            let old = self.model.estimate(&self.plan.kernels[id]);
             before += old.map_or(0.0, |cost| cost.seconds);
             if let Some(kernel) = kernel {
                 let new = self.model.estimate(kernel).ok_or(Obstacle::Shapes)?;
@@ -237,24 +259,27 @@ impl<'g, 'a> Search<'g, 'a> {
         Ok((before, after))
     }
 
-    fn apply(&mut self, change: Change, outcome: Outcome) {
+    pub fn apply(&mut self, change: Change, outcome: Outcome) {
         let old = outcome
             .iter()
-            .filter_map(|(id, _)| Some((*id, self.kernels.swap_remove(id)?)));
+            .filter_map(|(id, _)| Some((*id, self.plan.kernels.swap_remove(id)?)));
         let old = old.collect_vec();
         match change {
             Change::Merge(..) => self
+                .plan
                 .order
                 .merge(&old.iter().flat_map(|each| each.1.root_ids()).collect_vec()),
             Change::Inline(stage) if outcome.iter().any(|each| each.1.is_none()) => {
-                self.order.dissolve(stage)
+                self.plan.order.dissolve(stage)
             }
             Change::Inline(_) => {}
         }
         for (id, kernel) in old {
-            kernel.root_ids().for_each(|root| self.homes[root] = None);
+            kernel
+                .root_ids()
+                .for_each(|root| self.plan.homes[root] = None);
             for member in kernel.members {
-                self.hosts[member].remove(&id);
+                self.plan.hosts[member].remove(&id);
             }
         }
         for (id, kernel) in outcome
@@ -263,11 +288,11 @@ impl<'g, 'a> Search<'g, 'a> {
         {
             kernel
                 .root_ids()
-                .for_each(|root| self.homes[root] = Some(id));
+                .for_each(|root| self.plan.homes[root] = Some(id));
             for &member in &kernel.members {
-                self.hosts[member].insert(id);
+                self.plan.hosts[member].insert(id);
             }
-            self.kernels.insert(id, kernel);
+            self.plan.kernels.insert(id, kernel);
         }
     }
 }

@@ -74,13 +74,13 @@ pub fn bytes_written(graph: &Graph, reuse: &Reuse, kernel: &PlannedKernel) -> (f
 }
 
 /// The stages whose results bufferisation would write to a temporary and then copy to their field.
-/// This happens if the field is smaller than the kernel's bounds, or if its old values are still to
-/// be read, by a later kernel or by a neighbouring point of this one.
+/// This happens if the field's old values are still to be read, by a later kernel or by a neighbouring
+/// point of this one; or if the field is smaller than `uncut`, the bounds of a kernel that is not split.
 pub fn copied_results(
     graph: &Graph,
     kernel: &PlannedKernel,
     view: View,
-    bounds: Bounds,
+    uncut: Option<Bounds>,
 ) -> Vec<StageId> {
     let stages = &graph.stages;
     let last = kernel.roots[kernel.roots.len() - 1].0;
@@ -101,7 +101,12 @@ pub fn copied_results(
             }
         }
     }
-    let is_cramped = |&root: &StageId| stages[root].room.is_some_and(|room| !room.includes(bounds));
+    let is_cramped = |&root: &StageId| {
+        stages[root]
+            .room
+            .zip(uncut)
+            .is_some_and(|(room, bounds)| !room.includes(bounds))
+    };
     copied.extend(kernel.root_ids().filter(is_cramped));
     copied.into_iter().unique().collect()
 }

@@ -33,7 +33,7 @@ use halocline_dialects::{
 use self::{apply::Extent, layout::KernelLayouts};
 use crate::{
     analysis::target,
-    autoschedule::sliding::FusedLoop,
+    autoschedule::{cold::cold_operations, sliding::FusedLoop},
     manager::{Options, Pass},
 };
 
@@ -50,6 +50,10 @@ pub const PASS: Pass = Pass::new(
     (
         "sectors",
         "for cuda alone: obey `stencil.sectors`, and fetch the sectors that a row fills only in part, before it is stored",
+    ),
+    (
+        "calls",
+        "for cuda alone: leave the divisions and maths routines of cold stages for `outline-gpu-cold-code`",
     ),
 ]);
 
@@ -69,7 +73,12 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         warp_size: (options.flag("warps")?).then(|| target::warp_size(module.root())),
         has_sectors: options.flag("sectors")?,
     };
+    let has_calls = options.flag("calls")?;
     module.edit(|root, rewriter| {
+        let stages = Stage::all_in(root).into_iter().filter(|_| has_calls);
+        for op in stages.flat_map(cold_operations) {
+            rewriter.set_attribute(op, routines::COLD, root.context().unit());
+        }
         let mut functions = Function::all_in(root)
             .into_iter()
             .filter(|&function| is_stencil(function));
@@ -92,12 +101,12 @@ pub fn is_stencil(function: Function) -> bool {
         .any(|argument| argument.ty().is_field())
         || Stage::skeleton(*function)
             .iter()
-            .any(|op| op.dialect() == stencil::DIALECT && !is_on_accumulators(*op))
+            .any(|op| op.dialect() == stencil::DIALECT && !stays_in_loops(*op))
 }
 
 /// Whether `op` is one of the operations of the stencil dialect that lowered loops hold.
-fn is_on_accumulators(op: Op) -> bool {
-    op.is(stencil::ACCUMULATE) || op.is(stencil::ALL_REDUCE)
+fn stays_in_loops(op: Op) -> bool {
+    op.is(stencil::ACCUMULATE) || op.is(stencil::ALL_REDUCE) || routines::is_cold(op)
 }
 
 fn lower<'a>(function: Function<'a>, rewriter: &Rewriter<'a>, gpu: GpuFeatures) -> Result<()> {

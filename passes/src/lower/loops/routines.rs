@@ -4,8 +4,8 @@
 //! *estimates*: `math.exp2` and similar operations with the flag `afn`, which each target lowers in
 //! its own way.
 //!
-//! Routines are not emitted as functions that the kernel calls: on a large physics kernel that was
-//! slightly faster in strict mode, but slower by more in fast mode.
+//! Only cold code calls its routines as functions: on a large physics kernel that was slightly faster
+//! in strict mode, but slower by more in fast mode.
 
 use std::{array, cell::Cell};
 
@@ -31,6 +31,9 @@ pub(crate) const IN_RANGE: &str = "stencil.in_range";
 /// Marks an `scf.if` in a routine whose condition nearly always holds.
 pub(crate) const LIKELY: &str = "stencil.likely";
 
+/// Marks a `stencil.math` or an `arith.divf` that is left for `outline-gpu-cold-code`.
+pub(super) const COLD: &str = "stencil.cold";
+
 const ESTIMATE_FLAGS: &str = "#arith.fastmath<afn>";
 
 /// The operations that can be estimates.
@@ -44,6 +47,11 @@ pub(crate) const ESTIMATES: [(&str, Function); 5] = [
 
 pub fn patterns() -> [Pattern; 1] {
     [Pattern::new(stencil::MATH, expand)]
+}
+
+/// Whether `op` is marked as [`COLD`].
+pub(crate) fn is_cold(op: Op) -> bool {
+    (op.is(stencil::MATH) || op.is(arith::DIVF)) && op.attribute(COLD).is_some()
 }
 
 /// Whether `op`, one of the [`ESTIMATES`], is an estimate: `f32`, with `afn` as its only flag.
@@ -67,12 +75,17 @@ pub(crate) fn exact_estimates() -> [Pattern; 5] {
 
 fn expand<'a>(op: Op<'a>, rewriter: &Rewriter<'a>) -> Outcome {
     let routine = Routine::of(op).or_decline("not a routine")?;
-    rewriter.replace(op, &[emit(rewriter.before(op), routine)]);
+    require(!is_cold(op), "it becomes a call")?;
+    rewriter.replace(op, &[emit(rewriter.before(op), routine, &op.operands())]);
     Ok(())
 }
 
-/// Builds the arithmetic of a routine.
-fn emit<'a>(builder: Builder<'a>, routine: Routine<'a>) -> Value<'a> {
+/// Builds the arithmetic of a routine on `operands`.
+pub(crate) fn emit<'a>(
+    builder: Builder<'a>,
+    routine: Routine<'a>,
+    operands: &[Value<'a>],
+) -> Value<'a> {
     let (op, function) = (*routine, routine.function());
     let precision = match op.result(0).ty().as_scalar() {
         Some(Scalar::F32) => Precision::Single,
@@ -83,8 +96,8 @@ fn emit<'a>(builder: Builder<'a>, routine: Routine<'a>) -> Value<'a> {
         true => value,
         false => builder.convert(name, value, to),
     };
-    let arguments = (op.operands().into_iter())
-        .map(|x| convert(arith::EXTF, x, Scalar::F64))
+    let arguments = (operands.iter())
+        .map(|&x| convert(arith::EXTF, x, Scalar::F64))
         .collect_vec();
     let value = match fast_math::is_relaxed(op) {
         true => function.approximate(&emitter, &arguments),

@@ -179,16 +179,8 @@ fn expand<'a>(
     easy.scf_yield(&quotients);
     // Call the slow path out of line. The assembler would leave it amid the hot code, where it
     // wastes instruction cache.
-    let exact = group.iter().map(|division| {
-        let name = format!("halocline_divide_{}", division.result(0).ty());
-        subroutines::call(
-            rewriter,
-            hard,
-            &name,
-            &division.operands(),
-            |at, operands| at.compute(arith::DIVF, operands),
-        )
-    });
+    let exact =
+        (group.iter()).map(|division| subroutines::divide(rewriter, hard, &division.operands()));
     hard.scf_yield(&exact.collect_vec());
     for (&division, quotient) in group.iter().zip(choice.results()) {
         rewriter.replace(division, &[quotient]);

@@ -2,5 +2,6 @@
 
 pub(crate) mod addresses;
 pub(super) mod approximations;
+pub(crate) mod cold;
 pub(crate) mod divisions;
 mod subroutines;

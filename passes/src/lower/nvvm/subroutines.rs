@@ -2,7 +2,7 @@
 
 use halocline_dialects::ir::{
     Builder, Op, Rewriter, Value,
-    ops::{func, gpu},
+    ops::{arith, func, gpu},
 };
 use itertools::Itertools;
 
@@ -42,4 +42,16 @@ pub(crate) fn call<'a>(
     let callee = context.parse_attribute(&format!("@{name}"));
     let call = at.op(func::CALL).operands(arguments);
     call.attribute("callee", callee).value(arguments[0].ty())
+}
+
+/// Calls the assembler's own division.
+pub(super) fn divide<'a>(
+    rewriter: &Rewriter<'a>,
+    at: Builder<'a>,
+    operands: &[Value<'a>],
+) -> Value<'a> {
+    let name = format!("halocline_divide_{}", operands[0].ty());
+    call(rewriter, at, &name, operands, |within, own| {
+        within.compute(arith::DIVF, own)
+    })
 }

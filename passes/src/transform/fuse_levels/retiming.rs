@@ -13,14 +13,23 @@ struct Dependence {
 
 /// Improves `delays`, which has a legal delay in iterations for each of `runs`.
 pub fn retime(runs: &[&Run], delays: &mut Vec<i64>, direction: i64) {
-    let dependences = (0..runs.len()).tuple_combinations().filter_map(|(from, to)| {
-        let lag = runs[from].lag(runs[to], direction)?;
-        Some(Dependence { from, to, lag })
-    });
+    let dependences = (0..runs.len())
+        .tuple_combinations()
+        .filter_map(|(from, to)| {
+            let lag = runs[from].lag(runs[to], direction)?;
+            Some(Dependence { from, to, lag })
+        });
     let dependences = dependences.collect_vec();
     delay_sources(&dependences, delays);
     // One run that reads ahead delays all that follow it. Advancing its few producers may cost less.
-    for least in delays.clone().into_iter().sorted().dedup().skip(1).collect_vec() {
+    for least in delays
+        .clone()
+        .into_iter()
+        .sorted()
+        .dedup()
+        .skip(1)
+        .collect_vec()
+    {
         let mut advanced = advance(&dependences, delays, least);
         delay_sources(&dependences, &mut advanced);
         if slack(&dependences, &advanced) < slack(&dependences, delays) {

@@ -5,6 +5,7 @@ use std::{
     cmp::Reverse,
     collections::HashMap,
     hash::{BuildHasher, RandomState},
+    iter::zip,
     ops::Range,
     sync::Arc,
 };
@@ -15,13 +16,14 @@ use halocline_core::{
 };
 use halocline_runtime::{Device, Executor, Kernels, Slots, mpi::World, parallel};
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::{
     callee::Calls,
     draft::Obstacle,
     group::{Destination, Group, Source},
     partition::{Partitioner, Piece},
+    windows::lookahead,
 };
 use crate::driver::cache::Key;
 
@@ -60,58 +62,47 @@ pub struct Run {
     scratch_bytes: usize,
 }
 
+/// The outcome of [`Group::plan`] for each group.
+type Plans = HashMap<Key, Result<Option<Arc<Plan>>>>;
+
 /// Wraps the launch of one part, for instance to time it.
 pub type Observer<'o> = &'o dyn Fn(&Part, &mut dyn FnMut() -> Result<()>) -> Result<()>;
 
 impl Compiled {
-    /// Compiles a sequence, or only its beginning if it `goes_on`.
-    pub fn new(calls: &Calls, goes_on: bool, destination: Destination) -> Result<Self> {
-        let (machine, partitioner) = (destination.request.machine, Partitioner::new(calls)?);
-        let (mut pieces, mut plans) = (partitioner.pieces(goes_on), HashMap::new());
+    /// Compiles the steps that each of `windows` launches. A group that recurs is compiled once.
+    pub fn all(windows: &[&Calls], destination: &Destination) -> Result<Vec<Self>> {
+        let (machine, mut plans) = (destination.request.machine, Plans::new());
+        let partitioners: Vec<_> = windows
+            .iter()
+            .map(|calls| Partitioner::new(calls))
+            .try_collect()?;
+        let cut = |(partitioner, calls): &(_, &&Calls)| {
+            Partitioner::pieces(*partitioner, lookahead(calls))
+        };
+        let mut pieces = parallel::map(&zip(&partitioners, windows).collect_vec(), cut);
         // Each round cuts the groups that have no plan. A plain call has one, or an error that is final.
         loop {
-            let groups = pieces.iter().map(|piece| match piece {
+            let group = |piece: &Piece| match piece {
                 Piece::Calls(draft, _) => Some(Group::of(draft, machine)),
                 Piece::Foreign => None,
-            });
-            let groups = groups.collect_vec();
-            let new = groups
-                .iter()
-                .flatten()
-                .map(|each| &each.0)
-                .filter(|group| !plans.contains_key(&group.key));
-            plans.extend(compile_all(new, &destination));
+            };
+            let groups = parallel::map(&pieces, |own| own.iter().map(group).collect_vec());
+            let all = groups.iter().flatten().flatten().map(|each| &each.0);
+            let new = all.filter(|group| !plans.contains_key(&group.key));
+            plans.extend(compile_all(new, destination));
 
-            let (mut parts, mut next) = (Vec::new(), Vec::new());
-            for (piece, group) in pieces.into_iter().zip(groups) {
-                let (Piece::Calls(draft, obstacle), Some((group, sources))) = (piece, group) else {
-                    parts.push(None);
-                    next.push(Piece::Foreign);
-                    continue;
-                };
-                match plans[&group.key].clone() {
-                    Ok(Some(plan)) => {
-                        next.push(Piece::Calls(draft, obstacle.clone()));
-                        parts.push(Some(Part {
-                            group: Arc::new(group),
-                            plan,
-                            obstacle,
-                            sources,
-                        }));
-                    }
-                    Ok(None) => next.extend(partitioner.smaller(*draft, obstacle, Obstacle::Loss)),
-                    Err(error) if group.is_plain() => return Err(error),
-                    Err(error) => next.extend(partitioner.smaller(
-                        *draft,
-                        obstacle,
-                        Obstacle::Failure(error.message),
-                    )),
-                }
+            let settled = izip!(&partitioners, &mut pieces, groups)
+                .map(|(partitioner, pieces, groups)| settle(partitioner, pieces, groups, &plans));
+            let settled: Vec<_> = settled.try_collect()?;
+            let compiled = |parts: Option<_>| {
+                Some(Self {
+                    parts: parts?,
+                    destination: destination.clone(),
+                })
+            };
+            if let Some(all) = settled.into_iter().map(compiled).collect() {
+                return Ok(all);
             }
-            if parts.len() == next.len() {
-                return Ok(Self { parts, destination });
-            }
-            pieces = next;
         }
     }
 
@@ -124,11 +115,42 @@ impl Compiled {
     }
 }
 
+/// The parts of a window, if the group of each piece has a plan. Otherwise cuts those that have none.
+fn settle<'c>(
+    partitioner: &Partitioner<'c>,
+    pieces: &mut Vec<Piece<'c>>,
+    groups: Vec<Option<(Group, Vec<Source>)>>,
+    plans: &Plans,
+) -> Result<Option<Vec<Option<Part>>>> {
+    let mut parts = Vec::new();
+    for (piece, group) in zip(std::mem::take(pieces), groups) {
+        let (Piece::Calls(draft, obstacle), Some((group, sources))) = (piece, group) else {
+            parts.push(None);
+            pieces.push(Piece::Foreign);
+            continue;
+        };
+        let why = match plans[&group.key].clone() {
+            Ok(Some(plan)) => {
+                pieces.push(Piece::Calls(draft, obstacle.clone()));
+                parts.push(Some(Part {
+                    group: Arc::new(group),
+                    plan,
+                    obstacle,
+                    sources,
+                }));
+                continue;
+            }
+            Ok(None) => Obstacle::Loss,
+            Err(error) if group.is_plain() => return Err(error),
+            Err(error) => Obstacle::Failure(error.message),
+        };
+        pieces.extend(partitioner.smaller(*draft, obstacle, why));
+    }
+    Ok((parts.len() == pieces.len()).then_some(parts))
+}
+
 /// The plan of each distinct group.
-fn compile_all<'g>(
-    groups: impl Iterator<Item = &'g Group>,
-    destination: &Destination,
-) -> HashMap<Key, Result<Option<Arc<Plan>>>> {
+fn compile_all<'g>(groups: impl Iterator<Item = &'g Group>, destination: &Destination) -> Plans {
     // The largest go first. Each process shuffles those of one size, so that ranks share the work,
     // and do not all wait for the same cache entry.
     let shuffle = RandomState::new();
@@ -157,9 +179,10 @@ fn compile_all<'g>(
 }
 
 impl Linked {
-    pub fn new(compiled: Compiled, device: &Device) -> Result<Self> {
+    /// Links windows, and loads the kernels of all of them at once.
+    pub fn all(windows: Vec<Compiled>, device: &Device) -> Result<Vec<Self>> {
         // In this order, sequences of the same groups load the same code, which a GPU keeps.
-        let parts = compiled.parts.iter().flatten();
+        let parts = windows.iter().flat_map(|each| &each.parts).flatten();
         let distinct = parts
             .unique_by(|part| part.group.key)
             .sorted_by_key(|part| part.group.key);
@@ -169,6 +192,12 @@ impl Linked {
             count += part.plan.kernels.len();
             plans.push(&*part.plan);
         }
+        let kernels = device.load(&plans)?;
+        let link = |compiled| Self::new(compiled, kernels.clone(), &first_kernels);
+        Ok(windows.into_iter().map(link).collect())
+    }
+
+    fn new(compiled: Compiled, kernels: Kernels, first_kernels: &IndexMap<Key, usize>) -> Self {
         let mut turns = Vec::<Option<Run>>::new();
         for (index, part) in compiled.parts.iter().enumerate() {
             if part.is_none() || !matches!(turns.last(), Some(Some(_))) {
@@ -178,11 +207,11 @@ impl Linked {
                 run.append(index, part, first_kernels[&part.group.key]);
             }
         }
-        Ok(Self {
-            kernels: device.load(&plans)?,
+        Self {
+            kernels,
             compiled: Arc::new(compiled),
             turns,
-        })
+        }
     }
 
     /// Launches a run. `words` has the words of each step's parameters. With an `observer`, each part is

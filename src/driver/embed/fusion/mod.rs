@@ -2,7 +2,8 @@
 //!
 //! The deferred calls form a `sequence`, whose `arrays` are found from the caller's views. `liveness`
 //! finds the stores that nothing reads. `partition` cuts the sequence into `group`s, each of which
-//! is compiled as one program, and `linked` joins their plans, to launch them together.
+//! is compiled as one program, and `linked` joins their plans, to launch them together. A long
+//! sequence does all that in `windows`.
 
 mod arrays;
 pub(crate) mod callee;
@@ -13,6 +14,7 @@ mod liveness;
 pub(crate) mod partition;
 mod queue;
 pub(crate) mod sequence;
+pub(crate) mod windows;
 
 pub(super) use self::queue::forget_sequences;
 pub use self::queue::{Amount, Issue, Queue, Refusal};

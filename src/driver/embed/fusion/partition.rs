@@ -9,7 +9,7 @@ use super::{
     callee::{Callee, Calls, summarise},
     draft::{Draft, MAX_CALLS, Obstacle, writes},
     liveness::Liveness,
-    sequence::{LOOKAHEAD, Operand, Step},
+    sequence::{Operand, Step},
 };
 
 /// Calls are joined only if that saves more than one in so many of their bytes. Left apart, they
@@ -21,6 +21,16 @@ pub enum Piece<'c> {
     /// A group, with the reason why it ends.
     Calls(Box<Draft<'c>>, Obstacle),
     Foreign,
+}
+
+impl Piece<'_> {
+    /// The number of its steps.
+    pub fn length(&self) -> usize {
+        match self {
+            Self::Calls(draft, _) => draft.members.len(),
+            Self::Foreign => 1,
+        }
+    }
 }
 
 /// Cuts one sequence.
@@ -38,8 +48,8 @@ impl<'c> Partitioner<'c> {
         })
     }
 
-    /// The pieces of the sequence. If it `goes_on`, the last [`LOOKAHEAD`] steps or so are left for later.
-    pub fn pieces(&self, goes_on: bool) -> Vec<Piece<'c>> {
+    /// The pieces of the sequence. The last `lookahead` steps or so are left for later.
+    pub fn pieces(&self, lookahead: usize) -> Vec<Piece<'c>> {
         let count = self.calls.steps.len();
         // For each step, the least cost of all from there on, and the length of the first piece.
         let mut best = vec![(0, 1); count + 1];
@@ -52,7 +62,7 @@ impl<'c> Partitioner<'c> {
         }
 
         let (mut pieces, mut start) = (Vec::new(), 0);
-        while start + usize::from(goes_on) * LOOKAHEAD < count {
+        while start + lookahead < count {
             let end = start + best[start].1;
             pieces.push(self.draft(start..end).map_or(Piece::Foreign, |draft| {
                 let obstacle = draft.clone().grow(&self.last_readers).err();

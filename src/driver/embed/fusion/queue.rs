@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    ops::Range,
     sync::{Arc, LazyLock},
 };
 
@@ -10,7 +11,7 @@ use halocline_core::{
     geometry::{Axes, Point, add},
 };
 use halocline_runtime::{
-    Memo,
+    Device, Memo,
     binding::{Argument, Binding, View},
 };
 use indexmap::IndexSet;
@@ -21,18 +22,25 @@ use super::{
     callee::{Callee, Calls},
     group::Destination,
     linked::{Compiled, Linked, Observer, Part},
-    sequence::{LOOKAHEAD, Operand, Step},
+    sequence::{Operand, Step},
+    windows::{WINDOW, launched, window_at},
 };
 use crate::driver::{
     embed::{Fault, Place, Result, Site, Stencil},
     request::Settings,
 };
 
-/// Each sequence that has run, by its site and by whether it went on.
-static LINKED: LazyLock<Memo<(i64, bool, Calls), Linked>> = LazyLock::new(Memo::default);
+/// The number of a site, and a window's steps.
+type WindowKey = (i64, Calls);
 
-/// The most sequences that are kept. Their plans stay in the cache on disk.
+/// Each window that has run.
+static LINKED: LazyLock<Memo<WindowKey, Linked>> = LazyLock::new(Memo::default);
+
+/// The most windows that are kept. Their plans stay in the cache on disk.
 const MAX_LINKED: usize = 1024;
+
+/// The most steps that wait behind a new window, so that their groups are compiled beside its own.
+const MAX_WAITING: usize = 1 << 13;
 
 /// Deferred calls on one device and stream, with the caller's own work between them.
 #[derive(Default)]
@@ -46,6 +54,8 @@ pub struct Queue {
     /// The indices of the views at each address.
     at_address: HashMap<usize, Vec<usize>>,
     binding: Binding,
+    /// Whether the first window is known to need compiling.
+    is_new: bool,
 }
 
 /// Why a call cannot be deferred. It must run by itself, after the calls before it.
@@ -75,7 +85,7 @@ impl Queue {
 
     /// Whether so many steps are waiting that the [`Amount::Beginning`] should be launched.
     pub fn is_long(&self) -> bool {
-        self.steps.len() >= 2 * LOOKAHEAD
+        self.steps.len() >= if self.is_new { MAX_WAITING } else { WINDOW }
     }
 
     /// Checks a call as [`Stencil::call`] does, and defers it.
@@ -193,13 +203,25 @@ impl Queue {
 
     /// The waiting steps as a sequence. Nothing else can reach the arrays at the addresses `orphans`.
     pub(crate) fn sequence(&self, orphans: &[usize]) -> Calls {
+        self.window(0..self.steps.len(), orphans)
+    }
+
+    fn window(&self, steps: Range<usize>, orphans: &[usize]) -> Calls {
+        let (steps, later) = (&self.steps[steps.clone()], &self.steps[steps.end..]);
+        let mut orphans = orphans.to_vec();
+        for step in later {
+            orphans.retain(|&orphan| {
+                step.arrays()
+                    .all(|view| self.views[view].0.address != orphan)
+            });
+        }
         let located = |number: usize| {
             let (view, axes) = &self.views[number];
             let mut located = Located::of(view, *axes);
             located.array.is_temporary = orphans.contains(&view.address);
             located
         };
-        let operands = self.steps.iter().flat_map(|step| match step {
+        let operands = steps.iter().flat_map(|step| match step {
             Step::Call(_, operands) => &operands[..],
             Step::Foreign(_) => &[],
         });
@@ -228,7 +250,7 @@ impl Queue {
         };
         let pairs = (0..arrays.len()).tuple_combinations();
         Calls {
-            steps: self.steps.iter().map(step).collect(),
+            steps: steps.iter().map(step).collect(),
             overlaps: pairs
                 .filter(|&(a, b): &(usize, usize)| may_meet(&arrays[a].1, &arrays[b].1))
                 .collect(),
@@ -236,41 +258,72 @@ impl Queue {
         }
     }
 
-    /// Takes steps from the queue, and compiles them unless the same sequence has run before. `orphans`
-    /// are the addresses of arrays that nothing else can reach. On an error the queue is emptied.
-    pub fn issue(&mut self, amount: Amount, orphans: &[usize]) -> Result<Issue> {
-        let (place, goes_on) = (
-            self.place.unwrap_or(Place::Cpu),
-            amount == Amount::Beginning,
-        );
-        let (calls, mut queue) = (self.sequence(orphans), std::mem::take(self));
+    /// Takes windows from the queue, and compiles those that have not run before. `orphans` are the
+    /// addresses of arrays that nothing else can reach. On an error the queue is emptied.
+    ///
+    /// If the [`Amount::Beginning`] is new, it stays in the queue until many more steps have come.
+    pub fn issue(&mut self, amount: Amount, orphans: &[usize]) -> Result<Vec<Issue>> {
+        let mut queue = std::mem::take(self);
+        let place = queue.place.unwrap_or(Place::Cpu);
         let site = place.enter().map_err(Fault::Device.of())?;
         if LINKED.count() > MAX_LINKED {
             forget_sequences();
         }
-        let (key, device) = ((site.number(), goes_on, calls), site.device());
-        let linked = LINKED.get_or(&key, || {
-            let request = Settings::default().request_on(device);
-            let destination = Destination {
-                request,
-                device: Some(device.name().to_owned()),
+        let (count, mut start, mut windows) = (queue.steps.len(), 0, Vec::new());
+        while start < count && (amount == Amount::All || start + WINDOW <= count) {
+            let key = (
+                site.number(),
+                queue.window(window_at(start, count), orphans),
+            );
+            let known = LINKED.get(&key);
+            start += match &known {
+                Some(linked) => linked.compiled.length(),
+                None if amount == Amount::Beginning && count < MAX_WAITING => {
+                    queue.is_new = true;
+                    break;
+                }
+                None => launched(&key.1).map_err(Fault::Program.of())?,
             };
-            let compiled =
-                Compiled::new(&key.2, goes_on, destination).map_err(Fault::Program.of())?;
-            Linked::new(compiled, device).map_err(Fault::Device.of())
-        })?;
-        let length = linked.compiled.length();
-        let words = queue.words.drain(..length).collect();
-        if goes_on {
-            queue.steps.drain(..length);
+            queue.is_new = false;
+            windows.push((key, known));
+        }
+        let mut issues = Vec::new();
+        for linked in link(windows, site.device())? {
+            let words = queue.words.drain(..linked.compiled.length()).collect();
+            issues.push(Issue {
+                linked,
+                place,
+                words,
+            });
+        }
+        if start < count {
+            queue.steps.drain(..start);
             *self = queue;
         }
-        Ok(Issue {
-            linked,
-            place,
-            words,
-        })
+        Ok(issues)
     }
+}
+
+/// The linked form of each window. Those that have none yet are compiled together, and kept.
+fn link(
+    windows: Vec<(WindowKey, Option<Arc<Linked>>)>,
+    device: &Device,
+) -> Result<Vec<Arc<Linked>>> {
+    let new = windows.iter().filter(|(_, known)| known.is_none());
+    let (new, mut made) = (new.map(|(key, _)| &key.1).collect_vec(), Vec::new());
+    if !new.is_empty() {
+        let destination = Destination {
+            request: Settings::default().request_on(device),
+            device: Some(device.name().to_owned()),
+        };
+        let compiled = Compiled::all(&new, &destination).map_err(Fault::Program.of())?;
+        made = Linked::all(compiled, device).map_err(Fault::Device.of())?;
+    }
+    let mut made = made.into_iter();
+    let linked = |(key, known): (_, Option<_>)| {
+        known.unwrap_or_else(|| LINKED.insert(key, made.next().expect("each new window is linked")))
+    };
+    Ok(windows.into_iter().map(linked).collect())
 }
 
 /// Drops all linked sequences, so that later ones pick up a newly saved schedule.

@@ -6,12 +6,8 @@ use halocline_core::{
     layout::{ArrayLayout, VECTOR_BYTES},
     target::Machine,
 };
-use itertools::izip;
+use itertools::{Either, izip};
 use serde::{Deserialize, Serialize};
-
-/// The steps that a queue looks ahead for stores that are overwritten unread. A model's scratch
-/// arrays are mostly written again in the next turn of its innermost loop, which this should span.
-pub const LOOKAHEAD: usize = 1024;
 
 /// Calls in their order, with the arrays that they use. `C` stands for a program on a domain.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +74,16 @@ impl Array {
     /// The bytes at each point.
     pub fn point_bytes(&self) -> i64 {
         self.data.iter().product::<i64>() * self.element.bytes() as i64
+    }
+}
+
+impl<C> Step<C> {
+    /// The arrays that the step may read or write.
+    pub fn arrays(&self) -> impl Iterator<Item = usize> {
+        match self {
+            Self::Call(_, operands) => Either::Left(operands.iter().flatten().map(|own| own.array)),
+            Self::Foreign(arrays) => Either::Right(arrays.iter().copied()),
+        }
     }
 }
 
