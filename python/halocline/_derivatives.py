@@ -21,7 +21,8 @@ class Blank:
 
     shape: tuple[int, ...]
     dtype: str
-    is_zeroed: bool = True
+    fill: float | None = 0
+    """The value of every element, or `None` if the launch overwrites them all."""
 
 
 class Launch(Protocol):
@@ -45,8 +46,12 @@ def launch_on_copies(
     own = dict(arguments)
     for key, value in arguments.items():
         if isinstance(value, Blank):
-            allocate = library.zeros if value.is_zeroed else library.empty
-            own[key] = allocate(value.shape, dtype=getattr(library, value.dtype), **placement)
+            allocate, fill = (
+                (library.empty, ()) if value.fill is None else (library.full, (value.fill,))
+            )
+            own[key] = allocate(
+                value.shape, *fill, dtype=getattr(library, value.dtype), **placement
+            )
         elif key in written and (hasattr(value, "mask") or hasattr(value, "dims")):
             # The call needs the mask of a masked array, and checks the labels of a `DataArray`.
             own[key] = copy.deepcopy(value)
@@ -153,13 +158,15 @@ class Function:
                 origins[each.name] = origins[primal.name]
             if each.name in values:
                 self._require_shape(each, values[each.name], shape)
+                if each.written and isinstance(values[each.name], int | float):
+                    values[each.name] = Blank(shape, each.dtype, values[each.name])
             elif each.axes is None:
                 values |= {} if each.name in primals else {each.name: 0.0}
             elif each.name not in primals:
                 # The cotangent of a field that is only read is stored on all its default points.
                 is_filled = each.written and not (each.read or primal.written)
                 is_zeroed = not is_filled or shape != self._shapes[primal.name]
-                values[each.name] = Blank(shape, each.dtype, is_zeroed)
+                values[each.name] = Blank(shape, each.dtype, 0 if is_zeroed else None)
             elif primal.written and not primal.read:
                 values[each.name] = Blank(shape, each.dtype) if each.written else None
         written = [

@@ -77,15 +77,19 @@ def _require_precision(function: Function) -> None:
         )
 
 
+def _filled(blank: Blank) -> Any:
+    return jax.numpy.full(blank.shape, numpy.asarray(blank.fill), blank.dtype)
+
+
 def _launch(
     stencil: Frozen, arguments: Values, written: Sequence[str], scalars: set[str]
 ) -> Values:
     """The `Launch` that runs a stencil on XLA's own buffers."""
     fixed = {n: v for n, v in arguments.items() if v is None or isinstance(v, int | float)}
     operands = {
-        name: jax.numpy.zeros(value.shape, value.dtype) if isinstance(value, Blank) else value
+        name: _filled(value) if isinstance(value, Blank) else value
         for name, value in arguments.items()
-        if name not in fixed and (not isinstance(value, Blank) or value.is_zeroed)
+        if name not in fixed and (not isinstance(value, Blank) or value.fill is not None)
     }
 
     def run(context: Any, results: Sequence[Any], *buffers: Any) -> None:

@@ -8,6 +8,7 @@ This module knows the private names of NDSL 2026.
 
 import functools
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 # isort: off
@@ -66,13 +67,15 @@ class _Trusted(stencil.FrozenStencil):  # type: ignore[misc]
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         config = self.stencil_config
         is_checked = self._arguments_already_checked or not config.compilation_config.validate_args
-        if config.verbose or not is_checked:
+        is_repeated = kwargs and not kwargs.keys().isdisjoint(self._argument_names[: len(args)])
+        if config.verbose or is_repeated or not is_checked:
             super().__call__(*args, **kwargs)
             return
         # NDSL's own way to `run` takes longer than all the rest of a deferred call.
-        values = {n: v._data if hasattr(v, "dims") else v for n, v in zip(self._argument_names, args)}
-        named = {n: v._data if hasattr(v, "dims") else v for n, v in kwargs.items()}
-        self.stencil_object.run(self.domain, self._field_origins, None, **values, **named)
+        given = chain(zip(self._argument_names, args), kwargs.items())
+        values = {name: each._data if hasattr(each, "dims") else each for name, each in given}
+        timings = self._timing_collector.exec_info
+        self.stencil_object.run(self.domain, self._field_origins, timings, **values)
 
 
 def _trust(frozen: Any, *_: Any, **__: Any) -> None:

@@ -179,3 +179,15 @@ def test_jax_gives_its_own_gradient_under_jit() -> None:
             np.testing.assert_allclose(own, other, rtol=1e-12)
     np.testing.assert_allclose(jax.grad(ours)(q, 0.3), jax.grad(theirs)(q, 0.3), rtol=1e-12)
     assert np.array_equal(q, random(6))
+
+
+def test_a_number_that_is_updated_may_be_given_as_pythons() -> None:
+    jax = pytest.importorskip("jax", reason="optional, jax")
+    from halocline.jax import wrap
+
+    jax.config.update("jax_enable_x64", True)
+    add = halocline.compile("stencil add(in q[i], inout total[]) { total += sum(q * q) }")
+    q = np.array([1.0, 2.0])
+    assert halocline.vjp(add, {"q": q, "total": 0.5})[0]["total"] == 5.5
+    total, slope = jax.value_and_grad(lambda q: wrap(add)(q=q, total=0.5))(q)
+    assert total == 5.5 and slope.tolist() == [2, 4]

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -132,9 +133,31 @@ def test_a_dropped_array_is_stored_for_the_windows_that_still_read_it():
             axpy(v, u, 1e-3)
         axpy(kept, v, 1.0)
 
-    # The first call compiles all windows at its end, and the second launches them on its way.
     run_both(step, 2)
-    run_both(step, 2)
+
+
+PROGRESS = types.SimpleNamespace(turn=0, at_launch=[])
+
+
+def note_progress(_):
+    PROGRESS.at_launch.append(PROGRESS.turn)
+
+
+def test_a_known_long_sequence_is_launched_while_the_function_goes_on():
+    @halocline.fuse
+    def step(u, v):
+        scratch = np.empty_like(u)
+        copy(u, scratch)
+        axpy(scratch, v, 1.0)
+        halocline.defer(note_progress, u)
+        for turn in range(1000):
+            PROGRESS.turn = turn
+            axpy(v, u, 1e-3)
+
+    u, v = arrays(2)
+    step(u, v)
+    step(u, v)
+    assert PROGRESS.at_launch == [999, 764]
 
 
 def test_the_profile_names_the_line_that_stopped_fusion():

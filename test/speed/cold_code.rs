@@ -33,7 +33,9 @@ fn an_edge_calls_its_divisions() {
     let edge = with_terms("i = 0", 40, term);
     let multiplies = |program: &str| {
         let command = ["compile", "-", "--emit=ptx", "--domain=64x64x8"];
-        halocline(&command, program).success().contains("fma.rn.f64")
+        halocline(&command, program)
+            .success()
+            .contains("fma.rn.f64")
     };
     assert_eq!(calls(&edge, "divide"), 40);
     assert!(!multiplies(&edge) && multiplies(&with_terms("i in 1..", 40, term)));

@@ -154,10 +154,12 @@ fn components_are_prefetched_as_separate_fields_are() {
 #[test]
 fn only_the_runs_that_are_read_ahead_go_ahead() {
     let program = "stencil s(in a, out flux) {
-        forward { flux = a }
+        forward { flux = 0 }
         forward { x = a * a }
-        forward { y = exp(x); z = log(x) }
-        forward { at k in ..nk-1 { flux[k+1] += flux * y + z } }
+        forward { u = exp(x) }
+        forward { v = log(x) }
+        forward { w = sin(x) }
+        forward { at k in ..nk-1 { flux[k+1] += flux * u + v * w } }
     }";
     let ir = optimised(program, &["--emit=stencil"]);
     assert_eq!(ir.matches("[0, 0, -1] : !stencil.field").count(), 0, "{ir}");

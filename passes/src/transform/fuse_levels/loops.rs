@@ -160,8 +160,8 @@ impl<'r, 'a> OpenLoop<'r, 'a> {
 
     fn close(self) -> Vec<Loop<'a>> {
         let direction = self.direction;
-        let (runs, mut delays): (Vec<_>, Vec<_>) = self.members.into_iter().unzip();
-        retime(&runs, &mut delays, direction);
+        let (runs, delays): (Vec<_>, Vec<_>) = self.members.into_iter().unzip();
+        let delays = retime(&runs, delays, direction);
         let part = |(run, delay): (&&Run<'a>, i64)| SkewedRun {
             levels: run.levels,
             shift: direction * delay,

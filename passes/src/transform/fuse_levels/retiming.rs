@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::dependences::{Lag, Run};
 
-/// The run `to` must lag behind the earlier run `from`.
+/// The run `to` must lag behind the earlier run `from`. Lists of these are sorted by `from`.
 struct Dependence {
     from: usize,
     to: usize,
@@ -12,7 +12,7 @@ struct Dependence {
 }
 
 /// Improves `delays`, which has a legal delay in iterations for each of `runs`.
-pub fn retime(runs: &[&Run], delays: &mut Vec<i64>, direction: i64) {
+pub fn retime(runs: &[&Run], mut delays: Vec<i64>, direction: i64) -> Vec<i64> {
     let dependences = (0..runs.len())
         .tuple_combinations()
         .filter_map(|(from, to)| {
@@ -20,22 +20,16 @@ pub fn retime(runs: &[&Run], delays: &mut Vec<i64>, direction: i64) {
             Some(Dependence { from, to, lag })
         });
     let dependences = dependences.collect_vec();
-    delay_sources(&dependences, delays);
+    delay_sources(&dependences, &mut delays);
     // One run that reads ahead delays all that follow it. Advancing its few producers may cost less.
-    for least in delays
-        .clone()
-        .into_iter()
-        .sorted()
-        .dedup()
-        .skip(1)
-        .collect_vec()
-    {
-        let mut advanced = advance(&dependences, delays, least);
+    for least in delays.clone().into_iter().sorted().dedup().skip(1) {
+        let mut advanced = advance(&dependences, &delays, least);
         delay_sources(&dependences, &mut advanced);
-        if slack(&dependences, &advanced) < slack(&dependences, delays) {
-            *delays = advanced;
+        if slack(&dependences, &advanced) < slack(&dependences, &delays) {
+            delays = advanced;
         }
     }
+    delays
 }
 
 /// The iterations for which values wait longer than they must, over all steady dependences.

@@ -3,11 +3,11 @@
 use halocline_core::geometry::Bounds;
 use halocline_dialects::{
     ir::{
-        Function, Op,
+        Function, Op, Value,
         ops::{arith, scf, stencil},
     },
     schedule::{SPLIT, Split},
-    stencil::{Apply, Stage},
+    stencil::{Apply, Stage, Store},
 };
 use itertools::chain;
 
@@ -87,6 +87,15 @@ fn has_cheap_guards(apply: Apply, bounds: Bounds) -> bool {
             .is_some_and(|grid| grid.axes == apply.axes())
     });
     only_guards_reads(*apply)
+        && !overruns_a_field(apply, bounds)
         && (1..=GUARDS_PER_FIELD * fields.count()).contains(&reads.count())
         && interior(*apply, bounds, &[]).range(0) != bounds.range(0)
+}
+
+/// Whether a result is stored to a field that is smaller than `bounds`. Unless the apply is cut, that
+/// result needs a temporary and a copy.
+fn overruns_a_field(apply: Apply, bounds: Bounds) -> bool {
+    let users = apply.results().into_iter().flat_map(Value::users);
+    let mut rooms = users.filter_map(|user| Store::of(user)?.field().grid().bounds);
+    rooms.any(|room| !room.includes(bounds))
 }

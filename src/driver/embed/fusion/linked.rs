@@ -91,16 +91,18 @@ impl Compiled {
             let new = all.filter(|group| !plans.contains_key(&group.key));
             plans.extend(compile_all(new, destination));
 
-            let settled = izip!(&partitioners, &mut pieces, groups)
-                .map(|(partitioner, pieces, groups)| settle(partitioner, pieces, groups, &plans));
-            let settled: Vec<_> = settled.try_collect()?;
+            let parts =
+                izip!(&partitioners, &mut pieces, groups).map(|(partitioner, pieces, groups)| {
+                    parts_or_recut(partitioner, pieces, groups, &plans)
+                });
+            let parts: Vec<_> = parts.try_collect()?;
             let compiled = |parts: Option<_>| {
                 Some(Self {
                     parts: parts?,
                     destination: destination.clone(),
                 })
             };
-            if let Some(all) = settled.into_iter().map(compiled).collect() {
+            if let Some(all) = parts.into_iter().map(compiled).collect() {
                 return Ok(all);
             }
         }
@@ -116,7 +118,7 @@ impl Compiled {
 }
 
 /// The parts of a window, if the group of each piece has a plan. Otherwise cuts those that have none.
-fn settle<'c>(
+fn parts_or_recut<'c>(
     partitioner: &Partitioner<'c>,
     pieces: &mut Vec<Piece<'c>>,
     groups: Vec<Option<(Group, Vec<Source>)>>,

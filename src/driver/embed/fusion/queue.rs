@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    iter::zip,
     ops::Range,
     sync::{Arc, LazyLock},
 };
@@ -54,8 +55,17 @@ pub struct Queue {
     /// The indices of the views at each address.
     at_address: HashMap<usize, Vec<usize>>,
     binding: Binding,
-    /// Whether the first window is known to need compiling.
-    is_new: bool,
+    /// The windows that have been cut from the first steps, and wait because one needs compiling.
+    windows: Vec<Window>,
+}
+
+/// Steps that are launched together.
+struct Window {
+    key: WindowKey,
+    /// The number of steps that it launches.
+    length: usize,
+    /// Its linked form, if it has run before.
+    linked: Option<Arc<Linked>>,
 }
 
 /// Why a call cannot be deferred. It must run by itself, after the calls before it.
@@ -85,7 +95,12 @@ impl Queue {
 
     /// Whether so many steps are waiting that the [`Amount::Beginning`] should be launched.
     pub fn is_long(&self) -> bool {
-        self.steps.len() >= if self.is_new { MAX_WAITING } else { WINDOW }
+        self.steps.len() >= self.cut() + WINDOW
+    }
+
+    /// The number of steps that the waiting windows launch.
+    fn cut(&self) -> usize {
+        self.windows.iter().map(|window| window.length).sum()
     }
 
     /// Checks a call as [`Stencil::call`] does, and defers it.
@@ -261,7 +276,8 @@ impl Queue {
     /// Takes windows from the queue, and compiles those that have not run before. `orphans` are the
     /// addresses of arrays that nothing else can reach. On an error the queue is emptied.
     ///
-    /// If the [`Amount::Beginning`] is new, it stays in the queue until many more steps have come.
+    /// An [`Amount::Beginning`] that needs compiling stays in the queue until many more steps have come.
+    /// It is still cut now, with these orphans, as it will be once it is known.
     pub fn issue(&mut self, amount: Amount, orphans: &[usize]) -> Result<Vec<Issue>> {
         let mut queue = std::mem::take(self);
         let place = queue.place.unwrap_or(Place::Cpu);
@@ -269,61 +285,72 @@ impl Queue {
         if LINKED.count() > MAX_LINKED {
             forget_sequences();
         }
-        let (count, mut start, mut windows) = (queue.steps.len(), 0, Vec::new());
-        while start < count && (amount == Amount::All || start + WINDOW <= count) {
-            let key = (
-                site.number(),
-                queue.window(window_at(start, count), orphans),
-            );
-            let known = LINKED.get(&key);
-            start += match &known {
-                Some(linked) => linked.compiled.length(),
-                None if amount == Amount::Beginning && count < MAX_WAITING => {
-                    queue.is_new = true;
-                    break;
-                }
-                None => launched(&key.1).map_err(Fault::Program.of())?,
-            };
-            queue.is_new = false;
-            windows.push((key, known));
+        let count = queue.steps.len();
+        while queue.is_long() || amount == Amount::All && queue.cut() < count {
+            let calls = queue.window(window_at(queue.cut(), count), orphans);
+            let window = Window::new((site.number(), calls));
+            queue.windows.push(window.map_err(Fault::Program.of())?);
         }
+        let needs_compiling = queue.windows.iter().any(|window| window.linked.is_none());
         let mut issues = Vec::new();
-        for linked in link(windows, site.device())? {
-            let words = queue.words.drain(..linked.compiled.length()).collect();
-            issues.push(Issue {
-                linked,
-                place,
-                words,
-            });
+        if amount == Amount::All || !needs_compiling || count >= MAX_WAITING {
+            for linked in link(std::mem::take(&mut queue.windows), site.device())? {
+                let length = linked.compiled.length();
+                queue.steps.drain(..length);
+                let words = queue.words.drain(..length).collect();
+                issues.push(Issue {
+                    linked,
+                    place,
+                    words,
+                });
+            }
         }
-        if start < count {
-            queue.steps.drain(..start);
+        if amount == Amount::Beginning {
             *self = queue;
         }
         Ok(issues)
     }
 }
 
+impl Window {
+    fn new(key: WindowKey) -> diagnostic::Result<Self> {
+        let linked = LINKED.get(&key);
+        let length = match &linked {
+            Some(linked) => linked.compiled.length(),
+            None => launched(&key.1)?,
+        };
+        Ok(Self {
+            key,
+            length,
+            linked,
+        })
+    }
+}
+
 /// The linked form of each window. Those that have none yet are compiled together, and kept.
-fn link(
-    windows: Vec<(WindowKey, Option<Arc<Linked>>)>,
-    device: &Device,
-) -> Result<Vec<Arc<Linked>>> {
-    let new = windows.iter().filter(|(_, known)| known.is_none());
-    let (new, mut made) = (new.map(|(key, _)| &key.1).collect_vec(), Vec::new());
+fn link(windows: Vec<Window>, device: &Device) -> Result<Vec<Arc<Linked>>> {
+    let new = windows.iter().filter(|window| window.linked.is_none());
+    let new: IndexSet<_> = new.map(|window| &window.key).collect();
+    let mut made = Vec::new();
     if !new.is_empty() {
         let destination = Destination {
             request: Settings::default().request_on(device),
             device: Some(device.name().to_owned()),
         };
-        let compiled = Compiled::all(&new, &destination).map_err(Fault::Program.of())?;
-        made = Linked::all(compiled, device).map_err(Fault::Device.of())?;
+        let calls = new.iter().map(|key| &key.1).collect_vec();
+        let compiled = Compiled::all(&calls, &destination).map_err(Fault::Program.of())?;
+        let linked = Linked::all(compiled, device).map_err(Fault::Device.of())?;
+        made.extend(zip(&new, linked).map(|(&key, own)| LINKED.insert(key.clone(), own)));
     }
-    let mut made = made.into_iter();
-    let linked = |(key, known): (_, Option<_>)| {
-        known.unwrap_or_else(|| LINKED.insert(key, made.next().expect("each new window is linked")))
+    let linked = |window: &Window| {
+        let own = match &window.linked {
+            Some(known) => known,
+            None => &made[new.get_index_of(&window.key).expect("it is new")],
+        };
+        assert_eq!(own.compiled.length(), window.length, "a cut is repeatable");
+        own.clone()
     };
-    Ok(windows.into_iter().map(linked).collect())
+    Ok(windows.iter().map(linked).collect())
 }
 
 /// Drops all linked sequences, so that later ones pick up a newly saved schedule.
