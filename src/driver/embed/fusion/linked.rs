@@ -76,10 +76,8 @@ impl Compiled {
             .iter()
             .map(|calls| Partitioner::new(calls))
             .try_collect()?;
-        let cut = |(partitioner, calls): &(_, &&Calls)| {
-            Partitioner::pieces(*partitioner, lookahead(calls))
-        };
-        let mut pieces = parallel::map(&zip(&partitioners, windows).collect_vec(), cut);
+        let pairs = zip(&partitioners, windows).collect_vec();
+        let mut pieces = parallel::map(&pairs, |(own, calls)| own.pieces(lookahead(calls)));
         // Each round cuts the groups that have no plan. A plain call has one, or an error that is final.
         loop {
             let group = |piece: &Piece| match piece {
