@@ -23,6 +23,7 @@ __all__ = [
     "is_fusing",
     "on_instruction",
     "on_start",
+    "read_number",
     "set_trace",
     "wait_in_turn",
 ]
