@@ -27,6 +27,13 @@ pub struct ConditionRegions {
 pub struct Guards<'a>(HashMap<Value<'a>, ConditionRegions>);
 
 impl ConditionRegions {
+    /// The value of the condition, if it is the same at all `points`.
+    pub fn value_on(&self, points: &Region) -> Option<bool> {
+        let [may_hold, may_fail] =
+            [&self.holds, &self.fails].map(|side| !side.intersection(points).is_empty());
+        (may_hold != may_fail).then_some(may_hold)
+    }
+
     fn unknown() -> Self {
         let (holds, fails) = (Bounds::EVERYWHERE.into(), Bounds::EVERYWHERE.into());
         Self { holds, fails }

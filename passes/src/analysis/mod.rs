@@ -46,7 +46,7 @@ pub use dependencies::output_footprints;
 pub use emptiness::Fill;
 pub use fields::{Memory, carried, declared_grid, is_carried};
 pub use footprints::{AccessFootprint, TilePart, access_footprints, tile_parts};
-pub use guards::{ConditionRegions, Guards};
+pub use guards::Guards;
 pub use interior::{Unwrapped, fixed_offset, interior, is_thin};
 pub use intervals::interval;
 pub use layouts::{FieldLayouts, stored_as};

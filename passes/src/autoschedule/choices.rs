@@ -140,7 +140,8 @@ fn for_gpu(features: &KernelFeatures, axes: &[usize], breadth: Breadth) -> Vec<T
 /// pipeline prologue.
 ///
 /// Shuffles without marching gain only where a kernel cannot march and its values are expensive.
-/// Elsewhere only the tuner tries them. No candidate marches along k, because warps that shuffle and march that way are slower than plain tiles.
+/// Elsewhere only the tuner tries them. No candidate marches along k, because warps that shuffle and
+/// march that way are slower than plain tiles.
 fn for_warp_tiles(features: &KernelFeatures, vector: i64, breadth: Breadth) -> Vec<Tiling> {
     let (rows, spans): (&[i64], &[i64]) = match breadth {
         Breadth::Few => (&[4], &[64]),

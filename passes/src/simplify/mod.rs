@@ -36,7 +36,7 @@ use std::iter::repeat_n;
 
 use halocline_core::{diagnostic::Result, element::Scalar};
 use halocline_dialects::{
-    ir::{Attribute, Module, Op, Pattern, Rewriter, ops::stencil},
+    ir::{Attribute, Module, Op, Rewriter},
     stencil::{Apply, Stage},
 };
 use itertools::Itertools;
@@ -56,7 +56,7 @@ use self::{
 use crate::{
     decisions::{Decisions, FiredRule},
     manager::{Options, Pass},
-    transform::{canonicalize::drop_spare_inputs, fast_math},
+    transform::{canonicalize::spare_input_patterns, fast_math},
 };
 
 pub(crate) const PASS: Pass = Pass::recording(
@@ -143,9 +143,7 @@ fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>
 
 /// Drops dead operations, and the inputs that only they used.
 fn tidy(module: &mut Module) -> Result<()> {
-    module.rewrite(
-        &[stencil::APPLY, stencil::SWEEP].map(|root| Pattern::new(root, drop_spare_inputs)),
-    )
+    module.rewrite(&spare_input_patterns())
 }
 
 /// Runs `step` on every stage but unrolled applies, in which it depends on the lane which reads are

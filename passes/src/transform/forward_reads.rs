@@ -12,11 +12,11 @@ use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, geometry::Region};
 use halocline_dialects::{
-    ir::{Function, Module, Pattern, Rewriter, Value, ops::stencil},
+    ir::{Function, Module, Rewriter, Value},
     stencil::{Apply, Reference, Stage},
 };
 
-use super::canonicalize::drop_spare_inputs;
+use super::canonicalize::spare_input_patterns;
 use crate::{
     analysis::{Changes, InferredBounds, Outcome, access_footprints},
     manager::{Options, Pass},
@@ -30,10 +30,7 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit_functions(forward_reads)?;
-    module.rewrite(&[
-        Pattern::new(stencil::APPLY, drop_spare_inputs),
-        Pattern::new(stencil::SWEEP, drop_spare_inputs),
-    ])
+    module.rewrite(&spare_input_patterns())
 }
 
 fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {

@@ -10,12 +10,12 @@ use std::collections::HashMap;
 
 use halocline_core::diagnostic::Result;
 use halocline_dialects::{
-    ir::{Function, Module, Pattern, Rewriter, Value, ops::stencil},
+    ir::{Function, Module, Rewriter, Value},
     stencil::{Load, Reference, Stage},
 };
 use itertools::izip;
 
-use super::canonicalize::drop_spare_inputs;
+use super::canonicalize::spare_input_patterns;
 use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -26,10 +26,7 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
     module.edit_functions(load_components)?;
-    module.rewrite(&[
-        Pattern::new(stencil::APPLY, drop_spare_inputs),
-        Pattern::new(stencil::SWEEP, drop_spare_inputs),
-    ])
+    module.rewrite(&spare_input_patterns())
 }
 
 fn load_components<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {

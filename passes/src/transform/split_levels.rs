@@ -25,7 +25,7 @@ use halocline_dialects::{
 use itertools::Itertools;
 
 use crate::{
-    analysis::{ConditionRegions, Guards, flow::Work},
+    analysis::{Guards, flow::Work},
     manager::{Options, Pass},
 };
 
@@ -88,14 +88,9 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
             .filter(|(own, _)| !own.intersection(&points).is_empty());
         reached.map(|(_, code)| code).sum()
     };
-    let outcome = |test: &ConditionRegions, points: &Region| {
-        let [holds, fails] =
-            [&test.holds, &test.fails].map(|side| !side.intersection(points).is_empty());
-        (holds != fails).then_some(holds)
-    };
     let decided = |levels: Range<i64>| {
         let (count, points) = (levels.end - levels.start, slab(levels));
-        let known = tests.iter().filter_map(|test| outcome(test, &points));
+        let known = tests.iter().filter_map(|test| test.value_on(&points));
         known.count() as f64 * count as f64
     };
     let room = code(range.clone()) * RELATIVE_GROWTH + growth;
@@ -121,7 +116,7 @@ fn split<'a>(rewriter: &Rewriter<'a>, levels: Levels<'a>, axis: usize, growth: f
         }
         let points = slab(subrange.clone());
         for (comparison, test) in comparisons(op).into_iter().zip(&tests) {
-            if let Some(holds) = outcome(test, &points) {
+            if let Some(holds) = test.value_on(&points) {
                 let constant = rewriter
                     .before(comparison)
                     .integer(holds.into(), Scalar::Bool);

@@ -47,11 +47,8 @@ impl Draft {
     /// the interior if boundary strips will be split off, or else all points.
     pub fn for_kernel(graph: &Graph, kernel: &PlannedKernel, bounds: Bounds) -> (View, Self) {
         let (stages, whole) = (&graph.stages, Self::of(graph, kernel, View::Whole));
-        if kernel
-            .members
-            .iter()
-            .all(|&each| stages[each].interior.is_none())
-        {
+        let has_interior = (kernel.members.iter()).any(|&each| stages[each].interior.is_some());
+        if !has_interior || !may_split(graph, kernel, bounds, || true) {
             return (View::Whole, whole);
         }
         let interior = Self::of(graph, kernel, View::Interior);

@@ -17,7 +17,6 @@ use halocline_dialects::{
     stencil::Stage,
 };
 
-pub use self::stage::drop_spare_inputs;
 use crate::manager::{Options, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -35,6 +34,11 @@ pub const PASS: Pass = Pass::new(
 
 fn run(module: &mut Module, options: &Options) -> Result<()> {
     canonicalize(module, &options.to_string())
+}
+
+/// The patterns that drop spare inputs, for a pass that leaves some behind.
+pub fn spare_input_patterns() -> [Pattern; 2] {
+    [stencil::APPLY, stencil::SWEEP].map(|root| Pattern::new(root, stage::drop_spare_inputs))
 }
 
 /// Runs the pass, with the text of the options for upstream's.

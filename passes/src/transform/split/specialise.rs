@@ -62,14 +62,8 @@ impl<'a> Specialiser<'_, 'a> {
             if value.ty().as_scalar() != Some(Scalar::Bool) || value.constant().is_some() {
                 continue;
             }
-            let split = self.guards.split(value);
-            let [may_hold, may_fail] =
-                [split.holds, split.fails].map(|side| !side.intersection(points).is_empty());
-            if may_hold != may_fail {
-                let constant = self
-                    .rewriter
-                    .before(op)
-                    .integer(may_hold.into(), Scalar::Bool);
+            if let Some(holds) = self.guards.split(value).value_on(points) {
+                let constant = self.rewriter.before(op).integer(holds.into(), Scalar::Bool);
                 self.rewriter
                     .replace_use(Use { user: op, operand }, constant);
             }

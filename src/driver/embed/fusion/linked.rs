@@ -72,10 +72,8 @@ impl Compiled {
     /// Compiles the steps that each of `windows` launches. A group that recurs is compiled once.
     pub fn all(windows: &[&Calls], destination: &Destination) -> Result<Vec<Self>> {
         let (machine, mut plans) = (destination.request.machine, Plans::new());
-        let partitioners: Vec<_> = windows
-            .iter()
-            .map(|calls| Partitioner::new(calls))
-            .try_collect()?;
+        let partitioners = parallel::map(windows, |&calls| Partitioner::new(calls));
+        let partitioners: Vec<_> = partitioners.into_iter().try_collect()?;
         let pairs = zip(&partitioners, windows).collect_vec();
         let mut pieces = parallel::map(&pairs, |(own, calls)| own.pieces(lookahead(calls)));
         // Each round cuts the groups that have no plan. A plain call has one, or an error that is final.

@@ -25,6 +25,9 @@ pub fn lookahead(window: &Calls) -> usize {
 
 /// The number of steps that a window launches.
 pub fn launched(window: &Calls) -> Result<usize> {
+    if lookahead(window) == 0 {
+        return Ok(window.steps.len());
+    }
     let pieces = Partitioner::new(window)?.pieces(lookahead(window));
     Ok(pieces.iter().map(|piece| piece.length()).sum())
 }
