@@ -8,7 +8,6 @@ This module knows the private names of NDSL 2026.
 
 import functools
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 # isort: off
@@ -22,6 +21,8 @@ from ndsl.halo.updater import HaloUpdater
 import halocline.gt4py  # noqa: F401
 from halocline import fuse
 from halocline._native import Unwatched, defer, flush
+from halocline.gt4py._inspect import launcher_of
+from halocline.gt4py._launch import Placement
 
 __all__ = ["CPU", "GPU", "fuse", "install"]
 
@@ -63,26 +64,46 @@ def _pad(sizer: Any, *args: Any, **kwargs: Any) -> None:
 class _Trusted(stencil.FrozenStencil):  # type: ignore[misc]
     """A stencil whose call does nothing to the arrays but pass them to Halocline."""
 
+    _routes: dict[tuple[int | str, ...], tuple[Placement, list[int]]]
+    """For each count of positional arguments and order of keywords, where each parameter's value is."""
+
     @Unwatched
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        config = self.stencil_config
-        is_checked = self._arguments_already_checked or not config.compilation_config.validate_args
-        is_repeated = kwargs and not kwargs.keys().isdisjoint(self._argument_names[: len(args)])
-        if config.verbose or is_repeated or not is_checked:
+        route = self._routes.get(spelling := (len(args), *kwargs))
+        if route is None:
             super().__call__(*args, **kwargs)
+            self._add_route(spelling, [*self._argument_names[: len(args)], *kwargs])
             return
-        # NDSL's own way to `run` takes longer than all the rest of a deferred call.
-        given = chain(zip(self._argument_names, args), kwargs.items())
-        values = {name: each._data if hasattr(each, "dims") else each for name, each in given}
-        timings = self._timing_collector.exec_info
-        self.stencil_object.run(self.domain, self._field_origins, timings, **values)
+        # The way through NDSL and GT4Py takes longer than all the rest of a deferred call.
+        (placement, positions), given = route, (*args, *kwargs.values())
+        values = [
+            each._data if type(each := given[n]) is ndsl.Quantity or hasattr(each, "dims") else each
+            for n in positions
+        ]
+        placement.run(tuple(values))
+
+    def _add_route(self, spelling: tuple[int | str, ...], names: list[str]) -> None:
+        """Lets later calls skip NDSL, unless it would log them, wait for them or do nothing."""
+        stencil_object = self.stencil_object
+        launcher = launcher_of(stencil_object)
+        parameters = launcher.template.parameters
+        is_gpu = stencil_object.backend == BACKENDS[GPU]
+        waits = is_gpu and stencil_object.options["backend_opts"].get("device_sync", True)
+        if (
+            not (self.stencil_config.verbose or waits)
+            and any(each.is_written for each in parameters)
+            and all(each.name in names for each in parameters)
+        ):
+            definition = stencil_object.definition_func
+            placement = launcher.place(definition, self.domain, self._field_origins)
+            self._routes[spelling] = placement, [names.index(each.name) for each in parameters]
 
 
 def _trust(frozen: Any, *_: Any, **__: Any) -> None:
     is_ours = frozen.stencil_config.backend.as_gt4py().startswith("halocline:")
     is_inspected = frozen.comm is not None or stencil.ndsl_debugger
     if type(frozen) is stencil.FrozenStencil and is_ours and not is_inspected:
-        frozen.__class__ = _Trusted
+        frozen.__class__, frozen._routes = _Trusted, {}
 
 
 def _defer_halo_updates() -> None:

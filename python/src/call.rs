@@ -1,6 +1,10 @@
 //! Calls a program with Python's arguments.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use halocline::{
     embed::{
@@ -17,9 +21,11 @@ use crate::{
     Program, aliases, deferral,
     errors::{blame, raise, refuse},
     forks,
-    lender::{Deferring, Lender},
+    lender::{Deferring, Lender, deferred_scalar},
     loans::Loans,
-    profile, scalars, watch,
+    profile,
+    repeats::{self, Identity, Precedent},
+    scalars, watch,
 };
 
 /// A stencil with fixed origins and a fixed domain, as returned by `Stencil.freeze`.
@@ -29,16 +35,20 @@ pub struct Frozen {
     /// The origin of each parameter's array, where the caller has stated one.
     origins: Vec<Option<Point>>,
     domain: Option<Point>,
+    /// A number that no other has had, unlike its address.
+    serial: u64,
 }
 
 #[pymethods]
 impl Frozen {
     #[new]
     fn new(program: Py<Program>, origins: Vec<Option<Point>>, domain: Option<Point>) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
             program,
             origins,
             domain,
+            serial: COUNT.fetch_add(1, Relaxed),
         }
     }
 
@@ -194,6 +204,24 @@ impl Frozen {
             if !watch::allows_deferring() {
                 return session.flush(py, None).map(|()| None);
             }
+            let arrays = repeats::arrays(&stencil.signature().parameters, args);
+            let identity = arrays.filter(|_| kwargs.is_none()).map(|arrays| Identity {
+                stencil: self.serial,
+                finds_aliases,
+                stream: stream.map(|own| own.as_ptr().addr()),
+                arrays,
+            });
+            if let Some(identity) = &identity
+                && let Some(Precedent::Aliases(aliases)) = session.repeats.get(identity)
+            {
+                return Ok(Some(aliases.clone()));
+            }
+            if let Some(identity) = &identity
+                && let Some(scalars) = self.scalars(args)
+                && let Some(is_deferred) = session.repeat(py, identity, &scalars)?
+            {
+                return Ok(is_deferred.then(Vec::new));
+            }
             let mut lender = Deferring {
                 leases: &mut session.leases,
                 stream,
@@ -211,14 +239,30 @@ impl Frozen {
                 let aliases = aliases::find(stencil, self.domain, &arguments);
                 let aliases = aliases.map_err(|error| raise(py, stencil.source(), error))?;
                 if !aliases.is_empty() {
+                    if let Some(identity) = identity {
+                        session
+                            .repeats
+                            .insert(identity, Precedent::Aliases(aliases.clone()));
+                    }
                     return Ok(Some(aliases));
                 }
             }
             Ok(session
-                .defer(py, stencil, (place, self.domain), &arguments)?
+                .defer(py, stencil, (place, self.domain), &arguments, identity)?
                 .then(Vec::new))
         });
         outcome.map(Option::flatten)
+    }
+
+    /// The number and the bits of each scalar of a deferred call, unless one is no plain number.
+    fn scalars(&self, args: &Bound<PyTuple>) -> Option<Vec<(usize, u64)>> {
+        let parameters = &self.stencil().signature().parameters;
+        let all = parameters.iter().zip(args.iter_borrowed()).enumerate();
+        all.filter(|(_, (parameter, _))| parameter.field.is_none())
+            .map(|(number, (parameter, value))| {
+                Some((number, deferred_scalar(&value, parameter).ok()?))
+            })
+            .collect()
     }
 
     /// Where a call on these arrays runs.

@@ -16,7 +16,13 @@ use halocline::{
 };
 use pyo3::prelude::*;
 
-use crate::{errors::raise, forks, lease::Leases, profile};
+use crate::{
+    errors::raise,
+    forks,
+    lease::Leases,
+    profile,
+    repeats::{Identity, Precedent, Repeats},
+};
 
 thread_local! {
     /// The session of the fused function that this thread runs. It is taken out while it is in use, so
@@ -33,6 +39,7 @@ static FUSING_THREADS: AtomicUsize = AtomicUsize::new(0);
 pub struct Session {
     queue: Queue,
     pub leases: Leases,
+    pub repeats: Repeats,
     /// The deferred work of each foreign step in the queue.
     work: VecDeque<Py<PyAny>>,
     /// What waits for the GPU after the queued calls, if one of them would have.
@@ -92,18 +99,47 @@ impl Session {
         stencil: &Stencil,
         (place, domain): (Place, Option<Point>),
         arguments: &[Argument],
+        identity: Option<Identity>,
     ) -> PyResult<bool> {
         self.raise_failure(py)?;
-        let recorder = profile::active(py).filter(|profile| profile.records());
         if self.queue.is_empty() {
-            self.recorder = recorder;
+            self.recorder = profile::active(py).filter(|profile| profile.records());
         }
         let pushed = self.queue.push(stencil, place, domain, arguments);
-        if let Err(Refusal(why)) = pushed.map_err(|error| raise(py, stencil.source(), error))? {
-            return self.refuse(py, why).map(|()| false);
+        let accepted = match pushed.map_err(|error| raise(py, stencil.source(), error))? {
+            Ok(accepted) => accepted,
+            Err(Refusal(why)) => return self.refuse(py, why).map(|()| false),
+        };
+        if let Some((identity, call)) = identity.zip(accepted) {
+            self.repeats.insert(identity, Precedent::Accepted(call));
         }
+        self.launch_if_due(py)
+    }
+
+    /// Like [`Self::defer`], for a call that may have been deferred before. `None` if it has not.
+    pub fn repeat(
+        &mut self,
+        py: Python,
+        identity: &Identity,
+        scalars: &[(usize, u64)],
+    ) -> PyResult<Option<bool>> {
+        self.raise_failure(py)?;
+        let Some(Precedent::Accepted(call)) = self.repeats.get(identity) else {
+            return Ok(None);
+        };
+        self.queue.repeat(call, scalars);
+        self.launch_if_due(py).map(Some)
+    }
+
+    /// Launches calls if too many are waiting. Returns whether the last call counts as deferred.
+    fn launch_if_due(&mut self, py: Python) -> PyResult<bool> {
         let is_deferred = self.recorder.is_none();
-        if self.leases.is_crowded(py)? {
+        if self.queue.is_crowded() {
+            self.flush(
+                py,
+                Some("very many calls differ from all others".to_owned()),
+            )?;
+        } else if self.leases.is_crowded(py)? {
             self.flush(
                 py,
                 Some("the calls hold many arrays that the function has dropped".to_owned()),
@@ -133,7 +169,7 @@ impl Session {
                 None => self.launch(py, Amount::All, stop),
             };
         }
-        self.queue = Queue::default();
+        (self.queue, self.repeats) = Default::default();
         let waited = self.wait_for_device(py);
         self.wait = None;
         outcome.and(waited).and(self.leases.release(py))
@@ -151,7 +187,7 @@ impl Session {
         });
         // As in the plain function, nothing runs after a failure.
         if let Err(error) = &outcome {
-            (self.queue, self.work) = Default::default();
+            (self.queue, self.repeats, self.work) = Default::default();
             self.failure = Some(error.clone_ref(py));
         }
         outcome

@@ -39,10 +39,15 @@ impl<'py> Lender<'py> for Deferring<'_, 'py> {
     }
 
     fn scalar(&self, number: &Bound<'py, PyAny>, parameter: &Parameter) -> PyResult<u64> {
-        let is_builtin = number.is_instance_of::<PyFloat>() || number.is_instance_of::<PyInt>();
-        match is_builtin || number.extract::<bool>().is_ok() || scalars::is_number(number)? {
-            true => scalars::bits(number, parameter.element),
-            false => Err(unfit("it cannot wait".to_owned())),
-        }
+        deferred_scalar(number, parameter)
+    }
+}
+
+/// The bits of a deferred call's scalar. It must be a number, since converting anything else may read an array.
+pub fn deferred_scalar(number: &Bound<PyAny>, parameter: &Parameter) -> PyResult<u64> {
+    let is_builtin = number.is_instance_of::<PyFloat>() || number.is_instance_of::<PyInt>();
+    match is_builtin || number.extract::<bool>().is_ok() || scalars::is_number(number)? {
+        true => scalars::bits(number, parameter.element),
+        false => Err(unfit("it cannot wait".to_owned())),
     }
 }

@@ -15,6 +15,7 @@ mod lender;
 mod loans;
 mod procedure;
 mod profile;
+mod repeats;
 mod scalars;
 mod watch;
 mod wheel;

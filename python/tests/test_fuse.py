@@ -65,6 +65,32 @@ def test_other_scalars_and_arrays_need_no_compiling():
     np.testing.assert_array_equal(found, expected)
 
 
+def test_a_repeated_call_takes_its_own_scalars_and_arrays():
+    frozen = axpy.freeze()
+
+    def step(u, v, w):
+        for turn in range(6):
+            frozen(u, v, turn / 4)
+            frozen(v, w, np.float32(turn))
+            frozen(u[:], w[:], True)
+            if turn == 3:
+                u, w = w * 2, u
+
+    run_both(step, 3)
+
+
+def test_a_repeated_call_checks_its_scalars():
+    frozen = axpy.freeze()
+
+    @halocline.fuse
+    def step(u, v):
+        for a in (1.0, "one"):
+            frozen(u, v, a)
+
+    with pytest.raises(halocline.ArgumentError, match="`a`"):
+        step(*arrays(2))
+
+
 def test_a_new_sequence_gets_its_own_plan():
     def step(u, v, turns):
         for _ in range(turns):

@@ -2,14 +2,15 @@
 
 use std::{
     borrow::Borrow,
-    collections::HashMap,
     hash::Hash,
     sync::{Arc, Mutex, PoisonError, RwLock},
 };
 
+use rustc_hash::FxHashMap;
+
 /// A thread-safe map whose values are computed on first request.
 pub struct Memo<K, V> {
-    known: RwLock<HashMap<K, Arc<V>>>,
+    known: RwLock<FxHashMap<K, Arc<V>>>,
     /// Held while a value is computed. It is a separate lock, so that lookups of known values do
     /// not block meanwhile.
     making: Mutex<()>,

@@ -80,7 +80,7 @@ class Launcher:
         self.names = [each.name for each in self.fields]
         self.clamped = [n for n, each in enumerate(self.fields) if each.levels]
         """The positions of the fields whose computed levels are clamped to their arrays."""
-        self.calls: dict[Hashable, halocline.Frozen] = {}
+        self.placements: dict[Hashable, Placement] = {}
         self.translations: dict[Hashable, halocline.Stencil] = {}
         """The stencil for each text and domain of which a derivative was taken."""
 
@@ -92,31 +92,18 @@ class Launcher:
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
     ) -> None:
-        key: list[Any] = [*domain]
+        self.place(stencil.definition_func, domain, origins).run(arrays + scalars)
+
+    def place(
+        self, definition: Callable[..., None], domain: Sequence[int], origins: Origins
+    ) -> Placement:
+        key = [*domain]
         for name in self.names:
             key += origins[name]
-        for position in self.clamped:
-            key.append(getattr(arrays[position], "shape", None))
-        try:
-            call = self.calls.get(found := tuple(key))
-            if call is None:
-                if 0 in tuple(domain):
-                    return
-                call = self.calls[found] = self.specialise(domain, origins, arrays, {})
-            values = arrays + scalars
-            if aliases := call._call_unless_aliased(values):
-                # Merge aliased fields into one, so that each sees the others' assignments.
-                same = dict(aliases)
-                call = self.calls.get(found := (found, *aliases))
-                if call is None:
-                    call = self.calls[found] = self.specialise(domain, origins, arrays, same)
-                values = tuple(value for n, value in enumerate(values) if n not in same)
-                call(*values)
-            if search := SEARCH.get():
-                search.tune(self.template.name, call, values)
-        except halocline.Error as error:
-            self.relocate(error, stencil.definition_func)
-            raise
+        placement = self.placements.get(found := tuple(key))
+        if placement is None:
+            placement = self.placements[found] = Placement(self, definition, domain, origins)
+        return placement
 
     def specialise(
         self,
@@ -126,7 +113,6 @@ class Launcher:
         aliases: Mapping[int, int],
     ) -> halocline.Frozen:
         """Compiles for one kind of call. `aliases` maps an alias's position to its field's."""
-        origins = {name: tuple(origins[name]) for name in self.names}
         levels = {
             self.names[n]: levels_of(self.fields[n], arrays[n], origins[self.names[n]])
             for n in self.clamped
@@ -152,6 +138,49 @@ class Launcher:
         parts.append(f"    {linecache.getline(code.co_filename, error.line).strip()}")
         parts += (f"note: {note}" + (f" (line {n})" if n else "") for note, n, _ in error.notes)
         error.args = ("\n".join(parts),)
+
+
+class Placement:
+    """A stencil on one domain, with one origin for each field."""
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        definition: Callable[..., None],
+        domain: Sequence[int],
+        origins: Origins,
+    ) -> None:
+        self.launcher, self.definition, self.domain = launcher, definition, tuple(domain)
+        self.origins = {name: tuple(origins[name]) for name in launcher.names}
+        self.calls: dict[Hashable, halocline.Frozen] = {}
+        """The call for each set of aliases, and of shapes of the fields with computed levels."""
+
+    def run(self, values: tuple[Any, ...]) -> None:
+        """Calls the stencil with the fields and scalars in the template's order."""
+        launcher = self.launcher
+        key: Hashable = None
+        if launcher.clamped:
+            key = tuple([getattr(values[position], "shape", None) for position in launcher.clamped])
+        try:
+            call = self.calls.get(key)
+            if call is None:
+                if 0 in self.domain:
+                    return
+                call = self.calls[key] = launcher.specialise(self.domain, self.origins, values, {})
+            if aliases := call._call_unless_aliased(values):
+                # Merge aliased fields into one, so that each sees the others' assignments.
+                same = dict(aliases)
+                call = self.calls.get(key := (key, *aliases))
+                if call is None:
+                    call = launcher.specialise(self.domain, self.origins, values, same)
+                    self.calls[key] = call
+                values = tuple([value for n, value in enumerate(values) if n not in same])
+                call(*values)
+            if search := SEARCH.get():
+                search.tune(launcher.template.name, call, values)
+        except halocline.Error as error:
+            launcher.relocate(error, self.definition)
+            raise
 
 
 def check_fields(fields: Mapping[str, object], *, on_gpu: bool) -> None:

@@ -40,6 +40,25 @@ def test_plain_and_frozen_calls_are_fused_around_other_work(backend):
     assert "difference + integrate" in fused.explain()
 
 
+def test_a_loop_repeats_calls_with_and_without_aliases(backend):
+    built = stencil(backend, integrate)
+    frozen = built.freeze(origin={"q": (1, 0, 0), "d": (1, 0, 0)}, domain=(7, 4, 5))
+
+    def step(q, d):
+        for turn in range(4):
+            frozen(d=d, q=q, dt=turn / 2)
+            frozen(d=q, q=d, dt=0.25)
+            frozen(d=d, q=d, dt=float(turn))
+
+    values = np.random.default_rng(1).random((2, 9, 4, 5))
+    expected, found = (
+        [gt4py.storage.from_array(v, backend=backend) for v in values] for _ in range(2)
+    )
+    step(*expected)
+    halocline.fuse(step)(*found)
+    assert [each.tolist() for each in found] == [each.tolist() for each in expected]
+
+
 def test_an_argument_that_gt4py_converts_sees_the_earlier_calls():
     built = stencil("halocline:cpu", difference)
     q, d, found = np.arange(5.0).reshape(5, 1, 1) ** 2, np.zeros((4, 1, 1)), np.zeros((3, 1, 1))

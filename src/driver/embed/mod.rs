@@ -49,7 +49,7 @@ pub(crate) use self::{
 };
 pub use self::{
     compiler::{Options, compilations},
-    fusion::{Amount, Issue, Queue, Refusal},
+    fusion::{Accepted, Amount, Issue, Queue, Refusal},
     procedure::{Actual, Procedure},
     site::Place,
     streams::{Fence, Stream, card_of},

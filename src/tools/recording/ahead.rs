@@ -19,9 +19,8 @@ use crate::{
             fusion::{
                 callee::{self, Calls},
                 group::Destination,
-                linked::Compiled,
                 sequence::{Operand, Sequence, Step},
-                windows::{launched, window_at},
+                windows::{compile, launched, window_at},
             },
         },
         request::Settings,
@@ -78,7 +77,7 @@ pub fn compile_ahead(
             },
         );
     }
-    let compiled = Compiled::all(&Vec::from_iter(&windows), &destination);
+    let compiled = compile(&windows, &destination);
     let mut history = History::default();
     for (compiled, count) in compiled
         .map_err(Fault::Program.of())?

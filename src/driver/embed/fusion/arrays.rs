@@ -123,3 +123,20 @@ pub fn merge(views: Vec<Located>) -> (Vec<(Located, Option<Lattice>)>, Vec<Opera
     }
     (arrays, operands)
 }
+
+/// The pairs of arrays that may share a byte, in order.
+pub fn overlaps(arrays: &[(Located, Option<Lattice>)]) -> Vec<(usize, usize)> {
+    let range = |n: usize| arrays[n].1.as_ref().map_or(0..usize::MAX, Lattice::range);
+    let by_address = (0..arrays.len())
+        .sorted_by_key(|&n| range(n).start)
+        .collect_vec();
+    let mut pairs = Vec::new();
+    for (place, &a) in by_address.iter().enumerate() {
+        let later = by_address[place + 1..].iter();
+        let near = later.take_while(|&&b| range(b).start < range(a).end);
+        let met = near.filter(|&&b| may_meet(&arrays[a].1, &arrays[b].1));
+        pairs.extend(met.map(|&b| (a.min(b), a.max(b))));
+    }
+    pairs.sort_unstable();
+    pairs
+}

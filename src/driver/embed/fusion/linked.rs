@@ -23,7 +23,6 @@ use super::{
     draft::Obstacle,
     group::{Destination, Group, Source},
     partition::{Partitioner, Piece},
-    windows::lookahead,
 };
 use crate::driver::cache::Key;
 
@@ -69,13 +68,13 @@ type Plans = HashMap<Key, Result<Option<Arc<Plan>>>>;
 pub type Observer<'o> = &'o dyn Fn(&Part, &mut dyn FnMut() -> Result<()>) -> Result<()>;
 
 impl Compiled {
-    /// Compiles the steps that each of `windows` launches. A group that recurs is compiled once.
-    pub fn all(windows: &[&Calls], destination: &Destination) -> Result<Vec<Self>> {
+    /// Compiles sequences, each but for about its number of last steps. A group that recurs is compiled once.
+    pub fn all(windows: &[(&Calls, usize)], destination: &Destination) -> Result<Vec<Self>> {
         let (machine, mut plans) = (destination.request.machine, Plans::new());
-        let partitioners = parallel::map(windows, |&calls| Partitioner::new(calls));
+        let partitioners = parallel::map(windows, |window| Partitioner::new(window.0));
         let partitioners: Vec<_> = partitioners.into_iter().try_collect()?;
         let pairs = zip(&partitioners, windows).collect_vec();
-        let mut pieces = parallel::map(&pairs, |(own, calls)| own.pieces(lookahead(calls)));
+        let mut pieces = parallel::map(&pairs, |(own, window)| own.pieces(window.1));
         // Each round cuts the groups that have no plan. A plain call has one, or an error that is final.
         loop {
             let group = |piece: &Piece| match piece {

@@ -9,6 +9,7 @@ mod arrays;
 pub(crate) mod callee;
 pub(crate) mod draft;
 pub(crate) mod group;
+mod issue;
 pub(crate) mod linked;
 mod liveness;
 pub(crate) mod partition;
@@ -16,5 +17,8 @@ mod queue;
 pub(crate) mod sequence;
 pub(crate) mod windows;
 
-pub(super) use self::queue::forget_sequences;
-pub use self::queue::{Amount, Issue, Queue, Refusal};
+pub(super) use self::windows::forget_sequences;
+pub use self::{
+    issue::Issue,
+    queue::{Accepted, Amount, Queue, Refusal},
+};

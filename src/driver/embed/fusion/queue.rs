@@ -1,44 +1,24 @@
 //! The calls that a caller has made, and that have not been launched yet.
 
-use std::{
-    collections::HashMap,
-    iter::zip,
-    ops::Range,
-    sync::{Arc, LazyLock},
-};
+use std::{ops::Range, sync::Arc};
 
-use halocline_core::{
-    diagnostic,
-    geometry::{Axes, Point, add},
-};
-use halocline_runtime::{
-    Device, Memo,
-    binding::{Argument, Binding, View},
-};
+use halocline_core::geometry::{Axes, Point, add};
+use halocline_runtime::binding::{Argument, Binding, View};
 use indexmap::IndexSet;
 use itertools::Itertools;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
-    arrays::{Located, may_meet, merge},
+    arrays::{Located, may_meet, merge, overlaps},
     callee::{Callee, Calls},
-    group::Destination,
-    linked::{Compiled, Linked, Observer, Part},
+    issue::Issue,
     sequence::{Operand, Step},
-    windows::{WINDOW, launched, window_at},
+    windows::{Folded, WINDOW, Window, link, window_at},
 };
-use crate::driver::{
-    embed::{Fault, Place, Result, Site, Stencil},
-    request::Settings,
-};
+use crate::driver::embed::{Fault, Place, Result, Site, Stencil};
 
-/// The number of a site, and a window's steps.
-type WindowKey = (i64, Calls);
-
-/// Each window that has run.
-static LINKED: LazyLock<Memo<WindowKey, Linked>> = LazyLock::new(Memo::default);
-
-/// The most windows that are kept. Their plans stay in the cache on disk.
-const MAX_LINKED: usize = 1024;
+/// The most distinct steps that a queue remembers before it should be launched in full.
+const MAX_DISTINCT: usize = 1 << 16;
 
 /// The most steps that wait behind a new window, so that their groups are compiled beside its own.
 const MAX_WAITING: usize = 1 << 13;
@@ -47,25 +27,24 @@ const MAX_WAITING: usize = 1 << 13;
 #[derive(Default)]
 pub struct Queue {
     place: Option<Place>,
-    /// The steps. Their arrays are indices into `views`.
-    steps: Vec<Step<Arc<Callee>>>,
+    /// Each step so far, once. Its arrays are indices into `views`.
+    distinct: IndexSet<Step<Arc<Callee>>, FxBuildHasher>,
+    /// The waiting steps, as indices into `distinct`.
+    steps: Vec<usize>,
     /// For each step, the words of its parameters, as in [`Binding::words`].
     words: Vec<Vec<u64>>,
     views: Vec<(View, Axes)>,
     /// The indices of the views at each address.
-    at_address: HashMap<usize, Vec<usize>>,
+    at_address: FxHashMap<usize, Vec<usize>>,
     binding: Binding,
     /// The windows that have been cut from the first steps, and wait because one needs compiling.
     windows: Vec<Window>,
 }
 
-/// Steps that are launched together.
-struct Window {
-    key: WindowKey,
-    /// The number of steps that it launches.
-    length: usize,
-    /// Its linked form, if it has run before.
-    linked: Option<Arc<Linked>>,
+/// A call that a queue has accepted. It can be repeated unchecked until the queue is launched in full.
+pub struct Accepted {
+    step: usize,
+    words: Vec<u64>,
 }
 
 /// Why a call cannot be deferred. It must run by itself, after the calls before it.
@@ -80,13 +59,6 @@ pub enum Amount {
     Beginning,
 }
 
-/// Steps that have left a queue, compiled and ready to launch.
-pub struct Issue {
-    pub(crate) linked: Arc<Linked>,
-    place: Place,
-    words: Vec<Vec<u64>>,
-}
-
 impl Queue {
     /// Whether no step is waiting.
     pub fn is_empty(&self) -> bool {
@@ -98,21 +70,27 @@ impl Queue {
         self.steps.len() >= self.cut() + WINDOW
     }
 
-    /// The number of steps that the waiting windows launch.
-    fn cut(&self) -> usize {
-        self.windows.iter().map(|window| window.length).sum()
+    /// Whether the queue remembers so many distinct steps that [`Amount::All`] should be launched.
+    pub fn is_crowded(&self) -> bool {
+        self.distinct.len() > MAX_DISTINCT
     }
 
-    /// Checks a call as [`Stencil::call`] does, and defers it.
+    /// The number of steps that the waiting windows launch.
+    fn cut(&self) -> usize {
+        self.windows.iter().map(Window::length).sum()
+    }
+
+    /// Checks a call as [`Stencil::call`] does, and defers it. A call on an empty domain does
+    /// nothing, and gives `None`.
     pub fn push(
         &mut self,
         stencil: &Stencil,
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
-    ) -> Result<std::result::Result<(), Refusal>> {
+    ) -> Result<std::result::Result<Option<Accepted>, Refusal>> {
         if domain.is_some_and(|sizes| sizes.iter().min() == Some(&0)) {
-            return Ok(Ok(()));
+            return Ok(Ok(None));
         }
         let known = self.views.len();
         let (callee, operands) = self.bind(stencil, place, domain, arguments)?;
@@ -140,9 +118,27 @@ impl Queue {
             return Ok(Err(Refusal(format!("`{}` {why}", callee.name()))));
         }
         self.place = Some(place);
-        self.steps.push(Step::Call(callee, operands));
-        self.words.push(self.binding.words.clone());
-        Ok(Ok(()))
+        let words = self.binding.words.clone();
+        let step = self.append(Step::Call(callee, operands), words.clone());
+        Ok(Ok(Some(Accepted { step, words })))
+    }
+
+    /// Defers an accepted call again, on the same arrays. `scalars` has the number and the bits of each
+    /// scalar parameter.
+    pub fn repeat(&mut self, call: &Accepted, scalars: &[(usize, u64)]) {
+        let mut words = call.words.clone();
+        for &(parameter, bits) in scalars {
+            words[parameter] = bits;
+        }
+        self.steps.push(call.step);
+        self.words.push(words);
+    }
+
+    fn append(&mut self, step: Step<Arc<Callee>>, words: Vec<u64>) -> usize {
+        let (number, _) = self.distinct.insert_full(step);
+        self.steps.push(number);
+        self.words.push(words);
+        number
     }
 
     /// One call as a sequence. `None` if its plan depends on more than a sequence says.
@@ -154,7 +150,7 @@ impl Queue {
     ) -> Option<Calls> {
         let mut queue = Self::default();
         let (callee, operands) = queue.bind(stencil, place, domain, arguments).ok()?;
-        queue.steps.push(Step::Call(callee, operands));
+        queue.append(Step::Call(callee, operands), Vec::new());
         (place != Place::Vulkan && !queue.binding.needs_staging()).then(|| queue.sequence(&[]))
     }
 
@@ -196,8 +192,7 @@ impl Queue {
             .iter()
             .map(|view| self.number(view, Axes::leading(0)))
             .collect();
-        self.steps.push(Step::Foreign(arrays));
-        self.words.push(Vec::new());
+        self.append(Step::Foreign(arrays), Vec::new());
     }
 
     fn number(&mut self, view: &View, axes: Axes) -> usize {
@@ -218,15 +213,16 @@ impl Queue {
 
     /// The waiting steps as a sequence. Nothing else can reach the arrays at the addresses `orphans`.
     pub(crate) fn sequence(&self, orphans: &[usize]) -> Calls {
-        self.window(0..self.steps.len(), orphans)
+        self.window(0..self.steps.len(), orphans).unfold()
     }
 
-    fn window(&self, steps: Range<usize>, orphans: &[usize]) -> Calls {
+    fn window(&self, steps: Range<usize>, orphans: &[usize]) -> Folded {
         let (steps, later) = (&self.steps[steps.clone()], &self.steps[steps.end..]);
         let mut orphans = orphans.to_vec();
-        for step in later {
+        for &step in later {
             orphans.retain(|&orphan| {
-                step.arrays()
+                self.distinct[step]
+                    .arrays()
                     .all(|view| self.views[view].0.address != orphan)
             });
         }
@@ -236,11 +232,18 @@ impl Queue {
             located.array.is_temporary = orphans.contains(&view.address);
             located
         };
-        let operands = steps.iter().flat_map(|step| match step {
+        let mut numbers = IndexSet::with_hasher(FxBuildHasher);
+        let order = steps
+            .iter()
+            .map(|&step| numbers.insert_full(step).0)
+            .collect();
+        let steps = numbers.iter().map(|&number| &self.distinct[number]);
+        let operands = steps.clone().flat_map(|step| match step {
             Step::Call(_, operands) => &operands[..],
             Step::Foreign(_) => &[],
         });
-        let used: IndexSet<_> = operands.flatten().map(|operand| operand.array).collect();
+        let used: IndexSet<_, FxBuildHasher> =
+            operands.flatten().map(|operand| operand.array).collect();
         let (arrays, places) = merge(used.iter().copied().map(located).collect());
         let placed = |own: Operand| {
             let place = places[used.get_index_of(&own.array).expect("it is used")];
@@ -263,14 +266,12 @@ impl Queue {
                 Step::Foreign(arrays.iter().positions(is_met).collect())
             }
         };
-        let pairs = (0..arrays.len()).tuple_combinations();
-        Calls {
-            steps: steps.iter().map(step).collect(),
-            overlaps: pairs
-                .filter(|&(a, b): &(usize, usize)| may_meet(&arrays[a].1, &arrays[b].1))
-                .collect(),
+        let distinct = Calls {
+            steps: steps.map(step).collect(),
+            overlaps: overlaps(&arrays),
             arrays: arrays.into_iter().map(|array| array.0.array).collect(),
-        }
+        };
+        Folded { distinct, order }
     }
 
     /// Takes windows from the queue, and compiles those that have not run before. `orphans` are the
@@ -282,16 +283,13 @@ impl Queue {
         let mut queue = std::mem::take(self);
         let place = queue.place.unwrap_or(Place::Cpu);
         let site = place.enter().map_err(Fault::Device.of())?;
-        if LINKED.count() > MAX_LINKED {
-            forget_sequences();
-        }
         let count = queue.steps.len();
         while queue.is_long() || amount == Amount::All && queue.cut() < count {
             let calls = queue.window(window_at(queue.cut(), count), orphans);
-            let window = Window::new((site.number(), calls));
+            let window = Window::new(site.number(), calls);
             queue.windows.push(window.map_err(Fault::Program.of())?);
         }
-        let needs_compiling = queue.windows.iter().any(|window| window.linked.is_none());
+        let needs_compiling = queue.windows.iter().any(Window::is_new);
         let mut issues = Vec::new();
         if amount == Amount::All || !needs_compiling || count >= MAX_WAITING {
             for linked in link(std::mem::take(&mut queue.windows), site.device())? {
@@ -311,97 +309,3 @@ impl Queue {
         Ok(issues)
     }
 }
-
-impl Window {
-    fn new(key: WindowKey) -> diagnostic::Result<Self> {
-        let linked = LINKED.get(&key);
-        let length = match &linked {
-            Some(linked) => linked.compiled.length(),
-            None => launched(&key.1)?,
-        };
-        Ok(Self {
-            key,
-            length,
-            linked,
-        })
-    }
-}
-
-/// The linked form of each window. Those that have none yet are compiled together, and kept.
-fn link(windows: Vec<Window>, device: &Device) -> Result<Vec<Arc<Linked>>> {
-    let new = windows.iter().filter(|window| window.linked.is_none());
-    let new: IndexSet<_> = new.map(|window| &window.key).collect();
-    let mut made = Vec::new();
-    if !new.is_empty() {
-        let destination = Destination {
-            request: Settings::default().request_on(device),
-            device: Some(device.name().to_owned()),
-        };
-        let calls = new.iter().map(|key| &key.1).collect_vec();
-        let compiled = Compiled::all(&calls, &destination).map_err(Fault::Program.of())?;
-        let linked = Linked::all(compiled, device).map_err(Fault::Device.of())?;
-        made.extend(zip(&new, linked).map(|(&key, own)| LINKED.insert(key.clone(), own)));
-    }
-    let linked = |window: &Window| {
-        let own = match &window.linked {
-            Some(known) => known,
-            None => &made[new.get_index_of(&window.key).expect("it is new")],
-        };
-        assert_eq!(own.compiled.length(), window.length, "a cut is repeatable");
-        own.clone()
-    };
-    Ok(windows.iter().map(linked).collect())
-}
-
-/// Drops all linked sequences, so that later ones pick up a newly saved schedule.
-pub(in crate::driver::embed) fn forget_sequences() {
-    LINKED.clear();
-}
-
-impl Issue {
-    /// For each turn, whether it is the caller's own work. The others are for [`Self::launch`].
-    pub fn foreign_turns(&self) -> impl Iterator<Item = bool> {
-        self.linked.turns.iter().map(Option::is_none)
-    }
-
-    /// Launches the calls of one turn.
-    ///
-    /// # Safety
-    /// Each call must meet the requirements of [`Stencil::call`], and all earlier turns must have run.
-    pub unsafe fn launch(&self, turn: usize) -> Result<()> {
-        // SAFETY: guaranteed by this function's caller.
-        unsafe { self.launch_observed(turn, None) }
-    }
-
-    /// Like [`Self::launch`], but an observer wraps the launch of each group.
-    ///
-    /// # Safety
-    /// As for [`Self::launch`].
-    pub(crate) unsafe fn launch_observed(
-        &self,
-        turn: usize,
-        observer: Option<SiteObserver>,
-    ) -> Result<()> {
-        let run = self.linked.turns[turn]
-            .as_ref()
-            .expect("the turn is of calls");
-        let site = self.place.enter().map_err(Fault::Device.of())?;
-        let at_site = observer.map(|observe| {
-            let site = &site;
-            move |part: &Part, launch: &mut dyn FnMut() -> diagnostic::Result<()>| {
-                observe(site, part, launch)
-            }
-        });
-        let observer = at_site.as_ref().map(|observe| observe as Observer);
-        // SAFETY: guaranteed by this function's caller.
-        unsafe {
-            self.linked
-                .launch(run, site.device(), &self.words, observer)
-        }
-        .map_err(Fault::Device.of())
-    }
-}
-
-/// An [`Observer`] that also gets the site.
-type SiteObserver<'o> =
-    &'o dyn Fn(&Site, &Part, &mut dyn FnMut() -> diagnostic::Result<()>) -> diagnostic::Result<()>;
