@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng, seq::IndexedRandom};
 use rand_pcg::Pcg64;
 
 use super::{is_tested, row};
-use crate::support::Trial;
+use crate::support::{Trial, halocline};
 
 /// A pipeline that forces Halocline's software division, square root and fused multiply-add, even
 /// on a device whose own instructions are correctly rounded.
@@ -101,4 +101,14 @@ fn a_widened_i32_keeps_its_sign_in_a_comparison() {
     trial.attempt("vulkan").success();
     let expected = row(&numbers.map(|n| f64::from(n < 1)));
     trial.output("vulkan", "r").assert_same(&expected, "n < 1");
+}
+
+/// Only NVIDIA's driver gets this wrong, and only for these inputs, unless the mask is hidden.
+#[test]
+fn the_lowest_bit_of_a_sum_survives_the_driver() {
+    if is_tested() {
+        let inputs = ["--seed=3100219", "--values=special", "--pass-pipeline="];
+        let command = ["fuzz", "test/vulkan/parity.mlir", "--targets=vulkan"];
+        halocline(&[&command[..], &inputs].concat(), "").success();
+    }
 }

@@ -62,18 +62,22 @@ const EXPANSIONS: [(&str, Expansion); 15] = [
     }),
 ];
 
-/// Operations that treat an `i1` as an integer, which a SPIR-V boolean is not.
-const ON_BOOLEANS: [&str; 20] = [
-    arith::ADDI,
-    arith::SUBI,
-    arith::MULI,
+/// Arithmetic on `i1`, each with the logical operation that it equals. As a signed number, true is -1.
+const LOGICAL: [(&str, &str); 7] = [
+    (arith::ADDI, arith::XORI),
+    (arith::SUBI, arith::XORI),
+    (arith::MULI, arith::ANDI),
+    (arith::MINSI, arith::ORI),
+    (arith::MAXSI, arith::ANDI),
+    (arith::MINUI, arith::ANDI),
+    (arith::MAXUI, arith::ORI),
+];
+
+/// The other operations that treat an `i1` as an integer, which a SPIR-V boolean is not.
+const ON_BOOLEANS: [&str; 13] = [
     arith::DIVSI,
     arith::DIVUI,
     arith::REMUI,
-    arith::MINSI,
-    arith::MAXSI,
-    arith::MINUI,
-    arith::MAXUI,
     arith::SHLI,
     arith::SHRSI,
     arith::SHRUI,
@@ -111,9 +115,17 @@ pub(super) fn patterns() -> Vec<Pattern> {
             Ok(())
         })
     });
+    let logic = LOGICAL.map(|(name, logical)| {
+        Pattern::new(name, move |op, rewriter| {
+            require(is_boolean(op.result(0)), "it has no boolean")?;
+            require(is_in_kernel_module(op), "the host is not compiled")?;
+            rewriter.replace(op, &[rewriter.before(op).compute(logical, &op.operands())]);
+            Ok(())
+        })
+    });
     let widenings = ON_BOOLEANS.map(|name| Pattern::new(name, widen));
     let extensions = [arith::EXTSI, arith::INDEX_CAST].map(|name| Pattern::new(name, extend_sign));
-    chain!(uncontracted, expansions, widenings, extensions).collect()
+    chain!(uncontracted, expansions, logic, widenings, extensions).collect()
 }
 
 /// Rewrites the sign extension of an `i32` as `(zext(x) ^ 2^31) - 2^31`. Mesa 22 miscompiles the

@@ -14,6 +14,7 @@ mod arithmetic;
 mod entry;
 mod memory;
 mod opaque;
+mod parity;
 mod requirements;
 mod routines;
 mod signs;
@@ -118,6 +119,11 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
         patterns.splice(..0, subnormals::patterns());
     }
     module.rewrite(&patterns)?;
+    module.edit(|root, rewriter| {
+        let kernels = root.descendants().into_iter().filter(|&op| is_kernel(op));
+        kernels.for_each(|kernel| parity::hide(kernel, rewriter));
+        Ok(())
+    })?;
     module.edit(|root, rewriter| {
         kernel_modules(root).try_for_each(|nested| requirements::check(nested, profile, rewriter))
     })?;

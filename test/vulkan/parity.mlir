@@ -1,4 +1,4 @@
-// halocline fuzz test/vulkan/wrong-on-nvidia.mlir --seed 3100219 --values special --targets vulkan --pass-pipeline ''
+// The lowest bit of a difference of booleans, in a kernel that converts floats to `i64` and back.
 !f0 = !stencil.field<[0,1]x[0,1]x[0,2]xi1>
 !f1 = !stencil.field<[0,1]x[0,1]x[0,2]xf32>
 !t2 = !stencil.temp<?x?x?xf32>
@@ -13,7 +13,10 @@ func.func @fuzz(%f40: !f0 {stencil.name = "f40"}, %f43: !f1 {stencil.name = "f43
     %5 = arith.sitofp %4 : i64 to f32
     %6 = arith.constant 1.25 : f32
     %7 = arith.fptosi %6 : f32 to i1
-    %8 = arith.subi %in1, %7 : i1
+    %minuend = arith.extui %in1 : i1 to i32
+    %subtrahend = arith.extui %7 : i1 to i32
+    %difference = arith.subi %minuend, %subtrahend : i32
+    %8 = arith.trunci %difference : i32 to i1
     stencil.return %5, %8 : f32, i1
   }
   %t31 = stencil.apply(%in0 = %t26 : !t2, %in1 = %t27 : !t3) -> (!t3) {
