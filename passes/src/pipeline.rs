@@ -26,8 +26,9 @@ const OPTIMIZE: &str = "\
     stencil-shape-inference, \
     stencil-combine-to-ifelse{internal-only}, stencil-pin-stages{early}, \
     stencil-hoist-wraps, stencil-lower-boundaries, \
-    stencil-load-components, stencil-forward-reads, stencil-merge-regions, stencil-simplify{..}, \
-    stencil-pin-stages, stencil-merge-sweeps, stencil-fuse-levels, \
+    stencil-load-components, stencil-collect-updates, stencil-forward-reads, \
+    stencil-merge-regions, stencil-simplify{..}, \
+    stencil-pin-stages, stencil-merge-sweeps{..}, stencil-fuse-levels, \
     stencil-hoist-reads, stencil-copy-terms, stencil-plan-fusion{..}, stencil-fusion, \
     stencil-split-index-sets{..}, stencil-split-levels{..}, canonicalize, cse, canonicalize, \
     stencil-forward-states, cse, canonicalize, stencil-order-operations, \
@@ -107,6 +108,7 @@ const PASSES: &[Pass] = &[
     transform::oec::shape_overlap::PASS,
     transform::oec::domain_split::PASS,
     transform::load_components::PASS,
+    transform::collect_updates::PASS,
     transform::forward_reads::PASS,
     transform::merge_regions::PASS,
     simplify::PASS,

@@ -17,6 +17,27 @@ fn corners_share_one_launch_and_move_only_their_own_points() {
     }
 }
 
+/// Damping of the fourth order, with the corners of a cubed sphere filled before each Laplacian.
+fn damping_with_corners() -> String {
+    let corners = benchmark("guarded_corners");
+    let fill = &corners[corners.find("    if order").unwrap()..corners.rfind('}').unwrap()];
+    let laplacian = "if i > 0 and i < ni-1 and j > 0 and j < nj-1 {
+        q = q[i-1] + q[i+1] + q[j-1] + q[j+1] - 4 * q
+    }";
+    format!(
+        "stencil damp(in u, in order[k], out r) {{
+            var q = 2 * u\n{fill}{laplacian}\n{fill}{laplacian}\nr = q
+        }}"
+    )
+}
+
+#[test]
+fn corners_between_stencils_cost_no_pass_over_the_field() {
+    let found = explain(&damping_with_corners(), &[]);
+    assert!(traffic(&found) < 1.1, "{}", traffic(&found));
+    check(&damping_with_corners(), "13x14x3");
+}
+
 #[test]
 fn a_guard_on_data_still_decides_which_corners_change() {
     let program = "stencil s(inout q, in order) {

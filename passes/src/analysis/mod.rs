@@ -32,6 +32,7 @@ pub(crate) mod tiling;
 mod time_block;
 mod time_loop;
 mod traffic;
+mod updates;
 mod upward_exposed;
 
 pub use arrays::{
@@ -64,4 +65,5 @@ pub use subdomain::check_subdomain;
 pub use time_block::{periodic_axes, stored_argument, stores, updated_in_place};
 pub use time_loop::TimeLoop;
 pub use traffic::{compulsory_bytes, effects};
+pub use updates::{SparseUpdate, Sparsity};
 pub use upward_exposed::{upward_exposed, written};

@@ -12,6 +12,10 @@ use halocline_core::{
 use halocline_dialects::ir::{Attribute, Context, Module, Op};
 use itertools::Itertools;
 
+/// The threads on each of a GPU's multiprocessors from which they hide the latency of a large sweep.
+/// With fewer columns than that, a sweep takes as long as one column does.
+pub(crate) const ENOUGH_THREADS: f64 = 384.0;
+
 /// Module attribute that describes the Vulkan device to compile for.
 const VULKAN: &str = "stencil.vulkan";
 

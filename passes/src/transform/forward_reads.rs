@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use halocline_core::{diagnostic::Result, geometry::Region};
 use halocline_dialects::{
-    ir::{Function, Module, Rewriter, Value},
+    ir::{Module, Rewriter, Value},
     stencil::{Apply, Reference, Stage},
 };
 
@@ -29,12 +29,24 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn run(module: &mut Module, _: &Options) -> Result<()> {
-    module.edit_functions(forward_reads)?;
+    module.edit_functions(|function, rewriter| {
+        forward_reads(
+            &Stage::all_in(*function),
+            &InferredBounds::of(function),
+            rewriter,
+        );
+        Ok(())
+    })?;
     module.rewrite(&spare_input_patterns())
 }
 
-fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<()> {
-    let (inferred, mut changes) = (InferredBounds::of(function), HashMap::new());
+/// Redirects the reads of `stages`.
+pub(super) fn forward_reads<'a>(
+    stages: &[Stage<'a>],
+    inferred: &InferredBounds<'a>,
+    rewriter: &Rewriter<'a>,
+) {
+    let mut changes = HashMap::new();
     let mut origin = |mut temp: Value<'a>, points: &Region| {
         while let Some(apply) = Apply::defining(temp).filter(|apply| !apply.schedule().is_pinned())
         {
@@ -47,7 +59,7 @@ fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<
         temp
     };
     let mut forwarded = Vec::new();
-    for stage in Stage::all_in(*function) {
+    for &stage in stages {
         let is_unrolled = Apply::of(*stage).is_some_and(Apply::is_unrolled);
         let Some(bounds) = inferred.stage(stage).filter(|_| !is_unrolled) else {
             continue;
@@ -70,5 +82,4 @@ fn forward_reads<'a>(function: Function<'a>, rewriter: &Rewriter<'a>) -> Result<
             &rewriter.before(access.op).reference(&read).results(),
         );
     }
-    Ok(())
 }

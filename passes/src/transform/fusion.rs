@@ -18,7 +18,7 @@ use halocline_dialects::{
         ops::{scf, stencil},
     },
     schedule::{KEEP, KERNEL, Keep, NAME},
-    stencil::{Apply, Reference, Stage},
+    stencil::{Apply, Buffer, Reference, Stage},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -90,7 +90,8 @@ pub fn stored_extents<'a>(inferred: &InferredBounds<'a>) -> HashMap<Stage<'a>, B
 /// out of bounds there.
 pub fn can_overrun(stage: Stage) -> bool {
     let is_whole = |input: &Value| {
-        let producer = input.producer().filter(|_| input.ty().is_temp());
+        let source = Buffer::defining(*input).map_or(*input, |buffer| buffer.operand(0));
+        let producer = source.producer().filter(|_| input.ty().is_temp());
         producer.is_none_or(|op| op.is(stencil::LOAD) || Stage::of(op).is_some())
     };
     let is_harmless = |op: Op| match Reference::of(op) {

@@ -4,6 +4,7 @@ pub(crate) mod accuracy;
 pub(crate) mod adapt;
 pub(crate) mod boundary;
 pub(crate) mod canonicalize;
+pub(crate) mod collect_updates;
 pub(crate) mod copy_terms;
 pub mod derivative;
 pub(crate) mod fast_math;

@@ -22,6 +22,10 @@ pub const FEW_LEVELS: i64 = 3;
 /// running with one thread for each column. A single maths routine on `f64` exceeds it.
 const MAX_LIGHT_ISSUE_COST: f64 = 90.0;
 
+/// The highest issue cost of the applies that one step of merging may draw into a sweep with few
+/// columns. More is faster in a kernel of its own, which has a thread for each point.
+const MAX_SERIALISED_ISSUE_COST: f64 = 150.0;
+
 /// The limit on the merged sweep's columns, as a multiple of those of the widest member sweep.
 const MAX_OVERHANG: f64 = 1.5;
 
@@ -43,15 +47,18 @@ struct Neighbourhood<'d, 'a> {
     eligible: HashMap<usize, Stage<'a>>,
     axis: usize,
     inferred: &'d InferredBounds<'a>,
+    /// Whether the columns are too few to fill a GPU, so that latency sets a sweep's time.
+    has_few_columns: bool,
 }
 
 impl<'a> Group<'a> {
     /// Grows a group greedily from `seed`, leaving out the stages whose identities are in `done`.
-    /// Returns `None` if the seed is not eligible for merging.
+    /// Returns `None` if the seed is not eligible for merging. Below `enough_columns`, it merges less.
     pub fn around(
         seed: Sweep<'a>,
         inferred: &InferredBounds<'a>,
         done: &HashSet<usize>,
+        enough_columns: i64,
     ) -> Option<Self> {
         let axis = seed.axis();
         if !is_eligible(*seed, axis, inferred) {
@@ -70,6 +77,8 @@ impl<'a> Group<'a> {
             ops,
             axis,
             inferred,
+            has_few_columns: inferred.stage(*seed)?.with_range(axis, 0..1).volume()
+                < enough_columns,
         };
         let mut positions = vec![around.ops.iter().position(|&op| op == **seed)?];
         let mut candidates = around.candidates();
@@ -114,9 +123,7 @@ impl<'a> Neighbourhood<'_, 'a> {
             let Some(apply) = Apply::of(*stage) else {
                 return true;
             };
-            let bounds = self.inferred.stage(stage);
-            let is_thin = bounds.is_some_and(|bounds| bounds.size()[self.axis] <= FEW_LEVELS);
-            !stores(stage).is_empty() && (is_thin || is_light(apply, self.axis))
+            !stores(stage).is_empty() && (self.is_shallow(stage) || is_light(apply, self.axis))
         };
         let worth = self.eligible.iter().filter(|(_, stage)| is_worth(**stage));
         let keys = worth.map(|(&position, stage)| (stage.is(stencil::APPLY), position));
@@ -149,14 +156,34 @@ impl<'a> Neighbourhood<'_, 'a> {
         let wider = wider.collect_vec();
         let members = self.stages(&wider)?;
         let has_link = wider.len() > positions.len() + 1 || {
+            let new = self.eligible[&candidate];
             let mut known = positions.iter().map(|position| self.eligible[position]);
-            known.any(|member| share_data(member, self.eligible[&candidate]))
+            known.any(|member| {
+                pass_data(member, new) || !self.has_few_columns && share_input(member, new)
+            })
         };
+        let added = wider
+            .iter()
+            .filter(|position| !positions.contains(position));
         let fits = has_link
+            && !(self.has_few_columns && self.serialised_cost(added) > MAX_SERIALISED_ISSUE_COST)
             && pins_agree(&members)
             && self.share_columns(&members)
             && self.stay_in_column(&members);
         fits.then_some(wider)
+    }
+
+    /// The issue cost of the deep applies at `positions`, whose levels a sweep would compute one by one.
+    fn serialised_cost<'p>(&self, positions: impl Iterator<Item = &'p usize>) -> f64 {
+        let applies = positions.filter_map(|position| Apply::of(*self.eligible[position]));
+        let deep = applies.filter(|&apply| !self.is_shallow(*apply));
+        let ops = deep.flat_map(|apply| apply.descendants());
+        ops.map(|op| Work::of_op(op).issue_cost).sum()
+    }
+
+    fn is_shallow(&self, stage: Stage<'a>) -> bool {
+        let bounds = self.inferred.stage(stage);
+        bounds.is_some_and(|bounds| bounds.size()[self.axis] <= FEW_LEVELS)
     }
 
     fn share_columns(&self, members: &[Stage<'a>]) -> bool {
@@ -263,25 +290,25 @@ fn is_light(apply: Apply, axis: usize) -> bool {
     true
 }
 
-/// Whether one stage reads the other, both go to one store, or both are sweeps that share an input.
-fn share_data<'a>(a: Stage<'a>, b: Stage<'a>) -> bool {
+/// Whether one stage reads the other, or both go to one store.
+fn pass_data<'a>(a: Stage<'a>, b: Stage<'a>) -> bool {
     let reads = |reader: Stage<'a>, maker: Stage<'a>| {
         let mut operands = reader.operands().into_iter();
         operands.any(|operand| operand.producer() == Some(*maker))
-    };
-    let have_common_input = || {
-        let others = b.operands();
-        let mut operands = a.operands().into_iter();
-        operands.any(|operand| operand.ty().is_temp() && others.contains(&operand))
     };
     let have_common_store = || {
         let others = stores(b);
         stores(a).iter().any(|store| others.contains(store))
     };
-    reads(a, b)
-        || reads(b, a)
-        || a.is(stencil::SWEEP) && b.is(stencil::SWEEP) && have_common_input()
-        || have_common_store()
+    reads(a, b) || reads(b, a) || have_common_store()
+}
+
+/// Whether two stages are sweeps that read the same temp.
+fn share_input<'a>(a: Stage<'a>, b: Stage<'a>) -> bool {
+    let (others, mut operands) = (b.operands(), a.operands().into_iter());
+    a.is(stencil::SWEEP)
+        && b.is(stencil::SWEEP)
+        && operands.any(|operand| operand.ty().is_temp() && others.contains(&operand))
 }
 
 /// Whether no two members pin the same schedule key to different values.

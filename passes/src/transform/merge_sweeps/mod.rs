@@ -30,7 +30,7 @@ use halocline_dialects::{
 use self::{group::Group, outputs::Outputs, versions::Program};
 use super::{fusion::restore_order, infer_shapes};
 use crate::{
-    analysis::InferredBounds,
+    analysis::{InferredBounds, target},
     manager::{Options, Pass},
 };
 
@@ -38,12 +38,23 @@ pub const PASS: Pass = Pass::new(
     "stencil-merge-sweeps",
     "Makes one sweep of the sweeps on the same columns, and of the applies between and beside them",
     run,
-);
+)
+.with_options(&[(
+    "target",
+    "cpu, cuda, rocm or vulkan; by default, what is compiled for",
+)]);
 
-fn run(module: &mut Module, _: &Options) -> Result<()> {
+fn run(module: &mut Module, options: &Options) -> Result<()> {
+    let machine = options.target()?;
+    let cores = target::hardware(module.root(), machine)?.datasheet.cores;
+    let enough_columns = if machine.is_gpu() {
+        (cores * target::ENOUGH_THREADS) as i64
+    } else {
+        0
+    };
     // One group at a time: two groups that are each acyclic may form a cycle with one another.
     let mut done = HashSet::new();
-    while let Some(merged) = merge_next(module, &done)? {
+    while let Some(merged) = merge_next(module, &done, enough_columns)? {
         done.insert(merged);
         module.edit(|root, rewriter| {
             let mut stages = Stage::all_in(root).into_iter();
@@ -68,7 +79,11 @@ fn run(module: &mut Module, _: &Options) -> Result<()> {
 }
 
 /// Merges the group of the first sweep that is not `done`, and returns the identity of the result.
-fn merge_next(module: &mut Module, done: &HashSet<usize>) -> Result<Option<usize>> {
+fn merge_next(
+    module: &mut Module,
+    done: &HashSet<usize>,
+    enough_columns: i64,
+) -> Result<Option<usize>> {
     module.edit(|root, rewriter| {
         for function in Function::all_in(root) {
             let stages = Stage::all_in(*function).into_iter();
@@ -80,7 +95,9 @@ fn merge_next(module: &mut Module, done: &HashSet<usize>) -> Result<Option<usize
                 continue;
             }
             let inferred = InferredBounds::of(function);
-            if let Some(group) = open.find_map(|sweep| Group::around(sweep, &inferred, done)) {
+            if let Some(group) =
+                open.find_map(|sweep| Group::around(sweep, &inferred, done, enough_columns))
+            {
                 let mut program = Program::of(&group, &inferred);
                 let outputs = Outputs::of(&group, &inferred, &mut program);
                 let merged = build::sweep(rewriter, &group, &program)?;

@@ -16,7 +16,7 @@ use crate::tools::fuzz::tree::{Expr, ExprKind, Grid, Id, Mark, OuterOp, Reach, S
 
 impl Generator<'_> {
     /// Adds a chain of applies that each change an edge or corner of one field, and stores the
-    /// result back to that field.
+    /// result back to that field. Another apply may read that result.
     pub(super) fn edge_updates(&mut self) {
         let shape = self.plain_shape(Axes::ALL);
         let view = self.view(&shape, 0.6);
@@ -41,6 +41,11 @@ impl Generator<'_> {
                 &shape,
             );
             self.unused.remove(&field);
+        }
+        if self.random.chance(0.5) {
+            let context = self.beside(field, &shape);
+            let reader = self.root(&context, shape.element);
+            self.statement(reader, &shape);
         }
         self.ops.push(OuterOp::Store(field, view, [WHOLE; 3]));
     }
