@@ -3,8 +3,9 @@
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use serde_json::Value;
 
-use super::AS_ON_A_GPU;
+use super::{AS_ON_A_GPU, check};
 use crate::support::{Field, Trial, halocline};
 
 fn loops(path: &str, flags: &[&str]) -> String {
@@ -37,6 +38,65 @@ fn batches_of_any_size_meet_at_every_level() {
             .run()
             .expect("r", &Field::from_fn([35, 2, levels], |[_, _, k]| sum(k)));
     });
+}
+
+/// The kernels of a program for CUDA on `domain`, from `halocline explain`.
+fn kernels(program: &str, domain: &str) -> Vec<Value> {
+    let command = [
+        "explain",
+        "-",
+        "--json",
+        "--target=cuda",
+        "--domain",
+        domain,
+    ];
+    let report: Value = serde_json::from_str(&halocline(&command, program).success()).unwrap();
+    report["kernels"].as_array().unwrap().clone()
+}
+
+/// A costly way down the column, and a cheap way back.
+const LOPSIDED: &str = "stencil s(in a, out r) {
+    forward {
+        at k = 0 { s = a }
+        at k in 1.. { s = exp(-abs(s[k-1])) + sin(s[k-1] + a) + cos(a * s[k-1]) + tanh(s[k-1]) + atan(s[k-1]) }
+    }
+    backward { at k = nk-1 { r = s }; at k in ..nk-1 { r = r[k+1] / 2 + s } }
+}";
+
+#[test]
+fn a_small_run_is_batched_beside_a_large_one() {
+    let schedule = &kernels(LOPSIDED, "192x192x79")[0]["schedule"];
+    assert!(schedule["prefetch"].as_i64() > Some(1), "{schedule}");
+    assert!(schedule["unroll"].as_i64() < Some(400), "{schedule}");
+    check(LOPSIDED, "35x2x19");
+}
+
+#[test]
+fn a_pinned_batch_holds_for_every_run() {
+    let pinned = LOPSIDED.replace("forward", "@prefetch(2) forward");
+    assert!(kernels(&pinned, "192x192x79")[0]["schedule"]["unroll"].is_null());
+}
+
+/// An H100 has 132 multiprocessors, each with 65,536 registers and 227 KiB of workgroup memory.
+#[test]
+fn few_columns_run_in_one_wave() {
+    let schedule = &kernels(LOPSIDED, "192x192x137")[0]["schedule"];
+    let threads = 192 * 192 / 132;
+    assert!(schedule["registers"].as_i64().unwrap() * threads <= 65_536);
+    assert!(schedule["resident"].as_i64().unwrap_or(0) * threads <= 227 << 10);
+    assert!(kernels(LOPSIDED, "1024x1024x137")[0]["schedule"]["registers"].is_null());
+}
+
+#[test]
+fn costly_work_between_sweeps_stays_parallel_if_columns_are_few() {
+    let program = "stencil s(in a, out r) {
+        forward { at k = 0 { s = a }; at k in 1.. { s = s[k-1] + a } }
+        t = exp(-abs(s)) + sin(s) + cos(s)
+        backward { at k = nk-1 { r = t }; at k in ..nk-1 { r = r[k+1] + t } }
+    }";
+    let counts = ["48x48x79", "512x512x79"].map(|domain| kernels(program, domain).len());
+    assert_eq!(counts, [3, 1]);
+    check(program, "35x2x19");
 }
 
 #[test]

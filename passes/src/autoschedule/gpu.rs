@@ -8,7 +8,9 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::Rewriter,
-    schedule::{BLOCK, LOOKAHEAD, PREFETCH, RESIDENT, THREAD, TRANSPOSE, ThreadWork},
+    schedule::{
+        BLOCK, LOOKAHEAD, PREFETCH, REGISTERS, RESIDENT, THREAD, TRANSPOSE, ThreadWork, UNROLL,
+    },
     stencil::{Stage, Sweep},
 };
 
@@ -38,8 +40,13 @@ pub(super) fn complete_sweep<'a>(
             RESIDENT,
             Some(choice.resident).filter(|&bytes| bytes > 0),
         );
-        schedule.fill(rewriter, PREFETCH, choice.batch);
+        // A pinned batch holds for every run.
+        if !schedule.has(PREFETCH) {
+            schedule.set(rewriter, PREFETCH, choice.batches.levels);
+            schedule.fill(rewriter, UNROLL, choice.batches.unroll);
+        }
         if machine == Machine::Cuda && !is_parallel {
+            schedule.fill(rewriter, REGISTERS, choice.register_cap);
             schedule.fill(
                 rewriter,
                 LOOKAHEAD,

@@ -1,6 +1,7 @@
 //! The autoscheduler: passes that make decisions, and write them into the IR as schedule keys for
 //! the transformations and lowerings to obey.
 
+pub(crate) mod batches;
 mod choices;
 pub(crate) mod cold;
 mod cost;

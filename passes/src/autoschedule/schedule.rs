@@ -60,6 +60,10 @@ pub(crate) const PASS: Pass = Pass::new(
         "bytes of each column that a sweep keeps on the chip",
     ),
     (
+        "unroll",
+        "the most operations in a batch of a sweep's levels",
+    ),
+    (
         "lookahead",
         "levels by which a sweep asks the cache for its inputs ahead of reading them",
     ),

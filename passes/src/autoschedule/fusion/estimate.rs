@@ -26,8 +26,10 @@ use crate::{
         tiling::Tiling,
     },
     autoschedule::{
+        batches::RunFeatures,
         choices::{Breadth, tilings},
         features::{Estimate, Fingerprint, KernelFeatures},
+        model::predict,
         rows,
         sweeps::SweepFeatures,
     },
@@ -52,6 +54,12 @@ const STRIP_PENALTY: f64 = 1.5;
 /// Below this many points, the cost of a launch is scaled down in proportion. Otherwise launches
 /// would dominate a small domain, and the resulting fusion would take long to compile.
 const LAUNCH_POINTS: f64 = 4e6;
+
+/// The factors by which fusion raises two coefficients of a GPU: the registers for each live value, and
+/// the memory time that registers cost. They are fitted to the tilings of one kernel. A kernel that
+/// fusion enlarges also grows strips and copies that its estimate leaves out.
+const REGISTER_MARGIN: f64 = 1.2;
+const REGISTER_PENALTY_MARGIN: f64 = 5.0;
 
 /// Why some stages cannot be one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -218,6 +226,21 @@ impl<'g, 'a> CostModel<'g, 'a> {
         })
     }
 
+    /// The factor by which a kernel's time is overrated for its registers, so that a large one is made
+    /// only for a clear gain. A marching warp tile is exempt, as its own loads run steps ahead.
+    fn margin(&self, estimate: &Estimate) -> f64 {
+        if !self.machine.is_gpu() || estimate.features.is_warp_tile {
+            return 1.0;
+        }
+        let mut worse = self.hardware;
+        worse.fitted.registers_per_live *= REGISTER_MARGIN;
+        worse.fitted.registers_per_fenced *= REGISTER_MARGIN;
+        worse.fitted.register_penalty *= REGISTER_PENALTY_MARGIN;
+        let [high, low] =
+            [worse, self.hardware].map(|each| predict(&each, &estimate.features).seconds);
+        if low > 0.0 { high / low } else { 1.0 }
+    }
+
     /// Whether the branches of a kernel hold nothing but loads, once its members are inlined.
     fn only_guards_loads(&self, kernel: &PlannedKernel) -> bool {
         kernel.members.iter().all(|&member| {
@@ -285,9 +308,10 @@ impl<'g, 'a> CostModel<'g, 'a> {
         features: &KernelFeatures,
         estimate: &Estimate,
     ) -> f64 {
+        let seconds = estimate.seconds * self.margin(estimate);
         let root = &self.graph.stages[kernel.roots[0].0];
         let Some(sweep) = Sweep::of(*root.stage).filter(|_| self.machine.is_gpu()) else {
-            return estimate.seconds;
+            return seconds;
         };
         let node = |each: &Instance| &features.flow.nodes[each.node];
         let loads = estimate
@@ -296,12 +320,19 @@ impl<'g, 'a> CostModel<'g, 'a> {
             .iter()
             .filter(|each| node(each).kind == NodeKind::Load && node(each).axes.rank() == 3);
         let rows = loads.unique_by(|each| (each.node, each.offset[0], each.offset[1]));
+        // The inlined stages enlarge the runs, which then take shorter batches.
+        let growth = (estimate.work.code / root.whole.work.code.max(1.0)).max(1.0);
+        let grown = |run: &RunFeatures| RunFeatures {
+            code: run.code * growth,
+            ..*run
+        };
         let sweep_features = SweepFeatures {
             hardware: self.hardware,
             bounds: features.bounds,
             axis: sweep.axis(),
             work: estimate.work,
             loaded: rows.map(|each| node(each).bytes as f64).sum(),
+            runs: root.runs.iter().map(grown).collect(),
             traffic: features.read + features.written,
             private: root.private.clone(),
             pressure: root.pressure,
@@ -310,7 +341,7 @@ impl<'g, 'a> CostModel<'g, 'a> {
         sweep_features
             .best(limits.row(), limits)
             .seconds
-            .max(estimate.seconds)
+            .max(seconds)
     }
 
     /// Filters `all` to the tilings that the members' `keep` pins allow, and says whether any pin

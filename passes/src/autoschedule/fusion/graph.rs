@@ -17,7 +17,9 @@ use crate::{
         flow::{BlockFrequencies, Work, element_bytes},
         interior, peak_pressure, pieces, stores_terms,
     },
-    autoschedule::{cost::reduced_axes, launches::SMALL_POINTS, residence::private_bytes},
+    autoschedule::{
+        batches::RunFeatures, cost::reduced_axes, launches::SMALL_POINTS, residence::private_bytes,
+    },
     transform::{
         fusion::{can_overrun, stored_extents},
         is_replaceable,
@@ -55,6 +57,8 @@ pub struct StageNode<'a> {
     pub bytes: usize,
     /// For a sweep, the bytes per column of each private state that registers cannot hold.
     pub private: Vec<i64>,
+    /// For a sweep, its runs of levels.
+    pub runs: Vec<RunFeatures>,
     /// For a sweep, the register pressure: the most 32-bit words that are live at once in a level.
     pub pressure: i64,
     /// The stages that read this stage's results.
@@ -211,6 +215,9 @@ impl<'a> Graph<'a> {
                     .map(element_bytes)
                     .sum(),
                 private: Sweep::of(*stage).map_or(Vec::new(), |sweep| private_bytes(sweep, bounds)),
+                runs: Sweep::of(*stage).map_or(Vec::new(), |sweep| {
+                    RunFeatures::all_of(sweep, &BlockFrequencies::of(stage, bounds))
+                }),
                 pressure: Sweep::of(*stage).map_or(0, |_| peak_pressure(stage)),
                 readers: users
                     .iter()

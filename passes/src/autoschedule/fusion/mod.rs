@@ -42,17 +42,23 @@ pub(crate) const PASS: Pass = Pass::recording(
     ("target", "cpu, cuda, rocm or vulkan: whose cost model to use"),
     (
         "budget",
-        "operations a point that one kernel may spend on computing values again (1000)",
+        "operations a point that one kernel may spend on computing values again (1000; 2000 on a GPU)",
     ),
 ]);
 
 /// The operations per point that a kernel may spend on recomputation. The cost model seldom wants
 /// more, and the limit bounds compile time.
-const DEFAULT_BUDGET: usize = 1000;
+const CPU_BUDGET: usize = 1000;
+const GPU_BUDGET: usize = 2000;
 
 fn run(module: &mut Module, options: &Options, decisions: Option<&mut Decisions>) -> Result<()> {
-    let budget = options.value("budget")?.unwrap_or(DEFAULT_BUDGET);
     let machine = options.target()?;
+    let default = if machine.is_gpu() {
+        GPU_BUDGET
+    } else {
+        CPU_BUDGET
+    };
+    let budget = options.value("budget")?.unwrap_or(default);
     let hardware = target::hardware(module.root(), machine)?;
     let reasons = module.edit(|root, rewriter| {
         let mut reasons = Vec::new();

@@ -12,7 +12,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Builder, Comparison, Value, ops::arith},
-    schedule::{BLOCK, LOOKAHEAD, PREFETCH, ROWS, THREAD, TRANSPOSE, ThreadWork},
+    schedule::{BLOCK, LOOKAHEAD, PREFETCH, ROWS, THREAD, TRANSPOSE, ThreadWork, UNROLL},
     stencil::{Levels, Sweep},
 };
 use itertools::Itertools;
@@ -27,7 +27,10 @@ use super::{
 };
 use crate::{
     analysis::{flow::BlockFrequencies, has_independent_levels},
-    autoschedule::cpu,
+    autoschedule::{
+        batches::{Batches, RunFeatures},
+        cpu,
+    },
     transform::splice::Splicer,
 };
 
@@ -230,7 +233,10 @@ fn column_by_column<'a>(
     let column_loop = ColumnLoop {
         sweep,
         frequencies: BlockFrequencies::of(*sweep, bounds),
-        batch: schedule.get(PREFETCH).unwrap_or(0),
+        batches: Batches {
+            levels: schedule.get(PREFETCH).unwrap_or(0),
+            unroll: schedule.get(UNROLL),
+        },
         distance: schedule.get(LOOKAHEAD).unwrap_or(0),
     };
 
@@ -238,16 +244,18 @@ fn column_by_column<'a>(
     let width = sweep.schedule().get(BLOCK).map_or(1, |block| block[1]);
     let warp_size = gpu.warp_size.filter(|size| width % size == 0);
     let whole = warp_size.map_or(0, |size| bounds.size()[1] / size * size);
+    let batch = column_loop.batches.levels;
     let transposes = schedule.get(TRANSPOSE) == Some(true)
         && sweep.axis() == 0
         && whole > 0
-        && column_loop.batch > 1
-        && column_loop.batch.count_ones() == 1;
+        && column_loop.batches.unroll.is_none()
+        && batch > 1
+        && batch.count_ones() == 1;
     if !transposes {
         return column_loop.lower(thread, column, None);
     }
     let along = plus(thread, column.nest.point[1], -bounds.lo[1]);
-    let rank = thread.compute(arith::ANDI, &[along, thread.index(column_loop.batch - 1)]);
+    let rank = thread.compute(arith::ANDI, &[along, thread.index(batch - 1)]);
     if whole == bounds.size()[1] {
         return column_loop.lower(thread, column, Some(rank));
     }
@@ -264,8 +272,7 @@ fn column_by_column<'a>(
 struct ColumnLoop<'a> {
     sweep: Sweep<'a>,
     frequencies: BlockFrequencies<'a>,
-    /// The number of levels in a batch, or 0 for a plain loop.
-    batch: i64,
+    batches: Batches,
     /// The prefetch distance, in levels.
     distance: i64,
 }
@@ -288,11 +295,12 @@ impl<'a> ColumnLoop<'a> {
             column.segment = segments[0].clone();
             column.lookahead = self.distance * levels.direction();
             streams.begin(thread, &column, before.as_ref());
+            let batch = (self.batches).of(&RunFeatures::of(sweep, levels, &self.frequencies));
             for segment in segments {
                 column.segment = segment.clone();
-                if self.batch > 0 {
+                if batch > 0 {
                     Run::of(sweep, levels, &self.frequencies, &column, &streams, rank)
-                        .lower(thread, self.batch)?;
+                        .lower(thread, batch)?;
                     continue;
                 }
                 let body;
