@@ -67,7 +67,7 @@ def SPLIT : ScheduleKey<"ParallelKernel", Words<"Split", [
   "whether its boundary strips are compiled apart from its interior">;
 def PREFETCH : ScheduleKey<"Kernel", UpTo<16>,
   "how far ahead it loads: in layers of blocks, or in levels of a sweep">;
-def UNROLL : ScheduleKey<"SweepKernel", UpTo<4096>,
+def BATCH_OPS : ScheduleKey<"SweepKernel", UpTo<4096>,
   "the most operations in a batch, so that larger runs of levels take fewer levels than `prefetch`">;
 def LOOKAHEAD : ScheduleKey<"SweepKernel", UpTo<64>,
   "the levels by which a sweep asks the cache for its inputs ahead of reading them">;

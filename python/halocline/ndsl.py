@@ -21,8 +21,7 @@ from ndsl.halo.updater import HaloUpdater
 import halocline.gt4py  # noqa: F401
 from halocline import fuse
 from halocline._native import Unwatched, defer, flush
-from halocline.gt4py._inspect import launcher_of
-from halocline.gt4py._launch import Placement
+from halocline.gt4py._direct import DirectCall, direct_call
 
 __all__ = ["CPU", "GPU", "fuse", "install"]
 
@@ -64,46 +63,28 @@ def _pad(sizer: Any, *args: Any, **kwargs: Any) -> None:
 class _Trusted(stencil.FrozenStencil):  # type: ignore[misc]
     """A stencil whose call does nothing to the arrays but pass them to Halocline."""
 
-    _routes: dict[tuple[int | str, ...], tuple[Placement, list[int]]]
-    """For each count of positional arguments and order of keywords, where each parameter's value is."""
+    _direct_calls: dict[tuple[int | str, ...], DirectCall | None]
+    """For each count of positional arguments and order of keywords that NDSL has accepted."""
 
     @Unwatched
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        route = self._routes.get(spelling := (len(args), *kwargs))
-        if route is None:
-            super().__call__(*args, **kwargs)
-            self._add_route(spelling, [*self._argument_names[: len(args)], *kwargs])
+        if call := self._direct_calls.get(spelling := (len(args), *kwargs)):
+            given = (*args, *kwargs.values())
+            call([v._data if type(v) is ndsl.Quantity or hasattr(v, "dims") else v for v in given])
             return
-        # The way through NDSL and GT4Py takes longer than all the rest of a deferred call.
-        (placement, positions), given = route, (*args, *kwargs.values())
-        values = [
-            each._data if type(each := given[n]) is ndsl.Quantity or hasattr(each, "dims") else each
-            for n in positions
-        ]
-        placement.run(tuple(values))
-
-    def _add_route(self, spelling: tuple[int | str, ...], names: list[str]) -> None:
-        """Lets later calls skip NDSL, unless it would log them, wait for them or do nothing."""
-        stencil_object = self.stencil_object
-        launcher = launcher_of(stencil_object)
-        parameters = launcher.template.parameters
-        is_gpu = stencil_object.backend == BACKENDS[GPU]
-        waits = is_gpu and stencil_object.options["backend_opts"].get("device_sync", True)
-        if (
-            not (self.stencil_config.verbose or waits)
-            and any(each.is_written for each in parameters)
-            and all(each.name in names for each in parameters)
-        ):
-            definition = stencil_object.definition_func
-            placement = launcher.place(definition, self.domain, self._field_origins)
-            self._routes[spelling] = placement, [names.index(each.name) for each in parameters]
+        super().__call__(*args, **kwargs)
+        if spelling not in self._direct_calls and not self.stencil_config.verbose:
+            # NDSL drops the positional arguments that it has no name for.
+            names = [*self._argument_names, *[""] * len(args)][: len(args)] + list(kwargs)
+            call = direct_call(self.stencil_object, self.domain, self._field_origins, names)
+            self._direct_calls[spelling] = call
 
 
 def _trust(frozen: Any, *_: Any, **__: Any) -> None:
     is_ours = frozen.stencil_config.backend.as_gt4py().startswith("halocline:")
     is_inspected = frozen.comm is not None or stencil.ndsl_debugger
     if type(frozen) is stencil.FrozenStencil and is_ours and not is_inspected:
-        frozen.__class__, frozen._routes = _Trusted, {}
+        frozen.__class__, frozen._direct_calls = _Trusted, {}
 
 
 def _defer_halo_updates() -> None:

@@ -24,7 +24,7 @@ use crate::{
     lender::{Deferring, Lender, deferred_scalar},
     loans::Loans,
     profile,
-    repeats::{self, Identity, Precedent},
+    repeats::{self, FirstOutcome, Identity},
     scalars, watch,
 };
 
@@ -212,7 +212,7 @@ impl Frozen {
                 arrays,
             });
             if let Some(identity) = &identity
-                && let Some(Precedent::Aliases(aliases)) = session.repeats.get(identity)
+                && let Some(FirstOutcome::Aliases(aliases)) = session.repeats.get(identity)
             {
                 return Ok(Some(aliases.clone()));
             }
@@ -242,7 +242,7 @@ impl Frozen {
                     if let Some(identity) = identity {
                         session
                             .repeats
-                            .insert(identity, Precedent::Aliases(aliases.clone()));
+                            .insert(identity, FirstOutcome::Aliases(aliases.clone()));
                     }
                     return Ok(Some(aliases));
                 }

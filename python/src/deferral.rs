@@ -11,7 +11,7 @@ use std::{
 
 use halocline::{
     Source,
-    embed::{self, Amount, Argument, History, Issue, Place, Profile, Queue, Refusal, Stencil},
+    embed::{self, Amount, Argument, Deferral, History, Issue, Place, Profile, Queue, Stencil},
     geometry::Point,
 };
 use pyo3::prelude::*;
@@ -21,7 +21,7 @@ use crate::{
     forks,
     lease::Leases,
     profile,
-    repeats::{Identity, Precedent, Repeats},
+    repeats::{FirstOutcome, Identity, Repeats},
 };
 
 thread_local! {
@@ -106,12 +106,15 @@ impl Session {
             self.recorder = profile::active(py).filter(|profile| profile.records());
         }
         let pushed = self.queue.push(stencil, place, domain, arguments);
-        let accepted = match pushed.map_err(|error| raise(py, stencil.source(), error))? {
-            Ok(accepted) => accepted,
-            Err(Refusal(why)) => return self.refuse(py, why).map(|()| false),
-        };
-        if let Some((identity, call)) = identity.zip(accepted) {
-            self.repeats.insert(identity, Precedent::Accepted(call));
+        match (
+            pushed.map_err(|error| raise(py, stencil.source(), error))?,
+            identity,
+        ) {
+            (Deferral::Refused(why), _) => return self.refuse(py, why).map(|()| false),
+            (Deferral::Accepted(call), Some(identity)) => {
+                self.repeats.insert(identity, FirstOutcome::Accepted(call))
+            }
+            _ => {}
         }
         self.launch_if_due(py)
     }
@@ -124,7 +127,7 @@ impl Session {
         scalars: &[(usize, u64)],
     ) -> PyResult<Option<bool>> {
         self.raise_failure(py)?;
-        let Some(Precedent::Accepted(call)) = self.repeats.get(identity) else {
+        let Some(FirstOutcome::Accepted(call)) = self.repeats.get(identity) else {
             return Ok(None);
         };
         self.queue.repeat(call, scalars);

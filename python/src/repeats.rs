@@ -20,7 +20,7 @@ pub struct Identity {
 }
 
 /// What became of a call the first time.
-pub enum Precedent {
+pub enum FirstOutcome {
     Accepted(Accepted),
     /// The call was not made, since it has these aliases.
     Aliases(Vec<(usize, usize)>),
@@ -28,18 +28,18 @@ pub enum Precedent {
 
 /// The calls of one queue and its leases.
 #[derive(Default)]
-pub struct Repeats(FxHashMap<Identity, Precedent>);
+pub struct Repeats(FxHashMap<Identity, FirstOutcome>);
 
 impl Repeats {
-    pub fn get(&self, identity: &Identity) -> Option<&Precedent> {
+    pub fn get(&self, identity: &Identity) -> Option<&FirstOutcome> {
         self.0.get(identity)
     }
 
-    pub fn insert(&mut self, identity: Identity, precedent: Precedent) {
+    pub fn insert(&mut self, identity: Identity, outcome: FirstOutcome) {
         if self.0.len() == MAX_CALLS {
             self.0.clear();
         }
-        self.0.insert(identity, precedent);
+        self.0.insert(identity, outcome);
     }
 }
 

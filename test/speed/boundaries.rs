@@ -38,6 +38,18 @@ fn corners_between_stencils_cost_no_pass_over_the_field() {
     check(&damping_with_corners(), "13x14x3");
 }
 
+/// A time block reads outside its guards, so that each update reads the one before at other points.
+#[test]
+fn corners_in_a_time_block_compile() {
+    let corners = benchmark("guarded_corners");
+    let body = &corners[..corners.rfind('}').unwrap()];
+    let inside = "if i > 0 and i < ni-1 and j > 0 and j < nj-1";
+    let program = format!("{body}{inside} {{ q = q[i-1] + q[i+1] + q[j-1] + q[j+1] - 4 * q }} }}");
+    let steps = ["--steps=4", "--temporal-blocking=2"];
+    let command = ["run", "-", "--check", "--target=cpu", "--domain=24x20x3"];
+    halocline(&[&command[..], &steps].concat(), &program).success();
+}
+
 #[test]
 fn a_guard_on_data_still_decides_which_corners_change() {
     let program = "stencil s(inout q, in order) {

@@ -67,14 +67,15 @@ const LOPSIDED: &str = "stencil s(in a, out r) {
 fn a_small_run_is_batched_beside_a_large_one() {
     let schedule = &kernels(LOPSIDED, "192x192x79")[0]["schedule"];
     assert!(schedule["prefetch"].as_i64() > Some(1), "{schedule}");
-    assert!(schedule["unroll"].as_i64() < Some(400), "{schedule}");
+    assert!(schedule["batch_ops"].as_i64() < Some(400), "{schedule}");
     check(LOPSIDED, "35x2x19");
 }
 
 #[test]
 fn a_pinned_batch_holds_for_every_run() {
     let pinned = LOPSIDED.replace("forward", "@prefetch(2) forward");
-    assert!(kernels(&pinned, "192x192x79")[0]["schedule"]["unroll"].is_null());
+    let schedule = &kernels(&pinned, "192x192x79")[0]["schedule"];
+    assert!(schedule["batch_ops"].is_null() && schedule["registers"].is_null());
 }
 
 /// An H100 has 132 multiprocessors, each with 65,536 registers and 227 KiB of workgroup memory.

@@ -18,13 +18,13 @@ const MAX_LEVELS: i64 = 4;
 const MAX_CODE: i64 = 320;
 const MAX_BYTES: f64 = 64.0;
 
-/// The batches of a sweep, as its keys `prefetch` and `unroll` state them.
+/// The batches of a sweep, as its keys `prefetch` and `batch_ops` state them.
 #[derive(Clone, Copy)]
 pub struct Batches {
     /// The levels in a batch. 0 stands for a plain loop.
     pub levels: i64,
     /// The most operations in a batch, if large runs are to take fewer levels.
-    pub unroll: Option<i64>,
+    pub most_ops: Option<i64>,
 }
 
 /// What decides the batch of one run of levels.
@@ -41,15 +41,15 @@ impl Batches {
     pub fn uniform(levels: i64) -> Self {
         Self {
             levels,
-            unroll: None,
+            most_ops: None,
         }
     }
 
     /// The batches with which each of `runs` loads as far ahead as its own size allows.
-    pub fn for_each<'r>(runs: impl Iterator<Item = &'r RunFeatures>) -> Self {
+    pub fn per_run<'r>(runs: impl Iterator<Item = &'r RunFeatures>) -> Self {
         let most = Self {
             levels: MAX_LEVELS,
-            unroll: Some(MAX_CODE),
+            most_ops: Some(MAX_CODE),
         };
         let levels = runs.map(|run| most.of(run)).max().unwrap_or(0);
         Self { levels, ..most }
@@ -57,9 +57,9 @@ impl Batches {
 
     /// The levels in a batch of `run`.
     pub fn of(self, run: &RunFeatures) -> i64 {
-        self.unroll.map_or(self.levels, |unroll| {
+        self.most_ops.map_or(self.levels, |most_ops| {
             let by_loads = (MAX_BYTES / run.loaded.max(1.0)).max(1.0);
-            let by_code = unroll as f64 / run.code.max(1.0);
+            let by_code = most_ops as f64 / run.code.max(1.0);
             self.levels.min(by_loads.min(by_code) as i64)
         })
     }

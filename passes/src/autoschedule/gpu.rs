@@ -9,7 +9,7 @@ use halocline_core::{
 use halocline_dialects::{
     ir::Rewriter,
     schedule::{
-        BLOCK, LOOKAHEAD, PREFETCH, REGISTERS, RESIDENT, THREAD, TRANSPOSE, ThreadWork, UNROLL,
+        BATCH_OPS, BLOCK, LOOKAHEAD, PREFETCH, REGISTERS, RESIDENT, THREAD, TRANSPOSE, ThreadWork,
     },
     stencil::{Stage, Sweep},
 };
@@ -40,13 +40,14 @@ pub(super) fn complete_sweep<'a>(
             RESIDENT,
             Some(choice.resident).filter(|&bytes| bytes > 0),
         );
-        // A pinned batch holds for every run.
+        // A pinned batch holds for every run, and may need more registers than the chosen one.
         if !schedule.has(PREFETCH) {
             schedule.set(rewriter, PREFETCH, choice.batches.levels);
-            schedule.fill(rewriter, UNROLL, choice.batches.unroll);
+            schedule.fill(rewriter, BATCH_OPS, choice.batches.most_ops);
+            let has_cap = machine == Machine::Cuda && !is_parallel;
+            schedule.fill(rewriter, REGISTERS, choice.register_cap.filter(|_| has_cap));
         }
         if machine == Machine::Cuda && !is_parallel {
-            schedule.fill(rewriter, REGISTERS, choice.register_cap);
             schedule.fill(
                 rewriter,
                 LOOKAHEAD,

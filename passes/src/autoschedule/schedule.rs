@@ -60,7 +60,7 @@ pub(crate) const PASS: Pass = Pass::new(
         "bytes of each column that a sweep keeps on the chip",
     ),
     (
-        "unroll",
+        "batch-ops",
         "the most operations in a batch of a sweep's levels",
     ),
     (

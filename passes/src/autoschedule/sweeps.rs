@@ -217,7 +217,7 @@ impl SweepFeatures {
         let off_chip = (self.private.iter().sum::<i64>() - resident).max(0) as f64;
         let spilled = fit.spill_bytes * (register_demand - registers) * levels;
         let waits = |levels: f64, batch: i64| levels / (batch as f64).max(0.7);
-        let waits = match batches.unroll {
+        let waits = match batches.most_ops {
             Some(_) => self
                 .runs
                 .iter()
@@ -259,7 +259,7 @@ impl SweepFeatures {
         let most = (MAX_BATCH_CODE / self.work.code.max(1.0)).floor();
         let batch = wanted.clamp(1.0, MAX_BATCH).floor().min(most);
         let depth = self.bounds.size()[self.axis] as f64;
-        let each = Batches::for_each(self.runs.iter().filter(|run| 2.0 * run.levels >= depth));
+        let each = Batches::per_run(self.runs.iter().filter(|run| 2.0 * run.levels >= depth));
         match self.axis {
             // Along i, a batch should be whole vectors and sectors.
             0 if most >= 2.0 => {
@@ -273,7 +273,7 @@ impl SweepFeatures {
     /// The bytes that the largest batch loads for one column.
     fn batch_bytes(&self, batches: Batches) -> f64 {
         let of_run = |run: &RunFeatures| (batches.of(run) as f64).min(run.levels) * run.loaded;
-        match batches.unroll {
+        match batches.most_ops {
             Some(_) => self.runs.iter().map(of_run).fold(0.0, f64::max),
             None => batches.levels as f64 * self.loaded,
         }

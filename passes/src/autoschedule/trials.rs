@@ -133,6 +133,12 @@ impl Trials {
                         (*PREFETCH, Setting::Number(batch)),
                     ])
                 }));
+            let caps = REGISTER_CAPS
+                .into_iter()
+                .filter(|_| machine.vendor().is_some());
+            trials
+                .blocks
+                .extend(caps.map(|cap| pins([(*REGISTERS, Setting::Number(cap))])));
             let widths = [32, 64, 128, 256]
                 .into_iter()
                 .filter(|&width| on_gpu && limits.allow_block([width, 1, 1]));

@@ -23,7 +23,7 @@ use halocline_core::{
 use halocline_dialects::{
     ir::{Builder, Function, Module, Rewriter, Type, Value},
     schedule::{NAME, Pending},
-    stencil::{Apply, Stage},
+    stencil::{Apply, Reference, Stage},
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -35,7 +35,9 @@ use super::{
     splice::{Presence, StageBody, movable_producer},
 };
 use crate::{
-    analysis::{InferredBounds, SparseUpdate, Sparsity, consumers},
+    analysis::{
+        AccessFootprint, InferredBounds, SparseUpdate, Sparsity, access_footprints, consumers,
+    },
     manager::{Options, Pass},
 };
 
@@ -95,14 +97,15 @@ fn collect_all<'a>(
         .filter_map(|temp| Some((temp, SparseUpdate::of(temp, &inferred, sparsity)?)))
         .collect();
     let ends = updates.keys().copied();
-    let ends =
-        ends.filter(|&temp| is_replaceable(temp) && is_read(temp, &updates, &inferred, sparsity));
+    let ends = ends.filter(|&temp| {
+        is_replaceable(temp) && has_large_reader(temp, &updates, &inferred, sparsity)
+    });
     let chains = ends.filter_map(|end| Some((end, Chain::ending_in(end, &updates, per_box)?)));
-    let chains = chains.collect_vec();
-    // An update that reads other points would otherwise inline the chain before it for each of them.
+    let mut chains = chains.collect_vec();
     let members = chains.iter().flat_map(|(_, chain)| &chain.members);
     let members = members.map(|each| *each.apply).unique().collect_vec();
     forward_reads(&members, &inferred, rewriter);
+    chains.retain(|(_, chain)| chain.is_pointwise());
     let parts = chains.iter().map(|(_, chain)| chain.parts(rewriter));
     let parts: Vec<_> = parts.try_collect()?;
     for ((end, chain), parts) in zip(&chains, parts) {
@@ -120,7 +123,7 @@ fn history<'u, 'a>(
 }
 
 /// Whether a large stage reads an update, other than a later update of the same chain.
-fn is_read<'a>(
+fn has_large_reader<'a>(
     temp: Value<'a>,
     updates: &Updates<'a>,
     inferred: &InferredBounds<'a>,
@@ -156,6 +159,7 @@ impl<'u, 'a> Chain<'u, 'a> {
             "{}.patched",
             last.apply.schedule().get(NAME).unwrap_or("updates")
         );
+        // A schedule that names the new stages was made with this pass, and its other pins allow it.
         let is_awaited = Pending::all(**last.apply)
             .iter()
             .any(|pins| pins.stage().starts_with(&name));
@@ -169,6 +173,27 @@ impl<'u, 'a> Chain<'u, 'a> {
         })
     }
 
+    /// Whether each update can be computed on each box, from the earlier ones at the same point alone.
+    /// Any other read would inline all the chain before it once more.
+    fn is_pointwise(&self) -> bool {
+        let versions: HashSet<Value> = self
+            .members
+            .iter()
+            .map(|each| each.apply.result(0))
+            .collect();
+        self.members.iter().all(|update| {
+            let accesses = access_footprints(*update.apply, update.bounds).into_iter();
+            // A read that has just been forwarded is still there, unused.
+            let is_used = |access: &AccessFootprint| access.op.result(0).is_used();
+            let live = accesses.filter(|access| is_used(access) && !access.points.is_empty());
+            let mut reads = live.map(|access| access.reference);
+            let is_version =
+                |read: &Reference| versions.contains(&update.apply.operand(read.grid.position()));
+            self.boxes.iter().all(|&part| update.bounds.includes(part))
+                && reads.all(|read| read.offset() == Some([0; 3]) || !is_version(&read))
+        })
+    }
+
     /// The temp that the first update changes.
     fn base(&self) -> Value<'a> {
         self.members[self.members.len() - 1].previous
@@ -178,7 +203,7 @@ impl<'u, 'a> Chain<'u, 'a> {
     fn parts(&self, rewriter: &Rewriter<'a>) -> Result<Vec<(Bounds, Value<'a>)>> {
         let parts = self.boxes.iter();
         parts
-            .map(|&part| Ok((part, self.on(rewriter, part)?)))
+            .map(|&part| Ok((part, self.emit_box(rewriter, part)?)))
             .collect()
     }
 
@@ -211,7 +236,7 @@ impl<'u, 'a> Chain<'u, 'a> {
     }
 
     /// Emits a buffered apply that has the chain's value on `part`.
-    fn on(&self, rewriter: &Rewriter<'a>, part: Bounds) -> Result<Value<'a>> {
+    fn emit_box(&self, rewriter: &Rewriter<'a>, part: Bounds) -> Result<Value<'a>> {
         let (last, at) = (
             self.members[0].apply,
             rewriter.before(**self.members[0].apply),
@@ -223,16 +248,11 @@ impl<'u, 'a> Chain<'u, 'a> {
             .at_points(part);
         // In this order each update finds the previous one computed, outside its own branches.
         let mut value = None;
-        for update in self
-            .members
-            .iter()
-            .rev()
-            .filter(|each| each.bounds.includes(part))
-        {
+        for update in self.members.iter().rev() {
             let returned = update.apply.body().yielded();
             value = Some(splicer.evaluate(update.apply, &returned, [0; 3])?[0].value);
         }
-        body.stencil_return(&[value.expect("the last update covers its boxes")], [1; 3]);
+        body.stencil_return(&[value.expect("a chain has updates")], [1; 3]);
         apply
             .schedule()
             .set(rewriter, NAME, format!("{}.box", self.name).as_str());

@@ -45,6 +45,10 @@ class Template(NamedTuple):
     """For each line of the body, the corresponding line of the Python function."""
     functions: str
 
+    @property
+    def has_effect(self) -> bool:
+        return any(each.is_written for each in self.parameters)
+
     def text(self, levels: Mapping[str, range], same: Mapping[str, str]) -> str:
         """Returns the complete text for one call.
 
@@ -193,6 +197,11 @@ def check_fields(fields: Mapping[str, object], *, on_gpu: bool) -> None:
             raise halocline.ArgumentError(
                 f"`{name}` has masked points, which GT4Py ignores; pass `.filled(numpy.nan)`"
             )
+
+
+def waits_for_gpu(backend: str, options: Mapping[str, Any]) -> bool:
+    """Whether each call on a backend with these options waits for its kernels."""
+    return backend == "halocline:gpu" and bool(options.get("device_sync", True))
 
 
 def wait_for_gpu() -> None:

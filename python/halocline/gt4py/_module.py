@@ -20,6 +20,7 @@ from gt4py.cartesian.gtc.passes.oir_access_kinds import compute_access_kinds
 from gt4py.cartesian.gtc.passes.oir_optimizations.utils import compute_extents
 from gt4py.cartesian.stencil_builder import StencilBuilder
 
+from ._launch import waits_for_gpu
 from ._translate import axes_of, translate
 
 # The backend's options that go to `halocline.compile` as they are.
@@ -62,7 +63,7 @@ class ModuleGenerator(BaseModuleGenerator):
 
     @property
     def waits_for_device(self) -> bool:
-        return self.is_gpu and bool(self.builder.options.backend_opts.get("device_sync", True))
+        return waits_for_gpu(self.builder.backend.name, self.builder.options.backend_opts)
 
     def generate_sources(self) -> dict[str, str]:
         return dict(self.builder.gtir.sources)
@@ -96,5 +97,5 @@ class ModuleGenerator(BaseModuleGenerator):
         lines += ["wait_for_gpu()"] * self.waits_for_device
         # GT4Py's compiled backends report the time of their C++ under these keys, which NDSL reads.
         stamp = 'if exec_info is not None: exec_info["run_cpp_{}_time"] = time.perf_counter()'
-        has_effect = any(each.is_written for each in parameters)
-        return "\n".join(["", stamp.format("start"), *lines * has_effect, stamp.format("end")])
+        lines *= self.stencil.has_effect
+        return "\n".join(["", stamp.format("start"), *lines, stamp.format("end")])

@@ -7,6 +7,7 @@ import numpy as np
 from gt4py.cartesian.gtscript import FORWARD, PARALLEL, Field, computation, interval, stencil
 
 import halocline
+from halocline.gt4py._direct import direct_call
 
 
 def difference(q: Field[float], d: Field[float]):
@@ -57,6 +58,19 @@ def test_a_loop_repeats_calls_with_and_without_aliases(backend):
     step(*expected)
     halocline.fuse(step)(*found)
     assert [each.tolist() for each in found] == [each.tolist() for each in expected]
+
+
+def test_the_direct_call_for_ndsl_takes_values_in_any_order(backend):
+    built = stencil(backend, integrate, device_sync=False)
+    where = (7, 4, 5), {"q": (1, 0, 0), "d": (1, 0, 0)}
+    values = np.random.default_rng(1).random((2, 9, 4, 5))
+    expected, found = (
+        [gt4py.storage.from_array(v, backend=backend) for v in values] for _ in range(2)
+    )
+    built.run(*where, None, d=expected[0], q=expected[1], dt=0.5)
+    direct_call(built, *where, ["q", "", "dt", "d"])([found[1], 100.0, 0.5, found[0]])
+    assert [each.tolist() for each in found] == [each.tolist() for each in expected]
+    assert direct_call(built, *where, ["q", "d"]) is None
 
 
 def test_an_argument_that_gt4py_converts_sees_the_earlier_calls():

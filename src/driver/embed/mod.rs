@@ -49,7 +49,7 @@ pub(crate) use self::{
 };
 pub use self::{
     compiler::{Options, compilations},
-    fusion::{Accepted, Amount, Issue, Queue, Refusal},
+    fusion::{Accepted, Amount, Deferral, Issue, Queue},
     procedure::{Actual, Procedure},
     site::Place,
     streams::{Fence, Stream, card_of},

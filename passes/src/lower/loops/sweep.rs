@@ -12,7 +12,7 @@ use halocline_core::{
 };
 use halocline_dialects::{
     ir::{Builder, Comparison, Value, ops::arith},
-    schedule::{BLOCK, LOOKAHEAD, PREFETCH, ROWS, THREAD, TRANSPOSE, ThreadWork, UNROLL},
+    schedule::{BATCH_OPS, BLOCK, LOOKAHEAD, PREFETCH, ROWS, THREAD, TRANSPOSE, ThreadWork},
     stencil::{Levels, Sweep},
 };
 use itertools::Itertools;
@@ -230,12 +230,12 @@ fn column_by_column<'a>(
     storage.allocate(thread, None);
     let column = Column::new(nest, storage);
     let schedule = sweep.schedule();
-    let column_loop = ColumnLoop {
+    let mut column_loop = ColumnLoop {
         sweep,
         frequencies: BlockFrequencies::of(*sweep, bounds),
         batches: Batches {
             levels: schedule.get(PREFETCH).unwrap_or(0),
-            unroll: schedule.get(UNROLL),
+            most_ops: schedule.get(BATCH_OPS),
         },
         distance: schedule.get(LOOKAHEAD).unwrap_or(0),
     };
@@ -248,12 +248,12 @@ fn column_by_column<'a>(
     let transposes = schedule.get(TRANSPOSE) == Some(true)
         && sweep.axis() == 0
         && whole > 0
-        && column_loop.batches.unroll.is_none()
         && batch > 1
         && batch.count_ones() == 1;
     if !transposes {
         return column_loop.lower(thread, column, None);
     }
+    column_loop.batches = Batches::uniform(batch);
     let along = plus(thread, column.nest.point[1], -bounds.lo[1]);
     let rank = thread.compute(arith::ANDI, &[along, thread.index(batch - 1)]);
     if whole == bounds.size()[1] {

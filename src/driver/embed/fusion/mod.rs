@@ -20,5 +20,5 @@ pub(crate) mod windows;
 pub(super) use self::windows::forget_sequences;
 pub use self::{
     issue::Issue,
-    queue::{Accepted, Amount, Queue, Refusal},
+    queue::{Accepted, Amount, Deferral, Queue},
 };

@@ -13,7 +13,7 @@ use super::{
     callee::{Callee, Calls},
     issue::Issue,
     sequence::{Operand, Step},
-    windows::{Folded, WINDOW, Window, link, window_at},
+    windows::{Deduplicated, WINDOW, Window, link, window_at},
 };
 use crate::driver::embed::{Fault, Place, Result, Site, Stencil};
 
@@ -26,6 +26,8 @@ const MAX_WAITING: usize = 1 << 13;
 /// Deferred calls on one device and stream, with the caller's own work between them.
 #[derive(Default)]
 pub struct Queue {
+    /// Identifies the queue until it is launched in full.
+    token: Arc<()>,
     place: Option<Place>,
     /// Each step so far, once. Its arrays are indices into `views`.
     distinct: IndexSet<Step<Arc<Callee>>, FxBuildHasher>,
@@ -43,12 +45,20 @@ pub struct Queue {
 
 /// A call that a queue has accepted. It can be repeated unchecked until the queue is launched in full.
 pub struct Accepted {
+    queue: Arc<()>,
     step: usize,
     words: Vec<u64>,
 }
 
-/// Why a call cannot be deferred. It must run by itself, after the calls before it.
-pub struct Refusal(pub String);
+/// What became of a call that was offered to a queue.
+pub enum Deferral {
+    /// It waits in the queue.
+    Accepted(Accepted),
+    /// Its domain is empty, so it does nothing.
+    Empty,
+    /// It must run by itself, after the calls before it, for this reason.
+    Refused(String),
+}
 
 /// How much of a queue to launch.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,17 +90,16 @@ impl Queue {
         self.windows.iter().map(Window::length).sum()
     }
 
-    /// Checks a call as [`Stencil::call`] does, and defers it. A call on an empty domain does
-    /// nothing, and gives `None`.
+    /// Checks a call as [`Stencil::call`] does, and defers it.
     pub fn push(
         &mut self,
         stencil: &Stencil,
         place: Place,
         domain: Option<Point>,
         arguments: &[Argument],
-    ) -> Result<std::result::Result<Option<Accepted>, Refusal>> {
+    ) -> Result<Deferral> {
         if domain.is_some_and(|sizes| sizes.iter().min() == Some(&0)) {
-            return Ok(Ok(None));
+            return Ok(Deferral::Empty);
         }
         let known = self.views.len();
         let (callee, operands) = self.bind(stencil, place, domain, arguments)?;
@@ -115,17 +124,25 @@ impl Queue {
             ),
         ];
         if let Some((_, why)) = refusals.iter().find(|refusal| refusal.0) {
-            return Ok(Err(Refusal(format!("`{}` {why}", callee.name()))));
+            return Ok(Deferral::Refused(format!("`{}` {why}", callee.name())));
         }
         self.place = Some(place);
         let words = self.binding.words.clone();
         let step = self.append(Step::Call(callee, operands), words.clone());
-        Ok(Ok(Some(Accepted { step, words })))
+        Ok(Deferral::Accepted(Accepted {
+            queue: self.token.clone(),
+            step,
+            words,
+        }))
     }
 
     /// Defers an accepted call again, on the same arrays. `scalars` has the number and the bits of each
     /// scalar parameter.
     pub fn repeat(&mut self, call: &Accepted, scalars: &[(usize, u64)]) {
+        assert!(
+            Arc::ptr_eq(&call.queue, &self.token),
+            "the call is of an earlier queue"
+        );
         let mut words = call.words.clone();
         for &(parameter, bits) in scalars {
             words[parameter] = bits;
@@ -213,10 +230,10 @@ impl Queue {
 
     /// The waiting steps as a sequence. Nothing else can reach the arrays at the addresses `orphans`.
     pub(crate) fn sequence(&self, orphans: &[usize]) -> Calls {
-        self.window(0..self.steps.len(), orphans).unfold()
+        self.window(0..self.steps.len(), orphans).expand()
     }
 
-    fn window(&self, steps: Range<usize>, orphans: &[usize]) -> Folded {
+    fn window(&self, steps: Range<usize>, orphans: &[usize]) -> Deduplicated {
         let (steps, later) = (&self.steps[steps.clone()], &self.steps[steps.end..]);
         let mut orphans = orphans.to_vec();
         for &step in later {
@@ -271,7 +288,7 @@ impl Queue {
             overlaps: overlaps(&arrays),
             arrays: arrays.into_iter().map(|array| array.0.array).collect(),
         };
-        Folded { distinct, order }
+        Deduplicated { distinct, order }
     }
 
     /// Takes windows from the queue, and compiles those that have not run before. `orphans` are the

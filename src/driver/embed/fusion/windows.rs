@@ -33,11 +33,11 @@ pub const WINDOW: usize = LOOKAHEAD + 256;
 const MAX_LINKED: usize = 1024;
 
 /// Each window that has run, by the number of its site and its steps.
-static LINKED: LazyLock<Memo<(i64, Folded), Linked>> = LazyLock::new(Memo::default);
+static LINKED: LazyLock<Memo<(i64, Deduplicated), Linked>> = LazyLock::new(Memo::default);
 
 /// A sequence that lists a repeated step once, which makes a model's loops quick to recognise.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Folded {
+pub struct Deduplicated {
     pub distinct: Calls,
     /// Each step, as an index into the distinct ones.
     pub order: Vec<usize>,
@@ -45,14 +45,14 @@ pub struct Folded {
 
 /// Steps that are launched together.
 pub struct Window {
-    key: (i64, Folded),
+    key: (i64, Deduplicated),
     length: usize,
     /// Its linked form, if it has run before.
     linked: Option<Arc<Linked>>,
 }
 
-impl Folded {
-    pub fn unfold(&self) -> Calls {
+impl Deduplicated {
+    pub fn expand(&self) -> Calls {
         let Calls {
             arrays,
             overlaps,
@@ -67,12 +67,12 @@ impl Folded {
 }
 
 impl Window {
-    pub fn new(site: i64, steps: Folded) -> diagnostic::Result<Self> {
+    pub fn new(site: i64, steps: Deduplicated) -> diagnostic::Result<Self> {
         let key = (site, steps);
         let linked = LINKED.get(&key);
         let length = match &linked {
             Some(linked) => linked.compiled.length(),
-            None => launched(&key.1.unfold())?,
+            None => launched(&key.1.expand())?,
         };
         Ok(Self {
             key,
@@ -129,7 +129,7 @@ pub fn link(windows: Vec<Window>, device: &Device) -> Result<Vec<Arc<Linked>>> {
             request: Settings::default().request_on(device),
             device: Some(device.name().to_owned()),
         };
-        let calls = new.iter().map(|key| key.1.unfold()).collect_vec();
+        let calls = new.iter().map(|key| key.1.expand()).collect_vec();
         let compiled = compile(&calls, &destination).map_err(Fault::Program.of())?;
         let linked = Linked::all(compiled, device).map_err(Fault::Device.of())?;
         made.extend(zip(&new, linked).map(|(&key, own)| LINKED.insert(key.clone(), own)));

@@ -111,7 +111,7 @@ pub fn schedule(random: &mut Random) -> String {
         format!("share={}", random.pick(&["thread", "warp", "warp"])),
         format!("prefetch={}", random.pick(&[0, 1, 2, 3, 8])),
         format!("resident={}", random.pick(&[0, 8, 24, 64])),
-        format!("unroll={}", random.pick(&[0, 12, 40, 4096])),
+        format!("batch-ops={}", random.pick(&[0, 12, 40, 4096])),
         format!("lookahead={}", random.pick(&[0, 1, 5])),
         format!("transpose={}", random.pick(&[0, 1, 1])),
         format!("thread={}", random.pick(&["column", "point"])),
