@@ -74,6 +74,8 @@ pub enum Obstacle {
 #[derive(Clone)]
 pub struct KernelCost {
     pub seconds: f64,
+    /// The part of `seconds` that is only a margin for the kernel's registers.
+    pub margin: f64,
     /// The limit that the kernel exceeds, if any. Only a pin can then ask for the kernel.
     pub excess: Option<Obstacle>,
     /// For each member, how many times it is computed per point: under the best tiling, and if
@@ -212,9 +214,12 @@ impl<'g, 'a> CostModel<'g, 'a> {
             (member, (count(&shared) as f64 / lanes, count(&apart)))
         });
         let is_cut = may_split(self.graph, kernel, bounds, || code <= MAX_SPLIT_CODE);
+        let [expected, wary] =
+            [1.0, self.margin(&best)].map(|margin| self.seconds(kernel, &features, &best, margin));
         Some(KernelCost {
+            margin: wary - expected,
             seconds: self.launch
-                + self.seconds(kernel, &features, &best)
+                + wary
                 + self.strip_seconds(kernel, view, &features)
                 + self.copying_seconds(kernel, view, (!is_cut).then_some(bounds)),
             excess,
@@ -307,8 +312,9 @@ impl<'g, 'a> CostModel<'g, 'a> {
         kernel: &PlannedKernel,
         features: &KernelFeatures,
         estimate: &Estimate,
+        margin: f64,
     ) -> f64 {
-        let seconds = estimate.seconds * self.margin(estimate);
+        let seconds = estimate.seconds * margin;
         let root = &self.graph.stages[kernel.roots[0].0];
         let Some(sweep) = Sweep::of(*root.stage).filter(|_| self.machine.is_gpu()) else {
             return seconds;

@@ -239,10 +239,17 @@ impl<'g, 'a> Search<'g, 'a> {
     }
 
     /// The seconds that a change saves, and its outcome. `None` if it is illegal or saves nothing.
+    /// The kernels' margins decide whether a change pays, but are left out of its gain. They would
+    /// put the merging of small kernels first, and leave several that are too large to join.
     fn gain(&mut self, change: Change) -> Option<(f64, Outcome)> {
         let outcome = self.outcome(change)?;
         let (before, after) = self.seconds(&outcome).ok()?;
-        (after < before).then_some((before - after, outcome))
+        let mut gain = before - after;
+        for (id, kernel) in &outcome {
+            let mut margin = |kernel| self.model.estimate(kernel).map_or(0.0, |cost| cost.margin);
+            gain += kernel.as_ref().map_or(0.0, &mut margin) - margin(&self.plan.kernels[id]);
+        }
+        (after < before && gain > 0.0).then_some((gain, outcome))
     }
 
     /// The total time of the kernels that an outcome affects, as `(before, after)`.
