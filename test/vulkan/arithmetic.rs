@@ -112,3 +112,19 @@ fn the_lowest_bit_of_a_sum_survives_the_driver() {
         halocline(&[&command[..], &inputs].concat(), "").success();
     }
 }
+
+/// Only NVIDIA's driver gets this wrong, unless the shifted dividend is hidden.
+#[test]
+fn neighbouring_quotients_survive_the_driver() {
+    let program = "stencil prolong(in v, out r) {
+        boundary zero_gradient j for coarse
+        coarsen j by 3 {
+            var coarse[i, j, k] = v[3*j+2]
+        }
+        r = coarse[(j+1)//3] + coarse[j//3]
+    }";
+    if is_tested() {
+        let command = ["run", "-", "--target=vulkan", "--domain=36x6x5", "--check"];
+        halocline(&command, program).success();
+    }
+}

@@ -11,6 +11,7 @@
 //! ```
 
 mod arithmetic;
+mod dividends;
 mod entry;
 mod memory;
 mod opaque;
@@ -121,7 +122,10 @@ fn run(module: &mut Module, options: &Options) -> Result<()> {
     module.rewrite(&patterns)?;
     module.edit(|root, rewriter| {
         let kernels = root.descendants().into_iter().filter(|&op| is_kernel(op));
-        kernels.for_each(|kernel| parity::hide(kernel, rewriter));
+        kernels.for_each(|kernel| {
+            parity::hide(kernel, rewriter);
+            dividends::hide(kernel, rewriter);
+        });
         Ok(())
     })?;
     module.edit(|root, rewriter| {
