@@ -113,7 +113,7 @@ fn the_lowest_bit_of_a_sum_survives_the_driver() {
     }
 }
 
-/// Only NVIDIA's driver gets this wrong, unless the shifted dividend is hidden.
+/// Only NVIDIA's driver gets this wrong, unless the additions of constants are hidden.
 #[test]
 fn neighbouring_quotients_survive_the_driver() {
     let program = "stencil prolong(in v, out r) {

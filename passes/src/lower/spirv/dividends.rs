@@ -1,15 +1,15 @@
-//! Hides that an integer which is divided lies at a constant distance from another.
+//! Hides each addition of a constant, in a kernel that divides the result of one.
 //!
 //! ```text
 //! (%x + 1) / 3   ⇒   ((%x + %zero) + 1) / 3
 //! ```
 //!
-//! NVIDIA's driver can read the wrong element if a kernel indexes with both `(j + 1) / 3` and `j / 3`,
-//! as a prolongation does. It is right if it cannot tell that the two dividends share `j`.
+//! NVIDIA's driver can read a wrong element if a kernel indexes with both `(j + 1) / 3` and `j / 3`, as
+//! a prolongation does. It is right if neither the dividend nor the limits of the indices, which are
+//! such sums too, are known to it.
 
 use halocline_core::element::Scalar;
 use halocline_dialects::ir::{Op, Rewriter, Value, ops::arith};
-use itertools::Itertools;
 
 use super::opaque::Opaque;
 use crate::lower::kernel::{integer::constant_integer, number::Number};
@@ -23,31 +23,31 @@ const DIVISIONS: [&str; 5] = [
 ];
 
 pub(super) fn hide<'a>(kernel: Op<'a>, rewriter: &Rewriter<'a>) {
-    let ops = kernel.descendants().into_iter();
-    let divisions = ops.filter(|op| DIVISIONS.contains(&op.name()));
-    let shifts = divisions.filter_map(|op| shift(op.operand(0))).unique();
-    let mut zero = None;
-    for (op, scalar) in shifts.collect_vec() {
-        let zero = *zero.get_or_insert_with(|| Opaque::zero(kernel, rewriter));
+    let ops = kernel.descendants();
+    if !(ops.iter()).any(|op| DIVISIONS.contains(&op.name()) && is_shifted(op.operand(0))) {
+        return;
+    }
+    let zero = Opaque::zero(kernel, rewriter);
+    for op in ops.into_iter().filter(|&op| is_shift(op)) {
         let at = rewriter.before(op);
-        let zero = match scalar {
-            Scalar::I64 => zero.bits(at, Scalar::F64),
-            Scalar::Index => zero.bits(at, Scalar::F64).to(arith::INDEX_CAST, scalar),
-            _ => zero.bits(at, Scalar::F64).to(arith::TRUNCI, scalar),
+        let zero = match op.result(0).ty().as_scalar() {
+            Some(Scalar::I64) => zero.bits(at, Scalar::F64),
+            Some(Scalar::Index) => {
+                (zero.bits(at, Scalar::F64)).to(arith::INDEX_CAST, Scalar::Index)
+            }
+            _ => continue,
         };
         let hidden = Number::new(at, op.operand(0)) + zero;
         rewriter.set_operands(op, &[hidden.value, op.operand(1)]);
     }
 }
 
-/// The addition or subtraction of a constant that gives `value`, perhaps through casts, with its type.
-fn shift(value: Value<'_>) -> Option<(Op<'_>, Scalar)> {
-    let op = value.producer()?;
-    match op.name() {
-        arith::INDEX_CAST => shift(op.operand(0)),
-        arith::ADDI | arith::SUBI => constant_integer(op.operand(1))
-            .and(value.ty().as_scalar())
-            .map(|scalar| (op, scalar)),
-        _ => None,
-    }
+fn is_shift(op: Op) -> bool {
+    (op.is(arith::ADDI) || op.is(arith::SUBI)) && constant_integer(op.operand(1)).is_some()
+}
+
+/// Whether `value` is another plus or minus a constant, perhaps after casts.
+fn is_shifted(value: Value) -> bool {
+    (value.producer())
+        .is_some_and(|op| is_shift(op) || op.is(arith::INDEX_CAST) && is_shifted(op.operand(0)))
 }
