@@ -63,7 +63,7 @@ def _pad(sizer: Any, *args: Any, **kwargs: Any) -> None:
 class _Trusted(stencil.FrozenStencil):  # type: ignore[misc]
     """A stencil whose call does nothing to the arrays but pass them to Halocline."""
 
-    _direct_calls: dict[tuple[int | str, ...], DirectCall | None]
+    _direct_calls: dict[tuple[object, ...], DirectCall | None]
     """For each count of positional arguments and order of keywords that NDSL has accepted."""
 
     @Unwatched
