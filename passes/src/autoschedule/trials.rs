@@ -71,6 +71,10 @@ impl Trials {
             Self::default(),
             target::limits(*stage).unwrap_or(Limits::CUDA),
         );
+        let caps = REGISTER_CAPS
+            .into_iter()
+            .filter(|_| machine.vendor().is_some());
+        let caps = caps.map(|cap| pins([(*REGISTERS, Setting::Number(cap))]));
         if let Some(apply) = Apply::of(*stage).filter(|apply| !apply.is_unrolled())
             && let Ok(features) = kernel_features(machine, apply, bounds)
         {
@@ -92,12 +96,7 @@ impl Trials {
                 let point = point.map(|(key, sizes)| (key, numbers(sizes)));
                 trials.threads.insert(0, pins(point));
             }
-            let caps = REGISTER_CAPS
-                .into_iter()
-                .filter(|_| machine.vendor().is_some());
-            trials
-                .blocks
-                .extend(caps.map(|cap| pins([(*REGISTERS, Setting::Number(cap))])));
+            trials.blocks.extend(caps);
             let groups =
                 iproduct!(BLOCKS, ORDERS).filter(|&(block, _)| on_gpu && limits.allow_block(block));
             trials.blocks.extend(
@@ -133,12 +132,7 @@ impl Trials {
                         (*PREFETCH, Setting::Number(batch)),
                     ])
                 }));
-            let caps = REGISTER_CAPS
-                .into_iter()
-                .filter(|_| machine.vendor().is_some());
-            trials
-                .blocks
-                .extend(caps.map(|cap| pins([(*REGISTERS, Setting::Number(cap))])));
+            trials.blocks.extend(caps);
             let widths = [32, 64, 128, 256]
                 .into_iter()
                 .filter(|&width| on_gpu && limits.allow_block([width, 1, 1]));
